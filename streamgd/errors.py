@@ -1,0 +1,51 @@
+"""The errors that streamgd raises. Each message is one sentence or two, and says what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StreamgdError(Exception):
+    """The base of every error that streamgd raises on purpose."""
+
+
+class UsageError(StreamgdError, ValueError):
+    """An option is wrong, or does not go with another."""
+
+
+class DataError(StreamgdError, ValueError):
+    """The data cannot be found, read or learned as it is."""
+
+
+class RowError(DataError):
+    """One row of a table is at fault. Whoever knows where the table came from adds the place."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+class ModelFileError(StreamgdError):
+    """A model file cannot be read or written."""
+
+
+class CheckpointError(StreamgdError):
+    """A job cannot start or resume: another one runs, or its data or settings have changed."""
+
+
+class DivergenceError(StreamgdError, ArithmeticError):
+    """The weights or the loss stopped being finite."""
+
+
+class Interrupted(BaseException):
+    """A signal stopped the job. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, message: str, signal: int = 2) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a misspelt word, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
