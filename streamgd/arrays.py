@@ -1,0 +1,36 @@
+"""Arrow arrays as NumPy arrays and back, by their buffers: pyarrow's own calls import pandas."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=offset + length, bitorder="little")
+    return bits[offset:].view(bool)
+
+
+def validity(array: pa.Array) -> Array | None:
+    """Which values are not null, or None if none is."""
+    return _bits(array.buffers()[0], array.offset, len(array)) if array.null_count else None
+
+
+def to_numpy(array: pa.Array) -> Array:
+    """The values of a boolean, integer or floating-point array. A null has an arbitrary value."""
+    data = array.buffers()[1] or pa.py_buffer(b"")
+    if pa.types.is_boolean(array.type):
+        return _bits(data, array.offset, len(array))
+    letter = "f" if pa.types.is_floating(array.type) else "iu"[pa.types.is_unsigned_integer(array.type)]
+    size = array.type.byte_width
+    return np.frombuffer(data, f"{letter}{size}", len(array), array.offset * size)
+
+
+def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
+    """An Arrow array of booleans or numbers, null where `valid` is false."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    mask = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, pa.py_buffer(data)])
