@@ -1,0 +1,10 @@
+"""Files and tables as blocks of Arrow columns. Knows no mathematics."""
+
+from streamgd.data.block import Block, Decoded
+from streamgd.data.opening import open_source
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import Cursor
+from streamgd.data.source import Source
+from streamgd.data.tables import conform
+
+__all__ = ["Block", "Cursor", "Decoded", "ReadOptions", "Source", "conform", "open_source"]

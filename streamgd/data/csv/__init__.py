@@ -1,0 +1,1 @@
+"""Delimited text: bytes to records to columns."""

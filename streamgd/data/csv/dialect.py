@@ -1,0 +1,159 @@
+"""The delimiter, header and decimal mark of a text, from its first lines and the names known to be in it."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamgd.data.csv.records import LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
+from streamgd.data.names import MAX_COLUMNS, check_width, folded
+from streamgd.data.options import ReadOptions
+from streamgd.data.values import arrow, numbers
+from streamgd.errors import DataError
+
+DELIMITERS = ",;\t|"
+HEAD_BYTES = 1 << 16
+HEAD_RECORDS = 200
+NUMBER = re.compile(r"[-+]?[\d.,]*\d")
+LIMIT = f"{MAX_RECORD_BYTES >> 20} MiB, which is the limit"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    decimal: str | None
+    """None if the first lines leave it open."""
+    columns: list[tuple[str, int]]
+    """Each name with the position of its field."""
+    width: int
+    """The fields in a row."""
+    start: int
+    """The bytes before the first row."""
+    lines: int
+    """The lines before the first row."""
+
+
+class Table(NamedTuple):
+    """One way to read the first lines."""
+
+    score: tuple[int, bool, float, int]
+    delimiter: str
+    header: list[str]
+    rows: list[list[str]]
+    start: int
+
+
+def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]) -> Dialect:
+    head, whole = _head(name, read)
+    skipped = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+    delimiters = options.delimiter or "".join(d for d in DELIMITERS if d.encode() in head or d in ",;")
+    if stated := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', head[skipped:], re.IGNORECASE):
+        delimiters, skipped = options.delimiter or stated[1].decode(), skipped + stated.end()
+    known = {folded(column) for column in expected}
+    readings = (_read_as(name, head[skipped:], whole, delimiter, known) for delimiter in delimiters)
+    table = max(filter(None, readings), key=lambda table: table.score, default=None)
+    if table is None:
+        cause = "is empty: it has no header and no rows" if whole else "has no header in its first lines"
+        raise DataError(f"{name} {cause}.")
+    _check_is_text(name, table.header, head)
+    width = _width(table.header, table.rows)
+    start = skipped + table.start
+    decimal = options.decimal or _decimal(table)
+    return Dialect(table.delimiter, decimal, _columns(table, width), width, start, count_lines(head[:start]))
+
+
+def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
+    """At least a few whole lines, and whether they are all."""
+    head, size = b"", HEAD_BYTES
+    while True:
+        head += read(size - len(head))
+        if len(head) < size:
+            return head, True
+        end = max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1
+        if end and (size > MAX_RECORD_BYTES or count_lines(head) > 8):
+            return head[:end], False
+        if size > MAX_RECORD_BYTES:
+            raise DataError(f"{name}, line 1 is longer than {LIMIT}. Is it a CSV file?")
+        size = min(4 * size, MAX_RECORD_BYTES + 2)
+
+
+def _read_as(name: str, head: bytes, whole: bool, delimiter: str, known: set[str]) -> Table | None:
+    first_line = LINE_BREAK.split(head, 1)[0]
+    if first_line.count(delimiter.encode()) >= MAX_COLUMNS:
+        check_width(name, MAX_COLUMNS + 1)
+    records = Records(head, delimiter)
+    cut_short = not whole and records.quotes.inside_after[-1:].any()
+    rows, ends = [], []
+    for index in range(min(len(records) - cut_short, HEAD_RECORDS)):
+        check_width(name, records.widths[index])
+        fields = split_fields(records[index].rstrip(b"\r\n").decode(errors="surrogateescape"), delimiter)
+        if any(fields):
+            rows.append(fields)
+            ends.append(int(records.bounds[index + 1]))
+    if not rows:
+        return None
+    index, matched = _header(rows, known)
+    header, body = rows[index], rows[index + 1 :]
+    width = _width(header, body)
+    agreement = sum(len(row) == width for row in body) / len(body) if body else 1.0
+    score = (matched, len(header) > 1 and agreement >= 0.5, agreement, len(header))
+    return Table(score, delimiter, header, body, ends[index])
+
+
+def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
+    """The first row with most of the known names, or else the first that is as full as the rows below."""
+    usual = Counter(len(row) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
+    fullest = max((sum(map(bool, row)) for row in rows if len(row) == usual), default=1)
+    best, best_score, full_rows = 0, (0, False), 0
+    for index, row in enumerate(rows):
+        full = sum(map(bool, row)) > fullest / 2 or (not row[0] and all(row[1:]) and len(row) == usual)
+        if full_rows and full and any(map(NUMBER.fullmatch, row)):
+            full_rows += 1
+            if full_rows > 2 or not known <= set(map(folded, row)):
+                break  # the data has begun: a known name further down is a value
+        score = (len(known.intersection(map(folded, row))), full)
+        if score > best_score:
+            best, best_score = index, score
+        full_rows = full_rows or (full and len(row) == usual)
+    return best, best_score[0]
+
+
+def _width(header: list[str], rows: list[list[str]]) -> int:
+    """The header's, unless only it or only the rows end with delimiters."""
+    if not rows:
+        return len(header)
+    usual = Counter(map(len, rows)).most_common(1)[0][0]
+    spare = header[usual:] + [field for row in rows if len(row) == usual for field in row[len(header) :]]
+    return len(header) if any(spare) else usual
+
+
+def _columns(table: Table, width: int) -> list[tuple[str, int]]:
+    """A column without a name is named as pandas does, and left out if it is also empty."""
+    return [
+        (name or f"Unnamed: {position}", position)
+        for position, name in enumerate(table.header[:width])
+        if name or any(position < len(row) and row[position] for row in table.rows)
+    ]
+
+
+def _decimal(table: Table) -> str | None:
+    """What the values show. Failing that, a point, unless the file may well come from where it is a comma."""
+    fields = [field for row in table.rows for field in row]
+    with_comma = any("," in field for field in fields)
+    if table.delimiter != ";" and not with_comma:
+        return "."
+    marked = arrow.strings([field for field in fields if "," in field or "." in field])
+    if mark := numbers.decimal_mark(marked):
+        return mark
+    doubtful = table.delimiter == ";" or (table.delimiter != "," and numbers.ambiguous(marked).any())
+    return None if doubtful else "."
+
+
+def _check_is_text(name: str, header: list[str], head: bytes) -> None:
+    if re.search("[\0\udc80-\udcff]", "".join(header)) or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise DataError(
+            f"{name} is neither Parquet nor UTF-8 text. If it is text, name its encoding with --encoding, "
+            "such as --encoding cp1252 or --encoding utf-16."
+        )

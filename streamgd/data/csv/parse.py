@@ -1,0 +1,141 @@
+"""A chunk of records as columns: pyarrow reads it at once, and only what it refuses gets a closer look."""
+
+import re
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from streamgd.arrays import Array, from_numpy
+from streamgd.data.csv.dialect import Dialect
+from streamgd.data.csv.records import Chunk, Records, count_lines, split_fields
+from streamgd.data.names import shown
+from streamgd.data.reader import Cells, Fault, Raw, Wanted
+from streamgd.data.values import arrow, text
+
+TYPES = {"number": pa.float64(), "text": pa.dictionary(pa.int32(), pa.string())}
+NO_MARK = "\x01"
+"""As the decimal mark, this lets pyarrow read whole numbers only."""
+TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|合計|合计|итого) ?:?")
+TAIL_BYTES = 1 << 16
+
+
+class StrayQuote(Exception):
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
+    """One row for each record that is not blank."""
+    data, delimiter = chunk.data, dialect.delimiter
+    quoted = b'"' in data
+    totals = chunk.closing and _ends_with_totals(chunk, dialect)
+    with suppress(pa.ArrowInvalid):
+        table = _read(data, dialect, wanted, typed=True)
+        if quoted and (_lines(data) != len(table) or chunk.final):
+            _check_quotes(Records(data, delimiter))
+        if not totals and not _may_have_blank_rows(table):
+            return _raw([arrow.whole(column) for column in table.columns], len(table), [], dialect, wanted)
+
+    records = Records(data, delimiter)
+    _check_quotes(records)
+    filled = records.filled(dialect.width)
+    rows = np.flatnonzero(filled)
+    fits = records.widths == dialect.width
+    arrays = _read_tolerantly(records.only(filled & fits), dialect, wanted)
+    faults = []
+    if totals:
+        faults.append(Fault(rows == rows[-1], _explain_totals))
+    if not fits[rows].all():
+        faults.append(Fault(~fits[rows], partial(_explain_width, records, rows, dialect.width)))
+        positions = from_numpy(np.cumsum(fits[rows]) - 1, fits[rows])
+        arrays = [array.take(positions) for array in arrays]
+    return _raw(arrays, len(rows), faults, dialect, wanted)
+
+
+def _raw(arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialect, wanted: Wanted) -> Raw:
+    cells = (Cells(array, written=True, decimal=dialect.decimal) for array in arrays)
+    return Raw(dict(zip(wanted, cells, strict=False)), rows, faults)
+
+
+def _read(data: bytes, dialect: Dialect, wanted: Wanted, typed: bool) -> pa.Table:
+    positions = dict(dialect.columns)
+    types = {
+        str(positions[name]): TYPES.get(kind or "", pa.string()) if typed else pa.binary()
+        for name, kind in wanted.items()
+    } or {"0": pa.binary()}  # asked for no column, pyarrow would read them all
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(_unpadded(data, dialect.delimiter) or b"\n"),
+        pyarrow.csv.ReadOptions(
+            column_names=list(map(str, range(dialect.width))), use_threads=False, block_size=len(data) + 1
+        ),
+        pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
+        pyarrow.csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=text.MISSING,
+            decimal_point=dialect.decimal or NO_MARK,
+        ),
+    )
+
+
+def _read_tolerantly(data: bytes, dialect: Dialect, wanted: Wanted) -> list[pa.Array]:
+    """Records of the right width, as bytes if some value does not have its column's type."""
+    try:
+        table = _read(data, dialect, wanted, typed=True)
+    except pa.ArrowInvalid:
+        table = _read(data, dialect, wanted, typed=False)
+    return [arrow.whole(column) for column in table.columns]
+
+
+def _unpadded(data: bytes, delimiter: str) -> bytes:
+    """Without spaces before opening quotes, which pyarrow would take for part of the value."""
+    if b'"' not in data or delimiter == " " or b' "' not in data:
+        return data
+    return re.sub(rb'(?<![^%s\r\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", data)
+
+
+def _lines(data: bytes) -> int:
+    return count_lines(data) + (not data.endswith((b"\r", b"\n")))
+
+
+def _check_quotes(records: Records) -> None:
+    if (position := records.stray_quote()) is not None:
+        raise StrayQuote(position)
+
+
+def _may_have_blank_rows(table: pa.Table) -> bool:
+    """Whether some row is empty in all the columns that were read."""
+    if any(column.type == pa.float64() and not column.null_count for column in table.columns):
+        return False
+    blank = np.ones(len(table), bool)
+    for array in map(arrow.whole, table.columns):
+        blank &= ~arrow.present(array) if array.type == pa.float64() else text.blank(array)
+        if not blank.any():
+            return False
+    return True
+
+
+def _ends_with_totals(chunk: Chunk, dialect: Dialect) -> bool:
+    """Whether the last row starts with a word such as Total, which no row before it has."""
+    body = chunk.data.rstrip(b' \t\r\n"' + dialect.delimiter.encode())
+    start = max(body.rfind(b"\n"), body.rfind(b"\r")) + 1
+    fields = split_fields(chunk.data[start : start + TAIL_BYTES].decode(errors="replace"), dialect.delimiter)
+    label, *others = [*filter(None, fields), ""]
+    if not TOTAL.fullmatch(label) or not any(others) or not (start or chunk.offset):
+        return False
+    return label.encode() not in body[:start] and start in Records(chunk.data, dialect.delimiter).bounds
+
+
+def _explain_totals(row: int) -> str:
+    return "this looks like a row of totals. Remove it, or pass --on-bad-rows skip."
+
+
+def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
+    record = records[rows[row]].rstrip(b"\r\n").decode(errors="replace")
+    return (
+        f"the row {shown(record)} has {records.widths[rows[row]]} fields, but the header has {width}. "
+        "Correct it, check --delimiter, or pass --on-bad-rows skip."
+    )

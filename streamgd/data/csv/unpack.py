@@ -1,0 +1,79 @@
+"""The text of a file as UTF-8 bytes, whatever it is compressed with or was encoded in."""
+
+import codecs
+import lzma
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from streamgd.data.storage import File, reading
+from streamgd.errors import DataError
+
+CODECS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d(1AY&SY|\x17rE8P)": "bz2",
+    rb"\x28\xb5\x2f\xfd|.\x2a\x4d\x18": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+    rb"\xfd7zXZ": "xz",
+    rb"PK\x03\x04": "zip",
+}
+SKIP_STEP = 4 << 20
+
+
+@dataclass(frozen=True)
+class Text:
+    """An open text."""
+
+    read: Callable[[int], bytes]
+    """Returns fewer bytes than asked for only at the end."""
+    stored_position: Callable[[], int]
+
+
+class Packed:
+    """A text file, and how it is packed."""
+
+    def __init__(self, file: File, encoding: str | None) -> None:
+        self.file = file
+        start = file.peek(16)
+        self.codec = next((codec for magic, codec in CODECS.items() if re.match(magic, start)), None)
+        self.encoding = None if codecs.lookup(encoding or "utf-8").name.startswith("utf-8") else encoding
+        self.seekable = file.size is not None and not self.codec and not self.encoding
+
+    @contextmanager
+    def open(self, offset: int = 0) -> Iterator[Text]:
+        """The text from `offset` on. What cannot seek is read up to there."""
+        with reading(self.file.name), ExitStack() as stack:
+            if self.codec == "zip":
+                self.file.allow_seeking()
+            stored = stream = stack.enter_context(self.file.open())
+            if self.codec:
+                stream = stack.enter_context(self._decompressed(stored))
+            if self.encoding:
+                stream = pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
+            if self.seekable:
+                stream.seek(offset)
+            else:
+                for done in range(0, offset, SKIP_STEP):
+                    stream.read(min(SKIP_STEP, offset - done))
+            yield Text(stream.read, stored.tell)
+
+    def _decompressed(self, stored: Any) -> Any:
+        if self.codec == "xz":
+            return lzma.open(stored)
+        if self.codec != "zip":
+            return pa.CompressedInputStream(stored, self.codec)
+        archive = zipfile.ZipFile(stored)
+        names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.", name)]
+        if "[Content_Types].xml" in names or "mimetype" in names:
+            raise DataError(f"{self.file.name} is a spreadsheet or document. Save the table as CSV or Parquet.")
+        if len(names) != 1:
+            raise DataError(f"{self.file.name} holds {len(names)} files, not one. Unpack it, and name the folder.")
+        try:
+            return archive.open(names[0])
+        except RuntimeError as error:  # a password, or a method of compression that Python lacks
+            raise DataError(f"{self.file.name} cannot be opened: {error}. Unpack it first.") from None

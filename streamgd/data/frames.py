@@ -1,0 +1,119 @@
+"""Tables of any library as Arrow columns, each converted only when it is asked for."""
+
+import sys
+from collections.abc import Callable, Mapping
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy
+from streamgd.data.names import shown
+from streamgd.data.reader import Cells
+from streamgd.data.values import arrow
+from streamgd.errors import DataError, UsageError
+
+
+class Frame(NamedTuple):
+    names: list[str]
+    rows: int
+    column: Callable[[int], Cells]
+
+
+def is_table(data: Any) -> bool:
+    """A whole table, as opposed to a stream of them."""
+    return isinstance(data, Mapping | np.ndarray) or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__"))
+
+
+def as_frame(table: Any) -> Frame:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return Frame(table.schema.names, len(table), lambda i: Cells(arrow.whole(table.column(i))))
+    if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
+        return Frame(list(map(str, table.columns)), len(table), lambda i: _from_pandas(table.iloc[:, i]))
+    if isinstance(table, np.ndarray):
+        if table.dtype.names:
+            return as_frame({name: table[name] for name in table.dtype.names})
+        if table.ndim != 2:
+            raise DataError(f"A NumPy table needs two dimensions, rows and columns, not {table.ndim}.")
+        return Frame([f"x{i}" for i in range(table.shape[1])], len(table), lambda i: _from_numpy(table[:, i]))
+    if isinstance(table, Mapping):
+        return _from_mapping(table)
+    if hasattr(table, "__arrow_c_stream__"):
+        return as_frame(batches_of(table).read_all())
+    raise UsageError(
+        f"Data is a path, a URL, an Arrow, pandas, Polars or NumPy table, a dict of columns, or an iterable "
+        f"of tables, not {type(table).__name__}."
+    )
+
+
+def batches_of(stream: Any) -> pa.RecordBatchReader:
+    try:
+        return pa.RecordBatchReader.from_stream(stream)
+    except pa.ArrowException as error:
+        raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
+
+
+def _from_mapping(table: Mapping[Any, Any]) -> Frame:
+    for name, values in table.items():
+        if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+            raise DataError(f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}.")
+    columns = list(table.values())
+    lengths = sorted(set(map(len, columns))) or [0]
+    if len(lengths) > 1:
+        raise DataError(f"The columns differ in length, from {lengths[0]:,} to {lengths[-1]:,} rows.")
+    return Frame(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]))
+
+
+def _from_sequence(values: Any) -> Cells:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return Cells(arrow.whole(values))
+    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+        return _from_pandas(values)
+    if hasattr(values, "__arrow_c_stream__"):
+        return Cells(arrow.whole(pa.chunked_array(values)))
+    return _from_numpy(values) if isinstance(values, np.ndarray) else _from_objects(list(values))
+
+
+def _from_pandas(series: Any) -> Cells:
+    try:
+        return Cells(arrow.whole(pa.array(series, from_pandas=True)))
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _from_objects(series.astype(object).where(series.notna(), None).tolist())
+
+
+def _from_numpy(values: Array) -> Cells:
+    if np.ma.isMaskedArray(values) or values.dtype.kind not in "biufMm" or values.ndim > 2:
+        return _from_objects(values.tolist())
+    if values.ndim == 2:
+        return Cells(pa.FixedSizeListArray.from_arrays(_from_numpy(values.ravel()).values, values.shape[1]))
+    if values.dtype.kind in "Mm":
+        ticks = from_numpy(values.astype(f"{values.dtype.kind}8[us]").view(np.int64), ~np.isnat(values))
+        return Cells(ticks.view(pa.timestamp("us") if values.dtype.kind == "M" else pa.duration("us")))
+    # A copy, since a generator may fill the same array again while its rows are still waiting.
+    native = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
+    return Cells(from_numpy(values.astype(native)))
+
+
+def _from_objects(values: list[Any]) -> Cells:
+    """Python objects. Dates, and numbers among words, go by their spelling, as in a CSV file."""
+    valid = np.array([not (value is None or (isinstance(value, float) and value != value)) for value in values], bool)
+    given = [value for value, is_given in zip(values, valid, strict=True) if is_given]
+    types = set(map(type, given))
+    if not types:
+        return Cells(pa.nulls(len(values)))
+    if all(issubclass(one, Number | np.bool_ | list | tuple | np.ndarray) for one in types):
+        dense = _dense(given)
+        if dense is not None:
+            array = _from_numpy(dense).values
+            return Cells(array if valid.all() else array.take(from_numpy(np.cumsum(valid) - 1, valid)))
+    words = arrow.strings([str(value) if is_given else None for value, is_given in zip(values, valid, strict=True)])
+    return Cells(words, written=not all(issubclass(one, str) for one in types), decimal=".")
+
+
+def _dense(values: list[Any]) -> Array | None:
+    try:
+        dense = np.array(values)
+    except ValueError:
+        raise DataError("A column holds lists of different lengths. Leave it out with --ignore.") from None
+    return dense if dense.dtype.kind in "biuf" and dense.ndim <= 2 else None

@@ -1,0 +1,59 @@
+"""Column names: finding one however it is typed, and quoting users' text in messages."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from streamgd.errors import DataError, suggestion
+
+INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+MAX_COLUMNS = 100_000
+LISTED = 12
+
+
+def shown(value: object) -> str:
+    """A user's value, short and safe to print."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def check_width(owner: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise DataError(f"{owner} has more than {MAX_COLUMNS:,} columns, which is the limit.")
+
+
+class Names:
+    """The columns of a file or table, which messages call `owner`."""
+
+    def __init__(self, owner: str, names: Iterable[str]) -> None:
+        self.owner = owner
+        self.names = list(names)
+        self._alike: dict[str, list[str]] = defaultdict(list)
+        for name in self.names:
+            self._alike[folded(name)].append(name)
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._alike
+
+    def resolve(self, name: str) -> str:
+        """The column of exactly this name, or else the one that differs only in letter case and spaces."""
+        alike = self._alike.get(folded(name), [])
+        found = [other for other in alike if other == name] or alike
+        if len(found) > 1:
+            raise DataError(
+                f"{self.owner} has {len(found)} columns named {shown(name)}. "
+                "Rename the duplicates, or leave them out with --ignore."
+            )
+        if not found:
+            hint = suggestion(name, self.names) or self._listing()
+            raise DataError(f"{self.owner} has no column {shown(name)}.{hint}")
+        return found[0]
+
+    def _listing(self) -> str:
+        more = f" and {len(self.names) - LISTED:,} more" if len(self.names) > LISTED else ""
+        return f" Its columns are {', '.join(map(shown, self.names[:LISTED])) or 'none'}{more}."

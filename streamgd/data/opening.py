@@ -1,0 +1,46 @@
+"""Whatever a user calls data, as a source."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from streamgd.data.frames import batches_of, is_table
+from streamgd.data.listing import list_files
+from streamgd.data.options import ReadOptions
+from streamgd.data.parts import FileParts
+from streamgd.data.source import Source
+from streamgd.data.storage import public
+from streamgd.data.tables import StreamedParts, TableParts
+from streamgd.errors import DataError, UsageError
+
+
+def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), temp_dir: Path | None = None) -> Source:
+    """Open paths, folders, globs, URLs, "-", a table or an iterable of tables.
+
+    `expected` names columns that are known to be there, by which a text's header is found.
+    `temp_dir` takes the copy of a Parquet or zip file that comes through a pipe.
+    """
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    if isinstance(data, list | tuple):
+        if not data:
+            raise DataError("No data was given.")
+        if all(isinstance(one, str | os.PathLike) for one in data):
+            return _open_files([os.fsdecode(one) for one in data], options, expected, temp_dir)
+        return Source("the data", TableParts(data, options), options)
+    if not is_table(data) and hasattr(data, "__arrow_c_stream__"):
+        data = batches_of(data)
+    if is_table(data) or not isinstance(data, Iterable):
+        return Source("the table", TableParts([data], options), options)
+    return Source("the data", StreamedParts(data, options), options)
+
+
+def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[str], temp_dir: Path | None) -> Source:
+    if locations.count("-") > 1:
+        raise UsageError("Standard input (-) can be named only once.")
+    files = [file for location in locations for file in list_files(location, temp_dir)]
+    name = files[0].name if len(files) == 1 else public(locations[0])
+    if len(locations) > 1:
+        name += f" (with {len(locations) - 1:,} more)"
+    return Source(name, FileParts(files, options, expected), options)

@@ -1,0 +1,40 @@
+"""What the user may say about how files are written."""
+
+from dataclasses import dataclass
+
+from streamgd.errors import UsageError, check_choice
+
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None means: UTF-8 for the encoding, and worked out from the file for the others."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    on_bad_rows: str = "error"
+    block_bytes: int = 4 << 20
+
+    def __post_init__(self) -> None:
+        check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
+        if self.encoding is not None:
+            try:
+                "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise UsageError(
+                    f"--encoding {self.encoding!r} is not known. Usual ones are cp1252, latin-1 and utf-16."
+                ) from None
+        if self.delimiter is not None:
+            mark = DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+                raise UsageError(f"--delimiter is one ASCII character, or 'tab', not {self.delimiter!r}.")
+            object.__setattr__(self, "delimiter", mark)
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        if self.date_format is not None and "%" not in self.date_format:
+            raise UsageError(f"--date-format is a pattern such as %d/%m/%Y, not {self.date_format!r}.")
+        if self.block_bytes < 1:
+            raise UsageError(f"block_bytes must be at least 1, not {self.block_bytes}.")

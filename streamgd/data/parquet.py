@@ -1,0 +1,160 @@
+"""Parquet files, read a batch at a time so that memory stays flat however large a row group is."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamgd.data.names import check_width
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import (
+    BLOCK_ROWS,
+    RUN_BYTES,
+    RUN_ROWS,
+    Cells,
+    Cursor,
+    Piece,
+    Raw,
+    Reader,
+    Wanted,
+    rows_in,
+)
+from streamgd.data.storage import File, reading
+from streamgd.data.values.arrow import whole
+
+PREFETCH_BYTES = 128 << 20
+"""A remote row group up to this size is fetched at once, in few large reads."""
+SKIP_BYTES = 24 << 20
+"""How much a sample may decode and throw away to get to a run inside a row group."""
+MAX_DICTIONARY_BYTES = 8 << 20
+MAX_STATISTICS = 20_000
+
+
+class ParquetReader(Reader):
+    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
+        self.file, self.name, self.cheap = file, file.name, file.filesystem is None
+        with reading(self.name):
+            file.allow_seeking()
+            with file.open() as stream:
+                parquet = pq.ParquetFile(stream)
+                self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
+            self.names = self.schema.names
+            check_width(self.name, len(self.names))
+            self.leaves = {self.metadata.schema.column(i).path: i for i in range(self.metadata.num_columns)}
+        groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups)]
+        self.first_rows = [0, *accumulate(group.num_rows for group in groups)]
+        self.rows = self.first_rows[-1]
+        # All columns count, so that blocks are cut alike whichever of them are read.
+        self.row_bytes = self._row_bytes(max(groups, key=lambda group: group.num_rows)) if self.rows else 1
+        self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
+
+    def _row_bytes(self, group: Any) -> float:
+        values = group.num_rows * group.num_columns
+        if any(pa.types.is_nested(type) for type in self.schema.types):
+            values = sum(group.column(i).num_values for i in range(group.num_columns))
+        return float(max(8 * values, group.total_byte_size) / group.num_rows)
+
+    def _group_rows(self, group: int) -> int:
+        return self.first_rows[group + 1] - self.first_rows[group]
+
+    def _blocks_in(self, group: int) -> int:
+        return -(-self._group_rows(group) // self.block_rows)
+
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
+        with reading(self.name), self.file.open() as stream:
+            for group in range(bisect_right(self.first_rows, start.offset) - 1, len(self.first_rows) - 1):
+                if not self._group_rows(group):
+                    continue
+                size = -(-self._group_rows(group) // self._blocks_in(group))
+                for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
+                    if row >= start.offset:
+                        piece = self._piece(start, batch)
+                        yield piece
+                        start = piece.end
+                        if stop is not None and start >= stop:
+                            return
+
+    def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
+        if not self.rows:
+            return None
+        row_bytes = self.row_bytes * max(len(wanted), 1) / len(self.names)
+        target = min(int(share * self.rows), self.rows - 1)
+        group = bisect_right(self.first_rows, target) - 1
+        first, rows = self.first_rows[group], self._group_rows(group)
+        if (target - first) * row_bytes > SKIP_BYTES * (3 if share == 1 else 1):
+            target = first
+        size = -(-rows // -(-rows // rows_in(RUN_BYTES, row_bytes, RUN_ROWS)))
+        with reading(self.name), self.file.open() as stream:
+            batches = self._batches(stream, wanted, group, size, whole_group=False)
+            row, batch = next((row, batch) for row, batch in batches if row + len(batch) > target)
+        return self._piece(Cursor(file, 0, row), batch)
+
+    def _batches(
+        self, stream: Any, wanted: Wanted, group: int, size: int, whole_group: bool
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """The batches of a row group, each with the number of its first row in the file."""
+        remote = self.file.filesystem is not None
+        small = self.metadata.row_group(group).total_byte_size <= PREFETCH_BYTES
+        prefetch = remote and whole_group and small
+        parquet = pq.ParquetFile(
+            stream,
+            metadata=self.metadata,
+            read_dictionary=[name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)],
+            # By default pyarrow holds whole column chunks, and checks no page.
+            pre_buffer=prefetch,
+            buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 16,
+            page_checksum_verification=True,
+        )
+        row = self.first_rows[group]
+        for batch in parquet.iter_batches(size, [group], list(wanted)):
+            yield row, batch
+            row += len(batch)
+        if row != self.first_rows[group + 1]:
+            raise OSError(f"row group {group} holds fewer rows than it declares")
+
+    def _is_coded(self, name: str, group: int) -> bool:
+        """Text stored as a dictionary. In a large chunk that outgrew it, pyarrow's copy would keep growing."""
+        if name not in self.leaves:
+            return False
+        chunk = self.metadata.row_group(group).column(self.leaves[name])
+        bounded = chunk.total_uncompressed_size <= MAX_DICTIONARY_BYTES + 2 * chunk.num_values
+        return bool(chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and bounded)
+
+    def _piece(self, start: Cursor, batch: pa.RecordBatch) -> Piece:
+        after = start.offset + len(batch)
+        columns = zip(batch.schema.names, batch.columns, strict=True)
+        raw = Raw({name: Cells(whole(values)) for name, values in columns}, len(batch))
+        return Piece(
+            start,
+            Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + 1, after),
+            batch.get_total_buffer_size(),
+            (start.offset / self.rows, after / self.rows),
+            lambda: raw,
+            lambda row: f"{self.name}, row {start.offset + row + 1}",
+        )
+
+    def cuts(self, file: int, size: int) -> list[Cursor]:
+        rows_apart = size * self.rows / (self.file.size or 1)
+        cuts, block, last = [], 0, 0
+        for group, row in enumerate(self.first_rows[:-1]):
+            if last < row < self.rows and row - last >= rows_apart:
+                cuts.append(Cursor(file, block, row))
+                last = row
+            block += self._blocks_in(group)
+        return cuts
+
+    def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
+        if self.metadata.num_row_groups * len(names) > MAX_STATISTICS:
+            return {}
+        groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups) if self._group_rows(i)]
+        ranges = {}
+        for name in names:
+            type = self.schema.field(name).type
+            if pa.types.is_integer(type) or type in (pa.float32(), pa.float64()):
+                found = [group.column(self.leaves[name]).statistics for group in groups]
+                if found and all(one is not None and one.has_min_max for one in found):
+                    ranges[name] = float(min(one.min for one in found)), float(max(one.max for one in found))
+        return ranges

@@ -1,0 +1,97 @@
+"""What a file format provides: a reader that cuts its file into pieces, each with an address."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.schema import Kind
+
+BLOCK_ROWS = 65_536
+RUN_ROWS = 16_384
+RUN_BYTES = 2 << 20
+
+Wanted = Mapping[str, Kind | None]
+"""Columns by their names in the file, each with the kind it will become, or None for "as stored"."""
+
+
+class Cursor(NamedTuple):
+    """A place between two blocks."""
+
+    file: int = 0
+    block: int = 0
+    offset: int = 0
+    """Bytes since the header in text, and rows in other formats."""
+
+
+START = Cursor()
+
+
+class Fault(NamedTuple):
+    """The rows that are bad for one reason, and the sentence for any one of them."""
+
+    rows: Array
+    explain: Callable[[int], str]
+
+
+class Cells(NamedTuple):
+    """A column as it is stored."""
+
+    values: pa.Array
+    written: bool = False
+    """The format has no types, so text may stand for numbers, booleans or dates."""
+    decimal: str | None = None
+    """The decimal mark of the file, if it has shown one."""
+
+
+class Raw(NamedTuple):
+    columns: dict[str, Cells]
+    rows: int
+    faults: Sequence[Fault] = ()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Neighbouring rows of one file. `read` does the heavy work, on any thread."""
+
+    start: Cursor
+    end: Cursor
+    size: int
+    """The bytes that it takes in memory."""
+    span: tuple[float, float] | None
+    """The share of the file that lies before its start, and before its end."""
+    read: Callable[[], Raw]
+    place: Callable[[int], str]
+
+
+class Reader(ABC):
+    """One file or table. Between calls it holds nothing open."""
+
+    name: str
+    names: list[str]
+    cheap = False
+    """Reading it again costs little."""
+
+    @abstractmethod
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
+        """The pieces from `start` to `stop` or the end. The last one ends where the next file starts."""
+
+    @abstractmethod
+    def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
+        """A short piece as near to `share` of the way through as is cheap to reach, if there are rows."""
+
+    def cuts(self, file: int, size: int) -> list[Cursor]:
+        """Starts of pieces, about `size` stored bytes apart, at which reading can begin at once."""
+        return []
+
+    def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
+        """The least and greatest value of those number columns for which the file records them."""
+        return {}
+
+
+def rows_in(size: int, row_bytes: float, most: int) -> int:
+    """How many rows fit into `size` bytes."""
+    return max(1, min(most, int(size / max(row_bytes, 1))))

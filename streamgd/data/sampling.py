@@ -1,0 +1,158 @@
+"""A look at the data before it is read: the kinds of its columns, and how its dates are written."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from streamgd.arrays import from_numpy
+from streamgd.data.block import Decoder, decode_at
+from streamgd.data.options import ReadOptions
+from streamgd.data.parts import PROBES, Parts
+from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
+from streamgd.data.values import arrow, dates
+from streamgd.data.values.convert import Spelling
+from streamgd.data.values.infer import all_words, infer
+from streamgd.errors import DataError
+from streamgd.schema import Column, Sample
+
+WHOLE_BYTES = 16 << 20
+WHOLE_PARTS = 256
+HEAD_ROWS = PROBES * RUN_ROWS
+LOOKAHEAD_BYTES = 256 << 20
+STREAM_LOOKAHEAD_BYTES = 32 << 20
+LOOKAHEAD_PARTS = 1_000
+
+
+class Sampler:
+    def __init__(self, name: str, parts: Parts, options: ReadOptions) -> None:
+        self._name, self._parts, self._options = name, parts, options
+        self._day_first: dict[str, bool | None] = {}
+
+    def sample(self, names: Sequence[str], text: Collection[str]) -> Sample:
+        wanted = dict.fromkeys(names)
+        runs, complete, spread = self._choose(wanted)
+        if not any(raw.rows for _, raw in runs):
+            runs = list(islice((run for run in self._ahead(wanted) if run[1].rows), 1))
+        if not runs:
+            raise DataError(f"{self._name} has no rows.")
+        found = self._kinds([name for name in names if name not in text], [raw for _, raw in runs], complete)
+        columns = [found.get(name, Column(name, "text" if name in text else "number")) for name in names]
+        decoder = Decoder(columns, self.spellings(columns), skip=True)
+        tables = [table for piece, raw in runs if len(table := _good_rows(piece, raw, decoder))]
+        if not tables:  # the first bad row says more than an empty sample would
+            for piece, raw in runs:
+                decode_at(piece, raw, replace(decoder, skip=False))
+        rows = sum(raw.rows for _, raw in runs) if complete else self._estimate_rows(runs)
+        return Sample(columns, tables, complete, spread, rows, self._ranges(columns))
+
+    def _choose(self, wanted: Wanted) -> tuple[list[tuple[Piece, Raw]], bool, bool]:
+        """The runs, whether they are all the data, and whether they come from all over it."""
+        sizes, head = self._parts.sizes, None
+        if sizes is None or (sum(sizes) <= WHOLE_BYTES and len(sizes) <= WHOLE_PARTS):
+            head, complete = self._head(wanted, WHOLE_BYTES)
+            if complete:
+                return [(piece, piece.read()) for piece in head], True, True
+        pieces = list(self._spread(wanted))
+        if len(pieces) > 1:
+            return [(piece, piece.read()) for piece in pieces], False, len(pieces) >= PROBES // 2
+        runs, rows = [], 0
+        for piece in head or self._head(wanted, WHOLE_BYTES // 2)[0]:
+            if rows < HEAD_ROWS:
+                runs.append((piece, piece.read()))
+                rows += runs[-1][1].rows
+        return runs, False, False
+
+    def _head(self, wanted: Wanted, size: int) -> tuple[list[Piece], bool]:
+        """The first pieces, and whether they are all."""
+        head: list[Piece] = []
+        for piece in self._parts.pieces(wanted):
+            if size < 0 or piece.start.file >= WHOLE_PARTS:
+                return head, False
+            head.append(piece)
+            size -= piece.size
+        return head, True
+
+    def _spread(self, wanted: Wanted) -> Iterator[Piece]:
+        """Runs at even distances from the first row to the last."""
+        sizes, starts, seen = self._parts.sizes, self._parts.starts, set()
+        for step in range(PROBES if sizes else 0):
+            position = starts[-1] * step / (PROBES - 1)
+            index = min(bisect_right(starts, position), len(starts) - 1) - 1
+            share = (position - starts[index]) / max(1, starts[index + 1] - starts[index])
+            piece = self._parts[index].run(wanted, index, share)
+            if piece and piece.start not in seen:
+                seen.add(piece.start)
+                yield piece
+
+    def _ahead(self, wanted: Wanted) -> Iterator[tuple[Piece, Raw]]:
+        """Ever more of the data, for a question that the first rows may leave open."""
+        left = STREAM_LOOKAHEAD_BYTES if self._parts.sizes is None else LOOKAHEAD_BYTES
+        for piece in chain(self._spread(wanted), self._parts.pieces(wanted)):
+            yield piece, piece.read()
+            left -= max(piece.size, (piece.start.offset == 0) * LOOKAHEAD_BYTES // LOOKAHEAD_PARTS)
+            if left <= 0:
+                return
+
+    def _kinds(self, names: Sequence[str], runs: Sequence[Raw], complete: bool) -> dict[str, Column]:
+        """The columns that have a value in the runs, or failing that further on."""
+        found = self._infer(names, runs)
+        empty = [name for name in names if name not in found]
+        if empty and not complete:
+            for _, raw in self._ahead(dict.fromkeys(empty)):
+                found |= self._infer([name for name in empty if name not in found], [raw])
+                if len(found) == len(names):
+                    break
+        return found
+
+    def _infer(self, names: Sequence[str], runs: Sequence[Raw]) -> dict[str, Column]:
+        columns = (infer(n, [raw.columns[n] for raw in runs], self._options.date_format) for n in names)
+        return {column.name: column for column in columns if column}
+
+    def spellings(self, columns: Sequence[Column]) -> dict[str, Spelling]:
+        """These depend on the data alone, so a resumed job or a worker reads dates as the first run did."""
+        stated = dates.stated_order(self._options.date_format)
+        spellings = {}
+        for column in columns:
+            if column.kind == "time" and stated is None and column.name not in self._day_first:
+                self._day_first[column.name] = self._find_order(column.name)
+            day_first = self._day_first.get(column.name, stated)
+            spellings[column.name] = Spelling(self._options.decimal, day_first, self._options.date_format)
+        return spellings
+
+    def _find_order(self, name: str) -> bool | None:
+        for _, raw in self._ahead({name: None}):
+            values = raw.columns[name].values
+            if not arrow.is_text(values.type):
+                return None
+            words = all_words([values])
+            if len(words) and not arrow.matches(words[:100], dates.EITHER_ORDER).any():
+                return None
+            if (day_first := dates.is_day_first(words)) is not None:
+                return day_first
+        return None
+
+    def _estimate_rows(self, runs: Sequence[tuple[Piece, Raw]]) -> int | None:
+        sizes = self._parts.sizes
+        if sizes is None:
+            return None
+        covered = sum((p.span[1] - p.span[0]) * sizes[p.start.file] for p, _ in runs if p.span)
+        return round(sum(raw.rows for _, raw in runs) * sum(sizes) / covered) if covered else None
+
+    def _ranges(self, columns: Sequence[Column]) -> dict[str, tuple[float, float]]:
+        sizes = self._parts.sizes or []
+        names = [column.name for column in columns if column.kind == "number"]
+        if not sizes or len(sizes) > (WHOLE_PARTS // 4 if self._parts[0].reader.cheap else PROBES):
+            return {}
+        ranges = self._parts[0].ranges(names)
+        for index in range(1, len(sizes)):
+            more = self._parts[index].ranges(list(ranges)) if ranges else {}
+            ranges = {n: (min(ranges[n][0], low), max(ranges[n][1], high)) for n, (low, high) in more.items()}
+        return ranges
+
+
+def _good_rows(piece: Piece, raw: Raw, decoder: Decoder) -> pa.RecordBatch:
+    table, bad, _ = decode_at(piece, raw, decoder)
+    return table.filter(from_numpy(~bad)) if bad is not None and bad.any() else table

@@ -1,0 +1,115 @@
+"""A source: all the data of a job, as blocks that each have an address."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from streamgd.data import fingerprints
+from streamgd.data.block import Block, Decoder
+from streamgd.data.names import INDEX_NAME, Names, folded
+from streamgd.data.options import ReadOptions
+from streamgd.data.parts import Parts
+from streamgd.data.reader import START, Cursor
+from streamgd.data.sampling import Sampler
+from streamgd.errors import DataError
+from streamgd.schema import Column, Sample
+
+
+class Source:
+    def __init__(self, name: str, parts: Parts, options: ReadOptions) -> None:
+        self.name = name
+        """For messages. Never holds credentials."""
+        self.repeatable = parts.sizes is not None
+        """It can be read again."""
+        self.resumable = self.repeatable and bool(parts.files)
+        """Another process can seek in it."""
+        self.paths = [Path(file.path) for file in parts.files if file.size is not None and not file.filesystem]
+        """The local files that are read."""
+        self._parts, self._options = parts, options
+        self._sampler = Sampler(name, parts, options)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The columns of the first file, and any that only others have, so that they cannot go unnoticed."""
+        first, *others = (part.names for part in self._parts.some())
+        names, seen = list(first), set(map(folded, first))
+        for name in (name for other in others for name in other):
+            if folded(name) not in seen:
+                names.append(name)
+                seen.add(folded(name))
+        return names
+
+    @property
+    def index_names(self) -> set[str]:
+        """Saved row indexes, known by their headers."""
+        return {name for name in self.names if INDEX_NAME.fullmatch(name)}
+
+    @property
+    def cheap(self) -> bool:
+        """Reading it again costs little."""
+        return self.repeatable and all(part.reader.cheap for part in self._parts.some())
+
+    @cached_property
+    def _known(self) -> Names:
+        listed = Names(self.name, self.names)
+        return Names(self.name, [*self.names, *(key for key in self._parts.some()[0].keys if key not in listed)])
+
+    def resolve(self, name: str) -> str:
+        """A column's name as the data has it."""
+        return self._known.resolve(name)
+
+    def sample(self, names: Sequence[str], text: Collection[str] = ()) -> Sample:
+        """Some rows of these columns, and their kinds. Those in `text` are text whatever they hold."""
+        forced = set(map(self.resolve, text))
+        return self._sampler.sample(names, {name for name in names if self.resolve(name) in forced})
+
+    def blocks(
+        self,
+        columns: Sequence[Column],
+        start: Cursor = START,
+        stop: Cursor | None = None,
+        keep: Sequence[str] = (),
+    ) -> Iterator[Block]:
+        """The blocks between two cursors, with the `keep` columns beside them as they are stored."""
+        if start != START and not self.repeatable:
+            raise DataError(f"{self.name} can only be read from its start.")
+        skip = self._options.on_bad_rows == "skip"
+        decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep)
+        self._parts.last_pass()
+        for piece in self._parts.pieces(decoder.wanted(), start, stop):
+            yield Block(piece, decoder, self._parts.fraction(piece))
+
+    def shards(self, size: int) -> list[tuple[Cursor, Cursor | None]]:
+        """Ranges of about `size` stored bytes, which together hold the same blocks as one read."""
+        starts, pending = [START], 0
+        for index, stored in enumerate(self._parts.sizes or []):
+            if pending and pending + stored > size:
+                starts.append(Cursor(index))
+                pending = 0
+            if stored > size:
+                starts += self._parts[index].reader.cuts(index, size)
+            pending += stored
+        return list(zip(starts, [*starts[1:], None], strict=True))
+
+    def fingerprint(self) -> Any:
+        """What `changes` needs in order to tell later whether this is the same data, fit for JSON."""
+        return fingerprints.take(self._parts.files) if self.resumable else None
+
+    def changes(self, fingerprint: Any, trust_times: bool = True) -> str | None:
+        """A clause that says what has changed since the fingerprint was taken, or None.
+
+        Without `trust_times`, files that were only touched, copied or moved count as the same.
+        """
+        if not self.resumable or fingerprint is None:
+            return "data from a stream or from memory cannot be told to be the same"
+        return fingerprints.changes(fingerprint, self.fingerprint(), trust_times)
+
+    def close(self) -> None:
+        self._parts.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

@@ -1,0 +1,145 @@
+"""Where bytes come from: a local file, an object in a store, or a stream that passes only once."""
+
+import io
+import lzma
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from streamgd.errors import DataError, StreamgdError
+
+FAILURES = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+
+def public(text: str) -> str:
+    """Text without the user, password and query of any URL in it."""
+    return re.sub(r"(\w://)(?:[^?\s]*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1\2", text)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns the failures of disks, stores and decompressors into a message that names the file."""
+    try:
+        yield
+    except StreamgdError:
+        raise
+    except UnicodeError as error:
+        raise DataError(f"{name} is not in the expected encoding ({error}). Check --encoding.") from None
+    except FAILURES as error:
+        cause = public(" ".join(str(error).split()))[:300].rstrip(".")
+        advice = " It may be cut off or damaged." if getattr(error, "errno", None) is None else ""
+        raise DataError(f"{name} cannot be read: {cause}.{advice}") from None
+
+
+@dataclass
+class File:
+    """A file as it was when it was listed."""
+
+    name: str
+    """For messages. Never holds credentials."""
+    path: str
+    relative: str
+    """Its path below the folder that the user named."""
+    size: int | None = None
+    modified: int | None = None
+    filesystem: Any = None
+    """A pyarrow file system, or None for the local one."""
+    keys: dict[str, str | None] = field(default_factory=dict)
+    """The values that folders such as year=2024 give to all its rows."""
+
+    def open(self) -> Any:
+        """A binary file at its start."""
+        if self.filesystem is None:
+            file = pa.OSFile(os.fsencode(self.path))
+        else:
+            file = self.filesystem.open_input_file(self.path)
+        if file.size() != self.size:
+            file.close()
+            raise DataError(f"{self.name} changed while it was being read.")
+        return file
+
+    def peek(self, size: int) -> bytes:
+        with reading(self.name), self.open() as file:
+            return bytes(file.read(size))
+
+    def allow_seeking(self) -> None:
+        """Called by formats that cannot be read from front to back."""
+
+    def last_pass(self) -> None:
+        """Called before the read that is not just a look."""
+
+    def close(self) -> None:
+        pass
+
+
+class Stream(File):
+    """Standard input or a pipe. What is read before the last pass is remembered, so no row is lost."""
+
+    def __init__(self, name: str, stream: IO[bytes], temp_dir: Path | None, owned: bool) -> None:
+        super().__init__(name, name, name)
+        self._stream, self._temp_dir, self._owned = stream, temp_dir, owned
+        self._seen = bytearray()
+        self._remember = True
+        self._forgot = False
+        self._copy: IO[bytes] | None = None
+
+    def open(self) -> Any:
+        if self._copy is not None:
+            self._copy.seek(0)
+            return os.fdopen(os.dup(self._copy.fileno()), "rb", buffering=0)
+        if self._forgot:
+            raise DataError(f"{self.name} cannot be read twice.")
+        return io.BufferedReader(_Replay(self))
+
+    def read_at(self, position: int, size: int) -> bytes:
+        if position < len(self._seen):
+            return bytes(self._seen[position : position + size])
+        data = self._stream.read(size)
+        if self._remember:
+            self._seen += data
+        else:
+            self._seen, self._forgot = bytearray(), True
+        return data
+
+    def allow_seeking(self) -> None:
+        if self._copy is None:
+            copy = tempfile.TemporaryFile(dir=self._temp_dir)  # noqa: SIM115
+            self.last_pass()
+            shutil.copyfileobj(self.open(), copy)
+            copy.flush()
+            self._copy = copy
+
+    def last_pass(self) -> None:
+        self._remember = False
+
+    def close(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+        if self._owned:
+            self._stream.close()
+
+
+class _Replay(io.RawIOBase):
+    """A stream from its start."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._position = stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read_at(self._position, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)

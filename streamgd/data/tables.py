@@ -1,0 +1,138 @@
+"""Tables in memory, and iterables of them, as the parts of a source."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamgd.data.block import Decoder
+from streamgd.data.frames import Frame, as_frame
+from streamgd.data.names import Names, check_width
+from streamgd.data.options import ReadOptions
+from streamgd.data.parts import Part, Parts
+from streamgd.data.reader import (
+    BLOCK_ROWS,
+    RUN_BYTES,
+    RUN_ROWS,
+    Cells,
+    Cursor,
+    Piece,
+    Raw,
+    Reader,
+    Wanted,
+    rows_in,
+)
+from streamgd.data.values.infer import infer
+from streamgd.errors import DataError, RowError
+from streamgd.schema import Column
+
+
+def conform(table: Any, columns: Sequence[Column] | None = None) -> tuple[list[Column], pa.RecordBatch]:
+    """One table in the canonical types of these columns, or of all its own."""
+    frame = as_frame(table)
+    names = frame.names if columns is None else [column.name for column in columns]
+    positions = {name: position for position, name in enumerate(frame.names)}
+    own = names
+    if len(positions) < len(frame.names) or not positions.keys() >= set(names):
+        own = list(map(Names("the table", frame.names).resolve, names))
+    cells = {name: frame.column(positions[found]) for name, found in zip(names, own, strict=True)}
+    if columns is None:
+        columns = [infer(name, [cells[name]]) or Column(name, "number") for name in names]
+    try:
+        return list(columns), Decoder(columns, {}).decode(Raw(cells, frame.rows)).table
+    except RowError as error:
+        raise DataError(f"the table, row {error.row + 1}: {error}") from None
+    except pa.ArrowException as error:
+        raise DataError(f"The table cannot be decoded: {error}") from None
+
+
+class TableReader(Reader):
+    cheap = True
+
+    def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
+        check_width(name, len(frame.names))
+        self.name, self.names, self.frame = name, frame.names, frame
+        self.block_rows = rows_in(4 * options.block_bytes, 8 * len(self.names), BLOCK_ROWS)
+        self._positions = {name: position for position, name in enumerate(self.names)}
+        self._converted: dict[str, Cells] = {}
+
+    def convert(self, names: Iterable[str]) -> dict[str, Cells]:
+        for name in names:
+            if name not in self._converted:
+                self._converted[name] = self.frame.column(self._positions[name])
+        return self._converted
+
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
+        for row in range(start.offset, self.frame.rows, self.block_rows):
+            start = Cursor(start.file, row // self.block_rows, row)
+            if stop is not None and start >= stop:
+                return
+            yield self._piece(wanted, start, self.block_rows)
+
+    def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
+        rows = self.frame.rows
+        if not rows:
+            return None
+        size = -(-rows // -(-rows // rows_in(RUN_BYTES, 8 * len(wanted), RUN_ROWS)))
+        return self._piece(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
+
+    def _piece(self, wanted: Wanted, start: Cursor, size: int) -> Piece:
+        rows, first = self.frame.rows, start.offset
+        after = min(first + size, rows)
+        whole = self.convert(wanted)
+        raw = Raw({n: whole[n]._replace(values=whole[n].values[first:after]) for n in wanted}, after - first)
+        return Piece(
+            start,
+            Cursor(start.file + 1) if after == rows else Cursor(start.file, start.block + 1, after),
+            8 * len(wanted) * raw.rows,
+            (first / rows, after / rows),
+            lambda: raw,
+            lambda row: f"{self.name}, row {first + row + 1}",
+        )
+
+
+class TableParts(Parts):
+    """Tables that are all at hand."""
+
+    def __init__(self, tables: Sequence[Any], options: ReadOptions) -> None:
+        frames = [as_frame(table) for table in tables]
+        names = ["the table"] if len(frames) == 1 else [f"table {n + 1}" for n in range(len(frames))]
+        self._parts = [Part(TableReader(n, f, options), {}) for n, f in zip(names, frames, strict=True)]
+        self.sizes = [8 * len(frame.names) * frame.rows for frame in frames]
+
+    def get(self, index: int) -> Part | None:
+        return self._parts[index] if index < len(self._parts) else None
+
+
+class StreamedParts(Parts):
+    """Tables that pass once. Those that are looked at before the last pass wait for it."""
+
+    def __init__(self, tables: Iterable[Any], options: ReadOptions) -> None:
+        self._tables, self._options = iter(tables), options
+        self._waiting: dict[int, Part] = {}
+        self._pulled, self._remember = 0, True
+        first = self.get(0)
+        if first is None:
+            raise DataError("The data has no rows: it yielded no table.")
+        self._first = first
+
+    def get(self, index: int) -> Part | None:
+        if index == self._pulled:
+            try:
+                table = next(self._tables)
+            except StopIteration:
+                return None
+            reader = TableReader(f"table {index + 1}", as_frame(table), self._options)
+            if self._remember:
+                reader.convert(reader.names)  # before the next table can overwrite this one
+            self._waiting[index] = Part(reader, {})
+            self._pulled += 1
+        if index not in self._waiting:
+            raise DataError("An iterator of tables cannot be read twice.")
+        return self._waiting[index] if self._remember else self._waiting.pop(index)
+
+    def some(self) -> list[Part]:
+        return [self._first]
+
+    def last_pass(self) -> None:
+        self._remember = False

@@ -1,0 +1,1 @@
+"""Stored values as the canonical type of their kind. Knows no files."""

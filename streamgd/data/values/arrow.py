@@ -1,0 +1,109 @@
+"""Small steps on Arrow arrays, none of which imports pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy, to_numpy, validity
+
+
+def compute() -> Any:
+    """pyarrow.compute, which is slow to import and which clean files do not need."""
+    import pyarrow.compute
+
+    return pyarrow.compute
+
+
+def strings(values: Sequence[str | None]) -> pa.Array:
+    encoded = [(value or "").encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    array = pa.Array.from_buffers(pa.string(), len(values), buffers)
+    return without(array, np.array([value is None for value in values], bool))
+
+
+def is_text(type: pa.DataType) -> bool:
+    """Strings or bytes of any layout, or a dictionary of them."""
+    if pa.types.is_dictionary(type):
+        return is_text(type.value_type)
+    return str(type).removeprefix("large_").startswith(("string", "binary", "fixed_size_binary"))
+
+
+def is_list(type: pa.DataType) -> bool:
+    return bool(pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type))
+
+
+def offsets(text: pa.Array) -> Array:
+    """Where each value of a string array starts in its data, and where the last one ends."""
+    if not len(text):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, 4 * text.offset)
+
+
+def characters(text: pa.Array) -> Array:
+    """The bytes of all the values of a string array."""
+    bounds = offsets(text)
+    return np.frombuffer(text.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]]
+
+
+def present(array: pa.Array) -> Array:
+    if pa.types.is_null(array.type):
+        return np.zeros(len(array), bool)
+    valid = validity(array)
+    return np.ones(len(array), bool) if valid is None else valid
+
+
+def true(flags: pa.Array) -> Array:
+    """Which values of a boolean array are true rather than false or null."""
+    return to_numpy(flags) & present(flags)
+
+
+def matches(text: pa.Array, pattern: str) -> Array:
+    return true(compute().match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def among(text: pa.Array, words: Sequence[str]) -> Array:
+    return true(compute().is_in(text, strings(words)))
+
+
+def replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    return compute().replace_substring_regex(text, pattern, replacement)
+
+
+def without(array: pa.Array, rows: Array) -> pa.Array:
+    """The array with nulls in these rows."""
+    if not rows.any():
+        return array
+    if pa.types.is_dictionary(array.type):
+        return pa.DictionaryArray.from_arrays(without(array.indices, rows), array.dictionary, safe=False)
+    return array.take(from_numpy(np.arange(len(array)), ~rows))
+
+
+def floats(array: pa.Array) -> Array:
+    """Numbers as float64, with NaN for null."""
+    return np.where(present(array), to_numpy(array), np.nan).astype(np.float64, copy=False)
+
+
+def from_floats(values: Array) -> pa.Array:
+    """Numbers as an Arrow array, with null for whatever is not finite."""
+    finite = np.isfinite(values)
+    return from_numpy(values, None if finite.all() else finite)
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one array of a plain type."""
+    if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks > 1:
+            column = column.combine_chunks()
+        else:
+            column = column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:
+    """A record batch that keeps its number of rows even with no columns."""
+    if not arrays:
+        return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
+    return pa.RecordBatch.from_arrays(list(arrays), names=list(names))

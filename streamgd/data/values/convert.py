@@ -1,0 +1,195 @@
+"""A stored column as the canonical type of its kind, and what is wrong with the values that do not fit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy, to_numpy, validity
+from streamgd.data.names import shown
+from streamgd.data.reader import Cells, Fault
+from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.errors import RowError
+from streamgd.schema import Column
+
+Converted = tuple[pa.Array, Array | None]
+"""The canonical values, and which of the stored ones are bad, if any can be."""
+
+SKIP = "pass --on-bad-rows skip"
+NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or time", "text": "text"}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column's numbers and dates are written. What is None, the values at hand have to show."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    date_format: str | None = None
+
+
+def canonical_type(column: Column) -> pa.DataType:
+    if column.kind == "vector":
+        return pa.list_(pa.float64(), column.size)
+    return {"boolean": pa.bool_(), "text": pa.string()}.get(column.kind, pa.float64())
+
+
+def convert(cells: Cells, column: Column, spelling: Spelling) -> tuple[pa.Array, Fault | None]:
+    """Raises RowError for what is ambiguous or of another type altogether, since skipping is no cure."""
+    if cells.decimal:
+        spelling = replace(spelling, decimal=cells.decimal)
+    values, bad = _convert(cells.values, cells.written, column, spelling)
+    if bad is None or not bad.any():
+        return values, None
+    return values, Fault(bad, partial(_explain, cells.values, column))
+
+
+def _convert(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
+    if array.type == pa.float64() and column.kind in ("number", "time"):
+        return _finite(array) if written else (array, None)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), canonical_type(column)), None
+    if pa.types.is_dictionary(array.type):
+        return _from_dictionary(array, written, column, spelling)
+    if arrow.is_text(array.type) and column.kind != "vector":
+        return _from_text(array, written, column, spelling)
+    return _from_typed(array, column)
+
+
+def _finite(array: pa.Array) -> Converted:
+    if np.isfinite(to_numpy(array)).all():
+        return array, None
+    values = arrow.floats(array)
+    return arrow.from_floats(values), np.isinf(values)
+
+
+def _from_dictionary(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
+    if column.kind != "text":
+        plain, _ = text.as_strings(array.dictionary) if arrow.is_text(array.type) else (array.dictionary, None)
+        return _convert(plain.take(array.indices), written, column, spelling)
+    dictionary = array.dictionary
+    levels, bad = _convert(dictionary, written, column, spelling)
+    if bad is not None:
+        bad = arrow.true(from_numpy(bad).take(array.indices))
+    if levels.null_count or not (levels is dictionary or levels.equals(dictionary)):
+        return text.with_levels(array.indices, levels), bad
+    indices = array.indices if array.indices.type == pa.int32() else array.indices.cast(pa.int32())
+    return pa.DictionaryArray.from_arrays(indices, levels, safe=False), bad
+
+
+def _from_text(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
+    words, undecodable = text.as_strings(array)
+    if column.kind == "text":
+        return text.levels(text.trimmed(words) if written else words), undecodable
+    words = text.without_gaps(words)
+    if column.kind == "boolean":
+        values = text.booleans(words)
+    elif column.kind == "number":
+        values = arrow.from_floats(_numbers(words, column, spelling))
+    else:
+        values = arrow.from_floats(_times(words, column, spelling))
+    bad = arrow.present(words) & ~arrow.present(values)
+    return values, bad if undecodable is None else bad | undecodable
+
+
+def _numbers(words: pa.Array, column: Column, spelling: Spelling) -> Array:
+    decimal = spelling.decimal or numbers.decimal_mark(words)
+    if decimal is None:
+        advice = "which may have a decimal mark or a thousands separator. Pass --decimal . or --decimal ,"
+        _refuse_any(numbers.ambiguous(words), words, column, f"{advice} to name the decimal mark.")
+    return numbers.parse_numbers(words, decimal)
+
+
+def _times(words: pa.Array, column: Column, spelling: Spelling) -> Array:
+    values = dates.parse_times(words, spelling.day_first, spelling.date_format)
+    unread = np.isnan(values) & arrow.present(words)
+    if spelling.day_first is not None or not unread.any():
+        return values
+    day_first = dates.is_day_first(words)
+    if day_first is None:
+        advice = "which may have the day or the month first. Pass --date-format %d/%m/%Y or %m/%d/%Y."
+        _refuse_any(unread & dates.ambiguous(words), words, column, advice)
+    return dates.parse_times(words, day_first, spelling.date_format)
+
+
+def _refuse_any(rows: Array, words: pa.Array, column: Column, advice: str) -> None:
+    if rows.any():
+        row = int(rows.argmax())
+        raise RowError(f"column {shown(column.name)} has {shown(words[row].as_py())}, {advice}", row)
+
+
+def is_number(type: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
+    return any(test(type) for test in tests)
+
+
+def is_time(type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type) or pa.types.is_time(type))
+
+
+def _from_typed(array: pa.Array, column: Column) -> Converted:
+    numeric = is_number(array.type) or array.type == pa.bool_()
+    match column.kind:
+        case "number" if numeric:
+            return _as_float64(array), None
+        case "boolean" if array.type == pa.bool_():
+            return array, None
+        case "boolean" if numeric:
+            values = arrow.floats(_as_float64(array))
+            fits = (values == 0) | (values == 1)
+            return from_numpy(values == 1, fits), ~fits & ~np.isnan(values)
+        case "time" if is_time(array.type):
+            return arrow.from_floats(dates.seconds(array)), None
+        case "text" if numeric or is_time(array.type):
+            return text.spelt(array), None
+        case "vector" if arrow.is_list(array.type) and is_number(array.type.value_type):
+            return _vectors(array, column.size)
+    raise RowError(
+        f"column {shown(column.name)} holds values of type {array.type}, where {_noun(column)} is needed.",
+        int(arrow.present(array).argmax()),
+    )
+
+
+def _as_float64(array: pa.Array) -> pa.Array:
+    if pa.types.is_duration(array.type):
+        return arrow.from_floats(dates.seconds(array))
+    if pa.types.is_decimal(array.type):
+        # Arrow's direct cast can miss the nearest float, which the same digits in a CSV file give.
+        return array.cast(pa.string()).cast(pa.float64())
+    return from_numpy(to_numpy(array).astype(np.float64, copy=False), validity(array))
+
+
+def _vectors(array: pa.Array, size: int) -> Converted:
+    fits = arrow.floats(arrow.compute().list_value_length(array)) == size
+    values = _as_float64(arrow.without(array, ~fits).flatten())
+    vectors = pa.FixedSizeListArray.from_arrays(values, size)
+    if not fits.all():
+        vectors = vectors.take(from_numpy(np.cumsum(fits) - 1, fits))
+    return vectors, arrow.present(array) & ~fits
+
+
+def _noun(column: Column) -> str:
+    return NOUNS.get(column.kind, f"a list of {column.size} numbers")
+
+
+def _explain(array: pa.Array, column: Column, row: int) -> str:
+    value = array[row].as_py()
+    if isinstance(value, bytes):
+        try:
+            value = value.decode()
+        except UnicodeDecodeError:
+            return (
+                f"column {shown(column.name)} has {shown(value)}, which is not UTF-8. "
+                "Name the encoding of a text file with --encoding, such as --encoding cp1252."
+            )
+    found = f"column {shown(column.name)} has {shown(value)}, which is not"
+    if column.kind == "number" and str(value).strip(" +-").lower() in ("inf", "infinity"):
+        return f"{found} a finite number. Correct it, or {SKIP}."
+    ways = [SKIP]
+    if column.kind == "time":
+        ways.append("describe the dates with --date-format")
+    if column.kind == "number" and numbers.look_like_numbers(arrow.strings([str(value).strip()]))[0]:
+        ways.append("name the decimal mark with --decimal")
+    last = "leave the column out with --ignore" if column.kind == "vector" else "train with it as --categorical"
+    return f"{found} {_noun(column)}. Correct it, {', '.join(ways)}, or {last}."

@@ -1,0 +1,117 @@
+"""The kind of a column, from its type or from how its values are written."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import from_numpy, to_numpy
+from streamgd.data.names import shown
+from streamgd.data.reader import Cells
+from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.data.values.convert import is_number, is_time
+from streamgd.errors import DataError
+from streamgd.schema import Column, Kind
+
+JUDGED = 2_000
+"""How many values of a column are looked at."""
+
+CODE = r"0\d{2,}|\d{16,}"
+"""Postcodes and identifiers: digits with a leading zero, or more of them than a float64 keeps."""
+QUANTITY = rf"^[-+]?\d[\d.,]*{numbers.SPACE}(?P<unit>[^\d\s]{{1,8}})$"
+FEW_LEVELS = 20
+
+
+def infer(name: str, runs: Sequence[Cells], date_format: str | None = None) -> Column | None:
+    """The column that these runs of values belong to, or None if they hold only gaps."""
+    runs = [cells for cells in runs if not pa.types.is_null(cells.values.type)]
+    if not runs:
+        return None
+    type = runs[0].values.type
+    type = type.value_type if pa.types.is_dictionary(type) else type
+    if arrow.is_text(type):
+        alike = [cells.values for cells in runs if arrow.is_text(cells.values.type)]
+        if not runs[0].written:
+            return Column(name, "time" if _hold_iso_dates(alike) else "text")
+        words = some_words(alike)
+        return Column(name, _written_kind(words, date_format)) if len(words) else None
+    if is_number(type):
+        return Column(name, "number")
+    if type == pa.bool_() or is_time(type):
+        return Column(name, "boolean" if type == pa.bool_() else "time")
+    if arrow.is_list(type) and is_number(type.value_type):
+        return _vector(name, [cells.values for cells in runs if arrow.is_list(cells.values.type)])
+    raise DataError(
+        f"Column {shown(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
+    )
+
+
+def all_words(runs: Sequence[pa.Array]) -> pa.Array:
+    """The values that are not gaps."""
+    return text.without_gaps(pa.concat_arrays([_plain(run) for run in runs])).drop_null()
+
+
+def some_words(runs: Sequence[pa.Array]) -> pa.Array:
+    """Evenly spaced values that are not gaps. Only a column that is nearly empty is looked at whole."""
+    step = max(1, sum(map(len, runs)) // JUDGED)
+    words = all_words([_plain(run).take(from_numpy(np.arange(0, len(run), step))) for run in runs])
+    return all_words(runs) if step > 1 and len(words) < JUDGED // 20 else words
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        return _plain(array.dictionary).take(array.indices)
+    if array.type == pa.binary():
+        # Bytes that are not UTF-8 are still words, not gaps.
+        words, bad = text.as_strings(array)
+        return words if bad is None else arrow.compute().if_else(from_numpy(bad), arrow.strings(["x"])[0], words)
+    return text.as_strings(array)[0]
+
+
+def _hold_iso_dates(runs: Sequence[pa.Array]) -> bool:
+    for run in runs:
+        if run.null_count < len(run):
+            first = run[int(arrow.present(run).argmax())].as_py()
+            if not (isinstance(first, str) and first[:4].isdigit() and first[4:5] == "-"):
+                return False
+            words = some_words(runs)
+            return bool(arrow.matches(words, dates.ISO).all())
+    return False
+
+
+def _written_kind(words: pa.Array, date_format: str | None) -> Kind:
+    """What most of the values are. The others will be bad rows: a stray word does not make a column text."""
+    if date_format and np.isfinite(dates.parse_format(words, date_format)).mean() > 0.5:
+        return "time"
+    if arrow.matches(words, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?").all():
+        return "number"
+    if numbers.look_like_numbers(words).mean() >= 0.5:
+        is_code = arrow.matches(words, CODE).any() and not arrow.matches(words, r"-.*|.*[.,]\d+").any()
+        return "text" if is_code else "number"
+    if arrow.among(words, text.TRUE + text.FALSE).all():
+        return "boolean"
+    if dates.look_like_times(words).mean() > 0.5:
+        return "time"
+    return "number" if _are_quantities(words) else "text"
+
+
+def _are_quantities(words: pa.Array) -> bool:
+    """Many different numbers with one unit, such as 12.5 kg: as levels, they would be misread in silence."""
+    units = arrow.compute().extract_regex(words, QUANTITY).flatten()[0]
+    if units.null_count or len(units.unique()) > 1:
+        return False
+    distinct = len(words.unique())
+    return distinct > FEW_LEVELS or distinct == len(words) > 2
+
+
+def _vector(name: str, runs: Sequence[pa.Array]) -> Column | None:
+    sizes = np.concatenate([to_numpy(arrow.compute().list_value_length(run).drop_null()) for run in runs])
+    if not len(sizes):
+        return None
+    size = int(np.median(sizes))
+    if size == 0 or (sizes == size).mean() < 0.9:
+        raise DataError(
+            f"Column {shown(name)} holds lists of {sizes.min()} to {sizes.max()} numbers, but only lists of "
+            "one length can be learned. Leave it out with --ignore."
+        )
+    return Column(name, "vector", size)

@@ -1,0 +1,71 @@
+"""Numbers as people write them: either decimal mark, thousands separators, brackets, currency, per cent."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.data.values.arrow import characters, compute, floats, matches, replace, true, without
+
+SPACE = "[ \u00a0\u202f\u2009]"
+CURRENCIES = "$€£¥₹"
+EXPONENT = r"(?:[eE][-+]?\d+)?"
+EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+"""1.234 is a little over one in some countries, and over a thousand in others."""
+
+
+def _pattern(decimal: str) -> str:
+    other = "," if decimal == "." else "."
+    separator = f"(?:[{other}'\u2019]|{SPACE})"
+    grouped = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
+    return rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+){EXPONENT}"
+
+
+PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+
+
+def _bare(text: pa.Array) -> pa.Array:
+    """The sign in front, and no currency or per cent sign."""
+    if not np.isin(characters(text), list(b"0123456789.,"), invert=True, kind="table").any():
+        return text
+    text = compute().replace_substring(text, "\u2212", "-")
+    text = replace(text, rf"^([-+(]?)[{CURRENCIES}]{SPACE}*|{SPACE}*[{CURRENCIES}%](\)?)$", r"\1\2")
+    return replace(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+
+
+def look_like_numbers(text: pa.Array) -> Array:
+    return matches(_bare(text), "|".join([*PATTERNS.values(), "(?i:[-+]?inf(?:inity)?)"]))
+
+
+def ambiguous(text: pa.Array) -> Array:
+    return matches(_bare(text), EITHER_MARK)
+
+
+def decimal_mark(text: pa.Array) -> str | None:
+    """The mark that most values need, if any value can be read in only one way."""
+    text = _bare(text)
+    point, comma = (matches(text, PATTERNS[decimal]) for decimal in ".,")
+    lead = int(point.sum()) - int(comma.sum())
+    return "." if lead > 0 else "," if lead < 0 else None
+
+
+def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
+    """The values of trimmed text, with NaN where there is none. Without a mark, 1.234 has none."""
+    if decimal == ".":
+        with suppress(pa.ArrowInvalid):
+            return floats(text.cast(pa.float64()))
+    bare = _bare(text)
+    readable = matches(bare, PATTERNS[decimal or "."]) & ~_in_second_currency(text)
+    if decimal is None:
+        readable &= ~matches(bare, EITHER_MARK)
+    digits = replace(without(bare, ~readable), rf"[^-+\deE{decimal or '.'}]", "")
+    values = floats(compute().replace_substring(digits, ",", ".").cast(pa.float64()))
+    return np.where(true(compute().match_substring(text, "%")), values / 100, values)
+
+
+def _in_second_currency(text: pa.Array) -> Array:
+    """Amounts in another currency than the most frequent one, with which they cannot be compared."""
+    raw = characters(text).tobytes()
+    used = sorted((sign for sign in CURRENCIES if sign.encode() in raw), key=lambda s: raw.count(s.encode()))
+    return matches(text, f".*[{''.join(used[:-1])}].*") if len(used) > 1 else np.zeros(len(text), bool)

@@ -1,0 +1,111 @@
+"""Text, and the one spelling that a level has in whichever format it comes."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy, to_numpy
+from streamgd.data.values.arrow import (
+    among,
+    characters,
+    compute,
+    floats,
+    matches,
+    offsets,
+    present,
+    replace,
+    true,
+    without,
+)
+
+PADDING = " \t\r\n\0\u00a0\u3000"
+TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
+MISSING = (
+    *("", "NA", "na", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan"),
+    *("NaT", "NULL", "Null", "null", "None", "none", "NONE", "nil", "missing", "\\N"),
+    *("-", "--", "\u2013", "\u2014", "?", "."),
+)
+"""How a gap is spelt among numbers, booleans and dates. Among text, these are levels."""
+
+UTF8 = (
+    r"(?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
+    r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*"
+)
+FIRST_COMBINING_BYTE = 0xCC
+
+
+def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
+    """Strings or bytes as plain strings, and which of them are not UTF-8, if any."""
+    if array.type == pa.string():
+        return array, None
+    try:
+        return array.cast(pa.string()), None
+    except pa.ArrowInvalid:
+        array = array.cast(pa.binary())
+        bad = present(array) & ~matches(array, UTF8)
+        return without(array, bad).cast(pa.string()), bad
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    # As signed bytes, all padding is at most a space.
+    if characters(text).view(np.int8).min(initial=127) > ord(" "):
+        return text
+    return compute().utf8_trim(text, PADDING)
+
+
+def without_gaps(text: pa.Array) -> pa.Array:
+    """Trimmed text, with null for every spelling of a missing value."""
+    text = trimmed(text)
+    return without(text, among(text, MISSING))
+
+
+def levels(text: pa.Array) -> pa.Array:
+    """Text as levels: 7.0 is 7, TRUE is true, accents are composed, and empty is null.
+
+    Each step first looks at the bytes, so text that needs none is returned as it is, at little cost.
+    """
+    codes = characters(text)
+    if codes.max(initial=0) >= FIRST_COMBINING_BYTE:
+        text = compute().utf8_normalize(text, "NFC")
+    raw = codes.tobytes()
+    if b"." in raw and true(compute().ends_with(text, ".0")).any():
+        text = replace(text, r"^(-?\d+)\.0$", r"\1")
+    if b"T" in raw or b"F" in raw:
+        capitals = among(text, TRUE[1:] + FALSE[1:])
+        if capitals.any():
+            text = compute().if_else(from_numpy(capitals), compute().ascii_lower(text), text)
+    return without(text, (np.diff(offsets(text)) == 0) & present(text))
+
+
+def spelt(array: pa.Array) -> pa.Array:
+    """Numbers, booleans or dates as a CSV file would have them."""
+    if pa.types.is_decimal(array.type):
+        return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    if pa.types.is_floating(array.type):
+        values = floats(array)
+        integral = (np.abs(values) < 2**63) & (values == np.rint(values))
+        integers = from_numpy(np.where(integral, values, 0).astype(np.int64)).cast(pa.string())
+        text = compute().if_else(from_numpy(integral), integers, array.cast(pa.string()))
+        return without(text, np.isnan(values))
+    text = array.cast(pa.string())
+    if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type):
+        return replace(replace(text, r"\.0+($|[Z+-])", r"\1"), " 00:00:00$", "")
+    return text
+
+
+def with_levels(indices: pa.Array, dictionary: pa.Array) -> pa.Array:
+    """A dictionary array whose levels were respelt, and so may have merged or become null."""
+    distinct = dictionary.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(distinct.indices.take(indices), distinct.dictionary, safe=False)
+
+
+def booleans(text: pa.Array) -> pa.Array:
+    """The words true and false, and the numbers 1 and 0. Anything else is null."""
+    yes, no = among(text, (*TRUE, "1", "1.0")), among(text, (*FALSE, "0", "0.0"))
+    return from_numpy(yes, yes | no)
+
+
+def blank(text: pa.Array) -> Array:
+    """Which values of strings, bytes or a dictionary of strings, with no nulls, are only padding."""
+    if pa.types.is_dictionary(text.type):
+        return blank(text.dictionary)[to_numpy(text.indices)]
+    return np.diff(offsets(trimmed(as_strings(text)[0]))) == 0  # type: ignore[no-any-return]
