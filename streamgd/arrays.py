@@ -34,3 +34,14 @@ def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
     data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
     mask = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, pa.py_buffer(data)])
+
+
+def strings_in(text: bytes | Array, ends: Array) -> pa.Array:
+    """An Arrow array of the UTF-8 strings that end at these places in `text`."""
+    offsets = np.append(0, ends).astype(np.int32)
+    return pa.Array.from_buffers(pa.string(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+
+
+def from_strings(strings: list[str]) -> pa.Array:
+    encoded = [string.encode(errors="replace") for string in strings]
+    return strings_in(b"".join(encoded), np.cumsum([len(text) for text in encoded]))

@@ -1,7 +1,7 @@
 """The errors that streamgd raises. Each message is one sentence or two, and says what to do."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class StreamgdError(Exception):
@@ -36,8 +36,8 @@ class DivergenceError(StreamgdError, ArithmeticError):
     """The weights or the loss stopped being finite."""
 
 
-class Interrupted(BaseException):
-    """A signal stopped the job. Like KeyboardInterrupt, it passes through `except Exception`."""
+class Interrupted(KeyboardInterrupt):
+    """SIGINT or SIGTERM stopped the job."""
 
     def __init__(self, message: str, signal: int = 2) -> None:
         super().__init__(message)
@@ -49,3 +49,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def check_choice(option: str, word: str, choices: Collection[str]) -> None:
+    if word not in choices:
+        raise UsageError(f"{option} is one of {', '.join(choices)}, not {word!r}.{suggestion(word, choices)}")

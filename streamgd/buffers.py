@@ -1,0 +1,45 @@
+"""Arrays that are cheap to get for every batch, and arrays that are cheap to extend."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+
+_LINE = 64
+_rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    """An uninitialised array from Arrow's pool, which reuses pages where malloc would fault in new ones."""
+    count = math.prod(shape)
+    buffer = pa.allocate_buffer(max(1, count) * np.dtype(dtype).itemsize)
+    return np.frombuffer(buffer, dtype, count).reshape(shape)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Array:
+    """Zeros that start on a cache line, with `spare` bytes behind them for `grown`.
+
+    The padding also keeps arrays apart. Compiled loops take another path when two arrays lie close
+    together, and the last bit of a result must not depend on where memory happened to be.
+    """
+    room = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + spare + 9 * _LINE, np.uint8)
+    _rooms[id(room)] = room
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
+
+
+def grown(array: Array, length: int) -> Array:
+    """The array with rows of zeros added up to `length`, in amortised constant time for each."""
+    if length <= len(array):
+        return array
+    shape = (length, *array.shape[1:])
+    size = math.prod(shape) * array.itemsize
+    room = _rooms.get(id(array.base))
+    if room is not None and len(array) and size + 9 * _LINE <= len(room):
+        return np.ndarray(shape, array.dtype, room, -room.ctypes.data % _LINE)
+    larger = zeros(shape, array.dtype, spare=size)
+    larger[: len(array)] = array
+    return larger

@@ -1,0 +1,1 @@
+"""Arrow tables and dicts to numeric batches. Knows no files."""

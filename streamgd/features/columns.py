@@ -1,0 +1,63 @@
+"""What a sample says about its columns: which to leave out, how large a number is, whether rows are in order."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.batch import TARGET, Batch
+from streamgd.features.levels import Vocabulary
+from streamgd.features.numbers import floats
+from streamgd.schema import Column, Sample
+
+_ENOUGH_ROWS = 100
+_FEW_REPEATS = 0.05
+_CHANCE = 6.0  # chance gives eight runs a larger F statistic than this once in two million times
+
+
+def uselessness(column: Column, sample: Sample) -> str | None:
+    """Why a column cannot help to predict other rows, if so."""
+    arrays = [run.column(column.name) for run in sample.runs]
+    present = sum(len(array) - array.null_count for array in arrays)
+    if sample.complete and not present:
+        return "empty"
+    if column.kind != "text" or present < _ENOUGH_ROWS:
+        return None
+    repeats = max(0, present - count_levels(arrays))
+    # A level has more chances to repeat in the whole data than in a sample of it.
+    rows = sum(len(array) for array in arrays)
+    chances = 1 if sample.complete else (sample.estimated_rows or 10 * rows) / rows
+    return "different on nearly every row" if repeats / present * chances <= _FEW_REPEATS else None
+
+
+def count_levels(arrays: list[pa.Array]) -> int:
+    vocabulary = Vocabulary()
+    keys = [vocabulary.find("", array, None, np.empty(len(array), np.int32)).keys for array in arrays]
+    return int(np.count_nonzero(np.diff(np.sort(np.concatenate(keys))))) + 1
+
+
+def numbers_of(column: Column, sample: Sample) -> Array:
+    values = np.concatenate([np.zeros(0), *(floats(column, run.column(column.name))[0] for run in sample.runs)])
+    return np.asarray(values[np.isfinite(values)])
+
+
+def typical_size(column: Column, sample: Sample) -> float:
+    values = numbers_of(column, sample)
+    return float(np.linalg.norm(values) / np.sqrt(max(1, len(values)))) or 1.0
+
+
+def looks_ordered(rows: Batch, spread: bool) -> bool:
+    """Whether the parts of a sample differ, as those of a sorted file do.
+
+    A sample of only the start of the data shows its order also by a column that has not changed yet.
+    """
+    parts, step = 8, 1 + rows.rows // 16_384
+    scrambled = np.sin(rows.slots[::step].astype(np.float32) * 12.9898)
+    numbers = np.hstack([rows.values[::step, TARGET:], scrambled])
+    numbers = np.where(np.isnan(numbers), np.nan_to_num(np.fmin.reduce(numbers, axis=0, initial=np.inf)), numbers)
+    if (length := len(numbers) // parts) < 16:
+        return True
+    runs = (numbers - numbers[0])[: length * parts].reshape(parts, length, -1)
+    with np.errstate(all="ignore"):
+        between, within = runs.mean(axis=1).var(axis=0, ddof=1), runs.var(axis=1).mean(axis=0)
+    unchanging = between + within == 0
+    return bool(unchanging[0] or (unchanging.any() and not spread) or (between * length > _CHANCE * within).any())

@@ -1,0 +1,132 @@
+"""The vocabulary: a numbered slot for each level of each text column, in bounded memory."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
+from streamgd.buffers import grown, pooled
+from streamgd.features import lookup
+from streamgd.features.lookup import BYTES, END, HASHED, NAMES, OWNER, SLOT, SLOTS
+
+
+class Budget(NamedTuple):
+    names: int = 1 << 20
+    text_bytes: int = 64 << 20
+    always_named: int = 1000
+    """A column keeps the names of its first levels even when others have used up the budget."""
+    buckets: int = 1 << 21
+
+
+BUDGET = Budget()
+
+
+class Lookup(NamedTuple):
+    """The distinct levels in a column of a batch, and their slots: -1 where one is not known yet."""
+
+    owner: str
+    strings: pa.Array
+    entries: Array
+    keys: Array
+    found: Array
+
+
+def _buffers(strings: pa.Array) -> tuple[int, int, int]:
+    _, offsets, data = strings.buffers()
+    return offsets.address + 4 * strings.offset if offsets else 0, data.address if data else 0, len(strings)
+
+
+@dataclass
+class Vocabulary:
+    """Any thread may `find`. Only the thread that learns may `admit`, so that slots follow the rows' order."""
+
+    budget: Budget = field(default_factory=lambda: BUDGET)
+    owners: dict[str, int] = field(default_factory=dict)
+    sizes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    counts: Array = field(default_factory=lambda: np.zeros(4, np.int64))
+    names: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    text: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+
+    def __post_init__(self) -> None:
+        self._table = np.zeros((0, 2), np.int64)
+        self._make_room(0)
+
+    def _make_room(self, more: int) -> None:
+        if (needed := 3 * (len(self.names) + more) // 2 + 8) > len(self._table):
+            table = np.zeros((1 << needed.bit_length(), 2), np.int64)
+            if len(self.names):
+                lookup.index(self.names, table)
+            self._table = table
+
+    @property
+    def size(self) -> int:
+        return int(self.counts[SLOTS])
+
+    @property
+    def hashed(self) -> range:
+        start = int(self.counts[HASHED])
+        return range(start, start + self.budget.buckets * (start > 0))
+
+    def overflows(self, owner: str) -> bool:
+        """Whether the column's further levels go to the hashed table."""
+        number, sizes = self.owners.get(owner, len(self.sizes)), self.sizes
+        return bool(self.hashed) and number < len(sizes) and bool(sizes[number] >= self.budget.always_named)
+
+    def unnamed_slot(self) -> int:
+        self.counts[SLOTS] += 1
+        return self.size - 1
+
+    def find(self, owner: str, array: pa.Array, rows: Array | None, codes: Array) -> Lookup:
+        """Look up a text array, or those of its rows in a mask, and write each row's position to `codes`."""
+        coded = pa.types.is_dictionary(array.type)
+        strings = array.dictionary if coded else array
+        indices = to_numpy(array.indices) if coded else np.arange(len(array), dtype=np.int32)
+        if (valid := validity(array.indices if coded else array)) is not None:
+            indices = np.where(valid, indices, np.int32(len(strings)))
+        indices = indices if rows is None else indices[rows]
+        hashed = self.hashed.start * self.overflows(owner)  # before the table is read, which may grow meanwhile
+        place = (zlib.crc32(owner.encode(errors="replace")) << 30, self._table, hashed, self.budget.buckets)
+        return Lookup(owner, strings, *lookup.find(indices.ctypes.data, *_buffers(strings), *place, codes))
+
+    def admit(self, levels: Lookup) -> None:
+        if not (missing := int(np.count_nonzero(levels.found < 0))):
+            return
+        self.sizes = grown(self.sizes, len(self.owners) + (levels.owner not in self.owners))
+        owner = self.owners.setdefault(levels.owner, len(self.owners))
+        self._make_room(missing)
+        names = grown(self.names, len(self.names) + missing)
+        text = grown(self.text, len(self.text) + levels.strings.nbytes)
+        state = (self._table, names, text, self.counts, self.sizes, tuple(self.budget))
+        lookup.add(levels.entries, levels.keys, levels.found, *_buffers(levels.strings), owner, *state)
+        self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
+
+    def slot(self, owner: str, level: str, admit: bool) -> int:
+        levels = self.find(owner, from_strings([level]), None, np.empty(1, np.int32))
+        if admit:
+            self.admit(levels)
+        return int(levels.found[0])
+
+    def _positions(self, owners: list[str]) -> list[Array]:
+        numbers = self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners)))
+        order, ends = np.argsort(numbers, kind="stable"), np.cumsum(self.sizes)
+        spans = [self.owners.get(owner) for owner in owners]
+        return [order[:0] if n is None else order[ends[n] - self.sizes[n] : ends[n]] for n in spans]
+
+    def slots(self, owners: list[str]) -> list[Array]:
+        """The slots of each column's named levels, in the order of their arrival."""
+        return [self.names[positions, SLOT] for positions in self._positions(owners)]
+
+    def levels(self, owners: list[str]) -> list[pa.Array]:
+        """The names that go with `slots`. A missing level is the empty string."""
+        strings = strings_in(self.text, self.names[:, END])
+        return [strings.take(from_numpy(positions)) for positions in self._positions(owners)]
+
+
+def slots_of(codes: Array, lookups: list[Lookup]) -> Array:
+    slots = pooled(codes.shape[::-1], np.int32)
+    if lookups:
+        lookup.gather(codes, np.array([levels.found.ctypes.data for levels in lookups]), slots)
+    return slots

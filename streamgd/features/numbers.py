@@ -1,0 +1,55 @@
+"""Columns of numbers to rows of numbers."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, to_numpy, validity
+from streamgd.buffers import pooled
+from streamgd.jit import kernel, pointer
+from streamgd.schema import Column
+
+LARGEST = 1e100
+"""Beyond this, sums of squares could overflow."""
+SECONDS_IN_A_DAY = 86_400
+_TILE_BYTES = 1 << 15
+
+
+def floats(column: Column, array: pa.Array) -> list[Array]:
+    """A column that is not text as one array of floats, or several for a vector. A gap is NaN; time is in days."""
+    if column.kind == "vector":
+        items = array.values.slice(array.offset * column.size, len(array) * column.size)
+        matrix = _with_gaps(items).reshape(len(array), column.size)
+        valid = validity(array)
+        return list((matrix if valid is None else np.where(valid[:, None], matrix, np.nan)).T)
+    values = _with_gaps(array)
+    return [values / SECONDS_IN_A_DAY if column.kind == "time" else values]
+
+
+def _with_gaps(array: pa.Array) -> Array:
+    values, valid = to_numpy(array).astype(float, copy=False), validity(array)
+    return values if valid is None else np.where(valid, values, np.nan)
+
+
+def constant(value: float, rows: int) -> Array:
+    return np.broadcast_to(np.float64(value), rows)
+
+
+def as_rows(columns: list[Array]) -> tuple[Array, Array]:
+    """The columns side by side, and which of them hold a gap or too large a number."""
+    values, odd = pooled((len(columns[0]), len(columns))), np.zeros(len(columns), bool)
+    _transpose(np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns]), values, odd)
+    return values, odd
+
+
+@kernel
+def _transpose(columns: Array, values: Array, odd: Array) -> None:
+    rows, width = values.shape
+    tile = max(8, _TILE_BYTES // (8 * width))
+    for start in range(0, rows, tile):
+        for j in range(width):
+            column, stride, ordinary = pointer(columns[j, 0], np.float64), columns[j, 1], True
+            for i in range(start, min(start + tile, rows)):
+                x = column[i * stride]
+                values[np.uint64(i), j] = x
+                ordinary &= abs(x) <= LARGEST
+            odd[j] |= not ordinary

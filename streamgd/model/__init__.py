@@ -1,0 +1,1 @@
+"""An encoder and a solver together: predictions, reports, online learning and the model file."""

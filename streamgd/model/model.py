@@ -1,0 +1,175 @@
+"""The model as users hold it."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.data import ReadOptions
+from streamgd.errors import UsageError
+from streamgd.features.encoder import Encoder
+from streamgd.features.rows import Row
+from streamgd.features.target import MOST_CLASSES
+from streamgd.model import recipe, scoring, storage
+from streamgd.model.fit import Fit
+from streamgd.model.online import Learner
+from streamgd.model.report import Report, summary
+from streamgd.schema import Column
+from streamgd.settings import Settings
+
+_ONLINE_OPTIONS = {
+    *("target", "offset", "loss", "positive", "quantile", "power", "delta", "l1", "l2"),
+    *("intercept", "standardize", "initial_theta", *recipe.SGD_OPTIONS),
+}
+
+
+class Model(Learner):
+    """A linear model. `train` and `load` return one, and `Model()` is an empty one that learns online.
+
+    The options are those of `train` for the loss, the penalty and SGD. `labels` makes a classifier that
+    takes as many labels as come.
+    """
+
+    def __init__(self, target: str = "y", labels: bool = False, **options: Any) -> None:
+        settings = Settings.of(target=target, **options)
+        if others := settings.chosen().keys() - _ONLINE_OPTIONS:
+            raise UsageError(f"{min(others)} is an option of streamgd.train, not of a model that learns online.")
+        recipe.check(settings := replace(settings, solver="sgd"))
+        if recipe.loss_name(settings) == "huber" and settings.delta is None:
+            raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
+        blank = recipe.target(settings, Column(target, "number"), has_labels=False)
+        if labels and settings.loss is None:
+            blank.most_labels = MOST_CLASSES
+        super().__init__(Fit(settings.binding(), Encoder(blank, offset=settings.offset)))
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        model = cls.__new__(cls)
+        Learner.__init__(model, fit)
+        return model
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, so that the file is either whole or as it was."""
+        storage.save(self._fit, Path(path).expanduser())
+
+    def __getstate__(self) -> tuple[bytes, Any]:
+        return b"".join(storage.pieces(self._fit)), self._checkpoint
+
+    def __setstate__(self, state: tuple[bytes, Any]) -> None:
+        Learner.__init__(self, storage.parse(state[0], "The pickled model"))
+        self._checkpoint = state[1]
+
+    def __repr__(self) -> str:
+        fit = self._fit
+        return f"<streamgd.Model of {fit.encoder.target.column.name!r}: {fit.loss.name} loss, {fit.rows:,} rows>"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that the model learns with."""
+        return dict(self._fit.options)
+
+    @property
+    def labels(self) -> list[Any]:
+        """A classifier's labels, in sorted order."""
+        target = self._fit.encoder.target
+        return [target.labels[n] for n in target.sorted_labels()]
+
+    @property
+    def classifies(self) -> bool:
+        return self._codes is not None
+
+    @property
+    def step(self) -> int:
+        """How many updates have been made: the t of a schedule."""
+        return self._fit.solver.step if self._fit.solver else self._first_step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        if not isinstance(step, int | np.integer) or not 0 <= step < 2**63:
+            raise UsageError(f"The step is a whole number from 0, not {step!r}.")
+        self._first_step = int(step)
+        if self._fit.solver:
+            self._resume().control["step"] = step
+
+    @property
+    def intercept(self) -> Any:
+        """A number, or with more than two classes one for each."""
+        if not self._fit.solver:
+            return 0.0
+        report = Report(self._fit, errors=False)
+        return report.each_class(next(report.features())["weights"])
+
+    @property
+    def coefficients(self) -> dict[str, Any]:
+        """By name, in the data's own units. With more than two classes, such a dict for each."""
+        if not self._fit.solver:
+            return {}
+        report = Report(self._fit, errors=False)
+        return dict(report.by_class(list(report.features()), "weights"))
+
+    def summary(self) -> dict[str, Any]:
+        """What was learned from what: rows, columns, solver, loss and notes."""
+        return summary(self._fit)
+
+    def describe(self) -> dict[str, Any]:
+        """All that `streamgd show --json` prints."""
+        return Report(self._fit).everything()
+
+    def predict_one(self, x: Row) -> Any:
+        """A number on the target's scale, or the likeliest label."""
+        margin = self.margin_one(x)
+        if self._codes is None:
+            return margin if self._least == -math.inf else float(self._fit.loss.expected(self._margins)[0])
+        labels = self._fit.encoder.target.labels
+        return labels[min(int(self._fit.loss.chosen(self._margins)), len(labels) - 1)] if labels else None
+
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """The probability of each label that has been seen."""
+        self._need_classes()
+        self.margin_one(x)
+        labels = self._fit.encoder.target.labels
+        if len(labels) < 2:
+            return dict.fromkeys(labels, 1.0)
+        return dict(zip(labels, self._fit.loss.expected(self._margins).tolist(), strict=True))
+
+    def margins(self, data: Any, **reading: Any) -> Array:
+        """The linear predictions, with a column for each output. `data` is anything that `train` takes."""
+        fit, options = self._fit, ReadOptions(**reading)
+        with scoring.open_for(fit, scoring.by_position(fit, data), options) as source:
+            parts = [scoring.every_row(part) for part in scoring.scored(fit, source, options, target=False)]
+        return np.concatenate([np.zeros((0, fit.loss.outputs)), *parts])
+
+    def predict(self, data: Any, **reading: Any) -> Array:
+        """A number or a label for each row. A bad row that is skipped gets NaN or None."""
+        loss, margins, labels = self._fit.loss, self.margins(data, **reading), self._fit.encoder.target.labels
+        if not loss.classifies:
+            return loss.expected(margins)[:, 0]
+        chosen, skipped = np.minimum(loss.chosen(margins), len(labels) - 1), np.isnan(margins[:, 0])
+        plain = len({type(label) for label in labels}) == 1 and not skipped.any()
+        return np.asarray(np.array(labels) if plain else np.array([*labels, None], object))[np.where(skipped, -1, chosen)]
+
+    def predict_proba(self, data: Any, **reading: Any) -> Array:
+        """For each row, the probability of each of `labels`."""
+        self._need_classes()
+        with np.errstate(invalid="ignore"):
+            probabilities = self._fit.loss.expected(self.margins(data, **reading))
+        order = self._fit.encoder.target.sorted_labels()
+        return probabilities[:, order] if len(order) > 1 else np.ones((len(probabilities), 1))
+
+    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
+        """Metrics on data that has the target, beside those of the constant baseline."""
+        options = ReadOptions(**reading)
+        with scoring.open_for(self._fit, data, options) as source:
+            return scoring.evaluation(self._fit, scoring.scored(self._fit, source, options, target=True), source.name)
+
+    def _need_classes(self) -> None:
+        if not self.classifies:
+            raise UsageError(f"Only a classifier has probabilities, and this model has the {self._fit.loss.name} loss.")
+
+
+def load(path: str | Path) -> Model:
+    """Open a model or a checkpoint."""
+    return Model.of(storage.load(Path(path).expanduser()))

@@ -1,0 +1,197 @@
+"""Learning and predicting one row or one table at a time, with the kernels that train on files."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, validity
+from streamgd.batch import TARGET, Batch
+from streamgd.errors import DataError, RowError, UsageError
+from streamgd.features.encoder import Encoder, free_name
+from streamgd.features.numbers import floats
+from streamgd.features.rows import Row, Rows, is_missing, number
+from streamgd.features.target import quoted
+from streamgd.model import recipe, storage, tables
+from streamgd.model.fit import Fit
+from streamgd.optim.rules import RULES
+from streamgd.optim.sgd import SGD
+from streamgd.optim.steps import first_margins, learner
+from streamgd.optim.weights import Weights
+from streamgd.schema import Column
+from streamgd.settings import Interval, Settings
+
+_ONLY_ROW = np.zeros(1, np.int64)
+
+
+class Learner:
+    """A row like the last goes straight to a kernel, whose arguments are kept. Any other is parsed first."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._settings = fit, fit.settings
+        self._checkpoint: tuple[Path, Interval] | None = None
+        self._learn: Callable[..., int] | None = None
+        self._first_step = 0
+        self._weights: Weights | None = None
+        self._rows = Rows(fit.encoder, sparse=not self._settings.standardize)
+        self._keep_arguments()
+
+    def _keep_arguments(self) -> None:
+        fit, solver, row = self._fit, self._fit.solver, self._rows.batch
+        self._margins, target = np.zeros(fit.loss.outputs), fit.encoder.target
+        self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
+        self._least = -math.inf if target.least is None else target.least
+        self._predicting: tuple[Any, ...] = ()
+        if isinstance(solver, SGD):
+            state = (solver.control, solver.scaling, solver.dense, solver.sparse, solver.unseen)
+            self._predicting = (*row, RULES[solver.method.rule].code, *state, self._margins)
+            self._learning = (*row, _ONLY_ROW, False, *solver.state())
+
+    def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
+        """While learning online, save the model to `path` this often: a time, or a number of rows."""
+        self._checkpoint = None if path is None else (Path(path).expanduser(), Interval(every))
+
+    def configure(self, **options: Any) -> None:
+        """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2` and the like."""
+        settings = Settings.of(**(self._fit.options | options))
+        if fixed := options.keys() - {*recipe.SGD_OPTIONS, "l1", "l2"}:
+            raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
+        recipe.check(settings := replace(settings, solver="sgd"))
+        self._settings, self._fit.options, self._learn = settings, settings.binding(), None
+        if isinstance(self._fit.solver, SGD):
+            self._resume()
+
+    def _resume(self) -> SGD:
+        fit = self._fit
+        if self._learn is None:
+            fit.as_sgd(self._settings)
+            fit.job = fit.best = self._weights = None
+        assert isinstance(fit.solver, SGD)
+        self._learn = learner(RULES[fit.solver.method.rule].code)
+        self._keep_arguments()
+        return fit.solver
+
+    def margin_one(self, x: Row) -> float:
+        """The linear prediction, before any link. With several classes, `_margins` gets them all."""
+        if self._predicting and self._rows.fill(x, 0.0, 1.0):
+            return first_margins(*self._predicting)
+        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        if self._predicting:
+            return first_margins(*row, *self._predicting[len(row) :])
+        if self._fit.solver:
+            self._weights = self._weights or self._fit.weights()
+            self._margins[:] = self._weights.margins(row)[0]
+        return float(self._margins[0])
+
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn from one row: a dict of numbers, text and gaps, its target, and its weight."""
+        try:
+            code = y if self._codes is None else self._codes[y]
+            usual = code >= self._least and w > 0 and self._rows.fill(x, code, w)
+        except (KeyError, TypeError, ValueError):
+            usual = False
+        if not (usual and self._learn):
+            self._learn_unusual(x, y, w)
+        elif self._learn(*self._learning) < 0:
+            raise self._resume().divergence()
+        if self._checkpoint:
+            self._count(1)
+
+    def _count(self, rows: int) -> None:
+        if self._checkpoint and self._checkpoint[1].due(rows):
+            storage.save(self._fit, self._checkpoint[0])
+            self._checkpoint[1].restart()
+
+    def _learn_unusual(self, x: Row, y: Any, w: float) -> None:
+        fit, row, encoder = self._fit, self._rows.parse(x, learning=True), self._fit.encoder
+        if is_missing(y):
+            raise DataError("The target is missing, so there is nothing to learn from this row.")
+        if not number("the weight", w) >= 0:
+            raise DataError(f"The weight is {quoted(w)}, but it must be a number from 0.")
+        target = encoder.target if fit.solver else tables.target_like(self._settings, encoder.target, y)
+        labels, code = tables.coded(target, y)
+        if not w:
+            return
+        replace(target, labels=labels).positive_position()  # it may refuse the labels
+        solver = self._resume() if fit.solver else None
+        encoder.target, target.labels = target, labels
+        self._add_columns(row.columns, row.values, solver)
+        encoder.yield_target_name(row.values.keys() | row.extras.keys())
+        self._absorb(self._rows.encode(row, code, float(w), admit=True))
+
+    def _add_columns(self, columns: list[Column], first: dict[str, Any], solver: SGD | None) -> None:
+        encoder = self._fit.encoder
+        for column in columns:
+            place = encoder.add(column)
+            if solver:
+                encoder.optional.append(column.name)
+                solver.add_text(place) if column.kind == "text" else solver.add_numbers(place, first[column.name])
+        if columns:
+            self._rows = Rows(encoder, self._rows.sparse)
+
+    def _absorb(self, batch: Batch) -> None:
+        fit, settings = self._fit, self._settings
+        if not batch.rows:
+            return
+        if fit.solver is None:
+            objective, first = recipe.objective(settings, fit.loss), batch.take(slice(1))
+            layout = fit.encoder.layout()
+            fit.solver = SGD.start(objective, recipe.method(settings), first, layout, settings.initial_theta, True)
+            fit.solver.control["step"] = self._first_step
+        solver = self._resume()
+        fit.follow_labels(solver)
+        try:
+            solver.learn(batch, fit.encoder.vocabulary.size)
+        finally:
+            self._keep_arguments()
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
+        fit, encoder = self._fit, self._fit.encoder
+        columns, table, target, targets, weights = tables.prepared(fit, self._settings, self._rows.foreign, X, y, w)
+        new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
+        name = free_name(target.column.name, table.schema.names)
+        trial = replace(target, column=replace(target.column, name=name))
+        table = table.append_column(name, targets)
+        try:  # a throwaway encoder finds any fault before the model changes
+            probe = Encoder(trial, [column for column in columns if column.kind != "text"], offset=encoder.offset)
+            draft = probe.draft(table, weight=weights)
+            codes = probe.finish(draft, admit=True).values[:, TARGET]
+            trial.positive_position()
+        except RowError as error:
+            raise DataError(f"Row {error.row + 1}: {error}") from None
+        if draft.skipped.get("without a target"):
+            raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
+        if draft.used is not None:
+            table, weights = tables.filtered(table, draft.used), None if weights is None else weights[draft.used]
+        if not self._rows.tabular({column.name for column in columns}):
+            for x, label, weight in tables.as_dicts(table, weights):
+                self.learn_one(x, label, weight)
+            return
+        arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
+        labels = [int(np.argmax(codes == n)) for n in range(len(target.labels), len(trial.labels))]
+        cuts = sorted({0, table.num_rows, *arrivals.values(), *labels})
+        for start, stop in itertools.pairwise(cuts):
+            solver, part = self._resume() if fit.solver else None, table.slice(start, stop - start)
+            encoder.target, joining = target, [column for column in new if arrivals[column] == start]
+            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind != "text"}
+            self._add_columns(joining, first, solver)
+            encoder.yield_target_name({column.name for column in columns})
+            part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
+            draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
+            self._absorb(encoder.finish(draft, admit=True))
+        self._count(table.num_rows)
+
+
+def _first_value(column: Column, array: pa.Array) -> int:
+    """The first row that is not a gap, or the number of rows."""
+    if column.kind == "text":
+        present: Array | None = validity(array)
+    else:
+        present = ~np.isnan(floats(column, array)[0])
+    return 0 if present is None else int(present.argmax()) if present.any() else len(array)

@@ -1,0 +1,99 @@
+"""From settings to the loss, objective and method that they describe."""
+
+from streamgd.errors import DataError, UsageError, check_choice
+from streamgd.features.target import MOST_CLASSES, Target
+from streamgd.optim.losses import LOSSES, Loss
+from streamgd.optim.objective import Limits, Objective
+from streamgd.optim.rules import RULES
+from streamgd.optim.schedules import SCHEDULES
+from streamgd.optim.sgd import Method
+from streamgd.schema import Column
+from streamgd.settings import Settings, flag
+
+SOLVERS = ("auto", "newton", "lbfgs", "bgd", "sgd")
+SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
+
+
+def check(settings: Settings) -> None:
+    """Refuse options that do not go together."""
+    for name, choices in (("loss", LOSSES), ("solver", SOLVERS), ("rule", RULES), ("schedule", SCHEDULES)):
+        if (word := getattr(settings, name)) is not None:
+            check_choice(flag(name), word, choices)
+    for name, family in LOSSES.items():
+        if family.option and getattr(settings, family.option) is not None and loss_name(settings) != name:
+            raise UsageError(f"{flag(family.option)} goes with --loss {name}, not --loss {loss_name(settings)}.")
+    loss, solver = loss_name(settings), settings.solver
+    if solver not in ("auto", "sgd"):
+        if loss and not LOSSES[loss].smooth:
+            raise UsageError(f"The {loss} loss has a kink, which --solver {solver} cannot fit. Use --solver sgd.")
+        for name in SGD_OPTIONS:
+            if getattr(settings, name) is not None and (name, solver) != ("learning_rate", "bgd"):
+                raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
+    if settings.positive is not None and loss and LOSSES[loss].link != "binary":
+        raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
+    schedule = method(settings).schedule
+    if schedule == "anneal" and settings.learning_rate is not None:
+        raise UsageError("The anneal schedule is t0 / (t + t1). Give --t0 and --t1, or another --schedule.")
+    if schedule != "anneal" and (settings.t0 or settings.t1):
+        raise UsageError(f"--t0 and --t1 go with --schedule anneal, not --schedule {schedule}.")
+
+
+def loss_name(settings: Settings) -> str | None:
+    """The loss that the settings name, or imply by its parameter."""
+    implied = [name for name, family in LOSSES.items() if family.option and getattr(settings, family.option)]
+    return settings.loss or (implied[0] if implied else None)
+
+
+def needs_sgd(settings: Settings) -> bool:
+    if settings.solver != "auto":
+        return settings.solver == "sgd"
+    loss = loss_name(settings)
+    return bool(loss and not LOSSES[loss].smooth) or any(getattr(settings, name) is not None for name in SGD_OPTIONS)
+
+
+def target(settings: Settings, column: Column, has_labels: bool) -> Target:
+    """How to read the target. `has_labels` says whether it looks like classes, should the loss be open."""
+    if column.kind == "vector":
+        raise DataError(f"The target {column.name!r} holds lists, but must be one number or label a row.")
+    name = loss_name(settings)
+    if name is None and (has_labels or settings.positive is not None):
+        many = column.kind == "text" and settings.positive is None
+        guessed = column.kind == "number" and settings.positive is None
+        return Target(column, MOST_CLASSES if many else 2, positive=settings.positive, guessed=guessed)
+    family = LOSSES[name or "squared"]
+    if family.link in ("binary", "softmax"):
+        return Target(column, 2 if family.link == "binary" else MOST_CLASSES, positive=settings.positive)
+    if column.kind == "text":
+        raise DataError(f"The {name} loss needs a number, but the target {column.name!r} is text.")
+    least, needs = loss(settings, Target(column)).least_target()
+    return Target(column, least=least, needs=needs)
+
+
+def loss(settings: Settings, target: Target) -> Loss:
+    """The loss for the labels seen so far."""
+    labels = len(target.labels)
+    name = loss_name(settings) or ("squared" if not target.most_labels else "logistic" if labels <= 2 else "softmax")
+    family = LOSSES[name]
+    if family.link == "binary":
+        return Loss(name, target.positive_position())
+    if family.link == "softmax":
+        return Loss(name, outputs=max(2, labels))
+    return Loss(name, (getattr(settings, family.option) or family.default) if family.option else 0.0)
+
+
+def objective(settings: Settings, loss: Loss) -> Objective:
+    return Objective(loss, settings.l1, settings.l2, settings.intercept, settings.standardize)
+
+
+def limits(settings: Settings) -> Limits:
+    return Limits(settings.epochs, settings.max_steps, settings.tol, settings.stop_loss)
+
+
+def method(settings: Settings) -> Method:
+    name = settings.rule or ("ftrl" if settings.l1 else "adaptive")
+    rule, usual = RULES[name], Method()
+    schedule = "anneal" if settings.t0 or settings.t1 else rule.schedule
+    if schedule == rule.schedule == "anneal" and settings.learning_rate and not (settings.t0 or settings.t1):
+        schedule = "constant"
+    rates = (settings.learning_rate or rule.rate, settings.t0 or usual.t0, settings.t1 or usual.t1)
+    return Method(name, settings.schedule or schedule, *rates, settings.batch_size or 1, settings.memory)

@@ -1,0 +1,129 @@
+"""The model file: a JSON header, raw arrays and a checksum. docs/model-format.md describes it."""
+
+import dataclasses
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.buffers import zeros
+from streamgd.errors import DivergenceError, ModelFileError, StreamgdError
+from streamgd.features.encoder import Encoder
+from streamgd.features.levels import Budget, Vocabulary
+from streamgd.features.target import Target
+from streamgd.features.terms import Interaction
+from streamgd.files import replacing
+from streamgd.model.fit import Fit, Tally
+from streamgd.model.soundness import check_shapes, is_finite
+from streamgd.optim.basis import Basis
+from streamgd.optim.bgd import BGD
+from streamgd.optim.control import CONTROL
+from streamgd.optim.lbfgs import LBFGS
+from streamgd.optim.losses import Loss
+from streamgd.optim.newton import Newton
+from streamgd.optim.objective import Limits, Objective
+from streamgd.optim.sgd import SGD, Method
+from streamgd.optim.statistics import Statistics
+from streamgd.optim.sums import Sums
+from streamgd.schema import Column
+
+MAGIC, VERSION = b"streamgd", 1
+_START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
+_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ("float64", "int64", "int32", "uint8")}
+# Nothing else is ever built from a file. Their names and fields are the format: a change needs a migration.
+_CLASSES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(Fit, Tally, Encoder, Column, Interaction, Target, Vocabulary, Budget),
+        *(SGD, Method, Newton, LBFGS, BGD, Objective, Loss, Limits, Basis, Statistics, Sums),
+    )
+}
+
+
+def save(fit: Fit, path: Path) -> None:
+    if not is_finite(fit):
+        raise fit.solver.divergence() if isinstance(fit.solver, SGD) else DivergenceError("A weight is not finite.")
+    with replacing(path, ModelFileError) as file:
+        file.writelines(pieces(fit))
+
+
+def pieces(fit: Fit) -> Iterator[bytes | memoryview]:
+    arrays: list[Array] = []
+    header = json.dumps(_flatten(fit, arrays), separators=(",", ":")).encode()
+    checksum = 0
+    for piece in (_START.pack(MAGIC, VERSION, len(header)), header, *(a.reshape(-1).view("u1").data for a in arrays)):
+        checksum = zlib.crc32(piece, checksum)
+        yield piece
+    yield _CHECKSUM.pack(checksum)
+
+
+def load(path: Path) -> Fit:
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(MAGIC))
+            return parse(start + file.read() if start == MAGIC else start, str(path))
+    except OSError as error:
+        raise ModelFileError(f"Cannot read the model {path}: {error.strerror}.") from None
+
+
+def parse(data: bytes, name: str) -> Fit:
+    if not data or not MAGIC.startswith(data[: len(MAGIC)]):
+        raise ModelFileError(f"{name} is not a streamgd model.")
+    damaged = ModelFileError(f"{name} is cut off or damaged. Restore it from a copy, or train it again.")
+    if len(data) < _START.size + _CHECKSUM.size:
+        raise damaged
+    _, version, length = _START.unpack_from(data)
+    if version > VERSION:
+        raise ModelFileError(f"{name} is in a newer format ({version}) than this streamgd reads. Upgrade streamgd.")
+    body = memoryview(data)[: -_CHECKSUM.size]
+    if _CHECKSUM.pack(zlib.crc32(body)) != data[-_CHECKSUM.size :]:
+        raise damaged
+    try:
+        fit: Fit = _build(json.loads(bytes(body[_START.size :][:length])), body[_START.size + length :])
+        check_shapes(fit)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StreamgdError):
+        raise damaged from None
+    return fit
+
+
+def _flatten(value: Any, arrays: list[Array]) -> Any:
+    if isinstance(value, np.ndarray):
+        if value.dtype == CONTROL:
+            return {"$": "control"} | dict(zip(CONTROL.names or (), value[0].item(), strict=True))
+        offset = sum(array.nbytes for array in arrays)
+        arrays.append(np.ascontiguousarray(value, _DTYPES[value.dtype.name].newbyteorder("<")))
+        return {"$": "array", "dtype": value.dtype.name, "shape": value.shape, "offset": offset}
+    if (kind := type(value).__name__) in _CLASSES:
+        names = value._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(value)]
+        return {"$": kind} | {name: _flatten(getattr(value, name), arrays) for name in names}
+    if isinstance(value, dict):
+        return {"$": "dict", "items": {key: _flatten(item, arrays) for key, item in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_flatten(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _build(value: Any, arrays: memoryview) -> Any:
+    if isinstance(value, list):
+        return [_build(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match value.pop("$"):
+        case "dict":
+            return {key: _build(item, arrays) for key, item in value["items"].items()}
+        case "control":
+            return np.array([tuple(value[name] for name in CONTROL.names or ())], CONTROL)
+        case "array":
+            dtype, shape = _DTYPES[value["dtype"]], tuple(value["shape"])
+            stored = np.frombuffer(arrays, dtype.newbyteorder("<"), math.prod(shape), value["offset"]).reshape(shape)
+            array = zeros(stored.shape, dtype)
+            array[...] = stored
+            return array
+        case kind:
+            return _CLASSES[kind](**{name: _build(item, arrays) for name, item in value.items()})

@@ -1,0 +1,1 @@
+"""Batches to weights. NumPy, SciPy and Numba only: nothing here knows of files or names."""

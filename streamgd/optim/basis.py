@@ -1,0 +1,131 @@
+"""The two sets of coordinates that full-pass solvers use.
+
+Sums are taken in a `Basis`, which is fixed before the first row, so that the sums of any rows add up.
+Penalties and first-order steps are in standard coordinates, which are known only after a pass.
+A point is an array with a row for each weight (intercept, numbers, slots) and a column for each output.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import TARGET, Batch
+from streamgd.jit import helper
+from streamgd.optim.weights import CENTER, FILL, INVERSE, dot
+
+_NEARLY_DEPENDENT = 0.1  # of a column's length is left after taking out the columns before it
+_DEPENDENT = 1e-9
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Numbers less their origin, a gap as 0, and nearly dependent columns replaced by what is new in them.
+
+    Squaring a matrix squares its condition number. Taking the dependence out of each row beforehand
+    keeps as many digits as a QR factorisation would, for the price of sums.
+    """
+
+    intercept: bool
+    origin: Array
+    dependent: Array
+    mixes: Array
+    """For each dependent column, the multiples of earlier columns that are added to it."""
+
+    @classmethod
+    def shifted(cls, origin: Array, intercept: bool) -> Self:
+        return cls(intercept, origin * intercept, np.zeros(0, np.int64), np.zeros((0, len(origin))))
+
+    def decorrelated(self, sample: Batch) -> Self:
+        width = len(self.origin)
+        z = sample.values[:: 1 + sample.rows // max(4096, 8 * width), TARGET : TARGET + width] - self.origin
+        if len(z) < 2 * width:
+            return self
+        z = np.nan_to_num(z)
+        z[:, 0] = self.intercept
+        left = np.linalg.qr(z, mode="r").T.copy()  # a row for each column, with the same inner products
+        lengths, mixes = np.linalg.norm(left, axis=1), np.eye(width)
+        for j in range(width):
+            if (length := np.linalg.norm(left[j])) > _DEPENDENT * lengths[j]:
+                shares = left[j + 1 :] @ left[j] / length**2
+                left[j + 1 :] -= np.outer(shares, left[j])
+                mixes[j + 1 :] -= np.outer(shares, mixes[j])
+        dependent = np.flatnonzero(np.linalg.norm(left, axis=1) < _NEARLY_DEPENDENT * lengths)
+        return type(self)(self.intercept, self.origin, dependent, (mixes - np.eye(width))[dependent])
+
+    @property
+    def scaling(self) -> Array:
+        return np.stack([self.origin, self.origin, np.ones_like(self.origin)])
+
+    def unmixed(self, point: Array) -> Array:
+        """The point's weights on the shifted columns themselves."""
+        weights = point.copy()
+        weights[: len(self.origin)] += self.mixes.T @ point[self.dependent]
+        return weights
+
+    def mixed(self, weights: Array) -> Array:
+        own = np.linalg.solve(self._triangle.T, weights[self.dependent])
+        point = weights.copy()
+        point[: len(self.origin)] -= self.mixes.T @ own
+        return point
+
+    def unmixed_gradient(self, gradient: Array) -> Array:
+        unmixed = gradient.copy()
+        unmixed[self.dependent] -= np.linalg.solve(self._triangle, self.mixes @ gradient[: len(self.origin)])
+        return unmixed
+
+    @property
+    def _triangle(self) -> Array:
+        return np.asarray(np.eye(len(self.dependent)) + self.mixes[:, self.dependent])
+
+
+@helper
+def mix(z: Array, dependent: Array, mixes: Array) -> None:
+    for m in range(len(dependent) - 1, -1, -1):
+        z[dependent[m]] += dot(mixes[m], z[: dependent[m]])
+
+
+class Frame:
+    """The linear map between a basis and the coordinates of a scaling. A point may lack the slots."""
+
+    def __init__(self, basis: Basis, scaling: Array, gaps: Array) -> None:
+        self.basis, self.gaps, self.width = basis, gaps, len(gaps)
+        self.shift, self.refill = (scaling[[CENTER, FILL]] - basis.origin)[:, :, None]
+        self.inverse = np.where(scaling[INVERSE] > 0, scaling[INVERSE], 1.0)[:, None]
+        self.shift[0], self.inverse[0] = 0, 1
+
+    def _flags(self, point: Array) -> tuple[Array, Array]:
+        columns = np.flatnonzero((self.gaps >= 0) & (self.width + self.gaps < len(point)))
+        return columns, self.width + self.gaps[columns]
+
+    def to_standard(self, point: Array) -> Array:
+        theta = self.basis.unmixed(point)
+        dense, (columns, flags) = theta[: self.width], self._flags(point)
+        theta[flags] -= dense[columns] * self.refill[columns]
+        theta[0] += (dense * self.shift).sum(axis=0)
+        dense /= self.inverse
+        return theta
+
+    def from_standard(self, theta: Array) -> Array:
+        weights = theta.copy()
+        dense, (columns, flags) = weights[: self.width], self._flags(theta)
+        dense *= self.inverse
+        weights[0] -= (dense * self.shift).sum(axis=0)
+        weights[flags] += dense[columns] * self.refill[columns]
+        return self.basis.mixed(weights)
+
+    def gradient_to_standard(self, gradient: Array) -> Array:
+        standard = self.basis.unmixed_gradient(gradient)
+        dense, (columns, flags) = standard[: self.width], self._flags(gradient)
+        dense[columns] += standard[flags] * self.refill[columns]
+        dense -= standard[0] * self.shift
+        dense *= self.inverse
+        return standard
+
+    def matrix_to_standard(self, matrix: Array, outputs: int) -> Array:
+        """A matrix of second derivatives, in which the outputs of one weight are neighbours."""
+        for _ in range(2):
+            rows = self.gradient_to_standard(matrix.reshape(len(matrix) // outputs, -1))
+            matrix = rows.reshape(matrix.shape).T
+        return matrix

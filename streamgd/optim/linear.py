@@ -1,0 +1,93 @@
+"""Minimising a quadratic whose matrix may be singular, with or without an L1 penalty."""
+
+import numpy as np
+from scipy import linalg
+
+from streamgd.arrays import Array
+from streamgd.jit import kernel
+
+_PANEL = 96
+_ROUNDING = 1e-11  # the relative error of a sum over billions of rows
+
+
+class Factor:
+    """A Cholesky factor that goes through the weights in `order` and leaves out the aliased ones.
+
+    A weight is aliased when those before it can do its work, as with a duplicated column or the last
+    level of a text column, or when its diagonal is no more than its `floor`.
+    """
+
+    def __init__(self, matrix: Array, order: Array, floor: Array | float = 0.0) -> None:
+        diagonal = np.diag(matrix)
+        order = order[(diagonal > floor)[order]]
+        scale = 1 / np.sqrt(diagonal[order])
+        lower = matrix[np.ix_(order, order)] * scale * scale[:, None]
+        kept = np.ones(len(order), bool)
+        for start in range(0, len(order), _PANEL):
+            stop = start + _PANEL
+            lower[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
+            for j in range(start, min(stop, len(order))):
+                lower[j:, j] -= lower[j:, start:j] @ lower[j, start:j]
+                kept[j] = _is_real(lower, j)
+                if kept[j]:
+                    lower[j:, j] /= np.sqrt(lower[j, j])
+                else:
+                    lower[j:, j] = lower[j, :j] = 0
+                    lower[j, j] = 1
+        self.size, self.kept, self.scale = len(matrix), order[kept], scale[kept]
+        self.lower = np.tril(lower[np.ix_(kept, kept)])
+
+    @property
+    def smallest_pivot(self) -> float:
+        return float(np.diag(self.lower).min(initial=1.0) ** 2)
+
+    def solve(self, vector: Array) -> Array:
+        """The solution in which aliased weights are 0."""
+        solution = np.zeros(self.size)
+        scaled = vector[self.kept] * self.scale
+        solution[self.kept] = linalg.cho_solve((self.lower, True), scaled, check_finite=False) * self.scale
+        return solution
+
+    def inverse_form(self, rows: Array) -> Array:
+        """r' inverse(matrix) r for each of the rows r."""
+        half = linalg.solve_triangular(self.lower, (rows[:, self.kept] * self.scale).T, lower=True)
+        return np.asarray((half**2).sum(axis=0))
+
+
+def _is_real(lower: Array, j: int) -> bool:
+    """Whether a pivot is more than the rounding error of what was subtracted to get it."""
+    if lower[j, j] > 1e-2 or lower[j, j] <= _ROUNDING:
+        return bool(lower[j, j] > _ROUNDING)
+    multiples = linalg.solve_triangular(lower[:j, :j], lower[j, :j], trans="T", lower=True, check_finite=False)
+    return bool(lower[j, j] > _ROUNDING * (1 + multiples @ multiples))
+
+
+def lasso(matrix: Array, gradient: Array, start: Array, l1: Array) -> Array:
+    """Minimise the quadratic with this gradient at `start`, plus l1 . |theta|, by coordinate descent."""
+    theta, gradient, matrix = start.copy(), gradient.copy(), np.ascontiguousarray(matrix)
+    sweeps, gained = max(1, 10**7 // matrix.size), 0.0
+    for _ in range(2000):  # in short calls, so that signals get through
+        total, last = _descend(matrix, gradient, theta, l1, min(sweeps, 1000))
+        gained += total
+        if last <= 1e-18 * gained:
+            break
+    return theta
+
+
+@kernel
+def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int) -> tuple[float, float]:
+    total = last = 0.0
+    for _ in range(sweeps):
+        last = 0.0
+        for j in range(len(theta)):
+            if matrix[j, j] <= 0:
+                continue
+            pull = matrix[j, j] * theta[j] - gradient[j]
+            change = (pull - min(max(pull, -l1[j]), l1[j])) / matrix[j, j] - theta[j]
+            if change != 0:
+                theta[j] += change
+                last += matrix[j, j] * change * change
+                for i in range(len(theta)):
+                    gradient[i] += matrix[j, i] * change
+        total += last
+    return total, last

@@ -1,0 +1,163 @@
+"""Newton's method: exact for least squares after one pass, and a handful of passes for other smooth losses."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch, Layout
+from streamgd.optim.basis import Frame
+from streamgd.optim.fullpass import FullPass
+from streamgd.optim.linear import Factor, lasso
+from streamgd.optim.objective import Limits
+from streamgd.optim.penalty import Penalty
+from streamgd.optim.statistics import SUM_OF_SQUARES
+from streamgd.optim.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
+
+_ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
+
+
+class Uncertainty(NamedTuple):
+    errors: Array
+    """A standard error for each weight and output, in the file's units. NaN where a weight is aliased."""
+    freedom: float
+    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
+
+
+@dataclass(kw_only=True)
+class Newton(FullPass):
+    name: ClassVar[str] = "newton"
+    most_passes: ClassVar[int] = 60
+    tolerance: ClassVar[float] = 1e-8
+    patience: ClassVar[float] = 0.02
+
+    may_refine: bool = True
+    """Least squares may take a second pass if the first has lost digits."""
+    promise: float = 0.0
+    stride: float = 1.0
+    fisher: bool = False
+    """The fit is over, and this pass only finds what standard errors need."""
+
+    def span(self, size: int) -> int:
+        return size
+
+    def question(self) -> Question:
+        return super().question()._replace(fisher=self.fisher)
+
+    def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
+        accepted = self.fisher or self.objective.loss.quadratic or super().accepts(sums, best, penalty)
+        if not accepted:
+            self.promise, self.stride = 0.0, 1.0
+        return accepted
+
+    def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
+        self.best = sums
+        if self.fisher:
+            return sums.point, 0.0
+        if self.objective.loss.quadratic:
+            return self._solve_exactly(sums, penalty), np.inf
+        reshrunk = self.reshrink(sums, penalty)
+        self.point, _ = self._minimum(sums, penalty)
+        modelled = sums.at(self.point)
+        promise = (sums.totals[LOSS] - modelled.totals[LOSS]) / sums.weight
+        promise += penalty.of(penalty.frame.to_standard(sums.point)) - penalty.of(penalty.frame.to_standard(self.point))
+        # Towards separation each step is as long as the last and gains a fixed share: take several at once.
+        crawling = not reshrunk and not self.objective.l1 and 0 < self.promise < 0.9 * sums.loss
+        crawling = crawling and 0.25 < promise / self.promise * np.exp(self.stride - 1) < 0.5
+        self.promise, self.stride = float(promise), 3.0 if crawling else 1.0
+        return sums.point + self.stride * (self.point - sums.point), np.inf if reshrunk else promise
+
+    def _solve_exactly(self, sums: Sums, penalty: Penalty) -> Array:
+        self.reshrink(sums, penalty)
+        for _ in range(30):
+            self.point, pivot = self._minimum(sums, penalty)
+            self.best = sums.at(self.point)
+            if not self.reshrink(self.best, penalty):
+                break
+        refine = pivot < _ILL_CONDITIONED and self.may_refine and self.passes == 1 and self.limits.epochs != 1
+        self.converged = not refine
+        return self.point
+
+    def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
+        new = super().after_pass(layout, penalty)
+        if self.fisher:
+            new.step, new.converged, new.done = self.step, True, True
+        elif new.converged and self.objective.loss.name == "tweedie" and new.passes != self.limits.epochs:
+            new.fisher, new.done = True, False
+            new.start_at(new.point)
+        elif new.done and new.best:
+            new.best = new.best.at(new.point)
+        return new
+
+    def _minimum(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
+        """The minimum of the penalised quadratic, and the smallest pivot on the way."""
+        frame, (size, outputs) = penalty.frame, sums.point.shape
+        hessian, ridge = sums.hessian(), np.repeat(penalty.ridge * sums.weight, outputs)
+        if self.objective.l1:
+            theta = frame.to_standard(sums.point).ravel()
+            matrix = frame.matrix_to_standard(hessian, outputs) + np.diag(ridge)
+            gradient = frame.gradient_to_standard(sums.gradient).ravel() + ridge * theta
+            theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
+            return frame.from_standard(theta.reshape(size, outputs)), 1.0
+        bowl = np.diag(ridge)  # on levels, the basis and standard coordinates agree
+        if self.objective.l2:
+            standard = frame.to_standard(np.eye(size))
+            bowl = np.kron(standard.T @ (standard * penalty.ridge * sums.weight), np.eye(outputs))
+        factor = self._factor(hessian + bowl, sums, penalty)
+        start = np.zeros(size * outputs)
+        start[factor.kept] = sums.point.ravel()[factor.kept]
+        gradient = sums.gradient.ravel() + hessian @ (start - sums.point.ravel()) + bowl @ start
+        return (start - factor.solve(gradient)).reshape(size, outputs), factor.smallest_pivot
+
+    def _factor(self, matrix: Array, sums: Sums, penalty: Penalty) -> Factor:
+        """Each column's most common level, and the most common class, come last and so become the reference."""
+        (size, outputs), width, statistics = sums.point.shape, penalty.frame.width, self.statistics
+        levels = [group[np.argsort(statistics.counts[group - width], kind="stable")] for group in penalty.groups]
+        weights = np.concatenate([np.setdiff1d(np.arange(size), np.concatenate(levels)), *levels])
+        classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
+        # What the basis leaves of a dependent column may be only the rounding of the file's own numbers.
+        magnitudes = statistics.moments[SUM_OF_SQUARES] / statistics.weight + statistics.origin**2
+        magnitudes[0], floor = 1, np.zeros(size)
+        floor[:width] = magnitudes * (np.arange(width) > 0)
+        floor[self.basis.dependent] += self.basis.mixes**2 @ magnitudes
+        floor *= 1e-29 * sums.totals[CURVATURE]
+        return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), np.repeat(floor, outputs))
+
+    def fitted(self, rows: Batch, layout: Layout, partial: bool) -> Self:
+        """A copy that has converged on rows in memory. In a mere part of the data, levels are held back."""
+        solver = replace(self, limits=Limits(), may_refine=False)
+        solver.start_at(self.running.point)
+        while not (solver.done or solver.fisher):
+            solver.absorb(rows, solver.question().measure(rows), layout.size)
+            penalty, running = solver.penalty(layout), solver.running
+            penalty.shrink(solver.strengths, running.weight)
+            if partial:  # by one row's worth, or a rare level that seems to have one label would run away
+                first = solver.best or running
+                penalty.ridge[len(layout.gaps) :] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
+            solver = solver.after_pass(layout, penalty)
+        return solver
+
+    def settled(self, layout: Layout) -> Self:
+        """Least squares has an answer in the middle of its first pass too."""
+        unsolved = self.objective.loss.quadratic and not self.best and self.running.weight > 0
+        return self.after_pass(layout) if unsolved else self
+
+    def uncertainty(self, layout: Layout) -> Uncertainty | None:
+        """Standard errors, where the classical theory holds: a converged likelihood with no penalty."""
+        objective, sums, loss = self.objective, self.best, self.objective.loss
+        if not (sums and self.converged and loss.family.likelihood) or (loss.name == "tweedie") != self.fisher:
+            return None
+        if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < len(layout.gaps) + layout.size:
+            return None
+        factor, (size, outputs) = self._factor(sums.hessian(), sums, self.penalty(layout)), sums.point.shape
+        freedom = sums.totals[ROWS] - len(factor.kept)
+        if freedom <= 0:
+            return None
+        noise = {"squared": 2 * max(0, sums.totals[LOSS]) / freedom, "tweedie": sums.totals[PEARSON] / freedom}
+        scaling = self.statistics.scaling(centered=False, standardized=False)
+        in_units = Frame(self.basis, scaling, layout.gaps).to_standard(np.eye(size))
+        errors = np.full(size * outputs, np.nan)
+        forms = factor.inverse_form(np.kron(in_units, np.eye(outputs))[factor.kept])
+        errors[factor.kept] = np.sqrt(noise.get(loss.name, 1.0) * forms)
+        return Uncertainty(errors.reshape(size, outputs), freedom if loss.quadratic else np.inf)

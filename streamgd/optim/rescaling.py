@@ -1,0 +1,95 @@
+"""Standardising while learning: running moments, wild values, and weights that follow a change of scale."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.jit import helper
+from streamgd.optim.control import AVERAGE, EXTRA, SQUARES, VALUE
+from streamgd.optim.rules import ADAM, FTRL
+from streamgd.optim.statistics import TOTAL, add_moments, mean_and_variance, scale_of
+from streamgd.optim.weights import CENTER, FILL, INVERSE, dot
+
+_MOST_GROWTH = 1.5  # a slope learned on a narrow range is not trusted on a much wider one
+
+
+@helper
+def _limit(rows: float) -> float:
+    """The square of a z-score at which one value would far outweigh all the others together."""
+    return 9 * (rows + 100) if rows >= 10 else 1e8
+
+
+@helper
+def tame(c: Any, row: Array, weight: float, z: Array, origin: Array, moments: Array, scaling: Array) -> bool:
+    """Whether the row has a wild value. If so the moments get a clipped one, in case more like it follow."""
+    target = (row[0] - scaling[CENTER, 0]) * scaling[INVERSE, 0]
+    if dot(z, z) + target * target <= _limit(10.0):
+        return False
+    wild, mean_weight = False, moments[TOTAL, 0] / c.observed
+    for j in range(len(z)):
+        wild |= (z[j] if j else target) ** 2 > _limit(moments[TOTAL, j] / mean_weight)
+    if wild and not c.frozen:
+        for j in range(len(z)):
+            reach = math.sqrt(_limit(moments[TOTAL, j] / mean_weight)) / scaling[INVERSE, j]
+            deviation = row[j] - scaling[CENTER, j]
+            z[j] = scaling[CENTER, j] + math.copysign(reach, deviation) if abs(deviation) > reach else row[j]
+        add_moments(z, weight, origin, moments)
+        c.observed += 1
+        c.due = 0
+    return wild
+
+
+def without_wild(numbers: Array) -> Array:
+    """A sample in which the few values that `tame` would refuse, given all the others, are gaps."""
+    numbers, top = numbers.copy(), 4
+    for column in numbers.T:
+        present = column[~np.isnan(column)]
+        if len(present) < 3 * top:
+            continue
+        middle = np.median(present[:: 1 + len(present) // 1000])
+        squares = np.partition((present - middle) ** 2, -top)
+        rest = squares[:-top].sum()
+        for square in np.sort(squares[-top:]):
+            if rest and square > _limit.py_func(len(present)) * rest / len(present):  # type: ignore[attr-defined]
+                column[(column - middle) ** 2 >= square] = np.nan
+                break
+            rest += square
+    return numbers
+
+
+@helper
+def rescale(rule: int, c: Any, origin: Array, moments: Array, scaling: Array, dense: Array) -> None:
+    """Bring the scaling up to date with the moments, and move the weights so that predictions stay."""
+    mean, variance = mean_and_variance(origin, moments, 0)
+    scaling[CENTER, 0], scaling[INVERSE, 0] = scale_of(mean, variance, True, True)
+    spread = math.sqrt(variance if c.intercept and variance else variance + mean * mean)
+    c.unit = spread if c.identity and spread else 1.0
+    for j in range(1, len(origin)):
+        mean, variance = mean_and_variance(origin, moments, j)
+        center, inverse = scale_of(mean, variance, c.intercept != 0, c.standardize != 0)
+        shift = (center - scaling[CENTER, j]) * scaling[INVERSE, j]
+        growth = min(scaling[INVERSE, j] / inverse, _MOST_GROWTH) if inverse and scaling[INVERSE, j] else 1.0
+        for k in range(len(dense)):
+            for field in (VALUE, AVERAGE, EXTRA):
+                if field != EXTRA or rule == FTRL:
+                    dense[k, field, 0] += dense[k, VALUE if field == EXTRA else field, j] * shift
+                    dense[k, field, j] *= growth
+        scaling[CENTER, j], scaling[FILL, j], scaling[INVERSE, j] = center, mean, inverse
+
+
+@helper
+def forget(rule: int, c: Any, moments: Array, dense: Array) -> None:
+    """Keep only `memory` rows' worth of what slows learning down."""
+    if c.observed > c.memory:
+        for j in range(moments.shape[1]):
+            for field in range(3):
+                moments[field, j] *= c.memory / c.observed
+        c.observed = c.memory
+    if c.seen > c.memory:
+        kept = c.memory / c.seen
+        for k in range(len(dense) if rule != ADAM else 0):
+            for j in range(dense.shape[2]):
+                dense[k, SQUARES, j] *= kept
+        c.seen, c.mass = c.memory, c.mass * kept

@@ -1,0 +1,128 @@
+"""What one pass tells of the columns: weighted means and spreads, and how often each slot occurs."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import TARGET, WEIGHT, Batch
+from streamgd.buffers import grown
+from streamgd.jit import helper, kernel
+from streamgd.optim.weights import AHEAD, CENTER, FILL, INVERSE, fetch
+
+TOTAL, SUM, SUM_OF_SQUARES = range(3)
+
+
+@dataclass
+class Statistics:
+    origin: Array
+    """A typical value of each dense column. Sums are taken about it, so that large offsets cost no digits."""
+    moments: Array
+    counts: Array = field(default_factory=lambda: np.zeros(0))
+    """The weight of the rows that use each slot."""
+    classes: Array = field(default_factory=lambda: np.zeros(0))
+    """The weight of the rows with each label."""
+    rows: int = 0
+
+    @classmethod
+    def about(cls, sample: Batch) -> Self:
+        """Empty statistics whose origin is the middle value of each column in the sample."""
+        numbers = sample.values[:: 1 + sample.rows // 4096, TARGET : TARGET + len(sample.gaps)]
+        origin = np.full(len(sample.gaps), np.nan)
+        if sample.rows:
+            middle = np.count_nonzero(~np.isnan(numbers), axis=0) // 2
+            origin = np.sort(numbers, axis=0)[middle, np.arange(len(origin))]
+            for j in np.flatnonzero(np.isnan(origin)):
+                origin[j] = np.fmax.reduce(sample.values[:, TARGET + j])
+        return cls(np.nan_to_num(origin), np.zeros((3, len(origin))))
+
+    @property
+    def weight(self) -> float:
+        return float(self.moments[TOTAL, 0])
+
+    @property
+    def means(self) -> Array:
+        return np.asarray(self.scaling(centered=True, standardized=True)[FILL])
+
+    @property
+    def target_spread(self) -> float:
+        inverse = float(self.scaling(centered=True, standardized=True)[INVERSE, 0])
+        return 1 / inverse if inverse else 0.0
+
+    def scaling(self, centered: bool, standardized: bool) -> Array:
+        """The scaling that the penalty sees. Its inverse is 0 for a constant column."""
+        scaling = np.empty_like(self.moments)
+        _scaling(self.origin, self.moments, centered, standardized, scaling)
+        return scaling
+
+    def measure(self, batch: Batch) -> Array:
+        """A batch's moments, for `absorb`. It changes nothing, and does not look at slots."""
+        moments = np.zeros_like(self.moments)
+        _measure(batch.values, self.origin, moments)
+        return moments
+
+    def absorb(self, batch: Batch, moments: Array, slots: int, labels: int) -> None:
+        weight = np.maximum(batch.values[:, WEIGHT], 0)
+        self.counts, self.classes = grown(self.counts, slots), grown(self.classes, labels)
+        _count(weight, batch.slots, self.counts)
+        flagged = batch.gaps >= 0
+        self.counts[batch.gaps[flagged]] += moments[TOTAL, 0] - moments[TOTAL, flagged]
+        if labels:
+            self.classes += np.bincount(batch.values[:, TARGET].astype(int), weight, labels)
+        self.moments += moments
+        self.rows += int(np.count_nonzero(weight))
+
+
+@helper
+def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> None:
+    for j in range(len(origin)):
+        deviation = row[j] - origin[j]
+        present = deviation == deviation
+        deviation = deviation if present else 0.0
+        moments[TOTAL, j] += weight if present else 0.0
+        moments[SUM, j] += weight * deviation
+        moments[SUM_OF_SQUARES, j] += weight * deviation * deviation
+
+
+@helper
+def mean_and_variance(origin: Array, moments: Array, j: int) -> tuple[float, float]:
+    if moments[TOTAL, j] == 0:
+        return origin[j], 0.0
+    shift, square = moments[SUM, j] / moments[TOTAL, j], moments[SUM_OF_SQUARES, j] / moments[TOTAL, j]
+    variance = square - shift * shift
+    rounding = 1e-13 * square + (1e-15 * origin[j]) ** 2
+    return origin[j] + shift, variance if variance > rounding else 0.0
+
+
+@helper
+def scale_of(mean: float, variance: float, centered: bool, standardized: bool) -> tuple[float, float]:
+    """A column's center and inverse scale."""
+    if not standardized:
+        return 0.0, 1.0
+    center, square = (mean, variance) if centered else (0.0, variance + mean * mean)
+    return center, 1 / np.sqrt(square) if square > 0 else 0.0
+
+
+@kernel
+def _scaling(origin: Array, moments: Array, centered: bool, standardized: bool, out: Array) -> None:
+    for j in range(len(origin)):
+        mean, variance = mean_and_variance(origin, moments, j)
+        out[FILL, j] = mean
+        out[CENTER, j], out[INVERSE, j] = scale_of(mean, variance, centered, standardized)
+
+
+@kernel
+def _measure(values: Array, origin: Array, moments: Array) -> None:
+    for i in range(len(values)):
+        if values[i, WEIGHT] > 0:
+            add_moments(values[i, TARGET:], values[i, WEIGHT], origin, moments)
+
+
+@kernel
+def _count(weight: Array, slots: Array, counts: Array) -> None:
+    for i in range(len(slots)):
+        fetch(counts, slots, i + AHEAD, 0, 1)
+        for c in range(slots.shape[1]):
+            if slots[i, c] >= 0:
+                counts[slots[i, c]] += weight[i]

@@ -1,0 +1,225 @@
+"""The loss of many rows near one point, to second order. For least squares that is the whole loss."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.buffers import grown, pooled, zeros
+from streamgd.jit import kernel
+from streamgd.optim.basis import Basis, mix
+from streamgd.optim.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
+from streamgd.optim.weights import AHEAD, dot, expand, fetch
+
+ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
+_TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
+
+
+@dataclass
+class Sums:
+    point: Array
+    totals: Array
+    gradient: Array
+    diagonal: Array
+    matrix: Array
+    """Second derivatives among the first weights, or all. Only the lower triangle counts."""
+
+    @classmethod
+    def empty(cls, point: Array, span: int) -> Self:
+        size = span * point.shape[1]
+        return cls(point, np.zeros(6), zeros(point.shape), zeros(point.shape), np.zeros((size, size)))
+
+    @property
+    def weight(self) -> float:
+        return float(self.totals[ROW_WEIGHT])
+
+    @property
+    def loss(self) -> float:
+        return max(0.0, float(self.totals[LOSS])) / self.weight if self.totals[LOSS] < np.inf else np.inf
+
+    @property
+    def span(self) -> int:
+        return int(len(self.matrix) // self.point.shape[1])
+
+    def hessian(self) -> Array:
+        return np.tril(self.matrix) + np.tril(self.matrix, -1).T
+
+    def widen(self, size: int, span: int) -> None:
+        """Make room for weights that none of the rows so far has used."""
+        self.point, self.gradient = grown(self.point, size), grown(self.gradient, size)
+        self.diagonal = grown(self.diagonal, size)
+        if span > self.span:
+            start, self.matrix = len(self.matrix), np.pad(self.matrix, (0, (span - self.span) * self.point.shape[1]))
+            places = np.arange(start, len(self.matrix))
+            self.matrix[places, places] = self.diagonal.ravel()[places]
+
+    def at(self, point: Array) -> Self:
+        """The same quadratic, seen from another point."""
+        moved = replace(self, totals=self.totals.copy())
+        moved.widen(len(point), 0)
+        step = point - moved.point
+        change = moved.diagonal * step
+        change.ravel()[: len(self.matrix)] = self.hessian() @ step.ravel()[: len(self.matrix)]
+        moved.totals[LOSS] += np.vdot(step, moved.gradient + change / 2)
+        moved.point, moved.gradient = point, moved.gradient + change
+        return moved
+
+    def plus(self, other: "Sums") -> "Sums":
+        """These sums and those of other rows, whose matrix is cut or extended to the size of this one."""
+        other = other.at(self.point)
+        other.widen(len(self.point), self.span)
+        size = len(self.matrix)
+        return Sums(
+            self.point,
+            self.totals + other.totals,
+            self.gradient + other.gradient,
+            self.diagonal + other.diagonal,
+            self.matrix + other.matrix[:size, :size],
+        )
+
+    def absorb(self, batch: Batch, measured: "Measured", basis: Basis) -> None:
+        width, size = len(batch.gaps), len(measured.matrix)
+        self.totals += measured.totals
+        self.gradient[:width] += measured.dense[0].T
+        self.diagonal[:width] += measured.dense[1].T
+        self.matrix[:size, :size] += measured.matrix
+        if len(self.point) > width or not batch.rows:
+            coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
+            _scatter(*batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix)
+
+
+class Measured(NamedTuple):
+    """The costly share of a batch's sums, which any thread can work out."""
+
+    totals: Array
+    dense: Array
+    matrix: Array
+    rows: Array
+    """For each row and output: the weighted slope, and d and c such that the curvature is diag(d) - c c'."""
+
+
+class Question(NamedTuple):
+    """What a pass finds out."""
+
+    loss: Loss
+    basis: Basis
+    point: Array
+    """Slots that it does not reach count as 0."""
+    matrix: bool
+    pull: float = 0.0
+    anchor: float = 0.0
+    fisher: bool = False
+
+    def measure(self, batch: Batch) -> Measured:
+        basis, width, outputs = self.basis, len(batch.gaps), self.loss.outputs
+        size = width * outputs * self.matrix
+        out = Measured(
+            np.zeros(6), zeros((2, outputs, width)), np.zeros((size, size)), pooled((batch.rows, 3, outputs))
+        )
+        coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
+        loss = (self.loss.family.code, float(self.loss.parameter), self.pull, self.anchor, self.fisher)
+        point = (self.point[:width].T.copy(), self.point[width:])
+        length = max(256, _TILE_BYTES // (8 * width)) if self.matrix else max(1, batch.rows)
+        tile = pooled((length * self.matrix, width))
+        for start in range(0, max(1, batch.rows), length):
+            part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
+            _measure(*part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile)
+            if self.matrix:
+                _add_gram(tile[: part.rows], rows, out.matrix)
+        return out
+
+
+def _add_gram(z: Array, rows: Array, matrix: Array) -> None:
+    outputs = rows.shape[2]
+    with np.errstate(all="ignore"):  # a step that went too far shows in the loss
+        if outputs == 1:  # the kernel has multiplied in the root of the curvature
+            matrix += z.T @ z
+            return
+        for k in range(outputs):
+            scaled = z * np.sqrt(rows[:, 1, k, None])
+            matrix[k::outputs, k::outputs] += scaled.T @ scaled
+        coupled = (z[:, :, None] * rows[:, None, 2]).reshape(len(z), len(matrix))
+        matrix -= coupled.T @ coupled
+
+
+@kernel
+def _measure(
+    values: Array, slots: Array, gaps: Array,
+    intercept: bool, scaling: Array, dependent: Array, mixes: Array,
+    code: int, parameter: float, pull: float, anchor: float, fisher: bool,
+    dense: Array, sparse: Array,
+    totals: Array, sums: Array, rows: Array, tile: Array,
+) -> None:  # fmt: skip
+    outputs, width = dense.shape
+    z, active, amounts = np.empty(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
+    z[0], out = intercept, np.zeros((4, outputs))
+    for i in range(len(values)):
+        weight = max(0.0, values[i, WEIGHT])
+        fetch(sparse, slots, i + AHEAD, 0, outputs)
+        count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+        mix(z, dependent, mixes)
+        for k in range(outputs):
+            margin = values[i, OFFSET] + dot(dense[k], z)
+            for c in range(count):
+                if 0 <= active[c] < len(sparse):
+                    margin += sparse[active[c], k] * amounts[c]
+            out[MARGIN, k] = margin
+        totals[LOSS] += weight * row_loss(code, parameter, values[i, TARGET], pull, anchor, out)
+        totals[ROWS] += weight > 0
+        totals[ROW_WEIGHT] += weight
+        for k in range(outputs):
+            slope, curve = out[SLOPE, k], out[CURVE, k]
+            if fisher:
+                curve = expected_curvature(code, parameter, out[MARGIN, k], curve)
+                totals[PEARSON] += weight * slope * slope / curve
+            coupling = np.sqrt(weight) * curve if outputs > 1 else 0.0
+            own = weight * curve - coupling * coupling
+            rows[i, 0, k], rows[i, 1, k], rows[i, 2, k] = weight * slope, weight * curve, coupling
+            totals[SQUARED_SLOPE] += weight * slope * slope
+            totals[CURVATURE] += own
+            for j in range(width):
+                sums[0, k, j] += weight * slope * z[j]
+                sums[1, k, j] += own * z[j] * z[j]
+        if len(tile):
+            root = np.sqrt(rows[i, 1, 0]) if outputs == 1 else 1.0
+            for j in range(width):
+                tile[i, j] = root * z[j]
+
+
+@kernel
+def _scatter(
+    values: Array, slots: Array, gaps: Array,
+    intercept: bool, scaling: Array, dependent: Array, mixes: Array,
+    rows: Array, gradient: Array, diagonal: Array, matrix: Array,
+) -> None:  # fmt: skip
+    """Add the share of the slots, which would be too wide to hand from thread to thread."""
+    width, outputs = len(gaps), rows.shape[2]
+    z, active, amounts = np.empty(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
+    z[0], whole = intercept, len(matrix) > width * outputs
+    for i in range(len(values)):
+        fetch(gradient, slots, i + AHEAD, width, outputs)
+        fetch(diagonal, slots, i + AHEAD, width, outputs)
+        count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+        if whole:
+            mix(z, dependent, mixes)
+        for c in range(count):
+            if active[c] < 0:
+                continue
+            a = width + active[c]
+            for k in range(outputs):
+                gradient[a, k] += rows[i, 0, k] * amounts[c]
+                diagonal[a, k] += (rows[i, 1, k] - rows[i, 2, k] ** 2) * amounts[c] ** 2
+                for m in range(outputs if whole else 0):
+                    curve = ((rows[i, 1, k] if k == m else 0.0) - rows[i, 2, k] * rows[i, 2, m]) * amounts[c]
+                    line = matrix[a * outputs + k]
+                    if outputs == 1:  # neighbours in memory, so this loop vectorises
+                        for j in range(width):
+                            line[j] += curve * z[j]
+                    else:
+                        for j in range(width):
+                            line[j * outputs + m] += curve * z[j]
+                    for d in range(count):
+                        if 0 <= active[d] <= active[c]:
+                            line[(width + active[d]) * outputs + m] += curve * amounts[d]
