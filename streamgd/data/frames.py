@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from numbers import Number
+from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,23 +98,25 @@ def _from_numpy(values: Array) -> Cells:
 
 def _from_objects(values: list[Any]) -> Cells:
     """Python objects. Dates, and numbers among words, go by their spelling, as in a CSV file."""
-    valid = np.array([not (value is None or (isinstance(value, float) and value != value)) for value in values], bool)
-    given = [value for value, is_given in zip(values, valid, strict=True) if is_given]
-    types = set(map(type, given))
-    if not types:
+    valid = np.array([not _is_gap(value) for value in values], bool)
+    given = list(compress(values, valid))
+    if not given:
         return Cells(pa.nulls(len(values)))
-    if all(issubclass(one, Number | np.bool_ | list | tuple | np.ndarray) for one in types):
-        dense = _dense(given)
-        if dense is not None:
-            array = _from_numpy(dense).values
-            return Cells(array if valid.all() else array.take(from_numpy(np.cumsum(valid) - 1, valid)))
-    words = arrow.strings([str(value) if is_given else None for value, is_given in zip(values, valid, strict=True)])
-    return Cells(words, written=not all(issubclass(one, str) for one in types), decimal=".")
+    cells = _from_given(given)
+    return cells._replace(values=arrow.spread(cells.values, valid))
 
 
-def _dense(values: list[Any]) -> Array | None:
-    try:
-        dense = np.array(values)
-    except ValueError:
-        raise DataError("A column holds lists of different lengths. Leave it out with --ignore.") from None
-    return dense if dense.dtype.kind in "biuf" and dense.ndim <= 2 else None
+def _is_gap(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def _from_given(values: list[Any]) -> Cells:
+    types = set(map(type, values))
+    if all(issubclass(one, list | tuple | np.ndarray) for one in types):
+        offsets = from_numpy(np.cumsum([0, *map(len, values)], dtype=np.int32))
+        items = _from_objects([item for value in values for item in value]).values
+        return Cells(pa.ListArray.from_arrays(offsets, items))
+    if all(issubclass(one, Real | np.bool_) for one in types) and (dense := np.array(values)).dtype != object:
+        return _from_numpy(dense)
+    written = not all(issubclass(one, str) for one in types)
+    return Cells(arrow.strings(list(map(str, values))), written, decimal=".")

@@ -85,11 +85,14 @@ def _remote(url: str) -> list[File]:
         ) from None
     scheme = url.partition("://")[0]
     pattern = path.rstrip("/")
-    root = _fixed_part(pattern) if WILDCARD.search(pattern) else pattern
-    top = filesystem.get_file_info(root)
+    root, top = pattern, filesystem.get_file_info(pattern)
+    if top.type == fs.FileType.NotFound and WILDCARD.search(pattern):
+        root = _fixed_part(pattern)
+        top = filesystem.get_file_info(root)
     if top.type == fs.FileType.NotFound:
         raise DataError(f"There is no file or folder {public(url)!r}.")
-    if top.is_file:
+    single = top.is_file and root == pattern
+    if single:
         infos, root = [top], root.rpartition("/")[0]
     else:
         infos = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
@@ -104,9 +107,9 @@ def _remote(url: str) -> list[File]:
             partition_keys(info.path),
         )
         for info in infos
-        if info.is_file and (root == pattern or _fits(info.path.split("/"), pattern.split("/")) or top.is_file)
+        if info.is_file and (single or root == pattern or _fits(info.path.split("/"), pattern.split("/")))
     ]
-    return files if top.is_file else _data_files(files)
+    return files if single else _data_files(files)
 
 
 def _fixed_part(pattern: str) -> str:

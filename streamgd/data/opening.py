@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,31 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     `expected` names columns that are known to be there, by which a text's header is found.
     `temp_dir` takes the copy of a Parquet or zip file that comes through a pipe.
     """
-    if isinstance(data, str | os.PathLike):
-        data = [data]
-    if isinstance(data, list | tuple):
-        if not data:
-            raise DataError("No data was given.")
-        if all(isinstance(one, str | os.PathLike) for one in data):
-            return _open_files([os.fsdecode(one) for one in data], options, expected, temp_dir)
-        return Source("the data", TableParts(data, options), options)
     if not is_table(data) and hasattr(data, "__arrow_c_stream__"):
         data = batches_of(data)
+    if _is_location(data):
+        data = [data]
     if is_table(data) or not isinstance(data, Iterable):
         return Source("the table", TableParts([data], options), options)
-    return Source("the data", StreamedParts(data, options), options)
+    items = iter(data)
+    first = list(islice(items, 1))
+    if not first:
+        raise DataError("The data has no rows: it holds no file and no table.")
+    if _is_location(first[0]):
+        return _open_files([*first, *items], options, expected, temp_dir)
+    if isinstance(data, list | tuple):
+        return Source("the data", TableParts(data, options), options)
+    return Source("the data", StreamedParts(chain(first, items), options), options)
 
 
-def _open_files(locations: list[str], options: ReadOptions, expected: Sequence[str], temp_dir: Path | None) -> Source:
+def _is_location(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _open_files(given: list[Any], options: ReadOptions, expected: Sequence[str], temp_dir: Path | None) -> Source:
+    if not all(map(_is_location, given)):
+        raise UsageError("Data is either files or tables, not some of each.")
+    locations = list(map(os.fsdecode, given))
     if locations.count("-") > 1:
         raise UsageError("Standard input (-) can be named only once.")
     files = [file for location in locations for file in list_files(location, temp_dir)]

@@ -27,8 +27,8 @@ from streamgd.data.values.arrow import whole
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
-SKIP_BYTES = 24 << 20
-"""How much a sample may decode and throw away to get to a run inside a row group."""
+SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
+"""How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
 MAX_DICTIONARY_BYTES = 8 << 20
 MAX_STATISTICS = 20_000
 
@@ -84,7 +84,7 @@ class ParquetReader(Reader):
         target = min(int(share * self.rows), self.rows - 1)
         group = bisect_right(self.first_rows, target) - 1
         first, rows = self.first_rows[group], self._group_rows(group)
-        if (target - first) * row_bytes > SKIP_BYTES * (3 if share == 1 else 1):
+        if (target - first) * row_bytes > (LAST_SKIP_BYTES if share == 1 else SKIP_BYTES):
             target = first
         size = -(-rows // -(-rows // rows_in(RUN_BYTES, row_bytes, RUN_ROWS)))
         with reading(self.name), self.file.open() as stream:

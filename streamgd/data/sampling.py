@@ -41,7 +41,8 @@ class Sampler:
         found = self._kinds([name for name in names if name not in text], [raw for _, raw in runs], complete)
         columns = [found.get(name, Column(name, "text" if name in text else "number")) for name in names]
         decoder = Decoder(columns, self.spellings(columns), skip=True)
-        tables = [table for piece, raw in runs if len(table := _good_rows(piece, raw, decoder))]
+        most = None if complete else HEAD_ROWS // len(runs)
+        tables = [table for piece, raw in runs if len(table := _good_rows(piece, raw, decoder, most))]
         if not tables:  # the first bad row says more than an empty sample would
             for piece, raw in runs:
                 decode_at(piece, raw, replace(decoder, skip=False))
@@ -153,6 +154,10 @@ class Sampler:
         return ranges
 
 
-def _good_rows(piece: Piece, raw: Raw, decoder: Decoder) -> pa.RecordBatch:
+def _good_rows(piece: Piece, raw: Raw, decoder: Decoder, most: int | None) -> pa.RecordBatch:
+    """Of too many rows, those at the start or the end of a file are the ones to keep."""
     table, bad, _ = decode_at(piece, raw, decoder)
-    return table.filter(from_numpy(~bad)) if bad is not None and bad.any() else table
+    if bad is not None and bad.any():
+        table = table.filter(from_numpy(~bad))
+    ends_file = piece.start.offset and piece.end.file > piece.start.file
+    return table[-most:] if most and ends_file else table[:most]

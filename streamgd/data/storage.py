@@ -23,7 +23,7 @@ FAILURES = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error
 
 def public(text: str) -> str:
     """Text without the user, password and query of any URL in it."""
-    return re.sub(r"(\w://)(?:[^?\s]*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1\2", text)
+    return re.sub(r"(\w://)(?:[^/\s]*:\S*@|[^/?\s]*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1\2", text)
 
 
 @contextmanager
@@ -37,7 +37,8 @@ def reading(name: str) -> Iterator[None]:
         raise DataError(f"{name} is not in the expected encoding ({error}). Check --encoding.") from None
     except FAILURES as error:
         cause = public(" ".join(str(error).split()))[:300].rstrip(".")
-        advice = " It may be cut off or damaged." if getattr(error, "errno", None) is None else ""
+        of_content = getattr(error, "errno", None) is None and "://" not in name
+        advice = " It may be cut off or damaged." if of_content else ""
         raise DataError(f"{name} cannot be read: {cause}.{advice}") from None
 
 

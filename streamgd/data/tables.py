@@ -111,10 +111,7 @@ class StreamedParts(Parts):
         self._tables, self._options = iter(tables), options
         self._waiting: dict[int, Part] = {}
         self._pulled, self._remember = 0, True
-        first = self.get(0)
-        if first is None:
-            raise DataError("The data has no rows: it yielded no table.")
-        self._first = first
+        self._first = self[0]
 
     def get(self, index: int) -> Part | None:
         if index == self._pulled:

@@ -80,14 +80,13 @@ def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
 
 
 def _read_as(name: str, head: bytes, whole: bool, delimiter: str, known: set[str]) -> Table | None:
-    first_line = LINE_BREAK.split(head, 1)[0]
-    if first_line.count(delimiter.encode()) >= MAX_COLUMNS:
-        check_width(name, MAX_COLUMNS + 1)
+    check_width(name, LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1)
     records = Records(head, delimiter)
     cut_short = not whole and records.quotes.inside_after[-1:].any()
     rows, ends = [], []
     for index in range(min(len(records) - cut_short, HEAD_RECORDS)):
-        check_width(name, records.widths[index])
+        if records.widths[index] > MAX_COLUMNS:
+            break
         fields = split_fields(records[index].rstrip(b"\r\n").decode(errors="surrogateescape"), delimiter)
         if any(fields):
             rows.append(fields)
@@ -105,18 +104,18 @@ def _read_as(name: str, head: bytes, whole: bool, delimiter: str, known: set[str
 def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
     """The first row with most of the known names, or else the first that is as full as the rows below."""
     usual = Counter(len(row) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
-    fullest = max((sum(map(bool, row)) for row in rows if len(row) == usual), default=1)
-    best, best_score, full_rows = 0, (0, False), 0
+    fullest = max(sum(map(bool, row)) for row in rows if len(row) == usual)
+    best, best_score, table_began = 0, (0, False), False
     for index, row in enumerate(rows):
-        full = sum(map(bool, row)) > fullest / 2 or (not row[0] and all(row[1:]) and len(row) == usual)
-        if full_rows and full and any(map(NUMBER.fullmatch, row)):
-            full_rows += 1
-            if full_rows > 2 or not known <= set(map(folded, row)):
-                break  # the data has begun: a known name further down is a value
+        if table_began and any(map(NUMBER.fullmatch, row)):
+            continue  # a row of data, in which a known name would be a value
+        full = sum(map(bool, row[1:])) + 1 > fullest / 2
         score = (len(known.intersection(map(folded, row))), full)
         if score > best_score:
             best, best_score = index, score
-        full_rows = full_rows or (full and len(row) == usual)
+        if best_score == (len(known), True):
+            break
+        table_began |= full and len(row) == usual and not any(map(NUMBER.fullmatch, row))
     return best, best_score[0]
 
 
@@ -139,16 +138,19 @@ def _columns(table: Table, width: int) -> list[tuple[str, int]]:
 
 
 def _decimal(table: Table) -> str | None:
-    """What the values show. Failing that, a point, unless the file may well come from where it is a comma."""
+    """What the values show. Failing that, a point, unless the file may come from where it is a comma."""
     fields = [field for row in table.rows for field in row]
-    with_comma = any("," in field for field in fields)
-    if table.delimiter != ";" and not with_comma:
+    commas = [field for field in fields if "," in field]
+    if not commas and table.delimiter != ";":
         return "."
-    marked = arrow.strings([field for field in fields if "," in field or "." in field])
-    if mark := numbers.decimal_mark(marked):
-        return mark
-    doubtful = table.delimiter == ";" or (table.delimiter != "," and numbers.ambiguous(marked).any())
-    return None if doubtful else "."
+    points = [field for field in fields if "." in field and "," not in field]
+    if table.delimiter == ",":
+        # Here a decimal comma is rare, and "1,2" may be a list.
+        marks = [numbers.decimal_mark(arrow.strings(values)) for values in (commas, points)]
+        return "," if marks[0] == "," and marks[1] != "." else "."
+    mark = numbers.decimal_mark(arrow.strings(commas + points))
+    doubtful = table.delimiter == ";" or numbers.ambiguous(arrow.strings(commas)).any()
+    return mark or (None if doubtful else ".")
 
 
 def _check_is_text(name: str, header: list[str], head: bytes) -> None:

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array
 from streamgd.data.csv.dialect import Dialect
-from streamgd.data.csv.records import Chunk, Records, count_lines, split_fields
+from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Records, count_lines, split_fields
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.values import arrow, text
 
-TYPES = {"number": pa.float64(), "text": pa.dictionary(pa.int32(), pa.string())}
 NO_MARK = "\x01"
 """As the decimal mark, this lets pyarrow read whole numbers only."""
 TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|合計|合计|итого) ?:?")
@@ -50,8 +49,7 @@ def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
         faults.append(Fault(rows == rows[-1], _explain_totals))
     if not fits[rows].all():
         faults.append(Fault(~fits[rows], partial(_explain_width, records, rows, dialect.width)))
-        positions = from_numpy(np.cumsum(fits[rows]) - 1, fits[rows])
-        arrays = [array.take(positions) for array in arrays]
+        arrays = [arrow.spread(array, fits[rows]) for array in arrays]
     return _raw(arrays, len(rows), faults, dialect, wanted)
 
 
@@ -63,9 +61,9 @@ def _raw(arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialec
 def _read(data: bytes, dialect: Dialect, wanted: Wanted, typed: bool) -> pa.Table:
     positions = dict(dialect.columns)
     types = {
-        str(positions[name]): TYPES.get(kind or "", pa.string()) if typed else pa.binary()
+        str(positions[name]): (pa.float64() if kind == "number" else pa.string()) if typed else pa.binary()
         for name, kind in wanted.items()
-    } or {"0": pa.binary()}  # asked for no column, pyarrow would read them all
+    } or {"0": pa.string() if typed else pa.binary()}  # asked for no column, pyarrow would read them all
     return pyarrow.csv.read_csv(
         pa.BufferReader(_unpadded(data, dialect.delimiter) or b"\n"),
         pyarrow.csv.ReadOptions(
@@ -92,7 +90,10 @@ def _read_tolerantly(data: bytes, dialect: Dialect, wanted: Wanted) -> list[pa.A
 
 def _unpadded(data: bytes, delimiter: str) -> bytes:
     """Without spaces before opening quotes, which pyarrow would take for part of the value."""
-    if b'"' not in data or delimiter == " " or b' "' not in data:
+    if b'"' not in data or b" " not in data or delimiter == " ":
+        return data
+    codes = np.frombuffer(data, np.uint8)
+    if not ((codes[:-1] == SPACE) & (codes[1:] == QUOTE)).any():
         return data
     return re.sub(rb'(?<![^%s\r\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", data)
 
@@ -112,7 +113,10 @@ def _may_have_blank_rows(table: pa.Table) -> bool:
         return False
     blank = np.ones(len(table), bool)
     for array in map(arrow.whole, table.columns):
-        blank &= ~arrow.present(array) if array.type == pa.float64() else text.blank(array)
+        if array.type == pa.float64():
+            blank &= ~arrow.present(array)
+        else:
+            blank &= np.diff(arrow.offsets(text.trimmed(array))) == 0
         if not blank.any():
             return False
     return True
@@ -136,6 +140,6 @@ def _explain_totals(row: int) -> str:
 def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
     record = records[rows[row]].rstrip(b"\r\n").decode(errors="replace")
     return (
-        f"the row {shown(record)} has {records.widths[rows[row]]} fields, but the header has {width}. "
+        f"the row {shown(record)} does not have {width} fields like the header, but {records.widths[rows[row]]}. "
         "Correct it, check --delimiter, or pass --on-bad-rows skip."
     )

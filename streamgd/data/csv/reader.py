@@ -24,7 +24,7 @@ from streamgd.data.reader import Cursor, Piece, Raw, Reader, Wanted
 from streamgd.data.storage import File, reading
 from streamgd.errors import DataError
 
-RUN_BYTES = 1 << 19
+RUN_BYTES = 3 << 17
 WINDOW = 4 * MARGIN
 
 
@@ -105,12 +105,11 @@ class CsvReader(Reader):
         return f"{self.name}, line {lines + count_lines(before) + 1}"
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
-        offset = 0
+        offset, end = 0, RUN_BYTES
         if self.packed.seekable:
-            target = min(int(share * self.length), self.length - RUN_BYTES // 2)
-            offset = self._record_at(target - target % RUN_BYTES) or 0
-        pieces = self._pieces(wanted, self._cursor(file, offset), RUN_BYTES * (2 if share == 1 else 1))
-        return next(pieces, None)
+            offset = self._record_at(int(share * (self.length - RUN_BYTES))) or 0
+            end = offset + RUN_BYTES
+        return next(self._pieces(wanted, self._cursor(file, offset), end), None)
 
     def cuts(self, file: int, size: int) -> list[Cursor]:
         if not self.packed.seekable:

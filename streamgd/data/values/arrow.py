@@ -81,6 +81,11 @@ def without(array: pa.Array, rows: Array) -> pa.Array:
     return array.take(from_numpy(np.arange(len(array)), ~rows))
 
 
+def spread(array: pa.Array, rows: Array) -> pa.Array:
+    """A longer array that has the values in these rows, and nulls between."""
+    return array if rows.all() else array.take(from_numpy(np.cumsum(rows) - 1, rows))
+
+
 def floats(array: pa.Array) -> Array:
     """Numbers as float64, with NaN for null."""
     return np.where(present(array), to_numpy(array), np.nan).astype(np.float64, copy=False)

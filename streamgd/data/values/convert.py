@@ -65,10 +65,10 @@ def _finite(array: pa.Array) -> Converted:
 
 
 def _from_dictionary(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
-    if column.kind != "text":
-        plain, _ = text.as_strings(array.dictionary) if arrow.is_text(array.type) else (array.dictionary, None)
-        return _convert(plain.take(array.indices), written, column, spelling)
     dictionary = array.dictionary
+    if column.kind != "text":
+        plain = dictionary.cast(pa.binary()) if arrow.is_text(dictionary.type) else dictionary
+        return _convert(plain.take(array.indices), written, column, spelling)
     levels, bad = _convert(dictionary, written, column, spelling)
     if bad is not None:
         bad = arrow.true(from_numpy(bad).take(array.indices))
@@ -163,10 +163,7 @@ def _as_float64(array: pa.Array) -> pa.Array:
 def _vectors(array: pa.Array, size: int) -> Converted:
     fits = arrow.floats(arrow.compute().list_value_length(array)) == size
     values = _as_float64(arrow.without(array, ~fits).flatten())
-    vectors = pa.FixedSizeListArray.from_arrays(values, size)
-    if not fits.all():
-        vectors = vectors.take(from_numpy(np.cumsum(fits) - 1, fits))
-    return vectors, arrow.present(array) & ~fits
+    return arrow.spread(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
 
 
 def _noun(column: Column) -> str:

@@ -1,5 +1,6 @@
 """Dates and times, typed or as people write them, as seconds since 1970 in UTC."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 
@@ -34,6 +35,7 @@ EITHER_ORDER = r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/]\d\d.*"
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 DAY_SECONDS = 86_400
+YEAR_100, YEAR_1900 = (np.datetime64(year, "s").astype(np.int64) for year in ("0100", "1900"))
 
 
 def seconds(array: pa.Array) -> Array:
@@ -75,9 +77,10 @@ def stated_order(date_format: str | None) -> bool | None:
 
 def parse_format(text: pa.Array, date_format: str) -> Array:
     values = seconds(compute().strptime(text, date_format, "s", error_is_null=True))
-    # strptime would take the number 123456 for 6 May 1234.
+    # strptime would take the number 123456 for 6 May 1234, and 1/2/24 for a day in the year 24.
     width = len(datetime(2000, 10, 10).strftime(date_format))
-    return np.where(matches(text, r"\d+") & ~matches(text, rf"\d{{{width}}}"), np.nan, values)
+    misread = (matches(text, r"\d+") & ~matches(text, rf"\d{{{width}}}")) | (values < YEAR_100)
+    return np.where(misread, np.nan, values if re.search("%[YyFD]", date_format) else values - YEAR_1900)
 
 
 def parse_times(text: pa.Array, day_first: bool | None, date_format: str | None) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
+from streamgd.arrays import Array, from_numpy
 from streamgd.data.values.arrow import (
     among,
     characters,
@@ -31,6 +31,7 @@ UTF8 = (
     r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*"
 )
 FIRST_COMBINING_BYTE = 0xCC
+DECOMPOSED = r"(?s).*[\pM\x{1100}-\x{11ff}].*"
 
 
 def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
@@ -46,7 +47,7 @@ def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
 
 
 def trimmed(text: pa.Array) -> pa.Array:
-    # As signed bytes, all padding is at most a space.
+    # Read as signed, every byte of padding is at most a space.
     if characters(text).view(np.int8).min(initial=127) > ord(" "):
         return text
     return compute().utf8_trim(text, PADDING)
@@ -64,7 +65,7 @@ def levels(text: pa.Array) -> pa.Array:
     Each step first looks at the bytes, so text that needs none is returned as it is, at little cost.
     """
     codes = characters(text)
-    if codes.max(initial=0) >= FIRST_COMBINING_BYTE:
+    if codes.max(initial=0) >= FIRST_COMBINING_BYTE and matches(text, DECOMPOSED).any():
         text = compute().utf8_normalize(text, "NFC")
     raw = codes.tobytes()
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
@@ -102,10 +103,3 @@ def booleans(text: pa.Array) -> pa.Array:
     """The words true and false, and the numbers 1 and 0. Anything else is null."""
     yes, no = among(text, (*TRUE, "1", "1.0")), among(text, (*FALSE, "0", "0.0"))
     return from_numpy(yes, yes | no)
-
-
-def blank(text: pa.Array) -> Array:
-    """Which values of strings, bytes or a dictionary of strings, with no nulls, are only padding."""
-    if pa.types.is_dictionary(text.type):
-        return blank(text.dictionary)[to_numpy(text.indices)]
-    return np.diff(offsets(trimmed(as_strings(text)[0]))) == 0  # type: ignore[no-any-return]
