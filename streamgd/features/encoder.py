@@ -85,7 +85,14 @@ class Encoder:
         groups.append(np.arange(hashed.start, hashed.stop))
         return Layout(self.vocabulary.size, self.gaps, groups, self.terms.plain)
 
-    def draft(self, table: pa.RecordBatch, bad: Array | None = None, skip: bool = False, weight: Array | None = None) -> Draft:
+    def no_rows(self) -> Batch:
+        sparse = len(self.terms.sparse)
+        values = np.zeros((0, TARGET + len(self.gaps) + sparse - self.terms.plain))
+        return Batch(values, np.zeros((0, sparse), np.int32), self.gaps)
+
+    def draft(
+        self, table: pa.RecordBatch, bad: Array | None = None, skip: bool = False, weight: Array | None = None
+    ) -> Draft:
         """Encode what needs no change to the encoder. With a target in the table, rows that lack one are dropped.
 
         `bad` marks rows to drop, and `skip` drops faulty ones too. A `weight` may be given beside the table.
@@ -117,7 +124,9 @@ class Encoder:
         used, skipped = self._usable(values, odd, names + [name for name, _ in amounts], arrays, bad, skip)
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
-        gappy = [j for j in np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)]) if np.isnan(values[:, TARGET + j]).any()]
+        gappy = [
+            j for j in np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)]) if np.isnan(values[:, TARGET + j]).any()
+        ]
         codes = pooled((len(texts), len(values)), np.int32)
         lookups = [self.vocabulary.find(*text, used, row) for text, row in zip(texts, codes, strict=True)]
         return Draft(values, codes, lookups, np.array(gappy, int), labels, used, skipped)

@@ -41,6 +41,8 @@ class Target:
     positive: str | None = None
     guessed: bool = False
     """Numbers were taken for labels because the first looked like yes and no."""
+    closed: bool = False
+    """A warm start is under way whose solver cannot take another label."""
     least: float | None = None
     needs: str = ""
     """Why a number cannot be less than `least`."""
@@ -68,7 +70,7 @@ class Target:
     def fault(self, label: Any, known: list[Any], admit: bool = True) -> str | None:
         """Why a new label cannot join the known ones."""
         found = f"the target {self.column.name!r} is {quoted(label)}"
-        if not admit:
+        if not admit or self.closed:
             return f"{found}, a label that the model was not trained on."
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."

@@ -80,7 +80,15 @@ class Fit:
         return np.asarray(classes / classes.sum() if classes.any() else classes + 1 / len(classes))
 
     def record(self, curve: str, loss: float) -> None:
-        self.history.setdefault(curve, []).append([self.rows_seen, loss])
+        """Add a point to a curve. Thousands of epochs are thinned out."""
+        points = self.history.setdefault(curve, [])
+        if len(points) > 200 and self.rows_seen < 1.02 * points[-2][0]:
+            points.pop()
+        points.append([self.rows_seen, loss])
+
+    def next_point(self, curve: str) -> int:
+        """The number of rows seen at which a curve that has a point for every tenth more is due one."""
+        return int(self.history[curve][-1][0] * 1.1) + 32 if curve in self.history else 32
 
     def as_sgd(self, settings: Settings) -> SGD:
         """Go on with SGD, whichever solver has brought the model here."""

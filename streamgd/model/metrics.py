@@ -35,7 +35,9 @@ class Metrics:
             errors = (expected[:, 0] - target, self.constant[0] - target)
             sums += [*(weight @ e**2 for e in errors), *(weight @ abs(e) for e in errors), weight @ errors[1]]
         if self.positive is not None:
-            score = margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
+            score = (
+                margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
+            )
             bins = ((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp)
             np.add.at(self.ranks.reshape(-1), bins + _BINS * (target == self.positive), weight)
         self.rows, self.sums = self.rows + batch.rows, self.sums + sums

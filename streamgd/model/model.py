@@ -149,7 +149,9 @@ class Model(Learner):
             return loss.expected(margins)[:, 0]
         chosen, skipped = np.minimum(loss.chosen(margins), len(labels) - 1), np.isnan(margins[:, 0])
         plain = len({type(label) for label in labels}) == 1 and not skipped.any()
-        return np.asarray(np.array(labels) if plain else np.array([*labels, None], object))[np.where(skipped, -1, chosen)]
+        return np.asarray(np.array(labels) if plain else np.array([*labels, None], object))[
+            np.where(skipped, -1, chosen)
+        ]
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """For each row, the probability of each of `labels`."""
@@ -159,11 +161,12 @@ class Model(Learner):
         order = self._fit.encoder.target.sorted_labels()
         return probabilities[:, order] if len(order) > 1 else np.ones((len(probabilities), 1))
 
-    def evaluate(self, data: Any, **reading: Any) -> dict[str, Any]:
+    def evaluate(self, data: Any, threads: int | None = None, **reading: Any) -> dict[str, Any]:
         """Metrics on data that has the target, beside those of the constant baseline."""
         options = ReadOptions(**reading)
         with scoring.open_for(self._fit, data, options) as source:
-            return scoring.evaluation(self._fit, scoring.scored(self._fit, source, options, target=True), source.name)
+            parts = scoring.scored(self._fit, source, options, target=True, threads=threads)
+            return scoring.evaluation(self._fit, parts, source.name)
 
     def _need_classes(self) -> None:
         if not self.classifies:

@@ -27,6 +27,7 @@ class Report:
         solver = fit.started
         self.weights, self.statistics = solver.weights(self.layout), solver.statistics
         self.outputs = self.encoder.target.sorted_labels() if fit.loss.outputs > 1 else [0]
+        self.classes = [spelt(self.encoder.target.labels[k]) for k in self.outputs] if fit.loss.outputs > 1 else [None]
         self.uncertainty = solver.uncertainty(self.layout) if errors and isinstance(solver, Newton) else None
         if self.uncertainty:
             from scipy import special
@@ -88,7 +89,9 @@ class Report:
         values = weights.tolist()
         feature = {"name": name, "kind": kind, "weights": [values[k] / scale for k in self.outputs]}
         if self.uncertainty and place is not None:
-            errors = [None if math.isnan(e) else e for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()]
+            errors = [
+                None if math.isnan(e) else e for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()
+            ]
             pairs = zip(feature["weights"], errors, strict=True)
             intervals = [None if e is None else [w - self.reach * e, w + self.reach * e] for w, e in pairs]
             feature |= {"standard_errors": errors, "intervals": intervals}
@@ -100,9 +103,7 @@ class Report:
         return self.each_class([{f["name"]: f[key][k] for f in named} for k in range(len(self.outputs))])
 
     def each_class(self, values: list[Any]) -> Any:
-        if self.fit.loss.outputs == 1:
-            return values[0]
-        return {spelt(self.encoder.target.labels[k]): v for k, v in zip(self.outputs, values, strict=True)}
+        return values[0] if self.fit.loss.outputs == 1 else dict(zip(self.classes, values, strict=True))
 
     def everything(self) -> dict[str, Any]:
         intercept, *features = self.features()

@@ -1,16 +1,15 @@
 """Newton's method: exact for least squares after one pass, and a handful of passes for other smooth losses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
+from streamgd.batch import Layout
 from streamgd.optim.basis import Frame
 from streamgd.optim.fullpass import FullPass
 from streamgd.optim.linear import Factor, lasso
-from streamgd.optim.objective import Limits
 from streamgd.optim.penalty import Penalty
 from streamgd.optim.statistics import SUM_OF_SQUARES
 from streamgd.optim.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
@@ -123,20 +122,6 @@ class Newton(FullPass):
         floor[self.basis.dependent] += self.basis.mixes**2 @ magnitudes
         floor *= 1e-29 * sums.totals[CURVATURE]
         return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), np.repeat(floor, outputs))
-
-    def fitted(self, rows: Batch, layout: Layout, partial: bool) -> Self:
-        """A copy that has converged on rows in memory. In a mere part of the data, levels are held back."""
-        solver = replace(self, limits=Limits(), may_refine=False)
-        solver.start_at(self.running.point)
-        while not (solver.done or solver.fisher):
-            solver.absorb(rows, solver.question().measure(rows), layout.size)
-            penalty, running = solver.penalty(layout), solver.running
-            penalty.shrink(solver.strengths, running.weight)
-            if partial:  # by one row's worth, or a rare level that seems to have one label would run away
-                first = solver.best or running
-                penalty.ridge[len(layout.gaps) :] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
-            solver = solver.after_pass(layout, penalty)
-        return solver
 
     def settled(self, layout: Layout) -> Self:
         """Least squares has an answer in the middle of its first pass too."""

@@ -18,7 +18,7 @@ from streamgd.optim.objective import Objective
 from streamgd.optim.rescaling import without_wild
 from streamgd.optim.rules import RULES
 from streamgd.optim.schedules import SCHEDULES
-from streamgd.optim.statistics import Statistics
+from streamgd.optim.statistics import SUM_OF_SQUARES, TOTAL, Statistics
 from streamgd.optim.steps import DIVERGED, first_margins, learner, report
 from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
 from streamgd.optim.weights import INVERSE, Weights
@@ -194,7 +194,16 @@ class SGD:
     def state(self) -> tuple[Array, ...]:
         """What a `learner` takes after the rows. It holds until the solver grows or is configured."""
         statistics = (self.statistics.origin, self.statistics.moments, self.statistics.classes)
-        return (self.control, *statistics, self.scaling, self.dense, self.sparse, self.levels, self.unseen, self.touched)
+        return (
+            self.control,
+            *statistics,
+            self.scaling,
+            self.dense,
+            self.sparse,
+            self.levels,
+            self.unseen,
+            self.touched,
+        )
 
     def learn(self, batch: Batch, slots: int, order: Array | None = None, last: bool = False) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
@@ -210,6 +219,14 @@ class SGD:
         width = self.dense.shape[2]
         nothing = Batch(np.zeros((0, TARGET + width)), np.zeros((0, 0), np.int32), np.zeros(width, np.int32))
         self.learn(nothing, 0, last=True)
+
+    def exploded(self, factor: float) -> bool:
+        """Whether errors are still finite, but have grown far beyond the target itself."""
+        origin, moments = self.statistics.origin[0], self.statistics.moments[:, 0]
+        size = origin**2 + moments[SUM_OF_SQUARES] / moments[TOTAL] + self.initial**2
+        return bool(
+            size > 0 and self.counter("squared_slope") > factor**2 * size and not self.objective.loss.classifies
+        )
 
     def divergence(self) -> DivergenceError:
         rate = "raise --t1 or lower --t0" if self.method.schedule == "anneal" else "lower --learning-rate"

@@ -1,0 +1,3 @@
+from streamgd.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The command: arguments and display."""
+
+import logging
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import typer
+
+from streamgd.cli.commands import app
+from streamgd.cli.terminal import say
+from streamgd.errors import Interrupted, StreamgdError, UsageError
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def _stop(number: int, _frame: object) -> NoReturn:
+    raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command, and return its exit status."""
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("streamgd", arguments or ["--help"]) as context:
+            command.invoke(context)
+        sys.stdout.flush()
+    except typer.Exit as done:
+        return done.exit_code
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()}")  # type: ignore[attr-defined]
+        return 2
+    except KeyboardInterrupt as stop:
+        say(str(stop) or "Stopped.")
+        return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
+    except BrokenPipeError:
+        return 128 + 13
+    except (StreamgdError, OSError, MemoryError) as error:
+        say(f"error: {error}" if str(error) else "error: Out of memory.")
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def main() -> NoReturn:
+    # The work is spread over batches, and idle BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, _stop)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    log = logging.getLogger("streamgd")
+    log.addHandler(_Notes())
+    log.setLevel(logging.INFO)
+    status = run(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)  # a reader may be stuck on a pipe, and tearing down Numba is slow

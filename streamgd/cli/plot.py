@@ -1,0 +1,76 @@
+"""The picture of a model: how it learned, and what matters most."""
+
+import heapq
+import warnings
+from pathlib import Path
+from typing import Any
+
+from streamgd.cli.terminal import printable
+from streamgd.errors import StreamgdError, check_choice
+from streamgd.files import replacing
+from streamgd.model.fit import Fit
+from streamgd.model.report import Report
+
+_MOST_EFFECTS = 15
+_BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
+_CURVES = {
+    "running": ("each row before it is learned", _GREY),
+    "training": ("training rows", _BLUE),
+    "holdout": ("held-out rows", _ORANGE),
+}
+_SCALES = {"log": "the log of {}", "binary": "the log-odds of {}", "softmax": "a class's log-odds", "identity": "{}"}
+
+
+def draw(fit: Fit, path: Path) -> None:
+    check_choice("The suffix of --output", path.suffix.lower(), (".png", ".svg", ".pdf"))
+    try:
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise StreamgdError("Plots need matplotlib. Install streamgd with its plot extra.") from None
+    # A dollar sign in a name is not the start of a formula.
+    style: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style), warnings.catch_warnings(action="ignore"):
+        figure, target = Figure((12, 5), dpi=130, layout="constrained"), _short(fit.encoder.target.column.name)
+        figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.started.name}, {fit.rows:,} rows")
+        left, right = figure.subplots(1, 2)
+        _curves(left, fit)
+        _effects(right, fit, target)
+        with replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower())
+
+
+def _short(name: str) -> str:
+    return printable(name if len(name) <= 40 else name[:39] + "…")
+
+
+def _curves(axes: Any, fit: Fit) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    for name, (label, colour) in _CURVES.items():
+        if points := fit.history.get(name):
+            axes.plot(*zip(*points, strict=True), marker="o" * (len(points) < 40), color=colour, label=label)
+    losses = [loss for points in fit.history.values() for _, loss in points]
+    if not losses:
+        axes.text(0.5, 0.5, "No pass over a file has been recorded.", ha="center", transform=axes.transAxes)
+    else:
+        axes.legend(frameon=False)
+        if max(losses) > 100 * min(losses) > 0:
+            axes.set_yscale("log")
+            axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
+    axes.set(title="Learning curve", xlabel="rows learned from", ylabel="mean loss")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _effects(axes: Any, fit: Fit, target: str) -> None:
+    features = (feature for feature in Report(fit, errors=False).features() if "effect" in feature)
+    largest = heapq.nlargest(_MOST_EFFECTS, features, key=lambda feature: abs(feature["effect"]))[::-1]
+    effects = [feature["effect"] for feature in largest]
+    bars = axes.barh(range(len(largest)), effects, color=[_BLUE if effect > 0 else _ORANGE for effect in effects])
+    axes.bar_label(bars, fmt="%.3g", padding=3)
+    axes.set_yticks(range(len(largest)), [_short(feature["name"]) for feature in largest])
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.use_sticky_edges = False
+    axes.margins(x=0.15, y=0.02)
+    scale = _SCALES[fit.loss.family.link].format(target)
+    axes.set(title="Largest effects", xlabel=f"change in {scale} for one standard deviation")

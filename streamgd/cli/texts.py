@@ -1,0 +1,108 @@
+"""Summaries, coefficients and metrics as lines of text."""
+
+import heapq
+from collections.abc import Iterable
+from typing import Any
+
+from streamgd.cli.terminal import aligned
+
+_MOST_NAMES = 12
+_KINDS = {"number": "numbers", "boolean": "booleans", "time": "times", "vector": "lists", "interaction": "crossed"}
+_METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
+def _skipped(counts: dict[str, int]) -> list[str]:
+    return [f"{count:,} skipped ({reason})" for reason, count in counts.items()]
+
+
+def summary(about: dict[str, Any]) -> list[str]:
+    held_out = [f"{about['rows_held_out']:,} held out"] * bool(about["rows_held_out"])
+    lines = {"rows": ", ".join([f"{about['rows']:,} used", *held_out, *_skipped(about["rows_skipped"])])}
+    lines["target"] = about["target"]
+    if labels := about.get("labels"):
+        positive = f"; positive: {about['positive']}" if "positive" in about else ""
+        lines["target"] += f" ({_listed([str(label) for label in labels])}{positive})"
+    kinds: dict[str, list[str]] = {}
+    for column in about["columns"]:
+        levels = f" ({_counted(column['levels'], 'level', 'levels')})" if "levels" in column else ""
+        kinds.setdefault(_KINDS.get(column["kind"], column["kind"]), []).append(column["name"] + levels)
+    lines |= {kind: _listed(names) for kind, names in kinds.items()}
+    lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
+    if about["solver"] == "sgd":
+        work = [
+            f"{about['rule']} rule",
+            _counted(about["epochs"], "epoch", "epochs"),
+            _counted(about["step"], "step", "steps"),
+        ]
+    else:
+        work = [_counted(about["epochs"], "pass", "passes"), "converged" if about["converged"] else "not converged"]
+    lines["solver"] = ", ".join([about["solver"], *work])
+    lines["loss"] = about["loss"] + "".join(
+        f" ({o} {about[o]:.4g})" for o in ("quantile", "power", "delta") if o in about
+    )
+    for key, words in (("training_loss", "in training"), ("holdout_loss", "held out")):
+        lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""
+    if not about["finished"]:
+        lines["job"] = f"unfinished, after {about['rows_read']:,} rows read"
+    return [*map(line, lines, lines.values()), *(line("note", note) for note in about["notes"])]
+
+
+def line(heading: str, text: str) -> str:
+    return f"{heading:<9}{text}"
+
+
+def coefficients(features: Iterable[dict[str, Any]], classes: list[Any], most: int | None) -> list[str]:
+    """A table for each output. Of more than `most` coefficients, those with the largest effects."""
+    intercept, *named = (feature for feature in features if feature["kind"] not in ("unseen level", "hashed"))
+    lines = [*_references(named)]
+    if most is not None and len(named) > most:
+        lines.append(f"These are the {most} largest effects of {len(named):,}. For the rest, give --all.")
+        named = heapq.nlargest(most, named, key=lambda feature: abs(feature["effect"]))
+    tables = []
+    for k, label in enumerate(classes):
+        rows = [["" if label is None else f"class {label}", "coefficient"]]
+        rows[0] += ["std. error", "95% from", "to"] * ("intervals" in intercept)
+        rows += [_row(feature, k) for feature in (intercept, *named)]
+        tables += ["", *aligned(rows)]
+    return [*tables, *[""] * bool(lines), *lines]
+
+
+def _row(feature: dict[str, Any], k: int) -> list[str]:
+    cells = [feature["name"] + " (per day)" * (feature["kind"] == "time"), f"{feature['weights'][k]:.6g}"]
+    if "intervals" not in feature:
+        return cells
+    if interval := feature["intervals"][k]:
+        return [*cells, f"{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval)]
+    return [*cells, "reference" if feature["kind"] == "level" or any(feature["intervals"]) else "aliased", "", ""]
+
+
+def _references(features: list[dict[str, Any]]) -> Iterable[str]:
+    fixed = [f for f in features if "intervals" in f and not any(f["intervals"])]
+    if references := [feature["name"] for feature in fixed if feature["kind"] == "level"]:
+        yield f"Levels are measured against {_listed(references)}."
+    elif any(feature["kind"] == "level" for feature in features):
+        yield "Only the differences between the levels of a column have a meaning."
+    if aliased := [feature["name"] for feature in fixed if feature["kind"] != "level"]:
+        yield f"Aliased, so held at 0 (constant, or told by other columns): {_listed(aliased)}."
+
+
+def metrics(found: dict[str, Any]) -> list[str]:
+    def cell(value: float | None) -> str:
+        return "undefined" if value is None else f"{value:.6g}"
+
+    rows = [
+        [_METRICS.get(name, name.replace("_", " ")), cell(found[name]), cell(constant)]
+        for name, constant in found["baseline"].items()
+    ]
+    return [
+        ", ".join([f"{found['rows']:,} rows", *_skipped(found["skipped"])]),
+        *aligned([["", "model", "constant"], *rows]),
+    ]

@@ -1,0 +1,94 @@
+"""Writing predictions as CSV or Parquet."""
+
+import csv
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from streamgd.arrays import from_strings
+from streamgd.errors import DataError, UsageError, check_choice
+from streamgd.files import replacing
+from streamgd.model.fit import Fit
+from streamgd.model.scoring import Scored, predictions
+from streamgd.threads import ahead, allowed_cores
+
+_FORMULA = r"^([=@\t\r].|[+-].*[^0-9.,eE+%\s-])"  # what a spreadsheet would run; a signed number is safe
+
+
+def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> int:
+    """Write to a file that appears only when complete, or to stdout. Returns the number of bad rows."""
+    suffix, bad = path.suffix.lower() if path and path.suffix else ".csv", 0
+    check_choice("The suffix of --output", suffix, (".csv", ".parquet"))
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal bad
+        for part in parts:
+            bad += sum(part.draft.skipped.values())
+            kept = dict(zip(part.kept.schema.names, part.kept.columns, strict=True)) if part.kept is not None else {}
+            own = predictions(fit, part)
+            if clash := kept.keys() & own.keys():
+                raise UsageError(f"Cannot keep {min(clash)!r}: the predictions have a column of that name.")
+            if len(own["prediction"]):
+                yield pa.table({name: _plain(array) for name, array in (kept | own).items()})
+
+    with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+        rest = tables()
+        if (first := next(rest, None)) is None:
+            raise DataError(f"{source} has no rows.")
+        try:
+            WRITERS[suffix](first, rest, file, threads or allowed_cores())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise DataError(f"A column in --keep cannot be written to a {suffix} file: {error}") from None
+    return bad
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _parquet(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, _threads: int) -> None:
+    import pyarrow.parquet as pq
+
+    texts = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(file, first.schema, use_dictionary=texts, write_page_checksum=True) as writer:
+        for table in chain([first], rest):
+            writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
+
+
+def _csv(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, threads: int) -> None:
+    names = _inert(from_strings(first.schema.names)).to_pylist()
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(names)
+    file.write(header.getvalue().encode())
+    file.writelines(ahead(_lines, chain([first], rest), threads, background=False))
+
+
+def _lines(table: pa.Table) -> pa.Buffer:
+    import pyarrow.csv
+
+    columns = [_inert(column) for column in table.columns]
+    if len(columns) == 1 and columns[0].null_count:  # an empty line would be no row to a reader, so write ""
+        columns = [columns[0].cast(pa.string()).fill_null(from_strings([""])[0])]
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(pa.table(columns, table.schema.names), sink, pyarrow.csv.WriteOptions(include_header=False))
+    return sink.getvalue()
+
+
+def _inert(array: pa.Array) -> pa.Array:
+    """Text with an apostrophe before any value that a spreadsheet would take for a formula."""
+    if pa.types.is_string_view(array.type) or pa.types.is_binary(array.type):
+        array = array.cast(pa.large_string())
+    if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
+        return array
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(array, "(?s)" + _FORMULA, r"'\1", max_replacements=1)
+
+
+WRITERS = {".csv": _csv, ".parquet": _parquet}

@@ -1,0 +1,123 @@
+"""The files that belong to a model path while its job runs: the lock, the checkpoint and the spool."""
+
+import glob
+import hashlib
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from streamgd.data import Source
+from streamgd.errors import CheckpointError, ModelFileError
+from streamgd.files import protect_inputs, sweep
+from streamgd.model import storage
+from streamgd.model.fit import Fit
+from streamgd.settings import Settings, flag
+from streamgd.training.progress import Progress
+from streamgd.training.spool import files_of
+
+
+class Checkpoints:
+    def __init__(self, model: Path, temp_dir: Path | None) -> None:
+        self.model, self.path = model, Path(f"{model}.ckpt")
+        self._folders = {temp_dir or model.absolute().parent}
+        # Models with one name may share a temporary folder.
+        self._prefix = f"{model.name[:100]}.{hashlib.sha256(bytes(model.resolve())).hexdigest()[:8]}."
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the model path, which also shows that its folder can be written."""
+        import filelock
+
+        if not self.model.absolute().parent.is_dir():
+            raise ModelFileError(f"Cannot write {self.model}: the folder {self.model.parent} does not exist.")
+        for path in (self.model, self.path):
+            if path.exists() and not path.is_file():
+                raise ModelFileError(f"Cannot write {path}: it is not a file. Give --model the name of one.")
+        lock = filelock.FileLock(f"{self.model.resolve()}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise CheckpointError(f"Another job is training {self.model}. Wait, or choose another --model.") from None
+        except OSError as error:
+            raise ModelFileError(f"Cannot write {self.model}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # while it is held, so that nobody locks a file that is about to go
+                Path(lock.lock_file).unlink()
+            lock.release()
+
+    def resume(self, settings: Settings, source: Source) -> tuple[Fit, Progress] | None:
+        """The job that this one repeats, if it left a checkpoint. One that is set aside stays for now."""
+        for path in (self.model, self.path):
+            protect_inputs(path, source.paths)
+            sweep(path.resolve())
+        try:
+            fit = storage.load(self.path) if self.path.exists() else None
+        except ModelFileError as error:
+            if not settings.start_over:
+                raise CheckpointError(f"{error} To set the checkpoint aside, give --start-over.") from None
+            fit = None
+        progress = Progress(**fit.job) if fit and fit.job else None
+        if progress and progress.spool_path:
+            self._folders.add(Path(progress.spool_path).parent)
+        self._sweep_spools(progress)
+        if fit is None or settings.start_over:
+            return None
+        obstacle = self._obstacle(progress, settings, source)
+        if progress and not obstacle:
+            progress.fingerprint = source.fingerprint()
+            return fit, progress
+        if settings.warm_start and settings.warm_start.resolve() == self.path.resolve():
+            return None
+        raise CheckpointError(f"Cannot resume from {self.path}: {obstacle} give --start-over.")
+
+    def _obstacle(self, progress: Progress | None, settings: Settings, source: Source) -> str | None:
+        if progress is None:
+            return "it is a finished model. To replace it,"
+        if progress.fingerprint is None or not source.resumable:
+            return (
+                "a job on standard input or on data in Python cannot find its place again. To carry it on with "
+                f"the rows that it has not read, give --warm-start {self.path}. To begin again,"
+            )
+        now, defaults = settings.binding(), Settings(target="").binding()
+        before = defaults | progress.options
+        if changed := [name for name in now if now[name] != before[name]]:
+            said = [f"{flag(name)} was {_told(before[name])} and is now {_told(now[name])}" for name in changed]
+            return f"{'; '.join(said)}. Repeat the first command, or"
+        if bool(settings.scheduler) != progress.on_cluster:
+            return f"it was made {'with' if progress.on_cluster else 'without'} --scheduler. Repeat that, or"
+        if change := source.changes(progress.fingerprint, trust_times=not settings.same_data):
+            maybe = not source.changes(progress.fingerprint, trust_times=False)
+            return f"{change}. {'If it was only touched or copied, give --same-data. ' * maybe}To begin again,"
+        return None
+
+    def new_spool(self, folder: Path) -> Path:
+        return folder.absolute() / (self._prefix + secrets.token_hex(4))
+
+    def owns(self, spool: Path) -> bool:
+        return spool.name.startswith(self._prefix)
+
+    def _sweep_spools(self, keeping: Progress | None) -> None:
+        kept = {p.name for p in files_of(Path(keeping.spool_path))} if keeping and keeping.spool_path else set()
+        for folder in self._folders:
+            for path in folder.glob(glob.escape(self._prefix) + "*.spool"):
+                if path.name not in kept:
+                    path.unlink(missing_ok=True)
+
+    def save(self, fit: Fit, progress: Progress) -> None:
+        storage.save(replace(fit, job=asdict(progress)), self.path)
+        self._sweep_spools(progress)
+
+    def finish(self, fit: Fit) -> None:
+        storage.save(fit, self.model)
+        self.path.unlink(missing_ok=True)
+        self._sweep_spools(None)
+
+
+def _told(value: object) -> str:
+    if isinstance(value, bool):
+        return "off" if value else "on"  # the flags all begin with --no
+    return "not given" if value in (None, []) else ",".join(value) if isinstance(value, list) else str(value)

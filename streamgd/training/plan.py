@@ -1,0 +1,127 @@
+"""How a job begins: a sample of the data decides the columns, the loss, the solver and whether to spool."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.batch import WEIGHT, Batch
+from streamgd.data import Source, conform
+from streamgd.errors import DataError, RowError
+from streamgd.features.columns import looks_ordered
+from streamgd.features.encoder import Encoder
+from streamgd.model import recipe
+from streamgd.model.fit import Fit
+from streamgd.optim.basis import Basis
+from streamgd.optim.newton import Newton
+from streamgd.optim.sgd import SGD
+from streamgd.optim.statistics import Statistics
+from streamgd.schema import Sample
+from streamgd.settings import Settings
+from streamgd.training import solvers
+from streamgd.training.progress import Progress
+from streamgd.training.roles import new_encoder, roles_of
+
+_ENOUGH_UPDATES = 2_000_000
+
+
+class Plan(NamedTuple):
+    fit: Fit
+    progress: Progress
+    spool_rows: int | None = None
+    """About how many rows to spool, or None for no spool."""
+
+
+def from_scratch(source: Source, settings: Settings) -> Plan:
+    roles = roles_of(source, settings)
+    encoder, sample = new_encoder(source, settings, roles), roles.sample
+    rows, layout = encoded(encoder, sample), encoder.layout()
+    objective = recipe.objective(settings, recipe.loss(settings, encoder.target))
+    fit = Fit(settings.binding(), encoder, notes=roles.notes)
+    if objective.loss.name == "huber" and settings.delta is None:
+        usable = (rows.values[:, WEIGHT] > 0).any()
+        fit.options["delta"] = solvers.huber_threshold(objective, rows, layout) if usable else 1.0
+        objective = replace(objective, loss=replace(objective.loss, parameter=fit.options["delta"]))
+    name = solvers.choose(settings, (len(layout.gaps) + layout.size) * objective.loss.outputs, sample.estimated_rows)
+    if name == "sgd":
+        fit.solver = SGD.start(objective, recipe.method(settings), rows, layout, settings.initial_theta, alone=False)
+        fit.solver.control["frozen"] = sample.complete
+    else:
+        statistics = Statistics.about(rows)
+        basis, point = Basis.shifted(statistics.origin, objective.intercept), solvers.constant_point(objective, rows)
+        basis = basis.decorrelated(rows) if name == "newton" else basis
+        if name == "newton" and objective.loss.quadratic and sample.complete and rows.rows > 2 * len(point):
+            # The pass then only corrects this fit, which keeps more digits.
+            point = solvers.pilot(objective, basis, *solvers.numbers_only(rows)).point
+        fit.solver = solvers.full_pass(name, settings, objective, basis, statistics, point)
+    return planned(fit, source, settings, sample, rows)
+
+
+def planned(fit: Fit, source: Source, settings: Settings, sample: Sample, rows: Batch) -> Plan:
+    """Decide on the first stage and the spool, given the solver."""
+    progress, solver = Progress(settings.binding(), source.fingerprint()), fit.started
+    progress.on_cluster, settings = bool(settings.scheduler), fit.settings
+    if isinstance(solver, SGD):
+        progress.last_step = settings.max_steps and solver.step + settings.max_steps
+        progress.epoch_mark = progress.curve_mark = [solver.counter("loss"), solver.counter("weight")]
+        endless = settings.max_steps and not source.repeatable
+        if shuffling(settings) and not endless:
+            progress.shuffles = sample.complete or looks_ordered(rows, sample.spread)
+        progress.stage = "survey" if progress.shuffles or progress.on_cluster else "epoch"
+        rereads = most_epochs(settings, sample.estimated_rows, source.repeatable) > 1 or scores_epochs(settings)
+    else:
+        rereads = not learns_in_survey(fit) or bool(settings.holdout)
+    if isinstance(solver, Newton):
+        solver.may_refine = source.repeatable or sample.complete
+        rereads |= sample.complete and not source.repeatable
+    progress.needs_spool = progress.shuffles or (rereads and not source.repeatable)
+    slow = sample.complete or not source.cheap or (solver.name != "newton" and fit.encoder.vocabulary.size > 10_000)
+    spools = (progress.needs_spool or (rereads and slow)) and not progress.on_cluster
+    return Plan(fit, progress, (sample.estimated_rows or 0) if spools else None)
+
+
+def sample_for(encoder: Encoder, source: Source) -> Sample:
+    """A sample of the columns of an encoder that exists already."""
+    columns = encoder.reads(target=True)
+    sample = source.sample([c.name for c in columns], [c.name for c in columns if c.kind == "text"])
+    if sample.columns == columns:
+        return sample
+    try:
+        return replace(sample, runs=[conform(run, columns)[1] for run in sample.runs])
+    except DataError:  # the pass over the data can say where
+        return replace(sample, runs=[])
+
+
+def encoded(encoder: Encoder, sample: Sample) -> Batch:
+    """The sample as one batch. A faulty row is left to the pass over the data, which can say where it is."""
+    batches = [encoder.no_rows()]
+    for run in sample.runs:
+        with suppress(RowError):
+            batches.append(encoder.finish(encoder.draft(run, skip=True), admit=True))
+    return Batch.join(batches)
+
+
+def learns_in_survey(fit: Fit) -> bool:
+    return isinstance(fit.solver, Newton) and fit.loss.quadratic
+
+
+def shuffling(settings: Settings) -> bool:
+    return settings.shuffle and not settings.memory
+
+
+def scores_epochs(settings: Settings) -> bool:
+    return any(limit is not None for limit in (settings.holdout, settings.tol, settings.stop_loss))
+
+
+def most_epochs(settings: Settings, rows: int | None, repeatable: bool) -> float:
+    """For SGD. Asked for by name it runs one, unless another option says when to stop."""
+    if settings.epochs:
+        return settings.epochs
+    if settings.max_steps:
+        return np.inf if repeatable else 1
+    if scores_epochs(settings):
+        return 100
+    if settings.solver == "sgd" or settings.memory:
+        return 1
+    return float(np.clip(round(_ENOUGH_UPDATES / (rows or _ENOUGH_UPDATES)), 1, 500))

@@ -1,0 +1,83 @@
+"""The pipeline's first half, for people who write their own loop."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import from_numpy
+from streamgd.data import Block
+from streamgd.errors import DataError, UsageError
+from streamgd.features.numbers import floats
+from streamgd.features.target import Target
+from streamgd.schema import Column
+from streamgd.settings import Settings
+from streamgd.threads import ahead, allowed_cores
+from streamgd.training.job import log
+from streamgd.training.roles import roles_of
+from streamgd.training.train import opened
+
+_OPTIONS = {
+    *("target", "features", "ignore", "categorical", "threads"),
+    *("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"),
+}
+_ROWS_AT_ONCE = 1024
+
+
+def read_batches(
+    data: Any, target: str, *, batch_size: int | None = None, **options: Any
+) -> Iterator[tuple[pa.Table, pa.ChunkedArray]]:
+    """Lazily yield the features and the target, as Arrow data, of at most `batch_size` rows at a time.
+
+    The options are those of `train` for choosing columns and for reading. Rows without a target are left
+    out, and their number is logged.
+    """
+    settings, skipped = Settings.of(target=target, batch_size=batch_size, **options), Counter[str]()
+    if others := options.keys() - _OPTIONS:
+        raise UsageError(f"{min(others)} is an option of streamgd.train, not of reading.")
+    with opened(data, settings) as source:
+        roles = roles_of(source, settings)
+        columns = [roles.column(roles.target), *roles.features]
+        for note in roles.notes:
+            log.warning("%s", note)
+        blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
+        for table, counts in ahead(lambda block: _rows(block, columns), blocks, threads, not source.in_python):
+            skipped.update(counts)
+            for start in range(0, len(table), batch_size or max(1, len(table))):
+                part = table.slice(start, batch_size)
+                yield part.remove_column(0), part.column(0)
+    for reason, count in (+skipped).items():
+        log.warning("Skipped %s rows: %s.", f"{count:,}", reason)
+
+
+def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Lazily yield each row as a dict and its target: a River stream. A gap is None."""
+    for X, y in read_batches(data, target, batch_size=_ROWS_AT_ONCE, **options):
+        yield from zip(X.to_pylist(), y.to_pylist(), strict=True)
+
+
+def _rows(block: Block, columns: list[Column]) -> tuple[pa.Table, dict[str, int]]:
+    table, bad, _ = block.decode()
+    if columns[0].kind == "vector":
+        raise DataError(f"The target {columns[0].name!r} holds lists, but must be one number or label a row.")
+    text = columns[0].kind == "text"
+    used = ~np.isnan(
+        Target(columns[0]).distinct(table.column(0))[1] if text else floats(columns[0], table.column(0))[0]
+    )
+    arrays = {column.name: _plain(column, array) for column, array in zip(columns, table.columns, strict=True)}
+    bad_rows = 0 if bad is None else int(bad.sum())
+    used = used if bad is None else used & ~bad
+    counts = {"bad": bad_rows, "without a target": int((~used).sum()) - bad_rows}
+    return pa.table(arrays) if used.all() else pa.table(arrays).filter(from_numpy(used)), counts
+
+
+def _plain(column: Column, array: pa.Array) -> pa.Array:
+    if column.kind == "time":
+        [seconds] = floats(Column(column.name, "number"), array)
+        present = ~np.isnan(seconds)
+        return from_numpy(np.round(np.where(present, seconds, 0) * 1e6).astype(np.int64), present).view(
+            pa.timestamp("us")
+        )
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

@@ -1,0 +1,172 @@
+"""The stages of a job, and what follows each. A stage reads the data once, and can be taken up at any batch."""
+
+import copy
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from streamgd.batch import Batch
+from streamgd.errors import DataError
+from streamgd.features.target import quoted
+from streamgd.model import recipe
+from streamgd.optim.fullpass import FullPass
+from streamgd.optim.newton import Newton
+from streamgd.optim.sgd import SGD
+from streamgd.training import solvers
+from streamgd.training.job import Job
+from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs
+from streamgd.training.roles import case_notes
+from streamgd.training.shuffle import Windows
+
+_PATIENCE = 2  # epochs without a better held-out loss
+_BETTER = 1 - 1e-4
+_EXPLOSION = 100.0
+
+
+class Passes(Protocol):
+    """A way to read the data once: on this machine, or on a cluster."""
+
+    def survey(self, job: Job) -> None: ...
+    def full_pass(self, job: Job, solver: FullPass) -> None: ...
+    def epoch(self, job: Job, solver: SGD) -> None: ...
+    def score(self, job: Job) -> None: ...
+
+
+def run(job: Job, passes: Passes) -> None:
+    while (stage := job.progress.stage) != "done":
+        solver = job.fit.started
+        if stage == "survey":
+            passes.survey(job)
+            _after_survey(job)
+        elif stage == "scoring":
+            passes.score(job)
+            _after_scoring(job)
+        elif isinstance(solver, FullPass):
+            passes.full_pass(job, solver)
+            _after_pass(job, solver)
+        else:
+            solver.control["max_steps"] = job.progress.last_step or np.iinfo(np.int64).max
+            passes.epoch(job, solver)
+            _after_epoch(job, solver)
+    if isinstance(solver := job.fit.solver, SGD) and solver.exploded(_EXPLOSION):
+        raise solver.divergence()
+    _conclude(job)
+
+
+def _check_rows(job: Job) -> None:
+    tally, target, name = job.fit.tally, job.fit.encoder.target, job.source.name
+    if not job.progress.learned:
+        counts = tally.skipped | ({"held out": tally.held_out} if tally.held_out else {})
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+        raise DataError(f"{name} has no rows to learn from{f' ({reasons})' * bool(reasons)}.")
+    if len(target.labels) == 1:
+        raise DataError(
+            f"The target {target.column.name!r} is {quoted(target.labels[0])} in every row that was read from "
+            f"{name}. A classifier needs two labels."
+        )
+
+
+def _after_survey(job: Job) -> None:
+    _check_rows(job)
+    fit, settings, solver, layout = job.fit, job.settings, job.fit.started, job.fit.encoder.layout()
+    objective = replace(solver.objective, loss=recipe.loss(settings, fit.encoder.target))
+    if isinstance(solver, FullPass) and learns_in_survey(fit):
+        return _after_pass(job, solver)
+    rows = _spread_rows(job)
+    if isinstance(solver, SGD):
+        if rows and not settings.warm_start:  # a better sample than the one it started from
+            solver = SGD.start(objective, solver.method, rows, layout, settings.initial_theta, alone=False)
+            solver.control["frozen"] = rows.rows == (job.progress.spool or [0])[-1]
+    else:
+        solver = solvers.after_survey(solver, settings, objective, layout, rows)
+    with job.signals.held():
+        fit.solver = solver
+        job.progress.begin("epoch" if isinstance(solver, SGD) else "pass")
+        if isinstance(solver, SGD):
+            fit.follow_labels(solver)
+    return None
+
+
+def _spread_rows(job: Job) -> Batch | None:
+    """Rows from all over the data. Where a spool is not sure to exist, the result must not depend on it."""
+    progress = job.progress
+    if progress.needs_spool and job.spool and progress.spool:
+        return job.spool.read(Windows(progress.spool[-1], job.spool.row_bytes).spans(job.settings.seed, 0, 0))
+    return job.sample() if isinstance(job.fit.solver, Newton) else None
+
+
+def _after_pass(job: Job, solver: FullPass) -> None:
+    fit, following = job.fit, solver.after_pass(job.fit.encoder.layout())
+    with job.signals.held():
+        if not fit.history:
+            fit.history["training"] = [[0, following.first_loss]] if following.first_loss != following.loss else []
+        fit.solver, fit.tally.loss, fit.tally.epochs = following, following.loss, following.passes
+        fit.record("training", following.loss or 0.0)
+        job.progress.begin("pass" if not following.done else "scoring" if fit.tally.held_out else "done")
+
+
+def _after_epoch(job: Job, solver: SGD) -> None:
+    _check_rows(job)
+    fit, progress = job.fit, job.progress
+    with job.signals.held():
+        solver.flush()
+        totals = [solver.counter("loss"), solver.counter("weight")]
+        loss, weight = np.subtract(totals, progress.epoch_mark).tolist()
+        fit.tally.epochs, fit.tally.loss, progress.epoch_mark = fit.tally.epochs + 1, loss / (weight or 1), totals
+        solver.control["frozen"] = not solver.method.memory
+        solver.control["one_pass"] = solver.counter("one_pass") or solver.counter("seen")
+        progress.begin("scoring" if scores_epochs(job.settings) else _next_epoch(job, solver))
+
+
+def _next_epoch(job: Job, solver: SGD) -> Any:
+    most = most_epochs(job.settings, job.progress.learned, job.source.repeatable)
+    over = job.fit.tally.epochs >= most or solver.step >= (job.progress.last_step or np.inf)
+    return "done" if over or not (job.source.repeatable or job.spool) else "epoch"
+
+
+def _after_scoring(job: Job) -> None:
+    fit, progress, tally, solver = job.fit, job.progress, job.fit.tally, job.fit.started
+    loss, weight, held_loss, held_weight = progress.scores
+    with job.signals.held():
+        previous, progress.scores = progress.last_score, [0.0] * 4
+        tally.loss = progress.last_score = loss / weight
+        tally.holdout_loss = held_loss / held_weight if held_weight else None
+        if not isinstance(solver, SGD):
+            fit.record("holdout", tally.holdout_loss or 0.0)
+            return progress.begin("done")
+        fit.record("training", tally.loss)
+        progress.satisfied = recipe.limits(job.settings).satisfied(tally.loss, previous)
+        if tally.holdout_loss is not None:
+            fit.record("holdout", tally.holdout_loss)
+            if not fit.best or tally.holdout_loss < progress.best_losses[1] * _BETTER:
+                fit.best, progress.best_epoch = copy.deepcopy(solver), tally.epochs
+                progress.best_losses = [tally.loss, tally.holdout_loss]
+            progress.satisfied |= tally.epochs - progress.best_epoch >= _PATIENCE
+        progress.begin("done" if progress.satisfied else _next_epoch(job, solver))
+    return None
+
+
+def _conclude(job: Job) -> None:
+    """From here on the job is over, and no checkpoint is written."""
+    job.signals.silence()
+    fit, progress, tally, solver, settings = job.fit, job.progress, job.fit.tally, job.fit.started, job.settings
+    fit.encoder.target.closed, notes = False, fit.notes
+    if isinstance(solver, SGD):
+        tally.rows = min(tally.rows, tally.rows_seen)
+        if fit.best and progress.best_epoch < tally.epochs:
+            fit.solver, (tally.loss, tally.holdout_loss) = fit.best, progress.best_losses
+            fit.best.control["rows"] = tally.rows_seen
+            notes.append(f"Kept epoch {progress.best_epoch} of {tally.epochs}, which has the least held-out loss.")
+        if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
+            notes.append(f"Not converged: the loss had not met its goal after epoch {tally.epochs}. Raise --epochs.")
+        if wild := solver.counter("wild"):
+            notes.append(f"Passed over a row {wild:,} time(s) for a value so wild that it would outweigh all others.")
+    elif not solver.converged:
+        limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
+        notes.append(f"Not converged: stopped after pass {solver.passes}. Raise {limit} for the exact fit.")
+    if solver.name == "lbfgs" and settings.solver == "newton":
+        notes.append(f"Went on with lbfgs: newton takes at most {solvers.MOST_WEIGHTS['newton']:,} weights.")
+    if fit.encoder.vocabulary.hashed:
+        notes.append("There were more levels than can be named, so the later ones share a hashed table.")
+    fit.notes, fit.job, fit.best = notes + case_notes(fit.encoder), None, None
