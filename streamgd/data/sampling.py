@@ -128,7 +128,7 @@ class Sampler:
             values = raw.columns[name].values
             if not arrow.is_text(values.type):
                 return None
-            words = all_words([values])
+            words = all_words(values)
             if len(words) and not arrow.matches(words[:100], dates.EITHER_ORDER).any():
                 return None
             if (day_first := dates.is_day_first(words)) is not None:

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from streamgd.errors import DataError, StreamgdError
 
-FAILURES = (OSError, EOFError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+FAILURES = (OSError, EOFError, NotImplementedError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def public(text: str) -> str:

@@ -153,3 +153,9 @@ def test_a_saved_index_is_known_by_its_header(tmp_path):
 def test_wrong_options(option):
     with pytest.raises(UsageError, match="--" + next(iter(option)).replace("_", "-")):
         ReadOptions(**option)
+
+
+def test_progress_in_a_zip_archive_follows_the_text(tmp_path):
+    path = saved(tmp_path, zipped("size\n" + "1234\n" * 200_000))
+    blocks = open_source(path, ReadOptions(block_bytes=250_000)).blocks(COLUMNS[:1])
+    assert [block.fraction for block in blocks] == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.02)

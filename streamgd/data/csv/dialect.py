@@ -48,7 +48,7 @@ class Table(NamedTuple):
 def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]) -> Dialect:
     head, whole = _head(name, read)
     skipped = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    delimiters = options.delimiter or "".join(d for d in DELIMITERS if d.encode() in head or d in ",;")
+    delimiters = options.delimiter or _candidates(head)
     if stated := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', head[skipped:], re.IGNORECASE):
         delimiters, skipped = options.delimiter or stated[1].decode(), skipped + stated.end()
     known = {folded(column) for column in expected}
@@ -62,6 +62,12 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
     start = skipped + table.start
     decimal = options.decimal or _decimal(table)
     return Dialect(table.delimiter, decimal, _columns(table, width), width, start, count_lines(head[:start]))
+
+
+def _candidates(head: bytes) -> str:
+    """A single column may have decimal commas, so a header without a comma is also read as if by semicolons."""
+    always = "," if b"," in LINE_BREAK.split(head, 1)[0] else ",;"
+    return "".join(mark for mark in DELIMITERS if mark in always or mark.encode() in head)
 
 
 def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:

@@ -60,8 +60,7 @@ class CsvReader(Reader):
                     end = Cursor(start.file + 1) if chunk.final else self._cursor(start.file, after)
                     span = None
                     if self.file.size:
-                        exact = self.packed.seekable
-                        span = share, after / self.length if exact else text.stored_position() / self.file.size
+                        span = share, after / self.length if self.packed.seekable else text.share()
                         share = span[1]
                     read, place = partial(self._read, chunk, lines, wanted), partial(self._place, chunk, lines)
                     yield Piece(start, end, len(chunk.data), span, read, place)

@@ -31,7 +31,8 @@ class Text:
 
     read: Callable[[int], bytes]
     """Returns fewer bytes than asked for only at the end."""
-    stored_position: Callable[[], int]
+    share: Callable[[], float]
+    """About how much of the file has been read."""
 
 
 class Packed:
@@ -51,8 +52,15 @@ class Packed:
             if self.codec == "zip":
                 self.file.allow_seeking()
             stored = stream = stack.enter_context(self.file.open())
-            if self.codec:
-                stream = stack.enter_context(self._decompressed(stored))
+            position, size = stored.tell, self.file.size
+            if self.codec == "zip":
+                # zipfile reads far ahead, so the place in the archive says little.
+                stream, size = self._only_member(stored)
+                position = stack.enter_context(stream).tell
+            elif self.codec == "xz":
+                stream = stack.enter_context(lzma.LZMAFile(stored))
+            elif self.codec:
+                stream = stack.enter_context(pa.CompressedInputStream(stored, self.codec))
             if self.encoding:
                 stream = pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
             if self.seekable:
@@ -60,13 +68,10 @@ class Packed:
             else:
                 for done in range(0, offset, SKIP_STEP):
                     stream.read(min(SKIP_STEP, offset - done))
-            yield Text(stream.read, stored.tell)
+            yield Text(stream.read, lambda: position() / size if size else 0.0)
 
-    def _decompressed(self, stored: Any) -> Any:
-        if self.codec == "xz":
-            return lzma.open(stored)
-        if self.codec != "zip":
-            return pa.CompressedInputStream(stored, self.codec)
+    def _only_member(self, stored: Any) -> tuple[Any, int]:
+        """The file in a zip archive, and its size."""
         archive = zipfile.ZipFile(stored)
         names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/|(^|/)\.", name)]
         if "[Content_Types].xml" in names or "mimetype" in names:
@@ -74,6 +79,6 @@ class Packed:
         if len(names) != 1:
             raise DataError(f"{self.file.name} holds {len(names)} files, not one. Unpack it, and name the folder.")
         try:
-            return archive.open(names[0])
-        except RuntimeError as error:  # a password, or a method of compression that Python lacks
+            return archive.open(names[0]), archive.getinfo(names[0]).file_size
+        except RuntimeError as error:  # it needs a password, or a method that Python lacks
             raise DataError(f"{self.file.name} cannot be opened: {error}. Unpack it first.") from None

@@ -1,6 +1,7 @@
 """Small steps on Arrow arrays, none of which imports pandas."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,11 @@ def matches(text: pa.Array, pattern: str) -> Array:
     return true(compute().match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def among(text: pa.Array, words: Sequence[str]) -> Array:
-    return true(compute().is_in(text, strings(words)))
+_word_list = cache(strings)
+
+
+def among(text: pa.Array, words: tuple[str, ...]) -> Array:
+    return true(compute().is_in(text, _word_list(words)))
 
 
 def replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:

@@ -46,16 +46,17 @@ def infer(name: str, runs: Sequence[Cells], date_format: str | None = None) -> C
     )
 
 
-def all_words(runs: Sequence[pa.Array]) -> pa.Array:
+def all_words(values: pa.Array) -> pa.Array:
     """The values that are not gaps."""
-    return text.without_gaps(pa.concat_arrays([_plain(run) for run in runs])).drop_null()
+    return text.without_gaps(_plain(values)).drop_null()
 
 
 def some_words(runs: Sequence[pa.Array]) -> pa.Array:
     """Evenly spaced values that are not gaps. Only a column that is nearly empty is looked at whole."""
-    step = max(1, sum(map(len, runs)) // JUDGED)
-    words = all_words([_plain(run).take(from_numpy(np.arange(0, len(run), step))) for run in runs])
-    return all_words(runs) if step > 1 and len(words) < JUDGED // 20 else words
+    values = pa.concat_arrays([_plain(run) for run in runs])
+    step = max(1, len(values) // JUDGED)
+    words = all_words(values.take(from_numpy(np.arange(0, len(values), step))))
+    return all_words(values) if step > 1 and len(words) < JUDGED // 20 else words
 
 
 def _plain(array: pa.Array) -> pa.Array:
