@@ -1,5 +1,6 @@
 """The command: arguments and display."""
 
+import gc
 import logging
 import os
 import signal
@@ -7,10 +8,9 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-import typer
-
-from streamgd.cli.commands import app
-from streamgd.cli.terminal import say
+from streamgd.cli.arguments import overview, parse
+from streamgd.cli.commands import COMMANDS
+from streamgd.cli.terminal import result, say
 from streamgd.errors import Interrupted, StreamgdError, UsageError
 
 
@@ -25,16 +25,21 @@ def _stop(number: int, _frame: object) -> NoReturn:
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status."""
-    command = typer.main.get_command(app)
     try:
-        with command.make_context("streamgd", arguments or ["--help"]) as context:
-            command.invoke(context)
+        match arguments:
+            case []:
+                say(*overview())
+                return 2
+            case ["-h" | "--help" | "help", *_]:
+                result(*overview())
+            case ["--version"]:
+                from importlib.metadata import version
+
+                result(f"streamgd {version('streamgd')}")
+            case [command, *rest]:
+                given = parse(command, rest)
+                COMMANDS[command](**given)
         sys.stdout.flush()
-    except typer.Exit as done:
-        return done.exit_code
-    except typer.TyperException as error:
-        say(f"error: {error.format_message()}")  # type: ignore[attr-defined]
-        return 2
     except KeyboardInterrupt as stop:
         say(str(stop) or "Stopped.")
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
@@ -49,6 +54,7 @@ def run(arguments: list[str]) -> int:
 def main() -> NoReturn:
     # The work is spread over batches, and idle BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, _stop)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("streamgd")

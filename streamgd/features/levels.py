@@ -89,7 +89,11 @@ class Vocabulary:
         indices = indices if rows is None else indices[rows]
         hashed = self.hashed.start * self.overflows(owner)  # before the table is read, which may grow meanwhile
         place = (zlib.crc32(owner.encode(errors="replace")) << 30, self._table, hashed, self.budget.buckets)
-        return Lookup(owner, strings, *lookup.find(indices.ctypes.data, *_buffers(strings), *place, codes))
+        most = min(len(strings) + 1, len(codes)) + 1
+        listed = (pooled((most,), np.int32), pooled((most,), np.int64), pooled((most,), np.int32))
+        position = np.full(len(strings) + 1, -1, np.int32)
+        used = int(lookup.find(indices.ctypes.data, *_buffers(strings), *place, codes, position, *listed))
+        return Lookup(owner, strings, *(array[:used] for array in listed))
 
     def admit(self, levels: Lookup) -> None:
         if not (missing := int(np.count_nonzero(levels.found < 0))):
@@ -99,7 +103,7 @@ class Vocabulary:
         self._make_room(missing)
         names = grown(self.names, len(self.names) + missing)
         text = grown(self.text, len(self.text) + levels.strings.nbytes)
-        state = (self._table, names, text, self.counts, self.sizes, tuple(self.budget))
+        state = (self._table, names, text, self.counts, self.sizes, *self.budget)
         lookup.add(levels.entries, levels.keys, levels.found, *_buffers(levels.strings), owner, *state)
         self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
 

@@ -51,21 +51,21 @@ def _extent(offsets: int, size: int, entry: int) -> tuple[int, int]:
 
 @kernel
 def find(
-    indices: int, offsets: int, data: int, size: int, seed: int, table: Array, hashed: int, buckets: int, codes: Array
-) -> tuple[Array, Array, Array]:
-    """Look up each string that the rows use, once. Returns those strings' entries, keys and slots.
+    indices: int, offsets: int, data: int, size: int, seed: int, table: Array, hashed: int, buckets: int,
+    codes: Array, position: Array, entries: Array, keys: Array, found: Array,
+) -> int:  # fmt: skip
+    """Look up each string that the rows use, once. Lists those strings' entries, keys and slots, and counts them.
 
     `codes` gets each row's position among them. Another thread may be adding to the table: that can only
     turn a hit into a miss, which `add` settles.
     """
-    position, entries, used = np.full(size + 1, -1, np.int32), np.empty(min(size + 1, len(codes)) + 1, np.int32), 0
+    used = 0
     for i in range(len(codes)):
         entry = pointer(indices, np.int32)[i]
         new = position[entry] < 0
         entries[used], codes[i] = entry, used if new else position[entry]
         position[entry] = codes[i]
         used += new
-    keys, found = np.empty(used, np.int64), np.empty(used, np.int32)
     for u in range(used):
         start, length = _extent(offsets, size, entries[u])
         keys[u] = _key(seed, data + start, length)
@@ -75,16 +75,16 @@ def find(
         found[u] = table[place, 1] - 1 if table[place, 0] == keys[u] else -1
         if found[u] < 0 and hashed:
             found[u] = hashed + (keys[u] >> 32) % buckets
-    return entries[:used], keys, found
+    return used
 
 
 @kernel
 def add(
     entries: Array, keys: Array, found: Array, offsets: int, data: int, size: int, owner: int,
-    table: Array, names: Array, text: Array, counts: Array, sizes: Array, limits: tuple[int, int, int, int],
+    table: Array, names: Array, text: Array, counts: Array, sizes: Array,
+    most_names: int, most_bytes: int, always_named: int, buckets: int,
 ) -> None:  # fmt: skip
     """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
-    most_names, most_bytes, always_named, buckets = limits
     for u in range(len(found)):
         prefetch(table, 2 * (keys[min(u + _AHEAD, len(found) - 1)] & (len(table) - 1)))
         if found[u] >= 0:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,10 @@ from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.numbers import floats
 from streamgd.features.rows import Row, Rows, is_missing, number
 from streamgd.features.target import quoted
+from streamgd.jit import Bound
 from streamgd.model import recipe, storage, tables
 from streamgd.model.fit import Fit
-from streamgd.optim.rules import RULES
 from streamgd.optim.sgd import SGD
-from streamgd.optim.steps import first_margins, learner
 from streamgd.optim.weights import Weights
 from streamgd.schema import Column
 from streamgd.settings import Interval, Settings
@@ -35,7 +33,9 @@ class Learner:
     def __init__(self, fit: Fit) -> None:
         self._fit, self._settings = fit, fit.settings
         self._checkpoint: tuple[Path, Interval] | None = None
-        self._learn: Callable[..., int] | None = None
+        self._learning: Bound | None = None
+        self._predicting: Bound | None = None
+        self._resumed = False
         self._first_step = 0
         self._weights: Weights | None = None
         self._rows = Rows(fit.encoder, sparse=not self._settings.standardize)
@@ -46,11 +46,9 @@ class Learner:
         self._margins, target = np.zeros(fit.loss.outputs), fit.encoder.target
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
         self._least = -math.inf if target.least is None else target.least
-        self._predicting: tuple[Any, ...] = ()
         if isinstance(solver, SGD):
-            state = (solver.control, solver.scaling, solver.dense, solver.sparse, solver.unseen)
-            self._predicting = (*row, RULES[solver.method.rule].code, *state, self._margins)
-            self._learning = (*row, _ONLY_ROW, False, *solver.state())
+            self._predicting = solver.predicting(row, self._margins)
+            self._learning = solver.learning(row, _ONLY_ROW) if self._resumed else None
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
         """While learning online, save the model to `path` this often: a time, or a number of rows."""
@@ -62,27 +60,27 @@ class Learner:
         if fixed := options.keys() - {*recipe.SGD_OPTIONS, "l1", "l2"}:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
         recipe.check(settings := replace(settings, solver="sgd"))
-        self._settings, self._fit.options, self._learn = settings, settings.binding(), None
+        self._settings, self._fit.options, self._resumed = settings, settings.binding(), False
         if isinstance(self._fit.solver, SGD):
             self._resume()
 
     def _resume(self) -> SGD:
         fit = self._fit
-        if self._learn is None:
+        if not self._resumed:
             fit.as_sgd(self._settings)
             fit.job = fit.best = self._weights = None
         assert isinstance(fit.solver, SGD)
-        self._learn = learner(RULES[fit.solver.method.rule].code)
+        self._resumed = True
         self._keep_arguments()
         return fit.solver
 
     def margin_one(self, x: Row) -> float:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
         if self._predicting and self._rows.fill(x, 0.0, 1.0):
-            return first_margins(*self._predicting)
+            return self._predicting.run()
         row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
-        if self._predicting:
-            return first_margins(*row, *self._predicting[len(row) :])
+        if isinstance(self._fit.solver, SGD):
+            return self._fit.solver.predicting(row, self._margins).run()
         if self._fit.solver:
             self._weights = self._weights or self._fit.weights()
             self._margins[:] = self._weights.margins(row)[0]
@@ -95,9 +93,9 @@ class Learner:
             usual = code >= self._least and w > 0 and self._rows.fill(x, code, w)
         except (KeyError, TypeError, ValueError):
             usual = False
-        if not (usual and self._learn):
+        if not (usual and self._learning):
             self._learn_unusual(x, y, w)
-        elif self._learn(*self._learning) < 0:
+        elif self._learning.run() < 0:
             raise self._resume().divergence()
         if self._checkpoint:
             self._count(1)

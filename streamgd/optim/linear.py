@@ -1,10 +1,10 @@
 """Minimising a quadratic whose matrix may be singular, with or without an L1 penalty."""
 
 import numpy as np
-from scipy import linalg
 
 from streamgd.arrays import Array
 from streamgd.jit import kernel
+from streamgd.optim.weights import dot
 
 _PANEL = 96
 _ROUNDING = 1e-11  # the relative error of a sum over billions of rows
@@ -21,7 +21,7 @@ class Factor:
         diagonal = np.diag(matrix)
         order = order[(diagonal > floor)[order]]
         scale = 1 / np.sqrt(diagonal[order])
-        lower = matrix[np.ix_(order, order)] * scale * scale[:, None]
+        lower = np.ascontiguousarray(matrix[np.ix_(order, order)] * scale * scale[:, None])
         kept = np.ones(len(order), bool)
         for start in range(0, len(order), _PANEL):
             stop = start + _PANEL
@@ -45,11 +45,14 @@ class Factor:
         """The solution in which aliased weights are 0."""
         solution = np.zeros(self.size)
         scaled = vector[self.kept] * self.scale
-        solution[self.kept] = linalg.cho_solve((self.lower, True), scaled, check_finite=False) * self.scale
+        _substitute(self.lower, scaled, True)
+        solution[self.kept] = scaled * self.scale
         return solution
 
     def inverse_form(self, rows: Array) -> Array:
         """r' inverse(matrix) r for each of the rows r."""
+        from scipy import linalg
+
         half = linalg.solve_triangular(self.lower, (rows[:, self.kept] * self.scale).T, lower=True)
         return np.asarray((half**2).sum(axis=0))
 
@@ -58,25 +61,36 @@ def _is_real(lower: Array, j: int) -> bool:
     """Whether a pivot is more than the rounding error of what was subtracted to get it."""
     if lower[j, j] > 1e-2 or lower[j, j] <= _ROUNDING:
         return bool(lower[j, j] > _ROUNDING)
-    multiples = linalg.solve_triangular(lower[:j, :j], lower[j, :j], trans="T", lower=True, check_finite=False)
+    multiples = lower[j, :j].copy()
+    _substitute(lower, multiples, False)
     return bool(lower[j, j] > _ROUNDING * (1 + multiples @ multiples))
+
+
+@kernel
+def _substitute(lower: Array, x: Array, both: bool) -> None:
+    """Solve L L' y = x in place, or only L' y = x. Importing SciPy for this would take longer than most fits."""
+    for i in range(len(x) if both else 0):
+        x[i] = (x[i] - dot(lower[i], x[:i])) / lower[i, i]
+    for i in range(len(x) - 1, -1, -1):
+        x[i] = known = x[i] / lower[i, i]
+        for j in range(i):
+            x[j] -= lower[i, j] * known
 
 
 def lasso(matrix: Array, gradient: Array, start: Array, l1: Array) -> Array:
     """Minimise the quadratic with this gradient at `start`, plus l1 . |theta|, by coordinate descent."""
     theta, gradient, matrix = start.copy(), gradient.copy(), np.ascontiguousarray(matrix)
-    sweeps, gained = max(1, 10**7 // matrix.size), 0.0
+    sweeps, gained = max(1, 10**7 // matrix.size), np.zeros(1)
     for _ in range(2000):  # in short calls, so that signals get through
-        total, last = _descend(matrix, gradient, theta, l1, min(sweeps, 1000))
-        gained += total
-        if last <= 1e-18 * gained:
+        if _descend(matrix, gradient, theta, l1, min(sweeps, 1000), gained) <= 1e-18 * gained[0]:
             break
     return theta
 
 
 @kernel
-def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int) -> tuple[float, float]:
-    total = last = 0.0
+def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int, gained: Array) -> float:
+    """Adds what the sweeps gain to `gained`, and returns what the last one did."""
+    last = 0.0
     for _ in range(sweeps):
         last = 0.0
         for j in range(len(theta)):
@@ -89,5 +103,5 @@ def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: in
                 last += matrix[j, j] * change * change
                 for i in range(len(theta)):
                     gradient[i] += matrix[j, i] * change
-        total += last
-    return total, last
+        gained[0] += last
+    return last

@@ -52,7 +52,7 @@ def without_wild(numbers: Array) -> Array:
         squares = np.partition((present - middle) ** 2, -top)
         rest = squares[:-top].sum()
         for square in np.sort(squares[-top:]):
-            if rest and square > _limit.py_func(len(present)) * rest / len(present):  # type: ignore[attr-defined]
+            if rest and square > _limit(len(present)) * rest / len(present):
                 column[(column - middle) ** 2 >= square] = np.nan
                 break
             rest += square

@@ -10,6 +10,7 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import grown, zeros
 from streamgd.errors import DivergenceError
+from streamgd.jit import Bound
 from streamgd.optim.basis import Frame
 from streamgd.optim.control import AVERAGE, CONTROL, COUNT, EXTRA, PENDING, SQUARES, VALUE
 from streamgd.optim.fullpass import FullPass
@@ -21,7 +22,7 @@ from streamgd.optim.schedules import SCHEDULES
 from streamgd.optim.statistics import SUM_OF_SQUARES, TOTAL, Statistics
 from streamgd.optim.steps import DIVERGED, first_margins, learner, report
 from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
-from streamgd.optim.weights import INVERSE, Weights
+from streamgd.optim.weights import INVERSE, Weights, room_for
 
 
 @dataclass(frozen=True)
@@ -191,28 +192,22 @@ class SGD:
     def add_text(self, place: int) -> None:
         self.levels, self.unseen = np.insert(self.levels, place, 0), np.insert(self.unseen, place, 0, axis=0)
 
-    def state(self) -> tuple[Array, ...]:
-        """What a `learner` takes after the rows. It holds until the solver grows or is configured."""
+    def learning(self, batch: Batch, order: Array, last: bool = False) -> Bound:
+        """A call that learns rows. It holds until the solver grows or is configured."""
         statistics = (self.statistics.origin, self.statistics.moments, self.statistics.classes)
-        return (
-            self.control,
-            *statistics,
-            self.scaling,
-            self.dense,
-            self.sparse,
-            self.levels,
-            self.unseen,
-            self.touched,
-        )
+        weights = (self.dense, self.sparse, self.levels, self.unseen, self.touched)
+        outputs, most = len(self.dense), batch.slots.shape[1] + len(batch.gaps)
+        room = (*room_for(batch), np.empty((4, outputs)), np.empty((most, outputs)))
+        arguments = (*batch, order, last, self.control, *statistics, self.scaling, *weights, *room)
+        return learner(RULES[self.method.rule].code).bound(*arguments)
 
     def learn(self, batch: Batch, slots: int, order: Array | None = None, last: bool = False) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
         self.grow(slots)
         order = np.arange(batch.rows) if order is None else order
-        learned = learner(RULES[self.method.rule].code)(*batch, order, last, *self.state())
-        if learned == DIVERGED:
+        if (learned := self.learning(batch, order, last).run()) == DIVERGED:
             raise self.divergence()
-        return min(learned, len(order))
+        return min(int(learned), len(order))
 
     def flush(self) -> None:
         """Take the step of a mini-batch that is not full."""
@@ -266,6 +261,7 @@ class SGD:
         sparse[counts == 0] = 0
         return Weights.of(self.scaling, dense, sparse, self.unseen.copy(), counts, layout)
 
-    def margins_of(self, row: Batch, out: Array) -> float:
+    def predicting(self, row: Batch, margins: Array) -> Bound:
+        """A call that finds the margins of one row, and returns the first."""
         state = (self.control, self.scaling, self.dense, self.sparse, self.unseen)
-        return first_margins(*row, RULES[self.method.rule].code, *state, out)
+        return first_margins.bound(*row, RULES[self.method.rule].code, *state, margins, *room_for(row))

@@ -7,14 +7,11 @@ cannot overshoot the row's own optimum.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
-from streamgd.jit import helper, kernel, prefetch
+from streamgd.jit import Kernel, helper, kernel, prefetch
 from streamgd.optim.control import (
     AVERAGE,
     COUNT,
@@ -38,17 +35,16 @@ DIVERGED = -1
 
 
 @functools.cache
-def learner(rule: int) -> Callable[..., int]:
+def learner(rule: int) -> Kernel[...]:
     """A kernel that learns the rows in `order` and returns how many it got through, or DIVERGED."""
 
     def learn(
         values: Array, slots: Array, gaps: Array, order: Array, last: bool,
         control: Array, origin: Array, moments: Array, classes: Array, scaling: Array,
         dense: Array, sparse: Array, levels: Array, unseen: Array, touched: Array,
+        z: Array, active: Array, amounts: Array, out: Array, gains: Array,
     ) -> int:  # fmt: skip
-        c, width, outputs, most = control[0], len(gaps), len(dense), slots.shape[1] + len(gaps)
-        z, active, amounts, out = np.empty(width), np.empty(most, np.int64), np.empty(most), np.empty((4, outputs))
-        gains = np.empty((most, outputs))
+        c, outputs = control[0], len(dense)
         for n in range(len(order) + last):
             if c.step >= c.max_steps:
                 return n
@@ -133,7 +129,6 @@ def learner(rule: int) -> Callable[..., int]:
                 _finish_step(rule, c, rate, dense, sparse, touched)
         return len(order)
 
-    learn.__qualname__ = f"learn_{rule}"
     return kernel(learn)
 
 
@@ -336,10 +331,10 @@ def report(rule: int, control: Array, dense: Array, sparse: Array, out_dense: Ar
 def first_margins(
     values: Array, slots: Array, gaps: Array,
     rule: int, control: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array,
+    z: Array, active: Array, amounts: Array,
 ) -> float:  # fmt: skip
     """The margins of one row, straight from the state: a report would cost the model's whole width."""
-    c, width = control[0], len(gaps)
-    z, active, amounts = np.ones(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
+    c, width, z[0] = control[0], len(gaps), 1
     count = expand(values, slots, gaps, 0, scaling, z, active, amounts)
     for k in range(len(dense)):
         out[k] = values[0, OFFSET]

@@ -11,7 +11,7 @@ from streamgd.buffers import grown, pooled, zeros
 from streamgd.jit import kernel
 from streamgd.optim.basis import Basis, mix
 from streamgd.optim.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
-from streamgd.optim.weights import AHEAD, dot, expand, fetch
+from streamgd.optim.weights import AHEAD, dot, expand, fetch, room_for
 
 ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
@@ -87,7 +87,7 @@ class Sums:
         self.matrix[:size, :size] += measured.matrix
         if len(self.point) > width or not batch.rows:
             coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-            _scatter(*batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix)
+            _scatter(*batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, *room_for(batch))
 
 
 class Measured(NamedTuple):
@@ -119,13 +119,13 @@ class Question(NamedTuple):
             np.zeros(6), zeros((2, outputs, width)), np.zeros((size, size)), pooled((batch.rows, 3, outputs))
         )
         coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-        loss = (self.loss.family.code, float(self.loss.parameter), self.pull, self.anchor, self.fisher)
+        loss = (self.loss.family.code, float(self.loss.parameter), float(self.pull), float(self.anchor), self.fisher)
         point = (self.point[:width].T.copy(), self.point[width:])
         length = max(256, _TILE_BYTES // (8 * width)) if self.matrix else max(1, batch.rows)
-        tile = pooled((length * self.matrix, width))
+        tile, room = pooled((length * self.matrix, width)), (*room_for(batch), np.zeros((4, outputs)))
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
-            _measure(*part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile)
+            _measure(*part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile, *room)
             if self.matrix:
                 _add_gram(tile[: part.rows], rows, out.matrix)
         return out
@@ -151,10 +151,10 @@ def _measure(
     code: int, parameter: float, pull: float, anchor: float, fisher: bool,
     dense: Array, sparse: Array,
     totals: Array, sums: Array, rows: Array, tile: Array,
+    z: Array, active: Array, amounts: Array, out: Array,
 ) -> None:  # fmt: skip
     outputs, width = dense.shape
-    z, active, amounts = np.empty(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
-    z[0], out = intercept, np.zeros((4, outputs))
+    z[0] = intercept
     for i in range(len(values)):
         weight = max(0.0, values[i, WEIGHT])
         fetch(sparse, slots, i + AHEAD, 0, outputs)
@@ -193,10 +193,10 @@ def _scatter(
     values: Array, slots: Array, gaps: Array,
     intercept: bool, scaling: Array, dependent: Array, mixes: Array,
     rows: Array, gradient: Array, diagonal: Array, matrix: Array,
+    z: Array, active: Array, amounts: Array,
 ) -> None:  # fmt: skip
     """Add the share of the slots, which would be too wide to hand from thread to thread."""
     width, outputs = len(gaps), rows.shape[2]
-    z, active, amounts = np.empty(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
     z[0], whole = intercept, len(matrix) > width * outputs
     for i in range(len(values)):
         fetch(gradient, slots, i + AHEAD, width, outputs)

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
+from streamgd.buffers import zeros
 from streamgd.jit import helper, kernel, prefetch
 from streamgd.optim.losses import MARGIN, Loss, row_loss
 
@@ -37,7 +38,7 @@ class Weights:
 
     def margins(self, batch: Batch) -> Array:
         margins = np.empty((batch.rows, len(self.dense)))
-        _margins(*batch, self.scaling, self.dense, self.sparse, self.unseen, margins)
+        _margins(*batch, self.scaling, self.dense, self.sparse, self.unseen, margins, *room_for(batch))
         return margins
 
     def finite(self) -> bool:
@@ -47,8 +48,14 @@ class Weights:
 def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
     """Each row's loss times the size of its weight."""
     losses = np.empty(batch.rows)
-    _row_losses(loss.family.code, float(loss.parameter), batch.values, margins, losses)
+    _row_losses(loss.family.code, float(loss.parameter), batch.values, margins, losses, np.empty((4, margins.shape[1])))
     return losses
+
+
+def room_for(batch: Batch) -> tuple[Array, Array, Array]:
+    """The arrays that `expand` fills."""
+    width, most = len(batch.gaps), batch.slots.shape[1] + len(batch.gaps)
+    return zeros((width,)), np.empty(most, np.int64), np.empty(most)
 
 
 @helper
@@ -101,10 +108,10 @@ def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
 
 @kernel
 def _margins(
-    values: Array, slots: Array, gaps: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array
-) -> None:
-    outputs, width = dense.shape
-    z, active, amounts = np.ones(width), np.empty(slots.shape[1] + width, np.int64), np.empty(slots.shape[1] + width)
+    values: Array, slots: Array, gaps: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array,
+    z: Array, active: Array, amounts: Array,
+) -> None:  # fmt: skip
+    outputs, z[0] = len(dense), 1
     for i in range(len(values)):
         fetch(sparse, slots, i + AHEAD, 0, outputs)
         count = expand(values, slots, gaps, i, scaling, z, active, amounts)
@@ -119,8 +126,7 @@ def _margins(
 
 
 @kernel
-def _row_losses(code: int, parameter: float, values: Array, margins: Array, losses: Array) -> None:
-    out = np.empty((4, margins.shape[1]))
+def _row_losses(code: int, parameter: float, values: Array, margins: Array, losses: Array, out: Array) -> None:
     for i in range(len(values)):
         for k in range(margins.shape[1]):
             out[MARGIN, k] = margins[i, k]

@@ -1,0 +1,10 @@
+"""Kernels: Python functions that Numba compiles once, and that later processes run without importing it.
+
+Importing Numba takes longer than training on millions of rows. So a kernel's machine code is kept on disk,
+and is called through ctypes, which also releases the GIL.
+"""
+
+from streamgd.jit.kernel import Bound, Kernel, kernel
+from streamgd.jit.marks import helper, pointer, prefetch
+
+__all__ = ["Bound", "Kernel", "helper", "kernel", "pointer", "prefetch"]

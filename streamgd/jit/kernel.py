@@ -1,0 +1,75 @@
+"""Calling compiled code with arrays and numbers."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec
+
+import numpy as np
+
+P = ParamSpec("P")
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
+_loading = threading.Lock()
+
+
+class Bound:
+    """A call with its arguments in place, which is cheap to repeat."""
+
+    def __init__(self, entry: Callable[..., int], block: Any, arguments: object) -> None:
+        self._block, self._keep_alive = block, arguments
+        self._call = functools.partial(entry, *(ctypes.byref(block, offset) for offset in (0, 8, 16)))
+
+    def run(self) -> float:
+        if self._call():
+            raise RuntimeError("a kernel raised an exception")
+        return self._block[0]  # type: ignore[no-any-return]
+
+
+class Kernel(Generic[P]):
+    """Takes arrays, integers and floats, and returns a float. It cannot allocate, so scratch space is passed in."""
+
+    def __init__(self, function: Callable[P, Any]) -> None:
+        self._function = function
+        self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
+
+    def __call__(self, *arguments: P.args, **_: P.kwargs) -> float:
+        return self.bound(*arguments, **_).run()
+
+    def bound(self, *arguments: P.args, **_: P.kwargs) -> Bound:
+        kinds: list[Any] = []
+        words: list[Any] = [0.0, 0]  # the result, and an exception
+        layout = "dq"
+        for argument in arguments:
+            if isinstance(argument, np.ndarray):  # as Numba holds an array that has no owner
+                kinds.append((argument.dtype, argument.ndim, argument.flags.c_contiguous))
+                words += (
+                    0,
+                    0,
+                    argument.size,
+                    argument.itemsize,
+                    argument.ctypes.data,
+                    *argument.shape,
+                    *argument.strides,
+                )
+                layout += "q" * (5 + 2 * argument.ndim)
+            else:
+                kinds.append("d" if isinstance(argument, float) else "q")
+                words.append(argument)
+                layout += kinds[-1]
+        block = (ctypes.c_double * len(words))()
+        struct.pack_into(layout, block, 0, *words)
+        return Bound(self._entry(tuple(kinds)), block, arguments)
+
+    def _entry(self, kinds: tuple[Any, ...]) -> Callable[..., int]:
+        if (entry := self._entries.get(kinds)) is None:
+            from streamgd.jit.cache import address_of
+
+            with _loading:
+                entry = self._entries[kinds] = self._entries.get(kinds) or _ENTRY(address_of(self._function, kinds))
+        return entry
+
+
+def kernel(function: Callable[P, Any]) -> Kernel[P]:
+    return Kernel(function)
