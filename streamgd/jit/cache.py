@@ -62,7 +62,7 @@ def _folders() -> list[Path]:
     return [
         _PACKAGE / "__pycache__",
         Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "streamgd"),
-    ]  # noqa: PTH111
+    ]
 
 
 def _read(path: Path) -> bytes | None:

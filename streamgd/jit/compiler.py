@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
@@ -35,9 +35,19 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
     def entry(address: int) -> float:
         return _as_float(body(*unpacked(address)))
 
-    [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
+    try:
+        # Our loops run along one row, which is short: wide, unrolled vectors would leave most of it to the remainder.
+        _vectorise(width=4, interleave=1)
+        [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
+    finally:
+        _vectorise(width=0, interleave=0)
     _, _, (code, _) = result.library.serialize_using_object_code()
     return result.fndesc.llvm_func_name, code
+
+
+def _vectorise(width: int, interleave: int) -> None:
+    binding.set_option("streamgd", f"-force-vector-width={width}")
+    binding.set_option("streamgd", f"-force-vector-interleave={interleave}")
 
 
 @helper

@@ -1,7 +1,7 @@
 """What one pass tells of the columns: weighted means and spreads, and how often each slot occurs."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,11 @@ from streamgd.jit import helper, kernel
 from streamgd.optim.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
+
+
+class Moments(NamedTuple):
+    sums: Array
+    rows: int
 
 
 @dataclass
@@ -56,14 +61,13 @@ class Statistics:
         _scaling(self.origin, self.moments, centered, standardized, scaling)
         return scaling
 
-    def measure(self, batch: Batch) -> Array:
+    def measure(self, batch: Batch) -> Moments:
         """A batch's moments, for `absorb`. It changes nothing, and does not look at slots."""
         moments = np.zeros_like(self.moments)
-        _measure(batch.values, self.origin, moments)
-        return moments
+        return Moments(moments, int(_measure(batch.values, self.origin, moments)))
 
-    def absorb(self, batch: Batch, moments: Array, slots: int, labels: int) -> None:
-        weight = np.maximum(batch.values[:, WEIGHT], 0)
+    def absorb(self, batch: Batch, measured: Moments, slots: int, labels: int) -> None:
+        weight, moments = np.maximum(batch.values[:, WEIGHT], 0), measured.sums
         self.counts, self.classes = grown(self.counts, slots), grown(self.classes, labels)
         _count(weight, batch.slots, self.counts)
         flagged = batch.gaps >= 0
@@ -71,7 +75,7 @@ class Statistics:
         if labels:
             self.classes += np.bincount(batch.values[:, TARGET].astype(int), weight, labels)
         self.moments += moments
-        self.rows += int(np.count_nonzero(weight))
+        self.rows += measured.rows
 
 
 @helper
@@ -113,10 +117,13 @@ def _scaling(origin: Array, moments: Array, centered: bool, standardized: bool, 
 
 
 @kernel
-def _measure(values: Array, origin: Array, moments: Array) -> None:
+def _measure(values: Array, origin: Array, moments: Array) -> int:
+    rows = 0
     for i in range(len(values)):
         if values[i, WEIGHT] > 0:
             add_moments(values[i, TARGET:], values[i, WEIGHT], origin, moments)
+            rows += 1
+    return rows
 
 
 @kernel
