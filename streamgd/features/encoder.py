@@ -85,6 +85,14 @@ class Encoder:
         groups.append(np.arange(hashed.start, hashed.stop))
         return Layout(self.vocabulary.size, self.gaps, groups, self.terms.plain)
 
+    def bare_columns(self, table: pa.RecordBatch) -> list[Array] | None:
+        """The target and the numbers, if that is all there is to the rows."""
+        if self.terms.sparse or self.interactions or self.weight or self.offset or self.target.most_labels:
+            return None
+        if any(array.null_count for array in table.columns):
+            return None
+        return [x for column in (self.target.column, *self.columns) for x in floats(column, table.column(column.name))]
+
     def no_rows(self) -> Batch:
         sparse = len(self.terms.sparse)
         values = np.zeros((0, TARGET + len(self.gaps) + sparse - self.terms.plain))
@@ -104,7 +112,7 @@ class Encoder:
             with np.errstate(all="ignore"):
                 return factors[0] if len(factors) == 1 else [factors[0][0] * factors[1][0]]
 
-        columns = [constant(1, rows) if weight is None else weight, constant(0, rows), constant(0, rows)]
+        columns = [constant(1, rows) if weight is None else weight, constant(0, rows), constant(1, rows)]
         roles = {OFFSET: self.offset}
         if self.target.column.name in arrays:
             roles |= {WEIGHT: self.weight, TARGET: self.target.column.name}
@@ -121,7 +129,8 @@ class Encoder:
             amounts.append((name, amount))
         values, odd = as_rows(columns + [np.where(np.isnan(amount), 0.0, amount) for _, amount in amounts])
         names = [self.weight or "weight", self.offset, self.target.column.name, *self.terms.labels]
-        used, skipped = self._usable(values, odd, names + [name for name, _ in amounts], arrays, bad, skip)
+        weighted = weight is not None or self.weight in arrays
+        used, skipped = self._usable(values, odd, names + [name for name, _ in amounts], weighted, bad, skip)
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
         gappy = [
@@ -145,16 +154,16 @@ class Encoder:
         return float((squares / count) ** 0.5) if squares else 1.0
 
     def _usable(
-        self, values: Array, odd: Array, names: list[Any], arrays: dict[str, Any], bad: Array | None, skip: bool
+        self, values: Array, odd: Array, names: list[Any], weighted: bool, bad: Array | None, skip: bool
     ) -> tuple[Array | None, dict[str, int]]:
         none, target = np.zeros(len(values), bool), self.target
         dropped = {"bad": none if bad is None else bad}
         dropped["without a target"] = np.isnan(values[:, TARGET]) & ~dropped["bad"] if odd[TARGET] else none
         faults = [(j, np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in np.flatnonzero(odd)]
         faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if odd[j]]
-        if weighted := len(values) and (values[:, WEIGHT].min() <= 0 or odd[WEIGHT]):
+        if weighted:
             faults.append((WEIGHT, values[:, WEIGHT] < 0, "but a weight cannot be negative"))
-        if target.least is not None and target.column.name in arrays:
+        if target.least is not None:
             faults.append((TARGET, values[:, TARGET] < target.least, f"but {target.needs}"))
         for j, mask, why in faults:
             mask &= ~(dropped["bad"] | dropped["without a target"])

@@ -59,10 +59,10 @@ def _version(folder: Path) -> str:
 def _folders() -> list[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "streamgd")]
-    return [
-        _PACKAGE / "__pycache__",
-        Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "streamgd"),
-    ]
+    folders = [_PACKAGE / "__pycache__"]
+    with suppress(RuntimeError):  # a batch job may have no home
+        folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamgd"))
+    return folders
 
 
 def _read(path: Path) -> bytes | None:

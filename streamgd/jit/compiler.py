@@ -36,18 +36,13 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
         return _as_float(body(*unpacked(address)))
 
     try:
-        # Our loops run along one row, which is short: wide, unrolled vectors would leave most of it to the remainder.
-        _vectorise(width=4, interleave=1)
+        # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
+        binding.set_option("streamgd", "-force-vector-interleave=1")
         [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
     finally:
-        _vectorise(width=0, interleave=0)
+        binding.set_option("streamgd", "-force-vector-interleave=0")
     _, _, (code, _) = result.library.serialize_using_object_code()
     return result.fndesc.llvm_func_name, code
-
-
-def _vectorise(width: int, interleave: int) -> None:
-    binding.set_option("streamgd", f"-force-vector-width={width}")
-    binding.set_option("streamgd", f"-force-vector-interleave={interleave}")
 
 
 @helper

@@ -1,7 +1,7 @@
 """Predictions and metrics for data of any size, block by block."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -26,12 +26,12 @@ class Scored(NamedTuple):
 
 
 @contextmanager
-def placed(block: Block) -> Iterator[None]:
+def placed(place: Callable[[int], str]) -> Iterator[None]:
     """Say where in the data a faulty row is."""
     try:
         yield
     except RowError as error:
-        raise DataError(f"{block.place(error.row)}: {error}") from None
+        raise DataError(f"{place(error.row)}: {error}") from None
 
 
 def open_for(fit: Fit, data: Any, options: ReadOptions) -> Source:
@@ -58,7 +58,7 @@ def scored(
 
     def score(block: Block) -> Scored:
         table, bad, kept = block.decode()
-        with placed(block):
+        with placed(block.place):
             draft = encoder.draft(table, bad, options.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
         return Scored(draft, batch, weights.margins(batch), kept)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamgd.arrays import Array
 from streamgd.batch import WEIGHT, Batch
 from streamgd.data import Block, Cursor, Source
 from streamgd.features.encoder import Draft, Encoder
@@ -14,8 +15,20 @@ from streamgd.threads import ahead, allowed_cores
 from streamgd.training.shuffle import held_out
 from streamgd.training.spool import Spool
 
-Prepare = Callable[[Batch, int], Any]
-"""Work on a batch and its number that any thread can do. In the first read the batch has no slots yet."""
+
+class Work(NamedTuple):
+    """What any thread can do for a batch."""
+
+    prepare: Callable[[Batch, int], Any] = lambda batch, number: None
+    """In the first read the batch has no slots yet."""
+    short_cut: Callable[[list[Array]], Any] | None = None
+    """The same from bare columns, which spares making the batch. It may decline with None."""
+
+
+class Counts(NamedTuple):
+    learned: int
+    held_out: int
+    skipped: dict[str, int]
 
 
 class Part(NamedTuple):
@@ -23,28 +36,38 @@ class Part(NamedTuple):
     prepared: Any
     rows_read: int
     fraction: float | None
-    block: Block | None = None
-    draft: Draft | None = None
-    """In the first read, what is still to be admitted."""
+    end: Cursor | None = None
+    counts: Counts | None = None
+    """Only in the first read."""
+    pending: tuple[Draft, Callable[[int], str]] | None = None
+    """What is still to be admitted, and where each of its rows is."""
 
 
-def part_of(block: Block, number: int, encoder: Encoder, settings: Settings, prepare: Prepare, first: bool) -> Part:
+def part_of(block: Block, number: int, encoder: Encoder, settings: Settings, work: Work, first: bool) -> Part:
     table, bad, _ = block.decode()
-    with placed(block):
-        draft = encoder.draft(table, bad, settings.on_bad_rows == "skip")
+    place = (table.num_rows, block.fraction, block.end)
+    columns = encoder.bare_columns(table) if work.short_cut and bad is None and not settings.holdout else None
+    if work.short_cut and columns and (prepared := work.short_cut(columns)):
+        return Part(encoder.no_rows(), prepared, *place, Counts(table.num_rows, 0, {}))
+    with placed(block.place):
+        draft, held = encoder.draft(table, bad, settings.on_bad_rows == "skip"), np.zeros(0, bool)
         if settings.holdout:
             held = held_out(table.num_rows, settings.holdout, settings.seed, block.start.file, block.start.block)
-            draft.values[held if draft.used is None else held[draft.used], WEIGHT] *= -1
-        no_slots = np.zeros((len(draft.values), 0), np.int32)
-        batch = Batch(draft.values, no_slots, encoder.gaps) if first else encoder.finish(draft, admit=False)
-    return Part(batch, prepare(batch, number), table.num_rows, block.fraction, block, draft if first else None)
+            held = held if draft.used is None else held[draft.used]
+            draft.values[held, WEIGHT] *= -1
+        if not first:
+            batch = encoder.finish(draft, admit=False)
+            return Part(batch, work.prepare(batch, number), *place)
+    batch = Batch(draft.values, np.zeros((len(draft.values), 0), np.int32), encoder.gaps)
+    counts = Counts(batch.rows - int(held.sum()), int(held.sum()), draft.skipped)
+    return Part(batch, work.prepare(batch, number), *place, counts, (draft, block.place))
 
 
 def admitted(part: Part, encoder: Encoder) -> Batch:
-    if part.draft is None or part.block is None:
+    if part.pending is None:
         return part.batch
-    with placed(part.block):
-        return encoder.finish(part.draft, admit=True)
+    with placed(part.pending[1]):
+        return encoder.finish(part.pending[0], admit=True)
 
 
 class Feed:
@@ -52,20 +75,20 @@ class Feed:
         self.source, self.encoder, self.settings, self.idle = source, encoder, settings, idle
         self.threads = settings.threads or allowed_cores()
 
-    def from_source(self, start: Cursor, number: int, prepare: Prepare, first: bool) -> Generator[Part, None, None]:
-        def work(item: tuple[int, Block]) -> Part:
-            return part_of(item[1], item[0], self.encoder, self.settings, prepare, first)
+    def from_source(self, start: Cursor, number: int, work: Work, first: bool) -> Generator[Part, None, None]:
+        def make(item: tuple[int, Block]) -> Part:
+            return part_of(item[1], item[0], self.encoder, self.settings, work, first)
 
         blocks = enumerate(self.source.blocks(self.encoder.reads(target=True), start), number)
-        return ahead(work, blocks, self.threads, not self.source.in_python, self.idle)
+        return ahead(make, blocks, self.threads, not self.source.in_python, self.idle)
 
     def from_spool(
-        self, spool: Spool, spans: Callable[[int], list[tuple[int, int]]], numbers: range, prepare: Prepare
+        self, spool: Spool, spans: Callable[[int], list[tuple[int, int]]], numbers: range, work: Work
     ) -> Generator[Part, None, None]:
-        def work(number: int) -> Part:
+        def make(number: int) -> Part:
             batch = spool.read(spans(number))
-            return Part(batch, prepare(batch, number), batch.rows, (number + 1) / numbers.stop)
+            return Part(batch, work.prepare(batch, number), batch.rows, (number + 1) / numbers.stop)
 
         if len(numbers) == 1:  # small data may take thousands of passes, and threads would cost more than each
-            return (work(number) for number in numbers)
-        return ahead(work, numbers, self.threads, background=False)
+            return (make(number) for number in numbers)
+        return ahead(make, numbers, self.threads, background=False)

@@ -8,14 +8,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from streamgd.batch import WEIGHT, Batch
+from streamgd.batch import Batch
 from streamgd.data import Cursor, Source
 from streamgd.errors import CheckpointError, DataError
 from streamgd.settings import Interval, Settings
 from streamgd.training.checkpoints import Checkpoints
-from streamgd.training.feed import Feed, Part, Prepare, admitted
+from streamgd.training.feed import Counts, Feed, Part, Work, admitted
 from streamgd.training.plan import Plan, encoded, sample_for
 from streamgd.training.progress import Status
 from streamgd.training.signals import Signals
@@ -100,7 +98,7 @@ class Job:
         if not self.source.resumable or self.progress.adopted:
             raise CheckpointError(f"The job's temporary data has gone from {spool.folder}. Give --start-over.")
         log.info("The job's temporary data has gone, so it is made again.")
-        with closing(self.feed.from_source(Cursor(), 0, lambda *_: None, first=False)) as parts:
+        with closing(self.feed.from_source(Cursor(), 0, Work(), first=False)) as parts:
             for start, part in zip([0, *ends][:-1], parts, strict=False):
                 spool.write(start, part.batch)
 
@@ -115,19 +113,19 @@ class Job:
             if not self.progress.first_read and self.progress.batch:
                 self.progress.cursor = []
 
-    def sweep(self, activity: str, prepare: Prepare, absorb: Absorb) -> None:
+    def sweep(self, activity: str, work: Work, absorb: Absorb) -> None:
         """The rest of a pass. Batches are cut alike in the source and the spool, so either gives the same bits."""
         progress, self.activity = self.progress, activity
-        with closing(self._parts(prepare)) as parts:
+        with closing(self._parts(work)) as parts:
             for part in parts:
                 with self.signals.held():
                     batch = admitted(part, self.fit.encoder)
-                    if part.draft:
+                    if part.counts:
                         self.keep(batch)
                     stop = absorb(batch, part.prepared)
-                    if part.draft:
-                        self.count(part.rows_read, *weighed(batch), part.draft.skipped)
-                    progress.cursor = list(part.block.end) if part.block else []
+                    if part.counts:
+                        self.count(part.rows_read, part.counts)
+                    progress.cursor = list(part.end or ())
                     progress.batch, progress.row = progress.batch + 1, progress.row + part.rows_read
                     self.fit.tally.rows_read += part.rows_read
                 self.fraction, rows = part.fraction, part.rows_read
@@ -138,19 +136,19 @@ class Job:
         if not (progress.first_read or self.spool) and progress.cursor and progress.row != progress.rows:
             raise DataError(f"{self.source.name} changed while it was being read. Run again with --start-over.")
 
-    def _parts(self, prepare: Prepare) -> Generator[Part, None, None]:
+    def _parts(self, work: Work) -> Generator[Part, None, None]:
         progress = self.progress
         if self.spool and not progress.first_read:
             edges = [0, *(progress.spool or ())]
             numbers = range(progress.batch, len(edges) - 1)
-            return self.feed.from_spool(self.spool, lambda n: [(edges[n], edges[n + 1])], numbers, prepare)
+            return self.feed.from_spool(self.spool, lambda n: [(edges[n], edges[n + 1])], numbers, work)
         if progress.batch and not progress.cursor:  # the pass began in a spool that there is no room for now
             blocks = self.source.blocks(self.fit.encoder.reads(target=True))
             passed = [
                 (block.end, len(block.decode().table)) for _, block in zip(range(progress.batch), blocks, strict=False)
             ]
             progress.cursor, progress.row = list(passed[-1][0]), sum(rows for _, rows in passed)
-        return self.feed.from_source(progress.start, progress.batch, prepare, progress.first_read)
+        return self.feed.from_source(progress.start, progress.batch, work, progress.first_read)
 
     def keep(self, batch: Batch) -> None:
         if self.spool and (ends := self.progress.spool) is not None:
@@ -160,8 +158,8 @@ class Job:
             except NoRoom:
                 self._do_without_spool()
 
-    def count(self, read: int, learned: int, held_out: int, skipped: dict[str, int]) -> None:
-        tally = self.fit.tally
+    def count(self, read: int, counts: Counts) -> None:
+        tally, (learned, held_out, skipped) = self.fit.tally, counts
         tally.rows, tally.held_out = tally.rows + learned, tally.held_out + held_out
         tally.skipped = dict(Counter(tally.skipped) + Counter(skipped))
         self.progress.rows, self.progress.learned = self.progress.rows + read, self.progress.learned + learned
@@ -179,9 +177,3 @@ class Job:
                 self.checkpoints.save(self.fit, self.progress)
                 self._saved_spool = self.progress.spool_path
         self.interval.restart()
-
-
-def weighed(batch: Batch) -> tuple[int, int]:
-    """How many rows are to be learned, and how many are held out."""
-    learned = int(np.count_nonzero(batch.values[:, WEIGHT] > 0))
-    return learned, batch.rows - learned

@@ -9,13 +9,16 @@ from streamgd.arrays import Array
 from streamgd.batch import WEIGHT, Batch
 from streamgd.model.fit import Fit
 from streamgd.optim.fullpass import FullPass
+from streamgd.optim.gram import has_short_cut, summed
 from streamgd.optim.losses import Loss
 from streamgd.optim.newton import Newton
 from streamgd.optim.sgd import SGD
-from streamgd.optim.sums import Question
+from streamgd.optim.statistics import Moments
+from streamgd.optim.sums import ROWS, Question
 from streamgd.optim.weights import Weights, row_losses
 from streamgd.training import solvers
-from streamgd.training.job import Job, weighed
+from streamgd.training.feed import Work
+from streamgd.training.job import Job
 from streamgd.training.plan import learns_in_survey, shuffling
 from streamgd.training.shuffle import Windows, permutation
 
@@ -27,19 +30,16 @@ def survey(job: Job) -> None:
     """Find the levels and the scales. For least squares that is all it takes, given the sums."""
     fit, solver, vocabulary = job.fit, job.fit.started, job.fit.encoder.vocabulary
     if isinstance(solver, SGD):
-        return job.sweep("Shuffling", lambda *_: None, lambda *_: None)
+        return job.sweep("Shuffling", Work(), lambda *_: None)
     statistics, question = solver.statistics, first_question(fit)
 
-    def prepare(batch: Batch, _: int) -> tuple[Array, Any]:
-        return statistics.measure(batch), question and learns_in_survey(fit) and question.measure(batch)
-
-    def absorb(batch: Batch, prepared: tuple[Array, Any]) -> None:
+    def absorb(batch: Batch, prepared: tuple[Moments, Any]) -> None:
         statistics.absorb(batch, prepared[0], vocabulary.size, len(fit.encoder.target.labels))
         if isinstance(fit.solver, Newton) and learns_in_survey(fit):
             if len(batch.gaps) + vocabulary.size > solvers.MOST_WEIGHTS[job.settings.solver]:
                 return _outgrow(job, fit.solver, batch)
             fit.solver.absorb(batch, prepared[1], vocabulary.size)
-            fit.tally.rows_seen += weighed(batch)[0]
+            fit.tally.rows_seen += prepared[0].rows
         return None
 
     def loss_so_far() -> float | None:
@@ -49,9 +49,23 @@ def survey(job: Job) -> None:
     if question:
         job.warm_up(lambda nothing: solver.running.absorb(nothing, question.measure(nothing), solver.basis))
     job.running_loss = loss_so_far
-    job.sweep("Pass 1" if question else "Reading", prepare, absorb)
+    job.sweep("Pass 1" if question else "Reading", survey_work(fit, spooling=job.spool is not None), absorb)
     job.running_loss = lambda: fit.tally.loss
     return None
+
+
+def survey_work(fit: Fit, spooling: bool) -> Work:
+    statistics, question = fit.started.statistics, first_question(fit)
+
+    def prepare(batch: Batch, _: int) -> tuple[Moments, Any]:
+        return statistics.measure(batch), question and learns_in_survey(fit) and question.measure(batch)
+
+    def short_cut(columns: list[Array]) -> Any:
+        return question and summed(question, columns)
+
+    # Only gaps could make such a model outgrow its matrix, and then the rows themselves are needed.
+    safe = question and has_short_cut(question) and 2 * len(fit.encoder.gaps) <= solvers.MOST_WEIGHTS["auto"]
+    return Work(prepare, short_cut if safe and not spooling else None)
 
 
 def first_question(fit: Fit) -> Question | None:
@@ -77,10 +91,10 @@ def full_pass(job: Job, solver: FullPass) -> None:
 
     def absorb(batch: Batch, measured: Any) -> None:
         solver.absorb(batch, measured, slots)
-        job.fit.tally.rows_seen += weighed(batch)[0]
+        job.fit.tally.rows_seen += int(measured.totals[ROWS])
 
     job.warm_up(lambda nothing: absorb(nothing, question.measure(nothing)))
-    job.sweep(f"Pass {solver.passes + 1}", lambda batch, _: question.measure(batch), absorb)
+    job.sweep(f"Pass {solver.passes + 1}", Work(lambda batch, _: question.measure(batch)), absorb)
 
 
 def epoch(job: Job, solver: SGD) -> None:
@@ -106,10 +120,10 @@ def epoch(job: Job, solver: SGD) -> None:
     job.warm_up(lambda nothing: solver.learn(nothing, 0))
     job.running_loss = lambda: fit.history["running"][-1][1] if "running" in fit.history else None
     if not (progress.shuffles and job.spool and progress.spool):
-        return job.sweep(f"Epoch {number + 1}", order, learn)
+        return job.sweep(f"Epoch {number + 1}", Work(order), learn)
     windows, job.activity = Windows(progress.spool[-1], job.spool.row_bytes), f"Epoch {number + 1}"
     numbers, length = range(progress.batch, windows.count), int(min(_SLICE, job.interval.rows))
-    parts = job.feed.from_spool(job.spool, lambda n: windows.spans(settings.seed, number, n), numbers, order)
+    parts = job.feed.from_spool(job.spool, lambda n: windows.spans(settings.seed, number, n), numbers, Work(order))
     with closing(parts):
         for part in parts:
             for start in range(progress.row, part.batch.rows, length):
@@ -145,4 +159,4 @@ def score(job: Job) -> None:
     def absorb(_: Batch, more: list[float]) -> None:
         job.progress.scores = np.add(job.progress.scores, more).tolist()
 
-    job.sweep("Scoring", lambda batch, _: scores(loss, weights, batch), absorb)
+    job.sweep("Scoring", Work(lambda batch, _: scores(loss, weights, batch)), absorb)
