@@ -5,13 +5,14 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, to_numpy, validity
 from streamgd.buffers import pooled
-from streamgd.jit import kernel, pointer
+from streamgd.jit import kernel, pointer, prefetch
 from streamgd.schema import Column
 
 LARGEST = 1e100
 """Beyond this, sums of squares could overflow."""
 SECONDS_IN_A_DAY = 86_400
-_TILE_BYTES = 1 << 15
+_TILE_ROWS = 32
+_AHEAD = 64
 
 
 def floats(column: Column, array: pa.Array) -> list[Array]:
@@ -44,11 +45,14 @@ def as_rows(columns: list[Array]) -> tuple[Array, Array]:
 @kernel
 def _transpose(columns: Array, values: Array, odd: Array) -> None:
     rows, width = values.shape
-    tile = max(8, _TILE_BYTES // (8 * width))
-    for start in range(0, rows, tile):
+    for start in range(0, rows, _TILE_ROWS):
         for j in range(width):
             column, stride, ordinary = pointer(columns[j, 0], np.float64), columns[j, 1], True
-            for i in range(start, min(start + tile, rows)):
+            for i in range(
+                start + _AHEAD, start + _AHEAD + _TILE_ROWS, 8
+            ):  # too many streams for the processor to follow
+                prefetch(values, (columns[j, 0] - np.int64(values.ctypes.data)) // 8 + i * stride)
+            for i in range(start, min(start + _TILE_ROWS, rows)):
                 x = column[i * stride]
                 values[np.uint64(i), j] = x
                 ordinary &= abs(x) <= LARGEST

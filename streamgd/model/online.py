@@ -46,9 +46,9 @@ class Learner:
         self._margins, target = np.zeros(fit.loss.outputs), fit.encoder.target
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
         self._least = -math.inf if target.least is None else target.least
-        if isinstance(solver, SGD):
-            self._predicting = solver.predicting(row, self._margins)
-            self._learning = solver.learning(row, _ONLY_ROW) if self._resumed else None
+        self._learning = self._predicting = None
+        if isinstance(solver, SGD) and self._resumed:
+            self._learning = solver.learning(row, _ONLY_ROW)
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
         """While learning online, save the model to `path` this often: a time, or a number of rows."""
@@ -80,6 +80,7 @@ class Learner:
             return self._predicting.run()
         row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
         if isinstance(self._fit.solver, SGD):
+            self._predicting = self._predicting or self._fit.solver.predicting(self._rows.batch, self._margins)
             return self._fit.solver.predicting(row, self._margins).run()
         if self._fit.solver:
             self._weights = self._weights or self._fit.weights()

@@ -10,7 +10,7 @@ from streamgd.jit import helper
 from streamgd.optim.control import AVERAGE, EXTRA, SQUARES, VALUE
 from streamgd.optim.rules import ADAM, FTRL
 from streamgd.optim.statistics import TOTAL, add_moments, mean_and_variance, scale_of
-from streamgd.optim.weights import CENTER, FILL, INVERSE, dot
+from streamgd.optim.weights import CENTER, FILL, INVERSE, dense_dot
 
 _MOST_GROWTH = 1.5  # a slope learned on a narrow range is not trusted on a much wider one
 
@@ -25,7 +25,7 @@ def _limit(rows: float) -> float:
 def tame(c: Any, row: Array, weight: float, z: Array, origin: Array, moments: Array, scaling: Array) -> bool:
     """Whether the row has a wild value. If so the moments get a clipped one, in case more like it follow."""
     target = (row[0] - scaling[CENTER, 0]) * scaling[INVERSE, 0]
-    if dot(z, z) + target * target <= _limit(10.0):
+    if dense_dot(z, z) + target * target <= _limit(10.0):
         return False
     wild, mean_weight = False, moments[TOTAL, 0] / c.observed
     for j in range(len(z)):

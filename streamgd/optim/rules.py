@@ -41,34 +41,19 @@ def gain(rule: int, squares: float, floor: float) -> float:
 
 @helper
 def move(
-    rule: int,
-    value: float,
-    extra: float,
-    gradient: float,
-    own_gain: float,
-    rate: float,
-    share: float,
-    l1: float,
-    l2: float,
+    rule: int, value: float, extra: float, gradient: float, own_gain: float, rate: float, share: float
 ) -> tuple[float, float]:
-    """The new value and extra. FTRL takes the penalties of all steps so far, the others those of this one."""
-    step = rate * own_gain
-    if rule == PLAIN:
-        return _soften(value - step * (gradient + l2 * value), step * l1), extra
+    """The new value, before penalties, and the new extra."""
     if rule == FTRL:  # extra is where the weight would be without penalties
         kept = 1 / math.sqrt(1 + (gradient * own_gain) ** 2)
-        extra = kept * extra + (1 - kept) * value - step * gradient
-        value = extra
-    elif rule == ADAM:  # extra is the momentum
-        extra += (gradient - extra) * max(0.1, share)
-        value -= step * extra
-    else:
-        value -= step * gradient
-    if l1 == 0 and l2 == 0:
-        return value, extra
-    return _soften(value, step * l1) / (1 + step * l2), extra
+        extra = kept * extra + (1 - kept) * value - rate * own_gain * gradient
+        return extra, extra
+    if rule == ADAM:  # extra is the momentum
+        gradient = extra = extra + (gradient - extra) * max(0.1, share)
+    return value - rate * own_gain * gradient, extra
 
 
 @helper
-def _soften(value: float, threshold: float) -> float:
-    return value - min(max(value, -threshold), threshold)
+def penalised(value: float, step: float, l1: float, l2: float) -> float:
+    """The proximal step. FTRL takes the penalties of all steps so far, the others those of this one."""
+    return (value - min(max(value, -step * l1), step * l1)) / (1 + step * l2)

@@ -26,10 +26,10 @@ from streamgd.optim.control import (
 from streamgd.optim.losses import CURVE, MARGIN, REACH, SLOPE, row_loss
 from streamgd.optim.objective import LEVEL_SPREAD
 from streamgd.optim.rescaling import forget, rescale, tame
-from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move
+from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
 from streamgd.optim.schedules import rate_at
 from streamgd.optim.statistics import TOTAL, add_moments
-from streamgd.optim.weights import AHEAD, dot, expand, fetch
+from streamgd.optim.weights import AHEAD, dense_dot, expand, fetch
 
 DIVERGED = -1
 
@@ -82,7 +82,7 @@ def learner(rule: int) -> Kernel[...]:
                     for a in range(count):
                         if active[a] >= 0:
                             margin += sparse[active[a], k, VALUE] * amounts[a]
-                    out[MARGIN, k] = values[i, OFFSET] + dot(dense[k, VALUE], z) + margin * c.decay
+                    out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k, VALUE], z) + margin * c.decay
                 loss = row_loss(c.code, c.parameter, values[i, TARGET], 0.0, 0.0, out)
                 if not math.isfinite(loss):
                     return DIVERGED
@@ -105,7 +105,7 @@ def learner(rule: int) -> Kernel[...]:
                     _decay(c, rate, mass, sparse)
                 for k in range(outputs):
                     slope = factor * out[SLOPE, k]
-                    _gather(rule, dense[k], z, slope, relative / c.seen)
+                    _gather(rule, dense[k], z, slope, relative / c.seen if rule == ADAM else 0.0)
                     for a in range(count):
                         if active[a] < 0:
                             continue
@@ -113,7 +113,9 @@ def learner(rule: int) -> Kernel[...]:
                         many = a < len(levels) and levels[a] > MANY_LEVELS
                         _count(rule, c, w, gradient, relative)
                         if c.batch_size == 1:
-                            _move_slot(rule, c, w, gradient, gains[a, k], rate, relative, mass, many)
+                            _move_slot(
+                                rule, c, w, gradient, 1.0 if rule == PLAIN else gains[a, k], rate, relative, mass, many
+                            )
                         else:
                             if k == 0 and w[PENDING_COUNT] == 0:
                                 touched[c.touched] = 2 * active[a] + many
@@ -208,10 +210,10 @@ def _damping(
     out: Array, dense: Array, sparse: Array, levels: Array, gains: Array,
 ) -> float:  # fmt: skip
     """In a mini-batch, a weight counts as often as the batch is expected to push it."""
-    stiffest, others = 0.0, (c.batch_size - 1) / c.seen
+    stiffest, others = 0.0, (c.batch_size - 1) / c.seen if c.batch_size > 1 else 0.0
     for k in range(len(dense)):
-        q = 0.0
-        for j in range(len(z)):
+        q = dense[k, GAIN, 0] * z[0]
+        for j in range(1, len(z)):
             q += dense[k, GAIN, j] * z[j] * z[j]
         q *= c.batch_size
         for a in range(count):
@@ -219,14 +221,16 @@ def _damping(
                 w = sparse[active[a], k]
                 gains[a, k] = _slot_gain(rule, c, w, rate, a < len(levels) and levels[a] > MANY_LEVELS)
                 q += gains[a, k] * amounts[a] ** 2 * (1 + others * w[COUNT])
-        secant = abs(out[SLOPE, k]) / out[REACH, k] if out[REACH, k] else 0.0
-        stiffest = max(stiffest, q * max(out[CURVE, k], secant))
+        steep = abs(out[SLOPE, k]) > out[CURVE, k] * out[REACH, k] and out[REACH, k] > 0
+        stiffest = max(stiffest, q * (abs(out[SLOPE, k]) / out[REACH, k] if steep else out[CURVE, k]))
     return 1 / (1 + rate * relative * stiffest * min(2, len(dense)))
 
 
 @helper
 def _gather(rule: int, w: Array, z: Array, slope: float, share: float) -> None:
-    for j in range(len(z)):
+    w[PENDING, 0] += slope * z[0]
+    w[SQUARES, 0] = accumulate(rule, w[SQUARES, 0], slope * z[0], share)
+    for j in range(1, len(z)):
         w[PENDING, j] += slope * z[j]
         if rule != PLAIN:
             w[SQUARES, j] = accumulate(rule, w[SQUARES, j], slope * z[j], share)
@@ -260,45 +264,45 @@ def _move_slot(
     if rule == ADAPTIVE and shrunk and not c.l1 and not c.one_pass:  # the prior is in the gain
         w[VALUE] = w[AVERAGE] = w[VALUE] - rate * own_gain * gradient
         return
-    owed = 1.0 if rule == FTRL else mass / w[COUNT]
-    total = c.mass if rule == FTRL else c.seen
-    l1, l2 = c.l1 * total * owed, (c.shrinkage if shrunk else 0.0 if rule == PLAIN else c.l2 * total) * owed
-    if rule == PLAIN:
-        value, _ = move(rule, w[VALUE] * c.decay, 0.0, gradient, 1.0, rate, 0.0, l1, 0.0)
-        w[VALUE] = value / ((1 + rate * l2) * c.decay)
-        return
-    extra = w[EXTRA] if rule != ADAPTIVE else 0.0
-    w[VALUE], extra = move(rule, w[VALUE], extra, gradient, own_gain, rate, rows / w[COUNT], l1, l2)
-    if rule != ADAPTIVE:
+    extra = w[EXTRA] if rule in (ADAM, FTRL) else 0.0
+    value, extra = move(rule, w[VALUE] * c.decay, extra, gradient, own_gain, rate, rows / w[COUNT])
+    if shrunk or c.l1 or c.l2:
+        owed, total = (1.0, c.mass) if rule == FTRL else (mass / w[COUNT], c.seen)
+        l2 = c.shrinkage if shrunk else 0.0 if rule == PLAIN else c.l2 * total
+        value = penalised(value, rate * own_gain, c.l1 * total * owed, l2 * owed)
+    if rule in (ADAM, FTRL):
         w[EXTRA] = extra
-    w[AVERAGE] += (w[VALUE] - w[AVERAGE]) * _share(rows, w[COUNT])
+    w[VALUE] = value / c.decay if rule == PLAIN else value
+    w[AVERAGE] += (value - w[AVERAGE]) * _share(rows, w[COUNT])
 
 
 @helper
-def _move_dense(rule: int, w: Array, j: int, rate: float, first: float, share: float, l1: float, l2: float) -> None:
-    value, extra = move(rule, w[VALUE, j], w[EXTRA, j], w[PENDING, j], w[GAIN, j], rate, first, l1, l2)
-    w[VALUE, j], w[PENDING, j] = value, 0.0
-    if rule != PLAIN:
-        w[AVERAGE, j] += (value - w[AVERAGE, j]) * share
-    if rule in (ADAM, FTRL):
-        w[EXTRA, j] = extra
+def _move_dense(rule: int, w: Array, rate: float, first: float, share: float, l1: float, l2: float) -> None:
+    """Each loop touches few arrays and has no branch, or it would not be vectorised."""
+    width = w.shape[1]
+    for j in range(1, width if rule == PLAIN and l2 else 0):
+        w[PENDING, j] += l2 * w[VALUE, j]
+    w[VALUE, 0], w[EXTRA, 0] = move(rule, w[VALUE, 0], w[EXTRA, 0], w[PENDING, 0], w[GAIN, 0], rate, first)
+    for j in range(1, width):
+        w[VALUE, j], extra = move(rule, w[VALUE, j], w[EXTRA, j], w[PENDING, j], w[GAIN, j], rate, first)
+        if rule in (ADAM, FTRL):
+            w[EXTRA, j] = extra
+    for j in range(1, width if l1 or l2 else 0):
+        w[VALUE, j] = penalised(w[VALUE, j], rate * w[GAIN, j], l1, l2 * (rule != PLAIN))
+    w[PENDING, 0], w[AVERAGE, 0] = 0.0, w[AVERAGE, 0] + (w[VALUE, 0] - w[AVERAGE, 0]) * share
+    for j in range(1, width):
+        w[PENDING, j] = 0.0
+        w[AVERAGE, j] += (w[VALUE, j] - w[AVERAGE, j]) * share
 
 
 @helper
 def _finish_step(rule: int, c: Any, rate: float, dense: Array, sparse: Array, touched: Array) -> None:
     """Apply what a row or a mini-batch has gathered. The plain rule takes its mean, the others its sum."""
-    rate /= c.waiting if rule == PLAIN else 1
+    rate = rate / c.waiting if rule == PLAIN else rate
     mass = c.mass if rule == FTRL else c.waiting_mass
     first, share, l1, l2 = min(1.0, c.waiting / c.seen), _share(c.waiting, c.seen), c.l1 * mass, c.l2 * mass
     for k in range(len(dense)):
-        w = dense[k]
-        _move_dense(rule, w, 0, rate, first, share, 0.0, 0.0)
-        if l1 or l2:
-            for j in range(1, w.shape[1]):
-                _move_dense(rule, w, j, rate, first, share, l1, l2)
-        else:
-            for j in range(1, w.shape[1]):
-                _move_dense(rule, w, j, rate, first, share, 0.0, 0.0)
+        _move_dense(rule, dense[k], rate, first, share, l1, l2)
     if rule == PLAIN and c.batch_size > 1:
         _decay(c, rate, mass, sparse)
     for t in range(c.touched):

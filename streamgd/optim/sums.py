@@ -11,7 +11,7 @@ from streamgd.buffers import grown, pooled, zeros
 from streamgd.jit import kernel
 from streamgd.optim.basis import Basis, mix
 from streamgd.optim.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
-from streamgd.optim.weights import AHEAD, dot, expand, fetch, room_for
+from streamgd.optim.weights import AHEAD, dense_dot, expand, fetch, room_for
 
 ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
@@ -161,7 +161,7 @@ def _measure(
         count = expand(values, slots, gaps, i, scaling, z, active, amounts)
         mix(z, dependent, mixes)
         for k in range(outputs):
-            margin = values[i, OFFSET] + dot(dense[k], z)
+            margin = values[i, OFFSET] + dense_dot(dense[k], z)
             for c in range(count):
                 if 0 <= active[c] < len(sparse):
                     margin += sparse[active[c], k] * amounts[c]
@@ -179,12 +179,14 @@ def _measure(
             rows[i, 0, k], rows[i, 1, k], rows[i, 2, k] = weight * slope, weight * curve, coupling
             totals[SQUARED_SLOPE] += weight * slope * slope
             totals[CURVATURE] += own
-            for j in range(width):
+            sums[0, k, 0], sums[1, k, 0] = sums[0, k, 0] + weight * slope * z[0], sums[1, k, 0] + own * z[0]
+            for j in range(1, width):
                 sums[0, k, j] += weight * slope * z[j]
                 sums[1, k, j] += own * z[j] * z[j]
         if len(tile):
             root = np.sqrt(rows[i, 1, 0]) if outputs == 1 else 1.0
-            for j in range(width):
+            tile[i, 0] = root * z[0]
+            for j in range(1, width):
                 tile[i, j] = root * z[j]
 
 

@@ -99,6 +99,12 @@ def dot(a: Array, b: Array) -> float:
 
 
 @helper
+def dense_dot(weights: Array, z: Array) -> float:
+    """Loops over a row all leave out the intercept: a vector load stalls unless it matches the last store."""
+    return float(weights[0] * z[0] + dot(weights[1:], z[1:]))
+
+
+@helper
 def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
     """Start loading what `array` holds for the slots of row i."""
     if i < len(slots):
@@ -116,7 +122,7 @@ def _margins(
         fetch(sparse, slots, i + AHEAD, 0, outputs)
         count = expand(values, slots, gaps, i, scaling, z, active, amounts)
         for k in range(outputs):
-            margin = values[i, OFFSET] + dot(dense[k], z)
+            margin = values[i, OFFSET] + dense_dot(dense[k], z)
             for c in range(count):
                 if 0 <= active[c] < len(sparse):
                     margin += sparse[active[c], k] * amounts[c]

@@ -100,8 +100,8 @@ def full_pass(job: Job, solver: FullPass) -> None:
 def epoch(job: Job, solver: SGD) -> None:
     fit, progress, settings, number = job.fit, job.progress, job.settings, job.fit.tally.epochs
 
-    def order(batch: Batch, part: int) -> Array:
-        return permutation(batch.rows, settings.seed, number, part) if shuffling(settings) else np.arange(batch.rows)
+    def order(batch: Batch, _: int) -> Array:
+        return permutation(batch.rows, settings.seed, number) if shuffling(settings) else np.arange(batch.rows)
 
     def learn(batch: Batch, order: Array) -> bool:
         if progress.first_read:

@@ -1,5 +1,7 @@
 """Seeded shuffling in bounded memory. Each window draws from every part of the data, however it is sorted."""
 
+import functools
+
 import numpy as np
 
 from streamgd.arrays import Array
@@ -9,9 +11,10 @@ _STRATA = 1024
 _SHIFTS, _ORDER, _HOLDOUT = range(3)
 
 
-def permutation(rows: int, seed: int, epoch: int, number: int) -> Array:
-    """The order of the rows within a window or a batch."""
-    return np.random.default_rng([seed, _ORDER, epoch, number]).permutation(rows)
+@functools.lru_cache(maxsize=4)
+def permutation(rows: int, seed: int, epoch: int) -> Array:
+    """The order of the rows within a window or a batch. Those of one length may share it: their rows differ."""
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
 
 
 def held_out(rows: int, share: float, seed: int, file: int, block: int) -> Array:
