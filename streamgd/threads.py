@@ -27,12 +27,13 @@ def ahead(
     threads: int,
     background: bool = True,
     idle: Callable[[], Any] = lambda: None,
+    depth: int | None = None,
 ) -> Generator[R, None, None]:
     """`map`, with a few results always in the making. An error comes in its place in the order.
 
     With `background`, a thread of its own draws the items, and `idle` is called while they keep us waiting.
     """
-    depth, pool = min(threads, MOST_AHEAD), ThreadPoolExecutor(threads, "streamgd")
+    depth, pool = depth or min(max(3, threads + 1), MOST_AHEAD), ThreadPoolExecutor(threads, "streamgd")
     futures = (pool.submit(function, item) for item in items)
     started = _drawn_by_thread(futures, depth, idle) if background else _drawn_here(futures, depth)
     try:

@@ -38,6 +38,8 @@ def run(arguments: list[str]) -> int:
                 result(f"streamgd {version('streamgd')}")
             case [command, *rest]:
                 given = parse(command, rest)
+                if "threads" in given:  # Arrow's own pool, which is not loaded yet
+                    os.environ["OMP_NUM_THREADS"] = str(given["threads"])
                 COMMANDS[command](**given)
         sys.stdout.flush()
     except KeyboardInterrupt as stop:

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import numbers
+import re
 import struct
 from collections.abc import Callable, Hashable, Mapping
 from decimal import Decimal
@@ -23,6 +24,7 @@ Row = Mapping[Any, Any]
 _MOST_COLUMNS = 1000
 _MOST_EXTRAS = 1 << 18
 _MOST_CACHED = 1 << 16
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
@@ -70,7 +72,7 @@ def _days(name: str, value: Any) -> float:
 
 def _column(name: str, value: Any) -> Column:
     if isinstance(value, str):
-        return Column(name, "text")
+        return Column(name, "time" if _ISO_DATE.fullmatch(value) else "text")
     if isinstance(value, bool | np.bool_):
         return Column(name, "boolean")
     if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64):

@@ -1,5 +1,7 @@
 """The target: a number, or one of several labels."""
 
+import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +16,11 @@ MOST_CLASSES = 1000
 
 
 def spelt(value: Any) -> str:
-    """A value as a level: 7, 7.0 and "7" are the same one."""
+    """A value as a level: 7, 7.0 and "7.0" are the same one. The readers do the same to whole columns."""
+    if isinstance(value, str):
+        if value in ("True", "TRUE", "False", "FALSE"):
+            return value.lower()
+        return value[:-2] if re.fullmatch(r"-?[0-9]+\.0", value) else unicodedata.normalize("NFC", value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -98,8 +104,8 @@ class Target:
             return self.sorted_labels()[-1] if len(self.labels) > 1 else 1
         names = [spelt(label) for label in self.labels]
         for spell in (str, str.casefold):
-            if spell(self.positive) in (spellings := [spell(name) for name in names]):
-                return spellings.index(spell(self.positive))
+            if (wanted := spell(spelt(self.positive))) in (spellings := [spell(name) for name in names]):
+                return spellings.index(wanted)
         if len(names) < 2:
             return 1
         raise DataError(

@@ -23,6 +23,8 @@ class Work(NamedTuple):
     """In the first read the batch has no slots yet."""
     short_cut: Callable[[list[Array]], Any] | None = None
     """The same from bare columns, which spares making the batch. It may decline with None."""
+    busy_consumer: bool = False
+    """The thread that takes the batches has most of the work, so it is left a core."""
 
 
 class Counts(NamedTuple):
@@ -73,14 +75,16 @@ def admitted(part: Part, encoder: Encoder) -> Batch:
 class Feed:
     def __init__(self, source: Source, encoder: Encoder, settings: Settings, idle: Callable[[], Any]) -> None:
         self.source, self.encoder, self.settings, self.idle = source, encoder, settings, idle
-        self.threads = settings.threads or allowed_cores()
+
+    def _threads(self, work: Work) -> int:
+        return max(1, (self.settings.threads or allowed_cores()) - work.busy_consumer)
 
     def from_source(self, start: Cursor, number: int, work: Work, first: bool) -> Generator[Part, None, None]:
         def make(item: tuple[int, Block]) -> Part:
             return part_of(item[1], item[0], self.encoder, self.settings, work, first)
 
         blocks = enumerate(self.source.blocks(self.encoder.reads(target=True), start), number)
-        return ahead(make, blocks, self.threads, not self.source.in_python, self.idle)
+        return ahead(make, blocks, self._threads(work), not self.source.in_python, self.idle)
 
     def from_spool(
         self, spool: Spool, spans: Callable[[int], list[tuple[int, int]]], numbers: range, work: Work
@@ -91,4 +95,10 @@ class Feed:
 
         if len(numbers) == 1:  # small data may take thousands of passes, and threads would cost more than each
             return (make(number) for number in numbers)
-        return ahead(make, numbers, self.threads, background=False)
+        return ahead(
+            make,
+            numbers,
+            1 if work.busy_consumer else self._threads(work),
+            False,
+            depth=1 if work.busy_consumer else None,
+        )

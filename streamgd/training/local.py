@@ -120,10 +120,12 @@ def epoch(job: Job, solver: SGD) -> None:
     job.warm_up(lambda nothing: solver.learn(nothing, 0))
     job.running_loss = lambda: fit.history["running"][-1][1] if "running" in fit.history else None
     if not (progress.shuffles and job.spool and progress.spool):
-        return job.sweep(f"Epoch {number + 1}", Work(order), learn)
+        return job.sweep(f"Epoch {number + 1}", Work(order, busy_consumer=True), learn)
     windows, job.activity = Windows(progress.spool[-1], job.spool.row_bytes), f"Epoch {number + 1}"
     numbers, length = range(progress.batch, windows.count), int(min(_SLICE, job.interval.rows))
-    parts = job.feed.from_spool(job.spool, lambda n: windows.spans(settings.seed, number, n), numbers, Work(order))
+    parts = job.feed.from_spool(
+        job.spool, lambda n: windows.spans(settings.seed, number, n), numbers, Work(order, busy_consumer=True)
+    )
     with closing(parts):
         for part in parts:
             for start in range(progress.row, part.batch.rows, length):
