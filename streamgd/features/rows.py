@@ -21,6 +21,7 @@ from streamgd.features.terms import JOINT
 from streamgd.schema import Column
 
 Row = Mapping[Any, Any]
+_NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are quick to tell
 _MOST_COLUMNS = 1000
 _MOST_EXTRAS = 1 << 18
 _MOST_CACHED = 1 << 16
@@ -39,6 +40,8 @@ class Parsed(NamedTuple):
 
 
 def is_missing(value: Any) -> bool:
+    if type(value) is float:
+        return value != value
     if isinstance(value, list | tuple | np.ndarray):
         return False
     try:
@@ -48,7 +51,7 @@ def is_missing(value: Any) -> bool:
 
 
 def number(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real | Decimal | np.bool_):
+    if not isinstance(value, _NUMBERS):
         raise DataError(f"{name!r} is {quoted(value)}, but it must be a number.")
     if abs(value) > LARGEST:  # type: ignore[operator]
         raise DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
@@ -103,8 +106,8 @@ class Rows:
         self.encoder, self.sparse = encoder, sparse
         self.known = {column.name: column for column in encoder.columns}
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
-        texts = len(encoder.terms.sparse)
-        self.batch = Batch(np.zeros((1, TARGET + len(encoder.gaps))), np.zeros((1, texts), np.int32), encoder.gaps)
+        values, slots, gaps = encoder.no_rows()
+        self.batch = Batch(np.zeros((1, values.shape[1])), np.zeros((1, slots.shape[1]), np.int32), gaps)
         self._slots: dict[tuple[str, str], int] = {}
         self._size, self._getter = -1, itemgetter(None)
         self._unused: set[Hashable] = set()
@@ -127,6 +130,12 @@ class Rows:
         except (KeyError, TypeError, OverflowError):
             return False
         return True
+
+    def hold(self, row: Batch) -> bool:
+        """Put an encoded row into `batch`, if it has that shape."""
+        if fits := row.slots.shape == self.batch.slots.shape:
+            self.batch.values[:], self.batch.slots[:] = row.values, row.slots
+        return fits
 
     def _expect(self, x: Row) -> None:
         """Let `fill` take rows with these keys."""
@@ -181,7 +190,7 @@ class Rows:
         numbers = [weight, values[encoder.offset][0] if encoder.offset else 0.0, y]
         for term in encoder.terms.dense:
             numbers += map(math.prod, zip(*(values[column.name] for column in term.numbers), strict=True))
-        if admit:
+        if admit and math.isnan(sum(numbers)):
             encoder.admit_gaps(np.flatnonzero(np.isnan(numbers[TARGET:])))
         slots = []
         for term in encoder.terms.sparse:

@@ -1,6 +1,7 @@
 """The model as users hold it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +14,7 @@ from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.features.rows import Row
 from streamgd.features.target import MOST_CLASSES
-from streamgd.model import recipe, scoring, storage
+from streamgd.model import recipe, scoring, storage, tables
 from streamgd.model.fit import Fit
 from streamgd.model.online import Learner
 from streamgd.model.report import Report, summary
@@ -29,11 +30,11 @@ _ONLINE_OPTIONS = {
 class Model(Learner):
     """A linear model. `train` and `load` return one, and `Model()` is an empty one that learns online.
 
-    The options are those of `train` for the loss, the penalty and SGD. `labels` makes a classifier that
-    takes as many labels as come.
+    The options are those of `train` for the loss, the penalty and SGD. Without a loss, a first target
+    that is text or a boolean makes it a classifier, and so does a list of `labels`, even an empty one.
     """
 
-    def __init__(self, target: str = "y", labels: bool = False, **options: Any) -> None:
+    def __init__(self, target: str = "y", labels: Sequence[Any] | None = None, **options: Any) -> None:
         settings = Settings.of(target=target, **options)
         if others := settings.chosen().keys() - _ONLINE_OPTIONS:
             raise UsageError(f"{min(others)} is an option of streamgd.train, not of a model that learns online.")
@@ -41,8 +42,10 @@ class Model(Learner):
         if recipe.loss_name(settings) == "huber" and settings.delta is None:
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
-        if labels and settings.loss is None:
+        if labels is not None and recipe.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
+        for label in labels or () if blank.most_labels else ():
+            blank.labels, _ = tables.coded(blank, label)
         super().__init__(Fit(settings.binding(), Encoder(blank, offset=settings.offset)))
 
     @classmethod
@@ -69,7 +72,7 @@ class Model(Learner):
     @property
     def options(self) -> dict[str, Any]:
         """The options that the model learns with."""
-        return dict(self._fit.options)
+        return self._settings.binding()
 
     @property
     def labels(self) -> list[Any]:
@@ -110,6 +113,10 @@ class Model(Learner):
         report = Report(self._fit, errors=False)
         return dict(report.by_class(list(report.features()), "weights"))
 
+    def features(self) -> list[dict[str, Any]]:
+        """The intercept and every other weight, each with its column, kind and level."""
+        return list(Report(self._fit, errors=False).features())
+
     def summary(self) -> dict[str, Any]:
         """What was learned from what: rows, columns, solver, loss and notes."""
         return summary(self._fit)
@@ -144,22 +151,38 @@ class Model(Learner):
 
     def predict(self, data: Any, **reading: Any) -> Array:
         """A number or a label for each row. A bad row that is skipped gets NaN or None."""
-        loss, margins, labels = self._fit.loss, self.margins(data, **reading), self._fit.encoder.target.labels
-        if not loss.classifies:
-            return loss.expected(margins)[:, 0]
-        chosen, skipped = np.minimum(loss.chosen(margins), len(labels) - 1), np.isnan(margins[:, 0])
-        plain = len({type(label) for label in labels}) == 1 and not skipped.any()
-        return np.asarray(np.array(labels) if plain else np.array([*labels, None], object))[
-            np.where(skipped, -1, chosen)
-        ]
+        return self.predictions_at(self.margins(data, **reading))
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """For each row, the probability of each of `labels`."""
+        return self.probabilities_at(self.margins(data, **reading))
+
+    def predictions_at(self, margins: Array) -> Array:
+        loss, labels = self._fit.loss, self._fit.encoder.target.labels
+        if not loss.classifies:
+            return loss.expected(margins)[:, 0]
+        chosen, skipped = np.minimum(loss.chosen(margins), len(labels) - 1), np.isnan(margins[:, 0])
+        if len({type(label) for label in labels}) == 1 and not skipped.any():
+            return np.asarray(np.array(labels)[chosen])
+        return np.asarray(np.array([*labels, None], object)[np.where(skipped, -1, chosen)])
+
+    def probabilities_at(self, margins: Array) -> Array:
         self._need_classes()
         with np.errstate(invalid="ignore"):
-            probabilities = self._fit.loss.expected(self.margins(data, **reading))
-        order = self._fit.encoder.target.sorted_labels()
-        return probabilities[:, order] if len(order) > 1 else np.ones((len(probabilities), 1))
+            probabilities = self.by_label(self._fit.loss.expected(margins))
+        return probabilities if probabilities.shape[1] > 1 else np.ones_like(probabilities)
+
+    def by_label(self, columns: Array) -> Array:
+        """Columns for each class, from the model's own order into that of `labels`."""
+        return columns[:, self._fit.encoder.target.sorted_labels()]
+
+    def explain_one(self, x: Row) -> list[tuple[str, float, float]]:
+        """The name, value and weight of each term of the linear prediction: of the likeliest class, if many."""
+        if not self._fit.solver:
+            return [("intercept", 1.0, 0.0)]
+        self.margin_one(x)
+        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        return Report(self._fit, errors=False).terms(row, int(self._margins.argmax()))
 
     def evaluate(self, data: Any, threads: int | None = None, **reading: Any) -> dict[str, Any]:
         """Metrics on data that has the target, beside those of the constant baseline."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, validity
+from streamgd.arrays import Array, from_numpy, validity
 from streamgd.batch import TARGET, Batch
-from streamgd.errors import DataError, RowError, UsageError
+from streamgd.errors import DataError, UsageError
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.numbers import floats
 from streamgd.features.rows import Row, Rows, is_missing, number
@@ -19,6 +19,8 @@ from streamgd.features.target import quoted
 from streamgd.jit import Bound
 from streamgd.model import recipe, storage, tables
 from streamgd.model.fit import Fit
+from streamgd.model.scoring import placed
+from streamgd.optim.fullpass import FullPass
 from streamgd.optim.sgd import SGD
 from streamgd.optim.weights import Weights
 from streamgd.schema import Column
@@ -32,23 +34,22 @@ class Learner:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._settings = fit, fit.settings
+        if isinstance(fit.solver, FullPass):  # the rate of bgd means nothing to SGD
+            self._settings = replace(self._settings, learning_rate=None)
         self._checkpoint: tuple[Path, Interval] | None = None
-        self._learning: Bound | None = None
-        self._predicting: Bound | None = None
-        self._resumed = False
-        self._first_step = 0
+        self._resumed, self._first_step = False, 0
         self._weights: Weights | None = None
         self._rows = Rows(fit.encoder, sparse=not self._settings.standardize)
-        self._keep_arguments()
+        self._changed()
 
-    def _keep_arguments(self) -> None:
-        fit, solver, row = self._fit, self._fit.solver, self._rows.batch
-        self._margins, target = np.zeros(fit.loss.outputs), fit.encoder.target
+    def _changed(self) -> None:
+        """The model's arrays may have moved, so the calls that were kept no longer hold."""
+        fit, target = self._fit, self._fit.encoder.target
+        self._learning: Bound | None = None
+        self._predicting: Bound | None = None
+        self._margins, self._slots = np.zeros(fit.loss.outputs), fit.encoder.vocabulary.size
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
         self._least = -math.inf if target.least is None else target.least
-        self._learning = self._predicting = None
-        if isinstance(solver, SGD) and self._resumed:
-            self._learning = solver.learning(row, _ONLY_ROW)
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
         """While learning online, save the model to `path` this often: a time, or a number of rows."""
@@ -56,10 +57,9 @@ class Learner:
 
     def configure(self, **options: Any) -> None:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2` and the like."""
-        settings = Settings.of(**(self._fit.options | options))
         if fixed := options.keys() - {*recipe.SGD_OPTIONS, "l1", "l2"}:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
-        recipe.check(settings := replace(settings, solver="sgd"))
+        recipe.check(settings := Settings.of(**(self._settings.binding() | options | {"solver": "sgd"})))
         self._settings, self._fit.options, self._resumed = settings, settings.binding(), False
         if isinstance(self._fit.solver, SGD):
             self._resume()
@@ -69,35 +69,52 @@ class Learner:
         if not self._resumed:
             fit.as_sgd(self._settings)
             fit.job = fit.best = self._weights = None
+            fit.options, fit.encoder.target.closed, self._resumed = self._settings.binding(), False, True
+            self._changed()
         assert isinstance(fit.solver, SGD)
-        self._resumed = True
-        self._keep_arguments()
         return fit.solver
 
     def margin_one(self, x: Row) -> float:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
         if self._predicting and self._rows.fill(x, 0.0, 1.0):
             return self._predicting.run()
-        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
-        if isinstance(self._fit.solver, SGD):
-            self._predicting = self._predicting or self._fit.solver.predicting(self._rows.batch, self._margins)
-            return self._fit.solver.predicting(row, self._margins).run()
-        if self._fit.solver:
-            self._weights = self._weights or self._fit.weights()
-            self._margins[:] = self._weights.margins(row)[0]
-        return float(self._margins[0])
+        row, solver = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False), self._fit.solver
+        if solver is None:
+            return 0.0
+        source = solver if isinstance(solver, SGD) else self._fixed_weights()
+        if not self._rows.hold(row):
+            return source.predicting(row, self._margins).run()
+        self._predicting = self._predicting or source.predicting(self._rows.batch, self._margins)
+        return self._predicting.run()
+
+    def _fixed_weights(self) -> Weights:
+        self._weights = self._weights or self._fit.weights()
+        return self._weights
+
+    def margin_many(self, X: Any) -> Array:
+        """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
+        fit, (columns, table) = self._fit, tables.as_known(self._fit, self._rows.foreign, X)
+        if fit.solver is None:
+            return np.zeros((table.num_rows, len(self._margins)))
+        table = table.select([c.name for c in columns if c.name != fit.encoder.target.column.name])
+        for name, column in self._rows.known.items() if self._rows.sparse else ():
+            if column.kind == "number" and name not in table.schema.names:
+                table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
+        with placed(lambda row: f"Row {row + 1}"):
+            batch = fit.encoder.finish(fit.encoder.draft(table), admit=False)
+        return (fit.weights() if self._resumed else self._fixed_weights()).margins(batch)
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn from one row: a dict of numbers, text and gaps, its target, and its weight."""
         try:
             code = y if self._codes is None else self._codes[y]
-            usual = code >= self._least and w > 0 and self._rows.fill(x, code, w)
-        except (KeyError, TypeError, ValueError):
+            usual = self._resumed and code >= self._least and w > 0 and self._rows.fill(x, code, w)
+        except (KeyError, TypeError, ValueError, ArithmeticError):
             usual = False
-        if not (usual and self._learning):
-            self._learn_unusual(x, y, w)
-        elif self._learning.run() < 0:
-            raise self._resume().divergence()
+        if usual or self._learn_unusual(x, y, w):
+            self._learning = self._learning or self._resume().learning(self._rows.batch, _ONLY_ROW)
+            if self._learning.run() < 0:
+                raise self._resume().divergence()
         if self._checkpoint:
             self._count(1)
 
@@ -106,7 +123,8 @@ class Learner:
             storage.save(self._fit, self._checkpoint[0])
             self._checkpoint[1].restart()
 
-    def _learn_unusual(self, x: Row, y: Any, w: float) -> None:
+    def _learn_unusual(self, x: Row, y: Any, w: float) -> bool:
+        """Learn a row, or if it needs no change to the model's shape, put it where the kept call finds it."""
         fit, row, encoder = self._fit, self._rows.parse(x, learning=True), self._fit.encoder
         if is_missing(y):
             raise DataError("The target is missing, so there is nothing to learn from this row.")
@@ -115,13 +133,23 @@ class Learner:
         target = encoder.target if fit.solver else tables.target_like(self._settings, encoder.target, y)
         labels, code = tables.coded(target, y)
         if not w:
-            return
-        replace(target, labels=labels).positive_position()  # it may refuse the labels
+            return False
+        if new_label := labels is not target.labels and bool(labels):
+            replace(target, labels=labels).positive_position()  # it may refuse the labels
         solver = self._resume() if fit.solver else None
         encoder.target, target.labels = target, labels
         self._add_columns(row.columns, row.values, solver)
         encoder.yield_target_name(row.values.keys() | row.extras.keys())
-        self._absorb(self._rows.encode(row, code, float(w), admit=True))
+        batch = self._rows.encode(row, code, float(w), admit=True)
+        if (
+            solver
+            and not (new_label or row.columns)
+            and encoder.vocabulary.size == self._slots
+            and self._rows.hold(batch)
+        ):
+            return True
+        self._absorb(batch)
+        return False
 
     def _add_columns(self, columns: list[Column], first: dict[str, Any], solver: SGD | None) -> None:
         encoder = self._fit.encoder
@@ -147,7 +175,7 @@ class Learner:
         try:
             solver.learn(batch, fit.encoder.vocabulary.size)
         finally:
-            self._keep_arguments()
+            self._changed()
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
@@ -157,13 +185,11 @@ class Learner:
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
-        try:  # a throwaway encoder finds any fault before the model changes
+        with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
             probe = Encoder(trial, [column for column in columns if column.kind != "text"], offset=encoder.offset)
             draft = probe.draft(table, weight=weights)
             codes = probe.finish(draft, admit=True).values[:, TARGET]
             trial.positive_position()
-        except RowError as error:
-            raise DataError(f"Row {error.row + 1}: {error}") from None
         if draft.skipped.get("without a target"):
             raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
         if draft.used is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.batch import OFFSET, TARGET, Batch
 from streamgd.features.target import spelt
 from streamgd.features.terms import JOINT, Term
 from streamgd.model.fit import Fit
@@ -33,6 +34,7 @@ class Report:
             from scipy import special
 
             self.reach = float(special.stdtrit(min(self.uncertainty.freedom, 1e15), 0.975))
+        self.places: dict[int, tuple[Feature, float]] = {}
         self.total = (solver.counter("seen") if isinstance(solver, SGD) else self.statistics.weight) or 1.0
 
     def features(self) -> Iterator[Feature]:
@@ -59,7 +61,8 @@ class Report:
             unit = {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if kind == "time" else {}
             effect = _largest(slopes[j]) / standard[INVERSE, j] if standard[INVERSE, j] else 0.0
             about = {**where, "fill": float(standard[FILL, j]), **unit, "effect": float(effect)}
-            yield self._feature(label, kind, slopes[j], j) | about
+            (feature := self._feature(label, kind, slopes[j], j)).update(about)
+            yield feature
             if (slot := self.layout.gaps[j]) >= 0 and weights.counts[slot] > 0:
                 flag = weights.sparse[slot] + slopes[j] * (weights.scaling[FILL, j] - standard[FILL, j])
                 share = 1 - self.statistics.moments[TOTAL, j] / self.statistics.weight
@@ -88,6 +91,8 @@ class Report:
     def _feature(self, name: str, kind: str, weights: Array, place: int | None, scale: float = 1.0) -> Feature:
         values = weights.tolist()
         feature = {"name": name, "kind": kind, "weights": [values[k] / scale for k in self.outputs]}
+        if place is not None:
+            self.places[place] = feature, scale
         if self.uncertainty and place is not None:
             errors = [
                 None if math.isnan(e) else e for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()
@@ -96,6 +101,34 @@ class Report:
             intervals = [None if e is None else [w - self.reach * e, w + self.reach * e] for w, e in pairs]
             feature |= {"standard_errors": errors, "intervals": intervals}
         return feature
+
+    def terms(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
+        """The name, value and weight of each feature that one row uses. Their products add up to its margin."""
+        width, k = len(row.gaps), self.outputs.index(output)
+        features, [values] = list(self.features()), row.values
+        unseen = [f for f in features if f["kind"] == "unseen level"]
+        terms = [
+            ("intercept", 1.0, features[0]["weights"][k]),
+            *[("offset", values[OFFSET], 1.0)] * bool(values[OFFSET]),
+        ]
+        for j, value in enumerate(values[TARGET + 1 : TARGET + width].tolist(), start=1):
+            feature = self.places[j][0]
+            terms.append((feature["name"], feature["fill"] if math.isnan(value) else value, feature["weights"][k]))
+            if math.isnan(value) and row.gaps[j] >= 0 and width + row.gaps[j] in self.places:
+                flag = self.places[width + row.gaps[j]][0]
+                terms.append((flag["name"], 1.0, flag["weights"][k]))
+        amounts = values[TARGET + width :].tolist()
+        for c, (slot, amount) in enumerate(
+            zip(row.slots[0], [1.0] * (row.slots.size - len(amounts)) + amounts, strict=True)
+        ):
+            if slot in self.encoder.vocabulary.hashed:
+                terms.append(("a hashed level", amount, self.weights.sparse[slot, output]))
+            elif slot >= 0 and width + slot in self.places:
+                feature, scale = self.places[width + slot]
+                terms.append((feature["name"], amount * scale, feature["weights"][k]))
+            elif c < len(unseen):
+                terms.append((unseen[c]["name"], amount, self.weights.unseen[c, output]))
+        return terms
 
     def by_class(self, features: list[Feature], key: str) -> Any:
         """The `key` of each named feature, and with several classes that for each class."""

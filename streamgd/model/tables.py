@@ -49,24 +49,31 @@ def coded(target: Target, y: Any) -> tuple[list[Any], float]:
     for n, known in enumerate(target.labels):
         if known == label or spelt(known) == spelt(label):
             return target.labels, float(n)
+    if isinstance(label, bool) and not target.labels:
+        return [False, True], float(label)
     if fault := target.fault(label, target.labels):
         raise DataError(fault[0].upper() + fault[1:])
     return [*target.labels, label], float(len(target.labels))
 
 
-def prepared(fit: Fit, settings: Settings, foreign: Collection[str | None], X: Any, y: Any, w: Any) -> Prepared:
+def as_known(fit: Fit, foreign: Collection[str | None], X: Any) -> tuple[list[Column], pa.RecordBatch]:
+    """A table's columns, those that the model has in the model's kinds."""
     encoder, X = fit.encoder, by_position(fit, X)
-    known = {column.name: column for column in encoder.reads(target=False, available=set(encoder.optional))}
     columns, table = conform(X)
+    known = {column.name: column for column in encoder.reads(target=False, available={c.name for c in columns})}
     wanted = [known.get(c.name, c) for c in columns if c.name in known or c.name not in foreign]
-    if wanted != columns:
-        columns, table = conform(X, wanted)
     if encoder.offset and encoder.offset not in table.schema.names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
-    target = encoder.target
+    return (columns, table) if wanted == columns else conform(X, wanted)
+
+
+def prepared(fit: Fit, settings: Settings, foreign: Collection[str | None], X: Any, y: Any, w: Any) -> Prepared:
+    (columns, table), target = as_known(fit, foreign, X), fit.encoder.target
     [column], targets = conform({target.column.name: y}, [target.column] if fit.solver else None)
     if not fit.solver:
         target = target_like(settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
+        if column.kind == "boolean" and target.most_labels and not target.labels:
+            target.labels = [False, True]
     weights, named = None, Column("weight", "number")
     if w is not None:
         given = np.full(table.num_rows, w, float) if np.isscalar(w) else w

@@ -77,6 +77,14 @@ class Statistics:
         self.moments += moments
         self.rows += measured.rows
 
+    def add(self, other: "Statistics", slots: Array, size: int, labels: Array) -> None:
+        """Add the statistics of other rows, whose slots and labels are those at these places here."""
+        self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels.max(initial=-1) + 1)
+        np.add.at(self.counts, slots, grown(other.counts, len(slots)))
+        self.classes[labels] += grown(other.classes, len(labels))
+        self.moments += other.moments
+        self.rows += other.rows
+
 
 @helper
 def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> None:

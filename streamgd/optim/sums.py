@@ -79,6 +79,17 @@ class Sums:
             self.matrix + other.matrix[:size, :size],
         )
 
+    def add(self, other: "Sums", places: Array | None = None) -> None:
+        """Add the sums of other rows at the same point. With `places`, their weights are those here."""
+        self.totals += other.totals
+        rows = slice(None) if places is None else places.astype(np.intp)
+        self.gradient[rows] += other.gradient
+        self.diagonal[rows] += other.diagonal
+        if isinstance(rows, slice):
+            self.matrix += other.matrix
+        else:
+            self.matrix[np.ix_(rows, rows)] += other.hessian()
+
     def absorb(self, batch: Batch, measured: "Measured", basis: Basis) -> None:
         width, size = len(batch.gaps), len(measured.matrix)
         self.totals += measured.totals

@@ -7,7 +7,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import zeros
-from streamgd.jit import helper, kernel, prefetch
+from streamgd.jit import Bound, helper, kernel, prefetch
 from streamgd.optim.losses import MARGIN, Loss, row_loss
 
 CENTER, FILL, INVERSE = range(3)
@@ -38,11 +38,13 @@ class Weights:
 
     def margins(self, batch: Batch) -> Array:
         margins = np.empty((batch.rows, len(self.dense)))
-        _margins(*batch, self.scaling, self.dense, self.sparse, self.unseen, margins, *room_for(batch))
+        self.predicting(batch, margins).run()
         return margins
 
-    def finite(self) -> bool:
-        return bool(np.isfinite(self.dense).all() and np.isfinite(self.sparse).all())
+    def predicting(self, batch: Batch, margins: Array) -> Bound:
+        """A call that finds the margins of the rows, and returns the first."""
+        weights = (self.scaling, self.dense, self.sparse, self.unseen)
+        return _margins.bound(*batch, *weights, margins.reshape(batch.rows, len(self.dense)), *room_for(batch))
 
 
 def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
@@ -116,7 +118,7 @@ def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
 def _margins(
     values: Array, slots: Array, gaps: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array,
     z: Array, active: Array, amounts: Array,
-) -> None:  # fmt: skip
+) -> float:  # fmt: skip
     outputs, z[0] = len(dense), 1
     for i in range(len(values)):
         fetch(sparse, slots, i + AHEAD, 0, outputs)
@@ -129,6 +131,7 @@ def _margins(
                 elif c < len(unseen):
                     margin += unseen[c, k] * amounts[c]
             out[i, k] = margin
+    return float(out[0, 0]) if len(values) else 0.0
 
 
 @kernel

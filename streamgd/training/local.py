@@ -1,6 +1,8 @@
 """Passes over the data on this machine."""
 
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from streamgd.optim.gram import has_short_cut, summed
 from streamgd.optim.losses import Loss
 from streamgd.optim.newton import Newton
 from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import Moments
+from streamgd.optim.statistics import Moments, Statistics
 from streamgd.optim.sums import ROWS, Question
 from streamgd.optim.weights import Weights, row_losses
 from streamgd.training import solvers
@@ -49,23 +51,23 @@ def survey(job: Job) -> None:
     if question:
         job.warm_up(lambda nothing: solver.running.absorb(nothing, question.measure(nothing), solver.basis))
     job.running_loss = loss_so_far
-    job.sweep("Pass 1" if question else "Reading", survey_work(fit, spooling=job.spool is not None), absorb)
+    work = survey_work(statistics, lambda: question if learns_in_survey(fit) else None, job.spool is not None)
+    job.sweep("Pass 1" if question else "Reading", work, absorb)
     job.running_loss = lambda: fit.tally.loss
     return None
 
 
-def survey_work(fit: Fit, spooling: bool) -> Work:
-    statistics, question = fit.started.statistics, first_question(fit)
+def survey_work(statistics: Statistics, question: Callable[[], Question | None], needs_rows: bool = False) -> Work:
+    """`question` gives what least squares asks, for as long as the model fits its matrix."""
+    first = question()
 
     def prepare(batch: Batch, _: int) -> tuple[Moments, Any]:
-        return statistics.measure(batch), question and learns_in_survey(fit) and question.measure(batch)
+        return statistics.measure(batch), first and question() and first.measure(batch)
 
-    def short_cut(columns: list[Array]) -> Any:
-        return question and summed(question, columns)
-
-    # Only gaps could make such a model outgrow its matrix, and then the rows themselves are needed.
-    safe = question and has_short_cut(question) and 2 * len(fit.encoder.gaps) <= solvers.MOST_WEIGHTS["auto"]
-    return Work(prepare, short_cut if safe and not spooling else None)
+    # Only gaps could make a model of bare columns outgrow its matrix, and then the rows themselves are needed.
+    if first and has_short_cut(first) and 2 * len(statistics.origin) <= solvers.MOST_WEIGHTS["auto"] and not needs_rows:
+        return Work(prepare, partial(summed, first))
+    return Work(prepare)
 
 
 def first_question(fit: Fit) -> Question | None:

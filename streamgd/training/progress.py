@@ -17,6 +17,8 @@ class Progress:
     shuffles: bool = False
     """SGD draws its rows from all over the spool."""
     on_cluster: bool = False
+    round_size: int = 0
+    """How many tasks of a cluster learn side by side before their models are merged."""
     first_read: bool = True
     """Rows are still being counted, and levels admitted."""
     rows: int = 0

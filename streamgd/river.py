@@ -1,0 +1,194 @@
+"""River estimators on the same model as the command. They take raw dicts: no scaler or encoder is needed."""
+
+import inspect
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from river import base
+from river.utils.dataframe import into_frame, to_native_frame, to_native_series
+
+from streamgd.errors import UsageError
+from streamgd.features.rows import Row
+from streamgd.model.model import Model, load
+from streamgd.model.recipe import SGD_OPTIONS
+
+_MUTABLE = {*SGD_OPTIONS, "l1", "l2"}
+_SAVING = ("checkpoint", "checkpoint_every")
+
+
+class _Estimator(base.Estimator):
+    _classifies: bool
+    model: Model
+
+    def _start(self, parameters: dict[str, Any]) -> None:
+        del parameters["self"]
+        vars(self).update(parameters)
+        options = {name: value for name, value in parameters.items() if name not in _SAVING}
+        options["intercept"] = options.pop("fit_intercept")
+        if not (self._classifies or options["loss"] or options["quantile"] or options["power"] or options["delta"]):
+            options["loss"] = "squared"
+        self._adopt(Model(labels=[] if self._classifies else None, **options))
+
+    def _adopt(self, model: Model) -> None:
+        if model.classifies != self._classifies:
+            raise UsageError(f"That loss needs {'SGDClassifier' if model.classifies else 'SGDRegressor'}.")
+        self.model = model
+        model.checkpoint(*(getattr(self, name) for name in _SAVING))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MUTABLE:
+            self.model.configure(**{name: value})
+        elif name in _SAVING:
+            self.model.checkpoint(*(value if other == name else getattr(self, other) for other in _SAVING))
+        super().__setattr__(name, value)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return _MUTABLE
+
+    @classmethod
+    def load(cls, path: str | Path, **changes: Any) -> Self:
+        """Open a model from any solver. `changes` are parameters for how it learns on, such as `memory`."""
+        model = load(path)
+        if model.classifies != cls._classifies:
+            raise UsageError(f"{path} needs {'SGDClassifier' if model.classifies else 'SGDRegressor'}.load.")
+        options = model.options | {"fit_intercept": model.options["intercept"]}
+        known = inspect.signature(cls).parameters
+        estimator = cls(**{name: value for name, value in options.items() if name in known and value is not None})
+        if learning := {name: value for name, value in changes.items() if name not in _SAVING}:
+            model.configure(**learning)
+        vars(estimator).update(changes)
+        estimator._adopt(model)
+        return estimator
+
+    def save(self, path: str | Path) -> None:
+        """Write a model file that the command reads."""
+        self.model.save(path)
+
+    @property
+    def step(self) -> int:
+        """How many updates have been made: the t of the schedule. It can be set."""
+        return self.model.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self.model.step = step
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The coefficients by name, in the data's own units. With more than two classes, a dict for each."""
+        return self.model.coefficients
+
+    @property
+    def intercept(self) -> Any:
+        return self.model.intercept
+
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        self.model.learn_one(x, y, w)
+
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """The same as `learn_one` on each row in turn."""
+        self.model.learn_many(X, y, w)
+
+    def predict_one(self, x: Row, **_: Any) -> Any:
+        return self.model.predict_one(x)
+
+    def predict_many(self, X: Any) -> Any:
+        values = self.model.predictions_at(self.model.margin_many(X))
+        return values if isinstance(X, np.ndarray) else to_native_series(values, name=None, like=into_frame(X))
+
+    def debug_one(self, x: Row, decimals: int = 5) -> str:
+        """What each value adds to the linear prediction, the largest first."""
+        rows = [("Name", "Value", "Weight", "Contribution")]
+        for name, value, weight in sorted(self.model.explain_one(x), key=lambda term: -abs(term[1] * term[2])):
+            shown = name if name.isprintable() else repr(name)
+            rows.append((shown, *(f"{number:,.{decimals}f}" for number in (value, weight, value * weight))))  # type: ignore[arg-type]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("   ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+class SGDRegressor(_Estimator, base.MiniBatchRegressor):
+    """Linear regression that standardises, encodes and tunes itself as it learns.
+
+    The parameters are the options of `streamgd train`; docs/online.md lists them. `memory` is about how many
+    rows to remember in a stream that drifts, and `checkpoint` a path to save to now and then.
+
+    >>> model = SGDRegressor()
+    >>> for size in [30, 120, 75, 200, 50] * 200:
+    ...     model.learn_one({"size": size, "town": "Leeds"}, 2 * size + 40)
+    >>> round(model.predict_one({"size": 100, "town": "Leeds"}))
+    240
+    """
+
+    _classifies = False
+
+    def __init__(
+        self,
+        loss: str | None = None,
+        rule: str | None = None,
+        schedule: str | None = None,
+        learning_rate: float | None = None,
+        t0: float | None = None,
+        t1: float | None = None,
+        batch_size: int | None = None,
+        memory: int | None = None,
+        l1: float = 0.0,
+        l2: float | None = None,
+        quantile: float | None = None,
+        power: float | None = None,
+        delta: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        checkpoint: str | Path | None = None,
+        checkpoint_every: str | int = "30s",
+    ) -> None:
+        self._start(dict(locals()))
+
+
+class SGDClassifier(_Estimator, base.MiniBatchClassifier):
+    """Logistic regression that becomes softmax regression when a third label arrives.
+
+    The parameters are those of `SGDRegressor`. With the loss `logistic` or `hinge`, it takes two labels only.
+
+    >>> model = SGDClassifier()
+    >>> for grams, fruit in [(8, "cherry"), (150, "apple"), (5000, "melon")] * 500:
+    ...     model.learn_one({"grams": grams, "small": grams < 20}, fruit)
+    >>> model.predict_one({"grams": 4000, "small": False})
+    'melon'
+    """
+
+    _classifies = True
+
+    def __init__(
+        self,
+        loss: str | None = None,
+        rule: str | None = None,
+        schedule: str | None = None,
+        learning_rate: float | None = None,
+        t0: float | None = None,
+        t1: float | None = None,
+        batch_size: int | None = None,
+        memory: int | None = None,
+        l1: float = 0.0,
+        l2: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        checkpoint: str | Path | None = None,
+        checkpoint_every: str | int = "30s",
+    ) -> None:
+        self._start(dict(locals()))
+
+    @property
+    def _multiclass(self) -> bool:
+        return self.model.options["loss"] in (None, "softmax")
+
+    def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
+        """Before the first label, a binary model gives False and True even odds, and any other gives nothing."""
+        return self.model.predict_proba_one(x) or ({} if self._multiclass else {False: 0.5, True: 0.5})
+
+    def predict_proba_many(self, X: Any) -> Any:
+        values = self.model.probabilities_at(self.model.margin_many(X))
+        if isinstance(X, np.ndarray):
+            return values
+        return to_native_frame(dict(zip(self.model.labels, values.T, strict=True)), like=into_frame(X))

@@ -1,0 +1,243 @@
+"""scikit-learn estimators on the same model as the command."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+from streamgd.arrays import Array, from_numpy
+from streamgd.data import conform
+from streamgd.features.encoder import free_name
+from streamgd.model.model import Model
+from streamgd.settings import Settings
+from streamgd.training.train import run
+
+_DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
+_ONLY_IN_FIT = ("solver", "epochs", "tol", "holdout", "shuffle", "seed")
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    model_: Model
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    def _options(self) -> dict[str, Any]:
+        options: dict[str, Any] = self.get_params()
+        options["intercept"], options["seed"] = options.pop("fit_intercept"), options.pop("random_state")
+        return options
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """A data frame may hold text and dates. Anything else is numbers."""
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns)):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return conform(X)[1]
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
+
+    def _tables(self, X: Any) -> Iterator[tuple[slice, pa.RecordBatch]]:
+        names = [str(name) for name in getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1])))]
+        if not sparse.issparse(X):
+            yield slice(None), (X if isinstance(X, pa.RecordBatch) else conform(X)[1]).rename_columns(names)
+            return
+        for start in range(0, X.shape[0], step := max(1, _DENSE_CELLS // X.shape[1])):
+            rows = slice(start, start + step)
+            yield rows, conform(X[rows].toarray(order="F"))[1].rename_columns(names)
+
+    def _arguments(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        X, y = self._checked(X, reset), column_or_1d(check_array(y, ensure_2d=False, dtype=None), warn=True)
+        if weights is not None:
+            weights = np.full(len(y), weights) if np.isscalar(weights) else weights
+            weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+            if weights.shape != y.shape or not weights.any():
+                raise ValueError("sample_weight needs one weight for each row, and not all of them zero.")
+        check_consistent_length(X, y)
+        return X, y, weights
+
+    def _fit(self, X: Any, y: Array, weights: Array | None, loss: str) -> Self:
+        features = next(self._tables(X[:1]))[1].schema.names
+        folded = [name.strip().casefold() for name in features]
+        target, weight = free_name("y", folded), None if weights is None else free_name("weight", folded)
+
+        def tables() -> Iterator[pa.RecordBatch]:
+            for rows, table in self._tables(X):
+                table = table.append_column(target, from_numpy(y[rows].astype(float)))
+                yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
+
+        settings = Settings.of(**self._options() | {"loss": loss}, target=target, features=features, weight=weight)
+        self.model_ = run(
+            tables() if X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) else list(tables()), settings
+        )
+        for note in self.model_.summary()["notes"]:
+            if note.startswith("Not converged"):
+                warnings.warn(note.replace("--", ""), ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _partial_fit(self, X: Any, y: Array, weights: Array | None, loss: str, labels: list[int] | None) -> Self:
+        options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
+        model = getattr(self, "model_", None) or Model(labels=labels, **options | {"loss": loss})
+        for rows, table in self._tables(X):
+            model.learn_many(table, y[rows], None if weights is None else weights[rows])
+        self.model_ = model
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _margins(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return np.concatenate([self.model_.margin_many(table) for _, table in self._tables(self._checked(X, False))])
+
+    def _linear(self) -> tuple[list[str], Array]:
+        """The intercept and the coefficients of columns and levels, for each output. Flags for gaps are left out."""
+        if not hasattr(self, "model_"):
+            raise AttributeError(f"This {type(self).__name__} is not fitted yet.")
+        intercept, *features = self.model_.features()
+        found: dict[str, list[Any]] = {}
+        for feature in features:
+            if feature["kind"] not in ("missing", "unseen level", "hashed"):
+                found.setdefault(feature["column"], []).append((feature["name"], feature["weights"]))
+        columns = getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
+        nothing = [0.0] * len(intercept["weights"])
+        names, weights = zip(*(pair for name in columns for pair in found.get(name, [(name, nothing)])), strict=True)
+        return list(names), np.array([intercept["weights"], *weights]).T
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """The name of each entry of `coef_`. A text column has one for each level."""
+        return self._linear()[0]
+
+
+class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Linear regression with nothing to tune. The parameters are the options of `streamgd train`."""
+
+    def __init__(
+        self,
+        loss: str = "squared",
+        *,
+        l1: float = 0.0,
+        l2: float | None = None,
+        quantile: float | None = None,
+        power: float | None = None,
+        delta: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        solver: str = "auto",
+        rule: str | None = None,
+        schedule: str | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        tol: float | None = None,
+        holdout: float | None = None,
+        shuffle: bool = True,
+        random_state: int | None = None,
+    ) -> None:
+        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._arguments(X, y, sample_weight, reset=True)
+        return self._fit(X, y.astype(float), weights, self.loss)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One SGD step for each row, in the order given. It carries on after `fit` too."""
+        X, y, weights = self._arguments(X, y, sample_weight, reset=not hasattr(self, "model_"))
+        return self._partial_fit(X, y.astype(float), weights, self.loss, None)
+
+    def predict(self, X: Any) -> Array:
+        margins = self._margins(X)
+        return self.model_.predictions_at(margins)
+
+    @property
+    def coef_(self) -> Array:
+        return np.asarray(self._linear()[1][0, 1:])
+
+    @property
+    def intercept_(self) -> float:
+        return float(self._linear()[1][0, 0])
+
+
+class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic regression, or softmax for more than two classes. The parameters are as for `StreamRegressor`."""
+
+    def __init__(
+        self,
+        loss: str | None = None,
+        *,
+        l1: float = 0.0,
+        l2: float | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        solver: str = "auto",
+        rule: str | None = None,
+        schedule: str | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        tol: float | None = None,
+        holdout: float | None = None,
+        shuffle: bool = True,
+        random_state: int | None = None,
+    ) -> None:
+        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+
+    def _loss(self) -> str:
+        if self.loss not in (None, "logistic", "hinge", "softmax"):
+            raise ValueError(f"A classifier's loss is logistic, hinge or softmax, not {self.loss!r}.")
+        return self.loss or ("logistic" if len(self.classes_) <= 2 else "softmax")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._arguments(X, y, sample_weight, reset=True)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y if weights is None else y[weights > 0])
+        if len(self.classes_) < 2:
+            raise ValueError("A classifier needs two classes or more, but y has one class.")
+        return self._fit(X, np.searchsorted(self.classes_, y), weights, self._loss())
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One SGD step for each row, in the order given. The first call needs all the `classes`."""
+        first = not hasattr(self, "model_")
+        X, y, weights = self._arguments(X, y, sample_weight, reset=first)
+        check_classification_targets(y)
+        if first and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        known = np.unique(classes) if first else self.classes_
+        if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), known)):
+            raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
+        self.classes_ = known
+        return self._partial_fit(X, np.searchsorted(known, y), weights, self._loss(), list(range(len(known))))
+
+    def predict(self, X: Any) -> Array:
+        margins = self._margins(X)
+        return np.asarray(self.classes_[self.model_.predictions_at(margins)])
+
+    def decision_function(self, X: Any) -> Array:
+        margins = self._margins(X)
+        if margins.shape[1] == 1:
+            return margins[:, 0]
+        margins = self.model_.by_label(margins)
+        return margins[:, 1] - margins[:, 0] if margins.shape[1] == 2 else margins
+
+    @available_if(lambda self: self.loss != "hinge")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        margins = self._margins(X)
+        return self.model_.probabilities_at(margins)
+
+    @property
+    def coef_(self) -> Array:
+        return self._linear()[1][:, 1:]
+
+    @property
+    def intercept_(self) -> Array:
+        return self._linear()[1][:, 0]
