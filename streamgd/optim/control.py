@@ -25,6 +25,7 @@ CONTROL = np.dtype(
         ("intercept", "i8"),
         ("standardize", "i8"),
         ("identity", "i8"),  # margins are in the target's units
+        ("lean", "f8"),  # averages cover about the latest 1 / lean of the rows
         ("frozen", "i8"),  # the moments already describe all the data
         # Counters
         ("step", "i8"),

@@ -24,6 +24,9 @@ from streamgd.optim.steps import DIVERGED, first_margins, learner, report
 from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
 from streamgd.optim.weights import INVERSE, Weights, room_for
 
+LEAN_SHUFFLED, LEAN_IN_ORDER = 4.0, 16.0
+"""Rows in their own order may drift, so averages then keep closer to the present."""
+
 
 @dataclass(frozen=True)
 class Method:
@@ -158,6 +161,7 @@ class SGD:
             "schedule": SCHEDULES[method.schedule],
             "memory": method.memory or math.inf,
             "max_steps": np.iinfo(np.int64).max,
+            "lean": LEAN_IN_ORDER,
             "l2": objective.l2 or 0.0,
             "shrinks": objective.l2 is None,
             **{name: getattr(method, name) for name in ("rate", "t0", "t1", "batch_size")},

@@ -161,15 +161,15 @@ def _welcome(rule: int, active: Array, count: int, sparse: Array, levels: Array,
 
 
 @helper
-def _share(mass: float, total: float) -> float:
-    """The newest value's share of an average that leans to the latest quarter (polynomial decay)."""
-    return min(1.0, 4 * mass / (total + 3 * mass))
+def _share(c: Any, mass: float, total: float) -> float:
+    """The newest value's share of an average that leans to the latest (polynomial decay)."""
+    return min(1.0, c.lean * mass / (total + (c.lean - 1) * mass))
 
 
 @helper
 def _take_note(c: Any, relative: float, out: Array) -> float:
     c.seen += relative
-    share, squared_slope, curvature = _share(relative, c.seen), 0.0, 0.0
+    share, squared_slope, curvature = _share(c, relative, c.seen), 0.0, 0.0
     for k in range(out.shape[1]):
         if out.shape[1] > 1:
             out[CURVE, k] *= 1 - out[CURVE, k]
@@ -273,7 +273,7 @@ def _move_slot(
     if rule in (ADAM, FTRL):
         w[EXTRA] = extra
     w[VALUE] = value / c.decay if rule == PLAIN else value
-    w[AVERAGE] += (value - w[AVERAGE]) * _share(rows, w[COUNT])
+    w[AVERAGE] += (value - w[AVERAGE]) * _share(c, rows, w[COUNT])
 
 
 @helper
@@ -300,7 +300,7 @@ def _finish_step(rule: int, c: Any, rate: float, dense: Array, sparse: Array, to
     """Apply what a row or a mini-batch has gathered. The plain rule takes its mean, the others its sum."""
     rate = rate / c.waiting if rule == PLAIN else rate
     mass = c.mass if rule == FTRL else c.waiting_mass
-    first, share, l1, l2 = min(1.0, c.waiting / c.seen), _share(c.waiting, c.seen), c.l1 * mass, c.l2 * mass
+    first, share, l1, l2 = min(1.0, c.waiting / c.seen), _share(c, c.waiting, c.seen), c.l1 * mass, c.l2 * mass
     for k in range(len(dense)):
         _move_dense(rule, dense[k], rate, first, share, l1, l2)
     if rule == PLAIN and c.batch_size > 1:

@@ -82,10 +82,13 @@ class Cluster:
             raise StreamgdError("The Dask scheduler has gone. Run the same command again to carry on.") from None
 
     def _awaited(self, job: Job, future: Any) -> Any:
+        from distributed import wait
+
         alone = 0
         while alone < _ALONE_SECONDS:
             try:
-                return future.result(timeout=1)
+                wait(future, timeout=1)
+                return future.result()
             except TimeoutError:
                 job.advanced(0)
                 if (alone := 0 if self._threads() else alone + 1) == _CONNECT_SECONDS:

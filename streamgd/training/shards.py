@@ -77,7 +77,8 @@ def survey(reading: Reading, shards: list[Shard], origin: Any, question: Questio
     encoder, statistics = reading.encoder, Statistics(origin, np.zeros((3, len(origin))))
     sums = question and Sums.empty(question.point, len(origin))
     learned, held_out, skipped = 0, 0, Counter[str]()
-    for batch, part in reading.parts(shards, survey_work(statistics, lambda: question if sums else None), first=True):
+    work = survey_work(statistics, lambda: question if sums else None)
+    for batch, part in reading.parts(shards, work, first=True):
         moments, measured = part.prepared
         statistics.absorb(batch, moments, encoder.vocabulary.size, len(encoder.target.labels))
         size = len(origin) + encoder.vocabulary.size

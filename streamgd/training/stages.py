@@ -12,10 +12,10 @@ from streamgd.features.target import quoted
 from streamgd.model import recipe
 from streamgd.optim.fullpass import FullPass
 from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import SGD
+from streamgd.optim.sgd import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
 from streamgd.training import solvers
 from streamgd.training.job import Job
-from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs
+from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs, shuffling
 from streamgd.training.roles import case_notes
 from streamgd.training.shuffle import Windows
 
@@ -47,6 +47,7 @@ def run(job: Job, passes: Passes) -> None:
             _after_pass(job, solver)
         else:
             solver.control["max_steps"] = job.progress.last_step or np.iinfo(np.int64).max
+            solver.control["lean"] = LEAN_SHUFFLED if shuffling(job.settings) else LEAN_IN_ORDER
             passes.epoch(job, solver)
             _after_epoch(job, solver)
     if isinstance(solver := job.fit.solver, SGD) and solver.exploded(_EXPLOSION):
