@@ -144,7 +144,7 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         shuffle: bool = True,
         random_state: int | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._arguments(X, y, sample_weight, reset=True)
@@ -190,7 +190,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         shuffle: bool = True,
         random_state: int | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def _loss(self) -> str:
         if self.loss not in (None, "logistic", "hinge", "softmax"):

@@ -24,6 +24,7 @@ class Source:
         """It can be read again."""
         self.resumable = self.repeatable and bool(parts.files)
         """Another process can seek in it."""
+        self.stored_bytes = sum(parts.sizes or ())
         self.in_python = not parts.files
         """Its tables come from the caller's own code, which must run on the caller's thread."""
         self.paths = [Path(file.path) for file in parts.files if file.size is not None and not file.filesystem]

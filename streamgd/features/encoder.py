@@ -159,7 +159,9 @@ class Encoder:
         none, target = np.zeros(len(values), bool), self.target
         dropped = {"bad": none if bad is None else bad}
         dropped["without a target"] = np.isnan(values[:, TARGET]) & ~dropped["bad"] if odd[TARGET] else none
-        faults = [(j, np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in np.flatnonzero(odd)]
+        faults = [
+            (int(j), np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in np.flatnonzero(odd)
+        ]
         faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if odd[j]]
         if weighted:
             faults.append((WEIGHT, values[:, WEIGHT] < 0, "but a weight cannot be negative"))

@@ -1,7 +1,7 @@
 """The vocabulary: a numbered slot for each level of each text column, in bounded memory."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from streamgd.features import lookup
 from streamgd.features.lookup import BYTES, END, HASHED, NAMES, OWNER, SLOT, SLOTS
 
 
-class Budget(NamedTuple):
+@dataclass(frozen=True)
+class Budget:
     names: int = 1 << 20
     text_bytes: int = 64 << 20
     always_named: int = 1000
@@ -103,7 +104,7 @@ class Vocabulary:
         self._make_room(missing)
         names = grown(self.names, len(self.names) + missing)
         text = grown(self.text, len(self.text) + levels.strings.nbytes)
-        state = (self._table, names, text, self.counts, self.sizes, *self.budget)
+        state = (self._table, names, text, self.counts, self.sizes, *astuple(self.budget))
         lookup.add(levels.entries, levels.keys, levels.found, *_buffers(levels.strings), owner, *state)
         self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
 

@@ -17,7 +17,7 @@ from streamgd.errors import StreamgdError
 from streamgd.files import replacing
 
 _PACKAGE = Path(__file__).parents[1]
-_engines = []  # code lives as long as its engine
+_engines: list[Any] = []  # code lives as long as its engine
 
 
 def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:

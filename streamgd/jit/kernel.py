@@ -5,11 +5,10 @@ import functools
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec
+from typing import Any
 
 import numpy as np
 
-P = ParamSpec("P")
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
 _loading = threading.Lock()
 
@@ -27,17 +26,17 @@ class Bound:
         return self._block[0]  # type: ignore[no-any-return]
 
 
-class Kernel(Generic[P]):
+class Kernel:
     """Takes arrays, integers and floats, and returns a float. It cannot allocate, so scratch space is passed in."""
 
-    def __init__(self, function: Callable[P, Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
 
-    def __call__(self, *arguments: P.args, **_: P.kwargs) -> float:
-        return self.bound(*arguments, **_).run()
+    def __call__(self, *arguments: Any) -> float:
+        return self.bound(*arguments).run()
 
-    def bound(self, *arguments: P.args, **_: P.kwargs) -> Bound:
+    def bound(self, *arguments: Any) -> Bound:
         kinds: list[Any] = []
         words: list[Any] = [0.0, 0]  # the result, and an exception
         layout = "dq"
@@ -71,5 +70,5 @@ class Kernel(Generic[P]):
         return entry
 
 
-def kernel(function: Callable[P, Any]) -> Kernel[P]:
+def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)

@@ -32,7 +32,7 @@ def check_shapes(fit: Fit) -> None:
     _require(
         fit.settings,
         encoder.gaps.shape == (width,) and _within(encoder.gaps, -1, slots),
-        vocabulary.counts.shape == (4,) and vocabulary.counts.min() >= 0 and min(vocabulary.budget) > 0,
+        vocabulary.counts.shape == (4,) and vocabulary.counts.min() >= 0 and vocabulary.budget.buckets > 0,
         (len(names), len(vocabulary.text)) == (vocabulary.counts[NAMES], vocabulary.counts[BYTES]),
         _within(names[:, SLOT], 0, slots) and vocabulary.hashed.stop <= slots,
         _within(np.diff(names[:, END], prepend=0, append=len(vocabulary.text)), 0, 1 << 31),

@@ -57,7 +57,8 @@ def pieces(fit: Fit) -> Iterator[bytes | memoryview]:
     arrays: list[Array] = []
     header = json.dumps(_flatten(fit, arrays), separators=(",", ":")).encode()
     checksum = 0
-    for piece in (_START.pack(MAGIC, VERSION, len(header)), header, *(a.reshape(-1).view("u1").data for a in arrays)):
+    body: list[bytes | memoryview] = [_START.pack(MAGIC, VERSION, len(header)), header]
+    for piece in body + [array.reshape(-1).view(np.uint8).data for array in arrays]:
         checksum = zlib.crc32(piece, checksum)
         yield piece
     yield _CHECKSUM.pack(checksum)
@@ -100,7 +101,7 @@ def _flatten(value: Any, arrays: list[Array]) -> Any:
         arrays.append(np.ascontiguousarray(value, _DTYPES[value.dtype.name].newbyteorder("<")))
         return {"$": "array", "dtype": value.dtype.name, "shape": value.shape, "offset": offset}
     if (kind := type(value).__name__) in _CLASSES:
-        names = value._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(value)]
+        names = [field.name for field in dataclasses.fields(value)]
         return {"$": kind} | {name: _flatten(getattr(value, name), arrays) for name in names}
     if isinstance(value, dict):
         return {"$": "dict", "items": {key: _flatten(item, arrays) for key, item in value.items()}}

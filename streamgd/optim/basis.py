@@ -44,7 +44,7 @@ class Basis:
             return self
         z = np.nan_to_num(z)
         z[:, 0] = self.intercept
-        left = np.linalg.qr(z, mode="r").T.copy()  # a row for each column, with the same inner products
+        left = np.asarray(np.linalg.qr(z, mode="r")).T.copy()  # a row for each column, with the same inner products
         lengths, mixes = np.linalg.norm(left, axis=1), np.eye(width)
         for j in range(width):
             if (length := np.linalg.norm(left[j])) > _DEPENDENT * lengths[j]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class LBFGS(FullPass):
                 kept = np.clip(_HISTORY_BYTES // (2 * step.nbytes), 3, 30)
                 self.steps, self.changes = [*self.steps, step][-kept:], [*self.changes, change][-kept:]
                 if self._exact_search:
-                    share = -np.vdot(step, _gradient(self.best, penalty)) / curvature
+                    share = -float(np.vdot(step, _gradient(self.best, penalty))) / curvature
                     sums = _between(self.best, sums, float(share))
         self.best, self.point = sums, sums.point
         reshrunk = self.reshrink(sums, penalty)
@@ -72,11 +72,12 @@ class LBFGS(FullPass):
         moved = theta + direction
         if self.objective.l1:
             moved[1:][(moved * theta < 0)[1:]] = 0
-        return frame.from_standard(moved), np.inf if reshrunk else float(-np.vdot(gradient, direction)) / 2
+        return frame.from_standard(moved), np.inf if reshrunk else -float(np.vdot(gradient, direction)) / 2
 
     def _inverse_times(self, gradient: Array, precondition: Callable[[Array], Array], ridge: Array) -> Array:
         """The two-loop recursion."""
-        vector, shares, scale = gradient.copy(), [], 1.0
+        vector, scale = gradient.copy(), 1.0
+        shares: list[tuple[Any, Any]] = []
         for step, change in zip(self.steps[::-1], self.changes[::-1], strict=True):
             change = change + ridge * step
             curvature = np.vdot(step, change)

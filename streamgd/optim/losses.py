@@ -86,7 +86,7 @@ class Loss:
 
     def constant(self, batch: Batch) -> Array:
         """The intercept of about the best model that uses no column."""
-        weight, offset, target = batch.values[batch.values[:, WEIGHT] > 0][:, [WEIGHT, OFFSET, TARGET]].T
+        weight, offset, target = batch.values[:, [WEIGHT, OFFSET, TARGET]][batch.values[:, WEIGHT] > 0].T
         if not len(weight):
             return np.zeros(self.outputs)
         if self.classifies:

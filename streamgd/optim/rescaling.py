@@ -41,9 +41,9 @@ def tame(c: Any, row: Array, weight: float, z: Array, origin: Array, moments: Ar
     return wild
 
 
-def without_wild(numbers: Array) -> Array:
-    """A sample in which the few values that `tame` would refuse, given all the others, are gaps."""
-    numbers, top = numbers.copy(), 4
+def blank_wild(numbers: Array) -> None:
+    """Make gaps of the few values in a sample that `tame` would refuse, given all the others."""
+    top = 4
     for column in numbers.T:
         present = column[~np.isnan(column)]
         if len(present) < 3 * top:
@@ -56,7 +56,6 @@ def without_wild(numbers: Array) -> Array:
                 column[(column - middle) ** 2 >= square] = np.nan
                 break
             rest += square
-    return numbers
 
 
 @helper

@@ -16,11 +16,12 @@ from streamgd.optim.control import AVERAGE, CONTROL, COUNT, EXTRA, PENDING, SQUA
 from streamgd.optim.fullpass import FullPass
 from streamgd.optim.losses import Loss
 from streamgd.optim.objective import Objective
-from streamgd.optim.rescaling import without_wild
+from streamgd.optim.reporting import first_margins, report
+from streamgd.optim.rescaling import blank_wild
 from streamgd.optim.rules import RULES
 from streamgd.optim.schedules import SCHEDULES
 from streamgd.optim.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.optim.steps import DIVERGED, first_margins, learner, report
+from streamgd.optim.steps import DIVERGED, learner
 from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
 from streamgd.optim.weights import INVERSE, Weights, room_for
 
@@ -88,8 +89,8 @@ class SGD:
         if not alone:
             numbers = sample.values[:, TARGET : TARGET + len(sample.gaps)]
             if method.rule != "plain":
-                numbers[:] = without_wild(numbers)
-                sample = sample.take(~np.isnan(numbers[:, 0]))
+                blank_wild(numbers)
+                sample = sample.take(~np.isnan(numbers[:, 0])) if np.isnan(numbers[:, 0]).any() else sample
             labels = max(2, loss.outputs) * loss.classifies
             statistics.absorb(sample, statistics.measure(sample), layout.size, labels)
         solver = cls.blank(objective, method, statistics, len(layout.groups) - 1)

@@ -78,7 +78,7 @@ class Job:
         old = Path(progress.spool_path) if progress.spool_path else None
         found = old if old and all(path.exists() for path in files_of(old)) else None
         own = found if found and self.checkpoints and self.checkpoints.owns(found) else None
-        path = own or (self.checkpoints and self.checkpoints.new_spool(self.folder))
+        path = own or (self.checkpoints.new_spool(self.folder) if self.checkpoints else None)
         held = progress.spool[-1] if progress.spool else 0
         try:
             needed = (rows + held * (own is None)) * sum(row_sizes(encoder))
@@ -92,7 +92,7 @@ class Job:
             self._do_without_spool()
             return
         with self.signals.held():
-            progress.spool, progress.spool_path = progress.spool or [], path and str(path)
+            progress.spool, progress.spool_path = progress.spool or [], str(path) if path else None
 
     def _refill(self, spool: Spool, ends: list[int]) -> None:
         if not self.source.resumable or self.progress.adopted:

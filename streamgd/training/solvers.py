@@ -41,8 +41,8 @@ def full_pass(
     name: str, settings: Settings, objective: Objective, basis: Basis, statistics: Statistics, point: Array, **more: Any
 ) -> FullPass:
     more |= {"rate": settings.learning_rate} if name == "bgd" else {}
-    shared = {"objective": objective, "limits": recipe.limits(settings), "basis": basis, "statistics": statistics}
-    solver = FULL_PASS[name](**shared, point=point, running=Sums.empty(point, 0), **more)
+    more |= {"objective": objective, "limits": recipe.limits(settings), "basis": basis, "statistics": statistics}
+    solver = FULL_PASS[name](point=point, running=Sums.empty(point, 0), **more)
     solver.start_at(point)
     return solver
 

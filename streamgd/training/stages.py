@@ -50,8 +50,8 @@ def run(job: Job, passes: Passes) -> None:
             solver.control["lean"] = LEAN_SHUFFLED if shuffling(job.settings) else LEAN_IN_ORDER
             passes.epoch(job, solver)
             _after_epoch(job, solver)
-    if isinstance(solver := job.fit.solver, SGD) and solver.exploded(_EXPLOSION):
-        raise solver.divergence()
+    if isinstance(last := job.fit.solver, SGD) and last.exploded(_EXPLOSION):
+        raise last.divergence()
     _conclude(job)
 
 

@@ -46,7 +46,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, client: An
         recipe.check(settings)
     if settings.temp_dir and not settings.temp_dir.is_dir():
         raise UsageError(f"--temp-dir {settings.temp_dir} is not a folder.")
-    checkpoints, signals = settings.model and Checkpoints(settings.model, settings.temp_dir), Signals()
+    checkpoints, signals = Checkpoints(settings.model, settings.temp_dir) if settings.model else None, Signals()
     with ExitStack() as stack:
         # Each thread has its own batch, and the number of threads must not change a sum.
         stack.enter_context(threadpool_limits(1, "blas"))
