@@ -1,0 +1,109 @@
+"""A real cluster of processes on the loopback address gives the local answer."""
+
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from samples import FEATURES, houses
+
+import streamgd
+from streamgd.settings import Settings
+from streamgd.training import cluster, solvers
+from streamgd.training.train import run
+
+pytestmark = pytest.mark.xdist_group("cluster")
+
+
+@pytest.fixture(scope="module")
+def client():
+    place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **place) as local, Client(local) as client:
+        yield client
+
+
+@pytest.fixture
+def parts(tmp_path, monkeypatch):
+    """Sorted by label, with a level, gaps and a wider scale that only one shard has, and that the sample misses."""
+    monkeypatch.setattr(cluster, "_SHARD_BYTES", (1, 1))
+    monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 6)
+    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+    frame = houses(24_000, gaps=False).sort_values("sold", ignore_index=True)
+    frame.loc[4100:4300, "town"], frame.loc[4500:4600, "age"] = "Rye", np.nan
+    frame.loc[4700:4800, "size"] *= 2
+    for n in range(12):
+        frame[n * 2000 : (n + 1) * 2000].to_parquet(tmp_path / f"{n:02}.parquet")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("price", {"holdout": 0.1}),
+        ("style", {}),
+        ("price", {"solver": "bgd", "epochs": 3, "l2": 0.1}),
+        ("sold", {"solver": "lbfgs", "epochs": 4}),
+    ],
+)
+def test_full_passes_give_the_local_answer(client, parts, target, options):
+    local, spread = (streamgd.train(parts, target, features=FEATURES, client=c, **options) for c in (None, client))
+    np.testing.assert_allclose(spread.margins(parts), local.margins(parts), rtol=1e-9, atol=1e-9)
+    for key in ("rows", "rows_seen", "rows_held_out", "holdout_loss"):
+        assert spread.summary()[key] == pytest.approx(local.summary()[key])
+
+
+def test_a_model_that_outgrows_its_matrix(client, parts, monkeypatch):
+    expected = streamgd.train(parts, "price", features=FEATURES).predict(parts)
+    monkeypatch.setitem(solvers.MOST_WEIGHTS, "auto", 6)
+    model = streamgd.train(parts, "price", features=FEATURES, client=client)
+    assert model.summary()["solver"] == "lbfgs"
+    np.testing.assert_allclose(model.predict(parts), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize("rule", ["adaptive", "adam", "plain"])
+def test_sgd_merges_to_near_the_optimum(client, parts, rule):
+    best = streamgd.train(parts, "price", features=FEATURES).evaluate(parts)["rmse"]
+    model = streamgd.train(parts, "price", features=FEATURES, solver="sgd", rule=rule, epochs=2, client=client)
+    assert model.evaluate(parts)["rmse"] < 1.01 * best
+    assert model.summary()["rows_seen"] == model.step == 48_000
+
+
+def test_a_bad_row_gives_the_local_message(client, parts):
+    houses(5).assign(size=[1, 2, np.inf, 4, 5]).to_parquet(parts / "055.parquet")
+    messages = []
+    for where in (None, client):
+        with pytest.raises(streamgd.DataError, match=r"055\.parquet, row 3") as error:
+            streamgd.train(parts, "price", features=FEATURES, client=where)
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "sgd", "epochs": 4}])
+def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client, parts, options):
+    expected = streamgd.train(parts, "price", features=FEATURES, client=client, **options).coefficients
+    job = {"features": FEATURES, "model": parts / "m.sgd", "checkpoint_every": 1, **options}
+    settings, victims = Settings.of(target="price", **job), [*client.run(os.getpid).values()][: not options]
+
+    def kill_the_driver(status):
+        if status().rows_read > (50_000 if options else 5000):
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        run(parts, settings, kill_the_driver, client)
+    assert streamgd.load(parts / "m.sgd.ckpt").summary()["rows_read"] > 0
+    model = run(parts, settings, lambda _: victims and os.kill(victims.pop(), signal.SIGKILL), client)
+    assert model.coefficients == expected
+    client.wait_for_workers(2)
+
+
+def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(streamgd.StreamgdError, match="No Dask scheduler answers"):
+            streamgd.train(parts, "price", scheduler=address)
+        with pytest.raises(streamgd.UsageError, match="files or URLs"):
+            streamgd.train(houses(), "price", scheduler=address)

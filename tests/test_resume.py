@@ -1,0 +1,189 @@
+"""A job that is stopped anywhere and run again ends with the same bits, and harms nothing on the way."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import time
+from collections import namedtuple
+
+import pytest
+from samples import FEATURES, command, houses, streamgd_command
+
+import streamgd
+from streamgd.data import sampling
+from streamgd.settings import Settings
+from streamgd.training.train import run
+
+
+class Killed(BaseException):
+    """Like SIGKILL, it lets the job save nothing."""
+
+
+def killed_after(batches, data, target="price", **options):
+    """Run a job that checkpoints after every batch, and kill it. Returns the model if it finished first."""
+    calls = iter(range(batches + 1))
+
+    def watch(_):
+        if next(calls) == batches:
+            raise Killed
+
+    try:
+        return run(data, Settings.of(**{"features": FEATURES, "checkpoint_every": 40} | options, target=target), watch)
+    except Killed:
+        return None
+
+
+@pytest.fixture
+def folder(tmp_path, small_blocks):
+    (tmp_path / "data").mkdir()
+    houses(240).to_csv(tmp_path / "data" / "a.csv", index=False)
+    return tmp_path
+
+
+def write_parts(folder, form):
+    frame = houses(300)
+    frame.loc[::17, ["price", "sold", "style"]] = None
+    for n, part in enumerate((frame[:160], frame[160:])):
+        path = folder / f"{n}.{form}"
+        part.to_parquet(path, row_group_size=80) if form == "parquet" else part.to_csv(path, index=False)
+
+
+JOBS = {
+    "least squares": {},
+    "newton": {"target": "sold", "holdout": 0.2},
+    "softmax": {"target": "style", "epochs": 2},
+    "lbfgs": {"solver": "lbfgs", "epochs": 3},
+    "bgd": {"solver": "bgd", "epochs": 2},
+    "sgd": {"solver": "sgd", "epochs": 2},
+    "sgd in order": {"solver": "sgd", "epochs": 2, "shuffle": False, "target": "style"},
+    "mini-batches": {"rule": "adam", "batch_size": 7, "epochs": 2, "holdout": 0.2},
+}
+
+
+@pytest.mark.parametrize(("form", "whole_sample"), [("parquet", False), ("csv", True), ("csv.gz", False)])
+@pytest.mark.parametrize("job", JOBS)
+def test_resuming_after_every_batch(tmp_path, small_blocks, monkeypatch, job, form, whole_sample):
+    if not whole_sample:
+        monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+    (data := tmp_path / "data").mkdir()
+    write_parts(data, form)
+    options = JOBS[job] | {"checkpoint_every": 1 if "sgd" not in job and "rule" not in JOBS[job] else 15}
+    unbroken, kills = killed_after(10**9, data, model=tmp_path / "whole", **options), 0
+    while not killed_after(2 if options["checkpoint_every"] > 1 else 1, data, model=tmp_path / "m", **options):
+        kills += 1
+        assert kills < 300
+        assert not (tmp_path / "m").exists()
+        assert len(streamgd.load(tmp_path / "m.ckpt").predict(houses(3))) == 3
+    assert kills >= 3
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
+    found = unbroken.summary()
+    assert found["rows"] + found["rows_held_out"] + found["rows_skipped"]["without a target"] == 300
+    assert found["rows_seen"] == found["rows"] * found["epochs"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "m", "whole"]
+
+
+@pytest.mark.parametrize("options", [{"solver": "sgd", "epochs": 2}, {"target": "sold"}])
+@pytest.mark.parametrize("batches", [3, 18])
+def test_a_spool_that_has_gone_is_made_again(folder, options, batches):
+    expected = killed_after(10**9, folder / "data", **options).coefficients
+    assert not killed_after(batches, folder / "data", model=folder / "m", **options)
+    assert [path.unlink() for path in folder.glob("*.spool")]
+    assert killed_after(10**9, folder / "data", model=folder / "m", **options).coefficients == expected
+
+
+def test_without_room_a_spool_is_done_without_or_the_job_says_so(folder, monkeypatch):
+    expected = killed_after(10**9, folder / "data", "sold").coefficients
+    assert not killed_after(20, folder / "data", "sold", model=folder / "m")
+    assert [path.unlink() for path in folder.glob("*.spool")]
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100))
+    assert killed_after(10**9, folder / "data", "sold", model=folder / "m").coefficients == expected
+    with pytest.raises(streamgd.StreamgdError, match="--temp-dir"):
+        killed_after(10**9, folder / "data", solver="sgd")
+
+
+def test_changed_settings_and_data_are_refused(folder):
+    data, job = folder / "data" / "a.csv", {"model": folder / "m"}
+    assert not killed_after(4, data, **job)
+    with pytest.raises(streamgd.CheckpointError, match=r"--l2 was not given and is now 0\.5.*--start-over"):
+        killed_after(99, data, **job, l2=0.5)
+    os.utime(data, (1, 1))
+    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv.*--same-data.*--start-over"):
+        killed_after(99, data, **job)
+    assert not killed_after(4, data, **job, same_data=True, threads=1, on_bad_rows="skip")
+    data.write_text(data.read_text().replace("Hull", "Hove", 1))
+    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv"):
+        killed_after(99, data, **job, same_data=True)
+    before = (folder / "m.ckpt").read_bytes()
+    assert not killed_after(0, data, **job, start_over=True)
+    assert (folder / "m.ckpt").read_bytes() == before
+    assert "town=Hove" in killed_after(99, data, **job, start_over=True).coefficients
+
+
+@pytest.mark.parametrize("target", ["price", "sold"])
+def test_a_stream_is_never_resumed_but_can_be_carried_on(tmp_path, monkeypatch, target):
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 2000)
+    frame, job = houses(1000), {"target": target, "model": tmp_path / "m"}
+
+    def parts(first):
+        return (frame[start : start + 50] for start in range(first, len(frame), 50))
+
+    assert not killed_after(12, parts(0), **job)
+    with pytest.raises(streamgd.CheckpointError, match="--warm-start"):
+        killed_after(99, parts(0), **job)
+    read = streamgd.load(tmp_path / "m.ckpt").summary()["rows_read"]
+    model = killed_after(10**9, parts(read), **job, warm_start=tmp_path / "m.ckpt")
+    assert model.coefficients == pytest.approx(streamgd.train(frame, target, features=FEATURES).coefficients, rel=1e-4)
+    assert model.summary()["rows"] == len(frame)
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_paths_that_cannot_be_used_fail_before_training(folder):
+    data = folder / "data" / "a.csv"
+    for model, words in ((folder / "no" / "m", "does not exist"), (folder, "not a file"), (data, "is an input")):
+        with pytest.raises(streamgd.StreamgdError, match=words):
+            killed_after(0, data, model=model)
+
+
+def started(arguments, checkpoint):
+    before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
+    process = subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True)
+    while not checkpoint.exists() or checkpoint.stat().st_mtime_ns == before:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.002)
+    return process
+
+
+def test_real_signals_and_a_second_job(tmp_path):
+    houses(20_000).to_parquet(data := tmp_path / "a.parquet")
+    expected = streamgd.train(data, "price", features=FEATURES, solver="sgd", epochs=150)
+    job = ["train", data, "--target", "price", "--features", ",".join(FEATURES), "--solver", "sgd", "--epochs", 150]
+    job += ["--model", tmp_path / "m"]
+    for how in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
+        with started([*job, "--checkpoint-every", 500], tmp_path / "m.ckpt") as process:
+            if how == signal.SIGKILL:
+                assert "Another job" in streamgd_command(*job).stderr
+            process.send_signal(how)
+            said = process.stderr.read()
+        assert process.returncode == (-how if how == signal.SIGKILL else 128 + how)
+        assert how == signal.SIGKILL or "Run the same command again" in said
+    assert "Resuming" in streamgd_command(*job).stderr
+    assert streamgd.load(tmp_path / "m").coefficients == expected.coefficients
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "m"]
+
+
+def test_a_full_disk_leaves_the_model_and_the_checkpoint_whole(folder):
+    data, model = folder / "data" / "a.csv", folder / "m"
+    killed_after(99, data, model=model)
+    assert not killed_after(4, data, model=model)
+    before = {path: path.read_bytes() for path in folder.glob("*m*")}
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    done = streamgd_command(
+        "train", data, "--target", "price", "--model", model, "--start-over", preexec_fn=fill_the_disk
+    )
+    assert (done.returncode, done.stderr.startswith("error: Cannot write")) == (1, True)
+    assert {path: path.read_bytes() for path in folder.glob("*m*")} == before
