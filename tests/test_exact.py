@@ -68,7 +68,8 @@ def test_a_stream_sorted_by_label_converges(small_sample):
 def test_separable_classes_converge_to_finite_weights(frame):
     model = streamgd.train(frame.assign(large=frame["size"] > 1500), "large", features=FEATURES)
     assert model.summary()["converged"]
-    assert model.summary()["epochs"] < 20
+    assert model.summary()["epochs"] < 10
+    assert "separable" in model.summary()["notes"][0]
     assert (model.predict(frame) == (frame["size"] > 1500)).all()
 
 
@@ -150,17 +151,25 @@ def test_a_warm_start_of_least_squares_equals_training_on_both(tmp_path):
     model = streamgd.train(february, "price", warm_start=tmp_path / "m", model=tmp_path / "m").describe()
     both = streamgd.train([january, february], "price", features=FEATURES).describe()
     for key in ("coefficients", "standard_errors", "rows"):
-        assert model[key] == pytest.approx(both[key], rel=1e-9)
+        pd.testing.assert_series_equal(pd.Series(model[key]), pd.Series(both[key]), rtol=1e-9)
 
 
 @pytest.mark.parametrize(("first", "second"), [("auto", "auto"), ("auto", "sgd"), ("sgd", "auto"), ("lbfgs", "lbfgs")])
 def test_a_warm_start_remembers_the_earlier_rows(tmp_path, first, second):
     january, february = houses(8000), houses(100, seed=1)
-    streamgd.train(january, "sold", features=FEATURES, solver=first, model=tmp_path / "m")
+    earlier = streamgd.train(january, "sold", features=FEATURES, solver=first, model=tmp_path / "m")
     model = streamgd.train(february, "sold", warm_start=tmp_path / "m", solver=second)
     both = streamgd.train([january, february], "sold", features=FEATURES)
-    assert np.abs(model.predict_proba(january) - both.predict_proba(january)).mean() < 0.015
+    before, after = (np.abs(m.predict_proba(january) - both.predict_proba(january)).mean() for m in (earlier, model))
+    assert after < before + 0.002  # February alone would be off by 0.1
     assert model.summary()["rows"] == 8100
+
+
+def test_a_few_new_rows_do_not_crowd_out_many_old_ones(tmp_path):
+    january, february = houses(8000), houses(50, seed=1).assign(price=0.0)
+    before = streamgd.train(january, "price", features=FEATURES, loss="quantile", model=tmp_path / "m")
+    after = streamgd.train(february, "price", warm_start=tmp_path / "m")
+    assert after.evaluate(january)["mae"] < 1.05 * before.evaluate(january)["mae"]
 
 
 def test_a_warm_start_refuses_another_kind_of_model(frame, tmp_path):

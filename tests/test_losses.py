@@ -66,7 +66,7 @@ def test_likelihoods_with_an_offset_agree_with_statsmodels(frame, name):
 
 def test_weighted_least_squares_agrees_with_statsmodels(frame):
     model = streamgd.train(frame, "price", features=FEATURES, weight="cost")
-    X = design(frame.assign(age=frame["age"]))
+    X = design(frame)
     known = frame["age"].notna()
     X.loc[~known, "age"] = np.average(frame["age"][known], weights=frame["cost"][known])
     assert_agrees(model, sm.WLS(frame["price"], sm.add_constant(X), frame["cost"]).fit())
@@ -122,10 +122,8 @@ def test_huber_is_the_minimum_of_its_loss_and_ignores_outliers(frame):
 
 @pytest.mark.parametrize("quantile", [None, 0.9])
 def test_quantiles_agree_with_statsmodels(frame, quantile):
-    model, share = (
-        streamgd.train(frame, "price", features=FEATURES, loss="quantile", quantile=quantile),
-        quantile or 0.5,
-    )
+    model = streamgd.train(frame, "price", features=FEATURES, loss="quantile", quantile=quantile)
+    share = quantile or 0.5
     expected = sm.QuantReg(frame["price"], sm.add_constant(design(frame, standardized=True))).fit(share).fittedvalues
     ours, best = (metrics.mean_pinball_loss(frame["price"], p, alpha=share) for p in (model.predict(frame), expected))
     assert model.summary()["solver"] == "sgd"
@@ -133,9 +131,10 @@ def test_quantiles_agree_with_statsmodels(frame, quantile):
 
 
 def test_hinge_agrees_with_a_support_vector_machine(frame):
-    model = streamgd.train(frame, "sold", features=FEATURES, loss="hinge", l2=0.02)
+    frame["dear"] = frame["price"] > 85  # for "sold", the best hinge model is a constant
+    model = streamgd.train(frame, "dear", features=FEATURES, loss="hinge", l2=0.02)
     X = design(frame, standardized=True, every_level=True)
-    expected = svm.SVC(kernel="linear", C=1 / (0.02 * len(X))).fit(X, frame["sold"])
+    expected = svm.SVC(kernel="linear", C=1 / (0.02 * len(X))).fit(X, frame["dear"])
     np.testing.assert_allclose(model.margins(frame)[:, 0], expected.decision_function(X), atol=0.08)
 
 

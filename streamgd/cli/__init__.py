@@ -65,4 +65,4 @@ def main() -> NoReturn:
     status = run(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()
-    os._exit(status)  # a reader may be stuck on a pipe, and tearing down Numba is slow
+    os._exit(status)  # a reader may be stuck on a pipe

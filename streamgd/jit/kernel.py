@@ -43,15 +43,8 @@ class Kernel:
         for argument in arguments:
             if isinstance(argument, np.ndarray):  # as Numba holds an array that has no owner
                 kinds.append((argument.dtype, argument.ndim, argument.flags.c_contiguous))
-                words += (
-                    0,
-                    0,
-                    argument.size,
-                    argument.itemsize,
-                    argument.ctypes.data,
-                    *argument.shape,
-                    *argument.strides,
-                )
+                words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data)
+                words += (*argument.shape, *argument.strides)
                 layout += "q" * (5 + 2 * argument.ndim)
             else:
                 kinds.append("d" if isinstance(argument, float) else "q")

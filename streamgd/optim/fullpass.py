@@ -70,7 +70,7 @@ class FullPass:
         question = Question(objective.loss, self.basis, self.running.point, self.running.span > 0)
         if objective.l1 or objective.l2 or not statistics.rows:
             return question
-        return question._replace(pull=_PRIOR_ROWS / statistics.rows, anchor=float(statistics.means[0]))
+        return question._replace(pull=_PRIOR_ROWS / statistics.evidence, anchor=float(statistics.means[0]))
 
     def absorb(self, batch: Batch, measured: Measured, slots: int) -> None:
         size = len(batch.gaps) + slots
@@ -109,7 +109,15 @@ class FullPass:
         self.converged |= self.limits.satisfied(sums.loss, previous)
         if self.limits.tol is None:
             self.converged |= promise <= self.close_enough(penalty) * max(sums.loss, 1e-5 * self.first_loss)
+            # Weights that separate classes are hardly determined, so within a standard error is close enough.
+            if self.separates(sums) and promise * self.statistics.evidence < 0.5:
+                self.point, self.converged = sums.point, True
         return trial
+
+    def separates(self, sums: Sums) -> bool:
+        """Whether classes are told apart all but perfectly, with no penalty to hold the weights."""
+        shares = self.statistics.classes[self.statistics.classes > 0] / self.statistics.weight
+        return not (self.objective.l1 or self.objective.l2) and sums.loss < 0.01 * -(shares @ np.log(shares))
 
     def close_enough(self, penalty: Penalty) -> float:
         return self.tolerance

@@ -143,13 +143,19 @@ def row_loss(code: int, parameter: float, y: float, pull: float, anchor: float, 
         lesser = odds / (1 + odds)
         loss = math.log1p(odds) + ((1 - truth) * margin if margin > 0 else -truth * margin)
         slope = 1 - truth - lesser if margin > 0 else lesser - truth
-        curve, reach = lesser * (1 - lesser), _SURE + loss
+        curve, reach = max(lesser * (1 - lesser), _least_curve(pull / 2, abs(margin))), _SURE + loss
     else:
         power = 1.0 if code == POISSON else parameter
         loss, slope, curve = _half_deviance(power, margin, y, y + pull * (anchor - y))
         reach = abs(margin - math.log(y)) if y > 0 else math.inf
     out[SLOPE, 0], out[CURVE, 0], out[REACH, 0] = slope, curve, reach
     return float(loss)
+
+
+@helper
+def _least_curve(truth: float, distance: float) -> float:
+    """Far from even odds only the pull is left, which is straight. A little curvature keeps Newton's step near."""
+    return truth / (1 + distance)
 
 
 @helper
@@ -169,7 +175,7 @@ def _half_deviance(power: float, margin: float, y: float, pulled: float) -> tupl
 def _softmax(label: int, pull: float, out: Array) -> float:
     """Cross-entropy. CURVE gets the probabilities p: the full curvature is diag(p) - p p'."""
     classes = out.shape[1]
-    top, total, loss = -math.inf, 0.0, 0.0
+    top, total, loss, raised = -math.inf, 0.0, 0.0, 0.0
     for k in range(classes):
         top = max(top, out[MARGIN, k])
     for k in range(classes):
@@ -180,6 +186,10 @@ def _softmax(label: int, pull: float, out: Array) -> float:
         out[CURVE, k] /= total
         out[SLOPE, k], out[REACH, k] = out[CURVE, k] - truth, _SURE + top - out[MARGIN, label]
         loss += truth * (top - out[MARGIN, k])
+        out[CURVE, k] = max(out[CURVE, k], _least_curve(pull / classes, top - out[MARGIN, k]))
+        raised += out[CURVE, k]
+    for k in range(classes if pull else 0):
+        out[CURVE, k] /= raised
     return loss + math.log(total)
 
 

@@ -61,11 +61,18 @@ class Newton(FullPass):
         modelled = sums.at(self.point)
         promise = (sums.totals[LOSS] - modelled.totals[LOSS]) / sums.weight
         promise += penalty.of(penalty.frame.to_standard(sums.point)) - penalty.of(penalty.frame.to_standard(self.point))
-        # Towards separation each step is as long as the last and gains a fixed share: take several at once.
-        crawling = not reshrunk and not self.objective.l1 and 0 < self.promise < 0.9 * sums.loss
-        crawling = crawling and 0.25 < promise / self.promise * np.exp(self.stride - 1) < 0.5
-        self.promise, self.stride = float(promise), 3.0 if crawling else 1.0
-        return sums.point + self.stride * (self.point - sums.point), np.inf if reshrunk else promise
+        return self._hastened(sums, float(promise), reshrunk), np.inf if reshrunk else promise
+
+    def _hastened(self, sums: Sums, promise: float, reshrunk: bool) -> Array:
+        """Towards separation each of Newton's steps gains only a fixed share, so several are taken at once."""
+        last, stride, self.promise, self.stride = self.promise, self.stride, promise, 1.0
+        if reshrunk or self.objective.l1 or not last:
+            return self.point
+        if self.objective.loss.classifies and 0.2 * sums.loss < promise < sums.loss < 0.2:
+            return 2.5 * self.point  # all rows are coming apart, and only the scale is wanting
+        if last < 0.9 * sums.loss and 0.25 < promise / last * np.exp(stride - 1) < 0.5:
+            self.stride = 3.0  # the rows of some level are
+        return sums.point + self.stride * (self.point - sums.point)
 
     def _solve_exactly(self, sums: Sums, penalty: Penalty) -> Array:
         self.reshrink(sums, penalty)
@@ -137,7 +144,7 @@ class Newton(FullPass):
             return None
         factor, (size, outputs) = self._factor(sums.hessian(), sums, self.penalty(layout)), sums.point.shape
         freedom = sums.totals[ROWS] - len(factor.kept)
-        if freedom <= 0:
+        if freedom <= 0 or self.separates(sums):
             return None
         noise = {"squared": 2 * max(0, sums.totals[LOSS]) / freedom, "tweedie": sums.totals[PEARSON] / freedom}
         scaling = self.statistics.scaling(centered=False, standardized=False)

@@ -143,6 +143,11 @@ class SGD:
                 step = self.method.rate * unit * c["mass"] / np.sqrt(w[..., SQUARES] + c["squared_slope"] + 1e-200)
                 w[..., EXTRA] = w[..., VALUE] * (1 + step * c["l2"]) + np.sign(w[..., VALUE]) * step * c["l1"]
 
+    def settle(self) -> None:
+        """Move the weights to their averages, so that later rows start from the model as it predicts."""
+        if self.method.rule in ("adaptive", "adam"):
+            self._place(*self._reported())
+
     def configure(self, objective: Objective, method: Method) -> None:
         """Take up other settings from the next row on."""
         if (method.rule, method.batch_size) != (self.method.rule, self.method.batch_size):

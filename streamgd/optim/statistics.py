@@ -47,6 +47,11 @@ class Statistics:
         return float(self.moments[TOTAL, 0])
 
     @property
+    def evidence(self) -> float:
+        """The rows, where one with a weight of 2 counts as if it came twice."""
+        return max(self.rows, self.weight)
+
+    @property
     def means(self) -> Array:
         return np.asarray(self.scaling(centered=True, standardized=True)[FILL])
 

@@ -6,15 +6,7 @@ import math
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
 from streamgd.jit import Kernel, helper, kernel, prefetch
-from streamgd.optim.control import (
-    AVERAGE,
-    COUNT,
-    EXTRA,
-    PENDING,
-    PENDING_COUNT,
-    PENDING_MASS,
-    VALUE,
-)
+from streamgd.optim.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
 from streamgd.optim.losses import MARGIN, SLOPE, row_loss
 from streamgd.optim.reporting import reported
 from streamgd.optim.rescaling import forget, rescale, tame
@@ -106,9 +98,8 @@ def learner(rule: int) -> Kernel:
                         many = a < len(levels) and levels[a] > MANY_LEVELS
                         count_slot(rule, c, w, gradient, relative)
                         if c.batch_size == 1:
-                            move_slot(
-                                rule, c, w, gradient, 1.0 if rule == PLAIN else gains[a, k], rate, relative, mass, many
-                            )
+                            gain = 1.0 if rule == PLAIN else gains[a, k]
+                            move_slot(rule, c, w, gradient, gain, rate, relative, mass, many)
                         else:
                             if k == 0 and w[PENDING_COUNT] == 0:
                                 touched[c.touched] = 2 * active[a] + many

@@ -1,8 +1,8 @@
 """The parts of an SGD step: gains, damping, penalties and averages.
 
 Every rule but the plain one damps a row's gradient by 1 / (1 + q h), where q is how far a unit of slope
-would move the row's margin and h is the curvature. That is the implicit step of a quadratic loss, and it
-cannot overshoot the row's own optimum.
+would move the row's margin and h is the curvature. That is the implicit step of a quadratic loss. Where it
+would still overshoot the row's own optimum, it is cut to end there.
 """
 
 import math
@@ -11,18 +11,8 @@ from typing import Any
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper
-from streamgd.optim.control import (
-    AVERAGE,
-    COUNT,
-    EXTRA,
-    GAIN,
-    PENDING,
-    PENDING_COUNT,
-    PENDING_MASS,
-    SQUARES,
-    VALUE,
-)
-from streamgd.optim.losses import CURVE, REACH, SLOPE
+from streamgd.optim.control import AVERAGE, COUNT, EXTRA, GAIN, PENDING, PENDING_COUNT, PENDING_MASS, SQUARES, VALUE
+from streamgd.optim.losses import CURVE, MARGIN, REACH, SLOPE, expected_curvature
 from streamgd.optim.objective import LEVEL_SPREAD
 from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
 
@@ -76,21 +66,27 @@ def damping(
     rule: int, c: Any, relative: float, rate: float, z: Array, active: Array, amounts: Array, count: int,
     out: Array, dense: Array, sparse: Array, levels: Array, gains: Array,
 ) -> float:  # fmt: skip
-    """In a mini-batch, a weight counts as often as the batch is expected to push it."""
-    stiffest, others = 0.0, (c.batch_size - 1) / c.seen if c.batch_size > 1 else 0.0
+    """The other rows of a mini-batch push too. Their share must not depend on this row's target, or it would bias."""
+    stiffest, step = 1.0, rate * relative * min(2, len(dense))
     for k in range(len(dense)):
         q = dense[k, GAIN, 0] * z[0]
         for j in range(1, len(z)):
             q += dense[k, GAIN, j] * z[j] * z[j]
-        q *= c.batch_size
+        shared = q
         for a in range(count):
             if active[a] >= 0:
                 w = sparse[active[a], k]
                 gains[a, k] = _slot_gain(rule, c, w, rate, a < len(levels) and levels[a] > MANY_LEVELS)
-                q += gains[a, k] * amounts[a] ** 2 * (1 + others * w[COUNT])
-        steep = abs(out[SLOPE, k]) > out[CURVE, k] * out[REACH, k] and out[REACH, k] > 0
-        stiffest = max(stiffest, q * (abs(out[SLOPE, k]) / out[REACH, k] if steep else out[CURVE, k]))
-    return 1 / (1 + rate * relative * stiffest * min(2, len(dense)))
+                q += gains[a, k] * amounts[a] ** 2
+                shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.seen if c.batch_size > 1 else 0.0
+        stiffness, stride = 1 + step * q * out[CURVE, k], step * q * abs(out[SLOPE, k])
+        if stride > stiffness * out[REACH, k] > 0:
+            stiffness = stride / out[REACH, k]
+        if c.batch_size > 1:
+            usual = expected_curvature(c.code, c.parameter, out[MARGIN, k], out[CURVE, k])
+            stiffness += step * (c.batch_size - 1) * shared * max(usual, math.sqrt(c.squared_slope) / c.unit)
+        stiffest = max(stiffest, stiffness)
+    return 1 / stiffest
 
 
 @helper

@@ -117,7 +117,8 @@ class Cluster:
         def absorb(rows: int, found: Surveyed) -> None:
             labels, slots = _admit(fit.encoder, found.encoder, job.source.name)
             solver.statistics.add(found.statistics, slots, fit.encoder.vocabulary.size, labels)
-            size = len(fit.encoder.gaps) + fit.encoder.vocabulary.size
+            width = len(fit.encoder.gaps)
+            size = width + fit.encoder.vocabulary.size
             if isinstance(solver, SGD):
                 solver.control["observed"] += found.statistics.rows
                 fit.follow_labels(solver)
@@ -126,18 +127,12 @@ class Cluster:
                     fit.solver = solvers.without_matrix(fit.solver, keep_sums=False)
                 else:
                     fit.solver.running.widen(size, size)
-                    fit.solver.running.add(
-                        found.sums, np.append(range(len(fit.encoder.gaps)), len(fit.encoder.gaps) + slots)
-                    )
+                    fit.solver.running.add(found.sums, np.append(range(width), width + slots))
                     fit.tally.rows_seen += found.counts.learned
             job.count(rows, found.counts)
 
-        arguments = (
-            Reading(job.source, shards.blank(fit.encoder), job.given),
-            solver.statistics.origin,
-            question,
-            most,
-        )
+        reading = Reading(job.source, shards.blank(fit.encoder), job.given)
+        arguments = (reading, solver.statistics.origin, question, most)
         self._sweep(job, "Pass 1" if question else "Reading", absorb, shards.survey, *arguments)
 
     def full_pass(self, job: Job, solver: FullPass) -> None:
@@ -169,11 +164,8 @@ class Cluster:
                 rows += read
             with job.signals.held():
                 fit.record("running", merged.apply())
-                fit.tally.rows_seen, fit.tally.rows_read, progress.batch = (
-                    fit.rows_seen,
-                    fit.tally.rows_read + rows,
-                    stop,
-                )
+                fit.tally.rows_seen, progress.batch = fit.rows_seen, stop
+                fit.tally.rows_read += rows
             job.fraction = stop / hands
             job.advanced(rows)
 

@@ -63,12 +63,10 @@ def after_survey(
         point = Frame(solver.basis, scaling, layout.gaps).from_standard(theta)
     elif name == "newton" and sample and 20 * size * loss.outputs < sample.rows < statistics.rows / 2:
         point = pilot(objective, solver.basis, sample, layout).point
+    elif objective.intercept and loss.classifies:
+        point[0] = loss.log_odds(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
-        point[0] = (
-            loss.log_odds(statistics.classes + statistics.weight / statistics.rows)
-            if loss.classifies
-            else solver.point[0]
-        )
+        point[0] = solver.point[0]
     return full_pass(name, settings, objective, solver.basis, statistics, point, earlier=solver.earlier)
 
 

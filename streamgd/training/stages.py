@@ -156,9 +156,12 @@ def _conclude(job: Job) -> None:
     if isinstance(solver, SGD):
         tally.rows = min(tally.rows, tally.rows_seen)
         if fit.best and progress.best_epoch < tally.epochs:
-            fit.solver, (tally.loss, tally.holdout_loss) = fit.best, progress.best_losses
-            fit.best.control["rows"] = tally.rows_seen
+            fit.solver = solver = fit.best
+            tally.loss, tally.holdout_loss = progress.best_losses
+            solver.control["rows"] = tally.rows_seen
             notes.append(f"Kept epoch {progress.best_epoch} of {tally.epochs}, which has the least held-out loss.")
+        if shuffling(settings):
+            solver.settle()
         if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
             notes.append(f"Not converged: the loss had not met its goal after epoch {tally.epochs}. Raise --epochs.")
         if wild := solver.counter("wild"):
@@ -166,6 +169,11 @@ def _conclude(job: Job) -> None:
     elif not solver.converged:
         limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
         notes.append(f"Not converged: stopped after pass {solver.passes}. Raise {limit} for the exact fit.")
+    elif solver.best and solver.separates(solver.best):
+        notes.append(
+            "The classes are all but separable, so the coefficients are large and unsure. "
+            "Look for a column that gives the target away, or give --l2."
+        )
     if solver.name == "lbfgs" and settings.solver == "newton":
         notes.append(f"Went on with lbfgs: newton takes at most {solvers.MOST_WEIGHTS['newton']:,} weights.")
     if fit.encoder.vocabulary.hashed:

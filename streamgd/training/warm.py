@@ -17,7 +17,7 @@ from streamgd.optim.statistics import Statistics
 from streamgd.settings import Settings, flag
 from streamgd.training import solvers
 from streamgd.training.job import log
-from streamgd.training.plan import Plan, encoded, learns_in_survey, planned, sample_for
+from streamgd.training.plan import Plan, encoded, learns_in_survey, most_epochs, planned, sample_for, scores_epochs
 from streamgd.training.progress import Progress
 from streamgd.training.spool import files_of
 
@@ -40,6 +40,10 @@ def warm_started(source: Source, settings: Settings, path: Path) -> Plan:
     name = solvers.choose(merged, (len(layout.gaps) + layout.size) * fit.loss.outputs, sample.estimated_rows)
     if merged.solver == "auto" and not recipe.needs_sgd(merged):
         name = "sgd" if isinstance(old, SGD) else "lbfgs" if name == "sgd" else name
+    if name == "sgd" and not (job or merged.epochs or merged.max_steps or scores_epochs(merged)):
+        # New rows that came up more often than the old ones did would crowd them out.
+        earlier = round(fit.rows_seen / max(1, fit.rows)) if isinstance(old, SGD) else 1
+        merged = replace(merged, epochs=int(min(max(1, earlier), most_epochs(merged, sample.estimated_rows, True))))
     fit.options, fit.job, fit.best = merged.binding(), None, None
     fit.tally = Tally(fit.rows, fit.rows_seen)
     fit.notes = [note for note in fit.notes if note.startswith("Left out")]
