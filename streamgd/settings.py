@@ -91,8 +91,8 @@ class Settings:
             elif name == "positive" and value is not None:
                 options[name] = str(value).lower() if isinstance(value, bool) else str(value)
             elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-                whole = isinstance(value, numbers.Integral) and name in (*_WHOLE, "checkpoint_every")
-                options[name] = int(value) if whole else float(value)
+                counts = name in (*_WHOLE, "checkpoint_every")
+                options[name] = int(value) if counts and isinstance(value, numbers.Integral) else float(value)
         return cls(**{name: value for name, value in options.items() if value is not None or name == "target"})
 
     def __post_init__(self) -> None:

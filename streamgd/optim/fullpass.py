@@ -117,7 +117,7 @@ class FullPass:
     def separates(self, sums: Sums) -> bool:
         """Whether classes are told apart all but perfectly, with no penalty to hold the weights."""
         shares = self.statistics.classes[self.statistics.classes > 0] / self.statistics.weight
-        return not (self.objective.l1 or self.objective.l2) and sums.loss < 0.01 * -(shares @ np.log(shares))
+        return not (self.objective.l1 or self.objective.l2) and sums.loss < 0.01 * -float(shares @ np.log(shares))
 
     def close_enough(self, penalty: Penalty) -> float:
         return self.tolerance

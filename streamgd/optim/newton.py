@@ -72,7 +72,7 @@ class Newton(FullPass):
             return 2.5 * self.point  # all rows are coming apart, and only the scale is wanting
         if last < 0.9 * sums.loss and 0.25 < promise / last * np.exp(stride - 1) < 0.5:
             self.stride = 3.0  # the rows of some level are
-        return sums.point + self.stride * (self.point - sums.point)
+        return np.asarray(sums.point + self.stride * (self.point - sums.point))
 
     def _solve_exactly(self, sums: Sums, penalty: Penalty) -> Array:
         self.reshrink(sums, penalty)

@@ -1,0 +1,58 @@
+"""One pass of another tool over a workload, each in the quickest way that we know: peers.py NAME PATH"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def _tables(path: Path, rows: int) -> Iterator[Any]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    for file in sorted(path.glob("*")) or [path]:
+        for batch in parquet.ParquetFile(file, pre_buffer=False).iter_batches(rows):
+            yield pa.table(batch)
+
+
+def reading(path: Path) -> None:
+    """Arrow decodes every value, on all cores."""
+    from pyarrow import csv
+
+    rows = len(csv.read_csv(path)) if path.suffix == ".csv" else sum(map(len, _tables(path, 1 << 16)))
+    if not rows:
+        sys.exit(f"{path} has no rows.")
+
+
+def river(path: Path) -> None:
+    from river import linear_model
+
+    regression = linear_model.LinearRegression()
+    for table in _tables(path, 1 << 14):
+        regression.learn_many(table.remove_column(0), table.column(0))
+
+
+def sklearn(path: Path) -> None:
+    import numpy as np
+    from sklearn import linear_model
+
+    regression = linear_model.SGDRegressor()
+    for table in _tables(path, 1 << 13):
+        regression.partial_fit(np.stack(table.columns[1:], axis=1), table.column(0).to_numpy())
+
+
+def vowpal_wabbit(path: Path) -> None:
+    """It does not read Parquet. For clicks it keeps a binary cache, and from then on does not parse the CSV."""
+    from vowpalwabbit import Workspace
+
+    with path.open() as lines:
+        _, *features = next(lines).strip().split(",")
+    arguments = ["--data", str(path), "--csv", "--csv_header", ",".join(["_label", *features]), "--quiet"]
+    if path.name.startswith("clicks"):
+        arguments += ["--loss_function=logistic", "--bit_precision=22", f"--cache_file={path.with_suffix('.cache')}"]
+    if not Workspace(arg_list=arguments).get_weighted_examples():
+        sys.exit("Vowpal Wabbit learned from no row.")
+
+
+if __name__ == "__main__":
+    {peer.__name__: peer for peer in (reading, river, sklearn, vowpal_wabbit)}[sys.argv[1]](Path(sys.argv[2]))
