@@ -31,6 +31,19 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Ar
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
 
 
+def lined(array: Array) -> Array:
+    """The floats, or a copy, laid out so that each row starts a cache line with its second value.
+
+    Kernels treat the first value apart, and a vector that straddles two lines takes half as long again.
+    """
+    if (array.ctypes.data + 8) % _LINE == 0 and not any(stride % _LINE for stride in array.strides[:-1]):
+        return array
+    *rows, width = array.shape
+    copy = zeros((*rows, (width + 14) // 8 * 8))[..., 7 : 7 + width]
+    copy[...] = array
+    return copy
+
+
 def grown(array: Array, length: int) -> Array:
     """The array with rows of zeros added up to `length`, in amortised constant time for each."""
     if length <= len(array):

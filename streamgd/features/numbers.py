@@ -48,9 +48,11 @@ def _transpose(columns: Array, values: Array, odd: Array) -> None:
     for start in range(0, rows, _TILE_ROWS):
         for j in range(width):
             column, stride, ordinary = pointer(columns[j, 0], np.float64), columns[j, 1], True
-            # These are too many streams for the processor to follow by itself.
+            # These are too many streams for the processor to follow by itself, and so are the rows ahead.
             for i in range(start + _AHEAD, start + _AHEAD + _TILE_ROWS, 8):
                 prefetch(values, (columns[j, 0] - np.int64(values.ctypes.data)) // 8 + i * stride)
+            for i in range(0, _TILE_ROWS, 8):
+                prefetch(values, (start + 2 * _TILE_ROWS) * width + j * _TILE_ROWS + i)
             for i in range(start, min(start + _TILE_ROWS, rows)):
                 x = column[i * stride]
                 values[np.uint64(i), j] = x

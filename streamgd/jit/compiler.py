@@ -6,10 +6,13 @@ from typing import Any
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils
+from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
 from streamgd.jit.marks import HELPERS, helper, pointer, prefetch
 
+_STRIDES = 6  # their place in Numba's record of an array
 _OPTIONS = {
     "_nrt": False,  # no allocation and no reference counts, so the code needs nothing of Numba's to run
     "error_model": "numpy",
@@ -20,26 +23,46 @@ _OPTIONS = {
 }
 
 
+class _WithoutAliases(Compiler):  # type: ignore[misc]
+    """Knowing that no two arrays overlap, LLVM keeps values in registers and leaves out a check before each loop."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str, bytes]:
     """The symbol and code of `status f(double *result, void **error, void *arguments)`: Numba's own convention."""
     while HELPERS:
         register_jitable(**_OPTIONS)(HELPERS.pop())
-    body = numba.njit(**_OPTIONS)(function)
+    body = numba.njit(**_OPTIONS, pipeline_class=_WithoutAliases)(function)
     arguments = numba.types.Tuple([_type(kind) for kind in kinds])
 
     def load(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return builder.load(builder.inttoptr(values[0], context.get_value_type(arguments).as_pointer()))
+        loaded = builder.load(builder.inttoptr(values[0], context.get_value_type(arguments).as_pointer()))
+        for n, kind in enumerate(kinds):
+            if not isinstance(kind, str) and kind[2]:  # as a constant, the last stride lets loops vectorise
+                size = context.get_constant(numba.intp, kind[0].itemsize)
+                loaded = builder.insert_value(loaded, size, [n, _STRIDES, kind[1] - 1])
+        return loaded
 
     unpacked = intrinsic(lambda _context, address: (arguments(address), load))
 
     def entry(address: int) -> float:
         return _as_float(body(*unpacked(address)))
 
+    level = numba.config.OPT
     try:
+        # The parts are optimised only once they are in the entry, where LLVM sees them together.
+        numba.config.OPT = type(level)(0)
+        body.compile(arguments.types)
+        numba.config.OPT = level
         # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
         binding.set_option("streamgd", "-force-vector-interleave=1")
         [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
     finally:
+        numba.config.OPT = level
         binding.set_option("streamgd", "-force-vector-interleave=0")
     _, _, (code, _) = result.library.serialize_using_object_code()
     return result.fndesc.llvm_func_name, code
@@ -55,8 +78,7 @@ def _as_float(result: Any) -> float:
 def _type(kind: Any) -> Any:
     if isinstance(kind, str):
         return numba.float64 if kind == "d" else numba.int64
-    dtype, dimensions, contiguous = kind
-    return numba.types.Array(numba.from_dtype(dtype), dimensions, "C" if contiguous else "A")
+    return numba.types.Array(numba.from_dtype(kind[0]), kind[1], "A")
 
 
 type_callable(prefetch)(lambda _context: lambda array, index: numba.void)

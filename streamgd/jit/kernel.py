@@ -27,7 +27,10 @@ class Bound:
 
 
 class Kernel:
-    """Takes arrays, integers and floats, and returns a float. It cannot allocate, so scratch space is passed in."""
+    """Takes arrays, integers and floats, and returns a float. It cannot allocate, so scratch space is passed in.
+
+    An array that is written must overlap no other.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -42,7 +45,8 @@ class Kernel:
         layout = "dq"
         for argument in arguments:
             if isinstance(argument, np.ndarray):  # as Numba holds an array that has no owner
-                kinds.append((argument.dtype, argument.ndim, argument.flags.c_contiguous))
+                packed = argument.strides[-1] == argument.itemsize or argument.shape[-1] < 2 or not argument.size
+                kinds.append((argument.dtype, argument.ndim, packed))
                 words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data)
                 words += (*argument.shape, *argument.strides)
                 layout += "q" * (5 + 2 * argument.ndim)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET, WEIGHT, Batch, Layout
-from streamgd.buffers import grown, zeros
+from streamgd.buffers import grown, lined, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
 from streamgd.optim.basis import Frame
@@ -186,6 +186,8 @@ class SGD:
         return self.control[name][0].item()
 
     def grow(self, slots: int) -> None:
+        statistics = self.statistics
+        self.dense, self.scaling, statistics.moments = map(lined, (self.dense, self.scaling, statistics.moments))
         if (added := slots - len(self.sparse)) > 0:
             self.sparse = grown(self.sparse, slots)
             if self.initial:

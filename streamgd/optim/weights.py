@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
-from streamgd.buffers import zeros
+from streamgd.buffers import lined
 from streamgd.jit import Bound, helper, kernel, prefetch
 from streamgd.optim.losses import MARGIN, Loss, row_loss
 
@@ -57,7 +57,7 @@ def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
 def room_for(batch: Batch) -> tuple[Array, Array, Array]:
     """The arrays that `expand` fills."""
     width, most = len(batch.gaps), batch.slots.shape[1] + len(batch.gaps)
-    return zeros((width,)), np.empty(most, np.int64), np.empty(most)
+    return lined(np.zeros(width)), np.empty(most, np.int64), np.empty(most)
 
 
 @helper

@@ -1,6 +1,7 @@
 """Batches for one pass, from the source or the spool, each with the cursor that follows it."""
 
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamgd.data import Block, Cursor, Source
 from streamgd.features.encoder import Draft, Encoder
 from streamgd.model.scoring import placed
 from streamgd.settings import Settings
-from streamgd.threads import ahead, allowed_cores
+from streamgd.threads import ahead, allowed_cores, arrow_threads
 from streamgd.training.shuffle import held_out
 from streamgd.training.spool import Spool
 
@@ -84,7 +85,8 @@ class Feed:
             return part_of(item[1], item[0], self.encoder, self.settings, work, first)
 
         blocks = enumerate(self.source.blocks(self.encoder.reads(target=True), start), number)
-        return ahead(make, blocks, self._threads(work), not self.source.in_python, self.idle)
+        with nullcontext() if self.source.in_python else arrow_threads(self._threads(work)):
+            yield from ahead(make, blocks, self._threads(work), not self.source.in_python, self.idle)
 
     def from_spool(
         self, spool: Spool, spans: Callable[[int], list[tuple[int, int]]], numbers: range, work: Work
@@ -95,10 +97,6 @@ class Feed:
 
         if len(numbers) == 1:  # small data may take thousands of passes, and threads would cost more than each
             return (make(number) for number in numbers)
-        return ahead(
-            make,
-            numbers,
-            1 if work.busy_consumer else self._threads(work),
-            False,
-            depth=1 if work.busy_consumer else None,
-        )
+        if work.busy_consumer:  # shuffle windows are large, so only one waits
+            return ahead(make, numbers, 1, background=False, depth=1)
+        return ahead(make, numbers, self._threads(work), background=False)
