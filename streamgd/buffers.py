@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamgd.arrays import Array
 
 _LINE = 64
+_CHEAP_SPARE = 128 << 20  # it takes no memory until it is used
 _rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -53,6 +54,6 @@ def grown(array: Array, length: int) -> Array:
     room = _rooms.get(id(array.base))
     if room is not None and len(array) and size + 9 * _LINE <= len(room):
         return np.ndarray(shape, array.dtype, room, -room.ctypes.data % _LINE)
-    larger = zeros(shape, array.dtype, spare=size)
+    larger = zeros(shape, array.dtype, spare=max(size, min(15 * size, _CHEAP_SPARE)))
     larger[: len(array)] = array
     return larger

@@ -23,6 +23,7 @@ _SKIP = "Mend it, or give --on-bad-rows skip."
 class Draft(NamedTuple):
     values: Array
     codes: Array
+    """For each of the `lookups`, each row's position in it. With none left to admit, the batch's slots."""
     lookups: list[Lookup]
     gappy: Array
     """The dense columns that have a gap."""
@@ -118,7 +119,7 @@ class Encoder:
             roles |= {WEIGHT: self.weight, TARGET: self.target.column.name}
         for place, name in roles.items():
             if name in arrays and place == TARGET and self.target.most_labels:
-                labels, columns[place] = self.target.distinct(arrays[name])
+                labels, columns[place] = self.target.numbered(arrays[name])
             elif name and name in arrays:
                 [columns[place]] = floats(Column(name, "number"), arrays[name])
         columns += [values for term in self.terms.dense for values in numbers(term)]
@@ -138,6 +139,8 @@ class Encoder:
         ]
         codes = pooled((len(texts), len(values)), np.int32)
         lookups = [self.vocabulary.find(*text, used, row) for text, row in zip(texts, codes, strict=True)]
+        if all(levels.found.min(initial=0) >= 0 for levels in lookups):
+            codes, lookups = slots_of(codes, lookups), []
         return Draft(values, codes, lookups, np.array(gappy, int), labels, used, skipped)
 
     def _extras(self, arrays: dict[str, pa.Array], rows: int) -> Iterator[tuple[str, pa.Array, Array]]:
@@ -192,7 +195,7 @@ class Encoder:
             self.admit_gaps(draft.gappy)
             for levels in draft.lookups:
                 self.vocabulary.admit(levels)
-        return Batch(draft.values, slots_of(draft.codes, draft.lookups), self.gaps)
+        return Batch(draft.values, slots_of(draft.codes, draft.lookups) if draft.lookups else draft.codes, self.gaps)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:

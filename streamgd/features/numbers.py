@@ -47,14 +47,17 @@ def _transpose(columns: Array, values: Array, odd: Array) -> None:
     rows, width = values.shape
     for start in range(0, rows, _TILE_ROWS):
         for j in range(width):
-            column, stride, ordinary = pointer(columns[j, 0], np.float64), columns[j, 1], True
+            column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
             # These are too many streams for the processor to follow by itself, and so are the rows ahead.
             for i in range(start + _AHEAD, start + _AHEAD + _TILE_ROWS, 8):
                 prefetch(values, (columns[j, 0] - np.int64(values.ctypes.data)) // 8 + i * stride)
             for i in range(0, _TILE_ROWS, 8):
                 prefetch(values, (start + 2 * _TILE_ROWS) * width + j * _TILE_ROWS + i)
             for i in range(start, min(start + _TILE_ROWS, rows)):
-                x = column[i * stride]
-                values[np.uint64(i), j] = x
-                ordinary &= abs(x) <= LARGEST
-            odd[j] |= not ordinary
+                values[np.uint64(i), j] = column[i * stride]
+        tile, size = pointer(values.ctypes.data + start * width * 8, np.float64), 0.0
+        for n in range(min(_TILE_ROWS, rows - start) * width):  # one long loop, which vectorises
+            size += abs(tile[n])
+        for i in range(start, start if size <= LARGEST else min(start + _TILE_ROWS, rows)):
+            for j in range(width):
+                odd[j] |= not abs(values[i, j]) <= LARGEST

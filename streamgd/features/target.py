@@ -61,6 +61,14 @@ class Target:
         indices, valid = to_numpy(coded.indices), validity(coded.indices)
         return labels, np.array([*positions, np.nan])[indices if valid is None else np.where(valid, indices, -1)]
 
+    def numbered(self, array: pa.Array) -> tuple[list[Any] | None, Array]:
+        """As `distinct`, unless no label is new: then None, and positions among all labels."""
+        labels, positions = self.distinct(array)
+        if not {*labels} <= {*self.labels} or np.isnan(positions).any():
+            return labels, positions
+        self.number(labels, positions, admit=False)
+        return None, positions
+
     def number(self, labels: list[Any], positions: Array, admit: bool) -> None:
         """Turn positions among a batch's own labels into positions among all."""
         codes, known = positions.astype(np.intp), {label: n for n, label in enumerate(self.labels)}
@@ -70,7 +78,8 @@ class Target:
             if fault := self.fault(label, [*known], admit):
                 raise RowError(fault, row)
             known.setdefault(label, len(known))
-        self.labels = list(known)
+        if new:
+            self.labels = list(known)
         positions[:] = np.array([known.get(label, -1) for label in labels])[codes]
 
     def fault(self, label: Any, known: list[Any], admit: bool = True) -> str | None:

@@ -120,7 +120,7 @@ class Newton(FullPass):
         """Each column's most common level, and the most common class, come last and so become the reference."""
         (size, outputs), width, statistics = sums.point.shape, penalty.frame.width, self.statistics
         levels = [group[np.argsort(statistics.counts[group - width], kind="stable")] for group in penalty.groups]
-        weights = np.concatenate([np.setdiff1d(np.arange(size), np.concatenate(levels)), *levels])
+        weights = np.concatenate([np.delete(np.arange(size), np.concatenate(levels)), *levels])
         classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
         # What the basis leaves of a dependent column may be only the rounding of the file's own numbers.
         magnitudes = statistics.moments[SUM_OF_SQUARES] / statistics.weight + statistics.origin**2

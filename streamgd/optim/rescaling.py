@@ -48,7 +48,8 @@ def blank_wild(numbers: Array) -> None:
         present = column[~np.isnan(column)]
         if len(present) < 3 * top:
             continue
-        middle = np.median(present[:: 1 + len(present) // 1000])
+        some = np.sort(present[:: 1 + len(present) // 1000])
+        middle = some[len(some) // 2]
         squares = np.partition((present - middle) ** 2, -top)
         rest = squares[:-top].sum()
         for square in np.sort(squares[-top:]):

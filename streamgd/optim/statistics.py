@@ -93,13 +93,18 @@ class Statistics:
 
 @helper
 def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> None:
-    for j in range(len(origin)):
-        deviation = row[j] - origin[j]
-        present = deviation == deviation
-        deviation = deviation if present else 0.0
-        moments[TOTAL, j] += weight if present else 0.0
-        moments[SUM, j] += weight * deviation
-        moments[SUM_OF_SQUARES, j] += weight * deviation * deviation
+    _add_moment(row[0] - origin[0], weight, moments, 0)
+    for j in range(1, len(origin)):
+        _add_moment(row[j] - origin[j], weight, moments, j)
+
+
+@helper
+def _add_moment(deviation: float, weight: float, moments: Array, j: int) -> None:
+    present = deviation == deviation
+    deviation = deviation if present else 0.0
+    moments[TOTAL, j] += weight if present else 0.0
+    moments[SUM, j] += weight * deviation
+    moments[SUM_OF_SQUARES, j] += weight * deviation * deviation
 
 
 @helper

@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper
 from streamgd.optim.control import AVERAGE, COUNT, EXTRA, GAIN, PENDING, PENDING_COUNT, PENDING_MASS, SQUARES, VALUE
-from streamgd.optim.losses import CURVE, MARGIN, REACH, SLOPE, expected_curvature
+from streamgd.optim.losses import CURVE, MARGIN, REACH, SLOPE, SQUARED, expected_curvature
 from streamgd.optim.objective import LEVEL_SPREAD
 from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
 
@@ -67,7 +67,7 @@ def damping(
     out: Array, dense: Array, sparse: Array, levels: Array, gains: Array,
 ) -> float:  # fmt: skip
     """The other rows of a mini-batch push too. Their share must not depend on this row's target, or it would bias."""
-    stiffest, step = 1.0, rate * relative * min(2, len(dense))
+    least, step = 1.0, rate * relative * min(2, len(dense))
     for k in range(len(dense)):
         q = dense[k, GAIN, 0] * z[0]
         for j in range(1, len(z)):
@@ -79,14 +79,14 @@ def damping(
                 gains[a, k] = _slot_gain(rule, c, w, rate, a < len(levels) and levels[a] > MANY_LEVELS)
                 q += gains[a, k] * amounts[a] ** 2
                 shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.seen if c.batch_size > 1 else 0.0
-        stiffness, stride = 1 + step * q * out[CURVE, k], step * q * abs(out[SLOPE, k])
-        if stride > stiffness * out[REACH, k] > 0:
-            stiffness = stride / out[REACH, k]
+        kept = 1 / (1 + step * q * out[CURVE, k])
+        if c.code != SQUARED and out[REACH, k] > 0:  # the next row waits for this division, and squares never need it
+            kept = min(kept, out[REACH, k] / (step * q * abs(out[SLOPE, k])))
         if c.batch_size > 1:
             usual = expected_curvature(c.code, c.parameter, out[MARGIN, k], out[CURVE, k])
-            stiffness += step * (c.batch_size - 1) * shared * max(usual, math.sqrt(c.squared_slope) / c.unit)
-        stiffest = max(stiffest, stiffness)
-    return 1 / stiffest
+            kept /= 1 + kept * step * (c.batch_size - 1) * shared * max(usual, math.sqrt(c.squared_slope) / c.unit)
+        least = min(least, kept)
+    return least
 
 
 @helper
