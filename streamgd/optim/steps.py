@@ -61,11 +61,12 @@ def learner(rule: int) -> Kernel:
                 if wild:
                     c.wild += 1
                     continue
-                _welcome(rule, active, count, sparse, levels, unseen)
                 for k in range(outputs):
                     margin = 0.0
                     for a in range(count):
                         if active[a] >= 0:
+                            if k == 0 and sparse[active[a], 0, COUNT] == 0 and a < len(levels):
+                                _welcome(rule, sparse[active[a]], a, levels, unseen)
                             margin += sparse[active[a], k, VALUE] * amounts[a]
                     out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k, VALUE], z) + margin * c.decay
                 loss = row_loss(c.code, c.parameter, values[i, TARGET], 0.0, 0.0, out)
@@ -130,15 +131,13 @@ def _look_ahead(values: Array, slots: Array, order: Array, n: int, sparse: Array
 
 
 @helper
-def _welcome(rule: int, active: Array, count: int, sparse: Array, levels: Array, unseen: Array) -> None:
+def _welcome(rule: int, w: Array, column: int, levels: Array, unseen: Array) -> None:
     """Count a level that is new, and start it at its column's average."""
-    for a in range(min(count, len(levels))):
-        if active[a] >= 0 and sparse[active[a], 0, COUNT] == 0:
-            levels[a] += 1
-            for k in range(sparse.shape[1]):
-                if levels[a] == MANY_LEVELS + 1:
-                    unseen[a, k] = 0
-                if rule != PLAIN:
-                    sparse[active[a], k, VALUE] = unseen[a, k]
-                if rule == FTRL:
-                    sparse[active[a], k, EXTRA] = unseen[a, k]
+    levels[column] += 1
+    for k in range(len(w)):
+        if levels[column] == MANY_LEVELS + 1:
+            unseen[column, k] = 0
+        if rule != PLAIN:
+            w[k, VALUE] = unseen[column, k]
+        if rule == FTRL:
+            w[k, EXTRA] = unseen[column, k]

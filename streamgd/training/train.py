@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from streamgd.data import ReadOptions, Source, open_source
@@ -63,6 +64,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, client: An
         plan = _plan(source, settings, checkpoints)
         job = stack.enter_context(Job(plan, source, settings, checkpoints, signals, watch))
         _work(job, plan, passes)
+        pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
         if checkpoints:
             checkpoints.finish(job.fit)
     return Model.of(job.fit)
