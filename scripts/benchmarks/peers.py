@@ -15,12 +15,20 @@ def _tables(path: Path, rows: int) -> Iterator[Any]:
             yield pa.table(batch)
 
 
-def reading(path: Path) -> None:
-    """Arrow decodes every value, on all cores."""
-    from pyarrow import csv
+def _parse(path: Path) -> int:
+    from pyarrow import BufferReader, csv
 
-    rows = len(csv.read_csv(path)) if path.suffix == ".csv" else sum(map(len, _tables(path, 1 << 16)))
-    if not rows:
+    rows = 0
+    with path.open("rb") as file:
+        options = csv.ReadOptions(column_names=file.readline().decode().split(","))
+        while text := file.read(32 << 20) + file.readline():
+            rows += len(csv.read_csv(BufferReader(text), options))
+    return rows
+
+
+def reading(path: Path) -> None:
+    """Arrow decodes every value on all cores, and nothing is kept."""
+    if not (_parse(path) if path.suffix == ".csv" else sum(map(len, _tables(path, 1 << 16)))):
         sys.exit(f"{path} has no rows.")
 
 

@@ -98,9 +98,12 @@ def river(task: Problem) -> np.ndarray:
     binary = task.loss == "logistic"
     last = river_models.LogisticRegression() if binary else river_models.LinearRegression(loss=losses[task.loss])
     model, X = preprocessing.StandardScaler() | last, task.encoded()
-    for values, y in zip(X.itertuples(index=False), task.y.astype(bool if binary else float), strict=True):
-        model.learn_one(dict(zip(X.columns, values, strict=True)), y)
-    return (model.predict_proba_many(X)[True] if binary else model.predict_many(X)).to_numpy()
+    try:
+        for values, y in zip(X.itertuples(index=False), task.y.astype(bool if binary else float), strict=True):
+            model.learn_one(dict(zip(X.columns, values, strict=True)), y)
+    except OverflowError:
+        return np.full(len(X), np.inf)
+    return (model.predict_proba_many(X)[True] if binary else model.predict_many(X)).to_numpy(float)
 
 
 RIVALS = {

@@ -23,7 +23,7 @@ SGD = ("--solver", "sgd")
 def draw(results: dict[tuple[str, str], list[Cost]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 5.5), dpi=100, layout="constrained")
+    figure = Figure((8, 6.5), dpi=100, layout="constrained")
     panels = figure.subplots(len(results), sharex=True)
     for axes, ((job, peer), costs) in zip(panels, results.items(), strict=True):
         seconds = [each.seconds for each in costs[:3]]
@@ -37,11 +37,13 @@ def draw(results: dict[tuple[str, str], list[Cost]]) -> None:
 
 
 def main() -> None:
-    parquet, text = linked(workload("numbers", 5_000_000), 4), workload("numbers", 4_000_000, "csv")
+    parquet, text = linked(workload("numbers", 5_000_000), 4), workload("rounded", 4_000_000, "csv")
+    packed = linked(workload("rounded", 5_000_000), 4)
     clicks, clicks_as_text = (workload("clicks", 4_000_000, suffix, 39) for suffix in ("parquet", "csv"))
     jobs = {
         ("20M x 32 Parquet, exact", "River"): (parquet, (), script("peers", "river", parquet)),
         ("20M x 32 Parquet, SGD", "scikit-learn"): (parquet, SGD, script("peers", "sklearn", parquet)),
+        ("20M x 32 Parquet, rounded, exact", "River"): (packed, (), script("peers", "river", packed)),
         ("4M x 32 CSV, exact", "Vowpal Wabbit"): (text, (), script("peers", "vowpal_wabbit", text)),
         ("4M clicks, Parquet, SGD", "Vowpal Wabbit"): (clicks, SGD, script("peers", "vowpal_wabbit", clicks_as_text)),
     }

@@ -1,4 +1,4 @@
-"""Writes a generated table whose first column, y, is the target: workloads.py numbers|clicks ROWS COLUMNS PATH"""
+"""Writes a generated table whose first column, y, is the target: workloads.py KIND ROWS COLUMNS PATH"""
 
 import sys
 from collections.abc import Iterator
@@ -11,11 +11,16 @@ from pyarrow import csv, parquet
 CELLS_IN_A_GROUP = 5_000_000
 
 
-def numbers(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, object]]:
+def numbers(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
     slopes = rng.uniform(-1, 1, columns)
     for size in sizes:
         values = rng.standard_normal((columns, size))
-        table = {"y": slopes @ values + rng.standard_normal(size)} | {f"x{n}": x for n, x in enumerate(values)}
+        yield {"y": slopes @ values + rng.standard_normal(size)} | {f"x{n}": x for n, x in enumerate(values)}
+
+
+def rounded(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+    """Five decimals make short text, and Parquet pages that Snappy can compress and is slower to read."""
+    for table in numbers(sizes, columns, rng):
         yield {name: column.round(5) for name, column in table.items()}
 
 
@@ -36,7 +41,8 @@ def clicks(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator
 def write(kind: str, rows: int, columns: int, path: str) -> None:
     group = CELLS_IN_A_GROUP // columns
     sizes = [min(group, rows - start) for start in range(0, rows, group)]
-    tables = map(pa.table, {"numbers": numbers, "clicks": clicks}[kind](sizes, columns, np.random.default_rng(0)))
+    make = {"numbers": numbers, "rounded": rounded, "clicks": clicks}[kind]
+    tables = map(pa.table, make(sizes, columns, np.random.default_rng(0)))
     first = next(tables)
     if path.endswith(".csv"):
         unquoted = csv.WriteOptions(quoting_style="none", quoting_header="none")
