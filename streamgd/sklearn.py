@@ -56,6 +56,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _arguments(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        if reset:  # so that a saved model finds its target in a file
+            self._target = name if isinstance(name := getattr(y, "name", None), str) and name.strip() else "y"
         X, y = self._checked(X, reset), column_or_1d(check_array(y, ensure_2d=False, dtype=None), warn=True)
         if weights is not None:
             weights = np.full(len(y), weights) if np.isscalar(weights) else weights
@@ -67,8 +69,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str) -> Self:
         features = next(self._tables(X[:1]))[1].schema.names
-        folded = [name.strip().casefold() for name in features]
-        target, weight = free_name("y", folded), None if weights is None else free_name("weight", folded)
+        taken = [name.strip().casefold() for name in features]
+        target = free_name("y", taken) if self._target.strip().casefold() in taken else self._target
+        weight = None if weights is None else free_name("weight", [*taken, target.strip().casefold()])
 
         def tables() -> Iterator[pa.RecordBatch]:
             for rows, table in self._tables(X):
@@ -86,7 +89,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, loss: str, labels: list[int] | None) -> Self:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
-        model = getattr(self, "model_", None) or Model(labels=labels, **options | {"loss": loss})
+        model = getattr(self, "model_", None) or Model(self._target, labels, **options | {"loss": loss})
         for rows, table in self._tables(X):
             model.learn_many(table, y[rows], None if weights is None else weights[rows])
         self.model_ = model

@@ -7,7 +7,7 @@ import socket
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from samples import FEATURES, houses
+from samples import FEATURES, houses, streamgd_command
 
 import streamgd
 from streamgd.settings import Settings
@@ -52,6 +52,14 @@ def test_full_passes_give_the_local_answer(client, parts, target, options):
     np.testing.assert_allclose(spread.margins(parts), local.margins(parts), rtol=1e-9, atol=1e-9)
     for key in ("rows", "rows_seen", "rows_held_out", "holdout_loss"):
         assert spread.summary()[key] == pytest.approx(local.summary()[key])
+
+
+def test_the_command_connects_by_address(client, parts):
+    job = ("--target", "price", "--features", ",".join(FEATURES), "--model", parts / "m.sgd")
+    done = streamgd_command("train", ".", *job, "--scheduler", client.scheduler.address, cwd=parts)
+    assert done.returncode == 0, done.stderr
+    expected = streamgd.train(parts, "price", features=FEATURES).coefficients
+    assert streamgd.load(parts / "m.sgd").coefficients == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_model_that_outgrows_its_matrix(client, parts, monkeypatch):

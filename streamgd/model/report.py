@@ -85,7 +85,7 @@ class Report:
                 feature = self._feature(name, kind, weights.sparse[slot], len(self.layout.gaps) + slot, scale)
                 yield feature | where | about | {"effect": effect}
         if not numeric:
-            hashed = {"hashed": self.encoder.vocabulary.overflows(term.name)}
+            hashed = {"hashed": self.encoder.vocabulary.overflows(term.name), "scale": scale}
             yield self._feature(f"{term.name} is new", "unseen level", unseen, None, scale) | where | hashed
 
     def _feature(self, name: str, kind: str, weights: Array, place: int | None, scale: float = 1.0) -> Feature:

@@ -82,12 +82,10 @@ class Cluster:
             raise StreamgdError("The Dask scheduler has gone. Run the same command again to carry on.") from None
 
     def _awaited(self, job: Job, future: Any) -> Any:
-        from distributed import wait
-
         alone = 0
         while alone < _ALONE_SECONDS:
             try:
-                wait(future, timeout=1)
+                future.exception(timeout=1)  # only waits: fetching a large result may take longer
                 return future.result()
             except TimeoutError:
                 job.advanced(0)
@@ -159,7 +157,8 @@ class Cluster:
                 chosen = np.array_split(np.arange(count), hands)[start:stop]
             dealt_shards = [[self.shards[n] for n in hand] for hand in chosen]
             merged, rows = Merger(solver, layout), 0
-            for read, learned in self._results(job, shards.epoch, dealt_shards, _reading(job), solver, number):
+            arguments = (_reading(job), solver, number, progress.shuffles)
+            for read, learned in self._results(job, shards.epoch, dealt_shards, *arguments):
                 merged.add(learned)
                 rows += read
             with job.signals.held():

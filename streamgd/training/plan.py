@@ -66,7 +66,7 @@ def planned(fit: Fit, source: Source, settings: Settings, sample: Sample, rows: 
         progress.last_step = settings.max_steps and solver.step + settings.max_steps
         progress.epoch_mark = progress.curve_mark = [solver.counter("loss"), solver.counter("weight")]
         endless = settings.max_steps and not source.repeatable
-        if shuffling(settings) and not endless and not progress.on_cluster:
+        if shuffling(settings) and not endless:
             progress.shuffles = sample.complete or looks_ordered(rows, sample.spread)
         progress.stage = "survey" if progress.shuffles or progress.on_cluster else "epoch"
         rereads = most_epochs(settings, sample.estimated_rows, source.repeatable) > 1 or scores_epochs(settings)

@@ -99,12 +99,12 @@ def full_pass(reading: Reading, shards: list[Shard], question: Question, span: i
     return replace(sums, point=sums.point[:0])
 
 
-def epoch(reading: Reading, shards: list[Shard], solver: SGD, number: int) -> SGD:
+def epoch(reading: Reading, shards: list[Shard], solver: SGD, number: int, ordered: bool) -> SGD:
     settings, slots = reading.settings, reading.encoder.vocabulary.size
     batches = (batch for batch, _ in reading.parts(shards, Work()))
-    if not shuffling(settings):
+    if not ordered:
         for batch in batches:
-            solver.learn(batch, slots)
+            solver.learn(batch, slots, permutation(batch.rows, settings.seed, number) if shuffling(settings) else None)
     else:
         own = settings.temp_dir if settings.temp_dir and settings.temp_dir.is_dir() else Path(tempfile.gettempdir())
         with closing(Spool(reading.encoder, own, None)) as spool:

@@ -1,0 +1,54 @@
+"""The examples in the manual, run as a reader would: a page at a time, from top to bottom."""
+
+import re
+from pathlib import Path
+
+import pytest
+from samples import houses
+
+import streamgd
+from streamgd.features import levels
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page):
+    return re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/online.md"])
+def test_examples_run(cli, page):
+    houses().to_csv("houses.csv", index=False)
+    houses(seed=1).to_csv("more-houses.csv", index=False)
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^streamgd (.*)", code, re.MULTILINE):
+            assert cli(line)[0] == 0, line
+    assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
+
+
+def test_the_documented_hash_finds_the_weights_of_unnamed_levels(monkeypatch):
+    [(_, code)], names = examples("docs/model-format.md"), {}
+    exec(code, names)
+    monkeypatch.setattr(levels, "BUDGET", levels.Budget(names=2, always_named=1, buckets=64))
+    users = ["é" * (n % 20) + str(n % 100) for n in range(600)]
+    frame = houses().assign(user=users)
+    model = streamgd.train(frame, "price", features=["user"], interact=["user:size"])
+    found = {(feature["kind"], feature.get("column")): feature for feature in model.features()}
+    [table], size = found["hashed", None]["weights"], 1200
+    for user in users[10:30]:
+        level, slope = (table[names["bucket"](column, user, len(table))] for column in ("user", "user:size"))
+        slope = slope / found["unseen level", "user:size"]["scale"] + model.coefficients["size"]
+        assert model.intercept + level + slope * size == pytest.approx(model.predict_one({"user": user, "size": size}))
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
