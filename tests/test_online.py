@@ -115,6 +115,14 @@ def test_dates_mean_the_same_in_a_dict_and_in_a_file(tmp_path):
     assert next(streamgd.read_rows(tmp_path / "a.csv", "y")) == ({"day": dt.datetime(2024, 1, 1)}, 10)
 
 
+def test_a_level_has_one_spelling_in_a_dict_and_in_a_file(tmp_path):
+    spellings = ["São Paulo", "Sa\u0303o Paulo", "São\u00a0Paulo"]
+    (tmp_path / "a.csv").write_text("town,y\nRio,1\n" + "".join(f"{town},5\n" for town in spellings), "utf-8")
+    model = streamgd.train(tmp_path / "a.csv", "y")
+    assert model.coefficients.keys() == {"town=Rio", "town=São Paulo"}
+    assert [model.predict_one({"town": town}) for town in spellings] == pytest.approx([5] * 3)
+
+
 def test_memory_lets_a_model_recover_from_drift():
     rng = np.random.default_rng(0)
     x = rng.normal(size=21_000)

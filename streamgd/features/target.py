@@ -20,7 +20,9 @@ def spelt(value: Any) -> str:
     if isinstance(value, str):
         if value in ("True", "TRUE", "False", "FALSE"):
             return value.lower()
-        return value[:-2] if re.fullmatch(r"-?[0-9]+\.0", value) else unicodedata.normalize("NFC", value)
+        if re.fullmatch(r"-?[0-9]+\.0", value):
+            return value[:-2]
+        return unicodedata.normalize("NFC", value).replace("\u00a0", " ")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():

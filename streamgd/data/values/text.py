@@ -60,7 +60,7 @@ def without_gaps(text: pa.Array) -> pa.Array:
 
 
 def levels(text: pa.Array) -> pa.Array:
-    """Text as levels: 7.0 is 7, TRUE is true, accents are composed, and empty is null.
+    """Text as levels: 7.0 is 7, TRUE is true, accents are composed, a no-break space is a space, and empty is null.
 
     Each step first looks at the bytes, so text that needs none is returned as it is, at little cost.
     """
@@ -68,6 +68,8 @@ def levels(text: pa.Array) -> pa.Array:
     if codes.max(initial=0) >= FIRST_COMBINING_BYTE and matches(text, DECOMPOSED).any():
         text = compute().utf8_normalize(text, "NFC")
     raw = codes.tobytes()
+    if "\u00a0".encode() in raw:
+        text = replace(text, "\u00a0", " ")
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
         text = replace(text, r"^(-?\d+)\.0$", r"\1")
     if b"T" in raw or b"F" in raw:
