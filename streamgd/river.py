@@ -11,9 +11,8 @@ from river.utils.dataframe import into_frame, to_native_frame, to_native_series
 from streamgd.errors import UsageError
 from streamgd.features.rows import Row
 from streamgd.model.model import Model, load
-from streamgd.model.recipe import SGD_OPTIONS
+from streamgd.model.online import MUTABLE
 
-_MUTABLE = {*SGD_OPTIONS, "l1", "l2"}
 _SAVING = ("checkpoint", "checkpoint_every")
 
 
@@ -37,15 +36,17 @@ class _Estimator(base.Estimator):
         model.checkpoint(*(getattr(self, name) for name in _SAVING))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _MUTABLE:
+        if name in MUTABLE:
             self.model.configure(**{name: value})
         elif name in _SAVING:
             self.model.checkpoint(*(value if other == name else getattr(self, other) for other in _SAVING))
+        elif name in inspect.signature(type(self)).parameters and value != getattr(self, name):
+            raise UsageError(f"{name} cannot change once a model has been made. Use clone({{{name!r}: ...}}).")
         super().__setattr__(name, value)
 
     @property
     def _mutable_attributes(self) -> set[str]:
-        return _MUTABLE
+        return MUTABLE
 
     @classmethod
     def load(cls, path: str | Path, **changes: Any) -> Self:

@@ -1,11 +1,17 @@
 """What the readers and the encoder agree on: the kinds of column, and a sample of the data."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pyarrow as pa
 
 Kind = Literal["number", "boolean", "time", "text", "vector"]
+
+
+def folded(name: str) -> str:
+    """Column names that are equal in this form stand for each other."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 @dataclass(frozen=True)

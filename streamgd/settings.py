@@ -4,7 +4,9 @@ import math
 import numbers
 import re
 import time
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, fields
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +18,13 @@ Names = tuple[str, ...]
 _FREE_TO_CHANGE = {
     "model", "checkpoint_every", "start_over", "same_data", "temp_dir", "threads", "scheduler", "on_bad_rows",
 }  # fmt: skip
+_LISTS = ("features", "ignore", "categorical", "interact")
+_PATHS = ("model", "warm_start", "temp_dir")
+_SWITCHES = ("intercept", "shuffle", "standardize", "start_over", "same_data")
+_WORDS = (
+    *("target", "weight", "offset", "loss", "solver", "rule", "schedule", "scheduler"),
+    *("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"),
+)
 _WHOLE = {"batch_size": 1, "epochs": 1, "max_steps": 1, "threads": 1, "memory": 2, "seed": 0}
 _POSITIVE = ("delta", "learning_rate", "t0", "t1")
 _NOT_NEGATIVE = ("l1", "l2", "tol", "stop_loss")
@@ -84,11 +93,15 @@ class Settings:
         for name, value in options.items():
             if name not in known:
                 raise UsageError(f"There is no option {name!r}.{suggestion(name, known)}")
-            if name in ("features", "ignore", "categorical", "interact"):
+            if value is None:
+                continue
+            if name in _LISTS and isinstance(value, Iterable):
                 options[name] = column_names(value)
-            elif name in ("model", "warm_start", "temp_dir") and value is not None:
+            elif name in _PATHS and isinstance(value, str | PathLike):
                 options[name] = Path(value).expanduser()
-            elif name == "positive" and value is not None:
+            elif name in _SWITCHES and isinstance(value, Hashable) and value in (False, True):
+                options[name] = bool(value)
+            elif name == "positive":
                 options[name] = str(value).lower() if isinstance(value, bool) else str(value)
             elif isinstance(value, numbers.Real) and not isinstance(value, bool):
                 counts = name in (*_WHOLE, "checkpoint_every")
@@ -96,10 +109,13 @@ class Settings:
         return cls(**{name: value for name, value in options.items() if value is not None or name == "target"})
 
     def __post_init__(self) -> None:
-        if not isinstance(self.target, str):
-            raise UsageError(f"--target is the name of a column, not {self.target!r}.")
+        kinds = {_LISTS: (tuple, "column names"), _PATHS: (Path, "a path"), _SWITCHES: (bool, "True or False")}
+        for names, (kind, wanted) in (kinds | {_WORDS: (str, "text, such as a column's name")}).items():
+            for name in names:
+                if not isinstance(value := getattr(self, name), kind) and (value is not None or name == "target"):
+                    raise UsageError(f"The option {name} takes {wanted}, not {type(value).__name__}.")
         for name, least in _WHOLE.items():
-            self._check(name, f"a whole number from {least}", lambda x, n=least: isinstance(x, int) and x >= n)
+            self._check(name, f"a whole number from {least}", lambda x, n=least: isinstance(x, int) and n <= x < 2**63)
         for name in _POSITIVE:
             self._check(name, "a number above 0", lambda x: x > 0)
         for name in _NOT_NEGATIVE:
@@ -152,8 +168,7 @@ class Interval:
 
 
 def column_names(value: Any) -> Names:
-    names = value.split(",") if isinstance(value, str) else () if value is None else value
-    return tuple(str(name) for name in names if str(name).strip())
+    return tuple(filter(str.strip, value.split(",")) if isinstance(value, str) else map(str, value))
 
 
 def flag(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,12 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from streamgd.arrays import Array, from_numpy
 from streamgd.data import conform
+from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
+from streamgd.features.target import spelt
 from streamgd.model.model import Model
+from streamgd.model.online import MUTABLE
+from streamgd.schema import folded
 from streamgd.settings import Settings
 from streamgd.training.train import run
 
@@ -69,9 +74,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str) -> Self:
         features = next(self._tables(X[:1]))[1].schema.names
-        taken = [name.strip().casefold() for name in features]
-        target = free_name("y", taken) if self._target.strip().casefold() in taken else self._target
-        weight = None if weights is None else free_name("weight", [*taken, target.strip().casefold()])
+        taken = list(map(folded, features))
+        target = free_name("y", taken) if folded(self._target) in taken else self._target
+        weight = None if weights is None else free_name("weight", [*taken, folded(target)])
 
         def tables() -> Iterator[pa.RecordBatch]:
             for rows, table in self._tables(X):
@@ -90,6 +95,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, loss: str, labels: list[int] | None) -> Self:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
         model = getattr(self, "model_", None) or Model(self._target, labels, **options | {"loss": loss})
+        if changed := {
+            name: options[name] for name in MUTABLE if name in options and options[name] != model.options[name]
+        }:
+            model.configure(**changed)
         for rows, table in self._tables(X):
             model.learn_many(table, y[rows], None if weights is None else weights[rows])
         self.model_ = model
@@ -206,7 +215,14 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_ = np.unique(y if weights is None else y[weights > 0])
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs two classes or more, but y has one class.")
-        return self._fit(X, np.searchsorted(self.classes_, y), weights, self._loss())
+        return self._fit(X, np.searchsorted(self.classes_, y), weights, self._loss())._named()
+
+    def _named(self) -> Self:
+        """The model learns the classes' positions. Its own users want their names, as a file has them."""
+        names = [spelt(label) if isinstance(label, str) else label for label in self.classes_.tolist()]
+        with suppress(UsageError):  # such as "7" beside "7.0"
+            self.model_.rename_labels(names)
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One SGD step for each row, in the order given. The first call needs all the `classes`."""
@@ -219,11 +235,18 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), known)):
             raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
         self.classes_ = known
-        return self._partial_fit(X, np.searchsorted(known, y), weights, self._loss(), list(range(len(known))))
+        positions = list(range(len(known)))
+        try:
+            if not first:
+                self.model_.rename_labels(positions)
+            return self._partial_fit(X, np.searchsorted(known, y), weights, self._loss(), positions)
+        finally:
+            if hasattr(self, "model_"):
+                self._named()
 
     def predict(self, X: Any) -> Array:
-        margins = self._margins(X)
-        return np.asarray(self.classes_[self.model_.predictions_at(margins)])
+        scores = self.decision_function(X)
+        return np.asarray(self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
 
     def decision_function(self, X: Any) -> Array:
         margins = self._margins(X)

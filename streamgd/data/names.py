@@ -1,11 +1,11 @@
 """Column names: finding one however it is typed, and quoting users' text in messages."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
 from streamgd.errors import DataError, suggestion
+from streamgd.schema import folded
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 MAX_COLUMNS = 100_000
@@ -16,10 +16,6 @@ def shown(value: object) -> str:
     """A user's value, short and safe to print."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
-
-
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def check_width(owner: str, columns: int) -> None:

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from streamgd.data import fingerprints
 from streamgd.data.block import Block, Decoder
-from streamgd.data.names import INDEX_NAME, Names, folded
+from streamgd.data.names import INDEX_NAME, Names
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import Parts
 from streamgd.data.reader import START, Cursor
 from streamgd.data.sampling import Sampler
 from streamgd.errors import DataError
-from streamgd.schema import Column, Sample
+from streamgd.schema import Column, Sample, folded
 
 
 class Source:

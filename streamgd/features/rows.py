@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import struct
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
 from streamgd.features.target import quoted, spelt
 from streamgd.features.terms import JOINT
-from streamgd.schema import Column
+from streamgd.schema import Column, folded
 
 Row = Mapping[Any, Any]
 _NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are quick to tell
@@ -59,6 +59,8 @@ def number(name: str, value: Any) -> float:
 
 
 def _days(name: str, value: Any) -> float:
+    if isinstance(value, np.timedelta64):
+        return float(value / np.timedelta64(1, "D"))
     if isinstance(value, str | np.datetime64):
         try:
             value = dt.datetime.fromisoformat(str(value))
@@ -73,14 +75,19 @@ def _days(name: str, value: Any) -> float:
     return (value.total_seconds() if isinstance(value, dt.timedelta) else number(name, value)) / SECONDS_IN_A_DAY
 
 
+def _length(value: Any) -> int:
+    """How many items a value has, if it is a list."""
+    return len(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else 0
+
+
 def _column(name: str, value: Any) -> Column:
     if isinstance(value, str):
         return Column(name, "time" if _ISO_DATE.fullmatch(value) else "text")
     if isinstance(value, bool | np.bool_):
         return Column(name, "boolean")
-    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64):
+    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
         return Column(name, "time")
-    if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) == 1 and len(value):
+    if _length(value):
         return Column(name, "vector", len(value))
     if isinstance(value, numbers.Real | Decimal):
         return Column(name, "number")
@@ -94,7 +101,7 @@ def _parsed(column: Column, value: Any) -> Any:
         return spelt(value)
     if column.kind != "vector":
         return [(_days if column.kind == "time" else number)(column.name, value)]
-    if np.shape(value) != (column.size,):
+    if _length(value) != column.size:
         raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
     return [math.nan if is_missing(item) else number(column.name, item) for item in value]
 
@@ -106,6 +113,8 @@ class Rows:
         self.encoder, self.sparse = encoder, sparse
         self.known = {column.name: column for column in encoder.columns}
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
+        # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
+        self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
         values, slots, gaps = encoder.no_rows()
         self.batch = Batch(np.zeros((1, values.shape[1])), np.zeros((1, slots.shape[1]), np.int32), gaps)
         self._slots: dict[tuple[str, str], int] = {}
@@ -114,6 +123,14 @@ class Rows:
         self._texts: list[tuple[Hashable, str]] = []
         self._pack: Callable[..., None] = struct.Struct(f"{self.batch.values.size}d").pack_into
         self._buffer, self._places = self.batch.values.data, self.batch.slots.reshape(-1).data
+
+    def names_of(self, keys: Iterable[Any]) -> list[str]:
+        names = list(map(str, keys))
+        if self._spellings:
+            for n, name in enumerate(names):
+                if name not in self.known and (own := self._spellings.get(folded(name), name)) not in names:
+                    names[n] = own
+        return names
 
     def fill(self, x: Row, y: float, weight: float) -> bool:
         """Put a row into `batch` if it is like the last that was parsed: the same keys, no gap, no new level."""
@@ -139,7 +156,7 @@ class Rows:
 
     def _expect(self, x: Row) -> None:
         """Let `fill` take rows with these keys."""
-        encoder, keys = self.encoder, {str(key): key for key in x}
+        encoder, keys = self.encoder, dict(zip(self.names_of(x), x, strict=True))
         simple = all(column.kind in ("number", "boolean", "text") for column in encoder.columns)
         if type(x) is dict and simple and not (encoder.interactions or encoder.offset):
             dense = [keys[term.name] for term in encoder.terms.dense]
@@ -161,7 +178,7 @@ class Rows:
     def parse(self, x: Row, learning: bool) -> Parsed:
         if not isinstance(x, Mapping):
             raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
-        named, encoder = {str(key): value for key, value in x.items()}, self.encoder
+        named, encoder = dict(zip(self.names_of(x), x.values(), strict=True)), self.encoder
         values = {
             name: _parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
             for name, column in self.known.items()

@@ -43,6 +43,8 @@ class Fit:
     """In a checkpoint, where the job stands."""
     best: SGD | None = None
     """In a checkpoint, the solver after the epoch with the least held-out loss."""
+    first_rows: Array | None = None
+    """The values of the first few rows learned online, until there are enough to tell a wild one."""
 
     @property
     def settings(self) -> Settings:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.data import ReadOptions
-from streamgd.errors import UsageError
+from streamgd.errors import UsageError, check_choice
 from streamgd.features.encoder import Encoder
 from streamgd.features.rows import Row
 from streamgd.features.target import MOST_CLASSES
@@ -44,7 +44,7 @@ class Model(Learner):
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
         if labels is not None and recipe.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
-        for label in labels or () if blank.most_labels else ():
+        for label in labels if labels is not None and blank.most_labels else ():
             blank.labels, _ = tables.coded(blank, label)
         super().__init__(Fit(settings.binding(), Encoder(blank, offset=settings.offset)))
 
@@ -58,12 +58,12 @@ class Model(Learner):
         """Write the model, so that the file is either whole or as it was."""
         storage.save(self._fit, Path(path).expanduser())
 
-    def __getstate__(self) -> tuple[bytes, Any]:
-        return b"".join(storage.pieces(self._fit)), self._checkpoint
+    def __getstate__(self) -> tuple[bytes, Any, int]:
+        return b"".join(storage.pieces(self._fit)), self._checkpoint, self._first_step
 
-    def __setstate__(self, state: tuple[bytes, Any]) -> None:
+    def __setstate__(self, state: tuple[bytes, Any, int]) -> None:
         Learner.__init__(self, storage.parse(state[0], "The pickled model"))
-        self._checkpoint = state[1]
+        _, self._checkpoint, self._first_step = state
 
     def __repr__(self) -> str:
         fit = self._fit
@@ -79,6 +79,16 @@ class Model(Learner):
         """A classifier's labels, in sorted order."""
         target = self._fit.encoder.target
         return [target.labels[n] for n in target.sorted_labels()]
+
+    def rename_labels(self, names: Sequence[Any]) -> None:
+        """Give each of `labels` another name: all text, all numbers or booleans. They must sort alike."""
+        target = self._fit.encoder.target
+        if len(names) != len(target.labels) or sorted(set(names)) != list(names):
+            raise UsageError(f"The model needs {len(target.labels)} different labels, in sorted order.")
+        renamed = dict(zip(self.labels, names, strict=True))
+        target.labels = [renamed[label] for label in target.labels]
+        target.column = replace(target.column, kind=tables.kind_of(names[0]))
+        self._changed()
 
     @property
     def classifies(self) -> bool:
@@ -144,7 +154,7 @@ class Model(Learner):
 
     def margins(self, data: Any, **reading: Any) -> Array:
         """The linear predictions, with a column for each output. `data` is anything that `train` takes."""
-        fit, options = self._fit, ReadOptions(**reading)
+        fit, options = self._fit, _read_options(reading)
         with scoring.open_for(fit, scoring.by_position(fit, data), options) as source:
             parts = [scoring.every_row(part) for part in scoring.scored(fit, source, options, target=False)]
         return np.concatenate([np.zeros((0, fit.loss.outputs)), *parts])
@@ -186,7 +196,7 @@ class Model(Learner):
 
     def evaluate(self, data: Any, threads: int | None = None, **reading: Any) -> dict[str, Any]:
         """Metrics on data that has the target, beside those of the constant baseline."""
-        options = ReadOptions(**reading)
+        options, threads = _read_options(reading), Settings.of(target="", threads=threads).threads
         with scoring.open_for(self._fit, data, options) as source:
             parts = scoring.scored(self._fit, source, options, target=True, threads=threads)
             return scoring.evaluation(self._fit, parts, source.name)
@@ -194,6 +204,12 @@ class Model(Learner):
     def _need_classes(self) -> None:
         if not self.classifies:
             raise UsageError(f"Only a classifier has probabilities, and this model has the {self._fit.loss.name} loss.")
+
+
+def _read_options(given: dict[str, Any]) -> ReadOptions:
+    for name in given:
+        check_choice("An option for reading", name, ("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"))
+    return ReadOptions(**given)
 
 
 def load(path: str | Path) -> Model:

@@ -26,6 +26,9 @@ from streamgd.optim.weights import Weights
 from streamgd.schema import Column
 from streamgd.settings import Interval, Settings
 
+MUTABLE = {*recipe.SGD_OPTIONS, "l1", "l2"}
+"""The options that may change between two rows."""
+_FIRST_ROWS = 16
 _ONLY_ROW = np.zeros(1, np.int64)
 
 
@@ -49,6 +52,7 @@ class Learner:
         self._predicting: Bound | None = None
         self._margins, self._slots = np.zeros(fit.loss.outputs), fit.encoder.vocabulary.size
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
+        self._direct = self._resumed and fit.first_rows is None
         self._least = -math.inf if target.least is None else target.least
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
@@ -57,10 +61,11 @@ class Learner:
 
     def configure(self, **options: Any) -> None:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2` and the like."""
-        if fixed := options.keys() - {*recipe.SGD_OPTIONS, "l1", "l2"}:
+        if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
         recipe.check(settings := Settings.of(**(self._settings.binding() | options | {"solver": "sgd"})))
-        self._settings, self._fit.options, self._resumed = settings, settings.binding(), False
+        self._settings, self._fit.options = settings, settings.binding()
+        self._resumed = self._direct = False
         if isinstance(self._fit.solver, SGD):
             self._resume()
 
@@ -93,7 +98,7 @@ class Learner:
 
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        fit, (columns, table) = self._fit, tables.as_known(self._fit, self._rows.foreign, X)
+        fit, (columns, table) = self._fit, tables.as_known(self._fit, self._rows, X)
         if fit.solver is None:
             return np.zeros((table.num_rows, len(self._margins)))
         table = table.select([c.name for c in columns if c.name != fit.encoder.target.column.name])
@@ -108,7 +113,7 @@ class Learner:
         """Learn from one row: a dict of numbers, text and gaps, its target, and its weight."""
         try:
             code = y if self._codes is None else self._codes[y]
-            usual = self._resumed and code >= self._least and w > 0 and self._rows.fill(x, code, w)
+            usual = self._direct and code >= self._least and w > 0 and self._rows.fill(x, code, w)
         except (KeyError, TypeError, ValueError, ArithmeticError):
             usual = False
         if usual or self._learn_unusual(x, y, w):
@@ -141,12 +146,8 @@ class Learner:
         self._add_columns(row.columns, row.values, solver)
         encoder.yield_target_name(row.values.keys() | row.extras.keys())
         batch = self._rows.encode(row, code, float(w), admit=True)
-        if (
-            solver
-            and not (new_label or row.columns)
-            and encoder.vocabulary.size == self._slots
-            and self._rows.hold(batch)
-        ):
+        unchanged = not (new_label or row.columns) and encoder.vocabulary.size == self._slots
+        if self._direct and unchanged and self._rows.hold(batch):
             return True
         self._absorb(batch)
         return False
@@ -158,6 +159,8 @@ class Learner:
             if solver:
                 encoder.optional.append(column.name)
                 solver.add_text(place) if column.kind == "text" else solver.add_numbers(place, first[column.name])
+            if (early := self._fit.first_rows) is not None and column.kind != "text":
+                self._fit.first_rows = np.insert(early, [TARGET + place] * column.size, np.nan, axis=1)
         if columns:
             self._rows = Rows(encoder, self._rows.sparse)
 
@@ -170,17 +173,31 @@ class Learner:
             layout = fit.encoder.layout()
             fit.solver = SGD.start(objective, recipe.method(settings), first, layout, settings.initial_theta, True)
             fit.solver.control["step"] = self._first_step
+            if settings.standardize and fit.solver.method.rule != "plain":
+                fit.first_rows = np.zeros((0, TARGET + len(batch.gaps)))
         solver = self._resume()
         fit.follow_labels(solver)
         try:
+            if fit.first_rows is not None:
+                batch = self._learn_first_rows(solver, batch, fit.first_rows)
             solver.learn(batch, fit.encoder.vocabulary.size)
         finally:
             self._changed()
 
+    def _learn_first_rows(self, solver: SGD, batch: Batch, early: Array) -> Batch:
+        """A value is known to be wild only beside others, so the first rows get a second look. Returns the rest."""
+        fit, head = self._fit, batch.take(slice(_FIRST_ROWS - len(early)))
+        solver.learn(head, fit.encoder.vocabulary.size)
+        fit.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
+        if len(fit.first_rows) == _FIRST_ROWS:
+            solver.start_again_if_wild(fit.first_rows)
+            fit.first_rows = None
+        return batch.take(slice(head.rows, None))
+
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
         fit, encoder = self._fit, self._fit.encoder
-        columns, table, target, targets, weights = tables.prepared(fit, self._settings, self._rows.foreign, X, y, w)
+        columns, table, target, targets, weights = tables.prepared(fit, self._settings, self._rows, X, y, w)
         new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
@@ -195,7 +212,7 @@ class Learner:
         if draft.used is not None:
             table, weights = tables.filtered(table, draft.used), None if weights is None else weights[draft.used]
         if not self._rows.tabular({column.name for column in columns}):
-            for x, label, weight in tables.as_dicts(table, weights):
+            for x, label, weight in tables.as_dicts(columns, table, weights):
                 self.learn_one(x, label, weight)
             return
         arrivals = {column: _first_value(column, table.column(column.name)) for column in new}

@@ -60,10 +60,16 @@ class Report:
             where = _columns(term) | ({"index": index} if kind == "vector" else {})
             unit = {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if kind == "time" else {}
             effect = _largest(slopes[j]) / standard[INVERSE, j] if standard[INVERSE, j] else 0.0
-            about = {**where, "fill": float(standard[FILL, j]), **unit, "effect": float(effect)}
+            flagged = (slot := self.layout.gaps[j]) >= 0 and weights.counts[slot] > 0
+            about = {
+                **where,
+                "fill": float((standard if flagged else weights.scaling)[FILL, j]),
+                **unit,
+                "effect": float(effect),
+            }
             (feature := self._feature(label, kind, slopes[j], j)).update(about)
             yield feature
-            if (slot := self.layout.gaps[j]) >= 0 and weights.counts[slot] > 0:
+            if flagged:
                 flag = weights.sparse[slot] + slopes[j] * (weights.scaling[FILL, j] - standard[FILL, j])
                 share = 1 - self.statistics.moments[TOTAL, j] / self.statistics.weight
                 about = where | {"effect": _largest(flag) * math.sqrt(max(0, share * (1 - share)))}
@@ -126,7 +132,7 @@ class Report:
             elif slot >= 0 and width + slot in self.places:
                 feature, scale = self.places[width + slot]
                 terms.append((feature["name"], amount * scale, feature["weights"][k]))
-            elif c < len(unseen):
+            elif c < len(self.weights.unseen):
                 terms.append((unseen[c]["name"], amount, self.weights.unseen[c, output]))
         return terms
 

@@ -15,6 +15,7 @@ from streamgd.errors import DataError, RowError
 from streamgd.features.encoder import Draft
 from streamgd.model.fit import Fit
 from streamgd.model.metrics import Metrics
+from streamgd.schema import folded
 from streamgd.threads import ahead, allowed_cores
 
 
@@ -52,8 +53,8 @@ def by_position(fit: Fit, data: Any) -> Any:
 def scored(
     fit: Fit, source: Source, options: ReadOptions, target: bool, threads: int | None = None, keep: Sequence[str] = ()
 ) -> Generator[Scored, None, None]:
-    encoder, weights, folded = fit.encoder, fit.weights(), {name.casefold() for name in source.names}
-    available = {name for name in (*encoder.optional, *encoder.extras) if name.casefold() in folded}
+    encoder, weights, present = fit.encoder, fit.weights(), set(map(folded, source.names))
+    available = {name for name in (*encoder.optional, *encoder.extras) if folded(name) in present}
     columns = encoder.reads(target, available)
 
     def score(block: Block) -> Scored:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.batch import TARGET
 from streamgd.features.lookup import BYTES, END, NAMES, OWNER, SLOT
 from streamgd.model.fit import Fit
 from streamgd.optim.control import CONTROL, PENDING
@@ -31,6 +32,7 @@ def check_shapes(fit: Fit) -> None:
     names, slots, width = vocabulary.names, vocabulary.size, 1 + len(encoder.terms.labels)
     _require(
         fit.settings,
+        fit.first_rows is None or fit.first_rows.shape[1:] == (TARGET + width,),
         encoder.gaps.shape == (width,) and _within(encoder.gaps, -1, slots),
         vocabulary.counts.shape == (4,) and vocabulary.counts.min() >= 0 and vocabulary.budget.buckets > 0,
         (len(names), len(vocabulary.text)) == (vocabulary.counts[NAMES], vocabulary.counts[BYTES]),

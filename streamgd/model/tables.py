@@ -1,7 +1,8 @@
 """The arguments of `learn_one` and `learn_many`, checked and put into the encoder's types."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from streamgd.arrays import Array, from_numpy
 from streamgd.data import conform
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
-from streamgd.features.rows import number
+from streamgd.features.rows import Rows, is_missing, number
 from streamgd.features.target import Target, quoted, spelt
 from streamgd.model import recipe
 from streamgd.model.fit import Fit
@@ -28,10 +29,13 @@ class Prepared(NamedTuple):
     weights: Array | None
 
 
+def kind_of(y: Any) -> Kind:
+    return "text" if isinstance(y, str) else "boolean" if isinstance(y, bool | np.bool_) else "number"
+
+
 def target_like(settings: Settings, blank: Target, y: Any) -> Target:
     """The target of a model whose first row has this one."""
-    kind: Kind = "text" if isinstance(y, str) else "boolean" if isinstance(y, bool | np.bool_) else "number"
-    column = Column(blank.column.name, kind)
+    column = Column(blank.column.name, kind := kind_of(y))
     return replace(blank, column=column) if blank.most_labels else recipe.target(settings, column, kind != "number")
 
 
@@ -56,19 +60,20 @@ def coded(target: Target, y: Any) -> tuple[list[Any], float]:
     return [*target.labels, label], float(len(target.labels))
 
 
-def as_known(fit: Fit, foreign: Collection[str | None], X: Any) -> tuple[list[Column], pa.RecordBatch]:
+def as_known(fit: Fit, rows: Rows, X: Any) -> tuple[list[Column], pa.RecordBatch]:
     """A table's columns, those that the model has in the model's kinds."""
     encoder, X = fit.encoder, by_position(fit, X)
     columns, table = conform(X)
-    known = {column.name: column for column in encoder.reads(target=False, available={c.name for c in columns})}
-    wanted = [known.get(c.name, c) for c in columns if c.name in known or c.name not in foreign]
-    if encoder.offset and encoder.offset not in table.schema.names:
+    names = rows.names_of(column.name for column in columns)
+    known = {column.name: column for column in encoder.reads(target=False, available={*names})}
+    wanted = [known.get(n, c) for n, c in zip(names, columns, strict=True) if n in known or n not in rows.foreign]
+    if encoder.offset and encoder.offset not in names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
     return (columns, table) if wanted == columns else conform(X, wanted)
 
 
-def prepared(fit: Fit, settings: Settings, foreign: Collection[str | None], X: Any, y: Any, w: Any) -> Prepared:
-    (columns, table), target = as_known(fit, foreign, X), fit.encoder.target
+def prepared(fit: Fit, settings: Settings, rows: Rows, X: Any, y: Any, w: Any) -> Prepared:
+    (columns, table), target = as_known(fit, rows, X), fit.encoder.target
     [column], targets = conform({target.column.name: y}, [target.column] if fit.solver else None)
     if not fit.solver:
         target = target_like(settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
@@ -87,8 +92,10 @@ def filtered(table: pa.RecordBatch, mask: Array) -> pa.RecordBatch:
     return table.filter(from_numpy(mask))
 
 
-def as_dicts(table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
+def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
     """Each row as the arguments of `learn_one`. The target is the table's last column."""
+    times = [column.name for column in columns if column.kind == "time"]
     for n, row in enumerate(table.to_pylist()):
         _, label = row.popitem()
+        row |= {name: timedelta(seconds=row[name]) for name in times if not is_missing(row[name])}
         yield row, label, 1.0 if weights is None else float(weights[n])

@@ -46,6 +46,7 @@ CONTROL = np.dtype(
         ("squared_slope", "f8"),
         ("curvature", "f8"),
         ("unit", "f8"),  # the margin's natural scale
+        ("squared_error", "f8"),  # only for robust losses
         ("dispersion", "f8"),
         ("shrinkage", "f8"),
         ("decay", "f8"),  # Bottou's common factor of all slots, so that plain L2 costs only the non-zeros

@@ -81,6 +81,8 @@ class FullPass:
         self.statistics.counts = grown(self.statistics.counts, layout.size)
         scaling = self.statistics.scaling(self.objective.intercept, self.objective.standardize)
         penalty = Penalty(self.objective, self.statistics, Frame(self.basis, scaling, layout.gaps), layout)
+        if penalty.underdetermined and self.span(1):
+            penalty.prefer_small_weights()
         penalty.shrink(self.strengths, self.statistics.weight)
         return penalty
 

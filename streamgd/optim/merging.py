@@ -7,7 +7,7 @@ from streamgd.optim.control import AVERAGE, COUNT, EXTRA, SQUARES, VALUE
 from streamgd.optim.sgd import SGD
 
 _ADDED = ("step", "rows", "wild", "seen", "mass", "loss", "weight")
-_AVERAGED = ("squared_slope", "curvature")
+_AVERAGED = ("squared_slope", "curvature", "squared_error")
 
 
 class Merger:

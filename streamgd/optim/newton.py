@@ -107,7 +107,7 @@ class Newton(FullPass):
             theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
             return frame.from_standard(theta.reshape(size, outputs)), 1.0
         bowl = np.diag(ridge)  # on levels, the basis and standard coordinates agree
-        if self.objective.l2:
+        if self.objective.l2 or penalty.underdetermined:
             standard = frame.to_standard(np.eye(size))
             bowl = np.kron(standard.T @ (standard * penalty.ridge * sums.weight), np.eye(outputs))
         factor = self._factor(hessian + bowl, sums, penalty)
@@ -142,9 +142,10 @@ class Newton(FullPass):
             return None
         if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < len(layout.gaps) + layout.size:
             return None
-        factor, (size, outputs) = self._factor(sums.hessian(), sums, self.penalty(layout)), sums.point.shape
+        penalty, (size, outputs) = self.penalty(layout), sums.point.shape
+        factor = self._factor(sums.hessian(), sums, penalty)
         freedom = sums.totals[ROWS] - len(factor.kept)
-        if freedom <= 0 or self.separates(sums):
+        if freedom <= 0 or penalty.underdetermined or self.separates(sums):
             return None
         noise = {"squared": 2 * max(0, sums.totals[LOSS]) / freedom, "tweedie": sums.totals[PEARSON] / freedom}
         scaling = self.statistics.scaling(centered=False, standardized=False)

@@ -24,6 +24,15 @@ class Penalty:
         self.ridge = np.full((frame.width + layout.size, 1), objective.l2 or 0.0)
         self.l1 = np.full((len(self.ridge), 1), objective.l1) if objective.l1 else np.zeros((1, 1))
         self.ridge[0] = self.l1[0] = 0
+        free = [len(g) - 1 for g, shrunk in zip(self.groups, self.shrunk, strict=True) if len(g) and not shrunk]
+        weights = frame.width + int((layout.gaps >= 0).sum()) + sum(free)
+        # Even random labels are separable with half as many weights as rows.
+        needed = 2 * weights if objective.loss.classifies else weights
+        self.underdetermined = 0 < statistics.evidence < needed and not (objective.l1 or objective.l2)
+
+    def prefer_small_weights(self) -> None:
+        """Of many exact fits the smallest predicts best, and a factorisation would find an arbitrary one."""
+        self.ridge[1:] = 1 / self.statistics.evidence if self.objective.loss.classifies else 1e-6
 
     def shrink(self, strengths: Array, weight: float) -> None:
         """Apply each group's strength, which is on the scale of the summed loss."""

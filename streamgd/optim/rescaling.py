@@ -41,9 +41,9 @@ def tame(c: Any, row: Array, weight: float, z: Array, origin: Array, moments: Ar
     return wild
 
 
-def blank_wild(numbers: Array) -> None:
-    """Make gaps of the few values in a sample that `tame` would refuse, given all the others."""
-    top = 4
+def blank_wild(numbers: Array) -> int:
+    """Make gaps of the few values in a sample that `tame` would refuse, given all the others, and count their rows."""
+    top, wild = 4, np.zeros(len(numbers), bool)
     for column in numbers.T:
         present = column[~np.isnan(column)]
         if len(present) < 3 * top:
@@ -54,9 +54,11 @@ def blank_wild(numbers: Array) -> None:
         rest = squares[:-top].sum()
         for square in np.sort(squares[-top:]):
             if rest and square > _limit(len(present)) * rest / len(present):
-                column[(column - middle) ** 2 >= square] = np.nan
+                wild |= (found := (column - middle) ** 2 >= square)
+                column[found] = np.nan
                 break
             rest += square
+    return int(wild.sum())
 
 
 @helper
@@ -66,6 +68,8 @@ def rescale(rule: int, c: Any, origin: Array, moments: Array, scaling: Array, de
     scaling[CENTER, 0], scaling[INVERSE, 0] = scale_of(mean, variance, True, True)
     spread = math.sqrt(variance if c.intercept and variance else variance + mean * mean)
     c.unit = spread if c.identity and spread else 1.0
+    if c.squared_error:
+        c.unit = min(c.unit, math.sqrt(c.squared_error))
     for j in range(1, len(origin)):
         mean, variance = mean_and_variance(origin, moments, j)
         center, inverse = scale_of(mean, variance, c.intercept != 0, c.standardize != 0)
@@ -77,6 +81,17 @@ def rescale(rule: int, c: Any, origin: Array, moments: Array, scaling: Array, de
                     dense[k, field, 0] += dense[k, VALUE if field == EXTRA else field, j] * shift
                     dense[k, field, j] *= growth
         scaling[CENTER, j], scaling[FILL, j], scaling[INVERSE, j] = center, mean, inverse
+
+
+@helper
+def follow_errors(c: Any, error: float, drift: float, share: float) -> None:
+    """Track the unit of a robust loss, whose slope does not shrink with the error and whose steps therefore must.
+
+    It is the usual error, outliers aside. The drift, how far the prediction has run from its average, keeps
+    it large while some weight is still on its way.
+    """
+    square = min(error * error, 2.25 * c.squared_error) if c.squared_error else error * error
+    c.squared_error += (square + (8 * drift) ** 2 - c.squared_error) * share
 
 
 @helper

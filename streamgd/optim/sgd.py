@@ -123,9 +123,25 @@ class SGD:
             squares = 4 * max(0, sums.totals[LOSS]) if objective.loss.quadratic else sums.totals[SQUARED_SLOPE]
             c["squared_slope"], c["curvature"] = squares / total, sums.totals[CURVATURE] / total
             c["seen"] = c["mass"] = old.rows
+            c["squared_error"] = objective.loss.parameter**2 * (objective.loss.name == "huber")
             solver.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
             solver._imagine_history()
         return solver
+
+    def start_again_if_wild(self, values: Array) -> None:
+        """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
+        gaps, layout = np.full(values.shape[1] - TARGET, -1, np.int32), Layout(0, np.zeros(0), [], 0)
+        if not (wild := blank_wild(values[:, TARGET:].copy())):
+            return
+        sample, groups = (
+            Batch(values, np.zeros((len(values), 0), np.int32), gaps),
+            [np.zeros(0)] * (len(self.levels) + 1),
+        )
+        fresh = self.start(
+            self.objective, self.method, sample, layout._replace(groups=groups), self.initial or None, False
+        )
+        fresh.control["step"], fresh.control["rows"], fresh.control["wild"] = self.step, self.counter("rows"), wild
+        vars(self).update(vars(fresh))
 
     def _place(self, dense: Array, sparse: Array) -> None:
         for field in (VALUE, AVERAGE, EXTRA)[: 2 + (self.method.rule == "ftrl")]:

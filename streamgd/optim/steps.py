@@ -7,9 +7,9 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
 from streamgd.jit import Kernel, helper, kernel, prefetch
 from streamgd.optim.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
-from streamgd.optim.losses import MARGIN, SLOPE, row_loss
+from streamgd.optim.losses import HUBER, MARGIN, QUANTILE, SLOPE, row_loss
 from streamgd.optim.reporting import reported
-from streamgd.optim.rescaling import forget, rescale, tame
+from streamgd.optim.rescaling import follow_errors, forget, rescale, tame
 from streamgd.optim.rules import ADAM, FTRL, PLAIN
 from streamgd.optim.schedules import rate_at
 from streamgd.optim.statistics import TOTAL, add_moments
@@ -75,7 +75,10 @@ def learner(rule: int) -> Kernel:
                 c.loss, c.weight = c.loss + weight * loss, c.weight + weight
                 mean_weight = moments[TOTAL, 0] / c.observed
                 relative = weight / mean_weight
-                share = take_note(c, relative, out)
+                share = take_note(rule, c, values[i, TARGET], relative, out)
+                if rule != PLAIN and (c.code == QUANTILE or c.code == HUBER):
+                    drift = _drift(z, active, amounts, count, dense[0], sparse)
+                    follow_errors(c, out[MARGIN, 0] - values[i, TARGET], drift, share)
                 if due:
                     refresh(rule, c, dense)
                 if rule == PLAIN:
@@ -128,6 +131,15 @@ def _look_ahead(values: Array, slots: Array, order: Array, n: int, sparse: Array
         for j in range(0, slots.shape[1] + 15, 16):
             prefetch(slots, i * slots.shape[1] + j)
         fetch(sparse, slots, order[n + AHEAD], 0, sparse.shape[1] * sparse.shape[2])
+
+
+@helper
+def _drift(z: Array, active: Array, amounts: Array, count: int, dense: Array, sparse: Array) -> float:
+    drift = dense_dot(dense[VALUE], z) - dense_dot(dense[AVERAGE], z)
+    for a in range(count):
+        if active[a] >= 0 and sparse[active[a], 0, COUNT] > 0:
+            drift += (sparse[active[a], 0, VALUE] - sparse[active[a], 0, AVERAGE]) * amounts[a]
+    return drift
 
 
 @helper

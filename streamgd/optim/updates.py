@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper
 from streamgd.optim.control import AVERAGE, COUNT, EXTRA, GAIN, PENDING, PENDING_COUNT, PENDING_MASS, SQUARES, VALUE
-from streamgd.optim.losses import CURVE, MARGIN, REACH, SLOPE, SQUARED, expected_curvature
+from streamgd.optim.losses import CURVE, MARGIN, POISSON, REACH, SLOPE, SQUARED, TWEEDIE, expected_curvature
 from streamgd.optim.objective import LEVEL_SPREAD
 from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
 
@@ -24,13 +24,17 @@ def _share(c: Any, mass: float, total: float) -> float:
 
 
 @helper
-def take_note(c: Any, relative: float, out: Array) -> float:
+def take_note(rule: int, c: Any, y: float, relative: float, out: Array) -> float:
     c.seen += relative
     share, squared_slope, curvature = _share(c, relative, c.seen), 0.0, 0.0
     for k in range(out.shape[1]):
         if out.shape[1] > 1:
             out[CURVE, k] *= 1 - out[CURVE, k]
         squared_slope, curvature = squared_slope + out[SLOPE, k] ** 2, curvature + out[CURVE, k]
+    if rule != PLAIN and c.code in (POISSON, TWEEDIE) and c.squared_slope:
+        # A row that is far out in some column has an exponential slope, which says nothing of the others.
+        kept = min(1.0, (100 * math.sqrt(c.squared_slope) + y + 1) / abs(out[SLOPE, 0]))
+        squared_slope, curvature = squared_slope * kept * kept, curvature * kept
     c.squared_slope += (squared_slope / out.shape[1] - c.squared_slope) * share
     c.curvature += (curvature / out.shape[1] - c.curvature) * share
     return share

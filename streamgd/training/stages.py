@@ -164,11 +164,17 @@ def _conclude(job: Job) -> None:
             solver.settle()
         if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
             notes.append(f"Not converged: the loss had not met its goal after epoch {tally.epochs}. Raise --epochs.")
+        if fit.loss.family.link == "log" and (tally.loss or 0) > 10 * solver.counter("dispersion"):
+            notes.append(
+                "SGD predicts a few far-out rows wildly. Take the log of a skewed column, or use --solver newton."
+            )
         if wild := solver.counter("wild"):
             notes.append(f"Passed over a row {wild:,} time(s) for a value so wild that it would outweigh all others.")
     elif not solver.converged:
         limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
         notes.append(f"Not converged: stopped after pass {solver.passes}. Raise {limit} for the exact fit.")
+    elif solver.penalty(fit.encoder.layout()).underdetermined:
+        notes.append("There are too few rows for this many weights, so many models fit them. Try --l2 or --l1.")
     elif solver.best and solver.separates(solver.best):
         notes.append(
             "The classes are all but separable, so the coefficients are large and unsure. "

@@ -44,7 +44,7 @@ def warm_started(source: Source, settings: Settings, path: Path) -> Plan:
         # New rows that came up more often than the old ones did would crowd them out.
         earlier = round(fit.rows_seen / max(1, fit.rows)) if isinstance(old, SGD) else 1
         merged = replace(merged, epochs=int(min(max(1, earlier), most_epochs(merged, sample.estimated_rows, True))))
-    fit.options, fit.job, fit.best = merged.binding(), None, None
+    fit.options, fit.job, fit.best, fit.first_rows = merged.binding(), None, None, None
     fit.tally = Tally(fit.rows, fit.rows_seen)
     fit.notes = [note for note in fit.notes if note.startswith("Left out")]
     if adopted and name == "newton" and fit.loss.quadratic:
@@ -93,6 +93,8 @@ def _merged(settings: Settings, fit: Fit, path: Path) -> Settings:
 def _full_pass(name: str, settings: Settings, fit: Fit, rereads: bool) -> FullPass:
     """What a full-pass solver has learned is kept as a quadratic. From SGD only the weights carry over."""
     old, layout = fit.started, fit.encoder.layout()
+    if isinstance(old, SGD):
+        fit.follow_labels(old)
     objective, width = recipe.objective(settings, recipe.loss(settings, fit.encoder.target)), len(layout.gaps)
     if isinstance(old, FullPass):
         basis, point = old.basis, old.settled(layout).point

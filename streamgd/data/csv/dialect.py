@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from streamgd.data.csv.records import LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
-from streamgd.data.names import MAX_COLUMNS, check_width, folded
+from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.values import arrow, numbers
 from streamgd.errors import DataError
+from streamgd.schema import folded
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 1 << 16
