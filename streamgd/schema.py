@@ -7,6 +7,8 @@ from typing import Literal
 import pyarrow as pa
 
 Kind = Literal["number", "boolean", "time", "text", "vector"]
+PADDING = " \t\r\n\0\u00a0\u3000"
+"""Around a value, these are no part of it."""
 
 
 def folded(name: str) -> str:

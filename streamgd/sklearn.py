@@ -253,7 +253,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if margins.shape[1] == 1:
             return margins[:, 0]
         margins = self.model_.by_label(margins)
-        return margins[:, 1] - margins[:, 0] if margins.shape[1] == 2 else margins
+        return margins[:, 1] - margins[:, 0] if margins.shape[1] == 2 else _centred(margins.T).T
 
     @available_if(lambda self: self.loss != "hinge")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -262,8 +262,13 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Array:
-        return self._linear()[1][:, 1:]
+        return _centred(self._linear()[1][:, 1:])
 
     @property
     def intercept_(self) -> Array:
-        return self._linear()[1][:, 0]
+        return _centred(self._linear()[1][:, 0])
+
+
+def _centred(by_class: Array) -> Array:
+    """As in scikit-learn, no class of many is the reference: their values add up to 0."""
+    return by_class - by_class.mean(axis=0) if len(by_class) > 2 else by_class

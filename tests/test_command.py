@@ -71,6 +71,7 @@ def test_the_features_in_json_are_enough_to_predict(cli, solver):
         (TRAIN + "size", 2, "two roles"),
         (TRAIN + "prise", 1, "Did you mean 'price'"),
         (TRAIN + "price --weight age", 1, "a.csv, line"),
+        (TRAIN.replace("size,", "") + "visits --loss poisson --offset size", 1, "give its log"),
         ("train a.csv --target price", 2, "--model"),
         ("train a.cvs --target price --model m", 1, "a.csv"),
         ("show a.csv", 1, "a.csv is not a streamgd model"),
@@ -98,6 +99,31 @@ def test_predict_writes_a_row_for_a_bad_row_or_nothing_at_all(cli, tmp_path):
     assert cli("predict m b.csv --output p.csv --on-bad-rows skip")[0] == 0
     assert list(pd.read_csv("p.csv")["prediction"].isna()) == [False, True, False]
     assert "is an input" in cli("predict m b.csv --output b.csv")[2]
+
+
+def test_a_row_of_empty_fields_is_counted_and_predicted(cli, tmp_path):
+    (tmp_path / "b.csv").write_text("x,c,y\n1,a,2\n,,\n\n3,a,6\n5,a,10\n")
+    assert "3 used, 1 skipped (without a target)" in cli("train b.csv --target y --model m")[2]
+    _, out, said = cli("predict m b.csv")
+    assert list(pd.read_csv(io.StringIO(out))["prediction"]) == pytest.approx([2, 6, 6, 10])
+    assert said.endswith("takes for an average one: 1.\n")
+
+
+@pytest.mark.parametrize("options", ["sold", "style --solver lbfgs", "visits --loss poisson", "price --quantile 0.2"])
+def test_the_summary_as_json(cli, options):
+    assert json.loads(cli(f"{TRAIN}{options} --json")[1])["rows"] == 600
+
+
+def test_bands_are_levels_and_a_ledgers_amounts_are_numbers(cli, tmp_path):
+    (tmp_path / "b.csv").write_text("band,amount,y\n50-,1.50-,1\n55-,2.25-,2\n50-,4.00,5\n55-,1.00,3\n")
+    cli("train b.csv --target y --model m")
+    assert streamgd.load("m").coefficients.keys() == {"band=50-", "band=55-", "amount"}
+
+
+def test_a_file_that_is_no_model_is_not_overwritten(cli, tmp_path):
+    (tmp_path / "m").write_text("precious")
+    assert "m is not a streamgd model" in cli(TRAIN + "price")[2]
+    assert (tmp_path / "m").read_text() == "precious"
 
 
 def test_text_from_the_data_stays_text(cli, tmp_path):

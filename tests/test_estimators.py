@@ -103,6 +103,15 @@ def test_coefficients_agree_with_scikit_learn(frame, monkeypatch, form):
         np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-4)
 
 
+def test_a_saved_classifier_has_its_target_and_labels(frame, tmp_path):
+    X, y = frame[FEATURES], frame["style"]
+    estimator = StreamClassifier(fit_intercept=np.True_).fit(X, y).set_params(l2=0.1).partial_fit(X, y)
+    estimator.model_.save(tmp_path / "m")
+    model = streamgd.load(tmp_path / "m")
+    assert (list(model.predict(frame)), model.options["l2"]) == (list(estimator.predict(X)), 0.1)
+    assert model.evaluate(frame)["accuracy"] == pytest.approx(estimator.score(X, y))
+
+
 def test_raw_frames_pipelines_and_partial_fit():
     frame = houses(3000)
     X, y = frame[FEATURES], frame["style"]

@@ -73,6 +73,36 @@ def test_separable_classes_converge_to_finite_weights(frame):
     assert (model.predict(frame) == (frame["size"] > 1500)).all()
 
 
+@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+def test_with_more_columns_than_rows_the_fit_is_the_smallest(solver):
+    X = np.random.default_rng(0).normal(size=(80, 50))
+    X, y = (X - X[:30].mean(axis=0)) / X[:30].std(axis=0), X.sum(axis=1)
+    table = pd.DataFrame(X).add_prefix("x")
+    numbers, classes = (streamgd.train(table[:30].assign(y=t[:30]), "y", solver=solver) for t in (y, y > 0))
+    expected = linear_model.LinearRegression().fit(X[:30], y[:30]).predict(X)
+    np.testing.assert_allclose(numbers.predict(table), expected, atol=1e-3)
+    expected = linear_model.LogisticRegression(tol=1e-9).fit(X[:30], y[:30] > 0).predict_proba(X)
+    np.testing.assert_allclose(classes.predict_proba(table), expected, atol=1e-3)
+    assert "too few rows" in numbers.summary()["notes"][0]
+
+
+def test_a_rare_class_in_a_rare_level_converges(frame):
+    frame.loc[0, ["town", "style"]] = "Rye", "tower"
+    model = streamgd.train(frame, "style", features=["town"])
+    assert model.summary()["converged"]
+    assert model.summary()["epochs"] < 20
+    expected = pd.crosstab(frame["town"], frame["style"], normalize="index").loc[frame["town"]]
+    np.testing.assert_allclose(model.predict_proba(frame), expected, atol=1e-4)
+
+
+def test_a_warm_start_from_sgd_may_bring_a_new_class(frame, tmp_path):
+    streamgd.train(frame, "style", features=FEATURES, solver="sgd", model=tmp_path / "m")
+    frame.loc[:50, "style"] = "tower"
+    model = streamgd.train(frame, "style", warm_start=tmp_path / "m", solver="newton")
+    expected = streamgd.train(frame, "style", features=FEATURES).predict_proba(frame)
+    np.testing.assert_allclose(model.predict_proba(frame), expected, atol=1e-4)
+
+
 def test_a_fit_that_is_stopped_short_says_so(frame):
     assert "Not converged" in streamgd.train(frame, "sold", features=FEATURES, epochs=1).summary()["notes"][0]
 

@@ -110,17 +110,57 @@ def test_dates_mean_the_same_in_a_dict_and_in_a_file(tmp_path):
     (tmp_path / "a.csv").write_text("day,y\n2024-01-01,10\n2024-01-11,30\n2024-01-21,50\n")
     model = streamgd.train(tmp_path / "a.csv", "y")
     assert model.coefficients == pytest.approx({"day": 2})
-    for day in ("2024-01-06", dt.date(2024, 1, 6), pd.Timestamp("2024-01-06"), np.datetime64("2024-01-06")):
+    for day in (
+        "2024-01-06",
+        "6 Jan 2024",
+        dt.date(2024, 1, 6),
+        pd.Timestamp("2024-01-06"),
+        np.datetime64("2024-01-06"),
+    ):
         assert model.predict_one({"day": day}) == pytest.approx(20)
     assert next(streamgd.read_rows(tmp_path / "a.csv", "y")) == ({"day": dt.datetime(2024, 1, 1)}, 10)
 
 
 def test_a_level_has_one_spelling_in_a_dict_and_in_a_file(tmp_path):
-    spellings = ["São Paulo", "Sa\u0303o Paulo", "São\u00a0Paulo"]
+    spellings = ["São Paulo", "Sa\u0303o Paulo", "São\u00a0Paulo", " São Paulo "]
     (tmp_path / "a.csv").write_text("town,y\nRio,1\n" + "".join(f"{town},5\n" for town in spellings), "utf-8")
     model = streamgd.train(tmp_path / "a.csv", "y")
     assert model.coefficients.keys() == {"town=Rio", "town=São Paulo"}
-    assert [model.predict_one({"town": town}) for town in spellings] == pytest.approx([5] * 3)
+    assert [model.predict_one({"town": town}) for town in spellings] == pytest.approx([5] * 4)
+    assert model.predict({"town": spellings}) == pytest.approx([5] * 4)
+
+
+def test_a_files_columns_are_found_in_any_letter_case(frame):
+    model, x = streamgd.train(frame, "price", features=FEATURES), {"size": 900.0, "age": 0.01, "town": "Hull"}
+    shouted = {name.upper(): value for name, value in x.items()}
+    assert [model.predict_one(shouted) for _ in range(2)] == [model.predict_one(x)] * 2
+    assert model.margin_many(pd.DataFrame([shouted]))[0, 0] == pytest.approx(model.predict_one(x))
+
+
+@pytest.mark.parametrize("place", [0, 1, 9, 40])
+@pytest.mark.parametrize("column", [0, 1])
+def test_a_wild_value_among_the_first_rows_does_no_harm(place, column):
+    values = np.random.default_rng(0).normal(size=2000) * [[1], [3]]
+    values[column, place] = 999_999
+    many, one = streamgd.Model(), learned(streamgd.Model(), [({"x": x}, y) for x, y in values.T])
+    many.learn_many({"x": values[0]}, values[1])
+    assert many.coefficients == one.coefficients == pytest.approx({"x": 3}, abs=0.01)
+    assert one.summary()["wild"] == 1
+
+
+def test_dates_and_sparse_text_in_rows_that_lack_most_columns():
+    model = streamgd.Model()
+    model.learn_many({"a": [5.0], "b": [1.0]}, [2.0])
+    model.learn_many(pd.DataFrame({"day": pd.to_datetime(["2020-01-01"]), "word": "x"}), [2.0])
+    assert {"name": "day", "kind": "time"} in model.summary()["columns"]
+    x = {"day": dt.date(2020, 1, 2), "word": "z"}
+    assert sum(value * weight for _, value, weight in model.explain_one(x)) == pytest.approx(model.predict_one(x))
+
+
+@pytest.mark.parametrize("options", [{"weight": np.ones(3)}, {"features": 3}, {"intercept": "no"}, {"warm_start": 1}])
+def test_an_option_of_the_wrong_type_is_named(frame, options):
+    with pytest.raises(streamgd.UsageError, match=f"option {min(options)} takes"):
+        streamgd.train(frame, "price", **options)
 
 
 def test_memory_lets_a_model_recover_from_drift():

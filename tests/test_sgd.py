@@ -95,6 +95,29 @@ def test_one_wild_value_does_not_wreck_the_model(column, wild):
     assert "wild" in model.summary()["notes"][0]
 
 
+@pytest.mark.parametrize("options", [{"quantile": 0.5}, {"delta": 1.0}])
+def test_outliers_do_not_set_the_steps_of_a_robust_loss(options):
+    x, noise, chance = np.random.default_rng(0).normal(size=(3, 20_000))
+    model = streamgd.train({"x": x, "y": np.where(chance > 2.3, 1e6, 3 * x + noise)}, "y", solver="sgd", **options)
+    assert (model.intercept, model.coefficients["x"]) == pytest.approx((0, 3), abs=0.06)
+
+
+def test_a_quantile_is_found_when_the_noise_is_tiny_beside_the_signal():
+    x, noise, chance = np.random.default_rng(0).normal(size=(3, 100_000))
+    frame = pd.DataFrame({"x": x, "c": np.where(chance > 1.9, "rare", "usual")})
+    frame["y"] = 1000 * (x + (frame["c"] == "rare")) + noise
+    below = frame["y"] < streamgd.train(frame, "y", quantile=0.9).predict(frame)
+    assert below.groupby(frame["c"]).mean().tolist() == pytest.approx([0.9, 0.9], abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_skewed_column_does_not_stall_a_poisson_fit(seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"skewed": np.exp(2 * rng.normal(size=50_000)), "x": rng.normal(size=50_000)})
+    frame["y"] = rng.poisson(np.exp(np.tanh(frame["skewed"]) / 2 + frame["x"] / 2))
+    assert streamgd.train(frame, "y", loss="poisson", solver="sgd").coefficients["x"] == pytest.approx(0.5, abs=0.02)
+
+
 def test_a_file_sorted_by_label_and_many_windows_long(small_blocks):
     frame = houses(8000).sort_values("sold")
     best = streamgd.train(frame, "sold", features=FEATURES).evaluate(frame)["log_loss"]

@@ -44,8 +44,11 @@ def predict(
         if output:
             protect_inputs(output, [path, *source.paths])
         parts = scoring.scored(fit, source, options, False, threads, list(dict.fromkeys(map(source.resolve, keep))))
-        if bad := write(fit, parts, output, source.name, threads):
-            terminal.say(f"Bad rows, which have an empty prediction: {bad:,}.")
+        bad, unseen = write(fit, parts, output, source.name, threads)
+    if bad:
+        terminal.say(f"Bad rows, which have an empty prediction: {bad:,}.")
+    if unseen:
+        terminal.say(f"Rows with a level that the model has not met, and takes for an average one: {unseen:,}.")
 
 
 def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:

@@ -44,6 +44,10 @@ def _short(name: str) -> str:
     return printable(name if len(name) <= 40 else name[:39] + "…")
 
 
+def _label(feature: dict[str, Any], classes: list[Any]) -> str:
+    return _short(feature["name"]) + (f" → {_short(classes[feature['output']])}" if len(classes) > 1 else "")
+
+
 def _curves(axes: Any, fit: Fit) -> None:
     from matplotlib.ticker import EngFormatter
 
@@ -63,14 +67,18 @@ def _curves(axes: Any, fit: Fit) -> None:
 
 
 def _effects(axes: Any, fit: Fit, target: str) -> None:
-    features = (feature for feature in Report(fit, errors=False).features() if "effect" in feature)
+    report = Report(fit, errors=False)
+    features = (feature for feature in report.features() if "effect" in feature)
     largest = heapq.nlargest(_MOST_EFFECTS, features, key=lambda feature: abs(feature["effect"]))[::-1]
     effects = [feature["effect"] for feature in largest]
     bars = axes.barh(range(len(largest)), effects, color=[_BLUE if effect > 0 else _ORANGE for effect in effects])
-    axes.bar_label(bars, fmt="%.3g", padding=3)
-    axes.set_yticks(range(len(largest)), [_short(feature["name"]) for feature in largest])
+    axes.bar_label(
+        bars, fmt=lambda effect: f"{effect:,.0f}" if 100 <= abs(effect) < 1e6 else f"{effect:.3g}", padding=3
+    )
+    axes.locator_params(axis="x", nbins=5)
+    axes.set_yticks(range(len(largest)), [_label(feature, report.classes) for feature in largest])
     axes.axvline(0, color="black", linewidth=0.8)
     axes.use_sticky_edges = False
-    axes.margins(x=0.15, y=0.02)
+    axes.margins(x=0.25, y=0.02)
     scale = _SCALES[fit.loss.family.link].format(target)
     axes.set(title="Largest effects", xlabel=f"change in {scale} for one standard deviation")

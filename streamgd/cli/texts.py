@@ -91,7 +91,7 @@ def _references(features: list[dict[str, Any]]) -> Iterable[str]:
     elif any(feature["kind"] == "level" for feature in features):
         yield "Only the differences between the levels of a column have a meaning."
     if aliased := [feature["name"] for feature in fixed if feature["kind"] != "level"]:
-        yield f"Aliased, so held at 0 (constant, or told by other columns): {_listed(aliased)}."
+        yield f"Aliased (constant, or told by other columns), so the data does not decide them: {_listed(aliased)}."
 
 
 def metrics(found: dict[str, Any]) -> list[str]:
@@ -102,7 +102,8 @@ def metrics(found: dict[str, Any]) -> list[str]:
         [_METRICS.get(name, name.replace("_", " ")), cell(found[name]), cell(constant)]
         for name, constant in found["baseline"].items()
     ]
+    unseen = [f"{found['with_unseen_levels']:,} with an unseen level"] * bool(found["with_unseen_levels"])
     return [
-        ", ".join([f"{found['rows']:,} rows", *_skipped(found["skipped"])]),
+        ", ".join([f"{found['rows']:,} rows", *unseen, *_skipped(found["skipped"])]),
         *aligned([["", "model", "constant"], *rows]),
     ]

@@ -109,8 +109,9 @@ def _parsed(column: Column, value: Any) -> Any:
 class Rows:
     """Holds until the encoder gets another column. With `sparse`, a number that is absent counts as 0."""
 
-    def __init__(self, encoder: Encoder, sparse: bool) -> None:
-        self.encoder, self.sparse = encoder, sparse
+    def __init__(self, encoder: Encoder, sparse: bool, read_time: Callable[[Column, str], Any]) -> None:
+        self.encoder, self.sparse, self._read_time = encoder, sparse, read_time
+        self._times = [column for column in encoder.columns if column.kind == "time"]
         self.known = {column.name: column for column in encoder.columns}
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
@@ -179,6 +180,9 @@ class Rows:
         if not isinstance(x, Mapping):
             raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
         named, encoder = dict(zip(self.names_of(x), x.values(), strict=True)), self.encoder
+        for column in self._times:
+            if isinstance(text := named.get(column.name), str) and not _ISO_DATE.fullmatch(text):
+                named[column.name] = self._read_time(column, text)
         values = {
             name: _parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
             for name, column in self.known.items()

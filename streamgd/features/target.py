@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, from_strings, to_numpy, validity
 from streamgd.errors import DataError, RowError, suggestion
-from streamgd.schema import Column
+from streamgd.schema import PADDING, Column
 
 MOST_CLASSES = 1000
 
@@ -18,11 +18,12 @@ MOST_CLASSES = 1000
 def spelt(value: Any) -> str:
     """A value as a level: 7, 7.0 and "7.0" are the same one. The readers do the same to whole columns."""
     if isinstance(value, str):
-        if value in ("True", "TRUE", "False", "FALSE"):
-            return value.lower()
-        if re.fullmatch(r"-?[0-9]+\.0", value):
-            return value[:-2]
-        return unicodedata.normalize("NFC", value).replace("\u00a0", " ")
+        text = value.strip(PADDING)
+        if text in ("True", "TRUE", "False", "FALSE"):
+            return text.lower()
+        if re.fullmatch(r"-?[0-9]+\.0", text):
+            return text[:-2]
+        return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -88,7 +89,7 @@ class Target:
         """Why a new label cannot join the known ones."""
         found = f"the target {self.column.name!r} is {quoted(label)}"
         if not admit or self.closed:
-            return f"{found}, a label that the model was not trained on."
+            return f"{found}, a label that the model was not trained on.{' To add it, give --solver sgd.' * admit}"
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."
         if len(known) < self.most_labels:

@@ -42,7 +42,7 @@ class Learner:
         self._checkpoint: tuple[Path, Interval] | None = None
         self._resumed, self._first_step = False, 0
         self._weights: Weights | None = None
-        self._rows = Rows(fit.encoder, sparse=not self._settings.standardize)
+        self._rows = Rows(fit.encoder, not self._settings.standardize, tables.read_time)
         self._changed()
 
     def _changed(self) -> None:
@@ -162,7 +162,7 @@ class Learner:
             if (early := self._fit.first_rows) is not None and column.kind != "text":
                 self._fit.first_rows = np.insert(early, [TARGET + place] * column.size, np.nan, axis=1)
         if columns:
-            self._rows = Rows(encoder, self._rows.sparse)
+            self._rows = Rows(encoder, self._rows.sparse, tables.read_time)
 
     def _absorb(self, batch: Batch) -> None:
         fit, settings = self._fit, self._settings

@@ -21,15 +21,18 @@ from streamgd.threads import ahead, allowed_cores
 _FORMULA = r"^([=@\t\r].|[+-].*[^0-9.,eE+%\s-])"  # what a spreadsheet would run; a signed number is safe
 
 
-def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> int:
-    """Write to a file that appears only when complete, or to stdout. Returns the number of bad rows."""
-    suffix, bad = path.suffix.lower() if path and path.suffix else ".csv", 0
+def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> tuple[int, int]:
+    """Write to a file that appears only when complete, or to stdout.
+
+    Returns how many rows were bad, and how many had an unseen level.
+    """
+    suffix, bad, unseen = path.suffix.lower() if path and path.suffix else ".csv", 0, 0
     check_choice("The suffix of --output", suffix, (".csv", ".parquet"))
 
     def tables() -> Iterator[pa.Table]:
-        nonlocal bad
+        nonlocal bad, unseen
         for part in parts:
-            bad += sum(part.draft.skipped.values())
+            bad, unseen = bad + sum(part.draft.skipped.values()), unseen + part.unseen
             kept = dict(zip(part.kept.schema.names, part.kept.columns, strict=True)) if part.kept is not None else {}
             own = predictions(fit, part)
             if clash := kept.keys() & own.keys():
@@ -45,7 +48,7 @@ def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, thr
             WRITERS[suffix](first, rest, file, threads or allowed_cores())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise DataError(f"A column in --keep cannot be written to a {suffix} file: {error}") from None
-    return bad
+    return bad, unseen
 
 
 def _plain(array: pa.Array) -> pa.Array:

@@ -59,20 +59,15 @@ class Report:
             kind, (index, label) = "product" if len(term.numbers) > 1 else term.numbers[0].kind, item
             where = _columns(term) | ({"index": index} if kind == "vector" else {})
             unit = {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if kind == "time" else {}
-            effect = _largest(slopes[j]) / standard[INVERSE, j] if standard[INVERSE, j] else 0.0
+            effect = self._effect(slopes[j], 1 / standard[INVERSE, j] if standard[INVERSE, j] else 0.0)
             flagged = (slot := self.layout.gaps[j]) >= 0 and weights.counts[slot] > 0
-            about = {
-                **where,
-                "fill": float((standard if flagged else weights.scaling)[FILL, j]),
-                **unit,
-                "effect": float(effect),
-            }
+            about = where | {"fill": float((standard if flagged else weights.scaling)[FILL, j])} | unit | effect
             (feature := self._feature(label, kind, slopes[j], j)).update(about)
             yield feature
             if flagged:
                 flag = weights.sparse[slot] + slopes[j] * (weights.scaling[FILL, j] - standard[FILL, j])
                 share = 1 - self.statistics.moments[TOTAL, j] / self.statistics.weight
-                about = where | {"effect": _largest(flag) * math.sqrt(max(0, share * (1 - share)))}
+                about = where | self._effect(flag, math.sqrt(max(0, share * (1 - share))))
                 yield self._feature(f"{label} is missing", "missing", flag, width + slot) | about
 
     def _levels(self, term: Term, slots: Array, levels: list[str], unseen: Array) -> Iterator[Feature]:
@@ -80,19 +75,24 @@ class Report:
         scale, where = self.encoder.extra_scale(term.name) if numeric else term.scale, _columns(term)
         shares = np.minimum(1, weights.counts[slots] / self.total)
         distances = weights.sparse[slots] - unseen
-        strongest = np.take_along_axis(distances, np.abs(distances).argmax(axis=1)[:, None], axis=1)[:, 0]
-        rows = zip(levels, slots.tolist(), shares.tolist(), (strongest * np.sqrt(shares)).tolist(), strict=True)
-        for level, slot, share, effect in sorted(rows):
+        outputs = np.abs(distances[:, self.outputs]).argmax(axis=1)
+        effects = distances[:, self.outputs][np.arange(len(slots)), outputs] * np.sqrt(shares)
+        rows = zip(levels, slots.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
+        for level, slot, share, effect, output in sorted(rows):
             if share:
                 parts = level.split(JOINT, 1) if len(term.texts) > 1 else [level]
                 name = term.name if numeric else _level_name(term, parts)
                 kind = "sparse number" if numeric else "slope of a level" if term.numbers else "level"
                 about = {} if numeric else {"level": [p or None for p in parts] if len(parts) > 1 else level or None}
                 feature = self._feature(name, kind, weights.sparse[slot], len(self.layout.gaps) + slot, scale)
-                yield feature | where | about | {"effect": effect}
+                yield feature | where | about | {"effect": effect, "output": output}
         if not numeric:
             hashed = {"hashed": self.encoder.vocabulary.overflows(term.name), "scale": scale}
             yield self._feature(f"{term.name} is new", "unseen level", unseen, None, scale) | where | hashed
+
+    def _effect(self, weights: Array, spread: float) -> dict[str, Any]:
+        output = int(np.abs(weights[self.outputs]).argmax())
+        return {"effect": float(weights[self.outputs[output]] * spread), "output": output}
 
     def _feature(self, name: str, kind: str, weights: Array, place: int | None, scale: float = 1.0) -> Feature:
         values = weights.tolist()
@@ -175,7 +175,7 @@ def summary(fit: Fit) -> dict[str, Any]:
     if isinstance(solver, SGD):
         details |= {"rule": solver.method.rule, "schedule": solver.method.schedule, "wild": solver.counter("wild")}
     else:
-        details["converged"] = solver.converged
+        details["converged"] = bool(solver.converged)
     return result | details | {
         "finished": fit.job is None,
         "step": solver.step,
@@ -192,10 +192,6 @@ def summary(fit: Fit) -> dict[str, Any]:
         "offset": encoder.offset,
         "notes": fit.notes,
     }  # fmt: skip
-
-
-def _largest(weights: Array) -> float:
-    return float(weights[np.abs(weights).argmax()])
 
 
 def _columns(term: Term) -> dict[str, Any]:

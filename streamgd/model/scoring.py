@@ -24,6 +24,8 @@ class Scored(NamedTuple):
     batch: Batch
     margins: Array
     kept: pa.RecordBatch | None
+    unseen: int
+    """How many rows have a level that the model has not met."""
 
 
 @contextmanager
@@ -62,7 +64,9 @@ def scored(
         with placed(block.place):
             draft = encoder.draft(table, bad, options.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
-        return Scored(draft, batch, weights.margins(batch), kept)
+        texts = batch.slots[:, : len(encoder.terms.sparse)]
+        unseen = int((texts < 0).any(axis=1).sum()) if draft.lookups else 0
+        return Scored(draft, batch, weights.margins(batch), kept, unseen)
 
     return ahead(score, source.blocks(columns, keep=keep), threads or allowed_cores(), not source.in_python)
 
@@ -93,11 +97,12 @@ def every_row(part: Scored) -> Array:
 
 
 def evaluation(fit: Fit, parts: Iterable[Scored], name: str) -> dict[str, Any]:
-    target, skipped = fit.encoder.target, Counter[str]()
+    target, skipped, unseen = fit.encoder.target, Counter[str](), 0
     metrics = Metrics(fit.loss, fit.baseline(), target.positive_position() if len(target.labels) == 2 else None)
     for part in parts:
         metrics.add(part.batch, part.margins)
         skipped.update(part.draft.skipped)
+        unseen += part.unseen
     if not metrics.rows:
         raise DataError(f"{name} has no rows with a target to evaluate.")
-    return metrics.result() | {"skipped": dict(skipped)}
+    return metrics.result() | {"skipped": dict(skipped), "with_unseen_levels": unseen}

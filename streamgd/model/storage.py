@@ -6,6 +6,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,13 @@ def pieces(fit: Fit) -> Iterator[bytes | memoryview]:
         checksum = zlib.crc32(piece, checksum)
         yield piece
     yield _CHECKSUM.pack(checksum)
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether a file holds something that never was a model."""
+    with suppress(OSError), path.open("rb") as file:
+        return not MAGIC.startswith(file.read(len(MAGIC)))
+    return False
 
 
 def load(path: Path) -> Fit:

@@ -88,6 +88,12 @@ def prepared(fit: Fit, settings: Settings, rows: Rows, X: Any, y: Any, w: Any) -
     return Prepared(columns, table, target, targets.column(0), weights)
 
 
+def read_time(column: Column, text: str) -> timedelta | None:
+    """The time since 1970 of a date in any spelling that a file may have."""
+    seconds = conform({column.name: [text]}, [column])[1].column(0)[0].as_py()
+    return None if seconds is None else timedelta(seconds=seconds)
+
+
 def filtered(table: pa.RecordBatch, mask: Array) -> pa.RecordBatch:
     return table.filter(from_numpy(mask))
 

@@ -14,6 +14,7 @@ from streamgd.optim.penalty import Penalty
 from streamgd.optim.statistics import SUM_OF_SQUARES
 from streamgd.optim.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 
+_REACH = 3.0  # of one step, on a logarithmic scale
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -114,7 +115,13 @@ class Newton(FullPass):
         start = np.zeros(size * outputs)
         start[factor.kept] = sums.point.ravel()[factor.kept]
         gradient = sums.gradient.ravel() + hessian @ (start - sums.point.ravel()) + bowl @ start
-        return (start - factor.solve(gradient)).reshape(size, outputs), factor.smallest_pivot
+        step = factor.solve(gradient)
+        if self.objective.loss.family.link != "identity":
+            # A rare level can be thrown so far that no curvature is left to bring it back. Damping holds it near.
+            reach = np.where(np.arange(len(start)) < frame.width * outputs, np.inf, _REACH + abs(start) / 2)
+            if (abs(step) > reach).any():
+                step = Factor(hessian + bowl + np.diag(abs(gradient) / reach), factor.kept).solve(gradient)
+        return (start - step).reshape(size, outputs), factor.smallest_pivot
 
     def _factor(self, matrix: Array, sums: Sums, penalty: Penalty) -> Factor:
         """Each column's most common level, and the most common class, come last and so become the reference."""
@@ -128,7 +135,10 @@ class Newton(FullPass):
         floor[:width] = magnitudes * (np.arange(width) > 0)
         floor[self.basis.dependent] += self.basis.mixes**2 @ magnitudes
         floor *= 1e-29 * sums.totals[CURVATURE]
-        return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), np.repeat(floor, outputs))
+        floors = np.repeat(floor[:, None], outputs, axis=1)
+        if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
+            floors[penalty.ridge[:, 0] == 0, classes[-1]] = np.inf
+        return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), floors.ravel())
 
     def settled(self, layout: Layout) -> Self:
         """Least squares has an answer in the middle of its first pass too."""

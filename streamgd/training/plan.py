@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.batch import WEIGHT, Batch
+from streamgd.batch import OFFSET, WEIGHT, Batch
 from streamgd.data import Source, conform
 from streamgd.errors import DataError, RowError
 from streamgd.features.columns import looks_ordered
@@ -24,6 +24,7 @@ from streamgd.training.progress import Progress
 from streamgd.training.roles import new_encoder, roles_of
 
 _ENOUGH_UPDATES = 2_000_000
+_ODD_LOG = 50
 
 
 class Plan(NamedTuple):
@@ -38,6 +39,11 @@ def from_scratch(source: Source, settings: Settings) -> Plan:
     encoder, sample = new_encoder(source, settings, roles), roles.sample
     rows, layout = encoded(encoder, sample), encoder.layout()
     objective = recipe.objective(settings, recipe.loss(settings, encoder.target))
+    if objective.loss.family.link != "identity" and (largest := abs(rows.values[:, OFFSET]).max(initial=0)) > _ODD_LOG:
+        raise DataError(
+            f"The offset {roles.offset!r} reaches {largest:g}, but the {objective.loss.name} loss adds it on a "
+            "logarithmic scale. If it is an exposure, give its log."
+        )
     fit = Fit(settings.binding(), encoder, notes=roles.notes)
     if objective.loss.name == "huber" and settings.delta is None:
         usable = (rows.values[:, WEIGHT] > 0).any()

@@ -168,6 +168,8 @@ def _conclude(job: Job) -> None:
             notes.append(
                 "SGD predicts a few far-out rows wildly. Take the log of a skewed column, or use --solver newton."
             )
+        if settings.warm_start and tally.rows > progress.learned:
+            notes.append("SGD leans to the latest rows, and the loss is theirs. Where old rows differ, train on both.")
         if wild := solver.counter("wild"):
             notes.append(f"Passed over a row {wild:,} time(s) for a value so wild that it would outweigh all others.")
     elif not solver.converged:
@@ -180,6 +182,8 @@ def _conclude(job: Job) -> None:
             "The classes are all but separable, so the coefficients are large and unsure. "
             "Look for a column that gives the target away, or give --l2."
         )
+    if settings.holdout and not tally.held_out:
+        notes.append("No row was held out. Raise --holdout.")
     if solver.name == "lbfgs" and settings.solver == "newton":
         notes.append(f"Went on with lbfgs: newton takes at most {solvers.MOST_WEIGHTS['newton']:,} weights.")
     if fit.encoder.vocabulary.hashed:

@@ -47,7 +47,7 @@ def random_table(rng, rows):
     for number in range(rows):
         (first, a), (second, b) = field(), field()
         lines.append(len(text.splitlines()) + 1)
-        text += f"{number},{first},{second}" + rng.choice(["\n", "\r\n", "\r", "\n\n", "\n,,\n", "\n \n"])
+        text += f"{number},{first},{second}" + rng.choice(["\n", "\r\n", "\r", "\n\n", "\n,\n", "\n \n"])
         values.append((number, a, b))
     return text, values, lines
 

@@ -35,18 +35,18 @@ def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
         table = _read(data, dialect, wanted, typed=True)
         if quoted and (_lines(data) != len(table) or chunk.final):
             _check_quotes(Records(data, delimiter))
-        if not totals and not _may_have_blank_rows(table):
+        if not totals and not (dialect.width == 1 and _may_have_blank_lines(arrow.whole(table.column(0)))):
             return _raw([arrow.whole(column) for column in table.columns], len(table), [], dialect, wanted)
 
     records = Records(data, delimiter)
     _check_quotes(records)
-    filled = records.filled(dialect.width)
-    rows = np.flatnonzero(filled)
+    chosen = records.rows(dialect.width)
+    rows = np.flatnonzero(chosen)
     fits = records.widths == dialect.width
-    arrays = _read_tolerantly(records.only(filled & fits), dialect, wanted)
+    arrays = _read_tolerantly(records.only(chosen & fits), dialect, wanted)
     faults = []
     if totals:
-        faults.append(Fault(rows == rows[-1], _explain_totals))
+        faults.append(Fault(rows == np.flatnonzero(records.filled(dialect.width))[-1], _explain_totals))
     if not fits[rows].all():
         faults.append(Fault(~fits[rows], partial(_explain_width, records, rows, dialect.width)))
         arrays = [arrow.spread(array, fits[rows]) for array in arrays]
@@ -107,19 +107,11 @@ def _check_quotes(records: Records) -> None:
         raise StrayQuote(position)
 
 
-def _may_have_blank_rows(table: pa.Table) -> bool:
-    """Whether some row is empty in all the columns that were read."""
-    if any(column.type == pa.float64() and not column.null_count for column in table.columns):
-        return False
-    blank = np.ones(len(table), bool)
-    for array in map(arrow.whole, table.columns):
-        if array.type == pa.float64():
-            blank &= ~arrow.present(array)
-        else:
-            blank &= np.diff(arrow.offsets(text.trimmed(array))) == 0
-        if not blank.any():
-            return False
-    return True
+def _may_have_blank_lines(column: pa.Array) -> bool:
+    """To pyarrow, a line of spaces is a row of a table that has one column."""
+    if column.type == pa.float64():
+        return bool(column.null_count)
+    return not np.diff(arrow.offsets(text.trimmed(column))).all()
 
 
 def _ends_with_totals(chunk: Chunk, dialect: Dialect) -> bool:

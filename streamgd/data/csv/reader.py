@@ -89,7 +89,7 @@ class CsvReader(Reader):
 
     def _place(self, chunk: Chunk, lines: int | None, row: int) -> str:
         records = Records(chunk.data, self.dialect.delimiter)
-        starts = records.bounds[:-1][records.filled(self.dialect.width)]
+        starts = records.bounds[:-1][records.rows(self.dialect.width)]
         return self._line(chunk.offset, chunk.data[: starts[row] if row < len(starts) else 0], lines)
 
     def _line(self, offset: int, before: bytes, lines: int | None) -> str:

@@ -133,8 +133,12 @@ class Records:
         delimiters = self.quotes.outside(np.flatnonzero(self.codes == ord(self.delimiter)))
         return np.diff(np.searchsorted(delimiters, self.bounds)) + 1
 
+    def rows(self, width: int) -> Array:
+        """Which records are rows: those that are filled, and those with an empty field for each column."""
+        return np.asarray(self.filled(width) | ((self.widths == width) & (width > 1)))
+
     def filled(self, width: int) -> Array:
-        """Which records are rows, not blank. In a table of one column, "" is a row with a gap."""
+        """Which records are not blank. In a table of one column, "" is a row with a gap."""
         solid = np.ones(256, bool)
         solid[[SPACE, TAB, CR, LF, 0x1A, ord(self.delimiter)]] = False
         solid[QUOTE] = width == 1

@@ -81,7 +81,7 @@ def _from_dictionary(array: pa.Array, written: bool, column: Column, spelling: S
 def _from_text(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
     words, undecodable = text.as_strings(array)
     if column.kind == "text":
-        return text.levels(text.trimmed(words) if written else words), undecodable
+        return text.levels(text.trimmed(words)), undecodable
     words = text.without_gaps(words)
     if column.kind == "boolean":
         values = text.booleans(words)

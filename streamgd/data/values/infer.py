@@ -86,6 +86,8 @@ def _written_kind(words: pa.Array, date_format: str | None) -> Kind:
         return "time"
     if arrow.matches(words, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?").all():
         return "number"
+    if arrow.matches(words, r"\d+-").all():  # bands such as 50- and 55-, not a ledger's negative amounts
+        return "text"
     if numbers.look_like_numbers(words).mean() >= 0.5:
         is_code = arrow.matches(words, CODE).any() and not arrow.matches(words, r"-.*|.*[.,]\d+").any()
         return "text" if is_code else "number"

@@ -16,8 +16,8 @@ from streamgd.data.values.arrow import (
     true,
     without,
 )
+from streamgd.schema import PADDING
 
-PADDING = " \t\r\n\0\u00a0\u3000"
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 MISSING = (
     *("", "NA", "na", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan"),
