@@ -47,7 +47,7 @@ def ahead(
 
     With `background`, a thread of its own draws the items, and `idle` is called while they keep us waiting.
     """
-    depth, pool = depth or min(threads + 1, MOST_AHEAD), ThreadPoolExecutor(threads, "streamgd")
+    depth, pool = depth or min(max(3, threads + 1), MOST_AHEAD), ThreadPoolExecutor(threads, "streamgd")
     futures = (pool.submit(function, item) for item in items)
     started = _drawn_by_thread(futures, depth, idle) if background else _drawn_here(futures, depth)
     try:

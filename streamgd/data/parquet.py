@@ -109,7 +109,7 @@ class ParquetReader(Reader):
             page_checksum_verification=True,
         )
         row = self.first_rows[group]
-        for batch in parquet.iter_batches(size, [group], list(wanted)):
+        for batch in parquet.iter_batches(size, [group], list(wanted), use_threads=pa.cpu_count() > 1):
             yield row, batch
             row += len(batch)
         if row != self.first_rows[group + 1]:
