@@ -13,6 +13,8 @@ from typing import Any, Self
 from streamgd.errors import UsageError, check_choice, suggestion
 
 Names = tuple[str, ...]
+READING = ("encoding", "delimiter", "decimal", "date_format", "on_bad_rows")
+"""The options of everything that reads data."""
 
 # These cannot alter the rows already learned, so they may differ when a job resumes.
 _FREE_TO_CHANGE = {
@@ -21,9 +23,12 @@ _FREE_TO_CHANGE = {
 _LISTS = ("features", "ignore", "categorical", "interact")
 _PATHS = ("model", "warm_start", "temp_dir")
 _SWITCHES = ("intercept", "shuffle", "standardize", "start_over", "same_data")
-_WORDS = (
-    *("target", "weight", "offset", "loss", "solver", "rule", "schedule", "scheduler"),
-    *("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"),
+_WORDS = ("target", "weight", "offset", "loss", "solver", "rule", "schedule", "scheduler", *READING)
+_TYPES = (
+    (_LISTS, tuple, "column names"),
+    (_PATHS, Path, "a path"),
+    (_SWITCHES, bool, "True or False"),
+    (_WORDS, str, "text, such as a column's name"),
 )
 _WHOLE = {"batch_size": 1, "epochs": 1, "max_steps": 1, "threads": 1, "memory": 2, "seed": 0}
 _POSITIVE = ("delta", "learning_rate", "t0", "t1")
@@ -109,8 +114,7 @@ class Settings:
         return cls(**{name: value for name, value in options.items() if value is not None or name == "target"})
 
     def __post_init__(self) -> None:
-        kinds = {_LISTS: (tuple, "column names"), _PATHS: (Path, "a path"), _SWITCHES: (bool, "True or False")}
-        for names, (kind, wanted) in (kinds | {_WORDS: (str, "text, such as a column's name")}).items():
+        for names, kind, wanted in _TYPES:
             for name in names:
                 if not isinstance(value := getattr(self, name), kind) and (value is not None or name == "target"):
                     raise UsageError(f"The option {name} takes {wanted}, not {type(value).__name__}.")

@@ -95,9 +95,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, loss: str, labels: list[int] | None) -> Self:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
         model = getattr(self, "model_", None) or Model(self._target, labels, **options | {"loss": loss})
-        if changed := {
-            name: options[name] for name in MUTABLE if name in options and options[name] != model.options[name]
-        }:
+        current = model.options
+        if changed := {name: options[name] for name in MUTABLE & options.keys() if options[name] != current[name]}:
             model.configure(**changed)
         for rows, table in self._tables(X):
             model.learn_many(table, y[rows], None if weights is None else weights[rows])

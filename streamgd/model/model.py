@@ -19,7 +19,7 @@ from streamgd.model.fit import Fit
 from streamgd.model.online import Learner
 from streamgd.model.report import Report, summary
 from streamgd.schema import Column
-from streamgd.settings import Settings
+from streamgd.settings import READING, Settings
 
 _ONLINE_OPTIONS = {
     *("target", "offset", "loss", "positive", "quantile", "power", "delta", "l1", "l2"),
@@ -208,7 +208,7 @@ class Model(Learner):
 
 def _read_options(given: dict[str, Any]) -> ReadOptions:
     for name in given:
-        check_choice("An option for reading", name, ("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"))
+        check_choice("An option for reading", name, READING)
     return ReadOptions(**given)
 
 

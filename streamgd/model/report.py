@@ -74,9 +74,9 @@ class Report:
         weights, numeric = self.weights, bool(self.encoder.extras.get(term.name))
         scale, where = self.encoder.extra_scale(term.name) if numeric else term.scale, _columns(term)
         shares = np.minimum(1, weights.counts[slots] / self.total)
-        distances = weights.sparse[slots] - unseen
-        outputs = np.abs(distances[:, self.outputs]).argmax(axis=1)
-        effects = distances[:, self.outputs][np.arange(len(slots)), outputs] * np.sqrt(shares)
+        distances = (weights.sparse[slots] - unseen)[:, self.outputs]
+        outputs = np.abs(distances).argmax(axis=1)
+        effects = distances[np.arange(len(slots)), outputs] * np.sqrt(shares)
         rows = zip(levels, slots.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
         for level, slot, share, effect, output in sorted(rows):
             if share:

@@ -130,16 +130,11 @@ class SGD:
 
     def start_again_if_wild(self, values: Array) -> None:
         """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
-        gaps, layout = np.full(values.shape[1] - TARGET, -1, np.int32), Layout(0, np.zeros(0), [], 0)
         if not (wild := blank_wild(values[:, TARGET:].copy())):
             return
-        sample, groups = (
-            Batch(values, np.zeros((len(values), 0), np.int32), gaps),
-            [np.zeros(0)] * (len(self.levels) + 1),
-        )
-        fresh = self.start(
-            self.objective, self.method, sample, layout._replace(groups=groups), self.initial or None, False
-        )
+        gaps, no_levels = np.full(values.shape[1] - TARGET, -1, np.int32), [np.zeros(0)] * (len(self.levels) + 1)
+        sample, layout = Batch(values, np.zeros((len(values), 0), np.int32), gaps), Layout(0, gaps, no_levels, 0)
+        fresh = self.start(self.objective, self.method, sample, layout, self.initial or None, alone=False)
         fresh.control["step"], fresh.control["rows"], fresh.control["wild"] = self.step, self.counter("rows"), wild
         vars(self).update(vars(fresh))
 

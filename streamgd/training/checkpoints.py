@@ -54,7 +54,7 @@ class Checkpoints:
         for path in (self.model, self.path):
             protect_inputs(path, source.paths)
             sweep(path.resolve())
-        if not settings.start_over and self.model.exists() and storage.is_foreign(self.model):
+        if not settings.start_over and storage.is_foreign(self.model):
             raise ModelFileError(f"{self.model} is not a streamgd model. Choose another --model, or give --start-over.")
         try:
             fit = storage.load(self.path) if self.path.exists() else None

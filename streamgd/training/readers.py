@@ -13,16 +13,13 @@ from streamgd.errors import DataError, UsageError
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.schema import Column
-from streamgd.settings import Settings
+from streamgd.settings import READING, Settings
 from streamgd.threads import ahead, allowed_cores
 from streamgd.training.job import log
 from streamgd.training.roles import roles_of
 from streamgd.training.train import opened
 
-_OPTIONS = {
-    *("target", "features", "ignore", "categorical", "threads"),
-    *("encoding", "delimiter", "decimal", "date_format", "on_bad_rows"),
-}
+_OPTIONS = {"target", "features", "ignore", "categorical", "threads", *READING}
 _ROWS_AT_ONCE = 1024
 
 

@@ -12,7 +12,7 @@ from streamgd.data import ReadOptions, Source, open_source
 from streamgd.errors import DivergenceError, Interrupted, StreamgdError, UsageError
 from streamgd.model import recipe
 from streamgd.model.model import Model
-from streamgd.settings import Settings
+from streamgd.settings import READING, Settings
 from streamgd.training import local, stages
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.job import Job, Watch, log
@@ -36,9 +36,7 @@ def train(data: Any, target: str, *, client: Any = None, **options: Any) -> Mode
 
 
 def opened(data: Any, settings: Settings) -> Source:
-    options = ReadOptions(
-        settings.encoding, settings.delimiter, settings.decimal, settings.date_format, settings.on_bad_rows
-    )
+    options = ReadOptions(**{name: getattr(settings, name) for name in READING})
     return open_source(data, options, [settings.target], settings.temp_dir)
 
 
@@ -64,8 +62,8 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, client: An
         plan = _plan(source, settings, checkpoints)
         job = stack.enter_context(Job(plan, source, settings, checkpoints, signals, watch))
         _work(job, plan, passes)
-        pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
         if checkpoints:
+            pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
             checkpoints.finish(job.fit)
     return Model.of(job.fit)
 
