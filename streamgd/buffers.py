@@ -33,11 +33,11 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Ar
 
 
 def lined(array: Array) -> Array:
-    """The floats, or a copy, laid out so that each row starts a cache line with its second value.
+    """The floats, or a copy, in which each row fills whole cache lines from its second value on.
 
-    Kernels treat the first value apart, and a vector that straddles two lines takes half as long again.
+    Kernels treat the first value apart and take the others a line at a time, so they need the zeros that follow.
     """
-    if (array.ctypes.data + 8) % _LINE == 0 and not any(stride % _LINE for stride in array.strides[:-1]):
+    if id(array.base) in _rooms and not any(n % _LINE for n in (array.ctypes.data + 8, *array.strides[:-1])):
         return array
     *rows, width = array.shape
     copy = zeros((*rows, (width + 14) // 8 * 8))[..., 7 : 7 + width]

@@ -6,6 +6,7 @@ import pytest
 from samples import FEATURES, houses
 
 import streamgd
+from streamgd.optim import sgd
 from streamgd.training.shuffle import Windows
 
 RAW = {"solver": "sgd", "rule": "plain", "standardize": False, "shuffle": False}
@@ -38,6 +39,27 @@ def test_the_plain_rule_is_the_textbook_update(small_blocks, schedule, batch_siz
     model = streamgd.train(frame, "y", **RAW, **options, batch_size=batch_size, epochs=2, l2=0.3)
     np.testing.assert_allclose(theta_of(model), theta, atol=1e-12)
     assert model.step == len(starts)
+
+
+@pytest.mark.parametrize("columns", [1, 7, 8, 9, 24, 29])
+def test_the_plain_rule_holds_whatever_the_width(columns):
+    X, theta = np.random.default_rng(columns).normal(size=(60, columns + 1)), np.zeros(columns + 1)
+    y, X[:, 0] = X.sum(axis=1), 1
+    for row, target in zip(X, y, strict=True):
+        theta -= 0.01 * 2 * (row @ theta - target) * row
+    model = streamgd.train(pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y), "y", **RAW, learning_rate=0.01)
+    np.testing.assert_allclose([model.intercept, *model.coefficients.values()], theta, atol=1e-12)
+    np.testing.assert_allclose(model.predict(X[:, 1:]), X @ theta, atol=1e-12)
+
+
+@pytest.mark.parametrize("rule", ["adaptive", "plain", "adam", "ftrl"])
+def test_the_kernel_for_usual_jobs_agrees_with_the_general_one(frame, rule, monkeypatch):
+    def fit():
+        return streamgd.train(frame, "sold", features=FEATURES, rule=rule, epochs=2).coefficients
+
+    usual = fit()
+    monkeypatch.setattr(sgd, "is_usual", lambda *_: False)
+    assert fit() == pytest.approx(usual, rel=1e-8)
 
 
 def test_bgd_is_the_textbook_update():

@@ -50,7 +50,7 @@ def _transpose(columns: Array, values: Array, odd: Array) -> None:
             column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
             # These are too many streams for the processor to follow by itself, and so are the rows ahead.
             for i in range(start + _AHEAD, start + _AHEAD + _TILE_ROWS, 8):
-                prefetch(values, (columns[j, 0] - np.int64(values.ctypes.data)) // 8 + i * stride)
+                prefetch(column, i * stride)
             for i in range(0, _TILE_ROWS, 8):
                 prefetch(values, (start + 2 * _TILE_ROWS) * width + j * _TILE_ROWS + i)
             for i in range(start, min(start + _TILE_ROWS, rows)):

@@ -5,6 +5,19 @@ and is called through ctypes, which also releases the GIL.
 """
 
 from streamgd.jit.kernel import Bound, Kernel, kernel
-from streamgd.jit.marks import helper, pointer, prefetch
+from streamgd.jit.marks import copy_record, filled, helper, local, pointer, prefetch, spans, total, within
 
-__all__ = ["Bound", "Kernel", "helper", "kernel", "pointer", "prefetch"]
+__all__ = [
+    "Bound",
+    "Kernel",
+    "copy_record",
+    "filled",
+    "helper",
+    "kernel",
+    "local",
+    "pointer",
+    "prefetch",
+    "spans",
+    "total",
+    "within",
+]

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
-from numba.core import cgutils
+from llvmlite import binding
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
+from numba.extending import intrinsic, register_jitable
 
-from streamgd.jit.marks import HELPERS, helper, pointer, prefetch
+from streamgd.jit import intrinsics, vectors  # noqa: F401  (they register themselves with Numba)
+from streamgd.jit.marks import HELPERS, helper
 
 _STRIDES = 6  # their place in Numba's record of an array
 _OPTIONS = {
@@ -23,7 +23,7 @@ _OPTIONS = {
 }
 
 
-class _WithoutAliases(Compiler):  # type: ignore[misc]
+class _WithoutAliases(Compiler):
     """Knowing that no two arrays overlap, LLVM keeps values in registers and leaves out a check before each loop."""
 
     def define_pipelines(self) -> Any:
@@ -31,7 +31,7 @@ class _WithoutAliases(Compiler):  # type: ignore[misc]
         return super().define_pipelines()
 
 
-@global_compiler_lock  # type: ignore[untyped-decorator]
+@global_compiler_lock
 def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str, bytes]:
     """The symbol and code of `status f(double *result, void **error, void *arguments)`: Numba's own convention."""
     while HELPERS:
@@ -52,6 +52,7 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
     def entry(address: int) -> float:
         return _as_float(body(*unpacked(address)))
 
+    numba.config.reload_config()  # or compiling would, after a change to the environment, and undo the level below
     level = numba.config.OPT
     try:
         # The parts are optimised only once they are in the entry, where LLVM sees them together.
@@ -79,22 +80,3 @@ def _type(kind: Any) -> Any:
     if isinstance(kind, str):
         return numba.float64 if kind == "d" else numba.int64
     return numba.types.Array(numba.from_dtype(kind[0]), kind[1], "A")
-
-
-type_callable(prefetch)(lambda _context: lambda array, index: numba.void)
-type_callable(pointer)(lambda _context: lambda address, dtype: numba.types.CPointer(dtype.instance_type))
-
-
-@lower_builtin(prefetch, numba.types.Array, numba.types.Integer)  # type: ignore[untyped-decorator]
-def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-    shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-    function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-    builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
-    return context.get_dummy_value()
-
-
-@lower_builtin(pointer, numba.types.Integer, numba.types.NumberClass)  # type: ignore[untyped-decorator]
-def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))

@@ -1,10 +1,11 @@
-"""What a kernel may call, besides what Numba itself knows."""
+"""What a kernel may call, besides what Numba itself knows. `intrinsics.py` and `vectors.py` give the code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 HELPERS: list[Callable[..., Any]] = []
+LANES = 8
 
 
 def helper(function: F) -> F:
@@ -14,10 +15,41 @@ def helper(function: F) -> F:
 
 
 def prefetch(array: Any, index: Any) -> None:
-    """Start loading an element, counted in memory order, into the cache. Any index is safe."""
+    """Start loading an element of an array or a pointer, counted in memory order, into the cache. Any index is safe."""
     raise TypeError("prefetch exists only in kernels")
 
 
 def pointer(address: Any, dtype: Any) -> Any:
     """Memory that can be indexed like an array, without checks."""
     raise TypeError("pointer exists only in kernels")
+
+
+def local(record: Any) -> Any:
+    """A copy of a record whose fields the compiler treats as local variables."""
+    raise TypeError("local exists only in kernels")
+
+
+def copy_record(source: Any, destination: Any) -> None:
+    raise TypeError("copy_record exists only in kernels")
+
+
+def spans(start: int, stop: int) -> Iterator[Any]:
+    """Indices that each pick `LANES` floats of a 1-D array, as a vector with + - * /, sqrt, min and max.
+
+    The last reaches past `stop`, so the array must come from `buffers.lined`, or be read with `within`.
+    """
+    raise TypeError("spans exists only in kernels")
+
+
+def within(array: Any, span: Any, stop: int) -> Any:
+    """`array[span]`, with zeros from `stop` on, where nothing is read."""
+    raise TypeError("within exists only in kernels")
+
+
+def total(vector: Any) -> float:
+    raise TypeError("total exists only in kernels")
+
+
+def filled(value: Any, fill: Any) -> Any:
+    """A float or a vector, with `fill` in place of NaN."""
+    raise TypeError("filled exists only in kernels")

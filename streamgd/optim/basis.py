@@ -12,6 +12,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
+from streamgd.buffers import lined
 from streamgd.jit import helper
 from streamgd.optim.weights import CENTER, FILL, INVERSE, dot
 
@@ -56,7 +57,7 @@ class Basis:
 
     @property
     def scaling(self) -> Array:
-        return np.stack([self.origin, self.origin, np.ones_like(self.origin)])
+        return lined(np.stack([self.origin, self.origin, np.ones_like(self.origin)]))
 
     def unmixed(self, point: Array) -> Array:
         """The point's weights on the shifted columns themselves."""

@@ -45,7 +45,7 @@ def move(
 ) -> tuple[float, float]:
     """The new value, before penalties, and the new extra."""
     if rule == FTRL:  # extra is where the weight would be without penalties
-        kept = 1 / math.sqrt(1 + (gradient * own_gain) ** 2)
+        kept = 1 / math.sqrt(1 + gradient * own_gain * gradient * own_gain)
         extra = kept * extra + (1 - kept) * value - rate * own_gain * gradient
         return extra, extra
     if rule == ADAM:  # extra is the momentum

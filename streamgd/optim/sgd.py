@@ -21,7 +21,7 @@ from streamgd.optim.rescaling import blank_wild
 from streamgd.optim.rules import RULES
 from streamgd.optim.schedules import SCHEDULES
 from streamgd.optim.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.optim.steps import DIVERGED, learner
+from streamgd.optim.steps import DIVERGED, is_usual, learner
 from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
 from streamgd.optim.weights import INVERSE, Weights, room_for
 
@@ -198,7 +198,8 @@ class SGD:
 
     def grow(self, slots: int) -> None:
         statistics = self.statistics
-        self.dense, self.scaling, statistics.moments = map(lined, (self.dense, self.scaling, statistics.moments))
+        self.dense, self.scaling = lined(self.dense), lined(self.scaling)
+        statistics.origin, statistics.moments = lined(statistics.origin), lined(statistics.moments)
         if (added := slots - len(self.sparse)) > 0:
             self.sparse = grown(self.sparse, slots)
             if self.initial:
@@ -222,7 +223,8 @@ class SGD:
         outputs, most = len(self.dense), batch.slots.shape[1] + len(batch.gaps)
         room = (*room_for(batch), np.empty((4, outputs)), np.empty((most, outputs)))
         arguments = (*batch, order, last, self.control, *statistics, self.scaling, *weights, *room)
-        return learner(RULES[self.method.rule].code).bound(*arguments)
+        usual = is_usual(self.control[0], outputs)
+        return learner(RULES[self.method.rule].code, usual).bound(*arguments)
 
     def learn(self, batch: Batch, slots: int, order: Array | None = None, last: bool = False) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
@@ -286,5 +288,5 @@ class SGD:
 
     def predicting(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
-        state = (self.control, self.scaling, self.dense, self.sparse, self.unseen)
+        state = (self.control, lined(self.scaling), self.dense, self.sparse, self.unseen)
         return first_margins.bound(*row, RULES[self.method.rule].code, *state, margins, *room_for(row))

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, WEIGHT, Batch
-from streamgd.buffers import grown
-from streamgd.jit import helper, kernel
+from streamgd.buffers import grown, lined
+from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.optim.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
@@ -68,8 +68,8 @@ class Statistics:
 
     def measure(self, batch: Batch) -> Moments:
         """A batch's moments, for `absorb`. It changes nothing, and does not look at slots."""
-        moments = np.zeros_like(self.moments)
-        return Moments(moments, int(_measure(batch.values, self.origin, moments)))
+        moments = lined(np.zeros_like(self.moments))
+        return Moments(moments, int(_measure(batch.values, lined(self.origin), moments)))
 
     def absorb(self, batch: Batch, measured: Moments, slots: int, labels: int) -> None:
         weight, moments = np.maximum(batch.values[:, WEIGHT], 0), measured.sums
@@ -94,17 +94,16 @@ class Statistics:
 @helper
 def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> None:
     _add_moment(row[0] - origin[0], weight, moments, 0)
-    for j in range(1, len(origin)):
-        _add_moment(row[j] - origin[j], weight, moments, j)
+    for j in spans(1, len(origin)):
+        _add_moment(within(row, j, len(origin)) - origin[j], weight, moments, j)
 
 
 @helper
 def _add_moment(deviation: float, weight: float, moments: Array, j: int) -> None:
-    present = deviation == deviation
-    deviation = deviation if present else 0.0
-    moments[TOTAL, j] += weight if present else 0.0
-    moments[SUM, j] += weight * deviation
-    moments[SUM_OF_SQUARES, j] += weight * deviation * deviation
+    known = filled(deviation, 0.0)
+    moments[TOTAL][j] += filled(0 * deviation + weight, 0.0)
+    moments[SUM][j] += weight * known
+    moments[SUM_OF_SQUARES][j] += weight * known * known
 
 
 @helper

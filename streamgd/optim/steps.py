@@ -2,10 +2,11 @@
 
 import functools
 import math
+from typing import Any
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
-from streamgd.jit import Kernel, helper, kernel, prefetch
+from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch
 from streamgd.optim.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
 from streamgd.optim.losses import HUBER, MARGIN, QUANTILE, SLOPE, row_loss
 from streamgd.optim.reporting import reported
@@ -19,8 +20,13 @@ from streamgd.optim.weights import AHEAD, dense_dot, expand, fetch
 DIVERGED = -1
 
 
+def is_usual(c: Any, outputs: int) -> bool:
+    """One output, a step for each row, no penalty and no forgetting: most jobs, and worth a kernel of their own."""
+    return (outputs, c["batch_size"], c["l1"], c["l2"], c["memory"]) == (1, 1, 0, 0, math.inf)
+
+
 @functools.cache
-def learner(rule: int) -> Kernel:
+def learner(rule: int, usual: bool) -> Kernel:
     """A kernel that learns the rows in `order` and returns how many it got through, or DIVERGED."""
 
     def learn(
@@ -29,15 +35,20 @@ def learner(rule: int) -> Kernel:
         dense: Array, sparse: Array, levels: Array, unseen: Array, touched: Array,
         z: Array, active: Array, amounts: Array, out: Array, gains: Array,
     ) -> int:  # fmt: skip
-        c, outputs = control[0], len(dense)
+        c, learned = local(control[0]), len(order)
+        if usual:  # this changes nothing, but lets the compiler drop every loop and test that other jobs need
+            c.batch_size, c.l1, c.l2, c.memory, c.waiting, c.touched = 1, 0.0, 0.0, math.inf, 0, 0
+            if len(dense) != 1 or out.shape[1] != 1 or out.strides[0] != 8 or gains.strides[0] != 8:
+                return DIVERGED
         for n in range(len(order) + last):
             if c.step >= c.max_steps:
-                return n
+                learned = n
+                break
             rate = rate_at(c.schedule, c.step, c.rate, c.t0, c.t1)
             if n < len(order):
                 i = order[n]
                 _look_ahead(values, slots, order, n, sparse)
-                weight = values[i, WEIGHT]
+                weight, row = values[i, WEIGHT], values[i, TARGET:]
                 if weight <= 0:
                     continue
                 c.rows += 1
@@ -46,7 +57,6 @@ def learner(rule: int) -> Kernel:
                     count = expand(values, slots, gaps, i, scaling, z, active, amounts)
                     if fresh:
                         break
-                    row = values[i, TARGET:]
                     wild = rule != PLAIN and c.standardize and tame(c, row, weight, z, origin, moments, scaling)
                     if not (wild or c.frozen):
                         add_moments(row, weight, origin, moments)
@@ -61,24 +71,23 @@ def learner(rule: int) -> Kernel:
                 if wild:
                     c.wild += 1
                     continue
-                for k in range(outputs):
-                    margin = 0.0
-                    for a in range(count):
-                        if active[a] >= 0:
-                            if k == 0 and sparse[active[a], 0, COUNT] == 0 and a < len(levels):
-                                _welcome(rule, sparse[active[a]], a, levels, unseen)
-                            margin += sparse[active[a], k, VALUE] * amounts[a]
-                    out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k, VALUE], z) + margin * c.decay
-                loss = row_loss(c.code, c.parameter, values[i, TARGET], 0.0, 0.0, out)
+                for a in range(min(count, len(levels))):
+                    if active[a] >= 0 and sparse[active[a], 0, COUNT] <= 0:
+                        _welcome(rule, sparse[active[a]], a, levels, unseen)
+                for k in range(len(dense)):
+                    margin = values[i, OFFSET] + c.decay * _sparse_dot(sparse, k, active, amounts, count)
+                    out[MARGIN, k] = margin + dense_dot(dense[k, VALUE], z)
+                loss = row_loss(c.code, c.parameter, row[0], 0.0, 0.0, out)
                 if not math.isfinite(loss):
-                    return DIVERGED
+                    learned = DIVERGED
+                    break
                 c.loss, c.weight = c.loss + weight * loss, c.weight + weight
                 mean_weight = moments[TOTAL, 0] / c.observed
                 relative = weight / mean_weight
-                share = take_note(rule, c, values[i, TARGET], relative, out)
+                share = take_note(rule, c, row[0], relative, out)
                 if rule != PLAIN and (c.code == QUANTILE or c.code == HUBER):
                     drift = _drift(z, active, amounts, count, dense[0], sparse)
-                    follow_errors(c, out[MARGIN, 0] - values[i, TARGET], drift, share)
+                    follow_errors(c, out[MARGIN, 0] - row[0], drift, share)
                 if due:
                     refresh(rule, c, dense)
                 if rule == PLAIN:
@@ -92,7 +101,7 @@ def learner(rule: int) -> Kernel:
                 c.waiting, c.waiting_mass, c.mass = c.waiting + 1, c.waiting_mass + mass, c.mass + mass
                 if rule == PLAIN and c.batch_size == 1:
                     decay_slots(c, rate, mass, sparse)
-                for k in range(outputs):
+                for k in range(len(dense)):
                     slope = factor * out[SLOPE, k]
                     gather(rule, dense[k], z, slope, relative / c.seen if rule == ADAM else 0.0)
                     for a in range(count):
@@ -117,9 +126,19 @@ def learner(rule: int) -> Kernel:
                 rate *= c.unit
             if c.waiting >= (c.batch_size if n < len(order) else 1):
                 finish_step(rule, c, rate, dense, sparse, touched)
-        return len(order)
+        copy_record(c, control[0])
+        return learned
 
     return kernel(learn)
+
+
+@helper
+def _sparse_dot(sparse: Array, output: int, active: Array, amounts: Array, count: int) -> float:
+    product = 0.0
+    for a in range(count):
+        if active[a] >= 0:
+            product += sparse[active[a], output, VALUE] * amounts[a]
+    return product
 
 
 @helper

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
-from streamgd.buffers import grown, pooled, zeros
+from streamgd.buffers import grown, lined, pooled, zeros
 from streamgd.jit import kernel
 from streamgd.optim.basis import Basis, mix
 from streamgd.optim.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
@@ -131,7 +131,7 @@ class Question(NamedTuple):
         )
         coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
         loss = (self.loss.family.code, float(self.loss.parameter), float(self.pull), float(self.anchor), self.fisher)
-        point = (self.point[:width].T.copy(), self.point[width:])
+        point = (lined(self.point[:width].T), self.point[width:])
         length = max(256, _TILE_BYTES // (8 * width)) if self.matrix else max(1, batch.rows)
         tile, room = pooled((length * self.matrix, width)), (*room_for(batch), np.zeros((4, outputs)))
         for start in range(0, max(1, batch.rows), length):

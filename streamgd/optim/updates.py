@@ -10,7 +10,7 @@ from typing import Any
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
-from streamgd.jit import helper
+from streamgd.jit import helper, spans, total
 from streamgd.optim.control import AVERAGE, COUNT, EXTRA, GAIN, PENDING, PENDING_COUNT, PENDING_MASS, SQUARES, VALUE
 from streamgd.optim.losses import CURVE, MARGIN, POISSON, REACH, SLOPE, SQUARED, TWEEDIE, expected_curvature
 from streamgd.optim.objective import LEVEL_SPREAD
@@ -18,9 +18,9 @@ from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, 
 
 
 @helper
-def _share(c: Any, mass: float, total: float) -> float:
+def _share(c: Any, mass: float, of: float) -> float:
     """The newest value's share of an average that leans to the latest (polynomial decay)."""
-    return min(1.0, c.lean * mass / (total + (c.lean - 1) * mass))
+    return min(1.0, c.lean * mass / (of + (c.lean - 1) * mass))
 
 
 @helper
@@ -73,10 +73,10 @@ def damping(
     """The other rows of a mini-batch push too. Their share must not depend on this row's target, or it would bias."""
     least, step = 1.0, rate * relative * min(2, len(dense))
     for k in range(len(dense)):
-        q = dense[k, GAIN, 0] * z[0]
-        for j in range(1, len(z)):
-            q += dense[k, GAIN, j] * z[j] * z[j]
-        shared = q
+        pushes = 0.0
+        for j in spans(1, len(z)):
+            pushes += dense[k, GAIN][j] * z[j] * z[j]
+        q = shared = dense[k, GAIN, 0] * z[0] + total(pushes)
         for a in range(count):
             if active[a] >= 0:
                 w = sparse[active[a], k]
@@ -95,12 +95,15 @@ def damping(
 
 @helper
 def gather(rule: int, w: Array, z: Array, slope: float, share: float) -> None:
-    w[PENDING, 0] += slope * z[0]
-    w[SQUARES, 0] = accumulate(rule, w[SQUARES, 0], slope * z[0], share)
-    for j in range(1, len(z)):
-        w[PENDING, j] += slope * z[j]
-        if rule != PLAIN:
-            w[SQUARES, j] = accumulate(rule, w[SQUARES, j], slope * z[j], share)
+    _gather(rule, w, 0, slope * z[0], share)
+    for j in spans(1, len(z)):
+        _gather(rule, w, j, slope * z[j], share)
+
+
+@helper
+def _gather(rule: int, w: Array, j: int, gradient: float, share: float) -> None:
+    w[PENDING][j] += gradient
+    w[SQUARES][j] = accumulate(rule, w[SQUARES][j], gradient, share)
 
 
 @helper
@@ -134,9 +137,9 @@ def move_slot(
     extra = w[EXTRA] if rule in (ADAM, FTRL) else 0.0
     value, extra = move(rule, w[VALUE] * c.decay, extra, gradient, own_gain, rate, rows / w[COUNT])
     if shrunk or c.l1 or c.l2:
-        owed, total = (1.0, c.mass) if rule == FTRL else (mass / w[COUNT], c.seen)
-        l2 = c.shrinkage if shrunk else 0.0 if rule == PLAIN else c.l2 * total
-        value = penalised(value, rate * own_gain, c.l1 * total * owed, l2 * owed)
+        owed, rows_so_far = (1.0, c.mass) if rule == FTRL else (mass / w[COUNT], c.seen)
+        l2 = c.shrinkage if shrunk else 0.0 if rule == PLAIN else c.l2 * rows_so_far
+        value = penalised(value, rate * own_gain, c.l1 * rows_so_far * owed, l2 * owed)
     if rule in (ADAM, FTRL):
         w[EXTRA] = extra
     w[VALUE] = value / c.decay if rule == PLAIN else value
@@ -144,22 +147,17 @@ def move_slot(
 
 
 @helper
-def _move_dense(rule: int, w: Array, rate: float, first: float, share: float, l1: float, l2: float) -> None:
-    """Each loop touches few arrays and has no branch, or it would not be vectorised."""
-    width = w.shape[1]
-    for j in range(1, width if rule == PLAIN and l2 else 0):
-        w[PENDING, j] += l2 * w[VALUE, j]
-    w[VALUE, 0], w[EXTRA, 0] = move(rule, w[VALUE, 0], w[EXTRA, 0], w[PENDING, 0], w[GAIN, 0], rate, first)
-    for j in range(1, width):
-        w[VALUE, j], extra = move(rule, w[VALUE, j], w[EXTRA, j], w[PENDING, j], w[GAIN, j], rate, first)
-        if rule in (ADAM, FTRL):
-            w[EXTRA, j] = extra
-    for j in range(1, width if l1 or l2 else 0):
-        w[VALUE, j] = penalised(w[VALUE, j], rate * w[GAIN, j], l1, l2 * (rule != PLAIN))
-    w[PENDING, 0], w[AVERAGE, 0] = 0.0, w[AVERAGE, 0] + (w[VALUE, 0] - w[AVERAGE, 0]) * share
-    for j in range(1, width):
-        w[PENDING, j] = 0.0
-        w[AVERAGE, j] += (w[VALUE, j] - w[AVERAGE, j]) * share
+def _move_dense(rule: int, w: Array, j: int, rate: float, first: float, share: float, l1: float, l2: float) -> None:
+    value, gradient = w[VALUE][j], w[PENDING][j]
+    if rule == PLAIN:
+        gradient, l2 = gradient + l2 * value, 0.0
+    value, extra = move(rule, value, w[EXTRA][j], gradient, w[GAIN][j], rate, first)
+    if rule in (ADAM, FTRL):
+        w[EXTRA][j] = extra
+    if l1 or l2:
+        value = penalised(value, rate * w[GAIN][j], l1, l2)
+    w[VALUE][j], w[PENDING][j] = value, 0.0
+    w[AVERAGE][j] += (value - w[AVERAGE][j]) * share
 
 
 @helper
@@ -169,7 +167,9 @@ def finish_step(rule: int, c: Any, rate: float, dense: Array, sparse: Array, tou
     mass = c.mass if rule == FTRL else c.waiting_mass
     first, share, l1, l2 = min(1.0, c.waiting / c.seen), _share(c, c.waiting, c.seen), c.l1 * mass, c.l2 * mass
     for k in range(len(dense)):
-        _move_dense(rule, dense[k], rate, first, share, l1, l2)
+        _move_dense(rule, dense[k], 0, rate, first, share, 0.0, 0.0)
+        for j in spans(1, dense.shape[2]):
+            _move_dense(rule, dense[k], j, rate, first, share, l1, l2)
     if rule == PLAIN and c.batch_size > 1:
         decay_slots(c, rate, mass, sparse)
     for t in range(c.touched):

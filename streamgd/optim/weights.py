@@ -7,7 +7,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import lined
-from streamgd.jit import Bound, helper, kernel, prefetch
+from streamgd.jit import Bound, filled, helper, kernel, prefetch, spans, total, within
 from streamgd.optim.losses import MARGIN, Loss, row_loss
 
 CENTER, FILL, INVERSE = range(3)
@@ -34,7 +34,7 @@ class Weights:
         sparse = sparse.copy()
         for group, average in zip(layout.groups, unseen, strict=False):
             sparse[group[counts[group] == 0]] = average
-        return cls(np.array(scaling, order="C"), np.array(dense, order="C"), sparse, unseen, counts)
+        return cls(scaling.copy(), dense.copy(), sparse, unseen, counts)
 
     def margins(self, batch: Batch) -> Array:
         margins = np.empty((batch.rows, len(self.dense)))
@@ -43,7 +43,7 @@ class Weights:
 
     def predicting(self, batch: Batch, margins: Array) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
-        weights = (self.scaling, self.dense, self.sparse, self.unseen)
+        weights = (lined(self.scaling), lined(self.dense), self.sparse, self.unseen)
         return _margins.bound(*batch, *weights, margins.reshape(batch.rows, len(self.dense)), *room_for(batch))
 
 
@@ -57,7 +57,7 @@ def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
 def room_for(batch: Batch) -> tuple[Array, Array, Array]:
     """The arrays that `expand` fills."""
     width, most = len(batch.gaps), batch.slots.shape[1] + len(batch.gaps)
-    return lined(np.zeros(width)), np.empty(most, np.int64), np.empty(most)
+    return lined(np.zeros(width)), np.empty(most, np.int64), np.ones(most)
 
 
 @helper
@@ -68,20 +68,20 @@ def expand(
 
     The slots of the text columns come first, in place, and the flags of any gaps after them.
     """
-    width, count = len(z), slots.shape[1]
-    gappy = False
-    for j in range(1, width):
-        x, fill = values[i, TARGET + j], scaling[FILL, j]
-        gappy |= x != x
-        z[j] = ((fill if x != x else x) - scaling[CENTER, j]) * scaling[INVERSE, j]
+    width, count, row, summed = len(z), slots.shape[1], values[i, TARGET:], 0.0
+    for j in spans(1, width):
+        x = within(row, j, width)
+        z[j] = (filled(x, scaling[FILL][j]) - scaling[CENTER][j]) * scaling[INVERSE][j]
+        summed += x
     plain = plain_slots(values, slots, width)
     for c in range(count):
         active[c] = slots[i, c]
-        amounts[c] = 1.0 if c < plain else values[i, TARGET + width + c - plain]
-    if gappy:
+    for c in range(plain, count):
+        amounts[c] = values[i, TARGET + width + c - plain]
+    if np.isnan(total(summed)):
         for j in range(1, width):
             if gaps[j] >= 0 and np.isnan(values[i, TARGET + j]):
-                active[count], amounts[count] = gaps[j], 1.0
+                active[count] = gaps[j]
                 count += 1
     return int(count)
 
@@ -94,16 +94,19 @@ def plain_slots(values: Array, slots: Array, width: int) -> int:
 
 @helper
 def dot(a: Array, b: Array) -> float:
-    total = 0.0
+    summed = 0.0
     for j in range(len(b)):
-        total += a[j] * b[j]
-    return total
+        summed += a[j] * b[j]
+    return summed
 
 
 @helper
 def dense_dot(weights: Array, z: Array) -> float:
-    """Loops over a row all leave out the intercept: a vector load stalls unless it matches the last store."""
-    return float(weights[0] * z[0] + dot(weights[1:], z[1:]))
+    """Of two `lined` rows."""
+    products = 0.0
+    for j in spans(1, len(z)):
+        products += weights[j] * z[j]
+    return float(weights[0] * z[0] + total(products))
 
 
 @helper

@@ -1,0 +1,52 @@
+"""The code of the marks that deal with memory."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin, type_callable
+
+from streamgd.jit.marks import copy_record, local, pointer, prefetch
+
+type_callable(prefetch)(lambda _context: lambda array, index: types.void)
+type_callable(pointer)(lambda _context: lambda address, dtype: types.CPointer(dtype.instance_type))
+type_callable(local)(lambda _context: lambda record: record)
+type_callable(copy_record)(lambda _context: lambda source, destination: types.void)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Call one of LLVM's own functions."""
+    shape = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
+
+
+@lower_builtin(prefetch, types.Array, types.Integer)
+@lower_builtin(prefetch, types.CPointer, types.Integer)
+def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, data = signature.args[0], values[0]
+    data = context.make_array(kind)(context, builder, data).data if isinstance(kind, types.Array) else data
+    address = builder.bitcast(
+        builder.gep(data, [context.cast(builder, values[1], signature.args[1], types.intp)]), cgutils.voidptr_t
+    )
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(cgutils.int32_t, (0, 3, 1)))
+    return context.get_dummy_value()
+
+
+@lower_builtin(pointer, types.Integer, types.NumberClass)
+def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+
+@lower_builtin(local, types.Record)
+def _local(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    words = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(64), -(-signature.args[0].size // 8)))
+    copy = builder.bitcast(words, values[0].type)  # made of bytes, it would be kept in registers byte by byte
+    _copy_record(context, builder, signature, [values[0], copy])
+    return copy
+
+
+@lower_builtin(copy_record, types.Record, types.Record)
+def _copy_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    cgutils.raw_memcpy(builder, values[1], values[0], cgutils.intp_t(signature.args[0].size), 1)
+    return context.get_dummy_value()

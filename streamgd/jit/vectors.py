@@ -1,0 +1,146 @@
+"""The code of `spans` and its vectors.
+
+A row is short. Vectorising a loop over one by itself, LLVM spends more on checks for overlap and on a scalar
+remainder than on the work.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
+from numba.core.typeconv import Conversion
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
+
+from streamgd.jit.intrinsics import call
+from streamgd.jit.marks import LANES, filled, spans, total, within
+
+_DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutils.intp_t, LANES)
+_SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
+
+
+class Vector(types.Type):
+    """A number that meets a vector stands for one with that number in each lane."""
+
+    def can_convert_from(self, _context: Any, other: Any) -> Any:
+        return Conversion.safe if isinstance(other, types.Number) else None
+
+
+class Span(types.Type):
+    pass
+
+
+class Spans(types.SimpleIteratorType):
+    pass
+
+
+_VECTOR, _SPAN = Vector("vector"), Span("span")
+_SPANS = Spans("spans", _SPAN)
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
+register_model(Span)(lambda manager, kind: models.PrimitiveModel(manager, kind, cgutils.intp_t))
+register_model(Spans)(
+    lambda manager, kind: models.StructModel(
+        manager, kind, [("next", types.EphemeralPointer(types.intp)), ("stop", types.intp)]
+    )
+)
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
+    first = builder.insert_element(empty, value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+@lower_cast(types.Number, Vector)
+def _from_number(context: Any, builder: Any, kind: Any, _vector: Any, value: Any) -> Any:
+    return _repeated(builder, context.cast(builder, value, kind, types.float64))
+
+
+def _on_vectors(function: Any, count: int, generate: Callable[..., Any], result: Any = _VECTOR) -> None:
+    def typed(*kinds: Any) -> Any:
+        return result(*[_VECTOR] * count) if _VECTOR in kinds else None
+
+    type_callable(function)(lambda _context: (lambda a: typed(a)) if count == 1 else (lambda a, b: typed(a, b)))
+    lower_builtin(function, *[Vector] * count)(lambda _context, builder, _signature, values: generate(builder, *values))
+
+
+def _filled(builder: Any, value: Any, fill: Any) -> Any:
+    return builder.select(builder.fcmp_unordered("uno", value, value), fill, value)
+
+
+def _total(builder: Any, vector: Any) -> Any:
+    added = call(builder, f"llvm.vector.reduce.fadd.{_SUFFIX}", ir.DoubleType(), ir.DoubleType()(-0.0), vector)
+    added.fastmath.add("reassoc")
+    return added
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
+        _on_vectors(_function, 2, lambda builder, a, b, name=_instruction: getattr(builder, name)(a, b, flags=_FLAGS))
+_on_vectors(operator.neg, 1, lambda builder, a: builder.fneg(a))
+_on_vectors(math.sqrt, 1, lambda builder, a: call(builder, f"llvm.sqrt.{_SUFFIX}", _DOUBLES, a))
+_on_vectors(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+_on_vectors(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+_on_vectors(total, 1, _total, types.float64)
+_on_vectors(filled, 2, _filled)
+type_callable(filled)(lambda _context: lambda value, fill: value(value, value) if value == types.float64 else None)
+lower_builtin(filled, types.Float, types.Float)(lambda _context, builder, _signature, values: _filled(builder, *values))
+
+type_callable(spans)(lambda _context: lambda start, stop: _SPANS(types.intp, types.intp))
+type_callable(within)(lambda _context: lambda array, span, stop: _VECTOR)
+type_callable(operator.getitem)(lambda _context: lambda array, span: _VECTOR if span == _SPAN else None)
+type_callable(operator.setitem)(
+    lambda _context: lambda array, span, value: types.void(array, span, _VECTOR) if span == _SPAN else None
+)
+
+
+@lower_builtin(spans, types.Integer, types.Integer)
+def _spans(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    state = context.make_helper(builder, _SPANS)
+    state.next, state.stop = cgutils.alloca_once_value(builder, values[0]), values[1]
+    return state._getvalue()
+
+
+@lower_builtin("iternext", Spans)
+@iternext_impl(RefType.UNTRACKED)
+def _next(context: Any, builder: Any, _signature: Any, values: Any, result: Any) -> None:
+    state = context.make_helper(builder, _SPANS, values[0])
+    start = builder.load(state.next)
+    result.set_valid(builder.icmp_signed("<", start, state.stop))
+    result.yield_(start)
+    builder.store(builder.add(start, start.type(LANES), flags=["nsw"]), state.next)
+
+
+def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    return builder.bitcast(builder.gep(array.data, [values[1]], inbounds=True), _DOUBLES.as_pointer())
+
+
+@lower_builtin(operator.getitem, types.Array, Span)
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(_place(context, builder, signature, values), align=8)
+
+
+@lower_builtin(operator.setitem, types.Array, Span, Vector)
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    builder.store(values[2], _place(context, builder, signature, values), align=8)
+    return context.get_dummy_value()
+
+
+@lower_builtin(within, types.Array, Span, types.Integer)
+def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address = _place(context, builder, signature, values)
+    left, vector = builder.sub(values[2], values[1]), cgutils.alloca_once(builder, _DOUBLES)
+    # Some processors have no masked load, so only the last span takes one.
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES))) as (whole, part):
+        with whole:
+            builder.store(builder.load(address, align=8), vector)
+        with part:
+            mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), _repeated(builder, left))
+            arguments = (address, cgutils.int32_t(8), mask, _DOUBLES(None))
+            builder.store(call(builder, f"llvm.masked.load.{_SUFFIX}.p0", _DOUBLES, *arguments), vector)
+    return builder.load(vector)
