@@ -31,7 +31,7 @@ def uselessness(column: Column, sample: Sample) -> str | None:
 
 def count_levels(arrays: list[pa.Array]) -> int:
     vocabulary = Vocabulary()
-    keys = [vocabulary.find("", array, None, np.empty(len(array), np.int32)).keys for array in arrays]
+    keys = [vocabulary.find("", array).new_keys for array in arrays]
     return int(np.count_nonzero(np.diff(np.sort(np.concatenate(keys))))) + 1
 
 

@@ -22,9 +22,10 @@ _SKIP = "Mend it, or give --on-bad-rows skip."
 
 class Draft(NamedTuple):
     values: Array
-    codes: Array
-    """For each of the `lookups`, each row's position in it. With none left to admit, the batch's slots."""
+    slots: Array | None
+    """None while a level has no slot."""
     lookups: list[Lookup]
+    """What gives the slots then."""
     gappy: Array
     """The dense columns that have a gap."""
     labels: list[Any] | None
@@ -137,11 +138,10 @@ class Encoder:
         gappy = [
             j for j in np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)]) if np.isnan(values[:, TARGET + j]).any()
         ]
-        codes = pooled((len(texts), len(values)), np.int32)
-        lookups = [self.vocabulary.find(*text, used, row) for text, row in zip(texts, codes, strict=True)]
-        if all(levels.found.min(initial=0) >= 0 for levels in lookups):
-            codes, lookups = slots_of(codes, lookups), []
-        return Draft(values, codes, lookups, np.array(gappy, int), labels, used, skipped)
+        slots, lookups = None, [self.vocabulary.find(*text, used) for text in texts]
+        if not any(len(levels.new_keys) for levels in lookups):
+            slots, lookups = slots_of(lookups, len(values)), []
+        return Draft(values, slots, lookups, np.array(gappy, int), labels, used, skipped)
 
     def _extras(self, arrays: dict[str, pa.Array], rows: int) -> Iterator[tuple[str, pa.Array, Array]]:
         for name in sorted(arrays.keys() & self.extras.keys()):
@@ -195,7 +195,8 @@ class Encoder:
             self.admit_gaps(draft.gappy)
             for levels in draft.lookups:
                 self.vocabulary.admit(levels)
-        return Batch(draft.values, slots_of(draft.codes, draft.lookups) if draft.lookups else draft.codes, self.gaps)
+        slots = slots_of(draft.lookups, len(draft.values)) if draft.slots is None else draft.slots
+        return Batch(draft.values, slots, self.gaps)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
 from streamgd.buffers import grown, pooled
 from streamgd.features import lookup
-from streamgd.features.lookup import BYTES, END, HASHED, NAMES, OWNER, SLOT, SLOTS
+from streamgd.features.lookup import BYTES, END, GROUP, HASHED, NAMES, OWNER, SLOT, SLOTS, UNUSED
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,17 @@ BUDGET = Budget()
 
 
 class Lookup(NamedTuple):
-    """The distinct levels in a column of a batch, and their slots: -1 where one is not known yet."""
+    """The levels in a column of a batch."""
 
     owner: str
     strings: pa.Array
-    entries: Array
-    keys: Array
+    indices: Array
+    """Each row's entry among the strings."""
     found: Array
+    """The slot of each entry that a row has, or -1."""
+    new_entries: Array
+    new_keys: Array
+    """Of those without a slot, in the order of the rows."""
 
 
 def _buffers(strings: pa.Array) -> tuple[int, int, int]:
@@ -80,8 +84,8 @@ class Vocabulary:
         self.counts[SLOTS] += 1
         return self.size - 1
 
-    def find(self, owner: str, array: pa.Array, rows: Array | None, codes: Array) -> Lookup:
-        """Look up a text array, or those of its rows in a mask, and write each row's position to `codes`."""
+    def find(self, owner: str, array: pa.Array, rows: Array | None = None) -> Lookup:
+        """Look up a text array, or those of its rows in a mask."""
         coded = pa.types.is_dictionary(array.type)
         strings = array.dictionary if coded else array
         indices = to_numpy(array.indices) if coded else np.arange(len(array), dtype=np.int32)
@@ -90,14 +94,13 @@ class Vocabulary:
         indices = indices if rows is None else indices[rows]
         hashed = self.hashed.start * self.overflows(owner)  # before the table is read, which may grow meanwhile
         place = (zlib.crc32(owner.encode(errors="replace")) << 30, self._table, hashed, self.budget.buckets)
-        most = min(len(strings) + 1, len(codes)) + 1
-        listed = (pooled((most,), np.int32), pooled((most,), np.int64), pooled((most,), np.int32))
-        position = np.full(len(strings) + 1, -1, np.int32)
-        used = int(lookup.find(indices.ctypes.data, *_buffers(strings), *place, codes, position, *listed))
-        return Lookup(owner, strings, *(array[:used] for array in listed))
+        found, most = np.full(len(strings) + 1, UNUSED, np.int32), min(len(strings) + 1, len(indices)) + 1
+        listed, waiting = (pooled((most,), np.uint32), pooled((most,), np.int64)), np.empty(GROUP, np.uint32)
+        new = int(lookup.find(indices.ctypes.data, len(indices), *_buffers(strings), *place, found, *listed, waiting))
+        return Lookup(owner, strings, indices, found, *(array[:new].copy() for array in listed))
 
     def admit(self, levels: Lookup) -> None:
-        if not (missing := int(np.count_nonzero(levels.found < 0))):
+        if not (missing := len(levels.new_keys)):
             return
         self.sizes = grown(self.sizes, len(self.owners) + (levels.owner not in self.owners))
         owner = self.owners.setdefault(levels.owner, len(self.owners))
@@ -105,11 +108,11 @@ class Vocabulary:
         names = grown(self.names, len(self.names) + missing)
         text = grown(self.text, len(self.text) + levels.strings.nbytes)
         state = (self._table, names, text, self.counts, self.sizes, *astuple(self.budget))
-        lookup.add(levels.entries, levels.keys, levels.found, *_buffers(levels.strings), owner, *state)
+        lookup.add(levels.new_entries, levels.new_keys, levels.found, *_buffers(levels.strings), owner, *state)
         self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
 
     def slot(self, owner: str, level: str, admit: bool) -> int:
-        levels = self.find(owner, from_strings([level]), None, np.empty(1, np.int32))
+        levels = self.find(owner, from_strings([level]))
         if admit:
             self.admit(levels)
         return int(levels.found[0])
@@ -130,8 +133,8 @@ class Vocabulary:
         return [strings.take(from_numpy(positions)) for positions in self._positions(owners)]
 
 
-def slots_of(codes: Array, lookups: list[Lookup]) -> Array:
-    slots = pooled(codes.shape[::-1], np.int32)
+def slots_of(lookups: list[Lookup], rows: int) -> Array:
+    slots = pooled((rows, len(lookups)), np.int32)
     if lookups:
-        lookup.gather(codes, np.array([levels.found.ctypes.data for levels in lookups]), slots)
+        lookup.gather(np.array([(levels.indices.ctypes.data, levels.found.ctypes.data) for levels in lookups]), slots)
     return slots

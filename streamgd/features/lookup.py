@@ -9,8 +9,11 @@ NAMES, BYTES, SLOTS, HASHED = range(4)
 """A vocabulary's counts. HASHED is the first slot of the hashed table, or 0 while there is none."""
 KEY, OWNER, SLOT, END = range(4)
 """What is kept of each name."""
+UNUSED, UNKNOWN = -2, -1
+"""In place of a slot: no row has the string, or it has no slot yet."""
+GROUP = 256
+"""So many strings or rows are worked on together, which keeps them in the cache."""
 _AHEAD = 12
-_TILE = 256
 
 
 @helper
@@ -41,6 +44,11 @@ def _probe(table: Array, key: int) -> int:
 
 
 @helper
+def _bucket(key: int, first: int, buckets: int) -> int:
+    return int(first + np.uint32(key >> 32) % np.uint32(buckets))
+
+
+@helper
 def _extent(offsets: int, size: int, entry: int) -> tuple[int, int]:
     """Where a string starts, and its length. The entry past the last stands for null, which is empty."""
     if entry == size:
@@ -51,31 +59,55 @@ def _extent(offsets: int, size: int, entry: int) -> tuple[int, int]:
 
 @kernel
 def find(
-    indices: int, offsets: int, data: int, size: int, seed: int, table: Array, hashed: int, buckets: int,
-    codes: Array, position: Array, entries: Array, keys: Array, found: Array,
+    indices: int, rows: int, offsets: int, data: int, size: int, seed: int, table: Array, hashed: int, buckets: int,
+    found: Array, entries: Array, keys: Array, waiting: Array,
 ) -> int:  # fmt: skip
-    """Look up each string that the rows use, once. Lists those strings' entries, keys and slots, and counts them.
+    """Put the slot of each string that the rows use into `found`, which is all UNUSED at first.
 
-    `codes` gets each row's position among them. Another thread may be adding to the table: that can only
-    turn a hit into a miss, which `add` settles.
+    Those without one are listed in the order of the rows, by entry and key, and counted. Another thread may be
+    adding to the table: that can only turn a hit into a miss, which `add` settles.
     """
-    used = 0
-    for i in range(len(codes)):
-        entry = pointer(indices, np.int32)[i]
-        new = position[entry] < 0
-        entries[used], codes[i] = entry, used if new else position[entry]
-        position[entry] = codes[i]
-        used += new
+    used = missed = 0
+    for i in range(rows):
+        entries[np.uint64(used)] = entry = pointer(indices, np.uint32)[i]
+        used += found[entry] == UNUSED
+        found[entry] = UNKNOWN
     for u in range(used):
+        prefetch(pointer(offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
+        prefetch(pointer(data, np.uint8), _extent(offsets, size, entries[min(u + 2 * _AHEAD, used - 1)])[0])
         start, length = _extent(offsets, size, entries[u])
         keys[u] = _key(seed, data + start, length)
-    for u in range(used):
-        prefetch(table, 2 * (keys[min(u + _AHEAD, used - 1)] & (len(table) - 1)))
-        place = _probe(table, keys[u])
-        found[u] = table[place, 1] - 1 if table[place, 0] == keys[u] else -1
-        if found[u] < 0 and hashed:
-            found[u] = hashed + (keys[u] >> 32) % buckets
-    return used
+    for first in range(0, used, GROUP):
+        group = range(first, min(first + GROUP, used))
+        for u in group:
+            waiting[u - first] = u
+            prefetch(table, 2 * (keys[u] & (len(table) - 1)))
+        _probe_together(table, entries, keys, waiting, len(group), found)
+        for u in group:
+            entry, key = entries[u], keys[u]
+            if hashed:
+                shared = _bucket(key, hashed, buckets)
+                found[entry] = shared if found[entry] < 0 else found[entry]
+            entries[missed], keys[missed] = entry, key
+            missed += found[entry] < 0
+    return missed
+
+
+@helper
+def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, count: int, found: Array) -> None:
+    """Each round takes all waiting keys one place on. One key at a time, every place would be a branch to guess."""
+    distance = 0
+    while count:
+        left = 0
+        for w in range(count):
+            u = waiting[w]
+            place = (keys[u] + distance) & (len(table) - 1)
+            slot, other = table[place, 1] - 1, table[place, 0] != keys[u]
+            found[entries[u]], waiting[left] = UNKNOWN if other else slot, u
+            goes_on = other & (slot >= 0)
+            prefetch(table, 2 * (place + goes_on))
+            left += goes_on
+        count, distance = left, distance + 1
 
 
 @kernel
@@ -85,25 +117,23 @@ def add(
     most_names: int, most_bytes: int, always_named: int, buckets: int,
 ) -> None:  # fmt: skip
     """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
-    for u in range(len(found)):
-        prefetch(table, 2 * (keys[min(u + _AHEAD, len(found) - 1)] & (len(table) - 1)))
-        if found[u] >= 0:
-            continue
-        place = _probe(table, keys[u])
+    for u in range(len(entries)):
+        prefetch(table, 2 * (keys[min(u + _AHEAD, len(entries) - 1)] & (len(table) - 1)))
+        entry, place = entries[u], _probe(table, keys[u])
         if table[place, 1]:
-            found[u] = table[place, 1] - 1
+            found[entry] = table[place, 1] - 1
         elif sizes[owner] >= always_named and (counts[NAMES] >= most_names or counts[BYTES] >= most_bytes):
             if not counts[HASHED]:
                 counts[HASHED] = counts[SLOTS]
                 counts[SLOTS] += buckets
-            found[u] = counts[HASHED] + (keys[u] >> 32) % buckets
+            found[entry] = _bucket(keys[u], counts[HASHED], buckets)
         else:
-            start, length = _extent(offsets, size, entries[u])
+            start, length = _extent(offsets, size, entry)
             for p in range(length):
                 text[counts[BYTES] + p] = pointer(data + start, np.uint8)[p]
-            found[u], name = counts[SLOTS], names[counts[NAMES]]
-            name[KEY], name[OWNER], name[SLOT], name[END] = keys[u], owner, found[u], counts[BYTES] + length
-            table[place, 0], table[place, 1] = keys[u], found[u] + 1
+            found[entry], name = counts[SLOTS], names[counts[NAMES]]
+            name[KEY], name[OWNER], name[SLOT], name[END] = keys[u], owner, found[entry], counts[BYTES] + length
+            table[place, 0], table[place, 1] = keys[u], found[entry] + 1
             counts[NAMES], counts[BYTES], counts[SLOTS] = counts[NAMES] + 1, name[END], counts[SLOTS] + 1
             sizes[owner] += 1
 
@@ -117,10 +147,10 @@ def index(names: Array, table: Array) -> None:
 
 
 @kernel
-def gather(codes: Array, found: Array, slots: Array) -> None:
-    """slots[i, c] = found[c][codes[c, i]], where `found` holds addresses."""
-    for start in range(0, len(slots), _TILE):
-        for c in range(len(codes)):
-            column = pointer(found[c], np.int32)
-            for i in range(start, min(start + _TILE, len(slots))):
-                slots[np.uint64(i), c] = column[codes[c, np.uint64(i)]]
+def gather(columns: Array, slots: Array) -> None:
+    """slots[i, c] = found[indices[i]], where columns[c] holds the addresses of `indices` and `found`."""
+    for start in range(0, len(slots), GROUP):
+        for c in range(len(columns)):
+            indices, found = pointer(columns[c, 0], np.uint32), pointer(columns[c, 1], np.int32)
+            for i in range(start, min(start + GROUP, len(slots))):
+                slots[np.uint64(i), c] = found[indices[i]]

@@ -194,6 +194,6 @@ def _admit(encoder: Encoder, theirs: Encoder, source: str) -> tuple[Array, Array
     for owner, own, names in zip(
         owners, theirs.vocabulary.slots(owners), theirs.vocabulary.levels(owners), strict=True
     ):
-        encoder.vocabulary.admit(levels := encoder.vocabulary.find(owner, names, None, np.empty(len(names), np.int32)))
-        slots[own] = levels.found
+        encoder.vocabulary.admit(levels := encoder.vocabulary.find(owner, names))
+        slots[own] = levels.found[: len(names)]
     return np.array([known.index(label) for label in theirs.target.labels], np.intp), slots

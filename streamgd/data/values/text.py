@@ -65,10 +65,10 @@ def levels(text: pa.Array) -> pa.Array:
     Each step first looks at the bytes, so text that needs none is returned as it is, at little cost.
     """
     codes = characters(text)
-    if codes.max(initial=0) >= FIRST_COMBINING_BYTE and matches(text, DECOMPOSED).any():
+    largest, raw = codes.max(initial=0), codes.tobytes()
+    if largest >= FIRST_COMBINING_BYTE and matches(text, DECOMPOSED).any():
         text = compute().utf8_normalize(text, "NFC")
-    raw = codes.tobytes()
-    if "\u00a0".encode() in raw:
+    if largest > 0x7F and "\u00a0".encode() in raw:
         text = replace(text, "\u00a0", " ")
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
         text = replace(text, r"^(-?\d+)\.0$", r"\1")
