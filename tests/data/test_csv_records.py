@@ -5,10 +5,10 @@ import io
 import random
 
 import pytest
-from data.reading import rows_of, saved
+from data.reading import rows_of, saved, score
 
 from streamgd.data import ReadOptions, open_source
-from streamgd.data.csv import records
+from streamgd.data.csv import parse, records
 from streamgd.errors import DataError
 from streamgd.schema import Column
 
@@ -61,6 +61,18 @@ def test_blocks_hold_the_rows_and_know_their_lines(seed, tmp_path):
     assert rows_of(blocks) == values
     places = [block.place(row) for block in blocks for row in range(len(block.decode().table))]
     assert [int(place.rpartition(" ")[2]) for place in places] == lines
+
+
+@pytest.mark.parametrize(("cell", "level"), [("x", "x"), ('"x\r\ny"', "x\r\ny"), ("x" * 200, "x" * 200)])
+def test_the_steps_in_which_a_block_is_parsed_change_nothing(cell, level, tmp_path, monkeypatch):
+    numbers = {"-1": -1, ".5": 0.5, "NA": None, "-nan": None, "2": 2}
+    for last in ("3", "-", "."):
+        lines = [f"{number},{cell},z\r\n" for number in [*numbers] * 4 + [last]]
+        path = saved(tmp_path, "n,a,b\r\n" + "".join(lines))
+        expected = [(n, level, "z") for n in [*numbers.values()] * 4 + [3 if last == "3" else None]]
+        for step in range(20, 50):
+            monkeypatch.setattr(parse, "CACHED_BYTES", step)
+            assert score(path, COLUMNS) == expected
 
 
 @pytest.mark.parametrize("seed", range(3))

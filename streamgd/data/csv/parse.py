@@ -1,6 +1,7 @@
 """A chunk of records as columns: pyarrow reads it at once, and only what it refuses gets a closer look."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +20,9 @@ NO_MARK = "\x01"
 """As the decimal mark, this lets pyarrow read whole numbers only."""
 TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|合計|合计|итого) ?:?")
 TAIL_BYTES = 1 << 16
+CACHED_BYTES = 1 << 19
+UNLIKE_NUMBERS = [gap for gap in text.MISSING if not gap.startswith(("-", "."))]
+"""The spellings of a gap that pyarrow can rule out by a number's first character."""
 
 
 class StrayQuote(Exception):
@@ -32,7 +36,7 @@ def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
     quoted = b'"' in data
     totals = chunk.closing and _ends_with_totals(chunk, dialect)
     with suppress(pa.ArrowInvalid):
-        table = _read(data, dialect, wanted, typed=True)
+        table = _read_quickly(data, dialect, wanted, quoted)
         if quoted and (_lines(data) != len(table) or chunk.final):
             _check_quotes(Records(data, delimiter))
         if not totals and not (dialect.width == 1 and _may_have_blank_lines(arrow.whole(table.column(0)))):
@@ -58,7 +62,22 @@ def _raw(arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialec
     return Raw(dict(zip(wanted, cells, strict=False)), rows, faults)
 
 
-def _read(data: bytes, dialect: Dialect, wanted: Wanted, typed: bool) -> pa.Table:
+def _read_quickly(data: bytes, dialect: Dialect, wanted: Wanted, quoted: bool) -> pa.Table:
+    """Most text has no dash for a gap, and can be parsed in steps that fit the cache. Each saves a tenth."""
+    try:  # between its own steps, pyarrow may drop half of a quoted line break
+        return _read(data, dialect, wanted, True, UNLIKE_NUMBERS, None if quoted else CACHED_BYTES)
+    except pa.ArrowInvalid:
+        return _read(data, dialect, wanted, typed=True)
+
+
+def _read(
+    data: bytes,
+    dialect: Dialect,
+    wanted: Wanted,
+    typed: bool,
+    gaps: Sequence[str] = text.MISSING,
+    step: int | None = None,
+) -> pa.Table:
     positions = dict(dialect.columns)
     types = {
         str(positions[name]): (pa.float64() if kind == "number" else pa.string()) if typed else pa.binary()
@@ -67,13 +86,13 @@ def _read(data: bytes, dialect: Dialect, wanted: Wanted, typed: bool) -> pa.Tabl
     return pyarrow.csv.read_csv(
         pa.BufferReader(_unpadded(data, dialect.delimiter) or b"\n"),
         pyarrow.csv.ReadOptions(
-            column_names=list(map(str, range(dialect.width))), use_threads=False, block_size=len(data) + 1
+            column_names=list(map(str, range(dialect.width))), use_threads=False, block_size=step or len(data) + 1
         ),
         pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
         pyarrow.csv.ConvertOptions(
             column_types=types,
             include_columns=list(types),
-            null_values=text.MISSING,
+            null_values=gaps,
             decimal_point=dialect.decimal or NO_MARK,
         ),
     )
