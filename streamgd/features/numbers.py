@@ -12,7 +12,7 @@ LARGEST = 1e100
 """Beyond this, sums of squares could overflow."""
 SECONDS_IN_A_DAY = 86_400
 _TILE_ROWS = 32
-_AHEAD = 64
+_AHEAD = 16  # columns
 
 
 def floats(column: Column, array: pa.Array) -> list[Array]:
@@ -48,11 +48,11 @@ def _transpose(columns: Array, values: Array, odd: Array) -> None:
     for start in range(0, rows, _TILE_ROWS):
         for j in range(width):
             column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
-            # These are too many streams for the processor to follow by itself, and so are the rows ahead.
-            for i in range(start + _AHEAD, start + _AHEAD + _TILE_ROWS, 8):
-                prefetch(column, i * stride)
+            # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
+            later, first = (j + _AHEAD, start) if j + _AHEAD < width else ((j + _AHEAD) % width, start + _TILE_ROWS)
             for i in range(0, _TILE_ROWS, 8):
-                prefetch(values, (start + 2 * _TILE_ROWS) * width + j * _TILE_ROWS + i)
+                prefetch(pointer(columns[later, 0], np.float64), (first + i) * columns[later, 1])
+                prefetch(values, (start + _TILE_ROWS) * width + j * _TILE_ROWS + i)
             for i in range(start, min(start + _TILE_ROWS, rows)):
                 values[np.uint64(i), j] = column[i * stride]
         tile, size = pointer(values.ctypes.data + start * width * 8, np.float64), 0.0
