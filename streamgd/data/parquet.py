@@ -105,7 +105,7 @@ class ParquetReader(Reader):
             read_dictionary=[name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)],
             # By default pyarrow holds whole column chunks, and checks no page.
             pre_buffer=prefetch,
-            buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 16,
+            buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 14,
             page_checksum_verification=True,
         )
         row = self.first_rows[group]

@@ -111,8 +111,10 @@ class Encoder:
 
         def numbers(term: Term) -> list[Array]:
             factors = [_floats(column, arrays, rows) for column in term.numbers]
+            if len(factors) == 1:
+                return factors[0]
             with np.errstate(all="ignore"):
-                return factors[0] if len(factors) == 1 else [factors[0][0] * factors[1][0]]
+                return [factors[0][0] * factors[1][0]]
 
         columns = [constant(1, rows) if weight is None else weight, constant(0, rows), constant(1, rows)]
         roles = {OFFSET: self.offset}

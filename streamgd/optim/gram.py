@@ -4,12 +4,13 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.buffers import pooled
-from streamgd.jit import helper, kernel, pointer
+from streamgd.jit import helper, kernel, pointer, prefetch
 from streamgd.optim.statistics import Moments
 from streamgd.optim.sums import Measured, Question
 
-_TILE_ROWS = 200  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
+_TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
 _NARROW = 96  # beyond this BLAS is faster
+_BLAS_ROWS = 1000
 
 
 def has_short_cut(question: Question) -> bool:
@@ -23,7 +24,7 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
     The columns are the target and the numbers, of rows that have no weight, offset or level.
     """
     rows, width, origin = len(columns[0]), len(columns), question.basis.origin
-    size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < _NARROW else 5 * _TILE_ROWS
+    size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < _NARROW else _BLAS_ROWS
     places = np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns])
     tile, gram = pooled((size, length)), np.zeros((size, size))
     if width < _NARROW:
@@ -62,6 +63,14 @@ def _shifted_tile(places: Array, origin: Array, start: int, rows: int, tile: Arr
     _fill(places, origin, start, rows, tile)
 
 
+@helper
+def _fetch_part(places: Array, j: int, start: int, part: int, parts: int) -> None:
+    """Start loading a little of two columns of the next tile, so that memory works while the products are summed."""
+    for c in range(j, min(j + 2, len(places))):
+        for i in range(8 * part, _TILE_ROWS, 8 * parts):
+            prefetch(pointer(places[c, 0], np.float64), (start + i) * places[c, 1])
+
+
 @kernel
 def _narrow_gram(places: Array, origin: Array, rows: int, tile: Array, gram: Array) -> None:
     """The lower triangle, two by four at a time so that the sums stay in registers."""
@@ -69,6 +78,7 @@ def _narrow_gram(places: Array, origin: Array, rows: int, tile: Array, gram: Arr
         _fill(places, origin, start, min(_TILE_ROWS, rows - start), tile)
         for j in range(0, len(places) + 1, 2):
             for k in range(0, j + 1, 4):
+                _fetch_part(places, j, start + _TILE_ROWS, k // 4, j // 4 + 1)
                 a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
                 for i in range(_TILE_ROWS):
                     a, b = tile[j, i], tile[j + 1, i]
