@@ -54,6 +54,6 @@ def grown(array: Array, length: int) -> Array:
     room = _rooms.get(id(array.base))
     if room is not None and len(array) and size + 9 * _LINE <= len(room):
         return np.ndarray(shape, array.dtype, room, -room.ctypes.data % _LINE)
-    larger = zeros(shape, array.dtype, spare=max(size, min(15 * size, _CHEAP_SPARE)))
+    larger = zeros(shape, array.dtype, spare=max(size, min(63 * size, _CHEAP_SPARE)))
     larger[: len(array)] = array
     return larger
