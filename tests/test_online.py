@@ -84,6 +84,18 @@ def test_a_bad_row_in_a_table_leaves_the_model_as_it_was(frame):
     assert pickle.dumps(model) == before
 
 
+def test_a_crossing_that_is_too_large_leaves_the_model_as_it_was(frame):
+    model = streamgd.train(frame, "price", features=FEATURES, interact=["size:age", "size:town"], solver="sgd")
+    learned(model, rows := rows_of(frame, "price")[:50])
+    twin = pickle.loads(pickle.dumps(model))
+    with pytest.raises(streamgd.DataError, match="size:age"):
+        model.learn_many(pd.DataFrame({"size": [1e60], "age": [1e60], "new": [1.0]}), [1.0])
+    assert model.coefficients == twin.coefficients
+    later = [(x | {"new": n % 3}, y + 50 * (n % 3)) for n, (x, y) in enumerate(rows)]
+    assert learned(model, later).coefficients == learned(twin, later).coefficients
+    assert model.coefficients["new"] > 0
+
+
 def test_keys_that_come_late_are_scaled_and_learned(tmp_path):
     rng, model = np.random.default_rng(0), streamgd.Model()
     for n in range(4000):

@@ -117,7 +117,7 @@ class Learner:
         except (KeyError, TypeError, ValueError, ArithmeticError):
             usual = False
         if usual or self._learn_unusual(x, y, w):
-            self._learning = self._learning or self._resume().learning(self._rows.batch, _ONLY_ROW)
+            self._learning = self._learning or self._resume().learning(self._rows.batch, self._slots, _ONLY_ROW)
             if self._learning.run() < 0:
                 raise self._resume().divergence()
         if self._checkpoint:
@@ -163,6 +163,7 @@ class Learner:
                 self._fit.first_rows = np.insert(early, [TARGET + place] * column.size, np.nan, axis=1)
         if columns:
             self._rows = Rows(encoder, self._rows.sparse, tables.read_time)
+            self._changed()
 
     def _absorb(self, batch: Batch) -> None:
         fit, settings = self._fit, self._settings
@@ -203,7 +204,9 @@ class Learner:
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
         with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
-            probe = Encoder(trial, [column for column in columns if column.kind != "text"], offset=encoder.offset)
+            crossed = {name for pair in encoder.interactions for name in (pair.first, pair.second)}
+            risky = [c for c in dict.fromkeys([*columns, *encoder.columns]) if c.kind != "text" or c.name in crossed]
+            probe = Encoder(trial, risky, encoder.interactions, offset=encoder.offset)
             draft = probe.draft(table, weight=weights)
             codes = probe.finish(draft, admit=True).values[:, TARGET]
             trial.positive_position()

@@ -197,6 +197,7 @@ class SGD:
         return self.control[name][0].item()
 
     def grow(self, slots: int) -> None:
+        """Have at least so many slots, and lay the dense arrays out as the kernel needs them."""
         statistics = self.statistics
         self.dense, self.scaling = lined(self.dense), lined(self.scaling)
         statistics.origin, statistics.moments = lined(statistics.origin), lined(statistics.moments)
@@ -212,12 +213,14 @@ class SGD:
         statistics.origin = np.insert(statistics.origin, places, np.nan_to_num(first_values))
         statistics.moments, self.scaling = (np.insert(a, places, 0, axis=1) for a in (statistics.moments, self.scaling))
         self.dense, self.control["due"] = np.insert(self.dense, places, 0, axis=2), 0
+        self.grow(0)
 
     def add_text(self, place: int) -> None:
         self.levels, self.unseen = np.insert(self.levels, place, 0), np.insert(self.unseen, place, 0, axis=0)
 
-    def learning(self, batch: Batch, order: Array, last: bool = False) -> Bound:
+    def learning(self, batch: Batch, slots: int, order: Array, last: bool = False) -> Bound:
         """A call that learns rows. It holds until the solver grows or is configured."""
+        self.grow(slots)
         statistics = (self.statistics.origin, self.statistics.moments, self.statistics.classes)
         weights = (self.dense, self.sparse, self.levels, self.unseen, self.touched)
         outputs, most = len(self.dense), batch.slots.shape[1] + len(batch.gaps)
@@ -228,9 +231,8 @@ class SGD:
 
     def learn(self, batch: Batch, slots: int, order: Array | None = None, last: bool = False) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
-        self.grow(slots)
         order = np.arange(batch.rows) if order is None else order
-        if (learned := self.learning(batch, order, last).run()) == DIVERGED:
+        if (learned := self.learning(batch, slots, order, last).run()) == DIVERGED:
             raise self.divergence()
         return min(int(learned), len(order))
 
