@@ -10,6 +10,7 @@ import pyarrow as pa
 from streamgd.arrays import Array
 
 _LINE = 64
+_LARGE = 4 << 20
 _CHEAP_SPARE = 128 << 20  # it takes no memory until it is used
 _rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
@@ -35,7 +36,7 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Ar
 def lined(array: Array) -> Array:
     """The floats, or a copy, in which each row fills whole cache lines from its second value on.
 
-    Kernels treat the first value apart and take the others a line at a time, so they need the zeros that follow.
+    Kernels treat the first value apart and take the others a line at a time, so they run into this padding.
     """
     if id(array.base) in _rooms and not any(n % _LINE for n in (array.ctypes.data + 8, *array.strides[:-1])):
         return array
@@ -54,6 +55,6 @@ def grown(array: Array, length: int) -> Array:
     room = _rooms.get(id(array.base))
     if room is not None and len(array) and size + 9 * _LINE <= len(room):
         return np.ndarray(shape, array.dtype, room, -room.ctypes.data % _LINE)
-    larger = zeros(shape, array.dtype, spare=max(size, min(63 * size, _CHEAP_SPARE)))
+    larger = zeros(shape, array.dtype, spare=max(size, _CHEAP_SPARE) if size > _LARGE else 15 * size)
     larger[: len(array)] = array
     return larger

@@ -33,7 +33,7 @@ class Lookup(NamedTuple):
     indices: Array
     """Each row's entry among the strings."""
     found: Array
-    """The slot of each entry that a row has, or -1."""
+    """For each entry, and then for null: its slot, UNKNOWN or UNUSED."""
     new_entries: Array
     new_keys: Array
     """Of those without a slot, in the order of the rows."""

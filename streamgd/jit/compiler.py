@@ -52,7 +52,7 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
     def entry(address: int) -> float:
         return _as_float(body(*unpacked(address)))
 
-    numba.config.reload_config()  # or compiling would, after a change to the environment, and undo the level below
+    numba.config.reload_config()  # left to the compiler, this would undo the level that is set below
     level = numba.config.OPT
     try:
         # The parts are optimised only once they are in the entry, where LLVM sees them together.

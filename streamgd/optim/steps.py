@@ -39,7 +39,7 @@ def learner(rule: int, usual: bool) -> Kernel:
         if usual:  # this changes nothing, but lets the compiler drop every loop and test that other jobs need
             c.batch_size, c.l1, c.l2, c.memory, c.waiting, c.touched = 1, 0.0, 0.0, math.inf, 0, 0
             if len(dense) != 1 or out.shape[1] != 1 or out.strides[0] != 8 or gains.strides[0] != 8:
-                return DIVERGED
+                raise RuntimeError
         for n in range(len(order) + last):
             if c.step >= c.max_steps:
                 learned = n

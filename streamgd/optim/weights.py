@@ -55,7 +55,7 @@ def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
 
 
 def room_for(batch: Batch) -> tuple[Array, Array, Array]:
-    """The arrays that `expand` fills."""
+    """The arrays that `expand` fills. It leaves the amount of a plain slot at 1."""
     width, most = len(batch.gaps), batch.slots.shape[1] + len(batch.gaps)
     return lined(np.zeros(width)), np.empty(most, np.int64), np.ones(most)
 
