@@ -23,7 +23,7 @@ _OPTIONS = {
 }
 
 
-class _WithoutAliases(Compiler):
+class _WithoutAliases(Compiler):  # type: ignore[misc]
     """Knowing that no two arrays overlap, LLVM keeps values in registers and leaves out a check before each loop."""
 
     def define_pipelines(self) -> Any:
@@ -31,7 +31,7 @@ class _WithoutAliases(Compiler):
         return super().define_pipelines()
 
 
-@global_compiler_lock
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str, bytes]:
     """The symbol and code of `status f(double *result, void **error, void *arguments)`: Numba's own convention."""
     while HELPERS:

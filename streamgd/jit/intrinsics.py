@@ -21,8 +21,8 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
 
 
-@lower_builtin(prefetch, types.Array, types.Integer)
-@lower_builtin(prefetch, types.CPointer, types.Integer)
+@lower_builtin(prefetch, types.Array, types.Integer)  # type: ignore[untyped-decorator]
+@lower_builtin(prefetch, types.CPointer, types.Integer)  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, data = signature.args[0], values[0]
     data = context.make_array(kind)(context, builder, data).data if isinstance(kind, types.Array) else data
@@ -33,12 +33,12 @@ def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
-@lower_builtin(pointer, types.Integer, types.NumberClass)
+@lower_builtin(pointer, types.Integer, types.NumberClass)  # type: ignore[untyped-decorator]
 def _pointer(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
 
 
-@lower_builtin(local, types.Record)
+@lower_builtin(local, types.Record)  # type: ignore[untyped-decorator]
 def _local(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     words = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(64), -(-signature.args[0].size // 8)))
     copy = builder.bitcast(words, values[0].type)  # made of bytes, it would be kept in registers byte by byte
@@ -46,7 +46,7 @@ def _local(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return copy
 
 
-@lower_builtin(copy_record, types.Record, types.Record)
+@lower_builtin(copy_record, types.Record, types.Record)  # type: ignore[untyped-decorator]
 def _copy_record(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     cgutils.raw_memcpy(builder, values[1], values[0], cgutils.intp_t(signature.args[0].size), 1)
     return context.get_dummy_value()

@@ -23,18 +23,18 @@ _DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutil
 _SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
 
 
-class Vector(types.Type):
+class Vector(types.Type):  # type: ignore[misc]
     """A number that meets a vector stands for one with that number in each lane."""
 
     def can_convert_from(self, _context: Any, other: Any) -> Any:
         return Conversion.safe if isinstance(other, types.Number) else None
 
 
-class Span(types.Type):
+class Span(types.Type):  # type: ignore[misc]
     pass
 
 
-class Spans(types.SimpleIteratorType):
+class Spans(types.SimpleIteratorType):  # type: ignore[misc]
     pass
 
 
@@ -55,7 +55,7 @@ def _repeated(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, LANES)(None))
 
 
-@lower_cast(types.Number, Vector)
+@lower_cast(types.Number, Vector)  # type: ignore[untyped-decorator]
 def _from_number(context: Any, builder: Any, kind: Any, _vector: Any, value: Any) -> Any:
     return _repeated(builder, context.cast(builder, value, kind, types.float64))
 
@@ -98,15 +98,15 @@ type_callable(operator.setitem)(
 )
 
 
-@lower_builtin(spans, types.Integer, types.Integer)
+@lower_builtin(spans, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
 def _spans(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     state = context.make_helper(builder, _SPANS)
     state.next, state.stop = cgutils.alloca_once_value(builder, values[0]), values[1]
     return state._getvalue()
 
 
-@lower_builtin("iternext", Spans)
-@iternext_impl(RefType.UNTRACKED)
+@lower_builtin("iternext", Spans)  # type: ignore[untyped-decorator]
+@iternext_impl(RefType.UNTRACKED)  # type: ignore[untyped-decorator]
 def _next(context: Any, builder: Any, _signature: Any, values: Any, result: Any) -> None:
     state = context.make_helper(builder, _SPANS, values[0])
     start = builder.load(state.next)
@@ -120,18 +120,18 @@ def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [values[1]], inbounds=True), _DOUBLES.as_pointer())
 
 
-@lower_builtin(operator.getitem, types.Array, Span)
+@lower_builtin(operator.getitem, types.Array, Span)  # type: ignore[untyped-decorator]
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_place(context, builder, signature, values), align=8)
 
 
-@lower_builtin(operator.setitem, types.Array, Span, Vector)
+@lower_builtin(operator.setitem, types.Array, Span, Vector)  # type: ignore[untyped-decorator]
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     builder.store(values[2], _place(context, builder, signature, values), align=8)
     return context.get_dummy_value()
 
 
-@lower_builtin(within, types.Array, Span, types.Integer)
+@lower_builtin(within, types.Array, Span, types.Integer)  # type: ignore[untyped-decorator]
 def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     address = _place(context, builder, signature, values)
     left, vector = builder.sub(values[2], values[1]), cgutils.alloca_once(builder, _DOUBLES)

@@ -101,7 +101,7 @@ def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> Non
 @helper
 def _add_moment(deviation: float, weight: float, moments: Array, j: int) -> None:
     known = filled(deviation, 0.0)
-    moments[TOTAL][j] += filled(0 * deviation + weight, 0.0)
+    moments[TOTAL][j] += filled(0 * deviation + weight, 0.0)  # the weight, or 0 in a gap
     moments[SUM][j] += weight * known
     moments[SUM_OF_SQUARES][j] += weight * known * known
 
