@@ -109,7 +109,7 @@ class _Estimator(base.Estimator):
         return "\n".join("   ".join(map(str.rjust, row, widths)) for row in rows)
 
 
-class SGDRegressor(_Estimator, base.MiniBatchRegressor):
+class SGDRegressor(_Estimator, base.Regressor):
     """Linear regression that standardises, encodes and tunes itself as it learns.
 
     The parameters are the options of `streamgd train`; docs/online.md lists them. `memory` is about how many
@@ -147,7 +147,7 @@ class SGDRegressor(_Estimator, base.MiniBatchRegressor):
         self._start(dict(locals()))
 
 
-class SGDClassifier(_Estimator, base.MiniBatchClassifier):
+class SGDClassifier(_Estimator, base.Classifier):
     """Logistic regression that becomes softmax regression when a third label arrives.
 
     The parameters are those of `SGDRegressor`. With the loss `logistic` or `hinge`, it takes two labels only.

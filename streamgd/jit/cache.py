@@ -2,15 +2,16 @@
 
 import functools
 import hashlib
-import inspect
 import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import llvmlite
+import numpy as np
 from llvmlite import binding as llvm
 
 from streamgd.errors import StreamgdError
@@ -22,10 +23,8 @@ _engines: list[Any] = []  # code lives as long as its engine
 
 def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
     """Where the function's code for these kinds of argument starts. It is compiled if it has never been."""
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    version = _version(Path(inspect.getfile(function)).parent)
-    variant = _digest(repr((function.__module__, closure, kinds)).encode())
-    name = f"{function.__name__}.{version}.{variant}.kernel"
+    variant = _digest(repr((_toolchain(), _definition(function), kinds)).encode())
+    name = f"{function.__name__}.{variant}.kernel"
     stored = next(filter(None, (_read(folder / name) for folder in _folders())), None)
     if stored is None:
         from streamgd.jit.compiler import compiled
@@ -48,12 +47,29 @@ def _digest(data: bytes) -> str:
 
 
 @functools.cache
-def _version(folder: Path) -> str:
-    """Changes with anything that a kernel in this folder is made from, and with the processor."""
-    shared = [_PACKAGE / "batch.py", *Path(__file__).parent.glob("*.py")]
-    sources = [path.read_bytes() for path in sorted([*shared, *folder.glob("*.py")])]
+def _toolchain() -> str:
+    """Changes with the compiler and with the processor."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     machine = (llvmlite.__version__, sys.platform, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    return _digest(b"".join(sources) + repr(machine).encode())
+    return _digest(b"".join(sources) + repr((sys.version_info[:2], machine)).encode())
+
+
+@functools.cache
+def _definition(function: FunctionType) -> str:
+    """Changes with the function's code, and with every constant and helper that it names, wherever that lives."""
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    return _digest(repr([_described(value, function) for value in (function.__code__, *closure)]).encode())
+
+
+def _described(value: Any, within: FunctionType) -> Any:
+    if isinstance(value, CodeType):
+        named = [within.__globals__.get(name) for name in value.co_names]
+        return value.co_code, value.co_names, _described((*value.co_consts, *named), within)
+    if isinstance(value, tuple):
+        return [_described(item, within) for item in value]
+    if isinstance(value, FunctionType):
+        return _definition(value)
+    return value if isinstance(value, int | float | str | np.dtype) else None
 
 
 def _folders() -> list[Path]:

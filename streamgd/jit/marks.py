@@ -9,7 +9,7 @@ LANES = 8
 
 
 def helper(function: F) -> F:
-    """Let kernels in the same folder call this function. It is compiled into them."""
+    """Let kernels call this function. It is compiled into them."""
     HELPERS.append(function)
     return function
 

@@ -9,11 +9,11 @@ from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.model import recipe
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.losses import Loss
-from streamgd.optim.sgd import SGD
-from streamgd.optim.weights import Weights
+from streamgd.objective.losses import Loss
 from streamgd.settings import Settings
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.weights import Weights
 
 
 @dataclass

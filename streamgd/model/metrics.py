@@ -6,8 +6,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, WEIGHT, Batch
-from streamgd.optim.losses import Loss
-from streamgd.optim.weights import row_losses
+from streamgd.objective.losses import Loss
+from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20
 _LARGEST = 8.0  # of asinh(margin), which is a margin of 1,490

@@ -20,11 +20,11 @@ from streamgd.jit import Bound
 from streamgd.model import recipe, storage, tables
 from streamgd.model.fit import Fit
 from streamgd.model.scoring import placed
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.sgd import SGD
-from streamgd.optim.weights import Weights
 from streamgd.schema import Column
 from streamgd.settings import Interval, Settings
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.weights import Weights
 
 MUTABLE = {*recipe.SGD_OPTIONS, "l1", "l2"}
 """The options that may change between two rows."""

@@ -2,13 +2,13 @@
 
 from streamgd.errors import DataError, UsageError, check_choice
 from streamgd.features.target import MOST_CLASSES, Target
-from streamgd.optim.losses import LOSSES, Loss
-from streamgd.optim.objective import Limits, Objective
-from streamgd.optim.rules import RULES
-from streamgd.optim.schedules import SCHEDULES
-from streamgd.optim.sgd import Method
+from streamgd.objective.losses import LOSSES, Loss
+from streamgd.objective.objective import Limits, Objective
 from streamgd.schema import Column
 from streamgd.settings import Settings, flag
+from streamgd.solvers.sgd.rules import RULES
+from streamgd.solvers.sgd.schedules import SCHEDULES
+from streamgd.solvers.sgd.solver import Method
 
 SOLVERS = ("auto", "newton", "lbfgs", "bgd", "sgd")
 SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")

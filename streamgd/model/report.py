@@ -11,10 +11,10 @@ from streamgd.batch import OFFSET, TARGET, Batch
 from streamgd.features.target import spelt
 from streamgd.features.terms import JOINT, Term
 from streamgd.model.fit import Fit
-from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import TOTAL
-from streamgd.optim.weights import CENTER, FILL, INVERSE
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.statistics import TOTAL
+from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
 Feature = dict[str, Any]
 _UNNAMED = ("intercept", "unseen level", "hashed")

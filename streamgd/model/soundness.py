@@ -6,10 +6,10 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET
 from streamgd.features.lookup import BYTES, END, NAMES, OWNER, SLOT
 from streamgd.model.fit import Fit
-from streamgd.optim.control import CONTROL, PENDING
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.rules import RULES
-from streamgd.optim.sgd import SGD
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd.control import CONTROL, PENDING
+from streamgd.solvers.sgd.rules import RULES
+from streamgd.solvers.sgd.solver import SGD
 
 
 def is_finite(fit: Fit) -> bool:

@@ -22,17 +22,17 @@ from streamgd.features.terms import Interaction
 from streamgd.files import replacing
 from streamgd.model.fit import Fit, Tally
 from streamgd.model.soundness import check_shapes, is_finite
-from streamgd.optim.basis import Basis
-from streamgd.optim.bgd import BGD
-from streamgd.optim.control import CONTROL
-from streamgd.optim.lbfgs import LBFGS
-from streamgd.optim.losses import Loss
-from streamgd.optim.newton import Newton
-from streamgd.optim.objective import Limits, Objective
-from streamgd.optim.sgd import SGD, Method
-from streamgd.optim.statistics import Statistics
-from streamgd.optim.sums import Sums
+from streamgd.objective.losses import Loss
+from streamgd.objective.objective import Limits, Objective
 from streamgd.schema import Column
+from streamgd.solvers.basis import Basis
+from streamgd.solvers.bgd import BGD
+from streamgd.solvers.lbfgs import LBFGS
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.control import CONTROL
+from streamgd.solvers.sgd.solver import SGD, Method
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import Sums
 
 MAGIC, VERSION = b"streamgd", 1
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")

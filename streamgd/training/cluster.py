@@ -13,12 +13,12 @@ from streamgd.arrays import Array
 from streamgd.data import Source
 from streamgd.errors import DataError, StreamgdError, UsageError
 from streamgd.features.encoder import Encoder
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.merging import Merger
-from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import SGD
-from streamgd.optim.sums import ROWS
 from streamgd.settings import Settings
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.merging import Merger
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sums import ROWS
 from streamgd.training import shards, solvers
 from streamgd.training.job import Job, log
 from streamgd.training.local import first_question

@@ -10,14 +10,14 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import WEIGHT, Batch
 from streamgd.model.fit import Fit
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.gram import has_short_cut, summed
-from streamgd.optim.losses import Loss
-from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import Moments, Statistics
-from streamgd.optim.sums import ROWS, Question
-from streamgd.optim.weights import Weights, row_losses
+from streamgd.objective.losses import Loss
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.gram import has_short_cut, summed
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.statistics import Moments, Statistics
+from streamgd.solvers.sums import ROWS, Question
+from streamgd.solvers.weights import Weights, row_losses
 from streamgd.training import solvers
 from streamgd.training.feed import Work
 from streamgd.training.job import Job

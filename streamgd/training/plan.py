@@ -13,12 +13,12 @@ from streamgd.features.columns import looks_ordered
 from streamgd.features.encoder import Encoder
 from streamgd.model import recipe
 from streamgd.model.fit import Fit
-from streamgd.optim.basis import Basis
-from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import Statistics
 from streamgd.schema import Sample
 from streamgd.settings import Settings
+from streamgd.solvers.basis import Basis
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.statistics import Statistics
 from streamgd.training import solvers
 from streamgd.training.progress import Progress
 from streamgd.training.roles import new_encoder, roles_of

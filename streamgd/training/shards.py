@@ -17,12 +17,12 @@ from streamgd.data import Cursor, Source
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 from streamgd.features.levels import Budget, Vocabulary
-from streamgd.optim.losses import Loss
-from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import Statistics
-from streamgd.optim.sums import Question, Sums
-from streamgd.optim.weights import Weights
+from streamgd.objective.losses import Loss
 from streamgd.settings import Settings
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import Question, Sums
+from streamgd.solvers.weights import Weights
 from streamgd.training.feed import Counts, Part, Work, admitted, part_of
 from streamgd.training.local import scores, survey_work
 from streamgd.training.plan import shuffling

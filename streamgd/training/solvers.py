@@ -8,15 +8,15 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.model import recipe
-from streamgd.optim.basis import Basis, Frame
-from streamgd.optim.bgd import BGD
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.lbfgs import LBFGS
-from streamgd.optim.newton import Newton
-from streamgd.optim.objective import Objective
-from streamgd.optim.statistics import Statistics
-from streamgd.optim.sums import CURVATURE, ROWS, Sums
+from streamgd.objective.objective import Objective
 from streamgd.settings import Settings
+from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.bgd import BGD
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.lbfgs import LBFGS
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import CURVATURE, ROWS, Sums
 
 FULL_PASS: dict[str, type[FullPass]] = {"newton": Newton, "lbfgs": LBFGS, "bgd": BGD}
 MOST_WEIGHTS = {"auto": 2000, "newton": 5000}

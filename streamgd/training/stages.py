@@ -10,9 +10,9 @@ from streamgd.batch import Batch
 from streamgd.errors import DataError
 from streamgd.features.target import quoted
 from streamgd.model import recipe
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.newton import Newton
-from streamgd.optim.sgd import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd.solver import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
 from streamgd.training import solvers
 from streamgd.training.job import Job
 from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs, shuffling

@@ -10,11 +10,11 @@ from streamgd.data import Source
 from streamgd.errors import UsageError
 from streamgd.model import recipe, storage
 from streamgd.model.fit import Fit, Tally
-from streamgd.optim.basis import Basis, Frame
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.sgd import SGD
-from streamgd.optim.statistics import Statistics
 from streamgd.settings import Settings, flag
+from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.statistics import Statistics
 from streamgd.training import solvers
 from streamgd.training.job import log
 from streamgd.training.plan import Plan, encoded, learns_in_survey, most_epochs, planned, sample_for, scores_epochs

@@ -7,10 +7,10 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.jit import helper
-from streamgd.optim.control import AVERAGE, EXTRA, SQUARES, VALUE
-from streamgd.optim.rules import ADAM, FTRL
-from streamgd.optim.statistics import TOTAL, add_moments, mean_and_variance, scale_of
-from streamgd.optim.weights import CENTER, FILL, INVERSE, dense_dot
+from streamgd.solvers.sgd.control import AVERAGE, EXTRA, SQUARES, VALUE
+from streamgd.solvers.sgd.rules import ADAM, FTRL
+from streamgd.solvers.statistics import TOTAL, add_moments, mean_and_variance, scale_of
+from streamgd.solvers.weights import CENTER, FILL, INVERSE, dense_dot
 
 _MOST_GROWTH = 1.5  # a slope learned on a narrow range is not trusted on a much wider one
 

@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET, WEIGHT, Batch
 from streamgd.buffers import grown, lined
 from streamgd.jit import filled, helper, kernel, spans, within
-from streamgd.optim.weights import AHEAD, CENTER, FILL, INVERSE, fetch
+from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
 

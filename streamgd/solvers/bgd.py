@@ -7,9 +7,9 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.errors import DivergenceError
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.penalty import Penalty
-from streamgd.optim.sums import Question, Sums
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.sums import Question, Sums
 
 
 @dataclass(kw_only=True)

@@ -7,12 +7,12 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.optim.basis import Frame
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.linear import Factor, lasso
-from streamgd.optim.penalty import Penalty
-from streamgd.optim.statistics import SUM_OF_SQUARES
-from streamgd.optim.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
+from streamgd.solvers.basis import Frame
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.linear import Factor, lasso
+from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.statistics import SUM_OF_SQUARES
+from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 
 _REACH = 3.0  # of one step, on a logarithmic scale
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits

@@ -12,7 +12,7 @@ from samples import FEATURES
 
 import streamgd
 
-STORED = Path(__file__).parent / "stored" / "1"
+STORED = Path(__file__).parents[1] / "stored" / "1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamgd.batch import Layout
-from streamgd.optim.control import AVERAGE, COUNT, EXTRA, SQUARES, VALUE
-from streamgd.optim.sgd import SGD
+from streamgd.solvers.sgd.control import AVERAGE, COUNT, EXTRA, SQUARES, VALUE
+from streamgd.solvers.sgd.solver import SGD
 
 _ADDED = ("step", "rows", "wild", "seen", "mass", "loss", "weight")
 _AVERAGED = ("squared_slope", "curvature", "squared_error")

@@ -11,19 +11,19 @@ from streamgd.batch import MANY_LEVELS, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import grown, lined, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
-from streamgd.optim.basis import Frame
-from streamgd.optim.control import AVERAGE, CONTROL, COUNT, EXTRA, PENDING, SQUARES, VALUE
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.losses import Loss
-from streamgd.optim.objective import Objective
-from streamgd.optim.reporting import first_margins, report
-from streamgd.optim.rescaling import blank_wild
-from streamgd.optim.rules import RULES
-from streamgd.optim.schedules import SCHEDULES
-from streamgd.optim.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.optim.steps import DIVERGED, is_usual, learner
-from streamgd.optim.sums import CURVATURE, LOSS, SQUARED_SLOPE
-from streamgd.optim.weights import INVERSE, Weights, room_for
+from streamgd.objective.losses import Loss
+from streamgd.objective.objective import Objective
+from streamgd.solvers.basis import Frame
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd.control import AVERAGE, CONTROL, COUNT, EXTRA, PENDING, SQUARES, VALUE
+from streamgd.solvers.sgd.reporting import first_margins, report
+from streamgd.solvers.sgd.rescaling import blank_wild
+from streamgd.solvers.sgd.rules import RULES
+from streamgd.solvers.sgd.schedules import SCHEDULES
+from streamgd.solvers.sgd.steps import DIVERGED, is_usual, learner
+from streamgd.solvers.statistics import SUM_OF_SQUARES, TOTAL, Statistics
+from streamgd.solvers.sums import CURVATURE, LOSS, SQUARED_SLOPE
+from streamgd.solvers.weights import INVERSE, Weights, room_for
 
 LEAN_SHUFFLED, LEAN_IN_ORDER = 4.0, 16.0
 """Rows in their own order may drift, so averages then keep closer to the present."""

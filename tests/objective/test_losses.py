@@ -8,7 +8,7 @@ from scipy import optimize, special
 from sklearn import linear_model, metrics, svm
 
 import streamgd
-from streamgd.optim.losses import CURVE, LOSSES, MARGIN, SLOPE, row_loss
+from streamgd.objective.losses import CURVE, LOSSES, MARGIN, SLOPE, row_loss
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from typing import Any
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET
 from streamgd.jit import helper, kernel
-from streamgd.optim.control import AVERAGE, COUNT, VALUE
-from streamgd.optim.rules import PLAIN
-from streamgd.optim.weights import expand
+from streamgd.solvers.sgd.control import AVERAGE, COUNT, VALUE
+from streamgd.solvers.sgd.rules import PLAIN
+from streamgd.solvers.weights import expand
 
 
 @helper

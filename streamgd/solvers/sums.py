@@ -9,9 +9,9 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.buffers import grown, lined, pooled, zeros
 from streamgd.jit import kernel
-from streamgd.optim.basis import Basis, mix
-from streamgd.optim.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
-from streamgd.optim.weights import AHEAD, dense_dot, expand, fetch, room_for
+from streamgd.objective.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
+from streamgd.solvers.basis import Basis, mix
+from streamgd.solvers.weights import AHEAD, dense_dot, expand, fetch, room_for
 
 ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS

@@ -7,15 +7,24 @@ from typing import Any
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch
-from streamgd.optim.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
-from streamgd.optim.losses import HUBER, MARGIN, QUANTILE, SLOPE, row_loss
-from streamgd.optim.reporting import reported
-from streamgd.optim.rescaling import follow_errors, forget, rescale, tame
-from streamgd.optim.rules import ADAM, FTRL, PLAIN
-from streamgd.optim.schedules import rate_at
-from streamgd.optim.statistics import TOTAL, add_moments
-from streamgd.optim.updates import count_slot, damping, decay_slots, finish_step, gather, move_slot, refresh, take_note
-from streamgd.optim.weights import AHEAD, dense_dot, expand, fetch
+from streamgd.objective.losses import HUBER, MARGIN, QUANTILE, SLOPE, row_loss
+from streamgd.solvers.sgd.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
+from streamgd.solvers.sgd.reporting import reported
+from streamgd.solvers.sgd.rescaling import follow_errors, forget, rescale, tame
+from streamgd.solvers.sgd.rules import ADAM, FTRL, PLAIN
+from streamgd.solvers.sgd.schedules import rate_at
+from streamgd.solvers.sgd.updates import (
+    count_slot,
+    damping,
+    decay_slots,
+    finish_step,
+    gather,
+    move_slot,
+    refresh,
+    take_note,
+)
+from streamgd.solvers.statistics import TOTAL, add_moments
+from streamgd.solvers.weights import AHEAD, dense_dot, expand, fetch
 
 DIVERGED = -1
 

@@ -10,12 +10,12 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import DivergenceError
-from streamgd.optim.basis import Basis, Frame
-from streamgd.optim.objective import Limits, Objective
-from streamgd.optim.penalty import Penalty
-from streamgd.optim.statistics import Statistics
-from streamgd.optim.sums import Measured, Question, Sums
-from streamgd.optim.weights import FILL, Weights
+from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import Measured, Question, Sums
+from streamgd.solvers.weights import FILL, Weights
 
 _PRIOR_ROWS = 0.001  # keeps separable fits finite
 

@@ -14,7 +14,7 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
 from streamgd.buffers import lined
 from streamgd.jit import helper
-from streamgd.optim.weights import CENTER, FILL, INVERSE, dot
+from streamgd.solvers.weights import CENTER, FILL, INVERSE, dot
 
 _NEARLY_DEPENDENT = 0.1  # of a column's length is left after taking out the columns before it
 _DEPENDENT = 1e-9

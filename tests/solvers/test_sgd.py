@@ -6,7 +6,7 @@ import pytest
 from samples import FEATURES, houses
 
 import streamgd
-from streamgd.optim import sgd
+from streamgd.solvers.sgd import solver as sgd
 from streamgd.training.shuffle import Windows
 
 RAW = {"solver": "sgd", "rule": "plain", "standardize": False, "shuffle": False}

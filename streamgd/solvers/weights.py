@@ -8,7 +8,7 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import lined
 from streamgd.jit import Bound, filled, helper, kernel, prefetch, spans, total, within
-from streamgd.optim.losses import MARGIN, Loss, row_loss
+from streamgd.objective.losses import MARGIN, Loss, row_loss
 
 CENTER, FILL, INVERSE = range(3)
 """The rows of a scaling: a number x becomes (x - center) * inverse, and a gap counts as fill."""

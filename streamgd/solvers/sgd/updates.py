@@ -11,10 +11,20 @@ from typing import Any
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans, total
-from streamgd.optim.control import AVERAGE, COUNT, EXTRA, GAIN, PENDING, PENDING_COUNT, PENDING_MASS, SQUARES, VALUE
-from streamgd.optim.losses import CURVE, MARGIN, POISSON, REACH, SLOPE, SQUARED, TWEEDIE, expected_curvature
-from streamgd.optim.objective import LEVEL_SPREAD
-from streamgd.optim.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
+from streamgd.objective.losses import CURVE, MARGIN, POISSON, REACH, SLOPE, SQUARED, TWEEDIE, expected_curvature
+from streamgd.objective.objective import LEVEL_SPREAD
+from streamgd.solvers.sgd.control import (
+    AVERAGE,
+    COUNT,
+    EXTRA,
+    GAIN,
+    PENDING,
+    PENDING_COUNT,
+    PENDING_MASS,
+    SQUARES,
+    VALUE,
+)
+from streamgd.solvers.sgd.rules import ADAM, ADAPTIVE, FTRL, PLAIN, accumulate, gain, move, penalised
 
 
 @helper

@@ -5,8 +5,8 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.buffers import pooled
 from streamgd.jit import helper, kernel, pointer, prefetch
-from streamgd.optim.statistics import Moments
-from streamgd.optim.sums import Measured, Question
+from streamgd.solvers.statistics import Moments
+from streamgd.solvers.sums import Measured, Question
 
 _TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
 _NARROW = 96  # beyond this BLAS is faster

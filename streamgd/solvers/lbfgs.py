@@ -8,10 +8,10 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.optim.fullpass import FullPass
-from streamgd.optim.linear import Factor
-from streamgd.optim.penalty import Penalty
-from streamgd.optim.sums import LOSS, Sums
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.linear import Factor
+from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.sums import LOSS, Sums
 
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass
 _HISTORY_BYTES = 192 << 20

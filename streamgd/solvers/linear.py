@@ -4,7 +4,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.jit import kernel
-from streamgd.optim.weights import dot
+from streamgd.solvers.weights import dot
 
 _PANEL = 96
 _ROUNDING = 1e-11  # the relative error of a sum over billions of rows

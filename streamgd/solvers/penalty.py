@@ -4,11 +4,11 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Layout
-from streamgd.optim.basis import Frame
-from streamgd.optim.objective import LEVEL_SPREAD, Objective
-from streamgd.optim.statistics import Statistics
-from streamgd.optim.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
-from streamgd.optim.weights import CENTER, INVERSE
+from streamgd.objective.objective import LEVEL_SPREAD, Objective
+from streamgd.solvers.basis import Frame
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
+from streamgd.solvers.weights import CENTER, INVERSE
 
 _MOST_LEVELS_CONSULTED = 30_000
 _IMAGINED_LEVELS = 2.0  # at LEVEL_SPREAD; they decide where the data cannot

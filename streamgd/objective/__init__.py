@@ -1,0 +1,1 @@
+"""What is minimised: losses, links and penalties."""
