@@ -1,5 +1,6 @@
 """What the user may say about how files are written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from streamgd.errors import UsageError, check_choice
@@ -17,6 +18,12 @@ class ReadOptions:
     date_format: str | None = None
     on_bad_rows: str = "error"
     block_bytes: int = 4 << 20
+    missing: tuple[str, ...] = ()
+    """Further spellings of a missing value, in any source and kind of column."""
+    quotes: str | None = None
+    """How a quote is written inside a quoted value, or "none" if quotes are characters like any other."""
+    latest_year: int | None = None
+    """Years of two digits are the hundred that end with this one."""
 
     def __post_init__(self) -> None:
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
@@ -36,5 +43,18 @@ class ReadOptions:
             raise UsageError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and "%" not in self.date_format:
             raise UsageError(f"--date-format is a pattern such as %d/%m/%Y, not {self.date_format!r}.")
+        if self.quotes is not None:
+            check_choice("--quotes", self.quotes, ("doubled", "backslash", "none"))
+        if self.latest_year is not None and self.latest_year not in range(1000, 10_000):
+            raise UsageError(f"--latest-year is a year of four digits, such as 2025, not {self.latest_year!r}.")
+        object.__setattr__(self, "missing", _words(self.missing))
         if self.block_bytes < 1:
             raise UsageError(f"block_bytes must be at least 1, not {self.block_bytes}.")
+
+
+def _words(given: object) -> tuple[str, ...]:
+    """Words between commas, a number, or a list of either."""
+    if isinstance(given, str):
+        given = given.split(",")
+    values = given if isinstance(given, Iterable) else [] if given is None else [given]
+    return tuple(str(value).strip() for value in values)

@@ -36,6 +36,15 @@ def is_list(type: pa.DataType) -> bool:
     return bool(pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type))
 
 
+def is_number(type: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
+    return any(test(type) for test in tests)
+
+
+def is_time(type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type) or pa.types.is_time(type))
+
+
 def offsets(text: pa.Array) -> Array:
     """Where each value of a string array starts in its data, and where the last one ends."""
     if not len(text):

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, validity
+from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault
 from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.data.values.missing import stands_for_missing, without_missing
 from streamgd.errors import RowError
 from streamgd.schema import Column
 
@@ -27,6 +28,8 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
     date_format: str | None = None
+    missing: tuple[str, ...] = ()
+    latest_year: int | None = None
 
 
 def canonical_type(column: Column) -> pa.DataType:
@@ -39,7 +42,8 @@ def convert(cells: Cells, column: Column, spelling: Spelling) -> tuple[pa.Array,
     """Raises RowError for what is ambiguous or of another type altogether, since skipping is no cure."""
     if cells.decimal:
         spelling = replace(spelling, decimal=cells.decimal)
-    values, bad = _convert(cells.values, cells.written, column, spelling)
+    stored = without_missing(cells.values, spelling.missing)
+    values, bad = _convert(stored, cells.written, column, spelling)
     if bad is None or not bad.any():
         return values, None
     return values, Fault(bad, partial(_explain, cells.values, column))
@@ -90,6 +94,8 @@ def _from_text(array: pa.Array, written: bool, column: Column, spelling: Spellin
     else:
         values = arrow.from_floats(_times(words, column, spelling))
     bad = arrow.present(words) & ~arrow.present(values)
+    if spelling.missing and column.kind != "boolean":  # the same value in another spelling, such as -999,00
+        values = arrow.without(values, stands_for_missing(values, spelling.missing, column.kind == "time"))
     return values, bad if undecodable is None else bad | undecodable
 
 
@@ -119,31 +125,22 @@ def _refuse_any(rows: Array, words: pa.Array, column: Column, advice: str) -> No
         raise RowError(f"column {shown(column.name)} has {shown(words[row].as_py())}, {advice}", row)
 
 
-def is_number(type: pa.DataType) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
-    return any(test(type) for test in tests)
-
-
-def is_time(type: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(type) or pa.types.is_date(type) or pa.types.is_time(type))
-
-
 def _from_typed(array: pa.Array, column: Column) -> Converted:
-    numeric = is_number(array.type) or array.type == pa.bool_()
+    numeric = arrow.is_number(array.type) or array.type == pa.bool_()
     match column.kind:
         case "number" if numeric:
-            return _as_float64(array), None
+            return numbers.as_float64(array), None
         case "boolean" if array.type == pa.bool_():
             return array, None
         case "boolean" if numeric:
-            values = arrow.floats(_as_float64(array))
+            values = arrow.floats(numbers.as_float64(array))
             fits = (values == 0) | (values == 1)
             return from_numpy(values == 1, fits), ~fits & ~np.isnan(values)
-        case "time" if is_time(array.type):
+        case "time" if arrow.is_time(array.type):
             return arrow.from_floats(dates.seconds(array)), None
-        case "text" if numeric or is_time(array.type):
+        case "text" if numeric or arrow.is_time(array.type):
             return text.spelt(array), None
-        case "vector" if arrow.is_list(array.type) and is_number(array.type.value_type):
+        case "vector" if arrow.is_list(array.type) and arrow.is_number(array.type.value_type):
             return _vectors(array, column.size)
     raise RowError(
         f"column {shown(column.name)} holds values of type {array.type}, where {_noun(column)} is needed.",
@@ -151,18 +148,9 @@ def _from_typed(array: pa.Array, column: Column) -> Converted:
     )
 
 
-def _as_float64(array: pa.Array) -> pa.Array:
-    if pa.types.is_duration(array.type):
-        return arrow.from_floats(dates.seconds(array))
-    if pa.types.is_decimal(array.type):
-        # Arrow's direct cast can miss the nearest float, which the same digits in a CSV file give.
-        return array.cast(pa.string()).cast(pa.float64())
-    return from_numpy(to_numpy(array).astype(np.float64, copy=False), validity(array))
-
-
 def _vectors(array: pa.Array, size: int) -> Converted:
     fits = arrow.floats(arrow.compute().list_value_length(array)) == size
-    values = _as_float64(arrow.without(array, ~fits).flatten())
+    values = numbers.as_float64(arrow.without(array, ~fits).flatten())
     return arrow.spread(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
 
 

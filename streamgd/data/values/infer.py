@@ -9,7 +9,8 @@ from streamgd.arrays import from_numpy, to_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells
 from streamgd.data.values import arrow, dates, numbers, text
-from streamgd.data.values.convert import is_number, is_time
+from streamgd.data.values.arrow import is_number, is_time
+from streamgd.data.values.missing import without_missing
 from streamgd.errors import DataError
 from streamgd.schema import Column, Kind
 
@@ -22,8 +23,11 @@ QUANTITY = rf"^[-+]?\d[\d.,]*{numbers.SPACE}(?P<unit>[^\d\s]{{1,8}})$"
 FEW_LEVELS = 20
 
 
-def infer(name: str, runs: Sequence[Cells], date_format: str | None = None) -> Column | None:
+def infer(
+    name: str, runs: Sequence[Cells], date_format: str | None = None, missing: tuple[str, ...] = ()
+) -> Column | None:
     """The column that these runs of values belong to, or None if they hold only gaps."""
+    runs = [cells._replace(values=without_missing(cells.values, missing)) for cells in runs]
     runs = [cells for cells in runs if not pa.types.is_null(cells.values.type)]
     if not runs:
         return None

@@ -5,8 +5,9 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
-from streamgd.data.values.arrow import characters, compute, floats, matches, replace, true, without
+from streamgd.arrays import Array, from_numpy, to_numpy, validity
+from streamgd.data.values.arrow import characters, compute, floats, from_floats, matches, replace, true, without
+from streamgd.data.values.dates import seconds
 
 SPACE = "[ \u00a0\u202f\u2009]"
 CURRENCIES = "$€£¥₹"
@@ -23,6 +24,16 @@ def _pattern(decimal: str) -> str:
 
 
 PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+
+
+def as_float64(array: pa.Array) -> pa.Array:
+    """Typed numbers, booleans or durations."""
+    if pa.types.is_duration(array.type):
+        return from_floats(seconds(array))
+    if pa.types.is_decimal(array.type):
+        # Arrow's direct cast can miss the nearest float, which the same digits in a CSV file give.
+        return array.cast(pa.string()).cast(pa.float64())
+    return from_numpy(to_numpy(array).astype(np.float64, copy=False), validity(array))
 
 
 def _bare(text: pa.Array) -> pa.Array:

@@ -1,0 +1,57 @@
+"""The values that the user says stand for a missing one, such as -999, in whichever type they are stored."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy
+from streamgd.data.values import arrow, dates, numbers, text
+
+
+def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
+    """A stored column, with nulls in place of these values."""
+    if not missing or array.null_count == len(array):
+        return array
+    if pa.types.is_dictionary(array.type):
+        levels = without_missing(array.dictionary, missing)
+        return arrow.without(array, arrow.true(from_numpy(~arrow.present(levels)).take(array.indices)))
+    if arrow.is_list(array.type):
+        sizes = np.nan_to_num(arrow.floats(arrow.compute().list_value_length(array)))
+        offsets = from_numpy(np.r_[0, np.cumsum(sizes)].astype(np.int64))
+        lists = pa.LargeListArray.from_arrays(offsets, without_missing(array.flatten(), missing))
+        return arrow.without(lists, ~arrow.present(array))
+    if arrow.is_text(array.type):
+        words = text.as_strings(array)[0]
+        rows = arrow.among(text.levels(text.trimmed(words)), _levels(missing))
+        # Arrow cannot take rows from the layouts that Polars uses.
+        return arrow.without(words if str(array.type).endswith("view") else array, rows)
+    if arrow.is_time(array.type):
+        return arrow.without(array, np.isin(dates.seconds(array), _times(missing)))
+    if arrow.is_number(array.type):
+        # -999.9 in 32 bits is not -999.9 in 64.
+        precision = f"f{array.type.byte_width}" if pa.types.is_floating(array.type) else "f8"
+        with np.errstate(over="ignore"):
+            marks = _numbers(missing).astype(precision)
+        return arrow.without(array, np.isin(arrow.floats(numbers.as_float64(array)), marks))
+    return array
+
+
+def stands_for_missing(values: pa.Array, missing: tuple[str, ...], times: bool) -> Array:
+    """Which of the numbers, or times in seconds, that were read from text are among these values."""
+    return np.isin(arrow.floats(values), _times(missing) if times else _numbers(missing))
+
+
+@cache
+def _levels(missing: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text.levels(arrow.strings(missing)).drop_null().to_pylist())
+
+
+@cache
+def _numbers(missing: tuple[str, ...]) -> Array:
+    return np.concatenate([numbers.parse_numbers(arrow.strings([word]), ".") for word in missing])
+
+
+@cache
+def _times(missing: tuple[str, ...]) -> Array:
+    return dates.parse_times(arrow.strings(missing), None, None)
