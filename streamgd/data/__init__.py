@@ -4,7 +4,7 @@ from streamgd.data.block import Block, Decoded
 from streamgd.data.opening import open_source
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cursor
-from streamgd.data.source import Source
+from streamgd.data.source import Comparison, Source
 from streamgd.data.tables import conform
 
-__all__ = ["Block", "Cursor", "Decoded", "ReadOptions", "Source", "conform", "open_source"]
+__all__ = ["Block", "Comparison", "Cursor", "Decoded", "ReadOptions", "Source", "conform", "open_source"]

@@ -28,7 +28,7 @@ def take(files: Sequence[File]) -> list[list[object]]:
                 file.size or 0,
                 file.modified,
                 _partition(file),
-                _digest(file) if index in digested else None,
+                digest(file, PIECE_BYTES) if index in digested else None,
             )
         )
         for index, file in enumerate(files)
@@ -39,14 +39,16 @@ def _partition(file: File) -> str:
     return "/".join(folder for folder in file.relative.split("/")[:-1] if "=" in folder)
 
 
-def _digest(file: File) -> str:
-    """Of a few small pieces from the start of the file to its end."""
-    digest, last = hashlib.sha256(), max(0, (file.size or 0) - PIECE_BYTES)
+def digest(file: File, piece_bytes: int, size: int | None = None) -> str:
+    """Of a few pieces from the start of a file to its end, or to its first `size` bytes."""
+    size = size or file.size or 0
+    last = max(0, size - piece_bytes)
+    found = hashlib.sha256()
     with reading(file.name), file.open() as stream:
         for offset in sorted({last * step // (PIECES - 1) for step in range(PIECES)}):
             stream.seek(offset)
-            digest.update(stream.read(PIECE_BYTES))
-    return digest.hexdigest()[:32]
+            found.update(stream.read(min(piece_bytes, size)))
+    return found.hexdigest()[:32]
 
 
 def changes(earlier: Sequence[Sequence[object]], now: Sequence[Sequence[object]], trust_times: bool) -> str | None:

@@ -135,6 +135,11 @@ class FileParts(Parts):
         }
         self._open: dict[int, Part] = {}
 
+    def only(self, files: Sequence[File]) -> "FileParts":
+        chosen = FileParts(files, self._options, self._expected)
+        chosen._listed_keys = self._listed_keys
+        return chosen
+
     def get(self, index: int) -> Part | None:
         if index >= len(self.files):
             return None

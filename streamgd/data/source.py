@@ -1,19 +1,31 @@
 """A source: all the data of a job, as blocks that each have an address."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from streamgd.data import fingerprints
+from streamgd.data import fingerprints, ledger
 from streamgd.data.block import Block, Decoder
 from streamgd.data.names import INDEX_NAME, Names
 from streamgd.data.options import ReadOptions
-from streamgd.data.parts import Parts
+from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor
 from streamgd.data.sampling import Sampler
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample, folded
+
+
+class Comparison(NamedTuple):
+    """A source's files, by their names, beside those that a model has learned."""
+
+    learned: list[str]
+    changed: list[str]
+    new: list[str]
+    unlearned: "Source | None"
+    """The new files alone, or None if there is none. Streams and tables in memory are always new."""
+    records: list[list[Any]]
+    """What the model should remember once it has learned them. Fit for JSON, and free of credentials."""
 
 
 class Source:
@@ -47,6 +59,11 @@ class Source:
     def index_names(self) -> set[str]:
         """Saved row indexes, known by their headers."""
         return {name for name in self.names if INDEX_NAME.fullmatch(name)}
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how the data was read."""
+        return []
 
     @property
     def cheap(self) -> bool:
@@ -107,6 +124,20 @@ class Source:
         if not self.resumable or fingerprint is None:
             return "data from a stream or from memory cannot be told to be the same"
         return fingerprints.changes(fingerprint, self.fingerprint(), trust_times)
+
+    def compare(self, records: Iterable[Sequence[Any]] = ()) -> Comparison:
+        """Sort the files by the records of an earlier comparison. With none, all are new."""
+        verdicts = ledger.compare(self._parts.files, records)
+        unlearned: Source | None = self
+        if isinstance(self._parts, FileParts) and len(verdicts.new) < len(self._parts.files):
+            unlearned = Source(self.name, self._parts.only(verdicts.new), self._options) if verdicts.new else None
+        return Comparison(
+            learned=[file.name for file in verdicts.learned],
+            changed=[file.name for file in verdicts.changed],
+            new=[file.name for file in verdicts.new],
+            unlearned=unlearned,
+            records=[list(record) for record in verdicts.records],
+        )
 
     def close(self) -> None:
         self._parts.close()

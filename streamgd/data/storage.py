@@ -8,17 +8,22 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 
 from streamgd.errors import DataError, StreamgdError
 
 FAILURES = (OSError, EOFError, NotImplementedError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+REQUESTS = 16
+"""How many objects of a store are asked for at once."""
+
+T = TypeVar("T")
 
 
 def public(text: str) -> str:
@@ -69,6 +74,10 @@ class File:
             raise DataError(f"{self.name} changed while it was being read.")
         return file
 
+    def place(self) -> str:
+        """Where it is, however its path was spelt."""
+        return self.name if self.filesystem else os.path.realpath(self.path)
+
     def peek(self, size: int) -> bytes:
         with reading(self.name), self.open() as file:
             return bytes(file.read(size))
@@ -81,6 +90,15 @@ class File:
 
     def close(self) -> None:
         pass
+
+
+def for_each(look: Callable[[File], T], files: Sequence[File]) -> Iterator[T]:
+    """A short look at each file, in order. A store takes long to answer, so it gets several requests at once."""
+    if not any(file.filesystem for file in files):
+        yield from map(look, files)
+        return
+    with ThreadPoolExecutor(REQUESTS) as pool:
+        yield from pool.map(look, files)
 
 
 class Stream(File):
