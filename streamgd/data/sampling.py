@@ -12,9 +12,9 @@ from streamgd.data.block import Decoder, decode_at
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
-from streamgd.data.values import arrow, dates
 from streamgd.data.values.convert import Spelling
-from streamgd.data.values.infer import all_words, infer
+from streamgd.data.values.infer import infer
+from streamgd.data.values.spelling import find_spelling
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
 
@@ -29,7 +29,7 @@ LOOKAHEAD_PARTS = 1_000
 class Sampler:
     def __init__(self, name: str, parts: Parts, options: ReadOptions) -> None:
         self._name, self._parts, self._options = name, parts, options
-        self._day_first: dict[str, bool | None] = {}
+        self._spellings: dict[Column, Spelling] = {}
 
     def sample(self, names: Sequence[str], text: Collection[str]) -> Sample:
         wanted = dict.fromkeys(names)
@@ -109,31 +109,20 @@ class Sampler:
         return found
 
     def _infer(self, names: Sequence[str], runs: Sequence[Raw]) -> dict[str, Column]:
-        columns = (infer(n, [raw.columns[n] for raw in runs], self._options.date_format) for n in names)
+        date_format, missing = self._options.date_format, self._options.missing
+        columns = (infer(n, [raw.columns[n] for raw in runs], date_format, missing) for n in names)
         return {column.name: column for column in columns if column}
 
     def spellings(self, columns: Sequence[Column]) -> dict[str, Spelling]:
         """These depend on the data alone, so a resumed job or a worker reads dates as the first run did."""
-        stated = dates.stated_order(self._options.date_format)
-        spellings = {}
         for column in columns:
-            if column.kind == "time" and stated is None and column.name not in self._day_first:
-                self._day_first[column.name] = self._find_order(column.name)
-            day_first = self._day_first.get(column.name, stated)
-            spellings[column.name] = Spelling(self._options.decimal, day_first, self._options.date_format)
-        return spellings
+            if column not in self._spellings:
+                self._spellings[column] = find_spelling(column, self._options, self._values_ahead(column.name))
+        return {column.name: self._spellings[column] for column in columns}
 
-    def _find_order(self, name: str) -> bool | None:
+    def _values_ahead(self, name: str) -> Iterator[pa.Array]:
         for _, raw in self._ahead({name: None}):
-            values = raw.columns[name].values
-            if not arrow.is_text(values.type):
-                return None
-            words = all_words(values)
-            if len(words) and not arrow.matches(words[:100], dates.EITHER_ORDER).any():
-                return None
-            if (day_first := dates.is_day_first(words)) is not None:
-                return day_first
-        return None
+            yield raw.columns[name].values
 
     def _estimate_rows(self, runs: Sequence[tuple[Piece, Raw]]) -> int | None:
         sizes = self._parts.sizes
@@ -145,6 +134,8 @@ class Sampler:
     def _ranges(self, columns: Sequence[Column]) -> dict[str, tuple[float, float]]:
         sizes = self._parts.sizes or []
         names = [column.name for column in columns if column.kind == "number"]
+        if self._options.missing:  # the recorded least value may be one that stands for a missing one
+            return {}
         if not sizes or len(sizes) > (WHOLE_PARTS // 4 if self._parts[0].reader.cheap else PROBES):
             return {}
         ranges = self._parts[0].ranges(names)

@@ -23,12 +23,16 @@ from streamgd.data.reader import (
     rows_in,
 )
 from streamgd.data.values.infer import infer
+from streamgd.data.values.spelling import find_spelling
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column
 
 
-def conform(table: Any, columns: Sequence[Column] | None = None) -> tuple[list[Column], pa.RecordBatch]:
+def conform(
+    table: Any, columns: Sequence[Column] | None = None, options: ReadOptions | None = None
+) -> tuple[list[Column], pa.RecordBatch]:
     """One table in the canonical types of these columns, or of all its own."""
+    options = options or ReadOptions()
     frame = as_frame(table)
     names = frame.names if columns is None else [column.name for column in columns]
     positions = {name: position for position, name in enumerate(frame.names)}
@@ -37,9 +41,10 @@ def conform(table: Any, columns: Sequence[Column] | None = None) -> tuple[list[C
         own = list(map(Names("the table", frame.names).resolve, names))
     cells = {name: frame.column(positions[found]) for name, found in zip(names, own, strict=True)}
     if columns is None:
-        columns = [infer(name, [cells[name]]) or Column(name, "number") for name in names]
+        columns = [infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names]
+    spellings = {column.name: find_spelling(column, options) for column in columns}
     try:
-        return list(columns), Decoder(columns, {}).decode(Raw(cells, frame.rows)).table
+        return list(columns), Decoder(columns, spellings).decode(Raw(cells, frame.rows)).table
     except RowError as error:
         raise DataError(f"the table, row {error.row + 1}: {error}") from None
     except pa.ArrowException as error:
