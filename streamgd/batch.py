@@ -7,47 +7,137 @@ import numpy as np
 from streamgd.arrays import Array
 
 WEIGHT, OFFSET, TARGET = 0, 1, 2
+"""The first places of a row of `Batch.values`."""
+HELD_OUT = 1
+"""The fold that is scored but not learned."""
 MANY_LEVELS = 200
 """The levels of a column that has more than this many are shrunk."""
 
 
+class Sparse(NamedTuple):
+    """Rows of any length, as in a CSR matrix. Where no row can have an entry, `starts` is empty too."""
+
+    starts: Array = np.zeros(0, np.int64)
+    indices: Array = np.zeros(0, np.int32)
+    """Feature indices, or -1 for a feature that the model lacks."""
+    values: Array = np.zeros(0)
+
+    @property
+    def longest(self) -> int:
+        """The most entries that a row has. A single row may be filled again, up to the room that it has."""
+        return len(self.indices) if len(self.starts) < 3 else int(np.diff(self.starts).max())
+
+    def take(self, rows: slice | Array) -> "Sparse":
+        if not len(self.starts):
+            return self
+        firsts, lengths = self.starts[:-1][rows], np.diff(self.starts)[rows]
+        starts = np.append(0, np.cumsum(lengths))
+        entries = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+        return Sparse(starts, self.indices[entries], self.values[entries])
+
+    @staticmethod
+    def join(parts: list["Sparse"]) -> "Sparse":
+        if not (parts := [part for part in parts if len(part.starts)]):
+            return Sparse()
+        starts, indices, values = zip(*parts, strict=True)
+        lengths = np.concatenate([np.diff(part) for part in starts])
+        return Sparse(np.append(0, np.cumsum(lengths)), np.concatenate(indices), np.concatenate(values))
+
+
 class Batch(NamedTuple):
-    """Rows with a dense part, the numbers, and a sparse part, whose weights live in numbered slots.
+    """Dense features have a place in every row. All others, such as levels, are known by a feature index.
 
     The dense columns are counted from the target: place 0 holds the target in a row or a statistic,
     and the intercept among weights. Their number, with that one, is the width.
     """
 
     values: Array
-    """For each row: weight, offset, target, the numbers (NaN in a gap), then the amounts.
+    """For each row: weight, offset, target, the dense features (NaN where missing), then the multipliers.
 
-    A held-out row has its weight negated. A class is given by its position among the labels.
+    They lie together because SGD visits rows in random order. A label is given by its position.
     """
-    slots: Array
-    """For each row and text column, the slot of its level or -1. With m amounts in `values`, the last
-    m slots are multiplied by them."""
-    gaps: Array
-    """For each dense column, the slot of its flag for a gap, or -1."""
+    levels: Array
+    """For each row and factor, the index of its level or -1. With m multipliers, the last m levels have them."""
+    flags: Array
+    """For each dense column, the index of the feature that says it is missing, or -1."""
+    sparse: Sparse = Sparse()
+    fold: Array = np.zeros(0, np.int8)
+    """Each row's fold, or empty if all are in fold 0."""
+
+    @classmethod
+    def of_numbers(cls, values: Array) -> "Batch":
+        """Rows that have only dense features, and no flags."""
+        return cls(values, np.zeros((len(values), 0), np.int32), np.full(values.shape[1] - TARGET, -1, np.int32))
 
     @property
     def rows(self) -> int:
         return len(self.values)
 
+    @property
+    def width(self) -> int:
+        return len(self.flags)
+
+    @property
+    def weight(self) -> Array:
+        return self.values[:, WEIGHT]
+
+    @property
+    def offset(self) -> Array:
+        return self.values[:, OFFSET]
+
+    @property
+    def target(self) -> Array:
+        return self.values[:, TARGET]
+
+    @property
+    def dense(self) -> Array:
+        """The target, then the dense features."""
+        return self.values[:, TARGET : TARGET + self.width]
+
+    @property
+    def held_out(self) -> Array:
+        return np.asarray(self.fold == HELD_OUT if len(self.fold) else np.zeros(self.rows, bool))
+
+    def class_weights(self, labels: int) -> Array:
+        """The weight of each label. A proportion is shared between the two."""
+        if labels == 2:
+            return np.array([self.weight @ (1 - self.target), self.weight @ self.target])
+        return np.bincount(self.target.astype(int), self.weight, labels)
+
+    def training(self) -> "Batch":
+        """The batch as solvers see it: rows that are held out have no weight."""
+        if not len(self.fold):
+            return self
+        values = self.values.copy()
+        values[self.held_out, WEIGHT] = 0
+        return Batch(values, self.levels, self.flags, self.sparse)
+
     def take(self, rows: slice | Array) -> "Batch":
-        return Batch(self.values[rows], self.slots[rows], self.gaps)
+        fold = self.fold[rows] if len(self.fold) else self.fold
+        return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold)
 
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":
-        values, slots, gaps = zip(*batches, strict=True)
-        return Batch(np.concatenate(values), np.concatenate(slots), gaps[-1])
+        values, levels, flags, sparse, folds = zip(*batches, strict=True)
+        return Batch(
+            np.concatenate(values), np.concatenate(levels), flags[-1], Sparse.join([*sparse]), np.concatenate(folds)
+        )
 
 
 class Layout(NamedTuple):
-    """What the slots stand for, as far as a solver needs to know."""
+    """What the feature indices stand for, as far as a solver needs to know."""
 
     size: int
-    gaps: Array
+    flags: Array
     groups: list[Array]
-    """The slots of each column of `Batch.slots` that has levels, then those of the hashed table."""
+    """The indices of each factor's levels, in the order of `Batch.levels`, then those of the hashed table."""
     plain: int
-    """How many of the groups come without an amount."""
+    """How many of the factors come without a multiplier."""
+
+    @classmethod
+    def of_numbers(cls, width: int) -> "Layout":
+        return cls(0, np.full(width, -1, np.int32), [np.zeros(0, int)], 0)
+
+    @property
+    def width(self) -> int:
+        return len(self.flags)

@@ -18,7 +18,6 @@ _CURVES = {
     "training": ("training rows", _BLUE),
     "holdout": ("held-out rows", _ORANGE),
 }
-_SCALES = {"log": "the log of {}", "binary": "the log-odds of {}", "softmax": "a class's log-odds", "identity": "{}"}
 
 
 def draw(fit: Fit, path: Path) -> None:
@@ -80,5 +79,5 @@ def _effects(axes: Any, fit: Fit, target: str) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
     axes.use_sticky_edges = False
     axes.margins(x=0.25, y=0.02)
-    scale = _SCALES[fit.loss.family.link].format(target)
+    scale = fit.loss.link.scale.format(target)
     axes.set(title="Largest effects", xlabel=f"change in {scale} for one standard deviation")

@@ -51,7 +51,7 @@ def looks_ordered(rows: Batch, spread: bool) -> bool:
     A sample of only the start of the data shows its order also by a column that has not changed yet.
     """
     parts, step = 8, 1 + rows.rows // 16_384
-    scrambled = np.sin(rows.slots[::step].astype(np.float32) * 12.9898)
+    scrambled = np.sin(rows.levels[::step].astype(np.float32) * 12.9898)
     numbers = np.hstack([rows.values[::step, TARGET:], scrambled])
     numbers = np.where(np.isnan(numbers), np.nan_to_num(np.fmin.reduce(numbers, axis=0, initial=np.inf)), numbers)
     if (length := len(numbers) // parts) < 16:

@@ -33,6 +33,7 @@ class Draft(NamedTuple):
     """Which of the table's rows these are, if not all."""
     skipped: dict[str, int]
     """How many of the others there are for each reason."""
+    fold: Array = np.zeros(0, np.int8)
 
     def source_row(self, row: int) -> int:
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
@@ -198,7 +199,7 @@ class Encoder:
             for levels in draft.lookups:
                 self.vocabulary.admit(levels)
         slots = slots_of(draft.lookups, len(draft.values)) if draft.slots is None else draft.slots
-        return Batch(draft.values, slots, self.gaps)
+        return Batch(draft.values, slots, self.gaps, fold=draft.fold)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:

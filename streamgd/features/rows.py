@@ -116,14 +116,14 @@ class Rows:
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
         self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
-        values, slots, gaps = encoder.no_rows()
+        values, slots, gaps, *_ = encoder.no_rows()
         self.batch = Batch(np.zeros((1, values.shape[1])), np.zeros((1, slots.shape[1]), np.int32), gaps)
         self._slots: dict[tuple[str, str], int] = {}
         self._size, self._getter = -1, itemgetter(None)
         self._unused: set[Hashable] = set()
         self._texts: list[tuple[Hashable, str]] = []
         self._pack: Callable[..., None] = struct.Struct(f"{self.batch.values.size}d").pack_into
-        self._buffer, self._places = self.batch.values.data, self.batch.slots.reshape(-1).data
+        self._buffer, self._places = self.batch.values.data, self.batch.levels.reshape(-1).data
 
     def names_of(self, keys: Iterable[Any]) -> list[str]:
         names = list(map(str, keys))
@@ -151,8 +151,8 @@ class Rows:
 
     def hold(self, row: Batch) -> bool:
         """Put an encoded row into `batch`, if it has that shape."""
-        if fits := row.slots.shape == self.batch.slots.shape:
-            self.batch.values[:], self.batch.slots[:] = row.values, row.slots
+        if fits := row.levels.shape == self.batch.levels.shape:
+            self.batch.values[:], self.batch.levels[:] = row.values, row.levels
         return fits
 
     def _expect(self, x: Row) -> None:

@@ -5,7 +5,7 @@ and is called through ctypes, which also releases the GIL.
 """
 
 from streamgd.jit.kernel import Bound, Kernel, kernel
-from streamgd.jit.marks import copy_record, filled, helper, local, pointer, prefetch, spans, total, within
+from streamgd.jit.marks import copy_record, filled, helper, local, pointer, prefetch, spans, switch, total, within
 
 __all__ = [
     "Bound",
@@ -18,6 +18,7 @@ __all__ = [
     "pointer",
     "prefetch",
     "spans",
+    "switch",
     "total",
     "within",
 ]

@@ -1,6 +1,6 @@
 """From a Python function to an object file, with Numba. Only a process that finds no cached code imports this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -41,10 +41,10 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
 
     def load(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         loaded = builder.load(builder.inttoptr(values[0], context.get_value_type(arguments).as_pointer()))
-        for n, kind in enumerate(kinds):
-            if not isinstance(kind, str) and kind[2]:  # as a constant, the last stride lets loops vectorise
-                size = context.get_constant(numba.intp, kind[0].itemsize)
-                loaded = builder.insert_value(loaded, size, [n, _STRIDES, kind[1] - 1])
+        for path, (dtype, dimensions, packed) in _arrays(kinds):
+            if packed:  # as a constant, the last stride lets loops vectorise
+                size = context.get_constant(numba.intp, dtype.itemsize)
+                loaded = builder.insert_value(loaded, size, [*path, _STRIDES, dimensions - 1])
         return loaded
 
     unpacked = intrinsic(lambda _context, address: (arguments(address), load))
@@ -79,4 +79,15 @@ def _as_float(result: Any) -> float:
 def _type(kind: Any) -> Any:
     if isinstance(kind, str):
         return numba.float64 if kind == "d" else numba.int64
+    if isinstance(kind[0], type):
+        return numba.types.BaseTuple.from_types([_type(member) for member in kind[2]], kind[0])
     return numba.types.Array(numba.from_dtype(kind[0]), kind[1], "A")
+
+
+def _arrays(kinds: tuple[Any, ...]) -> Iterator[tuple[list[int], Any]]:
+    """Each array among the arguments, and the way to it through any named tuples."""
+    for n, kind in enumerate(kinds):
+        if isinstance(kind[0], type):
+            yield from (([n, *path], array) for path, array in _arrays(kind[2]))
+        elif not isinstance(kind, str):
+            yield [n], kind

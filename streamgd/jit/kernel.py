@@ -27,9 +27,9 @@ class Bound:
 
 
 class Kernel:
-    """Takes arrays, integers and floats, and returns a float. It cannot allocate, so scratch space is passed in.
+    """Takes arrays, integers, floats and named tuples of these, and returns a float.
 
-    An array that is written must overlap no other.
+    It cannot allocate, so scratch space is passed in. An array that is written must overlap no other.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -40,23 +40,11 @@ class Kernel:
         return self.bound(*arguments).run()
 
     def bound(self, *arguments: Any) -> Bound:
-        kinds: list[Any] = []
         words: list[Any] = [0.0, 0]  # the result, and an exception
-        layout = "dq"
-        for argument in arguments:
-            if isinstance(argument, np.ndarray):  # as Numba holds an array that has no owner
-                packed = argument.strides[-1] == argument.itemsize or argument.shape[-1] < 2 or not argument.size
-                kinds.append((argument.dtype, argument.ndim, packed))
-                words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data)
-                words += (*argument.shape, *argument.strides)
-                layout += "q" * (5 + 2 * argument.ndim)
-            else:
-                kinds.append("d" if isinstance(argument, float) else "q")
-                words.append(argument)
-                layout += kinds[-1]
+        kinds = tuple([_flattened(argument, words) for argument in arguments])
         block = (ctypes.c_double * len(words))()
-        struct.pack_into(layout, block, 0, *words)
-        return Bound(self._entry(tuple(kinds)), block, arguments)
+        struct.pack_into("".join(["d" if isinstance(word, float) else "q" for word in words]), block, 0, *words)
+        return Bound(self._entry(kinds), block, arguments)
 
     def _entry(self, kinds: tuple[Any, ...]) -> Callable[..., int]:
         if (entry := self._entries.get(kinds)) is None:
@@ -65,6 +53,18 @@ class Kernel:
             with _loading:
                 entry = self._entries[kinds] = self._entries.get(kinds) or _ENTRY(address_of(self._function, kinds))
         return entry
+
+
+def _flattened(argument: Any, words: list[Any]) -> Any:
+    """Append an argument's words as Numba lays them out, and return its kind."""
+    if isinstance(argument, np.ndarray):  # an array that has no owner
+        packed = argument.strides[-1] == argument.itemsize or argument.shape[-1] < 2 or not argument.size
+        words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data, *argument.shape, *argument.strides)
+        return argument.dtype, argument.ndim, packed
+    if isinstance(argument, tuple):
+        return type(argument), argument._fields, tuple([_flattened(member, words) for member in argument])  # type: ignore[attr-defined]
+    words.append(argument)
+    return "d" if isinstance(argument, float) else "q"
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -1,6 +1,6 @@
 """What a kernel may call, besides what Numba itself knows. `intrinsics.py` and `vectors.py` give the code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -10,8 +10,18 @@ LANES = 8
 
 def helper(function: F) -> F:
     """Let kernels call this function. It is compiled into them."""
-    HELPERS.append(function)
+    if function not in HELPERS:
+        HELPERS.append(function)
     return function
+
+
+def switch(functions: Sequence[Callable[..., Any]], first: int = 0) -> Callable[..., Any]:
+    """A helper `(code, *arguments)` that calls the function at place `code`. All take and return the same types."""
+    this = helper(functions[0])
+    if len(functions) == 1:
+        return helper(lambda code, *arguments: this(*arguments))
+    rest = switch(functions[1:], first + 1)
+    return helper(lambda code, *arguments: this(*arguments) if code == first else rest(code, *arguments))
 
 
 def prefetch(array: Any, index: Any) -> None:

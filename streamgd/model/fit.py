@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.model import recipe
-from streamgd.objective.losses import Loss
+from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.sgd.solver import SGD

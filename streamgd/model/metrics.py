@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import TARGET, WEIGHT, Batch
-from streamgd.objective.losses import Loss
+from streamgd.batch import Batch
+from streamgd.objective.loss import Loss
 from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20
@@ -19,13 +19,10 @@ class Metrics:
         self.loss, self.constant, self.positive = loss, constant, positive
         self.rows, self.sums = 0, np.zeros(1)
         self.ranks = np.zeros((2, _BINS if positive is not None else 0))
-        if loss.classifies:
-            self.constant_margins = loss.log_odds(np.maximum(constant, 1e-15))
-        else:
-            self.constant_margins = np.log(np.maximum(constant, 1e-300)) if loss.family.link == "log" else constant
+        self.constant_margins = loss.margins_of(np.maximum(constant, 1e-15) if loss.classifies else constant)
 
     def add(self, batch: Batch, margins: Array) -> None:
-        weight, target = batch.values[:, WEIGHT].copy(), batch.values[:, TARGET].copy()
+        weight, target = batch.weight.copy(), batch.target.copy()
         constant = np.tile(self.constant_margins, (batch.rows, 1))
         sums = [weight.sum(), row_losses(self.loss, batch, margins).sum(), row_losses(self.loss, batch, constant).sum()]
         expected = self.loss.expected(margins)

@@ -175,7 +175,7 @@ class Learner:
             fit.solver = SGD.start(objective, recipe.method(settings), first, layout, settings.initial_theta, True)
             fit.solver.control["step"] = self._first_step
             if settings.standardize and fit.solver.method.rule != "plain":
-                fit.first_rows = np.zeros((0, TARGET + len(batch.gaps)))
+                fit.first_rows = np.zeros((0, TARGET + batch.width))
         solver = self._resume()
         fit.follow_labels(solver)
         try:

@@ -2,7 +2,9 @@
 
 from streamgd.errors import DataError, UsageError, check_choice
 from streamgd.features.target import MOST_CLASSES, Target
-from streamgd.objective.losses import LOSSES, Loss
+from streamgd.objective.links import LOGIT
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
 from streamgd.schema import Column
 from streamgd.settings import Settings, flag
@@ -29,7 +31,7 @@ def check(settings: Settings) -> None:
         for name in SGD_OPTIONS:
             if getattr(settings, name) is not None and (name, solver) != ("learning_rate", "bgd"):
                 raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
-    if settings.positive is not None and loss and LOSSES[loss].link != "binary":
+    if settings.positive is not None and loss and LOSSES[loss].link is not LOGIT:
         raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
     schedule = method(settings).schedule
     if schedule == "anneal" and settings.learning_rate is not None:
@@ -61,8 +63,8 @@ def target(settings: Settings, column: Column, has_labels: bool) -> Target:
         guessed = column.kind == "number" and settings.positive is None
         return Target(column, MOST_CLASSES if many else 2, positive=settings.positive, guessed=guessed)
     family = LOSSES[name or "squared"]
-    if family.link in ("binary", "softmax"):
-        return Target(column, 2 if family.link == "binary" else MOST_CLASSES, positive=settings.positive)
+    if family.link.classifies:
+        return Target(column, 2 if family.link is LOGIT else MOST_CLASSES, positive=settings.positive)
     if column.kind == "text":
         raise DataError(f"The {name} loss needs a number, but the target {column.name!r} is text.")
     least, needs = loss(settings, Target(column)).least_target()
@@ -74,11 +76,11 @@ def loss(settings: Settings, target: Target) -> Loss:
     labels = len(target.labels)
     name = loss_name(settings) or ("squared" if not target.most_labels else "logistic" if labels <= 2 else "softmax")
     family = LOSSES[name]
-    if family.link == "binary":
-        return Loss(name, target.positive_position())
-    if family.link == "softmax":
-        return Loss(name, outputs=max(2, labels))
-    return Loss(name, (getattr(settings, family.option) or family.default) if family.option else 0.0)
+    if family.link is LOGIT:
+        return family(target.positive_position())
+    if family.link.classifies:
+        return family(outputs=max(2, labels))
+    return family((getattr(settings, family.option) or family.default) if family.option else 0.0)
 
 
 def objective(settings: Settings, loss: Loss) -> Objective:

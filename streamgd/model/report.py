@@ -50,7 +50,7 @@ class Report:
             yield {"name": "hashed levels", "kind": "hashed", "weights": weights.T.tolist()}
 
     def _numbers(self) -> Iterator[Feature]:
-        weights, terms, width = self.weights, self.encoder.terms.dense, len(self.layout.gaps)
+        weights, terms, width = self.weights, self.encoder.terms.dense, self.layout.width
         slopes = (weights.dense * weights.scaling[INVERSE]).T
         standard = self.statistics.scaling(centered=True, standardized=True)
         slopes[0] = weights.dense[:, 0] - weights.scaling[CENTER, 1:] @ slopes[1:]
@@ -60,7 +60,7 @@ class Report:
             where = _columns(term) | ({"index": index} if kind == "vector" else {})
             unit = {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if kind == "time" else {}
             effect = self._effect(slopes[j], 1 / standard[INVERSE, j] if standard[INVERSE, j] else 0.0)
-            flagged = (slot := self.layout.gaps[j]) >= 0 and weights.counts[slot] > 0
+            flagged = (slot := self.layout.flags[j]) >= 0 and weights.counts[slot] > 0
             about = where | {"fill": float((standard if flagged else weights.scaling)[FILL, j])} | unit | effect
             (feature := self._feature(label, kind, slopes[j], j)).update(about)
             yield feature
@@ -84,7 +84,7 @@ class Report:
                 name = term.name if numeric else _level_name(term, parts)
                 kind = "sparse number" if numeric else "slope of a level" if term.numbers else "level"
                 about = {} if numeric else {"level": [p or None for p in parts] if len(parts) > 1 else level or None}
-                feature = self._feature(name, kind, weights.sparse[slot], len(self.layout.gaps) + slot, scale)
+                feature = self._feature(name, kind, weights.sparse[slot], self.layout.width + slot, scale)
                 yield feature | where | about | {"effect": effect, "output": output}
         if not numeric:
             hashed = {"hashed": self.encoder.vocabulary.overflows(term.name), "scale": scale}
@@ -110,7 +110,7 @@ class Report:
 
     def terms(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
         """The name, value and weight of each feature that one row uses. Their products add up to its margin."""
-        width, k = len(row.gaps), self.outputs.index(output)
+        width, k = row.width, self.outputs.index(output)
         features, [values] = list(self.features()), row.values
         unseen = [f for f in features if f["kind"] == "unseen level"]
         terms = [
@@ -120,12 +120,12 @@ class Report:
         for j, value in enumerate(values[TARGET + 1 : TARGET + width].tolist(), start=1):
             feature = self.places[j][0]
             terms.append((feature["name"], feature["fill"] if math.isnan(value) else value, feature["weights"][k]))
-            if math.isnan(value) and row.gaps[j] >= 0 and width + row.gaps[j] in self.places:
-                flag = self.places[width + row.gaps[j]][0]
+            if math.isnan(value) and row.flags[j] >= 0 and width + row.flags[j] in self.places:
+                flag = self.places[width + row.flags[j]][0]
                 terms.append((flag["name"], 1.0, flag["weights"][k]))
         amounts = values[TARGET + width :].tolist()
         for c, (slot, amount) in enumerate(
-            zip(row.slots[0], [1.0] * (row.slots.size - len(amounts)) + amounts, strict=True)
+            zip(row.levels[0], [1.0] * (row.levels.size - len(amounts)) + amounts, strict=True)
         ):
             if slot in self.encoder.vocabulary.hashed:
                 terms.append(("a hashed level", amount, self.weights.sparse[slot, output]))
@@ -166,8 +166,8 @@ def summary(fit: Fit) -> dict[str, Any]:
     columns = [{"name": column.name, "kind": column.kind} for column in encoder.columns]
     columns += [{"name": f"{i.first}:{i.second}", "kind": "interaction"} for i in encoder.interactions]
     sizes = {name: {"levels": int(vocabulary.sizes[owner])} for name, owner in vocabulary.owners.items()}
-    result = {"target": target.column.name, "loss": loss.name, "link": loss.family.link, "solver": solver.name}
-    details: dict[str, Any] = {loss.family.option: loss.parameter} if loss.family.option else {}
+    result = {"target": target.column.name, "loss": loss.name, "link": loss.link.name, "solver": solver.name}
+    details: dict[str, Any] = {loss.option: loss.parameter} if loss.option else {}
     if loss.classifies:
         details["labels"] = [target.labels[n] for n in target.sorted_labels()]
     if len(target.labels) == 2:

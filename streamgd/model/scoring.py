@@ -64,7 +64,7 @@ def scored(
         with placed(block.place):
             draft = encoder.draft(table, bad, options.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
-        texts = batch.slots[:, : len(encoder.terms.sparse)]
+        texts = batch.levels[:, : len(encoder.terms.sparse)]
         unseen = int((texts < 0).any(axis=1).sum()) if draft.lookups else 0
         return Scored(draft, batch, weights.margins(batch), kept, unseen)
 

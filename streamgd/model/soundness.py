@@ -44,7 +44,7 @@ def check_shapes(fit: Fit) -> None:
     for solver in filter(None, (fit.solver, fit.best)):
         statistics, loss = solver.statistics, solver.objective.loss
         _require(statistics.origin.shape == (width,), statistics.moments.shape == (3, width))
-        _require(loss.family, loss.outputs >= 1, loss.classifies == bool(encoder.target.most_labels))
+        _require(loss.outputs >= 1, loss.classifies == bool(encoder.target.most_labels))
         if isinstance(solver, SGD):
             _check_sgd(solver, width, len(encoder.terms.sparse), len(encoder.target.labels))
         else:
@@ -56,7 +56,6 @@ def _check_sgd(solver: SGD, width: int, columns: int, labels: int) -> None:
     touched = solver.touched[: solver.counter("touched")]
     _require(
         method.rule in RULES and solver.control.dtype == CONTROL and solver.counter("batch_size") == method.batch_size,
-        solver.counter("code") == solver.objective.loss.family.code,
         classes >= labels if solver.objective.loss.classifies else not classes,
         solver.scaling.shape == (3, width) and solver.dense.shape == (outputs, PENDING + 1, width),
         solver.sparse.shape[1:] == (outputs, method.fields),

@@ -22,7 +22,8 @@ from streamgd.features.terms import Interaction
 from streamgd.files import replacing
 from streamgd.model.fit import Fit, Tally
 from streamgd.model.soundness import check_shapes, is_finite
-from streamgd.objective.losses import Loss
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
 from streamgd.schema import Column
 from streamgd.solvers.basis import Basis
@@ -42,7 +43,7 @@ _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Fit, Tally, Encoder, Column, Interaction, Target, Vocabulary, Budget),
-        *(SGD, Method, Newton, LBFGS, BGD, Objective, Loss, Limits, Basis, Statistics, Sums),
+        *(SGD, Method, Newton, LBFGS, BGD, Objective, Limits, Basis, Statistics, Sums),
     )
 }
 
@@ -96,6 +97,11 @@ def parse(data: bytes, name: str) -> Fit:
     try:
         fit: Fit = _build(json.loads(bytes(body[_START.size :][:length])), body[_START.size + length :])
         check_shapes(fit)
+        for solver in (fit.solver, fit.best):
+            if isinstance(solver, SGD):
+                loss, control = solver.objective.loss, solver.control
+                control["robust"], control["quadratic"] = loss.robust, loss.quadratic
+                control["log_link"] = loss.link.name == "log"
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StreamgdError):
         raise damaged from None
     return fit
@@ -108,6 +114,8 @@ def _flatten(value: Any, arrays: list[Array]) -> Any:
         offset = sum(array.nbytes for array in arrays)
         arrays.append(np.ascontiguousarray(value, _DTYPES[value.dtype.name].newbyteorder("<")))
         return {"$": "array", "dtype": value.dtype.name, "shape": value.shape, "offset": offset}
+    if isinstance(value, Loss):
+        return {"$": "Loss", "name": value.name, "parameter": value.parameter, "outputs": value.outputs}
     if (kind := type(value).__name__) in _CLASSES:
         names = [field.name for field in dataclasses.fields(value)]
         return {"$": kind} | {name: _flatten(getattr(value, name), arrays) for name in names}
@@ -126,8 +134,10 @@ def _build(value: Any, arrays: memoryview) -> Any:
     match value.pop("$"):
         case "dict":
             return {key: _build(item, arrays) for key, item in value["items"].items()}
+        case "Loss":
+            return LOSSES[value["name"]](value["parameter"], value["outputs"])
         case "control":
-            return np.array([tuple(value[name] for name in CONTROL.names or ())], CONTROL)
+            return np.array([tuple(value.get(name, 0) for name in CONTROL.names or ())], CONTROL)
         case "array":
             dtype, shape = _DTYPES[value["dtype"]], tuple(value["shape"])
             stored = np.frombuffer(arrays, dtype.newbyteorder("<"), math.prod(shape), value["offset"]).reshape(shape)

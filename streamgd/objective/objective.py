@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamgd.objective.losses import Loss
+from streamgd.objective.loss import Loss
 
 LEVEL_SPREAD = 0.35
 """How far apart levels are taken to lie until the data says otherwise: in standard deviations of the

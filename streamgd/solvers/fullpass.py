@@ -73,14 +73,14 @@ class FullPass:
         return question._replace(pull=_PRIOR_ROWS / statistics.evidence, anchor=float(statistics.means[0]))
 
     def absorb(self, batch: Batch, measured: Measured, slots: int) -> None:
-        size = len(batch.gaps) + slots
+        size = batch.width + slots
         self.running.widen(size, self.span(size))
         self.running.absorb(batch, measured, self.basis)
 
     def penalty(self, layout: Layout) -> Penalty:
         self.statistics.counts = grown(self.statistics.counts, layout.size)
         scaling = self.statistics.scaling(self.objective.intercept, self.objective.standardize)
-        penalty = Penalty(self.objective, self.statistics, Frame(self.basis, scaling, layout.gaps), layout)
+        penalty = Penalty(self.objective, self.statistics, Frame(self.basis, scaling, layout.flags), layout)
         if penalty.underdetermined and self.span(1):
             penalty.prefer_small_weights()
         penalty.shrink(self.strengths, self.statistics.weight)
@@ -89,7 +89,7 @@ class FullPass:
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
         """The solver as the next pass finds it. This one is left whole, for a checkpoint to save."""
         new, sums = copy.copy(self), replace(self.running)
-        size = len(layout.gaps) + layout.size
+        size = layout.width + layout.size
         sums.widen(size, self.span(size))
         new.passes += 1
         with np.errstate(all="ignore"):
@@ -157,10 +157,10 @@ class FullPass:
         return self.settled(layout).best or self.earlier
 
     def weights(self, layout: Layout) -> Weights:
-        width, counts = len(layout.gaps), grown(self.statistics.counts, layout.size)
+        width, counts = layout.width, grown(self.statistics.counts, layout.size)
         point = self.basis.unmixed(grown(self.settled(layout).point, width + layout.size))
         sparse, scaling = point[width:], self.basis.scaling
-        unflagged = np.append(counts, 0)[layout.gaps] == 0
+        unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = self.statistics.means[unflagged]
         unseen = np.zeros((len(layout.groups) - 1, point.shape[1]))
         for c, group in enumerate(layout.groups[:-1]):

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
+from streamgd.objective.links import IDENTITY
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.linear import Factor, lasso
@@ -116,7 +117,7 @@ class Newton(FullPass):
         start[factor.kept] = sums.point.ravel()[factor.kept]
         gradient = sums.gradient.ravel() + hessian @ (start - sums.point.ravel()) + bowl @ start
         step = factor.solve(gradient)
-        if self.objective.loss.family.link != "identity":
+        if self.objective.loss.link is not IDENTITY:
             # A rare level can be thrown so far that no curvature is left to bring it back. Damping holds it near.
             reach = np.where(np.arange(len(start)) < frame.width * outputs, np.inf, _REACH + abs(start) / 2)
             if (abs(step) > reach).any():
@@ -148,9 +149,9 @@ class Newton(FullPass):
     def uncertainty(self, layout: Layout) -> Uncertainty | None:
         """Standard errors, where the classical theory holds: a converged likelihood with no penalty."""
         objective, sums, loss = self.objective, self.best, self.objective.loss
-        if not (sums and self.converged and loss.family.likelihood) or (loss.name == "tweedie") != self.fisher:
+        if not (sums and self.converged and loss.likelihood) or (loss.name == "tweedie") != self.fisher:
             return None
-        if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < len(layout.gaps) + layout.size:
+        if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < layout.width + layout.size:
             return None
         penalty, (size, outputs) = self.penalty(layout), sums.point.shape
         factor = self._factor(sums.hessian(), sums, penalty)
@@ -159,7 +160,7 @@ class Newton(FullPass):
             return None
         noise = {"squared": 2 * max(0, sums.totals[LOSS]) / freedom, "tweedie": sums.totals[PEARSON] / freedom}
         scaling = self.statistics.scaling(centered=False, standardized=False)
-        in_units = Frame(self.basis, scaling, layout.gaps).to_standard(np.eye(size))
+        in_units = Frame(self.basis, scaling, layout.flags).to_standard(np.eye(size))
         errors = np.full(size * outputs, np.nan)
         forms = factor.inverse_form(np.kron(in_units, np.eye(outputs))[factor.kept])
         errors[factor.kept] = np.sqrt(noise.get(loss.name, 1.0) * forms)

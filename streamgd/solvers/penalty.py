@@ -4,6 +4,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Layout
+from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import LEVEL_SPREAD, Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.statistics import Statistics
@@ -25,7 +26,7 @@ class Penalty:
         self.l1 = np.full((len(self.ridge), 1), objective.l1) if objective.l1 else np.zeros((1, 1))
         self.ridge[0] = self.l1[0] = 0
         free = [len(g) - 1 for g, shrunk in zip(self.groups, self.shrunk, strict=True) if len(g) and not shrunk]
-        weights = frame.width + int((layout.gaps >= 0).sum()) + sum(free)
+        weights = frame.width + int((layout.flags >= 0).sum()) + sum(free)
         # Even random labels are separable with half as many weights as rows.
         needed = 2 * weights if objective.loss.classifies else weights
         self.underdetermined = 0 < statistics.evidence < needed and not (objective.l1 or objective.l2)
@@ -55,7 +56,7 @@ class Penalty:
         """
         strengths = np.pad(strengths, (0, len(self.groups) - len(strengths)))
         noise, loss = self._noise(sums, strengths), self.objective.loss
-        unit = self.statistics.target_spread or 1.0 if loss.family.link == "identity" else 1.0
+        unit = self.statistics.target_spread or 1.0 if loss.link is IDENTITY else 1.0
         prior, one_row = (LEVEL_SPREAD * unit) ** 2, sums.totals[CURVATURE] / sums.totals[ROWS]
         suggested = np.zeros(len(self.groups))
         for g in np.flatnonzero(self.shrunk):

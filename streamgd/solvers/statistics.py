@@ -33,8 +33,8 @@ class Statistics:
     @classmethod
     def about(cls, sample: Batch) -> Self:
         """Empty statistics whose origin is the middle value of each column in the sample."""
-        numbers = sample.values[:: 1 + sample.rows // 4096, TARGET : TARGET + len(sample.gaps)]
-        origin = np.full(len(sample.gaps), np.nan)
+        numbers = sample.values[:: 1 + sample.rows // 4096, TARGET : TARGET + sample.width]
+        origin = np.full(sample.width, np.nan)
         if sample.rows:
             middle = np.count_nonzero(~np.isnan(numbers), axis=0) // 2
             origin = np.sort(numbers, axis=0)[middle, np.arange(len(origin))]
@@ -72,13 +72,15 @@ class Statistics:
         return Moments(moments, int(_measure(batch.values, lined(self.origin), moments)))
 
     def absorb(self, batch: Batch, measured: Moments, slots: int, labels: int) -> None:
-        weight, moments = np.maximum(batch.values[:, WEIGHT], 0), measured.sums
+        weight, moments = np.maximum(batch.weight, 0), measured.sums
         self.counts, self.classes = grown(self.counts, slots), grown(self.classes, labels)
-        _count(weight, batch.slots, self.counts)
-        flagged = batch.gaps >= 0
-        self.counts[batch.gaps[flagged]] += moments[TOTAL, 0] - moments[TOTAL, flagged]
+        _count(weight, batch.levels, self.counts)
+        if len(batch.sparse.starts):
+            np.add.at(self.counts, batch.sparse.indices, np.repeat(weight, np.diff(batch.sparse.starts)))
+        flagged = batch.flags >= 0
+        self.counts[batch.flags[flagged]] += moments[TOTAL, 0] - moments[TOTAL, flagged]
         if labels:
-            self.classes += np.bincount(batch.values[:, TARGET].astype(int), weight, labels)
+            self.classes += batch.class_weights(labels)
         self.moments += moments
         self.rows += measured.rows
 

@@ -9,9 +9,11 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.buffers import grown, lined, pooled, zeros
 from streamgd.jit import kernel
-from streamgd.objective.losses import CURVE, MARGIN, SLOPE, Loss, expected_curvature, row_loss
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import CURVATURE as CURVE
+from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
 from streamgd.solvers.basis import Basis, mix
-from streamgd.solvers.weights import AHEAD, dense_dot, expand, fetch, room_for
+from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch, room_for
 
 ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
@@ -91,14 +93,14 @@ class Sums:
             self.matrix[np.ix_(rows, rows)] += other.hessian()
 
     def absorb(self, batch: Batch, measured: "Measured", basis: Basis) -> None:
-        width, size = len(batch.gaps), len(measured.matrix)
+        width, size = batch.width, len(measured.matrix)
         self.totals += measured.totals
         self.gradient[:width] += measured.dense[0].T
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
         if len(self.point) > width or not batch.rows:
             coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-            _scatter(*batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, *room_for(batch))
+            _scatter(batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
 
 
 class Measured(NamedTuple):
@@ -124,19 +126,19 @@ class Question(NamedTuple):
     fisher: bool = False
 
     def measure(self, batch: Batch) -> Measured:
-        basis, width, outputs = self.basis, len(batch.gaps), self.loss.outputs
+        basis, width, outputs = self.basis, batch.width, self.loss.outputs
         size = width * outputs * self.matrix
         out = Measured(
             np.zeros(6), zeros((2, outputs, width)), np.zeros((size, size)), pooled((batch.rows, 3, outputs))
         )
         coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-        loss = (self.loss.family.code, float(self.loss.parameter), float(self.pull), float(self.anchor), self.fisher)
+        loss = (row_loss_of(self.loss, self.pull, self.anchor), self.fisher)
         point = (lined(self.point[:width].T), self.point[width:])
         length = max(256, _TILE_BYTES // (8 * width)) if self.matrix else max(1, batch.rows)
-        tile, room = pooled((length * self.matrix, width)), (*room_for(batch), np.zeros((4, outputs)))
+        tile, room = pooled((length * self.matrix, width)), (room_for(batch), np.zeros((4, outputs)))
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
-            _measure(*part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile, *room)
+            _measure(part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile, *room)
             if self.matrix:
                 _add_gram(tile[: part.rows], rows, out.matrix)
         return out
@@ -157,19 +159,21 @@ def _add_gram(z: Array, rows: Array, matrix: Array) -> None:
 
 @kernel
 def _measure(
-    values: Array, slots: Array, gaps: Array,
+    batch: Batch,
     intercept: bool, scaling: Array, dependent: Array, mixes: Array,
-    code: int, parameter: float, pull: float, anchor: float, fisher: bool,
+    loss: RowLoss, fisher: bool,
     dense: Array, sparse: Array,
     totals: Array, sums: Array, rows: Array, tile: Array,
-    z: Array, active: Array, amounts: Array, out: Array,
+    row: Row, out: Array,
 ) -> None:  # fmt: skip
     outputs, width = dense.shape
+    values, slots = batch.values, batch.levels
+    z, active, amounts = row
     z[0] = intercept
     for i in range(len(values)):
         weight = max(0.0, values[i, WEIGHT])
         fetch(sparse, slots, i + AHEAD, 0, outputs)
-        count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+        count = expand(batch, i, scaling, row)
         mix(z, dependent, mixes)
         for k in range(outputs):
             margin = values[i, OFFSET] + dense_dot(dense[k], z)
@@ -177,13 +181,13 @@ def _measure(
                 if 0 <= active[c] < len(sparse):
                     margin += sparse[active[c], k] * amounts[c]
             out[MARGIN, k] = margin
-        totals[LOSS] += weight * row_loss(code, parameter, values[i, TARGET], pull, anchor, out)
+        totals[LOSS] += weight * row_loss(loss, values[i, TARGET], out)
         totals[ROWS] += weight > 0
         totals[ROW_WEIGHT] += weight
         for k in range(outputs):
-            slope, curve = out[SLOPE, k], out[CURVE, k]
+            slope, curve = out[GRADIENT, k], out[CURVE, k]
             if fisher:
-                curve = expected_curvature(code, parameter, out[MARGIN, k], curve)
+                curve = expected_curvature(loss, out[MARGIN, k], curve)
                 totals[PEARSON] += weight * slope * slope / curve
             coupling = np.sqrt(weight) * curve if outputs > 1 else 0.0
             own = weight * curve - coupling * coupling
@@ -203,18 +207,20 @@ def _measure(
 
 @kernel
 def _scatter(
-    values: Array, slots: Array, gaps: Array,
+    batch: Batch,
     intercept: bool, scaling: Array, dependent: Array, mixes: Array,
     rows: Array, gradient: Array, diagonal: Array, matrix: Array,
-    z: Array, active: Array, amounts: Array,
+    row: Row,
 ) -> None:  # fmt: skip
     """Add the share of the slots, which would be too wide to hand from thread to thread."""
-    width, outputs = len(gaps), rows.shape[2]
+    values, slots = batch.values, batch.levels
+    z, active, amounts = row
+    width, outputs = len(z), rows.shape[2]
     z[0], whole = intercept, len(matrix) > width * outputs
     for i in range(len(values)):
         fetch(gradient, slots, i + AHEAD, width, outputs)
         fetch(diagonal, slots, i + AHEAD, width, outputs)
-        count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+        count = expand(batch, i, scaling, row)
         if whole:
             mix(z, dependent, mixes)
         for c in range(count):

@@ -1,6 +1,7 @@
 """A linear model's weights, and the margin that they give a row."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,8 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import lined
 from streamgd.jit import Bound, filled, helper, kernel, prefetch, spans, total, within
-from streamgd.objective.losses import MARGIN, Loss, row_loss
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import MARGIN, RowLoss, row_loss, row_loss_of
 
 CENTER, FILL, INVERSE = range(3)
 """The rows of a scaling: a number x becomes (x - center) * inverse, and a gap counts as fill."""
@@ -44,52 +46,62 @@ class Weights:
     def predicting(self, batch: Batch, margins: Array) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
         weights = (lined(self.scaling), lined(self.dense), self.sparse, self.unseen)
-        return _margins.bound(*batch, *weights, margins.reshape(batch.rows, len(self.dense)), *room_for(batch))
+        return _margins.bound(batch, *weights, margins.reshape(batch.rows, len(self.dense)), room_for(batch))
 
 
 def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
-    """Each row's loss times the size of its weight."""
+    """Each row's loss times its weight."""
     losses = np.empty(batch.rows)
-    _row_losses(loss.family.code, float(loss.parameter), batch.values, margins, losses, np.empty((4, margins.shape[1])))
+    _row_losses(row_loss_of(loss), batch.values, margins, losses, np.empty((4, margins.shape[1])))
     return losses
 
 
-def room_for(batch: Batch) -> tuple[Array, Array, Array]:
-    """The arrays that `expand` fills. It leaves the amount of a plain slot at 1."""
-    width, most = len(batch.gaps), batch.slots.shape[1] + len(batch.gaps)
-    return lined(np.zeros(width)), np.empty(most, np.int64), np.ones(most)
+class Row(NamedTuple):
+    """The features of one row, which `expand` fills in."""
+
+    z: Array
+    """The dense ones, scaled. The first is the intercept's."""
+    active: Array
+    amounts: Array
+    """The indices of the others, and their values."""
+
+
+def room_for(batch: Batch) -> Row:
+    most = batch.levels.shape[1] + batch.sparse.longest + batch.width
+    return Row(lined(np.zeros(batch.width)), np.empty(most, np.int64), np.ones(most))
 
 
 @helper
-def expand(
-    values: Array, slots: Array, gaps: Array, i: int, scaling: Array, z: Array, active: Array, amounts: Array
-) -> int:
-    """Scale row i's numbers into z[1:], list its slots and their amounts, and return how many there are.
+def expand(batch: Batch, i: int, scaling: Array, row: Row) -> int:
+    """Fill in row i, but for `z[0]`, and return how many of its features are known by an index.
 
-    The slots of the text columns come first, in place, and the flags of any gaps after them.
+    The factors' levels come first, in place, then the sparse entries, then the flags of what is missing.
     """
-    width, count, row, summed = len(z), slots.shape[1], values[i, TARGET:], 0.0
+    z, active, amounts = row
+    width, count = len(z), batch.levels.shape[1]
+    numbers = batch.values[i, TARGET:]
+    summed = 0.0
     for j in spans(1, width):
-        x = within(row, j, width)
+        x = within(numbers, j, width)
         z[j] = (filled(x, scaling[FILL][j]) - scaling[CENTER][j]) * scaling[INVERSE][j]
         summed += x
-    plain = plain_slots(values, slots, width)
+    plain = count - (len(numbers) - width)
     for c in range(count):
-        active[c] = slots[i, c]
+        active[c] = batch.levels[i, c]
     for c in range(plain, count):
-        amounts[c] = values[i, TARGET + width + c - plain]
+        amounts[c] = numbers[width + c - plain]
+    if len(batch.sparse.starts):
+        for entry in range(batch.sparse.starts[i], batch.sparse.starts[i + 1]):
+            active[count] = batch.sparse.indices[entry]
+            amounts[count] = batch.sparse.values[entry]
+            count += 1
     if np.isnan(total(summed)):
         for j in range(1, width):
-            if gaps[j] >= 0 and np.isnan(values[i, TARGET + j]):
-                active[count] = gaps[j]
+            if batch.flags[j] >= 0 and np.isnan(numbers[j]):
+                active[count] = batch.flags[j]
+                amounts[count] = 1.0
                 count += 1
     return int(count)
-
-
-@helper
-def plain_slots(values: Array, slots: Array, width: int) -> int:
-    """How many of a row's slots come without an amount."""
-    return int(slots.shape[1] - (values.shape[1] - TARGET - width))
 
 
 @helper
@@ -118,14 +130,13 @@ def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
 
 
 @kernel
-def _margins(
-    values: Array, slots: Array, gaps: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array,
-    z: Array, active: Array, amounts: Array,
-) -> float:  # fmt: skip
-    outputs, z[0] = len(dense), 1
+def _margins(batch: Batch, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array, row: Row) -> float:
+    values, outputs = batch.values, len(dense)
+    z, active, amounts = row
+    z[0] = 1
     for i in range(len(values)):
-        fetch(sparse, slots, i + AHEAD, 0, outputs)
-        count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+        fetch(sparse, batch.levels, i + AHEAD, 0, outputs)
+        count = expand(batch, i, scaling, row)
         for k in range(outputs):
             margin = values[i, OFFSET] + dense_dot(dense[k], z)
             for c in range(count):
@@ -138,8 +149,8 @@ def _margins(
 
 
 @kernel
-def _row_losses(code: int, parameter: float, values: Array, margins: Array, losses: Array, out: Array) -> None:
+def _row_losses(loss: RowLoss, values: Array, margins: Array, losses: Array, out: Array) -> None:
     for i in range(len(values)):
         for k in range(margins.shape[1]):
             out[MARGIN, k] = margins[i, k]
-        losses[i] = abs(values[i, WEIGHT]) * row_loss(code, parameter, values[i, TARGET], 0.0, 0.0, out)
+        losses[i] = values[i, WEIGHT] * row_loss(loss, values[i, TARGET], out)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import WEIGHT, Batch
+from streamgd.batch import HELD_OUT, Batch
 from streamgd.data import Block, Cursor, Source
 from streamgd.features.encoder import Draft, Encoder
 from streamgd.model.scoring import placed
@@ -26,6 +26,11 @@ class Work(NamedTuple):
     """The same from bare columns, which spares making the batch. It may decline with None."""
     busy_consumer: bool = False
     """The thread that takes the batches has most of the work, so it is left a core."""
+    scores: bool = False
+    """It needs the held-out rows too."""
+
+    def seen(self, batch: Batch) -> Batch:
+        return batch if self.scores else batch.training()
 
 
 class Counts(NamedTuple):
@@ -57,13 +62,13 @@ def part_of(block: Block, number: int, encoder: Encoder, settings: Settings, wor
         if settings.holdout:
             held = held_out(table.num_rows, settings.holdout, settings.seed, block.start.file, block.start.block)
             held = held if draft.used is None else held[draft.used]
-            draft.values[held, WEIGHT] *= -1
+            draft = draft._replace(fold=held * np.int8(HELD_OUT))
         if not first:
             batch = encoder.finish(draft, admit=False)
-            return Part(batch, work.prepare(batch, number), *place)
-    batch = Batch(draft.values, np.zeros((len(draft.values), 0), np.int32), encoder.gaps)
+            return Part(batch, work.prepare(work.seen(batch), number), *place)
+    batch = Batch(draft.values, np.zeros((len(draft.values), 0), np.int32), encoder.gaps, fold=draft.fold)
     counts = Counts(batch.rows - int(held.sum()), int(held.sum()), draft.skipped)
-    return Part(batch, work.prepare(batch, number), *place, counts, (draft, block.place))
+    return Part(batch, work.prepare(work.seen(batch), number), *place, counts, (draft, block.place))
 
 
 def admitted(part: Part, encoder: Encoder) -> Batch:
@@ -93,7 +98,7 @@ class Feed:
     ) -> Generator[Part, None, None]:
         def make(number: int) -> Part:
             batch = spool.read(spans(number))
-            return Part(batch, work.prepare(batch, number), batch.rows, (number + 1) / numbers.stop)
+            return Part(batch := work.seen(batch), work.prepare(batch, number), batch.rows, (number + 1) / numbers.stop)
 
         if len(numbers) == 1:  # small data may take thousands of passes, and threads would cost more than each
             return (make(number) for number in numbers)

@@ -17,7 +17,7 @@ from streamgd.training.feed import Counts, Feed, Part, Work, admitted
 from streamgd.training.plan import Plan, encoded, sample_for
 from streamgd.training.progress import Status
 from streamgd.training.signals import Signals
-from streamgd.training.spool import NoRoom, Spool, check_room, files_of, row_sizes
+from streamgd.training.spool import NoRoom, Spool, check_room, exists, row_sizes
 
 log = logging.getLogger("streamgd")
 Absorb = Callable[[Batch, Any], bool | None]
@@ -76,7 +76,7 @@ class Job:
         """Start a spool for about this many more rows, or take up the one that the progress names."""
         progress, encoder = self.progress, self.fit.encoder
         old = Path(progress.spool_path) if progress.spool_path else None
-        found = old if old and all(path.exists() for path in files_of(old)) else None
+        found = old if old and exists(old) else None
         own = found if found and self.checkpoints and self.checkpoints.owns(found) else None
         path = own or (self.checkpoints.new_spool(self.folder) if self.checkpoints else None)
         held = progress.spool[-1] if progress.spool else 0
@@ -122,7 +122,7 @@ class Job:
                     batch = admitted(part, self.fit.encoder)
                     if part.counts:
                         self.keep(batch)
-                    stop = absorb(batch, part.prepared)
+                    stop = absorb(work.seen(batch), part.prepared)
                     if part.counts:
                         self.count(part.rows_read, part.counts)
                     progress.cursor = list(part.end or ())

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import WEIGHT, Batch
+from streamgd.batch import Batch
 from streamgd.model.fit import Fit
-from streamgd.objective.losses import Loss
+from streamgd.objective.loss import Loss
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.gram import has_short_cut, summed
 from streamgd.solvers.newton import Newton
@@ -38,7 +38,7 @@ def survey(job: Job) -> None:
     def absorb(batch: Batch, prepared: tuple[Moments, Any]) -> None:
         statistics.absorb(batch, prepared[0], vocabulary.size, len(fit.encoder.target.labels))
         if isinstance(fit.solver, Newton) and learns_in_survey(fit):
-            if len(batch.gaps) + vocabulary.size > solvers.MOST_WEIGHTS[job.settings.solver]:
+            if batch.width + vocabulary.size > solvers.MOST_WEIGHTS[job.settings.solver]:
                 return _outgrow(job, fit.solver, batch)
             fit.solver.absorb(batch, prepared[1], vocabulary.size)
             fit.tally.rows_seen += prepared[0].rows
@@ -153,8 +153,8 @@ def _record(job: Job, solver: SGD) -> None:
 
 def scores(loss: Loss, weights: Weights, batch: Batch) -> list[float]:
     """As `Progress.scores` holds them."""
-    losses, weight = row_losses(loss, batch, weights.margins(batch)), batch.values[:, WEIGHT]
-    return [float(part[rows].sum()) for rows in (weight > 0, weight < 0) for part in (losses, abs(weight))]
+    losses, held_out = row_losses(loss, batch, weights.margins(batch)), batch.held_out
+    return [float(part[rows].sum()) for rows in (~held_out, held_out) for part in (losses, batch.weight)]
 
 
 def score(job: Job) -> None:
@@ -163,4 +163,4 @@ def score(job: Job) -> None:
     def absorb(_: Batch, more: list[float]) -> None:
         job.progress.scores = np.add(job.progress.scores, more).tolist()
 
-    job.sweep("Scoring", Work(lambda batch, _: scores(loss, weights, batch)), absorb)
+    job.sweep("Scoring", Work(lambda batch, _: scores(loss, weights, batch), scores=True), absorb)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.batch import OFFSET, WEIGHT, Batch
+from streamgd.batch import Batch
 from streamgd.data import Source, conform
 from streamgd.errors import DataError, RowError
 from streamgd.features.columns import looks_ordered
 from streamgd.features.encoder import Encoder
 from streamgd.model import recipe
 from streamgd.model.fit import Fit
+from streamgd.objective.links import IDENTITY
 from streamgd.schema import Sample
 from streamgd.settings import Settings
 from streamgd.solvers.basis import Basis
@@ -39,17 +40,17 @@ def from_scratch(source: Source, settings: Settings) -> Plan:
     encoder, sample = new_encoder(source, settings, roles), roles.sample
     rows, layout = encoded(encoder, sample), encoder.layout()
     objective = recipe.objective(settings, recipe.loss(settings, encoder.target))
-    if objective.loss.family.link != "identity" and (largest := abs(rows.values[:, OFFSET]).max(initial=0)) > _ODD_LOG:
+    if objective.loss.link is not IDENTITY and (largest := abs(rows.offset).max(initial=0)) > _ODD_LOG:
         raise DataError(
             f"The offset {roles.offset!r} reaches {largest:g}, but the {objective.loss.name} loss adds it on a "
             "logarithmic scale. If it is an exposure, give its log."
         )
     fit = Fit(settings.binding(), encoder, notes=roles.notes)
     if objective.loss.name == "huber" and settings.delta is None:
-        usable = (rows.values[:, WEIGHT] > 0).any()
+        usable = (rows.weight > 0).any()
         fit.options["delta"] = solvers.huber_threshold(objective, rows, layout) if usable else 1.0
         objective = replace(objective, loss=replace(objective.loss, parameter=fit.options["delta"]))
-    name = solvers.choose(settings, (len(layout.gaps) + layout.size) * objective.loss.outputs, sample.estimated_rows)
+    name = solvers.choose(settings, (layout.width + layout.size) * objective.loss.outputs, sample.estimated_rows)
     if name == "sgd":
         fit.solver = SGD.start(objective, recipe.method(settings), rows, layout, settings.initial_theta, alone=False)
         fit.solver.control["frozen"] = sample.complete

@@ -17,7 +17,7 @@ from streamgd.data import Cursor, Source
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 from streamgd.features.levels import Budget, Vocabulary
-from streamgd.objective.losses import Loss
+from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.statistics import Statistics
@@ -45,7 +45,7 @@ class Reading:
             for block in self.source.blocks(self.encoder.reads(target=True), start, stop):
                 part = part_of(block, 0, self.encoder, self.settings, work, first)
                 self.rows += part.rows_read
-                yield admitted(part, self.encoder), part
+                yield work.seen(admitted(part, self.encoder)), part
 
 
 class Surveyed(NamedTuple):
@@ -121,4 +121,5 @@ def epoch(reading: Reading, shards: list[Shard], solver: SGD, number: int, order
 
 
 def score(reading: Reading, shards: list[Shard], loss: Loss, weights: Weights) -> Any:
-    return sum((np.array(scores(loss, weights, batch)) for batch, _ in reading.parts(shards, Work())), np.zeros(4))
+    parts = reading.parts(shards, Work(scores=True))
+    return sum((np.array(scores(loss, weights, batch)) for batch, _ in parts), np.zeros(4))

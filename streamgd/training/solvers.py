@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
+from streamgd.batch import TARGET, Batch, Layout
 from streamgd.model import recipe
 from streamgd.objective.objective import Objective
 from streamgd.settings import Settings
@@ -51,7 +51,7 @@ def after_survey(
     solver: FullPass, settings: Settings, objective: Objective, layout: Layout, sample: Batch | None
 ) -> FullPass:
     """The solver for the first learning pass, now that all levels, labels and scales are known."""
-    loss, size, statistics = objective.loss, len(layout.gaps) + layout.size, solver.statistics
+    loss, size, statistics = objective.loss, layout.width + layout.size, solver.statistics
     name = "lbfgs" if solver.name == "newton" and choose(settings, size * loss.outputs, 0) != "newton" else solver.name
     point = np.zeros((size, loss.outputs))
     if settings.warm_start and solver.objective.loss == loss:
@@ -60,11 +60,11 @@ def after_survey(
         theta = np.full_like(point, settings.initial_theta or 0.0)
         theta[0] *= objective.intercept
         scaling = statistics.scaling(objective.intercept, objective.standardize)
-        point = Frame(solver.basis, scaling, layout.gaps).from_standard(theta)
+        point = Frame(solver.basis, scaling, layout.flags).from_standard(theta)
     elif name == "newton" and sample and 20 * size * loss.outputs < sample.rows < statistics.rows / 2:
         point = pilot(objective, solver.basis, sample, layout).point
     elif objective.intercept and loss.classifies:
-        point[0] = loss.log_odds(statistics.classes + statistics.weight / statistics.evidence)
+        point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
         point[0] = solver.point[0]
     return full_pass(name, settings, objective, solver.basis, statistics, point, earlier=solver.earlier)
@@ -82,28 +82,27 @@ def without_matrix(solver: FullPass, keep_sums: bool) -> FullPass:
 
 
 def constant_point(objective: Objective, sample: Batch) -> Array:
-    point = np.zeros((len(sample.gaps), objective.loss.outputs))
+    point = np.zeros((sample.width, objective.loss.outputs))
     point[0] = objective.loss.constant(sample) * objective.intercept
     return point
 
 
 def numbers_only(sample: Batch) -> tuple[Batch, Layout]:
-    gaps = np.full(len(sample.gaps), -1, np.int32)
-    values = np.ascontiguousarray(sample.values[:, : TARGET + len(gaps)])
-    return Batch(values, np.zeros((sample.rows, 0), np.int32), gaps), Layout(0, gaps, [np.zeros(0, int)], 0)
+    values = np.ascontiguousarray(sample.values[:, : TARGET + sample.width])
+    return Batch.of_numbers(values), Layout.of_numbers(sample.width)
 
 
 def pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> FullPass:
     """A fit to the sample, which saves the first few passes over the data."""
     statistics, point = Statistics.about(sample), constant_point(objective, sample)
-    labels = max(2, objective.loss.outputs) * objective.loss.classifies
+    labels = objective.loss.labels
     statistics.absorb(sample, statistics.measure(sample), layout.size, labels)
     solver = full_pass("newton", Settings(target=""), objective, basis, statistics, point, may_refine=False)
     for _ in range(_PILOT_STEPS):
         solver.absorb(sample, solver.question().measure(sample), layout.size)
         penalty, first = solver.penalty(layout), solver.best or solver.running
         # Levels are held back by one row's worth, or a rare one that seems to have one label would run away.
-        penalty.ridge[len(layout.gaps) :] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
+        penalty.ridge[layout.width :] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
         solver = solver.after_pass(layout, penalty)
         if solver.converged:
             break
@@ -112,13 +111,13 @@ def pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> 
 
 def huber_threshold(objective: Objective, sample: Batch, layout: Layout) -> float:
     """1.345 robust standard deviations of the residuals, which is 95% efficient on normal errors."""
-    sample = sample.take(sample.values[:, WEIGHT] > 0)
-    if len(layout.gaps) + layout.size > _CHEAP_PILOT:
+    sample = sample.take(sample.weight > 0)
+    if layout.width + layout.size > _CHEAP_PILOT:
         sample, layout = numbers_only(sample)
-    target, threshold = sample.values[:, TARGET], 1.0
-    residuals = target - sample.values[:, OFFSET] - objective.loss.constant(sample)
+    target, threshold = sample.target, 1.0
+    residuals = target - sample.offset - objective.loss.constant(sample)
     basis = Basis.shifted(Statistics.about(sample).origin, objective.intercept).decorrelated(sample)
-    for fits_left in range(3 if len(layout.gaps) <= min(_CHEAP_PILOT, sample.rows / 4) else 0, -1, -1):
+    for fits_left in range(3 if layout.width <= min(_CHEAP_PILOT, sample.rows / 4) else 0, -1, -1):
         sizes = np.abs(residuals)
         threshold = 1.345 * max(1.4826 * np.median(sizes), 0.01 * np.quantile(sizes, 0.9)) or threshold
         if fits_left:

@@ -15,7 +15,7 @@ from streamgd.buffers import pooled
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 
-SUFFIXES = (".values.spool", ".slots.spool")
+SUFFIXES = (".values.spool", ".slots.spool", ".fold.spool")
 _RESERVE = 256 << 20  # left free, so that a checkpoint still fits
 
 
@@ -28,9 +28,13 @@ def files_of(path: Path) -> list[Path]:
     return [path.with_name(path.name + suffix) for suffix in SUFFIXES]
 
 
+def exists(path: Path) -> bool:
+    return all(file.exists() for file in files_of(path)[:2])
+
+
 def row_sizes(encoder: Encoder) -> tuple[int, int]:
     """The bytes of a row's values, and of its slots."""
-    values, slots, _ = encoder.no_rows()
+    values, slots, *_ = encoder.no_rows()
     return 8 * values.shape[1], 4 * slots.shape[1]
 
 
@@ -41,13 +45,15 @@ def check_room(folder: Path, size: int) -> None:
 
 
 class Spool:
-    """Two files of rows, the values and the slots. Without a path they vanish with the process."""
+    """A file for each part of the rows. Without a path they vanish with the process."""
 
     def __init__(self, encoder: Encoder, folder: Path, path: Path | None) -> None:
         self.encoder, self.folder, self.path, self._sizes = encoder, folder, path, row_sizes(encoder)
         self._lock = threading.Lock()
         try:
-            self._files: list[IO[bytes]] = [self._open(name) for name in (files_of(path) if path else [None] * 2)]
+            self._files: list[IO[bytes]] = [
+                self._open(name) for name in (files_of(path) if path else [None] * len(SUFFIXES))
+            ]
         except OSError as error:
             raise NoRoom(folder, str(error.strerror)) from None
 
@@ -62,12 +68,12 @@ class Spool:
         return sum(self._sizes)
 
     def holds(self, rows: int) -> bool:
-        return all(os.fstat(f.fileno()).st_size >= rows * n for f, n in zip(self._files, self._sizes, strict=True))
+        return all(os.fstat(f.fileno()).st_size >= rows * n for f, n in zip(self._files, self._sizes, strict=False))
 
     def write(self, start: int, batch: Batch) -> None:
         check_room(self.folder, batch.rows * self.row_bytes)
         try:
-            for file, size, array in zip(self._files, self._sizes, batch, strict=False):
+            for file, size, array in zip(self._files, (*self._sizes, 1), (*batch[:2], batch.fold), strict=True):
                 rest = array.reshape(-1).view(np.uint8).data
                 file.seek(start * size)
                 while rest:
@@ -78,6 +84,7 @@ class Spool:
     def copy_from(self, path: Path) -> None:
         try:
             for other, file in zip(files_of(path), self._files, strict=True):
+                other.touch()
                 with other.open("rb") as rows:
                     shutil.copyfileobj(rows, file)
         except OSError as error:
@@ -87,8 +94,10 @@ class Spool:
         """The rows from each start to its stop. Any thread may call this."""
         spans = list(spans)
         rows = sum(stop - start for start, stop in spans)
-        arrays = (pooled((rows, self._sizes[0] // 8)), pooled((rows, self._sizes[1] // 4), np.int32))
-        for file, size, array in zip(self._files, self._sizes, arrays, strict=True):
+        folded = os.fstat(self._files[2].fileno()).st_size > 0
+        fold = np.empty(rows * folded, np.int8)
+        arrays = (pooled((rows, self._sizes[0] // 8)), pooled((rows, self._sizes[1] // 4), np.int32), fold)
+        for file, size, array in zip(self._files, (*self._sizes, int(folded)), arrays, strict=True):
             rest = array.reshape(-1).view(np.uint8).data
             with self._lock:
                 for start, stop in spans if size else ():
@@ -98,7 +107,7 @@ class Spool:
                     rest = rest[(stop - start) * size :]
         if arrays[1].size and arrays[1].max() >= self.encoder.vocabulary.size:
             raise StreamgdError(f"Temporary data in {self.folder} is damaged. Delete it, and run the job again.")
-        return Batch(*arrays, self.encoder.gaps)
+        return Batch(arrays[0], arrays[1], self.encoder.gaps, fold=fold)
 
     def sync(self) -> None:
         try:

@@ -10,6 +10,7 @@ from streamgd.batch import Batch
 from streamgd.errors import DataError
 from streamgd.features.target import quoted
 from streamgd.model import recipe
+from streamgd.objective.links import LOG
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.sgd.solver import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
@@ -93,7 +94,9 @@ def _spread_rows(job: Job) -> Batch | None:
     """Rows from all over the data. Where a spool is not sure to exist, the result must not depend on it."""
     progress = job.progress
     if progress.needs_spool and job.spool and progress.spool:
-        return job.spool.read(Windows(progress.spool[-1], job.spool.row_bytes).spans(job.settings.seed, 0, 0))
+        return job.spool.read(
+            Windows(progress.spool[-1], job.spool.row_bytes).spans(job.settings.seed, 0, 0)
+        ).training()
     return job.sample() if isinstance(job.fit.solver, Newton) else None
 
 
@@ -164,7 +167,7 @@ def _conclude(job: Job) -> None:
             solver.settle()
         if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
             notes.append(f"Not converged: the loss had not met its goal after epoch {tally.epochs}. Raise --epochs.")
-        if fit.loss.family.link == "log" and (tally.loss or 0) > 10 * solver.counter("dispersion"):
+        if fit.loss.link is LOG and (tally.loss or 0) > 10 * solver.counter("dispersion"):
             notes.append(
                 "SGD predicts a few far-out rows wildly. Take the log of a skewed column, or use --solver newton."
             )

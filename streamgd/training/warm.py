@@ -19,7 +19,7 @@ from streamgd.training import solvers
 from streamgd.training.job import log
 from streamgd.training.plan import Plan, encoded, learns_in_survey, most_epochs, planned, sample_for, scores_epochs
 from streamgd.training.progress import Progress
-from streamgd.training.spool import files_of
+from streamgd.training.spool import exists
 
 _FIXED = (
     *("features", "ignore", "categorical", "interact", "weight", "offset"),
@@ -37,7 +37,7 @@ def warm_started(source: Source, settings: Settings, path: Path) -> Plan:
         encoder.target.closed = not recipe.needs_sgd(merged)
     rows, layout = encoded(encoder, sample), encoder.layout()
     adopted = job if job and _holds_unread_rows(job, fit) and not settings.scheduler else None
-    name = solvers.choose(merged, (len(layout.gaps) + layout.size) * fit.loss.outputs, sample.estimated_rows)
+    name = solvers.choose(merged, (layout.width + layout.size) * fit.loss.outputs, sample.estimated_rows)
     if merged.solver == "auto" and not recipe.needs_sgd(merged):
         name = "sgd" if isinstance(old, SGD) else "lbfgs" if name == "sgd" else name
     if name == "sgd" and not (job or merged.epochs or merged.max_steps or scores_epochs(merged)):
@@ -69,7 +69,7 @@ def _holds_unread_rows(job: Progress, fit: Fit) -> bool:
     unlearned = job.shuffles if isinstance(fit.solver, SGD) else not learns_in_survey(fit)
     if not (unlearned and (job.fingerprint is None or job.adopted) and job.spool and job.spool_path):
         return False
-    if not (found := all(path.exists() for path in files_of(Path(job.spool_path)))):
+    if not (found := exists(Path(job.spool_path))):
         log.warning("The %s rows that the checkpoint had spooled are gone, and only its weights carry on.", job.rows)
     return found
 
@@ -95,13 +95,13 @@ def _full_pass(name: str, settings: Settings, fit: Fit, rereads: bool) -> FullPa
     old, layout = fit.started, fit.encoder.layout()
     if isinstance(old, SGD):
         fit.follow_labels(old)
-    objective, width = recipe.objective(settings, recipe.loss(settings, fit.encoder.target)), len(layout.gaps)
+    objective, width = recipe.objective(settings, recipe.loss(settings, fit.encoder.target)), layout.width
     if isinstance(old, FullPass):
         basis, point = old.basis, old.settled(layout).point
         earlier = old.earlier if rereads else old.knowledge(layout)
     else:
         basis, weights, earlier = Basis.shifted(old.statistics.origin, objective.intercept), fit.weights(), None
-        point = Frame(basis, weights.scaling, layout.gaps).from_standard(np.vstack([weights.dense.T, weights.sparse]))
+        point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([weights.dense.T, weights.sparse]))
     statistics = old.statistics
     if earlier is None and not (rereads and isinstance(old, FullPass)):
         statistics, fit.tally.rows = Statistics(statistics.origin, np.zeros_like(statistics.moments)), 0

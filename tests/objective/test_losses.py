@@ -8,32 +8,28 @@ from scipy import optimize, special
 from sklearn import linear_model, metrics, svm
 
 import streamgd
-from streamgd.objective.losses import CURVE, LOSSES, MARGIN, SLOPE, row_loss
+from streamgd.objective.losses import CURVATURE, GRADIENT, LOSSES, MARGIN, row_loss, row_loss_of
 
 
-@pytest.mark.parametrize(
-    ("name", "parameter", "y"),
-    [
-        *[("squared", 0, 1.5), ("huber", 5, 1.5), ("quantile", 0.8, 1.5), ("logistic", 1, 1), ("logistic", 1, 0)],
-        *[
-            ("hinge", 1, 0),
-            ("poisson", 0, 3),
-            ("poisson", 0, 0),
-            ("tweedie", 1.5, 2),
-            ("tweedie", 2, 2),
-            ("softmax", 0, 1),
-        ],
-    ],
-)
-def test_slope_and_curvature_match_finite_differences(name, parameter, y):
-    def at(shift):
-        out = np.zeros((4, 3 if name == "softmax" else 1))
-        out[MARGIN, 0] = 0.3 + shift
-        return row_loss(LOSSES[name].code, parameter, y, 0.01, 1.0, out), out[SLOPE, 0], out[CURVE, 0]
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("pull", [0, 0.01])
+def test_every_loss_matches_finite_differences(name, pull):
+    """A new loss is tested by being in the table."""
+    parameters = {"huber": [5.0], "tweedie": [1, 1.5, 2], "logistic": [0, 1], "hinge": [0, 1]}
+    for parameter in parameters.get(name, [LOSSES[name].default]):
+        loss = LOSSES[name](parameter, 3 if name == "softmax" else 1)
+        least = loss.least_target()[0] or 0
+        for y in {"logistic": [0, 0.3, 1]}.get(name, [0, 1] if loss.classifies else [y for y in (0, 3) if y >= least]):
 
-    (_, slope, curve), below, above = at(0), at(-1e-6), at(1e-6)
-    assert slope == pytest.approx((above[0] - below[0]) / 2e-6, abs=1e-7)
-    assert curve * (1 - curve if name == "softmax" else 1) == pytest.approx((above[1] - below[1]) / 2e-6, abs=1e-7)
+            def at(shift, loss=loss, y=y):
+                out = np.zeros((4, loss.outputs))
+                out[MARGIN, 0] = 0.3 + shift
+                return row_loss(row_loss_of(loss, pull, 1.0), y, out), out[GRADIENT, 0], out[CURVATURE, 0]
+
+            (_, gradient, curvature), below, above = at(0), at(-1e-6), at(1e-6)
+            curvature *= 1 - curvature if loss.outputs > 1 else 1
+            assert gradient == pytest.approx((above[0] - below[0]) / 2e-6, abs=1e-7)
+            assert curvature == pytest.approx((above[1] - below[1]) / 2e-6, abs=1e-7)
 
 
 FAMILIES = {

@@ -10,8 +10,9 @@ GAIN = COUNT
 CONTROL = np.dtype(
     [
         # Settings
-        ("code", "i8"),
-        ("parameter", "f8"),
+        ("robust", "i8"),
+        ("log_link", "i8"),
+        ("quadratic", "i8"),
         ("schedule", "i8"),
         ("rate", "f8"),
         ("t0", "f8"),

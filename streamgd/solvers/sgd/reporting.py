@@ -3,11 +3,11 @@
 from typing import Any
 
 from streamgd.arrays import Array
-from streamgd.batch import OFFSET
+from streamgd.batch import OFFSET, Batch
 from streamgd.jit import helper, kernel
 from streamgd.solvers.sgd.control import AVERAGE, COUNT, VALUE
 from streamgd.solvers.sgd.rules import PLAIN
-from streamgd.solvers.weights import expand
+from streamgd.solvers.weights import Row, expand
 
 
 @helper
@@ -28,15 +28,16 @@ def report(rule: int, control: Array, dense: Array, sparse: Array, out_dense: Ar
 
 @kernel
 def first_margins(
-    values: Array, slots: Array, gaps: Array,
+    batch: Batch,
     rule: int, control: Array, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array,
-    z: Array, active: Array, amounts: Array,
+    row: Row,
 ) -> float:  # fmt: skip
     """The margins of one row, straight from the state: a report would cost the model's whole width."""
-    c, width, z[0] = control[0], len(gaps), 1
-    count = expand(values, slots, gaps, 0, scaling, z, active, amounts)
+    z, active, amounts = row
+    c, width, z[0] = control[0], len(z), 1
+    count = expand(batch, 0, scaling, row)
     for k in range(len(dense)):
-        out[k] = values[0, OFFSET]
+        out[k] = batch.values[0, OFFSET]
         for j in range(width):
             out[k] += reported(rule, c, dense[k, VALUE, j], dense[k, AVERAGE, j]) * z[j]
         for a in range(count):

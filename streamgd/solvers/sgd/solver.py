@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, TARGET, WEIGHT, Batch, Layout
+from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
 from streamgd.buffers import grown, lined, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
-from streamgd.objective.losses import Loss
+from streamgd.objective.links import IDENTITY, LOG
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.fullpass import FullPass
@@ -85,13 +87,13 @@ class SGD:
     ) -> Self:
         """A solver whose scales come from a sample, or, if the sample is the first row `alone`, from what follows."""
         loss, statistics = objective.loss, Statistics.about(sample)
-        sample = sample.take(sample.values[:, WEIGHT] > 0)
+        sample = sample.take(sample.weight > 0)
         if not alone:
-            numbers = sample.values[:, TARGET : TARGET + len(sample.gaps)]
+            numbers = sample.values[:, TARGET : TARGET + sample.width]
             if method.rule != "plain":
                 blank_wild(numbers)
                 sample = sample.take(~np.isnan(numbers[:, 0])) if np.isnan(numbers[:, 0]).any() else sample
-            labels = max(2, loss.outputs) * loss.classifies
+            labels = loss.labels
             statistics.absorb(sample, statistics.measure(sample), layout.size, labels)
         solver = cls.blank(objective, method, statistics, len(layout.groups) - 1)
         solver.control["observed"] = statistics.rows
@@ -110,10 +112,10 @@ class SGD:
         """A solver that predicts as `other` does, and steps as if it had learned the same rows itself."""
         weights, sums, old = other.weights(layout), other.knowledge(layout), other.statistics
         statistics = replace(old, moments=old.moments.copy(), classes=old.classes.copy(), counts=np.zeros(0))
-        solver, width = cls.blank(objective, method, statistics, len(layout.groups) - 1), len(layout.gaps)
+        solver, width = cls.blank(objective, method, statistics, len(layout.groups) - 1), layout.width
         solver.grow(layout.size)
         point = grown(other.settled(layout).point, width + layout.size)
-        theta = Frame(other.basis, solver.scaling, layout.gaps).to_standard(point)
+        theta = Frame(other.basis, solver.scaling, layout.flags).to_standard(point)
         solver._place(theta[:width].T, theta[width:])
         solver.unseen[:], c = weights.unseen, solver.control
         solver.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
@@ -132,8 +134,8 @@ class SGD:
         """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
         if not (wild := blank_wild(values[:, TARGET:].copy())):
             return
-        gaps, no_levels = np.full(values.shape[1] - TARGET, -1, np.int32), [np.zeros(0)] * (len(self.levels) + 1)
-        sample, layout = Batch(values, np.zeros((len(values), 0), np.int32), gaps), Layout(0, gaps, no_levels, 0)
+        sample = Batch.of_numbers(values)
+        layout = Layout(0, sample.flags, [np.zeros(0)] * (len(self.levels) + 1), 0)
         fresh = self.start(self.objective, self.method, sample, layout, self.initial or None, alone=False)
         fresh.control["step"], fresh.control["rows"], fresh.control["wild"] = self.step, self.counter("rows"), wild
         vars(self).update(vars(fresh))
@@ -172,9 +174,10 @@ class SGD:
             self.control["due"] = 0
         self.objective, self.method, loss = objective, method, objective.loss
         settings = {
-            "code": loss.family.code,
-            "parameter": loss.parameter,
-            "identity": loss.family.link == "identity",
+            "robust": loss.robust,
+            "log_link": loss.link is LOG,
+            "quadratic": loss.quadratic,
+            "identity": loss.link is IDENTITY,
             "schedule": SCHEDULES[method.schedule],
             "memory": method.memory or math.inf,
             "max_steps": np.iinfo(np.int64).max,
@@ -186,7 +189,7 @@ class SGD:
         }
         for name, value in settings.items():
             self.control[name] = value
-        self.statistics.classes = grown(self.statistics.classes, max(2, loss.outputs) * loss.classifies)
+        self.statistics.classes = grown(self.statistics.classes, loss.labels)
         self.grow(len(self.sparse))
 
     @property
@@ -223,9 +226,19 @@ class SGD:
         self.grow(slots)
         statistics = (self.statistics.origin, self.statistics.moments, self.statistics.classes)
         weights = (self.dense, self.sparse, self.levels, self.unseen, self.touched)
-        outputs, most = len(self.dense), batch.slots.shape[1] + len(batch.gaps)
-        room = (*room_for(batch), np.empty((4, outputs)), np.empty((most, outputs)))
-        arguments = (*batch, order, last, self.control, *statistics, self.scaling, *weights, *room)
+        outputs, row = len(self.dense), room_for(batch)
+        room = (row, np.empty((4, outputs)), np.empty((len(row.active), outputs)))
+        arguments = (
+            batch,
+            order,
+            last,
+            row_loss_of(self.objective.loss),
+            self.control,
+            *statistics,
+            self.scaling,
+            *weights,
+            *room,
+        )
         usual = is_usual(self.control[0], outputs)
         return learner(RULES[self.method.rule].code, usual).bound(*arguments)
 
@@ -239,7 +252,7 @@ class SGD:
     def flush(self) -> None:
         """Take the step of a mini-batch that is not full."""
         width = self.dense.shape[2]
-        nothing = Batch(np.zeros((0, TARGET + width)), np.zeros((0, 0), np.int32), np.zeros(width, np.int32))
+        nothing = Batch.of_numbers(np.zeros((0, TARGET + width)))
         self.learn(nothing, 0, last=True)
 
     def exploded(self, factor: float) -> bool:
@@ -291,4 +304,4 @@ class SGD:
     def predicting(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
         state = (self.control, lined(self.scaling), self.dense, self.sparse, self.unseen)
-        return first_margins.bound(*row, RULES[self.method.rule].code, *state, margins, *room_for(row))
+        return first_margins.bound(row, RULES[self.method.rule].code, *state, margins, room_for(row))

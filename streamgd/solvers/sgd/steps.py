@@ -5,9 +5,9 @@ import math
 from typing import Any
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT
+from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT, Batch
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch
-from streamgd.objective.losses import HUBER, MARGIN, QUANTILE, SLOPE, row_loss
+from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, row_loss
 from streamgd.solvers.sgd.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
 from streamgd.solvers.sgd.reporting import reported
 from streamgd.solvers.sgd.rescaling import follow_errors, forget, rescale, tame
@@ -24,7 +24,7 @@ from streamgd.solvers.sgd.updates import (
     take_note,
 )
 from streamgd.solvers.statistics import TOTAL, add_moments
-from streamgd.solvers.weights import AHEAD, dense_dot, expand, fetch
+from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch
 
 DIVERGED = -1
 
@@ -39,11 +39,13 @@ def learner(rule: int, usual: bool) -> Kernel:
     """A kernel that learns the rows in `order` and returns how many it got through, or DIVERGED."""
 
     def learn(
-        values: Array, slots: Array, gaps: Array, order: Array, last: bool,
+        batch: Batch, order: Array, last: bool, objective: RowLoss,
         control: Array, origin: Array, moments: Array, classes: Array, scaling: Array,
         dense: Array, sparse: Array, levels: Array, unseen: Array, touched: Array,
-        z: Array, active: Array, amounts: Array, out: Array, gains: Array,
+        features: Row, out: Array, gains: Array,
     ) -> int:  # fmt: skip
+        values, slots = batch.values, batch.levels
+        z, active, amounts = features
         c, learned = local(control[0]), len(order)
         if usual:  # this changes nothing, but lets the compiler drop every loop and test that other jobs need
             c.batch_size, c.l1, c.l2, c.memory, c.waiting, c.touched = 1, 0.0, 0.0, math.inf, 0, 0
@@ -63,7 +65,7 @@ def learner(rule: int, usual: bool) -> Kernel:
                 c.rows += 1
                 for fresh in range(2):  # once more if the scaling has just changed
                     z[0] = c.intercept
-                    count = expand(values, slots, gaps, i, scaling, z, active, amounts)
+                    count = expand(batch, i, scaling, features)
                     if fresh:
                         break
                     wild = rule != PLAIN and c.standardize and tame(c, row, weight, z, origin, moments, scaling)
@@ -86,7 +88,7 @@ def learner(rule: int, usual: bool) -> Kernel:
                 for k in range(len(dense)):
                     margin = values[i, OFFSET] + c.decay * _sparse_dot(sparse, k, active, amounts, count)
                     out[MARGIN, k] = margin + dense_dot(dense[k, VALUE], z)
-                loss = row_loss(c.code, c.parameter, row[0], 0.0, 0.0, out)
+                loss = row_loss(RowLoss(objective.code, objective.parameter, 0.0, 0.0), row[0], out)
                 if not math.isfinite(loss):
                     learned = DIVERGED
                     break
@@ -94,7 +96,7 @@ def learner(rule: int, usual: bool) -> Kernel:
                 mean_weight = moments[TOTAL, 0] / c.observed
                 relative = weight / mean_weight
                 share = take_note(rule, c, row[0], relative, out)
-                if rule != PLAIN and (c.code == QUANTILE or c.code == HUBER):
+                if rule != PLAIN and c.robust:
                     drift = _drift(z, active, amounts, count, dense[0], sparse)
                     follow_errors(c, out[MARGIN, 0] - row[0], drift, share)
                 if due:
@@ -105,13 +107,13 @@ def learner(rule: int, usual: bool) -> Kernel:
                 else:
                     rate *= c.unit
                     factor = mass = relative * damping(
-                        rule, c, relative, rate, z, active, amounts, count, out, dense, sparse, levels, gains
+                        rule, c, objective, relative, rate, z, active, amounts, count, out, dense, sparse, levels, gains
                     )
                 c.waiting, c.waiting_mass, c.mass = c.waiting + 1, c.waiting_mass + mass, c.mass + mass
                 if rule == PLAIN and c.batch_size == 1:
                     decay_slots(c, rate, mass, sparse)
                 for k in range(len(dense)):
-                    slope = factor * out[SLOPE, k]
+                    slope = factor * out[GRADIENT, k]
                     gather(rule, dense[k], z, slope, relative / c.seen if rule == ADAM else 0.0)
                     for a in range(count):
                         if active[a] < 0:

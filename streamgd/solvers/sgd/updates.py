@@ -11,7 +11,7 @@ from typing import Any
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans, total
-from streamgd.objective.losses import CURVE, MARGIN, POISSON, REACH, SLOPE, SQUARED, TWEEDIE, expected_curvature
+from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, RowLoss, expected_curvature
 from streamgd.objective.objective import LEVEL_SPREAD
 from streamgd.solvers.sgd.control import (
     AVERAGE,
@@ -39,11 +39,11 @@ def take_note(rule: int, c: Any, y: float, relative: float, out: Array) -> float
     share, squared_slope, curvature = _share(c, relative, c.seen), 0.0, 0.0
     for k in range(out.shape[1]):
         if out.shape[1] > 1:
-            out[CURVE, k] *= 1 - out[CURVE, k]
-        squared_slope, curvature = squared_slope + out[SLOPE, k] ** 2, curvature + out[CURVE, k]
-    if rule != PLAIN and c.code in (POISSON, TWEEDIE) and c.squared_slope:
+            out[CURVATURE, k] *= 1 - out[CURVATURE, k]
+        squared_slope, curvature = squared_slope + out[GRADIENT, k] ** 2, curvature + out[CURVATURE, k]
+    if rule != PLAIN and c.log_link and c.squared_slope:
         # A row that is far out in some column has an exponential slope, which says nothing of the others.
-        kept = min(1.0, (100 * math.sqrt(c.squared_slope) + y + 1) / abs(out[SLOPE, 0]))
+        kept = min(1.0, (100 * math.sqrt(c.squared_slope) + y + 1) / abs(out[GRADIENT, 0]))
         squared_slope, curvature = squared_slope * kept * kept, curvature * kept
     c.squared_slope += (squared_slope / out.shape[1] - c.squared_slope) * share
     c.curvature += (curvature / out.shape[1] - c.curvature) * share
@@ -77,8 +77,8 @@ def _slot_gain(rule: int, c: Any, w: Array, rate: float, many: bool) -> float:
 
 @helper
 def damping(
-    rule: int, c: Any, relative: float, rate: float, z: Array, active: Array, amounts: Array, count: int,
-    out: Array, dense: Array, sparse: Array, levels: Array, gains: Array,
+    rule: int, c: Any, loss: RowLoss, relative: float, rate: float, z: Array, active: Array, amounts: Array,
+    count: int, out: Array, dense: Array, sparse: Array, levels: Array, gains: Array,
 ) -> float:  # fmt: skip
     """The other rows of a mini-batch push too. Their share must not depend on this row's target, or it would bias."""
     least, step = 1.0, rate * relative * min(2, len(dense))
@@ -93,11 +93,11 @@ def damping(
                 gains[a, k] = _slot_gain(rule, c, w, rate, a < len(levels) and levels[a] > MANY_LEVELS)
                 q += gains[a, k] * amounts[a] ** 2
                 shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.seen if c.batch_size > 1 else 0.0
-        kept = 1 / (1 + step * q * out[CURVE, k])
-        if c.code != SQUARED and out[REACH, k] > 0:  # the next row waits for this division, and squares never need it
-            kept = min(kept, out[REACH, k] / (step * q * abs(out[SLOPE, k])))
+        kept = 1 / (1 + step * q * out[CURVATURE, k])
+        if not c.quadratic and out[REACH, k] > 0:  # the next row waits for this division, and squares never need it
+            kept = min(kept, out[REACH, k] / (step * q * abs(out[GRADIENT, k])))
         if c.batch_size > 1:
-            usual = expected_curvature(c.code, c.parameter, out[MARGIN, k], out[CURVE, k])
+            usual = expected_curvature(loss, out[MARGIN, k], out[CURVATURE, k])
             kept /= 1 + kept * step * (c.batch_size - 1) * shared * max(usual, math.sqrt(c.squared_slope) / c.unit)
         least = min(least, kept)
     return least

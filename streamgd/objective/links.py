@@ -1,0 +1,82 @@
+"""Links: how a margin, the linear prediction, becomes a prediction on the target's scale."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from streamgd.arrays import Array
+
+LARGEST_LOG = 200.0
+"""Keeps the square of an exponential finite."""
+
+
+class Link:
+    name: ClassVar[str]
+    scale: ClassVar[str]
+    """What a margin is, in words. The target's name goes in the braces."""
+    classifies: ClassVar[bool] = False
+
+    def expected(self, margins: Array, positive: int) -> Array:
+        """Predictions, or each label's probability. Of two labels, the one at `positive` has the margin."""
+        raise NotImplementedError
+
+    def margins(self, expected: Array, positive: int) -> Array:
+        """The inverse, for one row. The weights of labels need not add up to 1."""
+        raise NotImplementedError
+
+
+class Identity(Link):
+    name = "identity"
+    scale = "{}"
+
+    def expected(self, margins: Array, positive: int) -> Array:
+        return margins
+
+    def margins(self, expected: Array, positive: int) -> Array:
+        return expected
+
+
+class Log(Link):
+    name = "log"
+    scale = "the log of {}"
+
+    def expected(self, margins: Array, positive: int) -> Array:
+        return np.asarray(np.exp(np.minimum(margins, LARGEST_LOG)))
+
+    def margins(self, expected: Array, positive: int) -> Array:
+        return _log(expected)
+
+
+class Logit(Link):
+    name = "binary"
+    scale = "the log-odds of {}"
+    classifies = True
+
+    def expected(self, margins: Array, positive: int) -> Array:
+        signs = np.array([-1.0, 1.0] if positive else [1.0, -1.0])
+        return np.asarray(np.exp(-np.logaddexp(0, -margins * signs)))
+
+    def margins(self, expected: Array, positive: int) -> Array:
+        logs = _log(expected)
+        return np.array([logs[positive] - logs[1 - positive]])
+
+
+class Multinomial(Link):
+    name = "softmax"
+    scale = "a class's log-odds"
+    classifies = True
+
+    def expected(self, margins: Array, positive: int) -> Array:
+        odds = np.exp(margins - margins.max(axis=-1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+
+    def margins(self, expected: Array, positive: int) -> Array:
+        logs = _log(expected)
+        return np.asarray(logs - logs.mean())
+
+
+def _log(values: Array) -> Array:
+    return np.asarray(np.log(np.maximum(values, 1e-300)))
+
+
+IDENTITY, LOG, LOGIT, MULTINOMIAL = Identity(), Log(), Logit(), Multinomial()

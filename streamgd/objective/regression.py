@@ -1,0 +1,127 @@
+"""Losses for a target that is a number."""
+
+import math
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch
+from streamgd.jit import helper
+from streamgd.objective.links import LARGEST_LOG, LOG
+from streamgd.objective.loss import Derivatives, Loss
+
+
+class Squared(Loss):
+    """(margin - y)²"""
+
+    name = "squared"
+    quadratic = likelihood = dispersed = True
+
+    @staticmethod
+    def row(margin: float, y: float, parameter: float) -> Derivatives:
+        error = margin - y
+        return error * error, 2 * error, 2.0, abs(error)
+
+
+class Huber(Loss):
+    """(margin - y)² / 2 up to an error of delta, then straight on."""
+
+    name = "huber"
+    option = "delta"
+    robust = True
+
+    @staticmethod
+    def row(margin: float, y: float, delta: float) -> Derivatives:
+        error = margin - y
+        gradient = min(max(error, -delta), delta)
+        # The straight part has no curvature. A little keeps Newton's matrix invertible.
+        curvature = 1.0 if abs(error) <= delta else 0.1 * delta / abs(error)
+        return gradient * (error - gradient / 2), gradient, curvature, abs(error)
+
+    def _constant(self, rows: Batch) -> Array:
+        return _quantile(rows, 0.5)
+
+
+class Quantile(Loss):
+    """The pinball loss."""
+
+    name = "quantile"
+    option = "quantile"
+    default = 0.5
+    smooth = False
+    robust = True
+
+    @staticmethod
+    def row(margin: float, y: float, share: float) -> Derivatives:
+        error = margin - y
+        gradient = 1 - share if error > 0 else -share if error < 0 else 0.0
+        return gradient * error, gradient, 0.0, abs(error)
+
+    def _constant(self, rows: Batch) -> Array:
+        return _quantile(rows, self.parameter)
+
+
+def _quantile(rows: Batch, share: float) -> Array:
+    return np.asarray(np.quantile(rows.target - rows.offset, [share], weights=rows.weight, method="inverted_cdf"))
+
+
+class Poisson(Loss):
+    """Half the Poisson deviance."""
+
+    name = "poisson"
+    link = LOG
+    likelihood = True
+
+    @staticmethod
+    def row(margin: float, y: float, parameter: float) -> Derivatives:
+        margin = _bounded(margin)
+        mean = math.exp(margin)
+        if y <= 0:
+            return mean, mean, mean, math.inf
+        distance = margin - math.log(y)
+        return mean - y - y * distance, mean - y, mean, abs(distance)
+
+    def least_target(self) -> tuple[float | None, str]:
+        return 0.0, f"the {self.name} loss needs a target of 0 or more"
+
+    def _constant(self, rows: Batch) -> Array:
+        exposure = rows.weight @ np.exp(np.clip(rows.offset, -LARGEST_LOG, LARGEST_LOG))
+        return np.log([(rows.weight @ rows.target or rows.weight.mean() / 2) / exposure])
+
+
+class Tweedie(Poisson):
+    """Half the Tweedie deviance, from Poisson's at power 1 to the gamma's at 2."""
+
+    name = "tweedie"
+    option = "power"
+    default = 1.5
+    canonical = False
+    dispersed = True
+
+    @staticmethod
+    def row(margin: float, y: float, power: float) -> Derivatives:
+        margin = _bounded(margin)
+        rising = math.exp((2 - power) * margin)
+        falling = y * math.exp((1 - power) * margin)
+        distance = margin - math.log(y) if y > 0 else math.inf
+        if power == 1:
+            loss = rising - y - (y * distance if y > 0 else 0.0)
+        elif power == 2:
+            loss = distance + falling - 1
+        else:
+            loss = rising / (2 - power) - falling / (1 - power) + y ** (2 - power) / ((1 - power) * (2 - power))
+        return loss, rising - falling, (2 - power) * rising - (1 - power) * falling, abs(distance)
+
+    @staticmethod
+    def information(margin: float, curvature: float, power: float) -> float:
+        return math.exp((2 - power) * margin)
+
+    def least_target(self) -> tuple[float | None, str]:
+        if self.parameter == 2:
+            return math.ulp(0), "the gamma loss (--power 2) needs a target above 0"
+        return super().least_target()
+
+
+@helper
+def _bounded(margin: float) -> float:
+    return min(max(margin, -LARGEST_LOG), LARGEST_LOG)
