@@ -41,7 +41,9 @@ def conform(
         own = list(map(Names("the table", frame.names).resolve, names))
     cells = {name: frame.column(positions[found]) for name, found in zip(names, own, strict=True)}
     if columns is None:
-        columns = [infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names]
+        columns = [
+            infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names
+        ]
     spellings = {column.name: find_spelling(column, options) for column in columns}
     try:
         return list(columns), Decoder(columns, spellings).decode(Raw(cells, frame.rows)).table
