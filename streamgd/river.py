@@ -4,9 +4,9 @@ import inspect
 from pathlib import Path
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from river import base
-from river.utils.dataframe import into_frame, to_native_frame, to_native_series
 
 from streamgd.errors import UsageError
 from streamgd.features.rows import Row
@@ -96,8 +96,15 @@ class _Estimator(base.Estimator):
         return self.model.predict_one(x)
 
     def predict_many(self, X: Any) -> Any:
+        """A series from the library that the data frame is from, or else an array."""
         values = self.model.predictions_at(self.model.margin_many(X))
-        return values if isinstance(X, np.ndarray) else to_native_series(values, name=None, like=into_frame(X))
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            return values
+        if frame.implementation.is_pandas_like():
+            return nw.get_native_namespace(frame).Series(values, index=X.index)
+        listed = values.tolist() if values.dtype == object else values  # Polars would keep objects opaque
+        return nw.new_series("", listed, backend=frame.implementation).to_native()
 
     def debug_one(self, x: Row, decimals: int = 5) -> str:
         """What each value adds to the linear prediction, the largest first."""
@@ -189,7 +196,18 @@ class SGDClassifier(_Estimator, base.Classifier):
         return self.model.predict_proba_one(x) or ({} if self._multiclass else {False: 0.5, True: 0.5})
 
     def predict_proba_many(self, X: Any) -> Any:
-        values = self.model.probabilities_at(self.model.margin_many(X))
-        if isinstance(X, np.ndarray):
+        """A column for each label, in the same kind of data frame, or else in an array."""
+        labels = self.model.labels
+        margins = self.model.margin_many(X)
+        if labels:
+            values = self.model.probabilities_at(margins)
+        else:
+            labels = list(self.predict_proba_one({}))
+            values = np.full((len(margins), len(labels)), 0.5)
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
             return values
-        return to_native_frame(dict(zip(self.model.labels, values.T, strict=True)), like=into_frame(X))
+        if frame.implementation.is_pandas_like():  # only these take names that are not text
+            return nw.get_native_namespace(frame).DataFrame(values, index=X.index, columns=labels)
+        columns = dict(zip(map(str, labels), values.T, strict=True))
+        return nw.from_dict(columns, backend=frame.implementation).to_native()
