@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.metaestimators import available_if
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
@@ -26,7 +28,8 @@ from streamgd.settings import Settings
 from streamgd.training.train import run
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
-_ONLY_IN_FIT = ("solver", "epochs", "tol", "holdout", "shuffle", "seed")
+_ONLY_IN_FIT = ("solver", "epochs", "tol", "holdout", "shuffle")
+_NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -39,8 +42,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = self.get_params()
-        options["intercept"], options["seed"] = options.pop("fit_intercept"), options.pop("random_state")
-        return options
+        options["intercept"] = options.pop("fit_intercept")
+        return {name: value for name, value in options.items() if name not in ("random_state", "class_weight")}
+
+    def _seed(self) -> int:
+        if self.random_state is None or isinstance(self.random_state, Integral):
+            return int(self.random_state or 0)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A data frame may hold text and dates. Anything else is numbers."""
@@ -83,7 +91,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 table = table.append_column(target, from_numpy(y[rows].astype(float)))
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
-        settings = Settings.of(**self._options() | {"loss": loss}, target=target, features=features, weight=weight)
+        options = self._options() | {"loss": loss, "seed": self._seed()}
+        settings = Settings.of(**options, target=target, features=features, weight=weight)
         self.model_ = run(
             tables() if X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) else list(tables()), settings
         )
@@ -92,9 +101,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 warnings.warn(note.replace("--", ""), ConvergenceWarning, stacklevel=3)
         return self
 
-    def _partial_fit(self, X: Any, y: Array, weights: Array | None, loss: str, labels: list[int] | None) -> Self:
+    def _blank(self, loss: str, labels: list[int] | None) -> Model:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
-        model = getattr(self, "model_", None) or Model(self._target, labels, **options | {"loss": loss})
+        return Model(self._target, labels, **options | {"loss": loss})
+
+    def _partial_fit(self, X: Any, y: Array, weights: Array | None, model: Model) -> Self:
+        options = self._options()
         current = model.options
         if changed := {name: options[name] for name in MUTABLE & options.keys() if options[name] != current[name]}:
             model.configure(**changed)
@@ -153,7 +165,7 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tol: float | None = None,
         holdout: float | None = None,
         shuffle: bool = True,
-        random_state: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
@@ -164,7 +176,8 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One SGD step for each row, in the order given. It carries on after `fit` too."""
         X, y, weights = self._arguments(X, y, sample_weight, reset=not hasattr(self, "model_"))
-        return self._partial_fit(X, y.astype(float), weights, self.loss, None)
+        model = getattr(self, "model_", None) or self._blank(self.loss, None)
+        return self._partial_fit(X, y.astype(float), weights, model)
 
     def predict(self, X: Any) -> Array:
         margins = self._margins(X)
@@ -180,7 +193,14 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Logistic regression, or softmax for more than two classes. The parameters are as for `StreamRegressor`."""
+    """Logistic regression, or softmax for more than two classes. The parameters are as for `StreamRegressor`.
+
+    `class_weight` multiplies the weights of each class's rows: a dict by class, or "balanced" for equal totals.
+    A class whose rows all have zero weight stays in `classes_`, with probability 0.
+    """
+
+    _learned: list[int]
+    """The positions in `classes_` of the labels that `model_` has."""
 
     def __init__(
         self,
@@ -199,7 +219,8 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         tol: float | None = None,
         holdout: float | None = None,
         shuffle: bool = True,
-        random_state: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
@@ -211,20 +232,41 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._arguments(X, y, sample_weight, reset=True)
         check_classification_targets(y)
-        self.classes_ = np.unique(y if weights is None else y[weights > 0])
+        self.classes_, positions = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs two classes or more, but y has one class.")
-        return self._fit(X, np.searchsorted(self.classes_, y), weights, self._loss())._named()
+        weights = self._weighted(y, weights)
+        learned = np.unique(positions if weights is None else positions[weights != 0]).tolist()
+        if not learned:
+            raise ValueError("With this class_weight, every row has zero weight.")
+        if len(learned) > 1:
+            return self._fit(X, positions, weights, self._loss())._named()
+        self.model_ = self._blank(self._loss(), learned)  # one class has no optimum, but a model can start from it
+        return self._partial_fit(X, positions, weights, self.model_)._named()
+
+    def _weighted(self, y: Array, weights: Array | None) -> Array | None:
+        if self.class_weight is None:
+            return weights
+        with np.errstate(divide="ignore"):  # no factor balances a class without weight
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+        by_row: Array = np.nan_to_num(factors, posinf=0.0)[np.searchsorted(self.classes_, y)]
+        return by_row if weights is None else by_row * weights
 
     def _named(self) -> Self:
         """The model learns the classes' positions. Its own users want their names, as a file has them."""
-        names = [spelt(label) if isinstance(label, str) else label for label in self.classes_.tolist()]
+        self._learned = [int(position) for position in self.model_.labels]
+        names = [spelt(label) if isinstance(label, str) else label for label in self.classes_[self._learned].tolist()]
         with suppress(UsageError):  # such as "7" beside "7.0"
             self.model_.rename_labels(names)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One SGD step for each row, in the order given. The first call needs all the `classes`."""
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, which sees only some of the rows. "
+                "Give a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
+            )
         first = not hasattr(self, "model_")
         X, y, weights = self._arguments(X, y, sample_weight, reset=first)
         check_classification_targets(y)
@@ -234,11 +276,12 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), known)):
             raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
         self.classes_ = known
-        positions = list(range(len(known)))
+        weights = self._weighted(y, weights)
+        model = self._blank(self._loss(), list(range(len(known)))) if first else self.model_
         try:
             if not first:
-                self.model_.rename_labels(positions)
-            return self._partial_fit(X, np.searchsorted(known, y), weights, self._loss(), positions)
+                model.rename_labels(self._learned)
+            return self._partial_fit(X, np.searchsorted(known, y), weights, model)
         finally:
             if hasattr(self, "model_"):
                 self._named()
@@ -249,25 +292,28 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def decision_function(self, X: Any) -> Array:
         margins = self._margins(X)
-        if margins.shape[1] == 1:
-            return margins[:, 0]
-        margins = self.model_.by_label(margins)
-        return margins[:, 1] - margins[:, 0] if margins.shape[1] == 2 else _centred(margins.T).T
+        scores = self._by_class(margins if margins.shape[1] == 1 else self.model_.by_label(margins), _NEVER)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    @available_if(lambda self: self.loss != "hinge")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         margins = self._margins(X)
-        return self.model_.probabilities_at(margins)
+        probabilities = np.zeros((len(margins), len(self.classes_)))
+        probabilities[:, self._learned] = self.model_.probabilities_at(margins)
+        return probabilities
 
     @property
     def coef_(self) -> Array:
-        return _centred(self._linear()[1][:, 1:])
+        return self._by_class(self._linear()[1][:, 1:].T, 0.0).T
 
     @property
     def intercept_(self) -> Array:
-        return _centred(self._linear()[1][:, 0])
+        return self._by_class(self._linear()[1][:, :1].T, _NEVER).ravel()
 
-
-def _centred(by_class: Array) -> Array:
-    """As in scikit-learn, no class of many is the reference: their values add up to 0."""
-    return by_class - by_class.mean(axis=0) if len(by_class) > 2 else by_class
+    def _by_class(self, outputs: Array, unlearned: float) -> Array:
+        """A column for each class, or one for two. As in scikit-learn, none is the reference: they add up to 0."""
+        if outputs.shape[1] < len(self._learned):  # the second label against the first
+            outputs = np.hstack([np.zeros_like(outputs), outputs])
+        outputs = outputs[:, : len(self._learned)]
+        scores = np.full((len(outputs), len(self.classes_)), unlearned)
+        scores[:, self._learned] = outputs - outputs.mean(axis=1, keepdims=True)
+        return np.diff(scores) if len(self.classes_) == 2 else scores

@@ -3,12 +3,15 @@
 import doctest
 
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from river import checks, datasets, ensemble, evaluate, linear_model, metrics, model_selection, optim, preprocessing
 from samples import FEATURES, design, houses
-from scipy import sparse
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from scipy import sparse, special
+from sklearn.ensemble import BaggingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, RANSACRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
@@ -69,6 +72,36 @@ def test_in_ensembles_pipelines_and_model_selection():
     assert selector.best_model.l2 is None
 
 
+@pytest.mark.parametrize("form", [lambda X: X, pl.from_pandas, lambda X: pa.table(X.to_dict("list"))])
+@pytest.mark.parametrize(("estimator", "target"), [(SGDRegressor, "price"), (SGDClassifier, "style")])
+def test_mini_batches_through_a_pipeline(frame, form, estimator, target):
+    frame.index += 1000
+    X, y = form(frame[["size", "cost"]]), form(frame[[target]])[target]
+    pipeline, scaler, alone = preprocessing.StandardScaler() | estimator(), preprocessing.StandardScaler(), estimator()
+    pipeline.learn_many(X, y)
+    scaler.learn_many(X)
+    rows = [scaler.transform_one(x) for x in frame[["size", "cost"]].to_dict("records")]
+    for x, label in zip(rows, frame[target], strict=True):
+        alone.learn_one(x, label)
+    predicted = pipeline.predict_many(X)
+    assert type(predicted) is type(y)
+    assert list(np.asarray(predicted)) == pytest.approx([alone.predict_one(x) for x in rows])
+    if isinstance(X, pd.DataFrame):
+        assert predicted.index.equals(X.index)
+    if estimator is SGDClassifier:
+        probabilities = pipeline.predict_proba_many(X)
+        assert type(probabilities) is type(X)
+        for label, expected in alone.predict_proba_one(rows[0]).items():
+            assert np.asarray(probabilities[label])[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("loss", [None, "logistic"])
+def test_a_batch_is_predicted_as_its_rows_are_before_any_learning(loss):
+    model, X = SGDClassifier(loss=loss), pd.DataFrame({"x": [1.0]})
+    assert model.predict_proba_many(X).iloc[0].to_dict() == model.predict_proba_one({"x": 1.0})
+    assert model.predict_many(pl.from_pandas(X)).to_list() == [model.predict_one({"x": 1.0})]
+
+
 def test_the_schedule_and_the_step_can_be_set():
     model = SGDRegressor(rule="plain", standardize=False, fit_intercept=False)
     model.learn_one({"x": 1.0}, 0.0)
@@ -122,3 +155,56 @@ def test_raw_frames_pipelines_and_partial_fit():
     assert np.abs(online.predict_proba(X) - exact.predict_proba(X)).mean() < 0.04
     search = GridSearchCV(make_pipeline(PolynomialFeatures(2), StreamRegressor()), {"streamregressor__l2": [100, 0]})
     assert search.fit(X[["size"]], X["size"] ** 2).best_params_ == {"streamregressor__l2": 0}
+
+
+def test_a_random_state_may_be_a_generator(frame):
+    X, y = frame[["size"]], 3 * frame["size"] + 1000 * (np.arange(600) % 10 == 0)
+    ransac = RANSACRegressor(StreamRegressor(), min_samples=5, residual_threshold=1, random_state=0).fit(X, y)
+    assert ransac.estimator_.coef_ == pytest.approx([3])
+    states = [np.random.RandomState(seed) for seed in (0, 0, 1)]
+    first, same, other = (StreamRegressor(solver="sgd", random_state=state).fit(X, y).coef_ for state in states)
+    assert first == same != other
+
+
+@pytest.mark.parametrize("absent", [[0], [1], [2], [0, 1], [1, 2]])
+def test_a_class_of_zero_weight_stays_and_can_be_learned_later(frame, absent):
+    X, y = design(frame, standardized=True), frame["style"].to_numpy()
+    classes = np.unique(y)
+    kept = ~np.isin(y, classes[absent])
+    model = StreamClassifier().fit(X, y, kept)
+    expected = np.zeros((600, 3))
+    present = np.setdiff1d(range(3), absent)
+    theirs = LogisticRegression(C=np.inf, tol=1e-9)
+    expected[:, present] = theirs.fit(X[kept], y[kept]).predict_proba(X) if len(present) > 1 else 1
+    assert list(model.classes_) == list(classes)
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-4)
+    assert list(model.predict(X)) == list(classes[model.predict_proba(X).argmax(axis=1)])
+    for _ in range(2):
+        np.testing.assert_allclose(special.softmax(model.decision_function(X), 1), model.predict_proba(X), atol=1e-9)
+        np.testing.assert_allclose(X @ model.coef_.T + model.intercept_, model.decision_function(X), atol=1e-9)
+        model.partial_fit(X, y)
+    assert model.predict_proba(X).mean(axis=0) == pytest.approx([np.mean(y == label) for label in classes], abs=0.15)
+
+
+def test_bagging_may_draw_no_row_of_a_rare_class():
+    X, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) == 0
+    bagging = BaggingClassifier(StreamClassifier(l2=0.1), n_estimators=20, random_state=0).fit(X, y)
+    blind = [model for model, rows in zip(bagging, bagging.estimators_samples_, strict=True) if 0 not in rows]
+    assert blind
+    assert all((model.predict_proba(X) == [1, 0]).all() and not model.predict(X).any() for model in blind)
+
+
+@pytest.mark.parametrize(("target", "class_weight"), [("sold", {True: 5}), ("sold", "balanced"), ("style", "balanced")])
+def test_class_weights_agree_with_scikit_learn(frame, target, class_weight):
+    data = design(frame, standardized=True), frame[target], frame["cost"]
+    ours = StreamClassifier(class_weight=class_weight).fit(*data)
+    theirs = LogisticRegression(C=np.inf, tol=1e-9, class_weight=class_weight).fit(*data)
+    np.testing.assert_allclose(ours.predict_proba(data[0]), theirs.predict_proba(data[0]), atol=1e-4)
+
+
+def test_class_weights_in_partial_fit(frame):
+    X, y, classes = frame[FEATURES], frame["sold"], [False, True]
+    by_class = StreamClassifier(class_weight={True: 3}).partial_fit(X, y, classes)
+    np.testing.assert_array_equal(by_class.coef_, StreamClassifier().partial_fit(X, y, classes, 1 + 2 * y).coef_)
+    with pytest.raises(ValueError, match="compute_class_weight"):
+        StreamClassifier(class_weight="balanced").partial_fit(X, y, classes)
