@@ -3,9 +3,14 @@
 import difflib
 from collections.abc import Collection, Iterable
 
+from streamgd.messages import public
+
 
 class StreamgdError(Exception):
-    """The base of every error that streamgd raises on purpose."""
+    """The base of every error that streamgd raises on purpose. Its message never holds a URL's secret."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(public(message))
 
 
 class UsageError(StreamgdError, ValueError):

@@ -1,9 +1,11 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and so that nothing else is lost."""
 
 import glob
 import os
+import re
 import secrets
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,39 +13,116 @@ from typing import BinaryIO
 
 from streamgd.errors import StreamgdError, UsageError
 
+STANDARD_OUTPUT = Path("/dev/stdout")
+_MOST_LINKS = 40
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """The path that a user gave for a model, an output or a folder."""
+    if url := re.fullmatch(r"([A-Za-z][\w+.-]+):/+(.*)", os.fspath(path), re.DOTALL):
+        raise UsageError(
+            f"{url[1]}://{''.join(url[2].split())} is a URL, and only data can be read from one. "
+            "A model or an output needs a local path."
+        )
+    return Path(path).expanduser()
+
+
+def occupy_standard_descriptors() -> None:
+    """A closed standard stream leaves its number to the next file opened, where any stray message would then land."""
+    # Each is opened the wrong way round, so that using it still fails.
+    for descriptor, mode in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
+        try:
+            os.fstat(descriptor)
+        except OSError:
+            os.open(os.devnull, mode)
+
 
 @contextmanager
-def replacing(path: Path, failure: type[StreamgdError] = StreamgdError) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete and on disk."""
+def writing(name: str | Path, failure: type[StreamgdError] = StreamgdError) -> Iterator[None]:
+    """Turns a failure to write into a message that names the file. A reader that has gone needs no message."""
     try:
-        if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        real = path.resolve()
-        sweep(real)
-        draft = real.with_name(f".{real.name}.{secrets.token_hex(4)}.tmp")
-        try:
-            with draft.open("xb") as file:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(real, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync_folder(real.parent)
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise failure(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise failure(f"Cannot write {name}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def replacing(path: Path, failure: type[StreamgdError] = StreamgdError) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on disk. A stream is written as it is."""
+    occupy_standard_descriptors()
+    with writing(path, failure):
+        if (descriptor := _descriptor(path)) is not None:  # opening it anew would undo the shell's >>
+            with os.fdopen(os.dup(descriptor), "wb") as file:
+                yield file
+        elif path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+        else:
+            with _drafting(path.resolve()) as draft:
+                yield draft
+
+
+def _descriptor(path: Path) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+@contextmanager
+def _drafting(path: Path) -> Iterator[BinaryIO]:
+    sweep(path)
+    with _new_draft(path) as file:
+        draft = Path(file.name)
+        try:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":
+                file.close()
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _new_draft(path: Path) -> BinaryIO:
+    """A file beside `path`. Its lock, which ends with its writer, tells `sweep` that it is in use."""
+    while True:
+        draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+        file = draft.open("xb")
+        if _lock(file, exclusive=True) and draft.exists():  # or else it was swept before it was locked
+            return file
+        file.close()
 
 
 def sweep(path: Path) -> None:
     """Remove what a killed writer of this path left behind."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
-        draft.unlink(missing_ok=True)
+        with suppress(OSError), draft.open("rb") as file:
+            if _lock(file, exclusive=False):
+                draft.unlink()
+
+
+def _lock(file: BinaryIO, exclusive: bool) -> bool:
+    """False if another holds the file. On a file system without locks, nobody does."""
+    if sys.platform == "win32":  # where an open file cannot be removed anyway
+        return True
+    import fcntl
+
+    try:
+        fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _sync_folder(folder: Path) -> None:
@@ -57,4 +136,5 @@ def _sync_folder(folder: Path) -> None:
 
 def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise UsageError(f"{output} is an input, and would be overwritten. Choose another path.")
+        name = "The file that takes standard output" if output == STANDARD_OUTPUT else output
+        raise UsageError(f"{name} is an input, and would be overwritten. Choose another path.")

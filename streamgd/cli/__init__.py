@@ -6,12 +6,17 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from typing import NoReturn
+from pathlib import Path
+from typing import Any, NoReturn
 
 from streamgd.cli.arguments import overview, parse
 from streamgd.cli.commands import COMMANDS
-from streamgd.cli.terminal import result, say
+from streamgd.cli.terminal import prepare_streams, result, say
 from streamgd.errors import Interrupted, StreamgdError, UsageError
+from streamgd.files import STANDARD_OUTPUT, local_path, protect_inputs
+from streamgd.messages import log
+
+_PATHS = ("path", "output", "model", "warm_start", "temp_dir")
 
 
 class _Notes(logging.Handler):
@@ -21,6 +26,14 @@ class _Notes(logging.Handler):
 
 def _stop(number: int, _frame: object) -> NoReturn:
     raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, once it is sure that their paths are local, and that no result will be printed into an input."""
+    paths = {name: local_path(value) for name, value in given.items() if name in _PATHS}
+    data = [Path("/dev/stdin" if name == "-" else name) for name in given.get("data", ())]
+    protect_inputs(STANDARD_OUTPUT, [*data, *(path for name, path in paths.items() if name != "output")])
+    return given | paths
 
 
 def run(arguments: list[str]) -> int:
@@ -37,11 +50,10 @@ def run(arguments: list[str]) -> int:
 
                 result(f"streamgd {version('streamgd')}")
             case [command, *rest]:
-                given = parse(command, rest)
+                given = _checked(parse(command, rest))
                 if "threads" in given:  # Arrow's own pool, which is not loaded yet
                     os.environ["OMP_NUM_THREADS"] = str(given["threads"])
                 COMMANDS[command](**given)
-        sys.stdout.flush()
     except KeyboardInterrupt as stop:
         say(str(stop) or "Stopped.")
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
@@ -58,8 +70,7 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, _stop)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    log = logging.getLogger("streamgd")
+    prepare_streams()
     log.addHandler(_Notes())
     log.setLevel(logging.INFO)
     status = run(sys.argv[1:])

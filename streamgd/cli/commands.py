@@ -7,7 +7,8 @@ from typing import Any
 
 from streamgd.cli import terminal, texts
 from streamgd.cli.arguments import MOST_SHOWN
-from streamgd.files import protect_inputs
+from streamgd.errors import StreamgdError
+from streamgd.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.settings import Settings
 
 
@@ -18,7 +19,10 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
 
         about = run(data, settings, watch).summary()
     if json:
-        terminal.result_as_json(about | {"model": str(settings.model)})
+        try:
+            terminal.result_as_json(about | {"model": str(settings.model)})
+        except (StreamgdError, BrokenPipeError):  # the job has succeeded, and must not be run again for this
+            terminal.say("The model is saved, but its summary could not be printed. See streamgd show --json.")
     if not quiet:
         terminal.say(
             *texts.summary(about), texts.line("model", f"{settings.model}, in {time.monotonic() - began:.1f} s")
@@ -41,8 +45,7 @@ def predict(
 
     fit, options = storage.load(path), ReadOptions(**reading)
     with scoring.open_for(fit, data, options) as source:
-        if output:
-            protect_inputs(output, [path, *source.paths])
+        protect_inputs(output or STANDARD_OUTPUT, [path, *source.paths])
         parts = scoring.scored(fit, source, options, False, threads, list(dict.fromkeys(map(source.resolve, keep))))
         bad, unseen = write(fit, parts, output, source.name, threads)
     if bad:

@@ -1,11 +1,17 @@
 """Writing to a terminal or a log. Names and levels from the data never act as control codes."""
 
+import io
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
+
+from streamgd.files import occupy_standard_descriptors, writing
+from streamgd.messages import printable as printable
+from streamgd.messages import public
 
 if TYPE_CHECKING:
     from streamgd.training.progress import Status
@@ -13,8 +19,23 @@ if TYPE_CHECKING:
 _BAR_SECONDS, _LOG_SECONDS = 0.2, 15.0
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+class _Messages(io.TextIOWrapper):
+    """Standard error, which other libraries' logs pass too. No work stops because a message has nowhere to go."""
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            super().write(public(text))
+        return len(text)
+
+
+def prepare_streams() -> None:
+    """Set up the process's standard streams. Python leaves None for one that is closed."""
+    occupy_standard_descriptors()
+    sys.stdin = sys.stdin or os.fdopen(0, closefd=False)
+    sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    unbuffered = io.FileIO(2, "w", closefd=False)
+    sys.stderr = _Messages(unbuffered, sys.stdout.encoding, "backslashreplace", write_through=True)
 
 
 def say(*lines: str) -> None:
@@ -22,11 +43,12 @@ def say(*lines: str) -> None:
 
 
 def result(*lines: str) -> None:
-    print(*map(printable, lines), sep="\n")
+    with writing("to standard output"):
+        print(*map(printable, lines), sep="\n", flush=True)
 
 
 def result_as_json(value: Any) -> None:
-    print(json.dumps(value))
+    result(json.dumps(value))
 
 
 def aligned(rows: list[list[str]]) -> list[str]:

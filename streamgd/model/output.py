@@ -4,7 +4,7 @@ import csv
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -13,12 +13,14 @@ import pyarrow as pa
 
 from streamgd.arrays import from_strings
 from streamgd.errors import DataError, UsageError, check_choice
-from streamgd.files import replacing
+from streamgd.files import replacing, writing
+from streamgd.messages import printable
 from streamgd.model.fit import Fit
 from streamgd.model.scoring import Scored, predictions
 from streamgd.threads import ahead, allowed_cores
 
-_FORMULA = r"^([=@\t\r].|[+-].*[^0-9.,eE+%\s-])"  # what a spreadsheet would run; a signed number is safe
+_FORMULA = r"(?s)^(\s*[=@+-]|[\t\r])."  # how text starts that a spreadsheet would run
+_SIGNED_NUMBER = r"^ *[+-][.,]?\d[\d., ]*([eE][+-]?\d+)?%? *$"
 
 
 def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> tuple[int, int]:
@@ -40,7 +42,7 @@ def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, thr
             if len(own["prediction"]):
                 yield pa.table({name: _plain(array) for name, array in (kept | own).items()})
 
-    with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+    with replacing(path) if path else _standard_output() as file:
         rest = tables()
         if (first := next(rest, None)) is None:
             raise DataError(f"{source} has no rows.")
@@ -49,6 +51,13 @@ def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, thr
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise DataError(f"A column in --keep cannot be written to a {suffix} file: {error}") from None
     return bad, unseen
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    with writing("to standard output"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
 
 
 def _plain(array: pa.Array) -> pa.Array:
@@ -68,8 +77,12 @@ def _csv(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, threads: int
     names = _inert(from_strings(first.schema.names)).to_pylist()
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(names)
-    file.write(header.getvalue().encode())
-    file.writelines(ahead(_lines, chain([first], rest), threads, background=False))
+    blocks = chain([header.getvalue().encode()], ahead(_lines, chain([first], rest), threads, background=False))
+    file.writelines(map(_for_a_terminal, blocks) if file.isatty() else blocks)
+
+
+def _for_a_terminal(block: bytes | pa.Buffer) -> bytes:
+    return "\n".join(map(printable, bytes(block).decode().split("\n"))).encode()
 
 
 def _lines(table: pa.Table) -> pa.Buffer:
@@ -85,13 +98,16 @@ def _lines(table: pa.Table) -> pa.Buffer:
 
 def _inert(array: pa.Array) -> pa.Array:
     """Text with an apostrophe before any value that a spreadsheet would take for a formula."""
-    if pa.types.is_string_view(array.type) or pa.types.is_binary(array.type):
-        array = array.cast(pa.large_string())
-    if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
+    if pa.types.is_primitive(array.type) or pa.types.is_decimal(array.type):
         return array
     import pyarrow.compute as pc
 
-    return pc.replace_substring_regex(array, "(?s)" + _FORMULA, r"'\1", max_replacements=1)
+    text = array.cast(pa.large_string())  # as the writer would do with bytes and the like
+    formula = pc.match_substring_regex(text, _FORMULA)
+    if not pc.any(formula).as_py():
+        return text
+    formula = pc.and_not(formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
+    return pc.if_else(formula, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 WRITERS = {".csv": _csv, ".parquet": _parquet}
