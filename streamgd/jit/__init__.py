@@ -2,6 +2,8 @@
 
 Importing Numba takes longer than training on millions of rows. So a kernel's machine code is kept on disk,
 and is called through ctypes, which also releases the GIL.
+
+To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE_JIT=1, which runs kernels as Python.
 """
 
 from streamgd.jit.kernel import Bound, Kernel, kernel

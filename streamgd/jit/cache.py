@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite
@@ -16,30 +17,32 @@ from llvmlite import binding as llvm
 
 from streamgd.errors import StreamgdError
 from streamgd.files import replacing
+from streamgd.jit import flags
 
 _PACKAGE = Path(__file__).parents[1]
+_MOST_FILES = 500  # of about 20 kB each, and several times what one version of streamgd needs
 _engines: list[Any] = []  # code lives as long as its engine
 
 
 def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
     """Where the function's code for these kinds of argument starts. It is compiled if it has never been."""
-    variant = _digest(repr((_toolchain(), _definition(function), kinds)).encode())
+    variant = _digest(repr((_toolchain(), flags.given(), _definition(function), kinds)).encode())
     name = f"{function.__name__}.{variant}.kernel"
     stored = next(filter(None, (_read(folder / name) for folder in _folders())), None)
     if stored is None:
         from streamgd.jit.compiler import compiled
 
-        symbol, code = compiled(function, kinds)
-        stored = symbol.encode() + b"\n" + code
-        _write(name, _digest(stored).encode() + stored)
-    symbol, code = stored.split(b"\n", 1)[0].decode(), stored.split(b"\n", 1)[1]
+        stored, stands_alone = compiled(function, kinds)
+        if stands_alone:
+            _write(name, _digest(stored).encode() + stored)
+    symbol, _, code = stored.partition(b"\n")
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return int(engine.get_function_address(symbol))
+    return int(engine.get_function_address(symbol.decode()))
 
 
 def _digest(data: bytes) -> str:
@@ -50,26 +53,40 @@ def _digest(data: bytes) -> str:
 def _toolchain() -> str:
     """Changes with the compiler and with the processor."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    machine = (llvmlite.__version__, sys.platform, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    return _digest(b"".join(sources) + repr((sys.version_info[:2], machine)).encode())
+    numba = find_spec("numba")
+    assert numba and numba.origin
+    sources.append(Path(numba.origin).with_name("_version.py").read_bytes())  # importlib.metadata is slow to import
+    versions = (sys.version_info[:2], llvmlite.__version__, llvm.llvm_version_info, np.__version__)
+    machine = (sys.platform, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    return _digest(b"".join(sources) + repr((versions, machine)).encode())
 
 
-@functools.cache
-def _definition(function: FunctionType) -> str:
-    """Changes with the function's code, and with every constant and helper that it names, wherever that lives."""
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    return _digest(repr([_described(value, function) for value in (function.__code__, *closure)]).encode())
+def _definition(kernel: Callable[..., Any]) -> Any:
+    """Changes with the kernel's code, and with every constant and helper that it names, wherever that lives."""
+    seen: dict[FunctionType, int] = {}
 
+    def described(value: Any, scope: dict[str, Any], names: tuple[str, ...]) -> Any:
+        """`names` are the globals and attributes that the code uses, and `scope` is where it finds the globals."""
+        if isinstance(value, FunctionType):
+            if value in seen:
+                return "function", seen[value]
+            seen[value] = len(seen)
+            closure = [cell.cell_contents for cell in value.__closure__ or ()]
+            return described((value.__code__, value.__defaults__, *closure), value.__globals__, value.__code__.co_names)
+        if isinstance(value, CodeType):
+            used = (*value.co_consts, *map(scope.get, value.co_names))
+            return value.co_code, value.co_names, described(used, scope, value.co_names)
+        if isinstance(value, ModuleType) and value is not np:
+            return value.__name__, described(tuple(map(vars(value).get, names)), scope, ())
+        if isinstance(value, tuple):
+            return getattr(value, "_fields", None), [described(item, scope, names) for item in value]
+        if isinstance(value, type):
+            return value.__name__, getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
+        if isinstance(value, np.ndarray | np.generic):
+            return value.dtype, value.shape, value.tobytes()
+        return value if isinstance(value, int | float | str | bytes | np.dtype) else None
 
-def _described(value: Any, within: FunctionType) -> Any:
-    if isinstance(value, CodeType):
-        named = [within.__globals__.get(name) for name in value.co_names]
-        return value.co_code, value.co_names, _described((*value.co_consts, *named), within)
-    if isinstance(value, tuple):
-        return [_described(item, within) for item in value]
-    if isinstance(value, FunctionType):
-        return _definition(value)
-    return value if isinstance(value, int | float | str | np.dtype) else None
+    return described(kernel, {}, ())
 
 
 def _folders() -> list[Path]:
@@ -96,4 +113,13 @@ def _write(name: str, data: bytes) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             with replacing(folder / name) as file:
                 file.write(data)
+            _prune(folder)
             return
+
+
+def _prune(folder: Path) -> None:
+    """Remove the oldest files. One that is still wanted is just compiled again."""
+    with suppress(OSError):  # another process may be at it too
+        by_age = sorted(folder.glob("*.kernel*"), key=lambda path: path.stat().st_mtime_ns)
+        for path in by_age[:-_MOST_FILES]:
+            path.unlink()

@@ -1,6 +1,8 @@
 """From a Python function to an object file, with Numba. Only a process that finds no cached code imports this."""
 
+import ctypes
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -9,7 +11,7 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 
-from streamgd.jit import intrinsics, vectors  # noqa: F401  (they register themselves with Numba)
+from streamgd.jit import flags, intrinsics, vectors  # noqa: F401  (the last two register themselves with Numba)
 from streamgd.jit.marks import HELPERS, helper
 
 _STRIDES = 6  # their place in Numba's record of an array
@@ -31,9 +33,32 @@ class _WithoutAliases(Compiler):  # type: ignore[misc]
         return super().define_pipelines()
 
 
+@contextmanager
+def _configured(**settings: Any) -> Iterator[None]:
+    """Numba's settings belong to the whole process, which may have other uses for it."""
+    before = {name: getattr(numba.config, name) for name in settings}
+    vars(numba.config).update(settings)
+    try:
+        yield
+    finally:
+        vars(numba.config).update(before)
+
+
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str, bytes]:
-    """The symbol and code of `status f(double *result, void **error, void *arguments)`: Numba's own convention."""
+def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[bytes, bool]:
+    """A line with the entry's symbol, followed by the object file. Also whether it runs where Numba is not loaded."""
+    numba.config.reload_config()  # left to the compiler, this would undo what is set below
+    with _configured(DISABLE_JIT=False, BOUNDSCHECK=flags.CHECKED):
+        result = _entry(function, kinds)
+    _, _, (code, _) = result.library.serialize_using_object_code()
+    module = binding.parse_assembly(result.library.get_llvm_str())
+    called = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
+    stands_alone = all(hasattr(ctypes.pythonapi, name) for name in called)  # which finds the C library's too
+    return result.fndesc.llvm_func_name.encode() + b"\n" + code, stands_alone
+
+
+def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
+    """Compile `status f(double *result, void **error, void *arguments)`, which is Numba's own convention."""
     while HELPERS:
         register_jitable(**_OPTIONS)(HELPERS.pop())
     body = numba.njit(**_OPTIONS, pipeline_class=_WithoutAliases)(function)
@@ -52,21 +77,16 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[str,
     def entry(address: int) -> float:
         return _as_float(body(*unpacked(address)))
 
-    numba.config.reload_config()  # left to the compiler, this would undo the level that is set below
-    level = numba.config.OPT
-    try:
-        # The parts are optimised only once they are in the entry, where LLVM sees them together.
-        numba.config.OPT = type(level)(0)
+    # The parts are optimised only once they are in the entry, where LLVM sees them together.
+    with _configured(OPT=type(numba.config.OPT)(0)):
         body.compile(arguments.types)
-        numba.config.OPT = level
-        # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
-        binding.set_option("streamgd", "-force-vector-interleave=1")
+    # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
+    binding.set_option("streamgd", "-force-vector-interleave=1")
+    try:
         [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
     finally:
-        numba.config.OPT = level
         binding.set_option("streamgd", "-force-vector-interleave=0")
-    _, _, (code, _) = result.library.serialize_using_object_code()
-    return result.fndesc.llvm_func_name, code
+    return result
 
 
 @helper

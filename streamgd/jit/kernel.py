@@ -2,28 +2,59 @@
 
 import ctypes
 import functools
+import pickle
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+
+from streamgd.jit import flags
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
 _loading = threading.Lock()
 
 
-class Bound:
+class Bound(Protocol):
     """A call with its arguments in place, which is cheap to repeat."""
 
-    def __init__(self, entry: Callable[..., int], block: Any, arguments: object) -> None:
-        self._block, self._keep_alive = block, arguments
+    def run(self) -> float: ...
+
+
+class _Raised(ctypes.Structure):
+    """The start of Numba's record of an exception."""
+
+    _fields_ = (("pickled", ctypes.c_void_p), ("size", ctypes.c_int32))
+
+
+class _Compiled:
+    def __init__(self, name: str, entry: Callable[..., int], block: Any, arguments: object) -> None:
+        self._name = name
+        self._block = block
+        self._keep_alive = arguments
         self._call = functools.partial(entry, *(ctypes.byref(block, offset) for offset in (0, 8, 16)))
 
     def run(self) -> float:
         if self._call():
-            raise RuntimeError("a kernel raised an exception")
+            raise self._exception()
         return self._block[0]  # type: ignore[no-any-return]
+
+    def _exception(self) -> Exception:
+        raised = ctypes.POINTER(_Raised).from_buffer(self._block, 8).contents
+        kind, words, _ = pickle.loads(ctypes.string_at(raised.pickled, raised.size))  # a constant of our own code
+        said = "".join(f": {word}" for word in words)
+        return kind(f"In the kernel {self._name}{said}. NUMBA_DISABLE_JIT=1 shows the line.")  # type: ignore[no-any-return]
+
+
+class _Interpreted:
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._call = functools.partial(function, *map(_as_compiled, arguments))
+
+    def run(self) -> float:
+        with np.errstate(all="ignore"):
+            result = self._call()
+        return 0.0 if result is None else float(result)
 
 
 class Kernel:
@@ -40,11 +71,13 @@ class Kernel:
         return self.bound(*arguments).run()
 
     def bound(self, *arguments: Any) -> Bound:
+        if flags.INTERPRETED:
+            return _Interpreted(self._function, arguments)
         words: list[Any] = [0.0, 0]  # the result, and an exception
         kinds = tuple([_flattened(argument, words) for argument in arguments])
         block = (ctypes.c_double * len(words))()
         struct.pack_into("".join(["d" if isinstance(word, float) else "q" for word in words]), block, 0, *words)
-        return Bound(self._entry(kinds), block, arguments)
+        return _Compiled(self._function.__name__, self._entry(kinds), block, arguments)
 
     def _entry(self, kinds: tuple[Any, ...]) -> Callable[..., int]:
         if (entry := self._entries.get(kinds)) is None:
@@ -65,6 +98,15 @@ def _flattened(argument: Any, words: list[Any]) -> Any:
         return type(argument), argument._fields, tuple([_flattened(member, words) for member in argument])  # type: ignore[attr-defined]
     words.append(argument)
     return "d" if isinstance(argument, float) else "q"
+
+
+def _as_compiled(argument: Any) -> Any:
+    """An argument as compiled code sees it: a record has attributes, and a number overflows or divides by 0 quietly."""
+    if isinstance(argument, np.ndarray):
+        return argument.view((np.record, argument.dtype)) if argument.dtype.names else argument
+    if isinstance(argument, tuple):
+        return type(argument)(*map(_as_compiled, argument))
+    return np.float64(argument) if isinstance(argument, float) else np.int64(argument)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

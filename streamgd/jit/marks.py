@@ -1,7 +1,14 @@
-"""What a kernel may call, besides what Numba itself knows. `intrinsics.py` and `vectors.py` give the code."""
+"""What a kernel may call, besides what Numba itself knows.
 
+Each body here is what the mark means in Python. `intrinsics.py` and `vectors.py` give the compiled code.
+"""
+
+import ctypes
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 HELPERS: list[Callable[..., Any]] = []
@@ -26,40 +33,42 @@ def switch(functions: Sequence[Callable[..., Any]], first: int = 0) -> Callable[
 
 def prefetch(array: Any, index: Any) -> None:
     """Start loading an element of an array or a pointer, counted in memory order, into the cache. Any index is safe."""
-    raise TypeError("prefetch exists only in kernels")
 
 
 def pointer(address: Any, dtype: Any) -> Any:
     """Memory that can be indexed like an array, without checks."""
-    raise TypeError("pointer exists only in kernels")
+    return ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
 
 
 def local(record: Any) -> Any:
     """A copy of a record whose fields the compiler treats as local variables."""
-    raise TypeError("local exists only in kernels")
+    return record.copy()
 
 
 def copy_record(source: Any, destination: Any) -> None:
-    raise TypeError("copy_record exists only in kernels")
+    for name in source.dtype.names:
+        destination[name] = source[name]
 
 
 def spans(start: int, stop: int) -> Iterator[Any]:
     """Indices that each pick `LANES` floats of a 1-D array, as a vector with + - * /, sqrt, min and max.
 
     The last reaches past `stop`, so the array must come from `buffers.lined`, or be read with `within`.
+    In Python a vector has one lane, and is just a float.
     """
-    raise TypeError("spans exists only in kernels")
+    return iter(range(start, stop))
 
 
 def within(array: Any, span: Any, stop: int) -> Any:
     """`array[span]`, with zeros from `stop` on, where nothing is read."""
-    raise TypeError("within exists only in kernels")
+    return array[span] if span < stop else 0.0
 
 
 def total(vector: Any) -> float:
-    raise TypeError("total exists only in kernels")
+    """The sum of the lanes. A running sum must start from 0, since a number stands for itself in each lane."""
+    return float(vector)
 
 
 def filled(value: Any, fill: Any) -> Any:
     """A float or a vector, with `fill` in place of NaN."""
-    raise TypeError("filled exists only in kernels")
+    return fill if math.isnan(value) else value

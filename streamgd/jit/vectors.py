@@ -115,9 +115,20 @@ def _next(context: Any, builder: Any, _signature: Any, values: Any, result: Any)
     builder.store(builder.add(start, start.type(LANES), flags=["nsw"]), state.next)
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    return builder.bitcast(builder.gep(array.data, [values[1]], inbounds=True), _DOUBLES.as_pointer())
+def _place(context: Any, builder: Any, signature: Any, values: Any, stop: Any = None) -> Any:
+    """The address of a span, of which nothing from `stop` on will be touched."""
+    array, start = context.make_array(signature.args[0])(context, builder, values[0]), values[1]
+    address = builder.gep(array.data, [start], inbounds=True)
+    if context.enable_boundscheck:
+        end = builder.add(start, start.type(LANES))
+        if stop is None:  # in a lined array a span is a cache line, whose rest is padding
+            misaligned = builder.and_(builder.ptrtoint(address, start.type), start.type(8 * LANES - 1))
+            end = builder.select(cgutils.is_null(builder, misaligned), builder.add(start, start.type(1)), end)
+        else:
+            end = builder.select(builder.icmp_signed("<", stop, end), stop, end)
+        for index in (start, builder.sub(end, start.type(1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.bitcast(address, _DOUBLES.as_pointer())
 
 
 @lower_builtin(operator.getitem, types.Array, Span)  # type: ignore[untyped-decorator]
@@ -133,7 +144,7 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @lower_builtin(within, types.Array, Span, types.Integer)  # type: ignore[untyped-decorator]
 def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address = _place(context, builder, signature, values)
+    address = _place(context, builder, signature, values, stop=values[2])
     left, vector = builder.sub(values[2], values[1]), cgutils.alloca_once(builder, _DOUBLES)
     # Some processors have no masked load, so only the last span takes one.
     with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES))) as (whole, part):

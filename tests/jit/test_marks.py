@@ -1,0 +1,122 @@
+"""Arguments and marks mean the same in compiled code as in Python."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from streamgd.buffers import lined
+from streamgd.jit import copy_record, filled, flags, kernel, local, pointer, prefetch, spans, switch, total, within
+
+
+@pytest.fixture(autouse=True, params=[False, True], ids=["compiled", "python"])
+def interpreted(request, monkeypatch):
+    monkeypatch.setattr(flags, "INTERPRETED", request.param)
+
+
+class Inner(NamedTuple):
+    matrix: np.ndarray
+    scale: float
+
+
+class Outer(NamedTuple):
+    row: int
+    inner: Inner
+
+
+@kernel
+def scaled_row(outer, out):
+    for j in range(len(out)):
+        out[j] = outer.inner.matrix[outer.row, j] / outer.inner.scale
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, 1::2]])
+def test_nested_tuples_and_strided_arrays(view):
+    matrix = np.arange(24.0).reshape(4, 6)[view]
+    out = np.zeros(matrix.shape[1])
+    call = scaled_row.bound(Outer(1, Inner(matrix, 2.0)), out)
+    matrix += 1  # a bound call sees the arrays as they are when it runs
+    assert call.run() == 0
+    np.testing.assert_array_equal(out, matrix[1] / 2)
+
+
+@kernel
+def ratio(a, b):
+    return a / b
+
+
+def test_a_division_by_zero_is_infinite():
+    assert (ratio(1.0, 0.0), ratio(3, 2)) == (math.inf, 1.5)
+
+
+@kernel
+def roots(values, out):
+    summed = 0.0
+    for j in spans(1, len(out)):
+        root = math.sqrt(min(max(filled(within(values, j, len(out)), 4.0), 0.0), 9.0))
+        out[j] = -root * 2 + 1
+        summed += root
+    return total(summed)
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 9, 10, 26])
+def test_vectors_at_any_width(width):
+    values = np.random.default_rng(0).normal(4, 5, 40)
+    values[1::5] = np.nan
+    expected = np.sqrt(np.nan_to_num(values[1:width], nan=4).clip(0, 9))
+    out = lined(np.zeros(width))
+    assert roots(values, out) == pytest.approx(expected.sum())
+    np.testing.assert_allclose(out[1:], 1 - 2 * expected)
+
+
+@kernel
+def swap(address):
+    memory = pointer(address, np.int32)
+    prefetch(memory, 10**15)
+    memory[0], memory[2] = memory[2], memory[0]
+
+
+def test_a_pointer_reads_and_writes():
+    values = np.array([-1, 2, 3], np.int32)
+    swap(values.ctypes.data)
+    assert list(values) == [3, 2, -1]
+
+
+@kernel
+def advance(records):
+    copy = local(records[0])
+    copy.step += 1
+    copy.rate /= 2
+    copy_record(copy, records[1])
+
+
+def test_a_local_record_is_a_copy():
+    records = np.array([(1, 3.0), (0, 0.0)], [("step", "i8"), ("rate", "f8")])
+    advance(records)
+    assert records.tolist() == [(1, 3.0), (2, 1.5)]
+
+
+chosen = switch([lambda a, b: a + b, lambda a, b: a - b, lambda a, b: a * b])
+
+
+@kernel
+def choose(code):
+    return chosen(code, 5.0, 2.0)
+
+
+def test_a_switch_calls_by_place():
+    assert [choose(code) for code in range(3)] == [7, 3, 10]
+
+
+@kernel
+def refuse(value):
+    if value < 0:
+        raise ValueError("too small")
+    return value
+
+
+def test_an_exception_keeps_its_kind_and_words():
+    with pytest.raises(ValueError, match="too small"):
+        refuse(-1)
+    assert refuse(1) == 1
