@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from streamgd.data.values.date_format import pattern_of
 from streamgd.errors import UsageError, check_choice
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
@@ -43,6 +44,8 @@ class ReadOptions:
             raise UsageError(f"--decimal is '.' or ',', not {self.decimal!r}.")
         if self.date_format is not None and "%" not in self.date_format:
             raise UsageError(f"--date-format is a pattern such as %d/%m/%Y, not {self.date_format!r}.")
+        if self.date_format is not None:
+            pattern_of(self.date_format)
         if self.quotes is not None:
             check_choice("--quotes", self.quotes, ("doubled", "backslash", "none"))
         if self.latest_year is not None and self.latest_year not in range(1000, 10_000):

@@ -1,6 +1,7 @@
 """Numbers, dates and levels in their many spellings, and the kinds that columns get."""
 
 import datetime as dt
+import uuid
 from decimal import Decimal
 
 import pyarrow as pa
@@ -116,6 +117,12 @@ def test_a_date_format_finds_dates_among_numbers(tmp_path):
         (["", "NA"], "number"),
         (["NA", "NA", "NA", "DE"], "text"),
         (["02134", "94110"], "text"),
+        (["004.2", "038.9", "250.00", "042"], "text"),
+        (["004.2", "401.9", "V45.8"], "text"),
+        (["01.24", "81.5"], "text"),
+        ([f"{n / 7:06.2f}" for n in range(50)], "number"),
+        (["05.2", "12.5"], "number"),
+        (["004.2", "-03.1"], "number"),
         (["1234567890123456789", "2"], "text"),
         (["36 months", "60 months", "36 months"], "text"),
         (["1.2.3", "1.2.10"], "text"),
@@ -143,3 +150,32 @@ def test_a_level_is_spelt_alike_in_every_format(typed, written, levels, tmp_path
     assert values_of(column(tmp_path, written), "text") == levels
     assert values_of(pa.table({"v": typed}), "text") == levels
     assert values_of(pa.table({"v": pa.array(typed).dictionary_encode()}), "text") == levels
+
+
+def test_a_category_of_numbers_is_text():
+    table = pa.table({"v": pa.array([3, 1, None, 3]).dictionary_encode()})
+    assert read(table) == [("3",), ("1",), (None,), ("3",)]
+
+
+def test_uuids_are_spelt_as_in_a_text_file():
+    ids = [uuid.UUID(int=n * 7**44) for n in range(3)]
+    stored = pa.array([*(one.bytes for one in ids), None], pa.binary(16)).cast(pa.uuid())
+    assert read(pa.table({"v": stored[1:]})) == [(str(ids[1]),), (str(ids[2]),), (None,)]
+
+
+@pytest.mark.parametrize("empty", [pa.null(), pa.list_(pa.null()), pa.list_(pa.float32()), pa.int32(), pa.string()])
+def test_lists_that_are_all_null_in_one_table(empty):
+    tables = [pa.table({"v": pa.nulls(1, empty)}), pa.table({"v": [[1, 2]]})]
+    assert read(tables) == [(None,), ([1, 2],)]
+
+
+def test_spark_vectors():
+    lists = {"indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+    struct = pa.struct({"type": pa.int8(), "size": pa.int32(), **lists})
+    rows = [(1, None, None, [1, 2, 3]), (0, 3, [0, 2], [4, -9]), None, (0, 3, [], [])]
+    table = pa.table({"v": pa.array(rows, struct)})
+    assert read(table) == [([1, 2, 3],), ([4, 0, -9],), (None,), ([0, 0, 0],)]
+    assert read(table[1:], missing="-9")[0][0][:2] == [4, 0]
+    for wrong in [(0, 3, [3], [1]), (0, 3, [0], [1, 2]), (0, 4, [0], [1]), (1, None, None, [1])]:
+        with pytest.raises(DataError, match="row 5: column 'v'"):
+            score(pa.table({"v": pa.array([*rows, wrong], struct)}), [Column("v", "vector", 3)])

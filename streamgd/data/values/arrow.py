@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, validity
+from streamgd.arrays import Array, from_numpy, strings_in, to_numpy, validity
 
 
 def compute() -> Any:
@@ -117,7 +117,17 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
             column = column.combine_chunks()
         else:
             column = column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
+    if column.type == pa.uuid():
+        return _spelt_uuids(column.storage)
     return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def _spelt_uuids(array: pa.Array) -> pa.Array:
+    """16 bytes each as 123e4567-e89b-12d3-a456-426614174000."""
+    stored = memoryview(array.buffers()[1] or b"")[16 * array.offset : 16 * (array.offset + len(array))]
+    digits = np.frombuffer(stored.hex().encode(), np.uint8).reshape(-1, 32)
+    spelt = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    return without(strings_in(spelt.ravel(), 36 * np.arange(1, len(array) + 1)), ~present(array))
 
 
 def batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:

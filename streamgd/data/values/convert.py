@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault
-from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.data.values import arrow, dates, numbers, text, vectors
 from streamgd.data.values.missing import stands_for_missing, without_missing
 from streamgd.errors import RowError
 from streamgd.schema import Column
@@ -58,6 +58,8 @@ def _convert(array: pa.Array, written: bool, column: Column, spelling: Spelling)
         return _from_dictionary(array, written, column, spelling)
     if arrow.is_text(array.type) and column.kind != "vector":
         return _from_text(array, written, column, spelling)
+    if column.kind == "time" and arrow.is_number(array.type) and not pa.types.is_duration(array.type):
+        return _from_text(text.spelt(array), written, column, spelling)
     return _from_typed(array, column)
 
 
@@ -108,15 +110,26 @@ def _numbers(words: pa.Array, column: Column, spelling: Spelling) -> Array:
 
 
 def _times(words: pa.Array, column: Column, spelling: Spelling) -> Array:
-    values = dates.parse_times(words, spelling.day_first, spelling.date_format)
+    def parse(day_first: bool | None, latest_year: int | None) -> Array:
+        return dates.parse_times(words, day_first, spelling.date_format, latest_year)
+
+    values = parse(spelling.day_first, spelling.latest_year)
     unread = np.isnan(values) & arrow.present(words)
-    if spelling.day_first is not None or not unread.any():
+    if not unread.any():
         return values
-    day_first = dates.is_day_first(words)
+    day_first = dates.is_day_first(words) if spelling.day_first is None else spelling.day_first
+    if day_first != spelling.day_first:
+        values = parse(day_first, spelling.latest_year)
+    if spelling.latest_year is None:
+        advice = (
+            "whose year may be in either century. Name the last year that two digits can stand for, "
+            f"such as --latest-year {dates.SPREADSHEET_LATEST} for the past or --latest-year 2099 for the future."
+        )
+        _refuse_any(np.isnan(values) & ~np.isnan(parse(day_first, dates.POSIX_LATEST)), words, column, advice)
     if day_first is None:
         advice = "which may have the day or the month first. Pass --date-format %d/%m/%Y or %m/%d/%Y."
         _refuse_any(unread & dates.ambiguous(words), words, column, advice)
-    return dates.parse_times(words, day_first, spelling.date_format)
+    return values
 
 
 def _refuse_any(rows: Array, words: pa.Array, column: Column, advice: str) -> None:
@@ -140,18 +153,12 @@ def _from_typed(array: pa.Array, column: Column) -> Converted:
             return arrow.from_floats(dates.seconds(array)), None
         case "text" if numeric or arrow.is_time(array.type):
             return text.spelt(array), None
-        case "vector" if arrow.is_list(array.type) and arrow.is_number(array.type.value_type):
-            return _vectors(array, column.size)
+        case "vector" if vectors.is_vector(array.type):
+            return vectors.of_size(array, column.size)
     raise RowError(
         f"column {shown(column.name)} holds values of type {array.type}, where {_noun(column)} is needed.",
         int(arrow.present(array).argmax()),
     )
-
-
-def _vectors(array: pa.Array, size: int) -> Converted:
-    fits = arrow.floats(arrow.compute().list_value_length(array)) == size
-    values = numbers.as_float64(arrow.without(array, ~fits).flatten())
-    return arrow.spread(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
 
 
 def _noun(column: Column) -> str:

@@ -1,30 +1,28 @@
 """Dates and times, typed or as people write them, as seconds since 1970 in UTC."""
 
-import re
 from contextlib import suppress
-from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data.values.arrow import compute, floats, matches, present, strings, without
+from streamgd.data.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
+from streamgd.data.values.zones import in_utc
 
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-MONTH = f"(?P<name>{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\\.?"
-WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+WEEKDAY = f"(?:(?:{'|'.join(WEEKDAYS)})[a-z]*,? )?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-YEAR = r"(?P<year>\d{4}|\d\d)"
+YEAR = r"(?:(?P<year>\d{4})|(?P<short_year>\d\d))"
 CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt)?(?:(?P<zone_hour>[-+]\d\d):?(?P<zone_minute>\d\d)?)?"
+    rf" ?(?:z|utc|gmt)?(?:{OFFSET})?"
 )
 DATES = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
     r"(?P<first>\d\d?)/(?P<other>\d\d?)/" + YEAR,
     r"(?P<first>\d\d?)-(?P<other>\d\d?)-(?P<year>\d{4})",
     r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
-    r"(?P<day>[0-3]\d)\.(?P<month>[01]\d)\.(?P<year>\d\d)",
+    r"(?P<day>[0-3]\d)\.(?P<month>[01]\d)\.(?P<short_year>\d\d)",
     rf"{WEEKDAY}{DAY}\.?[- /]?{MONTH},?[- /]?{YEAR}",
     rf"{WEEKDAY}{MONTH} {DAY},? {YEAR}",
 )
@@ -33,9 +31,18 @@ ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
 EITHER_ORDER = r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/]\d\d.*"
 """01/02/2024 is in January in some countries, and in February in others."""
 
+COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d(?:[0-5]\d){1,2}"
+
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+UNIX_UNITS = (np.nan, *PER_SECOND.values())
 DAY_SECONDS = 86_400
-YEAR_100, YEAR_1900 = (np.datetime64(year, "s").astype(np.int64) for year in ("0100", "1900"))
+WORDS = {"month_name": MONTHS, "weekday_name": WEEKDAYS, "half": ("am", "pm")}
+SPREADSHEET_LATEST, POSIX_LATEST = 2029, 2068
+"""The last year that two digits stand for, by the two usual conventions. Where they differ, neither is assumed."""
+YEARLESS = 1900
+"""A date without a year counts from the start of this one, as in strptime."""
+
+Parts = dict[str, Array]
 
 
 def seconds(array: pa.Array) -> Array:
@@ -48,6 +55,14 @@ def seconds(array: pa.Array) -> Array:
         per_second = PER_SECOND[getattr(array.type, "unit", "ms")]
         values = ticks // per_second + ticks % per_second / per_second
     return np.where(present(array), values, np.nan)
+
+
+def from_unix(text: pa.Array) -> Array:
+    """Unix times, in the unit that their size shows, with NaN for anything else, such as 20240131 or 202401311200."""
+    is_unix = matches(text, r"-?\d+(?:\.\d+)?") & ~matches(text, COMPACT)
+    ticks = floats(without(text, ~is_unix).cast(pa.float64()))
+    per_second = np.select([np.abs(ticks) < limit for limit in (1e8, 1e11, 1e14, 1e17, 1e20)], UNIX_UNITS, np.nan)
+    return np.asarray(ticks / per_second)
 
 
 def look_like_times(text: pa.Array) -> Array:
@@ -75,66 +90,122 @@ def stated_order(date_format: str | None) -> bool | None:
     return None
 
 
-def parse_format(text: pa.Array, date_format: str) -> Array:
-    values = seconds(compute().strptime(text, date_format, "s", error_is_null=True))
-    # strptime would take the number 123456 for 6 May 1234, and 1/2/24 for a day in the year 24.
-    width = len(datetime(2000, 10, 10).strftime(date_format))
-    misread = (matches(text, r"\d+") & ~matches(text, rf"\d{{{width}}}")) | (values < YEAR_100)
-    return np.where(misread, np.nan, values if re.search("%[YyFD]", date_format) else values - YEAR_1900)
+def parse_format(text: pa.Array, date_format: str, latest_year: int | None) -> Array:
+    return _parse(text, pattern_of(date_format), None, latest_year)
 
 
-def parse_times(text: pa.Array, day_first: bool | None, date_format: str | None) -> Array:
-    """The values of trimmed text, with NaN where there is none. Without an order, 01/02/2024 has none."""
+def parse_times(
+    text: pa.Array, day_first: bool | None, date_format: str | None, latest_year: int | None = None
+) -> Array:
+    """The values of trimmed text, with NaN where there is none or where the order or century is left open."""
     if date_format is None:
         for zone in (None, "UTC"):
             with suppress(pa.ArrowInvalid):
                 text.drop_null()[:1].cast(pa.timestamp("us", zone))  # a failing cast is slow on many values
                 return seconds(text.cast(pa.timestamp("us", zone)))
-    values = parse_format(text, date_format) if date_format else np.full(len(text), np.nan)
+    coded = text.dictionary_encode()  # dates repeat, and patterns are slow
+    distinct = coded.dictionary
+    values = parse_format(distinct, date_format, latest_year) if date_format else from_unix(distinct)
     for pattern in PATTERNS:
-        left = np.isnan(values) & present(text)
+        left = np.isnan(values)
         if left.any():
-            values[left] = _assemble(_parts(text.filter(from_numpy(left)), pattern), day_first)
-    return values
+            values[left] = _parse(distinct.filter(from_numpy(left)), pattern, day_first, latest_year)
+    return floats(from_numpy(values).take(coded.indices))
 
 
-def _parts(text: pa.Array, pattern: str) -> dict[str, Array]:
-    """The named groups of a pattern as numbers, with NaN where a group or the whole does not match."""
-    found = compute().extract_regex(text, f"^(?:{pattern})$")
-    parts = {}
-    for field, group in zip(found.type, found.flatten(), strict=True):
-        if field.name in ("name", "half"):
-            words = MONTHS if field.name == "name" else ("am", "pm")
-            parts[field.name] = floats(compute().index_in(compute().ascii_lower(group), strings(words)))
-        else:
-            empty = to_numpy(compute().binary_length(group)) == 0
-            parts[field.name] = floats(without(group, empty).cast(pa.float64()))
-    return parts
-
-
-def _assemble(parts: dict[str, Array], day_first: bool | None) -> Array:
-    if "year" not in parts:
-        return np.where(np.isnan(parts["hour"]), np.nan, _clock(parts))
+def _parse(text: pa.Array, pattern: str, day_first: bool | None, latest_year: int | None) -> Array:
+    groups = _groups(text, pattern)
+    zones = groups.pop("zone", None)
+    parts = {name: _as_numbers(name, group) for name, group in groups.items()}
     if "first" in parts:
-        day, month = (parts["first"], parts["other"]) if day_first else (parts["other"], parts["first"])
+        parts["day"] = parts["first" if day_first else "other"]
+        parts["month"] = parts["other" if day_first else "first"]
         if day_first is None:
-            day = np.where(day == month, day, np.nan)
-    else:
-        day, month = parts["day"], parts["name"] + 1 if "name" in parts else parts["month"]
-    year = parts["year"]
-    year = year + np.select([year < 69, year < 100], [2000, 1900])  # as POSIX reads two digits
+            parts["day"] = np.where(parts["day"] == parts["month"], parts["day"], np.nan)
+    values = _days(parts, latest_year) * DAY_SECONDS + _clock(parts) + parts.get("epoch", 0)
+    values = np.where(present(groups["whole"]), values, np.nan)
+    return values if zones is None or "zone_hour" in parts else in_utc(values, zones)
+
+
+def _groups(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
+    """The named groups of a pattern, and an empty one, "whole", that is null where the pattern does not match."""
+    found = compute().extract_regex(text, f"^(?P<whole>)(?:{pattern})$")
+    return dict(zip(found.type.names, found.flatten(), strict=True))
+
+
+def _parts(text: pa.Array, pattern: str) -> Parts:
+    return {name: _as_numbers(name, group) for name, group in _groups(text, pattern).items()}
+
+
+def _as_numbers(name: str, group: pa.Array) -> Array:
+    """NaN where the group is empty."""
+    if name in WORDS:
+        return floats(compute().index_in(compute().ascii_lower(group), strings(WORDS[name])))
+    digits = np.nan_to_num(floats(compute().binary_length(group)))
+    values = floats(without(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
+    return values / 10**digits if name == "fraction" else values
+
+
+def _days(parts: Parts, latest_year: int | None) -> Array:
+    """Days since 1970, with NaN for a date that does not exist."""
+    year = _year(parts, latest_year)
+    if year is None:
+        return np.asarray(_days_in(np.full(len(parts["whole"]), YEARLESS), parts) - _first_day(YEARLESS, 1))
+    return np.where(np.isnan(year), np.nan, _days_in(year, parts))
+
+
+def _year(parts: Parts, latest_year: int | None) -> Array | None:
+    if "short_year" not in parts:
+        return parts.get("year")
+    short = parts["short_year"]
+    year, other = (last - (last - short) % 100 for last in (latest_year or POSIX_LATEST, SPREADSHEET_LATEST))
+    if latest_year is None:
+        year = np.where(year == other, year, np.nan)
+    return np.where(np.isnan(short), parts.get("year", np.nan), year)
+
+
+def _days_in(year: Array, parts: Parts) -> Array:
+    week = next((name for name in ("iso_week", "monday_week", "sunday_week") if name in parts), None)
+    if week and "day" not in parts:
+        return _days_by_week(year, parts, week)
+    if "day_of_year" in parts:
+        return _within(_first_day(year, 1), parts["day_of_year"] - 1, _first_day(year, 13))
+    month = parts["month_name"] + 1 if "month_name" in parts else parts.get("month", np.ones(1))
+    days = _within(_first_day(year, month), parts.get("day", np.ones(1)) - 1, _first_day(year, month + 1))
+    return np.where((month >= 1) & (month <= 12), days, np.nan)
+
+
+def _days_by_week(year: Array, parts: Parts, numbering: str) -> Array:
+    """Without a day of the week, its first day."""
+    begins = 6 if numbering == "sunday_week" else 0  # days after Monday
+    weekday = np.where(parts["weekday"] <= 7, parts["weekday"] - 1, np.nan) if "weekday" in parts else begins
+    into_week = (parts.get("weekday_name", weekday) - begins) % 7
+    # Week 1 is the one with 4 January in ISO's numbering, and with 7 January in the others.
+    inside = 3 if numbering == "iso_week" else 6
+    this, following = (_first_day(year, month) + inside for month in (1, 13))
+    this, following = (day - (day + 3 - begins) % 7 for day in (this, following))  # day 0 was a Thursday
+    zeroth = 0 if numbering == "iso_week" else 7
+    return _within(this - zeroth, 7 * (parts[numbering] - 1) + into_week + zeroth, following)
+
+
+def _first_day(year: Array | int, month: Array | int) -> Array:
     months = np.nan_to_num((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
-    first, following = (m.astype("datetime64[D]").astype(np.int64) for m in (months, months + 1))
-    exists = (month >= 1) & (month <= 12) & (day >= 1) & (day <= following - first)
-    return np.where(exists, (first + day - 1) * DAY_SECONDS + _clock(parts), np.nan)
+    return np.asarray(months.astype("datetime64[D]").astype(np.int64))
 
 
-def _clock(parts: dict[str, Array]) -> Array:
-    hour, minute, second, zone_hour, zone_minute = (
-        np.nan_to_num(parts[name]) for name in ("hour", "minute", "second", "zone_hour", "zone_minute")
+def _within(first: Array, later: Array, end: Array) -> Array:
+    """So many days after the first, if that is before the end."""
+    return np.where((later >= 0) & (first + later < end), first + later, np.nan)
+
+
+def _clock(parts: Parts) -> Array:
+    hour, minute, second, fraction, zone_hour, zone_minute = (
+        np.nan_to_num(parts.get(name, 0.0))
+        for name in ("hour", "minute", "second", "fraction", "zone_hour", "zone_minute")
     )
-    twelve = ~np.isnan(parts["half"])
+    half = parts.get("half", np.nan)
+    twelve = ~np.isnan(half)
     exists = (hour <= np.where(twelve, 12, 24)) & (minute < 60) & (second < 61)
-    hour = np.where(twelve, hour % 12 + 12 * parts["half"], hour)
+    hour = np.where(twelve, hour % 12 + 12 * half, hour)
     minutes = (hour - zone_hour) * 60 + minute - np.copysign(zone_minute, zone_hour)
-    return np.where(exists, minutes * 60 + second, np.nan)
+    return np.where(exists, minutes * 60 + second + fraction, np.nan)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy, to_numpy
+from streamgd.arrays import from_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells
-from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.data.values import arrow, dates, numbers, text, vectors
 from streamgd.data.values.arrow import is_number, is_time
 from streamgd.data.values.missing import without_missing
 from streamgd.errors import DataError
@@ -28,11 +28,16 @@ def infer(
 ) -> Column | None:
     """The column that these runs of values belong to, or None if they hold only gaps."""
     runs = [cells._replace(values=without_missing(cells.values, missing)) for cells in runs]
-    runs = [cells for cells in runs if not pa.types.is_null(cells.values.type)]
+    # Writers give a column without values whichever type they like.
+    filled = [cells for cells in runs if cells.values.null_count < len(cells.values)]
+    runs = filled or [cells for cells in runs if not pa.types.is_null(cells.values.type)]
     if not runs:
         return None
     type = runs[0].values.type
-    type = type.value_type if pa.types.is_dictionary(type) else type
+    if pa.types.is_dictionary(type):
+        type = type.value_type
+        if is_number(type):  # a category
+            return Column(name, "text")
     if arrow.is_text(type):
         alike = [cells.values for cells in runs if arrow.is_text(cells.values.type)]
         if not runs[0].written:
@@ -43,8 +48,8 @@ def infer(
         return Column(name, "number")
     if type == pa.bool_() or is_time(type):
         return Column(name, "boolean" if type == pa.bool_() else "time")
-    if arrow.is_list(type) and is_number(type.value_type):
-        return _vector(name, [cells.values for cells in runs if arrow.is_list(cells.values.type)])
+    if vectors.is_vector(type):
+        return _vector(name, [cells.values for cells in runs if vectors.is_vector(cells.values.type)])
     raise DataError(
         f"Column {shown(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
     )
@@ -86,20 +91,38 @@ def _hold_iso_dates(runs: Sequence[pa.Array]) -> bool:
 
 def _written_kind(words: pa.Array, date_format: str | None) -> Kind:
     """What most of the values are. The others will be bad rows: a stray word does not make a column text."""
-    if date_format and np.isfinite(dates.parse_format(words, date_format)).mean() > 0.5:
+    if date_format and np.isfinite(dates.parse_format(words, date_format, dates.POSIX_LATEST)).mean() > 0.5:
         return "time"
     if arrow.matches(words, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?").all():
         return "number"
     if arrow.matches(words, r"\d+-").all():  # bands such as 50- and 55-, not a ledger's negative amounts
         return "text"
     if numbers.look_like_numbers(words).mean() >= 0.5:
-        is_code = arrow.matches(words, CODE).any() and not arrow.matches(words, r"-.*|.*[.,]\d+").any()
-        return "text" if is_code else "number"
+        return "text" if _are_codes(words) else "number"
     if arrow.among(words, text.TRUE + text.FALSE).all():
         return "boolean"
     if dates.look_like_times(words).mean() > 0.5:
         return "time"
     return "number" if _are_quantities(words) else "text"
+
+
+def _are_codes(words: pa.Array) -> bool:
+    """Whether what looks like numbers is postcodes, identifiers, or diagnoses such as 004.2."""
+    if arrow.matches(words, r"[-+].+").any():
+        return False
+    if not arrow.matches(words, r"0\d+\.\d+").any():
+        return bool(arrow.matches(words, CODE).any() and not arrow.matches(words, r".*[.,]\d+").any())
+    # A program that pads measurements with zeros gives them all one shape, and they repeat less than codes do.
+    if len(_decimal_places(words)) > 1:
+        return True
+    distinct = len(words.unique())
+    varied = distinct > max(FEW_LEVELS, len(words) / 2)
+    return bool(arrow.matches(words, r"0\d{2,}\.\d+").any()) and not varied
+
+
+def _decimal_places(words: pa.Array) -> pa.Array:
+    decimals = arrow.replace(words.filter(from_numpy(arrow.matches(words, r"[\d.]+"))), r"^\d+", "")
+    return arrow.compute().binary_length(decimals).unique()
 
 
 def _are_quantities(words: pa.Array) -> bool:
@@ -112,7 +135,8 @@ def _are_quantities(words: pa.Array) -> bool:
 
 
 def _vector(name: str, runs: Sequence[pa.Array]) -> Column | None:
-    sizes = np.concatenate([to_numpy(arrow.compute().list_value_length(run).drop_null()) for run in runs])
+    sizes = np.concatenate([vectors.sizes(run) for run in runs])
+    sizes = sizes[~np.isnan(sizes)].astype(np.int64)
     if not len(sizes):
         return None
     size = int(np.median(sizes))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
 from streamgd.data.values import arrow, dates, numbers, text
+from streamgd.data.values.vectors import is_spark_vector
 
 
 def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
@@ -21,6 +22,10 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         offsets = from_numpy(np.r_[0, np.cumsum(sizes)].astype(np.int64))
         lists = pa.LargeListArray.from_arrays(offsets, without_missing(array.flatten(), missing))
         return arrow.without(lists, ~arrow.present(array))
+    if is_spark_vector(array.type):
+        fields = dict(zip(array.type.names, array.flatten(), strict=True))
+        fields["values"] = without_missing(fields["values"], missing)
+        return arrow.without(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
     if arrow.is_text(array.type):
         words = text.as_strings(array)[0]
         rows = arrow.among(text.levels(text.trimmed(words)), _levels(missing))

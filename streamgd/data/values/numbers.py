@@ -28,6 +28,8 @@ PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 
 def as_float64(array: pa.Array) -> pa.Array:
     """Typed numbers, booleans or durations."""
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), pa.float64())
     if pa.types.is_duration(array.type):
         return from_floats(seconds(array))
     if pa.types.is_decimal(array.type):
