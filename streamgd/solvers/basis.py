@@ -5,7 +5,7 @@ Penalties and first-order steps are in standard coordinates, which are known onl
 A point is an array with a row for each weight (intercept, numbers, slots) and a column for each output.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -54,6 +54,15 @@ class Basis:
                 mixes[j + 1 :] -= np.outer(shares, mixes[j])
         dependent = np.flatnonzero(np.linalg.norm(left, axis=1) < _NEARLY_DEPENDENT * lengths)
         return type(self)(self.intercept, self.origin, dependent, (mixes - np.eye(width))[dependent])
+
+    def with_numbers(self, place: int, origin: Array) -> Self:
+        places = [place] * len(origin)
+        return replace(
+            self,
+            origin=np.insert(self.origin, places, origin * self.intercept),
+            dependent=self.dependent + len(origin) * (self.dependent >= place),
+            mixes=np.insert(self.mixes, places, 0, axis=1),
+        )
 
     @property
     def scaling(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.errors import DivergenceError
-from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.fullpass import FullPass, State
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.sums import Question, Sums
 
@@ -20,6 +20,12 @@ class BGD(FullPass):
 
     rate: float | None = None
     """None takes the inverse of the curvature along the last step (Barzilai and Borwein)."""
+
+    def own_state(self) -> State:
+        return {"rate": self.rate}
+
+    def restore_own(self, state: State) -> None:
+        self.rate = state["rate"] and float(state["rate"])
 
     def question(self) -> Question:
         return super().question()._replace(pull=0.0)

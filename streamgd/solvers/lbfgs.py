@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.fullpass import FullPass, State, require
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.sums import LOSS, Sums
@@ -26,6 +26,13 @@ class LBFGS(FullPass):
     steps: list[Array] = field(default_factory=list)
     changes: list[Array] = field(default_factory=list)
     """How the loss's gradient changed over each step. The penalty is left out, since it may yet change."""
+
+    def own_state(self) -> State:
+        return {"steps": self.steps, "changes": self.changes}
+
+    def restore_own(self, state: State) -> None:
+        self.steps, self.changes = list(state["steps"]), list(state["changes"])
+        require(len(self.steps) == len(self.changes), *(a.shape == self.point.shape for a in self.steps + self.changes))
 
     def span(self, size: int) -> int:
         width = len(self.basis.origin)

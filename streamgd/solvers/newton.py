@@ -1,7 +1,7 @@
 """Newton's method: exact for least squares after one pass, and a handful of passes for other smooth losses."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.fullpass import FullPass, State, Uncertainty
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.statistics import SUM_OF_SQUARES
@@ -17,13 +17,6 @@ from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 
 _REACH = 3.0  # of one step, on a logarithmic scale
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
-
-
-class Uncertainty(NamedTuple):
-    errors: Array
-    """A standard error for each weight and output, in the file's units. NaN where a weight is aliased."""
-    freedom: float
-    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
 
 
 @dataclass(kw_only=True)
@@ -39,6 +32,28 @@ class Newton(FullPass):
     stride: float = 1.0
     fisher: bool = False
     """The fit is over, and this pass only finds what standard errors need."""
+
+    def own_state(self) -> State:
+        return {
+            "may_refine": bool(self.may_refine),
+            "promise": float(self.promise),
+            "stride": self.stride,
+            "information": self.fisher,
+        }
+
+    def restore_own(self, state: State) -> None:
+        self.may_refine = bool(state["may_refine"])
+        self.promise = float(state["promise"])
+        self.stride = float(state["stride"])
+        self.fisher = bool(state["information"])
+
+    @property
+    def learns_in_scan(self) -> bool:
+        return self.objective.loss.quadratic
+
+    @property
+    def wants_sample(self) -> bool:
+        return not (self.objective.loss.robust or self.earlier)
 
     def span(self, size: int) -> int:
         return size
@@ -91,7 +106,11 @@ class Newton(FullPass):
         new = super().after_pass(layout, penalty)
         if self.fisher:
             new.step, new.converged, new.done = self.step, True, True
-        elif new.converged and self.objective.loss.name == "tweedie" and new.passes != self.limits.epochs:
+        elif (
+            new.converged
+            and not (self.objective.loss.canonical or self.approximate)
+            and new.passes != self.limits.epochs
+        ):
             new.fisher, new.done = True, False
             new.start_at(new.point)
         elif new.done and new.best:
@@ -149,7 +168,7 @@ class Newton(FullPass):
     def uncertainty(self, layout: Layout) -> Uncertainty | None:
         """Standard errors, where the classical theory holds: a converged likelihood with no penalty."""
         objective, sums, loss = self.objective, self.best, self.objective.loss
-        if not (sums and self.converged and loss.likelihood) or (loss.name == "tweedie") != self.fisher:
+        if not (sums and self.converged and loss.likelihood) or loss.canonical == self.fisher or self.approximate:
             return None
         if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < layout.width + layout.size:
             return None
@@ -158,10 +177,11 @@ class Newton(FullPass):
         freedom = sums.totals[ROWS] - len(factor.kept)
         if freedom <= 0 or penalty.underdetermined or self.separates(sums):
             return None
-        noise = {"squared": 2 * max(0, sums.totals[LOSS]) / freedom, "tweedie": sums.totals[PEARSON] / freedom}
+        pearson = 2 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[PEARSON]
+        noise = pearson / freedom if loss.dispersed else 1.0
         scaling = self.statistics.scaling(centered=False, standardized=False)
         in_units = Frame(self.basis, scaling, layout.flags).to_standard(np.eye(size))
         errors = np.full(size * outputs, np.nan)
         forms = factor.inverse_form(np.kron(in_units, np.eye(outputs))[factor.kept])
-        errors[factor.kept] = np.sqrt(noise.get(loss.name, 1.0) * forms)
+        errors[factor.kept] = np.sqrt(noise * forms)
         return Uncertainty(errors.reshape(size, outputs), freedom if loss.quadratic else np.inf)

@@ -31,6 +31,10 @@ class Statistics:
     rows: int = 0
 
     @classmethod
+    def empty(cls, origin: Array) -> Self:
+        return cls(origin, np.zeros((3, len(origin))))
+
+    @classmethod
     def about(cls, sample: Batch) -> Self:
         """Empty statistics whose origin is the middle value of each column in the sample."""
         numbers = sample.values[:: 1 + sample.rows // 4096, TARGET : TARGET + sample.width]
@@ -40,7 +44,7 @@ class Statistics:
             origin = np.sort(numbers, axis=0)[middle, np.arange(len(origin))]
             for j in np.flatnonzero(np.isnan(origin)):
                 origin[j] = np.fmax.reduce(sample.values[:, TARGET + j])
-        return cls(np.nan_to_num(origin), np.zeros((3, len(origin))))
+        return cls.empty(np.nan_to_num(origin))
 
     @property
     def weight(self) -> float:

@@ -1,6 +1,6 @@
 """The loss of many rows near one point, to second order. For least squares that is the whole loss."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvat
 from streamgd.solvers.basis import Basis, mix
 from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch, room_for
 
-ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(6)
+TOTALS = 6
+ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(TOTALS)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
 
 
@@ -27,6 +28,8 @@ class Sums:
     diagonal: Array
     matrix: Array
     """Second derivatives among the first weights, or all. Only the lower triangle counts."""
+    constants: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Features beyond the matrix that are 1 in every row, and so share the intercept's curvature."""
 
     @classmethod
     def empty(cls, point: Array, span: int) -> Self:
@@ -45,6 +48,14 @@ class Sums:
     def span(self) -> int:
         return int(len(self.matrix) // self.point.shape[1])
 
+    @property
+    def whole(self) -> bool:
+        """Whether the matrix covers all features."""
+        return self.span == len(self.point)
+
+    def copy(self) -> "Sums":
+        return Sums(*(array.copy() for array in vars(self).values()))
+
     def hessian(self) -> Array:
         return np.tril(self.matrix) + np.tril(self.matrix, -1).T
 
@@ -56,14 +67,27 @@ class Sums:
             start, self.matrix = len(self.matrix), np.pad(self.matrix, (0, (span - self.span) * self.point.shape[1]))
             places = np.arange(start, len(self.matrix))
             self.matrix[places, places] = self.diagonal.ravel()[places]
+            self.spell_out_constants()
+
+    def spell_out_constants(self) -> None:
+        """Give them the intercept's row and column, if the matrix reaches that far."""
+        if len(self.constants) and self.whole:
+            source, outputs = np.arange(self.span), self.point.shape[1]
+            source[self.constants] = 0
+            places = (source[:, None] * outputs + np.arange(outputs)).ravel()
+            self.matrix = self.hessian()[np.ix_(places, places)]
+            self.constants = self.constants[:0]
 
     def at(self, point: Array) -> Self:
         """The same quadratic, seen from another point."""
         moved = replace(self, totals=self.totals.copy())
         moved.widen(len(point), 0)
         step = point - moved.point
+        step[0] += step[self.constants].sum(axis=0)
+        step[self.constants] = 0
         change = moved.diagonal * step
         change.ravel()[: len(self.matrix)] = self.hessian() @ step.ravel()[: len(self.matrix)]
+        change[self.constants] = change[0]
         moved.totals[LOSS] += np.vdot(step, moved.gradient + change / 2)
         moved.point, moved.gradient = point, moved.gradient + change
         return moved

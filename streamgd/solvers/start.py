@@ -1,0 +1,135 @@
+"""Which full-pass solver a model gets, and where it starts."""
+
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch, Layout
+from streamgd.buffers import grown
+from streamgd.objective.links import IDENTITY
+from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers import earlier
+from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.bgd import BGD
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.lbfgs import LBFGS
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.pilot import constant_point, numbers_only, pilot, robust_pilot
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.weights import Weights
+
+FULL_PASS: dict[str, type[FullPass]] = {solver.name: solver for solver in (Newton, LBFGS, BGD)}
+MOST_COEFFICIENTS = {"auto": 2000, "newton": 5000}
+"""How large a model gets a matrix."""
+
+
+class Request(NamedTuple):
+    """What the user asks of a full-pass solver."""
+
+    solver: str
+    """Its name, or auto."""
+    objective: Objective
+    limits: Limits
+    rate: float | None = None
+    initial: float | None = None
+    """The value at which every coefficient starts."""
+
+    def name(self, layout: Layout) -> str:
+        if self.solver not in MOST_COEFFICIENTS:
+            return self.solver
+        coefficients = (layout.width + layout.size) * self.objective.loss.outputs
+        return "newton" if coefficients <= MOST_COEFFICIENTS[self.solver] else "lbfgs"
+
+    def build(self, name: str, basis: Basis, statistics: Statistics, point: Array, **more: Any) -> FullPass:
+        more |= {"rate": self.rate} if name == "bgd" else {}
+        return FULL_PASS[name].at(point, self.objective, self.limits, basis, statistics, **more)
+
+
+def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> FullPass:
+    """The solver for the first read of the data. A `complete` sample has all of its rows."""
+    objective, name, statistics = request.objective, request.name(layout), Statistics.about(sample)
+    basis = Basis.shifted(statistics.origin, objective.intercept)
+    basis = basis.decorrelated(sample) if name == "newton" else basis
+    point = constant_point(objective, sample)
+    if objective.loss.robust:
+        point = robust_pilot(objective, basis, sample, layout, objective.loss.parameter).point
+    elif name == "newton" and objective.loss.quadratic and complete and sample.rows > 2 * len(point):
+        # The pass then only corrects this fit, which keeps more digits.
+        point = pilot(objective, basis, *numbers_only(sample)).point
+    return request.build(name, basis, statistics, point)
+
+
+def from_weights(request: Request, weights: Weights, origin: Array, layout: Layout) -> FullPass:
+    """A solver that starts from another's model, and knows nothing of the rows behind it."""
+    basis = Basis.shifted(origin, request.objective.intercept)
+    point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([weights.dense.T, weights.sparse]))
+    return _started(request, request.name(layout), basis, Statistics.empty(origin), point)
+
+
+def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) -> FullPass:
+    """A solver that adds to what `old` has learned. With `rereads`, the rows of its unfinished job come again.
+
+    It keeps the old loss until `after_scan`, which follows any new labels.
+    """
+    loss, point = old.objective.loss, old.settled(layout).point
+    rows = old.earlier if rereads else old.knowledge(layout)
+    name = request.name(layout)
+    if rereads and name == "newton" and loss.quadratic:
+        name = "lbfgs"  # newton would be done after the new rows
+    request = request._replace(objective=replace(request.objective, loss=loss))
+    statistics = old.statistics if rows or rereads else Statistics.empty(old.statistics.origin)
+    if rows and loss.link is not IDENTITY and rows is not old.earlier:
+        free = old.penalty(layout).ridge[:, 0] == 0
+        free[old.basis.dependent] = False
+        rows = earlier.revived(rows, statistics, loss, free)
+    new = _started(request, name, old.basis, statistics, point)
+    if rows:
+        new.earlier = rows
+        new.earlier_classes = statistics.classes.copy() if rows is not old.earlier else old.earlier_classes
+        new.approximate = old.approximate or not (loss.quadratic and rows.whole)
+    return new
+
+
+def _started(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array) -> FullPass:
+    if name == "newton" and request.objective.loss.quadratic:
+        point = point[: len(basis.origin)].copy()  # the scan measures rows before their levels have an index
+    return request.build(name, basis, statistics, point)
+
+
+def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch | None, warm: bool) -> FullPass:
+    """The solver for the first learning pass, now that all levels, labels and scales are known."""
+    objective, statistics, size = request.objective, solver.statistics, layout.width + layout.size
+    loss = objective.loss
+    name = request.name(layout) if solver.name == "newton" else solver.name
+    point = np.zeros((size, loss.outputs))
+    if warm:
+        solver = replace(solver)
+        solver.relabel(loss)
+        solver.place_new_classes(layout)
+        point[: len(solver.point)] = solver.point
+    elif request.initial is not None or (name == "bgd" and request.rate):
+        theta = np.full_like(point, request.initial or 0.0)
+        theta[0] *= objective.intercept
+        scaling = statistics.scaling(objective.intercept, objective.standardize)
+        point = Frame(solver.basis, scaling, layout.flags).from_standard(theta)
+    elif loss.robust:
+        point = grown(solver.point, size)
+    elif name == "newton" and sample and 20 * size * loss.outputs < sample.rows < statistics.rows / 2:
+        point = pilot(objective, solver.basis, sample, layout).point
+    elif objective.intercept and loss.classifies:
+        point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
+    elif objective.intercept:
+        point[0] = solver.point[0]
+    carried = {name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets")}
+    return request.build(name, solver.basis, statistics, point, **carried)
+
+
+def without_matrix(solver: FullPass, keep_sums: bool) -> FullPass:
+    """L-BFGS in place of Newton's method. With `keep_sums`, the rows summed so far need not be read again."""
+    wide = LBFGS(**{field.name: getattr(solver, field.name) for field in fields(FullPass)})
+    if keep_sums:
+        wide.earlier = solver.running.plus(solver.earlier) if solver.earlier else solver.running
+    wide.start_at(solver.point)
+    return wide

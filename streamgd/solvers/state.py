@@ -1,0 +1,148 @@
+"""A full-pass solver as JSON values and arrays. The keys are part of the model file; docs/solvers.md lists them."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.buffers import zeros
+from streamgd.objective.losses import LOSSES
+from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers.basis import Basis
+from streamgd.solvers.fullpass import FullPass, State, require
+from streamgd.solvers.start import FULL_PASS
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import TOTALS, Sums
+
+
+def state(solver: FullPass) -> State:
+    """A finished solver keeps one quadratic, which is all that errors and learning on need."""
+    objective, basis, statistics = solver.objective, solver.basis, solver.statistics
+    loss, finished = objective.loss, solver.done and solver.best
+    quadratics = {"best": solver.best} | ({} if finished else {"running": solver.running, "earlier": solver.earlier})
+    return {
+        "solver": solver.name,
+        "loss": {"name": loss.name, "parameter": loss.parameter, "outputs": loss.outputs},
+        "l1": objective.l1,
+        "l2": objective.l2,
+        "intercept": objective.intercept,
+        "standardize": objective.standardize,
+        "limits": asdict(solver.limits),
+        "basis": {"origin": basis.origin, "dependent": basis.dependent, "mixes": basis.mixes},
+        "statistics": {
+            "origin": statistics.origin,
+            "moments": statistics.moments,
+            "counts": statistics.counts,
+            "classes": statistics.classes,
+            "rows": int(statistics.rows),
+        },
+        "coefficients": solver.point,
+        **{key: _packed(rows, solver.point) for key, rows in quadratics.items() if rows},
+        "strengths": solver.strengths,
+        "earlier_classes": solver.earlier_classes,
+        "class_offsets": solver.class_offsets,
+        "approximate": bool(solver.approximate),
+        "step": solver.step,
+        "passes": solver.passes,
+        "first_loss": float(solver.first_loss),
+        "done": bool(solver.done),
+        "converged": bool(solver.converged),
+        **solver.own_state(),
+    }
+
+
+def restore(state: State) -> FullPass:
+    """Raises ValueError, TypeError or LookupError unless the parts fit together: kernels check no index."""
+    loss = LOSSES[state["loss"]["name"]](float(state["loss"]["parameter"]), int(state["loss"]["outputs"]))
+    objective = Objective(loss, state["l1"], state["l2"], bool(state["intercept"]), bool(state["standardize"]))
+    point = _floats(state["coefficients"], None, loss.outputs)
+    statistics = _statistics(state["statistics"])
+    width = len(statistics.origin)
+    require(loss.outputs >= 1, 1 <= width <= len(point))
+    stored = {key: _unpacked(state[key], point, width) for key in ("running", "best", "earlier") if key in state}
+    solver = FULL_PASS[state["solver"]](
+        objective=objective,
+        limits=Limits(**state["limits"]),
+        basis=_basis(state["basis"], objective.intercept, width),
+        statistics=statistics,
+        point=point,
+        running=stored.get("running") or Sums.empty(point[:0], 0),
+        best=stored.get("best"),
+        earlier=stored.get("earlier"),
+        strengths=_floats(state["strengths"], None),
+        earlier_classes=_floats(state["earlier_classes"], None),
+        class_offsets=_floats(state["class_offsets"], None),
+        approximate=bool(state["approximate"]),
+        step=int(state["step"]),
+        passes=int(state["passes"]),
+        first_loss=float(state["first_loss"]),
+        done=bool(state["done"]),
+        converged=bool(state["converged"]),
+    )
+    require(solver.done or len(solver.running.point) >= width, len(solver.class_offsets) in (0, loss.outputs))
+    solver.restore_own(state)
+    return solver
+
+
+def _basis(stored: State, intercept: bool, width: int) -> Basis:
+    dependent = _indices(stored["dependent"], width)
+    return Basis(
+        intercept, _floats(stored["origin"], width), dependent, _floats(stored["mixes"], len(dependent), width)
+    )
+
+
+def _statistics(stored: State) -> Statistics:
+    origin = _floats(stored["origin"], None)
+    return Statistics(
+        origin,
+        moments=_floats(stored["moments"], 3, len(origin)),
+        counts=_floats(stored["counts"], None),
+        classes=_floats(stored["classes"], None),
+        rows=int(stored["rows"]),
+    )
+
+
+def packed_triangle(matrix: Array) -> State:
+    """The lower triangle by rows, without its zeros, such as those between the levels of one column."""
+    triangle = matrix[np.tri(len(matrix), dtype=bool)]
+    return {"size": len(matrix), "present": np.packbits(triangle != 0), "values": triangle[triangle != 0]}
+
+
+def _packed(rows: Sums, point: Array) -> State:
+    return {
+        **({} if np.array_equal(rows.point, point) else {"coefficients": rows.point}),
+        "totals": rows.totals,
+        "gradient": rows.gradient,
+        "diagonal": rows.diagonal,
+        "curvature": packed_triangle(rows.matrix),
+        "constants": rows.constants,
+    }
+
+
+def _unpacked(stored: State, point: Array, width: int) -> Sums:
+    outputs, triangle = point.shape[1], stored["curvature"]
+    point = _floats(stored.get("coefficients", point), None, outputs)
+    size = int(triangle["size"])
+    entries = size * (size + 1) // 2
+    require(size in (0, width * outputs, point.size), size <= point.size, len(triangle["present"]) == -(-entries // 8))
+    present = np.tri(size, dtype=bool)
+    present[np.tri(size, dtype=bool)] = np.unpackbits(triangle["present"], count=entries)
+    matrix = np.zeros((size, size))
+    matrix[present] = _floats(triangle["values"], int(present.sum()))
+    gradient, diagonal = (_floats(stored[key], *point.shape) for key in ("gradient", "diagonal"))
+    totals = _floats(stored["totals"], TOTALS)
+    return Sums(point, totals, gradient, diagonal, matrix, _indices(stored["constants"], len(point)))
+
+
+def _floats(array: Any, *shape: int | None) -> Array:
+    """A copy that is laid out as kernels need. None in the shape is any length."""
+    require(all(wanted in (None, found) for wanted, found in zip(shape, np.shape(array), strict=True)))
+    copy = zeros(array.shape)
+    copy[...] = array
+    return copy
+
+
+def _indices(array: Any, stop: int) -> Array:
+    require(np.ndim(array) == 1 and array.dtype.kind == "i" and ((array >= 0) & (array < stop)).all())
+    return np.array(array, np.int64)
