@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamgd.data.csv.records import LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
+from streamgd.data.csv.quoting import revealed_text, standardised
+from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.values import arrow, numbers
@@ -18,7 +19,6 @@ DELIMITERS = ",;\t|"
 HEAD_BYTES = 1 << 16
 HEAD_RECORDS = 200
 NUMBER = re.compile(r"[-+]?[\d.,]*\d")
-LIMIT = f"{MAX_RECORD_BYTES >> 20} MiB, which is the limit"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Dialect:
     """The bytes before the first row."""
     lines: int
     """The lines before the first row."""
+    header: list[str]
+    """The fields of the header, as they are written."""
+    quotes: str | None
+    """What the user has said about quotes."""
 
 
 class Table(NamedTuple):
@@ -44,6 +48,12 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     start: int
+    row_names: bool
+    """Each row starts with a name that has no field in the header, as R writes it."""
+
+    @property
+    def names(self) -> list[str]:
+        return [""] * self.row_names + self.header
 
 
 def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]) -> Dialect:
@@ -53,22 +63,32 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
     if stated := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', head[skipped:], re.IGNORECASE):
         delimiters, skipped = options.delimiter or stated[1].decode(), skipped + stated.end()
     known = {folded(column) for column in expected}
-    readings = (_read_as(name, head[skipped:], whole, delimiter, known) for delimiter in delimiters)
+    readings = (_read_as(name, head[skipped:], whole, delimiter, known, options) for delimiter in delimiters)
     table = max(filter(None, readings), key=lambda table: table.score, default=None)
     if table is None:
         cause = "is empty: it has no header and no rows" if whole else "has no header in its first lines"
         raise DataError(f"{name} {cause}.")
     _check_is_text(name, table.header, head)
-    width = _width(table.header, table.rows)
+    width = _width(table.names, table.rows)
     start = skipped + table.start
-    decimal = options.decimal or _decimal(table)
-    return Dialect(table.delimiter, decimal, _columns(table, width), width, start, count_lines(head[:start]))
+    return Dialect(
+        delimiter=table.delimiter,
+        decimal=options.decimal or _decimal(table),
+        columns=_columns(table, width),
+        width=width,
+        start=start,
+        lines=count_lines(head[:start]),
+        header=table.header,
+        quotes=options.quotes,
+    )
 
 
 def _candidates(head: bytes) -> str:
     """A single column may have decimal commas, so a header without a comma is also read as if by semicolons."""
-    always = "," if b"," in LINE_BREAK.split(head, 1)[0] else ",;"
-    return "".join(mark for mark in DELIMITERS if mark in always or mark.encode() in head)
+    first_line = LINE_BREAK.split(head, 1)[0]
+    always = "," if b"," in first_line else ",;"
+    marks = "".join(mark for mark in DELIMITERS if mark in always or mark.encode() in head)
+    return marks if any(mark.encode() in first_line for mark in marks) else marks + " "
 
 
 def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
@@ -86,26 +106,48 @@ def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
         size = min(4 * size, MAX_RECORD_BYTES + 2)
 
 
-def _read_as(name: str, head: bytes, whole: bool, delimiter: str, known: set[str]) -> Table | None:
-    check_width(name, LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1)
-    records = Records(head, delimiter)
+def _read_as(
+    name: str, head: bytes, whole: bool, delimiter: str, known: set[str], options: ReadOptions
+) -> Table | None:
+    first_width = LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1
+    check_width(name, first_width)
+    records = Records(standardised(head, whole, delimiter, first_width, options.quotes), delimiter)
     cut_short = not whole and records.quotes.inside_after[-1:].any()
-    rows, ends = [], []
+    rows, indices = [], []
     for index in range(min(len(records) - cut_short, HEAD_RECORDS)):
         if records.widths[index] > MAX_COLUMNS:
             break
         fields = split_fields(records[index].rstrip(b"\r\n").decode(errors="surrogateescape"), delimiter)
         if any(fields):
             rows.append(fields)
-            ends.append(int(records.bounds[index + 1]))
+            indices.append(index)
     if not rows:
         return None
     index, matched = _header(rows, known)
-    header, body = rows[index], rows[index + 1 :]
-    width = _width(header, body)
+    header = rows[index]
+    body = [row for row in rows[index + 1 :] if row != header]
+    quoted = all(records[below].startswith(b'"') for below in indices[index : index + 2])
+    row_names = _has_row_names(header, body, quoted)
+    width = _width([""] * row_names + header, body)
     agreement = sum(len(row) == width for row in body) / len(body) if body else 1.0
-    score = (matched, len(header) > 1 and agreement >= 0.5, agreement, len(header))
-    return Table(score, delimiter, header, body, ends[index])
+    is_table = len(header) + row_names > 1 and agreement >= 0.5
+    if delimiter == " " and not options.delimiter and not (is_table and (matched or quoted)):
+        return None  # spaces are in all text
+    score = (matched, is_table, agreement, len(header))
+    return Table(score, delimiter, header, body, int(records.bounds[indices[index] + 1]), row_names)
+
+
+def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bool:
+    """Whether the rows have one field more than the header, and start with names that differ."""
+    longer = [row for row in rows if len(row) == len(header) + 1]
+    if len(longer) <= 0.9 * len(rows) or not any(row[-1] for row in longer) or not header[0]:
+        return False
+    names = [row[0] for row in longer]
+    if quoted and all(name.isdigit() for name in names) and names[0] == "1":
+        return True  # R numbers the rows of each file from 1
+    # Without quotes, the further field could be the decimals of 1,5, or a last column without a name.
+    plain = len(header) > 1 and len(rows) > 2 and not any(re.fullmatch(r"-?\d+\.\d+", name) for name in names)
+    return (quoted or plain) and all(names) and len(set(names)) == len(names)
 
 
 def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
@@ -138,8 +180,8 @@ def _width(header: list[str], rows: list[list[str]]) -> int:
 def _columns(table: Table, width: int) -> list[tuple[str, int]]:
     """A column without a name is named as pandas does, and left out if it is also empty."""
     return [
-        (name or f"Unnamed: {position}", position)
-        for position, name in enumerate(table.header[:width])
+        (revealed_text(name) or f"Unnamed: {position}", position)
+        for position, name in enumerate(table.names[:width])
         if name or any(position < len(row) and row[position] for row in table.rows)
     ]
 

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamgd.arrays import Array
+from streamgd.data.csv import headers, quoting
 from streamgd.data.csv.dialect import Dialect
-from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Records, count_lines, split_fields
+from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Malformed, Records, count_lines, split_fields
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.values import arrow, text
@@ -19,32 +20,30 @@ from streamgd.data.values import arrow, text
 NO_MARK = "\x01"
 """As the decimal mark, this lets pyarrow read whole numbers only."""
 TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|合計|合计|итого) ?:?")
+FLOAT = re.compile(r"(?i)[-+]?(?:[\d.,]+(?:e[-+]?\d+)?|inf|infinity|nan)")
 TAIL_BYTES = 1 << 16
 CACHED_BYTES = 1 << 19
 UNLIKE_NUMBERS = [gap for gap in text.MISSING if not gap.startswith(("-", "."))]
 """The spellings of a gap that pyarrow can rule out by a number's first character."""
 
 
-class StrayQuote(Exception):
-    def __init__(self, position: int) -> None:
-        self.position = position
-
-
 def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
-    """One row for each record that is not blank."""
+    """One row for each record that is neither blank nor the header."""
     data, delimiter = chunk.data, dialect.delimiter
     quoted = b'"' in data
     totals = chunk.closing and _ends_with_totals(chunk, dialect)
     with suppress(pa.ArrowInvalid):
         table = _read_quickly(data, dialect, wanted, quoted)
         if quoted and (_lines(data) != len(table) or chunk.final):
-            _check_quotes(Records(data, delimiter))
-        if not totals and not (dialect.width == 1 and _may_have_blank_lines(arrow.whole(table.column(0)))):
-            return _raw([arrow.whole(column) for column in table.columns], len(table), [], dialect, wanted)
+            _check_quotes(Records(data, delimiter), dialect)
+        arrays = [arrow.whole(column) for column in table.columns]
+        blank = dialect.width == 1 and _may_have_blank_lines(arrays[0])
+        if not totals and not blank and not _may_have_header(data, dialect, wanted):
+            return _raw(chunk, arrays, len(table), [], dialect, wanted)
 
     records = Records(data, delimiter)
-    _check_quotes(records)
-    chosen = records.rows(dialect.width)
+    _check_quotes(records, dialect)
+    chosen = rows_among(records, dialect)
     rows = np.flatnonzero(chosen)
     fits = records.widths == dialect.width
     arrays = _read_tolerantly(records.only(chosen & fits), dialect, wanted)
@@ -54,12 +53,26 @@ def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
     if not fits[rows].all():
         faults.append(Fault(~fits[rows], partial(_explain_width, records, rows, dialect.width)))
         arrays = [arrow.spread(array, fits[rows]) for array in arrays]
-    return _raw(arrays, len(rows), faults, dialect, wanted)
+    return _raw(chunk, arrays, len(rows), [fault for fault in faults if fault.rows.any()], dialect, wanted)
 
 
-def _raw(arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialect, wanted: Wanted) -> Raw:
+def rows_among(records: Records, dialect: Dialect) -> Array:
+    return np.asarray(records.rows(dialect.width) & ~headers.repeated(records, dialect))
+
+
+def _raw(chunk: Chunk, arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialect, wanted: Wanted) -> Raw:
+    if chunk.respelt:
+        arrays = list(map(quoting.revealed, arrays))
     cells = (Cells(array, written=True, decimal=dialect.decimal) for array in arrays)
     return Raw(dict(zip(wanted, cells, strict=False)), rows, faults)
+
+
+def _may_have_header(data: bytes, dialect: Dialect, wanted: Wanted) -> bool:
+    """Of a chunk that pyarrow has read. It would have refused a name among numbers, which saves the search."""
+    for name, kind in wanted.items():
+        if kind == "number" and name in dialect.header and name not in text.MISSING and not FLOAT.fullmatch(name):
+            return False
+    return headers.may_repeat(data, dialect)
 
 
 def _read_quickly(data: bytes, dialect: Dialect, wanted: Wanted, quoted: bool) -> pa.Table:
@@ -121,9 +134,19 @@ def _lines(data: bytes) -> int:
     return count_lines(data) + (not data.endswith((b"\r", b"\n")))
 
 
-def _check_quotes(records: Records) -> None:
-    if (position := records.stray_quote()) is not None:
-        raise StrayQuote(position)
+def _check_quotes(records: Records, dialect: Dialect) -> None:
+    if (position := records.unclosed_quote()) is not None:
+        raise Malformed(
+            position,
+            "a quote opens here that is not properly closed, and would swallow the rows below. "
+            "Close it, or pass --quotes none if quotes mean nothing in this file.",
+        )
+    if dialect.quotes is None and (position := records.quoted_rows(dialect.width)) is not None:
+        raise Malformed(
+            position,
+            "a quote opens here and closes some lines below, but the lines between look like rows. "
+            "Pass --quotes none if they are rows, or --quotes doubled if they are one value.",
+        )
 
 
 def _may_have_blank_lines(column: pa.Array) -> bool:
@@ -149,8 +172,9 @@ def _explain_totals(row: int) -> str:
 
 
 def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
-    record = records[rows[row]].rstrip(b"\r\n").decode(errors="replace")
+    record = quoting.revealed_text(records[rows[row]].rstrip(b"\r\n").decode(errors="replace"))
+    options = "--delimiter and --quotes" if '"' in record else "--delimiter"
     return (
         f"the row {shown(record)} does not have {width} fields like the header, but {records.widths[rows[row]]}. "
-        "Correct it, check --delimiter, or pass --on-bad-rows skip."
+        f"Correct it, check {options}, or pass --on-bad-rows skip."
     )

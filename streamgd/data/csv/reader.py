@@ -1,139 +1,33 @@
-"""A text file as pieces. A piece's address is its byte offset, so reading can begin at any of them."""
+"""Delimited text files."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
-import numpy as np
-
-from streamgd.data.csv.dialect import LIMIT, find_dialect
-from streamgd.data.csv.parse import StrayQuote, parse
-from streamgd.data.csv.records import (
-    LINE_BREAK,
-    MARGIN,
-    Chunk,
-    Quotes,
-    Records,
-    RecordTooLong,
-    count_lines,
-    cut,
-    next_record,
-)
-from streamgd.data.csv.unpack import SKIP_STEP, Packed
+from streamgd.arrays import Array
+from streamgd.data.csv.dialect import find_dialect
+from streamgd.data.csv.lines import LineReader
+from streamgd.data.csv.parse import parse, rows_among
+from streamgd.data.csv.quoting import standardised
+from streamgd.data.csv.records import Chunk, Records
+from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cursor, Piece, Raw, Reader, Wanted
-from streamgd.data.storage import File, reading
-from streamgd.errors import DataError
-
-RUN_BYTES = 3 << 17
-WINDOW = 4 * MARGIN
+from streamgd.data.reader import Raw, Wanted
+from streamgd.data.storage import File
 
 
-class CsvReader(Reader):
+class CsvReader(LineReader):
     def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
-        self.file, self.name, self.block_bytes = file, file.name, options.block_bytes
-        self.packed = Packed(file, options.encoding)
-        with self.packed.open() as text:
-            self.dialect = find_dialect(self.name, text.read, options, expected)
+        packed = Packed(file, options.encoding)
+        with packed.open() as text:
+            self.dialect = find_dialect(packed.file.name, text.read, options, expected)
+        super().__init__(packed, options, self.dialect.delimiter, self.dialect.start, self.dialect.lines)
         self.names = [name for name, _ in self.dialect.columns]
-        self.length = (file.size or 0) - self.dialect.start
-        """The bytes below the header, if the file can seek."""
 
-    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
-        for piece in self._pieces(wanted, start, self.block_bytes):
-            if stop is not None and piece.start < stop < piece.end:
-                raise DataError(
-                    f"{piece.place(0)}: a very long quoted value below keeps this file from being shared "
-                    "among workers. Convert it to Parquet, or train without --scheduler."
-                )
-            yield piece
-            if piece.end == stop:
-                return
+    def standardised(self, data: bytes, ended: bool) -> bytes:
+        return standardised(data, ended, self.dialect.delimiter, self.dialect.width, self.dialect.quotes)
 
-    def _pieces(self, wanted: Wanted, start: Cursor, size: int) -> Iterator[Piece]:
-        # A stream cannot be read again to find a line number, so its lines are counted as they pass.
-        lines = self.dialect.lines if self.file.size is None else None
-        share = start.offset / self.length if self.packed.seekable and self.length else 0.0
-        with self.packed.open(self.dialect.start + start.offset) as text:
-            try:
-                for chunk in cut(text.read, self.dialect.delimiter, size, start.offset):
-                    after = chunk.offset + len(chunk.data)
-                    end = Cursor(start.file + 1) if chunk.final else self._cursor(start.file, after)
-                    span = None
-                    if self.file.size:
-                        span = share, after / self.length if self.packed.seekable else text.share()
-                        share = span[1]
-                    read, place = partial(self._read, chunk, lines, wanted), partial(self._place, chunk, lines)
-                    yield Piece(start, end, len(chunk.data), span, read, place)
-                    start = end
-                    if lines is not None:
-                        lines += count_lines(chunk.data)
-            except RecordTooLong as error:
-                position = int(Records(error.data, self.dialect.delimiter).bounds[-2])
-                raise DataError(
-                    f"{self._line(error.offset, error.data[:position], lines)}: this row is longer than "
-                    f"{LIMIT}. It may have a quote that is never closed."
-                ) from None
+    def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
+        return parse(chunk, self.dialect, wanted)
 
-    def _cursor(self, file: int, offset: int) -> Cursor:
-        return Cursor(file, offset // self.block_bytes, offset)
-
-    def _read(self, chunk: Chunk, lines: int | None, wanted: Wanted) -> Raw:
-        try:
-            with reading(self.name):
-                return parse(chunk, self.dialect, wanted)
-        except StrayQuote as error:
-            raise DataError(
-                f"{self._line(chunk.offset, chunk.data[: error.position], lines)}: a quote opens here that is "
-                'not properly closed, and would swallow the rows below. Close it, or write it as "" in quotes.'
-            ) from None
-
-    def _place(self, chunk: Chunk, lines: int | None, row: int) -> str:
+    def row_starts(self, chunk: Chunk) -> Array:
         records = Records(chunk.data, self.dialect.delimiter)
-        starts = records.bounds[:-1][records.rows(self.dialect.width)]
-        return self._line(chunk.offset, chunk.data[: starts[row] if row < len(starts) else 0], lines)
-
-    def _line(self, offset: int, before: bytes, lines: int | None) -> str:
-        """The place that comes after `offset` and the bytes `before` it."""
-        if lines is None:
-            lines, last = self.dialect.lines, b""
-            with self.packed.open(self.dialect.start) as text:
-                for done in range(0, offset, SKIP_STEP):
-                    data = text.read(min(SKIP_STEP, offset - done))
-                    lines += count_lines(data) - (last + data[:1] == b"\r\n")
-                    last = data[-1:]
-        return f"{self.name}, line {lines + count_lines(before) + 1}"
-
-    def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
-        offset, end = 0, RUN_BYTES
-        if self.packed.seekable:
-            offset = self._record_at(int(share * (self.length - RUN_BYTES))) or 0
-            end = offset + RUN_BYTES
-        return next(self._pieces(wanted, self._cursor(file, offset), end), None)
-
-    def cuts(self, file: int, size: int) -> list[Cursor]:
-        if not self.packed.seekable:
-            return []
-        step = max(1, round(size / self.block_bytes)) * self.block_bytes
-        offsets = {self._record_at(target) for target in range(step, self.length, step)}
-        return [self._cursor(file, offset) for offset in sorted(filter(None, offsets))]
-
-    def _record_at(self, target: int) -> int | None:
-        """Where `cut` would cut at `target`, from the bytes around it alone, or None if they do not tell.
-
-        With no quote near, the place is taken to be outside quotes. `pieces` checks that when it stops there.
-        """
-        if target <= 0:
-            return 0
-        first = max(0, target - WINDOW)
-        with self.packed.open(self.dialect.start + first) as text:
-            data = text.read(target - first + WINDOW)
-        if first:
-            line = LINE_BREAK.search(data)
-            if line is None or first + line.end() >= target:
-                return None
-            first, data = first + line.end(), data[line.end() :]
-            quotes = Quotes(np.frombuffer(data, np.uint8), self.dialect.delimiter)
-            if len(quotes.starts) and first + quotes.known_from >= target:
-                return None
-        end = next_record(data, target - first, self.dialect.delimiter)
-        return first + end if end is not None and end < len(data) else None
+        return records.bounds[:-1][rows_among(records, self.dialect)]

@@ -11,8 +11,19 @@ from streamgd.arrays import Array
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'
 MAX_RECORD_BYTES = 16 << 20
+LIMIT = f"{MAX_RECORD_BYTES >> 20} MiB, which is the limit"
 MARGIN = 1 << 14
 LINE_BREAK = re.compile(rb"\r\n?|\n")
+SUSPICIOUS, BEYOND_CHANCE = 4, 20
+"""How many times the lines of a quoted value must fit the table before they are doubted, or taken for rows."""
+
+
+class Malformed(Exception):
+    """A fault at a byte of a chunk, after which its rows cannot be counted."""
+
+    def __init__(self, position: int, message: str) -> None:
+        super().__init__(message)
+        self.position = position
 
 
 class Quotes:
@@ -56,9 +67,12 @@ def count_lines(data: bytes) -> int:
     return len(line_ends(codes)) if b"\r" in data else int(np.count_nonzero(codes == LF))
 
 
-def next_record(data: bytes, target: int, delimiter: str) -> int | None:
-    """The first start of a record at or after `target`, in data that starts with one."""
-    if b'"' not in data:
+def next_record(data: bytes, target: int, delimiter: str | None) -> int | None:
+    """The first start of a record at or after `target`, in data that starts with one.
+
+    In a format without a delimiter, every line is a record.
+    """
+    if delimiter is None or b'"' not in data:
         found = LINE_BREAK.search(data, target - 1)
         return found.end() if found else None
     # The last few lines nearly always settle whether the target is inside quotes.
@@ -78,6 +92,8 @@ class Chunk(NamedTuple):
     """Nothing follows."""
     closing: bool
     """Nothing but blank rows follows."""
+    respelt: bool = False
+    """Its bytes may have been standardised."""
 
 
 class RecordTooLong(Exception):
@@ -85,29 +101,39 @@ class RecordTooLong(Exception):
         self.offset, self.data = offset, data
 
 
-def cut(read: Callable[[int], bytes], delimiter: str, size: int, offset: int = 0) -> Iterator[Chunk]:
+def cut(
+    read: Callable[[int], bytes],
+    delimiter: str | None,
+    size: int,
+    offset: int = 0,
+    standardised: Callable[[bytes, bool], bytes] = lambda data, ended: data,
+) -> Iterator[Chunk]:
     """Whole records, cut at the first start of one at or after each multiple of `size`.
 
     The cuts thus do not depend on where reading began. `read` is at `offset`, the start of a record.
     """
-    data, ended = b"", False
+    data, exhausted = b"", False
+    blank = b' \t\r\n"' + (delimiter or "").encode()
     while True:
         target = size - offset % size
         wanted = target + MARGIN
         while True:
-            if not ended and len(data) < wanted:
+            if not exhausted and len(data) < wanted:
                 data += read(wanted - len(data))
-                ended = len(data) < wanted
-            end = next_record(data, target, delimiter) if target <= len(data) else None
-            if ended or (end is not None and end < len(data)):
+                exhausted = len(data) < wanted
+            ended = len(data) < wanted
+            stored = data[:wanted]
+            text = standardised(stored, ended)
+            end = next_record(text, target, delimiter) if target <= len(text) else None
+            if ended or (end is not None and end < len(text)):
                 break
-            if len(data) - target > MAX_RECORD_BYTES:
-                raise RecordTooLong(offset, data)
-            wanted = target + min(4 * (len(data) - target), MAX_RECORD_BYTES + 1)
+            if len(text) - target > MAX_RECORD_BYTES:
+                raise RecordTooLong(offset, text)
+            wanted = target + min(4 * (len(text) - target), MAX_RECORD_BYTES + 1)
         if not data:
             return
-        chunk, data = data[:end], data[end:] if end else b""
-        yield Chunk(offset, chunk, ended and not data, ended and not data.strip(b' \t\r\n"' + delimiter.encode()))
+        chunk, data = text[:end], data[end:] if end else b""
+        yield Chunk(offset, chunk, ended and not data, ended and not data.strip(blank), text is not stored)
         offset += len(chunk)
 
 
@@ -133,6 +159,16 @@ class Records:
         delimiters = self.quotes.outside(np.flatnonzero(self.codes == ord(self.delimiter)))
         return np.diff(np.searchsorted(delimiters, self.bounds)) + 1
 
+    @cached_property
+    def line_widths(self) -> Array:
+        """The fields in each line, if quotes meant nothing."""
+        delimiters = np.flatnonzero(self.codes == ord(self.delimiter))
+        return np.diff(np.searchsorted(delimiters, np.r_[0, self.breaks, len(self.codes)])) + 1
+
+    @cached_property
+    def blank_lines(self) -> Array:
+        return ~np.logical_or.reduceat(np.append(self.codes > SPACE, False), np.r_[0, self.breaks + 1])
+
     def rows(self, width: int) -> Array:
         """Which records are rows: those that are filled, and those with an empty field for each column."""
         return np.asarray(self.filled(width) | ((self.widths == width) & (width > 1)))
@@ -147,11 +183,15 @@ class Records:
     def only(self, chosen: Array) -> bytes:
         return self.data if chosen.all() else self.codes[np.repeat(chosen, np.diff(self.bounds))].tobytes()
 
-    def stray_quote(self) -> int | None:
+    @cached_property
+    def _quoted(self) -> tuple[Array, Array]:
+        """Where the quoted stretches that close start and end."""
+        closed = np.flatnonzero(self.quotes.inside_after[:-1])
+        return self.quotes.starts[closed], self.quotes.ends[closed + 1]
+
+    def unclosed_quote(self) -> int | None:
         """Where a quote opens that swallows lines: it never closes, or closes in the middle of a field."""
-        opening = np.flatnonzero(self.quotes.inside_after)
-        closed = opening[opening + 1 < len(self.quotes.starts)]
-        starts, ends = self.quotes.starts[closed], self.quotes.ends[closed + 1]
+        starts, ends = self._quoted
         spans_lines = np.searchsorted(self.breaks, starts) < np.searchsorted(self.breaks, ends)
         following = np.append(self.codes, np.uint8(LF))[ends]
         doubtful = spans_lines & ~np.isin(following, (ord(self.delimiter), CR, LF))
@@ -159,7 +199,26 @@ class Records:
         for start, end in zip(starts[doubtful], ends[doubtful], strict=True):
             if not padded.match(self.data, end):
                 return int(start)
-        return int(self.quotes.starts[opening[-1]]) if len(closed) < len(opening) else None
+        return int(self.quotes.starts[-1]) if self.quotes.inside_after[-1:].any() else None
+
+    def quoted_rows(self, width: int) -> int | None:
+        """Where a quoted value opens whose lines look like rows, as they do between two stray quotes."""
+        starts, ends = self._quoted
+        first, last = np.searchsorted(self.breaks, starts), np.searchsorted(self.breaks, ends)
+        if width < 2 or (first == last).all():
+            return None
+        delimiters = np.flatnonzero(self.codes == ord(self.delimiter))
+        inside = np.searchsorted(delimiters, ends) - np.searchsorted(delimiters, starts)
+        fits = self.line_widths == width
+        fitting, filled = np.cumsum(fits), np.cumsum(~self.blank_lines)
+        between = np.maximum(last - 1, first)
+        rows = fitting[between] - fitting[first]
+        like_rows = (first < last) & (rows >= 0.9 * (filled[between] - filled[first]))
+        # The outer lines may have more delimiters, in other quotes.
+        like_rows &= (fits[first] & fits[last]) | ((rows >= BEYOND_CHANCE) & (self.line_widths[last] >= width))
+        has_prose = (~like_rows & ((first < last) | (inside > 0))).any()
+        doubtful = like_rows & (rows >= BEYOND_CHANCE if has_prose else inside >= SUSPICIOUS)
+        return int(starts[doubtful.argmax()]) if doubtful.any() else None
 
 
 def split_fields(record: str, delimiter: str) -> list[str]:

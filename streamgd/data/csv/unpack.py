@@ -1,7 +1,6 @@
 """The text of a file as UTF-8 bytes, whatever it is compressed with or was encoded in."""
 
 import codecs
-import lzma
 import re
 import zipfile
 from collections.abc import Callable, Iterator
@@ -11,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamgd.data.csv.streams import decompressed
 from streamgd.data.storage import File, reading
 from streamgd.errors import DataError
 
@@ -57,10 +57,8 @@ class Packed:
                 # zipfile reads far ahead, so the place in the archive says little.
                 stream, size = self._only_member(stored)
                 position = stack.enter_context(stream).tell
-            elif self.codec == "xz":
-                stream = stack.enter_context(lzma.LZMAFile(stored))
             elif self.codec:
-                stream = stack.enter_context(pa.CompressedInputStream(stored, self.codec))
+                stream = stack.enter_context(decompressed(stored, self.codec))
             if self.encoding:
                 stream = pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
             if self.seekable:

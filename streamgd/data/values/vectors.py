@@ -7,14 +7,16 @@ from streamgd.arrays import Array, from_numpy
 from streamgd.data.values import arrow, numbers
 from streamgd.errors import RowError
 
-SPARK_FIELDS = {"type", "size", "indices", "values"}
+SPARK_VECTOR = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
 MAX_VALUES = 1 << 28
 """How many numbers the sparse vectors of one block may stand for."""
 
 
 def is_spark_vector(type: pa.DataType) -> bool:
     """Spark leaves out of JSON the fields that a dense vector does not use."""
-    if not pa.types.is_struct(type) or set(type.names) not in (SPARK_FIELDS, {"type", "values"}):
+    if not pa.types.is_struct(type) or set(type.names) not in (set(SPARK_VECTOR.names), {"type", "values"}):
         return False
     return bool(pa.types.is_integer(type.field("type").type)) and is_vector(type.field("values").type)
 

@@ -1,0 +1,1 @@
+"""JSON Lines: bytes to objects to columns."""

@@ -1,0 +1,174 @@
+"""JSON Lines: one object on each line. Arrow reads a chunk at once, and only what it refuses gets a closer look.
+
+Single values go by their spelling, as in a CSV file, since JSON has no dates and writers differ on "7" and 7.
+"""
+
+import codecs
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from streamgd.arrays import Array
+from streamgd.data.csv.lines import LineReader
+from streamgd.data.csv.records import Chunk, cut, line_ends
+from streamgd.data.csv.unpack import Packed
+from streamgd.data.jsonl.keys import Key, find_keys, object_in, read_objects, schema_of, value_at
+from streamgd.data.names import check_width, shown
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import Cells, Fault, Raw, Wanted
+from streamgd.data.storage import File
+from streamgd.data.text import one_document
+from streamgd.data.values import arrow, text
+from streamgd.errors import DataError
+from streamgd.schema import Kind, folded
+
+HEAD_BYTES, PROBES, PROBE_BYTES = 16 << 20, 32, 1 << 17
+SEARCH_BYTES = 256 << 20
+"""How far a file that can be read again is searched for a key that has to be there."""
+
+
+class JsonLinesReader(LineReader):
+    open_ended = True
+
+    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
+        packed = Packed(file, options.encoding)
+        with packed.open() as opened:
+            start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
+        super().__init__(packed, options, None, start, 0)
+        self.keys: dict[str, Key] = {}
+        lines = 0
+        for data in self._samples({folded(name) for name in expected}):
+            find_keys(data, self.keys)
+            lines += data.strip().count(b"\n") + 1
+            if lines == 1 and _is_whole_table(self.keys, expected):
+                raise one_document(self.name)
+            check_width(self.name, len(self.keys))
+        self.names = list(self.keys)
+        if not self.names:
+            raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
+
+    def _samples(self, expected: set[str]) -> Iterator[bytes]:
+        """The start, runs from all over the rest, and as much more as it takes to find what is expected."""
+        with self.packed.open(self.start) as opened:
+            for chunk in cut(opened.read, None, 1 << 20):
+                yield chunk.data
+                end = chunk.offset + len(chunk.data)
+                if end >= HEAD_BYTES and self.packed.seekable and chunk.offset < HEAD_BYTES:
+                    yield from self._probes()
+                found = self.file.size is None or expected <= set(map(folded, self.keys))
+                if end >= (HEAD_BYTES if found else SEARCH_BYTES):
+                    return
+
+    def _probes(self) -> Iterator[bytes]:
+        for offset in np.linspace(HEAD_BYTES, max(HEAD_BYTES, self.length - PROBE_BYTES), PROBES, dtype=int):
+            with self.packed.open(self.start + int(offset)) as opened:
+                data = opened.read(PROBE_BYTES + 1)
+            yield data[data.find(b"\n") + 1 : data.rfind(b"\n") if len(data) > PROBE_BYTES else None]
+
+    def row_starts(self, chunk: Chunk) -> Array:
+        codes = np.frombuffer(chunk.data, np.uint8)
+        starts = np.r_[0, line_ends(codes[:-1]) + 1]
+        return np.asarray(starts[np.logical_or.reduceat(codes > ord(" "), starts)])
+
+    def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
+        keys = {name: self._key(name, kind) for name, kind in wanted.items()}
+        faults: list[Fault] = []
+        try:
+            table = read_objects(chunk.data, schema_of(keys.values()))
+            arrays = [_column(table, key.path) for key in keys.values()]
+            rows = len(table)
+        except pa.ArrowInvalid:
+            arrays, rows, faults = _read_tolerantly(chunk.data, keys)
+        return Raw({name: _cells(array, wanted[name]) for name, array in zip(keys, arrays, strict=True)}, rows, faults)
+
+    def _key(self, name: str, kind: Kind | None) -> Key:
+        path, type = self.keys.get(name) or Key((name,), pa.null())
+        if kind == "number" and (type == pa.null() or arrow.is_number(type)):
+            return Key(path, pa.float64())
+        if kind == "vector" and not pa.types.is_nested(type):
+            return Key(path, pa.list_(pa.float64()))
+        return Key(path, pa.string() if type == pa.null() else type)
+
+
+def _is_whole_table(keys: dict[str, Key], expected: Sequence[str]) -> bool:
+    """Of a single object: whether it holds columns or rows, as pandas' to_json writes by default."""
+    if expected and {*map(folded, expected)} <= {*map(folded, keys)}:
+        return False
+    return any(arrow.is_list(key.type) or key.path[1:] == ("0",) for key in keys.values())
+
+
+def _column(table: pa.Table, path: tuple[str, ...]) -> pa.Array:
+    array = arrow.whole(table.column(path[0]))
+    for name in path[1:]:
+        array = array.flatten()[array.type.get_field_index(name)]
+    return array
+
+
+def _cells(array: pa.Array, kind: Kind | None) -> Cells:
+    if pa.types.is_nested(array.type):
+        return Cells(array)
+    if array.type == pa.string():
+        array = array.view(pa.binary())  # Arrow has not checked that it is UTF-8
+    elif kind != "number" or array.type != pa.float64():
+        array = text.spelt(array)
+    return Cells(array, written=True, decimal=".")
+
+
+def _read_tolerantly(data: bytes, keys: dict[str, Key]) -> tuple[list[pa.Array], int, list[Fault]]:
+    """Line by line, for a bad line or a value of another type than those before it."""
+    lines = [line for line in data.splitlines() if line.strip(bytes(range(33)))]
+    records = list(map(object_in, lines))
+    broken = np.array([record is None for record in records], bool)
+
+    def explain(row: int) -> str:
+        line = shown(lines[row].decode(errors="replace"))
+        return f"the line {line} is not one JSON object. Correct it, or pass --on-bad-rows skip."
+
+    arrays, faults = [], [Fault(broken, explain)]
+    for name, key in keys.items():
+        values = [value_at(record, key.path) for record in records]
+        if pa.types.is_nested(key.type):
+            array, fault = _nested(name, values, key.type)
+            faults.append(fault)
+        else:
+            array = _spelt(values)
+        arrays.append(array)
+    return arrays, len(lines), [fault for fault in faults if fault.rows.any()]
+
+
+def _spelt(values: list[Any]) -> pa.Array:
+    words = (value if value is None or isinstance(value, str) else _dumped(value) for value in values)
+    return arrow.strings(list(words))
+
+
+def _dumped(value: Any) -> str | None:
+    return None if value != value else repr(value) if type(value) in (int, float) else json.dumps(value)
+
+
+def _nested(name: str, values: list[Any], type: pa.DataType) -> tuple[pa.Array, Fault]:
+    """Lists or objects of one type, and the rows that have something else."""
+    schema = pa.schema({"value": type})
+    lines = [json.dumps({"value": value}).encode() for value in values]
+    fits = np.ones(len(lines), bool)
+
+    def read(first: int, end: int) -> list[pa.Array]:
+        try:
+            return [_column(read_objects(b"\n".join(lines[first:end]), schema), ("value",))]
+        except pa.ArrowInvalid:
+            if end - first > 1:
+                return read(first, (first + end) // 2) + read((first + end) // 2, end)
+            fits[first] = False
+            return [pa.nulls(1, type)]
+
+    def explain(row: int) -> str:
+        return (
+            f"column {shown(name)} has {shown(values[row])}, where other rows have lists. "
+            "Correct it, pass --on-bad-rows skip, or leave the column out with --ignore."
+        )
+
+    array = pa.concat_arrays(read(0, len(lines))) if lines else pa.nulls(0, type)
+    return array, Fault(~fits, explain)

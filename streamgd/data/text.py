@@ -1,0 +1,35 @@
+"""Text formats, told apart by how the text starts once it is unpacked."""
+
+import re
+from collections.abc import Sequence
+
+from streamgd.data.csv.reader import CsvReader
+from streamgd.data.csv.unpack import Packed
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import Reader
+from streamgd.data.storage import File
+from streamgd.errors import DataError
+
+HEAD_BYTES = 1 << 12
+JSON_LINES = re.compile(rb'\{[ \t]*(?:"(?:[^"\\\n]|\\.)*"[ \t]*:|\}[ \t\r]*\n)')
+JSON_DOCUMENT = re.compile(rb'\[\s*(?:\{\s*["}]|\[\s*[-\d"].*?\]\s*,\s*\[|\]\s*\Z)|\{[ \t\r]*\n\s*"', re.DOTALL)
+
+
+def open_text(file: File, options: ReadOptions, expected: Sequence[str]) -> Reader:
+    packed = Packed(file, options.encoding)
+    with packed.open() as text:
+        head = text.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if options.delimiter is None and JSON_DOCUMENT.match(head):
+        raise one_document(file.name)
+    if options.delimiter is None and JSON_LINES.match(head):
+        from streamgd.data.jsonl.reader import JsonLinesReader
+
+        return JsonLinesReader(file, options, expected)
+    return CsvReader(file, options, expected)
+
+
+def one_document(name: str) -> DataError:
+    return DataError(
+        f"{name} is one JSON document, but only JSON Lines can be read: one object on each line. Convert an array "
+        "with jq -c '.[]', or save from pandas with orient='records', lines=True."
+    )
