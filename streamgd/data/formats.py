@@ -8,8 +8,9 @@ from streamgd.data.reader import Reader
 from streamgd.data.storage import File
 from streamgd.errors import DataError
 
-FORMATS = {
+FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PAR1": "streamgd.data.parquet:ParquetReader",
+    (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1"): "streamgd.data.ipc:IpcReader",
     b"": "streamgd.data.csv.reader:CsvReader",
 }
 """The first reader whose magic bytes start the file is imported, and called as `open_reader` is."""

@@ -11,15 +11,19 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
 from streamgd.data.names import shown
+from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Cells
 from streamgd.data.values import arrow
 from streamgd.errors import DataError, UsageError
+from streamgd.schema import folded
 
 
 class Frame(NamedTuple):
     names: list[str]
     rows: int
     column: Callable[[int], Cells]
+    index_names: tuple[str, ...] = ()
+    """The columns that are a row index."""
 
 
 def is_table(data: Any) -> bool:
@@ -29,9 +33,11 @@ def is_table(data: Any) -> bool:
 
 def as_frame(table: Any) -> Frame:
     if isinstance(table, pa.Table | pa.RecordBatch):
-        return Frame(table.schema.names, len(table), lambda i: Cells(arrow.whole(table.column(i))))
+        pandas = PandasMetadata.of(table.schema)
+        names = table.schema.names
+        return Frame(names, len(table), lambda i: pandas.cells(names[i], table.column(i)), pandas.index_names)
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
-        return Frame(list(map(str, table.columns)), len(table), lambda i: _from_pandas(table.iloc[:, i]))
+        return _from_data_frame(table)
     if isinstance(table, np.ndarray):
         if table.dtype.names:
             return as_frame({name: table[name] for name in table.dtype.names})
@@ -53,6 +59,20 @@ def batches_of(stream: Any) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowException as error:
         raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
+
+
+def _from_data_frame(table: Any) -> Frame:
+    """A named index follows the columns, as in the file that pandas would write."""
+    names = list(map(str, table.columns))
+    taken = set(map(folded, names)) if any(table.index.names) else set()
+    levels = [name for name in table.index.names if name and isinstance(name, str) and folded(name) not in taken]
+
+    def column(position: int) -> Cells:
+        if position < len(names):
+            return _from_pandas(table.iloc[:, position])
+        return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
+
+    return Frame([*names, *levels], len(table), column, tuple(levels))
 
 
 def _from_mapping(table: Mapping[Any, Any]) -> Frame:

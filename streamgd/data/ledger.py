@@ -30,14 +30,23 @@ class Verdicts(NamedTuple):
     learned: list[File]
     changed: list[File]
     new: list[File]
+    removed: list[str]
+    """The names of learned files that their Delta table no longer has."""
     records: list[Record]
     """What to remember once the new files have been learned."""
 
 
 def compare(files: Sequence[File], stored: Iterable[Sequence[Any]]) -> Verdicts:
     """Files are compared only with the records, so two new files with equal contents are both new."""
-    ledger = _Ledger([Record(*fields) for fields in stored])
-    verdicts = Verdicts([], [], [], [])
+    records = [Record(*fields) for fields in stored]
+    verdicts = Verdicts([], [], [], [], [])
+    rewritten: set[str] = set()
+    for table in dict.fromkeys(file.table for file in files if file.table):
+        learned = {record.place for record in records if record.place.startswith(table.prefix)}
+        removed = learned - table.places()
+        verdicts.removed.extend(sorted(map(table.name_of, removed)))
+        rewritten |= table.made_from(removed)
+    ledger = _Ledger(records, rewritten)
     seen = []
     for file, (verdict, record) in zip(files, for_each(ledger.judge, files), strict=True):
         getattr(verdicts, verdict).append(file)
@@ -47,8 +56,9 @@ def compare(files: Sequence[File], stored: Iterable[Sequence[Any]]) -> Verdicts:
 
 
 class _Ledger:
-    def __init__(self, records: list[Record]) -> None:
+    def __init__(self, records: list[Record], rewritten: set[str]) -> None:
         self._records = records
+        self._rewritten = rewritten
         self._index: dict[str, list[Record]] = defaultdict(list)
         for record in records:
             for key in (record.place, record.digest, record.head):
@@ -57,8 +67,8 @@ class _Ledger:
     def judge(self, file: File) -> tuple[str, Record | None]:
         if file.size is None:
             return "new", None
-        place = file.place()
-        partition = partition_keys(file.path)
+        place = file.table.place_of(file) if file.table else file.place()
+        partition = partition_keys(file.path) | file.keys
         here = self._find(place, partition)
         for record in here:
             if record.size == file.size and record.modified == file.modified:
@@ -68,7 +78,11 @@ class _Ledger:
         if any(record.size == file.size for record in self._find(now.digest, partition)):
             return "learned", now
         shorter = (record for head in heads for record in self._find(head, partition) if record.size < now.size)
-        if here or any(digest(file, PIECE_BYTES, record.size) == record.digest for record in shorter):
+        if (
+            here
+            or place in self._rewritten
+            or any(digest(file, PIECE_BYTES, record.size) == record.digest for record in shorter)
+        ):
             return "changed", now
         return "new", now
 

@@ -5,14 +5,18 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress
 from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from streamgd.data.lakes import Folders, Lakes
 from streamgd.data.names import shown
-from streamgd.data.storage import File, Stream, public, reading
+from streamgd.data.storage import File, Stream, for_each, reading
 from streamgd.errors import DataError, suggestion
+from streamgd.messages import public
 
 URL = re.compile(r"[A-Za-z][\w+.-]+://")
 WILDCARD = re.compile(r"[*?[]")
@@ -20,29 +24,58 @@ NOT_DATA = (".sgd", ".ckpt", ".lock", ".spool", ".tmp", ".crc", "_$folder$")
 SURELY_DATA = (".csv", ".tsv", ".parquet", ".gz", ".zst", ".bz2", ".xz", ".zip")
 MODEL_MAGIC = b"streamgd"
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+BRACKETS = str.maketrans({"[": "%5B", "]": "%5D"})
 
 
-def list_files(location: str, temp_dir: Path | None) -> list[File]:
-    if location == "-":
-        return [Stream("standard input", sys.stdin.buffer, temp_dir, owned=False)]
-    name = public(location)
-    with reading(name):
-        files = _remote(location) if URL.match(location) else _local(location, temp_dir)
+class Listing(NamedTuple):
+    files: list[File]
+    named: bool = False
+    """It is one file, given by its name."""
+    whole: str | None = None
+    """The folder of which these are all the files."""
+    folders: Folders | None = None
+
+
+def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[File]:
+    lakes = Lakes()
+    files = []
+    for location in locations:
+        name = public(location)
+        with reading(name):
+            listing = _list(location, temp_dir)
+            found = listing.files if listing.named else _data_files(listing.files)
+            if not found:
+                raise DataError(f"{name} holds no data files.")
+            # A shell turns a glob into names, but one name alone is surely the file that is meant.
+            if not listing.named or (len(locations) > 1 and location.endswith(".parquet")):
+                found = lakes.current(found, listing.folders, listing.whole)
+        files += found
     if not files:
-        raise DataError(f"{name} holds no data files.")
+        raise DataError(f"{public(locations[0])} is in a Delta table, but has none of the table's current files.")
     return files
 
 
-def _local(location: str, temp_dir: Path | None) -> list[File]:
+def _list(location: str, temp_dir: Path | None) -> Listing:
+    if location == "-":
+        if sys.stdin is None:
+            raise DataError("Standard input is closed, so there is no data to read from it.")
+        return Listing([Stream("standard input", sys.stdin.buffer, temp_dir, owned=False)], named=True)
+    if not URL.match(location):
+        return _local(location, temp_dir)
+    filesystem, path = _open_url(location)
+    return _local(path, temp_dir) if filesystem.type_name == "local" else _remote(location, filesystem, path)
+
+
+def _local(location: str, temp_dir: Path | None) -> Listing:
     path = Path(location)
     if not path.exists() and location.startswith("~"):
         path = path.expanduser()
     if path.is_dir():
-        return _data_files([_local_file(found, path) for found in _walk(path)])
+        return Listing([_local_file(found, path) for found in _walk(path)], whole=_absolute(path))
     if path.exists():
         if not stat.S_ISREG(path.stat().st_mode):
-            return [Stream(location, path.open("rb"), temp_dir, owned=True)]
-        return [_local_file(path, path.parent)]
+            return Listing([Stream(location, path.open("rb"), temp_dir, owned=True)], named=True)
+        return Listing([_local_file(path, path.parent)], named=True)
     if not WILDCARD.search(location):
         neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise DataError(f"There is no file or folder {location!r}.{suggestion(str(path), neighbours)}")
@@ -51,65 +84,76 @@ def _local(location: str, temp_dir: Path | None) -> list[File]:
     if not matches:
         raise DataError(f"No file matches {location!r}.")
     paths = {found for match in matches for found in (_walk(match) if match.is_dir() else [match])}
-    return _data_files([_local_file(found, root) for found in paths])
+    return Listing([_local_file(found, root) for found in paths])
 
 
 def _walk(folder: Path) -> Iterator[Path]:
     """Unlike os.walk, this does not pass over what it cannot read."""
     for path in folder.iterdir():
-        if _is_hidden(path.name):
-            continue
         if path.is_dir():
-            yield from _walk(path)
-        elif path.is_file() or not path.exists():
+            if not _is_hidden_folder(path.name):
+                yield from _walk(path)
+        elif not _is_hidden(path.name) and (path.is_file() or not path.exists()):
             yield path
+
+
+def _absolute(path: Path) -> str:
+    """Without "..", so that the folders above a file are those that it is in."""
+    if ".." not in path.parts:
+        return path.absolute().as_posix()
+    after = len(path.parts) - path.parts[::-1].index("..")
+    return Path(*path.parts[:after]).resolve().joinpath(*path.parts[after:]).as_posix()
 
 
 def _local_file(path: Path, root: Path) -> File:
     status = path.stat()
     relative = PurePath(os.path.relpath(path, root)).as_posix()
     keys = partition_keys(path.as_posix())
-    return File(str(path), str(path.absolute()), relative, status.st_size, status.st_mtime_ns, keys=keys)
+    return File(str(path), _absolute(path), relative, status.st_size, status.st_mtime_ns, keys=keys)
 
 
-def _remote(url: str) -> list[File]:
+def _open_url(url: str) -> tuple[Any, str]:
     from pyarrow import fs
 
+    # The brackets of a glob are not allowed in the path of a URL.
+    escaped = re.sub(r"^([^/]*//[^/]*)([^?]*)", lambda parts: parts[1] + parts[2].translate(BRACKETS), url)
     try:
-        filesystem, path = fs.FileSystem.from_uri(url)
+        filesystem, path = fs.FileSystem.from_uri(escaped)
     except (ValueError, ImportError):
         # pyarrow's message repeats the URL, credentials and all.
         raise DataError(
             f"{shown(public(url))} is not a URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
             "and file://, with special characters percent-encoded. Download other files first."
         ) from None
-    scheme = url.partition("://")[0]
-    pattern = path.rstrip("/")
-    root, top = pattern, filesystem.get_file_info(pattern)
+    return filesystem, path
+
+
+def _remote(url: str, filesystem: Any, path: str) -> Listing:
+    from pyarrow import fs
+
+    def as_file(info: Any, root: str) -> File:
+        name = f"{url.partition('://')[0]}://{info.path}"
+        relative = info.path.removeprefix(root).lstrip("/")
+        return File(name, info.path, relative, info.size, info.mtime_ns, filesystem, partition_keys(info.path))
+
+    root = pattern = path.rstrip("/")
+    top = filesystem.get_file_info(pattern)
+    # Some programs mark a folder with an empty object of its name.
+    if top.is_file and top.size:
+        return Listing([as_file(top, root.rpartition("/")[0])], named=True)
     if top.type == fs.FileType.NotFound and WILDCARD.search(pattern):
         root = _fixed_part(pattern)
         top = filesystem.get_file_info(root)
     if top.type == fs.FileType.NotFound:
         raise DataError(f"There is no file or folder {public(url)!r}.")
-    single = top.is_file and root == pattern
-    if single:
-        infos, root = [top], root.rpartition("/")[0]
-    else:
-        infos = filesystem.get_file_info(fs.FileSelector(root, recursive=True))
+    infos = filesystem.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
     files = [
-        File(
-            f"{scheme}://{info.path}",
-            info.path,
-            info.path.removeprefix(root).lstrip("/"),
-            info.size,
-            info.mtime_ns,
-            None if scheme == "file" else filesystem,
-            partition_keys(info.path),
-        )
+        as_file(info, root)
         for info in infos
-        if info.is_file and (single or root == pattern or _fits(info.path.split("/"), pattern.split("/")))
+        if info.is_file and (root == pattern or _fits(info.path.split("/"), pattern.split("/")))
     ]
-    return files if single else _data_files(files)
+    folders = {info.path for info in infos if not info.is_file}
+    return Listing(files, whole=root if root == pattern else None, folders=Folders(root, folders))
 
 
 def _fixed_part(pattern: str) -> str:
@@ -131,13 +175,19 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(NOT_DATA)
 
 
+def _is_hidden_folder(name: str) -> bool:
+    """Where writers keep their logs and unfinished files. A partition is data, whatever its key and value."""
+    return "=" not in name and (name.startswith((".", "_")) or name.endswith(".tmp"))
+
+
 def _data_files(files: list[File]) -> list[File]:
     def is_data(file: File) -> bool:
-        if not file.size or any(map(_is_hidden, file.relative.split("/"))):
+        *folders, name = file.relative.split("/")
+        if not file.size or _is_hidden(name) or any(map(_is_hidden_folder, folders)):
             return False
-        return file.relative.lower().endswith(SURELY_DATA) or file.peek(len(MODEL_MAGIC)) != MODEL_MAGIC
+        return name.lower().endswith(SURELY_DATA) or file.peek(len(MODEL_MAGIC)) != MODEL_MAGIC
 
-    return sorted(filter(is_data, files), key=lambda file: file.relative.split("/"))
+    return sorted(compress(files, for_each(is_data, files)), key=lambda file: file.relative.split("/"))
 
 
 def partition_keys(path: str) -> dict[str, str | None]:

@@ -2,20 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from streamgd.errors import DataError, suggestion
+from streamgd.messages import public
 from streamgd.schema import folded
 
-INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
+INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 MAX_COLUMNS = 100_000
 LISTED = 12
 
 
 def shown(value: object) -> str:
     """A user's value, short and safe to print."""
-    text = repr(value)
+    text = public(repr(value))  # before it is cut, which could hide a secret from the cleaner
     return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
+
+
+def listed(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
+    return separator.join(map(shown, names[:LISTED])) + more
 
 
 def check_width(owner: str, columns: int) -> None:
@@ -46,10 +52,6 @@ class Names:
                 "Rename the duplicates, or leave them out with --ignore."
             )
         if not found:
-            hint = suggestion(name, self.names) or self._listing()
+            hint = suggestion(name, self.names) or f" Its columns are {listed(self.names) or 'none'}."
             raise DataError(f"{self.owner} has no column {shown(name)}.{hint}")
         return found[0]
-
-    def _listing(self) -> str:
-        more = f" and {len(self.names) - LISTED:,} more" if len(self.names) > LISTED else ""
-        return f" Its columns are {', '.join(map(shown, self.names[:LISTED])) or 'none'}{more}."

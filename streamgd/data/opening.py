@@ -11,9 +11,9 @@ from streamgd.data.listing import list_files
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts
 from streamgd.data.source import Source
-from streamgd.data.storage import public
 from streamgd.data.tables import StreamedParts, TableParts
 from streamgd.errors import DataError, UsageError
+from streamgd.messages import public
 
 
 def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), temp_dir: Path | None = None) -> Source:
@@ -49,7 +49,7 @@ def _open_files(given: list[Any], options: ReadOptions, expected: Sequence[str],
     locations = list(map(os.fsdecode, given))
     if locations.count("-") > 1:
         raise UsageError("Standard input (-) can be named only once.")
-    files = [file for location in locations for file in list_files(location, temp_dir)]
+    files = list_files(locations, temp_dir)
     name = files[0].name if len(files) == 1 else public(locations[0])
     if len(locations) > 1:
         name += f" (with {len(locations) - 1:,} more)"

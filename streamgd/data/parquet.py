@@ -10,20 +10,20 @@ import pyarrow.parquet as pq
 
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
+from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import (
     BLOCK_ROWS,
     RUN_BYTES,
     RUN_ROWS,
-    Cells,
     Cursor,
     Piece,
     Raw,
     Reader,
     Wanted,
+    even_size,
     rows_in,
 )
 from streamgd.data.storage import File, reading
-from streamgd.data.values.arrow import whole
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
@@ -44,6 +44,8 @@ class ParquetReader(Reader):
             self.names = self.schema.names
             check_width(self.name, len(self.names))
             self.leaves = {self.metadata.schema.column(i).path: i for i in range(self.metadata.num_columns)}
+        self.pandas = PandasMetadata.of(self.schema)
+        self.index_names = self.pandas.index_names
         groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups)]
         self.first_rows = [0, *accumulate(group.num_rows for group in groups)]
         self.rows = self.first_rows[-1]
@@ -55,7 +57,13 @@ class ParquetReader(Reader):
         values = group.num_rows * group.num_columns
         if any(pa.types.is_nested(type) for type in self.schema.types):
             values = sum(group.column(i).num_values for i in range(group.num_columns))
+            # Spark's sparse vectors are made dense.
+            sizes = [group.column(i).statistics for path, i in self.leaves.items() if self._is_vector_size(path)]
+            values += group.num_rows * sum(found.max for found in sizes if found is not None and found.has_min_max)
         return float(max(8 * values, group.total_byte_size) / group.num_rows)
+
+    def _is_vector_size(self, path: str) -> bool:
+        return path.endswith(".size") and f"{path.removesuffix('size')}indices.list.element" in self.leaves
 
     def _group_rows(self, group: int) -> int:
         return self.first_rows[group + 1] - self.first_rows[group]
@@ -68,7 +76,7 @@ class ParquetReader(Reader):
             for group in range(bisect_right(self.first_rows, start.offset) - 1, len(self.first_rows) - 1):
                 if not self._group_rows(group):
                     continue
-                size = -(-self._group_rows(group) // self._blocks_in(group))
+                size = even_size(self._group_rows(group), self.block_rows)
                 for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
                     if row >= start.offset:
                         piece = self._piece(start, batch)
@@ -86,7 +94,7 @@ class ParquetReader(Reader):
         first, rows = self.first_rows[group], self._group_rows(group)
         if (target - first) * row_bytes > (LAST_SKIP_BYTES if share == 1 else SKIP_BYTES):
             target = first
-        size = -(-rows // -(-rows // rows_in(RUN_BYTES, row_bytes, RUN_ROWS)))
+        size = even_size(rows, rows_in(RUN_BYTES, row_bytes, RUN_ROWS))
         with reading(self.name), self.file.open() as stream:
             batches = self._batches(stream, wanted, group, size, whole_group=False)
             row, batch = next((row, batch) for row, batch in batches if row + len(batch) > target)
@@ -107,6 +115,7 @@ class ParquetReader(Reader):
             pre_buffer=prefetch,
             buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 14,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, years after 2262 wrap around
         )
         row = self.first_rows[group]
         for batch in parquet.iter_batches(size, [group], list(wanted), use_threads=pa.cpu_count() > 1):
@@ -126,7 +135,7 @@ class ParquetReader(Reader):
     def _piece(self, start: Cursor, batch: pa.RecordBatch) -> Piece:
         after = start.offset + len(batch)
         columns = zip(batch.schema.names, batch.columns, strict=True)
-        raw = Raw({name: Cells(whole(values)) for name, values in columns}, len(batch))
+        raw = Raw({name: self.pandas.cells(name, values) for name, values in columns}, len(batch))
         return Piece(
             start,
             Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + 1, after),

@@ -11,62 +11,94 @@ import pyarrow as pa
 
 from streamgd.arrays import from_numpy
 from streamgd.data.formats import open_reader
+from streamgd.data.headers import Header, Headers
 from streamgd.data.listing import partition_keys
 from streamgd.data.names import Names
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import START, Cells, Cursor, Piece, Raw, Reader, Wanted
-from streamgd.data.storage import File
+from streamgd.data.storage import File, for_each
 from streamgd.data.values import arrow
 from streamgd.schema import Kind
 
 PROBES = 8
+KEPT_COLUMNS = 30_000
+KEPT_FILE_BYTES = 4 << 20
+"""Opening a small file is much of the work of reading it, so readers are kept, up to so many columns in all."""
+
+Blanks = Mapping[str, pa.DataType]
+"""The types of columns, for the files that lack them."""
 
 
 class Part:
-    """A reader whose columns go by the names that were asked for."""
+    """A reader whose columns go by the names that were asked for.
 
-    def __init__(self, reader: Reader, keys: Mapping[str, str | None], listed: Collection[str] = ()) -> None:
+    A column that it lacks is missing in every row, unless it is `strict`.
+    """
+
+    def __init__(
+        self, reader: Reader, file: File | None = None, listed: Collection[str] = (), strict: bool = False
+    ) -> None:
         self.reader = reader
+        self._file = file
+        self._strict = strict
         own = Names(reader.name, reader.names)
-        self.keys = {key: value for key, value in keys.items() if key not in own}
-        self.names = [*reader.names, *(key for key in self.keys if key in listed)]
-        self.resolve = (Names(reader.name, [*reader.names, *self.keys]) if self.keys else own).resolve
+        self._keys = {key: value for key, value in (file.keys if file else {}).items() if key not in own}
+        self._names = Names(reader.name, [*reader.names, *self._keys]) if self._keys else own
+        self.header = Header(
+            stored=tuple(reader.names),
+            partitions=tuple(key for key in self._keys if key in listed),
+            above=tuple(key for key in self._keys if key not in listed),
+            index_names=reader.index_names,
+        )
 
-    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None) -> Iterator[Piece]:
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks) -> Iterator[Piece]:
         names, stored = self._translate(wanted)
-        for piece in self.reader.pieces(stored, start, stop):
-            yield replace(piece, read=partial(self._read, piece, names))
+        pieces = self.reader.pieces(stored, start, stop)
+        for piece in self._file.unchanged(pieces) if self._file else pieces:
+            yield replace(piece, read=partial(self._read, piece, names, blanks))
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
         names, stored = self._translate(wanted)
         piece = self.reader.run(stored, file, share)
-        return piece and replace(piece, read=partial(self._read, piece, names))
+        return piece and replace(piece, read=partial(self._read, piece, names, {}))
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
-        own = {name: self.resolve(name) for name in names}
-        found = self.reader.ranges([name for name in own.values() if name not in self.keys])
-        return {name: found[own[name]] for name in names if own[name] in found}
+        own, stored = self._translate(dict.fromkeys(names))
+        found = self.reader.ranges(list(stored))
+        return {name: found[ours] for name, ours in own.items() if ours is not None and ours in found}
 
-    def _translate(self, wanted: Wanted) -> tuple[dict[str, str], Wanted]:
-        names = {name: self.resolve(name) for name in wanted}
+    def _own(self, name: str) -> str | None:
+        if self._strict or name in self._names:
+            return self._names.resolve(name)
+        return name if self.reader.open_ended else None
+
+    def _translate(self, wanted: Wanted) -> tuple[dict[str, str | None], Wanted]:
+        """Its own name for each column, or None if it has none, and the columns to ask the reader for."""
+        names = {name: self._own(name) for name in wanted}
         stored: dict[str, Kind | None] = {}
         for name, own in names.items():
-            if own not in self.keys:
+            if own is not None and own not in self._keys:
                 stored[own] = None if own in stored else wanted[name]
         return names, stored
 
-    def _read(self, piece: Piece, names: Mapping[str, str]) -> Raw:
+    def _read(self, piece: Piece, names: Mapping[str, str | None], blanks: Blanks) -> Raw:
         raw = piece.read()
-        columns = {
-            name: _constant(self.keys[own], raw.rows) if own in self.keys else raw.columns[own]
-            for name, own in names.items()
-        }
+        columns = {}
+        for name, own in names.items():
+            if own is None:
+                columns[name] = Cells(pa.nulls(raw.rows, blanks.get(name)))
+            elif own in self._keys:
+                columns[name] = self._constant(own, raw.rows)
+            else:
+                columns[name] = raw.columns[own]
         return raw._replace(columns=columns)
 
-
-def _constant(value: str | None, rows: int) -> Cells:
-    indices = from_numpy(np.zeros(rows, np.int32))
-    return Cells(pa.DictionaryArray.from_arrays(indices, arrow.strings([value or ""])), True, ".")
+    def _constant(self, key: str, rows: int) -> Cells:
+        values = pa.DictionaryArray.from_arrays(
+            from_numpy(np.zeros(rows, np.int32)), arrow.strings([self._keys[key] or ""])
+        )
+        table = self._file and self._file.table
+        return Cells(values, written=not (table and table.partitions.get(key) == "text"), decimal=".")
 
 
 class Parts(ABC):
@@ -77,6 +109,10 @@ class Parts(ABC):
     @abstractmethod
     def get(self, index: int) -> Part | None:
         """A part, or None past the last one."""
+
+    @abstractmethod
+    def scan(self, owner: str) -> Headers:
+        """The headers of all the parts that can be looked at in advance."""
 
     def last_pass(self) -> None:  # noqa: B027
         """From now on, what can be read only once need not be remembered."""
@@ -105,12 +141,14 @@ class Parts(ABC):
     def some(self) -> list[Part]:
         return [self[index] for index in self.probed]
 
-    def pieces(self, wanted: Wanted, start: Cursor = START, stop: Cursor | None = None) -> Iterator[Piece]:
+    def pieces(
+        self, wanted: Wanted, start: Cursor = START, stop: Cursor | None = None, blanks: Blanks | None = None
+    ) -> Iterator[Piece]:
         for index in count(start.file):
             first = max(start, Cursor(index))
             if (stop is not None and first >= stop) or (part := self.get(index)) is None:
                 return
-            yield from part.pieces(wanted, first, stop)
+            yield from part.pieces(wanted, first, stop, blanks or {})
 
     def fraction(self, piece: Piece) -> float | None:
         """The share of all the data that lies before the end of a piece."""
@@ -131,7 +169,9 @@ class FileParts(Parts):
             key
             for file in files
             for key, value in file.keys.items()
-            if key in partition_keys(file.relative) or files[0].keys.get(key, value) != value
+            if key in partition_keys(file.relative)
+            or (file.table and key in file.table.partitions)
+            or files[0].keys.get(key, value) != value
         }
         self._open: dict[int, Part] = {}
 
@@ -143,13 +183,32 @@ class FileParts(Parts):
     def get(self, index: int) -> Part | None:
         if index >= len(self.files):
             return None
-        if index in self._open:
-            return self._open[index]
-        file = self.files[index]
-        part = Part(open_reader(file, self._options, self._expected), file.keys, self._listed_keys)
-        if index in self.probed or file.size is None:
+        part = self._open.get(index) or self._part(self.files[index])
+        if index in self.probed or self.files[index].size is None:
             self._open[index] = part
         return part
+
+    def _part(self, file: File) -> Part:
+        return Part(open_reader(file, self._options, self._expected), file, self._listed_keys)
+
+    def scan(self, owner: str) -> Headers:
+        headers = Headers(owner, self._headers())
+        headers.check_related([file.name for file in self.files])
+        return headers
+
+    def _headers(self) -> Iterator[Header]:
+        room = KEPT_COLUMNS
+        opened = {id(self.files[index]): part for index, part in self._open.items()}
+        for index, part in enumerate(for_each(lambda file: opened.get(id(file)) or self._part(file), self.files)):
+            size = self.files[index].size
+            if size is None or index in self.probed or (size <= KEPT_FILE_BYTES and room > 0):
+                self._open[index] = part
+                room -= len(part.reader.names)
+            yield part.header
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker opens the few files of its task, which is quicker than to unpickle the readers of all."""
+        return vars(self) | {"_open": {index: part for index, part in self._open.items() if index in self.probed}}
 
     def last_pass(self) -> None:
         for index, file in enumerate(self.files):

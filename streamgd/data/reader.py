@@ -24,7 +24,7 @@ class Cursor(NamedTuple):
     file: int = 0
     block: int = 0
     offset: int = 0
-    """Bytes since the header in text, and rows in other formats."""
+    """Bytes since the header in text, and rows in other formats. Only the reader gives it meaning."""
 
 
 START = Cursor()
@@ -72,6 +72,10 @@ class Reader(ABC):
 
     name: str
     names: list[str]
+    index_names: tuple[str, ...] = ()
+    """The columns that the writer marked as the row index."""
+    open_ended = False
+    """It may hold columns that `names` does not list, and can be asked for any."""
     cheap = False
     """Reading it again costs little."""
 
@@ -95,3 +99,8 @@ class Reader(ABC):
 def rows_in(size: int, row_bytes: float, most: int) -> int:
     """How many rows fit into `size` bytes."""
     return max(1, min(most, int(size / max(row_bytes, 1))))
+
+
+def even_size(rows: int, most: int) -> int:
+    """The size that cuts these rows into the fewest pieces of at most `most`, all about equal."""
+    return -(-rows // -(-rows // most)) if rows else 1

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streamgd.arrays import from_numpy
 from streamgd.data.block import Decoder, decode_at
+from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
@@ -24,10 +25,13 @@ HEAD_ROWS = PROBES * RUN_ROWS
 LOOKAHEAD_BYTES = 256 << 20
 STREAM_LOOKAHEAD_BYTES = 32 << 20
 LOOKAHEAD_PARTS = 1_000
+MOST_HOLDERS = 64
+"""How many files may be added to a sample for the columns that only they have."""
 
 
 class Sampler:
-    def __init__(self, name: str, parts: Parts, options: ReadOptions) -> None:
+    def __init__(self, name: str, parts: Parts, headers: Headers, options: ReadOptions) -> None:
+        self._headers = headers
         self._name, self._parts, self._options = name, parts, options
         self._spellings: dict[Column, Spelling] = {}
 
@@ -77,7 +81,7 @@ class Sampler:
         return head, True
 
     def _spread(self, wanted: Wanted) -> Iterator[Piece]:
-        """Runs at even distances from the first row to the last."""
+        """Runs at even distances from the first row to the last, and from files that have the columns these lack."""
         sizes, starts, seen = self._parts.sizes, self._parts.starts, set()
         for step in range(PROBES if sizes else 0):
             position = starts[-1] * step / (PROBES - 1)
@@ -87,6 +91,27 @@ class Sampler:
             if piece and piece.start not in seen:
                 seen.add(piece.start)
                 yield piece
+        if sizes:
+            yield from islice(self._holding(wanted, {start.file for start in seen}), MOST_HOLDERS)
+
+    def _holding(self, wanted: Wanted, visited: set[int]) -> Iterator[Piece]:
+        """For each column that only some files have, a run from one of them, unless one has been visited."""
+        for name in wanted:
+            holders = self._headers.holders(name)
+            if visited.isdisjoint(holders):
+                runs = (self._parts[index].run(wanted, index, 0) for index in holders)
+                if piece := next(filter(None, runs), None):
+                    visited.add(piece.start.file)
+                    yield piece
+
+    def stored_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
+        """The types that the columns which some files lack have in the others."""
+        types = {}
+        for name in names:
+            for piece in self._holding({name: None}, set()):
+                cells = piece.read().columns[name]
+                types[name] = pa.string() if cells.written else cells.values.type
+        return types
 
     def _ahead(self, wanted: Wanted) -> Iterator[tuple[Piece, Raw]]:
         """Ever more of the data, for a question that the first rows may leave open."""

@@ -2,18 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from streamgd.data import fingerprints, ledger
 from streamgd.data.block import Block, Decoder
-from streamgd.data.names import INDEX_NAME, Names
+from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor
 from streamgd.data.sampling import Sampler
 from streamgd.errors import DataError
-from streamgd.schema import Column, Sample, folded
+from streamgd.schema import Column, Sample
 
 
 class Comparison(NamedTuple):
@@ -29,7 +28,7 @@ class Comparison(NamedTuple):
 
 
 class Source:
-    def __init__(self, name: str, parts: Parts, options: ReadOptions) -> None:
+    def __init__(self, name: str, parts: Parts, options: ReadOptions, whole: Headers | None = None) -> None:
         self.name = name
         """For messages. Never holds credentials."""
         self.repeatable = parts.sizes is not None
@@ -39,48 +38,54 @@ class Source:
         self.stored_bytes = sum(parts.sizes or ())
         self.in_python = not parts.files
         """Its tables come from the caller's own code, which must run on the caller's thread."""
-        self.paths = [Path(file.path) for file in parts.files if file.size is not None and not file.filesystem]
+        self.paths = [path for file in parts.files if (path := file.local_path())]
         """The local files that are read."""
-        self._parts, self._options = parts, options
-        self._sampler = Sampler(name, parts, options)
+        self._parts = parts
+        self._options = options
+        self._whole = whole
+        """If these files were chosen from more, the columns of them all."""
+        self._used: dict[str, None] = {}
 
     @cached_property
+    def _headers(self) -> Headers:
+        return self._parts.scan(self.name)
+
+    @property
+    def _columns(self) -> Headers:
+        return self._whole or self._headers
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.name, self._parts, self._headers, self._options)
+
+    @property
     def names(self) -> list[str]:
-        """The columns of the first file, and any that only others have, so that they cannot go unnoticed."""
-        first, *others = (part.names for part in self._parts.some())
-        names, seen = list(first), set(map(folded, first))
-        for name in (name for other in others for name in other):
-            if folded(name) not in seen:
-                names.append(name)
-                seen.add(folded(name))
-        return names
+        """The columns that any file has."""
+        return self._columns.names
 
     @property
     def index_names(self) -> set[str]:
-        """Saved row indexes, known by their headers."""
-        return {name for name in self.names if INDEX_NAME.fullmatch(name)}
+        """Saved row indexes, known by their headers or marked by their writers."""
+        return self._columns.index_names
 
     @property
     def notes(self) -> list[str]:
         """What the user should know about how the data was read."""
-        return []
+        names = self._used or [name for name in self.names if name not in self.index_names]
+        return self._headers.notes(names, "tables" if self.in_python else "files")
 
     @property
     def cheap(self) -> bool:
         """Reading it again costs little."""
         return self.repeatable and all(part.reader.cheap for part in self._parts.some())
 
-    @cached_property
-    def _known(self) -> Names:
-        listed = Names(self.name, self.names)
-        return Names(self.name, [*self.names, *(key for key in self._parts.some()[0].keys if key not in listed)])
-
     def resolve(self, name: str) -> str:
         """A column's name as the data has it."""
-        return self._known.resolve(name)
+        return self._columns.known.resolve(name)
 
     def sample(self, names: Sequence[str], text: Collection[str] = ()) -> Sample:
         """Some rows of these columns, and their kinds. Those in `text` are text whatever they hold."""
+        self._use(names)
         forced = set(map(self.resolve, text))
         return self._sampler.sample(names, {name for name in names if self.resolve(name) in forced})
 
@@ -94,14 +99,24 @@ class Source:
         """The blocks between two cursors, with the `keep` columns beside them as they are stored."""
         if start != START and not self.repeatable:
             raise DataError(f"{self.name} can only be read from its start.")
+        self._use([*(column.name for column in columns), *keep])
         skip = self._options.on_bad_rows == "skip"
         decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep)
+        blanks = self._sampler.stored_types(keep)
         self._parts.last_pass()
-        for piece in self._parts.pieces(decoder.wanted(), start, stop):
+        for piece in self._parts.pieces(decoder.wanted(), start, stop, blanks):
             yield Block(piece, decoder, self._parts.fraction(piece))
+
+    def _use(self, names: Sequence[str]) -> None:
+        """Some files may lack a column, but one that no file has is an error."""
+        for name in names:
+            if name not in self._columns.known:
+                self.resolve(name)
+        self._used |= dict.fromkeys(names)
 
     def shards(self, size: int) -> list[tuple[Cursor, Cursor | None]]:
         """Ranges of about `size` stored bytes, which together hold the same blocks as one read."""
+        self._headers  # noqa: B018  # scanned here once, not again by every worker
         starts, pending = [START], 0
         for index, stored in enumerate(self._parts.sizes or []):
             if pending and pending + stored > size:
@@ -130,10 +145,11 @@ class Source:
         verdicts = ledger.compare(self._parts.files, records)
         unlearned: Source | None = self
         if isinstance(self._parts, FileParts) and len(verdicts.new) < len(self._parts.files):
-            unlearned = Source(self.name, self._parts.only(verdicts.new), self._options) if verdicts.new else None
+            chosen = self._parts.only(verdicts.new)
+            unlearned = Source(self.name, chosen, self._options, self._columns) if verdicts.new else None
         return Comparison(
             learned=[file.name for file in verdicts.learned],
-            changed=[file.name for file in verdicts.changed],
+            changed=[file.name for file in verdicts.changed] + verdicts.removed,
             new=[file.name for file in verdicts.new],
             unlearned=unlearned,
             records=[list(record) for record in verdicts.records],

@@ -3,32 +3,35 @@
 import io
 import lzma
 import os
-import re
 import shutil
+import stat
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
 from streamgd.errors import DataError, StreamgdError
+from streamgd.messages import public
+
+if TYPE_CHECKING:
+    from streamgd.data.delta import DeltaTable
 
 FAILURES = (OSError, EOFError, NotImplementedError, pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 REQUESTS = 16
 """How many objects of a store are asked for at once."""
+CHECK_SECONDS = 1.0
+"""How often a store is asked whether the object that is being read has been replaced."""
+MAGIC_BYTES = 16
 
 T = TypeVar("T")
-
-
-def public(text: str) -> str:
-    """Text without the user, password and query of any URL in it."""
-    return re.sub(r"(\w://)(?:[^/\s]*:\S*@|[^/?\s]*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1\2", text)
 
 
 @contextmanager
@@ -62,25 +65,66 @@ class File:
     """A pyarrow file system, or None for the local one."""
     keys: dict[str, str | None] = field(default_factory=dict)
     """The values that folders such as year=2024 give to all its rows."""
+    table: "DeltaTable | None" = None
+    _etag: bytes | None = None
+    _magic: bytes | None = None
 
     def open(self) -> Any:
         """A binary file at its start."""
         if self.filesystem is None:
-            file = pa.OSFile(os.fsencode(self.path))
-        else:
-            file = self.filesystem.open_input_file(self.path)
-        if file.size() != self.size:
+            self.check()
+            return pa.OSFile(os.fsencode(self.path))
+        file = self.filesystem.open_input_file(self.path)
+        # A store's times are in whole seconds, so it is the tag that tells one upload from the next.
+        etag = {key.lower(): value for key, value in file.metadata().items()}.get("etag")
+        self._etag = self._etag or etag
+        if file.size() != self.size or etag != self._etag:
             file.close()
-            raise DataError(f"{self.name} changed while it was being read.")
+            raise self._changed()
         return file
+
+    def check(self) -> None:
+        """Stop if it is no longer the file that was listed."""
+        with reading(self.name):
+            if self.filesystem is not None:
+                self.open().close()
+                return
+            status = os.stat(self.path)  # noqa: PTH116
+        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
+            raise self._changed()
+
+    def _changed(self) -> DataError:
+        return DataError(f"{self.name} changed while it was being read. Run again when nothing writes to it.")
+
+    def unchanged(self, pieces: Iterator[T]) -> Iterator[T]:
+        """Passes on what is read from the file, for as long as the file stays the same."""
+        checked = time.monotonic()
+        try:
+            for piece in pieces:
+                if self.filesystem is None or time.monotonic() - checked > CHECK_SECONDS:
+                    self.check()
+                    checked = time.monotonic()
+                yield piece
+        except DataError:
+            self.check()  # a change is the cause of whatever else seems wrong
+            raise
+        self.check()
 
     def place(self) -> str:
         """Where it is, however its path was spelt."""
         return self.name if self.filesystem else os.path.realpath(self.path)
 
+    def local_path(self) -> Path | None:
+        return None if self.filesystem else Path(self.path)
+
     def peek(self, size: int) -> bytes:
+        """Its first bytes. The very first are often asked for, and a store takes two requests to give them."""
+        if self._magic is not None and size <= MAGIC_BYTES:
+            return self._magic[:size]
         with reading(self.name), self.open() as file:
-            return bytes(file.read(size))
+            start = bytes(file.read(max(size, MAGIC_BYTES)))
+        self._magic = start[:MAGIC_BYTES]
+        return start[:size]
 
     def allow_seeking(self) -> None:
         """Called by formats that cannot be read from front to back."""
@@ -120,6 +164,16 @@ class Stream(File):
             raise DataError(f"{self.name} cannot be read twice.")
         return io.BufferedReader(_Replay(self))
 
+    def check(self) -> None:
+        pass
+
+    def local_path(self) -> Path | None:
+        """The file that a shell has redirected to standard input."""
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG(os.fstat(self._stream.fileno()).st_mode):
+                return Path(f"/dev/fd/{self._stream.fileno()}")
+        return None
+
     def read_at(self, position: int, size: int) -> bytes:
         if position < len(self._seen):
             return bytes(self._seen[position : position + size])
@@ -156,6 +210,9 @@ class _Replay(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def tell(self) -> int:
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
         data = self._stream.read_at(self._position, len(buffer))

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from streamgd.data.block import Decoder
 from streamgd.data.frames import Frame, as_frame
+from streamgd.data.headers import Headers
 from streamgd.data.names import Names, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import Part, Parts
@@ -20,6 +21,7 @@ from streamgd.data.reader import (
     Raw,
     Reader,
     Wanted,
+    even_size,
     rows_in,
 )
 from streamgd.data.values.infer import infer
@@ -34,7 +36,10 @@ def conform(
     """One table in the canonical types of these columns, or of all its own."""
     options = options or ReadOptions()
     frame = as_frame(table)
-    names = frame.names if columns is None else [column.name for column in columns]
+    if columns is None:
+        names = [name for name in frame.names if name not in frame.index_names]
+    else:
+        names = [column.name for column in columns]
     positions = {name: position for position, name in enumerate(frame.names)}
     own = names
     if len(positions) < len(frame.names) or not positions.keys() >= set(names):
@@ -59,6 +64,7 @@ class TableReader(Reader):
     def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
+        self.index_names = frame.index_names
         self.block_rows = rows_in(4 * options.block_bytes, 8 * len(self.names), BLOCK_ROWS)
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._converted: dict[str, Cells] = {}
@@ -80,7 +86,7 @@ class TableReader(Reader):
         rows = self.frame.rows
         if not rows:
             return None
-        size = -(-rows // -(-rows // rows_in(RUN_BYTES, 8 * len(wanted), RUN_ROWS)))
+        size = even_size(rows, rows_in(RUN_BYTES, 8 * len(wanted), RUN_ROWS))
         return self._piece(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
 
     def _piece(self, wanted: Wanted, start: Cursor, size: int) -> Piece:
@@ -104,8 +110,13 @@ class TableParts(Parts):
     def __init__(self, tables: Sequence[Any], options: ReadOptions) -> None:
         frames = [as_frame(table) for table in tables]
         names = ["the table"] if len(frames) == 1 else [f"table {n + 1}" for n in range(len(frames))]
-        self._parts = [Part(TableReader(n, f, options), {}) for n, f in zip(names, frames, strict=True)]
+        self._parts = [Part(TableReader(n, f, options)) for n, f in zip(names, frames, strict=True)]
         self.sizes = [8 * len(frame.names) * frame.rows for frame in frames]
+
+    def scan(self, owner: str) -> Headers:
+        headers = Headers(owner, (part.header for part in self._parts))
+        headers.check_related([part.reader.name for part in self._parts])
+        return headers
 
     def get(self, index: int) -> Part | None:
         return self._parts[index] if index < len(self._parts) else None
@@ -129,11 +140,14 @@ class StreamedParts(Parts):
             reader = TableReader(f"table {index + 1}", as_frame(table), self._options)
             if self._remember:
                 reader.convert(reader.names)  # before the next table can overwrite this one
-            self._waiting[index] = Part(reader, {})
+            self._waiting[index] = Part(reader, strict=True)
             self._pulled += 1
         if index not in self._waiting:
             raise DataError("An iterator of tables cannot be read twice.")
         return self._waiting[index] if self._remember else self._waiting.pop(index)
+
+    def scan(self, owner: str) -> Headers:
+        return Headers(owner, [self._first.header])
 
     def some(self) -> list[Part]:
         return [self._first]

@@ -71,7 +71,7 @@ def test_other_contents_at_the_same_place_stay_changed(content, night, tmp_path)
 
 
 def test_a_file_that_has_grown_and_moved_is_changed(night, tmp_path):
-    header = ",".join(f"column{n}" for n in range(100)) + "\n"
+    header = "n," + ",".join(f"column{n}" for n in range(99)) + "\n"
     night([saved(tmp_path, numbers(0), "log"), saved(tmp_path, header, "no rows")])
     later = [saved(tmp_path, numbers(0, 900), "log.1"), saved(tmp_path, header + "1," * 99 + "1\n", "rows")]
     assert night(later) == ("", "log.1", "rows")

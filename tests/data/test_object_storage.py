@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+from itertools import islice
 
 import boto3
 import numpy as np
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from data.reading import read, rows_of
+from deltalake import DeltaTable, write_deltalake
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
 from streamgd.data import ReadOptions, open_source
+from streamgd.data.listing import list_files
 from streamgd.errors import DataError
 from streamgd.schema import Column
 
@@ -71,14 +74,43 @@ def test_folders_globs_and_partitions(store):
     assert read(store.url("hive/*/*.csv")) == read(store.url("hive/**/0.*")) == [(1, "a"), (1, "b")]
 
 
+def test_brackets_in_a_glob_and_a_marker_beside_a_folder(store):
+    for number, name in enumerate("abc"):
+        store.put(f"marked/{name}.csv", f"n\n{number}\n")
+    store.put("marked", "")
+    assert read(store.url("marked")) == read(store.url("marked/")) == [(0,), (1,), (2,)]
+    assert read(store.url("marked/[ac].csv")) == read(store.url("mark*/[!b].csv")) == [(0,), (2,)]
+
+
+def test_a_delta_table(store, tmp_path):
+    for numbers, mode in (([1, 2], "append"), ([3, 4], "overwrite"), ([5, 6], "append")):
+        write_deltalake(tmp_path, pa.table({"n": numbers, "k": ["a", "b"]}), mode=mode, partition_by="k")
+        if mode == "overwrite":
+            DeltaTable(tmp_path).create_checkpoint()
+    for path in tmp_path.rglob("*"):
+        if path.is_file():
+            store.put(f"tables/delta/{path.relative_to(tmp_path)}", path.read_bytes())
+    assert sorted(read(store.url("tables"))) == [(3, "a"), (4, "b"), (5, "a"), (6, "b")]
+    assert sorted(read(store.url("tables/delta/k=b/*.parquet"), ["n"])) == [(4,), (6,)]
+
+
+@pytest.mark.parametrize("blocks_before", [0, 1])
+def test_an_object_replaced_at_the_same_size_is_refused(store, blocks_before):
+    source = open_source(store.put("replaced.csv", NUMBERS), ReadOptions(block_bytes=30_000))
+    source.shards(1)
+    blocks = pickle.loads(pickle.dumps(source)).blocks(COLUMNS)
+    rows_of(islice(blocks, blocks_before))
+    store.put("replaced.csv", NUMBERS.replace("1", "2"))
+    with pytest.raises(DataError, match=r"s3://lake/replaced\.csv changed while"):
+        rows_of(blocks)
+
+
 def test_a_listing_of_more_than_one_page(store):
     backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
     for number in range(1_050):
         backend.put_object("lake", f"many/{number:04}.csv", f"n\n{number}\n".encode())
-    source = open_source(store.url("many"), ReadOptions())
-    shards = source.shards(7)
-    assert len(shards) == 1_050
-    assert rows_of(source.blocks(COLUMNS, shards[-2][0])) == [(1_048,), (1_049,)]
+    files = list_files([store.url("many")], None)
+    assert [file.relative for file in files] == [f"{number:04}.csv" for number in range(1_050)]
 
 
 def test_a_change_is_noticed_and_no_credential_is_kept(store):
@@ -87,7 +119,9 @@ def test_a_change_is_noticed_and_no_credential_is_kept(store):
     assert open_source(store.url("edited.csv"), ReadOptions()).changes(fingerprint) is None
     assert "edited.csv" in open_source(store.put("edited.csv", "n\n2\n"), ReadOptions()).changes(fingerprint)
     assert source.name == "s3://lake/edited.csv"
-    assert "testing" not in json.dumps(fingerprint)
+    assert "testing" not in json.dumps(
+        [fingerprint, open_source(store.url("edited.csv"), ReadOptions()).compare().records]
+    )
 
 
 @pytest.mark.parametrize("content", [NUMBERS, parquet()], ids=["csv", "parquet"])

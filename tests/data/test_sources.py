@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -36,12 +37,16 @@ def encoded(data, form, group=25):
     buffer = io.BytesIO()
     if form == "parquet":
         pq.write_table(data, buffer, row_group_size=group)
+    elif form.startswith("arrow"):
+        new = pa.ipc.new_file if form == "arrow" else pa.ipc.new_stream
+        with new(buffer, data.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+            writer.write_table(data, group)
     else:
         pyarrow.csv.write_csv(data, buffer)
     return gzip.compress(buffer.getvalue(), 1) if form == "csv.gz" else buffer.getvalue()
 
 
-@pytest.fixture(params=["csv", "csv.gz", "parquet", "tables"])
+@pytest.fixture(params=["csv", "csv.gz", "parquet", "arrow", "arrows", "tables"])
 def data(request, tmp_path):
     parts = [table(0, 60), table(60, 60), table(60, 61), table(61, 130).select([1, 0])]
     if request.param == "tables":
@@ -84,7 +89,7 @@ def test_a_small_sample_is_the_whole(data):
     assert (sample.complete, sample.estimated_rows, sum(map(len, sample.runs))) == (True, 130, 130)
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet", "csv.gz", "table"])
+@pytest.mark.parametrize("form", ["csv", "parquet", "arrow", "csv.gz", "table"])
 def test_a_large_sample_spans_the_data_where_it_can_seek(form, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 1 << 20)
     count = 600_000
@@ -105,7 +110,7 @@ def test_an_empty_column_is_looked_up_further_on(tmp_path, monkeypatch):
     assert kinds(path, block_bytes=1 << 16) == ["number", "text"]
 
 
-@pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet"])
+@pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet", "arrow", "arrows"])
 def test_a_sample_of_standard_input_loses_no_rows(form, monkeypatch):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 1 << 10)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(encoded(table(0, 30_000), form, 5_000))))
@@ -115,7 +120,7 @@ def test_a_sample_of_standard_input_loses_no_rows(form, monkeypatch):
         blocks = list(source.blocks(sample.columns))
     assert rows_of(blocks) == rows(30_000)
     last = blocks[-1].place(len(blocks[-1].decode().table) - 1)
-    assert last == "standard input, " + ("row 30000" if form == "parquet" else "line 30001")
+    assert last == "standard input, " + ("line 30001" if "csv" in form else "row 30000")
 
 
 def test_a_named_pipe_is_read_once(tmp_path):
@@ -133,7 +138,7 @@ def test_folders_and_globs_hold_only_data(tmp_path):
     folder = tmp_path / "sales [2024]"
     saved(folder, "y\n1\n", "a.csv")
     saved(folder, "y\n2\n", "more/b")
-    for name in ("_SUCCESS", ".hidden", "m.sgd", "m.sgd.ckpt", "m.lock", "_temporary/0.csv", "x.spool/0"):
+    for name in ("_SUCCESS", ".hidden", "m.sgd", "m.sgd.ckpt", "m.lock", "_temporary/0.csv", "x.spool", "x.tmp/0"):
         saved(folder, "z\n9\n", name)
     saved(folder, b"streamgd\0\0", "model")
     saved(folder, "", "empty.csv")
@@ -149,12 +154,17 @@ def test_wrong_paths(tmp_path):
             read(tmp_path / name)
 
 
-@pytest.mark.parametrize("lacking", ["a.csv", "b.csv"])
-def test_a_column_missing_from_one_file_is_refused(lacking, tmp_path):
-    for name in ("a.csv", "b.csv"):
-        saved(tmp_path, "y\n1\n" if name == lacking else "y,age\n1,2\n", name)
-    with pytest.raises(DataError, match=f"{lacking} has no column 'age'"):
-        read(tmp_path)
+@pytest.mark.parametrize("folder", ["k=screen.lock", "k=_x", "k=.x", "k=a.tmp", "_k=a", ".k=a", "screen.lock"])
+def test_partitions_are_data_whatever_their_names(folder, tmp_path):
+    saved(tmp_path, "y\n1\n", f"{folder}/0.csv")
+    assert read(tmp_path, ["y"]) == [(1,)]
+
+
+def test_a_file_redirected_to_standard_input_is_an_input(tmp_path, monkeypatch):
+    path = saved(tmp_path, "y\n1\n")
+    with path.open() as redirected:
+        monkeypatch.setattr(sys, "stdin", redirected)
+        assert [path.samefile(other) for other in open_source("-", ReadOptions()).paths] == [True]
 
 
 def test_changes(tmp_path):
@@ -179,11 +189,22 @@ def test_changes(tmp_path):
     assert changes(first) == "a.csv changed in size from 4 to 5 bytes"
 
 
-def test_a_file_that_grows_after_it_was_listed_is_refused(tmp_path):
-    source = open_source(saved(tmp_path, "n\n1\n"), ReadOptions())
-    saved(tmp_path, "n\n1\n2\n")
-    with pytest.raises(DataError, match="changed while"):
-        list(source.blocks(COLUMNS[:1]))
+@pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet", "arrow", "arrows"])
+@pytest.mark.parametrize("change", ["cut", "appended", "edited", "replaced"])
+@pytest.mark.parametrize("blocks_before", [0, 1])
+def test_a_file_that_changes_while_it_is_read_is_refused(form, change, blocks_before, tmp_path):
+    content = encoded(table(1_000, 4_000), form, 500)
+    path = saved(tmp_path, content)
+    os.utime(path, ns=(1, 1))
+    source = open_source(path, ReadOptions(block_bytes=1_000))
+    source.shards(1)
+    blocks = pickle.loads(pickle.dumps(source)).blocks(COLUMNS)
+    rows_of(islice(blocks, blocks_before))
+    if change == "replaced":
+        path.unlink()
+    path.write_bytes({"cut": content[:2_000], "appended": content * 2}.get(change, content[::-1]))
+    with pytest.raises(DataError, match=r"data\.csv changed while"):
+        rows_of(blocks)
 
 
 def test_reading_imports_neither_pandas_nor_numba(tmp_path):
@@ -198,7 +219,7 @@ def test_reading_imports_neither_pandas_nor_numba(tmp_path):
         print(sorted({"pandas", "numba"} & set(sys.modules)))
     """
     typed = table(0, 3).append_column("t", pa.array([1, 2, None], pa.timestamp("ns")))
-    paths = [saved(tmp_path, encoded(typed, form), f"k=1/{form}") for form in ("csv", "parquet")]
+    paths = [saved(tmp_path, encoded(typed, form), f"k=1/{form}") for form in ("csv", "parquet", "arrow")]
     messy = saved(tmp_path, "a;b;c;d\n1.000,5;31/01/2024;True; é\nx;;;7.0\n1\n2;;;b\n")
     result = subprocess.run([sys.executable, "-c", script, *paths, tmp_path / "k=1", messy], capture_output=True)
     assert result.stdout.strip() == b"[]", result.stderr

@@ -1,0 +1,76 @@
+"""The columns of all the files of a source, and which of the files have them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from streamgd.data.names import INDEX_NAME, Names, check_width, listed
+from streamgd.errors import DataError
+from streamgd.schema import folded
+
+
+class Header(NamedTuple):
+    """The columns of one file or table."""
+
+    stored: tuple[str, ...]
+    partitions: tuple[str, ...]
+    above: tuple[str, ...]
+    """Those of folders such as run=3 above all the data, which are read only if they are asked for."""
+    index_names: tuple[str, ...]
+    """The stored columns that their writer marked as the row index."""
+
+
+class Headers:
+    def __init__(self, owner: str, headers: Iterable[Header]) -> None:
+        self._files: dict[Header, list[int]] = defaultdict(list)
+        for number, header in enumerate(headers):
+            self._files[header].append(number)
+        self.count = sum(map(len, self._files.values()))
+        self.names = _union((*header.stored, *header.partitions) for header in self._files)
+        check_width(owner, len(self.names))
+        self.known = Names(owner, _union([self.names, *(header.above for header in self._files)]))
+        marked = {folded(name) for header in self._files for name in header.index_names}
+        self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or folded(name) in marked}
+        self._holders: dict[str, list[list[int]]] = defaultdict(list)
+        if len(self._files) > 1:
+            for header, files in self._files.items():
+                for name in set(map(folded, (*header.stored, *header.partitions, *header.above))):
+                    self._holders[name].append(files)
+
+    def holders(self, name: str) -> list[int]:
+        """The files that have a column which other files lack. Empty if all have it, or none."""
+        groups = self._holders.get(folded(name), [])
+        return [] if len(groups) == len(self._files) else sorted(number for files in groups for number in files)
+
+    def check_related(self, file_names: list[str]) -> None:
+        """A file that shares no column with the usual one is not more of the same data, or has no header."""
+        usual = max(self._files, key=lambda header: (bool(header.stored), len(self._files[header])))
+        shared = set(map(folded, usual.stored))
+        for header, files in self._files.items():
+            if header.stored and shared.isdisjoint(map(folded, header.stored)):
+                raise DataError(
+                    f"{file_names[files[0]]} has no column in common with {file_names[self._files[usual][0]]}. "
+                    "Give each a header, or name only the files that hold the data, as with '*.csv'."
+                )
+
+    def notes(self, names: Iterable[str], noun: str) -> list[str]:
+        lacking: dict[int, list[str]] = defaultdict(list)
+        for name in names:
+            if (holders := self.holders(name)) or name not in self.known:
+                lacking[self.count - len(holders)].append(name)
+        return [
+            f"{count:,} of {self.count:,} {noun} {'has' if count == 1 else 'have'} no column "
+            f"{listed(columns, ' or ')}, so the values there are missing."
+            for count, columns in sorted(lacking.items())
+        ]
+
+
+def _union(headers: Iterable[Iterable[str]]) -> list[str]:
+    """Each name as it is first spelt. The duplicates within one header stay, so that their use is refused."""
+    names: list[str] = []
+    seen: set[str] = set()
+    for header in headers:
+        fresh = [name for name in header if folded(name) not in seen]
+        names += fresh
+        seen.update(map(folded, fresh))
+    return names

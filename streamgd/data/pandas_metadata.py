@@ -1,0 +1,31 @@
+"""What only pandas' own metadata says about the columns of a Parquet or Arrow file."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from streamgd.data.reader import Cells
+from streamgd.data.values.arrow import whole
+
+
+class PandasMetadata(NamedTuple):
+    index_names: tuple[str, ...] = ()
+    categories: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, schema: pa.Schema) -> "PandasMetadata":
+        try:
+            found = schema.pandas_metadata or {}
+            # A range index is described by a dict, and has no column.
+            index = tuple(name for name in found.get("index_columns", ()) if isinstance(name, str))
+            categories = (column for column in found.get("columns", ()) if column["pandas_type"] == "categorical")
+            return cls(index, frozenset(column.get("field_name", column["name"]) for column in categories))
+        except (ValueError, TypeError, KeyError, AttributeError):  # another program's, under the same key
+            return cls()
+
+    def cells(self, name: str, column: pa.Array | pa.ChunkedArray) -> Cells:
+        """Parquet gives a category of numbers back as plain numbers."""
+        values = whole(column)
+        if name in self.categories and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            values = values.dictionary_encode()
+        return Cells(values)

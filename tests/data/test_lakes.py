@@ -1,0 +1,105 @@
+"""Delta tables are read as their logs say. Iceberg and Hudi tables are refused."""
+
+import json
+import shutil
+import sys
+
+import pyarrow as pa
+import pytest
+from data.reading import read, rows_of, saved
+from deltalake import DeltaTable, write_deltalake
+
+from streamgd.data import ReadOptions, open_source
+from streamgd.errors import DataError
+from streamgd.schema import Column
+
+
+def append(table, *numbers, **options):
+    write_deltalake(table, pa.table({"n": numbers}), mode="append", **options)
+
+
+def edit_log(table, edit):
+    path = table / "_delta_log" / f"{0:020}.json"
+    actions = [json.loads(line) for line in path.read_text().splitlines()]
+    edit({verb: fields for action in actions for verb, fields in action.items()})
+    path.write_text("\n".join(map(json.dumps, actions)))
+
+
+def test_removed_files_are_not_read_however_the_table_is_reached(tmp_path):
+    table = tmp_path / "lake" / "sales"
+    for numbers in ([1, 2], [3, 4]):
+        write_deltalake(table, pa.table({"n": numbers, "k": ["7", "a b/%20"]}), mode="overwrite", partition_by="k")
+    expanded = sorted(table.glob("*/*.parquet"))
+    assert len(expanded) == 4
+    for data in (table, table.parent, table / "*" / "*.parquet", table / "k=7" / "..", table.as_uri(), expanded):
+        assert sorted(read(data)) == [(3, "7"), (4, "a b/%20")]
+    assert read(table / "k=7") == [(3, "7")]
+
+
+def test_a_column_added_later_and_a_null_partition(tmp_path):
+    write_deltalake(tmp_path, pa.table({"n": [1], "k": [5]}), partition_by="k")
+    later = pa.table({"n": [2], "k": pa.array([None], pa.int64()), "z": ["x"]})
+    write_deltalake(tmp_path, later, mode="append", schema_mode="merge")
+    assert read(tmp_path, ["n", "k", "z"]) == [(1, 5, None), (2, None, "x")]
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    append(tmp_path, 1)
+    append(tmp_path, 2)
+    next(tmp_path.glob("*.parquet")).unlink()
+    with pytest.raises(DataError, match="is missing"):
+        read(tmp_path)
+
+
+def test_deletion_vectors_are_refused_once_there_is_one(tmp_path):
+    append(tmp_path, 1, 2, configuration={"delta.enableDeletionVectors": "true"})
+    assert read(tmp_path) == [(1,), (2,)]
+    vector = {"storageType": "u", "pathOrInlineDv": "a" * 20, "offset": 1, "sizeInBytes": 34, "cardinality": 1}
+    edit_log(tmp_path, lambda actions: actions["add"].update(deletionVector=vector))
+    with pytest.raises(DataError, match="uses deletion vectors"):
+        read(tmp_path)
+
+
+def test_column_mapping_is_refused(tmp_path):
+    append(tmp_path, 1, configuration={"delta.columnMapping.mode": "name"})
+    with pytest.raises(DataError, match="uses column mapping"):
+        read(tmp_path)
+
+
+def test_a_damaged_log_and_an_absent_library(tmp_path, monkeypatch):
+    append(tmp_path, 1)
+    saved(tmp_path, "{no", f"_delta_log/{0:020}.json")
+    with pytest.raises(DataError, match="log cannot be read"):
+        read(tmp_path)
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(DataError, match="delta extra"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(("marker", "kind"), [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/x", "Hudi")])
+def test_other_table_formats_are_refused(marker, kind, tmp_path):
+    saved(tmp_path, "n\n1\n", "t/data/0.csv")
+    saved(tmp_path, "{}", f"t/{marker}")
+    for data in (tmp_path, tmp_path / "t" / "data", tmp_path / "t" / "data" / "*"):
+        with pytest.raises(DataError, match=kind):
+            read(data)
+
+
+@pytest.mark.parametrize("log", ["whole", "cleaned"])
+def test_compacted_rows_are_not_learned_twice(log, tmp_path):
+    table = tmp_path / "first"
+    append(table, 1)
+    append(table, 2)
+    records = open_source(table, ReadOptions()).compare().records
+    DeltaTable(table).optimize.compact()
+    DeltaTable(table).update({"n": "n + 10"})
+    if log == "cleaned":
+        DeltaTable(table).create_checkpoint()
+        for version in range(3):
+            (table / "_delta_log" / f"{version:020}.json").unlink()
+    append(table, 3)
+    moved = shutil.move(table, tmp_path / "moved")
+    found = open_source(moved, ReadOptions()).compare(records)
+    assert (len(found.learned), len(found.changed)) == (0, 3)
+    assert rows_of(found.unlearned.blocks([Column("n", "number")])) == [(3,)]
+    assert open_source(moved, ReadOptions()).compare(found.records).unlearned is None
