@@ -11,7 +11,7 @@ from streamgd.errors import DataError
 FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PAR1": "streamgd.data.parquet:ParquetReader",
     (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1"): "streamgd.data.ipc:IpcReader",
-    b"": "streamgd.data.csv.reader:CsvReader",
+    b"": "streamgd.data.text:open_text",
 }
 """The first reader whose magic bytes start the file is imported, and called as `open_reader` is."""
 
