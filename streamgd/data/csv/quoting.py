@@ -11,7 +11,7 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from streamgd.data.csv.records import BEYOND_CHANCE, Quotes, Records
+from streamgd.data.csv.records import BEYOND_CHANCE, LF, MARGIN, QUOTE, Quotes, Records
 from streamgd.data.values import arrow
 
 HIDDEN_QUOTE, HIDDEN_ESCAPE = b"\x0f", b"\x0e"
@@ -29,7 +29,8 @@ def standardised(data: bytes, ended: bool, delimiter: str, width: int, quotes: s
         return _without_escapes(data, HIDDEN_ESCAPE + b"\\")
     if b"\\" in data and b'\\"' in data:
         unescaped = _without_escapes(data, b"\\\\")  # R does not double a backslash, so two stay two
-        if _irregular(unescaped, delimiter) < _irregular(data, delimiter):
+        gain = _irregular(data, delimiter) - _irregular(unescaped, delimiter)
+        if (gain or _misfits(data, delimiter, width) - _misfits(unescaped, delimiter, width)) > 0:
             return unescaped
     return data if delimiter in ALWAYS_QUOTING else _without_strays(data, ended, delimiter, width)
 
@@ -44,20 +45,37 @@ def _irregular(data: bytes, delimiter: str) -> int:
     codes = np.frombuffer(data, np.uint8)
     quotes = Quotes(codes, delimiter)
     closes = quotes.ends[1:][quotes.inside_after[:-1]]
-    ends_field = np.isin(np.append(codes, np.uint8(10))[closes], list(b"\r\n" + delimiter.encode()))
+    ends_field = np.isin(np.append(codes, np.uint8(LF))[closes], list(b"\r\n" + delimiter.encode()))
     return len(quotes.starts) - 2 * int(ends_field.sum())
+
+
+def _misfits(data: bytes, delimiter: str, width: int) -> int:
+    records = Records(data, delimiter)
+    return int((records.filled(width) & (records.widths != width)).sum())
+
+
+def _quotes_span_fields(data: bytes, delimiter: str) -> bool:
+    """Whether a field or line ends between the quotes of a pair. Most text is spared a closer look by this."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord(delimiter)
+    ends |= codes == LF
+    return bool(np.logical_or.reduceat(ends, np.flatnonzero(codes == QUOTE))[::2].any())
 
 
 def _without_strays(data: bytes, ended: bool, delimiter: str, width: int) -> bytes:
     """If every line is a row as it stands, and quotes would undo that, hide those that their field leaves open."""
     mark = delimiter.encode()
+    if not _quotes_span_fields(data, delimiter):
+        return data
     lines = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
-    outline = lines.translate(None, bytes(set(range(256)) - set(b'"\r\n' + mark)))
-    if b'"' not in outline.replace(b'""', b""):
+    first_lines = lines[:MARGIN].splitlines()[:-1]  # where values do span lines, these mostly show it
+    if width < 2 or any(line.count(mark) != width - 1 for line in first_lines if line.strip()):
         return data
     records = Records(data if ended else lines, delimiter)
+    if not len(records.quotes.starts):
+        return data
     whole_lines = slice(len(records.breaks))
-    if width < 2 or not (records.blank_lines | (records.line_widths == width))[whole_lines].all():
+    if not (records.blank_lines | (records.line_widths == width))[whole_lines].all():
         return data
     still_open = not ended and bool(records.quotes.inside_after[-1])
     misfits = (records.widths != width) & records.filled(width)

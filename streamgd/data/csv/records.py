@@ -189,10 +189,16 @@ class Records:
         closed = np.flatnonzero(self.quotes.inside_after[:-1])
         return self.quotes.starts[closed], self.quotes.ends[closed + 1]
 
+    @cached_property
+    def _quoted_lines(self) -> tuple[Array, Array]:
+        """The first and last line of each."""
+        starts, ends = self._quoted
+        return np.searchsorted(self.breaks, starts), np.searchsorted(self.breaks, ends)
+
     def unclosed_quote(self) -> int | None:
         """Where a quote opens that swallows lines: it never closes, or closes in the middle of a field."""
         starts, ends = self._quoted
-        spans_lines = np.searchsorted(self.breaks, starts) < np.searchsorted(self.breaks, ends)
+        spans_lines = np.less(*self._quoted_lines)
         following = np.append(self.codes, np.uint8(LF))[ends]
         doubtful = spans_lines & ~np.isin(following, (ord(self.delimiter), CR, LF))
         padded = re.compile(rb" +(?:[\r\n%s]|\Z)" % re.escape(self.delimiter.encode()))
@@ -204,9 +210,13 @@ class Records:
     def quoted_rows(self, width: int) -> int | None:
         """Where a quoted value opens whose lines look like rows, as they do between two stray quotes."""
         starts, ends = self._quoted
-        first, last = np.searchsorted(self.breaks, starts), np.searchsorted(self.breaks, ends)
+        first, last = self._quoted_lines
         if width < 2 or (first == last).all():
             return None
+        line = last[(first < last).argmax()]
+        some_last_line = self.data[slice(*np.append(self.breaks, len(self.data))[line - 1 : line + 1])]
+        if some_last_line.count(self.delimiter.encode()) < width - 1 and (last - first).max() < BEYOND_CHANCE:
+            return None  # the same answer as below, at a fraction of the cost
         delimiters = np.flatnonzero(self.codes == ord(self.delimiter))
         inside = np.searchsorted(delimiters, ends) - np.searchsorted(delimiters, starts)
         fits = self.line_widths == width
