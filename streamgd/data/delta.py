@@ -44,7 +44,8 @@ class DeltaTable:
         self.prefix = f"delta:{metadata.id}/"
         """How the places of its files start, wherever the table is moved."""
         columns = {key: actions[f"partition.{key}"] for key in metadata.partition_columns if len(actions)}
-        self.partitions = {key: "text" if arrow.is_text(column.type) else None for key, column in columns.items()}
+        self.partitions = set(columns)
+        self.text_partitions = {key for key, column in columns.items() if arrow.is_text(column.type)}
         values = {key: column.cast(pa.string()).to_pylist() for key, column in columns.items()}
         self._keys = {
             unquote(path): {key: values[key][row] for key in values}

@@ -35,7 +35,7 @@ def as_frame(table: Any) -> Frame:
     if isinstance(table, pa.Table | pa.RecordBatch):
         pandas = PandasMetadata.of(table.schema)
         names = table.schema.names
-        return Frame(names, len(table), lambda i: pandas.cells(names[i], table.column(i)), pandas.index_names)
+        return Frame(names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names)
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
         return _from_data_frame(table)
     if isinstance(table, np.ndarray):
@@ -97,6 +97,8 @@ def _from_sequence(values: Any) -> Cells:
 
 
 def _from_pandas(series: Any) -> Cells:
+    if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
+        series = series.cat.rename_categories(str)
     try:
         return Cells(arrow.whole(pa.array(series, from_pandas=True)))
     except (pa.ArrowException, OverflowError, TypeError):

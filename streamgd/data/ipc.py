@@ -10,7 +10,7 @@ import pyarrow as pa
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.data.reader import BLOCK_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
+from streamgd.data.reader import BLOCK_ROWS, Cells, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
 from streamgd.data.storage import File, reading
 from streamgd.errors import DataError
 
@@ -50,7 +50,6 @@ class IpcReader(Reader):
         self.names = reader.schema.names
         check_width(self.name, len(self.names))
         self.pandas = PandasMetadata.of(reader.schema)
-        self.index_names = self.pandas.index_names
         self.block_rows = rows_in(4 * options.block_bytes, 8 * sum(map(_values, reader.schema.types)), BLOCK_ROWS)
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
@@ -129,7 +128,7 @@ class IpcReader(Reader):
         def read() -> Raw:
             with reading(self.name):
                 joined = {name: _joined([one.batch[name] for one in slices]) for name in wanted}
-                columns = {name: self.pandas.cells(name, values) for name, values in joined.items()}
+                columns = {name: Cells(self.pandas.restored(name, values)) for name, values in joined.items()}
             return Raw(columns, sum(len(one.batch) for one in slices))
 
         span = (slices[0].span[0], slices[-1].span[1]) if self.file.size else None

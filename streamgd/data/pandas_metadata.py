@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.data.reader import Cells
 from streamgd.data.values.arrow import whole
 
 
 class PandasMetadata(NamedTuple):
     index_names: tuple[str, ...] = ()
-    categories: frozenset[str] = frozenset()
+    categorical: frozenset[str] = frozenset()
+    """The columns that were categories, including those that became partitions."""
 
     @classmethod
     def of(cls, schema: pa.Schema) -> "PandasMetadata":
@@ -18,14 +18,14 @@ class PandasMetadata(NamedTuple):
             found = schema.pandas_metadata or {}
             # A range index is described by a dict, and has no column.
             index = tuple(name for name in found.get("index_columns", ()) if isinstance(name, str))
-            categories = (column for column in found.get("columns", ()) if column["pandas_type"] == "categorical")
-            return cls(index, frozenset(column.get("field_name", column["name"]) for column in categories))
+            columns = (one for one in found.get("columns", ()) if one["pandas_type"] == "categorical")
+            return cls(index, frozenset(column.get("field_name", column["name"]) for column in columns))
         except (ValueError, TypeError, KeyError, AttributeError):  # another program's, under the same key
             return cls()
 
-    def cells(self, name: str, column: pa.Array | pa.ChunkedArray) -> Cells:
+    def restored(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         """Parquet gives a category of numbers back as plain numbers."""
         values = whole(column)
-        if name in self.categories and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
-            values = values.dictionary_encode()
-        return Cells(values)
+        if name in self.categorical and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+            return values.dictionary_encode()
+        return values

@@ -15,6 +15,7 @@ from streamgd.data.reader import (
     BLOCK_ROWS,
     RUN_BYTES,
     RUN_ROWS,
+    Cells,
     Cursor,
     Piece,
     Raw,
@@ -45,7 +46,6 @@ class ParquetReader(Reader):
             check_width(self.name, len(self.names))
             self.leaves = {self.metadata.schema.column(i).path: i for i in range(self.metadata.num_columns)}
         self.pandas = PandasMetadata.of(self.schema)
-        self.index_names = self.pandas.index_names
         groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups)]
         self.first_rows = [0, *accumulate(group.num_rows for group in groups)]
         self.rows = self.first_rows[-1]
@@ -135,7 +135,7 @@ class ParquetReader(Reader):
     def _piece(self, start: Cursor, batch: pa.RecordBatch) -> Piece:
         after = start.offset + len(batch)
         columns = zip(batch.schema.names, batch.columns, strict=True)
-        raw = Raw({name: self.pandas.cells(name, values) for name, values in columns}, len(batch))
+        raw = Raw({name: Cells(self.pandas.restored(name, values)) for name, values in columns}, len(batch))
         return Piece(
             start,
             Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + 1, after),

@@ -48,7 +48,7 @@ class Part:
             stored=tuple(reader.names),
             partitions=tuple(key for key in self._keys if key in listed),
             above=tuple(key for key in self._keys if key not in listed),
-            index_names=reader.index_names,
+            index_names=reader.pandas.index_names,
         )
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks) -> Iterator[Piece]:
@@ -97,8 +97,10 @@ class Part:
         values = pa.DictionaryArray.from_arrays(
             from_numpy(np.zeros(rows, np.int32)), arrow.strings([self._keys[key] or ""])
         )
+        # A folder's name has no type, unless its writer recorded one.
         table = self._file and self._file.table
-        return Cells(values, written=not (table and table.partitions.get(key) == "text"), decimal=".")
+        is_text = key in self.reader.pandas.categorical or (table and key in table.text_partitions)
+        return Cells(values, written=not is_text, decimal=".")
 
 
 class Parts(ABC):

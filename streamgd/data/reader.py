@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.schema import Kind
 
 BLOCK_ROWS = 65_536
@@ -72,8 +73,7 @@ class Reader(ABC):
 
     name: str
     names: list[str]
-    index_names: tuple[str, ...] = ()
-    """The columns that the writer marked as the row index."""
+    pandas = PandasMetadata()
     open_ended = False
     """It may hold columns that `names` does not list, and can be asked for any."""
     cheap = False

@@ -10,6 +10,7 @@ from streamgd.data.frames import Frame, as_frame
 from streamgd.data.headers import Headers
 from streamgd.data.names import Names, check_width
 from streamgd.data.options import ReadOptions
+from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.parts import Part, Parts
 from streamgd.data.reader import (
     BLOCK_ROWS,
@@ -64,7 +65,7 @@ class TableReader(Reader):
     def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
-        self.index_names = frame.index_names
+        self.pandas = PandasMetadata(frame.index_names)
         self.block_rows = rows_in(4 * options.block_bytes, 8 * len(self.names), BLOCK_ROWS)
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._converted: dict[str, Cells] = {}

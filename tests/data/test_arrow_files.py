@@ -79,6 +79,13 @@ def test_pandas_categories_and_indexes(form, tmp_path):
     assert conform(frame)[0] == [Column("size", "text")]
 
 
+def test_categories_that_are_partitions_or_intervals(tmp_path):
+    frame = pd.DataFrame({"x": [1, 5], "shop": pd.Categorical([7, 8]), "year": [2024, 2025]})
+    frame.to_parquet(tmp_path, partition_cols=["shop", "year"])
+    assert read(tmp_path) == [(1, "7", 2024), (5, "8", 2025)]
+    assert read({"band": pd.cut(frame["x"], [0, 2, 9])}) == [("(0, 2]",), ("(2, 9]",)]
+
+
 def test_int96_timestamps_far_from_now(tmp_path):
     times = [datetime(1500, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)]
     for stored in (False, True):
