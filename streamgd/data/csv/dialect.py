@@ -7,8 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamgd.data.csv.quoting import revealed_text, standardised
-from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
+from streamgd.data.csv.quoting import QUOTING, revealed_text, standardised
+from streamgd.data.csv.records import (
+    BEYOND_CHANCE,
+    LIMIT,
+    LINE_BREAK,
+    MAX_RECORD_BYTES,
+    Records,
+    count_lines,
+    split_fields,
+)
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.values import arrow, numbers
@@ -37,7 +45,7 @@ class Dialect:
     header: list[str]
     """The fields of the header, as they are written."""
     quotes: str | None
-    """What the user has said about quotes."""
+    """What the user has said about quotes, or else QUOTING if every row has some."""
 
 
 class Table(NamedTuple):
@@ -50,6 +58,7 @@ class Table(NamedTuple):
     start: int
     row_names: bool
     """Each row starts with a name that has no field in the header, as R writes it."""
+    always_quoted: bool
 
     @property
     def names(self) -> list[str]:
@@ -79,7 +88,7 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
         start=start,
         lines=count_lines(head[:start]),
         header=table.header,
-        quotes=options.quotes,
+        quotes=options.quotes or (QUOTING if table.always_quoted else None),
     )
 
 
@@ -134,7 +143,8 @@ def _read_as(
     if delimiter == " " and not options.delimiter and not (is_table and (matched or quoted)):
         return None  # spaces are in all text
     score = (matched, is_table, agreement, len(header))
-    return Table(score, delimiter, header, body, int(records.bounds[indices[index] + 1]), row_names)
+    always_quoted = len(body) > BEYOND_CHANCE and all(b'"' in records[below] for below in indices[index + 1 :])
+    return Table(score, delimiter, header, body, int(records.bounds[indices[index] + 1]), row_names, always_quoted)
 
 
 def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bool:

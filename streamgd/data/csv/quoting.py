@@ -15,7 +15,9 @@ from streamgd.data.csv.records import BEYOND_CHANCE, LF, MARGIN, QUOTE, Quotes, 
 from streamgd.data.values import arrow
 
 HIDDEN_QUOTE, HIDDEN_ESCAPE = b"\x0f", b"\x0e"
-ALWAYS_QUOTING = ",; "
+QUOTING = "doubled or backslash"
+"""The quotes of a writer that is seen to use them, and so leaves none astray."""
+NEED_QUOTES = ",; "
 """Values often hold these delimiters, so a writer that uses one must quote, and a stray quote is damage."""
 
 
@@ -32,7 +34,7 @@ def standardised(data: bytes, ended: bool, delimiter: str, width: int, quotes: s
         gain = _irregular(data, delimiter) - _irregular(unescaped, delimiter)
         if (gain or _misfits(data, delimiter, width) - _misfits(unescaped, delimiter, width)) > 0:
             return unescaped
-    return data if delimiter in ALWAYS_QUOTING else _without_strays(data, ended, delimiter, width)
+    return data if quotes or delimiter in NEED_QUOTES else _without_strays(data, ended, delimiter, width)
 
 
 def _without_escapes(data: bytes, two_backslashes: bytes) -> bytes:
@@ -72,10 +74,8 @@ def _without_strays(data: bytes, ended: bool, delimiter: str, width: int) -> byt
     if width < 2 or any(line.count(mark) != width - 1 for line in first_lines if line.strip()):
         return data
     records = Records(data if ended else lines, delimiter)
-    if not len(records.quotes.starts):
-        return data
-    whole_lines = slice(len(records.breaks))
-    if not (records.blank_lines | (records.line_widths == width))[whole_lines].all():
+    fits = records.blank_lines | (records.line_widths == width)
+    if not len(records.quotes.starts) or not fits[: len(records.breaks)].all():
         return data
     still_open = not ended and bool(records.quotes.inside_after[-1])
     misfits = (records.widths != width) & records.filled(width)

@@ -1,0 +1,159 @@
+"""JSON Lines give the rows that were written, whichever way a block is parsed."""
+
+import gzip
+import io
+import json
+import random
+import sys
+from types import SimpleNamespace
+
+import pandas as pd
+import polars as pl
+import pytest
+from data.reading import kinds, read, rows_of, saved, score
+
+from streamgd.data import ReadOptions, open_source
+from streamgd.data.jsonl import reader
+from streamgd.errors import DataError
+from streamgd.schema import Column
+
+
+def lines(*records):
+    return "".join((record if isinstance(record, str) else json.dumps(record)) + "\n" for record in records)
+
+
+def random_records(rng, count):
+    def record():
+        note = "<" + "".join(rng.choices(["a", '"', "\\", "\n", "é", "}", "\u2028", "😀"], k=3)) + ">"
+        return {
+            "x": rng.choice([rng.randrange(-999, 999) / 8, 3, None]),
+            "note": note,
+            "flag": rng.random() < 0.5,
+            "items": [rng.randrange(9), rng.randrange(9) / 2],
+        }
+
+    return [record() for _ in range(count)]
+
+
+WRITERS = {
+    "json": lambda records: lines(*records),
+    "no nulls, CRLF": lambda records: "\r\n\r\n".join(
+        json.dumps({k: v for k, v in record.items() if v is not None}, ensure_ascii=False) for record in records
+    ),
+    "indented, with a byte-order mark": lambda records: "\ufeff" + lines(*records).replace("\n", "\n \n  "),
+    "gzip": lambda records: gzip.compress(lines(*records).encode()),
+    "pandas": lambda records: pd.DataFrame(records).to_json(orient="records", lines=True),
+    "polars": lambda records: pl.DataFrame(records, strict=False).write_ndjson(),
+}
+
+
+@pytest.mark.parametrize("block_bytes", [1, 500, 1 << 20])
+@pytest.mark.parametrize("writer", WRITERS)
+def test_any_records_read_back_equal(writer, block_bytes, tmp_path):
+    records = random_records(random.Random(block_bytes), 40)
+    for record in records:
+        record["items"] = list(map(float, record["items"])) if writer == "polars" else record["items"]
+    path = saved(tmp_path, WRITERS[writer](records))
+    assert read(path, list(records[0]), block_bytes=block_bytes) == [tuple(record.values()) for record in records]
+
+
+def test_from_a_pipe(monkeypatch):
+    data = gzip.compress(lines({"x": 1}, {"x": 2.5}).encode())
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(data), isatty=lambda: False))
+    assert read("-") == [(1,), (2.5,)]
+
+
+def test_reading_can_begin_at_any_block_or_shard(tmp_path):
+    records = random_records(random.Random(0), 3000)
+    source = open_source(saved(tmp_path, lines(*records)), ReadOptions(block_bytes=20_000))
+    columns = [Column("note", "text")]
+    rows = [(record["note"],) for record in records]
+    blocks = list(source.blocks(columns))
+    assert rows_of(blocks[:4]) + rows_of(source.blocks(columns, blocks[3].end)) == rows
+    shards = source.shards(40_000)
+    assert len(shards) > 4
+    assert [row for shard in shards for row in rows_of(source.blocks(columns, *shard))] == rows
+
+
+@pytest.mark.parametrize("block_bytes", [1, 1 << 20])
+@pytest.mark.parametrize("last", [3.5, "3.5"])
+def test_kinds_go_by_spelling(last, block_bytes, tmp_path):
+    first = {"n": 1, "day": "1970-01-02", "zip": "02134", "id": 2**62 + 1, "user": None}
+    second = {"n": last, "day": "1970-01-01T00:00:01Z", "zip": "94110", "id": 5, "user": {"home": {"size": "7"}}}
+    path = saved(tmp_path, lines(first, second))
+    assert open_source(path, ReadOptions()).names == ["n", "day", "zip", "id", "user.home.size"]
+    assert kinds(path) == ["number", "time", "text", "text", "number"]
+    assert read(path, block_bytes=block_bytes) == [
+        (1, 86_400, "02134", str(2**62 + 1), None),
+        (3.5, 1, "94110", "5", 7),
+    ]
+
+
+def test_spark_vectors(tmp_path):
+    dense, sparse = {"type": 1, "values": [1.0, 2.0]}, {"type": 0, "size": 2, "indices": [1], "values": [3.0]}
+    assert read(saved(tmp_path, lines({"v": dense}, {"v": sparse}))) == [([1, 2],), ([0, 3],)]
+
+
+def test_keys_and_types_that_come_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "HEAD_BYTES", 1 << 20)
+    monkeypatch.setattr(reader, "PROBES", 2)
+    filler = lines({"x": 1, "pad": "." * 1000}) * 1400
+    path = saved(tmp_path, filler + lines({"x": 1.5, "rare": 2}) + filler + lines({"x": "2", "late": "a"}))
+    assert open_source(path, ReadOptions()).names == ["x", "pad", "late"]
+    rows = score(path, [Column("x", "number"), Column("rare", "number"), Column("late", "text")])
+    assert (len(rows), rows[1400], rows[-1]) == (2802, (1.5, 2, None), (2, None, "a"))
+
+
+BAD_LINES = [
+    '{"x": 2',
+    '{"x":\n2}',
+    '{"x": 2} {"x": 3}',
+    '{"x": 2} null',
+    "null",
+    "[1]",
+    '{"x": "two"}',
+    '{"x": Infinity}',
+    '{"x": {"a": 1}}',
+    '{"v": 7}',
+    '{"v": [1, "a"]}',
+    '{"v": [1]}',
+    '{"x": ' + "[" * 100_000 + "]" * 100_000 + "}",
+]
+
+
+@pytest.mark.parametrize("line", BAD_LINES, ids=lambda line: line[:20])
+def test_a_bad_line_is_named_or_skipped(line, tmp_path):
+    good = {"x": 1, "v": [1, 2]}
+    path = saved(tmp_path, lines(good, "", good, line, good), "data.jsonl")
+    columns = [Column("x", "number"), Column("v", "vector", 2)]
+    with pytest.raises(DataError, match=r"data\.jsonl, line 4: .*--on-bad-rows skip"):
+        score(path, columns)
+    skipped = [(None, None)] * (line.count("\n") + 1)
+    assert score(path, columns, on_bad_rows="skip") == [(1, [1, 2])] * 2 + skipped + [(1, [1, 2])]
+
+
+def test_a_damaged_byte_costs_no_other_rows(tmp_path):
+    rng = random.Random(1)
+    records = random_records(rng, 10)
+    text = lines(*records).encode()
+    columns = [Column("x", "number"), Column("note", "text"), Column("items", "vector", 2)]
+    rows = score(saved(tmp_path, text), columns)
+    for _ in range(150):
+        at = rng.randrange(10, len(text))
+        damaged = text[:at] + rng.choice([b"", b'"', b"\n", b"\0", b"\xff", b"\\", b"{", b"]"]) + text[at + 1 :]
+        found = score(saved(tmp_path, damaged), columns, on_bad_rows="skip")
+        assert sum(row not in found for row in rows) <= 2
+        assert len(found) >= len(rows) - (text[at] == ord("\n"))
+
+
+@pytest.mark.parametrize("options", [{}, {"orient": "records"}, {"orient": "values"}, {"orient": "split"}])
+@pytest.mark.parametrize("indent", [0, 2])
+def test_one_json_document_is_refused(options, indent, tmp_path):
+    path = saved(tmp_path, pd.DataFrame({"x": [1, 2], "y": [3, 4]}).to_json(indent=indent, **options))
+    with pytest.raises(DataError, match=r"one JSON document.*lines=True"):
+        read(path, expected=["y"])
+
+
+@pytest.mark.parametrize("header", ["[size],[price]", "{size},{price}"])
+def test_brackets_in_a_header_are_not_json(header, tmp_path):
+    assert read(saved(tmp_path, header + "\n1,2\n")) == [(1, 2)]
