@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from streamgd.data.fingerprints import digest
 from streamgd.data.listing import partition_keys
@@ -12,6 +12,9 @@ from streamgd.data.storage import File, for_each
 PIECE_BYTES = 1 << 18
 """A file of up to four pieces is digested whole."""
 HEAD_SIZES = [1 << power for power in range(8, 17)]
+
+Again = Literal["none", "changed", "all"]
+"""Which of the files that are not new are to be learned all the same."""
 
 
 class Record(NamedTuple):
@@ -36,7 +39,7 @@ class Verdicts(NamedTuple):
     """What to remember once the new files have been learned."""
 
 
-def compare(files: Sequence[File], stored: Iterable[Sequence[Any]]) -> Verdicts:
+def compare(files: Sequence[File], stored: Iterable[Sequence[Any]], again: Again) -> Verdicts:
     """Files are compared only with the records, so two new files with equal contents are both new."""
     records = [Record(*fields) for fields in stored]
     verdicts = Verdicts([], [], [], [], [])
@@ -44,11 +47,14 @@ def compare(files: Sequence[File], stored: Iterable[Sequence[Any]]) -> Verdicts:
     for table in dict.fromkeys(file.table for file in files if file.table):
         learned = {record.place for record in records if record.place.startswith(table.prefix)}
         removed = learned - table.places()
-        verdicts.removed.extend(sorted(map(table.name_of, removed)))
-        rewritten |= table.made_from(removed)
+        if again == "none":
+            verdicts.removed.extend(sorted(map(table.name_of, removed)))
+            rewritten |= table.made_from(removed)
     ledger = _Ledger(records, rewritten)
     seen = []
     for file, (verdict, record) in zip(files, for_each(ledger.judge, files), strict=True):
+        if again in ("all", verdict):
+            verdict = "new"
         getattr(verdicts, verdict).append(file)
         if record and verdict != "changed":
             seen.append(record)

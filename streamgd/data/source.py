@@ -140,9 +140,12 @@ class Source:
             return "data from a stream or from memory cannot be told to be the same"
         return fingerprints.changes(fingerprint, self.fingerprint(), trust_times)
 
-    def compare(self, records: Iterable[Sequence[Any]] = ()) -> Comparison:
-        """Sort the files by the records of an earlier comparison. With none, all are new."""
-        verdicts = ledger.compare(self._parts.files, records)
+    def compare(self, records: Iterable[Sequence[Any]] = (), again: ledger.Again = "none") -> Comparison:
+        """Sort the files by the records of an earlier comparison. With none, all are new.
+
+        `again` counts the changed files, or all, as new. What they held before is still remembered.
+        """
+        verdicts = ledger.compare(self._parts.files, records, again)
         unlearned: Source | None = self
         if isinstance(self._parts, FileParts) and len(verdicts.new) < len(self._parts.files):
             chosen = self._parts.only(verdicts.new)

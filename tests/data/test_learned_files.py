@@ -18,9 +18,9 @@ def numbers(first, count=500):
 class Nightly:
     records = ()
 
-    def __call__(self, data):
+    def __call__(self, data, again="none"):
         """The names of the learned, the changed and the new files."""
-        self.found = open_source(data, ReadOptions()).compare(self.records)
+        self.found = open_source(data, ReadOptions()).compare(self.records, again)
         self.records = json.loads(json.dumps(self.found.records))
         return tuple(" ".join(Path(name).name for name in names) for names in self.found[:3])
 
@@ -75,6 +75,19 @@ def test_a_file_that_has_grown_and_moved_is_changed(night, tmp_path):
     night([saved(tmp_path, numbers(0), "log"), saved(tmp_path, header, "no rows")])
     later = [saved(tmp_path, numbers(0, 900), "log.1"), saved(tmp_path, header + "1," * 99 + "1\n", "rows")]
     assert night(later) == ("", "log.1", "rows")
+
+
+def test_learning_files_again(night, tmp_path):
+    saved(tmp_path, numbers(0), "old")
+    saved(tmp_path, numbers(1), "today")
+    night(tmp_path)
+    saved(tmp_path, numbers(2), "today")
+    assert night(tmp_path, "changed") == ("old", "", "today")
+    saved(tmp_path, numbers(1), "yesterday")
+    assert night(tmp_path, "changed") == night(tmp_path) == ("old today yesterday", "", "")
+    records = night.records
+    assert night(tmp_path, "all") == ("", "", "old today yesterday")
+    assert night.records == records
 
 
 def test_tables_are_always_new_and_keep_the_records(night, tmp_path):
