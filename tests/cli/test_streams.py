@@ -98,6 +98,8 @@ def test_another_librarys_log_or_traceback_shows_no_secret():
 @pytest.mark.parametrize(
     "line",
     [
+        "predict m - --output a.csv < a.csv",
+        "train - --target y --model a.csv --start-over < a.csv",
         "predict m a.csv >> a.csv",
         "predict m . >> a.csv",
         "predict m a.csv --output /dev/fd/3 3>> a.csv",
