@@ -45,3 +45,14 @@ def strings_in(text: bytes | Array, ends: Array) -> pa.Array:
 def from_strings(strings: list[str]) -> pa.Array:
     encoded = [string.encode(errors="replace") for string in strings]
     return strings_in(b"".join(encoded), np.cumsum([len(text) for text in encoded]))
+
+
+def within(array: Array, start: int, stop: int) -> bool:
+    """Whether an array holds only integers in this range."""
+    return array.dtype.kind in "iu" and bool(((start <= array) & (array < stop)).all())
+
+
+def require(*conditions: object) -> None:
+    """For stored arrays, which must be checked before a kernel sees them."""
+    if not all(conditions):
+        raise ValueError("the arrays do not fit together")

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from streamgd.messages import public
+from streamgd.messages import for_caller, public
 
 
 class StreamgdError(Exception):
@@ -11,6 +11,11 @@ class StreamgdError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(public(message))
+        self.message: str = self.args[0]
+        """With options as the command spells them, for use in another message."""
+
+    def __str__(self) -> str:
+        return for_caller(self.message)
 
 
 class UsageError(StreamgdError, ValueError):

@@ -2,6 +2,9 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 # A Path keeps only one of the slashes. Punctuation at the end belongs to the sentence.
 _URL = re.compile(r"""(\w\w:/+)(\S*[^\s'".,:;)])""")
@@ -25,8 +28,43 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+KEYWORDS: dict[str, str] = {}
+"""Each flag of the command as Python spells it: `l2` or, for a switch, `shuffle=False`."""
+_on_command_line = ContextVar("on_command_line", default=False)
+# Text in quotes is the user's. A flag may be followed by its value, if that is no word of the sentence.
+_FLAG = re.compile(
+    r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<![\w/-])(--[a-z][a-z\d-]*)"""
+    r"""(?: (?!(?:and|or|to|for|from|in|is|was|with|takes|names|goes|does|differs|must|cannot|needs)\b)"""
+    r"""('[^']*'|%\S*\w|[,.](?= |$)|[a-z\d][\w-]*))?"""
+)
+
+
+@contextmanager
+def command_line() -> Iterator[None]:
+    """Meanwhile, messages keep the command's flags."""
+    token = _on_command_line.set(True)
+    try:
+        yield
+    finally:
+        _on_command_line.reset(token)
+
+
+def for_caller(text: str) -> str:
+    """A message, which is written with the command's flags, with options as the caller spells them."""
+
+    def respelt(match: re.Match[str]) -> str:
+        flag, value = match.groups()
+        if (keyword := KEYWORDS.get(flag)) is None:
+            return match[0]
+        if value is None or "=" in keyword:
+            return keyword + match[0].removeprefix(flag)
+        return f"{keyword}={value}" if value.isdigit() or value[0] == "'" else f"{keyword}={value!r}"
+
+    return text if _on_command_line.get() else _FLAG.sub(respelt, text)
+
+
 def _make_public(record: logging.LogRecord) -> bool:
-    record.msg = public(record.getMessage())
+    record.msg = for_caller(public(record.getMessage()))
     record.args = ()
     return True
 

@@ -1,180 +1,199 @@
-"""One frozen, validated description of a job. The command and Python share it."""
+"""The one definition of every option. The command, `train`, `Model` and the estimators take theirs from it."""
 
-import math
-import numbers
-import re
-import time
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from streamgd.errors import UsageError, check_choice, suggestion
-
-Names = tuple[str, ...]
-READING = ("encoding", "delimiter", "decimal", "date_format", "on_bad_rows")
-"""The options of everything that reads data."""
-
-# These cannot alter the rows already learned, so they may differ when a job resumes.
-_FREE_TO_CHANGE = {
-    "model", "checkpoint_every", "start_over", "same_data", "temp_dir", "threads", "scheduler", "on_bad_rows",
-}  # fmt: skip
-_LISTS = ("features", "ignore", "categorical", "interact")
-_PATHS = ("model", "warm_start", "temp_dir")
-_SWITCHES = ("intercept", "shuffle", "standardize", "start_over", "same_data")
-_WORDS = ("target", "weight", "offset", "loss", "solver", "rule", "schedule", "scheduler", *READING)
-_TYPES = (
-    (_LISTS, tuple, "column names"),
-    (_PATHS, Path, "a path"),
-    (_SWITCHES, bool, "True or False"),
-    (_WORDS, str, "text, such as a column's name"),
+from streamgd.interval import Interval
+from streamgd.option import (
+    LABEL,
+    NAMES,
+    NOT_NEGATIVE,
+    OBJECT,
+    PATH,
+    POSITIVE,
+    SHARE,
+    SWITCH,
+    WORD,
+    WORDS,
+    Names,
+    Option,
+    number,
+    whole,
 )
-_WHOLE = {"batch_size": 1, "epochs": 1, "max_steps": 1, "threads": 1, "memory": 2, "seed": 0}
-_POSITIVE = ("delta", "learning_rate", "t0", "t1")
-_NOT_NEGATIVE = ("l1", "l2", "tol", "stop_loss")
-_SHARES = ("quantile", "holdout")
+
+Text = Option[str | None, str | None]
+Number = Option[float | None, float | None]
+Count = Option[int | None, int | None]
+Switch = Option[bool, bool]
+Columns = Option[Names, str | Iterable[str] | None]
+File = Option[Path | None, str | PathLike[str] | None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The options of `streamgd train`; docs/training.md describes them. None leaves the choice to streamgd."""
+@dataclass(kw_only=True)
+class Reading:
+    """How files are written."""
 
-    target: str
-    features: Names = ()
-    ignore: Names = ()
-    categorical: Names = ()
-    interact: Names = ()
-    weight: str | None = None
-    offset: str | None = None
+    missing: Option[Names, str | float | Iterable[str | float] | None] = Option(
+        "reading", "WORDS", WORDS, "further spellings of a missing value, such as -999", ()
+    )
+    encoding: Text = Option("reading", "NAME", WORD, "of text, if it is not UTF-8: cp1252, utf-16, ...")
+    delimiter: Text = Option("reading", "CHAR", WORD, "between CSV fields, if it is not found")
+    quotes: Text = Option("reading", "doubled|backslash|none", WORD, "how a quote is written, if that is not found")
+    decimal: Text = Option("reading", ".|,", WORD, "the decimal mark, if it is ambiguous")
+    date_format: Text = Option("reading", "FORMAT", WORD, "such as %d/%m/%Y, if it is ambiguous")
+    latest_year: Count = Option("reading", "YEAR", whole(1000), "two-digit years are the hundred up to this one")
+    on_bad_rows: Option[str, str] = Option(
+        "reading", "error|skip", WORD, "stop (the default), or count them and go on", "error", binding=False
+    )
+    threads: Count = Option("job", "N", whole(1), "by default, one for each core", binding=False)
 
-    loss: str | None = None
-    positive: str | None = None
-    quantile: float | None = None
-    power: float | None = None
-    delta: float | None = None
-    l1: float = 0.0
-    l2: float | None = None
-    intercept: bool = True
-    warm_start: Path | None = None
-    initial_theta: float | None = None
 
-    solver: str = "auto"
-    rule: str | None = None
-    batch_size: int | None = None
-    schedule: str | None = None
-    learning_rate: float | None = None
-    t0: float | None = None
-    t1: float | None = None
-    memory: int | None = None
-    shuffle: bool = True
-    standardize: bool = True
-    seed: int = 0
+@dataclass(kw_only=True)
+class Running(Reading):
+    """Where a pass over the data runs."""
 
-    epochs: int | None = None
-    max_steps: int | None = None
-    tol: float | None = None
-    stop_loss: float | None = None
-    holdout: float | None = None
+    scheduler: Text = Option("job", "ADDRESS", WORD, "run on this Dask cluster", binding=False)
+    client: Option[Any, Any] = Option("", "", OBJECT, "run on this Dask client's cluster", binding=False)
 
-    model: Path | None = None
-    checkpoint_every: str | int = "30s"
-    start_over: bool = False
-    same_data: bool = False
-    temp_dir: Path | None = None
-    threads: int | None = None
-    scheduler: str | None = None
 
-    encoding: str | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    date_format: str | None = None
-    on_bad_rows: str = "error"
+@dataclass(kw_only=True)
+class Selection(Reading):
+    """Which columns are read."""
+
+    target: str = field(kw_only=False)
+    features: Columns = Option("columns", "COLS", NAMES, "use only these (comma-separated)", ())
+    ignore: Columns = Option("columns", "COLS", NAMES, "use all but these", ())
+    categorical: Columns = Option("columns", "COLS", NAMES, "text as it stands, such as numbers that are codes", ())
+
+
+@dataclass(kw_only=True)
+class Stepping:
+    """How the next row is learned. Online, these may change at any time."""
+
+    l1: Option[float, float | None] = Option("model", "X", NOT_NEGATIVE, "the lasso penalty", 0.0)
+    l2: Number = Option("model", "X", NOT_NEGATIVE, "the ridge penalty, in place of the shrinking of rare features")
+    rule: Text = Option("solver", "NAME", WORD, "for sgd: {choices}")
+    batch_size: Count = Option("solver", "N", whole(1), "rows in a step of sgd (1)")
+    schedule: Text = Option("solver", "NAME", WORD, "of the rate: {choices}")
+    learning_rate: Number = Option("solver", "X", POSITIVE, "for the constant and invscaling schedules, and for bgd")
+    t0: Number = Option("solver", "X", POSITIVE, "the anneal schedule is t0 / (t + t1) (5)")
+    t1: Number = Option("solver", "X", POSITIVE, "see t0 (50)")
+    memory: Count = Option("solver", "N", whole(2), "for data that drifts: about how many rows sgd remembers")
+    grow: Option[bool | None, bool | None] = Option(
+        "", "", SWITCH, "whether events add columns and labels; by default, not to a model trained on files"
+    )
+
+
+@dataclass(kw_only=True)
+class Learning(Stepping):
+    """What a model is, whether it learns from files or from events."""
+
+    offset: Text = Option("columns", "COL", WORD, "added to the linear prediction")
+    loss: Text = Option("model", "NAME", WORD, "{choices}")
+    positive: Option[str | None, object] = Option("model", "LABEL", LABEL, "by default, the label that sorts last")
+    quantile: Number = Option("model", "X", SHARE, "for the quantile loss (0.5)")
+    power: Number = Option(
+        "model", "X", number("from 1 to 2", lambda x: 1 <= x <= 2), "for the tweedie loss; 2 is gamma (1.5)"
+    )
+    delta: Number = Option("model", "X", POSITIVE, "where the huber loss turns straight (found from the data)")
+    intercept: Switch = Option("model", "", SWITCH, "fit an intercept", True)
+    standardize: Switch = Option("solver", "", SWITCH, "step and penalise in standard deviations", True)
+    initial_theta: Number = Option("model", "X", number(), "where every weight starts")
+
+
+@dataclass(kw_only=True)
+class Settings(Learning, Selection, Running):
+    """A training job. None leaves the choice to streamgd."""
+
+    model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
+    interact: Columns = Option("columns", "A:B", NAMES, "pairs of columns to cross", ())
+    weight: Text = Option("columns", "COL", WORD, "how much each row counts")
+
+    warm_start: File = Option("warm start", "MODEL", PATH, "carry this model on with the files that it has not learned")
+    changed_files: Option[str, str] = Option(
+        "warm start", "error|skip|learn", WORD, "what to do with a learned file that has changed since", "error"
+    )
+    relearn: Switch = Option("warm start", "", SWITCH, "learn every file, though the model has learned it", False)
+
+    solver: Option[str, str] = Option("solver", "NAME", WORD, "{choices}", "auto")
+    shuffle: Switch = Option("solver", "", SWITCH, "shuffle the rows for sgd", True)
+    seed: Option[int, int | None] = Option("solver", "N", whole(0), "for shuffling and the holdout (0)", 0)
+
+    epochs: Count = Option("stopping", "N", whole(1), "the most passes that learn")
+    max_steps: Count = Option("stopping", "N", whole(1), "the most updates")
+    tol: Number = Option("stopping", "X", NOT_NEGATIVE, "stop when a pass changes the mean loss by less")
+    stop_loss: Number = Option("stopping", "X", NOT_NEGATIVE, "stop when the mean loss is this low")
+    holdout: Number = Option("stopping", "FRACTION", SHARE, "score this share of the rows, and do not learn from them")
+
+    checkpoint_every: Option[str | int, str | int] = Option(
+        "job", "TIME|ROWS", OBJECT, "such as 5m or 1000000 (30s)", "30s", binding=False
+    )
+    start_over: Switch = Option("job", "", SWITCH, "set a checkpoint aside", False, binding=False)
+    same_data: Switch = Option("job", "", SWITCH, "resume though files were touched or moved", False, binding=False)
+    temp_dir: File = Option("job", "FOLDER", PATH, "by default, the model's folder", binding=False)
 
     @classmethod
-    def of(cls, **options: Any) -> Self:
-        """Settings from keywords as people write them: paths as text, columns in a list or with commas."""
-        known = [field.name for field in fields(cls)]
-        for name, value in options.items():
-            if name not in known:
-                raise UsageError(f"There is no option {name!r}.{suggestion(name, known)}")
-            if value is None:
-                continue
-            if name in _LISTS and isinstance(value, Iterable):
-                options[name] = column_names(value)
-            elif name in _PATHS and isinstance(value, str | PathLike):
-                options[name] = Path(value).expanduser()
-            elif name in _SWITCHES and isinstance(value, Hashable) and value in (False, True):
-                options[name] = bool(value)
-            elif name == "positive":
-                options[name] = str(value).lower() if isinstance(value, bool) else str(value)
-            elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-                counts = name in (*_WHOLE, "checkpoint_every")
-                options[name] = int(value) if counts and isinstance(value, numbers.Integral) else float(value)
-        return cls(**{name: value for name, value in options.items() if value is not None or name == "target"})
+    def of(cls, target: str = "", **options: Any) -> Self:
+        """Settings that know which options were given."""
+        for name in options.keys() - OPTIONS.keys():
+            raise UsageError(f"There is no option {name!r}.{suggestion(name, OPTIONS)}")
+        settings = cls(target, **options)
+        vars(settings)["_given"] = {name for name, value in options.items() if value is not None}
+        return settings
 
     def __post_init__(self) -> None:
-        for names, kind, wanted in _TYPES:
-            for name in names:
-                if not isinstance(value := getattr(self, name), kind) and (value is not None or name == "target"):
-                    raise UsageError(f"The option {name} takes {wanted}, not {type(value).__name__}.")
-        for name, least in _WHOLE.items():
-            self._check(name, f"a whole number from {least}", lambda x, n=least: isinstance(x, int) and n <= x < 2**63)
-        for name in _POSITIVE:
-            self._check(name, "a number above 0", lambda x: x > 0)
-        for name in _NOT_NEGATIVE:
-            self._check(name, "a number from 0", lambda x: x >= 0)
-        for name in _SHARES:
-            self._check(name, "a number between 0 and 1", lambda x: 0 < x < 1)
-        self._check("power", "a number from 1 (Poisson) to 2 (gamma)", lambda x: 1 <= x <= 2)
-        self._check("initial_theta", "a number", lambda _: True)
+        if not isinstance(self.target, str):
+            raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
+        check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
         Interval(self.checkpoint_every)
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")
 
-    def _check(self, name: str, wanted: str, holds: Any) -> None:
-        value = getattr(self, name)
-        if value is not None and not (isinstance(value, int | float) and math.isfinite(value) and holds(value)):
-            raise UsageError(f"{flag(name)} must be {wanted}, not {value!r}.")
+    def but(self, **changes: Any) -> Self:
+        """The binding options, with some changed."""
+        return self.of(**self.binding() | changes)
 
-    def chosen(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+    @property
+    def on_cluster(self) -> bool:
+        return bool(self.scheduler or self.client)
+
+    def given(self) -> dict[str, Any]:
+        """The options that were given to `of`, even as their defaults."""
+        return {name: getattr(self, name) for name in vars(self)["_given"]}
 
     def binding(self) -> dict[str, Any]:
-        """The options that a resumed job must repeat, as JSON values."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {
+        """The target and the options that a resumed job must repeat, as JSON values."""
+        values = {name: getattr(self, name) for name, option in OPTIONS.items() if option.binding}
+        return {"target": self.target} | {
             name: list(value) if isinstance(value, tuple) else str(value) if isinstance(value, Path) else value
             for name, value in values.items()
-            if name not in _FREE_TO_CHANGE
         }
 
-
-class Interval:
-    """Tells when a checkpoint is due: after so many seconds, or so many rows."""
-
-    def __init__(self, text: str | int) -> None:
-        match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h)|(\d+)", str(text).strip().replace("_", ""))
-        if not match or float(match[1] or match[3]) == 0:
-            raise UsageError(f"--checkpoint-every is a time such as 30s or 5m, or a number of rows, not {text!r}.")
-        self.rows = int(match[3]) if match[3] else math.inf
-        self.seconds = math.inf if match[3] else float(match[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600}[match[2]]
-        self.restart()
-
-    def restart(self) -> None:
-        self._rows, self._deadline = 0, time.monotonic() + self.seconds
-
-    def due(self, more_rows: int) -> bool:
-        self._rows += more_rows
-        return self._rows >= self.rows or (self._rows > 0 and time.monotonic() >= self._deadline)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"client": None}  # workers have no use for it
 
 
-def column_names(value: Any) -> Names:
-    return tuple(filter(str.strip, value.split(",")) if isinstance(value, str) else map(str, value))
+def options_of(group: type) -> dict[str, Option[Any, Any]]:
+    return {one.name: one.default for one in fields(group) if isinstance(one.default, Option)}
+
+
+OPTIONS = options_of(Settings)
+
+
+def only(group: type, user: str, **options: Any) -> Settings:
+    """Settings from keywords that must all belong to one group."""
+    settings = Settings.of(**options)
+    for name in sorted(settings.given().keys() - options_of(group).keys()):
+        if getattr(settings, name) != OPTIONS[name].default:
+            raise UsageError(f"{name} is an option of streamgd.train, not of {user}.")
+    return settings
 
 
 def flag(name: str) -> str:
     """An option as the command spells it."""
-    return "--" + "no-" * (name in ("intercept", "shuffle", "standardize")) + name.replace("_", "-")
+    return OPTIONS[name].flag_for(name) if name in OPTIONS else f"--{name}"

@@ -92,13 +92,12 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
         options = self._options() | {"loss": loss, "seed": self._seed()}
-        settings = Settings.of(**options, target=target, features=features, weight=weight)
+        settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
         self.model_ = run(
             tables() if X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) else list(tables()), settings
         )
-        for note in self.model_.summary()["notes"]:
-            if note.startswith("Not converged"):
-                warnings.warn(note.replace("--", ""), ConvergenceWarning, stacklevel=3)
+        for note in self.model_.warnings:
+            warnings.warn(note, ConvergenceWarning, stacklevel=3)
         return self
 
     def _blank(self, loss: str, labels: list[int] | None) -> Model:

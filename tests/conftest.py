@@ -18,7 +18,7 @@ def frame():
 def small_blocks(monkeypatch):
     """A few hundred rows then span many blocks and shuffle windows."""
     small = functools.partial(ReadOptions, block_bytes=2048)
-    monkeypatch.setattr(importlib.import_module("streamgd.training.train"), "ReadOptions", small)
+    monkeypatch.setattr(importlib.import_module("streamgd.model.recipe"), "ReadOptions", small)
     monkeypatch.setattr(shuffle, "WINDOW_BYTES", 4096)
 
 

@@ -7,7 +7,7 @@ import pytest
 from samples import houses
 
 import streamgd
-from streamgd.features import levels
+from streamgd.features import vocabulary
 
 ROOT = Path(__file__).parents[1]
 
@@ -32,7 +32,7 @@ def test_examples_run(cli, page):
 def test_the_documented_hash_finds_the_weights_of_unnamed_levels(monkeypatch):
     [(_, code)], names = examples("docs/model-format.md"), {}
     exec(code, names)
-    monkeypatch.setattr(levels, "BUDGET", levels.Budget(names=2, always_named=1, buckets=64))
+    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=2, always_named=1, buckets=64))
     users = ["é" * (n % 20) + str(n % 100) for n in range(600)]
     frame = houses().assign(user=users)
     model = streamgd.train(frame, "price", features=["user"], interact=["user:size"])

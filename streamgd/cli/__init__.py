@@ -14,9 +14,7 @@ from streamgd.cli.commands import COMMANDS
 from streamgd.cli.terminal import prepare_streams, result, say
 from streamgd.errors import Interrupted, StreamgdError, UsageError
 from streamgd.files import STANDARD_OUTPUT, local_path, protect_inputs
-from streamgd.messages import log
-
-_PATHS = ("path", "output", "model", "warm_start", "temp_dir")
+from streamgd.messages import command_line, log
 
 
 class _Notes(logging.Handler):
@@ -30,12 +28,13 @@ def _stop(number: int, _frame: object) -> NoReturn:
 
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments, once it is sure that their paths are local, and that no result will be printed into an input."""
-    paths = {name: local_path(value) for name, value in given.items() if name in _PATHS}
+    paths = {name: local_path(value) for name, value in given.items() if isinstance(value, Path)}
     data = [Path("/dev/stdin" if name == "-" else name) for name in given.get("data", ())]
     protect_inputs(STANDARD_OUTPUT, [*data, *(path for name, path in paths.items() if name != "output")])
     return given | paths
 
 
+@command_line()
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status."""
     try:

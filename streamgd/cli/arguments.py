@@ -1,114 +1,55 @@
 """The command line. It uses argparse, since the libraries that read type hints add a third of a second to every run."""
 
 import argparse
+import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from streamgd.errors import UsageError, check_choice, suggestion
-from streamgd.settings import column_names
+from streamgd.option import NAMES, PATH, SWITCH, WORD, Option
+from streamgd.settings import OPTIONS, Reading, options_of
 
 MOST_SHOWN = 150
-# Each option is its flag, its value's name and its help. Names that stand for a type:
-_VALUES: dict[str, dict[str, Any]] = {
-    "N": {"type": int},
-    "X": {"type": float},
-    "FRACTION": {"type": float},
-    "FILE": {"type": Path},
-    "COLS": {"type": column_names, "action": "extend"},
-    "A:B": {"type": column_names, "action": "extend"},
-}
-_JSON = ("--json", "", "print the result as JSON")
-_THREADS = ("--threads", "N", "by default, one for each core")
-_READING = [
-    ("--encoding", "NAME", "of CSV text, if it is not UTF-8: cp1252, utf-16, ..."),
-    ("--delimiter", "CHAR", "between CSV fields, if it is not found"),
-    ("--decimal", ".|,", "the decimal mark, if it is ambiguous"),
-    ("--date-format", "FORMAT", "such as %%d/%%m/%%Y, if it is ambiguous"),
-    ("--on-bad-rows", "error|skip", "stop (the default), or count them and go on"),
-]
-_TRAINING = {
-    "required": [
-        ("--target", "COL", "the column to predict"),
-        ("--model", "PATH", "where to save; the checkpoint is PATH.ckpt"),
-    ],
-    "columns": [
-        ("--features", "COLS", "use only these (comma-separated)"),
-        ("--ignore", "COLS", "use all but these"),
-        ("--categorical", "COLS", "numbers that are codes, not quantities"),
-        ("--interact", "A:B", "pairs of columns to cross"),
-        ("--weight", "COL", "how much each row counts"),
-        ("--offset", "COL", "added to the linear prediction"),
-    ],
-    "model": [
-        ("--loss", "NAME", "squared, huber, quantile, logistic, hinge, softmax, poisson or tweedie"),
-        ("--positive", "LABEL", "by default, the label that sorts last"),
-        ("--quantile", "X", "for the quantile loss (0.5)"),
-        ("--power", "X", "for the tweedie loss, from 1 to 2, which is gamma (1.5)"),
-        ("--delta", "X", "where the huber loss turns straight (found from the data)"),
-        ("--l1", "X", "the lasso penalty"),
-        ("--l2", "X", "the ridge penalty; it replaces the shrinking of columns with many levels"),
-        ("--no-intercept", "", "fit through the origin"),
-        ("--warm-start", "MODEL", "carry this model on with the data"),
-        ("--initial-theta", "X", "where every weight starts"),
-    ],
-    "solver": [
-        ("--solver", "NAME", "auto (the default), newton, lbfgs, bgd or sgd"),
-        ("--rule", "NAME", "for sgd: adaptive (the default), plain, adam or ftrl"),
-        ("--batch-size", "N", "rows in a step of sgd (1)"),
-        ("--schedule", "NAME", "anneal, constant or invscaling"),
-        ("--learning-rate", "X", "for the constant and invscaling schedules, and for bgd"),
-        ("--t0", "X", "the anneal schedule is t0 / (t + t1) (5)"),
-        ("--t1", "X", "(50)"),
-        ("--memory", "N", "for data that drifts: about how many rows sgd remembers"),
-        ("--no-shuffle", "", "learn rows in the order of the data"),
-        ("--no-standardize", "", "step and penalise in the data's own units"),
-        ("--seed", "N", "for shuffling and the holdout (0)"),
-    ],
-    "stopping": [
-        ("--epochs", "N", "the most passes that learn"),
-        ("--max-steps", "N", "the most updates"),
-        ("--tol", "X", "stop when a pass changes the mean loss by less"),
-        ("--stop-loss", "X", "stop when the mean loss is this low"),
-        ("--holdout", "FRACTION", "score this share of the rows, and do not learn from them"),
-    ],
-    "job": [
-        ("--checkpoint-every", "TIME|ROWS", "such as 5m or 1000000 (30s)"),
-        ("--start-over", "", "set a checkpoint aside"),
-        ("--same-data", "", "resume although files were touched, copied or moved"),
-        ("--temp-dir", "FOLDER", "by default, the model's folder"),
-        _THREADS,
-        ("--scheduler", "ADDRESS", "run on this Dask cluster"),
-        _JSON,
-        ("--quiet", "", "show no progress and no summary"),
-    ],
-    "reading": _READING,
-}
-_PREDICTING = [
-    ("--output", "FILE", "a .csv or .parquet file; by default, CSV on standard output"),
-    ("--keep", "COLS", "columns to copy to the output, such as an id"),
-    _THREADS,
-]
+_GROUPS = ("required", "columns", "model", "warm start", "solver", "stopping", "output", "job", "reading")
+
+
+class _Command(NamedTuple):
+    about: str
+    positionals: str
+    options: dict[str, Option[Any, Any]]
+
+
+_JSON: Option[Any, Any] = Option("output", "", SWITCH, "print the result as JSON")
 _COMMANDS = {
-    "train": ("Train a model. If the job is stopped, the same command carries it on.", "DATA", _TRAINING),
-    "predict": (
+    "train": _Command(
+        "Train a model. If the job is stopped, the same command carries it on.",
+        "DATA",
+        {
+            "target": Option("required", "COL", WORD, "the column to predict"),
+            **OPTIONS,
+            "json": _JSON,
+            "quiet": Option("output", "", SWITCH, "show no progress and no summary"),
+        },
+    ),
+    "predict": _Command(
         "Write a prediction for each row, in order.",
         "MODEL DATA",
-        {"output": _PREDICTING, "reading": _READING},
+        {
+            "output": Option("output", "FILE", PATH, "a .csv or .parquet file; by default, CSV on standard output"),
+            "keep": Option("output", "COLS", NAMES, "columns to copy to the output, such as an id"),
+            **options_of(Reading),
+        },
     ),
-    "evaluate": (
-        "Measure a model, beside a constant.",
-        "MODEL DATA",
-        {"output": [_JSON, _THREADS], "reading": _READING},
-    ),
-    "show": (
+    "evaluate": _Command("Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(Reading)}),
+    "show": _Command(
         "Print a model's coefficients, in the data's own names and units.",
         "MODEL",
-        {"output": [_JSON, ("--all", "", f"more than the {MOST_SHOWN} largest effects")]},
+        {"json": _JSON, "all": Option("output", "", SWITCH, f"more than the {MOST_SHOWN} largest effects")},
     ),
-    "plot": (
+    "plot": _Command(
         "Draw a model's learning curve and its largest effects.",
         "MODEL",
-        {"required": [("--output", "FILE", "a .png, .svg or .pdf file")]},
+        {"output": Option("required", "FILE", PATH, "a .png, .svg or .pdf file")},
     ),
 }
 
@@ -119,46 +60,62 @@ class _Parser(argparse.ArgumentParser):
 
 
 def overview() -> list[str]:
-    commands = [f"  {name:<10}{about}" for name, (about, _, _) in _COMMANDS.items()]
-    start = [
+    return [
         "usage: streamgd COMMAND ...",
         "",
         "Linear models on Parquet and CSV files of any size, with nothing to tune.",
-    ]
-    return [
-        *start,
         "",
-        *commands,
+        *(f"  {name:<10}{command.about}" for name, command in _COMMANDS.items()),
         "",
         "For the options, see streamgd COMMAND --help. For the version, streamgd --version.",
     ]
 
 
-def parse(command: str, arguments: list[str]) -> dict[str, Any]:
+def parse(name: str, arguments: list[str]) -> dict[str, Any]:
     """The arguments that were given, by their names in Python."""
-    check_choice("The command", command, _COMMANDS)
-    about, positionals, groups = _COMMANDS[command]
-    required = [(flag, value) for flag, value, _ in groups.get("required", ())]
-    usage = " ".join(["%(prog)s", positionals.replace("DATA", "DATA..."), *map(" ".join, required), "[options]"])
-    parser = _Parser(f"streamgd {command}", usage, about, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    if "MODEL" in positionals:
+    check_choice("The command", name, _COMMANDS)
+    command = _COMMANDS[name]
+    options = {key: option for key, option in command.options.items() if option.group}
+    flags = {key: option.flag_for(key) for key, option in options.items()}
+    required = {key: f"{flags[key]} {option.metavar}" for key, option in options.items() if option.group == "required"}
+    usage = " ".join(["%(prog)s", command.positionals.replace("DATA", "DATA..."), *required.values(), "[options]"])
+    parser = _Parser(f"streamgd {name}", usage, command.about, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    if "MODEL" in command.positionals:
         parser.add_argument("path", type=Path, metavar="MODEL", help="a model, or a job's checkpoint")
-    if "DATA" in positionals:
+    if "DATA" in command.positionals:
         parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders, globs, URLs, or - for a pipe")
-    for title, options in groups.items():
-        group = parser.add_argument_group(title)
-        for flag, value, text in options:
-            switch = (
-                {"action": "store_false", "dest": flag[5:]} if flag.startswith("--no-") else {"action": "store_true"}
-            )
-            group.add_argument(flag, help=text, **({"metavar": value, **_VALUES.get(value, {})} if value else switch))
-    flags = ["--help", *(flag for options in groups.values() for flag, _, _ in options)]
+    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
+    helping = bool({"-h", "--help"} & {*arguments})
+    for key, option in options.items():
+        about = _about(key, option) if helping else None
+        groups[option.group].add_argument(flags[key], dest=key, help=about, **_how_to_read(option))
     for word in arguments[: [*arguments, "--"].index("--")]:
-        if word.startswith("--") and (flag := word.partition("=")[0]) not in flags:
-            raise UsageError(f"streamgd {command} has no option {flag}.{suggestion(flag, flags)}")
-    given = vars(parser.parse_intermixed_args(arguments))
-    if missing := [f"{flag} {value}" for flag, value in required if flag[2:] not in given]:
-        raise UsageError(f"streamgd {command} needs {' and '.join(missing)}.")
-    if given.get("threads", 1) < 1:
-        raise UsageError(f"--threads must be a whole number from 1, not {given['threads']}.")
-    return given
+        if word.startswith("--") and (flag := word.partition("=")[0]) not in ("--help", *flags.values()):
+            raise UsageError(f"streamgd {name} has no option {flag}.{suggestion(flag, flags.values())}")
+    given = vars(parser.parse_intermixed_args(_with_negatives_attached(arguments)))
+    if missing := [words for key, words in required.items() if key not in given]:
+        raise UsageError(f"streamgd {name} needs {' and '.join(missing)}.")
+    return {key: options[key].checked(value, key) if key in options else value for key, value in given.items()}
+
+
+def _about(name: str, option: Option[Any, Any]) -> str:
+    from streamgd.model.recipe import described
+
+    return ("do not " * (option.default is True) + described(name, option)).replace("%", "%%")
+
+
+def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:
+    if option.value.typed is None:
+        return {"action": "store_false" if option.default else "store_true"}
+    return {"metavar": option.metavar, "type": option.value.typed, "action": "extend" if option.value.many else "store"}
+
+
+def _with_negatives_attached(arguments: list[str]) -> list[str]:
+    """argparse would take the value in `--missing -999,-1` for an option."""
+    words: list[str] = []
+    for word in arguments:
+        if re.match(r"-[\d.]", word) and words and re.fullmatch(r"--[a-z\d-]+", words[-1]):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words

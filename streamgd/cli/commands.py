@@ -17,7 +17,8 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
     with terminal.progress(quiet) as watch:
         from streamgd.training.train import run
 
-        about = run(data, settings, watch).summary()
+        model = run(data, settings, watch)
+    about = model.summary()
     if json:
         try:
             terminal.result_as_json(about | {"model": str(settings.model)})
@@ -27,8 +28,8 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         terminal.say(
             *texts.summary(about), texts.line("model", f"{settings.model}, in {time.monotonic() - began:.1f} s")
         )
-    elif unconverged := [note for note in about["notes"] if note.startswith("Not converged")]:
-        terminal.say(*unconverged)
+    elif model.warnings:
+        terminal.say(*model.warnings)
 
 
 def predict(
@@ -39,11 +40,11 @@ def predict(
     threads: int | None = None,
     **reading: Any,
 ) -> None:
-    from streamgd.data import ReadOptions
-    from streamgd.model import scoring, storage
+    from streamgd.model import recipe, scoring, storage
     from streamgd.model.output import write
 
-    fit, options = storage.load(path), ReadOptions(**reading)
+    fit = storage.load(path)
+    options = recipe.scoring_options(fit.settings, Settings.of(**reading))
     with scoring.open_for(fit, data, options) as source:
         protect_inputs(output or STANDARD_OUTPUT, [path, *source.paths])
         parts = scoring.scored(fit, source, options, False, threads, list(dict.fromkeys(map(source.resolve, keep))))

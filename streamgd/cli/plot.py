@@ -5,9 +5,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from streamgd.cli.terminal import printable
 from streamgd.errors import StreamgdError, check_choice
 from streamgd.files import replacing
+from streamgd.messages import printable
 from streamgd.model.fit import Fit
 from streamgd.model.report import Report
 

@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from streamgd.files import occupy_standard_descriptors, writing
-from streamgd.messages import printable as printable
-from streamgd.messages import public
+from streamgd.messages import printable, public
 
 if TYPE_CHECKING:
     from streamgd.training.progress import Status

@@ -50,6 +50,8 @@ def summary(about: dict[str, Any]) -> list[str]:
     )
     for key, words in (("training_loss", "in training"), ("holdout_loss", "held out")):
         lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""
+    if about["ignored_keys"]:
+        lines["ignored"] = _listed([f"{key} ({count:,})" for key, count in about["ignored_keys"].items()])
     if not about["finished"]:
         lines["job"] = f"unfinished, after {about['rows_read']:,} rows read"
     return [*map(line, lines, lines.values()), *(line("note", note) for note in about["notes"])]
@@ -81,16 +83,16 @@ def _row(feature: dict[str, Any], k: int) -> list[str]:
         return cells
     if interval := feature["intervals"][k]:
         return [*cells, f"{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval)]
-    return [*cells, "reference" if feature["kind"] == "level" or any(feature["intervals"]) else "aliased", "", ""]
+    return [*cells, "reference" if "level" in feature or any(feature["intervals"]) else "aliased", "", ""]
 
 
 def _references(features: list[dict[str, Any]]) -> Iterable[str]:
     fixed = [f for f in features if "intervals" in f and not any(f["intervals"])]
-    if references := [feature["name"] for feature in fixed if feature["kind"] == "level"]:
+    if references := [feature["name"] for feature in fixed if "level" in feature]:
         yield f"Levels are measured against {_listed(references)}."
     elif any(feature["kind"] == "level" for feature in features):
         yield "Only the differences between the levels of a column have a meaning."
-    if aliased := [feature["name"] for feature in fixed if feature["kind"] != "level"]:
+    if aliased := [feature["name"] for feature in fixed if "level" not in feature]:
         yield f"Aliased (constant, or told by other columns), so the data does not decide them: {_listed(aliased)}."
 
 

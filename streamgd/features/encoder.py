@@ -1,33 +1,40 @@
 """Arrow tables to batches, in two steps: a draft on any thread, then admission in the order of the rows."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_strings, validity
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
+from streamgd.arrays import Array, require, within
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout, Sparse
 from streamgd.buffers import pooled
-from streamgd.errors import RowError
-from streamgd.features.levels import Lookup, Vocabulary, slots_of
-from streamgd.features.numbers import LARGEST, as_rows, constant, floats
+from streamgd.errors import DataError, RowError
+from streamgd.features.lookup import Budget
+from streamgd.features.numbers import LARGEST, as_rows, constant
 from streamgd.features.target import Target
-from streamgd.features.terms import JOINT, Interaction, Term, Terms
-from streamgd.schema import Column
+from streamgd.features.terms import restored
+from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
+from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
+from streamgd.schema import Column, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
+_NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30)
 
 
 class Draft(NamedTuple):
     values: Array
-    slots: Array | None
-    """None while a level has no slot."""
+    levels: Array | None
+    """None while a level has no index."""
     lookups: list[Lookup]
-    """What gives the slots then."""
-    gappy: Array
-    """The dense columns that have a gap."""
+    """What gives the indices then."""
+    entries: list[tuple[Sparse, Lookup]]
+    """For each sparse term, all but the indices, and what gives those."""
+    incomplete: Array
+    """The dense columns that have a missing value."""
     labels: list[Any] | None
     used: Array | None
     """Which of the table's rows these are, if not all."""
@@ -39,128 +46,151 @@ class Draft(NamedTuple):
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
 
 
+class Renumbering(NamedTuple):
+    """One encoder's number for each of another's labels and feature indices."""
+
+    labels: Array
+    indices: Array
+
+
 @dataclass
 class Encoder:
     target: Target
-    columns: list[Column] = field(default_factory=list)
-    interactions: list[Interaction] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)
     weight: str | None = None
     offset: str | None = None
     ignored: list[str] = field(default_factory=list)
-    optional: list[str] = field(default_factory=list)
-    """Columns that joined while learning online, and that data to score may lack."""
-    extras: dict[str, list[float]] = field(default_factory=dict)
-    """The keys of sparse dicts, such as words. A number has its count and sum of squares; text has neither."""
+    """The other columns of the training data."""
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     gaps: Array = field(default_factory=lambda: np.zeros(0, np.int32))
 
     def __post_init__(self) -> None:
-        self.terms = Terms.of(self.columns, self.interactions)
-        if not len(self.gaps):
-            self.gaps = np.full(1 + len(self.terms.labels), -1, np.int32)
+        self.named = [term for term in self.terms if isinstance(term, NamedTerm)]
+        self.dense = [term for term in self.terms if isinstance(term, DenseTerm)]
+        self.factors = sorted((t for t in self.terms if isinstance(t, Factor)), key=lambda term: term.multiplied)
+        self.multiplied = [term for term in self.factors if term.multiplied]
+        self.sparse = [term for term in self.terms if isinstance(term, SparseTerm)]
+        self.columns = list(dict.fromkeys(column for term in self.terms for column in term.columns))
+        self.features = [feature for term in self.dense for feature in term.features()]
+        """The dense ones, without the intercept."""
+        self.vocabulary.caseless = {term.name for term in self.named if term.caseless}
+        if added := 1 + len(self.features) - len(self.gaps):
+            self.gaps = np.append(self.gaps, np.full(added, -1, np.int32))
 
-    def add(self, column: Column) -> int:
-        """Take in another column, and return its place among the dense or the sparse ones."""
-        self.columns = [*self.columns, column]
-        self.terms = Terms.of(self.columns, self.interactions)
-        if column.kind == "text":
-            return sum(other.kind == "text" for other in self.columns) - 1
-        place = 1 + sum(other.size for other in self.columns[:-1] if other.kind != "text")
-        self.gaps = np.insert(self.gaps, place, [-1] * column.size)
-        return place
+    def add(self, terms: list[Term]) -> None:
+        """New dense features come last, and new factors after the others that have no multiplier."""
+        self.terms = [*self.terms, *terms]
+        self.__post_init__()
+
+    def empty_columns(self, totals: Array) -> list[str]:
+        """The uncrossed number columns that have had no value, given each dense column's weight of values."""
+        empty = {feature["name"] for feature, total in zip(self.features, totals[1:], strict=True) if not total}
+        uses = Counter(self.may_read())
+        return [c.name for c in self.columns if c.kind == "number" and c.name in empty and uses[c.name] == 1]
+
+    def retire(self, name: str) -> None:
+        """Stop reading an empty column as numbers. Its feature keeps its place, and stays missing."""
+        self.terms = [Absent(f"{name} as a number", []) if term.name == name else term for term in self.terms]
+        self.__post_init__()
 
     def yield_target_name(self, taken: Collection[str]) -> None:
         """Rename a target whose name, a mere default when learning online, turns out to be a column's."""
         column = self.target.column
         self.target.column = replace(column, name=free_name(column.name, taken))
 
-    def reads(self, target: bool, available: set[str] | None = None) -> list[Column]:
-        """The columns to ask a source for. With `available`, optional ones are asked for only if among them."""
-        wanted = [self.target.column] * target + self.columns
+    def reads(self, target: bool, names: Collection[str]) -> list[Column]:
+        """The columns to ask of data that has these. Optional ones are asked for only if they are among them."""
+        present = set(map(folded, names))
+        available = {name for name in self.may_read() if folded(name) in present}
+        wanted = [self.target.column] * target + [column for term in self.terms for column in term.reads(available)]
         wanted += [Column(name, "number") for name in (self.offset, self.weight if target else None) if name]
-        if available is not None:
-            wanted = [column for column in wanted if column.name in available or column.name not in self.optional]
-            wanted += [Column(n, "number" if self.extras[n] else "text") for n in sorted(available & {*self.extras})]
         return list({column.name: column for column in reversed(wanted)}.values())[::-1]
 
+    def may_read(self) -> list[str]:
+        """The names of all columns that the terms can use."""
+        return [name for term in self.terms for name in term.may_read()]
+
     def layout(self) -> Layout:
-        groups, hashed = self.vocabulary.slots([term.name for term in self.terms.sparse]), self.vocabulary.hashed
+        groups, hashed = self.vocabulary.slots([term.name for term in self.factors]), self.vocabulary.hashed
         groups.append(np.arange(hashed.start, hashed.stop))
-        return Layout(self.vocabulary.size, self.gaps, groups, self.terms.plain)
+        return Layout(self.vocabulary.size, self.gaps, groups, len(self.factors) - len(self.multiplied))
+
+    def settle(self, means: Array) -> None:
+        """Tell the terms the mean of each dense column, once training has ended."""
+        complete = zip(self.features, means[1:].tolist(), self.gaps[1:] < 0, strict=True)
+        known = {feature["name"]: mean for feature, mean, is_complete in complete if is_complete}
+        for term in self.terms:
+            term.settle(known)
+        self.__post_init__()
 
     def bare_columns(self, table: pa.RecordBatch) -> list[Array] | None:
         """The target and the numbers, if that is all there is to the rows."""
-        if self.terms.sparse or self.interactions or self.weight or self.offset or self.target.most_labels:
+        if self.weight or self.offset or self.target.most_labels or any(array.null_count for array in table.columns):
             return None
-        if any(array.null_count for array in table.columns):
+        if not all(isinstance(term, Numbers) for term in self.terms):
             return None
-        return [x for column in (self.target.column, *self.columns) for x in floats(column, table.column(column.name))]
+        columns = Table(table)
+        return [values for column in (self.target.column, *self.columns) for values in columns.numbers(column)]
 
     def no_rows(self) -> Batch:
-        sparse = len(self.terms.sparse)
-        values = np.zeros((0, TARGET + len(self.gaps) + sparse - self.terms.plain))
-        return Batch(values, np.zeros((0, sparse), np.int32), self.gaps)
+        values = np.zeros((0, TARGET + len(self.gaps) + len(self.multiplied)))
+        return Batch(values, np.zeros((0, len(self.factors)), np.int32), self.gaps)
 
     def draft(
-        self, table: pa.RecordBatch, bad: Array | None = None, skip: bool = False, weight: Array | None = None
+        self, rows: pa.RecordBatch, bad: Array | None = None, skip: bool = False, weight: Array | None = None
     ) -> Draft:
         """Encode what needs no change to the encoder. With a target in the table, rows that lack one are dropped.
 
         `bad` marks rows to drop, and `skip` drops faulty ones too. A `weight` may be given beside the table.
         """
-        arrays, rows, labels = dict(zip(table.schema.names, table.columns, strict=True)), table.num_rows, None
-
-        def numbers(term: Term) -> list[Array]:
-            factors = [_floats(column, arrays, rows) for column in term.numbers]
-            if len(factors) == 1:
-                return factors[0]
-            with np.errstate(all="ignore"):
-                return [factors[0][0] * factors[1][0]]
-
-        columns = [constant(1, rows) if weight is None else weight, constant(0, rows), constant(1, rows)]
-        roles = {OFFSET: self.offset}
-        if self.target.column.name in arrays:
-            roles |= {WEIGHT: self.weight, TARGET: self.target.column.name}
-        for place, name in roles.items():
-            if name in arrays and place == TARGET and self.target.most_labels:
-                labels, columns[place] = self.target.numbered(arrays[name])
-            elif name and name in arrays:
-                [columns[place]] = floats(Column(name, "number"), arrays[name])
-        columns += [values for term in self.terms.dense for values in numbers(term)]
-        texts = [(term.name, _levels(term, arrays, rows)) for term in self.terms.sparse]
-        amounts = [(term.name, numbers(term)[0] / term.scale) for term in self.terms.sparse if term.numbers]
-        for name, levels, amount in self._extras(arrays, rows):
-            texts.append((name, levels))
-            amounts.append((name, amount))
-        values, odd = as_rows(columns + [np.where(np.isnan(amount), 0.0, amount) for _, amount in amounts])
-        names = [self.weight or "weight", self.offset, self.target.column.name, *self.terms.labels]
-        weighted = weight is not None or self.weight in arrays
-        used, skipped = self._usable(values, odd, names + [name for name, _ in amounts], weighted, bad, skip)
+        table = Table(rows)
+        columns, labels = self._roles(table, weight)
+        columns += [values for term in self.dense for values in term.of_table(table)]
+        values, odd = as_rows(columns + [term.multipliers(table) for term in self.multiplied])
+        used, skipped = self._usable(values, odd, weight is not None or self.weight in table.arrays, bad, skip)
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
-        gappy = [
-            j for j in np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)]) if np.isnan(values[:, TARGET + j]).any()
+        suspects = np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)])
+        incomplete = np.array([j for j in suspects if np.isnan(values[:, TARGET + j]).any()], int)
+        levels = None
+        lookups = [self.vocabulary.find(term.name, term.levels(table), used) for term in self.factors]
+        if not any(len(lookup.new_keys) for lookup in lookups):
+            levels, lookups = slots_of(lookups, len(values)), []
+        entries = [self._entries(term, table, used) for term in self.sparse]
+        return Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
+
+    def _roles(self, table: Table, weight: Array | None) -> tuple[list[Array], list[Any] | None]:
+        """The weight, the offset and the target, and the target's labels if any is new."""
+        columns = [
+            constant(1, table.rows) if weight is None else weight,
+            constant(0, table.rows),
+            constant(1, table.rows),
         ]
-        slots, lookups = None, [self.vocabulary.find(*text, used) for text in texts]
-        if not any(len(levels.new_keys) for levels in lookups):
-            slots, lookups = slots_of(lookups, len(values)), []
-        return Draft(values, slots, lookups, np.array(gappy, int), labels, used, skipped)
+        names, labels = {OFFSET: self.offset}, None
+        if self.target.column.name in table.arrays:
+            names |= {WEIGHT: self.weight, TARGET: self.target.column.name}
+        for place, name in names.items():
+            if name in table.arrays and place == TARGET and self.target.most_labels:
+                labels, columns[place] = self.target.numbered(table.arrays[name])
+            elif name and name in table.arrays:
+                [columns[place]] = table.numbers(Column(name, "number"))
+        return columns, labels
 
-    def _extras(self, arrays: dict[str, pa.Array], rows: int) -> Iterator[tuple[str, pa.Array, Array]]:
-        for name in sorted(arrays.keys() & self.extras.keys()):
-            if self.extras[name]:
-                [amount] = floats(Column(name, "number"), arrays[name])
-                yield name, pa.nulls(rows, pa.string()), amount / self.extra_scale(name)
-            else:
-                valid = validity(arrays[name])
-                yield name, arrays[name], np.ones(rows) if valid is None else valid.astype(float)
+    def _entries(self, term: SparseTerm, table: Table, used: Array | None) -> tuple[Sparse, Lookup]:
+        starts, names, values = term.entries(table)
+        lengths = np.diff(starts)
+        kept = None if used is None else np.repeat(used, lengths)
+        if used is not None:
+            starts, values = np.append(0, np.cumsum(lengths[used])), values[kept]
+        return Sparse(starts, values=values), self.vocabulary.find(term.name, names, kept)
 
-    def extra_scale(self, name: str) -> float:
-        count, squares = self.extras[name]
-        return float((squares / count) ** 0.5) if squares else 1.0
+    def name_of(self, place: int) -> str:
+        """What stands at this place of a row of `Batch.values`."""
+        names = [self.weight or "weight", self.offset, self.target.column.name, *(f["name"] for f in self.features)]
+        return str([*names, *(term.name for term in self.multiplied)][place])
 
     def _usable(
-        self, values: Array, odd: Array, names: list[Any], weighted: bool, bad: Array | None, skip: bool
+        self, values: Array, odd: Array, weighted: bool, bad: Array | None, skip: bool
     ) -> tuple[Array | None, dict[str, int]]:
         none, target = np.zeros(len(values), bool), self.target
         dropped = {"bad": none if bad is None else bad}
@@ -178,7 +208,7 @@ class Encoder:
             if mask.any() and not skip:
                 row = int(mask.argmax())
                 found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
-                raise RowError(f"{names[j]!r} {found}, {why}. {_SKIP}", row)
+                raise RowError(f"{self.name_of(j)!r} {found}, {why}. {_SKIP}", row)
             dropped["bad"] = dropped["bad"] | mask
         used = ~(dropped["bad"] | dropped["without a target"])
         if weighted:
@@ -188,39 +218,75 @@ class Encoder:
         return used if skipped else None, skipped
 
     def finish(self, draft: Draft, admit: bool) -> Batch:
-        """The draft's batch. New levels, gaps and labels get their numbers only if they are admitted."""
+        """The draft's batch. New levels, flags and labels get their numbers only if they are admitted."""
         if draft.labels is not None:
             try:
                 self.target.number(draft.labels, draft.values[:, TARGET], admit)
             except RowError as error:
-                raise RowError(str(error), draft.source_row(error.row)) from None
+                raise RowError(error.message, draft.source_row(error.row)) from None
         if admit:
-            self.admit_gaps(draft.gappy)
-            for levels in draft.lookups:
-                self.vocabulary.admit(levels)
-        slots = slots_of(draft.lookups, len(draft.values)) if draft.slots is None else draft.slots
-        return Batch(draft.values, slots, self.gaps, fold=draft.fold)
+            self.admit_gaps(draft.incomplete)
+            for lookup in [*draft.lookups, *(lookup for _, lookup in draft.entries)]:
+                self.vocabulary.admit(lookup)
+        levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
+        sparse = [part._replace(indices=lookup.found[lookup.indices]) for part, lookup in draft.entries]
+        return Batch(draft.values, levels, self.gaps, Sparse.side_by_side(sparse), draft.fold)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:
             self.gaps[j] = self.vocabulary.unnamed_slot()
+
+    def probe(self, target: Target, more: list[Term]) -> "Encoder":
+        """A throwaway encoder that finds what this one would refuse, once it had the further terms."""
+        risky = [term for term in [*self.terms, *more] if any(column.kind != "text" for column in term.columns)]
+        return Encoder(target, risky, offset=self.offset)
+
+    def blank(self) -> Self:
+        """For a worker: the same terms with no levels, since the driver alone decides which keep their names."""
+        return replace(self, vocabulary=Vocabulary(_NO_BUDGET), gaps=np.zeros(0, np.int32))
+
+    def merge(self, other: "Encoder") -> Renumbering:
+        """Take in the labels, levels and flags that a `blank` copy has met."""
+        labels = np.arange(len(other.target.labels), dtype=float)
+        try:
+            self.target.number(other.target.labels, labels, admit=True)
+        except RowError as error:
+            raise DataError(error.message[0].upper() + error.message[1:]) from None
+        indices, flagged = np.zeros(other.vocabulary.size, np.intp), np.flatnonzero(other.gaps >= 0)
+        self.admit_gaps(flagged)
+        indices[other.gaps[flagged]] = self.gaps[flagged]
+        owners = list(other.vocabulary.owners)
+        for owner, own, names in zip(
+            owners, other.vocabulary.slots(owners), other.vocabulary.levels(owners), strict=True
+        ):
+            self.vocabulary.admit(lookup := self.vocabulary.find(owner, names))
+            indices[own] = lookup.found[: len(names)]
+        return Renumbering(labels.astype(np.intp), indices)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "target": self.target.state(),
+            "terms": [term.state() for term in self.terms],
+            "weight": self.weight,
+            "offset": self.offset,
+            "ignored": self.ignored,
+            "vocabulary": self.vocabulary.state(),
+            "flags": self.gaps,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        terms = [restored(term) for term in state["terms"]]
+        caseless = {term.name for term in terms if isinstance(term, NamedTerm) and term.caseless}
+        vocabulary, flags = Vocabulary.restore(state["vocabulary"], caseless), state["flags"]
+        require(flags.dtype == np.int32 and flags.ndim == 1 and within(flags, -1, vocabulary.size))
+        target = Target.restore(state["target"])
+        encoder = cls(target, terms, state["weight"], state["offset"], state["ignored"], vocabulary, flags.copy())
+        require(len(encoder.gaps) == len(flags))
+        return encoder
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def _floats(column: Column, arrays: dict[str, pa.Array], rows: int) -> list[Array]:
-    return floats(column, arrays[column.name]) if column.name in arrays else [constant(np.nan, rows)] * column.size
-
-
-def _levels(term: Term, arrays: dict[str, pa.Array], rows: int) -> pa.Array:
-    parts = [arrays[c.name] if c.name in arrays else pa.nulls(rows, pa.string()) for c in term.texts]
-    if len(parts) == 1:
-        return parts[0]
-    import pyarrow.compute as pc
-
-    joint = from_strings([JOINT])[0]
-    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), joint, null_handling="replace")

@@ -1,5 +1,7 @@
 """Kernels that hash text and keep it in an open-addressing table. docs/model-format.md gives the hash."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streamgd.arrays import Array
@@ -16,6 +18,46 @@ GROUP = 256
 _AHEAD = 12
 
 
+class Strings(NamedTuple):
+    """The addresses of an Arrow array's offsets and text, and its length."""
+
+    offsets: int
+    data: int
+    size: int
+
+
+class Owner(NamedTuple):
+    """How a term's names are hashed."""
+
+    seed: int
+    caseless: bool
+
+
+class Budget(NamedTuple):
+    """How many features keep their names. The rest share a hashed table."""
+
+    names: int = 1 << 20
+    text_bytes: int = 64 << 20
+    always_named: int = 1000
+    """A term keeps the names of its first levels even when others have used up the budget."""
+    buckets: int = 1 << 21
+
+
+class Found(NamedTuple):
+    found: Array
+    entries: Array
+    keys: Array
+    waiting: Array
+
+
+class Store(NamedTuple):
+    table: Array
+    names: Array
+    text: Array
+    counts: Array
+    sizes: Array
+
+
 @helper
 def _mix(x: np.uint64) -> np.uint64:
     x *= np.uint64(0x9E3779B97F4A7C15)
@@ -24,14 +66,23 @@ def _mix(x: np.uint64) -> np.uint64:
 
 
 @helper
-def _key(seed: int, address: int, length: int) -> np.int64:
+def _lowered(word: np.uint64) -> np.uint64:
+    """Eight bytes, with the capitals of ASCII as small letters."""
+    low = word & np.uint64(0x7F7F7F7F7F7F7F7F)
+    from_a, past_z = low + np.uint64(0x3F3F3F3F3F3F3F3F), low + np.uint64(0x2525252525252525)
+    return word | ((from_a ^ past_z) & ~word & np.uint64(0x8080808080808080)) >> np.uint64(2)
+
+
+@helper
+def _key(owner: Owner, address: int, length: int) -> np.int64:
     """63 bits that stand for a level of a column."""
-    state, whole, tail = np.uint64(seed + length), length - length % 8, np.uint64(0)
+    state, whole, tail = np.uint64(owner.seed + length), length - length % 8, np.uint64(0)
     for p in range(0, whole, 8):
-        state = _mix(state ^ pointer(address + p, np.uint64)[0])
+        word = pointer(address + p, np.uint64)[0]
+        state = _mix(state ^ (_lowered(word) if owner.caseless else word))
     for p in range(whole, length):
         tail |= np.uint64(pointer(address, np.uint8)[p]) << np.uint64(8 * (p - whole))
-    return np.int64(_mix(state ^ tail) >> np.uint64(1))
+    return np.int64(_mix(state ^ (_lowered(tail) if owner.caseless else tail)) >> np.uint64(1))
 
 
 @helper
@@ -49,34 +100,32 @@ def _bucket(key: int, first: int, buckets: int) -> int:
 
 
 @helper
-def _extent(offsets: int, size: int, entry: int) -> tuple[int, int]:
+def _extent(strings: Strings, entry: int) -> tuple[int, int]:
     """Where a string starts, and its length. The entry past the last stands for null, which is empty."""
-    if entry == size:
+    if entry == strings.size:
         return 0, 0
-    ends = pointer(offsets, np.int32)
+    ends = pointer(strings.offsets, np.int32)
     return ends[entry], ends[entry + 1] - ends[entry]
 
 
 @kernel
-def find(
-    indices: int, rows: int, offsets: int, data: int, size: int, seed: int, table: Array, hashed: int, buckets: int,
-    found: Array, entries: Array, keys: Array, waiting: Array,
-) -> int:  # fmt: skip
+def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: int, buckets: int, out: Found) -> int:
     """Put the slot of each string that the rows use into `found`, which is all UNUSED at first.
 
     Those without one are listed in the order of the rows, by entry and key, and counted. Another thread may be
     adding to the table: that can only turn a hit into a miss, which `add` settles.
     """
+    found, entries, keys, waiting = out
     used = missed = 0
-    for i in range(rows):
-        entries[np.uint64(used)] = entry = pointer(indices, np.uint32)[i]
+    for i in range(len(indices)):
+        entries[np.uint64(used)] = entry = np.uint32(indices[np.uint64(i)])
         used += found[entry] == UNUSED
         found[entry] = UNKNOWN
     for u in range(used):
-        prefetch(pointer(offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
-        prefetch(pointer(data, np.uint8), _extent(offsets, size, entries[min(u + 2 * _AHEAD, used - 1)])[0])
-        start, length = _extent(offsets, size, entries[u])
-        keys[u] = _key(seed, data + start, length)
+        prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
+        prefetch(pointer(strings.data, np.uint8), _extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
+        start, length = _extent(strings, entries[u])
+        keys[u] = _key(owner, strings.data + start, length)
     for first in range(0, used, GROUP):
         group = range(first, min(first + GROUP, used))
         for u in group:
@@ -111,12 +160,10 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
 
 
 @kernel
-def add(
-    entries: Array, keys: Array, found: Array, offsets: int, data: int, size: int, owner: int,
-    table: Array, names: Array, text: Array, counts: Array, sizes: Array,
-    most_names: int, most_bytes: int, always_named: int, buckets: int,
-) -> None:  # fmt: skip
+def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int, store: Store, budget: Budget) -> None:
     """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
+    table, names, text, counts, sizes = store
+    most_names, most_bytes, always_named, buckets = budget
     for u in range(len(entries)):
         prefetch(table, 2 * (keys[min(u + _AHEAD, len(entries) - 1)] & (len(table) - 1)))
         entry, place = entries[u], _probe(table, keys[u])
@@ -128,14 +175,22 @@ def add(
                 counts[SLOTS] += buckets
             found[entry] = _bucket(keys[u], counts[HASHED], buckets)
         else:
-            start, length = _extent(offsets, size, entry)
+            start, length = _extent(strings, entry)
             for p in range(length):
-                text[counts[BYTES] + p] = pointer(data + start, np.uint8)[p]
+                text[counts[BYTES] + p] = pointer(strings.data + start, np.uint8)[p]
             found[entry], name = counts[SLOTS], names[counts[NAMES]]
             name[KEY], name[OWNER], name[SLOT], name[END] = keys[u], owner, found[entry], counts[BYTES] + length
             table[place, 0], table[place, 1] = keys[u], found[entry] + 1
             counts[NAMES], counts[BYTES], counts[SLOTS] = counts[NAMES] + 1, name[END], counts[SLOTS] + 1
             sizes[owner] += 1
+
+
+@kernel
+def rehash(names: Array, strings: Strings, seeds: Array, caseless: Array) -> None:
+    for n in range(len(names)):
+        start, length = _extent(strings, n)
+        owner = names[n, OWNER]
+        names[n, KEY] = _key(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
 
 
 @kernel

@@ -1,126 +1,67 @@
 """Dicts to batches of one row. An ordinary row takes a few library calls and no allocation."""
 
-import datetime as dt
 import math
-import numbers
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from decimal import Decimal
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from difflib import get_close_matches
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgd.batch import TARGET, Batch
+from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
-from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
-from streamgd.features.target import quoted, spelt
-from streamgd.features.terms import JOINT
-from streamgd.schema import Column, folded
+from streamgd.features.numbers import LARGEST
+from streamgd.features.target import quoted
+from streamgd.features.terms import terms_of
+from streamgd.features.terms.keys import MOST_KEYS, Keys
+from streamgd.features.terms.levels import Levels
+from streamgd.features.terms.numbers import Numbers
+from streamgd.features.terms.term import Event, Evidence, Term
+from streamgd.features.values import Read, Values, column_for, is_missing, too_large
+from streamgd.schema import Column, Sample, folded
+from streamgd.settings import Settings
 
 Row = Mapping[Any, Any]
-_NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are quick to tell
 _MOST_COLUMNS = 1000
-_MOST_EXTRAS = 1 << 18
 _MOST_CACHED = 1 << 16
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_NEAR = 0.75  # as alike as "twon" and "town"
 
 
 class Parsed(NamedTuple):
     """A row that has been checked, before anything has changed."""
 
-    values: dict[str, Any]
-    """Text as str, and anything else as a list of floats."""
+    event: Event
+    offset: float
     columns: list[Column]
     """New keys that should become columns."""
-    extras: dict[str, Any]
-
-
-def is_missing(value: Any) -> bool:
-    if type(value) is float:
-        return value != value
-    if isinstance(value, list | tuple | np.ndarray):
-        return False
-    try:
-        return value is None or bool(value != value) or (isinstance(value, str) and not value)
-    except TypeError:  # pandas.NA is neither equal nor unequal to itself
-        return True
-
-
-def number(name: str, value: Any) -> float:
-    if not isinstance(value, _NUMBERS):
-        raise DataError(f"{name!r} is {quoted(value)}, but it must be a number.")
-    if abs(value) > LARGEST:  # type: ignore[operator]
-        raise DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
-    return float(value)
-
-
-def _days(name: str, value: Any) -> float:
-    if isinstance(value, np.timedelta64):
-        return float(value / np.timedelta64(1, "D"))
-    if isinstance(value, str | np.datetime64):
-        try:
-            value = dt.datetime.fromisoformat(str(value))
-        except ValueError:
-            raise DataError(f"{name!r} is {quoted(value)}, but it must be a date such as 2024-12-31.") from None
-    if isinstance(value, dt.time):
-        value = dt.datetime.combine(_EPOCH, value)
-    if isinstance(value, dt.date) and not isinstance(value, dt.datetime):
-        value = dt.datetime.combine(value, dt.time())
-    if isinstance(value, dt.datetime):
-        value = (value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH
-    return (value.total_seconds() if isinstance(value, dt.timedelta) else number(name, value)) / SECONDS_IN_A_DAY
-
-
-def _length(value: Any) -> int:
-    """How many items a value has, if it is a list."""
-    return len(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else 0
-
-
-def _column(name: str, value: Any) -> Column:
-    if isinstance(value, str):
-        return Column(name, "time" if _ISO_DATE.fullmatch(value) else "text")
-    if isinstance(value, bool | np.bool_):
-        return Column(name, "boolean")
-    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
-        return Column(name, "time")
-    if _length(value):
-        return Column(name, "vector", len(value))
-    if isinstance(value, numbers.Real | Decimal):
-        return Column(name, "number")
-    raise DataError(f"{name!r} is {quoted(value)}, but a value must be a number, text, a date or None.")
-
-
-def _parsed(column: Column, value: Any) -> Any:
-    if is_missing(value):
-        return "" if column.kind == "text" else [math.nan] * column.size
-    if column.kind == "text":
-        return spelt(value)
-    if column.kind != "vector":
-        return [(_days if column.kind == "time" else number)(column.name, value)]
-    if _length(value) != column.size:
-        raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
-    return [math.nan if is_missing(item) else number(column.name, item) for item in value]
+    ignored: list[str]
+    """The keys that a model which does not grow has no use for."""
 
 
 class Rows:
-    """Holds until the encoder gets another column. With `sparse`, a number that is absent counts as 0."""
+    """Holds until the encoder gets another term."""
 
-    def __init__(self, encoder: Encoder, sparse: bool, read_time: Callable[[Column, str], Any]) -> None:
-        self.encoder, self.sparse, self._read_time = encoder, sparse, read_time
-        self._times = [column for column in encoder.columns if column.kind == "time"]
+    def __init__(self, encoder: Encoder, settings: Settings, grows: bool, read: Read) -> None:
+        self.encoder, self.settings, self.grows = encoder, settings, grows
+        self.values = Values(read, settings.missing)
+        self.sparse = not settings.standardize
+        """A number that is absent counts as 0."""
         self.known = {column.name: column for column in encoder.columns}
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
+        self.keys = next((term for term in encoder.terms if isinstance(term, Keys)), Keys(standardized=not self.sparse))
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
         self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
-        values, slots, gaps, *_ = encoder.no_rows()
-        self.batch = Batch(np.zeros((1, values.shape[1])), np.zeros((1, slots.shape[1]), np.int32), gaps)
-        self._slots: dict[tuple[str, str], int] = {}
+        blank = encoder.no_rows()
+        levels = np.zeros((1, blank.levels.shape[1]), np.int32)
+        self.batch = Batch(np.zeros((1, blank.values.shape[1])), levels, blank.flags)
+        self._indices: dict[tuple[str, str], int] = {}
         self._size, self._getter = -1, itemgetter(None)
         self._unused: set[Hashable] = set()
+        self.ignored: list[str] = []
+        """Those of the rows that `fill` takes."""
         self._texts: list[tuple[Hashable, str]] = []
         self._pack: Callable[..., None] = struct.Struct(f"{self.batch.values.size}d").pack_into
         self._buffer, self._places = self.batch.values.data, self.batch.levels.reshape(-1).data
@@ -134,8 +75,8 @@ class Rows:
         return names
 
     def fill(self, x: Row, y: float, weight: float) -> bool:
-        """Put a row into `batch` if it is like the last that was parsed: the same keys, no gap, no new level."""
-        if len(x) != self._size or (self._unused and not self._unused <= x.keys()):
+        """Put a row into `batch` if it is like the last that was parsed: the same keys, and nothing new or missing."""
+        if len(x) != self._size or type(x) is not dict or (self._unused and not self._unused <= x.keys()):
             return False
         try:
             values = self._getter(x)
@@ -144,26 +85,27 @@ class Rows:
             self._pack(self._buffer, 0, weight, 0.0, y, *values)
             if self._texts:
                 for place, (key, name) in enumerate(self._texts):
-                    self._places[place] = self._slots[name, x[key]]
+                    self._places[place] = self._indices[name, x[key]]
         except (KeyError, TypeError, OverflowError):
             return False
         return True
 
     def hold(self, row: Batch) -> bool:
         """Put an encoded row into `batch`, if it has that shape."""
-        if fits := row.levels.shape == self.batch.levels.shape:
+        if fits := not len(row.sparse.indices):
             self.batch.values[:], self.batch.levels[:] = row.values, row.levels
         return fits
 
-    def _expect(self, x: Row) -> None:
+    def _expect(self, x: Row, ignored: list[str]) -> None:
         """Let `fill` take rows with these keys."""
         encoder, keys = self.encoder, dict(zip(self.names_of(x), x, strict=True))
-        simple = all(column.kind in ("number", "boolean", "text") for column in encoder.columns)
-        if type(x) is dict and simple and not (encoder.interactions or encoder.offset):
-            dense = [keys[term.name] for term in encoder.terms.dense]
+        simple = all(type(term) in (Numbers, Levels, Keys) for term in encoder.terms)
+        simple &= all(column.kind in ("number", "boolean", "text") for column in encoder.columns)
+        if type(x) is dict and simple and not (encoder.offset or self.values.marks):
+            dense = [keys[term.name] for term in encoder.dense]
             self._getter = itemgetter(*dense) if len(dense) > 1 else lambda x: [x[key] for key in dense]  # type: ignore[assignment]
-            self._unused = {key for name, key in keys.items() if name not in self.known}
-            self._size, self._texts = len(x), [(keys[term.name], term.name) for term in encoder.terms.sparse]
+            self._unused, self.ignored = {key for name, key in keys.items() if name not in self.known}, ignored
+            self._size, self._texts = len(x), [(keys[term.name], term.name) for term in encoder.factors]
 
     def _takes_columns(self, shared: int) -> bool:
         """A row that lacks most columns is from a sparse stream, where a column for each key would cost dearly."""
@@ -172,69 +114,95 @@ class Rows:
     def tabular(self, names: set[str]) -> bool:
         """Whether rows with these keys can be encoded as one table, with the same result."""
         shared = len(names & self.known.keys())
-        if names & self.encoder.extras.keys() or (self.sparse and shared < len(self.known)):
+        if names & self.keys.known.keys() or (self.sparse and shared < len(self.known)):
             return False
         return shared == len(names) or self._takes_columns(shared)
+
+    def strays(self, names: Collection[str]) -> list[str]:
+        """The names that a model which does not grow ignores. One that looks like an absent column's is refused."""
+        if self.grows:
+            return []
+        strays = [n for n in names if n not in self.known and n not in self.foreign and n not in self.keys.known]
+        absent = {folded(name): name for name in self.known if name not in names} if strays else {}
+        for name in strays if absent else ():
+            for near in get_close_matches(folded(name), absent, cutoff=_NEAR):
+                if re.sub(r"\d", "", near) != re.sub(r"\d", "", folded(name)):  # as x11 is no misspelling of x12
+                    raise DataError(
+                        f"The model has no column {quoted(name)}. Did you mean {absent[near]!r}? "
+                        f"If that is missing, give it as None."
+                    )
+        return strays
 
     def parse(self, x: Row, learning: bool) -> Parsed:
         if not isinstance(x, Mapping):
             raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
-        named, encoder = dict(zip(self.names_of(x), x.values(), strict=True)), self.encoder
-        for column in self._times:
-            if isinstance(text := named.get(column.name), str) and not _ISO_DATE.fullmatch(text):
-                named[column.name] = self._read_time(column, text)
+        named, parsed = dict(zip(self.names_of(x), x.values(), strict=True)), self.values.parsed
         values = {
-            name: _parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
+            name: parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
             for name, column in self.known.items()
         }
-        if encoder.offset:
-            values[encoder.offset] = [number(encoder.offset, named.get(encoder.offset))]
-        others = [name for name in named if name not in self.known and name not in self.foreign]
+        ignored = self.strays(named)
+        others = [name for name in named if name not in self.known and name not in self.foreign and name not in ignored]
         shared = sum(name in self.known for name in named)
         if not others and shared == len(self.known) and (len(x) != self._size or self._unused):
-            self._expect(x)
-        columns, extras, tabular = [], {}, self._takes_columns(shared)
+            self._expect(x, ignored)
+        columns, keys, tabular = [], {}, self._takes_columns(shared)
         for name in others:
-            if not is_missing(named[name]) and (learning or name in encoder.extras):
-                column = _column(name, named[name])
-                if name in encoder.extras:
-                    column = Column(name, "number" if encoder.extras[name] else "text")
-                elif tabular or column.kind in ("time", "vector"):
-                    columns.append(column)
-                    values[name] = _parsed(column, named[name])
-                    continue
-                extras[name] = _parsed(column, named[name])
-        return Parsed(values, columns, extras)
+            if is_missing(named[name]) or not (learning or name in self.keys.known):
+                continue
+            column = self.keys.column(name) if name in self.keys.known else column_for(name, named[name])
+            value = parsed(column, named[name])
+            if name not in self.keys.known and (tabular or column.kind in ("time", "vector")):
+                columns.append(column)
+                values[name] = value
+            elif value and not is_missing(value := value if column.kind == "text" else value[0]):
+                keys[name] = value
+        if len(self.keys.known) + len(keys) > MOST_KEYS and len(self.keys.known.keys() | keys) > MOST_KEYS:
+            raise DataError(f"A model takes at most {MOST_KEYS:,} keys. Hash them into fewer first.")
+        row = Parsed(Event(values, keys), self._offset(named), columns, ignored)
+        for place, value in enumerate(self._numbers(row.event) if len(self.encoder.terms) > len(self.known) else ()):
+            if abs(value) > LARGEST:
+                raise too_large(self.encoder.name_of(TARGET + 1 + place), value)
+        return row
+
+    def _offset(self, named: dict[str, Any]) -> float:
+        if not (name := self.encoder.offset):
+            return 0.0
+        if math.isnan(offset := self.values.number(Column(name, "number"), named.get(name))):
+            raise DataError(f"The model needs its offset, {name!r}.")
+        return offset
+
+    def _numbers(self, event: Event) -> list[float]:
+        dense = [value for term in self.encoder.dense for value in term.of_event(event)]
+        return dense + [term.multiplier(event) for term in self.encoder.multiplied]
+
+    def terms_for(self, columns: list[Column], keys: Collection[str] = ()) -> list[Term]:
+        """The terms that the encoder lacks for these columns and sparse keys."""
+        evidence = Evidence(self.settings, Sample(columns, [], complete=False, spread=False, estimated_rows=None))
+        terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
+        return [*terms, self.keys] if keys and not any(term is self.keys for term in self.encoder.terms) else terms
 
     def encode(self, row: Parsed, y: float, weight: float, admit: bool) -> Batch:
-        encoder, values = self.encoder, row.values
-        numbers = [weight, values[encoder.offset][0] if encoder.offset else 0.0, y]
-        for term in encoder.terms.dense:
-            numbers += map(math.prod, zip(*(values[column.name] for column in term.numbers), strict=True))
-        if admit and math.isnan(sum(numbers)):
-            encoder.admit_gaps(np.flatnonzero(np.isnan(numbers[TARGET:])))
-        slots = []
-        for term in encoder.terms.sparse:
-            slots.append(self._slot(term.name, JOINT.join(values[column.name] for column in term.texts), admit))
-            amounts = (values[column.name][0] / term.scale for column in term.numbers)
-            numbers += [0.0 if math.isnan(amount) else amount for amount in amounts]
-        for name, value in sorted(row.extras.items()):
-            if name not in encoder.extras and len(encoder.extras) >= _MOST_EXTRAS:
-                raise DataError(f"A model takes at most {_MOST_EXTRAS:,} keys. Hash them into fewer first.")
-            if isinstance(value, str):
-                encoder.extras.setdefault(name, [])
-            elif admit:
-                count, squares = encoder.extras.get(name, (0, 0.0))
-                encoder.extras[name] = [count + 1, 0.0 if self.sparse else squares + value[0] ** 2]
-            slots.append(self._slot(name, value if isinstance(value, str) else "", admit))
-            numbers.append(1.0 if isinstance(value, str) else value[0] / encoder.extra_scale(name))
-        return Batch(np.array([numbers]), np.array([slots], np.int32), encoder.gaps)
+        encoder, event = self.encoder, row.event
+        values = np.array([[weight, row.offset, y, *self._numbers(event)]])
+        if admit and math.isnan(values.sum()):
+            encoder.admit_gaps(np.flatnonzero(np.isnan(values[0, TARGET:])))
+        levels = np.array([[self._index(term.name, term.level(event), admit) for term in encoder.factors]], np.int32)
+        indices, amounts = [], []
+        for term in encoder.sparse:
+            if admit:
+                term.observe(event)
+            for name, amount in term.entries_of_event(event):
+                indices.append(self._index(term.name, name, admit))
+                amounts.append(amount)
+        sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
+        return Batch(values, levels, encoder.gaps, sparse if encoder.sparse else Sparse())
 
-    def _slot(self, owner: str, level: str, admit: bool) -> int:
-        if (slot := self._slots.get((owner, level))) is None:
-            slot = self.encoder.vocabulary.slot(owner, level, admit)
-            if len(self._slots) >= _MOST_CACHED:
-                self._slots.clear()
-            if slot >= 0:
-                self._slots[owner, level] = slot
-        return slot
+    def _index(self, owner: str, level: str, admit: bool) -> int:
+        if (index := self._indices.get((owner, level))) is None:
+            index = self.encoder.vocabulary.slot(owner, level, admit)
+            if len(self._indices) >= _MOST_CACHED:
+                self._indices.clear()
+            if index >= 0:
+                self._indices[owner, level] = index
+        return index

@@ -2,17 +2,21 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, from_strings, to_numpy, validity
 from streamgd.errors import DataError, RowError, suggestion
+from streamgd.messages import public
 from streamgd.schema import PADDING, Column
 
 MOST_CLASSES = 1000
+_NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+"""What programs write for a missing value. `None` is not among them, since people use it as a label."""
 
 
 def spelt(value: Any) -> str:
@@ -32,12 +36,22 @@ def spelt(value: Any) -> str:
 
 
 def quoted(value: Any) -> str:
-    text = repr(value)
+    text = public(repr(value))
     return text if len(text) <= 60 else text[:57] + "..."
 
 
 def looks_binary(labels: set[Any]) -> bool:
     return labels <= {0, 1} or labels <= {-1, 1}
+
+
+def missing_labels(sampled: set[str]) -> list[str]:
+    """The words that mean no label, in a target that has these values."""
+    others = sampled - {*_NO_LABEL}
+    answers = {word.casefold() for word in others} <= {"yes", "no"}
+    codes = bool(others) and all(re.fullmatch("[A-Z]{2,4}", word) for word in others) and not answers
+    # Among EU and APAC, or DE and FR, NA is a place. Beside one other label, it must be the second.
+    is_label = "NA" in sampled and (codes or (len(others) == 1 and not answers))
+    return [word for word in _NO_LABEL if not (word == "NA" and (is_label or codes))]
 
 
 @dataclass
@@ -50,17 +64,25 @@ class Target:
     positive: str | None = None
     guessed: bool = False
     """Numbers were taken for labels because the first looked like yes and no."""
-    closed: bool = False
-    """A warm start is under way whose solver cannot take another label."""
     least: float | None = None
     needs: str = ""
     """Why a number cannot be less than `least`."""
+    caseless: bool = False
+    missing: list[str] = field(default_factory=list)
+    """Words that are no label."""
+    proportions: bool = False
+    """A number between 0 and 1 is the share of the label 1."""
 
     def distinct(self, array: pa.Array) -> tuple[list[Any], Array]:
         """The labels in an array, and each row's position among them, or NaN."""
+        if self.proportions and pa.types.is_floating(array.type):
+            shares, valid = to_numpy(array), validity(array)
+            shares = shares.copy() if valid is None else np.where(valid, shares, np.nan)
+            if ((shares > 0) & (shares < 1)).any() and not ((shares < 0) | (shares > 1)).any():
+                return [0, 1], shares
         coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
         labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in coded.dictionary.to_pylist()]
-        positions = [np.nan if x is None or x == "" or x != x else n for n, x in enumerate(labels)]
+        positions = [np.nan if x in (None, "", *self.missing) or x != x else n for n, x in enumerate(labels)]
         indices, valid = to_numpy(coded.indices), validity(coded.indices)
         return labels, np.array([*positions, np.nan])[indices if valid is None else np.where(valid, indices, -1)]
 
@@ -74,24 +96,45 @@ class Target:
 
     def number(self, labels: list[Any], positions: Array, admit: bool) -> None:
         """Turn positions among a batch's own labels into positions among all."""
-        codes, known = positions.astype(np.intp), {label: n for n, label in enumerate(self.labels)}
-        new = [n for n in np.flatnonzero(np.bincount(codes)) if labels[n] not in known]
-        for row in sorted(int(np.argmax(codes == n)) for n in new[: self.most_labels + 1]):
-            label = labels[codes[row]]
-            if fault := self.fault(label, [*known], admit):
-                raise RowError(fault, row)
-            known.setdefault(label, len(known))
+        below, above = positions.astype(np.intp), np.ceil(positions).astype(np.intp)  # a proportion has both labels
+        joined, known = list(self.labels), {self._key(label): n for n, label in enumerate(self.labels)}
+        used = np.flatnonzero(np.bincount(below, minlength=len(labels)) + np.bincount(above, minlength=len(labels)))
+        new = [n for n in used if self._key(labels[n]) not in known][: 4 * self.most_labels]
+        for row, n in sorted((int(np.argmax((below == n) | (above == n))), n) for n in new):
+            if self._key(labels[n]) not in known:
+                if fault := self.fault(labels[n], joined, admit):
+                    raise RowError(fault, row)
+                known[self._key(labels[n])] = len(joined)
+                joined.append(labels[n])
         if new:
-            self.labels = list(known)
-        positions[:] = np.array([known.get(label, -1) for label in labels])[codes]
+            self.labels = joined
+        codes = np.array([known.get(self._key(label), -1) for label in labels], float)
+        positions[:] = codes[below] + (positions - below) * (codes[above] - codes[below])
 
-    def fault(self, label: Any, known: list[Any], admit: bool = True) -> str | None:
+    def _key(self, label: Any) -> Any:
+        return label.lower() if self.caseless and isinstance(label, str) else label
+
+    def position(self, label: Any, any_case: bool = False) -> int | None:
+        """Of a label as an event may spell it."""
+        keys: list[Callable[[Any], Any]] = [lambda x: x, spelt, lambda x: spelt(x).lower()]
+        for key in keys[: 2 + (self.caseless or any_case)]:
+            if key(label) in (known := [key(own) for own in self.labels]):
+                return known.index(key(label))
+        return None
+
+    def fault(self, label: Any, known: Sequence[Any], admit: bool = True) -> str | None:
         """Why a new label cannot join the known ones."""
         found = f"the target {self.column.name!r} is {quoted(label)}"
-        if not admit or self.closed:
-            return f"{found}, a label that the model was not trained on.{' To add it, give --solver sgd.' * admit}"
+        if not admit:
+            return f"{found}, a label that the model was not trained on.{suggestion(spelt(label), map(spelt, known))}"
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."
+        if self.proportions and any(isinstance(x, float) for x in (label, *known)):
+            return (
+                f"{found}, a third label, and no proportion from 0 to 1. Give another --loss."
+                if len(known) > 1
+                else None
+            )
         if len(known) < self.most_labels:
             return None
         if self.most_labels == 2:
@@ -106,7 +149,7 @@ class Target:
     def sorted_labels(self) -> list[int]:
         """The positions of the labels, in sorted order."""
         try:
-            return sorted(range(len(self.labels)), key=self.labels.__getitem__)
+            return sorted(range(len(self.labels)), key=lambda n: self._key(self.labels[n]))
         except TypeError:
             return sorted(range(len(self.labels)), key=lambda n: spelt(self.labels[n]))
 
@@ -114,13 +157,18 @@ class Target:
         """Which of two labels is positive. Until the second has come, that may be its place."""
         if self.positive is None:
             return self.sorted_labels()[-1] if len(self.labels) > 1 else 1
-        names = [spelt(label) for label in self.labels]
-        for spell in (str, str.casefold):
-            if (wanted := spell(spelt(self.positive))) in (spellings := [spell(name) for name in names]):
-                return spellings.index(wanted)
-        if len(names) < 2:
+        if (position := self.position(self.positive, any_case=True)) is not None:
+            return position
+        if len(names := [spelt(label) for label in self.labels]) < 2:
             return 1
         raise DataError(
             f"--positive {self.positive!r} is not a label of {self.column.name!r}, which has "
             f"{quoted(names[0])} and {quoted(names[1])}.{suggestion(self.positive, names)}"
         )
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        return replace(cls(**state), column=Column(**state["column"]))

@@ -1,59 +1,103 @@
 """How good predictions are, summed batch by batch beside those of a constant."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Batch
+from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20
 _LARGEST = 8.0  # of asinh(margin), which is a margin of 1,490
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def mean_is_best(loss: Loss, has_offset: bool) -> bool:
+    """Whether the best constant is the mean of the target, or each label's share."""
+    return loss.outputs > 1 or (loss.smooth and not loss.robust and not has_offset)
+
+
+def best_constant(loss: Loss, rows: Batch) -> float:
+    """The intercept with the least loss on these rows, by golden-section search."""
+
+    def total(intercept: float) -> float:
+        return float(row_losses(loss, rows, rows.offset[:, None] + intercept).sum())
+
+    start = float(loss.constant(rows)[0])
+    reach = float(np.ptp(rows.target - rows.offset)) if loss.link is IDENTITY else 20.0
+    low, high = start - reach, start + reach
+    for _ in range(50):
+        step = _GOLDEN * (high - low)
+        low, high = (low, low + step) if total(high - step) < total(low + step) else (high - step, high)
+    return min(start, (low + high) / 2, key=total)
 
 
 class Metrics:
     def __init__(self, loss: Loss, constant: Array, positive: int | None) -> None:
-        """`positive` is the position of the positive label, if there are two."""
+        """`constant` has the baseline's margins, and `positive` the position of the positive label of two."""
         self.loss, self.constant, self.positive = loss, constant, positive
-        self.rows, self.sums = 0, np.zeros(1)
+        self.rows = 0
+        self.sums: dict[str, Array] = {}
+        """Each measure, of the model and of the constant."""
         self.ranks = np.zeros((2, _BINS if positive is not None else 0))
-        self.constant_margins = loss.margins_of(np.maximum(constant, 1e-15) if loss.classifies else constant)
+        """The weight of the negative and of the positive rows in each bin of the margin."""
+        self.has_offset = False
 
-    def add(self, batch: Batch, margins: Array) -> None:
+    def update(self, batch: Batch, margins: Array) -> None:
         weight, target = batch.weight.copy(), batch.target.copy()
-        constant = np.tile(self.constant_margins, (batch.rows, 1))
-        sums = [weight.sum(), row_losses(self.loss, batch, margins).sum(), row_losses(self.loss, batch, constant).sum()]
-        expected = self.loss.expected(margins)
-        if self.loss.classifies:
-            sums += [weight @ (chosen == target) for chosen in (self.loss.chosen(margins), self.constant.argmax())]
-        else:
-            errors = (expected[:, 0] - target, self.constant[0] - target)
-            sums += [*(weight @ e**2 for e in errors), *(weight @ abs(e) for e in errors), weight @ errors[1]]
+        own = self._measures(batch, margins, weight, target)
+        constant = self._measures(batch, self.constant + batch.offset[:, None], weight, target)
+        self._add({name: np.array([own[name], constant[name]]) for name in own})
+        self.rows += batch.rows
+        self.has_offset |= bool(batch.offset.any())
         if self.positive is not None:
-            score = (
-                margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
-            )
+            score = margins[:, 0]
+            if self.loss.outputs > 1:
+                score = margins[:, self.positive] - margins[:, 1 - self.positive]
             bins = ((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp)
-            np.add.at(self.ranks.reshape(-1), bins + _BINS * (target == self.positive), weight)
-        self.rows, self.sums = self.rows + batch.rows, self.sums + sums
+            share = target if self.positive else 1 - target
+            np.add.at(self.ranks[0], bins, weight * (1 - share))
+            np.add.at(self.ranks[1], bins, weight * share)
+
+    def _measures(self, batch: Batch, margins: Array, weight: Array, target: Array) -> dict[str, Any]:
+        sums = {"weight": weight.sum(), "loss": row_losses(self.loss, batch, margins).sum()}
+        if self.loss.classifies:  # a proportion is right in part
+            return sums | {"right": weight @ np.maximum(0, 1 - abs(self.loss.chosen(margins) - target))}
+        errors, centred = self.loss.expected(margins)[:, 0] - target, target - self.loss.expected(self.constant)
+        sums |= {"squared": weight @ errors**2, "absolute": weight @ abs(errors)}
+        return sums | {"target": weight @ centred, "squared target": weight @ centred**2}
+
+    def _add(self, sums: dict[str, Array]) -> None:
+        self.sums |= {name: self.sums.get(name, 0) + pair for name, pair in sums.items()}
+
+    def merge(self, other: Self) -> None:
+        self._add(other.sums)
+        self.rows += other.rows
+        self.ranks += other.ranks
+        self.has_offset |= other.has_offset
 
     def result(self) -> dict[str, Any]:
         """Each metric of the model, and the same under `baseline`. One that is not defined is None."""
-        means = (self.sums[1:] / self.sums[0]).tolist()
-        pairs: dict[str, list[Any]] = {}
+        means = {name: (pair / self.sums["weight"]).tolist() for name, pair in self.sums.items()}
+        loss = {
+            "log_loss" if self.loss.classifies and self.loss.likelihood else f"{self.loss.name}_loss": means["loss"]
+        }
         if self.loss.classifies:
-            pairs = {"hinge_loss" if self.loss.name == "hinge" else "log_loss": means[:2], "accuracy": means[2:4]}
+            pairs = loss | {"accuracy": means["right"]}
         else:
-            variance = means[3] - means[6] ** 2
-            explained = [1 - error / variance if variance > 1e-13 * means[3] else None for error in means[2:4]]
-            pairs = {"rmse": [error**0.5 for error in means[2:4]], "mae": means[4:6], "r2": explained}
-            if not self.loss.quadratic:
-                pairs[f"{self.loss.name}_loss"] = means[:2]
+            squares = means["squared target"][0]
+            variance = squares - means["target"][0] ** 2
+            pairs = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"]}
+            pairs["r2"] = [1 - error / variance if variance > 1e-13 * squares else None for error in means["squared"]]
+            pairs |= {} if self.loss.quadratic else loss
         if self.positive is not None:
             negative, positive = self.ranks
             below, total = np.cumsum(negative) - negative / 2, negative.sum() * positive.sum()
-            pairs["auc"] = [float(positive @ below / total), 0.5] if total else [None, None]
+            pairs["auc"] = (
+                [float(positive @ below / total), None if self.has_offset else 0.5] if total else [None, None]
+            )
         own, baseline = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
         return {"rows": self.rows, **own, "baseline": baseline}

@@ -10,21 +10,18 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.data import ReadOptions
-from streamgd.errors import UsageError, check_choice
+from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.features.rows import Row
-from streamgd.features.target import MOST_CLASSES
+from streamgd.features.target import MOST_CLASSES, spelt
+from streamgd.files import local_path
 from streamgd.model import recipe, scoring, storage, tables
 from streamgd.model.fit import Fit
+from streamgd.model.notes import UNCONVERGED, worded
 from streamgd.model.online import Learner
 from streamgd.model.report import Report, summary
 from streamgd.schema import Column
-from streamgd.settings import READING, Settings
-
-_ONLINE_OPTIONS = {
-    *("target", "offset", "loss", "positive", "quantile", "power", "delta", "l1", "l2"),
-    *("intercept", "standardize", "initial_theta", *recipe.SGD_OPTIONS),
-}
+from streamgd.settings import Learning, Reading, Settings, only
 
 
 class Model(Learner):
@@ -35,18 +32,17 @@ class Model(Learner):
     """
 
     def __init__(self, target: str = "y", labels: Sequence[Any] | None = None, **options: Any) -> None:
-        settings = Settings.of(target=target, **options)
-        if others := settings.chosen().keys() - _ONLINE_OPTIONS:
-            raise UsageError(f"{min(others)} is an option of streamgd.train, not of a model that learns online.")
-        recipe.check(settings := replace(settings, solver="sgd"))
+        only(Learning, "a model that learns online", target=target, **options)
+        recipe.check(settings := Settings.of(target, **options | {"solver": "sgd"}))
         if recipe.loss_name(settings) == "huber" and settings.delta is None:
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
         if labels is not None and recipe.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
-        for label in labels if labels is not None and blank.most_labels else ():
-            blank.labels, _ = tables.coded(blank, label)
         super().__init__(Fit(settings.binding(), Encoder(blank, offset=settings.offset)))
+        for label in labels if labels is not None and blank.most_labels else ():
+            blank.labels, _ = tables.coded(blank, label, self._rows)
+        Learner.__init__(self, self._fit)
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
@@ -56,7 +52,7 @@ class Model(Learner):
 
     def save(self, path: str | Path) -> None:
         """Write the model, so that the file is either whole or as it was."""
-        storage.save(self._fit, Path(path).expanduser())
+        storage.save(self._fit, local_path(path))
 
     def __getstate__(self) -> tuple[bytes, Any, int]:
         return b"".join(storage.pieces(self._fit)), self._checkpoint, self._first_step
@@ -86,6 +82,11 @@ class Model(Learner):
         if len(names) != len(target.labels) or sorted(set(names)) != list(names):
             raise UsageError(f"The model needs {len(target.labels)} different labels, in sorted order.")
         renamed = dict(zip(self.labels, names, strict=True))
+        if target.positive is not None:
+            target.positive = spelt(renamed[target.labels[target.positive_position()]])
+            self._fit.options["positive"] = target.positive
+            self._settings = self._settings.but(positive=target.positive)
+        target.caseless, target.missing = False, []
         target.labels = [renamed[label] for label in target.labels]
         target.column = replace(target.column, kind=tables.kind_of(names[0]))
         self._changed()
@@ -131,6 +132,11 @@ class Model(Learner):
         """What was learned from what: rows, columns, solver, loss and notes."""
         return summary(self._fit)
 
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the summary's notes that say the fit has not converged."""
+        return [worded(note) for note in self._fit.notes if note["code"] in UNCONVERGED]
+
     def describe(self) -> dict[str, Any]:
         """All that `streamgd show --json` prints."""
         return Report(self._fit).everything()
@@ -154,9 +160,11 @@ class Model(Learner):
 
     def margins(self, data: Any, **reading: Any) -> Array:
         """The linear predictions, with a column for each output. `data` is anything that `train` takes."""
-        fit, options = self._fit, _read_options(reading)
+        fit, options = self._fit, self._read_options(reading)
         with scoring.open_for(fit, scoring.by_position(fit, data), options) as source:
-            parts = [scoring.every_row(part) for part in scoring.scored(fit, source, options, target=False)]
+            parts = [
+                scoring.every_row(part) for part in scoring.scored(fit, source, options, False, reading.get("threads"))
+            ]
         return np.concatenate([np.zeros((0, fit.loss.outputs)), *parts])
 
     def predict(self, data: Any, **reading: Any) -> Array:
@@ -192,26 +200,23 @@ class Model(Learner):
             return [("intercept", 1.0, 0.0)]
         self.margin_one(x)
         row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
-        return Report(self._fit, errors=False).terms(row, int(self._margins.argmax()))
+        return Report(self._fit, errors=False).contributions(row, int(self._margins.argmax()))
 
     def evaluate(self, data: Any, threads: int | None = None, **reading: Any) -> dict[str, Any]:
         """Metrics on data that has the target, beside those of the constant baseline."""
-        options, threads = _read_options(reading), Settings.of(target="", threads=threads).threads
+        options = self._read_options(reading | {"threads": threads})
         with scoring.open_for(self._fit, data, options) as source:
             parts = scoring.scored(self._fit, source, options, target=True, threads=threads)
             return scoring.evaluation(self._fit, parts, source.name)
+
+    def _read_options(self, given: dict[str, Any]) -> ReadOptions:
+        return recipe.scoring_options(self._settings, only(Reading, "reading", **given))
 
     def _need_classes(self) -> None:
         if not self.classifies:
             raise UsageError(f"Only a classifier has probabilities, and this model has the {self._fit.loss.name} loss.")
 
 
-def _read_options(given: dict[str, Any]) -> ReadOptions:
-    for name in given:
-        check_choice("An option for reading", name, READING)
-    return ReadOptions(**given)
-
-
 def load(path: str | Path) -> Model:
     """Open a model or a checkpoint."""
-    return Model.of(storage.load(Path(path).expanduser()))
+    return Model.of(storage.load(local_path(path)))

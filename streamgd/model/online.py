@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,28 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, validity
 from streamgd.batch import TARGET, Batch
 from streamgd.errors import DataError, UsageError
-from streamgd.features.encoder import Encoder, free_name
+from streamgd.features.encoder import free_name
 from streamgd.features.numbers import floats
-from streamgd.features.rows import Row, Rows, is_missing, number
+from streamgd.features.rows import Row, Rows
 from streamgd.features.target import quoted
+from streamgd.features.terms.term import Term
+from streamgd.files import local_path
+from streamgd.interval import Interval
 from streamgd.jit import Bound
+from streamgd.messages import log
 from streamgd.model import recipe, storage, tables
 from streamgd.model.fit import Fit
 from streamgd.model.scoring import placed
 from streamgd.schema import Column
-from streamgd.settings import Interval, Settings
+from streamgd.settings import Stepping, options_of
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.weights import Weights
 
-MUTABLE = {*recipe.SGD_OPTIONS, "l1", "l2"}
+MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
 _FIRST_ROWS = 16
+_MOST_IGNORED = 100
 _ONLY_ROW = np.zeros(1, np.int64)
 
 
@@ -38,11 +44,17 @@ class Learner:
     def __init__(self, fit: Fit) -> None:
         self._fit, self._settings = fit, fit.settings
         if isinstance(fit.solver, FullPass):  # the rate of bgd means nothing to SGD
-            self._settings = replace(self._settings, learning_rate=None)
+            self._settings = self._settings.but(learning_rate=None)
         self._checkpoint: tuple[Path, Interval] | None = None
         self._resumed, self._first_step = False, 0
         self._weights: Weights | None = None
-        self._rows = Rows(fit.encoder, not self._settings.standardize, tables.read_time)
+        self._reshaped()
+
+    def _reshaped(self) -> None:
+        """The model has other terms, or other settings."""
+        fit, settings = self._fit, self._settings
+        grows = not fit.tally.rows_read if settings.grow is None else settings.grow
+        self._rows = Rows(fit.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
         self._changed()
 
     def _changed(self) -> None:
@@ -57,15 +69,16 @@ class Learner:
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
         """While learning online, save the model to `path` this often: a time, or a number of rows."""
-        self._checkpoint = None if path is None else (Path(path).expanduser(), Interval(every))
+        self._checkpoint = None if path is None else (local_path(path), Interval(every))
 
     def configure(self, **options: Any) -> None:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2` and the like."""
         if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
-        recipe.check(settings := Settings.of(**(self._settings.binding() | options | {"solver": "sgd"})))
+        recipe.check(settings := self._settings.but(**options, solver="sgd"))
         self._settings, self._fit.options = settings, settings.binding()
-        self._resumed = self._direct = False
+        self._resumed = False
+        self._reshaped()
         if isinstance(self._fit.solver, SGD):
             self._resume()
 
@@ -74,7 +87,7 @@ class Learner:
         if not self._resumed:
             fit.as_sgd(self._settings)
             fit.job = fit.best = self._weights = None
-            fit.options, fit.encoder.target.closed, self._resumed = self._settings.binding(), False, True
+            fit.options, self._resumed = self._settings.binding(), True
             self._changed()
         assert isinstance(fit.solver, SGD)
         return fit.solver
@@ -83,7 +96,8 @@ class Learner:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
         if self._predicting and self._rows.fill(x, 0.0, 1.0):
             return self._predicting.run()
-        row, solver = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False), self._fit.solver
+        parsed, solver = self._rows.parse(x, learning=False), self._fit.solver
+        row = self._rows.encode(parsed, 0.0, 1.0, admit=False)
         if solver is None:
             return 0.0
         source = solver if isinstance(solver, SGD) else self._fixed_weights()
@@ -98,7 +112,7 @@ class Learner:
 
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        fit, (columns, table) = self._fit, tables.as_known(self._fit, self._rows, X)
+        fit, (columns, table, _) = self._fit, tables.as_known(self._fit, self._rows, X)
         if fit.solver is None:
             return np.zeros((table.num_rows, len(self._margins)))
         table = table.select([c.name for c in columns if c.name != fit.encoder.target.column.name])
@@ -120,6 +134,8 @@ class Learner:
             self._learning = self._learning or self._resume().learning(self._rows.batch, self._slots, _ONLY_ROW)
             if self._learning.run() < 0:
                 raise self._resume().divergence()
+            if usual and self._rows.ignored:
+                self._ignore(self._rows.ignored, 1)
         if self._checkpoint:
             self._count(1)
 
@@ -128,42 +144,45 @@ class Learner:
             storage.save(self._fit, self._checkpoint[0])
             self._checkpoint[1].restart()
 
+    def _ignore(self, keys: list[str], rows: int) -> None:
+        counts = self._fit.tally.ignored
+        for key in keys:
+            if key not in counts and len(counts) < _MOST_IGNORED:
+                log.warning("The model has no column %s, and ignores it. To learn it, set grow=True.", quoted(key))
+                counts[key] = 0
+            name = key if key in counts else "other keys"
+            counts[name] = counts.get(name, 0) + rows
+
     def _learn_unusual(self, x: Row, y: Any, w: float) -> bool:
         """Learn a row, or if it needs no change to the model's shape, put it where the kept call finds it."""
         fit, row, encoder = self._fit, self._rows.parse(x, learning=True), self._fit.encoder
-        if is_missing(y):
-            raise DataError("The target is missing, so there is nothing to learn from this row.")
-        if not number("the weight", w) >= 0:
+        if not (weight := self._rows.values.number(tables.WEIGHT, w)) >= 0:
             raise DataError(f"The weight is {quoted(w)}, but it must be a number from 0.")
         target = encoder.target if fit.solver else tables.target_like(self._settings, encoder.target, y)
-        labels, code = tables.coded(target, y)
-        if not w:
+        labels, code = tables.coded(target, y, self._rows)
+        if not weight:
             return False
         if new_label := labels is not target.labels and bool(labels):
             replace(target, labels=labels).positive_position()  # it may refuse the labels
-        solver = self._resume() if fit.solver else None
+        if fit.solver:
+            self._resume()
         encoder.target, target.labels = target, labels
-        self._add_columns(row.columns, row.values, solver)
-        encoder.yield_target_name(row.values.keys() | row.extras.keys())
-        batch = self._rows.encode(row, code, float(w), admit=True)
+        self._add_terms(self._rows.terms_for(row.columns, row.event.keys), row.event.values)
+        self._ignore(row.ignored, 1)
+        encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
+        batch = self._rows.encode(row, code, weight, admit=True)
         unchanged = not (new_label or row.columns) and encoder.vocabulary.size == self._slots
         if self._direct and unchanged and self._rows.hold(batch):
             return True
         self._absorb(batch)
         return False
 
-    def _add_columns(self, columns: list[Column], first: dict[str, Any], solver: SGD | None) -> None:
-        encoder = self._fit.encoder
-        for column in columns:
-            place = encoder.add(column)
-            if solver:
-                encoder.optional.append(column.name)
-                solver.add_text(place) if column.kind == "text" else solver.add_numbers(place, first[column.name])
-            if (early := self._fit.first_rows) is not None and column.kind != "text":
-                self._fit.first_rows = np.insert(early, [TARGET + place] * column.size, np.nan, axis=1)
-        if columns:
-            self._rows = Rows(encoder, self._rows.sparse, tables.read_time)
-            self._changed()
+    def _add_terms(self, terms: list[Term], first: dict[str, Any]) -> None:
+        """`first` has the first values of their columns."""
+        if terms:
+            columns = [column for term in terms for column in term.columns if column.kind != "text"]
+            self._fit.add_terms(terms, [value for column in columns for value in first[column.name]])
+            self._reshaped()
 
     def _absorb(self, batch: Batch) -> None:
         fit, settings = self._fit, self._settings
@@ -198,34 +217,35 @@ class Learner:
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
         fit, encoder = self._fit, self._fit.encoder
-        columns, table, target, targets, weights = tables.prepared(fit, self._settings, self._rows, X, y, w)
+        (columns, table, ignored), target, targets, weights = tables.prepared(fit, self._rows, X, y, w)
         new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
         with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
-            crossed = {name for pair in encoder.interactions for name in (pair.first, pair.second)}
-            risky = [c for c in dict.fromkeys([*columns, *encoder.columns]) if c.kind != "text" or c.name in crossed]
-            probe = Encoder(trial, risky, encoder.interactions, offset=encoder.offset)
+            probe = encoder.probe(trial, self._rows.terms_for(new))
             draft = probe.draft(table, weight=weights)
-            codes = probe.finish(draft, admit=True).values[:, TARGET]
+            codes = probe.finish(draft, admit=self._rows.grows).target
             trial.positive_position()
         if draft.skipped.get("without a target"):
             raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
         if draft.used is not None:
-            table, weights = tables.filtered(table, draft.used), None if weights is None else weights[draft.used]
+            table, weights = table.filter(from_numpy(draft.used)), None if weights is None else weights[draft.used]
+        self._ignore(ignored, table.num_rows)
         if not self._rows.tabular({column.name for column in columns}):
             for x, label, weight in tables.as_dicts(columns, table, weights):
                 self.learn_one(x, label, weight)
             return
         arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
-        labels = [int(np.argmax(codes == n)) for n in range(len(target.labels), len(trial.labels))]
+        labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
         cuts = sorted({0, table.num_rows, *arrivals.values(), *labels})
         for start, stop in itertools.pairwise(cuts):
-            solver, part = self._resume() if fit.solver else None, table.slice(start, stop - start)
+            if fit.solver:
+                self._resume()
+            part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
             first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind != "text"}
-            self._add_columns(joining, first, solver)
+            self._add_terms(self._rows.terms_for(joining), first)
             encoder.yield_target_name({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])

@@ -1,24 +1,51 @@
 """From settings to the loss, objective and method that they describe."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from streamgd.data import ReadOptions
 from streamgd.errors import DataError, UsageError, check_choice
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.objective.links import LOGIT
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
+from streamgd.option import Option
 from streamgd.schema import Column
-from streamgd.settings import Settings, flag
+from streamgd.settings import Reading, Settings, flag, options_of
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
 from streamgd.solvers.sgd.solver import Method
 
 SOLVERS = ("auto", "newton", "lbfgs", "bgd", "sgd")
 SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
+CHOICES: dict[str, Collection[str]] = {"loss": LOSSES, "solver": SOLVERS, "rule": RULES, "schedule": SCHEDULES}
+
+
+def described(name: str, option: Option[Any, Any]) -> str:
+    """What the help says of an option, with its choices as their table has them."""
+    *most, last = CHOICES.get(name, [""])
+    return option.about.replace("{choices}", f"{', '.join(most)} or {last}")
+
+
+def read_options(settings: Settings) -> ReadOptions:
+    return ReadOptions(**{name: getattr(settings, name) for name in options_of(Reading) if name != "threads"})
+
+
+def value_options(settings: Settings) -> ReadOptions:
+    """Those that say what values mean, and so hold for all data that a model meets."""
+    return ReadOptions(missing=settings.missing, latest_year=settings.latest_year)
+
+
+def scoring_options(trained: Settings, given: Settings) -> ReadOptions:
+    missing = tuple(dict.fromkeys(trained.missing + given.missing))
+    return replace(read_options(given), missing=missing, latest_year=given.latest_year or trained.latest_year)
 
 
 def check(settings: Settings) -> None:
     """Refuse options that do not go together."""
-    for name, choices in (("loss", LOSSES), ("solver", SOLVERS), ("rule", RULES), ("schedule", SCHEDULES)):
+    for name, choices in CHOICES.items():
         if (word := getattr(settings, name)) is not None:
             check_choice(flag(name), word, choices)
     for name, family in LOSSES.items():
@@ -64,7 +91,8 @@ def target(settings: Settings, column: Column, has_labels: bool) -> Target:
         return Target(column, MOST_CLASSES if many else 2, positive=settings.positive, guessed=guessed)
     family = LOSSES[name or "squared"]
     if family.link.classifies:
-        return Target(column, 2 if family.link is LOGIT else MOST_CLASSES, positive=settings.positive)
+        two = family.link is LOGIT
+        return Target(column, 2 if two else MOST_CLASSES, positive=settings.positive, proportions=two and family.smooth)
     if column.kind == "text":
         raise DataError(f"The {name} loss needs a number, but the target {column.name!r} is text.")
     least, needs = loss(settings, Target(column)).least_target()
@@ -77,7 +105,7 @@ def loss(settings: Settings, target: Target) -> Loss:
     name = loss_name(settings) or ("squared" if not target.most_labels else "logistic" if labels <= 2 else "softmax")
     family = LOSSES[name]
     if family.link is LOGIT:
-        return family(target.positive_position())
+        return family(float(target.positive_position()))
     if family.link.classifies:
         return family(outputs=max(2, labels))
     return family((getattr(settings, family.option) or family.default) if family.option else 0.0)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, Batch
+from streamgd.batch import TARGET, Batch
 from streamgd.features.target import spelt
-from streamgd.features.terms import JOINT, Term
+from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.fit import Fit
+from streamgd.model.notes import worded
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
-Feature = dict[str, Any]
 _UNNAMED = ("intercept", "unseen level", "hashed")
 
 
@@ -38,103 +38,108 @@ class Report:
         self.total = (solver.counter("seen") if isinstance(solver, SGD) else self.statistics.weight) or 1.0
 
     def features(self) -> Iterator[Feature]:
-        yield from self._numbers()
-        sparse, extras = self.encoder.terms.sparse, [Term(name) for name in self.encoder.extras]
-        owners, vocabulary = [term.name for term in sparse + extras], self.encoder.vocabulary
-        named = zip(sparse + extras, vocabulary.slots(owners), vocabulary.levels(owners), strict=True)
-        for c, (term, slots, levels) in enumerate(named):
-            unseen = self.weights.unseen[c] if c < len(sparse) else np.zeros(self.fit.loss.outputs)
-            yield from self._levels(term, slots, levels.to_pylist(), unseen)
+        """Each has a name of its own. Columns keep theirs, and a made-up name that is taken goes in brackets."""
+        columns, used = {column.name for column in self.encoder.columns}, set()
+        for feature in self._features():
+            own = feature["name"] == feature.get("column") and "parts" not in feature
+            while feature["name"] in used or (feature["name"] in columns and not own):
+                feature["name"] = f"({feature['name']})"
+            used.add(feature["name"])
+            yield feature
+
+    def _features(self) -> Iterator[Feature]:
+        yield from self._dense()
+        encoder, vocabulary = self.encoder, self.encoder.vocabulary
+        terms: list[NamedTerm] = [*encoder.factors, *encoder.sparse]
+        owners = [term.name for term in terms]
+        for c, (term, indices, levels) in enumerate(
+            zip(terms, vocabulary.slots(owners), vocabulary.levels(owners), strict=True)
+        ):
+            unseen = self.weights.unseen[c] if c < len(encoder.factors) else np.zeros(self.fit.loss.outputs)
+            yield from self._named(term, indices, levels.to_pylist(), unseen)
+            if c < len(encoder.factors):
+                about = encoder.factors[c].unseen() | {
+                    "hashed": vocabulary.overflows(term.name),
+                    "caseless": term.caseless,
+                }
+                yield self._weighted(about, unseen, None, about["scale"])
         if hashed := vocabulary.hashed:
             weights = self.weights.sparse[hashed.start : hashed.stop, self.outputs]
             yield {"name": "hashed levels", "kind": "hashed", "weights": weights.T.tolist()}
 
-    def _numbers(self) -> Iterator[Feature]:
-        weights, terms, width = self.weights, self.encoder.terms.dense, self.layout.width
+    def _dense(self) -> Iterator[Feature]:
+        weights, width = self.weights, self.layout.width
         slopes = (weights.dense * weights.scaling[INVERSE]).T
         standard = self.statistics.scaling(centered=True, standardized=True)
         slopes[0] = weights.dense[:, 0] - weights.scaling[CENTER, 1:] @ slopes[1:]
-        yield self._feature("intercept", "intercept", slopes[0], 0)
-        for j, (term, item) in enumerate(((t, item) for t in terms for item in enumerate(t.labels)), start=1):
-            kind, (index, label) = "product" if len(term.numbers) > 1 else term.numbers[0].kind, item
-            where = _columns(term) | ({"index": index} if kind == "vector" else {})
-            unit = {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if kind == "time" else {}
+        yield self._weighted({"name": "intercept", "kind": "intercept"}, slopes[0], 0)
+        for j, about in enumerate(self.encoder.features, start=1):
             effect = self._effect(slopes[j], 1 / standard[INVERSE, j] if standard[INVERSE, j] else 0.0)
-            flagged = (slot := self.layout.flags[j]) >= 0 and weights.counts[slot] > 0
-            about = where | {"fill": float((standard if flagged else weights.scaling)[FILL, j])} | unit | effect
-            (feature := self._feature(label, kind, slopes[j], j)).update(about)
-            yield feature
+            flagged = (index := self.layout.flags[j]) >= 0 and weights.counts[index] > 0
+            fill = float((standard if flagged else weights.scaling)[FILL, j])
+            yield self._weighted(about | {"fill": fill} | effect, slopes[j], j)
             if flagged:
-                flag = weights.sparse[slot] + slopes[j] * (weights.scaling[FILL, j] - standard[FILL, j])
+                flag = weights.sparse[index] + slopes[j] * (weights.scaling[FILL, j] - standard[FILL, j])
                 share = 1 - self.statistics.moments[TOTAL, j] / self.statistics.weight
-                about = where | self._effect(flag, math.sqrt(max(0, share * (1 - share))))
-                yield self._feature(f"{label} is missing", "missing", flag, width + slot) | about
+                where = {key: about[key] for key in ("column", "parts", "index") if key in about}
+                effect = self._effect(flag, math.sqrt(max(0, share * (1 - share))))
+                missing = {"name": f"{about['name']} is missing", "kind": "missing"}
+                yield self._weighted(missing | where | effect, flag, width + index)
 
-    def _levels(self, term: Term, slots: Array, levels: list[str], unseen: Array) -> Iterator[Feature]:
-        weights, numeric = self.weights, bool(self.encoder.extras.get(term.name))
-        scale, where = self.encoder.extra_scale(term.name) if numeric else term.scale, _columns(term)
-        shares = np.minimum(1, weights.counts[slots] / self.total)
-        distances = (weights.sparse[slots] - unseen)[:, self.outputs]
+    def _named(self, term: NamedTerm, indices: Array, levels: list[str], unseen: Array) -> Iterator[Feature]:
+        weights = self.weights
+        shares = np.minimum(1, weights.counts[indices] / self.total)
+        distances = (weights.sparse[indices] - unseen)[:, self.outputs]
         outputs = np.abs(distances).argmax(axis=1)
-        effects = distances[np.arange(len(slots)), outputs] * np.sqrt(shares)
-        rows = zip(levels, slots.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
-        for level, slot, share, effect, output in sorted(rows):
+        effects = distances[np.arange(len(indices)), outputs] * np.sqrt(shares)
+        rows = zip(levels, indices.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
+        for level, index, share, effect, output in sorted(rows):
             if share:
-                parts = level.split(JOINT, 1) if len(term.texts) > 1 else [level]
-                name = term.name if numeric else _level_name(term, parts)
-                kind = "sparse number" if numeric else "slope of a level" if term.numbers else "level"
-                about = {} if numeric else {"level": [p or None for p in parts] if len(parts) > 1 else level or None}
-                feature = self._feature(name, kind, weights.sparse[slot], self.layout.width + slot, scale)
-                yield feature | where | about | {"effect": effect, "output": output}
-        if not numeric:
-            hashed = {"hashed": self.encoder.vocabulary.overflows(term.name), "scale": scale}
-            yield self._feature(f"{term.name} is new", "unseen level", unseen, None, scale) | where | hashed
+                about = term.feature(level) | {"effect": effect, "output": output}
+                yield self._weighted(about, weights.sparse[index], self.layout.width + index, term.scale_of(level))
 
     def _effect(self, weights: Array, spread: float) -> dict[str, Any]:
         output = int(np.abs(weights[self.outputs]).argmax())
         return {"effect": float(weights[self.outputs[output]] * spread), "output": output}
 
-    def _feature(self, name: str, kind: str, weights: Array, place: int | None, scale: float = 1.0) -> Feature:
+    def _weighted(self, about: Feature, weights: Array, place: int | None, scale: float = 1.0) -> Feature:
         values = weights.tolist()
-        feature = {"name": name, "kind": kind, "weights": [values[k] / scale for k in self.outputs]}
+        feature = about | {"weights": [values[k] / scale for k in self.outputs]}
         if place is not None:
             self.places[place] = feature, scale
         if self.uncertainty and place is not None:
             errors = [
-                None if math.isnan(e) else e for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()
+                e if math.isfinite(e) else None for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()
             ]
             pairs = zip(feature["weights"], errors, strict=True)
             intervals = [None if e is None else [w - self.reach * e, w + self.reach * e] for w, e in pairs]
             feature |= {"standard_errors": errors, "intervals": intervals}
         return feature
 
-    def terms(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
+    def contributions(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
         """The name, value and weight of each feature that one row uses. Their products add up to its margin."""
         width, k = row.width, self.outputs.index(output)
         features, [values] = list(self.features()), row.values
         unseen = [f for f in features if f["kind"] == "unseen level"]
-        terms = [
-            ("intercept", 1.0, features[0]["weights"][k]),
-            *[("offset", values[OFFSET], 1.0)] * bool(values[OFFSET]),
-        ]
+        parts = [(features[0]["name"], 1.0, features[0]["weights"][k])]
+        parts += [("offset", float(row.offset[0]), 1.0)] * bool(row.offset[0])
         for j, value in enumerate(values[TARGET + 1 : TARGET + width].tolist(), start=1):
             feature = self.places[j][0]
-            terms.append((feature["name"], feature["fill"] if math.isnan(value) else value, feature["weights"][k]))
+            parts.append((feature["name"], feature["fill"] if math.isnan(value) else value, feature["weights"][k]))
             if math.isnan(value) and row.flags[j] >= 0 and width + row.flags[j] in self.places:
                 flag = self.places[width + row.flags[j]][0]
-                terms.append((flag["name"], 1.0, flag["weights"][k]))
-        amounts = values[TARGET + width :].tolist()
-        for c, (slot, amount) in enumerate(
-            zip(row.levels[0], [1.0] * (row.levels.size - len(amounts)) + amounts, strict=True)
-        ):
-            if slot in self.encoder.vocabulary.hashed:
-                terms.append(("a hashed level", amount, self.weights.sparse[slot, output]))
-            elif slot >= 0 and width + slot in self.places:
-                feature, scale = self.places[width + slot]
-                terms.append((feature["name"], amount * scale, feature["weights"][k]))
+                parts.append((flag["name"], 1.0, flag["weights"][k]))
+        multipliers = values[TARGET + width :].tolist()
+        amounts = [1.0] * (row.levels.size - len(multipliers)) + multipliers + row.sparse.values.tolist()
+        for c, (index, amount) in enumerate(zip([*row.levels[0], *row.sparse.indices], amounts, strict=True)):
+            if index in self.encoder.vocabulary.hashed:
+                parts.append(("a hashed level", amount, self.weights.sparse[index, output]))
+            elif index >= 0 and width + index in self.places:
+                feature, scale = self.places[width + index]
+                parts.append((feature["name"], amount * scale, feature["weights"][k]))
             elif c < len(self.weights.unseen):
-                terms.append((unseen[c]["name"], amount, self.weights.unseen[c, output]))
-        return terms
+                parts.append((unseen[c]["name"], amount, self.weights.unseen[c, output]))
+        return parts
 
     def by_class(self, features: list[Feature], key: str) -> Any:
         """The `key` of each named feature, and with several classes that for each class."""
@@ -151,20 +156,23 @@ class Report:
         if self.uncertainty:
             for key in ("standard_errors", "intervals"):
                 result[key] = self.by_class([intercept | {"kind": ""}, *features], key)
-            aliased = [f for f in features if f["kind"] == "level" and not any(f["standard_errors"])]
             references: dict[str, list[Any]] = {}
-            for feature in aliased:
+            for feature in filter(is_reference, features):
                 references.setdefault(feature["column"], []).append(feature["level"])
             result["reference_levels"] = references
         return result | {"features": [intercept, *features], "history": self.fit.history}
+
+
+def is_reference(feature: Feature) -> bool:
+    """Whether it is a level, or a level's slope, that the others are measured against."""
+    return "level" in feature and "intervals" in feature and not any(feature["intervals"])
 
 
 def summary(fit: Fit) -> dict[str, Any]:
     """What was learned from what, without the weights."""
     encoder, solver, tally, loss = fit.encoder, fit.started, fit.tally, fit.loss
     target, vocabulary = encoder.target, encoder.vocabulary
-    columns = [{"name": column.name, "kind": column.kind} for column in encoder.columns]
-    columns += [{"name": f"{i.first}:{i.second}", "kind": "interaction"} for i in encoder.interactions]
+    columns = [column for term in encoder.terms if (column := term.summary())]
     sizes = {name: {"levels": int(vocabulary.sizes[owner])} for name, owner in vocabulary.owners.items()}
     result = {"target": target.column.name, "loss": loss.name, "link": loss.link.name, "solver": solver.name}
     details: dict[str, Any] = {loss.option: loss.parameter} if loss.option else {}
@@ -185,21 +193,11 @@ def summary(fit: Fit) -> dict[str, Any]:
         "rows_read": tally.rows_read,
         "rows_held_out": tally.held_out,
         "rows_skipped": tally.skipped,
+        "ignored_keys": tally.ignored,
         "training_loss": tally.loss,
         "holdout_loss": tally.holdout_loss,
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
         "weight": encoder.weight,
         "offset": encoder.offset,
-        "notes": fit.notes,
+        "notes": [*map(worded, fit.notes)],
     }  # fmt: skip
-
-
-def _columns(term: Term) -> dict[str, Any]:
-    parts = [column.name for column in (*term.texts, *term.numbers)]
-    return {"column": term.name} | ({"parts": parts} if len(parts) > 1 else {})
-
-
-def _level_name(term: Term, levels: list[str]) -> str:
-    names = [column.name for column in term.texts] or [term.name]
-    parts = [f"{name}={level}" if level else f"{name} is missing" for name, level in zip(names, levels, strict=True)]
-    return ":".join(parts + [column.name for column in term.numbers])

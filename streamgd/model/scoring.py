@@ -13,9 +13,9 @@ from streamgd.batch import Batch
 from streamgd.data import Block, ReadOptions, Source, open_source
 from streamgd.errors import DataError, RowError
 from streamgd.features.encoder import Draft
+from streamgd.messages import log
 from streamgd.model.fit import Fit
 from streamgd.model.metrics import Metrics
-from streamgd.schema import folded
 from streamgd.threads import ahead, allowed_cores
 
 
@@ -34,11 +34,11 @@ def placed(place: Callable[[int], str]) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        raise DataError(f"{place(error.row)}: {error}") from None
+        raise DataError(f"{place(error.row)}: {error.message}") from None
 
 
 def open_for(fit: Fit, data: Any, options: ReadOptions) -> Source:
-    required = fit.encoder.reads(target=False, available=set())
+    required = fit.encoder.reads(False, ())
     return open_source(data, options, [column.name for column in required])
 
 
@@ -55,20 +55,21 @@ def by_position(fit: Fit, data: Any) -> Any:
 def scored(
     fit: Fit, source: Source, options: ReadOptions, target: bool, threads: int | None = None, keep: Sequence[str] = ()
 ) -> Generator[Scored, None, None]:
-    encoder, weights, present = fit.encoder, fit.weights(), set(map(folded, source.names))
-    available = {name for name in (*encoder.optional, *encoder.extras) if folded(name) in present}
-    columns = encoder.reads(target, available)
+    encoder, weights = fit.encoder, fit.weights()
+    columns = encoder.reads(target, source.names)
 
     def score(block: Block) -> Scored:
         table, bad, kept = block.decode()
         with placed(block.place):
             draft = encoder.draft(table, bad, options.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
-        texts = batch.levels[:, : len(encoder.terms.sparse)]
+        texts = batch.levels[:, : len(encoder.factors)]
         unseen = int((texts < 0).any(axis=1).sum()) if draft.lookups else 0
         return Scored(draft, batch, weights.margins(batch), kept, unseen)
 
-    return ahead(score, source.blocks(columns, keep=keep), threads or allowed_cores(), not source.in_python)
+    yield from ahead(score, source.blocks(columns, keep=keep), threads or allowed_cores(), not source.in_python)
+    for text in source.notes:
+        log.warning("%s", text)
 
 
 def predictions(fit: Fit, part: Scored) -> dict[str, pa.Array]:
@@ -98,11 +99,13 @@ def every_row(part: Scored) -> Array:
 
 def evaluation(fit: Fit, parts: Iterable[Scored], name: str) -> dict[str, Any]:
     target, skipped, unseen = fit.encoder.target, Counter[str](), 0
-    metrics = Metrics(fit.loss, fit.baseline(), target.positive_position() if len(target.labels) == 2 else None)
+    metrics, positive = None, target.positive_position() if len(target.labels) == 2 else None
     for part in parts:
-        metrics.add(part.batch, part.margins)
+        if part.batch.rows:
+            metrics = metrics or Metrics(fit.loss, fit.baseline(part.batch), positive)
+            metrics.update(part.batch, part.margins)
         skipped.update(part.draft.skipped)
         unseen += part.unseen
-    if not metrics.rows:
+    if metrics is None:
         raise DataError(f"{name} has no rows with a target to evaluate.")
     return metrics.result() | {"skipped": dict(skipped), "with_unseen_levels": unseen}

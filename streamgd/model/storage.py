@@ -16,34 +16,30 @@ from streamgd.arrays import Array
 from streamgd.buffers import zeros
 from streamgd.errors import DivergenceError, ModelFileError, StreamgdError
 from streamgd.features.encoder import Encoder
-from streamgd.features.levels import Budget, Vocabulary
-from streamgd.features.target import Target
-from streamgd.features.terms import Interaction
 from streamgd.files import replacing
+from streamgd.model import migrations
 from streamgd.model.fit import Fit, Tally
 from streamgd.model.soundness import check_shapes, is_finite
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
-from streamgd.objective.objective import Limits, Objective
-from streamgd.schema import Column
-from streamgd.solvers.basis import Basis
-from streamgd.solvers.bgd import BGD
-from streamgd.solvers.lbfgs import LBFGS
-from streamgd.solvers.newton import Newton
+from streamgd.objective.objective import Objective
+from streamgd.solvers import format1, state
+from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.sgd.control import CONTROL
 from streamgd.solvers.sgd.solver import SGD, Method
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import Sums
 
 MAGIC, VERSION = b"streamgd", 1
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
-_DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in ("float64", "int64", "int32", "uint8")}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(name) for name in ("float64", "int64", "int32", "uint8", "uint16", "uint32")
+}
 # Nothing else is ever built from a file. Their names and fields are the format: a change needs a migration.
 _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(Fit, Tally, Encoder, Column, Interaction, Target, Vocabulary, Budget),
-        *(SGD, Method, Newton, LBFGS, BGD, Objective, Limits, Basis, Statistics, Sums),
+        *(Fit, Tally),
+        *(SGD, Method, Objective, Statistics),
     )
 }
 
@@ -97,6 +93,7 @@ def parse(data: bytes, name: str) -> Fit:
     try:
         fit: Fit = _build(json.loads(bytes(body[_START.size :][:length])), body[_START.size + length :])
         check_shapes(fit)
+        fit.notes = [migrations.note_of_format_1(note) if isinstance(note, str) else note for note in fit.notes]
         for solver in (fit.solver, fit.best):
             if isinstance(solver, SGD):
                 loss, control = solver.objective.loss, solver.control
@@ -114,6 +111,10 @@ def _flatten(value: Any, arrays: list[Array]) -> Any:
         offset = sum(array.nbytes for array in arrays)
         arrays.append(np.ascontiguousarray(value, _DTYPES[value.dtype.name].newbyteorder("<")))
         return {"$": "array", "dtype": value.dtype.name, "shape": value.shape, "offset": offset}
+    if isinstance(value, Encoder):
+        return {"$": "encoder", "state": _flatten(value.state(), arrays)}
+    if isinstance(value, FullPass):
+        return {"$": "FullPass", "state": _flatten(state.state(value), arrays)}
     if isinstance(value, Loss):
         return {"$": "Loss", "name": value.name, "parameter": value.parameter, "outputs": value.outputs}
     if (kind := type(value).__name__) in _CLASSES:
@@ -126,14 +127,30 @@ def _flatten(value: Any, arrays: list[Array]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _plain(value: Any, arrays: memoryview) -> Any:
+    if isinstance(value, dict) and value["$"] != "array":
+        return {name: _plain(item, arrays) for name, item in value.items()}
+    return _build(value, arrays)
+
+
 def _build(value: Any, arrays: memoryview) -> Any:
     if isinstance(value, list):
         return [_build(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
+    if value["$"] in ("Newton", "LBFGS", "BGD"):
+        return state.restore(format1.migrated(_plain(value, arrays)))
     match value.pop("$"):
+        case "FullPass":
+            return state.restore(_build(value["state"], arrays))
         case "dict":
             return {key: _build(item, arrays) for key, item in value["items"].items()}
+        case "encoder":
+            return Encoder.restore(_build(value["state"], arrays))
+        case "Encoder":
+            return Encoder.restore(migrations.encoder_of_format_1({k: _build(v, arrays) for k, v in value.items()}))
+        case "Column" | "Interaction" | "Target" | "Vocabulary" | "Budget":
+            return {name: _build(item, arrays) for name, item in value.items()}
         case "Loss":
             return LOSSES[value["name"]](value["parameter"], value["outputs"])
         case "control":

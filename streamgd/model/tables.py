@@ -1,5 +1,6 @@
 """The arguments of `learn_one` and `learn_many`, checked and put into the encoder's types."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
@@ -8,22 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
-from streamgd.data import conform
+from streamgd.arrays import Array
+from streamgd.data import ReadOptions, conform
+from streamgd.data.frames import as_frame
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
-from streamgd.features.rows import Rows, is_missing, number
-from streamgd.features.target import Target, quoted, spelt
+from streamgd.features.rows import Rows
+from streamgd.features.target import Target, quoted
+from streamgd.features.values import is_missing
 from streamgd.model import recipe
 from streamgd.model.fit import Fit
 from streamgd.model.scoring import by_position
 from streamgd.schema import Column, Kind
 from streamgd.settings import Settings
 
+WEIGHT = Column("weight", "number")
+NO_TARGET = "The target is missing, so there is nothing to learn from this row."
 
-class Prepared(NamedTuple):
+
+class Known(NamedTuple):
     columns: list[Column]
     table: pa.RecordBatch
+    ignored: list[str]
+
+
+class Prepared(NamedTuple):
+    known: Known
     target: Target
     targets: pa.Array
     weights: Array | None
@@ -39,63 +50,77 @@ def target_like(settings: Settings, blank: Target, y: Any) -> Target:
     return replace(blank, column=column) if blank.most_labels else recipe.target(settings, column, kind != "number")
 
 
-def coded(target: Target, y: Any) -> tuple[list[Any], float]:
+def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
     """The labels once this target is among them, and the number that stands for it."""
-    if not target.most_labels:
-        value = number(target.column.name, y)
-        if target.least is not None and value < target.least:
-            raise DataError(f"The target is {quoted(y)}, but {target.needs}.")
-        return [], value
-    label = y.item() if isinstance(y, np.generic) else y
-    if not isinstance(label, str | int | float):
-        raise DataError(f"The target is {quoted(y)}, but a label must be text, a number or a boolean.")
+    if target.most_labels:
+        return _coded_label(target, y.item() if isinstance(y, np.generic) else y, rows)
+    if math.isnan(value := rows.values.number(replace(target.column, kind="number"), y)):
+        raise DataError(NO_TARGET)
+    if target.least is not None and value < target.least:
+        raise DataError(f"The target is {quoted(y)}, but {target.needs}.")
+    return [], value
+
+
+def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], float]:
+    if not isinstance(label, str | int | float) and not is_missing(label):
+        raise DataError(f"The target is {quoted(label)}, but a label must be text, a number or a boolean.")
+    if is_missing(label) or label in target.missing or label in rows.values.marks:
+        raise DataError(NO_TARGET)
+    if target.proportions and isinstance(label, float) and 0 < label < 1:
+        both = replace(target, labels=_coded_label(target, 0, rows)[0])
+        labels, one = _coded_label(both, 1, rows)
+        return labels, label if one else 1 - label
     label = int(label) if isinstance(label, float) and label.is_integer() else label
-    for n, known in enumerate(target.labels):
-        if known == label or spelt(known) == spelt(label):
-            return target.labels, float(n)
+    if (position := target.position(label, any_case=not rows.grows)) is not None:
+        return target.labels, float(position)
     if isinstance(label, bool) and not target.labels:
         return [False, True], float(label)
-    if fault := target.fault(label, target.labels):
-        raise DataError(fault[0].upper() + fault[1:])
+    if fault := target.fault(label, target.labels, rows.grows):
+        raise DataError(fault[0].upper() + fault[1:] + " To let labels join, set grow=True." * (not rows.grows))
     return [*target.labels, label], float(len(target.labels))
 
 
-def as_known(fit: Fit, rows: Rows, X: Any) -> tuple[list[Column], pa.RecordBatch]:
+def as_known(fit: Fit, rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds."""
-    encoder, X = fit.encoder, by_position(fit, X)
-    columns, table = conform(X)
-    names = rows.names_of(column.name for column in columns)
-    known = {column.name: column for column in encoder.reads(target=False, available={*names})}
-    wanted = [known.get(n, c) for n, c in zip(names, columns, strict=True) if n in known or n not in rows.foreign]
+    encoder, X, options = fit.encoder, by_position(fit, X), recipe.value_options(rows.settings)
+    names = rows.names_of(as_frame(X).names)
     if encoder.offset and encoder.offset not in names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
-    return (columns, table) if wanted == columns else conform(X, wanted)
+    known = {column.name: column for column in encoder.reads(False, names)}
+    ignored = rows.strays(names)
+    if all(name in known or name in rows.foreign or name in ignored for name in names):
+        return Known(*conform(X, [known[name] for name in names if name in known], options), ignored)
+    columns, table = conform(X, options=options)
+    wanted = [known.get(n, c) for n, c in zip(names, columns, strict=True) if n in known or n not in rows.foreign]
+    return Known(columns, table, []) if wanted == columns else Known(*conform(X, wanted, options), [])
 
 
-def prepared(fit: Fit, settings: Settings, rows: Rows, X: Any, y: Any, w: Any) -> Prepared:
-    (columns, table), target = as_known(fit, rows, X), fit.encoder.target
-    [column], targets = conform({target.column.name: y}, [target.column] if fit.solver else None)
+def prepared(fit: Fit, rows: Rows, X: Any, y: Any, w: Any) -> Prepared:
+    known, target, options = as_known(fit, rows, X), fit.encoder.target, recipe.value_options(rows.settings)
+    [column], targets = conform({target.column.name: y}, [target.column] if fit.solver else None, options)
     if not fit.solver:
-        target = target_like(settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
+        target = target_like(rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
         if column.kind == "boolean" and target.most_labels and not target.labels:
             target.labels = [False, True]
-    weights, named = None, Column("weight", "number")
+    count, weights = known.table.num_rows, None
     if w is not None:
-        given = np.full(table.num_rows, w, float) if np.isscalar(w) else w
-        [weights] = floats(named, conform({named.name: given}, [named])[1].column(0))
-    if {targets.num_rows, table.num_rows if weights is None else len(weights)} != {table.num_rows}:
-        raise DataError(f"X has {table.num_rows} rows, and y and w must have as many.")
-    return Prepared(columns, table, target, targets.column(0), weights)
+        given = np.full(count, w, float) if np.isscalar(w) else w
+        [weights] = floats(WEIGHT, conform({WEIGHT.name: given}, [WEIGHT])[1].column(0))
+    if {targets.num_rows, count if weights is None else len(weights)} != {count}:
+        raise DataError(f"X has {count} rows, and y and w must have as many.")
+    return Prepared(known, target, targets.column(0), weights)
 
 
-def read_time(column: Column, text: str) -> timedelta | None:
-    """The time since 1970 of a date in any spelling that a file may have."""
-    seconds = conform({column.name: [text]}, [column])[1].column(0)[0].as_py()
-    return None if seconds is None else timedelta(seconds=seconds)
-
-
-def filtered(table: pa.RecordBatch, mask: Array) -> pa.RecordBatch:
-    return table.filter(from_numpy(mask))
+def read_value(options: ReadOptions, column: Column, text: str) -> float | None:
+    """A number, a boolean or a time in seconds, in any spelling that a file may have."""
+    try:
+        value: float | None = conform({column.name: [text]}, [column], options)[1].column(0)[0].as_py()
+    except DataError:
+        wanted = {"time": "a date such as 2024-12-31, or a Unix time", "boolean": "true or false"}
+        raise DataError(
+            f"{column.name!r} is {quoted(text)}, but it must be {wanted.get(column.kind, 'a number')}."
+        ) from None
+    return value
 
 
 def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:

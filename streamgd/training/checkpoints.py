@@ -49,29 +49,36 @@ class Checkpoints:
                 Path(lock.lock_file).unlink()
             lock.release()
 
-    def resume(self, settings: Settings, source: Source) -> tuple[Fit, Progress] | None:
-        """The job that this one repeats, if it left a checkpoint. One that is set aside stays for now."""
+    def protect(self, source: Source, settings: Settings) -> None:
+        """Refuse to write over the data, or over anything else that is no model."""
         for path in (self.model, self.path):
             protect_inputs(path, source.paths)
-            sweep(path.resolve())
         if not settings.start_over and storage.is_foreign(self.model):
             raise ModelFileError(f"{self.model} is not a streamgd model. Choose another --model, or give --start-over.")
+
+    def found(self, settings: Settings) -> Fit | None:
+        """The checkpoint that an earlier job has left. One that is set aside stays for now."""
+        for path in (self.model, self.path):
+            sweep(path.resolve())
         try:
             fit = storage.load(self.path) if self.path.exists() else None
         except ModelFileError as error:
             if not settings.start_over:
-                raise CheckpointError(f"{error} To set the checkpoint aside, give --start-over.") from None
+                raise CheckpointError(f"{error.message} To set the checkpoint aside, give --start-over.") from None
             fit = None
         progress = Progress(**fit.job) if fit and fit.job else None
         if progress and progress.spool_path:
             self._folders.add(Path(progress.spool_path).parent)
         self._sweep_spools(progress)
-        if fit is None or settings.start_over:
-            return None
+        return None if settings.start_over else fit
+
+    def resumed(self, fit: Fit, settings: Settings, source: Source) -> Progress | None:
+        """Where the checkpoint's job stands, if this one repeats it."""
+        progress = Progress(**fit.job) if fit.job else None
         obstacle = self._obstacle(progress, settings, source)
         if progress and not obstacle:
             progress.fingerprint = source.fingerprint()
-            return fit, progress
+            return progress
         if settings.warm_start and settings.warm_start.resolve() == self.path.resolve():
             return None
         raise CheckpointError(f"Cannot resume from {self.path}: {obstacle} give --start-over.")
@@ -87,9 +94,12 @@ class Checkpoints:
         now, defaults = settings.binding(), Settings(target="").binding()
         before = defaults | progress.options
         if changed := [name for name in now if now[name] != before[name]]:
-            said = [f"{flag(name)} was {_told(before[name])} and is now {_told(now[name])}" for name in changed]
+            said = [
+                f"{flag(name)} was {_told(before[name], defaults[name])} and is now {_told(now[name], defaults[name])}"
+                for name in changed
+            ]
             return f"{'; '.join(said)}. Repeat the first command, or"
-        if bool(settings.scheduler) != progress.on_cluster:
+        if settings.on_cluster != progress.on_cluster:
             return f"it was made {'with' if progress.on_cluster else 'without'} --scheduler. Repeat that, or"
         if change := source.changes(progress.fingerprint, trust_times=not settings.same_data):
             maybe = not source.changes(progress.fingerprint, trust_times=False)
@@ -119,7 +129,7 @@ class Checkpoints:
         self._sweep_spools(None)
 
 
-def _told(value: object) -> str:
+def _told(value: object, default: object) -> str:
     if isinstance(value, bool):
-        return "off" if value else "on"  # the flags all begin with --no
+        return "not given" if value == default else "given"
     return "not given" if value in (None, []) else ",".join(value) if isinstance(value, list) else str(value)

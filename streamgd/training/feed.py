@@ -89,7 +89,7 @@ class Feed:
         def make(item: tuple[int, Block]) -> Part:
             return part_of(item[1], item[0], self.encoder, self.settings, work, first)
 
-        blocks = enumerate(self.source.blocks(self.encoder.reads(target=True), start), number)
+        blocks = enumerate(self.source.blocks(self.encoder.reads(True, self.source.names), start), number)
         with nullcontext() if self.source.in_python else arrow_threads(self._threads(work)):
             yield from ahead(make, blocks, self._threads(work), not self.source.in_python, self.idle)
 

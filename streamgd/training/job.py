@@ -1,6 +1,5 @@
 """A running job: it moves batches to a solver, keeps its place, and saves when it is time."""
 
-import logging
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Generator
@@ -11,7 +10,9 @@ from typing import Any, Self
 from streamgd.batch import Batch
 from streamgd.data import Cursor, Source
 from streamgd.errors import CheckpointError, DataError
-from streamgd.settings import Interval, Settings
+from streamgd.interval import Interval
+from streamgd.messages import log as log
+from streamgd.settings import Settings
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.feed import Counts, Feed, Part, Work, admitted
 from streamgd.training.plan import Plan, encoded, sample_for
@@ -19,7 +20,6 @@ from streamgd.training.progress import Status
 from streamgd.training.signals import Signals
 from streamgd.training.spool import NoRoom, Spool, check_room, exists, row_sizes
 
-log = logging.getLogger("streamgd")
 Absorb = Callable[[Batch, Any], bool | None]
 """Takes in a batch and what was prepared for it. True ends the pass."""
 Watch = Callable[[Callable[[], Status]], None]
@@ -143,7 +143,7 @@ class Job:
             numbers = range(progress.batch, len(edges) - 1)
             return self.feed.from_spool(self.spool, lambda n: [(edges[n], edges[n + 1])], numbers, work)
         if progress.batch and not progress.cursor:  # the pass began in a spool that there is no room for now
-            blocks = self.source.blocks(self.fit.encoder.reads(target=True))
+            blocks = self.source.blocks(self.fit.encoder.reads(True, self.source.names))
             passed = [
                 (block.end, len(block.decode().table)) for _, block in zip(range(progress.batch), blocks, strict=False)
             ]

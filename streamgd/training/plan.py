@@ -5,21 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamgd.batch import Batch
 from streamgd.data import Source, conform
 from streamgd.errors import DataError, RowError
-from streamgd.features.columns import looks_ordered
 from streamgd.features.encoder import Encoder
+from streamgd.features.sampling import looks_ordered
 from streamgd.model import recipe
 from streamgd.model.fit import Fit
 from streamgd.objective.links import IDENTITY
-from streamgd.schema import Sample
+from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
-from streamgd.solvers.basis import Basis
+from streamgd.solvers import start
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.statistics import Statistics
 from streamgd.training import solvers
 from streamgd.training.progress import Progress
 from streamgd.training.roles import new_encoder, roles_of
@@ -55,20 +55,14 @@ def from_scratch(source: Source, settings: Settings) -> Plan:
         fit.solver = SGD.start(objective, recipe.method(settings), rows, layout, settings.initial_theta, alone=False)
         fit.solver.control["frozen"] = sample.complete
     else:
-        statistics = Statistics.about(rows)
-        basis, point = Basis.shifted(statistics.origin, objective.intercept), solvers.constant_point(objective, rows)
-        basis = basis.decorrelated(rows) if name == "newton" else basis
-        if name == "newton" and objective.loss.quadratic and sample.complete and rows.rows > 2 * len(point):
-            # The pass then only corrects this fit, which keeps more digits.
-            point = solvers.pilot(objective, basis, *solvers.numbers_only(rows)).point
-        fit.solver = solvers.full_pass(name, settings, objective, basis, statistics, point)
+        fit.solver = start.from_sample(solvers.request(settings, objective), rows, layout, sample.complete)
     return planned(fit, source, settings, sample, rows)
 
 
 def planned(fit: Fit, source: Source, settings: Settings, sample: Sample, rows: Batch) -> Plan:
     """Decide on the first stage and the spool, given the solver."""
     progress, solver = Progress(settings.binding(), source.fingerprint()), fit.started
-    progress.on_cluster, settings = bool(settings.scheduler), fit.settings
+    progress.on_cluster, settings = settings.on_cluster, fit.settings
     if isinstance(solver, SGD):
         progress.last_step = settings.max_steps and solver.step + settings.max_steps
         progress.epoch_mark = progress.curve_mark = [solver.counter("loss"), solver.counter("weight")]
@@ -90,14 +84,21 @@ def planned(fit: Fit, source: Source, settings: Settings, sample: Sample, rows: 
 
 def sample_for(encoder: Encoder, source: Source) -> Sample:
     """A sample of the columns of an encoder that exists already."""
-    columns = encoder.reads(target=True)
+    columns = encoder.reads(True, source.names)
     sample = source.sample([c.name for c in columns], [c.name for c in columns if c.kind == "text"])
     if sample.columns == columns:
         return sample
     try:
-        return replace(sample, runs=[conform(run, columns)[1] for run in sample.runs])
+        return replace(sample, runs=[_conformed(run, sample.columns, columns) for run in sample.runs])
     except DataError:  # the pass over the data can say where
         return replace(sample, runs=[])
+
+
+def _conformed(run: pa.RecordBatch, found: list[Column], wanted: list[Column]) -> pa.RecordBatch:
+    others = [column for column, own in zip(wanted, found, strict=True) if column != own]
+    changed = conform(run, others)[1]
+    arrays = [(changed if column in others else run).column(column.name) for column in wanted]
+    return pa.RecordBatch.from_arrays(arrays, [column.name for column in wanted])
 
 
 def encoded(encoder: Encoder, sample: Sample) -> Batch:

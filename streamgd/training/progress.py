@@ -33,6 +33,9 @@ class Progress:
     adopted: bool = False
     """The spool began with the rows of an earlier job."""
 
+    files: list[Any] = field(default_factory=list)
+    """The records of the files that the model will have learned when the job ends."""
+
     cursor: list[int] = field(default_factory=list)
     batch: int = 0
     """How many batches, shuffle windows or shards of this pass are done."""

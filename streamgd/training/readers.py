@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from streamgd.arrays import from_numpy
 from streamgd.data import Block
-from streamgd.errors import DataError, UsageError
+from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
+from streamgd.messages import log
+from streamgd.model.notes import worded
 from streamgd.schema import Column
-from streamgd.settings import READING, Settings
+from streamgd.settings import Selection, Settings, only
 from streamgd.threads import ahead, allowed_cores
-from streamgd.training.job import log
 from streamgd.training.roles import roles_of
 from streamgd.training.train import opened
 
-_OPTIONS = {"target", "features", "ignore", "categorical", "threads", *READING}
 _ROWS_AT_ONCE = 1024
 
 
@@ -31,14 +31,13 @@ def read_batches(
     The options are those of `train` for choosing columns and for reading. Rows without a target are left
     out, and their number is logged.
     """
-    settings, skipped = Settings.of(target=target, batch_size=batch_size, **options), Counter[str]()
-    if others := options.keys() - _OPTIONS:
-        raise UsageError(f"{min(others)} is an option of streamgd.train, not of reading.")
+    settings, skipped = only(Selection, "reading", target=target, **options), Counter[str]()
+    Settings.of(batch_size=batch_size)
     with opened(data, settings) as source:
         roles = roles_of(source, settings)
         columns = [roles.column(roles.target), *roles.features]
         for note in roles.notes:
-            log.warning("%s", note)
+            log.warning("%s", worded(note))
         blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
         for table, counts in ahead(lambda block: _rows(block, columns), blocks, threads, not source.in_python):
             skipped.update(counts)

@@ -1,16 +1,22 @@
 """Which columns a job uses, and for what."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from streamgd.arrays import Array, from_strings
 from streamgd.data import Source
 from streamgd.errors import DataError, UsageError
-from streamgd.features.columns import count_levels, numbers_of, typical_size, uselessness
+from streamgd.features.case import Casing, casing
 from streamgd.features.encoder import Encoder
-from streamgd.features.target import looks_binary
-from streamgd.features.terms import Interaction
+from streamgd.features.sampling import count_levels, uselessness
+from streamgd.features.target import Target, looks_binary, missing_labels
+from streamgd.features.terms import terms_of
+from streamgd.features.terms.term import Evidence, Table, Term
 from streamgd.model import recipe
+from streamgd.model.notes import Note, listed, note
 from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
 
@@ -22,13 +28,14 @@ class Roles(NamedTuple):
     features: list[Column]
     pairs: list[tuple[str, str]]
     sample: Sample
-    notes: list[str]
+    notes: list[Note]
 
     def column(self, name: str) -> Column:
         return next(column for column in self.sample.columns if column.name == name)
 
 
-def roles_of(source: Source, settings: Settings) -> Roles:
+def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) -> Roles:
+    """`taken` are the columns that a model has already."""
     target = source.resolve(settings.target)
     weight, offset = (name and source.resolve(name) for name in (settings.weight, settings.offset))
     pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact))
@@ -40,15 +47,15 @@ def roles_of(source: Source, settings: Settings) -> Roles:
     if both := ignored & {*named}:
         raise UsageError(f"{min(both)!r} is to be both used and ignored.")
     others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored}]
-    left_out = dict.fromkeys(source.index_names & {*others} - {*named}, "a saved row index")
-    names = [name for name in dict.fromkeys([*others, *named]) if name not in left_out]
+    left_out = dict.fromkeys(source.index_names & {*others} - {*named, *taken}, "a saved row index")
+    names = [name for name in dict.fromkeys([*others, *named]) if name not in left_out and name not in taken]
     sample = source.sample(list(dict.fromkeys([*special, *names])), text)
     columns = {column.name: column for column in sample.columns}
     for name in filter(None, (weight, offset)):
         if columns[name].kind not in ("number", "boolean"):
             raise DataError(f"A weight or an offset must be a number, but {name!r} is {columns[name].kind}.")
     left_out |= {name: why for name in names if name not in named and (why := uselessness(columns[name], sample))}
-    notes = [f"Left out {name!r}: it is {why}. To use it, name it in --features." for name, why in left_out.items()]
+    notes = [note("left out", column=name, reason=why) for name, why in sorted(left_out.items())]
     features = [columns[name] for name in names if name not in left_out]
     return Roles(target, weight, offset, features, pairs, sample, notes)
 
@@ -63,50 +70,84 @@ def _pair(source: Source, text: str) -> tuple[str, str]:
 
 
 def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
-    column, sample = roles.column(roles.target), roles.sample
-    target = recipe.target(settings, column, _has_labels(column, sample))
-    if column.kind == "text" and sample.runs and not settings.loss:
-        rows, labels = sum(run.num_rows for run in sample.runs), count_levels([r.column(0) for r in sample.runs])
-        if labels > max(50, rows / 2):
-            raise DataError(
-                f"The target {column.name!r} is text, with {labels:,} different values in {rows:,} rows. "
-                "If it is a quantity, make it a number. If they are classes, give --loss softmax."
-            )
-    interactions = []
-    for pair in roles.pairs:
-        parts = [roles.column(name) for name in pair]
-        if any(part.kind == "vector" for part in parts):
-            raise UsageError(f"--interact cannot cross a column of lists, as in {':'.join(pair)}.")
-        numbers = [part for part in parts if part.kind != "text"]
-        interactions.append(Interaction(*pair, typical_size(numbers[0], sample) if len(numbers) == 1 else 1.0))
+    """It adds to the notes of the roles."""
     used = {feature.name for feature in roles.features}
     ignored = [name for name in source.names if name not in used]
-    return Encoder(target, roles.features, interactions, roles.weight, roles.offset, ignored)
+    encoder = Encoder(_target(source, settings, roles), [], roles.weight, roles.offset, ignored)
+    add_terms(encoder, settings, roles)
+    return encoder
 
 
-def _has_labels(column: Column, sample: Sample) -> bool:
+def add_terms(encoder: Encoder, settings: Settings, roles: Roles) -> list[Term]:
+    """Give the encoder the terms of the roles' features and crossings."""
+    runs, target = roles.sample.runs, _as_numbers(roles.column(roles.target), roles.sample)
+    texts = [column.name for column in roles.features if column.kind == "text"]
+    casings = {name: casing([run.column(name) for run in runs], target) for name in texts}
+    roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
+    evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters})
+    terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
+    for pair in roles.pairs:
+        parts, name = [roles.column(name) for name in pair], ":".join(pair)
+        if any(part.kind == "vector" for part in parts):
+            raise UsageError(f"--interact cannot cross a column of lists, as in {name}.")
+        while any(term.name == name for term in terms):
+            name = f"({name})"
+        terms += terms_of(name, parts, evidence)
+    encoder.add(terms)
+    for term in encoder.factors:  # a level is named as it is first met, so its usual spelling goes first
+        own = [casings.get(column.name) for column in term.columns if column.kind == "text"]
+        if term.caseless and len(own) == 1 and own[0]:
+            usual = from_strings([spellings[0] for spellings in own[0].variants])
+            encoder.vocabulary.admit(encoder.vocabulary.find(term.name, usual))
+    return terms
+
+
+def _case_notes(name: str, found: Casing) -> list[Note]:
+    groups = [" and ".join(repr(spelling[:40]) for spelling in group) for group in found.variants]
+    code = "case kept" if found.matters else "case merged"
+    return [note(code, column=name, spellings=listed(groups, between="; "))] if groups else []
+
+
+def _as_numbers(column: Column, sample: Sample) -> Array | None:
+    """The sampled target. Of labels, whether each is the first one."""
+    if column.kind == "vector" or not sample.runs:
+        return None
+    if column.kind != "text":
+        return np.concatenate([Table(run).numbers(column)[0] for run in sample.runs])
+    import pyarrow as pa
+
+    labels = pa.concat_arrays([run.column(column.name).cast(pa.string()) for run in sample.runs])
+    return np.asarray(Target(column).distinct(labels)[1] == 0, float)
+
+
+def _target(source: Source, settings: Settings, roles: Roles) -> Target:
+    column, sample = roles.column(roles.target), roles.sample
+    target = recipe.target(settings, column, _has_labels(column, Evidence(settings, sample)))
+    if column.kind != "text" or not sample.runs:
+        return target
+    arrays = [run.column(column.name) for run in sample.runs]
+    rows, count = sum(map(len, arrays)), count_levels(arrays)
+    if count > max(50, rows / 2) and not settings.loss:
+        raise DataError(
+            f"The target {column.name!r} is text, with {count:,} different values in {rows:,} rows. "
+            "If it is a quantity, make it a number. If they are classes, give --loss softmax."
+        )
+    if column.name in map(source.resolve, settings.categorical):
+        return target
+    sampled = {label for array in arrays for label in target.distinct(array)[0] if label}
+    missing = [word for word in missing_labels(sampled) if word != settings.positive]
+    roles.notes.extend(note("no label", word=word, target=column.name) for word in missing if word in sampled)
+    found = casing(arrays)
+    roles.notes.extend(_case_notes(column.name, found))
+    usual = [] if found.matters else [spellings[0] for spellings in found.variants if spellings[0] not in missing]
+    return replace(target, caseless=not found.matters, missing=missing, labels=usual[: target.most_labels])
+
+
+def _has_labels(column: Column, evidence: Evidence) -> bool:
     if column.kind != "number":
         return column.kind in ("text", "boolean")
-    values = numbers_of(column, sample)
+    values, sample = evidence.numbers(column), evidence.sample
     if not np.isin(values, (-1, 0, 1)).all():
         return False
     seen = {label for label in (-1, 0, 1) if label in values} | {*sample.ranges.get(column.name, ())}
     return looks_binary(seen) and len(seen) >= 1 + (sample.complete or column.name in sample.ranges)
-
-
-def case_notes(encoder: Encoder) -> list[str]:
-    """Levels that differ only by letter case are often one level, typed twice."""
-    vocabulary = encoder.vocabulary
-    texts = [c.name for c in encoder.columns if c.name in vocabulary.owners]
-    few = [name for name in texts if vocabulary.sizes[vocabulary.owners[name]] <= 10_000]
-    levels = {name: array.to_pylist() for name, array in zip(few, vocabulary.levels(few), strict=True)}
-    levels[encoder.target.column.name] = [label for label in encoder.target.labels if isinstance(label, str)]
-    notes = []
-    for name, texts in levels.items():
-        spellings: dict[str, list[str]] = {}
-        for text in texts:
-            spellings.setdefault(text.casefold(), []).append(repr(text[:40]))
-        if groups := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
-            listed = "; ".join(groups[:3]) + f"; and {len(groups) - 3:,} more" * (len(groups) > 3)
-            notes.append(f"{name!r} has levels that differ only by letter case, and are kept apart: {listed}.")
-    return notes

@@ -16,7 +16,8 @@ from streamgd.batch import Batch
 from streamgd.data import Cursor, Source
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
-from streamgd.features.levels import Budget, Vocabulary
+from streamgd.features.lookup import Budget
+from streamgd.features.vocabulary import Vocabulary
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.sgd.solver import SGD
@@ -42,7 +43,7 @@ class Reading:
 
     def parts(self, shards: list[Shard], work: Work, first: bool = False) -> Iterator[tuple[Batch, Part]]:
         for start, stop in shards:
-            for block in self.source.blocks(self.encoder.reads(target=True), start, stop):
+            for block in self.source.blocks(self.encoder.reads(True, self.source.names), start, stop):
                 part = part_of(block, 0, self.encoder, self.settings, work, first)
                 self.rows += part.rows_read
                 yield work.seen(admitted(part, self.encoder)), part

@@ -10,14 +10,13 @@ from streamgd.batch import Batch
 from streamgd.errors import DataError
 from streamgd.features.target import quoted
 from streamgd.model import recipe
-from streamgd.objective.links import LOG
+from streamgd.model.notes import note
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.sgd.solver import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
 from streamgd.training import solvers
 from streamgd.training.job import Job
 from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs, shuffling
-from streamgd.training.roles import case_notes
 from streamgd.training.shuffle import Windows
 
 _PATIENCE = 2  # epochs without a better held-out loss
@@ -155,40 +154,37 @@ def _conclude(job: Job) -> None:
     """From here on the job is over, and no checkpoint is written."""
     job.signals.silence()
     fit, progress, tally, solver, settings = job.fit, job.progress, job.fit.tally, job.fit.started, job.settings
-    fit.encoder.target.closed, notes = False, fit.notes
+    notes = fit.notes
+    fit.encoder.settle(solver.statistics.means)
     if isinstance(solver, SGD):
         tally.rows = min(tally.rows, tally.rows_seen)
         if fit.best and progress.best_epoch < tally.epochs:
             fit.solver = solver = fit.best
             tally.loss, tally.holdout_loss = progress.best_losses
             solver.control["rows"] = tally.rows_seen
-            notes.append(f"Kept epoch {progress.best_epoch} of {tally.epochs}, which has the least held-out loss.")
+            notes.append(note("best epoch", best=progress.best_epoch, epochs=tally.epochs))
         if shuffling(settings):
             solver.settle()
         if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
-            notes.append(f"Not converged: the loss had not met its goal after epoch {tally.epochs}. Raise --epochs.")
-        if fit.loss.link is LOG and (tally.loss or 0) > 10 * solver.counter("dispersion"):
-            notes.append(
-                "SGD predicts a few far-out rows wildly. Take the log of a skewed column, or use --solver newton."
-            )
-        if settings.warm_start and tally.rows > progress.learned:
-            notes.append("SGD leans to the latest rows, and the loss is theirs. Where old rows differ, train on both.")
+            notes.append(note("goal not met", epochs=tally.epochs))
         if wild := solver.counter("wild"):
-            notes.append(f"Passed over a row {wild:,} time(s) for a value so wild that it would outweigh all others.")
+            notes.append(note("outliers", count=wild))
     elif not solver.converged:
         limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
-        notes.append(f"Not converged: stopped after pass {solver.passes}. Raise {limit} for the exact fit.")
+        notes.append(note("not converged", passes=solver.passes, limit=limit))
     elif solver.penalty(fit.encoder.layout()).underdetermined:
-        notes.append("There are too few rows for this many weights, so many models fit them. Try --l2 or --l1.")
+        notes.append(note("too few rows"))
     elif solver.best and solver.separates(solver.best):
-        notes.append(
-            "The classes are all but separable, so the coefficients are large and unsure. "
-            "Look for a column that gives the target away, or give --l2."
-        )
+        notes.append(note("separable"))
+    if not (
+        settings.max_steps and isinstance(solver, SGD) and solver.step >= (progress.last_step or 0) and tally.epochs < 2
+    ):
+        fit.files = progress.files
     if settings.holdout and not tally.held_out:
-        notes.append("No row was held out. Raise --holdout.")
+        notes.append(note("nothing held out"))
     if solver.name == "lbfgs" and settings.solver == "newton":
-        notes.append(f"Went on with lbfgs: newton takes at most {solvers.MOST_WEIGHTS['newton']:,} weights.")
+        notes.append(note("too wide", most=solvers.MOST_WEIGHTS["newton"]))
     if fit.encoder.vocabulary.hashed:
-        notes.append("There were more levels than can be named, so the later ones share a hashed table.")
-    fit.notes, fit.job, fit.best = notes + case_notes(fit.encoder), None, None
+        notes.append(note("hashed"))
+    notes += [note("text", text=text) for text in job.source.notes]
+    fit.job = fit.best = None

@@ -88,7 +88,7 @@ def test_the_summary_says_what_was_left_out(cli, frame):
     frame.loc[0, "town"], frame.loc[1, "price"] = "YORK", None
     frame[[*FEATURES, "price"]].assign(order=[f"A{n}" for n in range(600)]).to_csv("a.csv")
     said = cli("train a.csv --target price --model m")[2]
-    assert all(words in said for words in ("row index", "'order'", "'YORK' and 'York'", "1 skipped (without a target)"))
+    assert all(words in said for words in ("row index", "'order'", "'York' and 'YORK'", "1 skipped (without a target)"))
 
 
 def test_predict_writes_a_row_for_a_bad_row_or_nothing_at_all(cli, tmp_path):

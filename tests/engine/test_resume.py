@@ -99,17 +99,17 @@ def test_without_room_a_spool_is_done_without_or_the_job_says_so(folder, monkeyp
     assert [path.unlink() for path in folder.glob("*.spool")]
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100))
     assert killed_after(10**9, folder / "data", "sold", model=folder / "m").coefficients == expected
-    with pytest.raises(streamgd.StreamgdError, match="--temp-dir"):
+    with pytest.raises(streamgd.StreamgdError, match="temp_dir"):
         killed_after(10**9, folder / "data", solver="sgd")
 
 
 def test_changed_settings_and_data_are_refused(folder):
     data, job = folder / "data" / "a.csv", {"model": folder / "m"}
     assert not killed_after(4, data, **job)
-    with pytest.raises(streamgd.CheckpointError, match=r"--l2 was not given and is now 0\.5.*--start-over"):
+    with pytest.raises(streamgd.CheckpointError, match=r"l2 was not given and is now 0\.5.*start_over=True"):
         killed_after(99, data, **job, l2=0.5)
     os.utime(data, (1, 1))
-    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv.*--same-data.*--start-over"):
+    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv.*same_data=True.*--start-over"):
         killed_after(99, data, **job)
     assert not killed_after(4, data, **job, same_data=True, threads=1, on_bad_rows="skip")
     data.write_text(data.read_text().replace("Hull", "Hove", 1))
@@ -130,7 +130,7 @@ def test_a_stream_is_never_resumed_but_can_be_carried_on(tmp_path, monkeypatch, 
         return (frame[start : start + 50] for start in range(first, len(frame), 50))
 
     assert not killed_after(12, parts(0), **job)
-    with pytest.raises(streamgd.CheckpointError, match="--warm-start"):
+    with pytest.raises(streamgd.CheckpointError, match="warm_start"):
         killed_after(99, parts(0), **job)
     read = streamgd.load(tmp_path / "m.ckpt").summary()["rows_read"]
     model = killed_after(10**9, parts(read), **job, warm_start=tmp_path / "m.ckpt")

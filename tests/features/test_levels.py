@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamgd.features.levels import Vocabulary, slots_of
+from streamgd.features.vocabulary import Vocabulary, slots_of
 
 
 @pytest.mark.parametrize("coded", [False, True])

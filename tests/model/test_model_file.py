@@ -47,7 +47,7 @@ def resealed(data):
         (lambda data: data[:-1], "cut off"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "damaged"),
         (lambda data: resealed(data[:8] + b"\x02" + data[9:]), "newer"),
-        (lambda data: resealed(data.replace(b'"$":"Loss"', b'"$":"eval"')), "damaged"),
+        (lambda data: resealed(data.replace(b'"name":"squared"', b'"name":"exec(1)"')), "damaged"),
         (lambda data: resealed(data.replace(b'"shape":[3,3]', b'"shape":[3,2]')), "damaged"),
     ],
 )

@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 import streamgd
 from streamgd.data import sampling
-from streamgd.features import levels
+from streamgd.features import vocabulary
 from streamgd.training import solvers
 
 
@@ -149,7 +149,7 @@ def test_a_model_that_outgrows_its_matrix_carries_on(small_sample, monkeypatch, 
 def test_levels_past_the_budget_share_a_hashed_table(monkeypatch, tmp_path, solver):
     frame = ratings(20_000, 600).assign(shop=np.repeat(["a", "b"], 10_000))
     named = streamgd.train(frame, "y").evaluate(frame)["rmse"]
-    monkeypatch.setattr(levels, "BUDGET", levels.Budget(names=250, always_named=10, buckets=1 << 14))
+    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=250, always_named=10, buckets=1 << 14))
     streamgd.train(frame, "y", solver=solver, model=tmp_path / "m")
     model = streamgd.load(tmp_path / "m")
     assert len(model.coefficients) == 253

@@ -80,7 +80,7 @@ def test_stopping_options():
 
 @pytest.mark.parametrize("options", [RAW, {"solver": "bgd", "learning_rate": 5.0}])
 def test_divergence_says_what_to_change_and_saves_nothing(frame, tmp_path, options):
-    with pytest.raises(streamgd.DivergenceError, match=r"--t1|--learning-rate"):
+    with pytest.raises(streamgd.DivergenceError, match=r"t1|learning_rate"):
         streamgd.train(frame, "price", features=FEATURES, model=tmp_path / "m", **options)
     assert not list(tmp_path.iterdir())
 
@@ -114,7 +114,7 @@ def test_one_wild_value_does_not_wreck_the_model(column, wild):
     spoiled.loc[0, column] = wild
     clean, model = (streamgd.train(f, "price", features=FEATURES, solver="sgd") for f in (frame, spoiled))
     assert model.evaluate(frame)["rmse"] < 1.005 * clean.evaluate(frame)["rmse"]
-    assert "wild" in model.summary()["notes"][0]
+    assert "outlier" in model.summary()["notes"][0]
 
 
 @pytest.mark.parametrize("options", [{"quantile": 0.5}, {"delta": 1.0}])

@@ -85,7 +85,9 @@ def test_a_bad_row_in_a_table_leaves_the_model_as_it_was(frame):
 
 
 def test_a_crossing_that_is_too_large_leaves_the_model_as_it_was(frame):
-    model = streamgd.train(frame, "price", features=FEATURES, interact=["size:age", "size:town"], solver="sgd")
+    model = streamgd.train(
+        frame, "price", features=FEATURES, interact=["size:age", "size:town"], solver="sgd", grow=True
+    )
     learned(model, rows := rows_of(frame, "price")[:50])
     twin = pickle.loads(pickle.dumps(model))
     with pytest.raises(streamgd.DataError, match="size:age"):
@@ -171,7 +173,7 @@ def test_dates_and_sparse_text_in_rows_that_lack_most_columns():
 
 @pytest.mark.parametrize("options", [{"weight": np.ones(3)}, {"features": 3}, {"intercept": "no"}, {"warm_start": 1}])
 def test_an_option_of_the_wrong_type_is_named(frame, options):
-    with pytest.raises(streamgd.UsageError, match=f"option {min(options)} takes"):
+    with pytest.raises(streamgd.UsageError, match=f"option {min(options)}(=False)? takes"):
         streamgd.train(frame, "price", **options)
 
 

@@ -1,26 +1,31 @@
 """The vocabulary: a numbered slot for each level of each text column, in bounded memory."""
 
 import zlib
-from dataclasses import astuple, dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
+from streamgd.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
 from streamgd.buffers import grown, pooled
 from streamgd.features import lookup
-from streamgd.features.lookup import BYTES, END, GROUP, HASHED, NAMES, OWNER, SLOT, SLOTS, UNUSED
-
-
-@dataclass(frozen=True)
-class Budget:
-    names: int = 1 << 20
-    text_bytes: int = 64 << 20
-    always_named: int = 1000
-    """A column keeps the names of its first levels even when others have used up the budget."""
-    buckets: int = 1 << 21
-
+from streamgd.features.lookup import (
+    BYTES,
+    END,
+    GROUP,
+    HASHED,
+    NAMES,
+    OWNER,
+    SLOT,
+    SLOTS,
+    UNUSED,
+    Budget,
+    Found,
+    Owner,
+    Store,
+    Strings,
+)
 
 BUDGET = Budget()
 
@@ -39,9 +44,24 @@ class Lookup(NamedTuple):
     """Of those without a slot, in the order of the rows."""
 
 
-def _buffers(strings: pa.Array) -> tuple[int, int, int]:
+def _addresses(strings: pa.Array) -> Strings:
     _, offsets, data = strings.buffers()
-    return offsets.address + 4 * strings.offset if offsets else 0, data.address if data else 0, len(strings)
+    return Strings(offsets.address + 4 * strings.offset if offsets else 0, data.address if data else 0, len(strings))
+
+
+def _seed(owner: str) -> int:
+    return zlib.crc32(owner.encode(errors="replace")) << 30
+
+
+def _beyond_ascii(strings: pa.Array) -> bool:
+    """The hash lowers only the letters of ASCII. Arrow does the others."""
+    return bool(np.frombuffer(strings.buffers()[2] or b"", np.uint8).max(initial=0) > 127)
+
+
+def _lower(strings: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    return pc.utf8_lower(strings)
 
 
 @dataclass
@@ -54,6 +74,8 @@ class Vocabulary:
     counts: Array = field(default_factory=lambda: np.zeros(4, np.int64))
     names: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
     text: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+    caseless: set[str] = field(default_factory=set)
+    """The owners whose levels are the same in any letter case. The first spelling is kept as the name."""
 
     def __post_init__(self) -> None:
         self._table = np.zeros((0, 2), np.int64)
@@ -93,11 +115,14 @@ class Vocabulary:
             indices = np.where(valid, indices, np.int32(len(strings)))
         indices = indices if rows is None else indices[rows]
         hashed = self.hashed.start * self.overflows(owner)  # before the table is read, which may grow meanwhile
-        place = (zlib.crc32(owner.encode(errors="replace")) << 30, self._table, hashed, self.budget.buckets)
-        found, most = np.full(len(strings) + 1, UNUSED, np.int32), min(len(strings) + 1, len(indices)) + 1
-        listed, waiting = (pooled((most,), np.uint32), pooled((most,), np.int64)), np.empty(GROUP, np.uint32)
-        new = int(lookup.find(indices.ctypes.data, len(indices), *_buffers(strings), *place, found, *listed, waiting))
-        return Lookup(owner, strings, indices, found, *(array[:new].copy() for array in listed))
+        caseless = owner in self.caseless
+        spelt = _lower(strings) if caseless and _beyond_ascii(strings) else strings
+        most = min(len(strings) + 1, len(indices)) + 1
+        found = np.full(len(strings) + 1, UNUSED, np.int32)
+        out = Found(found, pooled((most,), np.uint32), pooled((most,), np.int64), np.empty(GROUP, np.uint32))
+        hashing = Owner(_seed(owner), caseless)
+        new = int(lookup.find(indices, _addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out))
+        return Lookup(owner, strings, indices, found, out.entries[:new].copy(), out.keys[:new].copy())
 
     def admit(self, levels: Lookup) -> None:
         if not (missing := len(levels.new_keys)):
@@ -107,8 +132,10 @@ class Vocabulary:
         self._make_room(missing)
         names = grown(self.names, len(self.names) + missing)
         text = grown(self.text, len(self.text) + levels.strings.nbytes)
-        state = (self._table, names, text, self.counts, self.sizes, *astuple(self.budget))
-        lookup.add(levels.new_entries, levels.new_keys, levels.found, *_buffers(levels.strings), owner, *state)
+        store = Store(self._table, names, text, self.counts, self.sizes)
+        lookup.add(
+            levels.new_entries, levels.new_keys, levels.found, _addresses(levels.strings), owner, store, self.budget
+        )
         self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
 
     def slot(self, owner: str, level: str, admit: bool) -> int:
@@ -131,6 +158,46 @@ class Vocabulary:
         """The names that go with `slots`. A missing level is the empty string."""
         strings = strings_in(self.text, self.names[:, END])
         return [strings.take(from_numpy(positions)) for positions in self._positions(owners)]
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "size": self.size,
+            "budget": self.budget._asdict(),
+            "first_hashed": self.hashed.start,
+            "terms": list(self.owners),
+            "term": self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners))),
+            "index": self.names[:, SLOT].astype(np.int32),
+            "end": self.names[:, END].astype(np.int32),
+            "text": self.text,
+        }
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], caseless: set[str]) -> Self:
+        """Raises ValueError unless the parts fit together, since kernels check no index."""
+        owners, text, size = state["terms"], state["text"], state["size"]
+        budget = Budget(**{key: int(value) for key, value in state["budget"].items()})
+        names = np.zeros((len(state["index"]), 4), np.int64)
+        for place, key in ((OWNER, "term"), (SLOT, "index"), (END, "end")):
+            names[:, place] = state[key]
+        hashed = range(state["first_hashed"], state["first_hashed"] + budget.buckets * (state["first_hashed"] > 0))
+        require(
+            text.dtype == np.uint8 and text.shape == (names[-1, END] if len(names) else 0,),
+            min(budget) > 0 and 0 <= hashed.start <= hashed.stop <= size < 1 << 31,
+            within(names[:, SLOT], 0, size) and within(names[:, OWNER], 0, len(set(owners))),
+            within(np.diff(names[:, END], prepend=0), 0, 1 << 31),
+        )
+        if len(names):
+            strings, lowered = strings_in(text, names[:, END]), np.array([owner in caseless for owner in owners])
+            strings.validate(full=True)
+            if caseless and _beyond_ascii(strings):
+                import pyarrow.compute as pc
+
+                strings = pc.if_else(from_numpy(lowered[names[:, OWNER]]), _lower(strings), strings)
+            lookup.rehash(names, _addresses(strings), np.array([*map(_seed, owners)]), lowered)
+        counts = np.zeros(4, np.int64)
+        counts[[NAMES, BYTES, SLOTS, HASHED]] = len(names), len(text), size, hashed.start
+        sizes = np.bincount(names[:, OWNER], minlength=len(owners))
+        return cls(budget, {owner: n for n, owner in enumerate(owners)}, sizes, counts, names, text.copy(), caseless)
 
 
 def slots_of(lookups: list[Lookup], rows: int) -> Array:

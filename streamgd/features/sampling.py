@@ -1,12 +1,10 @@
-"""What a sample says about its columns: which to leave out, how large a number is, whether rows are in order."""
+"""What a sample says about its columns: which to leave out, and whether rows are in order."""
 
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
-from streamgd.features.levels import Vocabulary
-from streamgd.features.numbers import floats
+from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import Column, Sample
 
 _ENOUGH_ROWS = 100
@@ -33,16 +31,6 @@ def count_levels(arrays: list[pa.Array]) -> int:
     vocabulary = Vocabulary()
     keys = [vocabulary.find("", array).new_keys for array in arrays]
     return int(np.count_nonzero(np.diff(np.sort(np.concatenate(keys))))) + 1
-
-
-def numbers_of(column: Column, sample: Sample) -> Array:
-    values = np.concatenate([np.zeros(0), *(floats(column, run.column(column.name))[0] for run in sample.runs)])
-    return np.asarray(values[np.isfinite(values)])
-
-
-def typical_size(column: Column, sample: Sample) -> float:
-    values = numbers_of(column, sample)
-    return float(np.linalg.norm(values) / np.sqrt(max(1, len(values)))) or 1.0
 
 
 def looks_ordered(rows: Batch, spread: bool) -> bool:

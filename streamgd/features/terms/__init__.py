@@ -1,0 +1,25 @@
+"""Terms: how columns become features. Each kind has a file, and a place in this table."""
+
+from typing import Any
+
+from streamgd.features.terms.crossings import LevelPairs, LevelSlopes, Product
+from streamgd.features.terms.keys import Keys
+from streamgd.features.terms.levels import Levels
+from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.term import Evidence, Term
+from streamgd.schema import Column
+
+TERMS: dict[str, type[Term]] = {
+    term.kind: term for term in (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys)
+}
+
+
+def terms_of(name: str, columns: list[Column], evidence: Evidence) -> list[Term]:
+    """The terms that one column gives, or a crossing of two."""
+    return [term for kind in TERMS.values() if (term := kind.learn(name, columns, evidence))]
+
+
+def restored(state: dict[str, Any]) -> Term:
+    fields = {key: value for key, value in state.items() if key != "kind"}
+    fields["columns"] = [Column(**column) for column in state["columns"]]
+    return TERMS[state["kind"]](**fields)

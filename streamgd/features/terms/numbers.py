@@ -1,0 +1,51 @@
+"""A number, a boolean, a time or a list of numbers, as it is."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from streamgd.arrays import Array
+from streamgd.features.numbers import constant
+from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Table
+from streamgd.schema import Column
+
+
+@dataclass
+class Numbers(DenseTerm):
+    kind = "numbers"
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        return cls(name, columns) if len(columns) == 1 and columns[0].kind != "text" else None
+
+    def features(self) -> list[Feature]:
+        [column] = self.columns
+        about = {"name": self.name, "kind": column.kind, **self._where()}
+        if column.kind == "vector":
+            return [about | {"name": f"{self.name}[{n}]", "index": n} for n in range(column.size)]
+        return [about | {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if column.kind == "time" else about]
+
+    def of_table(self, table: Table) -> list[Array]:
+        return table.numbers(self.columns[0])
+
+    def of_event(self, event: Event) -> list[float]:
+        return event.numbers(self.columns[0])
+
+
+@dataclass
+class Absent(DenseTerm):
+    """A number that is always missing. It holds the place of an empty column that turned out to be something else."""
+
+    kind = "absent"
+
+    def summary(self) -> dict[str, Any] | None:
+        return None
+
+    def features(self) -> list[Feature]:
+        return [{"name": self.name, "kind": "number", **self._where()}]
+
+    def of_table(self, table: Table) -> list[Array]:
+        return [constant(math.nan, table.rows)]
+
+    def of_event(self, event: Event) -> list[float]:
+        return [math.nan]

@@ -1,0 +1,177 @@
+"""What a term is: the one place that knows how its columns become features, from a table and from an event."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.features.numbers import constant, floats
+from streamgd.schema import Column, Sample
+from streamgd.settings import Settings
+
+Feature = dict[str, Any]
+"""An entry of `features` in `show --json`, without its weights. It has at least a `name` and a `kind`."""
+JOINT = "\x1f"
+"""Stands between the parts of a level, where it cannot be mistaken for their own text."""
+
+
+class Table:
+    """Rows in the canonical Arrow types. A column that is absent is missing in every row."""
+
+    def __init__(self, table: pa.RecordBatch) -> None:
+        self.arrays: dict[str, pa.Array] = dict(zip(table.schema.names, table.columns, strict=True))
+        self.rows: int = table.num_rows
+
+    def numbers(self, column: Column) -> list[Array]:
+        """An array of floats, or one for each item of a vector. NaN is missing, and a time is in days."""
+        if column.name in self.arrays:
+            return floats(column, self.arrays[column.name])
+        return [constant(np.nan, self.rows)] * column.size
+
+    def text(self, column: Column) -> pa.Array:
+        return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
+
+
+class Event(NamedTuple):
+    """One row, in the same terms."""
+
+    values: dict[str, Any]
+    """By column: a list of floats, or text, which is empty where missing."""
+    keys: dict[str, float | str]
+    """What a sparse row has beside the columns."""
+
+    def numbers(self, column: Column) -> list[float]:
+        return self.values[column.name]  # type: ignore[no-any-return]
+
+    def text(self, column: Column) -> str:
+        return self.values[column.name]  # type: ignore[no-any-return]
+
+
+class Evidence(NamedTuple):
+    """What a new term may learn from."""
+
+    settings: Settings
+    sample: Sample
+    """It has no runs when the column comes with an event."""
+    caseless: Collection[str] = ()
+    """The text columns in which letter case means nothing."""
+
+    def numbers(self, column: Column) -> Array:
+        """The sampled values that are not missing."""
+        values = np.concatenate([np.zeros(0), *(Table(run).numbers(column)[0] for run in self.sample.runs)])
+        return np.asarray(values[np.isfinite(values)])
+
+
+@dataclass
+class Term:
+    """Its fields are stored in the model file under their names, so they are JSON values."""
+
+    kind: ClassVar[str]
+    """Its name in the model file."""
+
+    name: str
+    columns: list[Column]
+    optional: bool = field(default=False, kw_only=True)
+    """It joined a model that had learned without it, so data may lack its columns."""
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        """The term of this kind for one column or a crossing of two, if they should have one."""
+        return None
+
+    def reads(self, available: Collection[str]) -> list[Column]:
+        """The columns to ask of data that has these."""
+        return [column for column in self.columns if not self.optional or column.name in available]
+
+    def may_read(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    def settle(self, means: Mapping[str, float]) -> None:
+        """Training has ended, and these columns, of which no value was missing, have these means."""
+
+    def summary(self) -> dict[str, Any] | None:
+        """Its entry among the summary's `columns`."""
+        return {"name": self.name, "kind": self.columns[0].kind if len(self.columns) == 1 else "interaction"}
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": self.kind} | asdict(self)
+
+    def _where(self) -> Feature:
+        texts_first = sorted(self.columns, key=lambda column: column.kind != "text")
+        return {"column": self.name} | ({"parts": [c.name for c in texts_first]} if len(self.columns) > 1 else {})
+
+
+@dataclass
+class DenseTerm(Term):
+    """A fixed number of features. Solvers standardise them, and give one that is NaN its mean and a flag."""
+
+    def features(self) -> list[Feature]:
+        raise NotImplementedError
+
+    def of_table(self, table: Table) -> list[Array]:
+        raise NotImplementedError
+
+    def of_event(self, event: Event) -> list[float]:
+        raise NotImplementedError
+
+
+@dataclass
+class NamedTerm(Term):
+    """Features that are known by a name, and get an index from the vocabulary as they turn up."""
+
+    caseless: bool = field(default=False, kw_only=True)
+
+    def feature(self, level: str) -> Feature:
+        raise NotImplementedError
+
+    def scale_of(self, level: str) -> float:
+        """What the feature's value is divided by before solvers see it."""
+        return 1.0
+
+
+@dataclass
+class Factor(NamedTerm):
+    """One level in every row. A level that the model has not met counts as an average one."""
+
+    multiplied: ClassVar[bool] = False
+    """The feature's value is not 1 but a multiplier."""
+
+    def levels(self, table: Table) -> pa.Array:
+        raise NotImplementedError
+
+    def level(self, event: Event) -> str:
+        raise NotImplementedError
+
+    def multipliers(self, table: Table) -> Array:
+        raise NotImplementedError
+
+    def multiplier(self, event: Event) -> float:
+        raise NotImplementedError
+
+    def unseen(self) -> Feature:
+        return {"name": f"{self.name} is new", "kind": "unseen level", **self._where(), "scale": self.scale_of("")}
+
+
+class Entries(NamedTuple):
+    """The named features of each row, as in a CSR matrix."""
+
+    starts: Array
+    names: pa.Array
+    values: Array
+
+
+@dataclass
+class SparseTerm(NamedTerm):
+    """Any number of features in a row. One that is absent, or that the model has not met, counts as 0."""
+
+    def entries(self, table: Table) -> Entries:
+        raise NotImplementedError
+
+    def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
+        raise NotImplementedError
+
+    def observe(self, event: Event) -> None:
+        """The event is about to be learned."""

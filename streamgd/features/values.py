@@ -1,0 +1,112 @@
+"""The values of an event, as the readers would give them from a file."""
+
+import datetime as dt
+import math
+import numbers
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from streamgd.errors import DataError
+from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
+from streamgd.features.target import quoted, spelt
+from streamgd.schema import Column
+
+Read = Callable[[Column, Any], float | None]
+"""How the readers take a value that is not in its column's own type. A time comes back in seconds."""
+
+_NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are quick to tell
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+
+def is_missing(value: Any) -> bool:
+    if type(value) is float:
+        return value != value
+    if isinstance(value, list | tuple | np.ndarray):
+        return False
+    try:
+        return value is None or bool(value != value) or (isinstance(value, str) and not value)
+    except TypeError:  # pandas.NA is neither equal nor unequal to itself
+        return True
+
+
+def column_for(name: str, value: Any) -> Column:
+    """The column of a key whose first value is this."""
+    if isinstance(value, str):
+        return Column(name, "time" if _ISO_DATE.fullmatch(value) else "text")
+    if isinstance(value, bool | np.bool_):
+        return Column(name, "boolean")
+    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
+        return Column(name, "time")
+    if _length(value):
+        return Column(name, "vector", len(value))
+    if isinstance(value, numbers.Real | Decimal):
+        return Column(name, "number")
+    raise DataError(f"{name!r} is {quoted(value)}, but a value must be a number, text, a date or None.")
+
+
+def _length(value: Any) -> int:
+    """How many items a value has, if it is a list."""
+    return len(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else 0
+
+
+def too_large(name: str, value: Any) -> DataError:
+    return DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
+
+
+class Values:
+    def __init__(self, read: Read, missing: tuple[str, ...]) -> None:
+        self._read = read
+        self.marks: set[Any] = {*map(spelt, missing)}
+        """What the user has said stands for a missing value."""
+        for word in missing:
+            with suppress(ValueError):
+                self.marks.add(float(word))
+
+    def parsed(self, column: Column, value: Any) -> Any:
+        """Text as str, and anything else as a list of floats."""
+        if column.kind == "text":
+            text = "" if is_missing(value) else spelt(value)
+            return "" if text in self.marks else text
+        if is_missing(value):
+            return [math.nan] * column.size
+        if column.kind == "time":
+            return [self._seconds(column, value) / SECONDS_IN_A_DAY]
+        if column.kind != "vector":
+            return [self.number(column, value)]
+        if _length(value) != column.size:
+            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
+        return [self.number(Column(column.name, "number"), item) for item in value]
+
+    def number(self, column: Column, value: Any) -> float:
+        if isinstance(value, _NUMBERS):
+            if value == value and abs(value) > LARGEST:  # type: ignore[operator]
+                raise too_large(column.name, value)
+            return math.nan if float(value) in self.marks else float(value)
+        if is_missing(value):
+            return math.nan
+        if not isinstance(value, str):
+            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a number.")
+        return self.number(column, self._read(column, value))
+
+    def _seconds(self, column: Column, value: Any) -> float:
+        if isinstance(value, np.timedelta64):
+            return float(value / np.timedelta64(1, "s"))
+        if isinstance(value, str | np.datetime64) and _ISO_DATE.fullmatch(str(value)) and not self.marks:
+            with suppress(ValueError):
+                value = dt.datetime.fromisoformat(str(value))
+        if isinstance(value, dt.time):
+            value = dt.datetime.combine(_EPOCH, value)
+        if isinstance(value, dt.date) and not isinstance(value, dt.datetime):
+            value = dt.datetime.combine(value, dt.time())
+        if isinstance(value, dt.datetime):
+            value = (value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH
+        if isinstance(value, dt.timedelta):
+            return value.total_seconds()
+        seconds = self._read(column, str(value))
+        return math.nan if seconds is None else seconds

@@ -1,0 +1,42 @@
+"""What a summary points out. A note is stored as a code and its fields, and worded only when it is shown."""
+
+from typing import Any
+
+from streamgd.messages import for_caller
+
+Note = dict[str, Any]
+
+_WORDS = {
+    "text": "{text}",
+    "left out": "Left out {column!r}: it is {reason}. To use it, name it in --features.",
+    "joined": "New since the model was last trained: {columns}. Earlier rows count as missing there.",
+    "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}.",
+    "case kept": "{column!r} has levels that differ only by letter case, and are kept apart: {spellings}.",
+    "no label": "Where the target is {word!r} it counts as missing. If that is a label, give --categorical {target!r}.",
+    "hashed": "There were more levels than can be named, so the later ones share a hashed table.",
+    "files learned": "Skipped {count:,} file(s) learned before: {names}. To learn them again, give --relearn.",
+    "files changed": "Skipped {count:,} file(s) that changed after the model learned them: {names}.",
+    "nothing held out": "No row was held out. Raise --holdout.",
+    "best epoch": "Kept epoch {best} of {epochs}, which has the least held-out loss.",
+    "goal not met": "Not converged: the loss had not met its goal after epoch {epochs}. Raise --epochs.",
+    "not converged": "Not converged: stopped after pass {passes}. Raise {limit} for the exact fit.",
+    "too few rows": "There are too few rows for this many weights, so many models fit them. Try --l2 or --l1.",
+    "separable": "The classes are all but separable, so the coefficients are large and unsure. "
+    "Look for a column that gives the target away, or give --l2.",
+    "outliers": "Passed over a row {count:,} time(s) for an outlier that would outweigh all other values.",
+    "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
+}
+UNCONVERGED = ("goal not met", "not converged")
+"""These are said even when all else is kept quiet."""
+
+
+def note(code: str, **fields: Any) -> Note:
+    return {"code": code, **fields}
+
+
+def worded(note: Note) -> str:
+    return for_caller(_WORDS[note["code"]].format(**note))
+
+
+def listed(names: list[str], most: int = 3, between: str = ", ") -> str:
+    return between.join(names[:most]) + f"{between}and {len(names) - most:,} more" * (len(names) > most)
