@@ -11,7 +11,9 @@ from streamgd.data.storage import File
 from streamgd.errors import DataError
 
 HEAD_BYTES = 1 << 12
-JSON_LINES = re.compile(rb'\{[ \t]*(?:"(?:[^"\\\n]|\\.)*"[ \t]*:|\}[ \t\r]*\n)')
+REMARKS = rb"(?:(?:# |//|```)[^\n\t]*+\n\s*+)*+"
+"""Lines that are bad rows of JSON Lines, and no header."""
+JSON_LINES = re.compile(REMARKS + rb'\{[ \t]*(?:"(?:[^"\\\n]|\\.)*"[ \t]*:|\}[ \t\r]*\n)')
 JSON_DOCUMENT = re.compile(rb'\[\s*(?:\{\s*["}]|\[\s*[-\d"].*?\]\s*,\s*\[|\]\s*\Z)|\{[ \t\r]*\n\s*"', re.DOTALL)
 
 

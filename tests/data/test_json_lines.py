@@ -157,3 +157,8 @@ def test_one_json_document_is_refused(options, indent, tmp_path):
 @pytest.mark.parametrize("header", ["[size],[price]", "{size},{price}"])
 def test_brackets_in_a_header_are_not_json(header, tmp_path):
     assert read(saved(tmp_path, header + "\n1,2\n")) == [(1, 2)]
+
+
+def test_a_remark_above_the_objects_is_a_bad_line(tmp_path):
+    with pytest.raises(DataError, match="line 1: the line '# export' is not one JSON object"):
+        read(saved(tmp_path, lines("# export", {"x": 1, "y": 2})))

@@ -46,6 +46,8 @@ class Dialect:
     """The fields of the header, as they are written."""
     quotes: str | None
     """What the user has said about quotes, or else QUOTING if every row has some."""
+    missing: tuple[str, ...]
+    """The user's own spellings of a missing value."""
 
 
 class Table(NamedTuple):
@@ -89,6 +91,7 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
         lines=count_lines(head[:start]),
         header=table.header,
         quotes=options.quotes or (QUOTING if table.always_quoted else None),
+        missing=options.missing,
     )
 
 

@@ -23,8 +23,8 @@ TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|
 FLOAT = re.compile(r"(?i)[-+]?(?:[\d.,]+(?:e[-+]?\d+)?|inf|infinity|nan)")
 TAIL_BYTES = 1 << 16
 CACHED_BYTES = 1 << 19
-UNLIKE_NUMBERS = [gap for gap in text.MISSING if not gap.startswith(("-", "."))]
-"""The spellings of a gap that pyarrow can rule out by a number's first character."""
+UNLIKE_NUMBERS = [word for word in text.MISSING if not word.startswith(("-", "."))]
+"""The spellings of a missing value that pyarrow can rule out by a number's first character."""
 
 
 def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
@@ -70,13 +70,14 @@ def _raw(chunk: Chunk, arrays: list[pa.Array], rows: int, faults: list[Fault], d
 def _may_have_header(data: bytes, dialect: Dialect, wanted: Wanted) -> bool:
     """Of a chunk that pyarrow has read. It would have refused a name among numbers, which saves the search."""
     for name, kind in wanted.items():
-        if kind == "number" and name in dialect.header and name not in text.MISSING and not FLOAT.fullmatch(name):
+        is_value = name in text.MISSING or name in dialect.missing or FLOAT.fullmatch(name)
+        if kind == "number" and not is_value and name in dialect.header:
             return False
     return headers.may_repeat(data, dialect)
 
 
 def _read_quickly(data: bytes, dialect: Dialect, wanted: Wanted, quoted: bool) -> pa.Table:
-    """Most text has no dash for a gap, and can be parsed in steps that fit the cache. Each saves a tenth."""
+    """Most text has no dash for a missing value, and is parsed in steps that fit the cache. Each saves a tenth."""
     try:  # between its own steps, pyarrow may drop half of a quoted line break
         return _read(data, dialect, wanted, True, UNLIKE_NUMBERS, None if quoted else CACHED_BYTES)
     except pa.ArrowInvalid:
@@ -88,7 +89,7 @@ def _read(
     dialect: Dialect,
     wanted: Wanted,
     typed: bool,
-    gaps: Sequence[str] = text.MISSING,
+    missing: Sequence[str] = text.MISSING,
     step: int | None = None,
 ) -> pa.Table:
     positions = dict(dialect.columns)
@@ -105,7 +106,7 @@ def _read(
         pyarrow.csv.ConvertOptions(
             column_types=types,
             include_columns=list(types),
-            null_values=gaps,
+            null_values=[*missing, *dialect.missing],
             decimal_point=dialect.decimal or NO_MARK,
         ),
     )

@@ -174,7 +174,7 @@ class Records:
         return np.asarray(self.filled(width) | ((self.widths == width) & (width > 1)))
 
     def filled(self, width: int) -> Array:
-        """Which records are not blank. In a table of one column, "" is a row with a gap."""
+        """Which records are not blank. In a table of one column, "" is a row with a missing value."""
         solid = np.ones(256, bool)
         solid[[SPACE, TAB, CR, LF, 0x1A, ord(self.delimiter)]] = False
         solid[QUOTE] = width == 1

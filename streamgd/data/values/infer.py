@@ -26,7 +26,7 @@ FEW_LEVELS = 20
 def infer(
     name: str, runs: Sequence[Cells], date_format: str | None = None, missing: tuple[str, ...] = ()
 ) -> Column | None:
-    """The column that these runs of values belong to, or None if they hold only gaps."""
+    """The column that these runs of values belong to, or None if all are missing."""
     runs = [cells._replace(values=without_missing(cells.values, missing)) for cells in runs]
     # Writers give a column without values whichever type they like.
     filled = [cells for cells in runs if cells.values.null_count < len(cells.values)]
@@ -56,12 +56,12 @@ def infer(
 
 
 def all_words(values: pa.Array) -> pa.Array:
-    """The values that are not gaps."""
+    """The values that are not missing."""
     return text.without_gaps(_plain(values)).drop_null()
 
 
 def some_words(runs: Sequence[pa.Array]) -> pa.Array:
-    """Evenly spaced values that are not gaps. Only a column that is nearly empty is looked at whole."""
+    """Evenly spaced values that are not missing. Only a column that is nearly empty is looked at whole."""
     values = pa.concat_arrays([_plain(run) for run in runs])
     step = max(1, len(values) // JUDGED)
     words = all_words(values.take(from_numpy(np.arange(0, len(values), step))))
@@ -72,7 +72,7 @@ def _plain(array: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         return _plain(array.dictionary).take(array.indices)
     if array.type == pa.binary():
-        # Bytes that are not UTF-8 are still words, not gaps.
+        # Bytes that are not UTF-8 are still words, not missing values.
         words, bad = text.as_strings(array)
         return words if bad is None else arrow.compute().if_else(from_numpy(bad), arrow.strings(["x"])[0], words)
     return text.as_strings(array)[0]

@@ -24,7 +24,7 @@ MISSING = (
     *("NaT", "NULL", "Null", "null", "None", "none", "NONE", "nil", "missing", "\\N"),
     *("-", "--", "\u2013", "\u2014", "?", "."),
 )
-"""How a gap is spelt among numbers, booleans and dates. Among text, these are levels."""
+"""How a missing value is spelt among numbers, booleans and dates. Among text, these are levels."""
 
 UTF8 = (
     r"(?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
