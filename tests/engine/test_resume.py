@@ -109,7 +109,7 @@ def test_changed_settings_and_data_are_refused(folder):
     with pytest.raises(streamgd.CheckpointError, match=r"l2 was not given and is now 0\.5.*start_over=True"):
         killed_after(99, data, **job, l2=0.5)
     os.utime(data, (1, 1))
-    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv.*same_data=True.*--start-over"):
+    with pytest.raises(streamgd.CheckpointError, match=r"a\.csv.*same_data=True.*start_over=True"):
         killed_after(99, data, **job)
     assert not killed_after(4, data, **job, same_data=True, threads=1, on_bad_rows="skip")
     data.write_text(data.read_text().replace("Hull", "Hove", 1))

@@ -109,7 +109,7 @@ def test_a_fit_that_is_stopped_short_says_so(frame):
 
 def test_a_late_value_that_is_no_label_stops_the_job(small_sample):
     frame = houses(3000).sort_values("visits")
-    with pytest.raises(streamgd.DataError, match=r"table \d+, row \d+: .* is 2.*--loss"):
+    with pytest.raises(streamgd.DataError, match=r"table \d+, row \d+: .* is 2.*loss="):
         streamgd.train(stream(frame), "visits", features=FEATURES)
 
 
@@ -204,5 +204,5 @@ def test_a_few_new_rows_do_not_crowd_out_many_old_ones(tmp_path):
 
 def test_a_warm_start_refuses_another_kind_of_model(frame, tmp_path):
     streamgd.train(frame, "visits", features=FEATURES, model=tmp_path / "m")
-    with pytest.raises(streamgd.UsageError, match="--loss differs"):
+    with pytest.raises(streamgd.UsageError, match="loss differs"):
         streamgd.train(frame, "visits", loss="poisson", warm_start=tmp_path / "m")
