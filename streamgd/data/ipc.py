@@ -44,10 +44,10 @@ class IpcReader(Reader):
                 file.allow_seeking()
             with file.open() as stream:
                 reader = pa.ipc.open_file(stream) if seekable else pa.ipc.open_stream(stream)
+            self.names = reader.schema.names
         if seekable:
             self.batches = reader.num_record_batches
             self.joined = rows_in(options.block_bytes, (file.size or 0) / (self.batches or 1), MOST_JOINED)
-        self.names = reader.schema.names
         check_width(self.name, len(self.names))
         self.pandas = PandasMetadata.of(reader.schema)
         self.block_rows = rows_in(4 * options.block_bytes, 8 * sum(map(_values, reader.schema.types)), BLOCK_ROWS)
