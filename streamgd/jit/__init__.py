@@ -7,7 +7,19 @@ To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE
 """
 
 from streamgd.jit.kernel import Bound, Kernel, kernel
-from streamgd.jit.marks import copy_record, filled, helper, local, pointer, prefetch, spans, switch, total, within
+from streamgd.jit.marks import (
+    copy_record,
+    filled,
+    helper,
+    local,
+    pointer,
+    prefetch,
+    reference,
+    spans,
+    switch,
+    total,
+    within,
+)
 
 __all__ = [
     "Bound",
@@ -19,6 +31,7 @@ __all__ = [
     "local",
     "pointer",
     "prefetch",
+    "reference",
     "spans",
     "switch",
     "total",

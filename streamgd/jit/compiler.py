@@ -3,15 +3,17 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 
-from streamgd.jit import flags, intrinsics, vectors  # noqa: F401  (the last two register themselves with Numba)
+from streamgd.jit import flags, intrinsics, references, vectors  # noqa: F401  (the last three register with Numba)
 from streamgd.jit.marks import HELPERS, helper
 
 _STRIDES = 6  # their place in Numba's record of an array
@@ -25,7 +27,24 @@ _OPTIONS = {
 }
 
 
-class _WithoutAliases(Compiler):  # type: ignore[misc]
+class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
+    """A library that never becomes machine code, which would take as long as all the rest."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Inlined(Compiler):  # type: ignore[misc]
+    """For a part of a kernel, which runs only as it is inlined in the entry."""
+
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "part")
+        return super().define_pipelines()
+
+
+class _WithoutAliases(_Inlined):
     """Knowing that no two arrays overlap, LLVM keeps values in registers and leaves out a check before each loop."""
 
     def define_pipelines(self) -> Any:
@@ -60,7 +79,7 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[byte
 def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     """Compile `status f(double *result, void **error, void *arguments)`, which is Numba's own convention."""
     while HELPERS:
-        register_jitable(**_OPTIONS)(HELPERS.pop())
+        register_jitable(**_OPTIONS, pipeline_class=_Inlined)(HELPERS.pop())
     body = numba.njit(**_OPTIONS, pipeline_class=_WithoutAliases)(function)
     arguments = numba.types.Tuple([_type(kind) for kind in kinds])
 

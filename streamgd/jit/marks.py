@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 HELPERS: list[Callable[..., Any]] = []
 LANES = 8
 
@@ -43,6 +44,11 @@ def pointer(address: Any, dtype: Any) -> Any:
 def local(record: Any) -> Any:
     """A copy of a record whose fields the compiler treats as local variables."""
     return record.copy()
+
+
+def reference(members: T) -> T:
+    """A named tuple that is cheap to hand to helpers. It offers only its attributes, and must not be returned."""
+    return members
 
 
 def copy_record(source: Any, destination: Any) -> None:

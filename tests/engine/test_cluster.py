@@ -92,7 +92,10 @@ def test_a_bad_row_gives_the_local_message(client, parts):
 def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client, parts, options):
     expected = streamgd.train(parts, "price", features=FEATURES, client=client, **options).coefficients
     job = {"features": FEATURES, "model": parts / "m.sgd", "checkpoint_every": 1, **options}
-    settings, victims = Settings.of(target="price", client=client, **job), [*client.run(os.getpid).values()][: not options]
+    settings, victims = (
+        Settings.of(target="price", client=client, **job),
+        [*client.run(os.getpid).values()][: not options],
+    )
 
     def kill_the_driver(status):
         if status().rows_read > (50_000 if options else 5000):

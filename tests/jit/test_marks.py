@@ -7,7 +7,21 @@ import numpy as np
 import pytest
 
 from streamgd.buffers import lined
-from streamgd.jit import copy_record, filled, flags, kernel, local, pointer, prefetch, spans, switch, total, within
+from streamgd.jit import (
+    copy_record,
+    filled,
+    flags,
+    helper,
+    kernel,
+    local,
+    pointer,
+    prefetch,
+    reference,
+    spans,
+    switch,
+    total,
+    within,
+)
 
 
 @pytest.fixture(autouse=True, params=[False, True], ids=["compiled", "python"])
@@ -39,6 +53,22 @@ def test_nested_tuples_and_strided_arrays(view):
     matrix += 1  # a bound call sees the arrays as they are when it runs
     assert call.run() == 0
     np.testing.assert_array_equal(out, matrix[1] / 2)
+
+
+@helper
+def scale_corner(outer):
+    outer.inner.matrix[outer.row, 0] *= outer.inner.scale
+
+
+@kernel
+def scale_by_reference(outer):
+    scale_corner(reference(outer))
+
+
+def test_a_reference_has_the_members_of_its_tuple():
+    matrix = np.ones((2, 2))
+    scale_by_reference(Outer(1, Inner(matrix, 3.0)))
+    assert matrix.tolist() == [[1, 1], [3, 1]]
 
 
 @kernel
