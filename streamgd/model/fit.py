@@ -18,6 +18,7 @@ from streamgd.model.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd import starting
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.weights import Weights
 
@@ -75,7 +76,7 @@ class Fit:
     @property
     def rows_seen(self) -> int:
         """With those learned online, which only the solver has counted."""
-        return int(self.solver.counter("rows")) if isinstance(self.solver, SGD) else self.tally.rows_seen
+        return self.solver.rows_seen if isinstance(self.solver, SGD) else self.tally.rows_seen
 
     @property
     def rows(self) -> int:
@@ -116,10 +117,10 @@ class Fit:
         solver = self.started
         objective, method = recipe.objective(settings, self.loss), recipe.method(settings)
         if isinstance(solver, FullPass):
-            solver = self.solver = SGD.taking_over(solver, objective, method, self.encoder.layout())
-            solver.control["rows"] = self.tally.rows_seen
+            solver = self.solver = starting.taking_over(solver, objective, method, self.encoder.layout())
+            solver.rows_seen = self.tally.rows_seen
         solver.configure(objective, method)
-        solver.control["frozen"] = solver.control["one_pass"] = 0
+        solver.leave_job()
         solver.grow(self.encoder.vocabulary.size)
         return solver
 

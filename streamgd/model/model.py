@@ -106,7 +106,7 @@ class Model(Learner):
             raise UsageError(f"The step is a whole number from 0, not {step!r}.")
         self._first_step = int(step)
         if self._fit.solver:
-            self._resume().control["step"] = step
+            self._resume().step = step
 
     @property
     def intercept(self) -> Any:

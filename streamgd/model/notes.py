@@ -23,7 +23,7 @@ _WORDS = {
     "too few rows": "There are too few rows for this many weights, so many models fit them. Try --l2 or --l1.",
     "separable": "The classes are all but separable, so the coefficients are large and unsure. "
     "Look for a column that gives the target away, or give --l2.",
-    "outliers": "Passed over a row {count:,} time(s) for an outlier that would outweigh all other values.",
+    "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
 }
 UNCONVERGED = ("goal not met", "not converged")

@@ -28,6 +28,7 @@ from streamgd.model.scoring import placed
 from streamgd.schema import Column
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd import starting
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.weights import Weights
 
@@ -191,9 +192,9 @@ class Learner:
         if fit.solver is None:
             objective, first = recipe.objective(settings, fit.loss), batch.take(slice(1))
             layout = fit.encoder.layout()
-            fit.solver = SGD.start(objective, recipe.method(settings), first, layout, settings.initial_theta, True)
-            fit.solver.control["step"] = self._first_step
-            if settings.standardize and fit.solver.method.rule != "plain":
+            fit.solver = starting.from_row(objective, recipe.method(settings), first, layout, settings.initial_theta)
+            fit.solver.step = self._first_step
+            if settings.standardize and not fit.solver.method.traits.textbook:
                 fit.first_rows = np.zeros((0, TARGET + batch.width))
         solver = self._resume()
         fit.follow_labels(solver)
@@ -210,7 +211,7 @@ class Learner:
         solver.learn(head, fit.encoder.vocabulary.size)
         fit.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
         if len(fit.first_rows) == _FIRST_ROWS:
-            solver.start_again_if_wild(fit.first_rows)
+            starting.start_again_if_outliers(solver, fit.first_rows)
             fit.first_rows = None
         return batch.take(slice(head.rows, None))
 

@@ -16,7 +16,7 @@ from streamgd.schema import Column
 from streamgd.settings import Reading, Settings, flag, options_of
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
-from streamgd.solvers.sgd.solver import Method
+from streamgd.solvers.sgd.settings import Method
 
 SOLVERS = ("auto", "newton", "lbfgs", "bgd", "sgd")
 SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")

@@ -35,7 +35,7 @@ class Report:
 
             self.reach = float(special.stdtrit(min(self.uncertainty.freedom, 1e15), 0.975))
         self.places: dict[int, tuple[Feature, float]] = {}
-        self.total = (solver.counter("seen") if isinstance(solver, SGD) else self.statistics.weight) or 1.0
+        self.total = (solver.evidence if isinstance(solver, SGD) else self.statistics.weight) or 1.0
 
     def features(self) -> Iterator[Feature]:
         """Each has a name of its own. Columns keep theirs, and a made-up name that is taken goes in brackets."""
@@ -181,7 +181,7 @@ def summary(fit: Fit) -> dict[str, Any]:
     if len(target.labels) == 2:
         details["positive"] = target.labels[target.positive_position()]
     if isinstance(solver, SGD):
-        details |= {"rule": solver.method.rule, "schedule": solver.method.schedule, "wild": solver.counter("wild")}
+        details |= {"rule": solver.method.rule, "schedule": solver.method.schedule, "wild": solver.outliers}
     else:
         details["converged"] = bool(solver.converged)
     return result | details | {

@@ -5,15 +5,14 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import TARGET
 from streamgd.model.fit import Fit
-from streamgd.solvers.sgd.control import CONTROL, PENDING
-from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.solver import SGD
 
 
 def is_finite(fit: Fit) -> bool:
     solver = fit.solver
-    arrays = [] if solver is None else [solver.dense, solver.sparse] if isinstance(solver, SGD) else [solver.point]
-    return all(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)) for array in arrays)
+    if isinstance(solver, SGD):
+        return solver.is_finite
+    return solver is None or bool(np.isfinite(solver.point.min(initial=0)) and np.isfinite(solver.point.max(initial=0)))
 
 
 def _require(*conditions: object) -> None:
@@ -33,19 +32,11 @@ def check_shapes(fit: Fit) -> None:
         _require(statistics.origin.shape == (width,), statistics.moments.shape == (3, width))
         _require(loss.outputs >= 1, loss.classifies == bool(encoder.target.most_labels))
         if isinstance(solver, SGD):
-            _check_sgd(solver, width, len(encoder.factors), len(encoder.target.labels))
+            _check_sgd(solver, len(encoder.factors), len(encoder.target.labels))
         else:
             solver.check(encoder.layout())
 
 
-def _check_sgd(solver: SGD, width: int, columns: int, labels: int) -> None:
-    outputs, method, classes = solver.objective.loss.outputs, solver.method, len(solver.statistics.classes)
-    touched = solver.touched[: solver.counter("touched")]
-    _require(
-        method.rule in RULES and solver.control.dtype == CONTROL and solver.counter("batch_size") == method.batch_size,
-        classes >= labels if solver.objective.loss.classifies else not classes,
-        solver.scaling.shape == (3, width) and solver.dense.shape == (outputs, PENDING + 1, width),
-        solver.sparse.shape[1:] == (outputs, method.fields),
-        solver.levels.shape == (columns,) and solver.unseen.shape == (columns, outputs),
-        len(touched) == solver.counter("touched") and _within(touched, 0, 2 * len(solver.sparse)),
-    )
+def _check_sgd(solver: SGD, columns: int, labels: int) -> None:
+    """`stored.restore` has checked the solver's arrays against each other."""
+    _require(len(solver.arrays.levels) == columns, len(solver.statistics.classes) >= labels)

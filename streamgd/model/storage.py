@@ -25,8 +25,9 @@ from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Objective
 from streamgd.solvers import format1, state
 from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.sgd.control import CONTROL
-from streamgd.solvers.sgd.solver import SGD, Method
+from streamgd.solvers.sgd.format1 import upgraded
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.stored import restore, state_of
 from streamgd.solvers.statistics import Statistics
 
 MAGIC, VERSION = b"streamgd", 1
@@ -39,7 +40,7 @@ _CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Fit, Tally),
-        *(SGD, Method, Objective, Statistics),
+        *(Objective, Statistics),
     )
 }
 
@@ -94,11 +95,6 @@ def parse(data: bytes, name: str) -> Fit:
         fit: Fit = _build(json.loads(bytes(body[_START.size :][:length])), body[_START.size + length :])
         check_shapes(fit)
         fit.notes = [migrations.note_of_format_1(note) if isinstance(note, str) else note for note in fit.notes]
-        for solver in (fit.solver, fit.best):
-            if isinstance(solver, SGD):
-                loss, control = solver.objective.loss, solver.control
-                control["robust"], control["quadratic"] = loss.robust, loss.quadratic
-                control["log_link"] = loss.link.name == "log"
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StreamgdError):
         raise damaged from None
     return fit
@@ -106,8 +102,6 @@ def parse(data: bytes, name: str) -> Fit:
 
 def _flatten(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.ndarray):
-        if value.dtype == CONTROL:
-            return {"$": "control"} | dict(zip(CONTROL.names or (), value[0].item(), strict=True))
         offset = sum(array.nbytes for array in arrays)
         arrays.append(np.ascontiguousarray(value, _DTYPES[value.dtype.name].newbyteorder("<")))
         return {"$": "array", "dtype": value.dtype.name, "shape": value.shape, "offset": offset}
@@ -115,6 +109,8 @@ def _flatten(value: Any, arrays: list[Array]) -> Any:
         return {"$": "encoder", "state": _flatten(value.state(), arrays)}
     if isinstance(value, FullPass):
         return {"$": "FullPass", "state": _flatten(state.state(value), arrays)}
+    if isinstance(value, SGD):
+        return {"$": "SGD", "objective": _flatten(value.objective, arrays), "state": _flatten(state_of(value), arrays)}
     if isinstance(value, Loss):
         return {"$": "Loss", "name": value.name, "parameter": value.parameter, "outputs": value.outputs}
     if (kind := type(value).__name__) in _CLASSES:
@@ -153,8 +149,12 @@ def _build(value: Any, arrays: memoryview) -> Any:
             return {name: _build(item, arrays) for name, item in value.items()}
         case "Loss":
             return LOSSES[value["name"]](value["parameter"], value["outputs"])
-        case "control":
-            return np.array([tuple(value.get(name, 0) for name in CONTROL.names or ())], CONTROL)
+        case "control" | "Method":
+            return value
+        case "SGD":
+            parts = {name: _build(item, arrays) for name, item in value.items()}
+            stored = parts.get("state") or upgraded(parts | {"statistics": vars(parts["statistics"])})
+            return restore(parts["objective"], stored)
         case "array":
             dtype, shape = _DTYPES[value["dtype"]], tuple(value["shape"])
             stored = np.frombuffer(arrays, dtype.newbyteorder("<"), math.prod(shape), value["offset"]).reshape(shape)

@@ -5,6 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from streamgd.arrays import Array
 from streamgd.data import Source
 from streamgd.errors import DataError, StreamgdError, UsageError
 from streamgd.features.encoder import Encoder
+from streamgd.messages import public
 from streamgd.settings import Settings
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.newton import Newton
@@ -48,15 +52,43 @@ def connected(settings: Settings, source: Source, client: Any) -> Iterator["Clus
             else Client(settings.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
         )
     except (OSError, ValueError, KeyError):
-        address = str(settings.scheduler).rpartition("@")[2]
+        address = public(str(settings.scheduler)).rpartition("@")[2].partition("?")[0]
         raise StreamgdError(f"No Dask scheduler answers at {address}. Check --scheduler, and that it runs.") from None
     with own as client:
         yield Cluster(client, source.shards(int(np.clip(source.stored_bytes // _SHARDS, *_SHARD_BYTES))))
 
 
+def _installation_finder() -> Callable[[], str | None]:
+    """A function that gives a digest of the installed source. Being local, it is sent whole, and needs no streamgd."""
+
+    def installation() -> str | None:
+        if not (spec := find_spec("streamgd")) or not spec.origin:
+            return None
+        sources = sorted(path.read_text("utf-8") for path in Path(spec.origin).parent.rglob("*.py"))
+        return sha256("".join(sources).encode()).hexdigest()
+
+    return installation
+
+
 class Cluster:
     def __init__(self, client: Any, pieces: list[Shard]) -> None:
-        self.client, self.shards = client, pieces
+        self.client = client
+        self.shards = pieces
+        self._installed = _installation_finder()
+        self._ours = self._installed()
+        self._checked: set[str] = set()
+
+    def _check_installations(self) -> None:
+        """Without streamgd, a scheduler would refuse the tasks with a traceback, and a worker would exit."""
+        found = {} if self._checked else {"scheduler": self.client.run_on_scheduler(self._installed)}
+        if new := [address for address in self.client.nthreads() if address not in self._checked]:
+            answers = self.client.run(self._installed, workers=new, on_error="ignore")  # one may have just died
+            found |= {f"worker at {address}": answer for address, answer in answers.items()}
+        self._checked |= {"scheduler", *new}
+        for where, theirs in found.items():
+            if theirs != self._ours:
+                has = "another version of streamgd" if theirs else "no streamgd"
+                raise StreamgdError(f"The Dask {where} has {has}. Install the same one there as here, and restart it.")
 
     def _threads(self) -> int:
         return int(sum(self.client.nthreads().values()))
@@ -68,6 +100,7 @@ class Cluster:
 
         submit, waiting = self.client.submit, deque[Any]()
         try:
+            self._check_installations()
             # Unlike scattered data, a task's result is made again when its worker dies.
             shared, depth = submit(bytes, pickle.dumps(arguments), pure=False), 2 * self._threads() + 2
             for number in range(len(hands)):
@@ -89,6 +122,7 @@ class Cluster:
                 return future.result()
             except TimeoutError:
                 job.advanced(0)
+                self._check_installations()
                 if (alone := 0 if self._threads() else alone + 1) == _CONNECT_SECONDS:
                     log.info("The cluster has no workers. Waiting for one.")
         raise StreamgdError("The cluster has no workers. Start some, and run the same command again.")
@@ -108,9 +142,8 @@ class Cluster:
         if isinstance(solver, SGD):
             if job.settings.max_steps:
                 raise UsageError("Workers step side by side, so --max-steps does not go with SGD on a cluster.")
-            solver.control["frozen"] = 1  # all workers must scale alike
             if not (job.progress.batch or job.settings.warm_start):
-                solver.statistics.moments[:] = solver.statistics.classes[:] = solver.control["observed"] = 0
+                solver.forget_moments()
 
         def absorb(rows: int, found: Surveyed) -> None:
             labels, slots = _admit(fit.encoder, found.encoder, job.source.name)
@@ -118,7 +151,6 @@ class Cluster:
             width = len(fit.encoder.gaps)
             size = width + fit.encoder.vocabulary.size
             if isinstance(solver, SGD):
-                solver.control["observed"] += found.statistics.rows
                 fit.follow_labels(solver)
             elif isinstance(fit.solver, Newton) and learns_in_survey(fit):
                 if found.sums is None or size > most:
@@ -129,9 +161,13 @@ class Cluster:
                     fit.tally.rows_seen += found.counts.learned
             job.count(rows, found.counts)
 
-        reading = Reading(job.source, shards.blank(fit.encoder), job.given)
-        arguments = (reading, solver.statistics.origin, question, most)
+        reading = Reading(job.source, fit.encoder.blank(), job.given)
+        guarded = solver.objective if isinstance(solver, SGD) and not solver.method.traits.textbook else None
+        arguments = (reading, solver.statistics.origin, question, most, guarded)
         self._sweep(job, "Pass 1" if question else "Reading", absorb, shards.survey, *arguments)
+        if isinstance(solver, SGD):
+            with job.signals.held():
+                solver.adopt_moments()  # all workers must scale alike
 
     def full_pass(self, job: Job, solver: FullPass) -> None:
         def absorb(_: int, sums: Any) -> None:
@@ -180,20 +216,8 @@ def _reading(job: Job) -> Reading:
 
 
 def _admit(encoder: Encoder, theirs: Encoder, source: str) -> tuple[Array, Array]:
-    """Take in what a worker has met. Returns our number for each of its labels, and for each of its slots."""
-    known = list(encoder.target.labels)
-    for label in theirs.target.labels:
-        if label not in known:
-            if fault := encoder.target.fault(label, known):
-                raise DataError(f"{source}: {fault}")
-            known.append(label)
-    encoder.target.labels = known
-    slots, gappy = np.zeros(theirs.vocabulary.size, np.intp), np.flatnonzero(theirs.gaps >= 0)
-    encoder.admit_gaps(gappy)
-    slots[theirs.gaps[gappy]], owners = encoder.gaps[gappy], list(theirs.vocabulary.owners)
-    for owner, own, names in zip(
-        owners, theirs.vocabulary.slots(owners), theirs.vocabulary.levels(owners), strict=True
-    ):
-        encoder.vocabulary.admit(levels := encoder.vocabulary.find(owner, names))
-        slots[own] = levels.found[: len(names)]
-    return np.array([known.index(label) for label in theirs.target.labels], np.intp), slots
+    """Take in what a worker has met. Returns our number for each of its labels, and for each of its feature indices."""
+    try:
+        return encoder.merge(theirs)
+    except DataError as error:
+        raise DataError(f"{source}: {error.message}") from None

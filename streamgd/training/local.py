@@ -144,7 +144,7 @@ def epoch(job: Job, solver: SGD) -> None:
 
 
 def _record(job: Job, solver: SGD) -> None:
-    totals = [solver.counter("loss"), solver.counter("weight")]
+    totals = solver.loss_totals
     loss, weight = np.subtract(totals, job.progress.curve_mark).tolist()
     if weight > 0:
         job.fit.record("running", loss / weight)

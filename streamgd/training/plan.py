@@ -19,6 +19,7 @@ from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
 from streamgd.solvers import start
 from streamgd.solvers.newton import Newton
+from streamgd.solvers.sgd import starting
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.training import solvers
 from streamgd.training.progress import Progress
@@ -52,8 +53,8 @@ def from_scratch(source: Source, settings: Settings) -> Plan:
         objective = replace(objective, loss=replace(objective.loss, parameter=fit.options["delta"]))
     name = solvers.choose(settings, (layout.width + layout.size) * objective.loss.outputs, sample.estimated_rows)
     if name == "sgd":
-        fit.solver = SGD.start(objective, recipe.method(settings), rows, layout, settings.initial_theta, alone=False)
-        fit.solver.control["frozen"] = sample.complete
+        fit.solver = starting.from_sample(objective, recipe.method(settings), rows, layout, settings.initial_theta)
+        fit.solver.expect(measured=sample.complete)
     else:
         fit.solver = start.from_sample(solvers.request(settings, objective), rows, layout, sample.complete)
     return planned(fit, source, settings, sample, rows)
@@ -65,7 +66,7 @@ def planned(fit: Fit, source: Source, settings: Settings, sample: Sample, rows: 
     progress.on_cluster, settings = settings.on_cluster, fit.settings
     if isinstance(solver, SGD):
         progress.last_step = settings.max_steps and solver.step + settings.max_steps
-        progress.epoch_mark = progress.curve_mark = [solver.counter("loss"), solver.counter("weight")]
+        progress.epoch_mark = progress.curve_mark = solver.loss_totals
         endless = settings.max_steps and not source.repeatable
         if shuffling(settings) and not endless:
             progress.shuffles = sample.complete or looks_ordered(rows, sample.spread)

@@ -16,11 +16,11 @@ from streamgd.batch import Batch
 from streamgd.data import Cursor, Source
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
-from streamgd.features.lookup import Budget
-from streamgd.features.vocabulary import Vocabulary
 from streamgd.objective.loss import Loss
+from streamgd.objective.objective import Objective
 from streamgd.settings import Settings
 from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.starting import without_outliers
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums import Question, Sums
 from streamgd.solvers.weights import Weights
@@ -28,10 +28,9 @@ from streamgd.training.feed import Counts, Part, Work, admitted, part_of
 from streamgd.training.local import scores, survey_work
 from streamgd.training.plan import shuffling
 from streamgd.training.shuffle import Windows, permutation
-from streamgd.training.spool import Spool
+from streamgd.training.spool import NoRoom, Spool
 
 Shard = tuple[Cursor, Cursor | None]
-_NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30)
 
 
 @dataclass
@@ -64,23 +63,28 @@ def perform(task: Callable[..., Any], arguments: bytes, shards: list[Shard]) -> 
     try:
         with threadpool_limits(1, "blas"):
             result = task(reading, shards, *rest)
+    except NoRoom as error:
+        return StreamgdError(f"A worker is short of disk. {error.message}")
     except StreamgdError as error:
-        return type(error)(str(error))
+        return type(error)(error.message)
+    except OSError as error:  # raised, it would look like a lost connection
+        return StreamgdError(f"A worker cannot use its disk: {error}. Mend that, and run the same command again.")
     return reading.rows, result
 
 
-def blank(encoder: Encoder) -> Encoder:
-    """The same columns with no levels, since the driver alone decides which levels keep their names."""
-    return replace(encoder, vocabulary=Vocabulary(_NO_BUDGET), gaps=np.zeros(0, np.int32))
-
-
-def survey(reading: Reading, shards: list[Shard], origin: Any, question: Question | None, most: int) -> Surveyed:
+def survey(
+    reading: Reading, shards: list[Shard], origin: Any, question: Question | None, most: int, guarded: Objective | None
+) -> Surveyed:
+    """For SGD, `guarded` is its objective, and outliers are kept out of the statistics."""
     encoder, statistics = reading.encoder, Statistics(origin, np.zeros((3, len(origin))))
     sums = question and Sums.empty(question.point, len(origin))
     learned, held_out, skipped = 0, 0, Counter[str]()
     work = survey_work(statistics, lambda: question if sums else None)
     for batch, part in reading.parts(shards, work, first=True):
         moments, measured = part.prepared
+        if guarded:
+            batch = without_outliers(batch, guarded)
+            moments = statistics.measure(batch)
         statistics.absorb(batch, moments, encoder.vocabulary.size, len(encoder.target.labels))
         size = len(origin) + encoder.vocabulary.size
         sums = sums if size <= most else None

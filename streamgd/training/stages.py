@@ -13,7 +13,8 @@ from streamgd.model import recipe
 from streamgd.model.notes import note
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.newton import Newton
-from streamgd.solvers.sgd.solver import LEAN_IN_ORDER, LEAN_SHUFFLED, SGD
+from streamgd.solvers.sgd import starting
+from streamgd.solvers.sgd.solver import SGD
 from streamgd.training import solvers
 from streamgd.training.job import Job
 from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs, shuffling
@@ -46,8 +47,7 @@ def run(job: Job, passes: Passes) -> None:
             passes.full_pass(job, solver)
             _after_pass(job, solver)
         else:
-            solver.control["max_steps"] = job.progress.last_step or np.iinfo(np.int64).max
-            solver.control["lean"] = LEAN_SHUFFLED if shuffling(job.settings) else LEAN_IN_ORDER
+            solver.expect(shuffled=shuffling(job.settings), last_step=job.progress.last_step)
             passes.epoch(job, solver)
             _after_epoch(job, solver)
     if isinstance(last := job.fit.solver, SGD) and last.exploded(_EXPLOSION):
@@ -77,8 +77,8 @@ def _after_survey(job: Job) -> None:
     rows = _spread_rows(job)
     if isinstance(solver, SGD):
         if rows and not settings.warm_start:  # a better sample than the one it started from
-            solver = SGD.start(objective, solver.method, rows, layout, settings.initial_theta, alone=False)
-            solver.control["frozen"] = rows.rows == (job.progress.spool or [0])[-1]
+            solver = starting.from_sample(objective, solver.method, rows, layout, settings.initial_theta)
+            solver.expect(measured=rows.rows == (job.progress.spool or [0])[-1])
     else:
         solver = solvers.after_survey(solver, settings, objective, layout, rows)
     with job.signals.held():
@@ -113,12 +113,10 @@ def _after_epoch(job: Job, solver: SGD) -> None:
     _check_rows(job)
     fit, progress = job.fit, job.progress
     with job.signals.held():
-        solver.flush()
-        totals = [solver.counter("loss"), solver.counter("weight")]
+        solver.end_epoch()
+        totals = solver.loss_totals
         loss, weight = np.subtract(totals, progress.epoch_mark).tolist()
         fit.tally.epochs, fit.tally.loss, progress.epoch_mark = fit.tally.epochs + 1, loss / (weight or 1), totals
-        solver.control["frozen"] = not solver.method.memory
-        solver.control["one_pass"] = solver.counter("one_pass") or solver.counter("seen")
         progress.begin("scoring" if scores_epochs(job.settings) else _next_epoch(job, solver))
 
 
@@ -161,14 +159,13 @@ def _conclude(job: Job) -> None:
         if fit.best and progress.best_epoch < tally.epochs:
             fit.solver = solver = fit.best
             tally.loss, tally.holdout_loss = progress.best_losses
-            solver.control["rows"] = tally.rows_seen
+            solver.rows_seen = tally.rows_seen
             notes.append(note("best epoch", best=progress.best_epoch, epochs=tally.epochs))
-        if shuffling(settings):
-            solver.settle()
+        solver.end_job(fit.encoder.layout())
         if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
             notes.append(note("goal not met", epochs=tally.epochs))
-        if wild := solver.counter("wild"):
-            notes.append(note("outliers", count=wild))
+        if solver.outliers:
+            notes.append(note("outliers", count=solver.outliers))
     elif not solver.converged:
         limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
         notes.append(note("not converged", passes=solver.passes, limit=limit))

@@ -19,6 +19,7 @@ from streamgd.schema import folded
 from streamgd.settings import Settings, flag
 from streamgd.solvers import start
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd import starting
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training import solvers
@@ -78,6 +79,7 @@ def warm_started(source: Source, settings: Settings, fit: Fit, path: Path) -> Pl
     rows = encoded(fit.encoder, sample)
     if isinstance(solver := fit.started, SGD):
         fit.follow_labels(solver)
+        starting.warm_start(solver, rows, fit.encoder.layout())
         if not (job or merged.epochs or merged.max_steps or scores_epochs(merged)):
             # New rows that came up more often than the old ones did would crowd them out.
             fit.options["epochs"] = int(min(max(1, repeats), most_epochs(merged, sample.estimated_rows, True)))

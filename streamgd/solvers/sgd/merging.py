@@ -1,63 +1,106 @@
 """One SGD state from several that began alike and then learned different rows."""
 
+import copy
+
 import numpy as np
 
+from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.solvers.sgd.control import AVERAGE, COUNT, EXTRA, SQUARES, VALUE
 from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, SQUARES, VALUE, State
+from streamgd.solvers.sgd.tails import farthest
 
-_ADDED = ("step", "rows", "wild", "seen", "mass", "loss", "weight")
-_AVERAGED = ("squared_slope", "curvature", "squared_error")
+_COUNTED = {
+    "counters": ("step", "rows", "seen", "distinct", "averaged", "loss", "weight"),
+    "penalties": ("mass",),
+    "outliers": ("count",),
+}
+_ESTIMATED = ("estimates", "calibration")
 
 
 class Merger:
     """Each weight is averaged by how many rows have pushed it in each copy, so a level met once is kept whole."""
 
-    def __init__(self, start: SGD, layout: Layout) -> None:
-        self.start, self.layout = start, layout
-        self.dense, self.sparse, self.unseen = (np.zeros_like(a) for a in (start.dense, start.sparse, start.unseen))
-        self.counters, self.scaling = dict.fromkeys(_ADDED + _AVERAGED, 0), start.scaling
-        self.moving = [field for field in (VALUE, AVERAGE, EXTRA) if field < start.method.fields]
+    def __init__(self, solver: SGD, layout: Layout) -> None:
+        self._solver = solver
+        self._layout = layout
+        self._start = _unscaled(copy.deepcopy(solver.arrays))
+        self._merged = copy.deepcopy(self._start)
+        traits = solver.method.traits
+        self._means = [VALUE, AVERAGE] + [EXTRA] * traits.extra + [SQUARES] * traits.mean_squares
+        self._sums = [SQUARES] * (not traits.mean_squares)
 
-    def add(self, copy: SGD) -> None:
-        start = self.start
-        if not (rows := copy.counter("seen") - start.counter("seen")):
+    def add(self, learned: SGD) -> None:
+        start, merged, other = self._start, self._merged, _unscaled(learned.arrays)
+        if not (rows := _gained(other, start, "seen")):
             return
-        for name in _ADDED:
-            self.counters[name] += copy.counter(name) - start.counter(name)
-        for name in _AVERAGED:
-            self.counters[name] += rows * copy.counter(name)
-        counts = copy.sparse[:, :, COUNT] - start.sparse[:, :, COUNT]
-        copy.sparse[:, :, VALUE] *= copy.counter("decay")
-        self.dense += rows * copy.dense
-        self.unseen += rows * copy.unseen
-        self.sparse[:, :, COUNT] += counts
-        for field in [*self.moving, SQUARES]:
-            self.sparse[:, :, field] += counts * copy.sparse[:, :, field]
-        if start.method.rule != "adam":  # the others add squares up
-            self.dense[:, SQUARES] += (1 - rows) * copy.dense[:, SQUARES] - start.dense[:, SQUARES]
-            self.sparse[:, :, SQUARES] += (1 - counts) * copy.sparse[:, :, SQUARES] - start.sparse[:, :, SQUARES]
-        self.scaling = copy.scaling
+        for record, names in _COUNTED.items():
+            for name in names:
+                getattr(merged, record)[name] += getattr(other, record)[name] - getattr(start, record)[name]
+        share = rows / _gained(merged, start, "seen")
+        for record in _ESTIMATED:
+            for name in getattr(merged, record).dtype.names:
+                _approach(getattr(merged, record)[name], getattr(other, record)[name], share)
+        _approach(merged.unseen, other.unseen, share)
+        np.maximum(merged.extents, other.extents, out=merged.extents)
+        np.maximum(merged.multiplier_extents, other.multiplier_extents, out=merged.multiplier_extents)
+        self._add_dense(other, share)
+        self._add_sparse(other)
+        self._merged = merged._replace(tail=farthest(merged.tail, other.tail, int(start.counters["rows"][0])))
+
+    def _add_dense(self, other: State, share: float) -> None:
+        start, merged = self._start, self._merged
+        for name in ("dense", "along"):
+            ours, theirs, first = (getattr(state, name) for state in (merged, other, start))
+            for field in self._means:
+                if field == AVERAGE and self._solver.earlier:
+                    counts = [state.counters["averaged"] for state in (merged, other, start)]
+                    _pool(ours[:, field], theirs[:, field], first[:, field], counts)
+                else:
+                    _approach(ours[:, field], theirs[:, field], share)
+            for field in (*self._sums, CURVATURES):
+                ours[:, field] += theirs[:, field] - first[:, field]
+
+    def _add_sparse(self, other: State) -> None:
+        ours, theirs, first = (state.sparse.transpose(2, 0, 1) for state in (self._merged, other, self._start))
+        for field in (*self._sums, COUNT):
+            ours[field] += theirs[field] - first[field]
+        gained = theirs[COUNT] - first[COUNT]
+        share = np.divide(gained, ours[COUNT] - first[COUNT], out=np.zeros_like(gained), where=gained > 0)
+        for field in self._means:
+            if field == AVERAGE and self._solver.earlier:
+                _pool(ours[field], theirs[field], first[field], [ours[COUNT], theirs[COUNT], first[COUNT]])
+            else:
+                _approach(ours[field], theirs[field], share)
 
     def apply(self) -> float:
         """Make the starting solver the merged one. Returns the mean loss of the rows."""
-        solver, rows, counts = self.start, self.counters["seen"], self.sparse[:, :, COUNT]
-        if not rows:
+        merged, start = self._merged, self._start
+        if not _gained(merged, start, "seen"):
             return 0.0
-        adam = solver.method.rule == "adam"
-        solver.sparse[:, :, VALUE] *= solver.counter("decay")
-        for field in self.moving + [SQUARES] * adam:
-            np.divide(self.sparse[:, :, field], counts, out=solver.sparse[:, :, field], where=counts > 0)
-        for field in [VALUE, AVERAGE, EXTRA] + [SQUARES] * adam:
-            solver.dense[:, field] = self.dense[:, field] / rows
-        solver.sparse[:, :, COUNT] += counts
-        if not adam:
-            solver.dense[:, SQUARES] += self.dense[:, SQUARES]
-            solver.sparse[:, :, SQUARES] += self.sparse[:, :, SQUARES]
-        solver.unseen[:], solver.scaling[:] = self.unseen / rows, self.scaling
-        for c, group in enumerate(self.layout.groups[:-1]):
-            solver.levels[c] = max(solver.levels[c], np.count_nonzero(solver.sparse[group, 0, COUNT]))
-        for name, value in self.counters.items():
-            solver.control[name] = solver.counter(name) + value if name in _ADDED else value / rows
-        solver.control["decay"], solver.control["due"] = 1, 0
-        return float(self.counters["loss"] / self.counters["weight"])
+        for factor, group in enumerate(self._layout.groups[:-1]):
+            merged.levels[factor] = max(merged.levels[factor], np.count_nonzero(merged.sparse[group, 0, COUNT]))
+        merged.counters["due"] = 0
+        self._solver.arrays = merged.aligned()
+        return _gained(merged, start, "loss") / _gained(merged, start, "weight")
+
+
+def _unscaled(state: State) -> State:
+    state.sparse[:, :, VALUE] *= state.penalties["decay"]
+    state.penalties["decay"] = 1
+    return state
+
+
+def _gained(state: State, start: State, counter: str) -> float:
+    return float(state.counters[counter][0] - start.counters[counter][0])
+
+
+def _approach(mean: Array, value: Array, share: Array | float) -> None:
+    mean += (value - mean) * share
+
+
+def _pool(mean: Array, theirs: Array, first: Array, counts: list[Array]) -> None:
+    """Take in the rows by which their mean differs from the first. The counts are those of the three, afterwards."""
+    total, their_count, first_count = counts
+    pull = their_count * (theirs - mean) - first_count * (first - mean)
+    mean += np.divide(pull, total, out=np.zeros_like(pull), where=total > 0)

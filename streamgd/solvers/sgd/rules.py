@@ -1,59 +1,122 @@
 """Update rules for one weight. Dense and sparse weights, rows and mini-batches all go through these."""
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
-from streamgd.jit import helper
-
-PLAIN, ADAPTIVE, ADAM, FTRL = range(4)
+from streamgd.jit import helper, switch
 
 
-class Rule(NamedTuple):
-    code: int
-    schedule: str
-    rate: float
-    """The defaults. All rules but the plain one measure the rate in standard deviations."""
+class Traits(NamedTuple):
+    """What the rest of SGD may ask of a rule."""
+
+    code: int = 0
+    """Its place in the table, which is never stored."""
+    textbook: bool = False
+    """It steps by the mean gradient of a batch, with L2 in that gradient, and has no safeguard and no average."""
     extra: bool = False
     """It keeps one more number for each weight."""
+    lazy: bool = False
+    """That number is where the weight would be without penalties, so each step applies those of all steps so far."""
+    mean_squares: bool = False
+    """It keeps the mean of the squared gradients, not their sum."""
+    second_order: bool = False
+    """It keeps nothing that depends on earlier gains, so a gain may give way to Newton's or Bayes'."""
 
 
-RULES = {
-    "adaptive": Rule(ADAPTIVE, "constant", 0.5),
-    "plain": Rule(PLAIN, "anneal", 0.01),
-    "adam": Rule(ADAM, "invscaling", 0.05, extra=True),
-    "ftrl": Rule(FTRL, "constant", 0.5, extra=True),
-}
+class Rule:
+    """A subclass gives `name`, and whatever differs from AdaGrad. Its functions are compiled into kernels.
+
+    They get floats or vectors of floats. An update is `share` of all that the weight has had.
+    """
+
+    name: ClassVar[str]
+    traits: ClassVar[Traits] = Traits()
+    schedule: ClassVar[str] = "constant"
+    rate: ClassVar[float] = 0.5
+    """The defaults. All rules but the textbook's measure the rate in standard deviations."""
+
+    @staticmethod
+    def accumulate(squares: float, gradient: float, share: float) -> float:
+        """What it remembers of squared gradients."""
+        return squares + gradient * gradient
+
+    @staticmethod
+    def gain(squares: float) -> float:
+        """The weight's own factor on the learning rate."""
+        return 1 / math.sqrt(squares)
+
+    @staticmethod
+    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
+        """The new value, before penalties, and the new extra. `push` is the gradient of the row or the mini-batch."""
+        return value - rate * gain * push, extra
 
 
-@helper
-def accumulate(rule: int, squares: float, gradient: float, share: float) -> float:
-    """What the rule remembers of squared gradients. This update is `share` of all that the weight has had."""
-    if rule == ADAM:  # a plain mean at first, which is what Adam's bias correction amounts to
+class Adaptive(Rule):
+    """AdaGrad (Duchi, Hazan and Singer 2011): value -= rate * gradient / sqrt(sum of squared gradients)."""
+
+    name = "adaptive"
+    traits = Traits(second_order=True)
+
+
+class Plain(Rule):
+    """value -= rate * gradient"""
+
+    name = "plain"
+    traits = Traits(textbook=True)
+    schedule = "anneal"
+    rate = 0.01
+
+    @staticmethod
+    def accumulate(squares: float, gradient: float, share: float) -> float:
+        return squares
+
+    @staticmethod
+    def gain(squares: float) -> float:
+        return 1.0
+
+
+class Adam(Rule):
+    """Kingma and Ba 2015. Both moments are plain means at first, which is what its bias correction amounts to."""
+
+    name = "adam"
+    traits = Traits(extra=True, mean_squares=True)
+    schedule = "invscaling"
+    rate = 0.05
+
+    @staticmethod
+    def accumulate(squares: float, gradient: float, share: float) -> float:
         return squares + (gradient * gradient - squares) * max(0.001, share)
-    return squares if rule == PLAIN else squares + gradient * gradient
+
+    @staticmethod
+    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
+        momentum = extra + (push - extra) * max(0.1, share)
+        return value - rate * gain * momentum, momentum
 
 
-@helper
-def gain(rule: int, squares: float, floor: float) -> float:
-    """The weight's own factor on the learning rate. The floor stands in for gradients not yet seen."""
-    return 1.0 if rule == PLAIN else 1 / math.sqrt(squares + floor)
+class FTRL(Rule):
+    """FTRL-proximal (McMahan and others 2013), with its sum of gradients kept in the units of a weight."""
+
+    name = "ftrl"
+    traits = Traits(extra=True, lazy=True)
+
+    @staticmethod
+    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
+        kept = 1 / math.sqrt(1 + push * gain * push * gain)
+        free = kept * extra + (1 - kept) * value - rate * gain * push
+        return free, free
 
 
-@helper
-def move(
-    rule: int, value: float, extra: float, gradient: float, own_gain: float, rate: float, share: float
-) -> tuple[float, float]:
-    """The new value, before penalties, and the new extra."""
-    if rule == FTRL:  # extra is where the weight would be without penalties
-        kept = 1 / math.sqrt(1 + gradient * own_gain * gradient * own_gain)
-        extra = kept * extra + (1 - kept) * value - rate * own_gain * gradient
-        return extra, extra
-    if rule == ADAM:  # extra is the momentum
-        gradient = extra = extra + (gradient - extra) * max(0.1, share)
-    return value - rate * own_gain * gradient, extra
+RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (Adaptive, Plain, Adam, FTRL)}
+accumulate = switch([rule.accumulate for rule in RULES.values()])
+gain_of = switch([rule.gain for rule in RULES.values()])
+move = switch([rule.move for rule in RULES.values()])
+
+
+def traits_of(name: str) -> Traits:
+    return RULES[name].traits._replace(code=list(RULES).index(name))
 
 
 @helper
 def penalised(value: float, step: float, l1: float, l2: float) -> float:
-    """The proximal step. FTRL takes the penalties of all steps so far, the others those of this one."""
+    """The proximal step."""
     return (value - min(max(value, -step * l1), step * l1)) / (1 + step * l2)

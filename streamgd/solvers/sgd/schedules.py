@@ -1,15 +1,19 @@
 """Learning rates as functions of the step t, which counts updates from 0."""
 
-from streamgd.jit import helper
-
-ANNEAL, CONSTANT, INVSCALING = range(3)
-SCHEDULES = {"anneal": ANNEAL, "constant": CONSTANT, "invscaling": INVSCALING}
+from streamgd.jit import switch
 
 
-@helper
-def rate_at(schedule: int, t: int, rate: float, t0: float, t1: float) -> float:
-    if schedule == ANNEAL:
-        return t0 / (t + t1)
-    if schedule == INVSCALING:
-        return float(rate / (t + 1.0) ** 0.25)
+def _anneal(t: int, rate: float, t0: float, t1: float) -> float:
+    return t0 / (t + t1)
+
+
+def _constant(t: int, rate: float, t0: float, t1: float) -> float:
     return rate
+
+
+def _invscaling(t: int, rate: float, t0: float, t1: float) -> float:
+    return float(rate / (t + 1.0) ** 0.25)
+
+
+SCHEDULES = {"anneal": _anneal, "constant": _constant, "invscaling": _invscaling}
+scheduled = switch([*SCHEDULES.values()])

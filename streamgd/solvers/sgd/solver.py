@@ -1,13 +1,12 @@
-"""Stochastic gradient descent: its state, and how it starts, grows and takes over from another solver."""
+"""Stochastic gradient descent, as the rest of streamgd sees it."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
+from streamgd.batch import TARGET, Batch, Layout
 from streamgd.buffers import grown, lined, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
@@ -15,293 +14,296 @@ from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
-from streamgd.solvers.basis import Frame
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.sgd.control import AVERAGE, CONTROL, COUNT, EXTRA, PENDING, SQUARES, VALUE
-from streamgd.solvers.sgd.reporting import first_margins, report
-from streamgd.solvers.sgd.rescaling import blank_wild
-from streamgd.solvers.sgd.rules import RULES
-from streamgd.solvers.sgd.schedules import SCHEDULES
-from streamgd.solvers.sgd.steps import DIVERGED, is_usual, learner
+from streamgd.solvers.sgd import reshaping, tails
+from streamgd.solvers.sgd.margins import Reader, first_margins, report
+from streamgd.solvers.sgd.pooling import Earlier, pool
+from streamgd.solvers.sgd.rescaling import rescale_now
+from streamgd.solvers.sgd.settings import Course, Method, Settings
+from streamgd.solvers.sgd.state import (
+    AVERAGE,
+    COUNT,
+    CURVATURES,
+    EXTRA,
+    SQUARES,
+    TAIL_ROWS,
+    VALUE,
+    Columns,
+    Features,
+    Room,
+    State,
+    Tail,
+)
+from streamgd.solvers.sgd.steps import DIVERGED, Task, is_usual, learner
 from streamgd.solvers.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.solvers.sums import CURVATURE, LOSS, SQUARED_SLOPE
-from streamgd.solvers.weights import INVERSE, Weights, room_for
-
-LEAN_SHUFFLED, LEAN_IN_ORDER = 4.0, 16.0
-"""Rows in their own order may drift, so averages then keep closer to the present."""
-
-
-@dataclass(frozen=True)
-class Method:
-    """How SGD steps."""
-
-    rule: str = "adaptive"
-    schedule: str = "constant"
-    rate: float = RULES["adaptive"].rate
-    t0: float = 5.0
-    t1: float = 50.0
-    batch_size: int = 1
-    memory: int | None = None
-
-    @property
-    def fields(self) -> int:
-        return 8 if RULES[self.rule].extra or self.batch_size > 1 else 4
+from streamgd.solvers.weights import Weights, room_for
 
 
 @dataclass
 class SGD:
+    """`starting` makes one, and `stored` turns it into plain values and back."""
+
     name: ClassVar[str] = "sgd"
 
     objective: Objective
     method: Method
     statistics: Statistics
-    control: Array
-    scaling: Array
-    dense: Array
-    """Outputs by fields by width."""
-    sparse: Array
-    """Slots by outputs by fields."""
-    levels: Array
-    """How many levels each text column has shown."""
-    unseen: Array
-    touched: Array
-    """The slots that the mini-batch under way has used."""
+    arrays: State
+    course: Course = field(default_factory=Course)
+    earlier: Earlier | None = None
+    """The model as this job found it, if it is a warm start."""
     initial: float = 0.0
-    """Where a new slot starts."""
+    """Where a new sparse weight starts."""
 
     @classmethod
-    def blank(cls, objective: Objective, method: Method, statistics: Statistics, columns: int) -> Self:
-        outputs, control = objective.loss.outputs, np.zeros(1, CONTROL)
-        control["decay"] = control["unit"] = 1
-        scaling = statistics.scaling(objective.intercept, objective.standardize)
-        dense, sparse = zeros((outputs, PENDING + 1, len(statistics.origin))), zeros((0, outputs, method.fields))
-        scaling[INVERSE, 0] = 0
-        state = (dense, sparse, np.zeros(columns, np.int64), zeros((columns, outputs)), np.zeros(0, np.int64))
-        solver = cls(objective, method, statistics, control, scaling, *state)
+    def blank(cls, objective: Objective, method: Method, statistics: Statistics, factors: int) -> Self:
+        arrays = State.blank(len(statistics.origin), objective.loss.outputs, factors, method.fields)
+        arrays.scaling[:] = statistics.scaling(objective.intercept, objective.standardize)
+        arrays.scaling[:, 0] = statistics.scaling(centered=True, standardized=True)[:, 0]
+        arrays.counters["observed"] = statistics.rows
+        solver = cls(objective, method, statistics, arrays)
         solver.configure(objective, method)
         return solver
 
-    @classmethod
-    def start(
-        cls, objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None, alone: bool
-    ) -> Self:
-        """A solver whose scales come from a sample, or, if the sample is the first row `alone`, from what follows."""
-        loss, statistics = objective.loss, Statistics.about(sample)
-        sample = sample.take(sample.weight > 0)
-        if not alone:
-            numbers = sample.values[:, TARGET : TARGET + sample.width]
-            if method.rule != "plain":
-                blank_wild(numbers)
-                sample = sample.take(~np.isnan(numbers[:, 0])) if np.isnan(numbers[:, 0]).any() else sample
-            labels = loss.labels
-            statistics.absorb(sample, statistics.measure(sample), layout.size, labels)
-        solver = cls.blank(objective, method, statistics, len(layout.groups) - 1)
-        solver.control["observed"] = statistics.rows
-        solver.scaling[:, 0] = statistics.scaling(centered=True, standardized=True)[:, 0]
-        solver.levels[:] = [(MANY_LEVELS + 1) * (len(group) > MANY_LEVELS) for group in layout.groups[:-1]]
-        start = np.full(solver.dense[:, VALUE].shape, initial or 0.0)
-        if initial is None and method.rule != "plain" and not (alone and loss.classifies):
-            start[:, 0] = loss.constant(sample)
-        start[:, 0] *= objective.intercept
-        solver._place(start, np.zeros((0, loss.outputs)))
-        solver.initial, statistics.counts = initial or 0.0, np.zeros(0)
-        return solver
+    @property
+    def step(self) -> int:
+        return int(self.arrays.counters["step"][0])
 
-    @classmethod
-    def taking_over(cls, other: FullPass, objective: Objective, method: Method, layout: Layout) -> Self:
-        """A solver that predicts as `other` does, and steps as if it had learned the same rows itself."""
-        weights, sums, old = other.weights(layout), other.knowledge(layout), other.statistics
-        statistics = replace(old, moments=old.moments.copy(), classes=old.classes.copy(), counts=np.zeros(0))
-        solver, width = cls.blank(objective, method, statistics, len(layout.groups) - 1), layout.width
-        solver.grow(layout.size)
-        point = grown(other.settled(layout).point, width + layout.size)
-        theta = Frame(other.basis, solver.scaling, layout.flags).to_standard(point)
-        solver._place(theta[:width].T, theta[width:])
-        solver.unseen[:], c = weights.unseen, solver.control
-        solver.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
-        c["observed"], c["step"] = old.rows, other.step
-        if sums and old.rows:
-            total = sums.weight * objective.loss.outputs
-            squares = 4 * max(0, sums.totals[LOSS]) if objective.loss.quadratic else sums.totals[SQUARED_SLOPE]
-            c["squared_slope"], c["curvature"] = squares / total, sums.totals[CURVATURE] / total
-            c["seen"] = c["mass"] = old.rows
-            c["squared_error"] = objective.loss.parameter**2 * (objective.loss.name == "huber")
-            solver.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
-            solver._imagine_history()
-        return solver
+    @step.setter
+    def step(self, step: int) -> None:
+        self.arrays.counters["step"] = step
 
-    def start_again_if_wild(self, values: Array) -> None:
-        """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
-        if not (wild := blank_wild(values[:, TARGET:].copy())):
-            return
-        sample = Batch.of_numbers(values)
-        layout = Layout(0, sample.flags, [np.zeros(0)] * (len(self.levels) + 1), 0)
-        fresh = self.start(self.objective, self.method, sample, layout, self.initial or None, alone=False)
-        fresh.control["step"], fresh.control["rows"], fresh.control["wild"] = self.step, self.counter("rows"), wild
-        vars(self).update(vars(fresh))
+    @property
+    def rows_seen(self) -> int:
+        return int(self.arrays.counters["rows"][0])
 
-    def _place(self, dense: Array, sparse: Array) -> None:
-        for field in (VALUE, AVERAGE, EXTRA)[: 2 + (self.method.rule == "ftrl")]:
-            self.dense[:, field] = dense
-            self.sparse[len(self.sparse) - len(sparse) :, :, field] = sparse
+    @rows_seen.setter
+    def rows_seen(self, rows: int) -> None:
+        self.arrays.counters["rows"] = rows
 
-    def _imagine_history(self) -> None:
-        """Set the rule's own memory to what typical gradients would have left, with the weights at rest."""
-        c, adam = self.control[0], self.method.rule == "adam"
-        self.dense[:, SQUARES] = c["squared_slope"] * (1 if adam else c["seen"])
-        self.sparse[:, :, SQUARES] = c["squared_slope"] * (1 if adam else self.sparse[:, :, COUNT])
-        if self.method.rule == "ftrl":
-            unit = self.statistics.target_spread or 1.0 if c["identity"] else 1.0
-            for w in (self.dense[:, :, 1:].transpose(0, 2, 1), self.sparse):
-                step = self.method.rate * unit * c["mass"] / np.sqrt(w[..., SQUARES] + c["squared_slope"] + 1e-200)
-                w[..., EXTRA] = w[..., VALUE] * (1 + step * c["l2"]) + np.sign(w[..., VALUE]) * step * c["l1"]
+    @property
+    def evidence(self) -> float:
+        """The rows that it has not forgotten, in the units of the counts of its `Weights`."""
+        return float(self.arrays.counters["seen"][0])
 
-    def settle(self) -> None:
-        """Move the weights to their averages, so that later rows start from the model as it predicts."""
-        if self.method.rule in ("adaptive", "adam"):
-            self._place(*self._reported())
+    @property
+    def outliers(self) -> int:
+        """How many times it has passed over a row."""
+        return int(self.arrays.outliers["count"][0])
+
+    @property
+    def loss_totals(self) -> list[float]:
+        """The summed loss of the rows, each before it was learned, and their weight."""
+        return [float(self.arrays.counters[name][0]) for name in ("loss", "weight")]
+
+    @property
+    def calibration(self) -> tuple[float, float]:
+        """The slope and intercept that turn a margin into log-odds. They are 1 and 0 where the loss is a likelihood."""
+        return float(self.arrays.calibration["slope"][0]), float(self.arrays.calibration["intercept"][0])
+
+    @property
+    def is_finite(self) -> bool:
+        arrays = (self.arrays.dense, self.arrays.sparse)
+        return all(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)) for array in arrays)
 
     def configure(self, objective: Objective, method: Method) -> None:
         """Take up other settings from the next row on."""
         if (method.rule, method.batch_size) != (self.method.rule, self.method.batch_size):
             self.flush()
             dense, sparse = self._reported()
-            counts, self.sparse = self.sparse[:, :, COUNT], zeros((*sparse.shape, method.fields))
-            self.method, self.sparse[:, :, COUNT], self.control["decay"] = method, counts, 1
-            self.dense[:, EXTRA] = 0
-            self._place(dense, sparse)
-            self._imagine_history()
-            self.control["due"] = 0
-        self.objective, self.method, loss = objective, method, objective.loss
-        settings = {
-            "robust": loss.robust,
-            "log_link": loss.link is LOG,
-            "quadratic": loss.quadratic,
-            "identity": loss.link is IDENTITY,
-            "schedule": SCHEDULES[method.schedule],
-            "memory": method.memory or math.inf,
-            "max_steps": np.iinfo(np.int64).max,
-            "lean": LEAN_IN_ORDER,
-            "l2": objective.l2 or 0.0,
-            "shrinks": objective.l2 is None,
-            **{name: getattr(method, name) for name in ("rate", "t0", "t1", "batch_size")},
-            **{name: getattr(objective, name) for name in ("l1", "intercept", "standardize")},
-        }
-        for name, value in settings.items():
-            self.control[name] = value
-        self.statistics.classes = grown(self.statistics.classes, loss.labels)
-        self.grow(len(self.sparse))
+            counts = self.arrays.sparse[:, :, COUNT]
+            self.method = method
+            self.arrays = self.arrays._replace(sparse=zeros((*sparse.shape, method.fields)))
+            self.arrays.sparse[:, :, COUNT] = counts
+            self.arrays.penalties["decay"] = 1
+            self.arrays.dense[:, EXTRA] = self.arrays.counters["due"] = 0
+            self.place(dense, sparse)
+            self.imagine_history()
+        self.objective = objective
+        self.method = method
+        if objective.l1 or objective.l2 or method.traits.textbook:  # penalties are applied column by column
+            self.arrays = self.arrays._replace(
+                directions=self.arrays.directions[:0], along=self.arrays.along[:, :, :1].copy()
+            )
+        self.statistics.classes = grown(self.statistics.classes, objective.loss.labels)
+        self.grow(len(self.arrays.sparse))
 
-    @property
-    def step(self) -> int:
-        return int(self.control["step"][0])
+    def leave_job(self) -> None:
+        """The next rows are new ones, in their own order."""
+        self.course = Course()
+        self.earlier = None
 
-    def counter(self, name: str) -> Any:
-        return self.control[name][0].item()
+    def expect(self, **changes: bool | int | None) -> None:
+        """Be told what is known of the rows to come: the fields of `Course`."""
+        self.course = replace(self.course, **changes)  # type: ignore[arg-type]
 
-    def grow(self, slots: int) -> None:
-        """Have at least so many slots, and lay the dense arrays out as the kernel needs them."""
-        statistics = self.statistics
-        self.dense, self.scaling = lined(self.dense), lined(self.scaling)
-        statistics.origin, statistics.moments = lined(statistics.origin), lined(statistics.moments)
-        if (added := slots - len(self.sparse)) > 0:
-            self.sparse = grown(self.sparse, slots)
+    def place(self, dense: Array, sparse: Array) -> None:
+        for kind in (VALUE, AVERAGE, EXTRA)[: 2 + self.method.traits.lazy]:
+            self.arrays.dense[:, kind] = dense
+            self.arrays.sparse[:, :, kind] = sparse
+
+    def imagine_history(self) -> None:
+        """Set the rule's own memory to what typical gradients would have left, with the weights at rest."""
+        arrays, traits, estimates = self.arrays, self.method.traits, self.arrays.estimates[0]
+        square = estimates["squared_gradient"]
+        for dense in (arrays.dense, arrays.along):
+            dense[:, SQUARES] = square * (1 if traits.mean_squares else self.evidence)
+            dense[:, CURVATURES] = estimates["curvature"] * self.evidence
+        arrays.sparse[:, :, SQUARES] = square * (1 if traits.mean_squares else arrays.sparse[:, :, COUNT])
+        if traits.lazy:
+            l1, l2 = self.objective.l1, self.objective.l2 or 0
+            unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
+            for w in (arrays.dense[:, :, 1:].transpose(0, 2, 1), arrays.sparse):
+                step = self.method.rate * unit * arrays.penalties["mass"] / np.sqrt(w[..., SQUARES] + square + 1e-200)
+                w[..., EXTRA] = w[..., VALUE] * (1 + step * l2) + np.sign(w[..., VALUE]) * step * l1
+
+    def grow(self, size: int) -> None:
+        """Have at least so many sparse weights, and lay the dense arrays out as kernels need them."""
+        statistics, arrays = self.statistics, self.arrays.aligned()
+        statistics.origin = lined(statistics.origin)
+        statistics.moments = lined(statistics.moments)
+        if (added := size - len(arrays.sparse)) > 0:
+            arrays = arrays._replace(sparse=grown(arrays.sparse, size))
             if self.initial:
-                self.sparse[-added:, :, VALUE] = self.initial / self.counter("decay")
+                arrays.sparse[-added:, :, VALUE] = self.initial / arrays.penalties["decay"]
         if self.method.batch_size > 1:
-            self.touched = grown(self.touched, slots)
+            arrays = arrays._replace(touched=grown(arrays.touched, len(arrays.sparse)))
+        self.arrays = arrays
 
     def add_numbers(self, place: int, first_values: Array) -> None:
         statistics, places = self.statistics, [place] * len(first_values)
         statistics.origin = np.insert(statistics.origin, places, np.nan_to_num(first_values))
-        statistics.moments, self.scaling = (np.insert(a, places, 0, axis=1) for a in (statistics.moments, self.scaling))
-        self.dense, self.control["due"] = np.insert(self.dense, places, 0, axis=2), 0
+        statistics.moments = np.insert(statistics.moments, places, 0, axis=1)
+        self.arrays = reshaping.with_numbers(self.arrays, places)
+        self._outgrow_earlier()
         self.grow(0)
 
     def add_text(self, place: int) -> None:
-        self.levels, self.unseen = np.insert(self.levels, place, 0), np.insert(self.unseen, place, 0, axis=0)
+        self.arrays = reshaping.with_factor(self.arrays, place)
 
-    def learning(self, batch: Batch, slots: int, order: Array, last: bool = False) -> Bound:
+    def relabel(self, loss: Loss) -> None:
+        """Follow a new label: it may turn out to be the positive one, or add a class."""
+        old = self.objective.loss
+        if loss.outputs > old.outputs:
+            self.flush()
+        self.arrays = reshaping.with_labels(self.arrays, old, loss)
+        self._outgrow_earlier()
+        self.configure(replace(self.objective, loss=loss), self.method)
+
+    def _outgrow_earlier(self) -> None:
+        if self.earlier:  # with no rows to its name, it leaves the plain averages as they are
+            self.earlier.counters["distinct"] = 0
+
+    def forget_moments(self) -> None:
+        self.statistics.moments[:] = self.statistics.classes[:] = self.arrays.counters["observed"] = 0
+
+    def adopt_moments(self) -> None:
+        """Scale by the statistics as they are, which describe all the rows to come."""
+        self.expect(measured=True)
+        self.grow(0)
+        self.arrays.counters["observed"] += self.statistics.rows
+        self.statistics.rows = 0
+        rescale_now(self.method.traits, self._settings, self._columns, self.arrays)
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings.of(self.objective, self.method, self.course, pools=self.earlier is not None)
+
+    @property
+    def _columns(self) -> Columns:
+        return Columns(self.statistics.origin, self.statistics.moments, self.statistics.classes)
+
+    def learning(self, batch: Batch, size: int, order: Array, closing: int = 0) -> Bound:
         """A call that learns rows. It holds until the solver grows or is configured."""
-        self.grow(slots)
-        statistics = (self.statistics.origin, self.statistics.moments, self.statistics.classes)
-        weights = (self.dense, self.sparse, self.levels, self.unseen, self.touched)
-        outputs, row = len(self.dense), room_for(batch)
-        room = (row, np.empty((4, outputs)), np.empty((len(row.active), outputs)))
-        arguments = (
-            batch,
-            order,
-            last,
-            row_loss_of(self.objective.loss),
-            self.control,
-            *statistics,
-            self.scaling,
-            *weights,
-            *room,
+        self.grow(size)
+        most_sparse = batch.levels.shape[1] + batch.sparse.longest + np.count_nonzero(batch.flags >= 0)
+        self.arrays = arrays = self.arrays._replace(tail=tails.with_room(self.arrays.tail, int(most_sparse)))
+        outputs, settings, tail = len(arrays.dense), self._settings, tails.as_batch(arrays.tail)
+        features, replayed = (
+            Features(room_for(rows), lined(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
         )
-        usual = is_usual(self.control[0], outputs)
-        return learner(RULES[self.method.rule].code, usual).bound(*arguments)
+        room = Room(
+            features=features,
+            out=np.empty((4, outputs)),
+            gains=np.empty((len(features.row.active), outputs)),
+            tail=tail,
+            replayed=replayed,
+            spare=np.empty((4, outputs)),
+        )
+        learn = learner(self.method.traits, is_usual(settings, outputs))
+        loss = row_loss_of(self.objective.loss)
+        return learn.bound(Task(batch, order, closing), settings, loss, self._columns, arrays, room)
 
-    def learn(self, batch: Batch, slots: int, order: Array | None = None, last: bool = False) -> int:
+    def learn(self, batch: Batch, size: int, order: Array | None = None, closing: int = 0) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
         order = np.arange(batch.rows) if order is None else order
-        if (learned := self.learning(batch, slots, order, last).run()) == DIVERGED:
+        if (learned := self.learning(batch, size, order, closing).run()) == DIVERGED:
             raise self.divergence()
         return min(int(learned), len(order))
 
-    def flush(self) -> None:
+    def flush(self, replays: int = 0) -> None:
         """Take the step of a mini-batch that is not full."""
-        width = self.dense.shape[2]
-        nothing = Batch.of_numbers(np.zeros((0, TARGET + width)))
-        self.learn(nothing, 0, last=True)
+        self.learn(Batch.of_numbers(np.zeros((0, TARGET + len(self.statistics.origin)))), 0, closing=1 + replays)
+
+    def end_epoch(self) -> None:
+        """Any further rows of the job are the same again."""
+        self.flush()
+        self.course = replace(
+            self.course, measured=not self.method.memory, one_pass=self.course.one_pass or self.evidence
+        )
+
+    def end_job(self, layout: Layout) -> None:
+        """Leave the best model of the job's rows, and none of the rows themselves."""
+        self.grow(layout.size)
+        if self.earlier:
+            pool(self.earlier, self.arrays, self.statistics, self.objective, layout)
+        if self.objective.loss.link is LOG and self.arrays.tail.sizes.any():
+            self.expect(last_step=None)
+            self.flush(replays=4 * TAIL_ROWS)
+        traits = self.method.traits
+        # In a warm start the weights have run ahead of their averages, and the next job carries on from there.
+        if self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy):
+            self.place(*self._reported())
+        self.arrays = self.arrays._replace(tail=Tail.empty(layout.width))
+        self.leave_job()
 
     def exploded(self, factor: float) -> bool:
         """Whether errors are still finite, but have grown far beyond the target itself."""
         origin, moments = self.statistics.origin[0], self.statistics.moments[:, 0]
         size = origin**2 + moments[SUM_OF_SQUARES] / moments[TOTAL] + self.initial**2
-        return bool(
-            size > 0 and self.counter("squared_slope") > factor**2 * size and not self.objective.loss.classifies
-        )
+        grown_large = self.arrays.estimates["squared_gradient"][0] > factor**2 * size
+        return bool(size > 0 and grown_large and not self.objective.loss.classifies)
 
     def divergence(self) -> DivergenceError:
         rate = "raise --t1 or lower --t0" if self.method.schedule == "anneal" else "lower --learning-rate"
         advice = [rate, *["leave out --no-standardize"] * (not self.objective.standardize)]
-        advice += ["use --rule adaptive, which needs no tuning"] * (self.method.rule != "adaptive")
+        advice += [f"use --rule {Method.rule}, which needs no tuning"] * (self.method.rule != Method.rule)
         return DivergenceError(f"Training diverged by step {self.step:,}. To steady it, {', or '.join(advice)}.")
 
-    def relabel(self, loss: Loss) -> None:
-        """Follow a new label: it may turn out to be the positive one, or add a class."""
-        old, moving = self.objective.loss, (VALUE, AVERAGE, EXTRA, PENDING)
-        if loss.outputs > old.outputs:
-            self.flush()
-            kept = np.minimum(np.arange(loss.outputs), old.outputs - 1)
-            factors = (np.arange(loss.outputs) < max(2, old.outputs)).astype(float)
-            if old.outputs == 1:
-                factors[:2] = [-0.5, 0.5] if old.parameter else [0.5, -0.5]
-            self.dense, self.sparse = self.dense.take(kept, 0), self.sparse.take(kept, 1)
-            self.unseen, self.control["due"] = self.unseen.take(kept, 1), 0
-        else:
-            factors = np.array([-1.0])
-        self.unseen *= factors
-        for field in moving:
-            self.dense[:, field] *= factors[:, None]
-            self.sparse[:, :, field : field + 1] *= factors[:, None]
-        self.dense[factors == 0, SQUARES] = self.sparse[:, factors == 0, SQUARES] = 0
-        self.configure(replace(self.objective, loss=loss), self.method)
+    @property
+    def _reader(self) -> Reader:
+        arrays = self.arrays
+        return Reader(
+            averaged=not self.method.traits.textbook,
+            keeps_zeros=self.objective.l1 > 0,
+            penalties=arrays.penalties,
+            scaling=lined(arrays.scaling),
+            dense=arrays.dense,
+            sparse=arrays.sparse,
+            unseen=arrays.unseen,
+        )
 
     def _reported(self) -> tuple[Array, Array]:
-        dense, sparse = np.empty(self.dense[:, VALUE].shape), np.empty(self.sparse.shape[:2])
-        report(RULES[self.method.rule].code, self.control, self.dense, self.sparse, dense, sparse)
+        dense, sparse = np.empty(self.arrays.dense[:, VALUE].shape), np.empty(self.arrays.sparse.shape[:2])
+        report(self._reader, dense, sparse)
         return dense, sparse
 
     def weights(self, layout: Layout) -> Weights:
         self.grow(layout.size)
         dense, sparse = self._reported()
-        counts = self.sparse[:, 0, COUNT].copy()
+        counts = self.arrays.sparse[:, 0, COUNT].copy()
         sparse[counts == 0] = 0
-        return Weights.of(self.scaling, dense, sparse, self.unseen.copy(), counts, layout)
+        return Weights.of(self.arrays.scaling, dense, sparse, self.arrays.unseen.copy(), counts, layout)
 
     def predicting(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
-        state = (self.control, lined(self.scaling), self.dense, self.sparse, self.unseen)
-        return first_margins.bound(row, RULES[self.method.rule].code, *state, margins, room_for(row))
+        return first_margins.bound(self._reader, row, margins, room_for(row))

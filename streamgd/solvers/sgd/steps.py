@@ -2,184 +2,244 @@
 
 import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, OFFSET, TARGET, WEIGHT, Batch
-from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch
-from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, row_loss
-from streamgd.solvers.sgd.control import AVERAGE, COUNT, EXTRA, PENDING, PENDING_COUNT, PENDING_MASS, VALUE
-from streamgd.solvers.sgd.reporting import reported
-from streamgd.solvers.sgd.rescaling import follow_errors, forget, rescale, tame
-from streamgd.solvers.sgd.rules import ADAM, FTRL, PLAIN
-from streamgd.solvers.sgd.schedules import rate_at
-from streamgd.solvers.sgd.updates import (
-    count_slot,
-    damping,
-    decay_slots,
-    finish_step,
-    gather,
-    move_slot,
-    refresh,
-    take_note,
-)
-from streamgd.solvers.statistics import TOTAL, add_moments
-from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch, reference
+from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss
+from streamgd.solvers.sgd.calibration import calibrate
+from streamgd.solvers.sgd.directions import project
+from streamgd.solvers.sgd.gains import damping, refresh
+from streamgd.solvers.sgd.levels import follow_unseen, welcome
+from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.outliers import BELIEVED, OUTLIER, judge
+from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale
+from streamgd.solvers.sgd.rules import Traits
+from streamgd.solvers.sgd.settings import Settings
+from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, State, learning_rate, newest_share
+from streamgd.solvers.sgd.tails import NO_ROW, keep, next_turn, replay, size_of
+from streamgd.solvers.sgd.updates import finish_step, take_row
+from streamgd.solvers.statistics import add_moments
+from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, expand, fetch
 
 DIVERGED = -1
+_LARGE = 7.0**4  # the size of a row with one value that is seven standard deviations out
 
 
-def is_usual(c: Any, outputs: int) -> bool:
+class Task(NamedTuple):
+    batch: Batch
+    order: Array
+    closing: int
+    """How many turns follow without a row. The first ends the mini-batch, and the others replay a kept row."""
+
+
+@helper
+def is_usual(settings: Settings, outputs: int) -> bool:
     """One output, a step for each row, no penalty and no forgetting: most jobs, and worth a kernel of their own."""
-    return (outputs, c["batch_size"], c["l1"], c["l2"], c["memory"]) == (1, 1, 0, 0, math.inf)
+    return outputs == 1 and settings.batch_size == 1 and not settings.penalises and not settings.forgets
 
 
 @functools.cache
-def learner(rule: int, usual: bool) -> Kernel:
-    """A kernel that learns the rows in `order` and returns how many it got through, or DIVERGED."""
+def learner(rule: Traits, usual: bool) -> Kernel:
+    """A kernel that learns the rows of a task and returns how many it got through, or DIVERGED."""
 
-    def learn(
-        batch: Batch, order: Array, last: bool, objective: RowLoss,
-        control: Array, origin: Array, moments: Array, classes: Array, scaling: Array,
-        dense: Array, sparse: Array, levels: Array, unseen: Array, touched: Array,
-        features: Row, out: Array, gains: Array,
-    ) -> int:  # fmt: skip
-        values, slots = batch.values, batch.levels
-        z, active, amounts = features
-        c, learned = local(control[0]), len(order)
-        if usual:  # this changes nothing, but lets the compiler drop every loop and test that other jobs need
-            c.batch_size, c.l1, c.l2, c.memory, c.waiting, c.touched = 1, 0.0, 0.0, math.inf, 0, 0
-            if len(dense) != 1 or out.shape[1] != 1 or out.strides[0] != 8 or gains.strides[0] != 8:
-                raise RuntimeError
-        for n in range(len(order) + last):
-            if c.step >= c.max_steps:
-                learned = n
-                break
-            rate = rate_at(c.schedule, c.step, c.rate, c.t0, c.t1)
-            if n < len(order):
-                i = order[n]
-                _look_ahead(values, slots, order, n, sparse)
-                weight, row = values[i, WEIGHT], values[i, TARGET:]
-                if weight <= 0:
-                    continue
-                c.rows += 1
-                for fresh in range(2):  # once more if the scaling has just changed
-                    z[0] = c.intercept
-                    count = expand(batch, i, scaling, features)
-                    if fresh:
-                        break
-                    wild = rule != PLAIN and c.standardize and tame(c, row, weight, z, origin, moments, scaling)
-                    if not (wild or c.frozen):
-                        add_moments(row, weight, origin, moments)
-                        c.observed += 1
-                        if len(classes):
-                            classes[int(row[0])] += weight
-                    due = c.rows >= c.due and c.waiting == 0
-                    if not due:
-                        break
-                    forget(rule, c, moments, dense)
-                    rescale(rule, c, origin, moments, scaling, dense)
-                if wild:
-                    c.wild += 1
-                    continue
-                for a in range(min(count, len(levels))):
-                    if active[a] >= 0 and sparse[active[a], 0, COUNT] <= 0:
-                        _welcome(rule, sparse[active[a]], a, levels, unseen)
-                for k in range(len(dense)):
-                    margin = values[i, OFFSET] + c.decay * _sparse_dot(sparse, k, active, amounts, count)
-                    out[MARGIN, k] = margin + dense_dot(dense[k, VALUE], z)
-                loss = row_loss(RowLoss(objective.code, objective.parameter, 0.0, 0.0), row[0], out)
-                if not math.isfinite(loss):
-                    learned = DIVERGED
-                    break
-                c.loss, c.weight = c.loss + weight * loss, c.weight + weight
-                mean_weight = moments[TOTAL, 0] / c.observed
-                relative = weight / mean_weight
-                share = take_note(rule, c, row[0], relative, out)
-                if rule != PLAIN and c.robust:
-                    drift = _drift(z, active, amounts, count, dense[0], sparse)
-                    follow_errors(c, out[MARGIN, 0] - row[0], drift, share)
-                if due:
-                    refresh(rule, c, dense)
-                if rule == PLAIN:
-                    unit_weight = 1.0 if c.standardize else mean_weight
-                    factor, mass = relative * unit_weight, unit_weight
-                else:
-                    rate *= c.unit
-                    factor = mass = relative * damping(
-                        rule, c, objective, relative, rate, z, active, amounts, count, out, dense, sparse, levels, gains
-                    )
-                c.waiting, c.waiting_mass, c.mass = c.waiting + 1, c.waiting_mass + mass, c.mass + mass
-                if rule == PLAIN and c.batch_size == 1:
-                    decay_slots(c, rate, mass, sparse)
-                for k in range(len(dense)):
-                    slope = factor * out[GRADIENT, k]
-                    gather(rule, dense[k], z, slope, relative / c.seen if rule == ADAM else 0.0)
-                    for a in range(count):
-                        if active[a] < 0:
-                            continue
-                        w, gradient = sparse[active[a], k], slope * amounts[a]
-                        many = a < len(levels) and levels[a] > MANY_LEVELS
-                        count_slot(rule, c, w, gradient, relative)
-                        if c.batch_size == 1:
-                            gain = 1.0 if rule == PLAIN else gains[a, k]
-                            move_slot(rule, c, w, gradient, gain, rate, relative, mass, many)
-                        else:
-                            if k == 0 and w[PENDING_COUNT] == 0:
-                                touched[c.touched] = 2 * active[a] + many
-                                c.touched += 1
-                            w[PENDING] += gradient
-                            w[PENDING_MASS] += mass
-                            w[PENDING_COUNT] += relative
-                        if a < len(levels) and not many:
-                            unseen[a, k] += (reported(rule, c, w[VALUE] * c.decay, w[AVERAGE]) - unseen[a, k]) * share
-            elif rule != PLAIN:
-                rate *= c.unit
-            if c.waiting >= (c.batch_size if n < len(order) else 1):
-                finish_step(rule, c, rate, dense, sparse, touched)
-        copy_record(c, control[0])
+    def learn(task: Task, settings: Settings, loss: RowLoss, columns: Columns, state: State, room: Room) -> int:
+        # This never fails, but lets the compiler drop every loop and test that other jobs need.
+        if usual and not (is_usual(settings, len(state.dense)) and _has_one_output(room)):
+            raise RuntimeError
+        context = Context(
+            rule=rule,
+            settings=reference(settings),
+            loss=RowLoss(loss.code, loss.parameter, 0.0, 0.0),
+            counters=local(state.counters[0]),
+            minibatch=local(state.minibatch[0]),
+            estimates=local(state.estimates[0]),
+            penalties=local(state.penalties[0]),
+            replay=local(state.replay[0]),
+            columns=reference(columns),
+            state=reference(state),
+            room=reference(room),
+        )
+        c = reference(context)
+        learned = _learn_rows(c, task)
+        copy_record(c.counters, state.counters[0])
+        copy_record(c.minibatch, state.minibatch[0])
+        copy_record(c.estimates, state.estimates[0])
+        copy_record(c.penalties, state.penalties[0])
+        copy_record(c.replay, state.replay[0])
         return learned
 
     return kernel(learn)
 
 
 @helper
-def _sparse_dot(sparse: Array, output: int, active: Array, amounts: Array, count: int) -> float:
-    product = 0.0
-    for a in range(count):
-        if active[a] >= 0:
-            product += sparse[active[a], output, VALUE] * amounts[a]
-    return product
+def _has_one_output(room: Room) -> bool:
+    return bool(room.out.shape[1] == room.spare.shape[1] == 1 and room.out.strides[0] == room.gains.strides[0] == 8)
 
 
 @helper
-def _look_ahead(values: Array, slots: Array, order: Array, n: int, sparse: Array) -> None:
+def _learn_rows(c: Context, task: Task) -> int:
+    batch, order, closing = task
+    settings = c.settings
+    guarded = not c.rule.textbook and settings.standardize != 0
+    replays = guarded and settings.likelihood != 0 and len(c.state.dense) == 1
+    large = _LARGE + 6 * len(c.columns.origin)
+    for n in range(len(order) + closing):
+        if c.counters.step >= settings.last_step:
+            return n
+        place, share = NO_ROW, 0.0
+        if n < len(order):
+            _look_ahead(batch, order, n, c.state.sparse)
+            i = max(order[n], 0)  # so that no use of it tests for a negative index
+            values = batch.values[i]
+            if values[WEIGHT] <= 0:
+                continue
+            c.counters.rows += 1
+            count, size, verdict, due = _take_in(c, batch, i, large if guarded else math.inf)
+            if verdict == OUTLIER:
+                c.state.outliers[0]["count"] += 1
+                continue
+            if not _learn_row(c, values, count, due):
+                return DIVERGED
+            if replays and size > large and not settings.one_pass:
+                place = keep(c, values, count, size)
+        if c.minibatch.rows >= (settings.batch_size if n < len(order) else 1):
+            finish_step(c, learning_rate(c))
+        if replays and place == NO_ROW and (c.counters.rows >= c.replay.due if n < len(order) else n > len(order)):
+            place, share = next_turn(c)
+        if place != NO_ROW and c.state.tail.sizes[place] > 0:
+            replay(c, place, share)
+    return len(order)
+
+
+@helper
+def _take_in(c: Context, batch: Batch, i: int, large: float) -> tuple[int, float, int, bool]:
+    """Expand a row, judge it, and let the scales follow it.
+
+    Returns how many sparse features it has, its size, the verdict, and whether gains are due to be refreshed.
+    """
+    scaling, values = c.state.scaling, batch.values[i]
+    count, size = _expand(c, batch, i)
+    verdict = BELIEVED
+    if not c.rule.textbook:
+        others = ((values[TARGET] - scaling[CENTER, 0]) * scaling[INVERSE, 0]) ** 4
+        for j in range(TARGET + scaling.shape[1], len(values)):
+            others += values[j] ** 4
+        if size + others > large:
+            verdict = judge(c, values, count)
+    if verdict == BELIEVED and not c.settings.measured:
+        _observe(c, values)
+    due = c.counters.rows >= c.counters.due and c.minibatch.rows == 0 and verdict != OUTLIER
+    if due:
+        if c.settings.forgets:
+            forget(c)
+        rescale(c.rule, c.settings, c.columns, c.state, mean_weight_of(c))
+        find_unit(c)
+        count, size = _expand(c, batch, i)
+    return count, size, verdict, due
+
+
+@helper
+def _expand(c: Context, batch: Batch, i: int) -> tuple[int, float]:
+    features = c.room.features
+    features.row.z[0] = c.settings.intercept
+    count = expand(batch, i, c.state.scaling, features.row)
+    project(c.state.directions, features.row.z, features.u)
+    return count, size_of(features)
+
+
+@helper
+def _observe(c: Context, values: Array) -> None:
+    classes = c.columns.classes
+    weight, y = values[WEIGHT], values[TARGET]
+    add_moments(values[TARGET:], weight, c.columns.origin, c.columns.moments)
+    c.counters.observed += 1
+    if len(classes) == 2:  # the target may be a proportion
+        classes[0] += weight * (1 - y)
+        classes[1] += weight * y
+    elif len(classes):
+        classes[int(y)] += weight
+
+
+@helper
+def _learn_row(c: Context, values: Array, count: int, due: bool) -> bool:
+    """Says whether its loss was finite."""
+    state, settings, counters, out = c.state, c.settings, c.counters, c.room.out
+    row, weight, y = c.room.features.row, values[WEIGHT], values[TARGET]
+    welcome(c)
+    for k in range(len(state.dense)):
+        decay = c.penalties.decay if c.rule.textbook else 1.0
+        out[MARGIN, k] = values[OFFSET] + product(state.dense[k], state.sparse[:, k], VALUE, row, count, decay)
+    loss = row_loss(c.loss, y, out)
+    if not math.isfinite(loss):
+        return False
+    mean_weight = mean_weight_of(c)
+    relative = weight / mean_weight
+    counters.seen += relative
+    counters.averaged += relative
+    counters.distinct += 0.0 if settings.one_pass else relative
+    share = newest_share(settings.recency, relative, counters.seen)
+    counters.loss += weight * loss * _estimate(c, y, share)
+    counters.weight += weight
+    if not settings.likelihood:
+        _follow_predictions(c, values, count, relative)
+    follow_unseen(c, values, share)
+    if due:
+        refresh(c)
+    rate = learning_rate(c)
+    if c.rule.textbook:
+        mass = 1.0 if settings.standardize else mean_weight
+        factor = relative * mass
+    else:
+        factor = mass = relative * damping(c, values, relative, rate, count)
+    take_row(c, count, rate, relative, factor, mass)
+    return True
+
+
+@helper
+def _estimate(c: Context, y: float, share: float) -> float:
+    """Follow the usual gradient and curvature. Returns how much of the row's own counted."""
+    out, estimates = c.room.out, c.estimates
+    outputs = out.shape[1]
+    square = curvature = 0.0
+    for k in range(outputs):
+        if outputs > 1:
+            out[CURVATURE, k] *= 1 - out[CURVATURE, k]
+        square += out[GRADIENT, k] ** 2
+        curvature += out[CURVATURE, k]
+    kept = 1.0
+    if not c.rule.textbook and c.settings.log_link and estimates.squared_gradient:
+        # A row that is far out in some column has an exponential gradient, which says nothing of the others.
+        kept = min(1.0, (100 * math.sqrt(estimates.squared_gradient) + y + 1) / abs(out[GRADIENT, 0]))
+    estimates.squared_gradient += (square * kept * kept / outputs - estimates.squared_gradient) * share
+    estimates.curvature += (curvature * kept / outputs - estimates.curvature) * share
+    return kept
+
+
+@helper
+def _follow_predictions(c: Context, values: Array, count: int, relative: float) -> None:
+    """A loss that is no likelihood needs to know what the averaged weights predict."""
+    state, margin, seen = c.state, c.room.out[MARGIN, 0], c.counters.seen
+    predicted = margin
+    if not c.rule.textbook:
+        predicted = values[OFFSET] + product(
+            state.dense[0], state.sparse[:, 0], AVERAGE, c.room.features.row, count, 1.0
+        )
+    if c.settings.classifies:
+        truth = values[TARGET] if c.loss.parameter else 1 - values[TARGET]
+        calibrate(state.calibration[0], predicted, truth, newest_share(4.0, relative, seen + 20))
+    elif c.settings.robust and not c.rule.textbook:
+        follow_errors(c, margin - values[TARGET], margin - predicted, newest_share(c.settings.recency, relative, seen))
+
+
+@helper
+def _look_ahead(batch: Batch, order: Array, n: int, sparse: Array) -> None:
+    values, levels = batch.values, batch.levels
     if n + 2 * AHEAD < len(order):
         i = order[n + 2 * AHEAD]
         for j in range(0, min(values.shape[1], 128) + 7, 8):
             prefetch(values, i * values.shape[1] + j)
-        for j in range(0, slots.shape[1] + 15, 16):
-            prefetch(slots, i * slots.shape[1] + j)
-        fetch(sparse, slots, order[n + AHEAD], 0, sparse.shape[1] * sparse.shape[2])
-
-
-@helper
-def _drift(z: Array, active: Array, amounts: Array, count: int, dense: Array, sparse: Array) -> float:
-    drift = dense_dot(dense[VALUE], z) - dense_dot(dense[AVERAGE], z)
-    for a in range(count):
-        if active[a] >= 0 and sparse[active[a], 0, COUNT] > 0:
-            drift += (sparse[active[a], 0, VALUE] - sparse[active[a], 0, AVERAGE]) * amounts[a]
-    return drift
-
-
-@helper
-def _welcome(rule: int, w: Array, column: int, levels: Array, unseen: Array) -> None:
-    """Count a level that is new, and start it at its column's average."""
-    levels[column] += 1
-    for k in range(len(w)):
-        if levels[column] == MANY_LEVELS + 1:
-            unseen[column, k] = 0
-        if rule != PLAIN:
-            w[k, VALUE] = unseen[column, k]
-        if rule == FTRL:
-            w[k, EXTRA] = unseen[column, k]
+        for j in range(0, levels.shape[1] + 15, 16):
+            prefetch(levels, i * levels.shape[1] + j)
+        fetch(sparse, levels, order[n + AHEAD], 0, sparse.shape[1] * sparse.shape[2])

@@ -1,0 +1,101 @@
+"""Collinear columns. Steps along each column alone would take for ever to move where the columns hardly vary.
+
+So each such direction of a sample is one more feature, of unit variance. It has its own gain, but no weight: a step
+along it moves the columns' weights. The model stays the same model, and other data pays nothing.
+"""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch, Layout
+from streamgd.jit import helper, spans
+from streamgd.solvers.sgd.rules import Traits
+from streamgd.solvers.sgd.state import EXTRA, GAIN, PENDING, VALUE
+from streamgd.solvers.weights import CENTER, FILL, INVERSE, dense_dot
+
+_NARROW = 0.1
+_DEPENDENT = 1e-9
+_MOST_DIRECTIONS = 8
+_MOST_COLUMNS = 200
+_SAMPLE_ROWS = 4096
+
+
+def thinned(sample: Batch) -> Batch:
+    return sample.take(slice(None, None, 1 + sample.rows // _SAMPLE_ROWS))
+
+
+def standardised(sample: Batch, scaling: Array) -> Array:
+    """The dense features as kernels see them, with 0 in the intercept's place."""
+    z = (np.where(np.isnan(sample.dense), scaling[FILL], sample.dense) - scaling[CENTER]) * scaling[INVERSE]
+    z[:, 0] = 0
+    return np.asarray(z)
+
+
+def narrow_directions(z: Array) -> Array:
+    """The eigenvectors of the correlations that have the least variance, each scaled to make that 1."""
+    rows, width = z.shape
+    if width > _MOST_COLUMNS or rows < 10 * width:
+        return np.zeros((0, width))
+    products = z.T @ z / rows
+    # The sample's own spreads, since a rare large value that it lacks makes no column narrow.
+    spreads = np.sqrt(np.diag(products))
+    inverse = np.divide(1, spreads, out=np.zeros(width), where=spreads > 0)
+    variances, vectors = np.linalg.eigh(products * inverse * inverse[:, None])
+    chosen = np.flatnonzero((variances > _DEPENDENT) & (variances < _NARROW))[:_MOST_DIRECTIONS]
+    return np.asarray((vectors[:, chosen] / np.sqrt(variances[chosen])).T * inverse)
+
+
+def explained(z: Array, sample: Batch, layout: Layout) -> Array:
+    """For each column, the largest share of its variance that lies between the levels of a factor."""
+    most, (rows, width) = np.zeros(z.shape[1]), z.shape
+    if width > _MOST_COLUMNS + _MOST_DIRECTIONS or not layout.plain:
+        return most
+    columns = np.ascontiguousarray((z - z.mean(axis=0)).T)
+    squares = (columns**2).sum(axis=1) + 1e-100
+    for levels in sample.levels.T[: layout.plain]:
+        _, level, counts = np.unique(levels, return_inverse=True, return_counts=True)
+        if len(counts) < 0.9 * rows:
+            between = np.array([np.bincount(level, column) ** 2 @ (1 / counts) for column in columns])
+            most = np.maximum(most, 1 - (1 - between / squares) * (rows - 1) / (rows - len(counts)))
+    return np.minimum(most, 1)
+
+
+@helper
+def project(directions: Array, z: Array, u: Array) -> None:
+    for m in range(len(directions)):
+        u[1 + m] = dense_dot(directions[m], z)
+
+
+@helper
+def add_multiple(weights: Array, vector: Array, times: float) -> None:
+    weights[0] += times * vector[0]
+    for j in spans(1, len(vector)):
+        weights[j] += times * vector[j]
+
+
+@helper
+def shift_along(rule: Traits, w: Array, directions: Array, along: Array, rate: float) -> None:
+    """Take the steps that have been gathered along the directions."""
+    for j in spans(1, w.shape[1]):
+        change = 0.0
+        for m in range(len(directions)):
+            change += along[GAIN, 1 + m] * along[PENDING, 1 + m] * directions[m][j]
+        w[VALUE][j] -= rate * change
+        if rule.lazy:
+            w[EXTRA][j] -= rate * change
+    change_of_intercept = 0.0
+    for m in range(len(directions)):
+        change_of_intercept += along[GAIN, 1 + m] * along[PENDING, 1 + m] * directions[m, 0]
+    w[VALUE, 0] -= rate * change_of_intercept
+    if rule.lazy:
+        w[EXTRA, 0] -= rate * change_of_intercept
+    for span in spans(1, along.shape[1]):
+        along[PENDING][span] = 0.0
+
+
+@helper
+def shift(rule: Traits, w: Array, vector: Array, times: float) -> None:
+    """Move one output's dense weights from outside the rule."""
+    add_multiple(w[VALUE], vector, times)
+    if rule.lazy:
+        add_multiple(w[EXTRA], vector, times)

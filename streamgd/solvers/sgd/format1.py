@@ -1,0 +1,58 @@
+"""SGD's state as format 1 of the model file holds it."""
+
+from typing import Any
+
+import numpy as np
+
+
+def upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """What `stored.restore` takes, from the fields of an `SGD` whose `method`, `statistics` and `control` are dicts."""
+    control, statistics = old["control"], old["statistics"]
+    outputs, _, width = old["dense"].shape
+    dense = np.pad(old["dense"], [(0, 0), (0, 2), (0, 0)])
+    dense[:, 6] = control["curvature"] * control["seen"]
+    return {
+        "method": old["method"],
+        "course": {
+            "shuffled": control["lean"] == 4,
+            "last_step": None,
+            "measured": bool(control["frozen"]),
+            "one_pass": control["one_pass"],
+        },
+        "initial": old["initial"],
+        "origin": statistics["origin"],
+        "moments": statistics["moments"],
+        "classes": statistics["classes"],
+        "surveyed_rows": 0,
+        "counters": {
+            **{name: control[name] for name in ("step", "rows", "due", "observed", "seen", "loss", "weight")},
+            "distinct": min(control["seen"], control["observed"]),
+            "averaged": control["seen"],
+        },
+        "minibatch": {
+            "rows": control["waiting"],
+            "weight": control["waiting"],
+            "mass": control["waiting_mass"],
+            "touched": control["touched"],
+        },
+        "estimates": {
+            "squared_gradient": control["squared_slope"],
+            **{name: control[name] for name in ("curvature", "dispersion", "unit", "squared_error")},
+        },
+        "penalties": {name: control[name] for name in ("mass", "shrinkage", "decay")},
+        "outliers": {"count": control["wild"], "recent": 0.0, "last_row": 0},
+        "replay": {"due": 0, "turn": 0},
+        "calibration": {"slope": 1.0, "intercept": 0.0, "curvature": 0.0, "by_margin": 0.0, "by_square": 0.0},
+        "scaling": old["scaling"],
+        "extents": np.zeros(width),
+        "multiplier_extents": np.zeros(len(old["levels"])),
+        "dense": dense,
+        "sparse": old["sparse"],
+        "levels": old["levels"],
+        "unseen": old["unseen"],
+        "touched": old["touched"][: control["touched"]],
+        "directions": np.zeros((0, width)),
+        "along": np.zeros((outputs, 8, 1)),
+        "tail": None,
+        "earlier": None,
+    }

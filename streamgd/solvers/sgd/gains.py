@@ -1,0 +1,171 @@
+"""How far a step goes: each weight's gain, and the damping of a row.
+
+Every rule but the textbook's takes a row's implicit step, which follows the gradient where the step ends and so
+cannot overshoot. With q for how far a unit of gradient moves the row's margin, and h for the curvature, that damps
+the gradient by about 1 / (1 + q h).
+"""
+
+import math
+
+from streamgd.arrays import Array
+from streamgd.batch import MANY_LEVELS, TARGET
+from streamgd.jit import helper, spans, total
+from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
+from streamgd.objective.objective import LEVEL_SPREAD
+from streamgd.solvers.sgd.rules import Adaptive, gain_of
+from streamgd.solvers.sgd.state import (
+    COUNT,
+    CURVATURES,
+    EXPLAINED,
+    GAIN,
+    SQUARES,
+    VALUE,
+    Context,
+    Features,
+    learning_rate,
+)
+from streamgd.solvers.statistics import mean_and_variance
+from streamgd.solvers.weights import INVERSE
+
+_USUAL_RATE = Adaptive.rate
+_RARE = 0.1
+
+
+@helper
+def _floor(c: Context, count: float) -> float:
+    """Stands in for the squared gradients not yet seen."""
+    return float(c.estimates.squared_gradient / (1 + count if c.rule.mean_squares else 1.0) + 1e-200)
+
+
+@helper
+def refresh(c: Context) -> None:
+    """What changes slowly, and costs a square root for each weight, is worked out only now and then."""
+    counters, estimates, one_pass = c.counters, c.estimates, c.settings.one_pass
+    interval = 1 + int(min(counters.seen / 64, 255))
+    counters.due = counters.rows + interval
+    if estimates.curvature:
+        estimates.dispersion = estimates.squared_gradient / estimates.curvature + 1e-100
+    else:
+        estimates.dispersion = math.sqrt(estimates.squared_gradient) * estimates.unit + 1e-100
+    passes = counters.seen / one_pass if one_pass else 1.0
+    c.penalties.shrinkage = estimates.dispersion / (LEVEL_SPREAD * estimates.unit) ** 2 * passes
+    for k in range(len(c.state.dense)):
+        _find_gains(c, c.state.dense[k])
+        _find_gains(c, c.state.along[k])
+    if c.rule.second_order and c.settings.shrinks and len(c.columns.origin) > MANY_LEVELS:
+        _shrink_indicators(c, interval)
+
+
+@helper
+def _find_gains(c: Context, w: Array) -> None:
+    """With a gain far above Newton's, a weight soon forgets the few large values that ought to hold it."""
+    floor, most = _floor(c, c.counters.seen), c.settings.newton_steps / (_USUAL_RATE * c.estimates.unit)
+    for j in range(w.shape[1]):
+        w[GAIN, j] = gain_of(c.rule.code, w[SQUARES, j] + floor)
+        curvature = w[CURVATURES, j] * (1 - w[EXPLAINED, j])
+        if c.rule.second_order and w[GAIN, j] * curvature > most:
+            w[GAIN, j] = most / curvature
+
+
+@helper
+def _bayes_gain(c: Context, squares: float, precision: float, rate: float) -> float:
+    """For a weight with a normal prior: a step of 1 / (the prior's precision + the curvature so far)."""
+    return float(c.estimates.dispersion / ((squares + c.estimates.dispersion * precision) * rate))
+
+
+@helper
+def _is_rare_indicator(c: Context, j: int) -> bool:
+    mean, variance = mean_and_variance(c.columns.origin, c.columns.moments, j)
+    return 0 <= mean < _RARE and abs(variance - mean * (1 - mean)) <= 1e-6 * mean
+
+
+@helper
+def _shrink_indicators(c: Context, interval: int) -> None:
+    """Many rare columns of 0 and 1 are many levels by another name."""
+    dense, rate, found = c.state.dense, learning_rate(c), 0
+    for j in range(1, dense.shape[2]):
+        found += _is_rare_indicator(c, j)
+    for j in range(1, dense.shape[2] if found > MANY_LEVELS else 0):
+        precision = c.penalties.shrinkage * c.state.scaling[INVERSE, j] ** 2
+        for k in range(len(dense) if precision and _is_rare_indicator(c, j) else 0):
+            dense[k, GAIN, j] = _bayes_gain(c, dense[k, SQUARES, j], precision, rate)
+            if c.settings.one_pass:  # rows that come again would outweigh a prior that is only in the gain
+                dense[k, VALUE, j] /= 1 + rate * dense[k, GAIN, j] * precision * interval / c.counters.seen
+
+
+@helper
+def sparse_gain(c: Context, w: Array, rate: float, many: bool) -> float:
+    if c.rule.second_order and many and c.settings.shrinks:
+        return _bayes_gain(c, w[SQUARES], c.penalties.shrinkage, rate)
+    return float(gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT])))
+
+
+@helper
+def dense_leverage(c: Context, k: int, features: Features) -> float:
+    """How far a unit of gradient moves the margin through the dense weights, at a rate of 1."""
+    gains, z, u = c.state.dense[k, GAIN], features.row.z, features.u
+    pushes = 0.0
+    for j in spans(1, len(z)):
+        pushes += gains[j] * z[j] * z[j]
+    for m in spans(1, len(u)):
+        pushes += c.state.along[k, GAIN][m] * u[m] * u[m]
+    return float(gains[0] * z[0] + total(pushes))
+
+
+@helper
+def damping(c: Context, values: Array, relative: float, rate: float, count: int) -> float:
+    """The share of its gradient that the row applies. Also finds the gains of its sparse weights."""
+    state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
+    _, active, amounts = c.room.features.row
+    step, least = rate * relative * min(2, len(state.dense)), 1.0
+    for k in range(len(state.dense)):
+        leverage = shared = dense_leverage(c, k, c.room.features)
+        for a in range(count):
+            if active[a] >= 0:
+                w = state.sparse[active[a], k]
+                gains[a, k] = sparse_gain(c, w, rate, a < len(state.levels) and state.levels[a] > MANY_LEVELS)
+                leverage += gains[a, k] * amounts[a] ** 2
+                if batch_size > 1:
+                    shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.counters.seen
+        curvature = out[CURVATURE, k]
+        kept = implicit_share(c, values, out, k, step * leverage)
+        if batch_size > 1:
+            # The other rows push too. Their share must not depend on this row's target, or it would bias.
+            usual = expected_curvature(c.loss, out[MARGIN, k], curvature)
+            usual = max(usual, math.sqrt(c.estimates.squared_gradient) / c.estimates.unit)
+            kept /= 1 + kept * step * (batch_size - 1) * shared * usual
+        least = min(least, kept)
+    return least
+
+
+@helper
+def implicit_share(c: Context, values: Array, out: Array, k: int, q: float) -> float:
+    kept = 1 / (1 + q * out[CURVATURE, k])
+    if c.settings.quadratic:
+        return float(kept)
+    distance = q * abs(out[GRADIENT, k])
+    if c.settings.log_link and distance > 0.5:
+        return float(_bisected(c, values, out, q) / distance)
+    return float(min(kept, out[REACH, k] / distance) if out[REACH, k] > 0 else kept)
+
+
+@helper
+def _bisected(c: Context, values: Array, out: Array, q: float) -> float:
+    """The length of a long step, over which an exponential is nothing like a parabola.
+
+    `out` is left with the curvature where the step ends.
+    """
+    margin, gradient = out[MARGIN, 0], out[GRADIENT, 0]
+    sign = math.copysign(1.0, gradient)
+    low, high = 0.0, min(q * abs(gradient), abs(margin) + 100)
+    while high - low > 1e-3 + 1e-12 * high:
+        middle = (low + high) / 2
+        out[MARGIN, 0] = margin - sign * middle
+        row_loss(c.loss, values[TARGET], out)  # read sooner, the target would cost every row a logarithm
+        if middle < q * sign * out[GRADIENT, 0]:
+            low = middle
+        else:
+            high = middle
+    out[MARGIN, 0] = margin
+    out[GRADIENT, 0] = gradient
+    return float(low + high) / 2

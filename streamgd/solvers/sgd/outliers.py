@@ -1,0 +1,170 @@
+"""Outliers: values that lie far beyond all others of their column, in rows that do not bear them out.
+
+A heavy tail has no such gap, and a far value that is real moves the target as the model expects. When far values
+keep coming, the data has changed, and they are believed.
+"""
+
+import math
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import OFFSET, TARGET
+from streamgd.jit import helper, spans, total
+from streamgd.objective.losses import MARGIN, row_loss
+from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.rescaling import mean_weight_of
+from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, Context
+from streamgd.solvers.statistics import TOTAL
+from streamgd.solvers.weights import CENTER, INVERSE, dense_dot
+
+BELIEVED, DOUBTED, OUTLIER = range(3)
+"""A doubted row is learned, but sets no scale. An outlier is passed over."""
+
+_USUAL_EXTENT = 5.0
+_WIDEST_GAP = 15.0
+_MOST_SHARE = 0.02  # of the rows: any more are part of the data
+_FEW_VALUES = 16
+_LIMIT_OF_FEW = 1e4
+
+
+@helper
+def _limit(extent: float) -> float:
+    """How far out a value may lie, in standard deviations. A tail that is long already may have wider gaps."""
+    extent = max(extent, _USUAL_EXTENT)
+    return extent * min(extent, _WIDEST_GAP)
+
+
+def blank_outliers(columns: Array) -> int:
+    """Make the values of a sample that lie beyond the limit of the others missing, and count their rows."""
+    found = np.zeros(len(columns), bool)
+    highest = np.fmax.reduce(columns, axis=0, initial=-np.inf)
+    lowest = np.fmin.reduce(columns, axis=0, initial=np.inf)
+    for column, high, low in zip(columns.T, highest, lowest, strict=True):
+        some = column[:: 1 + len(column) // 1000]
+        some = np.sort(some[~np.isnan(some)])
+        if len(some) < 12:
+            continue
+        middle = some[len(some) // 2]
+        spread = np.sqrt(np.mean(np.sort((some - middle) ** 2)[: len(some) * 2 // 3]))
+        if max(high - middle, middle - low) > _limit(0.0) * spread:
+            distances = np.abs(column - middle)
+            beyond = distances >= _first_outlier(distances[~np.isnan(distances)])
+            column[beyond] = np.nan
+            found |= beyond
+    return int(found.sum())
+
+
+def _first_outlier(distances: Array) -> float:
+    varied = int(np.count_nonzero(distances))
+    most = min(max(4, int(_MOST_SHARE * varied)), varied // 3)
+    if not most:
+        return math.inf
+    distances = np.partition(distances, -most - 1)
+    top, rest = np.sort(distances[-most - 1 :]), distances[: -most - 1]
+    spreads = np.sqrt((rest @ rest + np.cumsum(top[:-1] ** 2)) / (len(rest) + 1 + np.arange(most)))
+    for n in np.flatnonzero(top[1:] > _USUAL_EXTENT * top[:-1]):
+        if top[n + 1] > _limit(top[n] / spreads[n]) * spreads[n]:
+            return float(top[n + 1])
+    return math.inf
+
+
+@helper
+def judge(c: Context, values: Array, count: int) -> int:
+    """The verdict on a row that has some large value."""
+    state, z = c.state, c.room.features.row.z
+    target = (
+        0.0 if c.settings.classifies else abs(values[TARGET] - state.scaling[CENTER, 0]) * state.scaling[INVERSE, 0]
+    )
+    beyond = 0.0
+    for j in spans(1, len(z)):
+        beyond += max(max(z[j], -z[j]) - _limit(state.extents[j]), 0.0)
+    far = total(beyond) > 0 or target > _limit(state.extents[0])
+    for a in range(len(state.levels)):
+        far |= abs(c.room.features.row.amounts[a]) > _limit(state.multiplier_extents[a])
+    verdict = _judge_far(c, values, count, target / _column_limit(c, 0)) if far else BELIEVED
+    if verdict == BELIEVED:
+        state.extents[0] = max(state.extents[0], target)
+        for j in spans(1, len(z)):
+            state.extents[j] = max(state.extents[j], max(z[j], -z[j]))
+        for a in range(len(state.levels)):
+            state.multiplier_extents[a] = max(state.multiplier_extents[a], abs(c.room.features.row.amounts[a]))
+        if far:
+            c.counters.due = 0
+    return verdict
+
+
+@helper
+def _column_limit(c: Context, j: int) -> float:
+    few = c.columns.moments[TOTAL, j] < _FEW_VALUES * mean_weight_of(c)
+    return _LIMIT_OF_FEW if few else _limit(c.state.extents[j])
+
+
+@helper
+def _judge_far(c: Context, values: Array, count: int, target_excess: float) -> int:
+    """Compare the row's loss with what it would be if its far features, or else its target, were just average."""
+    state, features, out = c.state, c.room.features, c.room.spare
+    for k in range(len(state.dense)):
+        out[MARGIN, k] = values[OFFSET] + product(state.dense[k], state.sparse[:, k], VALUE, features.row, count, 1.0)
+    loss = row_loss(c.loss, values[TARGET], out)
+    excess = _take_out_far_features(c, out)
+    if max(excess, target_excess) <= 1:
+        return BELIEVED
+    without = row_loss(c.loss, values[TARGET] if excess > 1 else state.scaling[CENTER, 0], out)
+    if without > 2 * loss + 12 * c.estimates.dispersion:
+        return BELIEVED
+    if excess <= 1 and not c.settings.robust and _is_novel(c, values, count):
+        return BELIEVED
+    if _has_shifted(c):
+        if not c.settings.pools:
+            c.counters.averaged = 0
+        return BELIEVED
+    if excess <= 1:
+        return DOUBTED if c.settings.robust else OUTLIER
+    # Fitting the row would change the slopes by less than a tenth of the noise for each standard deviation.
+    length = dense_dot(features.row.z, features.row.z) + dense_dot(features.u, features.u)
+    harmless = excess < 4 and target_excess <= 1 and loss - without < 0.005 * c.estimates.dispersion * length
+    return DOUBTED if harmless else OUTLIER
+
+
+@helper
+def _take_out_far_features(c: Context, out: Array) -> float:
+    """From the margins. Returns the largest ratio of a feature to its limit."""
+    state, largest = c.state, 0.0
+    z, active, amounts = c.room.features.row
+    for j in range(1, len(z)):
+        excess = abs(z[j]) / _column_limit(c, j)
+        largest = max(largest, excess)
+        for k in range(len(state.dense) if excess > 1 else 0):
+            out[MARGIN, k] -= state.dense[k, VALUE, j] * z[j]
+    for a in range(len(state.levels)):
+        excess = abs(amounts[a]) / _limit(state.multiplier_extents[a]) if active[a] >= 0 else 0.0
+        largest = max(largest, excess)
+        for k in range(len(state.dense) if excess > 1 else 0):
+            out[MARGIN, k] -= state.sparse[active[a], k, VALUE] * amounts[a]
+    return largest
+
+
+@helper
+def _is_novel(c: Context, values: Array, count: int) -> bool:
+    """Whether the row has a feature whose weight is not yet known, and which may explain its target."""
+    state, novel = c.state, False
+    z, active, _ = c.room.features.row
+    for j in range(1, len(z)):
+        first_change = not state.scaling[INVERSE, j] and abs(values[TARGET + j] - state.scaling[CENTER, j]) > 0
+        unknown = z[j] ** 2 > max(_USUAL_EXTENT**2, state.dense[0, CURVATURES, j] / c.estimates.curvature)
+        novel |= first_change or unknown
+    for a in range(count):
+        common = a >= len(state.levels) or state.levels[a] * 100 < c.counters.seen  # or else new ones are no news
+        novel |= active[a] >= 0 and common and state.sparse[active[a], 0, COUNT] <= 0
+    return novel and c.counters.seen > _FEW_VALUES
+
+
+@helper
+def _has_shifted(c: Context) -> bool:
+    """Count a far row, and say whether there have lately been too many for accidents."""
+    outliers = c.state.outliers[0]
+    patience = max(20.0, c.counters.seen / 100)
+    outliers.recent = 1 + outliers.recent * math.exp((outliers.last_row - c.counters.rows) * _MOST_SHARE / patience)
+    outliers.last_row = c.counters.rows
+    return bool(outliers.recent > patience)

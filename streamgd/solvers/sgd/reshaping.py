@@ -1,0 +1,60 @@
+"""A state for a model that has gained a column or a label."""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import TARGET
+from streamgd.objective.loss import Loss
+from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, PENDING, SQUARES, VALUE, State
+
+
+def with_numbers(state: State, places: list[int]) -> State:
+    state.counters["due"] = 0
+    kept_rows = np.insert(state.tail.values, np.add(places, TARGET), np.nan, axis=1)
+    return state._replace(
+        scaling=np.insert(state.scaling, places, 0, axis=1),
+        extents=np.insert(state.extents, places, 0),
+        dense=np.insert(state.dense, places, 0, axis=2),
+        directions=np.insert(state.directions, places, 0, axis=1),
+        tail=state.tail._replace(values=kept_rows),
+    )
+
+
+def with_factor(state: State, place: int) -> State:
+    return state._replace(
+        levels=np.insert(state.levels, place, 0),
+        unseen=np.insert(state.unseen, place, 0, axis=0),
+        multiplier_extents=np.insert(state.multiplier_extents, place, 0),
+    )
+
+
+def with_labels(state: State, old: Loss, new: Loss) -> State:
+    """The other of two labels has become the positive one, or there are more classes."""
+    if new.outputs == old.outputs:
+        state.calibration["intercept"] *= -1
+        state.calibration["by_margin"] *= -1
+        return _multiplied(state, np.array([-1.0]))
+    kept = np.minimum(np.arange(new.outputs), old.outputs - 1)
+    factors = (np.arange(new.outputs) < max(2, old.outputs)).astype(float)
+    if old.outputs == 1:
+        factors[:2] = [-0.5, 0.5] if old.parameter else [0.5, -0.5]
+    state = state._replace(
+        dense=state.dense.take(kept, 0),
+        along=state.along.take(kept, 0),
+        sparse=state.sparse.take(kept, 1),
+        unseen=state.unseen.take(kept, 1),
+    )
+    state.counters["due"] = state.tail.sizes[:] = 0
+    state.sparse[:, factors == 0, SQUARES] = 0
+    for field in (SQUARES, CURVATURES):
+        state.dense[factors == 0, field] = state.along[factors == 0, field] = 0
+    return _multiplied(state, factors)
+
+
+def _multiplied(state: State, factors: Array) -> State:
+    state.unseen[:] *= factors
+    for field in (VALUE, AVERAGE, EXTRA, PENDING):
+        state.dense[:, field] *= factors[:, None]
+        state.along[:, field] *= factors[:, None]
+        state.sparse[:, :, field : field + 1] *= factors[:, None]
+    return state

@@ -1,0 +1,115 @@
+"""What is fixed while SGD learns a batch. What changes is in `state`."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamgd.objective.links import IDENTITY, LOG
+from streamgd.objective.objective import Objective
+from streamgd.solvers.sgd.rules import Adaptive, Traits, traits_of
+from streamgd.solvers.sgd.schedules import SCHEDULES
+
+
+@dataclass(frozen=True)
+class Method:
+    """How the user has asked SGD to step."""
+
+    rule: str = Adaptive.name
+    schedule: str = Adaptive.schedule
+    rate: float = Adaptive.rate
+    t0: float = 5.0
+    t1: float = 50.0
+    batch_size: int = 1
+    memory: int | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.rule)
+
+    @property
+    def fields(self) -> int:
+        """How many numbers a sparse weight takes."""
+        return 8 if self.traits.extra or self.batch_size > 1 else 4
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a job has said of the rows to come. Online, nothing is known."""
+
+    shuffled: bool = False
+    last_step: int | None = None
+    measured: bool = False
+    """The moments already describe them."""
+    one_pass: float = 0.0
+    """If they have been learned before, the rows seen at the end of the first epoch."""
+
+
+class Settings(NamedTuple):
+    """The objective, the method and the course, as an argument of kernels."""
+
+    # The objective
+    l1: float
+    l2: float
+    penalises: bool
+    shrinks: bool
+    intercept: bool
+    standardize: bool
+    # The loss
+    quadratic: bool
+    robust: bool
+    likelihood: bool
+    classifies: bool
+    identity_link: bool
+    log_link: bool
+    # The method
+    schedule: int
+    rate: float
+    t0: float
+    t1: float
+    batch_size: int
+    memory: float
+    forgets: bool
+    # The course
+    last_step: int
+    measured: bool
+    one_pass: float
+    pools: bool
+    """Averages count earlier jobs' rows as much as this one's."""
+    recency: float
+    """Running estimates cover about the latest 1 / recency of the rows."""
+    newton_steps: float
+    """A dense weight takes at most this multiple of Newton's step."""
+
+    @classmethod
+    def of(cls, objective: Objective, method: Method, course: Course, pools: bool) -> "Settings":
+        loss = objective.loss
+        # Rows in their own order may drift, so the model keeps closer to the present.
+        in_order = 64.0 if loss.link is LOG else math.inf
+        return cls(
+            l1=float(objective.l1),
+            l2=float(objective.l2 or 0),
+            penalises=bool(objective.l1 or objective.l2),
+            shrinks=objective.l2 is None,
+            intercept=objective.intercept,
+            standardize=objective.standardize,
+            quadratic=loss.quadratic,
+            robust=loss.robust,
+            likelihood=loss.likelihood,
+            classifies=loss.classifies,
+            identity_link=loss.link is IDENTITY,
+            log_link=loss.link is LOG,
+            schedule=list(SCHEDULES).index(method.schedule),
+            rate=float(method.rate),
+            t0=float(method.t0),
+            t1=float(method.t1),
+            batch_size=method.batch_size,
+            memory=float(method.memory or math.inf),
+            forgets=bool(method.memory),
+            last_step=min(course.last_step or sys.maxsize, sys.maxsize),
+            measured=course.measured,
+            one_pass=float(course.one_pass),
+            pools=pools,
+            recency=4.0 if course.shuffled else 16.0,
+            newton_steps=8.0 if course.shuffled else in_order,
+        )

@@ -1,0 +1,132 @@
+"""Where SGD starts: from a sample, from a single row, or from a model that exists."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
+from streamgd.buffers import grown
+from streamgd.objective.objective import Objective
+from streamgd.solvers.basis import Frame
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.sgd import directions
+from streamgd.solvers.sgd.outliers import blank_outliers
+from streamgd.solvers.sgd.pooling import Earlier
+from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import CURVATURE, LOSS, SQUARED_SLOPE
+from streamgd.solvers.weights import CENTER, INVERSE
+
+
+def from_sample(objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None) -> SGD:
+    """A solver whose scales come from a sample of the data."""
+    statistics = Statistics.about(sample)
+    sample = sample.take(sample.weight > 0)
+    if not method.traits.textbook:
+        sample = without_outliers(sample, objective)
+    statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
+    statistics.counts = np.zeros(0)
+    solver = _begun(SGD.blank(objective, method, statistics, len(layout.groups) - 1), layout, initial, sample)
+    statistics.rows = 0  # the solver counts from here on
+    _study(solver, sample, layout)
+    return solver
+
+
+def from_row(objective: Objective, method: Method, row: Batch, layout: Layout, initial: float | None) -> SGD:
+    """A solver whose scales come from the rows that it learns, of which this is the first."""
+    solver = SGD.blank(objective, method, Statistics.about(row), len(layout.groups) - 1)
+    return _begun(solver, layout, initial, None if objective.loss.classifies else row)
+
+
+def without_outliers(rows: Batch, objective: Objective) -> Batch:
+    """A copy, to take scales from."""
+    rows = rows._replace(values=rows.values.copy())
+    blank_outliers(rows.values[:, TARGET + objective.loss.classifies :])
+    return rows.take(~np.isnan(rows.target)) if np.isnan(rows.target).any() else rows
+
+
+def _begun(solver: SGD, layout: Layout, initial: float | None, rows: Batch | None) -> SGD:
+    arrays, objective = solver.arrays, solver.objective
+    arrays.levels[:] = [(MANY_LEVELS + 1) * (len(group) > MANY_LEVELS) for group in layout.groups[:-1]]
+    start = np.full(arrays.dense[:, VALUE].shape, initial or 0.0)
+    if initial is None and rows is not None and not solver.method.traits.textbook:
+        start[:, 0] = objective.loss.constant(rows)
+    start[:, 0] *= objective.intercept
+    solver.place(start, np.zeros((0, objective.loss.outputs)))
+    solver.initial = initial or 0.0
+    return solver
+
+
+def _study(solver: SGD, sample: Batch, layout: Layout) -> None:
+    """Learn from a sample how far its columns reach, and how they depend on each other and on the factors."""
+    arrays, objective = solver.arrays, solver.objective
+    if solver.method.traits.textbook or not objective.standardize or not sample.rows:
+        return
+    center, inverse = arrays.scaling[[CENTER, INVERSE]]
+    for end in (np.fmin.reduce(sample.dense), np.fmax.reduce(sample.dense)):
+        np.fmax(arrays.extents, abs(end - center) * inverse, out=arrays.extents)
+    multipliers = arrays.multiplier_extents[layout.plain :]
+    np.fmax(multipliers, np.fmax.reduce(abs(sample.values[:, TARGET + sample.width :])), out=multipliers)
+    sample = directions.thinned(sample)
+    z = directions.standardised(sample, arrays.scaling)
+    found = np.zeros((0, sample.width)) if objective.l1 or objective.l2 else directions.narrow_directions(z)
+    explained = directions.explained(np.hstack([z, z @ found.T]), sample, layout)
+    along = np.zeros((len(arrays.dense), DENSE_FIELDS, 1 + len(found)))
+    along[:, SQUARES, 1:] = arrays.dense[:, SQUARES].mean(axis=1, keepdims=True)
+    along[:, EXPLAINED, 1:] = explained[sample.width :]
+    arrays.dense[:, EXPLAINED] = explained[: sample.width]
+    arrays.counters["due"] = 0
+    solver.arrays = arrays._replace(directions=found, along=along).aligned()
+
+
+def start_again_if_outliers(solver: SGD, values: Array) -> None:
+    """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
+    if not (outliers := blank_outliers(values[:, TARGET + solver.objective.loss.classifies :].copy())):
+        return
+    sample, factors = Batch.of_numbers(values), len(solver.arrays.levels)
+    layout = Layout(0, sample.flags, [np.zeros(0, int)] * (factors + 1), factors)
+    fresh = from_sample(solver.objective, solver.method, sample, layout, solver.initial or None)
+    fresh.step = solver.step
+    fresh.rows_seen = solver.rows_seen
+    fresh.arrays.outliers["count"] = outliers
+    vars(solver).update(vars(fresh))
+
+
+def taking_over(other: FullPass, objective: Objective, method: Method, layout: Layout) -> SGD:
+    """A solver that predicts as `other` does, and steps as if it had learned the same rows itself."""
+    weights, sums, old, loss = other.weights(layout), other.knowledge(layout), other.statistics, objective.loss
+    statistics = replace(old, moments=old.moments.copy(), classes=old.classes.copy(), counts=np.zeros(0))
+    solver = SGD.blank(objective, method, statistics, len(layout.groups) - 1)
+    statistics.rows = 0
+    solver.grow(layout.size)
+    solver.step = other.step
+    arrays = solver.arrays
+    point = grown(other.settled(layout).point, layout.width + layout.size)
+    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(point)
+    solver.place(theta[: layout.width].T, theta[layout.width :])
+    arrays.unseen[:] = weights.unseen
+    arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
+    if sums and old.rows:
+        total = sums.weight * loss.outputs
+        squares = 4 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[SQUARED_SLOPE]
+        arrays.estimates["squared_gradient"] = squares / total
+        arrays.estimates["curvature"] = sums.totals[CURVATURE] / total
+        arrays.estimates["squared_error"] = loss.parameter**2 * loss.robust  # Huber's threshold is the usual error
+        arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
+        arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
+        solver.imagine_history()
+    return solver
+
+
+def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
+    """Prepare for a job whose rows are to count as much as the earlier ones, unless the solver is to forget."""
+    if solver.method.traits.textbook:
+        return
+    solver.grow(layout.size)
+    _study(solver, without_outliers(sample.take(sample.weight > 0), solver.objective), layout)
+    if solver.evidence and not solver.method.memory:
+        solver.earlier = Earlier.of(solver.arrays, solver.statistics, layout)
+        solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows

@@ -1,0 +1,211 @@
+"""What changes while SGD learns: a small record for each concern, and the arrays of weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import TARGET, Batch
+from streamgd.buffers import lined, zeros
+from streamgd.jit import helper
+from streamgd.objective.losses import RowLoss
+from streamgd.solvers.sgd.rules import Traits
+from streamgd.solvers.sgd.schedules import scheduled
+from streamgd.solvers.sgd.settings import Settings
+from streamgd.solvers.weights import Row
+
+VALUE, SQUARES, AVERAGE, COUNT, EXTRA, PENDING, PENDING_MASS, PENDING_COUNT = range(8)
+"""A sparse weight has the first four fields in half a cache line, and all eight if its method needs them."""
+GAIN, CURVATURES, EXPLAINED = COUNT, PENDING_MASS, PENDING_COUNT
+"""Dense weights share their counts. In those places they keep their gain between refreshes, their summed
+curvature, and the share of their column's variance that a factor explains."""
+DENSE_FIELDS = 8
+TAIL_ROWS = 32
+
+COUNTERS = np.dtype(
+    [
+        ("step", "i8"),
+        ("rows", "i8"),
+        ("due", "i8"),  # the row at which scales and gains are next refreshed
+        ("observed", "f8"),  # rows in the moments
+        ("seen", "f8"),  # rows learned from and not forgotten, by relative weight
+        ("distinct", "f8"),  # the same without repeats
+        ("averaged", "f8"),  # those of `seen` that the dense averages cover
+        ("loss", "f8"),  # summed over rows, each before it was learned
+        ("weight", "f8"),
+    ]
+)
+MINIBATCH = np.dtype([("rows", "i8"), ("weight", "f8"), ("mass", "f8"), ("touched", "i8")])
+ESTIMATES = np.dtype(
+    [
+        ("squared_gradient", "f8"),
+        ("curvature", "f8"),
+        ("dispersion", "f8"),
+        ("unit", "f8"),  # the margin's natural scale
+        ("squared_error", "f8"),  # only for robust losses
+    ]
+)
+PENALTIES = np.dtype(
+    [
+        ("mass", "f8"),  # the rows seen, after damping
+        ("shrinkage", "f8"),  # the precision of the prior on rare features
+        ("decay", "f8"),  # Bottou's common factor of all sparse weights, so that plain L2 costs only the non-zeros
+    ]
+)
+OUTLIERS = np.dtype([("count", "i8"), ("recent", "f8"), ("last_row", "i8")])
+REPLAY = np.dtype([("due", "i8"), ("turn", "i8")])
+CALIBRATION = np.dtype(
+    [
+        ("slope", "f8"),
+        ("intercept", "f8"),
+        ("curvature", "f8"),  # its running mean, and that times the margin and the margin's square
+        ("by_margin", "f8"),
+        ("by_square", "f8"),
+    ]
+)
+
+
+class Tail(NamedTuple):
+    """The rows that lie farthest out. An empty place has size 0."""
+
+    sizes: Array
+    arrivals: Array
+    values: Array
+    """As in a batch, without multipliers."""
+    lengths: Array
+    indices: Array
+    amounts: Array
+    """Each row's sparse features, and how many it has."""
+
+    @classmethod
+    def empty(cls, width: int) -> "Tail":
+        return cls(
+            sizes=np.zeros(TAIL_ROWS),
+            arrivals=np.zeros(TAIL_ROWS, np.int64),
+            values=np.zeros((TAIL_ROWS, TARGET + width)),
+            lengths=np.zeros(TAIL_ROWS, np.int64),
+            indices=np.zeros((TAIL_ROWS, 0), np.int32),
+            amounts=np.zeros((TAIL_ROWS, 0)),
+        )
+
+
+class State(NamedTuple):
+    counters: Array
+    minibatch: Array
+    estimates: Array
+    penalties: Array
+    outliers: Array
+    replay: Array
+    calibration: Array
+    """Each of these is an array of one record."""
+    scaling: Array
+    extents: Array
+    """For the target and each dense column, the largest standardised value that has been believed."""
+    multiplier_extents: Array
+    """The same for each factor's multiplier."""
+    dense: Array
+    """Outputs by fields by width."""
+    sparse: Array
+    """Feature indices by outputs by fields."""
+    levels: Array
+    """How many levels each factor has shown."""
+    unseen: Array
+    """For each factor and output, the weight of a new level."""
+    touched: Array
+    """The sparse weights that the mini-batch under way has used: twice the index, plus 1 for one of many levels."""
+    directions: Array
+    """Mixes of the dense columns in which these hardly vary."""
+    along: Array
+    """Like `dense`, for steps along each direction. Place 0 is not used."""
+    tail: Tail
+
+    @classmethod
+    def blank(cls, width: int, outputs: int, factors: int, fields: int) -> "State":
+        state = cls(
+            counters=np.zeros(1, COUNTERS),
+            minibatch=np.zeros(1, MINIBATCH),
+            estimates=np.zeros(1, ESTIMATES),
+            penalties=np.zeros(1, PENALTIES),
+            outliers=np.zeros(1, OUTLIERS),
+            replay=np.zeros(1, REPLAY),
+            calibration=np.zeros(1, CALIBRATION),
+            scaling=np.zeros((3, width)),
+            extents=np.zeros(width),
+            multiplier_extents=np.zeros(factors),
+            dense=np.zeros((outputs, DENSE_FIELDS, width)),
+            sparse=zeros((0, outputs, fields)),
+            levels=np.zeros(factors, np.int64),
+            unseen=zeros((factors, outputs)),
+            touched=np.zeros(0, np.int64),
+            directions=np.zeros((0, width)),
+            along=np.zeros((outputs, DENSE_FIELDS, 1)),
+            tail=Tail.empty(width),
+        )
+        state.estimates["unit"] = state.penalties["decay"] = state.calibration["slope"] = 1
+        return state
+
+    def aligned(self) -> "State":
+        """With the dense arrays laid out as kernels need them."""
+        return self._replace(
+            scaling=lined(self.scaling),
+            extents=lined(self.extents),
+            dense=lined(self.dense),
+            directions=lined(self.directions),
+            along=lined(self.along),
+        )
+
+
+class Columns(NamedTuple):
+    """The arrays of the solver's `Statistics`."""
+
+    origin: Array
+    moments: Array
+    classes: Array
+
+
+class Features(NamedTuple):
+    """Room for one row: its own features, and how far it lies along each direction."""
+
+    row: Row
+    u: Array
+
+
+class Room(NamedTuple):
+    features: Features
+    out: Array
+    """What `row_loss` works in."""
+    gains: Array
+    """Those of the row's sparse weights."""
+    tail: Batch
+    replayed: Features
+    spare: Array
+    """A second `out`."""
+
+
+class Context(NamedTuple):
+    """What the parts of a kernel share. It has its own copy of the records that each row changes."""
+
+    rule: Traits
+    settings: Settings
+    loss: RowLoss
+    counters: Any
+    minibatch: Any
+    estimates: Any
+    penalties: Any
+    replay: Any
+    columns: Columns
+    state: State
+    room: Room
+
+
+@helper
+def newest_share(recency: float, mass: float, of: float) -> float:
+    """The newest value's share of an average that leans to the latest (polynomial decay)."""
+    return min(1.0, recency * mass / (of + (recency - 1) * mass))
+
+
+@helper
+def learning_rate(c: Context) -> float:
+    settings = c.settings
+    rate = scheduled(settings.schedule, c.counters.step, settings.rate, settings.t0, settings.t1)
+    return float(rate if c.rule.textbook else rate * c.estimates.unit)

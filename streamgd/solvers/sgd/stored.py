@@ -1,0 +1,111 @@
+"""A solver as JSON values and arrays, and back. docs/sgd.md lists the keys, which are part of the model file."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.objective.objective import Objective
+from streamgd.solvers.sgd.pooling import Earlier
+from streamgd.solvers.sgd.rules import RULES
+from streamgd.solvers.sgd.schedules import SCHEDULES
+from streamgd.solvers.sgd.settings import Course, Method
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.state import COUNTERS, DENSE_FIELDS, TAIL_ROWS, State, Tail
+from streamgd.solvers.statistics import Statistics
+
+_RECORDS = ("counters", "minibatch", "estimates", "penalties", "outliers", "replay", "calibration")
+_ARRAYS = (
+    *("scaling", "extents", "multiplier_extents", "dense", "sparse"),
+    *("levels", "unseen", "touched", "directions", "along"),
+)
+
+
+def state_of(solver: SGD) -> dict[str, Any]:
+    """All but the objective. The arrays are the solver's own."""
+    arrays, statistics, earlier = solver.arrays, solver.statistics, solver.earlier
+    return {
+        "method": asdict(solver.method),
+        "course": asdict(solver.course),
+        "initial": solver.initial,
+        "origin": statistics.origin,
+        "moments": statistics.moments,
+        "classes": statistics.classes,
+        "surveyed_rows": statistics.rows,
+        **{name: _values(getattr(arrays, name)) for name in _RECORDS},
+        **{name: getattr(arrays, name) for name in _ARRAYS},
+        "touched": arrays.touched[: arrays.minibatch["touched"][0]],
+        "tail": arrays.tail._asdict() if arrays.tail.sizes.any() else None,
+        "earlier": earlier and earlier._asdict() | {"counters": _values(earlier.counters)},
+    }
+
+
+def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
+    """Raises ValueError, TypeError or KeyError unless the parts fit together, since kernels check no index."""
+    method, width = Method(**stored["method"]), len(stored["origin"])
+    _require(method.rule in RULES, method.schedule in SCHEDULES, method.batch_size >= 1, width >= 1)
+    blank = State.blank(width, objective.loss.outputs, len(stored["levels"]), method.fields)
+    arrays = blank._replace(
+        **{name: _record(stored[name], getattr(blank, name).dtype) for name in _RECORDS},
+        **{name: stored[name] for name in _ARRAYS},
+        tail=Tail(**stored["tail"]) if stored["tail"] else blank.tail,
+    )
+    earlier = stored["earlier"] and Earlier(
+        **stored["earlier"] | {"counters": _record(stored["earlier"]["counters"], COUNTERS)}
+    )
+    statistics = Statistics(
+        stored["origin"], stored["moments"], classes=stored["classes"], rows=stored["surveyed_rows"]
+    )
+    solver = SGD(objective, method, statistics, arrays, Course(**stored["course"]), earlier, stored["initial"])
+    _check(solver, blank)
+    solver.grow(0)
+    return solver
+
+
+def _values(record: Array) -> dict[str, Any]:
+    return dict(zip(record.dtype.names or (), record[0].item(), strict=True))
+
+
+def _record(values: dict[str, Any], dtype: np.dtype[Any]) -> Array:
+    return np.array([tuple(values[name] for name in dtype.names or ())], dtype)
+
+
+def _require(*conditions: object) -> None:
+    if not all(conditions):
+        raise ValueError("the arrays of SGD do not fit together")
+
+
+def _within(array: Array, start: int, stop: int) -> bool:
+    return bool(((start <= array) & (array < stop)).all())
+
+
+def _check(solver: SGD, blank: State) -> None:
+    arrays, statistics, tail, loss = solver.arrays, solver.statistics, solver.arrays.tail, solver.objective.loss
+    width, size, directions = len(statistics.origin), len(arrays.sparse), len(arrays.directions)
+    shapes = {
+        "sparse": (size, loss.outputs, solver.method.fields),
+        "touched": (arrays.minibatch["touched"][0],),
+        "directions": (directions, width),
+        "along": (loss.outputs, DENSE_FIELDS, 1 + directions),
+        "indices": (TAIL_ROWS, tail.indices.shape[-1]),
+        "amounts": (TAIL_ROWS, tail.indices.shape[-1]),
+    }
+    for owner, model, names in ((arrays, blank, _ARRAYS), (tail, blank.tail, Tail._fields)):
+        for name in names:
+            array, like = getattr(owner, name), getattr(model, name)
+            _require(array.dtype == like.dtype, array.shape == shapes.get(name, like.shape))
+    _require(
+        statistics.origin.shape == (width,) and statistics.moments.shape == (3, width),
+        len(statistics.classes) >= loss.labels if loss.classifies else not len(statistics.classes),
+        _within(arrays.touched, 0, 2 * size) and len(np.unique(arrays.touched // 2)) == len(arrays.touched),
+        _within(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
+        _within(tail.lengths, 0, tail.indices.shape[1] + 1) and _within(arrays.replay["turn"], 0, TAIL_ROWS),
+    )
+    if earlier := solver.earlier:
+        _require(
+            earlier.moments.shape == earlier.scaling.shape == (3, earlier.dense.shape[1]),
+            earlier.indices.dtype.kind == "i" and _within(earlier.indices, 0, size),
+            earlier.sparse.shape == (len(earlier.indices), len(earlier.dense)),
+            earlier.counts.shape == earlier.indices.shape,
+        )

@@ -1,0 +1,126 @@
+"""The few rows that lie far out in a skewed column.
+
+They have the most say in the exact fit, but SGD would soon forget them, and under a log link then predict absurdly
+for them. So the farthest are kept and learned again in turn, at the weight that they have among all rows so far.
+"""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
+from streamgd.jit import helper, spans, total
+from streamgd.objective.losses import GRADIENT, MARGIN, row_loss
+from streamgd.solvers.sgd.directions import add_multiple, project, shift
+from streamgd.solvers.sgd.gains import dense_leverage, implicit_share
+from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.rescaling import mean_weight_of
+from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Context, Features, Tail, learning_rate
+from streamgd.solvers.weights import expand
+
+NO_ROW = -1
+
+
+def with_room(tail: Tail, features: int) -> Tail:
+    """With room for so many sparse features in a row."""
+    if (more := features - tail.indices.shape[1]) <= 0:
+        return tail
+    return tail._replace(
+        indices=np.pad(tail.indices, [(0, 0), (0, more)]), amounts=np.pad(tail.amounts, [(0, 0), (0, more)])
+    )
+
+
+def as_batch(tail: Tail) -> Batch:
+    """A view, in which each row's sparse features are followed by unused ones."""
+    starts = np.arange(TAIL_ROWS + 1) * tail.indices.shape[1]
+    return Batch.of_numbers(tail.values)._replace(sparse=Sparse(starts, tail.indices.ravel(), tail.amounts.ravel()))
+
+
+def farthest(first: Tail, second: Tail, since: int) -> Tail:
+    """Of the first's rows, and those of the second that came after row `since`."""
+    features = max(first.indices.shape[1], second.indices.shape[1])
+    second = second._replace(sizes=second.sizes * (second.arrivals > since))
+    both = Tail(*map(np.concatenate, zip(with_room(first, features), with_room(second, features), strict=True)))
+    chosen = np.argsort(-both.sizes, kind="stable")[:TAIL_ROWS]
+    return Tail(*(array[chosen] for array in both))
+
+
+@helper
+def size_of(features: Features) -> float:
+    """The sum of fourth powers, in which one large value stands out from any number of usual ones."""
+    z, u, fourths = features.row.z, features.u, 0.0
+    for j in spans(1, len(z)):
+        square = z[j] * z[j]
+        fourths += square * square
+    for m in spans(1, len(u)):
+        square = u[m] * u[m]
+        fourths += square * square
+    return total(fourths)
+
+
+@helper
+def keep(c: Context, values: Array, count: int, size: float) -> int:
+    """Let the row take the place of a nearer one, and return that place."""
+    tail, row, place = c.state.tail, c.room.features.row, 0
+    for other in range(TAIL_ROWS):
+        place = other if tail.sizes[other] < tail.sizes[place] else place
+    if size <= tail.sizes[place] or count > tail.indices.shape[1]:
+        return NO_ROW
+    tail.sizes[place] = size
+    tail.arrivals[place] = c.counters.rows
+    tail.lengths[place] = count
+    for j in range(tail.values.shape[1]):
+        tail.values[place, j] = values[j]
+    for a in range(count):
+        tail.indices[place, a] = row.active[a]
+        tail.amounts[place, a] = row.amounts[a]
+    return place
+
+
+@helper
+def next_turn(c: Context) -> tuple[int, float]:
+    """The place of the row to replay, and the share of its weight that has fallen due since its last turn."""
+    interval = int(min(max(c.counters.seen / 2048, 8), 256))
+    c.replay.due = c.counters.rows + interval
+    c.replay.turn = (c.replay.turn + 1) % TAIL_ROWS
+    return c.replay.turn, min(1.0, interval * TAIL_ROWS / c.counters.seen)
+
+
+@helper
+def replay(c: Context, place: int, share: float) -> None:
+    """Step the dense weights on a kept row. Nothing is counted."""
+    state, features, out = c.state, c.room.replayed, c.room.spare
+    tail, values = state.tail, state.tail.values[place]
+    if c.counters.rows - tail.arrivals[place] > c.settings.memory:
+        tail.sizes[place] = 0
+        return
+    features.row.z[0] = c.settings.intercept
+    expand(c.room.tail, place, state.scaling, features.row)
+    project(state.directions, features.row.z, features.u)
+    count, y = tail.lengths[place], values[TARGET]
+    tail.sizes[place] = size_of(features)
+    out[MARGIN, 0] = values[OFFSET] + product(state.dense[0], state.sparse[:, 0], VALUE, features.row, count, 1.0)
+    row_loss(c.loss, y, out)
+    leverage = dense_leverage(c, 0, features)
+    step = learning_rate(c) * share * values[WEIGHT] / mean_weight_of(c)
+    step *= out[GRADIENT, 0] * implicit_share(c, values, out, 0, step * leverage)
+    margin = out[MARGIN, 0] - step * leverage
+    average = values[OFFSET] + product(state.dense[0], state.sparse[:, 0], AVERAGE, features.row, count, 1.0)
+    _turn_into_path(c, features)
+    path = features.row.z
+    shift(c.rule, state.dense[0], path, -step)
+    # Averages remember the time before the row came, and an exponential does not forgive that.
+    if c.settings.log_link and leverage > 0 and average > margin + 1:
+        out[MARGIN, 0] = average
+        if row_loss(c.loss, y, out) > 8 * c.estimates.dispersion and out[GRADIENT, 0] > 0:
+            add_multiple(state.dense[0, AVERAGE], path, (margin + 1 - average) / leverage)
+
+
+@helper
+def _turn_into_path(c: Context, features: Features) -> None:
+    """Replace the row's numbers by how a unit of gradient moves the dense weights."""
+    z, gains = features.row.z, c.state.dense[0, GAIN]
+    z[0] *= gains[0]
+    for j in spans(1, len(z)):
+        z[j] = z[j] * gains[j]
+    for m in range(len(c.state.directions)):
+        add_multiple(z, c.state.directions[m], c.state.along[0, GAIN, 1 + m] * features.u[1 + m])
