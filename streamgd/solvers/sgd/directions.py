@@ -9,11 +9,14 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Batch, Layout
 from streamgd.jit import helper, spans
+from streamgd.objective.links import LOG
+from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.state import EXTRA, GAIN, PENDING, VALUE
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, dense_dot
 
 _NARROW = 0.1
+_NARROW_UNDER_LOG = 0.3  # the few rows with large predictions have most of the curvature, and vary less
 _DEPENDENT = 1e-9
 _MOST_DIRECTIONS = 8
 _MOST_COLUMNS = 200
@@ -31,17 +34,18 @@ def standardised(sample: Batch, scaling: Array) -> Array:
     return np.asarray(z)
 
 
-def narrow_directions(z: Array) -> Array:
+def narrow_directions(z: Array, objective: Objective) -> Array:
     """The eigenvectors of the correlations that have the least variance, each scaled to make that 1."""
     rows, width = z.shape
-    if width > _MOST_COLUMNS or rows < 10 * width:
+    if width > _MOST_COLUMNS or rows < 10 * width or objective.l1 or objective.l2:
         return np.zeros((0, width))
     products = z.T @ z / rows
     # The sample's own spreads, since a rare large value that it lacks makes no column narrow.
     spreads = np.sqrt(np.diag(products))
     inverse = np.divide(1, spreads, out=np.zeros(width), where=spreads > 0)
     variances, vectors = np.linalg.eigh(products * inverse * inverse[:, None])
-    chosen = np.flatnonzero((variances > _DEPENDENT) & (variances < _NARROW))[:_MOST_DIRECTIONS]
+    narrow = _NARROW_UNDER_LOG if objective.loss.link is LOG else _NARROW
+    chosen = np.flatnonzero((variances > _DEPENDENT) & (variances < narrow))[:_MOST_DIRECTIONS]
     return np.asarray((vectors[:, chosen] / np.sqrt(variances[chosen])).T * inverse)
 
 

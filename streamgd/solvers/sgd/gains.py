@@ -28,6 +28,8 @@ from streamgd.solvers.statistics import mean_and_variance
 from streamgd.solvers.weights import INVERSE
 
 _USUAL_RATE = Adaptive.rate
+_LEAST_NEWTON_STEPS = 2.0
+_FIRST_ROWS = 64
 _RARE = 0.1
 
 
@@ -65,6 +67,16 @@ def _find_gains(c: Context, w: Array) -> None:
         curvature = w[CURVATURES, j] * (1 - w[EXPLAINED, j])
         if c.rule.second_order and w[GAIN, j] * curvature > most:
             w[GAIN, j] = most / curvature
+        elif c.settings.standardize and c.counters.seen > _FIRST_ROWS:
+            w[GAIN, j] = max(w[GAIN, j], least_gain(c, c.counters.seen))
+
+
+@helper
+def least_gain(c: Context, rows: float) -> float:
+    """With a gain far below Newton's, a rare feature never gets to a large effect. A parabola is sure of the way."""
+    if not (c.rule.second_order and c.settings.quadratic):
+        return 0.0
+    return float(_LEAST_NEWTON_STEPS / (_USUAL_RATE * c.estimates.unit * c.estimates.curvature * (rows + 1)))
 
 
 @helper
@@ -97,7 +109,8 @@ def _shrink_indicators(c: Context, interval: int) -> None:
 def sparse_gain(c: Context, w: Array, rate: float, many: bool) -> float:
     if c.rule.second_order and many and c.settings.shrinks:
         return _bayes_gain(c, w[SQUARES], c.penalties.shrinkage, rate)
-    return float(gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT])))
+    gain = gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
+    return float(gain if many else max(gain, least_gain(c, w[COUNT])))
 
 
 @helper

@@ -13,7 +13,7 @@ from streamgd.batch import OFFSET, TARGET
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import MARGIN, row_loss
 from streamgd.solvers.sgd.margins import product
-from streamgd.solvers.sgd.rescaling import mean_weight_of
+from streamgd.solvers.sgd.rescaling import mean_weight_of, restart_averages
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, Context
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, INVERSE, dense_dot
@@ -116,8 +116,7 @@ def _judge_far(c: Context, values: Array, count: int, target_excess: float) -> i
     if excess <= 1 and not c.settings.robust and _is_novel(c, values, count):
         return BELIEVED
     if _has_shifted(c):
-        if not c.settings.pools:
-            c.counters.averaged = 0
+        restart_averages(c)
         return BELIEVED
     if excess <= 1:
         return DOUBTED if c.settings.robust else OUTLIER

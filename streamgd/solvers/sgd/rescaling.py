@@ -10,13 +10,15 @@ from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, SQUARES, VALU
 from streamgd.solvers.statistics import TOTAL, mean_and_variance, scale_of
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
+_NEW_SCALE = 3.0
 _FEW_VALUES = 100
 _MOST_GROWTH = 1.5  # a slope learned from a few values in a narrow range is not trusted on a much wider one
 
 
 @helper
-def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, mean_weight: float) -> None:
-    """Bring the scaling up to date with the moments."""
+def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, mean_weight: float) -> bool:
+    """Bring the scaling up to date with the moments. Says whether a known column has widened without the target."""
+    widest = of_target = 1.0
     scaling, dense, directions = state.scaling, state.dense, state.directions
     for j in range(len(columns.origin)):
         mean, variance = mean_and_variance(columns.origin, columns.moments, j)
@@ -31,11 +33,13 @@ def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, me
         scaling[INVERSE, j] = inverse
         state.extents[j] *= shrinking
         if j == 0:
+            of_target = max(1.0, growth)
             continue
         for m in range(len(directions)):
             _follow(directions[m], j, shift, growth)
         if columns.moments[TOTAL, j] < _FEW_VALUES * mean_weight:
             growth = min(growth, _MOST_GROWTH)
+        widest = max(widest, growth)
         for k in range(len(dense)):
             if rule.lazy:
                 dense[k, EXTRA, 0] += dense[k, VALUE, j] * shift
@@ -44,6 +48,7 @@ def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, me
             _follow(dense[k, AVERAGE], j, shift, growth)
             dense[k, SQUARES, j] *= shrinking * shrinking
             dense[k, CURVATURES, j] *= shrinking * shrinking
+    return widest > _NEW_SCALE * of_target
 
 
 @kernel
@@ -55,6 +60,13 @@ def rescale_now(rule: Traits, settings: Settings, columns: Columns, state: State
 def _follow(weights: Array, j: int, shift: float, growth: float) -> None:
     weights[0] += weights[j] * shift
     weights[j] *= growth
+
+
+@helper
+def restart_averages(c: Context) -> None:
+    """Slopes from another range would be far off on the new one. A warm start weighs the ranges at its end."""
+    if not c.settings.pools:
+        c.counters.averaged = 0
 
 
 @helper

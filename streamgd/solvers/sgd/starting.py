@@ -45,7 +45,9 @@ def without_outliers(rows: Batch, objective: Objective) -> Batch:
     """A copy, to take scales from."""
     rows = rows._replace(values=rows.values.copy())
     blank_outliers(rows.values[:, TARGET + objective.loss.classifies :])
-    return rows.take(~np.isnan(rows.target)) if np.isnan(rows.target).any() else rows
+    if (blank := np.isnan(rows.target)).any():  # the row's features still count, as they may turn out to explain it
+        rows.target[blank] = np.nanmean(rows.target)
+    return rows
 
 
 def _begun(solver: SGD, layout: Layout, initial: float | None, rows: Batch | None) -> SGD:
@@ -72,7 +74,7 @@ def _study(solver: SGD, sample: Batch, layout: Layout) -> None:
     np.fmax(multipliers, np.fmax.reduce(abs(sample.values[:, TARGET + sample.width :])), out=multipliers)
     sample = directions.thinned(sample)
     z = directions.standardised(sample, arrays.scaling)
-    found = np.zeros((0, sample.width)) if objective.l1 or objective.l2 else directions.narrow_directions(z)
+    found = directions.narrow_directions(z, objective)
     explained = directions.explained(np.hstack([z, z @ found.T]), sample, layout)
     along = np.zeros((len(arrays.dense), DENSE_FIELDS, 1 + len(found)))
     along[:, SQUARES, 1:] = arrays.dense[:, SQUARES].mean(axis=1, keepdims=True)

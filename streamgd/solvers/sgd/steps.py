@@ -14,7 +14,7 @@ from streamgd.solvers.sgd.gains import damping, refresh
 from streamgd.solvers.sgd.levels import follow_unseen, welcome
 from streamgd.solvers.sgd.margins import product
 from streamgd.solvers.sgd.outliers import BELIEVED, OUTLIER, judge
-from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale
+from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale, restart_averages
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.settings import Settings
 from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, State, learning_rate, newest_share
@@ -134,7 +134,8 @@ def _take_in(c: Context, batch: Batch, i: int, large: float) -> tuple[int, float
     if due:
         if c.settings.forgets:
             forget(c)
-        rescale(c.rule, c.settings, c.columns, c.state, mean_weight_of(c))
+        if rescale(c.rule, c.settings, c.columns, c.state, mean_weight_of(c)):
+            restart_averages(c)
         find_unit(c)
         count, size = _expand(c, batch, i)
     return count, size, verdict, due

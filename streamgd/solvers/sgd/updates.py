@@ -5,7 +5,7 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import sparse_gain
+from streamgd.solvers.sgd.gains import least_gain, sparse_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -56,7 +56,8 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
             if alone:
                 gain = 1.0 if c.rule.textbook else c.room.gains[a, k]
                 if c.rule.second_order and not many and gain * abs(gradient) > 1:
-                    gain = 1 / abs(gradient)  # or a huge error would throw the weight, and its square then pin it there
+                    # Or else a huge error would throw the weight, and its square then pin it there.
+                    gain = min(gain, max(1 / abs(gradient), least_gain(c, w[COUNT])))
                 _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
             else:
                 if k == 0 and w[PENDING_COUNT] == 0:
