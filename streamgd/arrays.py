@@ -47,6 +47,18 @@ def from_strings(strings: list[str]) -> pa.Array:
     return strings_in(b"".join(encoded), np.cumsum([len(text) for text in encoded]))
 
 
+def maps_of(starts: Array, names: pa.Array, values: Array) -> pa.Array:
+    """An Arrow array of maps, from the place where each row's entries start and the last one's end."""
+    return pa.MapArray.from_arrays(from_numpy(starts.astype(np.int32, copy=False)), names, from_numpy(values))
+
+
+def entries_in(maps: pa.Array) -> tuple[Array, pa.Array, Array]:
+    """What `maps_of` takes."""
+    starts = to_numpy(maps.offsets).astype(np.int64) if len(maps) else np.zeros(1, np.int64)
+    first, end = starts[0], starts[-1]
+    return starts - first, maps.keys[first:end], to_numpy(maps.items)[first:end]
+
+
 def within(array: Array, start: int, stop: int) -> bool:
     """Whether an array holds only integers in this range."""
     return array.dtype.kind in "iu" and bool(((start <= array) & (array < stop)).all())

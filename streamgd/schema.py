@@ -1,12 +1,19 @@
 """What the readers and the encoder agree on: the kinds of column, and a sample of the data."""
 
 import unicodedata
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
-Kind = Literal["number", "boolean", "time", "text", "vector"]
+Kind = Literal["number", "boolean", "time", "text", "vector", "sparse"]
+SPARSE = pa.map_(pa.string(), pa.float64())
+LARGEST = 1e100
+"""Beyond this, sums of squares could overflow."""
 PADDING = " \t\r\n\0\u00a0\u3000"
 """Around a value, these are no part of it."""
 
@@ -14,6 +21,31 @@ PADDING = " \t\r\n\0\u00a0\u3000"
 def folded(name: str) -> str:
     """Column names that are equal in this form stand for each other."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, float]] | None:
+    """A sparse column's entries, from a dict, a list of its items or a list of tags.
+
+    Those that are missing or 0 are left out. None means that the row is something else.
+    """
+    if isinstance(row, Mapping):
+        row = row.items()
+    elif isinstance(row, set | frozenset):
+        row = sorted(row, key=str)  # the order of a sum decides its last bit
+    elif not isinstance(row, list | tuple | np.ndarray):
+        return None
+    entries = []
+    for item in row:
+        is_pair = isinstance(item, tuple) and len(item) == 2
+        value = item[1] if is_pair else item
+        if isinstance(value, str):
+            entries += [(f"{item[0]}={value}" if is_pair else str(value), 1.0)] * (value not in missing)
+        elif is_pair and isinstance(value, float | int | Real | Decimal | np.bool_):
+            huge = isinstance(value, int) and abs(value) > LARGEST  # float() may overflow
+            entries += [(str(item[0]), np.inf if huge else float(value))] * bool(value and value not in missing)
+        elif value is not None:
+            return None
+    return entries
 
 
 @dataclass(frozen=True)
@@ -25,6 +57,7 @@ class Column:
     time     float64 seconds since 1970 in UTC (since midnight for a time of day), or null
     text     string, or a dictionary of strings with int32 indices; a gap is null
     vector   fixed_size_list<float64>[size]
+    sparse   map<string, float64>, up to LARGEST in size; a name may repeat in a row, and then stands for the sum
     """
 
     name: str

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from itertools import compress
+from contextlib import suppress
+from itertools import compress, filterfalse
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,12 +11,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
+from streamgd.data import matrices
 from streamgd.data.names import shown
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Cells
-from streamgd.data.values import arrow
+from streamgd.data.values import arrow, sparse
 from streamgd.errors import DataError, UsageError
 from streamgd.schema import folded
+
+_ENTRY_BYTES = 20
 
 
 class Frame(NamedTuple):
@@ -24,18 +28,29 @@ class Frame(NamedTuple):
     column: Callable[[int], Cells]
     index_names: tuple[str, ...] = ()
     """The columns that are a row index."""
+    sparse_bytes: int = 0
+    """About what its sparse columns take, as far as that is cheap to tell."""
+
+    @property
+    def row_bytes(self) -> float:
+        return 8 * len(self.names) + self.sparse_bytes / max(1, self.rows)
 
 
 def is_table(data: Any) -> bool:
     """A whole table, as opposed to a stream of them."""
-    return isinstance(data, Mapping | np.ndarray) or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__"))
+    if isinstance(data, Mapping | np.ndarray) or matrices.is_matrix(data):
+        return True
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__")
 
 
 def as_frame(table: Any) -> Frame:
     if isinstance(table, pa.Table | pa.RecordBatch):
         pandas = PandasMetadata.of(table.schema)
         names = table.schema.names
-        return Frame(names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names)
+        size = sum(table.column(i).nbytes for i, type in enumerate(table.schema.types) if sparse.fits(type))
+        return Frame(
+            names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names, size
+        )
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
         return _from_data_frame(table)
     if isinstance(table, np.ndarray):
@@ -44,12 +59,14 @@ def as_frame(table: Any) -> Frame:
         if table.ndim != 2:
             raise DataError(f"A NumPy table needs two dimensions, rows and columns, not {table.ndim}.")
         return Frame([f"x{i}" for i in range(table.shape[1])], len(table), lambda i: _from_numpy(table[:, i]))
+    if matrices.is_matrix(table):  # before dicts, since one of its formats is one
+        return _from_mapping(matrices.as_columns(table))
     if isinstance(table, Mapping):
         return _from_mapping(table)
     if hasattr(table, "__arrow_c_stream__"):
         return as_frame(batches_of(table).read_all())
     raise UsageError(
-        f"Data is a path, a URL, an Arrow, pandas, Polars or NumPy table, a dict of columns, or an iterable "
+        f"Data is a path, a URL, an Arrow, pandas, Polars, NumPy or SciPy table, a dict of columns, or an iterable "
         f"of tables, not {type(table).__name__}."
     )
 
@@ -80,13 +97,16 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
         if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
             raise DataError(f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}.")
     columns = list(table.values())
-    lengths = sorted(set(map(len, columns))) or [0]
+    lengths = sorted({values.shape[0] if matrices.is_matrix(values) else len(values) for values in columns}) or [0]
     if len(lengths) > 1:
         raise DataError(f"The columns differ in length, from {lengths[0]:,} to {lengths[-1]:,} rows.")
-    return Frame(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]))
+    size = sum(_ENTRY_BYTES * values.nnz for values in columns if matrices.is_matrix(values))
+    return Frame(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), sparse_bytes=size)
 
 
 def _from_sequence(values: Any) -> Cells:
+    if matrices.is_matrix(values):
+        return Cells(matrices.as_lists(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return Cells(arrow.whole(values))
     if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
@@ -99,10 +119,12 @@ def _from_sequence(values: Any) -> Cells:
 def _from_pandas(series: Any) -> Cells:
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
-    try:
-        return Cells(arrow.whole(pa.array(series, from_pandas=True)))
-    except (pa.ArrowException, OverflowError, TypeError):
-        return _from_objects(series.astype(object).where(series.notna(), None).tolist())
+    first = next(filterfalse(_is_gap, series), None) if series.dtype == object else None
+    # Arrow would make a field of every key that any dict has, which suits only Spark's vectors.
+    if not isinstance(first, Mapping | set) or {"type", "values"} <= set(first):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return Cells(arrow.whole(pa.array(series, from_pandas=True)))
+    return _from_objects(series.astype(object).where(series.notna(), None).tolist())
 
 
 def _from_numpy(values: Array) -> Cells:
@@ -132,8 +154,17 @@ def _is_gap(value: Any) -> bool:
     return value is None or (isinstance(value, float) and value != value)
 
 
+def _is_map(value: Any) -> bool:
+    """pandas holds an Arrow map as a list of its items."""
+    return isinstance(value, Mapping | set | frozenset) or (isinstance(value, list) and tuple in map(type, value[:1]))
+
+
 def _from_given(values: list[Any]) -> Cells:
     types = set(map(type, values))
+    if any(issubclass(one, Mapping | set | frozenset | list) for one in types) and any(map(_is_map, values)):
+        maps, fits = sparse.python_maps(values)
+        if fits.all():
+            return Cells(maps)
     if all(issubclass(one, list | tuple | np.ndarray) for one in types):
         offsets = from_numpy(np.cumsum([0, *map(len, values)], dtype=np.int32))
         items = _from_objects([item for value in values for item in value]).values

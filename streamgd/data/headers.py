@@ -15,9 +15,13 @@ class Header(NamedTuple):
     stored: tuple[str, ...]
     partitions: tuple[str, ...]
     above: tuple[str, ...]
-    """Those of folders such as run=3 above all the data, which are read only if they are asked for."""
+    """Those that are read only if they are asked for, as of a folder run=3 above all the data."""
     index_names: tuple[str, ...]
     """The stored columns that their writer marked as the row index."""
+    weight: str | None
+    offset: str | None
+    sparse: bool
+    """As a reader has them."""
 
 
 class Headers:
@@ -31,6 +35,9 @@ class Headers:
         self.known = Names(owner, _union([self.names, *(header.above for header in self._files)]))
         marked = {folded(name) for header in self._files for name in header.index_names}
         self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or folded(name) in marked}
+        self.weight = next((header.weight for header in self._files if header.weight), None)
+        self.offset = next((header.offset for header in self._files if header.offset), None)
+        self.sparse = all(header.sparse for header in self._files)
         self._holders: dict[str, list[list[int]]] = defaultdict(list)
         if len(self._files) > 1:
             for header, files in self._files.items():
@@ -55,7 +62,7 @@ class Headers:
 
     def notes(self, names: Iterable[str], noun: str) -> list[str]:
         lacking: dict[int, list[str]] = defaultdict(list)
-        for name in names:
+        for name in () if self.sparse else names:
             if (holders := self.holders(name)) or name not in self.known:
                 lacking[self.count - len(holders)].append(name)
         return [

@@ -8,6 +8,7 @@ from typing import Any
 
 from streamgd.data.frames import batches_of, is_table
 from streamgd.data.listing import list_files
+from streamgd.data.matrices import as_columns, is_matrix
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts
 from streamgd.data.source import Source
@@ -22,6 +23,8 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     `expected` names columns that are known to be there, by which a text's header is found.
     `temp_dir` takes the copy of a Parquet or zip file that comes through a pipe.
     """
+    if is_matrix(data):
+        data = as_columns(data, expected)
     if not is_table(data) and hasattr(data, "__arrow_c_stream__"):
         data = batches_of(data)
     if _is_location(data):

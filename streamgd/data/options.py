@@ -25,6 +25,8 @@ class ReadOptions:
     """How a quote is written inside a quoted value, or "none" if quotes are characters like any other."""
     latest_year: int | None = None
     """Years of two digits are the hundred that end with this one."""
+    ignore: tuple[str, ...] = ()
+    """Columns to leave out, for a format in which they would otherwise join another."""
 
     def __post_init__(self) -> None:
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))

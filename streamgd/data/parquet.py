@@ -25,6 +25,7 @@ from streamgd.data.reader import (
     rows_in,
 )
 from streamgd.data.storage import File, reading
+from streamgd.data.values.vectors import WIDE
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
@@ -57,9 +58,10 @@ class ParquetReader(Reader):
         values = group.num_rows * group.num_columns
         if any(pa.types.is_nested(type) for type in self.schema.types):
             values = sum(group.column(i).num_values for i in range(group.num_columns))
-            # Spark's sparse vectors are made dense.
+            # Spark's sparse vectors are made dense, unless they are wide.
             sizes = [group.column(i).statistics for path, i in self.leaves.items() if self._is_vector_size(path)]
-            values += group.num_rows * sum(found.max for found in sizes if found is not None and found.has_min_max)
+            longest = [found.max for found in sizes if found is not None and found.has_min_max]
+            values += group.num_rows * sum(size for size in longest if size <= WIDE)
         return float(max(8 * values, group.total_byte_size) / group.num_rows)
 
     def _is_vector_size(self, path: str) -> bool:

@@ -43,12 +43,16 @@ class Part:
         self._strict = strict
         own = Names(reader.name, reader.names)
         self._keys = {key: value for key, value in (file.keys if file else {}).items() if key not in own}
-        self._names = Names(reader.name, [*reader.names, *self._keys]) if self._keys else own
+        further = [*self._keys, *reader.unlisted]
+        self._names = Names(reader.name, [*reader.names, *further]) if further else own
         self.header = Header(
             stored=tuple(reader.names),
             partitions=tuple(key for key in self._keys if key in listed),
-            above=tuple(key for key in self._keys if key not in listed),
+            above=(*(key for key in self._keys if key not in listed), *reader.unlisted),
             index_names=reader.pandas.index_names,
+            weight=reader.weight,
+            offset=reader.offset,
+            sparse=reader.sparse,
         )
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks) -> Iterator[Piece]:

@@ -73,9 +73,16 @@ class Reader(ABC):
 
     name: str
     names: list[str]
+    unlisted: tuple[str, ...] = ()
+    """Further columns, which are read only if they are asked for."""
+    weight: str | None = None
+    offset: str | None = None
+    """The columns that the format means as the rows' weights and offsets."""
     pandas = PandasMetadata()
     open_ended = False
     """It may hold columns that `names` does not list, and can be asked for any."""
+    sparse = False
+    """Any column that it does not list is a sparse one without entries, unless some turn up."""
     cheap = False
     """Reading it again costs little."""
 

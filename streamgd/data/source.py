@@ -69,6 +69,15 @@ class Source:
         return self._columns.index_names
 
     @property
+    def weight(self) -> str | None:
+        """The column that the files' format means as the rows' weights."""
+        return self._columns.weight
+
+    @property
+    def offset(self) -> str | None:
+        return self._columns.offset
+
+    @property
     def notes(self) -> list[str]:
         """What the user should know about how the data was read."""
         names = self._used or [name for name in self.names if name not in self.index_names]
@@ -85,9 +94,10 @@ class Source:
 
     def sample(self, names: Sequence[str], text: Collection[str] = ()) -> Sample:
         """Some rows of these columns, and their kinds. Those in `text` are text whatever they hold."""
-        self._use(names)
+        listed = [name for name in names if name in self._columns.known or not self._columns.sparse]
+        self._use(listed)
         forced = set(map(self.resolve, text))
-        return self._sampler.sample(names, {name for name in names if self.resolve(name) in forced})
+        return self._sampler.sample(names, {name for name in listed if self.resolve(name) in forced})
 
     def blocks(
         self,
@@ -99,7 +109,8 @@ class Source:
         """The blocks between two cursors, with the `keep` columns beside them as they are stored."""
         if start != START and not self.repeatable:
             raise DataError(f"{self.name} can only be read from its start.")
-        self._use([*(column.name for column in columns), *keep])
+        needed = [column.name for column in columns if not (column.kind == "sparse" and self._columns.sparse)]
+        self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
         decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep)
         blanks = self._sampler.stored_types(keep)

@@ -66,7 +66,7 @@ class TableReader(Reader):
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
         self.pandas = PandasMetadata(frame.index_names)
-        self.block_rows = rows_in(4 * options.block_bytes, 8 * len(self.names), BLOCK_ROWS)
+        self.block_rows = rows_in(4 * options.block_bytes, frame.row_bytes, BLOCK_ROWS)
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._converted: dict[str, Cells] = {}
 
@@ -87,8 +87,11 @@ class TableReader(Reader):
         rows = self.frame.rows
         if not rows:
             return None
-        size = even_size(rows, rows_in(RUN_BYTES, 8 * len(wanted), RUN_ROWS))
+        size = even_size(rows, rows_in(RUN_BYTES, self._row_bytes(wanted), RUN_ROWS))
         return self._piece(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
+
+    def _row_bytes(self, wanted: Wanted) -> float:
+        return self.frame.row_bytes - 8 * (len(self.names) - len(wanted))
 
     def _piece(self, wanted: Wanted, start: Cursor, size: int) -> Piece:
         rows, first = self.frame.rows, start.offset
@@ -98,7 +101,7 @@ class TableReader(Reader):
         return Piece(
             start,
             Cursor(start.file + 1) if after == rows else Cursor(start.file, start.block + 1, after),
-            8 * len(wanted) * raw.rows,
+            int(self._row_bytes(wanted) * raw.rows),
             (first / rows, after / rows),
             lambda: raw,
             lambda row: f"{self.name}, row {first + row + 1}",
@@ -112,7 +115,7 @@ class TableParts(Parts):
         frames = [as_frame(table) for table in tables]
         names = ["the table"] if len(frames) == 1 else [f"table {n + 1}" for n in range(len(frames))]
         self._parts = [Part(TableReader(n, f, options)) for n, f in zip(names, frames, strict=True)]
-        self.sizes = [8 * len(frame.names) * frame.rows for frame in frames]
+        self.sizes = [int(frame.row_bytes * frame.rows) for frame in frames]
 
     def scan(self, owner: str) -> Headers:
         headers = Headers(owner, (part.header for part in self._parts))

@@ -4,7 +4,7 @@ import datetime as dt
 import math
 import numbers
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 from streamgd.errors import DataError
 from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
 from streamgd.features.target import quoted, spelt
-from streamgd.schema import Column
+from streamgd.schema import Column, python_entries
 
 Read = Callable[[Column, Any], float | None]
 """How the readers take a value that is not in its column's own type. A time comes back in seconds."""
@@ -43,11 +43,13 @@ def column_for(name: str, value: Any) -> Column:
         return Column(name, "boolean")
     if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
         return Column(name, "time")
+    if isinstance(value, Mapping | set | frozenset | list | tuple | np.ndarray) and python_entries(value) is not None:
+        return Column(name, "sparse")
     if _length(value):
         return Column(name, "vector", len(value))
     if isinstance(value, numbers.Real | Decimal):
         return Column(name, "number")
-    raise DataError(f"{name!r} is {quoted(value)}, but a value must be a number, text, a date or None.")
+    raise DataError(f"{name!r} is {quoted(value)}, but a value must be a number, text, a date, a list, a dict or None.")
 
 
 def _length(value: Any) -> int:
@@ -69,7 +71,9 @@ class Values:
                 self.marks.add(float(word))
 
     def parsed(self, column: Column, value: Any) -> Any:
-        """Text as str, and anything else as a list of floats."""
+        """Text as str, a sparse column as a list of names with floats, and anything else as a list of floats."""
+        if column.kind == "sparse":
+            return self._entries(column, value)
         if column.kind == "text":
             text = "" if is_missing(value) else spelt(value)
             return "" if text in self.marks else text
@@ -82,6 +86,15 @@ class Values:
         if _length(value) != column.size:
             raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
         return [self.number(Column(column.name, "number"), item) for item in value]
+
+    def _entries(self, column: Column, value: Any) -> list[tuple[str, float]]:
+        if (entries := [] if is_missing(value) else python_entries(value, self.marks)) is None:
+            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a dict of numbers or a list of tags.")
+        for name, amount in entries:
+            if not abs(amount) <= LARGEST:
+                found = f"{column.name!r} has {amount:g} for {quoted(name)}"
+                raise DataError(f"{found}, but an entry must be a finite number of at most {LARGEST:g}.")
+        return entries
 
     def number(self, column: Column, value: Any) -> float:
         if isinstance(value, _NUMBERS):

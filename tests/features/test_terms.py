@@ -21,6 +21,9 @@ def mixed(rows, seed):
             "on": rng.random(rows) < 0.5,
             "at": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=rows), "s"),
             "v": list(rng.normal(size=(rows, 2))),
+            "tags": [list(rng.choice(["red", "big", "É", f"only{seed}"], rng.integers(3))) for _ in range(rows)],
+            "f": [{"age": rng.normal(40), rng.choice(["a", "b", "c", "d"]): rng.random()} for _ in range(rows)],
+            "sums": [{"cents": 1e4 * rng.random()} if n % 9 == 0 else {str(n % 4): 2} for n in range(rows)],
             "town": rng.choice(["York", "york", "Évry", "ÉVRY", "Bath", f"Only{seed}"], rows),
             "id": rng.choice(["".join(rng.choice(list("abcABC"), 6)) for _ in range(15)], rows),
         }
@@ -33,6 +36,7 @@ def mixed(rows, seed):
 def model(tmp_path_factory):
     """It has a term of every kind. A new kind needs its option here."""
     path, crossings = tmp_path_factory.mktemp("terms") / "m", ["x:z", "town:x", "at:id", "town:id"]
+    crossings += ["tags:f", "tags:tags", "town:f", "sums:x"]
     first = mixed(400, 0).assign(late=np.nan)
     streamgd.train(first, "y", features=list(first.columns.drop("y")), interact=crossings, model=path, l2=0.1)
     model = streamgd.train(mixed(400, 1).assign(late=["a", "b"] * 200), "y", warm_start=path, grow=True)

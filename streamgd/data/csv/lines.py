@@ -1,7 +1,7 @@
 """A text file as pieces. A piece's address is its byte offset, so reading can begin at any of them."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,9 @@ from streamgd.errors import DataError
 
 RUN_BYTES = 3 << 17
 WINDOW = 4 * MARGIN
+PROBES = 32
+SEARCH_BYTES = 256 << 20
+"""How far a file that can be read again is searched for a column that has to be there."""
 
 
 class LineReader(Reader):
@@ -52,6 +55,24 @@ class LineReader(Reader):
     def standardised(self, data: bytes, ended: bool) -> bytes:
         """Text of the same length in which records are to be found."""
         return data
+
+    def samples(self, head: int, probe: int, found: Callable[[], bool]) -> Iterator[bytes]:
+        """Lines in which to look for columns: the start, runs from all over the rest, and more until all are found."""
+        with self.packed.open(self.start) as opened:
+            for chunk in cut(opened.read, None, 1 << 20):
+                yield chunk.data
+                end = chunk.offset + len(chunk.data)
+                if end >= head and self.packed.seekable and chunk.offset < head:
+                    yield from self._probes(head, probe)
+                if end >= (head if self.file.size is None or found() else SEARCH_BYTES):
+                    return
+
+    def _probes(self, start: int, size: int) -> Iterator[bytes]:
+        for offset in np.linspace(start, max(start, self.length - size), PROBES, dtype=int):
+            with self.packed.open(self.start + int(offset)) as opened:
+                data = opened.read(size + 1)
+            rest = data.partition(b"\n")[2]
+            yield rest.rpartition(b"\n")[0] if len(data) > size else rest
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
         for piece in self._pieces(wanted, start, self.block_bytes):

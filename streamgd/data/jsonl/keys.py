@@ -1,7 +1,7 @@
 """The columns of JSON objects. Those of an inner object are named as in user.age."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ import pyarrow.json
 
 from streamgd.data.csv.records import line_ends
 from streamgd.data.values import arrow, vectors
+from streamgd.schema import SPARSE
 
 MAX_DEPTH = 64
 """Arrow's reader recurses once for each level, until the stack ends."""
+EMPTY_LIST = pa.list_(pa.null())
 
 
 class Key(NamedTuple):
@@ -60,16 +62,18 @@ def value_at(record: Any, path: tuple[str, ...]) -> Any:
     return record
 
 
-def find_keys(data: bytes, keys: dict[str, Key]) -> None:
+def find_keys(data: bytes, keys: dict[str, Key], maps: Collection[tuple[str, ...]]) -> None:
     """Add the keys in these lines. Each keeps the first type that a value shows."""
-    try:
-        found = list(_leaves(read_objects(data).schema, ()))
-    except (pa.ArrowInvalid, UnicodeError):
+    found = None
+    if not maps:  # Arrow would make a column of each of their keys
+        with suppress(pa.ArrowInvalid, UnicodeError):
+            found = list(_leaves(read_objects(data).schema, ()))
+    if found is None:
         records = filter(None, map(object_in, data.splitlines()))
-        found = list(dict.fromkeys(key for record in records for key in _keys_in(record, ())))
+        found = list(dict.fromkeys(key for record in records for key in _keys_in(record, (), maps)))
     for key in found:
         name = ".".join(key.path)
-        if name not in keys or keys[name].type == pa.null():
+        if name not in keys or (keys[name].type in (pa.null(), EMPTY_LIST) and key.type != pa.null()):
             keys[name] = key
     # A key that is null in some chunks, and an object in others, is no column itself.
     for name in {".".join(key.path[:length]) for key in keys.values() for length in range(1, len(key.path))}:
@@ -84,22 +88,28 @@ def _leaves(fields: Iterable[pa.Field], above: tuple[str, ...]) -> Iterator[Key]
             yield Key(path, vectors.SPARK_VECTOR)
         elif pa.types.is_struct(type):
             yield from _leaves(type, path)
-        elif arrow.is_list(type) and (arrow.is_number(type.value_type) or type.value_type == pa.null()):
+        elif arrow.is_list(type) and arrow.is_number(type.value_type):
             yield Key(path, pa.list_(pa.float64()))
+        elif arrow.is_list(type) and pa.types.is_timestamp(type.value_type):
+            yield Key(path, pa.list_(pa.string()))
         else:
             yield Key(path, pa.string() if pa.types.is_timestamp(type) else type)
 
 
-def _keys_in(record: dict[str, Any], above: tuple[str, ...]) -> Iterator[Key]:
+def _keys_in(record: dict[str, Any], above: tuple[str, ...], maps: Collection[tuple[str, ...]]) -> Iterator[Key]:
     """What `_leaves` gives, where types differ from line to line."""
     for name, value in record.items():
         path = (*above, name.encode(errors="replace").decode())
-        if isinstance(value, dict) and {"type", "values"} <= value.keys() <= set(vectors.SPARK_VECTOR.names):
+        if path in maps:
+            yield Key(path, SPARSE)
+        elif isinstance(value, dict) and {"type", "values"} <= value.keys() <= set(vectors.SPARK_VECTOR.names):
             yield Key(path, vectors.SPARK_VECTOR)
         elif isinstance(value, dict) and len(path) < MAX_DEPTH:
-            yield from _keys_in(value, path)
+            yield from _keys_in(value, path, maps)
         elif isinstance(value, list):
-            yield Key(path, pa.list_(pa.string() if value and isinstance(value[0], str) else pa.float64()))
+            yield Key(
+                path, pa.list_(pa.string() if isinstance(value[0], str) else pa.float64()) if value else EMPTY_LIST
+            )
         else:
             yield Key(path, TYPES.get(type(value), pa.null()))
 
@@ -108,9 +118,11 @@ TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(
 
 
 def schema_of(keys: Iterable[Key]) -> pa.Schema:
-    """Raises ArrowInvalid if a key is asked for both as a value and as an object."""
+    """Raises ArrowInvalid for a map, or if a key is asked for both as a value and as an object."""
     groups: dict[str, list[Key]] = {}
     for key in keys:
+        if key.type == SPARSE:
+            raise pa.ArrowInvalid("Arrow reads no object as a map")
         groups.setdefault(key.path[0], []).append(Key(key.path[1:], key.type))
     fields = {}
     for name, inner in groups.items():

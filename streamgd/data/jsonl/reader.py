@@ -5,7 +5,7 @@ Single values go by their spelling, as in a CSV file, since JSON has no dates an
 
 import codecs
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,23 @@ import pyarrow.json
 
 from streamgd.arrays import Array
 from streamgd.data.csv.lines import LineReader
-from streamgd.data.csv.records import Chunk, cut, line_ends
+from streamgd.data.csv.records import Chunk, line_ends
 from streamgd.data.csv.unpack import Packed
-from streamgd.data.jsonl.keys import Key, find_keys, object_in, read_objects, schema_of, value_at
+from streamgd.data.jsonl.keys import EMPTY_LIST, Key, find_keys, object_in, read_objects, schema_of, value_at
+from streamgd.data.jsonl.maps import find_maps
 from streamgd.data.names import check_width, shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.storage import File
 from streamgd.data.text import one_document
 from streamgd.data.values import arrow, text
+from streamgd.data.values.sparse import python_maps
 from streamgd.errors import DataError
-from streamgd.schema import Kind, folded
+from streamgd.schema import SPARSE, Kind, folded
 
-HEAD_BYTES, PROBES, PROBE_BYTES = 16 << 20, 32, 1 << 17
-SEARCH_BYTES = 256 << 20
-"""How far a file that can be read again is searched for a key that has to be there."""
+HEAD_BYTES, PROBE_BYTES = 16 << 20, 1 << 17
+MAP_BYTES = 1 << 17
+"""So much of the start shows which objects are maps."""
 
 
 class JsonLinesReader(LineReader):
@@ -40,9 +42,12 @@ class JsonLinesReader(LineReader):
             start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
         super().__init__(packed, options, None, start, 0)
         self.keys: dict[str, Key] = {}
-        lines = 0
-        for data in self._samples({folded(name) for name in expected}):
-            find_keys(data, self.keys)
+        lines, needed, maps = 0, set(map(folded, expected)), None
+        for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: needed <= set(map(folded, self.keys))):
+            if maps is None:
+                first = data[: data.find(b"\n", MAP_BYTES) + 1 or None]
+                maps = find_maps(filter(None, map(object_in, first.splitlines())), needed)
+            find_keys(data, self.keys, maps)
             lines += data.strip().count(b"\n") + 1
             if lines == 1 and _is_whole_table(self.keys, expected):
                 raise one_document(self.name)
@@ -50,24 +55,6 @@ class JsonLinesReader(LineReader):
         self.names = list(self.keys)
         if not self.names:
             raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
-
-    def _samples(self, expected: set[str]) -> Iterator[bytes]:
-        """The start, runs from all over the rest, and as much more as it takes to find what is expected."""
-        with self.packed.open(self.start) as opened:
-            for chunk in cut(opened.read, None, 1 << 20):
-                yield chunk.data
-                end = chunk.offset + len(chunk.data)
-                if end >= HEAD_BYTES and self.packed.seekable and chunk.offset < HEAD_BYTES:
-                    yield from self._probes()
-                found = self.file.size is None or expected <= set(map(folded, self.keys))
-                if end >= (HEAD_BYTES if found else SEARCH_BYTES):
-                    return
-
-    def _probes(self) -> Iterator[bytes]:
-        for offset in np.linspace(HEAD_BYTES, max(HEAD_BYTES, self.length - PROBE_BYTES), PROBES, dtype=int):
-            with self.packed.open(self.start + int(offset)) as opened:
-                data = opened.read(PROBE_BYTES + 1)
-            yield data[data.find(b"\n") + 1 : data.rfind(b"\n") if len(data) > PROBE_BYTES else None]
 
     def row_starts(self, chunk: Chunk) -> Array:
         codes = np.frombuffer(chunk.data, np.uint8)
@@ -91,7 +78,9 @@ class JsonLinesReader(LineReader):
             return Key(path, pa.float64())
         if kind == "vector" and not pa.types.is_nested(type):
             return Key(path, pa.list_(pa.float64()))
-        return Key(path, pa.string() if type == pa.null() else type)
+        if kind == "sparse" and (type == EMPTY_LIST or not pa.types.is_nested(type)):
+            return Key(path, SPARSE)
+        return Key(path, {pa.null(): pa.string(), EMPTY_LIST: pa.list_(pa.float64())}.get(type, type))
 
 
 def _is_whole_table(keys: dict[str, Key], expected: Sequence[str]) -> bool:
@@ -131,7 +120,10 @@ def _read_tolerantly(data: bytes, keys: dict[str, Key]) -> tuple[list[pa.Array],
     arrays, faults = [], [Fault(broken, explain)]
     for name, key in keys.items():
         values = [value_at(record, key.path) for record in records]
-        if pa.types.is_nested(key.type):
+        if key.type == SPARSE:
+            array, fault = _maps(name, values)
+            faults.append(fault)
+        elif pa.types.is_nested(key.type):
             array, fault = _nested(name, values, key.type)
             faults.append(fault)
         else:
@@ -147,6 +139,18 @@ def _spelt(values: list[Any]) -> pa.Array:
 
 def _dumped(value: Any) -> str | None:
     return None if value != value else repr(value) if type(value) in (int, float) else json.dumps(value)
+
+
+def _maps(name: str, values: list[Any]) -> tuple[pa.Array, Fault]:
+    array, fits = python_maps(values)
+
+    def explain(row: int) -> str:
+        return (
+            f"column {shown(name)} has {shown(values[row])}, where other rows have names with numbers. "
+            "Correct it, pass --on-bad-rows skip, or leave the column out with --ignore."
+        )
+
+    return array, Fault(~fits, explain)
 
 
 def _nested(name: str, values: list[Any], type: pa.DataType) -> tuple[pa.Array, Fault]:

@@ -9,16 +9,22 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault
-from streamgd.data.values import arrow, dates, numbers, text, vectors
+from streamgd.data.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.data.values.missing import stands_for_missing, without_missing
 from streamgd.errors import RowError
-from streamgd.schema import Column
+from streamgd.schema import SPARSE, Column
 
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
 
 SKIP = "pass --on-bad-rows skip"
-NOUNS = {"number": "a number", "boolean": "true or false", "time": "a date or time", "text": "text"}
+NOUNS = {
+    "number": "a number",
+    "boolean": "true or false",
+    "time": "a date or time",
+    "text": "text",
+    "sparse": "a map or a list of tags",
+}
 
 
 @dataclass(frozen=True)
@@ -35,28 +41,30 @@ class Spelling:
 def canonical_type(column: Column) -> pa.DataType:
     if column.kind == "vector":
         return pa.list_(pa.float64(), column.size)
-    return {"boolean": pa.bool_(), "text": pa.string()}.get(column.kind, pa.float64())
+    return {"boolean": pa.bool_(), "text": pa.string(), "sparse": SPARSE}.get(column.kind, pa.float64())
 
 
 def convert(cells: Cells, column: Column, spelling: Spelling) -> tuple[pa.Array, Fault | None]:
     """Raises RowError for what is ambiguous or of another type altogether, since skipping is no cure."""
     if cells.decimal:
         spelling = replace(spelling, decimal=cells.decimal)
-    stored = without_missing(cells.values, spelling.missing)
-    values, bad = _convert(stored, cells.written, column, spelling)
+    if column.kind == "sparse" and sparse.fits(cells.values.type):
+        values, bad = sparse.as_sparse(cells.values, spelling.missing)
+    else:
+        values, bad = _convert(without_missing(cells.values, spelling.missing), cells.written, column, spelling)
     if bad is None or not bad.any():
         return values, None
     return values, Fault(bad, partial(_explain, cells.values, column))
 
 
 def _convert(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
-    if array.type == pa.float64() and column.kind in ("number", "time"):
+    if array.type == pa.float64() and column.kind == "number":
         return _finite(array) if written else (array, None)
     if array.null_count == len(array):
         return pa.nulls(len(array), canonical_type(column)), None
     if pa.types.is_dictionary(array.type):
         return _from_dictionary(array, written, column, spelling)
-    if arrow.is_text(array.type) and column.kind != "vector":
+    if arrow.is_text(array.type) and column.kind not in ("vector", "sparse"):
         return _from_text(array, written, column, spelling)
     if column.kind == "time" and arrow.is_number(array.type) and not pa.types.is_duration(array.type):
         return _from_text(text.spelt(array), written, column, spelling)
@@ -167,6 +175,8 @@ def _noun(column: Column) -> str:
 
 def _explain(array: pa.Array, column: Column, row: int) -> str:
     value = array[row].as_py()
+    if column.kind == "sparse":
+        return f"column {shown(column.name)} has {sparse.explain(value)} Correct it, or {SKIP}."
     if isinstance(value, bytes):
         try:
             value = value.decode()

@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamgd.arrays import from_numpy
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells
-from streamgd.data.values import arrow, dates, numbers, text, vectors
+from streamgd.data.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.data.values.arrow import is_number, is_time
 from streamgd.data.values.missing import without_missing
 from streamgd.errors import DataError
@@ -48,6 +48,8 @@ def infer(
         return Column(name, "number")
     if type == pa.bool_() or is_time(type):
         return Column(name, "boolean" if type == pa.bool_() else "time")
+    if any(sparse.is_sparse(cells.values.type) for cells in runs):  # lists that are all empty have any type
+        return Column(name, "sparse")
     if vectors.is_vector(type):
         return _vector(name, [cells.values for cells in runs if vectors.is_vector(cells.values.type)])
     raise DataError(
@@ -140,6 +142,8 @@ def _vector(name: str, runs: Sequence[pa.Array]) -> Column | None:
     if not len(sizes):
         return None
     size = int(np.median(sizes))
+    if any(vectors.is_wide(run, size) for run in runs):
+        return Column(name, "sparse")
     if size == 0 or (sizes == size).mean() < 0.9:
         raise DataError(
             f"Column {shown(name)} holds lists of {sizes.min()} to {sizes.max()} numbers, but only lists of "

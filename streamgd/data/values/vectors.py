@@ -10,6 +10,8 @@ from streamgd.errors import RowError
 SPARK_VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 )
+WIDE = 1000
+"""Sparse vectors of more numbers than this stay sparse."""
 MAX_VALUES = 1 << 28
 """How many numbers the sparse vectors of one block may stand for."""
 
@@ -43,29 +45,41 @@ def of_size(array: pa.Array, size: int) -> tuple[pa.Array, Array]:
     if arrow.is_list(array.type):
         values = numbers.as_float64(chosen.flatten())
     else:
-        values, sound = _densified(_fields(chosen), size)
+        values, sound = _densified(chosen, size)
         values = values if sound.all() else values.filter(from_numpy(np.repeat(sound, size)))
         fits[fits] = sound
     return arrow.spread(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
 
 
-def _densified(fields: dict[str, pa.Array], size: int) -> tuple[pa.Array, Array]:
-    """The values of Spark's vectors one after the other, and which vectors have an index in range for each value."""
-    rows = len(fields["type"])
-    if rows * size > MAX_VALUES:
-        raise RowError(f"sparse vectors of {size:,} numbers are too long for a column. Leave it out with --ignore.", 0)
+def is_wide(array: pa.Array, size: int) -> bool:
+    """Whether these are Spark's sparse vectors, and too long to be made dense."""
+    return size > WIDE and is_spark_vector(array.type) and bool(_is_sparse(_fields(array)).any())
+
+
+def entries(array: pa.Array) -> tuple[Array, Array, pa.Array, Array]:
+    """How many values each vector stores, their indices, the values, and which vectors have an index for each."""
+    fields = {"values": array} if arrow.is_list(array.type) else _fields(array)
     counts = np.nan_to_num(sizes(fields["values"])).astype(np.int64)
-    owners = np.repeat(np.arange(rows), counts)
+    owners = np.repeat(np.arange(len(array)), counts)
     places = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
-    sound = np.ones(rows, bool)
+    sound = np.ones(len(array), bool)
     if "indices" in fields and (sparse := _is_sparse(fields)).any():
         sound = ~sparse | (sizes(fields["indices"]) == counts)
         indices = _numbers(fields["indices"].filter(from_numpy(sparse & sound)).flatten())
         places[(sparse & sound)[owners]] = np.nan_to_num(indices, nan=-1)
-    sound[owners[(places < 0) | (places >= size)]] = False
-    dense = np.zeros((rows, size))
+    sound[owners[(places < 0) | (places >= sizes(array)[owners])]] = False
+    return counts, places, numbers.as_float64(fields["values"].flatten()), sound
+
+
+def _densified(array: pa.Array, size: int) -> tuple[pa.Array, Array]:
+    """The values of Spark's vectors one after the other, and which vectors have an index in range for each value."""
+    if len(array) * size > MAX_VALUES:
+        raise RowError(f"sparse vectors of {size:,} numbers are too long for a column. Leave it out with --ignore.", 0)
+    counts, places, values, sound = entries(array)
+    owners = np.repeat(np.arange(len(array)), counts)
+    dense = np.zeros((len(array), size))
     kept = sound[owners]
-    dense[owners[kept], places[kept]] = _numbers(fields["values"].flatten())[kept]
+    dense[owners[kept], places[kept]] = arrow.floats(values)[kept]
     return from_numpy(dense.ravel()), sound
 
 

@@ -15,8 +15,9 @@ from streamgd.schema import Column
 
 
 def _texts(columns: list[Column]) -> int | None:
-    """How many columns of a crossing are text."""
-    return sum(column.kind == "text" for column in columns) if len(columns) == 2 else None
+    """How many columns of a crossing are text, unless one is sparse."""
+    kinds = [column.kind for column in columns]
+    return kinds.count("text") if len(kinds) == 2 and "sparse" not in kinds else None
 
 
 def _mean(values: Array) -> float:

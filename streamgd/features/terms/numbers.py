@@ -16,7 +16,7 @@ class Numbers(DenseTerm):
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        return cls(name, columns) if len(columns) == 1 and columns[0].kind != "text" else None
+        return cls(name, columns) if len(columns) == 1 and columns[0].kind not in ("text", "sparse") else None
 
     def features(self) -> list[Feature]:
         [column] = self.columns

@@ -24,6 +24,8 @@ class Table:
     def __init__(self, table: pa.RecordBatch) -> None:
         self.arrays: dict[str, pa.Array] = dict(zip(table.schema.names, table.columns, strict=True))
         self.rows: int = table.num_rows
+        self.shared: dict[str, Any] = {}
+        """By a term's name, work that several of its methods need."""
 
     def numbers(self, column: Column) -> list[Array]:
         """An array of floats, or one for each item of a vector. NaN is missing, and a time is in days."""
@@ -39,7 +41,7 @@ class Event(NamedTuple):
     """One row, in the same terms."""
 
     values: dict[str, Any]
-    """By column: a list of floats, or text, which is empty where missing."""
+    """By column: a list of floats, of names with their floats, or text, which is empty where missing."""
     keys: dict[str, float | str]
     """What a sparse row has beside the columns."""
 
@@ -47,6 +49,9 @@ class Event(NamedTuple):
         return self.values[column.name]  # type: ignore[no-any-return]
 
     def text(self, column: Column) -> str:
+        return self.values[column.name]  # type: ignore[no-any-return]
+
+    def entries(self, column: Column) -> list[tuple[str, float]]:
         return self.values[column.name]  # type: ignore[no-any-return]
 
 

@@ -1,0 +1,51 @@
+"""SciPy's sparse matrices and arrays as columns. An entry is named by the index of its column."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import from_numpy
+from streamgd.errors import DataError
+
+MATRIX = "x"
+"""The name of a matrix that is a whole table."""
+
+
+def is_matrix(data: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(data))
+
+
+def compressed_rows(matrix: Any) -> Any:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise DataError(f"A sparse table has real numbers in two dimensions, not {matrix.dtype} in {matrix.ndim}.")
+    return matrix.tocsr()
+
+
+def as_lists(matrix: Any) -> pa.Array:
+    """Each row's keys and values, also of a dense array. They are copies, since a generator may fill it again."""
+    if isinstance(matrix, np.ndarray):
+        rows, indices = np.nonzero(matrix)
+        starts, values = np.searchsorted(rows, np.arange(len(matrix) + 1)), matrix[rows, indices]
+    else:
+        matrix = compressed_rows(matrix)
+        starts, indices, values = matrix.indptr, matrix.indices, matrix.data
+    entries = pa.StructArray.from_arrays(
+        [from_numpy(indices.copy()), from_numpy(values.astype(float))], ["key", "value"]
+    )
+    return pa.LargeListArray.from_arrays(from_numpy(starts.astype(np.int64)), entries)
+
+
+def as_columns(matrix: Any, named: Iterable[str] = ()) -> dict[str, Any]:
+    """The matrix as a table. Those of its columns that are named as in an array, such as x7, are taken out of it."""
+    matrix = compressed_rows(matrix)
+    places = {int(name[1:]) for name in named if re.fullmatch(r"x(0|[1-9][0-9]*)", name)}
+    if not (apart := sorted(place for place in places if place < matrix.shape[1])):
+        return {MATRIX: matrix}
+    columns = dict(zip((f"x{place}" for place in apart), matrix[:, apart].toarray().T, strict=True))
+    rest = matrix.copy()
+    rest.data[np.isin(rest.indices, apart)] = 0
+    return {MATRIX: rest} | columns

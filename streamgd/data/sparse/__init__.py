@@ -1,0 +1,1 @@
+"""libsvm and Vowpal Wabbit text: bytes to spans to sparse columns."""

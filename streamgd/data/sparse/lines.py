@@ -1,0 +1,135 @@
+"""What the two formats share: a chunk of lines, scanned, from which columns are taken."""
+
+import codecs
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_numpy, maps_of, strings_in
+from streamgd.buffers import pooled
+from streamgd.data.csv.lines import LineReader
+from streamgd.data.csv.records import Chunk
+from streamgd.data.csv.unpack import Packed
+from streamgd.data.names import shown
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import Cells, Fault
+from streamgd.data.sparse import kernels
+from streamgd.data.sparse.kernels import AT, BYTES, ENTRIES, FAULT, LABEL, LINE, NOTE, TARGET, Collected, Found
+from streamgd.data.sparse.words import BAR, CR, LF, PADDING
+from streamgd.data.storage import File
+from streamgd.data.values import arrow, text
+
+LABELS, FEATURES = "label", "features"
+SKIP = "Correct it, or pass --on-bad-rows skip."
+_TENS = np.array([float(f"1e{power}") for power in range(310)])
+
+
+class Lines:
+    def __init__(self, data: bytes, scan: Callable[[Array, Array, Found], object]) -> None:
+        self.data = data
+        self._text = np.frombuffer(data + b"\n" * PADDING, np.uint8)
+        lines = sum(int(np.count_nonzero(self._text == code)) for code in (LF, CR) if code in data) + 1
+        most_entries = len(self._text) // 2
+        self._found = Found(
+            rows=np.empty((lines, kernels.NOTE_END + 1), np.int32),
+            numbers=np.empty((lines, kernels.THIRD + 1)),
+            groups=pooled((lines + int(np.count_nonzero(self._text == BAR)), BYTES + 1), np.int32),
+            spans=pooled((most_entries, 2), np.int32),
+            values=pooled((most_entries,)),
+            counts=np.zeros(2, np.int64),
+        )
+        scan(self._text, _TENS, self._found)
+        self.count, groups = self._found.counts.tolist()
+        self.rows = self._found.rows[: self.count]
+        self.numbers = self._found.numbers[: self.count]
+        self.groups = self._found.groups[:groups]
+
+    def spans(self, table: Array, field: int) -> pa.Array:
+        """The bytes between a field of the rows or groups and the next field."""
+        starts = np.ascontiguousarray(table[:, field])
+        offsets = np.append(0, np.cumsum(table[:, field + 1] - starts))
+        out = pooled((int(offsets[-1]) + PADDING,), np.uint8)
+        kernels.copy_spans(self._text, starts, offsets, out)
+        return strings_in(out[: offsets[-1]], offsets[1:]).view(pa.binary())
+
+    def _words(self, field: int) -> Cells:
+        words = arrow.without(self.spans(self.rows, field), self.rows[:, field] == self.rows[:, field + 1])
+        return Cells(words, written=True, decimal=".")
+
+    def labels(self) -> Cells:
+        values = self.numbers[:, TARGET]
+        spelt = self.rows[:, LABEL] < self.rows[:, LABEL + 1]
+        if (np.isnan(values) & spelt).any():
+            return self._words(LABEL)
+        return Cells(arrow.from_floats(values), written=True, decimal=".")
+
+    def notes(self) -> Cells:
+        return self._words(NOTE)
+
+    def entries(self, groups: Array) -> pa.Array:
+        """These groups as a sparse column."""
+        count, size = (int(self.groups[groups, field].sum()) for field in (ENTRIES, BYTES))
+        out = Collected(
+            starts=pooled((self.count + 1,), np.int32),
+            offsets=pooled((count + 1,), np.int32),
+            names=pooled((size + PADDING,), np.uint8),
+            values=pooled((count,)),
+        )
+        kernels.collect(self._text, self._found, groups, out)
+        buffers = [None, pa.py_buffer(out.offsets), pa.py_buffer(out.names[:size])]
+        return maps_of(out.starts, pa.Array.from_buffers(pa.string(), count, buffers), out.values)
+
+    def word(self, row: int) -> str:
+        """The word at which a row went wrong."""
+        return self._from(self.rows[row, AT], rb"\S*")
+
+    def line(self, row: int) -> str:
+        return self._from(self.rows[row, LINE], rb"[^\r\n]*")
+
+    def _from(self, start: int, pattern: bytes) -> str:
+        found = re.compile(pattern).match(self.data, start)
+        return found[0].decode(errors="replace") if found else ""
+
+    def undecodable(self) -> Array | None:
+        """Which rows are not UTF-8, if any."""
+        if self.data.isascii() or not self.count:
+            return None
+        lines = strings_in(self.data, np.append(self.rows[1:, LINE], len(self.data)))
+        return text.as_strings(lines.view(pa.binary()))[1]
+
+
+class SparseReader(LineReader):
+    scan: ClassVar[Callable[[Array, Array, Found], object]]
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        packed = Packed(file, options.encoding)
+        with packed.open() as opened:
+            start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
+        # Entries take several times the room of their text, and should stay in the processor's cache.
+        super().__init__(packed, replace(options, block_bytes=-(-options.block_bytes // 4)), None, start, 0)
+
+    @abstractmethod
+    def explain(self, lines: Lines, row: int) -> str:
+        """What is wrong with a row that the kernel has marked."""
+
+    def scanned(self, data: bytes) -> Lines:
+        return Lines(data, type(self).scan)
+
+    def row_starts(self, chunk: Chunk) -> Array:
+        return self.scanned(chunk.data).rows[:, LINE]
+
+    def faults(self, lines: Lines) -> list[Fault]:
+        faults = [Fault(lines.rows[:, FAULT] > 0, lambda row: self.explain(lines, row))]
+        if (rows := lines.undecodable()) is not None:
+            advice = "is not UTF-8. Name the encoding with --encoding, such as --encoding cp1252."
+            faults.append(Fault(rows, lambda row: f"the line {shown(lines.line(row))} {advice}"))
+        return [fault for fault in faults if fault.rows.any()]
+
+
+def numbers_or(values: Array, usual: float) -> Cells:
+    return Cells(from_numpy(np.where(np.isnan(values), usual, values)))

@@ -1,0 +1,136 @@
+"""Vowpal Wabbit's text format. Each namespace is a column."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
+from streamgd.data.csv.records import Chunk
+from streamgd.data.names import shown
+from streamgd.data.options import ReadOptions
+from streamgd.data.reader import Cells, Fault, Raw, Wanted
+from streamgd.data.sparse import kernels
+from streamgd.data.sparse.kernels import ENTRIES, FAULT, NAME, OTHER_LABEL, SECOND, TARGET, THIRD
+from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
+from streamgd.data.storage import File
+from streamgd.data.values import arrow
+from streamgd.errors import DataError
+from streamgd.schema import folded
+
+IMPORTANCE, INITIAL, TAG = "importance", "initial", "tag"
+OTHERS = "other namespaces"
+"""The column of the namespaces that have none of their own, since they come too late or are too many."""
+HEAD_BYTES, PROBE_BYTES = 1 << 20, 1 << 15
+MOST_NAMESPACES = 1000
+FIRST_LINES = 1000
+PROBLEMS = {
+    kernels.NO_BAR: "starts a line that has no | before its features.",
+    kernels.BAD_HEAD: "is no importance weight, initial prediction or tag. A tag starts with ' or touches the |.",
+    kernels.BAD_ENTRY: "has no finite number after its colon.",
+    kernels.BAD_SCALE: "has no finite number as the scale of its namespace.",
+}
+OTHER_LABELS = {
+    r"(shared|ccb|slates)\s": "part of a multi-line example",
+    r"ca\s|.*:\S*:": "a contextual bandit label",
+    r".*:": "a cost-sensitive label",
+    r".*,": "a multilabel target",
+}
+
+
+class VowpalReader(SparseReader):
+    scan = kernels.scan_vowpal
+    unlisted = (IMPORTANCE, INITIAL, TAG)
+    open_ended = sparse = True
+
+    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(file, options)
+        self._ignored = set(map(folded, options.ignore))
+        counts, size = Counter[str](), 0
+        missing = set(map(folded, expected)) - {LABELS, OTHERS, *self.unlisted}
+        for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(folded, counts))):
+            lines = self.scanned(data)
+            if not size:
+                self._refuse_other_labels(lines)
+            size += len(data)
+            names, codes = _namespaces(lines)
+            counts.update(dict(zip(names, np.bincount(codes).tolist(), strict=True)))
+            self.weight = IMPORTANCE if _differ(lines.numbers[:, SECOND], 1).any() else self.weight
+            self.offset = INITIAL if _differ(lines.numbers[:, THIRD], 0).any() else self.offset
+        common = {name for name, _ in counts.most_common(MOST_NAMESPACES)}
+        self.names = [LABELS, *(name for name in counts if name in common or folded(name) in missing)]
+        if size >= HEAD_BYTES or len(counts) > MOST_NAMESPACES:  # the rest may have what these lines lack
+            self.names.append(OTHERS)
+            self.weight = IMPORTANCE
+
+    def _refuse_other_labels(self, lines: Lines) -> None:
+        """A few such lines are bad rows, but skipping is no cure for a file of them."""
+        faults, labels = lines.rows[:FIRST_LINES, FAULT], lines.numbers[:FIRST_LINES, TARGET]
+        others = [row for row in np.flatnonzero(faults).tolist() if _other_label(lines.line(row))]
+        if len(others) > np.count_nonzero(~np.isnan(labels) & (faults == 0)):
+            place = self._line(0, lines.data[: lines.rows[others[0], kernels.LINE]], 0)
+            raise DataError(f"{place}: {self.explain(lines, others[0])}")
+
+    def explain(self, lines: Lines, row: int) -> str:
+        fault, line = lines.rows[row, FAULT], lines.line(row)
+        if (what := _other_label(line)) or fault == OTHER_LABEL:
+            head = shown(line.partition("|")[0].strip())
+            return f"{head} is {what or 'no label'}, but a model learns one number or class for each line."
+        return f"{shown(lines.word(row))} {PROBLEMS[fault]} {SKIP}"
+
+    def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
+        lines = self.scanned(chunk.data)
+        heads = {
+            LABELS: lines.labels,
+            IMPORTANCE: lambda: numbers_or(lines.numbers[:, SECOND], 1),
+            INITIAL: lambda: numbers_or(lines.numbers[:, THIRD], 0),
+            TAG: lines.notes,
+        }
+        columns = {name: heads[name]() for name in wanted if name in heads}
+        columns |= self._sparse_columns(lines, [name for name in wanted if name not in heads])
+        faults = self.faults(lines)
+        if LABELS in wanted and INITIAL not in wanted and not self.offset:
+            late = _differ(lines.numbers[:, THIRD], 0)
+            advice = f"this line has an initial prediction, though the first lines have none. Give --offset {INITIAL}."
+            faults += [Fault(late, lambda row: advice)] if late.any() else []
+        return Raw(columns, lines.count, faults)
+
+    def _sparse_columns(self, lines: Lines, wanted: list[str]) -> Iterator[tuple[str, Cells]]:
+        names, codes = _namespaces(lines)
+        places = {name: n for n, name in enumerate(wanted)}
+        unwanted = len(wanted)
+        rest = [unwanted if folded(name) in self._ignored else places.get(OTHERS, unwanted) for name in names]
+        columns = np.array([places.get(*pair) for pair in zip(names, rest, strict=True)], np.min_scalar_type(unwanted))
+        columns = columns[codes]
+        ends = np.cumsum(np.bincount(columns, minlength=unwanted + 1))
+        for name, groups in zip(wanted, np.split(np.argsort(columns, kind="stable"), ends), strict=False):
+            entries = lines.entries(groups)
+            if name == OTHERS and len(groups):
+                owners = np.repeat(codes[groups], lines.groups[groups, ENTRIES])
+                entries = _prefixed(entries, from_strings(names).take(from_numpy(owners)))
+            yield name, Cells(entries)
+
+
+def _differ(values: Array, usual: float) -> Array:
+    return np.asarray((values != usual) & ~np.isnan(values))
+
+
+def _other_label(line: str) -> str | None:
+    head, bar, _ = line.partition("|")
+    head = re.sub(r"'\S*\s*$|\S+$", "", head) if bar else ""
+    return next((what for pattern, what in OTHER_LABELS.items() if re.match(pattern, head)), None)
+
+
+def _namespaces(lines: Lines) -> tuple[list[str], Array]:
+    """The names of the columns that these lines have, and which of them each group belongs to."""
+    coded = lines.spans(lines.groups, NAME).dictionary_encode()
+    names = [name.decode(errors="replace") or FEATURES for name in coded.dictionary.to_pylist()]
+    taken = (LABELS, IMPORTANCE, INITIAL, TAG)
+    return [f"|{name}" if name.casefold() in taken else name for name in names], to_numpy(coded.indices)
+
+
+def _prefixed(entries: pa.Array, namespaces: pa.Array) -> pa.Array:
+    starts, names, values = entries_in(entries)
+    return maps_of(starts, arrow.compute().binary_join_element_wise(namespaces, names, from_strings(["^"])[0]), values)

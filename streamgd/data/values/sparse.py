@@ -1,0 +1,90 @@
+"""Maps, lists of strings and Spark's wide vectors as sparse columns: named entries with numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
+from streamgd.data.names import shown
+from streamgd.data.values import arrow, numbers, text, vectors
+from streamgd.data.values.missing import without_missing
+from streamgd.schema import LARGEST, SPARSE, python_entries
+
+
+def is_sparse(type: pa.DataType) -> bool:
+    """Polars and some databases give a map as a list of keys and values."""
+    if not (pa.types.is_map(type) or arrow.is_list(type)):
+        return False
+    item = type.field(0).type
+    if pa.types.is_map(type) or (pa.types.is_struct(item) and item.names == ["key", "value"]):
+        return all(arrow.is_text(f.type) or arrow.is_number(f.type) or f.type in (pa.bool_(), pa.null()) for f in item)
+    return arrow.is_text(item)
+
+
+def fits(type: pa.DataType) -> bool:
+    """Whether the values may stand for a sparse column. Lists that are all empty have no type of item."""
+    return is_sparse(type) or vectors.is_spark_vector(type) or (arrow.is_list(type) and type.value_type == pa.null())
+
+
+def as_sparse(array: pa.Array, missing: tuple[str, ...]) -> tuple[pa.Array, Array | None]:
+    """The canonical values, and which rows are bad. An entry that is missing or 0 is left out."""
+    if array.type == SPARSE and not (missing or array.null_count or array.items.null_count):
+        values = entries_in(array)[2]
+        if values.min(initial=0) >= -LARGEST and values.max(initial=0) <= LARGEST:
+            return array, None
+    counts, names, amounts, bad = _stored(array, missing)
+    owners = np.repeat(np.arange(len(array)), counts)
+    names, undecodable = _as_text(names)
+    values, kept = to_numpy(amounts), arrow.present(amounts) & arrow.present(names)
+    bad[owners[kept & ~(np.abs(values) <= LARGEST)]] = True
+    if undecodable is not None:
+        bad[owners[undecodable]] = True
+    kept &= (values != 0) & ~bad[owners]
+    starts = np.append(0, np.cumsum(np.bincount(owners[kept], minlength=len(array))))
+    return maps_of(starts, names.filter(from_numpy(kept)), values[kept]), bad
+
+
+def _stored(array: pa.Array, missing: tuple[str, ...]) -> tuple[Array, pa.Array, pa.Array, Array]:
+    """How many entries each row has, their names and numbers, and the rows whose parts do not fit together."""
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(array.type.field(0)))
+    if vectors.is_vector(array.type):
+        counts, places, values, sound = vectors.entries(without_missing(array, missing))
+        return counts, from_numpy(places), values, ~sound
+    counts = np.nan_to_num(vectors.sizes(array)).astype(np.int64)
+    items, bad = array.flatten(), np.zeros(len(array), bool)
+    ones = from_numpy(np.ones(len(items)))
+    if not pa.types.is_struct(items.type):
+        return counts, without_missing(items, missing), ones, bad
+    names, values = items.flatten()
+    values = without_missing(values, missing)
+    if not (arrow.is_text(values.type) or values.type == pa.null()):
+        return counts, names, numbers.as_float64(values), bad
+    parts = [_as_text(part)[0] for part in (names, values)]
+    return counts, arrow.compute().binary_join_element_wise(*parts, from_strings(["="])[0]), ones, bad
+
+
+def _as_text(names: pa.Array) -> tuple[pa.Array, Array | None]:
+    if pa.types.is_dictionary(names.type):
+        plain = names.dictionary.cast(pa.binary()) if arrow.is_text(names.type) else names.dictionary
+        names = plain.take(names.indices)
+    return text.as_strings(names) if arrow.is_text(names.type) else (text.spelt(names), None)
+
+
+def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:
+    """Dicts or lists of tags as maps, and which rows are such or None."""
+    found = [[] if row is None else python_entries(row) for row in rows]
+    entries = [entry for row in found for entry in row or ()]
+    starts = np.cumsum([0, *(len(row or ()) for row in found)])
+    maps = maps_of(starts, from_strings([name for name, _ in entries]), np.array([x for _, x in entries], float))
+    return maps, np.array([row is not None for row in found], bool)
+
+
+def explain(value: object) -> str:
+    """What is wrong with a bad row's value."""
+    for entry in value if isinstance(value, list) else ():
+        name, amount = entry.values() if isinstance(entry, dict) else entry if isinstance(entry, tuple) else ("", 0)
+        if isinstance(amount, float) and not abs(amount) <= LARGEST:
+            return f"{amount:g} for {shown(name)}, but an entry must be a finite number of at most {LARGEST:g}."
+    return f"{shown(value)}, but entries must be finite numbers, with names in UTF-8 or indices in range."

@@ -1,0 +1,201 @@
+"""A sparse column, or its crossing with another column: a feature for each name that an entry has."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, entries_in, from_numpy, from_strings, to_numpy
+from streamgd.buffers import pooled
+from streamgd.errors import DataError, RowError
+from streamgd.features.entries import Divided, divide, sizes_of
+from streamgd.features.terms.levels import level_name
+from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evidence, Feature, SparseTerm, Table
+from streamgd.features.values import too_large
+from streamgd.features.vocabulary import Vocabulary
+from streamgd.schema import LARGEST, SPARSE, Column
+
+_MOST_PAIRS = 1 << 25
+
+
+def _entries_of(table: Table, column: Column) -> Entries:
+    return Entries(
+        *entries_in(table.arrays[column.name] if column.name in table.arrays else pa.nulls(table.rows, SPARSE))
+    )
+
+
+@dataclass
+class SparseColumn(DenseTerm, SparseTerm):
+    """Quantities that most rows have are dense, so that they are learned as the columns of a table would be."""
+
+    kind = "sparse column"
+    sampled_rows: ClassVar[int] = 8192
+
+    scale: float = 1.0
+    """The usual size of an entry."""
+    scales: dict[str, float] = field(default_factory=dict)
+    """For the names whose entries are of quite another size."""
+    common: list[str] = field(default_factory=list)
+    """The names that are dense features."""
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        return cls(name, columns)._measured(evidence) if [column.kind for column in columns] == ["sparse"] else None
+
+    def _measured(self, evidence: Evidence) -> Self:
+        runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in evidence.sample.runs]
+        if not (runs and evidence.settings.standardize):
+            return self
+        step = 1 + sum(map(len, runs)) // self.sampled_rows
+        rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
+        _, names, values = self._stored(Table(rows))
+        return replace(self, **sizes_of(names, values, len(rows))._asdict())
+
+    def _stored(self, table: Table) -> Entries:
+        return _entries_of(table, self.columns[0])
+
+    def _stored_in(self, event: Event) -> list[tuple[str, float]]:
+        return event.entries(self.columns[0])
+
+    def feature(self, level: str) -> Feature:
+        return {"name": f"{self.name}[{level}]", "kind": "entry", **self._where(), "entry": level}
+
+    def features(self) -> list[Feature]:
+        return [self.feature(name) for name in self.common]
+
+    def scale_of(self, level: str) -> float:
+        return self.scales.get(level, self.scale)
+
+    def of_table(self, table: Table) -> list[Array]:
+        return list(self._divided(table)[0]) if self.common else []
+
+    def entries(self, table: Table) -> Entries:
+        if self.common or self.scales:
+            return self._divided(table)[1]
+        entries = self._stored(table)
+        return entries if self.scale == 1 else entries._replace(values=entries.values / self.scale)
+
+    @cached_property
+    def _special(self) -> tuple[Vocabulary, Array]:
+        """The common names and those with scales, numbered in turn, and the scale for each number from -1."""
+        names, vocabulary = [*self.common, *self.scales], Vocabulary()
+        vocabulary.admit(vocabulary.find("", from_strings(names)))
+        return vocabulary, np.array([self.scale, *map(self.scale_of, names)], float)
+
+    def _divided(self, table: Table) -> tuple[Array, Entries]:
+        if self.name not in table.shared:
+            starts, names, values = self._stored(table)
+            vocabulary, scales = self._special
+            dense = np.zeros((len(self.common), table.rows))
+            out = Divided(dense, np.empty_like(starts), pooled(values.shape, np.int32), pooled(values.shape))
+            kept = int(divide(starts, vocabulary.find("", names).found, values, scales, out))
+            names = pa.DictionaryArray.from_arrays(from_numpy(out.entries[:kept]), names, safe=False)
+            table.shared[self.name] = dense, Entries(out.starts, names, out.values[:kept])
+        return table.shared[self.name]  # type: ignore[no-any-return]
+
+    def of_event(self, event: Event) -> list[float]:
+        sums = dict.fromkeys(self.common, 0.0)
+        for name, value in self._stored_in(event) if sums else ():
+            if name in sums:
+                sums[name] += value
+        return list(sums.values())
+
+    def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
+        common = set(self.common)
+        return [(name, value / self.scale_of(name)) for name, value in self._stored_in(event) if name not in common]
+
+
+@dataclass
+class EntryPairs(SparseColumn):
+    """The product of each entry of one column with each of the other. A level or a number is one entry."""
+
+    kind = "entry pairs"
+    sampled_rows = 2048
+
+    fill: float = 0.0
+    """What stands for a number that is missing."""
+    lowered: bool = False
+    """Levels are taken in lower case."""
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        if len(columns) != 2 or all(column.kind != "sparse" for column in columns):
+            return None
+        term = cls(name, columns, lowered=any(column.name in evidence.caseless for column in columns))
+        for column in columns:
+            if column.kind not in ("sparse", "text") and len(values := evidence.numbers(column)):
+                term.fill = float(values.mean())
+        try:
+            return term._measured(evidence)
+        except RowError:  # the pass over the data can say where
+            return term
+
+    def feature(self, level: str) -> Feature:
+        parts = level.split(JOINT, 1)
+        name = ":".join(map(_part_name, self.columns, parts))
+        return {"name": name, "kind": "entry", "column": self.name, "parts": self.may_read(), "entry": parts}
+
+    def _part(self, table: Table, column: Column) -> Entries:
+        import pyarrow.compute as pc
+
+        if column.kind == "sparse":
+            return _entries_of(table, column)
+        if column.kind == "text":
+            names = table.text(column).cast(pa.string()).fill_null(from_strings([""])[0])
+            return Entries(
+                np.arange(table.rows + 1), pc.utf8_lower(names) if self.lowered else names, np.ones(table.rows)
+            )
+        [values] = table.numbers(column)
+        values = np.where(np.isnan(values), self.fill, values)
+        return Entries(np.arange(table.rows + 1), pa.repeat(from_strings([""])[0], table.rows), values)
+
+    def _part_in(self, event: Event, column: Column) -> list[tuple[str, float]]:
+        import pyarrow.compute as pc
+
+        if column.kind == "sparse":
+            return event.entries(column)
+        if column.kind == "text":
+            level = event.text(column)
+            return [(pc.utf8_lower(from_strings([level]))[0].as_py() if self.lowered else level, 1.0)]
+        [value] = event.numbers(column)
+        return [("", self.fill if math.isnan(value) else value)]
+
+    def _stored(self, table: Table) -> Entries:
+        import pyarrow.compute as pc
+
+        first, second = (self._part(table, column) for column in self.columns)
+        partners = np.repeat(np.diff(second.starts), np.diff(first.starts))  # for each entry of the first
+        ends = np.append(0, np.cumsum(partners))
+        if ends[-1] > _MOST_PAIRS:
+            raise DataError(f"{self.name} gives {ends[-1]:,} pairs in {table.rows:,} rows. Cross shorter columns.")
+        ours = np.repeat(np.arange(len(partners)), partners)
+        theirs = np.arange(ends[-1]) + (np.repeat(second.starts[:-1], np.diff(first.starts)) - ends[:-1])[ours]
+        starts, values = ends[first.starts], first.values[ours] * second.values[theirs]
+        if (large := np.abs(values) > LARGEST).any():
+            row = int(np.searchsorted(starts, large.argmax(), "right")) - 1
+            raise RowError(str(too_large(self.name, float(values[large.argmax()]))), row)
+        parts = [first.names.take(from_numpy(ours)), second.names.take(from_numpy(theirs))]
+        names = pc.binary_join_element_wise(*parts, from_strings([JOINT])[0])
+        kept = values != 0
+        if self.columns[0] == self.columns[1]:  # each pair once
+            kept &= to_numpy(pc.less_equal(*parts))
+        if kept.all():
+            return Entries(starts, names, values)
+        return Entries(np.append(0, np.cumsum(kept))[starts], names.filter(from_numpy(kept)), values[kept])
+
+    def _stored_in(self, event: Event) -> list[tuple[str, float]]:
+        first, second = (self._part_in(event, column) for column in self.columns)
+        both_ways = self.columns[0] != self.columns[1]
+        pairs = [(a + JOINT + b, x * y) for a, x in first for b, y in second if x * y and (both_ways or a <= b)]
+        if (largest := max((abs(value) for _, value in pairs), default=0)) > LARGEST:
+            raise too_large(self.name, largest)
+        return pairs
+
+
+def _part_name(column: Column, name: str) -> str:
+    if column.kind == "sparse":
+        return f"{column.name}[{name}]"
+    return level_name(column, name) if column.kind == "text" else column.name
