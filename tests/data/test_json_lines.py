@@ -96,7 +96,7 @@ def test_spark_vectors(tmp_path):
 
 def test_keys_and_types_that_come_late(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "HEAD_BYTES", 1 << 20)
-    monkeypatch.setattr(reader, "PROBES", 2)
+    monkeypatch.setattr("streamgd.data.csv.lines.PROBES", 2)
     filler = lines({"x": 1, "pad": "." * 1000}) * 1400
     path = saved(tmp_path, filler + lines({"x": 1.5, "rare": 2}) + filler + lines({"x": "2", "late": "a"}))
     assert open_source(path, ReadOptions()).names == ["x", "pad", "late"]

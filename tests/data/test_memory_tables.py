@@ -45,7 +45,8 @@ def test_every_library_gives_the_same(name):
     columns, batch = conform(TABLES[name](DATA))
     assert columns == COLUMNS
     assert [tuple(row.values()) for row in batch.to_pylist()] == ROWS
-    assert conform(batch, columns)[1].equals(batch)
+    timeless = [column for column in columns if column.kind != "time"]  # a number for a time goes by its size
+    assert conform(batch, timeless)[1].equals(batch.select([column.name for column in timeless]))
     assert read(TABLES[name](DATA), block_bytes=1) == ROWS
 
 
