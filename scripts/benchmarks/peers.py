@@ -62,5 +62,15 @@ def vowpal_wabbit(path: Path) -> None:
         sys.exit("Vowpal Wabbit learned from no row.")
 
 
+def vowpal_wabbit_text(path: Path) -> None:
+    """Its own format, with no cache, as on a first pass."""
+    from vowpalwabbit import Workspace
+
+    arguments = ["--data", str(path), "--loss_function=logistic", "--bit_precision=22", "--quiet"]
+    if not Workspace(arg_list=arguments).get_weighted_examples():
+        sys.exit("Vowpal Wabbit learned from no row.")
+
+
 if __name__ == "__main__":
-    {peer.__name__: peer for peer in (reading, river, sklearn, vowpal_wabbit)}[sys.argv[1]](Path(sys.argv[2]))
+    peers = (reading, river, sklearn, vowpal_wabbit, vowpal_wabbit_text)
+    {peer.__name__: peer for peer in peers}[sys.argv[1]](Path(sys.argv[2]))

@@ -1,12 +1,14 @@
 """Writes a generated table whose first column, y, is the target: workloads.py KIND ROWS COLUMNS PATH"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
+from string import ascii_lowercase
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv, parquet
+from pyarrow import compute, csv, parquet
 
 CELLS_IN_A_GROUP = 5_000_000
 
@@ -38,11 +40,37 @@ def clicks(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator
         yield table | {f"code{n}": names.take(code) for n, code in enumerate(codes)}
 
 
+def tokens(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, object]]:
+    """Each row is so many words from one vocabulary of 100,000, with Zipf's law."""
+    names = pa.array(["".join(rng.choice(list(ascii_lowercase), rng.integers(3, 10))) for _ in range(100_000)])
+    effects = rng.normal(0, 0.3, len(names))
+    for size in sizes:
+        codes = np.exp(rng.uniform(0, np.log(len(names)), (columns, size))).astype(int)
+        table = {"y": np.where(effects[codes].sum(axis=0) + rng.logistic(size=size) > 0, 1, -1)}
+        yield table | {f"word{n}": names.take(code) for n, code in enumerate(codes)}
+
+
+def write_vowpal_wabbit(tables: Iterable[pa.Table], path: str) -> None:
+    """Numbers go into one namespace, and text into another. A code starts with the number of its column."""
+    join = compute.binary_join_element_wise
+    with Path(path).open("w") as file:
+        for table in tables:
+            texts = {name: table[name].cast(pa.string()) for name in table.column_names}
+            values = [join(name, text, ":") for name, text in texts.items() if name.startswith("x")]
+            words = [join(name[4:], text, "") for name, text in texts.items() if name.startswith("code")]
+            words += [text for name, text in texts.items() if name.startswith("word")]
+            parts = [texts["y"], *["|numbers"] * bool(values), *values, "|words", *words, "\n"]
+            file.writelines(join(*parts, " ").to_pylist())
+
+
 def write(kind: str, rows: int, columns: int, path: str) -> None:
     group = CELLS_IN_A_GROUP // columns
     sizes = [min(group, rows - start) for start in range(0, rows, group)]
-    make = {"numbers": numbers, "rounded": rounded, "clicks": clicks}[kind]
+    make = {"numbers": numbers, "rounded": rounded, "clicks": clicks, "tokens": tokens}[kind]
     tables = map(pa.table, make(sizes, columns, np.random.default_rng(0)))
+    if path.endswith(".vw"):
+        write_vowpal_wabbit(tables, path)
+        return
     first = next(tables)
     if path.endswith(".csv"):
         unquoted = csv.WriteOptions(quoting_style="none", quoting_header="none")

@@ -247,9 +247,15 @@ def scan_vowpal(text: Array, tens: Array, out: Found) -> None:
 
 @helper
 def _copy(text: Array, start: int, length: int, out: Array, place: int) -> None:
-    """It writes up to seven bytes too many."""
-    for n in range(0, length, 8):
-        pointer(out.ctypes.data + place + n, np.int64)[0] = eight_at(text, start + n)
+    """It writes up to sixteen bytes too many, which spares most names a loop."""
+    done = 0
+    while True:
+        words = pointer(out.ctypes.data + place + done, np.int64)
+        words[0] = eight_at(text, start + done)
+        words[1] = eight_at(text, start + done + 8)
+        done += 16
+        if done >= length:
+            break
 
 
 @kernel

@@ -7,9 +7,12 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.jit import helper, pointer
 
-PADDING = 16
-"""So many line breaks follow a text, so that every loop stops and names can be copied eight bytes at a time."""
+PADDING = 32
+"""So many line breaks follow a text, so that every loop stops and names can be copied many bytes at a time."""
 TAB, LF, CR, SPACE, HASH, QUOTE, PLUS, COMMA, MINUS, DOT, ZERO, COLON, SMALL_E, BAR = b"\t\n\r #'+,-.0:e|"
+_ONES, _ABOVE_SPACES, _COLONS, _BARS, _TOP_BITS = (
+    np.uint64(0x0101010101010101 * code) for code in (1, SPACE + 1, COLON, BAR, 0x80)
+)
 _MOST_DIGITS = 10**17
 
 
@@ -59,10 +62,25 @@ def word_end(text: Array, p: int, mark: int) -> int:
 
 
 @helper
+def _before_stop(text: Array, p: int) -> int:
+    """How many of eight bytes come before the first that is a colon, a bar or at most a space."""
+    word = np.uint64(eight_at(text, p))
+    stops = ((word - _ABOVE_SPACES) | ((word ^ _COLONS) - _ONES) | ((word ^ _BARS) - _ONES)) & ~word & _TOP_BITS
+    passed = (stops - np.uint64(1)) & ~stops & _TOP_BITS
+    return np.int64((passed >> np.uint64(7)) * _ONES >> np.uint64(56))  # type: ignore[return-value]
+
+
+@helper
 def name_end(text: Array, p: int) -> int:
-    while not (ends_word(byte_at(text, p), BAR) | (byte_at(text, p) == COLON)):
-        p += 1
-    return p
+    """Sixteen bytes at a time, since the processor cannot guess how long a name is."""
+    while True:
+        first = _before_stop(text, p)
+        length = first + (-(first >> 3) & _before_stop(text, p + 8))
+        p += length
+        if length < 16:
+            if ends_word(byte_at(text, p), BAR) | (byte_at(text, p) == COLON):
+                return p
+            p += 1  # a control character
 
 
 @helper
