@@ -56,6 +56,11 @@ class Loss:
         return self.link.classifies
 
     @property
+    def curvature_growth(self) -> float:
+        """Under a log link, the power of the prediction that a row's expected curvature is."""
+        return 0.0
+
+    @property
     def labels(self) -> int:
         return max(2, self.outputs) * self.classifies
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from streamgd.arrays import Array
 from streamgd.jit import helper, switch
 from streamgd.objective.classification import SURE, Hinge, Logistic, Softmax
-from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.objective.regression import Huber, Poisson, Quantile, Squared, Tweedie
 
@@ -28,13 +27,12 @@ class RowLoss(NamedTuple):
     parameter: float
     pull: float
     anchor: float
-    """Targets are first moved a share `pull` of the way to `anchor`, so that separable rows have a finite optimum."""
+    """Labels are first moved a share `pull` of the way to `anchor`, so that separable rows have a finite optimum."""
 
 
-def row_loss_of(loss: Loss, pull: float = 0.0, mean_target: float = 0.0) -> RowLoss:
-    anchor = 1 / loss.labels if loss.classifies else mean_target
-    pull = pull if loss.likelihood and loss.link is not IDENTITY else 0.0
-    return RowLoss(list(LOSSES).index(loss.name), float(loss.parameter), float(pull), float(anchor))
+def row_loss_of(loss: Loss, pull: float = 0.0) -> RowLoss:
+    pull = pull if loss.classifies and loss.likelihood else 0.0
+    return RowLoss(list(LOSSES).index(loss.name), float(loss.parameter), float(pull), 1 / max(1, loss.labels))
 
 
 @helper

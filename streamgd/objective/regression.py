@@ -81,6 +81,10 @@ class Poisson(Loss):
         distance = margin - math.log(y)
         return mean - y - y * distance, mean - y, mean, abs(distance)
 
+    @property
+    def curvature_growth(self) -> float:
+        return 1.0
+
     def least_target(self) -> tuple[float | None, str]:
         return 0.0, f"the {self.name} loss needs a target of 0 or more"
 
@@ -115,6 +119,10 @@ class Tweedie(Poisson):
     @staticmethod
     def information(margin: float, curvature: float, power: float) -> float:
         return math.exp((2 - power) * margin)
+
+    @property
+    def curvature_growth(self) -> float:
+        return 2 - self.parameter
 
     def least_target(self) -> tuple[float | None, str]:
         if self.parameter == 2:

@@ -6,7 +6,7 @@ A point is an array with a row for each weight (intercept, numbers, slots) and a
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,15 @@ from streamgd.solvers.weights import CENTER, FILL, INVERSE, dot
 
 _NEARLY_DEPENDENT = 0.1  # of a column's length is left after taking out the columns before it
 _DEPENDENT = 1e-9
+
+
+class Coordinates(NamedTuple):
+    """A basis as an argument of a kernel."""
+
+    intercept: bool
+    scaling: Array
+    dependent: Array
+    mixes: Array
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,10 @@ class Basis:
     @property
     def scaling(self) -> Array:
         return lined(np.stack([self.origin, self.origin, np.ones_like(self.origin)]))
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.intercept, self.scaling, self.dependent, self.mixes)
 
     def unmixed(self, point: Array) -> Array:
         """The point's weights on the shifted columns themselves."""

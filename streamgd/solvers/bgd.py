@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 from streamgd.errors import DivergenceError
 from streamgd.solvers.fullpass import FullPass, State
 from streamgd.solvers.penalty import Penalty
-from streamgd.solvers.sums import Question, Sums
+from streamgd.solvers.sums import Sums
 
 
 @dataclass(kw_only=True)
@@ -27,8 +27,9 @@ class BGD(FullPass):
     def restore_own(self, state: State) -> None:
         self.rate = state["rate"] and float(state["rate"])
 
-    def question(self) -> Question:
-        return super().question()._replace(pull=0.0)
+    @property
+    def _pull(self) -> float:
+        return 0.0
 
     def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
         if self.rate is None:
@@ -43,7 +44,7 @@ class BGD(FullPass):
     def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
         reshrunk, frame = self.reshrink(sums, penalty), penalty.frame
         theta = frame.to_standard(sums.point)
-        gradient = frame.gradient_to_standard(sums.gradient) / sums.weight + penalty.ridge * theta
+        gradient = frame.gradient_to_standard(sums.gradient) / sums.weight + penalty.gradient(theta)
         rate = self.rate or self._found_rate(sums, penalty)
         moved = theta - rate * gradient
         moved -= np.clip(moved, -rate * penalty.l1, rate * penalty.l1)
@@ -57,9 +58,9 @@ class BGD(FullPass):
         if self.best:
             step = frame.to_standard(sums.point - self.best.point)
             change = frame.gradient_to_standard(sums.gradient - self.best.gradient) / sums.weight
-            change += penalty.ridge * step
+            change += penalty.gradient(step)
             if (curvature := np.vdot(step, change)) > 0:
                 return float(curvature / np.vdot(change, change))
         # The trace bounds the largest curvature.
-        trace = penalty.dense_curvature(sums).sum() + sums.diagonal[frame.width :].sum() / sums.weight
+        trace = penalty.diagonal(sums).sum() / sums.weight
         return 1 / (float(trace + penalty.ridge.max()) or 1.0)

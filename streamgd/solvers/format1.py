@@ -15,10 +15,15 @@ def migrated(stored: State) -> State:
         **_picked(objective, "l1 l2 intercept standardize"),
         "limits": _picked(stored["limits"], "epochs max_steps tol stop_loss"),
         "basis": _picked(stored["basis"], "origin dependent mixes"),
-        "statistics": _picked(stored["statistics"], "origin moments counts classes rows"),
+        "statistics": _picked(stored["statistics"], "origin moments counts classes rows") | {"usual": np.zeros(0)},
         "coefficients": stored["point"],
         **{key: _quadratic(stored[key]) for key in ("running", "best", "earlier") if stored[key]},
         **_picked(stored, "strengths step passes first_loss done converged"),
+        "reshrinks": stored["step"],
+        "confounding": None,
+        "directions": np.zeros((0, 0)),
+        "last_pulled": 0,
+        "may_refine": stored.get("may_refine", True),
         "earlier_classes": np.zeros(0),
         "class_offsets": np.zeros(0),
         "approximate": bool(stored["earlier"]) and objective["loss"]["name"] != "squared",
@@ -27,7 +32,7 @@ def migrated(stored: State) -> State:
         del state["running"]
     match state["solver"]:
         case "newton":
-            return state | _picked(stored, "may_refine promise stride") | {"information": stored["fisher"]}
+            return state | _picked(stored, "promise stride") | {"information": stored["fisher"]}
         case "lbfgs":
             return state | _picked(stored, "steps changes")
     return state | _picked(stored, "rate")
@@ -43,4 +48,6 @@ def _quadratic(stored: State) -> State:
         **_picked(stored, "totals gradient diagonal"),
         "curvature": packed_triangle(stored["matrix"]),
         "constants": np.zeros(0, np.int64),
+        "products": np.zeros((0, 0)),
+        "blocks": np.zeros((0, 0, 0)),
     }

@@ -7,20 +7,28 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Batch, Layout
+from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import DivergenceError
+from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.statistics import TOTAL, Statistics
-from streamgd.solvers.sums import Measured, Question, Sums
+from streamgd.solvers.sums import CURVATURE, ROWS, Measured, Question, Sums
+from streamgd.solvers.unseen import unseen_levels
 from streamgd.solvers.weights import FILL, Weights
 
+REACH = 3.0
+"""How far one step may move a level on a logarithmic scale. Farther out, no curvature would bring it back."""
 _PRIOR_ROWS = 0.001  # keeps separable fits finite
-_ROWS_TO_STAND_IN = 20  # for each column
+_NEAR = 1e-4  # of the loss. A fit that has no more to gain is not separable, and can do without that prior.
+_FAR = 0.005  # mean squared move of a margin, beyond which earlier rows' quadratic biases predictions
+_NEGLIGIBLE_PULL = 1e-8
+_MOST_RESHRINKS = 20
 
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
@@ -31,6 +39,15 @@ class Uncertainty(NamedTuple):
     """A standard error for each coefficient and output, in the file's units. NaN where it is aliased."""
     freedom: float
     """The degrees of freedom of Student's t, or infinity for the normal distribution."""
+
+
+class Shrunk(NamedTuple):
+    group: int
+    """Its place among the layout's groups. One past them stands for rare dense indicators and missing flags."""
+    features: Array
+    """The places of its coefficients: the dense ones first, then width + index."""
+    rows: float
+    """A feature with so many rows is shrunk halfway."""
 
 
 def require(*conditions: object) -> None:
@@ -46,6 +63,8 @@ class FullPass:
     most_passes: ClassVar[int]
     tolerance: ClassVar[float]
     """The fit has converged when a step promises less than this share of the loss."""
+    rounding: ClassVar[float] = 1e-13
+    """A step that raises the objective by no more than this share is taken."""
     patience: ClassVar[float] = 0.1
     """The relative change in a shrinkage that is worth following."""
 
@@ -67,6 +86,15 @@ class FullPass:
     class_offsets: Array = field(default_factory=lambda: np.zeros(0))
     """What is added to each margin of the new rows, if they bring new labels."""
     strengths: Array = field(default_factory=lambda: np.zeros(0))
+    reshrinks: int = 0
+    confounding: Confounding | None = None
+    """None until the shrunk fit has been found."""
+    directions: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """What it asks this pass about, in the basis."""
+    last_pulled: int = 0
+    """The last step that was measured with the prior against separation, or 0 while that is in force."""
+    may_refine: bool = True
+    """The data can be read again, should least squares lose digits in its one pass."""
     step: int = 0
     passes: int = 0
     first_loss: float = 0.0
@@ -92,7 +120,9 @@ class FullPass:
     def check(self, layout: Layout) -> None:
         """Raises ValueError unless a restored solver fits these features."""
         points = [self.point, *(rows.point for rows in (self.running, self.best, self.earlier) if rows)]
-        require(len(self.basis.origin) == layout.width, max(map(len, points)) <= layout.width + layout.size)
+        size = layout.width + layout.size
+        require(len(self.directions) in (0, size), not self.confounding or len(self.confounding.fits) <= size)
+        require(len(self.basis.origin) == layout.width, max(map(len, points)) <= size)
 
     @property
     def learns_in_scan(self) -> bool:
@@ -119,19 +149,38 @@ class FullPass:
     def loss(self) -> float | None:
         return self.best.loss if self.best else None
 
+    @property
+    def knows_loss(self) -> bool:
+        """Whether `loss` is that of the coefficients. With earlier rows, no pass could know better."""
+        pulled = self._pull > _NEGLIGIBLE_PULL and self.last_pulled in (0, self.step)
+        return bool(self.earlier or self.approximate or (self._loss_is_current() and not pulled))
+
+    def _loss_is_current(self) -> bool:
+        return bool(self.best and np.array_equal(self.best.point, self.point))
+
+    @property
+    def _pull(self) -> float:
+        """The share of the way by which the prior against separation moves the targets."""
+        objective, statistics = self.objective, self.statistics
+        needless = objective.l1 or objective.l2 or not (objective.loss.classifies and statistics.rows)
+        return 0.0 if needless else _PRIOR_ROWS / statistics.evidence
+
+    def shrunk(self, layout: Layout) -> list[Shrunk]:
+        penalty = self.penalty(layout)
+        pools = enumerate(zip(penalty.pools, penalty.strengths.tolist(), strict=True))
+        row = self.best.totals[CURVATURE] / self.best.totals[ROWS] / self.objective.loss.outputs if self.best else 1.0
+        return [Shrunk(n, pool, float(strength / row)) for n, (pool, strength) in pools if strength and len(pool)]
+
     def start_at(self, point: Array) -> None:
         self.point = point
         self.running = Sums.empty(point, self.span(len(point)))
 
     def question(self) -> Question:
-        objective, statistics = self.objective, self.statistics
         point = self.running.point
         if len(self.class_offsets):
             point = np.vstack([point[0] + self.class_offsets, point[1:]])
-        question = Question(objective.loss, self.basis, point, self.running.span > 0)
-        if objective.l1 or objective.l2 or not statistics.rows:
-            return question
-        return question._replace(pull=_PRIOR_ROWS / statistics.evidence, anchor=float(statistics.means[0]))
+        pull = 0.0 if self.last_pulled else self._pull
+        return Question(self.objective.loss, self.basis, point, self.running.span > 0, pull, directions=self.directions)
 
     def absorb(self, batch: Batch, measured: Measured, slots: int) -> None:
         size = batch.width + slots
@@ -143,8 +192,8 @@ class FullPass:
         scaling = self.statistics.scaling(self.objective.intercept, self.objective.standardize)
         penalty = Penalty(self.objective, self.statistics, Frame(self.basis, scaling, layout.flags), layout)
         if penalty.underdetermined and self.span(1):
-            penalty.prefer_small_weights()
-        penalty.shrink(self.strengths, self.statistics.weight)
+            penalty.prefer_small_coefficients()
+        penalty.shrink(self.strengths, self.confounding)
         return penalty
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
@@ -154,28 +203,70 @@ class FullPass:
         sums.widen(size, self.span(size))
         new.passes += 1
         with np.errstate(all="ignore"):
-            trial = new._advance(sums.plus(self.earlier) if self.earlier else sums, penalty or new.penalty(layout))
+            trial = new._after(sums, penalty or new.penalty(layout))
         limits = self.limits
         new.done = new.done or new.converged or new.passes >= (limits.epochs or self.most_passes)
         new.done = new.done or new.step >= (limits.max_steps or np.inf)
         new.running = Sums.empty(trial[:0], 0) if new.done else Sums.empty(trial, self.span(size))
         return new
 
+    def _after(self, read: Sums, penalty: Penalty) -> Array:
+        """The coefficients for the next pass. While passes look into confounding, they stay where they are."""
+        sums = read.plus(self.earlier) if self.earlier else read
+        if self.confounding and self.confounding.pending:
+            products = penalty.frame.gradient_to_standard(read.products)
+            self.confounding = self.confounding.after(products, penalty.evidence(sums, read))
+            self.reshrinks = 0
+            penalty.shrink(self.strengths, self.confounding)
+        if not (self.confounding and self.confounding.pending):
+            trial = self._advance(replace(sums, products=sums.products[:0]), penalty)
+            self.directions = self.directions[:0]
+            if not (self.converged and self.may_be_confounded(penalty) and self.best):
+                return trial
+            self.confounding = Confounding.start(penalty.evidence(self.best, read))
+            self.point, self.converged = self.best.point, False
+        self.directions = np.ascontiguousarray(penalty.frame.from_standard(self.confounding.directions))
+        return self.point
+
+    def may_be_confounded(self, penalty: Penalty) -> bool:
+        stopped_by_user = self.limits.tol is not None or self.limits.stop_loss is not None
+        return penalty.shrinks and not (self.confounding or self.objective.l1 or stopped_by_user)
+
     def _advance(self, sums: Sums, penalty: Penalty) -> Array:
         if self.best and not self.accepts(sums, self.best, penalty):
             return self._retreat(sums, self.best, penalty)
         if not (np.isfinite(sums.loss) and np.isfinite(sums.gradient).all() and np.isfinite(sums.matrix).all()):
-            raise DivergenceError("The loss is too large to compute. Look for wild values, or scale them down.")
-        previous, self.first_loss = self.loss, self.first_loss or sums.loss
+            raise DivergenceError("The loss is too large to compute. Look for outliers, or scale them down.")
+        previous = self.best.loss if self.best else None
+        self.first_loss = self.first_loss or sums.loss
         self.point, self.step = sums.point, self.step + 1
         trial, promise = self.propose(sums, penalty)
+        size = max(sums.loss, 1e-5 * self.first_loss)
+        if promise <= _NEAR * size and (followed := self._follow_earlier(sums, penalty, _FAR)):
+            trial, promise = self.propose(followed, penalty)
         self.converged |= self.limits.satisfied(sums.loss, previous)
-        if self.limits.tol is None:
-            self.converged |= promise <= self.close_enough(penalty) * max(sums.loss, 1e-5 * self.first_loss)
-            # Weights that separate classes are hardly determined, so within a standard error is close enough.
-            if self.separates(sums) and promise * self.statistics.evidence < 0.5:
-                self.point, self.converged = sums.point, True
+        if self.limits.tol is None and self.separates(sums) and promise * self.statistics.evidence < 0.5:
+            # Coefficients that separate classes are hardly determined, so within a standard error is close enough.
+            self.point, self.converged = sums.point, True
+            return trial
+        if self._pull and not self.last_pulled and promise <= _NEAR * size:
+            self.last_pulled = self.step
+            promise = np.inf if self._pull > _NEGLIGIBLE_PULL else promise
+        self.converged |= self.limits.tol is None and promise <= self.close_enough(penalty) * size
+        if self.converged and self.best:  # for the next warm start
+            self.best = self._follow_earlier(self.best, penalty, 0.0) or self.best
         return trial
+
+    def _follow_earlier(self, sums: Sums, penalty: Penalty, least: float) -> Sums | None:
+        """Mend the earlier rows' quadratic for how far the fit has moved, if that matters. Returns the new sums."""
+        if not self.earlier or self.objective.loss.link is IDENTITY:
+            return None
+        factors = penalty.groups[: penalty.layout.plain]
+        skews = earlier.skews(self.objective.loss, sums, self.statistics)
+        if not (change := earlier.remainder(self.earlier, sums.point, factors, skews, least * sums.totals[CURVATURE])):
+            return None
+        self.earlier = self.earlier.at(change.point).plus(change)
+        return sums.plus(change)
 
     def separates(self, sums: Sums) -> bool:
         """Whether classes are told apart all but perfectly, with no penalty to hold the weights."""
@@ -186,12 +277,14 @@ class FullPass:
         return self.tolerance
 
     def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
-        return penalty.total(sums) <= penalty.total(best) * (1 + 1e-13)
+        # A loss that was measured with the prior is a little off.
+        slack = 100 * self._pull * (1 + best.loss) if self.step == self.last_pulled else 0.0
+        return penalty.total(sums) <= penalty.total(best) * (1 + self.rounding) + slack
 
     def _retreat(self, sums: Sums, best: Sums, penalty: Penalty) -> Array:
         """Go back to the lowest point of a parabola along the step that went too far."""
         step, theta = sums.point - best.point, penalty.frame.to_standard(best.point)
-        ridge = np.vdot(penalty.ridge * theta, penalty.frame.to_standard(step))
+        ridge = np.vdot(penalty.gradient(theta), penalty.frame.to_standard(step))
         slope = np.vdot(best.gradient, step) / best.weight + ridge
         share = -slope / (2 * (penalty.total(sums) - penalty.total(best) - slope))
         self.point = best.point
@@ -200,13 +293,13 @@ class FullPass:
 
     def reshrink(self, sums: Sums, penalty: Penalty) -> bool:
         """Follow the shrinkage that the data suggests. Says whether that changed the objective."""
-        if not any(penalty.shrunk) or self.step > 20:
+        if not penalty.shrinks or self.reshrinks >= _MOST_RESHRINKS:
             return False
-        suggested = penalty.suggested(sums, self.strengths)
-        if len(suggested) == len(self.strengths) and np.allclose(suggested, self.strengths, self.patience, 0):
+        suggested = penalty.suggested(sums)
+        if np.allclose(suggested, penalty.strengths, self.patience, 0):
             return False
-        self.strengths = suggested
-        penalty.shrink(suggested, sums.weight)
+        self.strengths, self.reshrinks = suggested, self.reshrinks + 1
+        penalty.shrink(suggested, self.confounding)
         return True
 
     def settled(self, layout: Layout) -> Self:
@@ -219,12 +312,12 @@ class FullPass:
 
     def add_numbers(self, place: int, first_values: Array) -> None:
         """Before a warm start reads anything, take in dense features that the earlier rows lacked."""
-        origin, places, statistics = np.nan_to_num(first_values), [place] * len(first_values), self.statistics
-        statistics.origin = np.insert(statistics.origin, places, origin)
-        statistics.moments = np.insert(statistics.moments, places, 0, axis=1)
+        origin = np.nan_to_num(first_values)
+        self.statistics.add_numbers(place, origin)
+        self.confounding = self.confounding and self.confounding.with_numbers(place, len(origin))
         self.basis = self.basis.with_numbers(place, origin)
-        self.earlier = self.earlier and earlier.with_numbers(self.earlier, place, len(places))
-        self.start_at(np.insert(self.point, places, 0, axis=0))
+        self.earlier = self.earlier and earlier.with_numbers(self.earlier, place, len(origin))
+        self.start_at(np.insert(self.point, [place] * len(origin), 0, axis=0))
 
     def add_text(self, place: int) -> None:
         """Levels get their coefficients as they come."""
@@ -254,40 +347,19 @@ class FullPass:
             self.start_at(self.point @ np.linalg.pinv(margins).T)
 
     def place_new_classes(self, layout: Layout) -> None:
-        """Once the labels are counted, account for the earlier rows having had none of the new ones.
-
-        New rows of the old labels stand in for them, as controls do in a case-control study: that only shifts a
-        new label's margin. As far as there are too few such rows, the earlier rows' quadratic takes over.
-        """
-        classes, before = self.statistics.classes, self.earlier_classes
-        if not (self.earlier and self.objective.intercept and 0 < len(before) < len(classes) > 2):
-            return
-        shares = np.pad(before / before.sum(), (0, len(classes) - len(before)))
-        entropy = -shares @ np.log(np.maximum(shares, 1e-300))
-        old = classes[: len(before)].sum()
-        controls = max(0.0, old - before.sum())
-        enough = _ROWS_TO_STAND_IN * (layout.width + layout.plain) * self.statistics.weight / self.statistics.evidence
-        repeats = before.sum() * controls / (controls**2 + enough**2)
-        self.class_offsets = np.where(np.arange(len(classes)) < len(before), 0.0, np.log1p(repeats))
-        unaccounted = before.sum() - repeats * controls
-        rows, point = self.earlier.copy(), self.point.copy()
-        for label in range(len(before), len(classes)):
-            for coefficients in (point, rows.point):
-                coefficients[:, label] = coefficients @ shares
-                coefficients[0, label] += entropy + np.log(max(classes[label] / old, 1e-12))
-            rows = earlier.without_class(rows, shares, label, unaccounted * classes[label] / classes.sum())
-        self.earlier = rows
-        self.start_at(point)
+        """Once the labels are counted, account for the earlier rows having had none of the new ones."""
+        statistics, before = self.statistics, self.earlier_classes
+        if self.earlier and self.objective.intercept and 0 < len(before) < len(statistics.classes) > 2:
+            enough = (layout.width + layout.plain) * statistics.weight / statistics.evidence
+            self.earlier, self.class_offsets = earlier.without_classes(self.earlier, before, statistics.classes, enough)
+            self.start_at(earlier.with_classes_placed(self.point, before, statistics.classes))
 
     def weights(self, layout: Layout) -> Weights:
-        width, counts = layout.width, grown(self.statistics.counts, layout.size)
-        point = self.basis.unmixed(grown(self.settled(layout).point, width + layout.size))
-        sparse, scaling = point[width:], self.basis.scaling
+        solver, width, counts = self.settled(layout), layout.width, grown(self.statistics.counts, layout.size)
+        point = self.basis.unmixed(grown(solver.point, width + layout.size))
+        scaling = self.basis.scaling
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = self.statistics.means[unflagged]
-        unseen = np.zeros((len(layout.groups) - 1, point.shape[1]))
-        for c, group in enumerate(layout.groups[:-1]):
-            if len(seen := group[counts[group] > 0]):
-                # Among many levels a new one is like any other. Among a few, it is like any row.
-                unseen[c] = np.average(sparse[seen], axis=0, weights=None if len(seen) > MANY_LEVELS else counts[seen])
-        return Weights.of(scaling, point[:width].T, sparse, unseen, counts, layout)
+        penalised = self.objective.l2 != 0
+        unseen = unseen_levels(self.objective.loss, point, solver.best, self.statistics, layout, penalised)
+        return Weights.of(scaling, point[:width].T, point[width:], unseen, counts, layout)

@@ -5,12 +5,11 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.buffers import pooled
 from streamgd.jit import helper, kernel, pointer, prefetch
-from streamgd.solvers.statistics import Moments
+from streamgd.solvers.statistics import WIDE, Moments
 from streamgd.solvers.sums import Measured, Question
 
 _TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
-_NARROW = 96  # beyond this BLAS is faster
-_BLAS_ROWS = 1000
+_BLAS_ROWS = 1000  # for a wide table BLAS is faster
 
 
 def has_short_cut(question: Question) -> bool:
@@ -24,14 +23,15 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
     The columns are the target and the numbers, of rows that have no weight, offset or level.
     """
     rows, width, origin = len(columns[0]), len(columns), question.basis.origin
-    size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < _NARROW else _BLAS_ROWS
+    size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < WIDE else _BLAS_ROWS
     places = np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns])
     tile, gram = pooled((size, length)), np.zeros((size, size))
-    if width < _NARROW:
+    usual = np.zeros(width if width >= WIDE else 0)
+    if width < WIDE:
         _narrow_gram(places, origin, rows, tile, gram)
         gram = np.tril(gram) + np.tril(gram, -1).T
-    for start in range(0, rows if width >= _NARROW else 0, length):
-        _shifted_tile(places, origin, start, min(length, rows - start), tile)
+    for start in range(0, rows if width >= WIDE else 0, length):
+        _shifted_tile(places, origin, start, min(length, rows - start), tile, usual)
         with np.errstate(all="ignore"):
             gram += tile @ tile.T
     if not np.trace(gram) < 1e200:
@@ -41,7 +41,7 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
     loss, matrix = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows, 2 * gram[np.ix_(z, z)]
     dense = np.stack([2 * (level * gram[width, z] - gram[0, z]), np.diag(matrix)])[:, None]
     totals = np.array([rows, rows, loss, 4 * loss, 2 * rows, 0])
-    return Moments(moments, rows), Measured(totals, dense, matrix, np.zeros((0, 3, 1)))
+    return Moments(moments, rows, usual), Measured(totals, dense, matrix, np.zeros((0, 3, 1)))
 
 
 @helper
@@ -59,8 +59,13 @@ def _fill(places: Array, origin: Array, start: int, rows: int, tile: Array) -> N
 
 
 @kernel
-def _shifted_tile(places: Array, origin: Array, start: int, rows: int, tile: Array) -> None:
+def _shifted_tile(places: Array, origin: Array, start: int, rows: int, tile: Array, usual: Array) -> None:
     _fill(places, origin, start, rows, tile)
+    for j in range(len(usual)):
+        line, count = tile[j], 0
+        for i in range(rows):
+            count += line[i] == 0
+        usual[j] += count
 
 
 @helper

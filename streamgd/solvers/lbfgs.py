@@ -8,12 +8,16 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.solvers.fullpass import FullPass, State, require
+from streamgd.objective.links import IDENTITY
+from streamgd.solvers.fullpass import REACH, FullPass, State, require
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.penalty import Penalty
-from streamgd.solvers.sums import LOSS, Sums
+from streamgd.solvers.sums import LOSS, Question, Sums
 
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass
+_MOST_IN_A_BLOCK = 64
+_MANY = 2000  # coefficients
+_NOTHING = 0.001  # of what a fit gains from noise alone
 _HISTORY_BYTES = 192 << 20
 
 
@@ -38,9 +42,19 @@ class LBFGS(FullPass):
         width = len(self.basis.origin)
         return width if width * self.objective.loss.outputs <= _MOST_DENSE and not self.objective.l1 else 0
 
+    def question(self) -> Question:
+        question, outputs = super().question(), self.objective.loss.outputs
+        fits = outputs > 1 and len(self.basis.origin) <= _MOST_IN_A_BLOCK and not self.objective.l1
+        return question._replace(blocks=fits and not question.matrix)
+
     def close_enough(self, penalty: Penalty) -> float:
-        # Shrunk levels are so uncertain that further digits would not show in predictions.
-        return 1e-5 if any(penalty.shrunk) else self.tolerance
+        """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
+        tolerance, objective = 1e-5 if penalty.shrinks else self.tolerance, self.objective
+        free = self.point.size - objective.loss.outputs * sum(map(len, penalty.pools))
+        if objective.loss.outputs > 1 and free > _MANY and self.best and not (objective.l1 or objective.l2):
+            from_noise = free / 2 / self.statistics.evidence  # in log-likelihood, by Wilks's theorem
+            return max(tolerance, _NOTHING * from_noise / max(self.best.loss, from_noise))
+        return tolerance
 
     def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
         return self._exact_search or super().accepts(sums, best, penalty)
@@ -60,7 +74,7 @@ class LBFGS(FullPass):
         if self.best:
             step = frame.to_standard(sums.point - self.best.point)
             change = frame.gradient_to_standard(sums.gradient - self.best.gradient) / sums.weight
-            if (curvature := np.vdot(step, change + penalty.ridge * step)) > 0:
+            if (curvature := np.vdot(step, change + penalty.gradient(step))) > 0:
                 kept = np.clip(_HISTORY_BYTES // (2 * step.nbytes), 3, 30)
                 self.steps, self.changes = [*self.steps, step][-kept:], [*self.changes, change][-kept:]
                 if self._exact_search:
@@ -73,20 +87,23 @@ class LBFGS(FullPass):
             at_zero = gradient - np.clip(gradient, -penalty.l1, penalty.l1)
             theta[np.abs(theta) < 1e-12 * np.abs(theta).max()] = 0  # what the change of coordinates left
             gradient = np.where(theta == 0, at_zero, gradient + penalty.l1 * np.sign(theta))
-        direction = -self._inverse_times(gradient, self._preconditioner(sums, penalty), penalty.ridge)
+        direction = -self._inverse_times(gradient, preconditioner(sums, penalty, gradient), penalty)
         if self.objective.l1:
             direction[(theta == 0) & (direction * gradient >= 0)] = 0
+        if self.objective.loss.link is not IDENTITY:
+            reach = REACH + np.abs(theta[frame.width :]) / 2
+            direction[frame.width :] = np.clip(direction[frame.width :], -reach, reach)
         moved = theta + direction
         if self.objective.l1:
             moved[1:][(moved * theta < 0)[1:]] = 0
         return frame.from_standard(moved), np.inf if reshrunk else -float(np.vdot(gradient, direction)) / 2
 
-    def _inverse_times(self, gradient: Array, precondition: Callable[[Array], Array], ridge: Array) -> Array:
+    def _inverse_times(self, gradient: Array, precondition: Callable[[Array], Array], penalty: Penalty) -> Array:
         """The two-loop recursion."""
         vector, scale = gradient.copy(), 1.0
         shares: list[tuple[Any, Any]] = []
         for step, change in zip(self.steps[::-1], self.changes[::-1], strict=True):
-            change = change + ridge * step
+            change = change + penalty.gradient(step)
             curvature = np.vdot(step, change)
             if not shares:
                 scale = curvature / np.vdot(change, precondition(change))
@@ -94,38 +111,62 @@ class LBFGS(FullPass):
             vector -= shares[-1][0] * change
         vector = precondition(vector) * scale
         for step, change, (share, curvature) in zip(self.steps, self.changes, shares[::-1], strict=True):
-            vector += (share - np.vdot(change + ridge * step, vector) / curvature) * step
+            vector += (share - np.vdot(change + penalty.gradient(step), vector) / curvature) * step
         return vector
 
-    def _preconditioner(self, sums: Sums, penalty: Penalty) -> Callable[[Array], Array]:
-        """The inverse of the curvature that a pass finds: whole among the numbers, diagonal among the slots."""
-        width, outputs = penalty.frame.width, sums.point.shape[1]
-        diagonal = sums.diagonal / sums.weight
-        diagonal[:width] = penalty.dense_curvature(sums)
-        inverse = np.divide(1, diagonal + penalty.ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
-        if not sums.span:
-            return lambda vector: inverse * vector
-        block = penalty.frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
-        block += np.diag(np.repeat(penalty.ridge[:width], outputs))
+
+def preconditioner(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
+    """The inverse of the curvature that a pass finds: whole among the numbers, diagonal among the levels."""
+    inverse = _block_inverse(sums, penalty, gradient)
+    if not (confounding := penalty.confounding):
+        return inverse
+    # A feature and its fit from the levels all but cancel, so moving both has far less curvature than either.
+    contrasts = confounding.contrasts(len(sums.point))
+    curvatures = (confounding.unexplained + confounding.precisions)[:, None] / sums.weight / sums.point.shape[1]
+    return lambda vector: inverse(vector) + contrasts @ (contrasts.T @ vector / curvatures)
+
+
+def _dense_inverse(sums: Sums, penalty: Penalty) -> Callable[[Array], Array]:
+    frame, outputs = penalty.frame, sums.point.shape[1]
+    if sums.span:
+        block = frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
+        block += np.diag(np.repeat(penalty.ridge[: frame.width], outputs))
         factor = Factor(block, np.arange(len(block)))
-        # Every column of levels adds up to the intercept. Centring them removes that overlap.
-        shares = np.zeros_like(diagonal)
-        if self.objective.intercept:
-            for group in [*penalty.groups[: penalty.layout.plain], penalty.groups[-1]]:
-                shares[group] = sums.diagonal[group] / sums.diagonal[0]
+        return lambda vector: factor.solve(vector.ravel()).reshape(vector.shape)
+    change = frame.gradient_to_standard(np.eye(frame.width))
+    blocks = change @ sums.blocks @ change.T / sums.weight + np.diag(penalty.ridge[: frame.width, 0])
+    diagonals = np.einsum("kjj->kj", blocks)
+    diagonals += 1e-6 * diagonals + (diagonals <= 0)  # columns may be duplicates, or constant
+    inverses = np.linalg.inv(blocks)
+    return lambda vector: np.einsum("kij,jk->ik", inverses, vector)
 
-        def precondition(vector: Array) -> Array:
-            result = inverse * (vector - shares * vector[0])
-            result[:width] = factor.solve(vector[:width].ravel()).reshape(width, outputs)
-            result[0] -= np.einsum("pk,pk->k", shares, result)
-            return np.asarray(result)
 
-        return precondition
+def _block_inverse(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
+    width, diagonal = penalty.frame.width, penalty.diagonal(sums) / sums.weight
+    if penalty.objective.loss.link is not IDENTITY:
+        diagonal[width:] = np.maximum(diagonal[width:], np.abs(gradient[width:]) / REACH - penalty.ridge[width:])
+    inverse = np.divide(1, diagonal + penalty.ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
+    if not (sums.span or sums.blocks.size):
+        return lambda vector: inverse * vector
+    dense_inverse = _dense_inverse(sums, penalty)
+    # Every column of levels adds up to the intercept. Centring them removes that overlap.
+    shares = np.zeros_like(diagonal)
+    if penalty.objective.intercept:
+        for group in [*penalty.groups[: penalty.layout.plain], penalty.groups[-1]]:
+            shares[group] = sums.diagonal[group] / sums.diagonal[0]
+
+    def precondition(vector: Array) -> Array:
+        result = inverse * (vector - shares * vector[0])
+        result[:width] = dense_inverse(vector[:width])
+        result[0] -= np.einsum("pk,pk->k", shares, result)
+        return np.asarray(result)
+
+    return precondition
 
 
 def _gradient(sums: Sums, penalty: Penalty) -> Array:
     standard = penalty.frame.gradient_to_standard(sums.gradient) / sums.weight
-    return np.asarray(standard + penalty.ridge * penalty.frame.to_standard(sums.point))
+    return np.asarray(standard + penalty.gradient(penalty.frame.to_standard(sums.point)))
 
 
 def _between(first: Sums, second: Sums, share: float) -> Sums:

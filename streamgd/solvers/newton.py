@@ -9,13 +9,15 @@ from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.fullpass import FullPass, State, Uncertainty
+from streamgd.solvers.confounding import Confounding
+from streamgd.solvers.fullpass import REACH, FullPass, State, Uncertainty
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.statistics import SUM_OF_SQUARES
 from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 
-_REACH = 3.0  # of one step, on a logarithmic scale
+_SMALL = 100_000  # rows, over which one more pass costs nothing
+_INFORMATIVE = 0.25  # of the most information that a level has
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -24,25 +26,24 @@ class Newton(FullPass):
     name: ClassVar[str] = "newton"
     most_passes: ClassVar[int] = 60
     tolerance: ClassVar[float] = 1e-8
+    rounding: ClassVar[float] = 1e-9
     patience: ClassVar[float] = 0.02
 
-    may_refine: bool = True
-    """Least squares may take a second pass if the first has lost digits."""
     promise: float = 0.0
+    gain: float = 0.0
+    """The promise of this step over that of the one before."""
     stride: float = 1.0
     fisher: bool = False
     """The fit is over, and this pass only finds what standard errors need."""
 
     def own_state(self) -> State:
         return {
-            "may_refine": bool(self.may_refine),
             "promise": float(self.promise),
             "stride": self.stride,
             "information": self.fisher,
         }
 
     def restore_own(self, state: State) -> None:
-        self.may_refine = bool(state["may_refine"])
         self.promise = float(state["promise"])
         self.stride = float(state["stride"])
         self.fisher = bool(state["information"])
@@ -54,6 +55,21 @@ class Newton(FullPass):
     @property
     def wants_sample(self) -> bool:
         return not (self.objective.loss.robust or self.earlier)
+
+    @property
+    def loss(self) -> float | None:
+        return self.best.at(self.point).loss if self.best and self.done else super().loss
+
+    def _loss_is_current(self) -> bool:
+        """A last step that is tiny, or on a quadratic, does what it promises."""
+        tiny = self.converged and self.limits.tol is None and self.limits.stop_loss is None
+        return tiny or self.objective.loss.quadratic or super()._loss_is_current()
+
+    def close_enough(self, penalty: Penalty) -> float:
+        """Small data gets all digits, unless a level is running off: then each step gains only a fixed share."""
+        closing_in = self.gain < 0.01 or self.step == self.last_pulled + 1 or self.objective.loss.link is IDENTITY
+        small = self.statistics.rows <= _SMALL and self.step < self.most_passes / 2 and not penalty.shrinks
+        return 1e-14 if small and closing_in else self.tolerance
 
     def span(self, size: int) -> int:
         return size
@@ -73,12 +89,32 @@ class Newton(FullPass):
             return sums.point, 0.0
         if self.objective.loss.quadratic:
             return self._solve_exactly(sums, penalty), np.inf
-        reshrunk = self.reshrink(sums, penalty)
+        changed = self.reshrink(sums, penalty)
+        promise = self._step(sums, penalty)
+        if not changed and promise < 1e-4 * sums.loss and self._deconfound(sums, penalty):
+            changed, promise = True, self._step(sums, penalty)
+        self.gain = promise / self.promise if self.promise else 0.0
+        return self._hastened(sums, promise, changed), np.inf if changed else promise
+
+    def _step(self, sums: Sums, penalty: Penalty) -> float:
+        """Move to the minimum of the quadratic, and return how much lower it is."""
         self.point, _ = self._minimum(sums, penalty)
-        modelled = sums.at(self.point)
-        promise = (sums.totals[LOSS] - modelled.totals[LOSS]) / sums.weight
-        promise += penalty.of(penalty.frame.to_standard(sums.point)) - penalty.of(penalty.frame.to_standard(self.point))
-        return self._hastened(sums, float(promise), reshrunk), np.inf if reshrunk else promise
+        before, after = (penalty.of(penalty.frame.to_standard(point)) for point in (sums.point, self.point))
+        return float((sums.totals[LOSS] - sums.at(self.point).totals[LOSS]) / sums.weight + before - after)
+
+    def _deconfound(self, sums: Sums, penalty: Penalty) -> bool:
+        """With the matrix at hand this takes no pass. Says whether it changed the objective."""
+        if not self.may_be_confounded(penalty):
+            return False
+        (size, outputs), evidence = sums.point.shape, penalty.evidence(sums.at(self.point), sums)
+        summed = np.einsum("ikjk->ij", sums.hessian().reshape(size, outputs, size, outputs))
+        curvature = penalty.frame.matrix_to_standard(summed, 1)
+        self.confounding = Confounding.start(evidence)
+        while self.confounding.pending:
+            self.confounding = self.confounding.after(curvature @ self.confounding.directions, evidence)
+        self.reshrinks = 0
+        penalty.shrink(self.strengths, self.confounding)
+        return bool(len(self.confounding.features))
 
     def _hastened(self, sums: Sums, promise: float, reshrunk: bool) -> Array:
         """Towards separation each of Newton's steps gains only a fixed share, so several are taken at once."""
@@ -93,28 +129,22 @@ class Newton(FullPass):
 
     def _solve_exactly(self, sums: Sums, penalty: Penalty) -> Array:
         self.reshrink(sums, penalty)
-        for _ in range(30):
+        changed = True
+        while changed:
             self.point, pivot = self._minimum(sums, penalty)
             self.best = sums.at(self.point)
-            if not self.reshrink(self.best, penalty):
-                break
+            changed = self.reshrink(self.best, penalty) or self._deconfound(self.best, penalty)
         refine = pivot < _ILL_CONDITIONED and self.may_refine and self.passes == 1 and self.limits.epochs != 1
         self.converged = not refine
         return self.point
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
-        new = super().after_pass(layout, penalty)
+        new, loss = super().after_pass(layout, penalty), self.objective.loss
         if self.fisher:
             new.step, new.converged, new.done = self.step, True, True
-        elif (
-            new.converged
-            and not (self.objective.loss.canonical or self.approximate)
-            and new.passes != self.limits.epochs
-        ):
+        elif new.converged and new.passes != self.limits.epochs and not (loss.canonical or self.approximate):
             new.fisher, new.done = True, False
             new.start_at(new.point)
-        elif new.done and new.best:
-            new.best = new.best.at(new.point)
         return new
 
     def _minimum(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
@@ -127,26 +157,32 @@ class Newton(FullPass):
             gradient = frame.gradient_to_standard(sums.gradient).ravel() + ridge * theta
             theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
             return frame.from_standard(theta.reshape(size, outputs)), 1.0
-        bowl = np.diag(ridge)  # on levels, the basis and standard coordinates agree
-        if self.objective.l2 or penalty.underdetermined:
-            standard = frame.to_standard(np.eye(size))
-            bowl = np.kron(standard.T @ (standard * penalty.ridge * sums.weight), np.eye(outputs))
+        bowl = np.kron(penalty.matrix() * sums.weight, np.eye(outputs))
         factor = self._factor(hessian + bowl, sums, penalty)
         start = np.zeros(size * outputs)
         start[factor.kept] = sums.point.ravel()[factor.kept]
+        if (dropped := sums.point.ravel() - start).any():  # the others take over the work of a new reference
+            start += factor.solve((hessian + bowl) @ dropped)
         gradient = sums.gradient.ravel() + hessian @ (start - sums.point.ravel()) + bowl @ start
         step = factor.solve(gradient)
         if self.objective.loss.link is not IDENTITY:
             # A rare level can be thrown so far that no curvature is left to bring it back. Damping holds it near.
-            reach = np.where(np.arange(len(start)) < frame.width * outputs, np.inf, _REACH + abs(start) / 2)
+            reach = np.where(np.arange(len(start)) < frame.width * outputs, np.inf, REACH + abs(start) / 2)
             if (abs(step) > reach).any():
                 step = Factor(hessian + bowl + np.diag(abs(gradient) / reach), factor.kept).solve(gradient)
         return (start - step).reshape(size, outputs), factor.smallest_pivot
 
     def _factor(self, matrix: Array, sums: Sums, penalty: Penalty) -> Factor:
-        """Each column's most common level, and the most common class, come last and so become the reference."""
+        """What comes last becomes the reference: the most common class, and each column's most common level.
+
+        A level with little information, such as one without events, would pass its uncertainty to all others.
+        """
         (size, outputs), width, statistics = sums.point.shape, penalty.frame.width, self.statistics
-        levels = [group[np.argsort(statistics.counts[group - width], kind="stable")] for group in penalty.groups]
+        levels = []
+        for group in penalty.groups:
+            shares = (sums.diagonal[group] / (sums.diagonal[group].max(axis=0, initial=0) + 1e-300)).min(axis=1)
+            informative = shares >= _INFORMATIVE * shares.max(initial=0)
+            levels.append(group[np.lexsort((statistics.counts[group - width], informative))])
         weights = np.concatenate([np.delete(np.arange(size), np.concatenate(levels)), *levels])
         classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
         # What the basis leaves of a dependent column may be only the rounding of the file's own numbers.

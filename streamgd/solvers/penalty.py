@@ -1,92 +1,153 @@
-"""The penalty of full-pass solvers, and how strongly the data suggests shrinking a column's levels."""
+"""The penalty of full-pass solvers."""
 
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Layout
+from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import LEVEL_SPREAD, Objective
+from streamgd.solvers import shrinkage
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.confounding import Confounding, Evidence
+from streamgd.solvers.statistics import SUM_OF_SQUARES, Statistics
 from streamgd.solvers.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
 from streamgd.solvers.weights import CENTER, INVERSE
 
-_MOST_LEVELS_CONSULTED = 30_000
-_IMAGINED_LEVELS = 2.0  # at LEVEL_SPREAD; they decide where the data cannot
+_MOST_CONSULTED = 30_000  # features of one pool
 
 
 class Penalty:
     """The penalty in standard coordinates, on the scale of the mean loss."""
 
     def __init__(self, objective: Objective, statistics: Statistics, frame: Frame, layout: Layout) -> None:
-        self.objective, self.statistics, self.frame, self.layout = objective, statistics, frame, layout
+        self.objective = objective
+        self.statistics = statistics
+        self.frame = frame
+        self.layout = layout
         self.groups = [frame.width + group[statistics.counts[group] > 0] for group in layout.groups]
-        self.shrunk = [len(group) > MANY_LEVELS and objective.l2 is None for group in self.groups]
+        self.pools = shrinkage.pools(objective, statistics, layout, self.groups)
+        self.shrinks = any(map(len, self.pools))
         self.ridge = np.full((frame.width + layout.size, 1), objective.l2 or 0.0)
         self.l1 = np.full((len(self.ridge), 1), objective.l1) if objective.l1 else np.zeros((1, 1))
         self.ridge[0] = self.l1[0] = 0
-        free = [len(g) - 1 for g, shrunk in zip(self.groups, self.shrunk, strict=True) if len(g) and not shrunk]
-        weights = frame.width + int((layout.flags >= 0).sum()) + sum(free)
-        # Even random labels are separable with half as many weights as rows.
-        needed = 2 * weights if objective.loss.classifies else weights
+        self.strengths = np.zeros(len(self.pools))
+        self.confounding: Confounding | None = None
+        free = [len(g) - 1 for g, pool in zip(self.groups, self.pools, strict=False) if len(g) and not len(pool)]
+        coefficients = frame.width + int((layout.flags >= 0).sum()) + sum(free) - len(self.pools[-1])
+        # Even random labels are separable with half as many coefficients as rows.
+        needed = 2 * coefficients if objective.loss.classifies else coefficients
         self.underdetermined = 0 < statistics.evidence < needed and not (objective.l1 or objective.l2)
 
-    def prefer_small_weights(self) -> None:
+    def prefer_small_coefficients(self) -> None:
         """Of many exact fits the smallest predicts best, and a factorisation would find an arbitrary one."""
         self.ridge[1:] = 1 / self.statistics.evidence if self.objective.loss.classifies else 1e-6
 
-    def shrink(self, strengths: Array, weight: float) -> None:
-        """Apply each group's strength, which is on the scale of the summed loss."""
-        for group, strength in zip(self.groups, strengths, strict=False):
+    def shrink(self, strengths: Array, confounding: Confounding | None) -> None:
+        """Apply each pool's strength, which is on the scale of the summed loss."""
+        self.strengths = np.pad(strengths, (0, len(self.pools)))[: len(self.pools)]
+        for pool, strength in zip(self.pools, self.strengths, strict=True):
             if strength:
-                self.ridge[group] = strength / weight
+                self.ridge[pool] = strength / self.statistics.weight * self._amounts(pool) ** 2
+        if confounding and not confounding.pending and len(confounding.features):
+            self.confounding = confounding
+            self._fits = np.pad(confounding.fits, ((0, len(self.ridge) - len(confounding.fits)), (0, 0)))
+            prior = np.diag(confounding.precisions / self.statistics.weight)
+            self._inverse = np.linalg.inv(self._fits.T @ (self.ridge * self._fits) + prior)
+
+    def _amounts(self, features: Array) -> Array:
+        """The usual value of each feature where it is present, as a column."""
+        amounts, dense = np.ones((len(features), 1)), features < self.frame.width
+        squares, weights = self.statistics.moments[SUM_OF_SQUARES], self.statistics.unusual
+        columns = features[dense]
+        amounts[dense] = np.sqrt(squares[columns] / weights[columns])[:, None] * self.frame.inverse[columns]
+        return amounts
+
+    def deviations(self, theta: Array) -> Array:
+        """The coefficients less what they are shrunk towards."""
+        if not self.confounding:
+            return theta
+        return np.asarray(theta - self._fits @ (self._inverse @ (self._fits.T @ (self.ridge * theta))))
+
+    def gradient(self, theta: Array) -> Array:
+        """Of the smooth part. It is linear in the coefficients."""
+        return np.asarray(self.ridge * self.deviations(theta))
+
+    def matrix(self) -> Array:
+        """The curvature of the smooth part for one output, in the basis."""
+        matrix, width = np.diag(self.ridge[:, 0]), self.frame.width
+        if self.confounding:
+            pulls = self.ridge * self._fits
+            matrix -= pulls @ self._inverse @ pulls.T
+        if self.ridge[:width].any() or len(self.pools[-1]):  # on levels, the basis and standard coordinates agree
+            dense = self.frame.to_standard(np.eye(len(matrix), width))
+            matrix[:, :width] = matrix @ dense
+            matrix[:width] = dense.T @ matrix
+        return matrix
 
     def of(self, theta: Array) -> float:
-        smooth = float(np.vdot(self.ridge * theta, theta)) / 2
+        smooth = float(np.vdot(self.gradient(theta), theta)) / 2
         return smooth + float((self.l1 * np.abs(theta)).sum()) if self.objective.l1 else smooth
 
     def total(self, sums: Sums) -> float:
         return sums.loss + self.of(self.frame.to_standard(sums.point))
 
-    def suggested(self, sums: Sums, strengths: Array) -> Array:
-        """Empirical Bayes: each strength is the noise's variance over that of the column's levels.
+    @property
+    def _prior_variance(self) -> float:
+        unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
+        return (LEVEL_SPREAD * unit) ** 2
 
-        Holding all other weights still, MacKay's fixed point finds the variance that makes the data most
-        probable. A level counts by the share of its weight that the data, not the prior, decides.
-        """
-        strengths = np.pad(strengths, (0, len(self.groups) - len(strengths)))
-        noise, loss = self._noise(sums, strengths), self.objective.loss
-        unit = self.statistics.target_spread or 1.0 if loss.link is IDENTITY else 1.0
-        prior, one_row = (LEVEL_SPREAD * unit) ** 2, sums.totals[CURVATURE] / sums.totals[ROWS]
-        suggested = np.zeros(len(self.groups))
-        for g in np.flatnonzero(self.shrunk):
-            levels = self.groups[g][:: 1 + len(self.groups[g]) // _MOST_LEVELS_CONSULTED]
-            curvature = sums.diagonal[levels]
-            pull = curvature * sums.point[levels] - sums.gradient[levels]
-            strength = strengths[g] or max(noise / prior, 1e-9 * one_row)
-            for _ in range(25):
-                decided = (curvature / (curvature + strength)).sum() + _IMAGINED_LEVELS
-                spread = ((pull / (curvature + strength)) ** 2).sum() + _IMAGINED_LEVELS * prior
-                strength = max(noise * decided / spread, 1e-9 * one_row)
-            suggested[g] = strength
-        return suggested
+    def suggested(self, sums: Sums) -> Array:
+        """The strength for each pool that the data suggests."""
+        consulted = [pool[:: 1 + len(pool) // _MOST_CONSULTED] for pool in self.pools]
+        features, diagonal = np.concatenate(consulted), self.diagonal(sums)
+        effects = self.deviations(self.frame.to_standard(sums.point))[features]
+        gradient = self.frame.gradient_to_standard(sums.gradient)[features]
+        amounts = self._amounts(features)
+        pull = (diagonal[features] * effects - gradient) / amounts
+        pool = np.repeat(np.arange(len(consulted)), list(map(len, consulted)))
+        noise = self._noise(sums, diagonal)
+        return shrinkage.strengths(
+            pool, diagonal[features] / amounts**2, pull, self.strengths, noise, self._prior_variance
+        )
 
-    def _noise(self, sums: Sums, strengths: Array) -> float:
-        """The dispersion, corrected for the share of the rows that the weights have used up."""
+    def evidence(self, sums: Sums, read: Sums) -> Evidence:
+        """`read` has the rows that a pass reads, and `sums` any earlier ones too."""
+        shrunk = np.zeros(len(self.ridge), bool)
+        shrunk[np.concatenate(self.pools)] = True
+        return Evidence(
+            shrunk,
+            pools=int(np.count_nonzero(self.strengths)),
+            gradient=self.frame.gradient_to_standard(sums.gradient),
+            diagonal=self.diagonal(read),
+            curvature=float(read.totals[CURVATURE]),
+            noise=self._noise(sums, self.diagonal(sums)),
+            prior=self._prior_variance,
+        )
+
+    def _noise(self, sums: Sums, diagonal: Array) -> float:
+        """The dispersion, corrected for the share of the rows that shrunk coefficients have used up."""
         totals, outputs = sums.totals, sums.point.shape[1]
-        squared_slope = 4 * max(0, totals[LOSS]) if self.objective.loss.quadratic else totals[SQUARED_SLOPE]
-        used = 0.0
-        for group, strength in zip(self.groups, strengths, strict=True):
-            if strength:
-                used += (sums.diagonal[group] / (sums.diagonal[group] + strength)).sum() / outputs
+        squared_gradient = 4 * max(0, totals[LOSS]) if self.objective.loss.quadratic else totals[SQUARED_SLOPE]
+        features = np.concatenate(
+            [pool[: len(pool) * bool(s)] for pool, s in zip(self.pools, self.strengths, strict=True)]
+        )
+        used = (diagonal[features] / (diagonal[features] + self.ridge[features] * sums.weight)).sum() / outputs
         free = max(totals[ROWS] - used, totals[ROWS] / 20)
-        return float(squared_slope / totals[CURVATURE] * sums.weight / free)
+        return float(squared_gradient / totals[CURVATURE] * sums.weight / free)
 
-    def dense_curvature(self, sums: Sums) -> Array:
-        """About the diagonal of the mean loss's curvature, for the intercept and the numbers."""
+    @property
+    def dense_squares(self) -> Array:
+        """The mean square of each dense feature."""
         standard = self.statistics.scaling(centered=True, standardized=True)
         variance = np.divide(1, standard[INVERSE] ** 2, where=standard[INVERSE] > 0, out=np.zeros(self.frame.width))
         distance = standard[CENTER] - self.frame.basis.origin - self.frame.shift[:, 0]
         squares = (variance + distance**2) * self.frame.inverse[:, 0] ** 2
         squares[0] = self.objective.intercept
-        return np.asarray(squares[:, None] * sums.totals[CURVATURE] / sums.weight / sums.point.shape[1])
+        return np.asarray(squares)
+
+    def diagonal(self, sums: Sums) -> Array:
+        """The diagonal of the summed loss's curvature. For dense features it is a guess from their spread."""
+        diagonal = sums.diagonal.copy()
+        curvatures = diagonal[0] if self.objective.intercept else sums.totals[CURVATURE] / sums.point.shape[1]
+        diagonal[: self.frame.width] = self.dense_squares[:, None] * curvatures
+        return diagonal

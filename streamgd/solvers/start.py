@@ -83,11 +83,14 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
     if rows and loss.link is not IDENTITY and rows is not old.earlier:
         free = old.penalty(layout).ridge[:, 0] == 0
         free[old.basis.dependent] = False
-        rows = earlier.revived(rows, statistics, loss, free)
+        moved = earlier.revived(rows, statistics, loss, free)
+        point, rows = grown(point, len(rows.point)) + moved.point - rows.point, moved
     new = _started(request, name, old.basis, statistics, point)
     if rows:
         new.earlier = rows
         new.earlier_classes = statistics.classes.copy() if rows is not old.earlier else old.earlier_classes
+        if name != "newton" and old.confounding and len(old.confounding.features) and not old.confounding.pending:
+            new.confounding = old.confounding  # without the matrix, passes would find it from the new rows alone
         new.approximate = old.approximate or not (loss.quadratic and rows.whole)
     return new
 
@@ -122,7 +125,7 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
         point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
         point[0] = solver.point[0]
-    carried = {name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets")}
+    carried = {name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets", "confounding")}
     return request.build(name, solver.basis, statistics, point, **carried)
 
 

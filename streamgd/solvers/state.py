@@ -10,6 +10,7 @@ from streamgd.buffers import zeros
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
+from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.fullpass import FullPass, State, require
 from streamgd.solvers.start import FULL_PASS
 from streamgd.solvers.statistics import Statistics
@@ -36,10 +37,16 @@ def state(solver: FullPass) -> State:
             "counts": statistics.counts,
             "classes": statistics.classes,
             "rows": int(statistics.rows),
+            "usual": statistics.usual,
         },
         "coefficients": solver.point,
         **{key: _packed(rows, solver.point) for key, rows in quadratics.items() if rows},
         "strengths": solver.strengths,
+        "reshrinks": solver.reshrinks,
+        "confounding": solver.confounding and _confounding_state(solver.confounding),
+        "directions": solver.directions,
+        "last_pulled": solver.last_pulled,
+        "may_refine": bool(solver.may_refine),
         "earlier_classes": solver.earlier_classes,
         "class_offsets": solver.class_offsets,
         "approximate": bool(solver.approximate),
@@ -71,6 +78,11 @@ def restore(state: State) -> FullPass:
         best=stored.get("best"),
         earlier=stored.get("earlier"),
         strengths=_floats(state["strengths"], None),
+        reshrinks=int(state["reshrinks"]),
+        confounding=state["confounding"] and _confounding(state["confounding"]),
+        directions=_floats(state["directions"], None, None),
+        last_pulled=int(state["last_pulled"]),
+        may_refine=bool(state["may_refine"]),
         earlier_classes=_floats(state["earlier_classes"], None),
         class_offsets=_floats(state["class_offsets"], None),
         approximate=bool(state["approximate"]),
@@ -81,6 +93,7 @@ def restore(state: State) -> FullPass:
         converged=bool(state["converged"]),
     )
     require(solver.done or len(solver.running.point) >= width, len(solver.class_offsets) in (0, loss.outputs))
+    require(not solver.running.products.size or solver.running.products.shape == solver.directions.shape)
     solver.restore_own(state)
     return solver
 
@@ -100,6 +113,33 @@ def _statistics(stored: State) -> Statistics:
         counts=_floats(stored["counts"], None),
         classes=_floats(stored["classes"], None),
         rows=int(stored["rows"]),
+        usual=_floats(stored["usual"], None),
+    )
+
+
+def _confounding_state(found: Confounding) -> State:
+    return {
+        "products": found.products,
+        "features": found.features,
+        "fits": found.fits,
+        "unexplained": found.unexplained,
+        "precisions": found.precisions,
+        "residuals": found.residuals,
+        "directions": found.directions,
+    }
+
+
+def _confounding(stored: State) -> Confounding:
+    fits = _floats(stored["fits"], None, len(stored["features"]))
+    size, count = fits.shape
+    return Confounding(
+        products=int(stored["products"]),
+        features=_indices(stored["features"], size),
+        fits=fits,
+        unexplained=_floats(stored["unexplained"], count),
+        precisions=_floats(stored["precisions"], count),
+        residuals=_floats(stored["residuals"], size, None),
+        directions=_floats(stored["directions"], size, None),
     )
 
 
@@ -117,6 +157,8 @@ def _packed(rows: Sums, point: Array) -> State:
         "diagonal": rows.diagonal,
         "curvature": packed_triangle(rows.matrix),
         "constants": rows.constants,
+        "products": rows.products,
+        "blocks": rows.blocks,
     }
 
 
@@ -132,7 +174,10 @@ def _unpacked(stored: State, point: Array, width: int) -> Sums:
     matrix[present] = _floats(triangle["values"], int(present.sum()))
     gradient, diagonal = (_floats(stored[key], *point.shape) for key in ("gradient", "diagonal"))
     totals = _floats(stored["totals"], TOTALS)
-    return Sums(point, totals, gradient, diagonal, matrix, _indices(stored["constants"], len(point)))
+    constants, products = _indices(stored["constants"], len(point)), _floats(stored["products"], None, None)
+    blocks = _floats(stored["blocks"], None, None, None)
+    require(not blocks.size or blocks.shape == (outputs, width, width))
+    return Sums(point, totals, gradient, diagonal, matrix, constants, products, blocks)
 
 
 def _floats(array: Any, *shape: int | None) -> Array:

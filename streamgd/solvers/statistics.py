@@ -12,11 +12,14 @@ from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
+WIDE = 96
+"""Only a table of this many dense columns can have enough rare indicators to be worth finding."""
 
 
 class Moments(NamedTuple):
     sums: Array
     rows: int
+    usual: Array = np.zeros(0)
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Statistics:
     classes: Array = field(default_factory=lambda: np.zeros(0))
     """The weight of the rows with each label."""
     rows: int = 0
+    usual: Array = field(default_factory=lambda: np.zeros(0))
+    """In a wide table, the weight of the rows in which each dense column has its origin."""
 
     @classmethod
     def empty(cls, origin: Array) -> Self:
@@ -56,6 +61,11 @@ class Statistics:
         return max(self.rows, self.weight)
 
     @property
+    def unusual(self) -> Array:
+        """At most so much weight has another value than the origin."""
+        return np.asarray(self.moments[TOTAL] - (self.usual if len(self.usual) == len(self.origin) else 0))
+
+    @property
     def means(self) -> Array:
         return np.asarray(self.scaling(centered=True, standardized=True)[FILL])
 
@@ -73,7 +83,8 @@ class Statistics:
     def measure(self, batch: Batch) -> Moments:
         """A batch's moments, for `absorb`. It changes nothing, and does not look at slots."""
         moments = lined(np.zeros_like(self.moments))
-        return Moments(moments, int(_measure(batch.values, lined(self.origin), moments)))
+        usual = np.zeros(batch.width if batch.width >= WIDE else 0)
+        return Moments(moments, int(_measure(batch.values, lined(self.origin), moments, usual)), usual)
 
     def absorb(self, batch: Batch, measured: Moments, slots: int, labels: int) -> None:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
@@ -87,6 +98,7 @@ class Statistics:
             self.classes += batch.class_weights(labels)
         self.moments += moments
         self.rows += measured.rows
+        self._add_usual(measured.usual)
 
     def add(self, other: "Statistics", slots: Array, size: int, labels: Array) -> None:
         """Add the statistics of other rows, whose slots and labels are those at these places here."""
@@ -95,6 +107,16 @@ class Statistics:
         self.classes[labels] += grown(other.classes, len(labels))
         self.moments += other.moments
         self.rows += other.rows
+        self._add_usual(other.usual)
+
+    def _add_usual(self, usual: Array) -> None:
+        self.usual = usual + (self.usual if len(self.usual) == len(usual) else 0)
+
+    def add_numbers(self, place: int, origin: Array) -> None:
+        places = [place] * len(origin)
+        self.origin = np.insert(self.origin, places, origin)
+        self.moments = np.insert(self.moments, places, 0, axis=1)
+        self.usual = np.insert(self.usual, places, 0) if len(self.usual) else self.usual
 
 
 @helper
@@ -140,12 +162,15 @@ def _scaling(origin: Array, moments: Array, centered: bool, standardized: bool, 
 
 
 @kernel
-def _measure(values: Array, origin: Array, moments: Array) -> int:
+def _measure(values: Array, origin: Array, moments: Array, usual: Array) -> int:
     rows = 0
     for i in range(len(values)):
         if values[i, WEIGHT] > 0:
             add_moments(values[i, TARGET:], values[i, WEIGHT], origin, moments)
             rows += 1
+            weight, numbers = values[i, WEIGHT], values[i, TARGET:]
+            for j in range(len(usual)):
+                usual[j] += weight if numbers[j] == origin[j] else 0.0
     return rows
 
 

@@ -12,7 +12,7 @@ from streamgd.jit import kernel
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
-from streamgd.solvers.basis import Basis, mix
+from streamgd.solvers.basis import Basis, Coordinates, mix
 from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch, room_for
 
 TOTALS = 6
@@ -30,11 +30,15 @@ class Sums:
     """Second derivatives among the first weights, or all. Only the lower triangle counts."""
     constants: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """Features beyond the matrix that are 1 in every row, and so share the intercept's curvature."""
+    products: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """The curvature, summed over the outputs, times the directions that the pass was asked about."""
+    blocks: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
+    """Where a matrix would be too large: for each output, the curvature among its own dense features."""
 
     @classmethod
     def empty(cls, point: Array, span: int) -> Self:
         size = span * point.shape[1]
-        return cls(point, np.zeros(6), zeros(point.shape), zeros(point.shape), np.zeros((size, size)))
+        return cls(point, np.zeros(TOTALS), zeros(point.shape), zeros(point.shape), np.zeros((size, size)))
 
     @property
     def weight(self) -> float:
@@ -103,11 +107,14 @@ class Sums:
             self.gradient + other.gradient,
             self.diagonal + other.diagonal,
             self.matrix + other.matrix[:size, :size],
+            self.constants,
+            blocks=self.blocks * (1 + other.weight / self.weight) if self.blocks.size else self.blocks,
         )
 
     def add(self, other: "Sums", places: Array | None = None) -> None:
         """Add the sums of other rows at the same point. With `places`, their weights are those here."""
         self.totals += other.totals
+        self.products, self.blocks = _sum(self.products, other.products), _sum(self.blocks, other.blocks)
         rows = slice(None) if places is None else places.astype(np.intp)
         self.gradient[rows] += other.gradient
         self.diagonal[rows] += other.diagonal
@@ -122,9 +129,12 @@ class Sums:
         self.gradient[:width] += measured.dense[0].T
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
+        self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
         if len(self.point) > width or not batch.rows:
-            coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-            _scatter(batch, *coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
+            _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
+        if measured.directions.size:
+            self.products = self.products if self.products.size else zeros(measured.directions.shape)
+            _multiply(batch, coordinates, measured.rows, measured.directions, self.products, room_for(batch))
 
 
 class Measured(NamedTuple):
@@ -134,7 +144,14 @@ class Measured(NamedTuple):
     dense: Array
     matrix: Array
     rows: Array
-    """For each row and output: the weighted slope, and d and c such that the curvature is diag(d) - c c'."""
+    """For each row and output: the weighted gradient, and d and c such that the curvature is diag(d) - c c'."""
+    directions: Array = np.zeros((0, 0))
+    blocks: Array = np.zeros((0, 0, 0))
+
+
+def _sum(first: Array, second: Array) -> Array:
+    """Of two arrays, either of which may be empty."""
+    return first + second if first.size and second.size else first if first.size else second
 
 
 class Question(NamedTuple):
@@ -146,26 +163,46 @@ class Question(NamedTuple):
     """Slots that it does not reach count as 0."""
     matrix: bool
     pull: float = 0.0
-    anchor: float = 0.0
     fisher: bool = False
+    directions: Array = np.zeros((0, 0))
+    """Columns to multiply the curvature with."""
+    blocks: bool = False
 
     def measure(self, batch: Batch) -> Measured:
-        basis, width, outputs = self.basis, batch.width, self.loss.outputs
-        size = width * outputs * self.matrix
+        width, outputs = batch.width, self.loss.outputs
+        size, rows = width * outputs * self.matrix, pooled((batch.rows, 3, outputs))
+        blocks = np.zeros((outputs * self.blocks, width, width))
         out = Measured(
-            np.zeros(6), zeros((2, outputs, width)), np.zeros((size, size)), pooled((batch.rows, 3, outputs))
+            np.zeros(TOTALS), zeros((2, outputs, width)), np.zeros((size, size)), rows, self.directions, blocks
         )
-        coordinates = (basis.intercept, basis.scaling, basis.dependent, basis.mixes)
-        loss = (row_loss_of(self.loss, self.pull, self.anchor), self.fisher)
-        point = (lined(self.point[:width].T), self.point[width:])
-        length = max(256, _TILE_BYTES // (8 * width)) if self.matrix else max(1, batch.rows)
-        tile, room = pooled((length * self.matrix, width)), (room_for(batch), np.zeros((4, outputs)))
+        loss = row_loss_of(self.loss, self.pull)
+        model = _Model(loss, self.fisher, lined(self.point[:width].T), self.point[width:])
+        tiled = self.matrix or self.blocks
+        length = max(256, _TILE_BYTES // (8 * width * (width if self.blocks else 1))) if tiled else max(1, batch.rows)
+        tile, coordinates = pooled((length * tiled, width)), self.basis.coordinates
+        room = (room_for(batch), np.zeros((4, outputs)))
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
-            _measure(part, *coordinates, *loss, *point, out.totals, out.dense, rows, tile, *room)
+            _measure(part, coordinates, model, _Found(out.totals, out.dense, rows, tile), *room)
             if self.matrix:
                 _add_gram(tile[: part.rows], rows, out.matrix)
+            elif self.blocks:
+                _add_blocks(tile[: part.rows], rows, blocks)
         return out
+
+
+class _Model(NamedTuple):
+    loss: RowLoss
+    fisher: bool
+    dense: Array
+    sparse: Array
+
+
+class _Found(NamedTuple):
+    totals: Array
+    dense: Array
+    rows: Array
+    tile: Array
 
 
 def _add_gram(z: Array, rows: Array, matrix: Array) -> None:
@@ -181,15 +218,18 @@ def _add_gram(z: Array, rows: Array, matrix: Array) -> None:
         matrix -= coupled.T @ coupled
 
 
+def _add_blocks(z: Array, rows: Array, blocks: Array) -> None:
+    first, second = np.tril_indices(z.shape[1])
+    with np.errstate(all="ignore"):
+        blocks[:, first, second] += (rows[:, 1] - rows[:, 2] ** 2).T @ (z[:, first] * z[:, second])
+    blocks[:, second, first] = blocks[:, first, second]
+
+
 @kernel
-def _measure(
-    batch: Batch,
-    intercept: bool, scaling: Array, dependent: Array, mixes: Array,
-    loss: RowLoss, fisher: bool,
-    dense: Array, sparse: Array,
-    totals: Array, sums: Array, rows: Array, tile: Array,
-    row: Row, out: Array,
-) -> None:  # fmt: skip
+def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
+    intercept, scaling, dependent, mixes = coordinates
+    loss, fisher, dense, sparse = model
+    totals, sums, rows, tile = found
     outputs, width = dense.shape
     values, slots = batch.values, batch.levels
     z, active, amounts = row
@@ -231,12 +271,10 @@ def _measure(
 
 @kernel
 def _scatter(
-    batch: Batch,
-    intercept: bool, scaling: Array, dependent: Array, mixes: Array,
-    rows: Array, gradient: Array, diagonal: Array, matrix: Array,
-    row: Row,
-) -> None:  # fmt: skip
-    """Add the share of the slots, which would be too wide to hand from thread to thread."""
+    batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, matrix: Array, row: Row
+) -> None:
+    """Add the share of the indexed features, which would be too wide to hand from thread to thread."""
+    intercept, scaling, dependent, mixes = coordinates
     values, slots = batch.values, batch.levels
     z, active, amounts = row
     width, outputs = len(z), rows.shape[2]
@@ -266,3 +304,30 @@ def _scatter(
                     for d in range(count):
                         if 0 <= active[d] <= active[c]:
                             line[(width + active[d]) * outputs + m] += curve * amounts[d]
+
+
+@kernel
+def _multiply(batch: Batch, coordinates: Coordinates, rows: Array, directions: Array, out: Array, row: Row) -> None:
+    intercept, scaling, dependent, mixes = coordinates
+    z, active, amounts = row
+    z[0], width, columns = intercept, len(z), directions.shape[1]
+    for i in range(len(rows)):
+        fetch(directions, batch.levels, i + AHEAD, width, columns)
+        fetch(out, batch.levels, i + AHEAD, width, columns)
+        count = expand(batch, i, scaling, row)
+        mix(z, dependent, mixes)
+        curvature = 0.0
+        for k in range(rows.shape[2]):
+            curvature += rows[i, 1, k] - rows[i, 2, k] ** 2
+        for k in range(columns):
+            change = 0.0
+            for j in range(width):
+                change += directions[j, k] * z[j]
+            for c in range(count):
+                if active[c] >= 0:
+                    change += directions[width + active[c], k] * amounts[c]
+            for j in range(width):
+                out[j, k] += curvature * change * z[j]
+            for c in range(count):
+                if active[c] >= 0:
+                    out[width + active[c], k] += curvature * change * amounts[c]

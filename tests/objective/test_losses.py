@@ -24,7 +24,7 @@ def test_every_loss_matches_finite_differences(name, pull):
             def at(shift, loss=loss, y=y):
                 out = np.zeros((4, loss.outputs))
                 out[MARGIN, 0] = 0.3 + shift
-                return row_loss(row_loss_of(loss, pull, 1.0), y, out), out[GRADIENT, 0], out[CURVATURE, 0]
+                return row_loss(row_loss_of(loss, pull), y, out), out[GRADIENT, 0], out[CURVATURE, 0]
 
             (_, gradient, curvature), below, above = at(0), at(-1e-6), at(1e-6)
             curvature *= 1 - curvature if loss.outputs > 1 else 1
@@ -143,7 +143,7 @@ def test_hinge_agrees_with_a_support_vector_machine(frame):
         ("price", {"loss": "quantile", "solver": "newton"}, "kink"),
         ("price", {"loss": "poison"}, "Did you mean 'poisson'"),
         ("sold", {"positive": "yes"}, "not a label"),
-        ("price", {"solver": "newton", "batch_size": 10}, "goes with --solver sgd"),
+        ("price", {"solver": "newton", "batch_size": 10}, "goes with solver='sgd'"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_the_reason(target, options, words):
