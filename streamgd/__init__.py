@@ -14,9 +14,9 @@ from streamgd.errors import (
 )
 
 if TYPE_CHECKING:
-    from streamgd.model.model import Model, load
-    from streamgd.training.readers import read_batches, read_rows
-    from streamgd.training.train import train
+    from streamgd.api.model import Model, load
+    from streamgd.api.readers import read_batches, read_rows
+    from streamgd.api.train import train
 
 __all__ = [
     "CheckpointError",
@@ -35,11 +35,11 @@ __all__ = [
 
 # Numba and Arrow take a second to import, so they wait until they are needed.
 _HOMES = {
-    "Model": "model.model",
-    "load": "model.model",
-    "read_batches": "training.readers",
-    "read_rows": "training.readers",
-    "train": "training.train",
+    "Model": "api.model",
+    "load": "api.model",
+    "read_batches": "api.readers",
+    "read_rows": "api.readers",
+    "train": "api.train",
 }
 
 

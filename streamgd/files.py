@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -62,6 +63,20 @@ def replacing(path: Path, failure: type[StreamgdError] = StreamgdError) -> Itera
         else:
             with _drafting(path.resolve()) as draft:
                 yield draft
+
+
+@contextmanager
+def replacing_folder(path: Path, pattern: str) -> Iterator[Path]:
+    """A folder that takes the place of `path` once it is complete. An old one may hold only files of this pattern."""
+    real = path.resolve()
+    if real.exists() and not (real.is_dir() and all(old.match(pattern) for old in real.iterdir())):
+        raise UsageError(f"{path} holds something other than earlier predictions. Choose another path.")
+    with writing(path), tempfile.TemporaryDirectory(".tmp", f".{real.name}.", real.parent) as scratch:
+        (draft := Path(scratch, "new")).mkdir()
+        yield draft
+        with suppress(FileNotFoundError):
+            real.rename(Path(scratch, "old"))
+        draft.rename(real)
 
 
 def _descriptor(path: Path) -> int | None:

@@ -8,10 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from river import base
 
+from streamgd.api.keywords import documented
+from streamgd.api.model import Model, load
 from streamgd.errors import UsageError
 from streamgd.features.rows import Row
-from streamgd.model.model import Model, load
-from streamgd.model.online import MUTABLE
+from streamgd.training.online import MUTABLE
 
 _SAVING = ("checkpoint", "checkpoint_every")
 
@@ -116,12 +117,18 @@ class _Estimator(base.Estimator):
         return "\n".join("   ".join(map(str.rjust, row, widths)) for row in rows)
 
 
+@documented
 class SGDRegressor(_Estimator, base.Regressor):
     """Linear regression that standardises, encodes and tunes itself as it learns.
 
-    The parameters are the options of `streamgd train`; docs/online.md lists them. `memory` is about how many
-    rows to remember in a stream that drifts, and `checkpoint` a path to save to now and then.
+    Parameters
+    ----------
+    {options}
+    checkpoint
+        A path to save to now and then.
 
+    Examples
+    --------
     >>> model = SGDRegressor()
     >>> for size in [30, 120, 75, 200, 50] * 200:
     ...     model.learn_one({"size": size, "town": "Leeds"}, 2 * size + 40)
@@ -150,15 +157,25 @@ class SGDRegressor(_Estimator, base.Regressor):
         standardize: bool = True,
         checkpoint: str | Path | None = None,
         checkpoint_every: str | int = "30s",
+        grow: bool | None = None,
     ) -> None:
         self._start(dict(locals()))
 
 
+@documented
 class SGDClassifier(_Estimator, base.Classifier):
     """Logistic regression that becomes softmax regression when a third label arrives.
 
-    The parameters are those of `SGDRegressor`. With the loss `logistic` or `hinge`, it takes two labels only.
+    With the loss `logistic` or `hinge`, it takes two labels only.
 
+    Parameters
+    ----------
+    {options}
+    checkpoint
+        A path to save to now and then.
+
+    Examples
+    --------
     >>> model = SGDClassifier()
     >>> for grams, fruit in [(8, "cherry"), (150, "apple"), (5000, "melon")] * 500:
     ...     model.learn_one({"grams": grams, "small": grams < 20}, fruit)
@@ -184,6 +201,7 @@ class SGDClassifier(_Estimator, base.Classifier):
         standardize: bool = True,
         checkpoint: str | Path | None = None,
         checkpoint_every: str | int = "30s",
+        grow: bool | None = None,
     ) -> None:
         self._start(dict(locals()))
 

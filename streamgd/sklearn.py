@@ -16,15 +16,17 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
+from streamgd.api.keywords import documented
+from streamgd.api.model import Model
 from streamgd.arrays import Array, from_numpy
 from streamgd.data import conform
 from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
 from streamgd.features.target import spelt
-from streamgd.model.model import Model
-from streamgd.model.online import MUTABLE
+from streamgd.notes import unconverged
 from streamgd.schema import folded
 from streamgd.settings import Settings
+from streamgd.training.online import MUTABLE
 from streamgd.training.train import run
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
@@ -93,16 +95,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
         options = self._options() | {"loss": loss, "seed": self._seed()}
         settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
-        self.model_ = run(
-            tables() if X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) else list(tables()), settings
-        )
-        for note in self.model_.warnings:
+        lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X)
+        state = run(tables() if lazily else list(tables()), settings)
+        self.model_ = Model.of(state)
+        for note in unconverged(state.results.notes):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         return self
 
     def _blank(self, loss: str, labels: list[int] | None) -> Model:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
-        return Model(self._target, labels, **options | {"loss": loss})
+        options["loss"] = loss
+        return Model(self._target, labels, **options)
 
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, model: Model) -> Self:
         options = self._options()
@@ -141,8 +144,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self._linear()[0]
 
 
+@documented
 class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    """Linear regression with nothing to tune. The parameters are the options of `streamgd train`."""
+    """Linear regression with nothing to tune.
+
+    Parameters
+    ----------
+    {options}
+
+    Examples
+    --------
+    >>> StreamRegressor().fit([[1], [2], [3]], [3, 5, 7]).predict([[10]]).round(6)
+    array([21.])
+    """
 
     def __init__(
         self,
@@ -191,11 +205,21 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return float(self._linear()[1][0, 0])
 
 
+@documented
 class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Logistic regression, or softmax for more than two classes. The parameters are as for `StreamRegressor`.
+    """Logistic regression, or softmax for more than two classes.
 
-    `class_weight` multiplies the weights of each class's rows: a dict by class, or "balanced" for equal totals.
-    A class whose rows all have zero weight stays in `classes_`, with probability 0.
+    Parameters
+    ----------
+    {options}
+    class_weight
+        Multiplies the weights of each class's rows: a dict by class, or "balanced" for equal totals.
+        A class whose rows all have zero weight stays in `classes_`, with probability 0.
+
+    Examples
+    --------
+    >>> StreamClassifier().fit([[1], [2], [3], [4]], ["low", "low", "high", "high"]).predict([[5]]).tolist()
+    ['high']
     """
 
     _learned: list[int]

@@ -6,7 +6,7 @@ from samples import houses
 
 from streamgd.cli import run
 from streamgd.data import ReadOptions
-from streamgd.training import shuffle
+from streamgd.engine import shuffle
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from streamgd.errors import UsageError, check_choice, suggestion
 from streamgd.option import NAMES, PATH, SWITCH, WORD, Option
-from streamgd.settings import OPTIONS, Reading, options_of
+from streamgd.settings import OPTIONS, Running, options_of
 
 MOST_SHOWN = 150
 _GROUPS = ("required", "columns", "model", "warm start", "solver", "stopping", "output", "job", "reading")
@@ -35,12 +35,14 @@ _COMMANDS = {
         "Write a prediction for each row, in order.",
         "MODEL DATA",
         {
-            "output": Option("output", "FILE", PATH, "a .csv or .parquet file; by default, CSV on standard output"),
+            "output": Option(
+                "output", "FILE", PATH, "a .csv or .parquet file, or on a cluster a folder; by default, stdout"
+            ),
             "keep": Option("output", "COLS", NAMES, "columns to copy to the output, such as an id"),
-            **options_of(Reading),
+            **options_of(Running),
         },
     ),
-    "evaluate": _Command("Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(Reading)}),
+    "evaluate": _Command("Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(Running)}),
     "show": _Command(
         "Print a model's coefficients, in the data's own names and units.",
         "MODEL",

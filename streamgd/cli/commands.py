@@ -3,22 +3,27 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamgd.cli import terminal, texts
 from streamgd.cli.arguments import MOST_SHOWN
 from streamgd.errors import StreamgdError
 from streamgd.files import STANDARD_OUTPUT, protect_inputs
+from streamgd.notes import unconverged
 from streamgd.settings import Settings
+
+if TYPE_CHECKING:
+    from streamgd.model.fitted import Fitted
 
 
 def train(data: list[str], json: bool = False, quiet: bool = False, **options: Any) -> None:
     settings, began = Settings.of(**options), time.monotonic()
     with terminal.progress(quiet) as watch:
+        from streamgd.model.report import summary
         from streamgd.training.train import run
 
-        model = run(data, settings, watch)
-    about = model.summary()
+        fitted = run(data, settings, watch).fitted()
+    about = summary(fitted)
     if json:
         try:
             terminal.result_as_json(about | {"model": str(settings.model)})
@@ -28,44 +33,48 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         terminal.say(
             *texts.summary(about), texts.line("model", f"{settings.model}, in {time.monotonic() - began:.1f} s")
         )
-    elif model.warnings:
-        terminal.say(*model.warnings)
+    elif warnings := unconverged(fitted.results.notes):
+        terminal.say(*warnings)
 
 
-def predict(
-    path: Path,
-    data: list[str],
-    output: Path | None = None,
-    keep: Sequence[str] = (),
-    threads: int | None = None,
-    **reading: Any,
-) -> None:
-    from streamgd.model import recipe, scoring, storage
-    from streamgd.model.output import write
+def predict(path: Path, data: list[str], output: Path | None = None, keep: Sequence[str] = (), **options: Any) -> None:
+    from streamgd.model import scoring
+    from streamgd.model.output import write, write_parts
 
-    fit = storage.load(path)
-    options = recipe.scoring_options(fit.settings, Settings.of(**reading))
-    with scoring.open_for(fit, data, options) as source:
-        protect_inputs(output or STANDARD_OUTPUT, [path, *source.paths])
-        parts = scoring.scored(fit, source, options, False, threads, list(dict.fromkeys(map(source.resolve, keep))))
-        bad, unseen = write(fit, parts, output, source.name, threads)
-    if bad:
-        terminal.say(f"Bad rows, which have an empty prediction: {bad:,}.")
-    if unseen:
-        terminal.say(f"Rows with a level that the model has not met, and takes for an average one: {unseen:,}.")
+    fitted, given = _fitted(path), Settings.of(**options)
+    with scoring.opened(fitted, data, given) as source:
+        for written in output.glob("*") if output and output.is_dir() else [output or STANDARD_OUTPUT]:
+            protect_inputs(written, [path, *source.paths])
+        keep = list(dict.fromkeys(map(source.resolve, keep)))
+        if given.on_cluster:
+            found = write_parts(fitted, source, given, keep, output)
+        else:
+            found = write(fitted, scoring.scored(fitted, source, given, keep), output, source.name, given.threads)
+    if found["bad"]:
+        terminal.say(f"Bad rows, which have an empty prediction: {found['bad']:,}.")
+    if found["unseen"]:
+        terminal.say(
+            f"Rows with a level that the model has not met, and takes for an average one: {found['unseen']:,}."
+        )
+
+
+def _fitted(path: Path) -> "Fitted":
+    from streamgd.training import storage
+
+    return storage.load(path).fitted()
 
 
 def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:
-    from streamgd.model.model import load
+    from streamgd.model.scoring import evaluation
 
-    found = load(path).evaluate(data, **options)
+    found = evaluation(_fitted(path), data, Settings.of(**options))
     terminal.result_as_json(found) if json else terminal.result(*texts.metrics(found))
 
 
 def show(path: Path, json: bool = False, all: bool = False) -> None:
-    from streamgd.model import report, storage
+    from streamgd.model import report
 
-    fit = storage.load(path)
+    fit = _fitted(path)
     found = report.Report(fit)
     if json:
         terminal.result_as_json(found.everything())
@@ -76,10 +85,9 @@ def show(path: Path, json: bool = False, all: bool = False) -> None:
 
 def plot(path: Path, output: Path) -> None:
     from streamgd.cli.plot import draw
-    from streamgd.model import storage
 
     protect_inputs(output, [path])
-    draw(storage.load(path), output)
+    draw(_fitted(path), output)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {c.__name__: c for c in (train, predict, evaluate, show, plot)}

@@ -8,7 +8,7 @@ from typing import Any
 from streamgd.errors import StreamgdError, check_choice
 from streamgd.files import replacing
 from streamgd.messages import printable
-from streamgd.model.fit import Fit
+from streamgd.model.fitted import Fitted
 from streamgd.model.report import Report
 
 _MOST_EFFECTS = 15
@@ -20,7 +20,7 @@ _CURVES = {
 }
 
 
-def draw(fit: Fit, path: Path) -> None:
+def draw(fit: Fitted, path: Path) -> None:
     check_choice("The suffix of --output", path.suffix.lower(), (".png", ".svg", ".pdf"))
     try:
         from matplotlib import rc_context
@@ -31,7 +31,7 @@ def draw(fit: Fit, path: Path) -> None:
     style: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
     with rc_context(style), warnings.catch_warnings(action="ignore"):
         figure, target = Figure((12, 5), dpi=130, layout="constrained"), _short(fit.encoder.target.column.name)
-        figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.started.name}, {fit.rows:,} rows")
+        figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.outcome.solver}, {fit.results.rows:,} rows")
         left, right = figure.subplots(1, 2)
         _curves(left, fit)
         _effects(right, fit, target)
@@ -47,13 +47,13 @@ def _label(feature: dict[str, Any], classes: list[Any]) -> str:
     return _short(feature["name"]) + (f" → {_short(classes[feature['output']])}" if len(classes) > 1 else "")
 
 
-def _curves(axes: Any, fit: Fit) -> None:
+def _curves(axes: Any, fit: Fitted) -> None:
     from matplotlib.ticker import EngFormatter
 
     for name, (label, colour) in _CURVES.items():
-        if points := fit.history.get(name):
+        if points := fit.results.history.get(name):
             axes.plot(*zip(*points, strict=True), marker="o" * (len(points) < 40), color=colour, label=label)
-    losses = [loss for points in fit.history.values() for _, loss in points]
+    losses = [loss for points in fit.results.history.values() for _, loss in points]
     if not losses:
         axes.text(0.5, 0.5, "No pass over a file has been recorded.", ha="center", transform=axes.transAxes)
     else:
@@ -65,7 +65,7 @@ def _curves(axes: Any, fit: Fit) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _effects(axes: Any, fit: Fit, target: str) -> None:
+def _effects(axes: Any, fit: Fitted, target: str) -> None:
     report = Report(fit, errors=False)
     features = (feature for feature in report.features() if "effect" in feature)
     largest = heapq.nlargest(_MOST_EFFECTS, features, key=lambda feature: abs(feature["effect"]))[::-1]

@@ -13,7 +13,7 @@ from streamgd.files import occupy_standard_descriptors, writing
 from streamgd.messages import printable, public
 
 if TYPE_CHECKING:
-    from streamgd.training.progress import Status
+    from streamgd.training.job import Status
 
 _BAR_SECONDS, _LOG_SECONDS = 0.2, 15.0
 

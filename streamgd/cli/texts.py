@@ -48,7 +48,8 @@ def summary(about: dict[str, Any]) -> list[str]:
     lines["loss"] = about["loss"] + "".join(
         f" ({o} {about[o]:.4g})" for o in ("quantile", "power", "delta") if o in about
     )
-    for key, words in (("training_loss", "in training"), ("holdout_loss", "held out")):
+    trained = f"on a sample of {rows:,} training rows" if (rows := about["training_loss_rows"]) else "in training"
+    for key, words in (("training_loss", trained), ("holdout_loss", "held out")):
         lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""
     if about["ignored_keys"]:
         lines["ignored"] = _listed([f"{key} ({count:,})" for key, count in about["ignored_keys"].items()])

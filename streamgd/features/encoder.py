@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, require, within
+from streamgd.accumulator import Renumbering
+from streamgd.arrays import Array, from_strings, require, within
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
@@ -46,13 +47,6 @@ class Draft(NamedTuple):
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
 
 
-class Renumbering(NamedTuple):
-    """One encoder's number for each of another's labels and feature indices."""
-
-    labels: Array
-    indices: Array
-
-
 @dataclass
 class Encoder:
     target: Target
@@ -81,6 +75,25 @@ class Encoder:
         """New dense features come last, and new factors after the others that have no multiplier."""
         self.terms = [*self.terms, *terms]
         self.__post_init__()
+
+    def admit_spellings(self, usual: dict[str, list[str]]) -> None:
+        """A level is named as it is first met, so the usual spellings of each column's levels go first."""
+        for term in self.factors:
+            texts = [column.name for column in term.columns if column.kind == "text"]
+            if term.caseless and len(texts) == 1 and usual.get(texts[0]):
+                self.vocabulary.admit(self.vocabulary.find(term.name, from_strings(usual[texts[0]])))
+
+    def terms_with(self, places: Array) -> list[str]:
+        """The names of the terms that have these coefficients: the dense ones first, then width + index."""
+        width, chosen = len(self.gaps), np.zeros(len(self.gaps) + self.vocabulary.size + 1, bool)
+        chosen[places] = True
+        flagged = chosen[np.where(self.gaps < 0, -1, width + self.gaps)]
+        names = [f["column"] for f, used in zip(self.features, (chosen[:width] | flagged)[1:], strict=True) if used]
+        owners = [term.name for term in self.named]
+        names += [
+            name for name, own in zip(owners, self.vocabulary.slots(owners), strict=True) if chosen[width + own].any()
+        ]
+        return list(dict.fromkeys(names)) or ["hashed levels"]
 
     def empty_columns(self, totals: Array) -> list[str]:
         """The uncrossed number columns that have had no value, given each dense column's weight of values."""

@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamgd.accumulator import Accumulator, Extent, Renumbering
 from streamgd.arrays import Array
 from streamgd.batch import Batch
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
+from streamgd.solvers.solver import Outcome
 from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20
@@ -35,49 +37,81 @@ def best_constant(loss: Loss, rows: Batch) -> float:
     return min(start, (low + high) / 2, key=total)
 
 
-class Metrics:
-    def __init__(self, loss: Loss, constant: Array, positive: int | None) -> None:
+def calibrated(calibration: tuple[float, float], margins: Array) -> Array:
+    """Margins on the link's scale."""
+    slope, intercept = calibration
+    return margins if calibration == (1, 0) else slope * margins + intercept
+
+
+def with_unseen_levels(batch: Batch) -> int:
+    return int((batch.levels < 0).any(axis=1).sum())
+
+
+class Metrics(Accumulator):
+    def __init__(self, outcome: Outcome, constant: Array, positive: int | None) -> None:
         """`constant` has the baseline's margins, and `positive` the position of the positive label of two."""
-        self.loss, self.constant, self.positive = loss, constant, positive
-        self.rows = 0
+        self.loss = outcome.loss
+        self.outcome: Outcome | None = outcome
+        self.constant = constant
+        self.positive = positive
+        self.rows = self.unseen = 0
         self.sums: dict[str, Array] = {}
         """Each measure, of the model and of the constant."""
-        self.ranks = np.zeros((2, _BINS if positive is not None else 0))
+        self.ranks = np.zeros((2, 0))
         """The weight of the negative and of the positive rows in each bin of the margin."""
+        self.bins: Array | slice = slice(None)
+        """Which bins those are."""
         self.has_offset = False
 
-    def update(self, batch: Batch, margins: Array) -> None:
-        weight, target = batch.weight.copy(), batch.target.copy()
-        own = self._measures(batch, margins, weight, target)
-        constant = self._measures(batch, self.constant + batch.offset[:, None], weight, target)
-        self._add({name: np.array([own[name], constant[name]]) for name in own})
-        self.rows += batch.rows
-        self.has_offset |= bool(batch.offset.any())
-        if self.positive is not None:
-            score = margins[:, 0]
-            if self.loss.outputs > 1:
-                score = margins[:, self.positive] - margins[:, 1 - self.positive]
-            bins = ((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp)
-            share = target if self.positive else 1 - target
-            np.add.at(self.ranks[0], bins, weight * (1 - share))
-            np.add.at(self.ranks[1], bins, weight * share)
+    def measure(self, batch: Batch) -> tuple[dict[str, Array], Array, int]:
+        assert self.outcome
+        margins, constant = self.outcome.weights.margins(batch), self.constant + batch.offset[:, None]
+        own = self._measures(batch, margins, calibrated(self.outcome.calibration, margins))
+        sums = {name: np.array([own[name], value]) for name, value in self._measures(batch, constant, constant).items()}
+        return sums, self._bins(margins), with_unseen_levels(batch)
 
-    def _measures(self, batch: Batch, margins: Array, weight: Array, target: Array) -> dict[str, Any]:
+    def _bins(self, margins: Array) -> Array:
+        if self.positive is None:
+            return np.zeros(0, np.intp)
+        score = margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
+        return np.asarray(((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp))
+
+    def update(self, batch: Batch, measured: tuple[dict[str, Array], Array, int], extent: Extent) -> None:
+        sums, bins, unseen = measured
+        self._add(sums, batch.rows, unseen, bool(batch.offset.any()))
+        if len(bins):
+            share = batch.target if self.positive else 1 - batch.target
+            np.add.at(self.ranks[0], bins, batch.weight * (1 - share))
+            np.add.at(self.ranks[1], bins, batch.weight * share)
+
+    def _measures(self, batch: Batch, margins: Array, on_link: Array) -> dict[str, Any]:
+        weight, target = batch.weight.copy(), batch.target.copy()
         sums = {"weight": weight.sum(), "loss": row_losses(self.loss, batch, margins).sum()}
         if self.loss.classifies:  # a proportion is right in part
-            return sums | {"right": weight @ np.maximum(0, 1 - abs(self.loss.chosen(margins) - target))}
-        errors, centred = self.loss.expected(margins)[:, 0] - target, target - self.loss.expected(self.constant)
+            return sums | {"right": weight @ np.maximum(0, 1 - abs(self.loss.chosen(on_link) - target))}
+        errors, centred = self.loss.expected(on_link)[:, 0] - target, target - self.loss.expected(self.constant)
         sums |= {"squared": weight @ errors**2, "absolute": weight @ abs(errors)}
         return sums | {"target": weight @ centred, "squared target": weight @ centred**2}
 
-    def _add(self, sums: dict[str, Array]) -> None:
+    def _add(self, sums: dict[str, Array], rows: int, unseen: int, has_offset: bool) -> None:
         self.sums |= {name: self.sums.get(name, 0) + pair for name, pair in sums.items()}
+        self.rows += rows
+        self.unseen += unseen
+        self.has_offset |= has_offset
+        if rows and self.positive is not None and not self.ranks.size:
+            self.ranks = np.zeros((2, _BINS))
 
-    def merge(self, other: Self) -> None:
-        self._add(other.sums)
-        self.rows += other.rows
-        self.ranks += other.ranks
-        self.has_offset |= other.has_offset
+    def blank(self) -> Self:
+        assert self.outcome
+        return type(self)(self.outcome, self.constant, self.positive)
+
+    def close(self) -> None:
+        self.bins = np.flatnonzero(self.ranks.any(axis=0))
+        self.ranks, self.outcome = self.ranks[:, self.bins], None
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        self._add(other.sums, other.rows, other.unseen, other.has_offset)
+        self.ranks[:, other.bins] += other.ranks
 
     def result(self) -> dict[str, Any]:
         """Each metric of the model, and the same under `baseline`. One that is not defined is None."""

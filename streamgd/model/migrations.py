@@ -5,11 +5,83 @@ from typing import Any
 
 import numpy as np
 
+from streamgd.model.file import Contents, File
+from streamgd.solvers import format1
+from streamgd.solvers.sgd.format1 import upgraded
+
 _JOINT = "\x1f"
+_PLACE = "first_read rows learned shuffles round_size spool spool_path needs_spool adopted cursor batch row"
 
 
-def encoder_of_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    columns = {column["name"]: column for column in old["columns"]}
+def from_format_1(file: File) -> Contents:
+    """It was a dump of classes, each object tagged with its class under "$"."""
+    old = _built(file.header, file)
+    tally, job, solver = old["tally"], old["job"], old["solver"]
+    notes = [*map(_note, old["notes"])]
+    return {
+        "options": old["options"] | {"latest_year": 2068},
+        "features": _features(old["encoder"]),
+        "results": _untagged(tally) | {"history": old["history"], "notes": notes},
+        "learning": solver and (_sgd(old) if solver["$"] == "SGD" else _full_pass(solver, job)),
+        "files": [],
+        "job": job and _job(job),
+    }
+
+
+def _built(value: Any, file: File) -> Any:
+    if isinstance(value, list):
+        return [_built(item, file) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value["$"] == "array":
+        return file.array(value)
+    return {key: _built(item, file) for key, item in (value["items"] if value["$"] == "dict" else value).items()}
+
+
+def _untagged(old: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in old.items() if key != "$"}
+
+
+def _job(old: dict[str, Any]) -> dict[str, Any]:
+    scoring = old["stage"] == "scoring"
+    return {
+        **{key: old[key] for key in ("options", "fingerprint", "on_cluster")},
+        "stage": "solving",
+        # Held-out rows were spooled with negated weights, so such a spool is made again.
+        "place": {key: old[key] for key in _PLACE.split()}
+        | ({"spool_path": None} if old["options"]["holdout"] else {}),
+        "partial": old["scores"] if scoring else None,
+    }
+
+
+def _full_pass(old: dict[str, Any], job: dict[str, Any] | None) -> dict[str, Any]:
+    return format1.migrated(old) | {"scanned": not job or job["stage"] != "survey"}
+
+
+def _sgd(old: dict[str, Any]) -> dict[str, Any]:
+    objective, job = old["solver"]["objective"], old["job"]
+    progress: dict[str, Any] = {"epochs": old["tally"]["epochs"]}
+    if job:
+        progress |= {key: job[key] for key in ("last_step", "satisfied", "best_epoch")} | {
+            "stage": job["stage"].replace("survey", "scan"),
+            "mark": job["curve_mark"],
+            "losses": [job["last_score"], old["tally"]["holdout_loss"]],
+            "best_losses": job["best_losses"] or [None, None],
+        }
+    steps, best = (
+        part and upgraded(part | {"method": _untagged(part["method"])}) for part in (old["solver"], old["best"])
+    )
+    return _untagged(objective) | {
+        "solver": "sgd",
+        "progress": progress,
+        "steps": steps,
+        "best": best,
+        "first_rows": old["first_rows"],
+    }
+
+
+def _features(old: dict[str, Any]) -> dict[str, Any]:
+    columns = {column["name"]: _untagged(column) for column in old["columns"]}
     terms = [
         {"kind": "levels" if column["kind"] == "text" else "numbers", "name": name, "columns": [column]}
         | {"optional": name in old["optional"]}
@@ -28,7 +100,8 @@ def encoder_of_format_1(old: dict[str, Any]) -> dict[str, Any]:
         standardized = any(moments and moments[1] for moments in keys.values())
         terms.append({"kind": "keys", "name": _JOINT, "columns": [], "known": keys, "standardized": standardized})
     return {
-        "target": {key: value for key, value in old["target"].items() if key != "closed"},
+        "target": {key: value for key, value in _untagged(old["target"]).items() if key != "closed"}
+        | {"column": _untagged(old["target"]["column"])},
         "terms": terms,
         "vocabulary": _vocabulary(old["vocabulary"], keys),
         "flags": old["gaps"],
@@ -48,14 +121,14 @@ def _vocabulary(old: dict[str, Any], keys: dict[str, list[float]]) -> dict[str, 
         owners = [*terms, _JOINT]
     _, _, size, first_hashed = old["counts"].tolist()
     named = {"terms": owners, "term": owner, "index": index, "end": end, "text": text}
-    return {"size": size, "first_hashed": first_hashed, "budget": old["budget"]} | named
+    return {"size": size, "first_hashed": first_hashed, "budget": _untagged(old["budget"])} | named
 
 
 def _key_name(owner: str, keys: dict[str, list[float]]) -> bytes:
     return (owner + _JOINT * (not keys[owner])).encode(errors="replace") if owner in keys else b""
 
 
-def note_of_format_1(text: str) -> dict[str, Any]:
+def _note(text: str) -> dict[str, Any]:
     """Notes were sentences."""
     if match := re.fullmatch(r"Not converged: stopped after pass (\d+)\. Raise (\S+) for the exact fit\.", text):
         return {"code": "not converged", "passes": int(match[1]), "limit": match[2]}

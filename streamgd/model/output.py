@@ -3,8 +3,10 @@
 import csv
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -12,45 +14,80 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from streamgd.arrays import from_strings
+from streamgd.data import Source
+from streamgd.engine.executor import Supervisor
+from streamgd.engine.reading import Shard
+from streamgd.engine.workers import connected
 from streamgd.errors import DataError, UsageError, check_choice
-from streamgd.files import replacing, writing
+from streamgd.files import replacing, replacing_folder, writing
 from streamgd.messages import printable
-from streamgd.model.fit import Fit
-from streamgd.model.scoring import Scored, predictions
+from streamgd.model.fitted import Fitted
+from streamgd.model.scoring import Scored, predictions, scored
+from streamgd.settings import Settings
 from streamgd.threads import ahead, allowed_cores
 
+Oddities = Counter[str]
+"""How many rows were `bad`, and how many had an `unseen` level."""
 _FORMULA = r"(?s)^(\s*[=@+-]|[\t\r])."  # how text starts that a spreadsheet would run
 _SIGNED_NUMBER = r"^ *[+-][.,]?\d[\d., ]*([eE][+-]?\d+)?%? *$"
 
 
-def write(fit: Fit, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> tuple[int, int]:
-    """Write to a file that appears only when complete, or to stdout.
-
-    Returns how many rows were bad, and how many had an unseen level.
-    """
-    suffix, bad, unseen = path.suffix.lower() if path and path.suffix else ".csv", 0, 0
-    check_choice("The suffix of --output", suffix, (".csv", ".parquet"))
-
-    def tables() -> Iterator[pa.Table]:
-        nonlocal bad, unseen
-        for part in parts:
-            bad, unseen = bad + sum(part.draft.skipped.values()), unseen + part.unseen
-            kept = dict(zip(part.kept.schema.names, part.kept.columns, strict=True)) if part.kept is not None else {}
-            own = predictions(fit, part)
-            if clash := kept.keys() & own.keys():
-                raise UsageError(f"Cannot keep {min(clash)!r}: the predictions have a column of that name.")
-            if len(own["prediction"]):
-                yield pa.table({name: _plain(array) for name, array in (kept | own).items()})
-
+def write(fitted: Fitted, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> Oddities:
+    """Write to a file that appears only when complete, or to stdout."""
+    suffix, oddities = path.suffix.lower() if path and path.suffix else ".csv", Counter[str]()
+    check_choice("The suffix of --output", suffix, WRITERS)
     with replacing(path) if path else _standard_output() as file:
-        rest = tables()
-        if (first := next(rest, None)) is None:
+        if not _written(_tables(fitted, parts, oddities), suffix, file, threads or allowed_cores()):
             raise DataError(f"{source} has no rows.")
-        try:
-            WRITERS[suffix](first, rest, file, threads or allowed_cores())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-            raise DataError(f"A column in --keep cannot be written to a {suffix} file: {error}") from None
-    return bad, unseen
+    return oddities
+
+
+def write_parts(fitted: Fitted, source: Source, given: Settings, keep: Sequence[str], folder: Path | None) -> Oddities:
+    """On a cluster: a Parquet file for each shard, in a folder that appears only when complete.
+
+    Workers send their files to the driver, so only it needs the folder.
+    """
+    if folder is None:
+        raise UsageError("On a cluster, predict writes a folder of Parquet files. Name it with --output.")
+    oddities, arguments = Counter[str](), (replace(fitted, uncertainty=None), source, given, keep)
+    with connected(given, source) as workers, replacing_folder(folder, "part-*.parquet") as draft:
+        results = workers.results(_part, [[shard] for shard in workers.shards], arguments, Supervisor())
+        for number, (data, more) in enumerate(results):
+            oddities.update(more)
+            if data:
+                (draft / f"part-{number:06}.parquet").write_bytes(data)
+        if not any(draft.iterdir()):
+            raise DataError(f"{source.name} has no rows.")
+    return oddities
+
+
+def _part(
+    shards: list[Shard], fitted: Fitted, source: Source, given: Settings, keep: Sequence[str]
+) -> tuple[bytes, Oddities]:
+    file, oddities = io.BytesIO(), Counter[str]()
+    _written(_tables(fitted, scored(fitted, source, given, keep, shards[0]), oddities), ".parquet", file, 1)
+    return file.getvalue(), oddities
+
+
+def _tables(fitted: Fitted, parts: Iterable[Scored], oddities: Oddities) -> Iterator[pa.Table]:
+    for part in parts:
+        oddities.update(bad=0 if part.used is None else int((~part.used).sum()), unseen=part.unseen)
+        kept = dict(zip(part.kept.schema.names, part.kept.columns, strict=True)) if part.kept is not None else {}
+        own = predictions(fitted, part)
+        if clash := kept.keys() & own.keys():
+            raise UsageError(f"Cannot keep {min(clash)!r}: the predictions have a column of that name.")
+        if len(part.margins):
+            yield pa.table({name: _plain(array) for name, array in (kept | own).items()})
+
+
+def _written(tables: Iterator[pa.Table], suffix: str, file: BinaryIO, threads: int) -> bool:
+    if (first := next(tables, None)) is None:
+        return False
+    try:
+        WRITERS[suffix](first, tables, file, threads)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise DataError(f"A column in --keep cannot be written to a {suffix} file: {error}") from None
+    return True
 
 
 @contextmanager

@@ -14,11 +14,12 @@ from streamgd.objective.objective import Limits, Objective
 from streamgd.option import Option
 from streamgd.schema import Column
 from streamgd.settings import Reading, Settings, flag, options_of
+from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
 from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.solver import Request
 
-SOLVERS = ("auto", "newton", "lbfgs", "bgd", "sgd")
 SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
 CHOICES: dict[str, Collection[str]] = {"loss": LOSSES, "solver": SOLVERS, "rule": RULES, "schedule": SCHEDULES}
 
@@ -111,12 +112,30 @@ def loss(settings: Settings, target: Target) -> Loss:
     return family((getattr(settings, family.option) or family.default) if family.option else 0.0)
 
 
-def objective(settings: Settings, loss: Loss) -> Objective:
-    return Objective(loss, settings.l1, settings.l2, settings.intercept, settings.standardize)
+def lacks_threshold(settings: Settings) -> bool:
+    """The loss has a parameter with no default, which a sample must give."""
+    loss = LOSSES.get(loss_name(settings) or "")
+    return bool(loss and loss.option and not (loss.default or getattr(settings, loss.option)))
 
 
-def limits(settings: Settings) -> Limits:
-    return Limits(settings.epochs, settings.max_steps, settings.tol, settings.stop_loss)
+def for_events(settings: Settings) -> Settings:
+    """The rate of bgd means nothing to SGD."""
+    return settings if needs_sgd(settings) else settings.but(learning_rate=None)
+
+
+def request(settings: Settings, loss: Loss) -> Request:
+    return Request(
+        solver=settings.solver,
+        objective=Objective(loss, settings.l1, settings.l2, settings.intercept, settings.standardize),
+        limits=Limits(settings.epochs, settings.max_steps, settings.tol, settings.stop_loss),
+        method=method(settings),
+        steps=needs_sgd(settings),
+        shuffled=settings.shuffle and not settings.memory,
+        holdout=bool(settings.holdout),
+        warm=bool(settings.warm_start),
+        rate=settings.learning_rate,
+        initial=settings.initial_theta,
+    )
 
 
 def method(settings: Settings) -> Method:

@@ -10,10 +10,8 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
 from streamgd.features.target import spelt
 from streamgd.features.terms.term import Feature, NamedTerm
-from streamgd.model.fit import Fit
-from streamgd.model.notes import worded
-from streamgd.solvers.newton import Newton
-from streamgd.solvers.sgd.solver import SGD
+from streamgd.model.fitted import Fitted
+from streamgd.notes import worded
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
@@ -23,19 +21,18 @@ _UNNAMED = ("intercept", "unseen level", "hashed")
 class Report:
     """Features are the entries of `show --json`, which docs/model-format.md describes."""
 
-    def __init__(self, fit: Fit, errors: bool = True) -> None:
+    def __init__(self, fit: Fitted, errors: bool = True) -> None:
         self.fit, self.encoder, self.layout = fit, fit.encoder, fit.encoder.layout()
-        solver = fit.started
-        self.weights, self.statistics = solver.weights(self.layout), solver.statistics
+        self.weights, self.statistics = fit.outcome.weights, fit.outcome.statistics
         self.outputs = self.encoder.target.sorted_labels() if fit.loss.outputs > 1 else [0]
         self.classes = [spelt(self.encoder.target.labels[k]) for k in self.outputs] if fit.loss.outputs > 1 else [None]
-        self.uncertainty = solver.uncertainty(self.layout) if errors and isinstance(solver, Newton) else None
+        self.uncertainty = fit.uncertainty() if errors and fit.uncertainty and fit.outcome.inferable else None
         if self.uncertainty:
             from scipy import special
 
             self.reach = float(special.stdtrit(min(self.uncertainty.freedom, 1e15), 0.975))
         self.places: dict[int, tuple[Feature, float]] = {}
-        self.total = (solver.evidence if isinstance(solver, SGD) else self.statistics.weight) or 1.0
+        self.total = fit.outcome.evidence or 1.0
 
     def features(self) -> Iterator[Feature]:
         """Each has a name of its own. Columns keep theirs, and a made-up name that is taken goes in brackets."""
@@ -160,7 +157,7 @@ class Report:
             for feature in filter(is_reference, features):
                 references.setdefault(feature["column"], []).append(feature["level"])
             result["reference_levels"] = references
-        return result | {"features": [intercept, *features], "history": self.fit.history}
+        return result | {"features": [intercept, *features], "history": self.fit.results.history}
 
 
 def is_reference(feature: Feature) -> bool:
@@ -168,36 +165,36 @@ def is_reference(feature: Feature) -> bool:
     return "level" in feature and "intervals" in feature and not any(feature["intervals"])
 
 
-def summary(fit: Fit) -> dict[str, Any]:
+def summary(fit: Fitted) -> dict[str, Any]:
     """What was learned from what, without the weights."""
-    encoder, solver, tally, loss = fit.encoder, fit.started, fit.tally, fit.loss
+    encoder, outcome, results, loss = fit.encoder, fit.outcome, fit.results, fit.loss
     target, vocabulary = encoder.target, encoder.vocabulary
     columns = [column for term in encoder.terms if (column := term.summary())]
     sizes = {name: {"levels": int(vocabulary.sizes[owner])} for name, owner in vocabulary.owners.items()}
-    result = {"target": target.column.name, "loss": loss.name, "link": loss.link.name, "solver": solver.name}
+    result = {"target": target.column.name, "loss": loss.name, "link": loss.link.name, "solver": outcome.solver}
     details: dict[str, Any] = {loss.option: loss.parameter} if loss.option else {}
     if loss.classifies:
         details["labels"] = [target.labels[n] for n in target.sorted_labels()]
     if len(target.labels) == 2:
         details["positive"] = target.labels[target.positive_position()]
-    if isinstance(solver, SGD):
-        details |= {"rule": solver.method.rule, "schedule": solver.method.schedule, "wild": solver.outliers}
-    else:
-        details["converged"] = bool(solver.converged)
+    if loss.classifies and not loss.likelihood:
+        details["calibration"] = list(outcome.calibration)
+    details |= outcome.details
     return result | details | {
-        "finished": fit.job is None,
-        "step": solver.step,
-        "epochs": tally.epochs,
-        "rows": fit.rows,
-        "rows_seen": fit.rows_seen,
-        "rows_read": tally.rows_read,
-        "rows_held_out": tally.held_out,
-        "rows_skipped": tally.skipped,
-        "ignored_keys": tally.ignored,
-        "training_loss": tally.loss,
-        "holdout_loss": tally.holdout_loss,
+        "finished": fit.finished,
+        "step": outcome.step,
+        "epochs": results.epochs,
+        "rows": results.rows,
+        "rows_seen": results.rows_seen,
+        "rows_read": results.rows_read,
+        "rows_held_out": results.held_out,
+        "rows_skipped": results.skipped,
+        "ignored_keys": results.ignored,
+        "training_loss": results.loss,
+        "training_loss_rows": results.loss_rows,
+        "holdout_loss": results.holdout_loss,
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
         "weight": encoder.weight,
         "offset": encoder.offset,
-        "notes": [*map(worded, fit.notes)],
+        "notes": [*map(worded, results.notes)],
     }  # fmt: skip

@@ -1,11 +1,12 @@
 """The table of losses, and how kernels call the one that a model has."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.jit import helper, switch
 from streamgd.objective.classification import SURE, Hinge, Logistic, Softmax
+from streamgd.objective.links import MULTINOMIAL
 from streamgd.objective.loss import Loss
 from streamgd.objective.regression import Huber, Poisson, Quantile, Squared, Tweedie
 
@@ -17,6 +18,12 @@ MARGIN, GRADIENT, CURVATURE, REACH = range(4)
 
 _row = switch([loss.row for loss in LOSSES.values()])
 _information = switch([loss.information for loss in LOSSES.values()])
+
+
+def restored_loss(state: dict[str, Any]) -> Loss:
+    loss = LOSSES[state["name"]](float(state["parameter"]), int(state["outputs"]))
+    require(loss.outputs > 1 if loss.link is MULTINOMIAL else loss.outputs == 1)
+    return loss
 
 
 class RowLoss(NamedTuple):

@@ -1,8 +1,10 @@
 """What every solver minimises: the weighted mean loss + l2 / 2 * |theta|^2 + l1 * |theta|_1."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from streamgd.objective.loss import Loss
+from streamgd.objective.losses import restored_loss
 
 LEVEL_SPREAD = 0.35
 """How far apart levels are taken to lie until the data says otherwise: in standard deviations of the
@@ -17,6 +19,16 @@ class Objective:
     """None shrinks the levels of columns that have many, and nothing else."""
     intercept: bool = True
     standardize: bool = True
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self) | {"loss": {"name": self.loss.name, **asdict(self.loss)}}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        l2 = None if state["l2"] is None else float(state["l2"])
+        return cls(
+            restored_loss(state["loss"]), float(state["l1"]), l2, bool(state["intercept"]), bool(state["standardize"])
+        )
 
 
 @dataclass(frozen=True)

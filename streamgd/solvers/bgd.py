@@ -7,8 +7,9 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.errors import DivergenceError
-from streamgd.solvers.fullpass import FullPass, State
+from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.solver import State
 from streamgd.solvers.sums import Sums
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.solvers.fullpass import State
+from streamgd.solvers.solver import State
 from streamgd.solvers.state import packed_triangle
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import DivergenceError
@@ -17,6 +17,7 @@ from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.solver import State, Uncertainty
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.sums import CURVATURE, ROWS, Measured, Question, Sums
 from streamgd.solvers.unseen import unseen_levels
@@ -30,16 +31,6 @@ _FAR = 0.005  # mean squared move of a margin, beyond which earlier rows' quadra
 _NEGLIGIBLE_PULL = 1e-8
 _MOST_RESHRINKS = 20
 
-State = dict[str, Any]
-"""JSON values and arrays, in dicts and lists."""
-
-
-class Uncertainty(NamedTuple):
-    errors: Array
-    """A standard error for each coefficient and output, in the file's units. NaN where it is aliased."""
-    freedom: float
-    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
-
 
 class Shrunk(NamedTuple):
     group: int
@@ -48,11 +39,6 @@ class Shrunk(NamedTuple):
     """The places of its coefficients: the dense ones first, then width + index."""
     rows: float
     """A feature with so many rows is shrunk halfway."""
-
-
-def require(*conditions: object) -> None:
-    if not all(conditions):
-        raise ValueError("the arrays do not fit together")
 
 
 @dataclass(kw_only=True)

@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.fullpass import REACH, FullPass, State, require
+from streamgd.solvers.fullpass import REACH, FullPass
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.solver import State
 from streamgd.solvers.sums import LOSS, Question, Sums
 
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass

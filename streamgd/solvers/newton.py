@@ -10,9 +10,10 @@ from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.confounding import Confounding
-from streamgd.solvers.fullpass import REACH, FullPass, State, Uncertainty
+from streamgd.solvers.fullpass import REACH, FullPass
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.solver import State, Uncertainty
 from streamgd.solvers.statistics import SUM_OF_SQUARES
 from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 

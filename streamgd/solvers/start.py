@@ -1,7 +1,7 @@
 """Which full-pass solver a model gets, and where it starts."""
 
 from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from streamgd.arrays import Array
 from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.objective.links import IDENTITY
-from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.bgd import BGD
@@ -17,6 +16,7 @@ from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.lbfgs import LBFGS
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.pilot import constant_point, numbers_only, pilot, robust_pilot
+from streamgd.solvers.solver import Request
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
 
@@ -25,31 +25,21 @@ MOST_COEFFICIENTS = {"auto": 2000, "newton": 5000}
 """How large a model gets a matrix."""
 
 
-class Request(NamedTuple):
-    """What the user asks of a full-pass solver."""
+def _name(request: Request, layout: Layout) -> str:
+    if request.solver not in MOST_COEFFICIENTS:
+        return request.solver
+    coefficients = (layout.width + layout.size) * request.objective.loss.outputs
+    return "newton" if coefficients <= MOST_COEFFICIENTS[request.solver] else "lbfgs"
 
-    solver: str
-    """Its name, or auto."""
-    objective: Objective
-    limits: Limits
-    rate: float | None = None
-    initial: float | None = None
-    """The value at which every coefficient starts."""
 
-    def name(self, layout: Layout) -> str:
-        if self.solver not in MOST_COEFFICIENTS:
-            return self.solver
-        coefficients = (layout.width + layout.size) * self.objective.loss.outputs
-        return "newton" if coefficients <= MOST_COEFFICIENTS[self.solver] else "lbfgs"
-
-    def build(self, name: str, basis: Basis, statistics: Statistics, point: Array, **more: Any) -> FullPass:
-        more |= {"rate": self.rate} if name == "bgd" else {}
-        return FULL_PASS[name].at(point, self.objective, self.limits, basis, statistics, **more)
+def _build(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array, **more: Any) -> FullPass:
+    more |= {"rate": request.rate} if name == "bgd" else {}
+    return FULL_PASS[name].at(point, request.objective, request.limits, basis, statistics, **more)
 
 
 def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> FullPass:
     """The solver for the first read of the data. A `complete` sample has all of its rows."""
-    objective, name, statistics = request.objective, request.name(layout), Statistics.about(sample)
+    objective, name, statistics = request.objective, _name(request, layout), Statistics.about(sample)
     basis = Basis.shifted(statistics.origin, objective.intercept)
     basis = basis.decorrelated(sample) if name == "newton" else basis
     point = constant_point(objective, sample)
@@ -58,14 +48,14 @@ def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool)
     elif name == "newton" and objective.loss.quadratic and complete and sample.rows > 2 * len(point):
         # The pass then only corrects this fit, which keeps more digits.
         point = pilot(objective, basis, *numbers_only(sample)).point
-    return request.build(name, basis, statistics, point)
+    return _build(request, name, basis, statistics, point)
 
 
 def from_weights(request: Request, weights: Weights, origin: Array, layout: Layout) -> FullPass:
     """A solver that starts from another's model, and knows nothing of the rows behind it."""
     basis = Basis.shifted(origin, request.objective.intercept)
     point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([weights.dense.T, weights.sparse]))
-    return _started(request, request.name(layout), basis, Statistics.empty(origin), point)
+    return _started(request, _name(request, layout), basis, Statistics.empty(origin), point)
 
 
 def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) -> FullPass:
@@ -75,7 +65,7 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
     """
     loss, point = old.objective.loss, old.settled(layout).point
     rows = old.earlier if rereads else old.knowledge(layout)
-    name = request.name(layout)
+    name = _name(request, layout)
     if rereads and name == "newton" and loss.quadratic:
         name = "lbfgs"  # newton would be done after the new rows
     request = request._replace(objective=replace(request.objective, loss=loss))
@@ -98,16 +88,16 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
 def _started(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array) -> FullPass:
     if name == "newton" and request.objective.loss.quadratic:
         point = point[: len(basis.origin)].copy()  # the scan measures rows before their levels have an index
-    return request.build(name, basis, statistics, point)
+    return _build(request, name, basis, statistics, point)
 
 
-def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch | None, warm: bool) -> FullPass:
+def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch | None) -> FullPass:
     """The solver for the first learning pass, now that all levels, labels and scales are known."""
     objective, statistics, size = request.objective, solver.statistics, layout.width + layout.size
     loss = objective.loss
-    name = request.name(layout) if solver.name == "newton" else solver.name
+    name = _name(request, layout) if solver.name == "newton" else solver.name
     point = np.zeros((size, loss.outputs))
-    if warm:
+    if request.warm:
         solver = replace(solver)
         solver.relabel(loss)
         solver.place_new_classes(layout)
@@ -126,7 +116,7 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
     elif objective.intercept:
         point[0] = solver.point[0]
     carried = {name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets", "confounding")}
-    return request.build(name, solver.basis, statistics, point, **carried)
+    return _build(request, name, solver.basis, statistics, point, **carried)
 
 
 def without_matrix(solver: FullPass, keep_sums: bool) -> FullPass:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.buffers import zeros
-from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.confounding import Confounding
-from streamgd.solvers.fullpass import FullPass, State, require
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.solver import State
 from streamgd.solvers.start import FULL_PASS
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums import TOTALS, Sums
@@ -20,15 +20,11 @@ from streamgd.solvers.sums import TOTALS, Sums
 def state(solver: FullPass) -> State:
     """A finished solver keeps one quadratic, which is all that errors and learning on need."""
     objective, basis, statistics = solver.objective, solver.basis, solver.statistics
-    loss, finished = objective.loss, solver.done and solver.best
+    finished = solver.done and solver.best
     quadratics = {"best": solver.best} | ({} if finished else {"running": solver.running, "earlier": solver.earlier})
     return {
         "solver": solver.name,
-        "loss": {"name": loss.name, "parameter": loss.parameter, "outputs": loss.outputs},
-        "l1": objective.l1,
-        "l2": objective.l2,
-        "intercept": objective.intercept,
-        "standardize": objective.standardize,
+        **objective.state(),
         "limits": asdict(solver.limits),
         "basis": {"origin": basis.origin, "dependent": basis.dependent, "mixes": basis.mixes},
         "statistics": {
@@ -61,8 +57,8 @@ def state(solver: FullPass) -> State:
 
 def restore(state: State) -> FullPass:
     """Raises ValueError, TypeError or LookupError unless the parts fit together: kernels check no index."""
-    loss = LOSSES[state["loss"]["name"]](float(state["loss"]["parameter"]), int(state["loss"]["outputs"]))
-    objective = Objective(loss, state["l1"], state["l2"], bool(state["intercept"]), bool(state["standardize"]))
+    objective = Objective.restore(state)
+    loss = objective.loss
     point = _floats(state["coefficients"], None, loss.outputs)
     statistics = _statistics(state["statistics"])
     width = len(statistics.origin)

@@ -5,17 +5,18 @@ import hashlib
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from streamgd.data import Source
+from streamgd.engine.spool import files_of
 from streamgd.errors import CheckpointError, ModelFileError
 from streamgd.files import protect_inputs, sweep
-from streamgd.model import storage
-from streamgd.model.fit import Fit
+from streamgd.model.file import is_foreign
 from streamgd.settings import Settings, flag
+from streamgd.training import storage
 from streamgd.training.progress import Progress
-from streamgd.training.spool import files_of
+from streamgd.training.state import State
 
 
 class Checkpoints:
@@ -53,28 +54,28 @@ class Checkpoints:
         """Refuse to write over the data, or over anything else that is no model."""
         for path in (self.model, self.path):
             protect_inputs(path, source.paths)
-        if not settings.start_over and storage.is_foreign(self.model):
+        if not settings.start_over and is_foreign(self.model):
             raise ModelFileError(f"{self.model} is not a streamgd model. Choose another --model, or give --start-over.")
 
-    def found(self, settings: Settings) -> Fit | None:
+    def found(self, settings: Settings) -> State | None:
         """The checkpoint that an earlier job has left. One that is set aside stays for now."""
         for path in (self.model, self.path):
             sweep(path.resolve())
         try:
-            fit = storage.load(self.path) if self.path.exists() else None
+            state = storage.load(self.path) if self.path.exists() else None
         except ModelFileError as error:
             if not settings.start_over:
                 raise CheckpointError(f"{error.message} To set the checkpoint aside, give --start-over.") from None
-            fit = None
-        progress = Progress(**fit.job) if fit and fit.job else None
-        if progress and progress.spool_path:
-            self._folders.add(Path(progress.spool_path).parent)
+            state = None
+        progress = Progress.restore(state.job) if state and state.job else None
+        if progress and progress.place.spool_path:
+            self._folders.add(Path(progress.place.spool_path).parent)
         self._sweep_spools(progress)
-        return None if settings.start_over else fit
+        return None if settings.start_over else state
 
-    def resumed(self, fit: Fit, settings: Settings, source: Source) -> Progress | None:
+    def resumed(self, state: State, settings: Settings, source: Source) -> Progress | None:
         """Where the checkpoint's job stands, if this one repeats it."""
-        progress = Progress(**fit.job) if fit.job else None
+        progress = Progress.restore(state.job) if state.job else None
         obstacle = self._obstacle(progress, settings, source)
         if progress and not obstacle:
             progress.fingerprint = source.fingerprint()
@@ -113,18 +114,22 @@ class Checkpoints:
         return spool.name.startswith(self._prefix)
 
     def _sweep_spools(self, keeping: Progress | None) -> None:
-        kept = {p.name for p in files_of(Path(keeping.spool_path))} if keeping and keeping.spool_path else set()
+        kept = (
+            {p.name for p in files_of(Path(keeping.place.spool_path))}
+            if keeping and keeping.place.spool_path
+            else set()
+        )
         for folder in self._folders:
             for path in folder.glob(glob.escape(self._prefix) + "*.spool"):
                 if path.name not in kept:
                     path.unlink(missing_ok=True)
 
-    def save(self, fit: Fit, progress: Progress) -> None:
-        storage.save(replace(fit, job=asdict(progress)), self.path)
+    def save(self, state: State, progress: Progress) -> None:
+        storage.save(replace(state, job=progress.state()), self.path, whole=False)
         self._sweep_spools(progress)
 
-    def finish(self, fit: Fit) -> None:
-        storage.save(fit, self.model)
+    def finish(self, state: State) -> None:
+        storage.save(state, self.model)
         self.path.unlink(missing_ok=True)
         self._sweep_spools(None)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array, from_strings
+from streamgd.arrays import Array
 from streamgd.data import Source
 from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
@@ -16,7 +16,7 @@ from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Table, Term
 from streamgd.model import recipe
-from streamgd.model.notes import Note, listed, note
+from streamgd.notes import Note, listed, note
 from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
 
@@ -29,6 +29,8 @@ class Roles(NamedTuple):
     pairs: list[tuple[str, str]]
     sample: Sample
     notes: list[Note]
+    spellings: dict[str, list[str]]
+    """For a text column, the usual spelling of each level that has several. `new_terms` finds them."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.sample.columns if column.name == name)
@@ -57,7 +59,7 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     left_out |= {name: why for name in names if name not in named and (why := uselessness(columns[name], sample))}
     notes = [note("left out", column=name, reason=why) for name, why in sorted(left_out.items())]
     features = [columns[name] for name in names if name not in left_out]
-    return Roles(target, weight, offset, features, pairs, sample, notes)
+    return Roles(target, weight, offset, features, pairs, sample, notes, {})
 
 
 def _pair(source: Source, text: str) -> tuple[str, str]:
@@ -73,13 +75,13 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     """It adds to the notes of the roles."""
     used = {feature.name for feature in roles.features}
     ignored = [name for name in source.names if name not in used]
-    encoder = Encoder(_target(source, settings, roles), [], roles.weight, roles.offset, ignored)
-    add_terms(encoder, settings, roles)
+    encoder = Encoder(_target(source, settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
+    encoder.admit_spellings(roles.spellings)
     return encoder
 
 
-def add_terms(encoder: Encoder, settings: Settings, roles: Roles) -> list[Term]:
-    """Give the encoder the terms of the roles' features and crossings."""
+def new_terms(settings: Settings, roles: Roles) -> list[Term]:
+    """Those of the roles' features and crossings."""
     runs, target = roles.sample.runs, _as_numbers(roles.column(roles.target), roles.sample)
     texts = [column.name for column in roles.features if column.kind == "text"]
     casings = {name: casing([run.column(name) for run in runs], target) for name in texts}
@@ -93,12 +95,7 @@ def add_terms(encoder: Encoder, settings: Settings, roles: Roles) -> list[Term]:
         while any(term.name == name for term in terms):
             name = f"({name})"
         terms += terms_of(name, parts, evidence)
-    encoder.add(terms)
-    for term in encoder.factors:  # a level is named as it is first met, so its usual spelling goes first
-        own = [casings.get(column.name) for column in term.columns if column.kind == "text"]
-        if term.caseless and len(own) == 1 and own[0]:
-            usual = from_strings([spellings[0] for spellings in own[0].variants])
-            encoder.vocabulary.admit(encoder.vocabulary.find(term.name, usual))
+    roles.spellings.update({name: [group[0] for group in found.variants] for name, found in casings.items()})
     return terms
 
 

@@ -1,64 +1,91 @@
-"""The stages of a job, and what follows each. A stage reads the data once, and can be taken up at any batch."""
+"""The stages of a job, in order. Each asks for passes, which can be taken up at any batch."""
 
-import copy
-from dataclasses import replace
-from typing import Any, Protocol
-
-import numpy as np
-
-from streamgd.batch import Batch
+from streamgd.accumulator import Accumulator
 from streamgd.errors import DataError
 from streamgd.features.target import quoted
-from streamgd.model import recipe
-from streamgd.model.notes import note
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.newton import Newton
-from streamgd.solvers.sgd import starting
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.training import solvers
+from streamgd.model.metrics import best_constant, mean_is_best
+from streamgd.notes import note
+from streamgd.solvers.scores import Scores
 from streamgd.training.job import Job
-from streamgd.training.plan import learns_in_survey, most_epochs, scores_epochs, shuffling
-from streamgd.training.shuffle import Windows
-
-_PATIENCE = 2  # epochs without a better held-out loss
-_BETTER = 1 - 1e-4
-_EXPLOSION = 100.0
 
 
-class Passes(Protocol):
-    """A way to read the data once: on this machine, or on a cluster."""
+class Stage:
+    def next_pass(self, job: Job) -> Accumulator | None:
+        """The pass that is under way or due. It must depend only on what a checkpoint holds."""
+        raise NotImplementedError
 
-    def survey(self, job: Job) -> None: ...
-    def full_pass(self, job: Job, solver: FullPass) -> None: ...
-    def epoch(self, job: Job, solver: SGD) -> None: ...
-    def score(self, job: Job) -> None: ...
+    def after_pass(self, job: Job, done: Accumulator) -> None:
+        """Work out what follows. Then make the change, and call `job.end_pass`, within `job.held`."""
+        raise NotImplementedError
+
+    def end(self, job: Job) -> None:
+        """Once no pass is due. Signals are held."""
 
 
-def run(job: Job, passes: Passes) -> None:
-    while (stage := job.progress.stage) != "done":
-        solver = job.fit.started
-        if stage == "survey":
-            passes.survey(job)
-            _after_survey(job)
-        elif stage == "scoring":
-            passes.score(job)
-            _after_scoring(job)
-        elif isinstance(solver, FullPass):
-            passes.full_pass(job, solver)
-            _after_pass(job, solver)
-        else:
-            solver.expect(shuffled=shuffling(job.settings), last_step=job.progress.last_step)
-            passes.epoch(job, solver)
-            _after_epoch(job, solver)
-    if isinstance(last := job.fit.solver, SGD) and last.exploded(_EXPLOSION):
-        raise last.divergence()
+class Solving(Stage):
+    def next_pass(self, job: Job) -> Accumulator | None:
+        return job.state.solver.next_pass(job)
+
+    def after_pass(self, job: Job, done: Accumulator) -> None:
+        _check_rows(job)
+        solver, results = job.state.solver.solved(job), job.state.results
+        with job.held():
+            job.state.solver = solver
+            solver.end_pass(done, job)
+            results.epochs, results.loss = solver.passes, solver.losses.training
+            job.end_pass()
+
+    def end(self, job: Job) -> None:
+        solver, results = job.state.solver, job.state.results
+        results.notes += solver.end_job(job)
+        results.loss, results.holdout_loss = solver.losses
+
+
+class Scoring(Stage):
+    """Finds the losses of the model as it will be saved, where the solver does not know them."""
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        state, results = job.state, job.state.results
+        wanted = (
+            results.holdout_loss is None if results.held_out else results.loss is None and state.solver.cheap_to_score
+        )
+        return _scores(job) if wanted and (job.repeatable or job.spooled) else None
+
+    def after_pass(self, job: Job, done: Accumulator) -> None:
+        assert isinstance(done, Scores)
+        results = job.state.results
+        with job.held():
+            results.loss, results.holdout_loss = done.losses
+            if results.holdout_loss is not None:
+                job.history.record("holdout", job.rows_seen, results.holdout_loss)
+            job.end_pass()
+
+
+STAGES = {"solving": Solving(), "scoring": Scoring()}
+
+
+def run(job: Job) -> None:
+    names = list(STAGES)
+    for name in names[names.index(job.progress.stage) :]:
+        stage = STAGES[name]
+        while accumulator := stage.next_pass(job):
+            job.run(accumulator)
+            stage.after_pass(job, accumulator)
+        with job.held():
+            stage.end(job)
+            job.progress.stage = names[min(names.index(name) + 1, len(names) - 1)]
     _conclude(job)
 
 
+def _scores(job: Job) -> Scores:
+    outcome = job.state.fitted().outcome
+    return Scores(outcome.loss, outcome.weights)
+
+
 def _check_rows(job: Job) -> None:
-    tally, target, name = job.fit.tally, job.fit.encoder.target, job.source.name
-    if not job.progress.learned:
-        counts = tally.skipped | ({"held out": tally.held_out} if tally.held_out else {})
+    results, target, name = job.state.results, job.state.encoder.target, job.means.source.name
+    if not job.progress.place.learned:
+        counts = results.skipped | ({"held out": results.held_out} if results.held_out else {})
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
         raise DataError(f"{name} has no rows to learn from{f' ({reasons})' * bool(reasons)}.")
     if len(target.labels) == 1:
@@ -68,120 +95,35 @@ def _check_rows(job: Job) -> None:
         )
 
 
-def _after_survey(job: Job) -> None:
-    _check_rows(job)
-    fit, settings, solver, layout = job.fit, job.settings, job.fit.started, job.fit.encoder.layout()
-    objective = replace(solver.objective, loss=recipe.loss(settings, fit.encoder.target))
-    if isinstance(solver, FullPass) and learns_in_survey(fit):
-        return _after_pass(job, solver)
-    rows = _spread_rows(job)
-    if isinstance(solver, SGD):
-        if rows and not settings.warm_start:  # a better sample than the one it started from
-            solver = starting.from_sample(objective, solver.method, rows, layout, settings.initial_theta)
-            solver.expect(measured=rows.rows == (job.progress.spool or [0])[-1])
-    else:
-        solver = solvers.after_survey(solver, settings, objective, layout, rows)
-    with job.signals.held():
-        fit.solver = solver
-        job.progress.begin("epoch" if isinstance(solver, SGD) else "pass")
-        if isinstance(solver, SGD):
-            fit.follow_labels(solver)
-    return None
-
-
-def _spread_rows(job: Job) -> Batch | None:
-    """Rows from all over the data. Where a spool is not sure to exist, the result must not depend on it."""
-    progress = job.progress
-    if progress.needs_spool and job.spool and progress.spool:
-        return job.spool.read(
-            Windows(progress.spool[-1], job.spool.row_bytes).spans(job.settings.seed, 0, 0)
-        ).training()
-    return job.sample() if isinstance(job.fit.solver, Newton) else None
-
-
-def _after_pass(job: Job, solver: FullPass) -> None:
-    fit, following = job.fit, solver.after_pass(job.fit.encoder.layout())
-    with job.signals.held():
-        if not fit.history:
-            fit.history["training"] = [[0, following.first_loss]] if following.first_loss != following.loss else []
-        fit.solver, fit.tally.loss, fit.tally.epochs = following, following.loss, following.passes
-        fit.record("training", following.loss or 0.0)
-        job.progress.begin("pass" if not following.done else "scoring" if fit.tally.held_out else "done")
-
-
-def _after_epoch(job: Job, solver: SGD) -> None:
-    _check_rows(job)
-    fit, progress = job.fit, job.progress
-    with job.signals.held():
-        solver.end_epoch()
-        totals = solver.loss_totals
-        loss, weight = np.subtract(totals, progress.epoch_mark).tolist()
-        fit.tally.epochs, fit.tally.loss, progress.epoch_mark = fit.tally.epochs + 1, loss / (weight or 1), totals
-        progress.begin("scoring" if scores_epochs(job.settings) else _next_epoch(job, solver))
-
-
-def _next_epoch(job: Job, solver: SGD) -> Any:
-    most = most_epochs(job.settings, job.progress.learned, job.source.repeatable)
-    over = job.fit.tally.epochs >= most or solver.step >= (job.progress.last_step or np.inf)
-    return "done" if over or not (job.source.repeatable or job.spool) else "epoch"
-
-
-def _after_scoring(job: Job) -> None:
-    fit, progress, tally, solver = job.fit, job.progress, job.fit.tally, job.fit.started
-    loss, weight, held_loss, held_weight = progress.scores
-    with job.signals.held():
-        previous, progress.scores = progress.last_score, [0.0] * 4
-        tally.loss = progress.last_score = loss / weight
-        tally.holdout_loss = held_loss / held_weight if held_weight else None
-        if not isinstance(solver, SGD):
-            fit.record("holdout", tally.holdout_loss or 0.0)
-            return progress.begin("done")
-        fit.record("training", tally.loss)
-        progress.satisfied = recipe.limits(job.settings).satisfied(tally.loss, previous)
-        if tally.holdout_loss is not None:
-            fit.record("holdout", tally.holdout_loss)
-            if not fit.best or tally.holdout_loss < progress.best_losses[1] * _BETTER:
-                fit.best, progress.best_epoch = copy.deepcopy(solver), tally.epochs
-                progress.best_losses = [tally.loss, tally.holdout_loss]
-            progress.satisfied |= tally.epochs - progress.best_epoch >= _PATIENCE
-        progress.begin("done" if progress.satisfied else _next_epoch(job, solver))
-    return None
-
-
 def _conclude(job: Job) -> None:
     """From here on the job is over, and no checkpoint is written."""
-    job.signals.silence()
-    fit, progress, tally, solver, settings = job.fit, job.progress, job.fit.tally, job.fit.started, job.settings
-    notes = fit.notes
-    fit.encoder.settle(solver.statistics.means)
-    if isinstance(solver, SGD):
-        tally.rows = min(tally.rows, tally.rows_seen)
-        if fit.best and progress.best_epoch < tally.epochs:
-            fit.solver = solver = fit.best
-            tally.loss, tally.holdout_loss = progress.best_losses
-            solver.rows_seen = tally.rows_seen
-            notes.append(note("best epoch", best=progress.best_epoch, epochs=tally.epochs))
-        solver.end_job(fit.encoder.layout())
-        if (settings.tol is not None or settings.stop_loss is not None) and not progress.satisfied:
-            notes.append(note("goal not met", epochs=tally.epochs))
-        if solver.outliers:
-            notes.append(note("outliers", count=solver.outliers))
-    elif not solver.converged:
-        limit = "--max-steps" if settings.max_steps and solver.step >= settings.max_steps else "--epochs"
-        notes.append(note("not converged", passes=solver.passes, limit=limit))
-    elif solver.penalty(fit.encoder.layout()).underdetermined:
-        notes.append(note("too few rows"))
-    elif solver.best and solver.separates(solver.best):
-        notes.append(note("separable"))
-    if not (
-        settings.max_steps and isinstance(solver, SGD) and solver.step >= (progress.last_step or 0) and tally.epochs < 2
-    ):
-        fit.files = progress.files
-    if settings.holdout and not tally.held_out:
-        notes.append(note("nothing held out"))
-    if solver.name == "lbfgs" and settings.solver == "newton":
-        notes.append(note("too wide", most=solvers.MOST_WEIGHTS["newton"]))
-    if fit.encoder.vocabulary.hashed:
-        notes.append(note("hashed"))
-    notes += [note("text", text=text) for text in job.source.notes]
-    fit.job = fit.best = None
+    job.means.signals.silence()
+    state, results = job.state, job.state.results
+    state.outcome = state.solver.outcome(job.layout)
+    _measure_sample(job)
+    state.encoder.settle(state.outcome.statistics.means)
+    if state.solver.has_learned_every_row:
+        state.files = job.progress.files
+    else:
+        results.rows = min(results.rows, results.rows_seen)
+    if state.settings.holdout and not results.held_out:
+        results.notes.append(note("nothing held out"))
+    if state.encoder.vocabulary.hashed:
+        results.notes.append(note("hashed"))
+    results.notes += [note("text", text=text) for text in job.means.source.notes]
+    state.job = None
+
+
+def _measure_sample(job: Job) -> None:
+    """What is not worth a pass: the loss of a solver that took few, and the best constant."""
+    state, results = job.state, job.state.results
+    needs_constant = not mean_is_best(state.loss, bool(state.encoder.offset))
+    if not (results.loss is None or needs_constant) or not (sample := job.sample()).rows.weight.any():
+        return
+    if results.loss is None:
+        scores = _scores(job)
+        scores.update(sample.rows, scores.measure(sample.rows), job.reading.extent)
+        results.loss, results.loss_rows = scores.losses.training, None if sample.complete else sample.rows.rows
+    if needs_constant:
+        found, share = best_constant(state.loss, sample.rows), min(1.0, job.progress.place.learned / results.rows)
+        results.constant = found if results.constant is None else results.constant + share * (found - results.constant)

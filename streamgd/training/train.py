@@ -2,45 +2,34 @@
 
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from streamgd.data import Source, open_source
+from streamgd.engine.signals import Signals
+from streamgd.engine.workers import connected
 from streamgd.errors import DivergenceError, Interrupted, StreamgdError, UsageError
 from streamgd.files import occupy_standard_descriptors
-from streamgd.model import recipe, storage
-from streamgd.model.fit import Fit
-from streamgd.model.model import Model
+from streamgd.messages import log
+from streamgd.model import recipe
 from streamgd.settings import Settings
-from streamgd.training import local, stages
+from streamgd.training import stages, storage, warm
 from streamgd.training.checkpoints import Checkpoints
-from streamgd.training.job import Job, Watch, log
-from streamgd.training.plan import Plan, from_scratch
-from streamgd.training.signals import Signals
-from streamgd.training.warm import inherited, unchanged, unlearned, warm_started
+from streamgd.training.job import Job, Means, Watch
+from streamgd.training.plan import from_scratch
+from streamgd.training.state import State
 
 _WORTH_SAVING = 5.0  # seconds. A checkpoint of less work would only be in the way once the data is mended.
-
-
-def train(data: Any, target: str, *, client: Any = None, **options: Any) -> Model:
-    """Train a linear model on files, URLs, tables or an iterable of tables.
-
-    The options are those of `streamgd train`, as keywords: `solver="sgd"`, `shuffle=False`. With `model=PATH`
-    the job checkpoints, resumes and saves. With a Dask `client` it runs on that cluster.
-    """
-    model = run(data, Settings.of(target, client=client, **options))
-    for note in model.summary()["notes"]:
-        log.warning("%s", note)
-    return model
 
 
 def opened(data: Any, settings: Settings) -> Source:
     return open_source(data, recipe.read_options(settings), [settings.target], settings.temp_dir)
 
 
-def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> Model:
+def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
     occupy_standard_descriptors()
     if not settings.warm_start:
         recipe.check(settings)
@@ -54,69 +43,70 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> Model:
             stack.enter_context(signals.caught())
             stack.enter_context(checkpoints.locked())
         found = checkpoints.found(settings) if checkpoints else None
-        earlier = storage.load(settings.warm_start) if settings.warm_start and not _resumes(found, settings) else found
-        reading = inherited(settings, earlier, settings.warm_start) if earlier and settings.warm_start else settings
-        everything = stack.enter_context(opened(data, reading))
+        earlier = _earlier(settings, found)
+        everything = stack.enter_context(opened(data, _reading(settings, earlier, found)))
         if checkpoints:
             checkpoints.protect(everything, settings)
-        source, files, notes = unlearned(everything, settings, earlier)
+        source, files, notes = warm.unlearned(everything, settings, earlier)
+        progress = checkpoints and found and checkpoints.resumed(found, settings, source or everything)
         if source is None:
             assert earlier and settings.warm_start
-            if checkpoints and found:  # another job's work is not to be lost
-                checkpoints.resumed(found, settings, everything)
-            fit = unchanged(earlier, settings, settings.warm_start)
+            state = warm.unchanged(earlier, settings)
             if checkpoints and settings.warm_start.resolve() != checkpoints.model.resolve():
-                checkpoints.finish(fit)
-            fit.notes += notes
-            return Model.of(fit)
-        passes: stages.Passes = local
-        if settings.on_cluster:
-            from streamgd.training.cluster import connected
-
-            passes = stack.enter_context(connected(settings, source, settings.client))
-        plan = _plan(source, settings, checkpoints, found, earlier)
-        plan.progress.files = files
-        job = stack.enter_context(Job(plan, source, settings, checkpoints, signals, watch))
-        _work(job, plan, passes)
-        if checkpoints:
-            pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
-            checkpoints.finish(job.fit)
-    job.fit.notes += notes
-    return Model.of(job.fit)
-
-
-def _resumes(found: Fit | None, settings: Settings) -> bool:
-    return bool(found and found.job and found.job["options"].get("warm_start") == settings.binding()["warm_start"])
-
-
-def _plan(
-    source: Source, settings: Settings, checkpoints: Checkpoints | None, found: Fit | None, earlier: Fit | None
-) -> Plan:
-    if checkpoints and found and (progress := checkpoints.resumed(found, settings, source)):
-        log.info("Resuming from %s, after %s rows read.", checkpoints.path, f"{found.tally.rows_read:,}")
-        return Plan(found, progress, None if progress.spool is None else 0)
-    if earlier and settings.warm_start:
-        return warm_started(source, settings, earlier, settings.warm_start)
-    return from_scratch(source, settings)
+                checkpoints.finish(state)
+        else:
+            workers = stack.enter_context(connected(settings, source)) if settings.on_cluster else None
+            means = Means(settings, source, checkpoints, workers, signals, watch)
+            if found and progress:
+                log.info(
+                    "Resuming from %s, after %s rows read.", f"{settings.model}.ckpt", f"{found.results.rows_read:,}"
+                )
+                job = Job(found, progress, means)
+            else:
+                job = warm.warm_started(earlier, means) if earlier else from_scratch(means)
+            stack.callback(job.spooler.close)
+            job.progress.files = files
+            _work(job)
+            state = job.state
+            if checkpoints:
+                pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
+                checkpoints.finish(state)
+    state.results.notes += notes
+    return state
 
 
-def _work(job: Job, plan: Plan, passes: stages.Passes) -> None:
-    began, before = time.monotonic(), job.fit.tally.rows_read
+def _earlier(settings: Settings, found: State | None) -> State | None:
+    """The model that a warm start carries on. A checkpoint of that same warm start stands in for it."""
+    if not settings.warm_start:
+        return None
+    same = found and found.job and found.job["options"].get("warm_start") == str(settings.warm_start)
+    return found if same else storage.load(settings.warm_start)
+
+
+def _reading(settings: Settings, earlier: State | None, found: State | None) -> Settings:
+    """Values mean what they meant to the model that is carried on."""
+    if earlier:
+        return warm.inherited(settings, earlier)
+    return replace(settings, latest_year=settings.latest_year or found.settings.latest_year) if found else settings
+
+
+def _work(job: Job) -> None:
+    began, before, signals = time.monotonic(), job.state.results.rows_read, job.means.signals
     try:
-        if plan.spool_rows is not None:
-            job.open_spool(plan.spool_rows)
-        stages.run(job, passes)
+        if job.spooled and not job.spooler.spool:
+            job.spooler.open()
+        stages.run(job)
     except Interrupted as stop:
-        job.signals.silence()
-        if job.checkpoints is None or not job.fit.tally.rows_read:
+        signals.silence()
+        if job.means.checkpoints is None or not job.state.results.rows_read:
             raise
         job.save()
-        raise Interrupted(f"{stop} {_how_to_go_on(job, job.checkpoints)}", stop.signal) from None
+        raise Interrupted(f"{stop} {_how_to_go_on(job, job.means.checkpoints)}", stop.signal) from None
     except DivergenceError:
         raise
     except Exception:
-        job.signals.silence()
-        if job.fit.tally.rows_read > before and time.monotonic() - began > _WORTH_SAVING and not job.signals.torn:
+        signals.silence()
+        if job.state.results.rows_read > before and time.monotonic() - began > _WORTH_SAVING and not signals.torn:
             with suppress(StreamgdError):
                 job.save()
         raise
@@ -124,7 +114,7 @@ def _work(job: Job, plan: Plan, passes: stages.Passes) -> None:
 
 def _how_to_go_on(job: Job, checkpoints: Checkpoints) -> str:
     saved = f"The work so far is in {checkpoints.path}."
-    if job.source.resumable:
-        return f"{saved} Run the same command again{' without --start-over' * job.given.start_over} to carry on."
-    rows = f"{job.progress.rows:,}"
+    if job.means.source.resumable:
+        return f"{saved} Run the same command again{' without --start-over' * job.means.given.start_over} to carry on."
+    rows = f"{job.progress.place.rows:,}"
     return f"{saved} It has read {rows} rows. To carry on with later ones, give --warm-start {checkpoints.path}."

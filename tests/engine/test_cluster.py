@@ -5,13 +5,15 @@ import signal
 import socket
 
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from samples import FEATURES, houses, streamgd_command
 
 import streamgd
+from streamgd.engine import cluster, workers
 from streamgd.settings import Settings
-from streamgd.training import cluster, solvers
+from streamgd.solvers import start
 from streamgd.training.train import run
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -27,7 +29,7 @@ def client():
 @pytest.fixture
 def parts(tmp_path, monkeypatch):
     """Sorted by label, with a level, gaps and a wider scale that only one shard has, and that the sample misses."""
-    monkeypatch.setattr(cluster, "_SHARD_BYTES", (1, 1))
+    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
     monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 6)
     monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
     frame = houses(24_000, gaps=False).sort_values("sold", ignore_index=True)
@@ -64,7 +66,7 @@ def test_the_command_connects_by_address(client, parts):
 
 def test_a_model_that_outgrows_its_matrix(client, parts, monkeypatch):
     expected = streamgd.train(parts, "price", features=FEATURES).predict(parts)
-    monkeypatch.setitem(solvers.MOST_WEIGHTS, "auto", 6)
+    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 6)
     model = streamgd.train(parts, "price", features=FEATURES, client=client)
     assert model.summary()["solver"] == "lbfgs"
     np.testing.assert_allclose(model.predict(parts), expected, atol=1e-2)
@@ -104,13 +106,13 @@ def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client
     with pytest.raises(SystemExit):
         run(parts, settings, kill_the_driver)
     assert streamgd.load(parts / "m.sgd.ckpt").summary()["rows_read"] > 0
-    model = run(parts, settings, lambda _: victims and os.kill(victims.pop(), signal.SIGKILL))
+    model = streamgd.Model.of(run(parts, settings, lambda _: victims and os.kill(victims.pop(), signal.SIGKILL)))
     assert model.coefficients == expected
     client.wait_for_workers(2)
 
 
 def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
@@ -118,3 +120,19 @@ def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, monkeypa
             streamgd.train(parts, "price", scheduler=address)
         with pytest.raises(streamgd.UsageError, match="files or URLs"):
             streamgd.train(houses(), "price", scheduler=address)
+
+
+def test_scoring_on_a_cluster_gives_the_local_answer(client, parts, cli, tmp_path):
+    model = streamgd.train(parts, "sold", features=FEATURES, weight="cost", model=tmp_path / "m.sgd")
+    local, spread = model.evaluate(parts), model.evaluate(parts, client=client)
+    assert spread.pop("baseline") == pytest.approx(local.pop("baseline"))
+    assert spread.pop("skipped") == local.pop("skipped")
+    assert spread == pytest.approx(local)
+    out = tmp_path.with_name(tmp_path.name + "-predictions")
+    line = f"predict m.sgd {parts} --keep town --scheduler {client.scheduler.address} --output "
+    for _ in range(2):
+        assert cli(f"{line}{out}")[0] == 0
+    assert len(list(out.iterdir())) > 1
+    np.testing.assert_allclose(pd.read_parquet(out)["probability"], model.predict_proba(parts)[:, 1])
+    (out / "notes.txt").write_text("precious")
+    assert "something other than earlier predictions" in cli(f"{line}{out}")[2]

@@ -30,7 +30,9 @@ def killed_after(batches, data, target="price", **options):
             raise Killed
 
     try:
-        return run(data, Settings.of(**{"features": FEATURES, "checkpoint_every": 40} | options, target=target), watch)
+        return streamgd.Model.of(
+            run(data, Settings.of(**{"features": FEATURES, "checkpoint_every": 40} | options, target=target), watch)
+        )
     except Killed:
         return None
 

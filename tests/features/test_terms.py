@@ -46,14 +46,14 @@ def model(tmp_path_factory):
 
 
 def test_every_kind_of_term_is_under_the_contract(model):
-    terms = model._fit.encoder.terms
+    terms = model._state.encoder.terms
     assert {term.kind for term in terms} == TERMS.keys()
     assert [restored(json.loads(json.dumps(term.state(), allow_nan=False))) for term in terms] == terms
 
 
 def test_a_table_and_its_dicts_give_equal_features(model):
     frame = mixed(60, 2).drop(columns="y").assign(late="a", count=[3.0, np.nan] * 30, word=["w1", None, "new"] * 20)
-    encoder, rows = model._fit.encoder, model._rows
+    encoder, rows = model._state.encoder, model._rows
     _, table = streamgd.data.conform(frame, encoder.reads(False, frame.columns))
     batch = encoder.finish(encoder.draft(table), admit=False)
     for i, x in enumerate(frame.to_dict("records")):

@@ -29,9 +29,10 @@ def test_stored_models_and_checkpoints_open_whole(name):
 def test_stored_checkpoints_resume(tmp_path, name):
     shutil.copy(STORED / f"{name}.ckpt", tmp_path)
     finished = streamgd.load(STORED / name)
+    options = finished.options | {"latest_year": None}  # as they were given
     if finished.summary()["solver"] != "sgd":  # today's full-pass fits have more digits than the stored ones
-        finished = streamgd.train(STORED / "houses.csv", **finished.options)
-    model = streamgd.train(STORED / "houses.csv", **finished.options, model=tmp_path / name, same_data=True)
+        finished = streamgd.train(STORED / "houses.csv", **options)
+    model = streamgd.train(STORED / "houses.csv", **options, model=tmp_path / name, same_data=True)
     data = STORED / "houses.csv"
     if finished.summary()["solver"] == "sgd":  # its steps have changed since
         assert model.summary()["holdout_loss"] < 1.01 * finished.summary()["holdout_loss"]
@@ -52,7 +53,7 @@ def resealed(data):
         (lambda data: data[:10], "cut off"),
         (lambda data: data[:-1], "cut off"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "damaged"),
-        (lambda data: resealed(data[:8] + b"\x02" + data[9:]), "newer"),
+        (lambda data: resealed(data[:8] + b"\x03" + data[9:]), "newer"),
         (lambda data: resealed(data.replace(b'"name":"squared"', b'"name":"exec(1)"')), "damaged"),
         (lambda data: resealed(data.replace(b'"shape":[3,3]', b'"shape":[3,2]')), "damaged"),
     ],

@@ -9,7 +9,7 @@ from sklearn import linear_model
 import streamgd
 from streamgd.data import sampling
 from streamgd.features import vocabulary
-from streamgd.training import solvers
+from streamgd.solvers import start
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_an_explicit_l2_of_zero_turns_shrinking_off():
 def test_a_model_that_outgrows_its_matrix_carries_on(small_sample, monkeypatch, repeatable):
     frame = ratings(4000, 150).sort_values("user")
     expected = streamgd.train(frame, "y").predict(frame)
-    monkeypatch.setitem(solvers.MOST_WEIGHTS, "auto", 100)
+    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100)
     model = streamgd.train(list(stream(frame, 20)) if repeatable else stream(frame), "y")
     assert (model.summary()["solver"], model.summary()["rows"]) == ("lbfgs", len(frame))
     np.testing.assert_allclose(model.predict(frame), expected, atol=1e-3)

@@ -6,8 +6,8 @@ import pytest
 from samples import FEATURES, houses
 
 import streamgd
+from streamgd.engine.shuffle import Windows
 from streamgd.solvers.sgd import solver as sgd
-from streamgd.training.shuffle import Windows
 
 RAW = {"solver": "sgd", "rule": "plain", "standardize": False, "shuffle": False}
 SCHEDULES = {

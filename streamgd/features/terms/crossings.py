@@ -24,6 +24,12 @@ def _mean(values: Array) -> float:
     return float(values.mean()) if len(values) else 0.0
 
 
+def _typical_size(values: Array) -> float:
+    """The root mean square, which a few outliers do not set."""
+    usual = np.clip(values, *np.quantile(values, [0.02, 0.98])) if len(values) else values
+    return float(np.linalg.norm(usual if usual.any() else values) / np.sqrt(max(1, len(values)))) or 1.0
+
+
 def _filled(values: Array, fill: float | None) -> Array:
     return values if fill is None else np.where(np.isnan(values), fill, values)
 
@@ -76,8 +82,7 @@ class LevelSlopes(Levels):
             return None
         text, number = sorted(columns, key=lambda column: column.kind != "text")
         values = evidence.numbers(number)
-        scale = float(np.linalg.norm(values) / np.sqrt(max(1, len(values)))) or 1.0
-        return cls(name, [text, number], scale, _mean(values), caseless=text.name in evidence.caseless)
+        return cls(name, [text, number], _typical_size(values), _mean(values), caseless=text.name in evidence.caseless)
 
     def settle(self, means: Mapping[str, float]) -> None:
         self.fill = means.get(self.columns[1].name, self.fill)

@@ -180,3 +180,11 @@ class SparseTerm(NamedTerm):
 
     def observe(self, event: Event) -> None:
         """The event is about to be learned."""
+
+
+def typical_values(terms: list[Term], sample: Sample) -> list[float]:
+    """The median of each dense feature of these terms."""
+    dense = [term for term in terms if isinstance(term, DenseTerm)]
+    by_run = [[values for term in dense for values in term.of_table(Table(run))] for run in sample.runs]
+    columns = [np.concatenate(parts) for parts in zip(*by_run, strict=True)]
+    return [0.0 if np.isnan(values).all() else float(np.nanmedian(values)) for values in columns]

@@ -47,7 +47,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
         "extents": np.zeros(width),
         "multiplier_extents": np.zeros(len(old["levels"])),
         "dense": dense,
-        "sparse": old["sparse"],
+        "sparse": list(np.moveaxis(old["sparse"], 2, 0)),
         "levels": old["levels"],
         "unseen": old["unseen"],
         "touched": old["touched"][: control["touched"]],

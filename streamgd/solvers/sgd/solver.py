@@ -1,7 +1,7 @@
 """Stochastic gradient descent, as the rest of streamgd sees it."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -41,8 +41,6 @@ from streamgd.solvers.weights import Weights, room_for
 @dataclass
 class SGD:
     """`starting` makes one, and `stored` turns it into plain values and back."""
-
-    name: ClassVar[str] = "sgd"
 
     objective: Objective
     method: Method
@@ -251,20 +249,23 @@ class SGD:
             self.course, measured=not self.method.memory, one_pass=self.course.one_pass or self.evidence
         )
 
-    def end_job(self, layout: Layout) -> None:
-        """Leave the best model of the job's rows, and none of the rows themselves."""
+    def end_job(self, layout: Layout) -> bool:
+        """Leave the best model of the job's rows, and none of the rows themselves. Says whether predictions changed."""
+        changed = bool(self.earlier)
         self.grow(layout.size)
         if self.earlier:
             pool(self.earlier, self.arrays, self.statistics, self.objective, layout)
         if self.objective.loss.link is LOG and self.arrays.tail.sizes.any():
             self.expect(last_step=None)
             self.flush(replays=4 * TAIL_ROWS)
+            changed = True
         traits = self.method.traits
         # In a warm start the weights have run ahead of their averages, and the next job carries on from there.
         if self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy):
             self.place(*self._reported())
         self.arrays = self.arrays._replace(tail=Tail.empty(layout.width))
         self.leave_job()
+        return changed
 
     def exploded(self, factor: float) -> bool:
         """Whether errors are still finite, but have grown far beyond the target itself."""

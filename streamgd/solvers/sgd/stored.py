@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require, within
+from streamgd.buffers import zeros
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.pooling import Earlier
 from streamgd.solvers.sgd.rules import RULES
@@ -35,6 +36,7 @@ def state_of(solver: SGD) -> dict[str, Any]:
         "surveyed_rows": statistics.rows,
         **{name: _values(getattr(arrays, name)) for name in _RECORDS},
         **{name: getattr(arrays, name) for name in _ARRAYS},
+        "sparse": list(np.moveaxis(arrays.sparse, 2, 0)),  # apart, the fields that are alike are stored once
         "touched": arrays.touched[: arrays.minibatch["touched"][0]],
         "tail": arrays.tail._asdict() if arrays.tail.sizes.any() else None,
         "earlier": earlier and earlier._asdict() | {"counters": _values(earlier.counters)},
@@ -44,11 +46,11 @@ def state_of(solver: SGD) -> dict[str, Any]:
 def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
     """Raises ValueError, TypeError or KeyError unless the parts fit together, since kernels check no index."""
     method, width = Method(**stored["method"]), len(stored["origin"])
-    _require(method.rule in RULES, method.schedule in SCHEDULES, method.batch_size >= 1, width >= 1)
+    require(method.rule in RULES, method.schedule in SCHEDULES, method.batch_size >= 1, width >= 1)
     blank = State.blank(width, objective.loss.outputs, len(stored["levels"]), method.fields)
     arrays = blank._replace(
         **{name: _record(stored[name], getattr(blank, name).dtype) for name in _RECORDS},
-        **{name: stored[name] for name in _ARRAYS},
+        **{name: stored[name] for name in _ARRAYS} | {"sparse": _interleaved(stored["sparse"])},
         tail=Tail(**stored["tail"]) if stored["tail"] else blank.tail,
     )
     earlier = stored["earlier"] and Earlier(
@@ -63,21 +65,16 @@ def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
     return solver
 
 
+def _interleaved(fields: list[Array]) -> Array:
+    return np.stack(fields, axis=2, out=zeros((*fields[0].shape, len(fields))))
+
+
 def _values(record: Array) -> dict[str, Any]:
     return dict(zip(record.dtype.names or (), record[0].item(), strict=True))
 
 
 def _record(values: dict[str, Any], dtype: np.dtype[Any]) -> Array:
     return np.array([tuple(values[name] for name in dtype.names or ())], dtype)
-
-
-def _require(*conditions: object) -> None:
-    if not all(conditions):
-        raise ValueError("the arrays of SGD do not fit together")
-
-
-def _within(array: Array, start: int, stop: int) -> bool:
-    return bool(((start <= array) & (array < stop)).all())
 
 
 def _check(solver: SGD, blank: State) -> None:
@@ -94,18 +91,18 @@ def _check(solver: SGD, blank: State) -> None:
     for owner, model, names in ((arrays, blank, _ARRAYS), (tail, blank.tail, Tail._fields)):
         for name in names:
             array, like = getattr(owner, name), getattr(model, name)
-            _require(array.dtype == like.dtype, array.shape == shapes.get(name, like.shape))
-    _require(
+            require(array.dtype == like.dtype, array.shape == shapes.get(name, like.shape))
+    require(
         statistics.origin.shape == (width,) and statistics.moments.shape == (3, width),
         len(statistics.classes) >= loss.labels if loss.classifies else not len(statistics.classes),
-        _within(arrays.touched, 0, 2 * size) and len(np.unique(arrays.touched // 2)) == len(arrays.touched),
-        _within(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
-        _within(tail.lengths, 0, tail.indices.shape[1] + 1) and _within(arrays.replay["turn"], 0, TAIL_ROWS),
+        within(arrays.touched, 0, 2 * size) and len(np.unique(arrays.touched // 2)) == len(arrays.touched),
+        within(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
+        within(tail.lengths, 0, tail.indices.shape[1] + 1) and within(arrays.replay["turn"], 0, TAIL_ROWS),
     )
     if earlier := solver.earlier:
-        _require(
+        require(
             earlier.moments.shape == earlier.scaling.shape == (3, earlier.dense.shape[1]),
-            earlier.indices.dtype.kind == "i" and _within(earlier.indices, 0, size),
+            earlier.indices.dtype.kind == "i" and within(earlier.indices, 0, size),
             earlier.sparse.shape == (len(earlier.indices), len(earlier.dense)),
             earlier.counts.shape == earlier.indices.shape,
         )

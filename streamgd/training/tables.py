@@ -18,7 +18,6 @@ from streamgd.features.rows import Rows
 from streamgd.features.target import Target, quoted
 from streamgd.features.values import is_missing
 from streamgd.model import recipe
-from streamgd.model.fit import Fit
 from streamgd.model.scoring import by_position
 from streamgd.schema import Column, Kind
 from streamgd.settings import Settings
@@ -80,9 +79,9 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
     return [*target.labels, label], float(len(target.labels))
 
 
-def as_known(fit: Fit, rows: Rows, X: Any) -> Known:
+def as_known(rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds."""
-    encoder, X, options = fit.encoder, by_position(fit, X), recipe.value_options(rows.settings)
+    encoder, X, options = rows.encoder, by_position(rows.encoder, X), recipe.value_options(rows.settings)
     names = rows.names_of(as_frame(X).names)
     if encoder.offset and encoder.offset not in names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
@@ -95,10 +94,10 @@ def as_known(fit: Fit, rows: Rows, X: Any) -> Known:
     return Known(columns, table, []) if wanted == columns else Known(*conform(X, wanted, options), [])
 
 
-def prepared(fit: Fit, rows: Rows, X: Any, y: Any, w: Any) -> Prepared:
-    known, target, options = as_known(fit, rows, X), fit.encoder.target, recipe.value_options(rows.settings)
-    [column], targets = conform({target.column.name: y}, [target.column] if fit.solver else None, options)
-    if not fit.solver:
+def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
+    known, target, options = as_known(rows, X), rows.encoder.target, recipe.value_options(rows.settings)
+    [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, options)
+    if not has_learned:
         target = target_like(rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
         if column.kind == "boolean" and target.most_labels and not target.labels:
             target.labels = [False, True]

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streamgd.api.keywords import keywords_of
 from streamgd.arrays import from_numpy
 from streamgd.data import Block
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.messages import log
-from streamgd.model.notes import worded
+from streamgd.notes import worded
 from streamgd.schema import Column
 from streamgd.settings import Selection, Settings, only
 from streamgd.threads import ahead, allowed_cores
@@ -23,13 +25,33 @@ from streamgd.training.train import opened
 _ROWS_AT_ONCE = 1024
 
 
+@dataclass(kw_only=True)
+class Batches(Selection):
+    """The arguments of `read_batches`."""
+
+    batch_size: int | None = None
+
+
+@keywords_of(Batches)
 def read_batches(
     data: Any, target: str, *, batch_size: int | None = None, **options: Any
 ) -> Iterator[tuple[pa.Table, pa.ChunkedArray]]:
     """Lazily yield the features and the target, as Arrow data, of at most `batch_size` rows at a time.
 
-    The options are those of `train` for choosing columns and for reading. Rows without a target are left
-    out, and their number is logged.
+    Parameters
+    ----------
+    data
+        Anything that `train` takes.
+    target
+        The column to predict. Rows without it are left out, and their number is logged.
+    batch_size
+        By default, as many as are read at once.
+    {options}
+
+    Examples
+    --------
+    >>> [len(y) for X, y in read_batches({"x": [1, 2, 3], "y": [2, 4, 6]}, "y", batch_size=2)]
+    [2, 1]
     """
     settings, skipped = only(Selection, "reading", target=target, **options), Counter[str]()
     Settings.of(batch_size=batch_size)
@@ -48,8 +70,23 @@ def read_batches(
         log.warning("Skipped %s rows: %s.", f"{count:,}", reason)
 
 
+@keywords_of(Selection)
 def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-    """Lazily yield each row as a dict and its target: a River stream. A gap is None."""
+    """Lazily yield each row as a dict and its target: a River stream. A missing value is None.
+
+    Parameters
+    ----------
+    data
+        Anything that `train` takes.
+    target
+        The column to predict.
+    {options}
+
+    Examples
+    --------
+    >>> next(read_rows({"x": [1, 2], "y": [2, 4]}, "y"))
+    ({'x': 1.0}, 2.0)
+    """
     for X, y in read_batches(data, target, batch_size=_ROWS_AT_ONCE, **options):
         yield from zip(X.to_pylist(), y.to_pylist(), strict=True)
 

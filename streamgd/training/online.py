@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, validity
-from streamgd.batch import TARGET, Batch
+from streamgd.batch import Batch
+from streamgd.engine.reading import placed
 from streamgd.errors import DataError, UsageError
 from streamgd.features.encoder import free_name
 from streamgd.features.numbers import floats
@@ -22,50 +23,48 @@ from streamgd.files import local_path
 from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.messages import log
-from streamgd.model import recipe, storage, tables
-from streamgd.model.fit import Fit
-from streamgd.model.scoring import placed
+from streamgd.model import recipe
 from streamgd.schema import Column
 from streamgd.settings import Stepping, options_of
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.sgd import starting
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.weights import Weights
+from streamgd.solvers import choice
+from streamgd.solvers.solver import Online
+from streamgd.training import storage, tables
+from streamgd.training.state import State
 
 MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
-_FIRST_ROWS = 16
 _MOST_IGNORED = 100
-_ONLY_ROW = np.zeros(1, np.int64)
 
 
 class Learner:
     """A row like the last goes straight to a kernel, whose arguments are kept. Any other is parsed first."""
 
-    def __init__(self, fit: Fit) -> None:
-        self._fit, self._settings = fit, fit.settings
-        if isinstance(fit.solver, FullPass):  # the rate of bgd means nothing to SGD
-            self._settings = self._settings.but(learning_rate=None)
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._settings = recipe.for_events(state.settings)
         self._checkpoint: tuple[Path, Interval] | None = None
-        self._resumed, self._first_step = False, 0
-        self._weights: Weights | None = None
+        self._online: Online | None = None
+        """The solver, once it has been made ready for events."""
+        self._first_step = 0
+        if state.has_learned:
+            state.outcome = state.fitted().outcome
         self._reshaped()
 
     def _reshaped(self) -> None:
         """The model has other terms, or other settings."""
-        fit, settings = self._fit, self._settings
-        grows = not fit.tally.rows_read if settings.grow is None else settings.grow
-        self._rows = Rows(fit.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
+        state, settings = self._state, self._settings
+        grows = not state.results.rows_read if settings.grow is None else settings.grow
+        self._rows = Rows(state.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
         self._changed()
 
     def _changed(self) -> None:
         """The model's arrays may have moved, so the calls that were kept no longer hold."""
-        fit, target = self._fit, self._fit.encoder.target
+        state, target = self._state, self._state.encoder.target
         self._learning: Bound | None = None
         self._predicting: Bound | None = None
-        self._margins, self._slots = np.zeros(fit.loss.outputs), fit.encoder.vocabulary.size
+        self._margins = np.zeros(state.loss.outputs)
+        self._size = state.encoder.vocabulary.size
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
-        self._direct = self._resumed and fit.first_rows is None
         self._least = -math.inf if target.least is None else target.least
 
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
@@ -73,67 +72,73 @@ class Learner:
         self._checkpoint = None if path is None else (local_path(path), Interval(every))
 
     def configure(self, **options: Any) -> None:
-        """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2` and the like."""
+        """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2`, `grow` and the like."""
         if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
         recipe.check(settings := self._settings.but(**options, solver="sgd"))
-        self._settings, self._fit.options = settings, settings.binding()
-        self._resumed = False
+        self._settings = self._state.settings = settings
+        was_online, self._online = self._online, None
         self._reshaped()
-        if isinstance(self._fit.solver, SGD):
+        if was_online:
             self._resume()
 
-    def _resume(self) -> SGD:
-        fit = self._fit
-        if not self._resumed:
-            fit.as_sgd(self._settings)
-            fit.job = fit.best = self._weights = None
-            fit.options, self._resumed = self._settings.binding(), True
+    def _resume(self) -> Online:
+        """Make the solver ready for events, whichever has brought the model here."""
+        state = self._state
+        if self._online is None:
+            request, rows_seen = recipe.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
+            state.solver = self._online = choice.carry_on_online(state.solver, request, state.encoder.layout())
+            self._online.count_from(self._online.step, rows_seen)
+            state.settings, state.job = self._settings, None
+            state.results.loss = state.results.loss_rows = state.results.holdout_loss = None
             self._changed()
-        assert isinstance(fit.solver, SGD)
-        return fit.solver
+        return self._online
 
     def margin_one(self, x: Row) -> float:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
         if self._predicting and self._rows.fill(x, 0.0, 1.0):
             return self._predicting.run()
-        parsed, solver = self._rows.parse(x, learning=False), self._fit.solver
-        row = self._rows.encode(parsed, 0.0, 1.0, admit=False)
-        if solver is None:
+        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        if not self._state.has_learned:
             return 0.0
-        source = solver if isinstance(solver, SGD) else self._fixed_weights()
+        source = self._online or self._state.fitted().outcome.weights
         if not self._rows.hold(row):
             return source.predicting(row, self._margins).run()
         self._predicting = self._predicting or source.predicting(self._rows.batch, self._margins)
         return self._predicting.run()
 
-    def _fixed_weights(self) -> Weights:
-        self._weights = self._weights or self._fit.weights()
-        return self._weights
-
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        fit, (columns, table, _) = self._fit, tables.as_known(self._fit, self._rows, X)
-        if fit.solver is None:
+        encoder, (columns, table, _) = self._state.encoder, tables.as_known(self._rows, X)
+        if not self._state.has_learned:
             return np.zeros((table.num_rows, len(self._margins)))
-        table = table.select([c.name for c in columns if c.name != fit.encoder.target.column.name])
+        table = table.select([c.name for c in columns if c.name != encoder.target.column.name])
         for name, column in self._rows.known.items() if self._rows.sparse else ():
             if column.kind == "number" and name not in table.schema.names:
                 table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
         with placed(lambda row: f"Row {row + 1}"):
-            batch = fit.encoder.finish(fit.encoder.draft(table), admit=False)
-        return (fit.weights() if self._resumed else self._fixed_weights()).margins(batch)
+            batch = encoder.finish(encoder.draft(table), admit=False)
+        return self._state.fitted().outcome.weights.margins(batch)
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
-        """Learn from one row: a dict of numbers, text and gaps, its target, and its weight."""
+        """Learn from one row.
+
+        Parameters
+        ----------
+        x
+            Numbers, text, dates and None, by column.
+        y
+            The target: a number or a label.
+        w
+            How much the row counts.
+        """
         try:
             code = y if self._codes is None else self._codes[y]
-            usual = self._direct and code >= self._least and w > 0 and self._rows.fill(x, code, w)
+            usual = self._learning and code >= self._least and w > 0 and self._rows.fill(x, code, w)
         except (KeyError, TypeError, ValueError, ArithmeticError):
             usual = False
         if usual or self._learn_unusual(x, y, w):
-            self._learning = self._learning or self._resume().learning(self._rows.batch, self._slots, _ONLY_ROW)
-            if self._learning.run() < 0:
+            if self._learning.run() < 0:  # type: ignore[union-attr]
                 raise self._resume().divergence()
             if usual and self._rows.ignored:
                 self._ignore(self._rows.ignored, 1)
@@ -142,11 +147,11 @@ class Learner:
 
     def _count(self, rows: int) -> None:
         if self._checkpoint and self._checkpoint[1].due(rows):
-            storage.save(self._fit, self._checkpoint[0])
+            storage.save(self._state, self._checkpoint[0], whole=False)
             self._checkpoint[1].restart()
 
     def _ignore(self, keys: list[str], rows: int) -> None:
-        counts = self._fit.tally.ignored
+        counts = self._state.results.ignored
         for key in keys:
             if key not in counts and len(counts) < _MOST_IGNORED:
                 log.warning("The model has no column %s, and ignores it. To learn it, set grow=True.", quoted(key))
@@ -156,25 +161,26 @@ class Learner:
 
     def _learn_unusual(self, x: Row, y: Any, w: float) -> bool:
         """Learn a row, or if it needs no change to the model's shape, put it where the kept call finds it."""
-        fit, row, encoder = self._fit, self._rows.parse(x, learning=True), self._fit.encoder
+        state, row, encoder = self._state, self._rows.parse(x, learning=True), self._state.encoder
         if not (weight := self._rows.values.number(tables.WEIGHT, w)) >= 0:
             raise DataError(f"The weight is {quoted(w)}, but it must be a number from 0.")
-        target = encoder.target if fit.solver else tables.target_like(self._settings, encoder.target, y)
+        target = encoder.target if state.has_learned else tables.target_like(self._settings, encoder.target, y)
         labels, code = tables.coded(target, y, self._rows)
         if not weight:
             return False
         if new_label := labels is not target.labels and bool(labels):
             replace(target, labels=labels).positive_position()  # it may refuse the labels
-        if fit.solver:
-            self._resume()
+        online = self._resume() if state.has_learned else None
         encoder.target, target.labels = target, labels
-        self._add_terms(self._rows.terms_for(row.columns, row.event.keys), row.event.values)
+        self._add_terms(terms := self._rows.terms_for(row.columns, row.event.keys), row.event.values)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
         batch = self._rows.encode(row, code, weight, admit=True)
-        unchanged = not (new_label or row.columns) and encoder.vocabulary.size == self._slots
-        if self._direct and unchanged and self._rows.hold(batch):
-            return True
+        if online and not (new_label or terms) and encoder.vocabulary.size == self._size and self._rows.hold(batch):
+            if not self._learning:
+                self._learning, self._predicting = online.learning(self._rows.batch, self._size), None
+            if self._learning:
+                return True
         self._absorb(batch)
         return False
 
@@ -182,43 +188,29 @@ class Learner:
         """`first` has the first values of their columns."""
         if terms:
             columns = [column for term in terms for column in term.columns if column.kind != "text"]
-            self._fit.add_terms(terms, [value for column in columns for value in first[column.name]])
+            self._state.add_terms(terms, [value for column in columns for value in first[column.name]])
             self._reshaped()
 
     def _absorb(self, batch: Batch) -> None:
-        fit, settings = self._fit, self._settings
+        state = self._state
         if not batch.rows:
             return
-        if fit.solver is None:
-            objective, first = recipe.objective(settings, fit.loss), batch.take(slice(1))
-            layout = fit.encoder.layout()
-            fit.solver = starting.from_row(objective, recipe.method(settings), first, layout, settings.initial_theta)
-            fit.solver.step = self._first_step
-            if settings.standardize and not fit.solver.method.traits.textbook:
-                fit.first_rows = np.zeros((0, TARGET + batch.width))
-        solver = self._resume()
-        fit.follow_labels(solver)
+        loss = recipe.loss(self._settings, state.encoder.target)
+        if not state.has_learned:
+            request, first = recipe.request(self._settings, loss), batch.take(slice(1))
+            state.solver = self._online = choice.start_online(request, first, state.encoder.layout())
+            self._online.count_from(self._first_step, 0)
+        online = self._resume()
         try:
-            if fit.first_rows is not None:
-                batch = self._learn_first_rows(solver, batch, fit.first_rows)
-            solver.learn(batch, fit.encoder.vocabulary.size)
+            online.relabel(loss)
+            online.learn(batch, state.encoder.vocabulary.size)
         finally:
             self._changed()
 
-    def _learn_first_rows(self, solver: SGD, batch: Batch, early: Array) -> Batch:
-        """A value is known to be wild only beside others, so the first rows get a second look. Returns the rest."""
-        fit, head = self._fit, batch.take(slice(_FIRST_ROWS - len(early)))
-        solver.learn(head, fit.encoder.vocabulary.size)
-        fit.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
-        if len(fit.first_rows) == _FIRST_ROWS:
-            starting.start_again_if_outliers(solver, fit.first_rows)
-            fit.first_rows = None
-        return batch.take(slice(head.rows, None))
-
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
-        fit, encoder = self._fit, self._fit.encoder
-        (columns, table, ignored), target, targets, weights = tables.prepared(fit, self._rows, X, y, w)
+        state, encoder = self._state, self._state.encoder
+        (columns, table, ignored), target, targets, weights = tables.prepared(self._rows, state.has_learned, X, y, w)
         new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
@@ -239,9 +231,8 @@ class Learner:
             return
         arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
         labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
-        cuts = sorted({0, table.num_rows, *arrivals.values(), *labels})
-        for start, stop in itertools.pairwise(cuts):
-            if fit.solver:
+        for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels})):
+            if state.has_learned:
                 self._resume()
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
@@ -255,7 +246,7 @@ class Learner:
 
 
 def _first_value(column: Column, array: pa.Array) -> int:
-    """The first row that is not a gap, or the number of rows."""
+    """The first row in which it is not missing, or the number of rows."""
     if column.kind == "text":
         present: Array | None = validity(array)
     else:

@@ -24,10 +24,11 @@ _WORDS = {
     "separable": "The classes are all but separable, so the coefficients are large and unsure. "
     "Look for a column that gives the target away, or give --l2.",
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
+    "shrunk": "Shrunk towards their average, the more the rarer they are: {terms}. An explicit --l2 replaces this.",
+    "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
+    "For those, train on all the data without --warm-start.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
 }
-UNCONVERGED = ("goal not met", "not converged")
-"""These are said even when all else is kept quiet."""
 
 
 def note(code: str, **fields: Any) -> Note:
@@ -36,6 +37,11 @@ def note(code: str, **fields: Any) -> Note:
 
 def worded(note: Note) -> str:
     return for_caller(_WORDS[note["code"]].format(**note))
+
+
+def unconverged(notes: list[Note]) -> list[str]:
+    """These are said even when all else is kept quiet."""
+    return [worded(note) for note in notes if note["code"] in ("goal not met", "not converged")]
 
 
 def listed(names: list[str], most: int = 3, between: str = ", ") -> str:

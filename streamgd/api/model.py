@@ -1,0 +1,297 @@
+"""The model as users hold it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.api.keywords import keywords_of, method_keywords_of
+from streamgd.arrays import Array
+from streamgd.errors import UsageError
+from streamgd.features.encoder import Encoder
+from streamgd.features.rows import Row
+from streamgd.features.target import MOST_CLASSES, spelt
+from streamgd.files import local_path
+from streamgd.model import recipe, scoring
+from streamgd.model.file import File
+from streamgd.model.metrics import calibrated
+from streamgd.model.report import Report, summary
+from streamgd.schema import Column
+from streamgd.settings import Learning, Reading, Running, Settings, only
+from streamgd.training import storage, tables
+from streamgd.training.online import Learner
+from streamgd.training.state import State
+
+
+@dataclass(kw_only=True)
+class Events(Learning):
+    """The arguments of `Model`."""
+
+    target: str = field(default="y", kw_only=False)
+    labels: Sequence[Any] | None = field(default=None, kw_only=False)
+
+
+class Model(Learner):
+    """A linear model. `train` and `load` return one, and `Model()` is an empty one that learns online."""
+
+    @keywords_of(Events)
+    def __init__(self, target: str = "y", labels: Sequence[Any] | None = None, **options: Any) -> None:
+        """Without a loss, a first target that is text or a boolean makes it a classifier.
+
+        Parameters
+        ----------
+        target
+            The name of the target, by which `evaluate` and the command find it.
+        labels
+            A classifier's labels. An empty list makes it a classifier whose labels are yet to come.
+        {options}
+
+        Examples
+        --------
+        >>> model = Model()
+        >>> for size in [30, 120, 75, 200, 50] * 200:
+        ...     model.learn_one({"size": size}, 2 * size + 40)
+        >>> round(model.predict_one({"size": 100}))
+        240
+        """
+        only(Learning, "a model that learns online", target=target, **options)
+        recipe.check(settings := Settings.of(target, **options | {"solver": "sgd"}))
+        if recipe.lacks_threshold(settings):
+            raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
+        blank = recipe.target(settings, Column(target, "number"), has_labels=False)
+        if labels is not None and recipe.loss_name(settings) is None:
+            blank.most_labels = MOST_CLASSES
+        super().__init__(State(settings, Encoder(blank, offset=settings.offset)))
+        for label in labels if labels is not None and blank.most_labels else ():
+            blank.labels, _ = tables.coded(blank, label, self._rows)
+        self._changed()
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        model = cls.__new__(cls)
+        Learner.__init__(model, state)
+        return model
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, so that the file is either whole or as it was."""
+        storage.save(self._state, local_path(path))
+
+    def __getstate__(self) -> tuple[bytes, Any, int]:
+        return storage.as_bytes(self._state), self._checkpoint, self._first_step
+
+    def __setstate__(self, state: tuple[bytes, Any, int]) -> None:
+        Learner.__init__(self, storage.restored(File(state[0], "The pickled model")))
+        _, self._checkpoint, self._first_step = state
+
+    def __repr__(self) -> str:
+        state = self._state
+        return f"<streamgd.Model of {state.settings.target!r}: {state.loss.name} loss, {state.counted().rows:,} rows>"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that the model learns with."""
+        return self._settings.binding()
+
+    @property
+    def labels(self) -> list[Any]:
+        """A classifier's labels, in sorted order."""
+        target = self._state.encoder.target
+        return [target.labels[n] for n in target.sorted_labels()]
+
+    def rename_labels(self, names: Sequence[Any]) -> None:
+        """Give each of `labels` another name: all text, all numbers or booleans. They must sort alike."""
+        state, target = self._state, self._state.encoder.target
+        if len(names) != len(target.labels) or sorted(set(names)) != list(names):
+            raise UsageError(f"The model needs {len(target.labels)} different labels, in sorted order.")
+        renamed = dict(zip(self.labels, names, strict=True))
+        if target.positive is not None and (position := target.positive_position()) < len(names):
+            target.positive = spelt(renamed[target.labels[position]])
+            self._settings, state.settings = (s.but(positive=target.positive) for s in (self._settings, state.settings))
+        target.labels = [renamed[label] for label in target.labels]
+        target.column = replace(target.column, kind=tables.kind_of(names[0]))
+        target.caseless = target.caseless and sorted(map(spelt, names), key=str.lower) == list(names)
+        target.caseless &= len({spelt(name).lower() for name in names}) == len(names)
+        target.missing = [word for word in target.missing if word not in names]
+        self._changed()
+
+    @property
+    def classifies(self) -> bool:
+        return self._codes is not None
+
+    @property
+    def step(self) -> int:
+        """How many updates have been made: the t of a schedule. It can be set."""
+        if self._online:
+            return self._online.step
+        return self._state.outcome.step if self._state.outcome else self._first_step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        if not isinstance(step, int | np.integer) or not 0 <= step < 2**63:
+            raise UsageError(f"The step is a whole number from 0, not {step!r}.")
+        self._first_step = int(step)
+        if self._state.has_learned:
+            self._resume().count_from(self._first_step, self._state.rows_seen)
+
+    @property
+    def intercept(self) -> Any:
+        """A number, or with more than two classes one for each."""
+        if not self._state.has_learned:
+            return 0.0
+        report = self._report()
+        return report.each_class(next(report.features())["weights"])
+
+    @property
+    def coefficients(self) -> dict[str, Any]:
+        """By name, in the data's own units. With more than two classes, such a dict for each."""
+        if not self._state.has_learned:
+            return {}
+        report = self._report()
+        return dict(report.by_class(list(report.features()), "weights"))
+
+    def _report(self) -> Report:
+        return Report(self._state.fitted(), errors=False)
+
+    def features(self) -> list[dict[str, Any]]:
+        """The intercept and every other weight, each with its column, kind and level."""
+        return list(self._report().features())
+
+    def summary(self) -> dict[str, Any]:
+        """What was learned from what: rows, columns, solver, loss and notes."""
+        return summary(self._state.fitted())
+
+    def describe(self) -> dict[str, Any]:
+        """All that `streamgd show --json` prints."""
+        return Report(self._state.fitted()).everything()
+
+    def predict_one(self, x: Row) -> Any:
+        """A number on the target's scale, or the likeliest label, for a dict of values by column."""
+        margin = self.margin_one(x)
+        if self._codes is None:
+            return margin if self._least == -math.inf else float(self._state.loss.expected(self._margins)[0])
+        labels = self._state.encoder.target.labels
+        return (
+            labels[min(int(self._state.loss.chosen(self._on_link(self._margins))), len(labels) - 1)] if labels else None
+        )
+
+    def predict_proba_one(self, x: Row) -> dict[Any, float]:
+        """The probability of each label that has been seen, for a dict of values by column."""
+        self._need_classes()
+        self.margin_one(x)
+        labels = self._state.encoder.target.labels
+        if len(labels) < 2:
+            return dict.fromkeys(labels, 1.0)
+        return dict(zip(labels, self._state.loss.expected(self._on_link(self._margins)).tolist(), strict=True))
+
+    def _on_link(self, margins: Array) -> Array:
+        source = self._online or self._state.outcome
+        return calibrated(source.calibration, margins) if source else margins
+
+    @method_keywords_of(Reading)
+    def margins(self, data: Any, **reading: Any) -> Array:
+        """The linear predictions, with a column for each output.
+
+        Parameters
+        ----------
+        data
+            Anything that `train` takes.
+        {options}
+        """
+        fitted, given = self._state.fitted(), only(Reading, "reading", **reading)
+        with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
+            parts = [part.margins for part in scoring.scored(fitted, source, given)]
+        return np.concatenate([np.zeros((0, fitted.loss.outputs)), *parts])
+
+    @method_keywords_of(Reading)
+    def predict(self, data: Any, **reading: Any) -> Array:
+        """A number or a label for each row. A bad row that is skipped gets NaN or None.
+
+        Parameters
+        ----------
+        data
+            Anything that `train` takes.
+        {options}
+
+        Examples
+        --------
+        >>> import streamgd
+        >>> streamgd.train({"x": [1, 2, 3], "y": [2, 4, 6]}, "y").predict({"x": [10]}).round(6)
+        array([20.])
+        """
+        return self.predictions_at(self.margins(data, **reading))
+
+    @method_keywords_of(Reading)
+    def predict_proba(self, data: Any, **reading: Any) -> Array:
+        """For each row, the probability of each of `labels`.
+
+        Parameters
+        ----------
+        data
+            Anything that `train` takes.
+        {options}
+        """
+        return self.probabilities_at(self.margins(data, **reading))
+
+    def predictions_at(self, margins: Array) -> Array:
+        """What `predict` gives for rows with these margins."""
+        loss, labels = self._state.loss, self._state.encoder.target.labels
+        if not loss.classifies:
+            return loss.expected(margins)[:, 0]
+        chosen, skipped = np.minimum(loss.chosen(self._on_link(margins)), len(labels) - 1), np.isnan(margins[:, 0])
+        if len({type(label) for label in labels}) == 1 and not skipped.any():
+            return np.asarray(np.array(labels)[chosen])
+        return np.asarray(np.array([*labels, None], object)[np.where(skipped, -1, chosen)])
+
+    def probabilities_at(self, margins: Array) -> Array:
+        """What `predict_proba` gives for rows with these margins."""
+        self._need_classes()
+        with np.errstate(invalid="ignore"):
+            probabilities = self.by_label(self._state.loss.expected(self._on_link(margins)))
+        return probabilities if probabilities.shape[1] > 1 else np.ones_like(probabilities)
+
+    def by_label(self, columns: Array) -> Array:
+        """Columns for each class, from the model's own order into that of `labels`."""
+        return columns[:, self._state.encoder.target.sorted_labels()]
+
+    def explain_one(self, x: Row) -> list[tuple[str, float, float]]:
+        """The name, value and weight of each term of the linear prediction: of the likeliest class, if many."""
+        if not self._state.has_learned:
+            return [("intercept", 1.0, 0.0)]
+        self.margin_one(x)
+        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        return self._report().contributions(row, int(self._margins.argmax()))
+
+    @method_keywords_of(Running)
+    def evaluate(self, data: Any, threads: int | None = None, **options: Any) -> dict[str, Any]:
+        """Metrics on data that has the target, and under `baseline` those of the best constant.
+
+        Parameters
+        ----------
+        data
+            Anything that `train` takes.
+        threads
+            By default, one for each core.
+        {options}
+
+        Examples
+        --------
+        >>> import streamgd
+        >>> model = streamgd.train({"x": [1, 2, 3], "y": [2, 4, 6]}, "y")
+        >>> round(model.evaluate({"x": [4, 5], "y": [9, 9]})["rmse"], 6)
+        1.0
+        """
+        return scoring.evaluation(self._state.fitted(), data, only(Running, "reading", threads=threads, **options))
+
+    def _need_classes(self) -> None:
+        if not self.classifies:
+            raise UsageError(
+                f"Only a classifier has probabilities, and this model has the {self._state.loss.name} loss."
+            )
+
+
+def load(path: str | Path) -> Model:
+    """Open a model or a checkpoint, of this or any earlier release. It never runs code from the file."""
+    return Model.of(storage.load(local_path(path)))

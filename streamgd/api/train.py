@@ -1,0 +1,36 @@
+"""Training on data of any size."""
+
+from typing import Any
+
+from streamgd.api.keywords import keywords_of
+from streamgd.api.model import Model
+from streamgd.messages import log
+from streamgd.notes import worded
+from streamgd.settings import Settings
+from streamgd.training.train import run
+
+
+@keywords_of(Settings)
+def train(data: Any, target: str, **options: Any) -> Model:
+    """Train a linear model. With `model=PATH` the job checkpoints, resumes and saves, as the command does.
+
+    Parameters
+    ----------
+    data
+        Files, folders, globs or URLs; a table, an array or a dict of columns; or an iterable of tables.
+    target
+        The column to predict.
+    {options}
+
+    Examples
+    --------
+    >>> import streamgd
+    >>> houses = {"size": [50, 80, 120, 200], "town": ["Rye", "York", "Rye", "York"], "price": [110, 190, 250, 430]}
+    >>> model = streamgd.train(houses, target="price")
+    >>> round(model.coefficients["size"], 6)
+    2.0
+    """
+    state = run(data, Settings.of(target, **options))
+    for note in state.results.notes:
+        log.warning("%s", worded(note))
+    return Model.of(state)

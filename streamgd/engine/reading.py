@@ -1,0 +1,138 @@
+"""From the blocks of a source to batches. All that changes nothing happens ahead, on threads."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.accumulator import Accumulator, Extent
+from streamgd.batch import HELD_OUT, Batch
+from streamgd.data import Block, Cursor, Source, conform
+from streamgd.engine.place import Counts
+from streamgd.engine.shuffle import held_out
+from streamgd.errors import DataError, RowError
+from streamgd.features.encoder import Draft, Encoder
+from streamgd.schema import Column, Sample
+from streamgd.settings import Settings
+from streamgd.threads import ahead, allowed_cores, arrow_threads
+
+Shard = tuple[Cursor, Cursor | None]
+WHOLE: Shard = (Cursor(), None)
+
+
+@contextmanager
+def placed(place: Callable[[int], str]) -> Iterator[None]:
+    """Say where in the data a faulty row is."""
+    try:
+        yield
+    except RowError as error:
+        raise DataError(f"{place(error.row)}: {error.message}") from None
+
+
+def seen_by(accumulator: Accumulator, batch: Batch) -> Batch:
+    return batch if accumulator.scores else batch.training()
+
+
+class Part(NamedTuple):
+    batch: Batch
+    measured: Any
+    counts: Counts
+    fraction: float | None
+    end: Cursor | None = None
+    pending: tuple[Draft, Callable[[int], str]] | None = None
+    """In the first read: what is still to be admitted, and where each of its rows is."""
+
+
+@dataclass
+class Reading:
+    """All that a worker needs in order to read as the driver would."""
+
+    source: Source
+    encoder: Encoder
+    settings: Settings
+    inline: bool = False
+    """Use no threads, as a worker's neighbours have the other cores."""
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(self.encoder.vocabulary.size, len(self.encoder.target.labels))
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.encoder.reads(True, self.source.names)
+
+    def threads(self, spare: bool = False) -> int:
+        """With `spare`, the thread that takes the batches has most of the work, and is left a core."""
+        return max(1, (self.settings.threads or allowed_cores()) - spare)
+
+    def parts(
+        self, shards: Sequence[Shard], make: Callable[[Block], Part], spare: bool, idle: Callable[[], Any]
+    ) -> Generator[Part, None, None]:
+        blocks = (block for shard in shards for block in self.source.blocks(self.columns, *shard))
+        if self.inline:
+            yield from map(make, blocks)
+            return
+        with nullcontext() if self.source.in_python else arrow_threads(self.threads(spare)):
+            yield from ahead(make, blocks, self.threads(spare), not self.source.in_python, idle)
+
+    def part(self, block: Block, accumulator: Accumulator, first: bool) -> Part:
+        encoder, settings = self.encoder, self.settings
+        table, bad, _ = block.decode()
+        if accumulator.short_cut and bad is None and not settings.holdout:
+            columns = encoder.bare_columns(table)
+            if columns and (measured := accumulator.short_cut(columns)):
+                counts = Counts(rows=table.num_rows, rows_read=table.num_rows)
+                return Part(encoder.no_rows(), measured, counts, block.fraction, block.end)
+        with placed(block.place):
+            draft = encoder.draft(table, bad, settings.on_bad_rows == "skip")
+            if settings.holdout:
+                held = held_out(table.num_rows, settings.holdout, settings.seed, block.start.file, block.start.block)
+                draft = draft._replace(fold=(held if draft.used is None else held[draft.used]) * np.int8(HELD_OUT))
+            if first:
+                batch = Batch(draft.values, np.zeros((len(draft.values), 0), np.int32), encoder.gaps, fold=draft.fold)
+            else:
+                batch = encoder.finish(draft, admit=False)
+        counts = replace(counted(batch), rows_read=table.num_rows, skipped=draft.skipped)
+        measured = accumulator.measure(seen_by(accumulator, batch))
+        return Part(batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None)
+
+    def admitted(self, part: Part) -> Batch:
+        if part.pending is None:
+            return part.batch
+        with placed(part.pending[1]):
+            return self.encoder.finish(part.pending[0], admit=True)
+
+    def sample(self) -> Sample:
+        """Of the encoder's columns, in its kinds."""
+        columns = self.columns
+        sample = self.source.sample([c.name for c in columns], [c.name for c in columns if c.kind == "text"])
+        if sample.columns == columns:
+            return sample
+        try:
+            return replace(sample, runs=[_conformed(run, sample.columns, columns) for run in sample.runs])
+        except DataError:  # the pass over the data can say where
+            return replace(sample, runs=[])
+
+
+def counted(batch: Batch) -> Counts:
+    held = int(np.count_nonzero(batch.fold == HELD_OUT))
+    return Counts(rows=batch.rows - held, rows_read=batch.rows, held_out=held)
+
+
+def _conformed(run: pa.RecordBatch, found: list[Column], wanted: list[Column]) -> pa.RecordBatch:
+    others = [column for column, own in zip(wanted, found, strict=True) if column != own]
+    changed = conform(run, others)[1]
+    arrays = [(changed if column in others else run).column(column.name) for column in wanted]
+    return pa.RecordBatch.from_arrays(arrays, [column.name for column in wanted])
+
+
+def encoded(encoder: Encoder, sample: Sample, admit: bool = True) -> Batch:
+    """The sample as one batch. A faulty row is left to the pass over the data, which can say where it is."""
+    batches = [encoder.no_rows()]
+    for run in sample.runs:
+        with suppress(RowError):
+            batches.append(encoder.finish(encoder.draft(run, skip=True), admit))
+    return Batch.join(batches)

@@ -1,0 +1,31 @@
+"""The table of solvers, and which of them a request gets."""
+
+from streamgd.batch import Batch, Layout
+from streamgd.solvers.repeating import Passes
+from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.solver import Online, Request, Sampled, Solver, State
+from streamgd.solvers.start import FULL_PASS
+
+SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, Passes), "sgd": Epochs}
+
+
+def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
+    return (Epochs if request.steps else SOLVERS[request.solver]).start(request, sample, layout)
+
+
+def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
+    """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
+    kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver]
+    return kind.taking_over(earlier, request, layout, rereads)
+
+
+def start_online(request: Request, first: Batch, layout: Layout) -> Online:
+    return Epochs.from_event(request, first, layout)
+
+
+def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
+    return Epochs.taking_over(earlier, request, layout, rereads=False)
+
+
+def restore(state: State, layout: Layout) -> Solver:
+    return SOLVERS[state["solver"]].restore(state, layout)

@@ -1,0 +1,122 @@
+"""The passes of a full-pass solver. Both sum into the solver's own state, so a checkpoint needs nothing more."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batch import Batch
+from streamgd.solvers.gram import has_short_cut, summed
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums import Question, Sums
+
+
+class Scan(Accumulator):
+    """The first read, which finds the levels and the scales."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self.statistics = statistics
+
+    def measure(self, batch: Batch) -> Any:
+        return self.statistics.measure(batch)
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
+        self.statistics.absorb(batch, measured, *extent)
+        return None
+
+    def blank(self) -> Self:
+        blank = copy.copy(self)
+        blank.statistics = Statistics.empty(self.statistics.origin)
+        return blank
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        assert renumbering
+        self.statistics.add(other.statistics, renumbering.indices, extent.size, renumbering.labels)
+
+
+class SummingScan(Scan):
+    """For least squares, the first read is also the one pass, for as long as the model fits its matrix."""
+
+    activity = "Pass 1"
+    learns = True
+
+    def __init__(self, statistics: Statistics, sums: Sums, question: Question, most: int, bare: bool) -> None:
+        """With `bare`, nothing else needs the rows as a batch."""
+        super().__init__(statistics)
+        self.sums: Sums | None = sums
+        self.question = question
+        self.most = most
+        self.outgrown: Callable[[], Verdict | None] | None = None
+        self.loss_so_far: Callable[[], float | None] | None = None
+        # Only missing values could make a model of bare columns outgrow its matrix, and then the rows are needed.
+        if bare and has_short_cut(question) and 2 * len(statistics.origin) <= most:
+            self.short_cut = partial(summed, question)
+
+    def measure(self, batch: Batch) -> Any:
+        return super().measure(batch), self.sums and self.question.measure(batch)
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
+        super().update(batch, measured[0], extent)
+        verdict = self._make_room(extent)
+        if self.sums:
+            self.sums.absorb(batch, measured[1], self.question.basis)
+        return verdict
+
+    def _make_room(self, extent: Extent, lost: bool = False) -> Verdict | None:
+        size = len(self.statistics.origin) + extent.size
+        if self.sums and (lost or size > self.most):
+            self.sums, self.learns = None, False
+            return self.outgrown() if self.outgrown else None
+        if self.sums:
+            self.sums.widen(size, size)
+        return None
+
+    def blank(self) -> Self:
+        blank = super().blank()
+        blank.sums = self.sums and Sums.empty(self.question.point, len(self.statistics.origin))
+        blank.outgrown = blank.loss_so_far = None
+        return blank
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        super().merge(other, renumbering, extent)
+        self._make_room(extent, lost=other.sums is None)
+        if self.sums and other.sums and renumbering:
+            width = len(self.statistics.origin)
+            self.sums.add(other.sums, np.append(range(width), width + renumbering.indices))
+
+    def running_loss(self) -> float | None:
+        return self.loss_so_far() if self.loss_so_far and self.sums else None
+
+
+class Summing(Accumulator):
+    """The loss and its derivatives at the coefficients on trial."""
+
+    learns = True
+
+    def __init__(self, sums: Sums, question: Question, number: int) -> None:
+        self.sums = sums
+        self.question = question
+        self.activity = f"Pass {number}"
+
+    def measure(self, batch: Batch) -> Any:
+        return self.question.measure(batch)
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
+        self.sums.absorb(batch, measured, self.question.basis)
+
+    def blank(self) -> Self:
+        blank = copy.copy(self)
+        blank.sums = Sums.empty(self.sums.point, self.sums.span)
+        return blank
+
+    def close(self) -> None:
+        """The driver has the coefficients already."""
+        self.sums = replace(self.sums, point=self.sums.point[:0])
+        self.question = self.question._replace(point=self.sums.point)
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        self.sums.add(other.sums)

@@ -1,0 +1,171 @@
+"""The full-pass methods as a solver: a scan, and then one step for each pass until the method is done."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator, Verdict
+from streamgd.arrays import Array
+from streamgd.batch import Layout
+from streamgd.errors import DivergenceError
+from streamgd.notes import Note, listed, note
+from streamgd.objective.objective import Objective
+from streamgd.solvers import start, state
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.passes import Scan, Summing, SummingScan
+from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State, Uncertainty
+from streamgd.solvers.statistics import Statistics
+
+_QUICK_TO_SOLVE = 300  # coefficients
+
+
+@dataclass
+class Passes(Solver):
+    method: FullPass
+    scanned: bool = False
+
+    @property
+    def objective(self) -> Objective:
+        return self.method.objective
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.method.statistics
+
+    @property
+    def step(self) -> int:
+        return self.method.step
+
+    @property
+    def passes(self) -> int:
+        return self.method.passes
+
+    @classmethod
+    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+        return cls(start.from_sample(request, sample.rows, layout, sample.complete))
+
+    @classmethod
+    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+        """What a full-pass method has learned is kept as a quadratic. From any other only the weights carry over."""
+        if isinstance(earlier, Passes):
+            return cls(start.from_solver(request, earlier.method, layout, rereads))
+        request = request._replace(objective=replace(request.objective, loss=earlier.objective.loss))
+        return cls(start.from_weights(request, earlier.outcome(layout).weights, earlier.statistics.origin, layout))
+
+    def state(self) -> State:
+        return state.state(self.method) | {"scanned": self.scanned}
+
+    @classmethod
+    def restore(cls, stored: State, layout: Layout) -> Self:
+        method = state.restore(stored)
+        method.check(layout)
+        return cls(method, bool(stored["scanned"]))
+
+    def prepare(self, job: Job) -> Needs:
+        method, sample = self.method, job.sample()
+        if job.request.warm:
+            method.place_origins(sample.rows)
+        method.may_refine = job.repeatable or sample.complete
+        rereads = not method.learns_in_scan or (sample.complete and not job.repeatable)
+        return Needs(rereads, many=not method.span(1) or method.name != "newton")
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        method = self.method
+        if self.scanned:
+            if method.done:
+                return None
+            size = job.layout.width + job.layout.size
+            method.running.widen(size, method.span(size))
+            return Summing(method.running, method.question(), method.passes + 1)
+        if not method.learns_in_scan:
+            return Scan(method.statistics)
+        question = method.question()  # it is asked before the rows' levels have an index
+        question = question._replace(point=question.point[: len(method.basis.origin)].copy())
+        most = start.MOST_COEFFICIENTS[job.request.solver]
+        scan = SummingScan(method.statistics, method.running, question, most, bare=not job.spooled)
+        scan.outgrown = partial(self._outgrow, job)
+        scan.loss_so_far = partial(self._loss_so_far, job)
+        return scan
+
+    def _outgrow(self, job: Job) -> Verdict | None:
+        """A stream's rows so far live on in their sums, and the rest are spooled."""
+        lost = not (job.repeatable or job.spooled)
+        self.method = start.without_matrix(self.method, keep_sums=lost)
+        return Verdict.KEEP if lost else None
+
+    def _loss_so_far(self, job: Job) -> float | None:
+        return self.method.settled(job.layout).loss if self.method.running.span <= _QUICK_TO_SOLVE else None
+
+    def solved(self, job: Job) -> Solver:
+        method = self.method
+        if self.scanned or method.learns_in_scan:
+            return Passes(method.after_pass(job.layout), scanned=True)
+        sample = job.sample() if method.wants_sample else None
+        rows = sample.rows if sample and sample.spread and not sample.complete else None
+        return Passes(start.after_scan(job.request, method, job.layout, rows), scanned=True)
+
+    def end_pass(self, done: Accumulator, job: Job) -> None:
+        method = self.method
+        if not done.learns:
+            return
+        if not job.history:
+            job.history["training"] = [[0, method.first_loss]] if method.first_loss != method.loss else []
+        job.history.record("training", job.rows_seen, method.loss or 0.0)
+
+    def end_job(self, job: Job) -> list[Note]:
+        method, request, notes = self.method, job.request, []
+        if not method.converged:
+            limit = "--max-steps" if method.step >= (request.limits.max_steps or np.inf) else "--epochs"
+            notes.append(note("not converged", passes=method.passes, limit=limit))
+        elif method.penalty(job.layout).underdetermined:
+            notes.append(note("too few rows"))
+        elif method.best and method.separates(method.best):
+            notes.append(note("separable"))
+        if shrunk := [(job.names(group.features), group.rows) for group in method.shrunk(job.layout)]:
+            told = [f"{listed([*map(repr, names)])} (halfway at {rows:.3g} rows)" for names, rows in shrunk]
+            notes.append(note("shrunk", terms=listed(told, 6, "; ")))
+        if method.approximate:
+            notes.append(note("approximate"))
+        if method.name != request.solver and request.solver != "auto":
+            notes.append(note("too wide", most=start.MOST_COEFFICIENTS[request.solver]))
+        return notes
+
+    @property
+    def losses(self) -> Losses:
+        return Losses(self.method.loss if self.method.knows_loss or not self.method.done else None)
+
+    @property
+    def stands_for_rows_read(self) -> bool:
+        return self.method.learns_in_scan or self.method.done
+
+    def check_finite(self) -> None:
+        if not np.isfinite(self.method.point).all():
+            raise DivergenceError("A weight is not finite.")
+
+    def outcome(self, layout: Layout) -> Outcome:
+        method = self.method
+        return Outcome(
+            solver=method.name,
+            loss=method.objective.loss,
+            step=method.step,
+            weights=method.weights(layout),
+            statistics=method.statistics,
+            evidence=method.statistics.weight,
+            details={"converged": bool(method.converged)},
+            inferable=bool(method.converged and method.best and method.best.whole),
+        )
+
+    def uncertainty(self, layout: Layout) -> Uncertainty | None:
+        return self.method.uncertainty(layout)
+
+    def add_numbers(self, place: int, typical: Array) -> None:
+        self.method.add_numbers(place, typical)
+
+    @property
+    def counts_earlier_rows_as_missing(self) -> bool:
+        return True
+
+    def were_missing(self, index: int) -> None:
+        self.method.were_missing(index)

@@ -1,0 +1,52 @@
+"""The pass that finds a model's loss."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator, Extent, Renumbering
+from streamgd.arrays import Array
+from streamgd.batch import Batch
+from streamgd.objective.loss import Loss
+from streamgd.solvers.solver import Losses
+from streamgd.solvers.weights import Weights, row_losses
+
+
+class Scores(Accumulator):
+    activity = "Scoring"
+    scores = True
+
+    def __init__(self, loss: Loss, weights: Weights) -> None:
+        self._model: tuple[Loss, Weights] | None = loss, weights
+        self.sums = np.zeros(4)
+        """Summed loss and weight of the learned rows, then of the held-out ones."""
+
+    def measure(self, batch: Batch) -> Array:
+        assert self._model
+        loss, weights = self._model
+        losses, held_out = row_losses(loss, batch, weights.margins(batch)), batch.held_out
+        return np.array([part[rows].sum() for rows in (~held_out, held_out) for part in (losses, batch.weight)])
+
+    def update(self, batch: Batch, measured: Array, extent: Extent) -> None:
+        self.sums = self.sums + measured
+
+    def blank(self) -> Self:
+        assert self._model
+        return type(self)(*self._model)
+
+    def close(self) -> None:
+        self._model = None
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        self.sums = self.sums + other.sums
+
+    def state(self) -> list[float]:
+        return [float(value) for value in self.sums]
+
+    def restore(self, state: Any) -> None:
+        self.sums = np.array(state, float).reshape(4)
+
+    @property
+    def losses(self) -> Losses:
+        loss, weight, held_loss, held_weight = self.state()
+        return Losses(loss / weight if weight else None, held_loss / held_weight if held_weight else None)

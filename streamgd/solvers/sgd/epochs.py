@@ -1,0 +1,296 @@
+"""SGD as a solver: how many epochs it runs, which of them it keeps, and how it learns events."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator
+from streamgd.arrays import Array, require
+from streamgd.batch import TARGET, Batch, Layout
+from streamgd.errors import UsageError
+from streamgd.jit import Bound
+from streamgd.notes import Note, note
+from streamgd.objective.loss import Loss
+from streamgd.objective.objective import Objective
+from streamgd.solvers.repeating import Passes
+from streamgd.solvers.scores import Scores
+from streamgd.solvers.sgd import starting, stored
+from streamgd.solvers.sgd.passes import Scaling, Stepping
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, State
+from streamgd.solvers.statistics import Statistics
+
+_ENOUGH_UPDATES = 2_000_000
+_PATIENCE = 2  # epochs without a better held-out loss
+_BETTER = 1 - 1e-4
+_EXPLOSION = 100.0
+_FIRST_ROWS = 16
+_ONLY_ROW = np.zeros(1, np.int64)
+
+
+@dataclass
+class Progress:
+    """Of a job."""
+
+    stage: str = "done"
+    """scan, epoch, scoring or done."""
+    epochs: int = 0
+    most: int | None = None
+    """A warm start's own limit on epochs."""
+    last_step: int | None = None
+    mark: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    """The summed loss and weight at the last point of the learning curve."""
+    losses: list[float | None] = field(default_factory=lambda: [None, None])
+    """Of the learned and the held-out rows, when they were last scored."""
+    satisfied: bool = False
+    best_epoch: int = 0
+    best_losses: list[float | None] = field(default_factory=lambda: [None, None])
+
+
+@dataclass
+class Epochs(Online):
+    name: ClassVar[str] = "sgd"
+    cheap_to_score: ClassVar[bool] = False
+
+    sgd: SGD
+    progress: Progress = field(default_factory=Progress)
+    best: SGD | None = None
+    """As it was after the epoch with the least held-out loss."""
+    first_rows: Array | None = None
+    """The values of the first few events, until there are enough to tell an outlier."""
+
+    @property
+    def objective(self) -> Objective:
+        return self.sgd.objective
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.sgd.statistics
+
+    @property
+    def step(self) -> int:
+        return self.sgd.step
+
+    @property
+    def passes(self) -> int:
+        return self.progress.epochs
+
+    @property
+    def rows_seen(self) -> int:
+        return self.sgd.rows_seen
+
+    @property
+    def calibration(self) -> tuple[float, float]:
+        return self.sgd.calibration
+
+    def count_from(self, step: int, rows_seen: int) -> None:
+        self.sgd.step = step
+        self.sgd.rows_seen = rows_seen
+
+    @classmethod
+    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+        sgd = starting.from_sample(request.objective, request.method, sample.rows, layout, request.initial)
+        sgd.expect(measured=sample.complete)
+        return cls(sgd)
+
+    @classmethod
+    def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
+        sgd = starting.from_row(request.objective, request.method, first, layout, request.initial)
+        guarded = request.objective.standardize and not request.method.traits.textbook
+        return cls(sgd, first_rows=np.zeros((0, TARGET + first.width)) if guarded else None)
+
+    @classmethod
+    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+        objective = replace(request.objective, loss=earlier.objective.loss)
+        if isinstance(earlier, Passes):
+            new = cls(starting.taking_over(earlier.method, objective, request.method, layout), Progress(most=1))
+        else:
+            assert isinstance(earlier, Epochs)
+            # New rows that came up more often than the old ones did would crowd them out.
+            most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
+            new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
+        new.sgd.configure(objective, request.method)
+        new.sgd.leave_job()
+        new.sgd.grow(layout.size)
+        return new
+
+    def state(self) -> State:
+        return {
+            "solver": self.name,
+            **self.objective.state(),
+            "progress": asdict(self.progress),
+            "steps": stored.state_of(self.sgd),
+            "best": self.best and stored.state_of(self.best),
+            "first_rows": self.first_rows,
+        }
+
+    @classmethod
+    def restore(cls, state: State, layout: Layout) -> Self:
+        objective, first_rows = Objective.restore(state), state["first_rows"]
+        sgd, best = (part and stored.restore(objective, part) for part in (state["steps"], state["best"]))
+        for part in filter(None, (sgd, best)):
+            require(len(part.arrays.levels) == len(layout.groups) - 1, len(part.statistics.origin) == layout.width)
+        require(first_rows is None or first_rows.shape[1:] == (TARGET + layout.width,))
+        return cls(sgd, Progress(**state["progress"]), best, first_rows)
+
+    def prepare(self, job: Job) -> Needs:
+        request, progress, sample = job.request, self.progress, job.sample()
+        steps = request.limits.max_steps
+        if steps and job.on_cluster:
+            raise UsageError("Workers step side by side, so --max-steps does not go with SGD on a cluster.")
+        if request.warm:
+            self.relabel(request.objective.loss)
+            starting.warm_start(self.sgd, sample.rows, job.layout)
+        elif job.on_cluster:
+            self.sgd.forget_moments()
+        endless = steps and not job.repeatable
+        shuffles = request.shuffled and not endless and (sample.complete or job.looks_ordered())
+        progress.stage = "scan" if shuffles or job.on_cluster or job.spooled else "epoch"
+        progress.last_step = steps and self.step + steps
+        progress.mark = self.sgd.loss_totals
+        return Needs(rereads=self._most_epochs(job) > 1 or _scores_epochs(request), many=True, shuffles=shuffles)
+
+    def _most_epochs(self, job: Job) -> float:
+        """Asked for by name it runs one, unless another option says when to stop."""
+        request = job.request
+        if request.limits.epochs:
+            return request.limits.epochs
+        if request.limits.max_steps:
+            return math.inf if job.repeatable else 1
+        if _scores_epochs(request):
+            return 100
+        if request.solver == self.name or request.method.memory:
+            return 1
+        enough = np.clip(round(_ENOUGH_UPDATES / (job.rows or _ENOUGH_UPDATES)), 1, 500)
+        return float(min(enough, self.progress.most or enough))
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        match self.progress.stage:
+            case "scan" if job.on_cluster:
+                return Scaling(self.sgd, partial(self._follow_labels, job))
+            case "scan":
+                return Accumulator()
+            case "epoch":
+                self.sgd.expect(shuffled=job.request.shuffled, last_step=self.progress.last_step)
+                return Stepping(self.sgd, job, self.passes, self.progress.mark)
+            case "scoring":
+                return Scores(self.objective.loss, self.sgd.weights(job.layout))
+        return None
+
+    def _follow_labels(self, job: Job) -> None:
+        self.relabel(job.request.objective.loss)
+
+    def solved(self, job: Job) -> Solver:
+        if self.progress.stage != "scan" or job.on_cluster or job.request.warm:
+            return self
+        new = self.start(job.request, job.sample(), job.layout)  # the spool gives a better sample than the first
+        new.progress = copy.deepcopy(self.progress)
+        return new
+
+    def end_pass(self, done: Accumulator, job: Job) -> None:
+        progress = self.progress
+        if progress.stage == "scan":
+            self._follow_labels(job)
+            if job.on_cluster:
+                self.sgd.adopt_moments()
+            progress.stage = "epoch"
+            return
+        if isinstance(done, Scores):
+            self._take_scores(done.losses, job)
+        else:
+            self.sgd.end_epoch()
+            progress.epochs += 1
+            if _scores_epochs(job.request):
+                progress.stage = "scoring"
+                return
+        over = self.passes >= self._most_epochs(job) or self.step >= (progress.last_step or math.inf)
+        progress.stage = "done" if over or progress.satisfied or not (job.repeatable or job.spooled) else "epoch"
+
+    def _take_scores(self, losses: Losses, job: Job) -> None:
+        progress, training = self.progress, losses.training or 0.0
+        progress.satisfied = job.request.limits.satisfied(training, progress.losses[0])
+        progress.losses = list(losses)
+        job.history.record("training", self.rows_seen, training)
+        if losses.holdout is not None:
+            job.history.record("holdout", self.rows_seen, losses.holdout)
+            if not self.best or losses.holdout < (progress.best_losses[1] or 0) * _BETTER:
+                self.best = copy.deepcopy(self.sgd)
+                progress.best_epoch = self.passes
+                progress.best_losses = list(losses)
+            progress.satisfied |= self.passes - progress.best_epoch >= _PATIENCE
+
+    def end_job(self, job: Job) -> list[Note]:
+        progress, limits, notes = self.progress, job.request.limits, []
+        if self.sgd.exploded(_EXPLOSION):
+            raise self.divergence()
+        if self.best and progress.best_epoch < self.passes:
+            self.best.rows_seen = self.rows_seen
+            self.sgd = self.best
+            progress.losses = progress.best_losses
+            notes.append(note("best epoch", best=progress.best_epoch, epochs=self.passes))
+        self.best = None
+        if self.sgd.end_job(job.layout):
+            progress.losses = [None, None]
+        if (limits.tol is not None or limits.stop_loss is not None) and not progress.satisfied:
+            notes.append(note("goal not met", epochs=self.passes))
+        return notes + [note("outliers", count=self.sgd.outliers)] * bool(self.sgd.outliers)
+
+    @property
+    def losses(self) -> Losses:
+        return Losses(*self.progress.losses)
+
+    @property
+    def has_learned_every_row(self) -> bool:
+        return self.passes > 1 or self.step < (self.progress.last_step or math.inf)
+
+    def check_finite(self) -> None:
+        if not self.sgd.is_finite:
+            raise self.divergence()
+
+    def outcome(self, layout: Layout) -> Outcome:
+        sgd = self.sgd
+        details = {"rule": sgd.method.rule, "schedule": sgd.method.schedule, "wild": sgd.outliers}
+        weights = sgd.weights(layout)
+        return Outcome(
+            self.name, self.objective.loss, self.step, weights, sgd.statistics, sgd.evidence, details, sgd.calibration
+        )
+
+    def add_numbers(self, place: int, typical: Array) -> None:
+        self.sgd.add_numbers(place, typical)
+        if self.first_rows is not None:
+            self.first_rows = np.pad(self.first_rows, ((0, 0), (0, len(typical))), constant_values=np.nan)
+
+    def add_text(self, place: int) -> None:
+        self.sgd.add_text(place)
+
+    def relabel(self, loss: Loss) -> None:
+        if loss.classifies and loss != self.objective.loss:
+            self.sgd.relabel(loss)
+
+    def learn(self, batch: Batch, size: int) -> None:
+        if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
+            head = batch.take(slice(_FIRST_ROWS - len(early)))
+            batch = batch.take(slice(head.rows, None))
+            self.sgd.learn(head, size)
+            self.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
+            if len(self.first_rows) == _FIRST_ROWS:
+                starting.start_again_if_outliers(self.sgd, self.first_rows)
+                self.first_rows = None
+        self.sgd.learn(batch, size)
+
+    def learning(self, row: Batch, size: int) -> Bound | None:
+        return self.sgd.learning(row, size, _ONLY_ROW) if self.first_rows is None else None
+
+    def predicting(self, row: Batch, margins: Array) -> Bound:
+        return self.sgd.predicting(row, margins)
+
+    def divergence(self) -> Exception:
+        return self.sgd.divergence()
+
+
+def _scores_epochs(request: Request) -> bool:
+    return request.holdout or request.limits.tol is not None or request.limits.stop_loss is not None

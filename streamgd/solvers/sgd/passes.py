@@ -1,0 +1,102 @@
+"""The passes of SGD."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.accumulator import Epoch, Extent, Renumbering, Verdict
+from streamgd.arrays import Array
+from streamgd.batch import Batch
+from streamgd.solvers.passes import Scan
+from streamgd.solvers.sgd.merging import Merger
+from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.starting import without_outliers
+from streamgd.solvers.solver import Job
+
+RUNNING = "running"
+"""The curve of each row's loss before it is learned."""
+
+
+class Scaling(Scan):
+    """On a cluster, all workers must scale alike, so the scales are found first. Outliers are kept out of them."""
+
+    def __init__(self, sgd: SGD, follow_labels: Callable[[], None]) -> None:
+        super().__init__(sgd.statistics)
+        self.guarded = None if sgd.method.traits.textbook else sgd.objective
+        self.follow_labels: Callable[[], None] | None = follow_labels
+
+    def measure(self, batch: Batch) -> Any:
+        return None
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
+        batch = without_outliers(batch, self.guarded) if self.guarded and batch.rows else batch
+        return super().update(batch, self.statistics.measure(batch), extent) if batch.rows else None
+
+    def blank(self) -> Self:
+        blank = super().blank()
+        blank.follow_labels = None
+        return blank
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        super().merge(other, renumbering, extent)
+        if self.follow_labels:
+            self.follow_labels()
+
+
+class Stepping(Epoch):
+    def __init__(self, sgd: SGD, job: Job, number: int, mark: list[float]) -> None:
+        """`mark` has the summed loss and weight at the last point of the curve, and is kept up to date."""
+        self.sgd = sgd
+        self.number = number
+        self.shuffled = job.request.shuffled
+        self.activity = f"Epoch {number + 1}"
+        self._job: Job | None = job
+        self._mark = mark
+        self._labels = -1
+        self._merger: Merger | None = None
+
+    def update(self, batch: Batch, order: Array, extent: Extent) -> Verdict | None:
+        sgd, job = self.sgd, self._job
+        if job is None or not len(order):
+            sgd.learn(batch, extent.size if len(order) else 0, order)
+            return None
+        if extent.labels != self._labels and (loss := job.request.objective.loss) != sgd.objective.loss:
+            sgd.relabel(loss)
+        self._labels = extent.labels
+        while len(order):  # in pieces that end at the points of the learning curve
+            point = job.history.next_point(RUNNING)
+            piece, order = np.split(order, [max(1, point - sgd.rows_seen)])
+            stopped = sgd.learn(batch, extent.size, piece) < len(piece)
+            loss_sum, weight = np.subtract(sgd.loss_totals, self._mark).tolist()
+            if sgd.rows_seen >= point and weight > 0:
+                job.history.record(RUNNING, sgd.rows_seen, loss_sum / weight)
+                self._mark[:] = sgd.loss_totals
+            if stopped:
+                return Verdict.STOP
+        return None
+
+    def blank(self) -> Self:
+        assert self._job
+        layout = self._job.layout
+        self.sgd.grow(layout.size)
+        blank = copy.copy(self)
+        blank._job = None
+        self._merger = Merger(self.sgd, layout)
+        return blank
+
+    def close(self) -> None:
+        self.sgd.flush()
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        assert self._merger
+        self._merger.add(other.sgd)
+
+    def end_round(self) -> None:
+        assert self._merger and self._job
+        loss, self._merger = self._merger.apply(), None
+        self._job.history.record(RUNNING, self.sgd.rows_seen, loss)
+
+    def running_loss(self) -> float | None:
+        return self._job.history[RUNNING][-1][1] if self._job and RUNNING in self._job.history else None

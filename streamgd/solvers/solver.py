@@ -1,0 +1,270 @@
+"""What a solver is, what it is asked for, and what it may ask of the job that drives it."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from streamgd.accumulator import Accumulator
+from streamgd.arrays import Array
+from streamgd.batch import Batch, Layout
+from streamgd.history import History
+from streamgd.jit import Bound
+from streamgd.notes import Note
+from streamgd.objective.loss import Loss
+from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.weights import Weights
+
+State = dict[str, Any]
+"""JSON values and arrays, in dicts and lists."""
+
+
+class Request(NamedTuple):
+    """What the user asks for."""
+
+    solver: str
+    """Its name, or auto."""
+    objective: Objective
+    limits: Limits
+    method: Method = Method()
+    steps: bool = False
+    """An option or the loss calls for steps row by row."""
+    shuffled: bool = True
+    holdout: bool = False
+    warm: bool = False
+    rate: float | None = None
+    initial: float | None = None
+    """The value at which every coefficient starts."""
+
+
+class Sampled(NamedTuple):
+    rows: Batch
+    complete: bool
+    """They are all the data."""
+    spread: bool
+    """They come from all over the data, not only from its start."""
+
+
+class Needs(NamedTuple):
+    """What a solver's passes will need of the data."""
+
+    rereads: bool
+    """There will be more than one."""
+    many: bool = False
+    """So many that looking up the levels only once is worth a spool."""
+    shuffles: bool = False
+    """Rows must be drawn from all over the data."""
+
+
+class Losses(NamedTuple):
+    """The mean losses of a solver's model as it stands, where they are known."""
+
+    training: float | None = None
+    holdout: float | None = None
+
+
+class Uncertainty(NamedTuple):
+    errors: Array
+    """A standard error for each coefficient and output, in the file's units. NaN where it is aliased."""
+    freedom: float
+    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
+
+
+class Job(Protocol):
+    history: History
+
+    @property
+    def request(self) -> Request:
+        """With the loss for the labels that have been met so far."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def rows(self) -> int | None:
+        """That one pass learns from. Before the first has ended, an estimate."""
+
+    @property
+    def rows_seen(self) -> int: ...
+
+    @property
+    def repeatable(self) -> bool:
+        """The source can be read again."""
+
+    @property
+    def spooled(self) -> bool: ...
+
+    @property
+    def on_cluster(self) -> bool: ...
+
+    def sample(self) -> Sampled: ...
+
+    def looks_ordered(self) -> bool: ...
+
+    def names(self, features: Array) -> list[str]:
+        """The terms that have these coefficients: the dense ones first, then width + index."""
+
+
+@dataclass
+class Outcome:
+    """All that scoring and reports need of a solver."""
+
+    solver: str
+    loss: Loss
+    step: int
+    weights: Weights
+    statistics: Statistics
+    evidence: float
+    """The rows, in the units of the counts of `weights`."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """The solver's own entries in the summary."""
+    calibration: tuple[float, float] = (1.0, 0.0)
+    """The slope and intercept that turn a margin into the link's scale."""
+    inferable: bool = False
+    """The solver may have standard errors."""
+
+
+class Solver:
+    """A job runs the pass that `next_pass` gives, takes `solved` in this one's place, and calls `end_pass`."""
+
+    cheap_to_score: ClassVar[bool] = True
+    """One more pass, to find its loss, is little beside those that it has taken."""
+
+    @property
+    def objective(self) -> Objective:
+        raise NotImplementedError
+
+    @property
+    def statistics(self) -> Statistics:
+        raise NotImplementedError
+
+    @property
+    def step(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def passes(self) -> int:
+        """Those of this job that have learned."""
+        raise NotImplementedError
+
+    @classmethod
+    def start(cls, request: Request, sample: Sampled, layout: Layout) -> "Solver":
+        raise NotImplementedError
+
+    @classmethod
+    def taking_over(cls, earlier: "Solver", request: Request, layout: Layout, rereads: bool) -> "Solver":
+        """One that adds to what another has learned. With `rereads`, the rows of its unfinished job come again."""
+        raise NotImplementedError
+
+    @classmethod
+    def restore(cls, state: State, layout: Layout) -> "Solver":
+        """Raises ValueError, TypeError or LookupError unless the parts fit together: kernels check no index."""
+        raise NotImplementedError
+
+    def state(self) -> State:
+        raise NotImplementedError
+
+    def prepare(self, job: Job) -> Needs:
+        """Before a job's first pass."""
+        raise NotImplementedError
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        """The pass that is under way or due, or None once it is done."""
+        raise NotImplementedError
+
+    def solved(self, job: Job) -> "Solver":
+        """After a pass, the work that takes long. This one is left whole, for a checkpoint to save."""
+        return self
+
+    def end_pass(self, done: Accumulator, job: Job) -> None:
+        """After `solved`, the changes that must be whole."""
+
+    def end_job(self, job: Job) -> list[Note]:
+        """Once `next_pass` has given None."""
+        return []
+
+    @property
+    def losses(self) -> Losses:
+        return Losses()
+
+    @property
+    def rows_seen(self) -> int | None:
+        """If it counts them itself."""
+        return None
+
+    @property
+    def stands_for_rows_read(self) -> bool:
+        """In an unfinished job: what it has read so far need not be read again."""
+        return True
+
+    @property
+    def has_learned_every_row(self) -> bool:
+        return True
+
+    def check_finite(self) -> None:
+        """Raises DivergenceError unless it is fit to be saved."""
+
+    def outcome(self, layout: Layout) -> Outcome:
+        raise NotImplementedError
+
+    def uncertainty(self, layout: Layout) -> Uncertainty | None:
+        return None
+
+    def add_numbers(self, place: int, typical: Array) -> None:
+        """Take in dense features that the earlier rows lacked."""
+        raise NotImplementedError
+
+    def add_text(self, place: int) -> None:
+        """Take in a factor that the earlier rows lacked."""
+
+    @property
+    def counts_earlier_rows_as_missing(self) -> bool:
+        """It wants `were_missing` for each feature that joins."""
+        return False
+
+    def were_missing(self, index: int) -> None:
+        """All earlier rows had the feature of this index: a new column's missing flag or missing level."""
+
+    def as_online(self) -> "Online | None":
+        """Itself, if it can learn events."""
+        return None
+
+
+class Online(Solver):
+    """A solver that also learns one event at a time."""
+
+    @classmethod
+    def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
+        raise NotImplementedError
+
+    def as_online(self) -> "Online | None":
+        return self
+
+    def count_from(self, step: int, rows_seen: int) -> None:
+        raise NotImplementedError
+
+    @property
+    def calibration(self) -> tuple[float, float]:
+        """As in its outcome."""
+        return 1.0, 0.0
+
+    def relabel(self, loss: Loss) -> None:
+        raise NotImplementedError
+
+    def learn(self, batch: Batch, size: int) -> None:
+        """Learn rows in their order. There are `size` feature indices."""
+        raise NotImplementedError
+
+    def learning(self, row: Batch, size: int) -> Bound | None:
+        """A call that does the same for whichever row is in that batch, and is negative on divergence.
+
+        It holds until the solver changes otherwise. None if the next row must go through `learn`.
+        """
+        raise NotImplementedError
+
+    def predicting(self, row: Batch, margins: Array) -> Bound:
+        """A call that finds the margins of whichever row is in that batch, and returns the first."""
+        raise NotImplementedError
+
+    def divergence(self) -> Exception:
+        raise NotImplementedError

@@ -1,0 +1,93 @@
+"""A model as training holds it: the fitted model's parts, and beside them all that learning on needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streamgd.errors import UsageError
+from streamgd.features.encoder import Encoder
+from streamgd.features.terms.term import Term
+from streamgd.model import recipe
+from streamgd.model.fitted import Fitted, Results
+from streamgd.objective.loss import Loss
+from streamgd.settings import Settings
+from streamgd.solvers.solver import Outcome, Solver, Uncertainty
+
+
+@dataclass
+class State:
+    settings: Settings
+    encoder: Encoder
+    results: Results = field(default_factory=Results)
+    files: list[Any] = field(default_factory=list)
+    """A record of each file that has been learned."""
+    job: dict[str, Any] | None = None
+    """In a checkpoint, where the job stands."""
+    outcome: Outcome | None = None
+    """The solver's, for as long as that does not learn. A model that only serves never opens its solver."""
+    stored: Callable[[], Solver] | None = None
+    _solver: Solver | None = None
+
+    @property
+    def has_learned(self) -> bool:
+        return bool(self._solver or self.stored)
+
+    @property
+    def solver(self) -> Solver:
+        if self.stored:
+            self._solver, self.stored = self.stored(), None
+        if self._solver is None:
+            raise UsageError("The model has not learned from any row yet.")
+        return self._solver
+
+    @solver.setter
+    def solver(self, solver: Solver) -> None:
+        self._solver = solver
+        self.stored = self.outcome = None
+
+    @property
+    def loss(self) -> Loss:
+        if self.outcome:
+            return self.outcome.loss
+        return self.solver.objective.loss if self.has_learned else recipe.loss(self.settings, self.encoder.target)
+
+    @property
+    def rows_seen(self) -> int:
+        """With those that only the solver has counted."""
+        own = self._solver.rows_seen if self._solver else None
+        return self.results.rows_seen if own is None else own
+
+    def counted(self) -> Results:
+        """The results, with the events that have been learned since the last job."""
+        rows_seen = self.rows_seen
+        return replace(self.results, rows=self.results.rows + rows_seen - self.results.rows_seen, rows_seen=rows_seen)
+
+    def fitted(self) -> Fitted:
+        outcome = self.outcome or self.solver.outcome(self.encoder.layout())
+        return Fitted(self.settings, self.encoder, outcome, self.counted(), self.job is None, self._uncertainty)
+
+    def _uncertainty(self) -> Uncertainty | None:
+        return self.solver.uncertainty(self.encoder.layout())
+
+    def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:
+        """Let terms join, given a typical value of each dense feature. Any rows so far had their columns missing."""
+        encoder = self.encoder
+        width, plain = len(encoder.gaps), len(encoder.factors) - len(encoder.multiplied)
+        solver = self.solver if self.has_learned else None
+        encoder.add(terms)
+        if solver is None:
+            return
+        for term in terms:
+            term.optional = True
+        if len(typical):
+            solver.add_numbers(width, np.array(typical))
+        factors = encoder.factors[plain : len(encoder.factors) - len(encoder.multiplied)]
+        for place in range(plain, plain + len(factors)):
+            solver.add_text(place)
+        if solver.counts_earlier_rows_as_missing:
+            encoder.admit_gaps(np.arange(width, len(encoder.gaps)))
+            levels = [encoder.vocabulary.slot(term.name, "", admit=True) for term in factors]
+            for index in (*encoder.gaps[width:].tolist(), *levels):
+                solver.were_missing(index)

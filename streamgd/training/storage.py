@@ -1,0 +1,66 @@
+"""The sections of a model file. docs/model-format.md lists their keys."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from streamgd.arrays import require
+from streamgd.features.encoder import Encoder
+from streamgd.model import file
+from streamgd.model.fitted import Results, outcome_state, restored_outcome
+from streamgd.model.migrations import from_format_1
+from streamgd.notes import worded
+from streamgd.settings import Settings
+from streamgd.solvers import choice
+from streamgd.solvers.solver import Solver
+from streamgd.training.state import State
+
+
+def save(state: State, path: Path, whole: bool = True) -> None:
+    """Unless it is `whole`, the file is quick to write, and its coefficients are found again when it is opened."""
+    if state.has_learned:
+        state.solver.check_finite()
+    file.save(_contents(state, whole), path, compact=whole)
+
+
+def as_bytes(state: State) -> bytes:
+    return b"".join(file.pieces(_contents(state, whole=False), compact=False))
+
+
+def _contents(state: State, whole: bool) -> file.Contents:
+    return {
+        "options": state.settings.binding(),
+        "features": state.encoder.state(),
+        "model": outcome_state(state.fitted().outcome) if whole and state.has_learned else None,
+        "results": state.counted().state(),
+        "learning": state.solver.state() if state.has_learned else None,
+        "files": state.files,
+        "job": state.job,
+    }
+
+
+def load(path: Path) -> State:
+    return restored(file.read(path))
+
+
+def restored(stored: file.File) -> State:
+    with stored.checking():
+        section: Callable[[str], Any] = from_format_1(stored).get if stored.version == 1 else stored.section
+        encoder, results = Encoder.restore(section("features")), Results.restore(section("results"))
+        state = State(Settings.of(**section("options")), encoder, results, section("files"), section("job"))
+        require(*map(worded, results.notes))
+
+        def solver() -> Solver:
+            with stored.checking():
+                found = choice.restore(learning or section("learning"), encoder.layout())
+                require(found.objective.loss.labels >= len(encoder.target.labels) or state.job)
+                require(found.objective.loss.classifies == bool(encoder.target.most_labels))
+                return found
+
+        learning = None
+        if model := section("model"):
+            state.outcome, state.stored = restored_outcome(model, encoder.layout()), solver
+            require(state.outcome.loss.labels >= len(encoder.target.labels))
+        elif learning := section("learning"):
+            state.solver = solver()
+    return state
