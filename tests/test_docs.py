@@ -1,5 +1,8 @@
 """The examples in the manual, run as a reader would: a page at a time, from top to bottom."""
 
+import doctest
+import importlib
+import inspect
 import re
 from pathlib import Path
 
@@ -27,6 +30,27 @@ def test_examples_run(cli, page):
         for line in re.findall(r"^streamgd (.*)", code, re.MULTILINE):
             assert cli(line)[0] == 0, line
     assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
+
+
+@pytest.mark.parametrize("name", ["api.model", "api.readers", "api.train", "river", "sklearn"])
+def test_docstring_examples_run(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"streamgd.{name}"))
+    assert attempted > failed == 0
+
+
+def test_keywords_are_spelt_out_and_documented():
+    from streamgd import river, sklearn
+
+    estimators = [river.SGDRegressor, river.SGDClassifier, sklearn.StreamRegressor, sklearn.StreamClassifier]
+    for function in [
+        streamgd.train,
+        streamgd.read_batches,
+        streamgd.Model.__init__,
+        streamgd.Model.evaluate,
+        *estimators,
+    ]:
+        for name, parameter in inspect.signature(function).parameters.items():
+            assert name == "self" or (parameter.annotation is not parameter.empty and f"\n{name}\n" in function.__doc__)
 
 
 def test_the_documented_hash_finds_the_weights_of_unnamed_levels(monkeypatch):

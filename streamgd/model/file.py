@@ -10,17 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.buffers import zeros
 from streamgd.errors import ModelFileError, StreamgdError
 from streamgd.files import replacing
 
 MAGIC, VERSION = b"streamgd", 2
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
-_DTYPES = ("uint8", "uint16", "uint32", "int32", "int64", "float32", "float64")
-_WORTH_PACKING = 256  # values
-_PROBE = 1024
+_DTYPES = ("uint8", "uint16", "uint32", "int32", "int64", "float64")
+_ZSTD = pa.Codec("zstd", 1)
+_WORTH_PACKING = 2048  # bytes
+_PROBE = 4096
 
 Contents = dict[str, Any]
 """Sections by name, each of JSON values and arrays in dicts and lists."""
@@ -66,39 +68,29 @@ class _Writer:
         return value
 
     def _stored(self, array: Array) -> dict[str, Any]:
-        values = np.ascontiguousarray(array).reshape(-1)
+        values = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
         if not self.compact or len(values) < _WORTH_PACKING:
-            return {"offset": self._append(values)}
+            return self._append(values.data)
         for other, entry in self._written:
-            if other.dtype == values.dtype and len(other) == len(values) and _same(other, values):
+            if (
+                len(other) == len(values)
+                and np.array_equal(other[:_PROBE], values[:_PROBE])
+                and np.array_equal(other, values)
+            ):
                 return entry
-        self._written.append((values, entry := {}))
-        if np.count_nonzero(present := values != 0) < 0.75 * len(values):
-            entry["present"] = self._append(np.packbits(present))
-            values = values[present]
-        narrow = _narrowest(values)
-        entry |= {"stored": narrow.dtype.name, "offset": self._append(narrow)}
+        packed = memoryview(_ZSTD.compress(values)).cast("B")
+        entry = (
+            self._append(packed) | {"zstd": len(packed)}
+            if len(packed) < 0.9 * len(values)
+            else self._append(values.data)
+        )
+        self._written.append((values, entry))
         return entry
 
-    def _append(self, values: Array) -> int:
-        self.body.append(values.astype(values.dtype.newbyteorder("<"), copy=False).view(np.uint8).data)
-        self._size += values.nbytes
-        return self._size - values.nbytes
-
-
-def _same(first: Array, second: Array) -> bool:
-    return np.array_equal(first[:_PROBE], second[:_PROBE]) and np.array_equal(first, second)
-
-
-def _narrowest(values: Array) -> Array:
-    """In the smallest type that keeps every value."""
-    probe = values[:: 1 + len(values) // _PROBE]
-    with np.errstate(all="ignore"):
-        for dtype in map(np.dtype, _DTYPES):
-            promising = dtype.itemsize < values.itemsize and np.array_equal(probe.astype(dtype), probe)
-            if promising and np.array_equal(narrow := values.astype(dtype), values):
-                return narrow
-    return values
+    def _append(self, data: memoryview) -> dict[str, Any]:
+        self.body.append(data)
+        self._size += len(data)
+        return {"offset": self._size - len(data)}
 
 
 def is_foreign(path: Path) -> bool:
@@ -151,6 +143,7 @@ class File:
             RecursionError,
             struct.error,
             MemoryError,
+            OSError,
             StreamgdError,
         ):
             raise ModelFileError(
@@ -168,13 +161,12 @@ class File:
         return self.header["contents"].pop(name, None)
 
     def array(self, entry: dict[str, Any]) -> Array:
-        dtype, stored = (_DTYPES[_DTYPES.index(entry.get(key, entry["dtype"]))] for key in ("dtype", "stored"))
-        count, present = math.prod(entry["shape"]), None
-        if "present" in entry:
-            bits = np.frombuffer(self._body, np.uint8, -(-count // 8), entry["present"])
-            present = np.unpackbits(bits, count=count).view(bool)
-            count = int(np.count_nonzero(present))
-        values = np.frombuffer(self._body, np.dtype(stored).newbyteorder("<"), count, entry["offset"])
-        array = zeros(tuple(entry["shape"]), dtype)
-        array.reshape(-1)[slice(None) if present is None else present] = values
+        dtype, shape = np.dtype(_DTYPES[_DTYPES.index(entry["dtype"])]), tuple(entry["shape"])
+        require(min((entry["offset"], *shape)) >= 0)
+        data = self._body[entry["offset"] :]
+        if "zstd" in entry:
+            data = _ZSTD.decompress(data[: entry["zstd"]], math.prod(shape) * dtype.itemsize)
+        values = np.frombuffer(data, dtype.newbyteorder("<"), math.prod(shape))
+        array = zeros(shape, dtype)
+        array.reshape(-1)[:] = values
         return array

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import FEATURES
+from samples import FEATURES, houses
 
 import streamgd
+from streamgd.model import file
 
 STORED = Path(__file__).parents[1] / "stored" / "1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -63,3 +64,79 @@ def test_other_files_are_refused_by_name(frame, tmp_path, spoil, words):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(streamgd.ModelFileError, match=f"houses.sgd .*{words}"):
         streamgd.load(path)
+
+
+@pytest.mark.parametrize("compact", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_any_contents_read_back_equal(compact, seed):
+    rng = np.random.default_rng(seed)
+    arrays = [
+        (rng.normal(size=shape) * scale * (rng.random(shape) < share)).astype(through).astype(dtype)
+        for shape in [(0, 3), (5,), (700,), (300, 2)]
+        for scale, through, dtype in [
+            (1, "f8", "f8"),
+            (1, "f4", "f8"),
+            (9, "i8", "f8"),
+            (1e6, "i8", "i8"),
+            (99, "i4", "i4"),
+        ]
+        for share in rng.random(2)
+    ]
+    contents = {"a": {"arrays": [*arrays, arrays[-1].copy()], "path": [np.inf, -np.inf, np.nan, None, 1.5, "é\ud800"]}}
+    data = b"".join(file.pieces(contents, compact))
+    found = file.File(data, "m").section("a")
+    np.testing.assert_equal(found, contents["a"])
+    assert [array.dtype for array in found["arrays"]] == [array.dtype for array in contents["a"]["arrays"]]
+    json.loads(data[20:][: struct.unpack_from("<Q", data, 12)[0]], parse_constant=pytest.fail)
+
+
+def leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from leaves(value[key], (*path, key))
+    else:
+        yield path
+
+
+@pytest.mark.parametrize("options", [{}, {"solver": "lbfgs"}, {"solver": "sgd", "batch_size": 4}])
+def test_a_header_that_does_not_fit_its_arrays_is_refused_or_harmless(frame, tmp_path, options):
+    """Each change has a checksum that holds, as after a faulty program."""
+    streamgd.train(frame, "style", features=FEATURES, interact="town:size", model=(path := tmp_path / "m"), **options)
+    data, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    [length] = struct.unpack_from("<Q", data, 12)
+    places = [place for place in leaves(json.loads(data[20:][:length])) if place[0] == "arrays"]
+    for n in rng.permutation(len(places))[:120]:
+        holder = header = json.loads(data[20:][:length])
+        for key in places[n][:-1]:
+            holder = holder[key]
+        holder[places[n][-1]] = [0, -1, 1, 7, 10**12, "int32", None][rng.integers(7)]
+        text = json.dumps(header).encode()
+        path.write_bytes(resealed(data[:12] + struct.pack("<Q", len(text)) + text + data[20 + length :]))
+        try:
+            with np.errstate(all="ignore"):
+                model = streamgd.load(path)
+                assert len(model.predict(frame[:5])) == 5
+                model.learn_one({"size": 900.0, "town": "Rye"}, "flat")
+        except streamgd.StreamgdError:
+            refused += 1
+    assert refused > 40
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_damage_is_refused(frame, tmp_path, seed):
+    streamgd.train(frame, "price", features=FEATURES, model=(path := tmp_path / "m"))
+    data, rng = path.read_bytes(), np.random.default_rng(seed)
+    for place in rng.integers(len(data), size=60):
+        flipped = data[:place] + bytes([data[place] ^ 1 << rng.integers(8)]) + data[place + 1 :]
+        for damaged in (data[:place], flipped, data[:place] + data[place + 1 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(streamgd.ModelFileError):
+                streamgd.load(path)
+
+
+def test_a_thousand_coefficients_take_little_room(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = houses(20_000).assign(**{f"c{n}": rng.integers(200, size=20_000).astype(str) for n in range(5)})
+    model = streamgd.train(frame, "price", ignore="sold,visits,cost,style", model=tmp_path / "m")
+    assert len(model.coefficients) > 1000
+    assert (tmp_path / "m").stat().st_size < 400_000

@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from samples import FEATURES
+from samples import FEATURES, houses
+from sklearn import metrics
 
 import streamgd
+from streamgd.data import sampling
 
 
 def test_a_column_keeps_its_name_and_a_made_up_name_gives_way():
@@ -41,3 +43,64 @@ def test_messages_name_options_as_the_caller_wrote_them(cli, frame):
         streamgd.train(frame, "--l2")
     notes = streamgd.train(frame, "sold", features=FEATURES, epochs=1).summary()["notes"]
     assert "Raise epochs for" in json.dumps(notes)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "family"),
+    [
+        ("visits", {"loss": "poisson"}, sm.families.Poisson()),
+        ("visits", {"power": 1.5}, sm.families.Tweedie(var_power=1.5)),
+        ("sold", {}, sm.families.Binomial()),
+        ("price", {}, sm.families.Gaussian()),
+    ],
+)
+def test_the_baseline_is_the_null_model_with_its_offset(frame, target, options, family):
+    frame["exposure"] = np.random.default_rng(1).normal(1, 0.8, len(frame))
+    found = streamgd.train(frame, target, features=FEATURES, offset="exposure", **options).evaluate(frame)["baseline"]
+    null = sm.GLM(frame[target], np.ones(len(frame)), family, offset=frame["exposure"]).fit(tol=1e-13)
+    loss = found["rmse"] ** 2 / 2 if target == "price" else next(v for k, v in found.items() if k.endswith("_loss"))
+    assert loss == pytest.approx(null.deviance / 2 / len(frame))
+
+
+def test_the_baseline_of_a_quantile_is_that_quantile(frame):
+    def pinball(rows, of):
+        return metrics.mean_pinball_loss(rows["cost"], np.full(len(rows), of["cost"].quantile(0.9)), alpha=0.9)
+
+    later, online = frame.assign(cost=2 * frame["cost"]), streamgd.Model("cost", quantile=0.9)
+    online.learn_many(frame[FEATURES], frame["cost"])
+    trained = streamgd.train(frame, "cost", features=FEATURES, quantile=0.9, epochs=2)
+    assert trained.evaluate(later)["baseline"]["quantile_loss"] == pytest.approx(pinball(later, frame), rel=0.01)
+    assert online.evaluate(frame)["baseline"]["quantile_loss"] == pytest.approx(pinball(frame, frame))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"epochs": 2}, {"solver": "sgd"}, {"solver": "bgd", "learning_rate": 0.1, "epochs": 3}]
+)
+@pytest.mark.parametrize(
+    ("target", "loss", "metric"), [("visits", "poisson", "poisson_loss"), ("sold", None, "log_loss")]
+)
+def test_the_training_loss_is_the_saved_models(frame, options, target, loss, metric):
+    model = streamgd.train(frame, target, features=FEATURES, loss=loss, **options)
+    assert model.summary()["training_loss"] == pytest.approx(model.evaluate(frame)[metric], rel=1e-8)
+    model.learn_one({"size": 900.0}, 1)
+    assert model.summary()["training_loss"] is None
+
+
+def test_after_sgd_on_large_data_the_training_loss_is_that_of_a_sample(monkeypatch):
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+    frame = houses(150_000)
+    model = streamgd.train(frame, "sold", features=FEATURES, solver="sgd")
+    assert 1000 < model.summary()["training_loss_rows"] < len(frame)
+    assert model.summary()["training_loss"] == pytest.approx(model.evaluate(frame)["log_loss"], rel=0.01)
+
+
+def test_hinge_has_calibrated_probabilities_wherever_it_scores(tmp_path, cli):
+    rng = np.random.default_rng(0)
+    truth = 1 / (1 + np.exp(1 - 4 * (x := rng.normal(size=30_000))))
+    pd.DataFrame({"x": x, "y": rng.random(len(x)) < truth}).to_parquet("a.parquet")
+    cli("train a.parquet --target y --loss hinge --epochs 3 --model m")
+    cli("predict m a.parquet --output p.parquet")
+    written, model = pd.read_parquet("p.parquet"), streamgd.load("m")
+    assert np.abs(written["probability"] - truth).mean() < 0.01
+    assert list(written["prediction"]) == list(written["probability"] > 0.5)
+    assert model.predict_proba_one({"x": x[0]})[True] == pytest.approx(written["probability"][0])
