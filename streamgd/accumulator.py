@@ -81,5 +81,9 @@ class Epoch(Accumulator):
     number: int
     shuffled: bool
 
+    def arranged(self, batch: Batch, order: Array) -> Array:
+        """The order in which to learn a shuffled batch that holds all the rows. It depends on them alone."""
+        return order
+
     def end_round(self) -> None:
         """All workers of a round have been merged."""

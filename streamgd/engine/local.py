@@ -114,6 +114,8 @@ class Local(Executor):
         with closing(self._from_spool(epoch, lambda n: windows.spans(seed, epoch.number, n), windows.count)) as parts:
             for part in parts:
                 batch, order = part.batch.training(), self._order(epoch, part.batch.rows)
+                if windows.count == 1:
+                    order = epoch.arranged(batch, order)
                 for start in range(place.row, batch.rows, length):
                     rows = order[start : start + length]
                     with self.counting(epoch, Counts(rows_read=len(rows))):

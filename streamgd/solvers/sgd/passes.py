@@ -13,6 +13,7 @@ from streamgd.solvers.passes import Scan
 from streamgd.solvers.sgd.merging import Merger
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.starting import without_outliers
+from streamgd.solvers.sgd.tails import far_rows_early
 from streamgd.solvers.solver import Job
 
 RUNNING = "running"
@@ -56,6 +57,10 @@ class Stepping(Epoch):
         self._mark = mark
         self._labels = -1
         self._merger: Merger | None = None
+
+    def arranged(self, batch: Batch, order: Array) -> Array:
+        first = self.number == 0 and len(order) > 0
+        return far_rows_early(batch, order) if first and not self.sgd.method.traits.textbook else order
 
     def update(self, batch: Batch, order: Array, extent: Extent) -> Verdict | None:
         sgd, job = self.sgd, self._job

@@ -110,6 +110,6 @@ class Settings(NamedTuple):
             measured=course.measured,
             one_pass=float(course.one_pass),
             pools=pools,
-            recency=4.0 if course.shuffled else 16.0,
-            newton_steps=8.0 if course.shuffled else in_order,
+            recency=3.0 if course.shuffled else 16.0,
+            newton_steps=6.0 if course.shuffled else in_order,
         )

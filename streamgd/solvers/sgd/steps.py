@@ -18,13 +18,12 @@ from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mea
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.settings import Settings
 from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, State, learning_rate, newest_share
-from streamgd.solvers.sgd.tails import NO_ROW, keep, next_turn, replay, size_of
+from streamgd.solvers.sgd.tails import LARGE, NO_ROW, keep, next_turn, replay, size_of
 from streamgd.solvers.sgd.updates import finish_step, take_row
 from streamgd.solvers.statistics import add_moments
 from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, expand, fetch
 
 DIVERGED = -1
-_LARGE = 7.0**4  # the size of a row with one value that is seven standard deviations out
 
 
 class Task(NamedTuple):
@@ -84,7 +83,7 @@ def _learn_rows(c: Context, task: Task) -> int:
     settings = c.settings
     guarded = not c.rule.textbook and settings.standardize != 0
     replays = guarded and settings.likelihood != 0 and len(c.state.dense) == 1
-    large = _LARGE + 6 * len(c.columns.origin)
+    large = LARGE + 6 * len(c.columns.origin)
     for n in range(len(order) + closing):
         if c.counters.step >= settings.last_step:
             return n

@@ -15,9 +15,24 @@ from streamgd.solvers.sgd.gains import dense_leverage, implicit_share
 from streamgd.solvers.sgd.margins import product
 from streamgd.solvers.sgd.rescaling import mean_weight_of
 from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Context, Features, Tail, learning_rate
+from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import expand
 
 NO_ROW = -1
+_MOVED_UP = 8  # too few to pass for a change in the data, should they be outliers
+LARGE = 7.0**4
+"""The size of a row with one value that is seven standard deviations out."""
+
+
+def far_rows_early(batch: Batch, order: Array) -> Array:
+    """The order, with the farthest rows moved up. One that came last would leave the other weights no time to adapt."""
+    deviations = np.nan_to_num(batch.dense[:, 1:] - Statistics.about(batch).origin[1:], copy=False)
+    np.square(deviations, out=deviations)
+    deviations /= deviations.mean(axis=0) + 1e-300
+    sizes = np.einsum("ij,ij->i", deviations, deviations)[order]
+    far = sizes > max(LARGE, np.sort(sizes)[-1 - _MOVED_UP :][0])
+    places = np.linspace(0.05, 0.15, np.count_nonzero(far)) * np.count_nonzero(~far)
+    return np.insert(order[~far], places.astype(int), order[far])
 
 
 def with_room(tail: Tail, features: int) -> Tail:
@@ -110,9 +125,11 @@ def replay(c: Context, place: int, share: float) -> None:
     shift(c.rule, state.dense[0], path, -step)
     # Averages remember the time before the row came, and an exponential does not forgive that.
     if c.settings.log_link and leverage > 0 and average > margin + 1:
+        out[MARGIN, 0] = margin
+        tolerated = 2 * row_loss(c.loss, y, out) + 8 * c.estimates.dispersion
         out[MARGIN, 0] = average
-        if row_loss(c.loss, y, out) > 8 * c.estimates.dispersion and out[GRADIENT, 0] > 0:
-            add_multiple(state.dense[0, AVERAGE], path, (margin + 1 - average) / leverage)
+        if row_loss(c.loss, y, out) > tolerated:
+            add_multiple(state.dense[0, AVERAGE], path, (margin - average) / leverage)
 
 
 @helper
