@@ -1,8 +1,11 @@
 """A real cluster of processes on the loopback address gives the local answer."""
 
 import os
+import shutil
 import signal
 import socket
+import sys
+from importlib.machinery import ModuleSpec
 
 import numpy as np
 import pandas as pd
@@ -136,3 +139,52 @@ def test_scoring_on_a_cluster_gives_the_local_answer(client, parts, cli, tmp_pat
     np.testing.assert_allclose(pd.read_parquet(out)["probability"], model.predict_proba(parts)[:, 1])
     (out / "notes.txt").write_text("precious")
     assert "something other than earlier predictions" in cli(f"{line}{out}")[2]
+
+
+def test_sgd_passes_over_outliers_and_a_warm_start_keeps_the_old_rows(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
+    monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 2)
+    model, rng = tmp_path / "m.sgd", np.random.default_rng(0)
+    for day, (slope, pooled) in enumerate([(1, 1), (3, 2)]):
+        (folder := tmp_path / f"day{day}").mkdir()
+        for n in range(8):
+            x, noise = rng.normal(size=(2, 5000))
+            rows = pd.DataFrame({"x": x, "y": slope * x + noise})
+            rows.loc[4000, "xy"[n % 2]] = 99_999
+            rows.to_parquet(folder / f"{n}.parquet")
+        found = streamgd.train(folder, "y", solver="sgd", client=client, model=model, warm_start=model if day else None)
+        assert found.coefficients["x"] == pytest.approx(pooled, abs=0.06)
+        assert found.summary()["wild"] == 8 * (day + 1)
+
+
+def test_a_full_disk_on_a_worker_is_named(client, parts):
+    def report_free(free):
+        shutil.real_usage = getattr(shutil, "real_usage", shutil.disk_usage)
+        shutil.disk_usage = shutil.real_usage if free else lambda path: shutil.real_usage(path)._replace(free=0)
+
+    client.run(report_free, False)
+    try:
+        with pytest.raises(streamgd.StreamgdError, match=r"worker is short of disk.*temporary data"):
+            streamgd.train(parts, "sold", features=FEATURES, solver="sgd", client=client)
+    finally:
+        client.run(report_free, True)
+
+
+@pytest.mark.parametrize(("other", "said"), [(False, "has no streamgd"), (True, "has another version")])
+def test_a_worker_with_another_installation_is_named(client, parts, other, said):
+    (parts / "__init__.py").write_text("")
+
+    def install(spec):
+        module = sys.modules["streamgd"]
+        found, module.__spec__ = module.__spec__, spec
+        return found
+
+    address = min(client.nthreads())
+    client.run(lambda: __import__("streamgd") and None)
+    spec = ModuleSpec("streamgd", None, origin=str(parts / "__init__.py") if other else None)
+    real = client.run(install, spec, workers=[address])[address]
+    try:
+        with pytest.raises(streamgd.StreamgdError, match=f"worker at {address} {said}"):
+            streamgd.train(parts / "00.parquet", "price", features=FEATURES, client=client)
+    finally:
+        client.run(install, real, workers=[address])
