@@ -117,13 +117,21 @@ def test_a_restored_solver_goes_on_with_the_same_bits(midway):
     np.testing.assert_array_equal(twin.weights(layout).dense, solver.weights(layout).dense)
 
 
+def test_a_kept_row_with_an_unknown_feature_is_refused(midway):
+    state = state_of(midway[0])
+    shape = (len(state["tail"]["sizes"]), 1)
+    row = {"lengths": np.ones(shape[0], np.int64), "indices": np.full(shape, 5, np.int32), "amounts": np.ones(shape)}
+    with pytest.raises(ValueError, match="do not fit"):
+        restore(midway[0].objective, state | {"tail": state["tail"] | row})
+
+
 def test_a_finished_job_keeps_none_of_its_rows(midway):
     solver, _, layout = midway
     solver.end_job(layout)
     assert state_of(solver)["tail"] is None
 
 
-@pytest.mark.parametrize("name", ["origin", "moments", "scaling", "extents", "dense", "sparse", "directions", "along"])
+@pytest.mark.parametrize("name", ["origin", "moments", "scaling", "extents", "dense", "directions", "along"])
 def test_arrays_that_do_not_fit_together_are_refused(midway, name):
     state = state_of(midway[0])
     with pytest.raises(ValueError, match="do not fit"):
