@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import platform
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,15 +21,18 @@ from streamgd.files import replacing
 from streamgd.jit import flags
 
 _PACKAGE = Path(__file__).parents[1]
+_SHIPPED = Path(__file__).with_name("shipped")
 _MOST_FILES = 500  # of about 20 kB each, and several times what one version of streamgd needs
 _engines: list[Any] = []  # code lives as long as its engine
 
 
 def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
     """Where the function's code for these kinds of argument starts. It is compiled if it has never been."""
-    variant = _digest(repr((_toolchain(), flags.given(), _definition(function), kinds)).encode())
-    name = f"{function.__name__}.{variant}.kernel"
+    portable = f"{function.__name__}.{_digest(repr((_toolchain(), _definition(function), kinds)).encode())}"
+    name = f"{portable}.{_machine()}.kernel"
     stored = next(filter(None, (_read(folder / name) for folder in _folders())), None)
+    if stored is None and _runs_shipped():
+        stored = _read(_SHIPPED / portable)
     if stored is None:
         from streamgd.jit.compiler import compiled
 
@@ -51,14 +55,39 @@ def _digest(data: bytes) -> str:
 
 @functools.cache
 def _toolchain() -> str:
-    """Changes with the compiler and with the processor."""
+    """Changes with the compiler."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     numba = find_spec("numba")
     assert numba and numba.origin
     sources.append(Path(numba.origin).with_name("_version.py").read_bytes())  # importlib.metadata is slow to import
-    versions = (sys.version_info[:2], llvmlite.__version__, llvm.llvm_version_info, np.__version__)
-    machine = (sys.platform, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
-    return _digest(b"".join(sources) + repr((versions, machine)).encode())
+    versions = (sys.version_info[:2], llvmlite.__version__, llvm.llvm_version_info, sys.platform, platform.machine())
+    return _digest(b"".join(sources) + repr(versions).encode())
+
+
+def _machine() -> str:
+    """Changes with the processor, and with Numba's settings."""
+    return _digest(repr((llvm.get_host_cpu_name(), sorted(_features()), flags.given())).encode())
+
+
+def _features() -> set[str]:
+    """The processor's, or those that Numba has been told to compile for."""
+    listed = os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
+    return {feature for feature in listed.split(",") if feature.startswith("+")}
+
+
+def _runs_shipped() -> bool:
+    """The wheel's code suits any processor that has all the features of the one that it was built for."""
+    with suppress(OSError):
+        return set((_SHIPPED / "features").read_text().split()) <= _features() and not any(flags.given())
+    return False
+
+
+def ship(folder: Path) -> None:
+    """Copy all the cached code to a folder that goes into the wheel."""
+    folder.mkdir()
+    (folder / "features").write_text("\n".join(sorted(_features())))
+    for path in _folders()[0].glob(f"*.{_machine()}.kernel"):
+        (folder / path.name.rsplit(".", 2)[0]).write_bytes(path.read_bytes())
 
 
 def _definition(kernel: Callable[..., Any]) -> Any:

@@ -10,7 +10,7 @@ _HARMLESS = ("NUMBA_CACHE", "NUMBA_CUDA", "NUMBA_NUM_THREADS", "NUMBA_THREADING"
 _FILE = Path(".numba_config.yaml")
 
 
-def given() -> object:
+def given() -> tuple[object, ...]:
     """All that may change the compiled code. A setting that is not known here is taken to."""
     names = sorted(name for name in os.environ if name.startswith("NUMBA_") and not name.startswith(_HARMLESS))
     return CHECKED, {name: os.environ[name] for name in names}, _FILE.read_bytes() if _FILE.is_file() else None

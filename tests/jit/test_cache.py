@@ -153,3 +153,15 @@ def test_the_oldest_files_go(folder):
     kernel(seven)()
     assert {path.stem for path in folder.glob("old.*")} == {f"old.{age}" for age in range(499)}
     assert len(list(folder.iterdir())) == 501
+
+
+@pytest.mark.parametrize(("needs", "count"), [("", 1), ("\n+a-feature-to-come", 2)])
+def test_shipped_code_is_used_where_the_processor_can_run_it(compilations, monkeypatch, tmp_path, needs, count):
+    monkeypatch.delenv("NUMBA_BOUNDSCHECK", raising=False)
+    monkeypatch.setattr(flags, "CHECKED", False)
+    kernel(seven)()
+    cache.ship(shipped := tmp_path / "shipped")
+    (shipped / "features").write_text((shipped / "features").read_text() + needs)
+    monkeypatch.setattr(cache, "_SHIPPED", shipped)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "new container"))
+    assert (kernel(seven)(), len(compilations)) == (7, count)

@@ -1,0 +1,75 @@
+"""Runs the usual jobs on a little data, so that their kernels are compiled. The wheel's build keeps those."""
+
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+import streamgd
+from streamgd.cli import run
+from streamgd.threads import allowed_cores
+
+NUMBERS, MIXED = "--features x,z", "--features x,z,holes,town,user"
+JOBS = [  # those of one line share most of their kernels
+    [f"y {NUMBERS} --solver sgd", f"yes {MIXED} --solver sgd"],
+    [f"kind {MIXED} --solver sgd"],
+    [f"y {MIXED} --solver sgd --l1 0.01"],
+    [f"y {NUMBERS}", f"y {MIXED}", f"yes {NUMBERS}", f"yes {MIXED} --solver lbfgs", f"kind {MIXED} --solver lbfgs"],
+    [f"kind {NUMBERS}", f"y {MIXED} --l1 0.01", f"count {MIXED} --loss poisson", "y --features vector"],
+]
+
+
+def table(rows: int = 3000) -> pa.Table:
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, rows))
+    return pa.table(
+        {
+            "x": x,
+            "z": z,
+            "holes": np.where(z > 1, np.nan, rng.normal(size=rows)),
+            "town": rng.choice(["Bath", "Rye", "York"], rows),
+            "user": [f"u{n}" for n in rng.integers(400, size=rows)],
+            "y": x + noise,
+            "yes": x + noise > 0,
+            "kind": np.array(["a", "b", "c"])[np.digitize(x + noise, [-1, 1])],
+            "count": rng.poisson(np.exp(x / 2)),
+        }
+    )
+
+
+def commands(jobs: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        rows = table()
+        pyarrow.csv.write_csv(rows, "rows.csv")
+        vectors = pa.array(np.random.default_rng(0).normal(size=(rows.num_rows, 100)).tolist())
+        pyarrow.parquet.write_table(rows.append_column("vector", vectors), "rows.parquet")
+        for job in jobs:
+            data = "rows.csv" if MIXED in job else "rows.parquet"
+            lines = [f"train {data} --model m --quiet --target {job}", f"predict m {data} --output p.csv"]
+            for line in [*lines, f"evaluate m {data}", "show m"]:
+                if run(line.split()):
+                    sys.exit(f"streamgd {line} has failed")
+
+
+def events() -> None:
+    for target in ("y", "yes", "kind"):
+        model = streamgd.Model()
+        for row in table(50).to_pylist():
+            x = {name: row[name] for name in ("x", "z", "holes", "town")}
+            model.learn_one(x, row[target])
+            model.predict_one(x)
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(min(allowed_cores(), len(JOBS))) as pool:
+        list(pool.map(commands, JOBS))
+    events()
+    from streamgd.jit.cache import ship
+
+    ship(Path(sys.argv[1]))
