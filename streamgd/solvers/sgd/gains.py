@@ -43,7 +43,7 @@ def _floor(c: Context, count: float) -> float:
 def refresh(c: Context) -> None:
     """What changes slowly, and costs a square root for each weight, is worked out only now and then."""
     counters, estimates, one_pass = c.counters, c.estimates, c.settings.one_pass
-    interval = 1 + int(min(counters.seen / 64, 255))
+    interval = 1 + int(min(counters.seen / 64, 1023))
     counters.due = counters.rows + interval
     if estimates.curvature:
         estimates.dispersion = estimates.squared_gradient / estimates.curvature + 1e-100

@@ -7,6 +7,7 @@ from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, row_loss
 from streamgd.solvers.sgd.margins import reported
 from streamgd.solvers.sgd.state import AVERAGE, COUNT, EXTRA, VALUE, Context
 
+_ALL_ROWS = 8192
 _GOLDEN = 40_503  # 2^16 / the golden ratio, whose multiples fall in step with no period of the data
 
 
@@ -33,24 +34,41 @@ def follow_unseen(c: Context, values: Array, share: float) -> None:
 
     That is their mean only where the loss is a parabola. Elsewhere one level without events would drag the mean down.
     """
-    state, out, spare = c.state, c.room.out, c.room.spare
+    state = c.state
     _, active, amounts = c.room.features.row
-    curved = c.settings.likelihood and not c.settings.identity_link and len(state.dense) == 1
-    if curved and c.counters.seen > 1024:  # it costs a loss for each factor, so a sample of the rows must do
-        chance = max(1 / 32, 1024 / c.counters.seen)
+    curved = c.settings.likelihood and not c.settings.identity_link
+    if curved and c.counters.seen > _ALL_ROWS:  # it costs a loss for each factor, so a sample of the rows must do
+        chance = max(1 / 32, _ALL_ROWS / c.counters.seen)
         if (c.counters.rows * _GOLDEN) & 0xFFFF >= chance * 0x10000:
             return
         share = min(1.0, share / chance)
     for a in range(len(state.levels)):
-        for k in range(len(state.dense) if active[a] >= 0 and state.levels[a] <= MANY_LEVELS else 0):
-            w = state.sparse[active[a], k]
-            weight = reported(not c.rule.textbook, c.settings.l1 > 0, w[VALUE] * c.penalties.decay, w[AVERAGE])
-            distance = weight - state.unseen[a, k]
-            step = distance * share
-            if curved and amounts[a] == 1:
-                spare[MARGIN, 0] = out[MARGIN, 0] - distance
-                row_loss(c.loss, values[TARGET], spare)
-                curvature = max(c.estimates.curvature, out[CURVATURE, 0] / 20, 1e-100)
-                step = share * (out[GRADIENT, 0] - spare[GRADIENT, 0]) / curvature
-                step = min(max(step, -abs(distance)), abs(distance))
-            state.unseen[a, k] += step
+        if active[a] < 0 or state.levels[a] > MANY_LEVELS:
+            continue
+        if curved and amounts[a] == 1:
+            _descend(c, values, a, share)
+        else:
+            for k in range(len(state.dense)):
+                state.unseen[a, k] += _distance(c, a, k) * share
+
+
+@helper
+def _distance(c: Context, factor: int, k: int) -> float:
+    """Of the weight of the row's level from that of an unseen one."""
+    w = c.state.sparse[c.room.features.row.active[factor], k]
+    weight = reported(not c.rule.textbook, c.settings.l1 > 0, w[VALUE] * c.penalties.decay, w[AVERAGE])
+    return float(weight - c.state.unseen[factor, k])
+
+
+@helper
+def _descend(c: Context, values: Array, factor: int, share: float) -> None:
+    """Follow what hiding the row's level adds to its gradient, which has none of the target's noise."""
+    out, spare, outputs = c.room.out, c.room.spare, len(c.state.dense)
+    for k in range(outputs):
+        spare[MARGIN, k] = out[MARGIN, k] - _distance(c, factor, k)
+    row_loss(c.loss, values[TARGET], spare)
+    for k in range(outputs):
+        curvature = max(c.estimates.curvature, out[CURVATURE, k] / (20 if outputs == 1 else 1), 1e-100)
+        step = share * (out[GRADIENT, k] - spare[GRADIENT, k]) / curvature
+        most = abs(out[MARGIN, k] - spare[MARGIN, k]) if outputs == 1 else 1.0
+        c.state.unseen[factor, k] += min(max(step, -most), most)

@@ -263,6 +263,9 @@ class SGD:
         # In a warm start the weights have run ahead of their averages, and the next job carries on from there.
         if self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy):
             self.place(*self._reported())
+        squares = self.arrays.sparse[:, :, SQUARES]
+        if 1e-30 < squares.max(initial=0) < 1e30:  # they only set gains, and with fewer digits take half the file
+            squares[:] = squares.astype(np.float32)
         self.arrays = self.arrays._replace(tail=Tail.empty(layout.width))
         self.leave_job()
         return changed
