@@ -36,16 +36,6 @@ class Sparse(NamedTuple):
         return Sparse(starts, self.indices[entries], self.values[entries])
 
     @staticmethod
-    def side_by_side(parts: list["Sparse"]) -> "Sparse":
-        """The entries that several terms give the same rows."""
-        if len(parts) < 2:
-            return parts[0] if parts else Sparse()
-        starts, indices, values = zip(*parts, strict=True)
-        rows = np.concatenate([np.repeat(np.arange(len(part) - 1), np.diff(part)) for part in starts])
-        order = np.argsort(rows, kind="stable")
-        return Sparse(np.sum(starts, axis=0), np.concatenate(indices)[order], np.concatenate(values)[order])
-
-    @staticmethod
     def join(parts: list["Sparse"]) -> "Sparse":
         if not (parts := [part for part in parts if len(part.starts)]):
             return Sparse()

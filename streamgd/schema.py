@@ -11,6 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 Kind = Literal["number", "boolean", "time", "text", "vector", "sparse"]
+LISTS = ("vector", "sparse")
+"""The kinds that have several values in a row."""
+NAMED = ("text", "sparse")
+"""The kinds whose features are named by the data."""
 SPARSE = pa.map_(pa.string(), pa.float64())
 LARGEST = 1e100
 """Beyond this, sums of squares could overflow."""

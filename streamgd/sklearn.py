@@ -20,6 +20,7 @@ from streamgd.api.keywords import documented
 from streamgd.api.model import Model
 from streamgd.arrays import Array, from_numpy
 from streamgd.data import conform
+from streamgd.data.matrices import MATRIX, as_lists
 from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
 from streamgd.features.target import spelt
@@ -30,12 +31,16 @@ from streamgd.training.online import MUTABLE
 from streamgd.training.train import run
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
+_NARROW = 256  # columns. A sparse matrix with more is one sparse column, and costs only its non-zeros
+_SPARSE_ROWS = 1 << 14  # at a time
+_PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
 _ONLY_IN_FIT = ("solver", "epochs", "tol", "holdout", "shuffle")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
+    _wide = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,12 +59,20 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any, reset: bool) -> Any:
         """A data frame may hold text and dates. Anything else is numbers."""
-        if hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns)):
+        if reset:  # a missing value needs a column of its own
+            self._wide = sparse.issparse(X) and X.shape[-1] > _NARROW and not np.isnan(X.tocsr().data).any()
+        named = hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
+        if named and not self._wide:
             validate_data(self, X, reset=reset, skip_check_array=True)
             return conform(X)[1]
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
 
     def _tables(self, X: Any) -> Iterator[tuple[slice, pa.RecordBatch]]:
+        if self._wide:
+            for start in range(0, X.shape[0], _SPARSE_ROWS):
+                rows = slice(start, start + _SPARSE_ROWS)
+                yield rows, pa.RecordBatch.from_arrays([as_lists(X[rows])], [MATRIX])
+            return
         names = [str(name) for name in getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1])))]
         if not sparse.issparse(X):
             yield slice(None), (X if isinstance(X, pa.RecordBatch) else conform(X)[1]).rename_columns(names)
@@ -95,7 +108,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
         options = self._options() | {"loss": loss, "seed": self._seed()}
         settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
-        lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X)
+        lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) and not self._wide
         state = run(tables() if lazily else list(tables()), settings)
         self.model_ = Model.of(state)
         for note in unconverged(state.results.notes):
@@ -128,6 +141,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """The intercept and the coefficients of columns and levels, for each output. Flags for gaps are left out."""
         if not hasattr(self, "model_"):
             raise AttributeError(f"This {type(self).__name__} is not fitted yet.")
+        if self._wide:
+            return [f"x{j}" for j in range(self.n_features_in_)], self._probed()
         intercept, *features = self.model_.features()
         found: dict[str, list[Any]] = {}
         for feature in features:
@@ -137,6 +152,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         nothing = [0.0] * len(intercept["weights"])
         names, weights = zip(*(pair for name in columns for pair in found.get(name, [(name, nothing)])), strict=True)
         return list(names), np.array([intercept["weights"], *weights]).T
+
+    def _probed(self) -> Array:
+        """From the margins of an empty row and of a row for each column, which finds hashed coefficients too."""
+        count = self.n_features_in_
+        margins = self._margins(sparse.diags([_PROBE], [-1], shape=(count + 1, count), format="csr"))
+        margins[1:] = (margins[1:] - margins[0]) / _PROBE
+        return (margins if margins.shape[1] == 1 else self.model_.by_label(margins)).T
 
     @property
     def coef_names_(self) -> list[str]:

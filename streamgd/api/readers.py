@@ -16,7 +16,7 @@ from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.messages import log
 from streamgd.notes import worded
-from streamgd.schema import Column
+from streamgd.schema import LISTS, Column
 from streamgd.settings import Selection, Settings, only
 from streamgd.threads import ahead, allowed_cores
 from streamgd.training.roles import roles_of
@@ -93,7 +93,7 @@ def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str
 
 def _rows(block: Block, columns: list[Column]) -> tuple[pa.Table, dict[str, int]]:
     table, bad, _ = block.decode()
-    if columns[0].kind == "vector":
+    if columns[0].kind in LISTS:
         raise DataError(f"The target {columns[0].name!r} holds lists, but must be one number or label a row.")
     text = columns[0].kind == "text"
     used = ~np.isnan(

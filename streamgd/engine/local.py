@@ -87,7 +87,8 @@ class Local(Executor):
             return reading.part(block, accumulator, first)
 
         shards = self.shards or [(place.start, None)]
-        return reading.parts(shards, make, isinstance(accumulator, Epoch), idle=lambda: self.supervisor.advanced(0))
+        spare = isinstance(accumulator, Epoch) and not reading.encoder.sparse  # names take longer to read than to learn
+        return reading.parts(shards, make, spare, idle=lambda: self.supervisor.advanced(0))
 
     def _from_spool(
         self, accumulator: Accumulator, spans: Callable[[int], list[tuple[int, int]]], count: int

@@ -13,6 +13,7 @@ from streamgd.arrays import Array, from_strings, require, within
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
+from streamgd.features.entries import side_by_side
 from streamgd.features.lookup import Budget
 from streamgd.features.numbers import LARGEST, as_rows, constant
 from streamgd.features.target import Target
@@ -242,8 +243,7 @@ class Encoder:
             for lookup in [*draft.lookups, *(lookup for _, lookup in draft.entries)]:
                 self.vocabulary.admit(lookup)
         levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
-        sparse = [part._replace(indices=lookup.found[lookup.indices]) for part, lookup in draft.entries]
-        return Batch(draft.values, levels, self.gaps, Sparse.side_by_side(sparse), draft.fold)
+        return Batch(draft.values, levels, self.gaps, side_by_side(draft.entries), draft.fold)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:
@@ -251,7 +251,7 @@ class Encoder:
 
     def probe(self, target: Target, more: list[Term]) -> "Encoder":
         """A throwaway encoder that finds what this one would refuse, once it had the further terms."""
-        risky = [term for term in [*self.terms, *more] if any(column.kind != "text" for column in term.columns)]
+        risky = [term for term in [*self.terms, *more] if _may_refuse(term)]
         return Encoder(target, risky, offset=self.offset)
 
     def blank(self) -> Self:
@@ -297,6 +297,11 @@ class Encoder:
         encoder = cls(target, terms, state["weight"], state["offset"], state["ignored"], vocabulary, flags.copy())
         require(len(encoder.gaps) == len(flags))
         return encoder
+
+
+def _may_refuse(term: Term) -> bool:
+    """Text fits any model, and the readers have checked a sparse column, though not its products."""
+    return [column.kind for column in term.columns] not in (["text"], ["text", "text"], ["sparse"])
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

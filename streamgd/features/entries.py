@@ -1,4 +1,4 @@
-"""The entries of sparse columns: how large they usually are, and which are so common that they are better dense."""
+"""The entries of sparse columns: how large they usually are, which are better dense, and their place in a batch."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.jit import kernel
+from streamgd.batch import Sparse
+from streamgd.buffers import pooled
+from streamgd.features.vocabulary import Lookup
+from streamgd.jit import kernel, pointer
 
 _COMMON = 0.5  # of the rows
 _MOST_COMMON = 1000
@@ -67,3 +70,32 @@ def divide(starts: Array, places: Array, values: Array, scales: Array, out: Divi
                 kept += 1
     out.starts[len(starts) - 1] = kept
     return kept
+
+
+def side_by_side(terms: list[tuple[Sparse, Lookup]]) -> Sparse:
+    """The entries that several terms give the same rows, with the indices that their lookups have found."""
+    if not terms:
+        return Sparse()
+    parts = [
+        (np.ascontiguousarray(part.starts, np.int64), lookup.indices, lookup.found, np.ascontiguousarray(part.values))
+        for part, lookup in terms
+    ]
+    count = sum(len(values) for *_, values in parts)
+    out = Sparse(np.zeros(len(parts[0][0]), np.int64), pooled((count,), np.int32), pooled((count,)))
+    if count:
+        _interleave(np.array([[array.ctypes.data for array in part] for part in parts if len(part[-1])]), out)
+    return out
+
+
+@kernel
+def _interleave(addresses: Array, out: Sparse) -> None:
+    place = 0
+    for row in range(len(out.starts) - 1):
+        for part in range(len(addresses)):
+            starts, entries = pointer(addresses[part, 0], np.int64), pointer(addresses[part, 1], np.uint32)
+            found, values = pointer(addresses[part, 2], np.int32), pointer(addresses[part, 3], np.float64)
+            for entry in range(starts[row], starts[row + 1]):
+                out.indices[np.uint64(place)] = found[entries[entry]]
+                out.values[np.uint64(place)] = values[entry]
+                place += 1
+        out.starts[row + 1] = place

@@ -152,7 +152,7 @@ class Rows:
                 continue
             column = self.keys.column(name) if name in self.keys.known else column_for(name, named[name])
             value = parsed(column, named[name])
-            if name not in self.keys.known and (tabular or column.kind in ("time", "vector")):
+            if name not in self.keys.known and (tabular or column.kind in ("time", "vector", "sparse")):
                 columns.append(column)
                 values[name] = value
             elif value and not is_missing(value := value if column.kind == "text" else value[0]):

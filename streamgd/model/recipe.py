@@ -12,7 +12,7 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
 from streamgd.option import Option
-from streamgd.schema import Column
+from streamgd.schema import LISTS, Column
 from streamgd.settings import Reading, Settings, flag, options_of
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.sgd.rules import RULES
@@ -31,7 +31,8 @@ def described(name: str, option: Option[Any, Any]) -> str:
 
 
 def read_options(settings: Settings) -> ReadOptions:
-    return ReadOptions(**{name: getattr(settings, name) for name in options_of(Reading) if name != "threads"})
+    names = [name for name in options_of(Reading) if name != "threads"]
+    return ReadOptions(**{name: getattr(settings, name) for name in names}, ignore=settings.ignore)
 
 
 def value_options(settings: Settings) -> ReadOptions:
@@ -41,7 +42,8 @@ def value_options(settings: Settings) -> ReadOptions:
 
 def scoring_options(trained: Settings, given: Settings) -> ReadOptions:
     missing = tuple(dict.fromkeys(trained.missing + given.missing))
-    return replace(read_options(given), missing=missing, latest_year=given.latest_year or trained.latest_year)
+    latest_year = given.latest_year or trained.latest_year
+    return replace(read_options(given), missing=missing, latest_year=latest_year, ignore=trained.ignore)
 
 
 def check(settings: Settings) -> None:
@@ -83,7 +85,7 @@ def needs_sgd(settings: Settings) -> bool:
 
 def target(settings: Settings, column: Column, has_labels: bool) -> Target:
     """How to read the target. `has_labels` says whether it looks like classes, should the loss be open."""
-    if column.kind == "vector":
+    if column.kind in LISTS:
         raise DataError(f"The target {column.name!r} holds lists, but must be one number or label a row.")
     name = loss_name(settings)
     if name is None and (has_labels or settings.positive is not None):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
-from streamgd.data import Block, Source, open_source
+from streamgd.data import Block, Source, matrices, open_source
 from streamgd.engine.cluster import Cluster
 from streamgd.engine.local import Local
 from streamgd.engine.place import Place
@@ -44,9 +44,15 @@ def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
 
 
 def by_position(encoder: Encoder, data: Any) -> Any:
-    """An array has no names, so its columns are taken for the model's, in order."""
+    """An array or a matrix has no names, so it is taken for the model's sparse column, or for its columns in order."""
     names = [column.name for column in encoder.columns]
-    if not (isinstance(data, np.ndarray) and data.ndim == 2 and names) or names[0] == "x0":
+    if not (names and (matrices.is_matrix(data) or (isinstance(data, np.ndarray) and data.ndim == 2))):
+        return data
+    if [column.kind for column in encoder.columns] == ["sparse"]:
+        return {names[0]: matrices.as_lists(data) if isinstance(data, np.ndarray) else data}
+    if matrices.is_matrix(data):
+        return matrices.as_columns(data, [*names, encoder.target.column.name])
+    if names[0] == "x0":
         return data
     if data.shape[1] != len(names):
         raise DataError(f"The array has {data.shape[1]} columns, but the model has {len(names)}.")

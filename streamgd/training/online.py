@@ -24,7 +24,7 @@ from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.messages import log
 from streamgd.model import recipe
-from streamgd.schema import Column
+from streamgd.schema import NAMED, Column
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers import choice
 from streamgd.solvers.solver import Online
@@ -187,7 +187,7 @@ class Learner:
     def _add_terms(self, terms: list[Term], first: dict[str, Any]) -> None:
         """`first` has the first values of their columns."""
         if terms:
-            columns = [column for term in terms for column in term.columns if column.kind != "text"]
+            columns = [column for term in terms for column in term.columns if column.kind not in NAMED]
             self._state.add_terms(terms, [value for column in columns for value in first[column.name]])
             self._reshaped()
 
@@ -236,7 +236,7 @@ class Learner:
                 self._resume()
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
-            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind != "text"}
+            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
             self._add_terms(self._rows.terms_for(joining), first)
             encoder.yield_target_name({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
@@ -247,7 +247,7 @@ class Learner:
 
 def _first_value(column: Column, array: pa.Array) -> int:
     """The first row in which it is not missing, or the number of rows."""
-    if column.kind == "text":
+    if column.kind in NAMED:
         present: Array | None = validity(array)
     else:
         present = ~np.isnan(floats(column, array)[0])

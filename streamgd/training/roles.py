@@ -17,7 +17,7 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Table, Term
 from streamgd.model import recipe
 from streamgd.notes import Note, listed, note
-from streamgd.schema import Column, Sample
+from streamgd.schema import LISTS, Column, Sample
 from streamgd.settings import Settings
 
 
@@ -39,10 +39,11 @@ class Roles(NamedTuple):
 def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) -> Roles:
     """`taken` are the columns that a model has already."""
     target = source.resolve(settings.target)
-    weight, offset = (name and source.resolve(name) for name in (settings.weight, settings.offset))
     pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact))
     ignored, text = ({*map(source.resolve, names)} for names in (settings.ignore, settings.categorical))
     named = list(dict.fromkeys([*map(source.resolve, settings.features), *(name for pair in pairs for name in pair)]))
+    weight = _role(source, settings.weight, source.weight, {target, *ignored, *named})
+    offset = _role(source, settings.offset, source.offset, {target, weight, *ignored, *named})
     special = [name for name in (target, weight, offset) if name]
     if target in named or len(set(special)) < len(special):
         raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, dict.fromkeys(special)))}.")
@@ -60,6 +61,11 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     notes = [note("left out", column=name, reason=why) for name, why in sorted(left_out.items())]
     features = [columns[name] for name in names if name not in left_out]
     return Roles(target, weight, offset, features, pairs, sample, notes, {})
+
+
+def _role(source: Source, given: str | None, usual: str | None, taken: set[str | None]) -> str | None:
+    """The column that is given, or else the one that the files' format means, unless it has another use."""
+    return source.resolve(given) if given else None if usual in taken else usual
 
 
 def _pair(source: Source, text: str) -> tuple[str, str]:
@@ -107,7 +113,7 @@ def _case_notes(name: str, found: Casing) -> list[Note]:
 
 def _as_numbers(column: Column, sample: Sample) -> Array | None:
     """The sampled target. Of labels, whether each is the first one."""
-    if column.kind == "vector" or not sample.runs:
+    if column.kind in LISTS or not sample.runs:
         return None
     if column.kind != "text":
         return np.concatenate([Table(run).numbers(column)[0] for run in sample.runs])

@@ -26,7 +26,9 @@ _WORTH_SAVING = 5.0  # seconds. A checkpoint of less work would only be in the w
 
 
 def opened(data: Any, settings: Settings) -> Source:
-    return open_source(data, recipe.read_options(settings), [settings.target], settings.temp_dir)
+    crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
+    roles = filter(None, (settings.target, settings.weight, settings.offset))
+    return open_source(data, recipe.read_options(settings), [*roles, *settings.features, *crossed], settings.temp_dir)
 
 
 def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:

@@ -108,6 +108,8 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
             encoder.retire(column.name)
     own = set(map(folded, encoder.may_read()))
     roles = roles_of(source, settings.but(**lists, interact=None), [n for key, n in present.items() if key in own])
+    encoder.weight = encoder.weight or roles.weight  # a file may bring its own
+    encoder.offset = encoder.offset or roles.offset
     if terms := new_terms(settings, roles):
         state.add_terms(terms, typical_values(terms, roles.sample))
         encoder.admit_spellings(roles.spellings)

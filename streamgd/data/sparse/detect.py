@@ -18,8 +18,7 @@ VOWPAL_ROW = re.compile(r"[^|,;]*\|[^\s|]*[ \t]+[^\s|]")
 def sparse_reader(head: str, name: str, expected: Sequence[str]) -> str | None:
     """The reader's place, if the text has such a format."""
     lines = [line for line in map(str.strip, head.splitlines()) if line and not line.startswith("#")]
-    fields = {folded(field.strip('" ')) for line in lines for field in re.split(r"[|,;\t]", line)}
-    if lines and fields.isdisjoint(map(folded, expected)):  # or else one of the lines is a header
+    if lines and not any(_is_header(line, expected) for line in lines):
         # A row without entries could be the header of one column, so the first that has some decides.
         first = next((line for line in lines if not LIBSVM_LABEL.match(line)), "")
         if LIBSVM_ROW.match(first) and "|" not in first.partition("#")[0]:
@@ -27,6 +26,13 @@ def sparse_reader(head: str, name: str, expected: Sequence[str]) -> str | None:
         if VOWPAL_LABEL.match(lines[0]) or (VOWPAL_ROW.match(lines[0]) and _names_a_column(head, expected)):
             return VOWPAL
     return next((reader for suffix, reader in SUFFIXES.items() if re.search(suffix, name.lower())), None)
+
+
+def _is_header(line: str, expected: Sequence[str]) -> bool:
+    if (label := VOWPAL_LABEL.match(line)) and line[label.end() :][:1].strip():  # its namespaces may be empty
+        return False
+    fields = {folded(field.strip('" ')) for field in re.split(r"[|,;\t]", line)}
+    return bool(expected) and fields >= set(map(folded, expected))
 
 
 def _names_a_column(head: str, expected: Sequence[str]) -> bool:

@@ -91,7 +91,7 @@ class VowpalReader(SparseReader):
         columns = {name: heads[name]() for name in wanted if name in heads}
         columns |= self._sparse_columns(lines, [name for name in wanted if name not in heads])
         faults = self.faults(lines)
-        if LABELS in wanted and INITIAL not in wanted and not self.offset:
+        if LABELS in wanted and not (self.offset or INITIAL in wanted or INITIAL in self._ignored):
             late = _differ(lines.numbers[:, THIRD], 0)
             advice = f"this line has an initial prediction, though the first lines have none. Give --offset {INITIAL}."
             faults += [Fault(late, lambda row: advice)] if late.any() else []
