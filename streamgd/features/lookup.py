@@ -24,6 +24,17 @@ class Strings(NamedTuple):
     offsets: int
     data: int
     size: int
+    stride: int = 1
+    """The offsets for each string. With 2, it has a start and an end of its own."""
+
+
+class Slices(NamedTuple):
+    """Names that are parts of one text, and whose keys are known. Only a new one is ever copied out."""
+
+    text: Array
+    extents: Array
+    """The start and the end of each."""
+    keys: Array
 
 
 class Owner(NamedTuple):
@@ -41,6 +52,8 @@ class Budget(NamedTuple):
     always_named: int = 1000
     """A term keeps the names of its first levels even when others have used up the budget."""
     buckets: int = 1 << 21
+    sparse_names: int = 1 << 20
+    """Sparse terms get no further names once there are so many, which leaves the rest for levels."""
 
 
 class Found(NamedTuple):
@@ -86,6 +99,16 @@ def _key(owner: Owner, address: int, length: int) -> np.int64:
 
 
 @helper
+def padded_key(seed: int, address: int, length: int) -> np.int64:
+    """The same key without a branch on the last bytes. Eight more must be readable, and letter case is kept."""
+    state, whole = np.uint64(seed + length), length & -8
+    for p in range(0, whole, 8):
+        state = _mix(state ^ pointer(address + p, np.uint64)[0])
+    mask = (np.uint64(1) << np.uint64(8 * (length & 7))) - np.uint64(1)
+    return np.int64(_mix(state ^ (pointer(address + whole, np.uint64)[0] & mask)) >> np.uint64(1))
+
+
+@helper
 def _probe(table: Array, key: int) -> int:
     """The key's place, or the free one that it would take. A row holds a key and its slot + 1."""
     place = key & (len(table) - 1)
@@ -100,32 +123,46 @@ def _bucket(key: int, first: int, buckets: int) -> int:
 
 
 @helper
-def _extent(strings: Strings, entry: int) -> tuple[int, int]:
+def extent(strings: Strings, entry: int) -> tuple[int, int]:
     """Where a string starts, and its length. The entry past the last stands for null, which is empty."""
     if entry == strings.size:
         return 0, 0
     ends = pointer(strings.offsets, np.int32)
-    return ends[entry], ends[entry + 1] - ends[entry]
+    place = entry * strings.stride
+    return ends[place], ends[place + 1] - ends[place]
 
 
 @kernel
 def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """Put the slot of each string that the rows use into `found`, which is all UNUSED at first.
-
-    Those without one are listed in the order of the rows, by entry and key, and counted. Another thread may be
-    adding to the table: that can only turn a hit into a miss, which `add` settles.
-    """
-    found, entries, keys, waiting = out
-    used = missed = 0
+    """List the strings that the rows use, in their order, and look them up. `found` is all UNUSED at first."""
+    found, entries, keys, _ = out
+    used = 0
     for i in range(len(indices)):
         entries[np.uint64(used)] = entry = np.uint32(indices[np.uint64(i)])
         used += found[entry] == UNUSED
         found[entry] = UNKNOWN
     for u in range(used):
         prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
-        prefetch(pointer(strings.data, np.uint8), _extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
-        start, length = _extent(strings, entries[u])
+        prefetch(pointer(strings.data, np.uint8), extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
+        start, length = extent(strings, entries[u])
         keys[u] = _key(owner, strings.data + start, length)
+    return _look_up(used, table, hashed, buckets, out)
+
+
+@kernel
+def find_keys(table: Array, hashed: int, buckets: int, out: Found) -> int:
+    return _look_up(len(out.keys), table, hashed, buckets, out)
+
+
+@helper
+def _look_up(used: int, table: Array, hashed: int, buckets: int, out: Found) -> int:
+    """Put the slot of each of the first entries into `found`.
+
+    Those without one are moved to the front with their keys, and counted. Another thread may be
+    adding to the table: that can only turn a hit into a miss, which `add` settles.
+    """
+    found, entries, keys, waiting = out
+    missed = 0
     for first in range(0, used, GROUP):
         group = range(first, min(first + GROUP, used))
         for u in group:
@@ -163,7 +200,7 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
 def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int, store: Store, budget: Budget) -> None:
     """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
     table, names, text, counts, sizes = store
-    most_names, most_bytes, always_named, buckets = budget
+    most_names, most_bytes, always_named, buckets, _ = budget
     for u in range(len(entries)):
         prefetch(table, 2 * (keys[min(u + _AHEAD, len(entries) - 1)] & (len(table) - 1)))
         entry, place = entries[u], _probe(table, keys[u])
@@ -175,7 +212,7 @@ def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int,
                 counts[SLOTS] += buckets
             found[entry] = _bucket(keys[u], counts[HASHED], buckets)
         else:
-            start, length = _extent(strings, entry)
+            start, length = extent(strings, entry)
             for p in range(length):
                 text[counts[BYTES] + p] = pointer(strings.data + start, np.uint8)[p]
             found[entry], name = counts[SLOTS], names[counts[NAMES]]
@@ -188,7 +225,7 @@ def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int,
 @kernel
 def rehash(names: Array, strings: Strings, seeds: Array, caseless: Array) -> None:
     for n in range(len(names)):
-        start, length = _extent(strings, n)
+        start, length = extent(strings, n)
         owner = names[n, OWNER]
         names[n, KEY] = _key(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
 

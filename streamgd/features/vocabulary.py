@@ -1,5 +1,6 @@
 """The vocabulary: a numbered slot for each level of each text column, in bounded memory."""
 
+import functools
 import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -23,6 +24,7 @@ from streamgd.features.lookup import (
     Budget,
     Found,
     Owner,
+    Slices,
     Store,
     Strings,
 )
@@ -34,7 +36,7 @@ class Lookup(NamedTuple):
     """The levels in a column of a batch."""
 
     owner: str
-    strings: pa.Array
+    strings: pa.Array | Slices
     indices: Array
     """Each row's entry among the strings."""
     found: Array
@@ -44,13 +46,38 @@ class Lookup(NamedTuple):
     """Of those without a slot, in the order of the rows."""
 
 
-def _addresses(strings: pa.Array) -> Strings:
+def addresses(strings: pa.Array | Slices) -> Strings:
+    if isinstance(strings, Slices):
+        return Strings(strings.extents.ctypes.data, strings.text.ctypes.data, len(strings.extents), stride=2)
     _, offsets, data = strings.buffers()
     return Strings(offsets.address + 4 * strings.offset if offsets else 0, data.address if data else 0, len(strings))
 
 
-def _seed(owner: str) -> int:
+def _bytes(levels: Lookup) -> int:
+    """At most so many are needed for the new names."""
+    if isinstance(levels.strings, Slices):
+        extents = levels.strings.extents.take(levels.new_entries, axis=0)
+        return int((extents[:, 1] - extents[:, 0]).sum())
+    return int(levels.strings.nbytes)
+
+
+def entries_of(array: pa.Array) -> tuple[pa.Array, Array]:
+    """The strings of a text array, and each row's entry among them. The one past the last stands for null."""
+    coded = pa.types.is_dictionary(array.type)
+    strings = array.dictionary if coded else array
+    indices = to_numpy(array.indices) if coded else np.arange(len(array), dtype=np.int32)
+    if (valid := validity(array.indices if coded else array)) is not None:
+        indices = np.where(valid, indices, np.int32(len(strings)))
+    return strings, indices
+
+
+def seed_of(owner: str) -> int:
     return zlib.crc32(owner.encode(errors="replace")) << 30
+
+
+@functools.lru_cache(maxsize=4)
+def _counting(size: int) -> Array:
+    return np.arange(size, dtype=np.int32)
 
 
 def _beyond_ascii(strings: pa.Array) -> bool:
@@ -76,6 +103,8 @@ class Vocabulary:
     text: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
     caseless: set[str] = field(default_factory=set)
     """The owners whose levels are the same in any letter case. The first spelling is kept as the name."""
+    sparse: set[str] = field(default_factory=set)
+    """The owners that are sparse terms."""
 
     def __post_init__(self) -> None:
         self._table = np.zeros((0, 2), np.int64)
@@ -100,42 +129,56 @@ class Vocabulary:
     def overflows(self, owner: str) -> bool:
         """Whether the column's further levels go to the hashed table."""
         number, sizes = self.owners.get(owner, len(self.sizes)), self.sizes
-        return bool(self.hashed) and number < len(sizes) and bool(sizes[number] >= self.budget.always_named)
+        budget = self._budget_of(owner)
+        spent = self.counts[NAMES] >= budget.names or self.counts[BYTES] >= budget.text_bytes
+        return bool(self.hashed and spent and number < len(sizes) and sizes[number] >= budget.always_named)
+
+    def _budget_of(self, owner: str) -> Budget:
+        budget = self.budget
+        return budget._replace(names=min(budget.names, budget.sparse_names)) if owner in self.sparse else budget
 
     def unnamed_slot(self) -> int:
         self.counts[SLOTS] += 1
         return self.size - 1
 
-    def find(self, owner: str, array: pa.Array, rows: Array | None = None) -> Lookup:
+    def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
         """Look up a text array, or those of its rows in a mask."""
-        coded = pa.types.is_dictionary(array.type)
-        strings = array.dictionary if coded else array
-        indices = to_numpy(array.indices) if coded else np.arange(len(array), dtype=np.int32)
-        if (valid := validity(array.indices if coded else array)) is not None:
-            indices = np.where(valid, indices, np.int32(len(strings)))
+        hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
+        if isinstance(array, Slices):
+            return self._find_slices(owner, array, rows, hashed)
+        strings, indices = entries_of(array)
         indices = indices if rows is None else indices[rows]
-        hashed = self.hashed.start * self.overflows(owner)  # before the table is read, which may grow meanwhile
         caseless = owner in self.caseless
         spelt = _lower(strings) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
         found = np.full(len(strings) + 1, UNUSED, np.int32)
         out = Found(found, pooled((most,), np.uint32), pooled((most,), np.int64), np.empty(GROUP, np.uint32))
-        hashing = Owner(_seed(owner), caseless)
-        new = int(lookup.find(indices, _addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out))
+        hashing = Owner(seed_of(owner), caseless)
+        new = int(lookup.find(indices, addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out))
         return Lookup(owner, strings, indices, found, out.entries[:new].copy(), out.keys[:new].copy())
+
+    def _find_slices(self, owner: str, slices: Slices, rows: Array | None, hashed: int) -> Lookup:
+        """It uses up their keys."""
+        text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
+        indices, entries = _counting(1 << len(keys).bit_length())[: len(keys)], pooled(keys.shape, np.uint32)
+        entries[:] = indices
+        out = Found(pooled(keys.shape, np.int32), entries, keys, np.empty(GROUP, np.uint32))
+        new = int(lookup.find_keys(self._table, hashed, self.budget.buckets, out))
+        unknown = Slices(text, extents, keys[:0].copy()) if new else from_strings([])
+        return Lookup(owner, unknown, indices, out.found, entries[:new].copy(), keys[:new].copy())
 
     def admit(self, levels: Lookup) -> None:
         if not (missing := len(levels.new_keys)):
             return
         self.sizes = grown(self.sizes, len(self.owners) + (levels.owner not in self.owners))
         owner = self.owners.setdefault(levels.owner, len(self.owners))
+        budget = self._budget_of(levels.owner)
+        missing = min(missing, max(0, budget.names - len(self.names)) + budget.always_named)
         self._make_room(missing)
         names = grown(self.names, len(self.names) + missing)
-        text = grown(self.text, len(self.text) + levels.strings.nbytes)
+        text = grown(self.text, len(self.text) + _bytes(levels))
         store = Store(self._table, names, text, self.counts, self.sizes)
-        lookup.add(
-            levels.new_entries, levels.new_keys, levels.found, _addresses(levels.strings), owner, store, self.budget
-        )
+        lookup.add(levels.new_entries, levels.new_keys, levels.found, addresses(levels.strings), owner, store, budget)
         self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
 
     def slot(self, owner: str, level: str, admit: bool) -> int:
@@ -193,7 +236,7 @@ class Vocabulary:
                 import pyarrow.compute as pc
 
                 strings = pc.if_else(from_numpy(lowered[names[:, OWNER]]), _lower(strings), strings)
-            lookup.rehash(names, _addresses(strings), np.array([*map(_seed, owners)]), lowered)
+            lookup.rehash(names, addresses(strings), np.array([*map(seed_of, owners)]), lowered)
         counts = np.zeros(4, np.int64)
         counts[[NAMES, BYTES, SLOTS, HASHED]] = len(names), len(text), size, hashed.start
         sizes = np.bincount(names[:, OWNER], minlength=len(owners))

@@ -15,7 +15,7 @@ class Levels(Factor):
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        if [column.kind for column in columns] != ["text"]:
+        if [column.kind for column in columns] != ["text"] or name in evidence.free_text:
             return None
         return cls(name, columns, caseless=columns[0].name in evidence.caseless)
 

@@ -63,6 +63,8 @@ class Evidence(NamedTuple):
     """It has no runs when the column comes with an event."""
     caseless: Collection[str] = ()
     """The text columns in which letter case means nothing."""
+    free_text: Collection[str] = ()
+    """The text columns that are taken as words, and not as levels."""
 
     def numbers(self, column: Column) -> Array:
         """The sampled values that are not missing."""
@@ -164,13 +166,19 @@ class Entries(NamedTuple):
     """The named features of each row, as in a CSR matrix."""
 
     starts: Array
-    names: pa.Array
+    names: Any
+    """A text array, or `Slices`."""
     values: Array
 
 
 @dataclass
 class SparseTerm(NamedTerm):
     """Any number of features in a row. One that is absent, or that the model has not met, counts as 0."""
+
+    most_features: ClassVar[int] = 1 << 21
+    """More names, or more buckets, than this would not be worth their time and memory."""
+    favours_rare: ClassVar[bool] = False
+    """The fewer rows a feature has, the larger its effect is expected to be."""
 
     def entries(self, table: Table) -> Entries:
         raise NotImplementedError

@@ -1,0 +1,233 @@
+"""Free text to words, pairs of words and pieces of words. docs/model-format.md gives the rules.
+
+A text is first written again in one spelling, with a space on each side of every token: " don ' t go ! ". Each name
+is a slice of that, such as " go ", " t go " or " don", so no string is built for it.
+"""
+
+import functools
+import re
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.buffers import pooled
+from streamgd.features.lookup import Slices, Strings, extent, padded_key
+from streamgd.features.vocabulary import addresses, entries_of
+from streamgd.jit import helper, kernel, pointer
+
+PIECE = 4
+"""The characters in a piece of a word, where the spaces at its ends count."""
+_UNSPACED = (
+    "[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u1950-\u19df\u1a00-\u1aaf\u1b00-\u1b7f\u3005-\u30ff\u3400-\u9fff"
+    "\ua000-\ua4cf\ua980-\ua9ff\uaa60-\uaadf\uf900-\ufaff\uff66-\uff9d\U00020000-\U0003ffff]"
+)
+"""Scripts that put no spaces between words: Han, kana, Thai, Lao, Tibetan, Burmese, Khmer, Javanese and their like."""
+
+_UNKNOWN, _SPACE, _LETTER, _ALONE, _MARK = range(5)
+_KIND, _LENGTH, _SPELLING = range(3)
+_CHARACTERS = np.zeros((1 << 21, 16), np.uint8)
+"""A row for each code point. Pages are filled in, and take memory, only when a text needs them."""
+_PAGE = 128
+_GROWTH = 3  # a character's new spelling has at most this many times its bytes
+_BLANK = 32
+
+
+class Tokens(NamedTuple):
+    text: Array
+    bounds: Array
+    """Where the spaces are. A row has one more than it has tokens."""
+    starts: Array
+    """Each row's first place in `bounds`."""
+
+
+class Seen(NamedTuple):
+    """An open-addressing set of the keys in a row. Marking each with its row saves clearing the set."""
+
+    keys: Array
+    rows: Array
+
+
+@functools.cache
+def unspaced() -> re.Pattern[str]:
+    return re.compile(_UNSPACED)  # it takes too long for an import
+
+
+def _kind(character: str) -> int:
+    category = unicodedata.category(character)
+    if category[0] == "Z" or category == "Cc" or character == "\u200b":
+        return _SPACE
+    if character.isascii():
+        return _LETTER if character.isalnum() else _ALONE
+    if category[0] == "M" or category == "Cf" or character in "\uff9e\uff9f":
+        return _MARK
+    return _LETTER if category[0] in "LN" and not unspaced().match(character) else _ALONE
+
+
+def _spelling(character: str) -> bytes:
+    if unicodedata.category(character) in ("Cf", "Cs"):
+        return b""
+    own = character.encode()
+    folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold()).encode()
+    return folded if len(folded) <= _GROWTH * len(own) and b" " not in folded else own
+
+
+def _describe_page(code: int) -> None:
+    first = code - code % _PAGE
+    characters = [chr(min(n, 0x10FFFF)) for n in range(first, first + _PAGE)]
+    for row, spelling in zip(_CHARACTERS[first:], map(_spelling, characters), strict=False):
+        row[_LENGTH] = len(spelling)
+        row[_SPELLING : _SPELLING + len(spelling)] = list(spelling)
+    _CHARACTERS[first : first + _PAGE, _KIND] = [*map(_kind, characters)]  # last, as other threads may be reading
+
+
+def cut(texts: pa.Array) -> Tokens:
+    array, entries = entries_of(texts)
+    strings, rows = addresses(array), len(entries)
+    size = int(_size(strings, entries))
+    text = pooled(((_GROWTH + 1) * size + rows + 16,), np.uint8)
+    tokens = Tokens(text, pooled((size + rows + 1,), np.int32), np.zeros(rows + 1, np.int64))
+    row = np.zeros(1, np.int64)
+    if _CHARACTERS[0, _KIND] == _UNKNOWN:
+        _describe_page(0)
+    while code := int(_cut(strings, entries, _CHARACTERS, row, tokens)):
+        _describe_page(code)
+    return tokens
+
+
+@kernel
+def _size(strings: Strings, entries: Array) -> int:
+    size = 0
+    for i in range(len(entries)):
+        size += extent(strings, entries[i])[1]
+    return size
+
+
+@helper
+def _decoded(address: int, room: int) -> tuple[int, int]:
+    """The code point of a character beyond ASCII, and its bytes."""
+    data = pointer(address, np.uint8)
+    lead = int(data[0])
+    width = min(2 + (lead >= 0xE0) + (lead >= 0xF0), room)
+    code = lead & (0x7F >> width)
+    for p in range(1, width):
+        code = code << 6 | (data[p] & 0x3F)
+    return int(code), int(width)
+
+
+@kernel
+def _cut(strings: Strings, entries: Array, characters: Array, row: Array, tokens: Tokens) -> int:
+    """Go on from `row[0]`. Returns 0 at the end, or stops in a row and returns a code point that is not described."""
+    text, bounds, starts = tokens
+    data = pointer(strings.data, np.uint8)
+    t = starts[row[0]]
+    end = bounds[t - 1] + 1 if t else 0
+    for i in range(row[0], len(entries)):
+        start, length = extent(strings, entries[i])
+        p = start
+        before = _SPACE
+        while p < start + length:
+            code = int(data[p])
+            text[np.uint64(end)] = _BLANK
+            bounds[np.uint64(t)] = end
+            if code < 0x80:  # with no further branch, as where a word ends cannot be guessed
+                kind = characters[np.uint64(code), _KIND]
+                begins = (kind != _SPACE) & ((kind != _LETTER) | (before != _LETTER))
+                text[np.uint64(end + begins)] = characters[np.uint64(code), _SPELLING]
+                end += int(begins) + (kind != _SPACE)
+                t += begins
+                before = kind
+                p += 1
+                continue
+            code, width = _decoded(strings.data + p, start + length - p)
+            kind = characters[code, _KIND]
+            p += width
+            if kind == _UNKNOWN:
+                row[0] = i
+                return code
+            if kind == _ALONE or (kind == _LETTER and before != _LETTER):
+                end += 1
+                t += 1
+            before = before if kind == _MARK else kind
+            for n in range(0 if before == _SPACE else min(characters[code, _LENGTH], _GROWTH * width)):
+                text[end] = characters[code, _SPELLING + n]
+                end += 1
+        text[end] = _BLANK
+        bounds[t] = end
+        end += 1
+        t += 1
+        starts[i + 1] = t
+    return 0
+
+
+def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
+    """Where each row's names start, and the names. No row has the same one twice."""
+    ends = np.append(0, tokens.bounds[tokens.starts[1:] - 1])
+    most = 2 * np.diff(tokens.starts) + pieces * np.diff(ends)
+    room, places = int(most.sum()) + 1, 4 << int(most.max(initial=0)).bit_length()
+    names = Slices(tokens.text[: ends[-1] + 1], pooled((room, 2), np.int32), pooled((room,), np.int64))
+    starts = np.zeros(len(tokens.starts), np.int64)
+    _name(tokens, tokens.text.ctypes.data, seed, pieces, names, starts)
+    _drop_repeats(names, starts, Seen(np.empty(places, np.int64), np.full(places, -1, np.int32)))
+    return starts, Slices(names.text, names.extents[: starts[-1]], names.keys[: starts[-1]])
+
+
+@helper
+def _add(address: int, seed: int, start: int, stop: int, names: Slices, count: int) -> int:
+    at = np.uint64(count)
+    names.extents[at, 0] = start
+    names.extents[at, 1] = stop
+    names.keys[at] = padded_key(seed, address + start, stop - start)
+    return count + 1
+
+
+@helper
+def _next_character(text: Array, p: int) -> int:
+    lead = text[np.uint64(p)]
+    return int(p + 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0))
+
+
+@kernel
+def _name(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, starts: Array) -> None:
+    text, bounds, firsts = tokens
+    count = 0
+    for i in range(len(starts) - 1):
+        for t in range(firsts[i], firsts[i + 1] - 1):
+            start, stop = bounds[np.uint64(t)], bounds[np.uint64(t + 1)] + 1
+            count = _add(address, seed, start, stop, names, count)
+            if t > firsts[i]:
+                count = _add(address, seed, bounds[np.uint64(t - 1)], stop, names, count)
+            end = start
+            characters = 0
+            while pieces and end < stop:
+                end = _next_character(text, end)
+                characters += 1
+                if characters >= PIECE and end <= stop:
+                    count = _add(address, seed, start, end, names, count)
+                    start = _next_character(text, start)
+        starts[i + 1] = count
+
+
+@kernel
+def _drop_repeats(names: Slices, starts: Array, seen: Seen) -> None:
+    _, extents, keys = names
+    mask = np.uint64(len(seen.keys) - 1)
+    kept = 0
+    first = 0
+    for i in range(len(starts) - 1):
+        for e in range(np.uint64(first), np.uint64(starts[i + 1])):
+            key = keys[e]
+            place = np.uint64(key) & mask
+            while (seen.rows[place] == i) & (seen.keys[place] != key):
+                place = (place + np.uint64(1)) & mask
+            to = np.uint64(kept)
+            keys[to] = key
+            extents[to, 0] = extents[e, 0]
+            extents[to, 1] = extents[e, 1]
+            kept += seen.rows[place] != i
+            seen.keys[place] = key
+            seen.rows[place] = i
+        first = starts[i + 1]
+        starts[i + 1] = kept
