@@ -1,0 +1,127 @@
+"""Learning from sparse columns: the same model as from dense ones, in files, matrices and events."""
+
+import gzip
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from engine.test_resume import killed_after
+from samples import command, least_squares
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import Ridge
+
+import streamgd
+from streamgd.data import sampling
+from streamgd.features import vocabulary
+from streamgd.sklearn import StreamClassifier, StreamRegressor
+
+
+def matrix(rows=1500, columns=300, seed=0):
+    rng = np.random.default_rng(seed)
+    X = sparse.random_array((rows, columns), density=0.03, rng=rng, format="csr")
+    return X, X @ np.random.default_rng(9).normal(size=columns) + rng.normal(0, 0.1, rows)
+
+
+def shop(rows=400, seed=0):
+    """Lines with weights, offsets, tags, a repeated word and numbers of very different sizes, and their design."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {"year": rng.normal(2000, 3, rows), "cents": rng.random(rows) * 1e6 * (rng.random(rows) < 0.2)}
+    )
+    frame["tea"], frame["anna"] = rng.integers(3, size=rows), rng.integers(2, size=rows)
+    frame["both"] = frame["tea"] * frame["anna"]
+    w, offset = rng.uniform(0.5, 2, rows), rng.normal(size=rows)
+    y = frame @ [0.3, 1e-6, 1, -1, 2] - 600 + offset + rng.normal(0, 0.3, rows)
+    features = (
+        f"|num year:{r.year} |cart cents:{r.cents} {'tea ' * r.tea}|user {'anna' * r.anna}" for r in frame.itertuples()
+    )
+    lines = [f"{y[n]} {w[n]} {offset[n]} 'r{n}{text}\n" for n, text in enumerate(features)]
+    return "".join(lines), frame, y, w, offset
+
+
+def test_vowpal_wabbit_text_gives_weighted_least_squares(cli, tmp_path):
+    text, frame, y, w, offset = shop()
+    (tmp_path / "shop.vw").write_text(text)
+    assert cli("train shop.vw --target label --interact cart:user --l2 0 --model m")[0] == 0
+    design = np.column_stack([np.ones(len(y)), frame, frame["cents"] * frame["anna"]]) * np.sqrt(w)[:, None]
+    expected = np.linalg.lstsq(design / np.abs(design).max(axis=0), (y - offset) * np.sqrt(w))[0]
+    expected /= np.abs(design).max(axis=0)
+    names = ["num[year]", "cart[cents]", "cart[tea]", "user[anna]", "cart[tea]:user[anna]", "cart[cents]:user[anna]"]
+    assert streamgd.load("m").coefficients == pytest.approx(dict(zip(names, expected[1:], strict=True)), rel=1e-5)
+    unlabelled = "".join(line[line.index("'") :] for line in text.splitlines(keepends=True)).encode()
+    done = subprocess.run(
+        command("predict", "m", "-", "--keep", "tag"), input=gzip.compress(unlabelled), capture_output=True
+    )
+    tags, margins = zip(*(line.split(",") for line in done.stdout.decode().splitlines()[1:]), strict=True)
+    assert tags[7] == '"r7"'
+    np.testing.assert_allclose(np.array(margins, float), design @ expected / np.sqrt(w), atol=1e-5)
+
+
+def test_a_dense_libsvm_file_gives_the_model_of_its_table(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal([2000, 0, 5], [2, 1e-4, 1e5], (300, 3))
+    standard = (X - X.mean(axis=0)) / X.std(axis=0)
+    y = standard @ [1, 2, 3] + rng.normal(size=300)
+    dump_svmlight_file(X, y, str(tmp_path / "rows"))
+    model = streamgd.train(tmp_path / "rows", "label")
+    for data in (tmp_path / "rows", X, sparse.coo_array(X)):
+        np.testing.assert_allclose(model.predict(data), least_squares(standard, y), atol=1e-8)
+    holding_target = streamgd.train(sparse.csr_array(np.column_stack([X, y])), "x3")
+    np.testing.assert_allclose(holding_target.predict(sparse.csr_array(X)), least_squares(standard, y), atol=1e-8)
+
+
+def test_classes_numbered_from_1(tmp_path):
+    (tmp_path / "rows.vw").write_text("1 | a\n2 | b\n3 | c\n" * 30)
+    model = streamgd.train(tmp_path / "rows.vw", "label", loss="softmax")
+    assert model.predict(tmp_path / "rows.vw").tolist() == [1, 2, 3] * 30
+
+
+def test_a_warm_start_takes_the_weights_and_namespaces_that_a_file_brings(tmp_path):
+    (tmp_path / "a.vw").write_text("0 |a x |b y\n0 |a z\n" * 20)
+    (tmp_path / "b.vw").write_text("4 3 |a z\n9 |a z |c new\n" * 20)
+    streamgd.train(tmp_path / "a.vw", "label", model=tmp_path / "m", l2=0)
+    model = streamgd.train(tmp_path / "b.vw", "label", warm_start=tmp_path / "m")
+    np.testing.assert_allclose(model.predict(tmp_path / "b.vw")[:2], [3, 9], atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"solver": "lbfgs", "epochs": 2}, {"solver": "sgd", "epochs": 2}])
+def test_resuming_and_threads_change_no_bit(tmp_path, small_blocks, monkeypatch, options):
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+    (data := tmp_path / "shop.vw").write_text(shop(60)[0])
+    options |= {"features": (), "interact": "cart:user", "checkpoint_every": 1 if options["solver"] == "lbfgs" else 5}
+    unbroken, kills = killed_after(10**9, data, "label", threads=1, **options), 0
+    while not (resumed := killed_after(3, data, "label", model=tmp_path / "m", **options)):
+        kills += 1
+        assert kills < 100
+    assert kills >= 2
+    assert resumed.coefficients == unbroken.coefficients
+
+
+def test_a_matrix_is_learned_as_its_rows_are():
+    X, y = matrix(60)
+    many, one = streamgd.Model(), streamgd.Model()
+    many.learn_many(X, y)
+    for row, target in zip(X.toarray(), y, strict=True):
+        one.learn_one({"x": {j: value for j, value in enumerate(row) if value}}, target)
+    assert many.coefficients == one.coefficients
+    with pytest.raises(streamgd.DataError, match="'x' has inf for '3'"):
+        one.learn_one({"x": {3: np.inf}}, 1)
+
+
+@pytest.mark.parametrize("names", [10**6, 100])
+def test_estimators_have_a_coefficient_for_each_column_of_a_wide_matrix(monkeypatch, names):
+    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=names, always_named=1, buckets=512))
+    X, y = matrix()
+    for fitted in (StreamRegressor(l2=1e-3).fit(X, y), StreamRegressor().partial_fit(X, y)):
+        np.testing.assert_allclose(X @ fitted.coef_ + fitted.intercept_, fitted.predict(X.toarray()), atol=1e-9)
+    classes = StreamClassifier(l2=1e-3, solver="sgd").fit(X, np.array(["c", "a", "b"])[np.digitize(y, [-1, 1])])
+    np.testing.assert_allclose(X @ classes.coef_.T + classes.intercept_, classes.decision_function(X), atol=1e-9)
+    assert len(classes.coef_names_) == 300
+
+
+def test_a_wide_matrix_gives_the_ridge_of_scikit_learn():
+    X, y = matrix()
+    fitted = StreamRegressor(l2=0.01, standardize=False).fit(X, y)
+    np.testing.assert_allclose(fitted.coef_, Ridge(alpha=0.01 * len(y) / 2).fit(X.toarray(), y).coef_, atol=1e-6)
