@@ -4,7 +4,9 @@ What is shrunk out of the levels goes to any feature that varies with them. So t
 0, but towards a free multiple of that feature's own least-squares fit from all shrunk features. Its coefficient
 then rests only on what the levels cannot explain, as with fixed effects (Mundlak, Econometrica 46, 1978).
 
-The fits are found by conjugate gradients, from products of the curvature with a few directions.
+The fits are found by conjugate gradients, from products of the curvature with a few directions. For classes,
+rows count by their weight alone: their curvature follows the levels' own labels, and fits that knew those would
+inflate the coefficient.
 """
 
 from dataclasses import dataclass, replace

@@ -190,8 +190,8 @@ class FullPass:
         new.passes += 1
         with np.errstate(all="ignore"):
             trial = new._after(sums, penalty or new.penalty(layout))
-        limits = self.limits
-        new.done = new.done or new.converged or new.passes >= (limits.epochs or self.most_passes)
+        limits, most_passes = self.limits, self.most_passes + (new.confounding.products if new.confounding else 0)
+        new.done = new.done or new.converged or new.passes >= (limits.epochs or most_passes)
         new.done = new.done or new.step >= (limits.max_steps or np.inf)
         new.running = Sums.empty(trial[:0], 0) if new.done else Sums.empty(trial, self.span(size))
         return new
@@ -201,6 +201,8 @@ class FullPass:
         sums = read.plus(self.earlier) if self.earlier else read
         if self.confounding and self.confounding.pending:
             products = penalty.frame.gradient_to_standard(read.products)
+            if self.objective.loss.classifies:
+                products *= read.totals[CURVATURE] / read.weight
             self.confounding = self.confounding.after(products, penalty.evidence(sums, read))
             self.reshrinks = 0
             penalty.shrink(self.strengths, self.confounding)

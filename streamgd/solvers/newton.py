@@ -17,7 +17,7 @@ from streamgd.solvers.solver import State, Uncertainty
 from streamgd.solvers.statistics import SUM_OF_SQUARES
 from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
 
-_SMALL = 100_000  # rows, over which one more pass costs nothing
+_SMALL = 10_000  # rows, over which one more pass costs nothing
 _INFORMATIVE = 0.25  # of the most information that a level has
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
@@ -108,11 +108,15 @@ class Newton(FullPass):
         if not self.may_be_confounded(penalty):
             return False
         (size, outputs), evidence = sums.point.shape, penalty.evidence(sums.at(self.point), sums)
+        evidence = evidence._replace(diagonal=penalty.diagonal(sums))
         summed = np.einsum("ikjk->ij", sums.hessian().reshape(size, outputs, size, outputs))
         curvature = penalty.frame.matrix_to_standard(summed, 1)
         self.confounding = Confounding.start(evidence)
         while self.confounding.pending:
             self.confounding = self.confounding.after(curvature @ self.confounding.directions, evidence)
+        if self.objective.loss.classifies and len(self.confounding.features):
+            self.confounding = None  # for classes the matrix only raises a suspicion, which passes then look into
+            return False
         self.reshrinks = 0
         penalty.shrink(self.strengths, self.confounding)
         return bool(len(self.confounding.features))

@@ -114,11 +114,15 @@ class Penalty:
         """`read` has the rows that a pass reads, and `sums` any earlier ones too."""
         shrunk = np.zeros(len(self.ridge), bool)
         shrunk[np.concatenate(self.pools)] = True
+        diagonal = self.diagonal(read)
+        if self.objective.loss.classifies:
+            usual = read.totals[CURVATURE] / self.statistics.weight / diagonal.shape[1]
+            diagonal[self.frame.width :] = usual * self.statistics.counts[: self.layout.size, None]
         return Evidence(
             shrunk,
             pools=int(np.count_nonzero(self.strengths)),
             gradient=self.frame.gradient_to_standard(sums.gradient),
-            diagonal=self.diagonal(read),
+            diagonal=diagonal,
             curvature=float(read.totals[CURVATURE]),
             noise=self._noise(sums, self.diagonal(sums)),
             prior=self._prior_variance,

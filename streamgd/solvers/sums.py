@@ -31,7 +31,7 @@ class Sums:
     constants: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """Features beyond the matrix that are 1 in every row, and so share the intercept's curvature."""
     products: Array = field(default_factory=lambda: np.zeros((0, 0)))
-    """The curvature, summed over the outputs, times the directions that the pass was asked about."""
+    """The curvature times the directions that the pass was asked about. Of classes, rows count by weight alone."""
     blocks: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
     """Where a matrix would be too large: for each output, the curvature among its own dense features."""
 
@@ -134,7 +134,7 @@ class Sums:
             _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
-            _multiply(batch, coordinates, measured.rows, measured.directions, self.products, room_for(batch))
+            _multiply(batch, coordinates, measured.curvatures, measured.directions, self.products, room_for(batch))
 
 
 class Measured(NamedTuple):
@@ -147,6 +147,8 @@ class Measured(NamedTuple):
     """For each row and output: the weighted gradient, and d and c such that the curvature is diag(d) - c c'."""
     directions: Array = np.zeros((0, 0))
     blocks: Array = np.zeros((0, 0, 0))
+    curvatures: Array = np.zeros(0)
+    """What each row counts for in products with the directions."""
 
 
 def _sum(first: Array, second: Array) -> Array:
@@ -188,6 +190,9 @@ class Question(NamedTuple):
                 _add_gram(tile[: part.rows], rows, out.matrix)
             elif self.blocks:
                 _add_blocks(tile[: part.rows], rows, blocks)
+        if self.directions.size:
+            curvatures = batch.weight.copy() if self.loss.classifies else out.rows[:, 1, 0].copy()
+            return out._replace(curvatures=curvatures)
         return out
 
 
@@ -307,18 +312,18 @@ def _scatter(
 
 
 @kernel
-def _multiply(batch: Batch, coordinates: Coordinates, rows: Array, directions: Array, out: Array, row: Row) -> None:
+def _multiply(
+    batch: Batch, coordinates: Coordinates, curvatures: Array, directions: Array, out: Array, row: Row
+) -> None:
     intercept, scaling, dependent, mixes = coordinates
     z, active, amounts = row
     z[0], width, columns = intercept, len(z), directions.shape[1]
-    for i in range(len(rows)):
+    for i in range(len(curvatures)):
         fetch(directions, batch.levels, i + AHEAD, width, columns)
         fetch(out, batch.levels, i + AHEAD, width, columns)
         count = expand(batch, i, scaling, row)
         mix(z, dependent, mixes)
-        curvature = 0.0
-        for k in range(rows.shape[2]):
-            curvature += rows[i, 1, k] - rows[i, 2, k] ** 2
+        curvature = curvatures[i]
         for k in range(columns):
             change = 0.0
             for j in range(width):

@@ -92,7 +92,8 @@ def test_rare_indicators_that_say_nothing_cost_little(form, solver):
     model = streamgd.train(frame[:2000], "y", solver=solver)
     best = -np.log(np.where(frame["y"], truth, 1 - truth))[2000:].mean()
     assert model.evaluate(frame[2000:])["log_loss"] < 1.03 * best
-    assert model.coefficients["signal"] == pytest.approx(2, abs=0.45)
+    without_noise = special.logit(frame[:2000].groupby("signal")["y"].mean())
+    assert model.coefficients["signal"] == pytest.approx(without_noise[True] - without_noise[False], abs=0.1)
 
 
 def test_indicators_in_bare_numbers_are_shrunk_as_a_text_column_is():
@@ -113,3 +114,12 @@ def test_many_indicators_with_rows_enough_stay_exact():
     frame["y"] = frame["x"] + rng.normal(size=len(frame))
     errors = streamgd.train(frame, "y").describe()["standard_errors"]
     assert errors["x"] == pytest.approx(sm.OLS(frame["y"], X).fit().bse["x"])
+
+
+@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+def test_a_logistic_slope_is_that_of_a_fit_that_knows_the_effects(solver):
+    frame, effects, rng = panel(workers=800)
+    frame["y"] = rng.random(len(frame)) < special.expit((frame["x"] + effects) / 2 - 1)
+    expected = sm.Logit(frame["y"], sm.add_constant(np.column_stack([frame["x"], effects]))).fit(disp=False)
+    found = streamgd.train(frame, "y", solver=solver).coefficients["x"]
+    assert found == pytest.approx(expected.params["x1"], abs=0.03)
