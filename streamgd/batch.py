@@ -124,6 +124,14 @@ class Batch(NamedTuple):
         )
 
 
+class Bag(NamedTuple):
+    """The features of one sparse term."""
+
+    indices: Array
+    favours_rare: bool = False
+    """The fewer rows a feature has, the larger its effect is expected to be."""
+
+
 class Layout(NamedTuple):
     """What the feature indices stand for, as far as a solver needs to know."""
 
@@ -133,6 +141,8 @@ class Layout(NamedTuple):
     """The indices of each factor's levels, in the order of `Batch.levels`, then those of the hashed table."""
     plain: int
     """How many of the factors come without a multiplier."""
+    bags: tuple[Bag, ...] = ()
+    """One for each sparse term. Where no factor uses the hashed table, the first term that does has it."""
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":

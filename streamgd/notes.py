@@ -9,6 +9,7 @@ Note = dict[str, Any]
 _WORDS = {
     "text": "{text}",
     "left out": "Left out {column!r}: it is {reason}. To use it, name it in --features.",
+    "free text": "{column!r} looks like free text, and is {treated}. To learn its words, give --text {column!r}.",
     "joined": "New since the model was last trained: {columns}. Earlier rows count as missing there.",
     "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}.",
     "case kept": "{column!r} has levels that differ only by letter case, and are kept apart: {spellings}.",
@@ -25,6 +26,7 @@ _WORDS = {
     "Look for a column that gives the target away, or give --l2.",
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
     "shrunk": "Shrunk towards their average, the more the rarer they are: {terms}. An explicit --l2 replaces this.",
+    "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. An explicit --l2 replaces this.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",

@@ -92,6 +92,7 @@ class Stepping:
 class Learning(Stepping):
     """What a model is, whether it learns from files or from events."""
 
+    text: Columns = Option("columns", "COLS", NAMES, "free text, to be learned by its words", ())
     offset: Text = Option("columns", "COL", WORD, "added to the linear prediction")
     loss: Text = Option("model", "NAME", WORD, "{choices}")
     positive: Option[str | None, object] = Option("model", "LABEL", LABEL, "by default, the label that sorts last")

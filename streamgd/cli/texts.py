@@ -7,6 +7,7 @@ from typing import Any
 from streamgd.cli.terminal import aligned
 
 _MOST_NAMES = 12
+_MOST_WORDS = 8
 _KINDS = {"number": "numbers", "boolean": "booleans", "time": "times", "vector": "lists", "interaction": "crossed"}
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
 
@@ -32,7 +33,9 @@ def summary(about: dict[str, Any]) -> list[str]:
         lines["target"] += f" ({_listed([str(label) for label in labels])}{positive})"
     kinds: dict[str, list[str]] = {}
     for column in about["columns"]:
-        levels = f" ({_counted(column['levels'], 'level', 'levels')})" if "levels" in column else ""
+        units = ("word or pair", "words, pairs and pieces" if column.get("pieces") else "words and pairs")
+        units = units if column["kind"] == "words" else ("level", "levels")
+        levels = f" ({_counted(column['levels'], *units)})" if "levels" in column else ""
         kinds.setdefault(_KINDS.get(column["kind"], column["kind"]), []).append(column["name"] + levels)
     lines |= {kind: _listed(names) for kind, names in kinds.items()}
     lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
@@ -66,6 +69,11 @@ def coefficients(features: Iterable[dict[str, Any]], classes: list[Any], most: i
     """A table for each output. Of more than `most` coefficients, those with the largest effects."""
     intercept, *named = (feature for feature in features if feature["kind"] not in ("unseen level", "hashed"))
     lines = [*_references(named)]
+    words = [feature for feature in named if feature["kind"] == "word"] if most is not None else []
+    if words:
+        lines.append(f"These are the words that matter most, of {len(words):,}. For the rest, give --all.")
+        named = [feature for feature in named if feature["kind"] != "word"]
+        words = [word for word in words if word["word"][0] == word["word"][-1] == " "]  # pieces are hard to read
     if most is not None and len(named) > most:
         lines.append(f"These are the {most} largest effects of {len(named):,}. For the rest, give --all.")
         named = heapq.nlargest(most, named, key=lambda feature: abs(feature["effect"]))
@@ -73,9 +81,17 @@ def coefficients(features: Iterable[dict[str, Any]], classes: list[Any], most: i
     for k, label in enumerate(classes):
         rows = [["" if label is None else f"class {label}", "coefficient"]]
         rows[0] += ["std. error", "95% from", "to"] * ("intervals" in intercept)
-        rows += [_row(feature, k) for feature in (intercept, *named)]
+        rows += [_row(feature, k) for feature in (intercept, *named, *_telling(words, k, len(classes)))]
         tables += ["", *aligned(rows)]
     return [*tables, *[""] * bool(lines), *lines]
+
+
+def _telling(words: list[dict[str, Any]], k: int, outputs: int) -> list[dict[str, Any]]:
+    """The words that speak most for a class, or with one output, most for and most against."""
+    ranked = sorted(words, key=lambda word: word["weights"][k])
+    if outputs > 1:
+        return ranked[::-1][:_MOST_WORDS]
+    return (ranked if len(ranked) <= 4 * _MOST_WORDS else ranked[: 2 * _MOST_WORDS] + ranked[-2 * _MOST_WORDS :])[::-1]
 
 
 def _row(feature: dict[str, Any], k: int) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamgd.accumulator import Renumbering
 from streamgd.arrays import Array, from_strings, require, within
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout, Sparse
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
@@ -18,13 +18,19 @@ from streamgd.features.lookup import Budget
 from streamgd.features.numbers import LARGEST, as_rows, constant
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
+from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent, Numbers
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
 from streamgd.schema import Column, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
-_NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30)
+_NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
+_SHARED_WEIGHTS = 1 << 23
+"""What the classes of a model with sparse terms divide among them."""
+_FEWEST_FEATURES = 1 << 13
+_UNCOUNTED_CLASSES = 64
+MOST_WEIGHTS = 1 << 25
 
 
 class Draft(NamedTuple):
@@ -69,6 +75,7 @@ class Encoder:
         self.features = [feature for term in self.dense for feature in term.features()]
         """The dense ones, without the intercept."""
         self.vocabulary.caseless = {term.name for term in self.named if term.caseless}
+        self.vocabulary.sparse = {term.name for term in self.sparse}
         if added := 1 + len(self.features) - len(self.gaps):
             self.gaps = np.append(self.gaps, np.full(added, -1, np.int32))
 
@@ -76,6 +83,24 @@ class Encoder:
         """New dense features come last, and new factors after the others that have no multiplier."""
         self.terms = [*self.terms, *terms]
         self.__post_init__()
+
+    def set_budget(self, classes: int = 0, sure: bool = False) -> None:
+        """Size the vocabulary for the sparse terms. Unless `sure`, there may be more than so many classes."""
+        vocabulary, budget = self.vocabulary, self.vocabulary.budget
+        if all(isinstance(term, Keys) for term in self.sparse) or vocabulary.hashed:  # keys have a limit of their own
+            return
+        outputs = max(classes, len(self.target.labels), 1 if sure else _UNCOUNTED_CLASSES)
+        share = max(_FEWEST_FEATURES, _SHARED_WEIGHTS // (2 * outputs if self.target.most_labels > 2 else 1))
+        most = min(share, max(term.most_features for term in self.sparse))
+        vocabulary.budget = budget._replace(sparse_names=most, buckets=min(most, budget.buckets))
+
+    def check_size(self) -> None:
+        classes, features = len(self.target.labels), len(self.gaps) + self.vocabulary.size
+        if self.sparse and classes > 2 and classes * features > MOST_WEIGHTS:
+            raise DataError(
+                f"{classes:,} classes times {features:,} features are more than the {MOST_WEIGHTS:,} weights that a "
+                "model with text or sparse columns can have. Merge the rarest classes, or leave out a column."
+            )
 
     def admit_spellings(self, usual: dict[str, list[str]]) -> None:
         """A level is named as it is first met, so the usual spellings of each column's levels go first."""
@@ -127,7 +152,13 @@ class Encoder:
     def layout(self) -> Layout:
         groups, hashed = self.vocabulary.slots([term.name for term in self.factors]), self.vocabulary.hashed
         groups.append(np.arange(hashed.start, hashed.stop))
-        return Layout(self.vocabulary.size, self.gaps, groups, len(self.factors) - len(self.multiplied))
+        bags, overflows = [], self.vocabulary.overflows
+        for term, own in zip(self.sparse, self.vocabulary.slots([term.name for term in self.sparse]), strict=True):
+            if overflows(term.name) and not any(overflows(factor.name) for factor in self.factors):
+                own = np.append(own, groups[-1])
+                groups[-1] = groups[-1][:0]
+            bags.append(Bag(own, term.favours_rare))
+        return Layout(self.vocabulary.size, self.gaps, groups, len(self.factors) - len(self.multiplied), tuple(bags))
 
     def settle(self, means: Array) -> None:
         """Tell the terms the mean of each dense column, once training has ended."""
@@ -242,6 +273,7 @@ class Encoder:
             self.admit_gaps(draft.incomplete)
             for lookup in [*draft.lookups, *(lookup for _, lookup in draft.entries)]:
                 self.vocabulary.admit(lookup)
+            self.check_size()
         levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
         return Batch(draft.values, levels, self.gaps, side_by_side(draft.entries), draft.fold)
 
@@ -274,6 +306,7 @@ class Encoder:
         ):
             self.vocabulary.admit(lookup := self.vocabulary.find(owner, names))
             indices[own] = lookup.found[: len(names)]
+        self.check_size()
         return Renumbering(labels.astype(np.intp), indices)
 
     def state(self) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.keys import MOST_KEYS, Keys
 from streamgd.features.terms.levels import Levels
 from streamgd.features.terms.numbers import Numbers
-from streamgd.features.terms.term import Event, Evidence, Term
+from streamgd.features.terms.term import Entries, Event, Evidence, Term
+from streamgd.features.terms.words import has_sentences
 from streamgd.features.values import Read, Values, column_for, is_missing, too_large
 from streamgd.schema import Column, Sample, folded
 from streamgd.settings import Settings
@@ -111,6 +112,11 @@ class Rows:
         """A row that lacks most columns is from a sparse stream, where a column for each key would cost dearly."""
         return not self.known or (2 * shared > len(self.known) and len(self.known) < _MOST_COLUMNS)
 
+    def column_for(self, name: str, value: Any) -> Column:
+        if name in self.keys.known:
+            return self.keys.column(name)
+        return Column(name, "text") if name in self.settings.text else column_for(name, value)
+
     def tabular(self, names: set[str]) -> bool:
         """Whether rows with these keys can be encoded as one table, with the same result."""
         shared = len(names & self.known.keys())
@@ -150,9 +156,10 @@ class Rows:
         for name in others:
             if is_missing(named[name]) or not (learning or name in self.keys.known):
                 continue
-            column = self.keys.column(name) if name in self.keys.known else column_for(name, named[name])
+            column = self.column_for(name, named[name])
             value = parsed(column, named[name])
-            if name not in self.keys.known and (tabular or column.kind in ("time", "vector", "sparse")):
+            is_no_key = name in self.settings.text or column.kind in ("time", "vector", "sparse")
+            if name not in self.keys.known and (tabular or is_no_key):
                 columns.append(column)
                 values[name] = value
             elif value and not is_missing(value := value if column.kind == "text" else value[0]):
@@ -176,9 +183,12 @@ class Rows:
         dense = [value for term in self.encoder.dense for value in term.of_event(event)]
         return dense + [term.multiplier(event) for term in self.encoder.multiplied]
 
-    def terms_for(self, columns: list[Column], keys: Collection[str] = ()) -> list[Term]:
-        """The terms that the encoder lacks for these columns and sparse keys."""
-        evidence = Evidence(self.settings, Sample(columns, [], complete=False, spread=False, estimated_rows=None))
+    def terms_for(self, columns: list[Column], first: Mapping[str, Any], keys: Collection[str] = ()) -> list[Term]:
+        """The terms that the encoder lacks for these columns and sparse keys. `first` has the columns' first values."""
+        texts = [c.name for c in columns if c.kind == "text" and has_sentences([first.get(c.name, "")])]
+        alone = len(texts) == len(columns) and not self.encoder.terms and not self.settings.text
+        sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
+        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text)
         terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
         return [*terms, self.keys] if keys and not any(term is self.keys for term in self.encoder.terms) else terms
 
@@ -192,9 +202,19 @@ class Rows:
         for term in encoder.sparse:
             if admit:
                 term.observe(event)
-            for name, amount in term.entries_of_event(event):
+            entries = term.entries_of_event(event)
+            if isinstance(entries, Entries):
+                found = encoder.vocabulary.find(term.name, entries.names)
+                if admit:
+                    encoder.vocabulary.admit(found)
+                indices += found.found[found.indices].tolist()
+                amounts += entries.values.tolist()
+                continue
+            for name, amount in entries:
                 indices.append(self._index(term.name, name, admit))
                 amounts.append(amount)
+        if admit:
+            encoder.check_size()
         sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
         return Batch(values, levels, encoder.gaps, sparse if encoder.sparse else Sparse())
 

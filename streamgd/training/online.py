@@ -172,7 +172,7 @@ class Learner:
             replace(target, labels=labels).positive_position()  # it may refuse the labels
         online = self._resume() if state.has_learned else None
         encoder.target, target.labels = target, labels
-        self._add_terms(terms := self._rows.terms_for(row.columns, row.event.keys), row.event.values)
+        self._add_terms(terms := self._rows.terms_for(row.columns, row.event.values, row.event.keys), row.event.values)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
         batch = self._rows.encode(row, code, weight, admit=True)
@@ -216,7 +216,7 @@ class Learner:
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
         with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
-            probe = encoder.probe(trial, self._rows.terms_for(new))
+            probe = encoder.probe(trial, self._rows.terms_for(new, {}))
             draft = probe.draft(table, weight=weights)
             codes = probe.finish(draft, admit=self._rows.grows).target
             trial.positive_position()
@@ -237,7 +237,8 @@ class Learner:
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
             first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
-            self._add_terms(self._rows.terms_for(joining), first)
+            texts = {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind == "text"}
+            self._add_terms(self._rows.terms_for(joining, texts), first)
             encoder.yield_target_name({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])

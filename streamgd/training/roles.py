@@ -15,6 +15,7 @@ from streamgd.features.sampling import count_levels, uselessness
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Table, Term
+from streamgd.features.terms.words import is_free_text
 from streamgd.model import recipe
 from streamgd.notes import Note, listed, note
 from streamgd.schema import LISTS, Column, Sample
@@ -31,6 +32,7 @@ class Roles(NamedTuple):
     notes: list[Note]
     spellings: dict[str, list[str]]
     """For a text column, the usual spelling of each level that has several. `new_terms` finds them."""
+    free_text: list[str]
 
     def column(self, name: str) -> Column:
         return next(column for column in self.sample.columns if column.name == name)
@@ -44,6 +46,11 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     named = list(dict.fromkeys([*map(source.resolve, settings.features), *(name for pair in pairs for name in pair)]))
     weight = _role(source, settings.weight, source.weight, {target, *ignored, *named})
     offset = _role(source, settings.offset, source.offset, {target, weight, *ignored, *named})
+    crossed = {name for pair in pairs for name in pair}
+    free_text = list(dict.fromkeys(map(source.resolve, settings.text)))
+    if both := {*free_text} & (text | crossed):
+        raise UsageError(f"{min(both)!r} is given to --text, so it cannot be --categorical or crossed too.")
+    named = list(dict.fromkeys([*named, *free_text]))
     special = [name for name in (target, weight, offset) if name]
     if target in named or len(set(special)) < len(special):
         raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, dict.fromkeys(special)))}.")
@@ -52,15 +59,26 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored}]
     left_out = dict.fromkeys(source.index_names & {*others} - {*named, *taken}, "a saved row index")
     names = [name for name in dict.fromkeys([*others, *named]) if name not in left_out and name not in taken]
-    sample = source.sample(list(dict.fromkeys([*special, *names])), text)
+    sample = source.sample(list(dict.fromkeys([*special, *names])), {*text, *free_text})
     columns = {column.name: column for column in sample.columns}
     for name in filter(None, (weight, offset)):
         if columns[name].kind not in ("number", "boolean"):
             raise DataError(f"A weight or an offset must be a number, but {name!r} is {columns[name].kind}.")
     left_out |= {name: why for name in names if name not in named and (why := uselessness(columns[name], sample))}
-    notes = [note("left out", column=name, reason=why) for name, why in sorted(left_out.items())]
+    undecided = [name for name in names if name not in {*text, *crossed, *free_text}]
+    sentences = [name for name in undecided if is_free_text(columns[name], sample)]
+    if not taken and all(name in sentences or name in left_out for name in names):
+        free_text = sentences
+    notes = [
+        note("left out", column=name, reason=why) for name, why in sorted(left_out.items()) if name not in sentences
+    ]
+    for name in sentences:
+        if name in free_text:
+            left_out.pop(name, None)
+        else:
+            notes.append(note("free text", column=name, treated="left out" if name in left_out else "taken as levels"))
     features = [columns[name] for name in names if name not in left_out]
-    return Roles(target, weight, offset, features, pairs, sample, notes, {})
+    return Roles(target, weight, offset, features, pairs, sample, notes, {}, free_text)
 
 
 def _role(source: Source, given: str | None, usual: str | None, taken: set[str | None]) -> str | None:
@@ -83,16 +101,20 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     ignored = [name for name in source.names if name not in used]
     encoder = Encoder(_target(source, settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
     encoder.admit_spellings(roles.spellings)
+    if encoder.sparse and roles.sample.runs:
+        labels = [run.column(roles.target) for run in roles.sample.runs if encoder.target.most_labels > 2]
+        classes = len({label for array in labels for label in encoder.target.distinct(array)[0]})
+        encoder.set_budget(classes, sure=roles.sample.spread)
     return encoder
 
 
 def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     """Those of the roles' features and crossings."""
     runs, target = roles.sample.runs, _as_numbers(roles.column(roles.target), roles.sample)
-    texts = [column.name for column in roles.features if column.kind == "text"]
+    texts = [column.name for column in roles.features if column.kind == "text" and column.name not in roles.free_text]
     casings = {name: casing([run.column(name) for run in runs], target) for name in texts}
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
-    evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters})
+    evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
     terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
     for pair in roles.pairs:
         parts, name = [roles.column(name) for name in pair], ":".join(pair)

@@ -76,7 +76,10 @@ class State:
         encoder = self.encoder
         width, plain = len(encoder.gaps), len(encoder.factors) - len(encoder.multiplied)
         solver = self.solver if self.has_learned else None
+        had_sparse = bool(encoder.sparse)
         encoder.add(terms)
+        if not had_sparse:
+            encoder.set_budget()
         if solver is None:
             return
         for term in terms:

@@ -90,6 +90,7 @@ def as_known(rows: Rows, X: Any) -> Known:
     if all(name in known or name in rows.foreign or name in ignored for name in names):
         return Known(*conform(X, [known[name] for name in names if name in known], options), ignored)
     columns, table = conform(X, options=options)
+    known |= {name: Column(name, "text") for name in rows.settings.text if name not in known}
     wanted = [known.get(n, c) for n, c in zip(names, columns, strict=True) if n in known or n not in rows.foreign]
     return Known(columns, table, []) if wanted == columns else Known(*conform(X, wanted, options), [])
 

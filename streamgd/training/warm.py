@@ -26,7 +26,7 @@ from streamgd.training.roles import new_terms, roles_of
 from streamgd.training.state import State
 
 _FIXED = ("interact", "weight", "offset", "loss", "positive", "quantile", "power", "delta", "intercept", "standardize")
-_ADDED_TO = ("ignore", "categorical", "missing")
+_ADDED_TO = ("ignore", "categorical", "text", "missing")
 _INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow")
 
 
@@ -98,12 +98,13 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
     encoder, present = state.encoder, {folded(name): name for name in source.names}
     lists = {
         key: [name for name in getattr(settings, key) if folded(name) in present]
-        for key in ("features", "ignore", "categorical")
+        for key in ("features", "ignore", "categorical", "text")
     }
     if settings.features and not lists["features"]:
         return
     empty = [name for name in encoder.empty_columns(state.solver.statistics.moments[TOTAL]) if folded(name) in present]
-    for column in source.sample(empty, [n for n in empty if n in lists["categorical"]]).columns if empty else ():
+    texts = [name for name in empty if name in lists["categorical"] + lists["text"]]
+    for column in source.sample(empty, texts).columns if empty else ():
         if column.kind != "number":
             encoder.retire(column.name)
     own = set(map(folded, encoder.may_read()))
@@ -147,4 +148,6 @@ def _differences(given: dict[str, Any], fixed: dict[str, Any], earlier: State) -
     crossed = {folded(column.name) for term in earlier.encoder.terms if term.columns[1:] for column in term.columns}
     differing += ["features"] * bool(features and kinds.keys() - features - crossed)
     differing += ["ignore"] * bool(ignore & kinds.keys())
+    free_text = {folded(term.name) for term in earlier.encoder.sparse}
+    differing += ["text"] * any(name in kinds and name not in free_text for name in map(folded, given.get("text", ())))
     return differing + ["categorical"] * any(kinds.get(name, "text") != "text" for name in categorical)

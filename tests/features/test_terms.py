@@ -24,6 +24,7 @@ def mixed(rows, seed):
             "tags": [list(rng.choice(["red", "big", "É", f"only{seed}"], rng.integers(3))) for _ in range(rows)],
             "f": [{"age": rng.normal(40), rng.choice(["a", "b", "c", "d"]): rng.random()} for _ in range(rows)],
             "sums": [{"cents": 1e4 * rng.random()} if n % 9 == 0 else {str(n % 4): 2} for n in range(rows)],
+            "remark": [" ".join(rng.choice(["Very", "bad!", "été", "北京", f"w{seed}"], n % 5)) for n in range(rows)],
             "town": rng.choice(["York", "york", "Évry", "ÉVRY", "Bath", f"Only{seed}"], rows),
             "id": rng.choice(["".join(rng.choice(list("abcABC"), 6)) for _ in range(15)], rows),
         }
@@ -38,7 +39,9 @@ def model(tmp_path_factory):
     path, crossings = tmp_path_factory.mktemp("terms") / "m", ["x:z", "town:x", "at:id", "town:id"]
     crossings += ["tags:f", "tags:tags", "town:f", "sums:x"]
     first = mixed(400, 0).assign(late=np.nan)
-    streamgd.train(first, "y", features=list(first.columns.drop("y")), interact=crossings, model=path, l2=0.1)
+    streamgd.train(
+        first, "y", features=list(first.columns.drop("y")), interact=crossings, text="remark", model=path, l2=0.1
+    )
     model = streamgd.train(mixed(400, 1).assign(late=["a", "b"] * 200), "y", warm_start=path, grow=True)
     for n in range(20):
         model.learn_one({"count": n, "word": f"w{n % 3}"}, float(n))

@@ -8,11 +8,12 @@ from streamgd.features.terms.levels import Levels
 from streamgd.features.terms.numbers import Absent, Numbers
 from streamgd.features.terms.sparse import EntryPairs, SparseColumn
 from streamgd.features.terms.term import Evidence, Term
+from streamgd.features.terms.words import Words
 from streamgd.schema import Column
 
 TERMS: dict[str, type[Term]] = {
     term.kind: term
-    for term in (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys, SparseColumn, EntryPairs)
+    for term in (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys, SparseColumn, EntryPairs, Words)
 }
 
 

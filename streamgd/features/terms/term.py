@@ -183,7 +183,7 @@ class SparseTerm(NamedTerm):
     def entries(self, table: Table) -> Entries:
         raise NotImplementedError
 
-    def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
+    def entries_of_event(self, event: Event) -> list[tuple[str, float]] | Entries:
         raise NotImplementedError
 
     def observe(self, event: Event) -> None:

@@ -1,0 +1,80 @@
+"""Free text: a weight for each word, each pair of words and, in short texts, each piece of a word."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import from_strings
+from streamgd.batch import MANY_LEVELS
+from streamgd.features import tokens
+from streamgd.features.sampling import count_levels
+from streamgd.features.terms.term import Entries, Event, Evidence, Feature, SparseTerm, Table
+from streamgd.features.vocabulary import seed_of
+from streamgd.schema import Column, Sample
+
+_SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
+_LEAST_WORDS = 3
+_EXAMPLES = 200
+
+
+@dataclass
+class Words(SparseTerm):
+    """Each of a text's n different names has the value 1 / sqrt(n), so that long and short texts count alike."""
+
+    kind = "words"
+    most_features = 1 << 18
+    favours_rare = True
+
+    pieces: bool = True
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        if len(columns) > 1 or name not in evidence.free_text:
+            return None
+        texts = _examples(columns[0], evidence.sample)
+        return cls(name, columns, pieces=sum(map(len, texts)) <= _SHORT * len(texts))
+
+    def summary(self) -> dict[str, Any] | None:
+        return {"name": self.name, "kind": "words", "pieces": self.pieces}
+
+    def feature(self, level: str) -> Feature:
+        shown = ("" if level[0] == " " else "…") + level.strip(" ") + ("" if level[-1] == " " else "…")
+        name = f"{self.name}[{unicodedata.normalize('NFC', shown)}]"
+        return {"name": name, "kind": "word", "column": self.name, "word": level}
+
+    def entries(self, table: Table) -> Entries:
+        return self._entries(table.text(self.columns[0]))
+
+    def entries_of_event(self, event: Event) -> Entries:
+        return self._entries(from_strings([event.text(self.columns[0])]))
+
+    def _entries(self, texts: pa.Array) -> Entries:
+        starts, names = tokens.named(tokens.cut(texts), seed_of(self.name), self.pieces)
+        counts = np.diff(starts)
+        return Entries(starts, names, np.repeat(1 / np.sqrt(np.maximum(counts, 1)), counts))
+
+
+def _examples(column: Column, sample: Sample) -> list[str]:
+    step = 1 + sum(map(len, sample.runs)) // _EXAMPLES
+    arrays = [run.column(column.name) for run in sample.runs]
+    return [text for array in arrays for n in range(0, len(array), step) if (text := array[n].as_py())]
+
+
+def has_sentences(texts: Sequence[str]) -> bool:
+    """Whether they have several words on average. In a script without spaces, two characters count as one."""
+    words = sum(len(text.split()) for text in texts)
+    words += sum(len(tokens.unspaced().findall(text)) // 2 for text in texts if not text.isascii())
+    return words >= _LEAST_WORDS * max(1, len(texts))
+
+
+def is_free_text(column: Column, sample: Sample) -> bool:
+    """Sentences that seldom repeat, unlike the levels of a category."""
+    if column.kind != "text" or not has_sentences(_examples(column, sample)):
+        return False
+    arrays = [run.column(column.name) for run in sample.runs]
+    present, different = sum(len(array) - array.null_count for array in arrays), count_levels(arrays)
+    return different > present / 2 or different > max(MANY_LEVELS, present / 20)
