@@ -19,6 +19,7 @@ from streamgd.model import recipe, scoring
 from streamgd.model.file import File
 from streamgd.model.metrics import calibrated
 from streamgd.model.report import Report, summary
+from streamgd.option import listed
 from streamgd.schema import Column
 from streamgd.settings import Learning, Reading, Running, Settings, only
 from streamgd.training import storage, tables
@@ -166,6 +167,32 @@ class Model(Learner):
     def describe(self) -> dict[str, Any]:
         """All that `streamgd show --json` prints."""
         return Report(self._state.fitted()).everything()
+
+    def to_sql(self, table: str, dialect: str = "duckdb", keep: str | Sequence[str] = ()) -> str:
+        """One query that scores a table, with the columns that `streamgd predict` writes.
+
+        Parameters
+        ----------
+        table
+            The name of a table or view. A dot stands between it and its schema.
+        dialect
+            duckdb, postgresql or sqlite.
+        keep
+            Columns to copy to the result, such as an id.
+
+        Examples
+        --------
+        >>> import sqlite3, streamgd
+        >>> query = streamgd.train({"x": [1, 2, 3], "y": [2, 4, 6]}, "y").to_sql("orders", "sqlite")
+        >>> database = sqlite3.connect(":memory:")
+        >>> _ = database.execute("CREATE TABLE orders AS SELECT 10 AS x")
+        >>> round(database.execute(query).fetchone()[0], 6)
+        20.0
+        >>> database.close()
+        """
+        from streamgd.model.export import as_sql
+
+        return as_sql(self._state.fitted(), table, dialect, listed(keep))
 
     def predict_one(self, x: Row) -> Any:
         """A number on the target's scale, or the likeliest label, for a dict of values by column."""

@@ -20,6 +20,7 @@ class _Command(NamedTuple):
 
 
 _JSON: Option[Any, Any] = Option("output", "", SWITCH, "print the result as JSON")
+_KEEP: Option[Any, Any] = Option("output", "COLS", NAMES, "columns to copy to the output, such as an id")
 _COMMANDS = {
     "train": _Command(
         "Train a model. If the job is stopped, the same command carries it on.",
@@ -38,7 +39,7 @@ _COMMANDS = {
             "output": Option(
                 "output", "FILE", PATH, "a .csv or .parquet file, or on a cluster a folder; by default, stdout"
             ),
-            "keep": Option("output", "COLS", NAMES, "columns to copy to the output, such as an id"),
+            "keep": _KEEP,
             **options_of(Running),
         },
     ),
@@ -47,6 +48,16 @@ _COMMANDS = {
         "Print a model's coefficients, in the data's own names and units.",
         "MODEL",
         {"json": _JSON, "all": Option("output", "", SWITCH, f"more than the {MOST_SHOWN} largest effects")},
+    ),
+    "export": _Command(
+        "Write a model as one SQL query, which gives what predict would.",
+        "MODEL",
+        {
+            "table": Option("required", "NAME", WORD, "the table or view to score, such as sales.orders"),
+            "format": Option("output", "sql", WORD, "the only format, and the default"),
+            "dialect": Option("output", "NAME", WORD, "duckdb (the default), postgresql or sqlite"),
+            "keep": _KEEP,
+        },
     ),
     "plot": _Command(
         "Draw a model's learning curve and its largest effects.",

@@ -1,4 +1,4 @@
-"""The five commands. Each imports what it needs, so that help comes at once."""
+"""The commands. Each imports what it needs, so that help comes at once."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamgd.cli import terminal, texts
 from streamgd.cli.arguments import MOST_SHOWN
-from streamgd.errors import StreamgdError
+from streamgd.errors import StreamgdError, check_choice
 from streamgd.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.notes import unconverged
 from streamgd.settings import Settings
@@ -83,6 +83,13 @@ def show(path: Path, json: bool = False, all: bool = False) -> None:
         terminal.result(*texts.summary(report.summary(fit)), *table)
 
 
+def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:
+    from streamgd.model.export import as_sql
+
+    check_choice("--format", format, ["sql"])
+    terminal.result_as_code(as_sql(_fitted(path), table, dialect, keep))
+
+
 def plot(path: Path, output: Path) -> None:
     from streamgd.cli.plot import draw
 
@@ -90,4 +97,4 @@ def plot(path: Path, output: Path) -> None:
     draw(_fitted(path), output)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {c.__name__: c for c in (train, predict, evaluate, show, plot)}
+COMMANDS: dict[str, Callable[..., None]] = {c.__name__: c for c in (train, predict, evaluate, show, export, plot)}

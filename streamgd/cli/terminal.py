@@ -50,6 +50,16 @@ def result_as_json(value: Any) -> None:
     result(json.dumps(value))
 
 
+def result_as_code(text: str) -> None:
+    """For another program, which needs every character as it is, in UTF-8."""
+    if sys.stdout.isatty():
+        result(*text.split("\n"))
+        return
+    with writing("to standard output"):
+        sys.stdout.buffer.write(f"{text}\n".encode())
+        sys.stdout.buffer.flush()
+
+
 def aligned(rows: list[list[str]]) -> list[str]:
     """The first column to the left, and the others to the right."""
     widths = [max(len(printable(row[n])) for row in rows) for n in range(len(rows[0]))]

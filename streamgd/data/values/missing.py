@@ -28,35 +28,35 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         return arrow.without(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
     if arrow.is_text(array.type):
         words = text.as_strings(array)[0]
-        rows = arrow.among(text.levels(text.trimmed(words)), _levels(missing))
+        rows = arrow.among(text.levels(text.trimmed(words)), levels_of(missing))
         # Arrow cannot take rows from the layouts that Polars uses.
         return arrow.without(words if str(array.type).endswith("view") else array, rows)
     if arrow.is_time(array.type):
-        return arrow.without(array, np.isin(dates.seconds(array), _times(missing)))
+        return arrow.without(array, np.isin(dates.seconds(array), times_of(missing)))
     if arrow.is_number(array.type):
         # -999.9 in 32 bits is not -999.9 in 64.
         precision = f"f{array.type.byte_width}" if pa.types.is_floating(array.type) else "f8"
         with np.errstate(over="ignore"):
-            marks = _numbers(missing).astype(precision)
+            marks = numbers_of(missing).astype(precision)
         return arrow.without(array, np.isin(arrow.floats(numbers.as_float64(array)), marks))
     return array
 
 
 def stands_for_missing(values: pa.Array, missing: tuple[str, ...], times: bool) -> Array:
     """Which of the numbers, or times in seconds, that were read from text are among these values."""
-    return np.isin(arrow.floats(values), _times(missing) if times else _numbers(missing))
+    return np.isin(arrow.floats(values), times_of(missing) if times else numbers_of(missing))
 
 
 @cache
-def _levels(missing: tuple[str, ...]) -> tuple[str, ...]:
+def levels_of(missing: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(text.levels(arrow.strings(missing)).drop_null().to_pylist())
 
 
 @cache
-def _numbers(missing: tuple[str, ...]) -> Array:
+def numbers_of(missing: tuple[str, ...]) -> Array:
     return np.concatenate([numbers.parse_numbers(arrow.strings([word]), ".") for word in missing])
 
 
 @cache
-def _times(missing: tuple[str, ...]) -> Array:
+def times_of(missing: tuple[str, ...]) -> Array:
     return dates.parse_times(arrow.strings(missing), None, None)

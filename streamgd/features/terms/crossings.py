@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_strings
+from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import filled, real
 from streamgd.features.terms.levels import Levels, level_name
 from streamgd.features.terms.term import JOINT, DenseTerm, Event, Evidence, Factor, Feature, Table
 from streamgd.schema import Column
@@ -64,6 +66,10 @@ class Product(DenseTerm):
         parts = zip(self.columns, self.fills, strict=True)
         return [math.prod(_filled_one(event.numbers(column)[0], fill) for column, fill in parts)]
 
+    def sql_features(self, row: SqlRow) -> list[str]:
+        parts = zip(self.columns, self.fills, strict=True)
+        return [" * ".join(filled(row.numbers(column)[0], fill) for column, fill in parts)]
+
 
 @dataclass
 class LevelSlopes(Levels):
@@ -104,6 +110,9 @@ class LevelSlopes(Levels):
     def multiplier(self, event: Event) -> float:
         return _filled_one(event.numbers(self.columns[1])[0], self.fill) / self.scale
 
+    def sql_multiplier(self, row: SqlRow) -> str:
+        return f"({filled(row.numbers(self.columns[1])[0], self.fill)} / {real(self.scale)})"
+
 
 @dataclass
 class LevelPairs(Factor):
@@ -139,6 +148,10 @@ class LevelPairs(Factor):
                 self._cased(c, from_strings([part]))[0].as_py() for c, part in zip(self.columns, parts, strict=True)
             ]
         return JOINT.join(parts)
+
+    def sql_level(self, row: SqlRow) -> str:
+        parts = (row.dialect.lower(row.text(c)) if c.name in self.lowered else row.text(c) for c in self.columns)
+        return f" || {row.dialect.literal(JOINT)} || ".join(parts)
 
     def _cased(self, column: Column, text: pa.Array) -> pa.Array:
         import pyarrow.compute as pc

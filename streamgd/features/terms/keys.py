@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import from_numpy, from_strings, validity
+from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import real
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import JOINT, Entries, Event, Feature, SparseTerm, Table
 from streamgd.schema import Column
@@ -62,6 +64,15 @@ class Keys(SparseTerm):
             (key + JOINT + value, 1.0) if isinstance(value, str) else (key, value / self.scale_of(key))
             for key, value in sorted(event.keys.items())
         ]
+
+    def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
+        return [self._sql_entry(row, name) for name in names]
+
+    def _sql_entry(self, row: SqlRow, name: str) -> str:
+        if self.known.get(name):
+            return f"COALESCE({row.numbers(Column(name, 'number'))[0]} / {real(self.scale_of(name))}, 0)"
+        key, _, text = name.partition(JOINT)
+        return f"CASE {row.text(Column(key, 'text'))} WHEN {row.dialect.literal(text)} THEN 1 ELSE 0 END"
 
     def entries(self, table: Table) -> Entries:
         import pyarrow.compute as pc

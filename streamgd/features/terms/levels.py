@@ -5,6 +5,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.term import Event, Evidence, Factor, Feature, Table
 from streamgd.schema import Column
 
@@ -27,6 +28,9 @@ class Levels(Factor):
 
     def level(self, event: Event) -> str:
         return event.text(self.columns[0])
+
+    def sql_level(self, row: SqlRow) -> str:
+        return row.text(self.columns[0])
 
 
 def level_name(column: Column, level: str) -> str:

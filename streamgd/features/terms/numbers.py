@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from streamgd.arrays import Array
 from streamgd.features.numbers import constant
+from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Table
 from streamgd.schema import Column
 
@@ -31,6 +32,9 @@ class Numbers(DenseTerm):
     def of_event(self, event: Event) -> list[float]:
         return event.numbers(self.columns[0])
 
+    def sql_features(self, row: SqlRow) -> list[str]:
+        return row.numbers(self.columns[0])
+
 
 @dataclass
 class Absent(DenseTerm):
@@ -49,3 +53,6 @@ class Absent(DenseTerm):
 
     def of_event(self, event: Event) -> list[float]:
         return [math.nan]
+
+    def sql_features(self, row: SqlRow) -> list[str]:
+        return ["NULL"]

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from streamgd.arrays import Array
 from streamgd.features.numbers import constant, floats
+from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import inexact
 from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
 
@@ -78,6 +80,8 @@ class Term:
 
     kind: ClassVar[str]
     """Its name in the model file."""
+    not_in_sql: ClassVar[str] = "SQL lacks the means"
+    """Why it cannot be exported, if it does not write its own SQL."""
 
     name: str
     columns: list[Column]
@@ -124,6 +128,10 @@ class DenseTerm(Term):
     def of_event(self, event: Event) -> list[float]:
         raise NotImplementedError
 
+    def sql_features(self, row: SqlRow) -> list[str]:
+        """An expression for each feature, which is NULL where that is missing."""
+        raise inexact(self.name, self.not_in_sql)
+
 
 @dataclass
 class NamedTerm(Term):
@@ -158,6 +166,12 @@ class Factor(NamedTerm):
     def multiplier(self, event: Event) -> float:
         raise NotImplementedError
 
+    def sql_level(self, row: SqlRow) -> str:
+        raise inexact(self.name, self.not_in_sql)
+
+    def sql_multiplier(self, row: SqlRow) -> str:
+        raise inexact(self.name, self.not_in_sql)
+
     def unseen(self) -> Feature:
         return {"name": f"{self.name} is new", "kind": "unseen level", **self._where(), "scale": self.scale_of("")}
 
@@ -185,6 +199,10 @@ class SparseTerm(NamedTerm):
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]] | Entries:
         raise NotImplementedError
+
+    def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
+        """An expression for the value of each of these features, which is 0 where the row lacks it."""
+        raise inexact(self.name, self.not_in_sql)
 
     def observe(self, event: Event) -> None:
         """The event is about to be learned."""

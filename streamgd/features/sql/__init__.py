@@ -1,0 +1,1 @@
+"""Columns in SQL, read as the readers would read them."""
