@@ -63,6 +63,8 @@ class Batch(NamedTuple):
     sparse: Sparse = Sparse()
     fold: Array = np.zeros(0, np.int8)
     """Each row's fold, or empty if all are in fold 0."""
+    group: Array = np.zeros(0, np.int64)
+    """A key for each row's cluster, or empty if rows are not clustered."""
 
     @classmethod
     def of_numbers(cls, values: Array) -> "Batch":
@@ -110,17 +112,23 @@ class Batch(NamedTuple):
             return self
         values = self.values.copy()
         values[self.held_out, WEIGHT] = 0
-        return Batch(values, self.levels, self.flags, self.sparse)
+        return self._replace(values=values, fold=self.fold[:0])
 
     def take(self, rows: slice | Array) -> "Batch":
         fold = self.fold[rows] if len(self.fold) else self.fold
-        return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold)
+        group = self.group[rows] if len(self.group) else self.group
+        return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold, group)
 
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":
-        values, levels, flags, sparse, folds = zip(*batches, strict=True)
+        values, levels, flags, sparse, folds, groups = zip(*batches, strict=True)
         return Batch(
-            np.concatenate(values), np.concatenate(levels), flags[-1], Sparse.join([*sparse]), np.concatenate(folds)
+            np.concatenate(values),
+            np.concatenate(levels),
+            flags[-1],
+            Sparse.join([*sparse]),
+            np.concatenate(folds),
+            np.concatenate(groups),
         )
 
 
@@ -143,6 +151,10 @@ class Layout(NamedTuple):
     """How many of the factors come without a multiplier."""
     bags: tuple[Bag, ...] = ()
     """One for each sparse term. Where no factor uses the hashed table, the first term that does has it."""
+    absorbed: tuple[int, ...] = ()
+    """The factors that are fixed effects."""
+    references: Array = np.zeros(0, np.int64)
+    """The indices of the levels that the user wants others to be measured against."""
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable, Hashable, Iterable
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Generic, Self, TypeVar, overload
@@ -52,9 +53,23 @@ def listed(value: Any) -> Names:
     return tuple(map(str, value)) if isinstance(value, Iterable) else (str(value),)
 
 
+def assigned(value: Any) -> Names:
+    """Each NAME=VALUE of a dict, a list, or text with commas between them. A value may hold commas itself."""
+    if isinstance(value, Mapping):
+        return tuple(f"{name}={LABEL.held(given)}" for name, given in value.items())
+    return listed(re.split(",(?=[^,]*=)", value) if isinstance(value, str) else value)
+
+
 WORD = Value("text", lambda x: isinstance(x, str), str)
 NAMES = Value("column names", lambda x: isinstance(x, Iterable), listed, listed, many=True)
 WORDS = Value("words or numbers", lambda x: isinstance(x, Iterable | numbers.Real), listed, listed, many=True)
+LEVELS = Value(
+    "COLUMN=LEVEL",
+    lambda x: isinstance(x, Iterable) and all("=" in a for a in assigned(x)),
+    assigned,
+    assigned,
+    many=True,
+)
 LABEL = Value("a label", lambda _: True, lambda x: str(x).lower() if isinstance(x, bool) else str(x))
 PATH = Value("a path", lambda x: isinstance(x, str | PathLike), local_path)
 SWITCH = Value("True or False", lambda x: isinstance(x, Hashable) and x in (False, True), bool, None)

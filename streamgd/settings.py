@@ -1,6 +1,6 @@
 """The one definition of every option. The command, `train`, `Model` and the estimators take theirs from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
@@ -10,6 +10,7 @@ from streamgd.errors import UsageError, check_choice, suggestion
 from streamgd.interval import Interval
 from streamgd.option import (
     LABEL,
+    LEVELS,
     NAMES,
     NOT_NEGATIVE,
     OBJECT,
@@ -94,7 +95,7 @@ class Learning(Stepping):
 
     text: Columns = Option("columns", "COLS", NAMES, "free text, to be learned by its words", ())
     offset: Text = Option("columns", "COL", WORD, "added to the linear prediction")
-    loss: Text = Option("model", "NAME", WORD, "{choices}")
+    loss: Text = Option("model", "NAME", WORD, "{choices}; gamma is tweedie with power 2")
     positive: Option[str | None, object] = Option("model", "LABEL", LABEL, "by default, the label that sorts last")
     quantile: Number = Option("model", "X", SHARE, "for the quantile loss (0.5)")
     power: Number = Option(
@@ -113,6 +114,13 @@ class Settings(Learning, Selection, Running):
     model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
     interact: Columns = Option("columns", "A:B", NAMES, "pairs of columns to cross", ())
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
+
+    errors: Text = Option("model", "classical|robust|none", WORD, "by default, robust for weighted rows and for counts")
+    cluster_by: Text = Option("model", "COL", WORD, "errors that let rows with one value here depend on each other")
+    absorb: Columns = Option("model", "COLS", NAMES, "fixed effects of any size, such as worker or firm:year", ())
+    reference: Option[Names, str | Iterable[str] | Mapping[str, object] | None] = Option(
+        "model", "COL=LEVEL", LEVELS, "the level that others are measured against", ()
+    )
 
     warm_start: File = Option("warm start", "MODEL", PATH, "carry this model on with the files that it has not learned")
     changed_files: Option[str, str] = Option(
@@ -142,6 +150,10 @@ class Settings(Learning, Selection, Running):
         """Settings that know which options were given."""
         for name in options.keys() - OPTIONS.keys():
             raise UsageError(f"There is no option {name!r}.{suggestion(name, OPTIONS)}")
+        if options.get("loss") == "gamma":
+            if options.get("power") not in (None, 2):
+                raise UsageError("--loss gamma has power 2. For another --power, give --loss tweedie.")
+            options |= {"loss": "tweedie", "power": 2.0}
         settings = cls(target, **options)
         vars(settings)["_given"] = {name for name, value in options.items() if value is not None}
         return settings
@@ -151,6 +163,9 @@ class Settings(Learning, Selection, Running):
             raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
         check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
+        check_choice("--errors", self.errors or "none", ("classical", "robust", "none"))
+        if self.cluster_by and self.errors == "classical":
+            raise UsageError("--cluster-by gives robust errors, so it does not go with --errors classical.")
         Interval(self.checkpoint_every)
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")
@@ -162,6 +177,10 @@ class Settings(Learning, Selection, Running):
     @property
     def on_cluster(self) -> bool:
         return bool(self.scheduler or self.client)
+
+    @property
+    def asks_for_errors(self) -> bool:
+        return bool(self.errors or self.cluster_by) and self.errors != "none"
 
     def given(self) -> dict[str, Any]:
         """The options that were given to `of`, even as their defaults."""

@@ -92,7 +92,13 @@ class Reading:
                 held = held_out(table.num_rows, settings.holdout, settings.seed, block.start.file, block.start.block)
                 draft = draft._replace(fold=(held if draft.used is None else held[draft.used]) * np.int8(HELD_OUT))
             if first:
-                batch = Batch(draft.values, np.zeros((len(draft.values), 0), np.int32), encoder.gaps, fold=draft.fold)
+                batch = Batch(
+                    draft.values,
+                    np.zeros((len(draft.values), 0), np.int32),
+                    encoder.gaps,
+                    fold=draft.fold,
+                    group=draft.group,
+                )
             else:
                 batch = encoder.finish(draft, admit=False)
         counts = replace(counted(batch), rows_read=table.num_rows, skipped=draft.skipped)

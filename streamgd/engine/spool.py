@@ -17,7 +17,7 @@ from streamgd.buffers import pooled
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 
-PARTS = ("values", "slots", "fold", "ends", "indices", "amounts")
+PARTS = ("values", "slots", "fold", "ends", "indices", "amounts", "group")
 """A file for each part of a batch. Those that the batches lack stay empty."""
 _RESERVE = 256 << 20  # left free, so that a checkpoint still fits
 Spans = list[tuple[int, int]]
@@ -38,7 +38,7 @@ def exists(path: Path) -> bool:
 
 def fixed_bytes(batch: Batch) -> int:
     """Of a row, without its sparse entries."""
-    return int(8 * batch.values.shape[1] + 4 * batch.levels.shape[1])
+    return int(8 * batch.values.shape[1] + 4 * batch.levels.shape[1] + 8 * bool(len(batch.group)))
 
 
 def check_room(folder: Path, size: int) -> None:
@@ -86,6 +86,7 @@ class Spool:
     def holds(self, rows: int) -> bool:
         needed = {"values": 8 * self._blank.values.shape[1], "slots": 4 * self._blank.levels.shape[1]}
         needed["ends"] = 8 * bool(self.encoder.sparse)
+        needed["group"] = 8 * bool(self._size("group"))
         if any(self._size(part) < rows * size for part, size in needed.items()):
             return False
         return min(self._size("indices") // 4, self._size("amounts") // 8) >= self._entries(rows)
@@ -96,6 +97,7 @@ class Spool:
         by_row = {"values": batch.values, "slots": batch.levels, "fold": batch.fold, "ends": entry + sparse.starts[1:]}
         for part, array in by_row.items():
             self._write(part, start, array)
+        self._write("group", start, batch.group)
         self._write("indices", entry, sparse.indices)
         self._write("amounts", entry, sparse.values)
 
@@ -122,6 +124,7 @@ class Spool:
             self.encoder.gaps,
             self._sparse(spans) if self.encoder.sparse else Sparse(),
             self._read("fold", spans if self._size("fold") else [], np.int8),
+            self._read("group", spans if self._size("group") else [], np.int64),
         )
         if max(batch.levels.max(initial=-1), batch.sparse.indices.max(initial=-1)) >= self.encoder.vocabulary.size:
             raise self._damaged()

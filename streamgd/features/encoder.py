@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,8 +14,10 @@ from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
+from streamgd.features.groups import group_keys
 from streamgd.features.lookup import Budget
 from streamgd.features.numbers import LARGEST, as_rows, constant
+from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
 from streamgd.features.terms.keys import Keys
@@ -25,7 +27,7 @@ from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
 from streamgd.schema import Column, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
-_NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
+NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
 _SHARED_WEIGHTS = 1 << 23
 """What the classes of a model with sparse terms divide among them."""
 _FEWEST_FEATURES = 1 << 13
@@ -49,6 +51,7 @@ class Draft(NamedTuple):
     skipped: dict[str, int]
     """How many of the others there are for each reason."""
     fold: Array = np.zeros(0, np.int8)
+    group: Array = np.zeros(0, np.int64)
 
     def source_row(self, row: int) -> int:
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
@@ -64,6 +67,12 @@ class Encoder:
     """The other columns of the training data."""
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     gaps: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    group: Column | None = None
+    """It says which cluster a row is in."""
+    absorbed: list[str] = field(default_factory=list)
+    """The names of the factors that are fixed effects."""
+    references: dict[str, str] = field(default_factory=dict)
+    """By column, the level that others are to be measured against."""
 
     def __post_init__(self) -> None:
         self.named = [term for term in self.terms if isinstance(term, NamedTerm)]
@@ -143,6 +152,8 @@ class Encoder:
         available = {name for name in self.may_read() if folded(name) in present}
         wanted = [self.target.column] * target + [column for term in self.terms for column in term.reads(available)]
         wanted += [Column(name, "number") for name in (self.offset, self.weight if target else None) if name]
+        if target and self.group and folded(self.group.name) in present:
+            wanted.append(self.group)
         return list({column.name: column for column in reversed(wanted)}.values())[::-1]
 
     def may_read(self) -> list[str]:
@@ -158,7 +169,15 @@ class Encoder:
                 own = np.append(own, groups[-1])
                 groups[-1] = groups[-1][:0]
             bags.append(Bag(own, term.favours_rare))
-        return Layout(self.vocabulary.size, self.gaps, groups, len(self.factors) - len(self.multiplied), tuple(bags))
+        return Layout(
+            self.vocabulary.size,
+            self.gaps,
+            groups,
+            plain=len(self.factors) - len(self.multiplied),
+            bags=tuple(bags),
+            absorbed=tuple(n for n, term in enumerate(self.factors) if term.name in self.absorbed),
+            references=reference_indices(self.references, self.factors, self.vocabulary),
+        )
 
     def settle(self, means: Array) -> None:
         """Tell the terms the mean of each dense column, once training has ended."""
@@ -172,7 +191,7 @@ class Encoder:
         """The target and the numbers, if that is all there is to the rows."""
         if self.weight or self.offset or self.target.most_labels or any(array.null_count for array in table.columns):
             return None
-        if not all(isinstance(term, Numbers) for term in self.terms):
+        if self.group or not all(isinstance(term, Numbers) for term in self.terms):
             return None
         columns = Table(table)
         return [values for column in (self.target.column, *self.columns) for values in columns.numbers(column)]
@@ -202,7 +221,15 @@ class Encoder:
         if not any(len(lookup.new_keys) for lookup in lookups):
             levels, lookups = slots_of(lookups, len(values)), []
         entries = [self._entries(term, table, used) for term in self.sparse]
-        return Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
+        return Draft(
+            values, levels, lookups, entries, incomplete, labels, used, skipped, group=self._groups(table, used)
+        )
+
+    def _groups(self, table: Table, used: Array | None) -> Array:
+        if not (self.group and self.group.name in table.arrays):
+            return np.zeros(0, np.int64)
+        keys = group_keys(table, self.group, self.group.name in self.vocabulary.caseless)
+        return keys if used is None else keys[used]
 
     def _roles(self, table: Table, weight: Array | None) -> tuple[list[Array], list[Any] | None]:
         """The weight, the offset and the target, and the target's labels if any is new."""
@@ -275,7 +302,7 @@ class Encoder:
                 self.vocabulary.admit(lookup)
             self.check_size()
         levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
-        return Batch(draft.values, levels, self.gaps, side_by_side(draft.entries), draft.fold)
+        return Batch(draft.values, levels, self.gaps, side_by_side(draft.entries), draft.fold, draft.group)
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:
@@ -288,7 +315,7 @@ class Encoder:
 
     def blank(self) -> Self:
         """For a worker: the same terms with no levels, since the driver alone decides which keep their names."""
-        return replace(self, vocabulary=Vocabulary(_NO_BUDGET), gaps=np.zeros(0, np.int32))
+        return replace(self, vocabulary=Vocabulary(NO_BUDGET), gaps=np.zeros(0, np.int32))
 
     def merge(self, other: "Encoder") -> Renumbering:
         """Take in the labels, levels and flags that a `blank` copy has met."""
@@ -318,6 +345,9 @@ class Encoder:
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
             "flags": self.gaps,
+            "cluster": self.group and asdict(self.group),
+            "absorbed": self.absorbed,
+            "references": self.references,
         }
 
     @classmethod
@@ -328,6 +358,9 @@ class Encoder:
         require(flags.dtype == np.int32 and flags.ndim == 1 and within(flags, -1, vocabulary.size))
         target = Target.restore(state["target"])
         encoder = cls(target, terms, state["weight"], state["offset"], state["ignored"], vocabulary, flags.copy())
+        encoder.group = state.get("cluster") and Column(**state["cluster"])
+        encoder.absorbed = list(state.get("absorbed", ()))
+        encoder.references = dict(state.get("references", {}))
         require(len(encoder.gaps) == len(flags))
         return encoder
 

@@ -63,11 +63,27 @@ def check(settings: Settings) -> None:
                 raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
     if settings.positive is not None and loss and LOSSES[loss].link is not LOGIT:
         raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
+    if settings.absorb:
+        _check_absorbing(settings)
     schedule = method(settings).schedule
     if schedule == "anneal" and settings.learning_rate is not None:
         raise UsageError("The anneal schedule is t0 / (t + t1). Give --t0 and --t1, or another --schedule.")
     if schedule != "anneal" and (settings.t0 or settings.t1):
         raise UsageError(f"--t0 and --t1 go with --schedule anneal, not --schedule {schedule}.")
+
+
+def _check_absorbing(settings: Settings) -> None:
+    if loss_name(settings) not in (None, "squared", "poisson"):
+        raise UsageError(f"--absorb goes with --loss squared or poisson, not --loss {loss_name(settings)}.")
+    for name in ("l1", "l2", "solver", "positive", "initial_theta", *SGD_OPTIONS):
+        if getattr(settings, name) not in (None, 0, "auto" * (name == "solver")):
+            raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
+
+
+def chooses_steps(settings: Settings) -> bool:
+    """The user has chosen a solver that keeps no curvature, or said how it is to step."""
+    given = any(getattr(settings, name) is not None for name in SGD_OPTIONS)
+    return given or settings.solver not in ("auto", "newton") or bool(settings.max_steps and needs_sgd(settings))
 
 
 def loss_name(settings: Settings) -> str | None:
@@ -87,7 +103,7 @@ def target(settings: Settings, column: Column, has_labels: bool) -> Target:
     """How to read the target. `has_labels` says whether it looks like classes, should the loss be open."""
     if column.kind in LISTS:
         raise DataError(f"The target {column.name!r} holds lists, but must be one number or label a row.")
-    name = loss_name(settings)
+    name = loss_name(settings) or ("squared" if settings.absorb else None)
     if name is None and (has_labels or settings.positive is not None):
         many = column.kind == "text" and settings.positive is None
         guessed = column.kind == "number" and settings.positive is None

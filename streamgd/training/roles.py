@@ -1,6 +1,6 @@
 """Which columns a job uses, and for what."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from streamgd.arrays import Array
 from streamgd.data import Source
 from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
-from streamgd.features.encoder import Encoder
+from streamgd.features.encoder import NO_BUDGET, Encoder
 from streamgd.features.sampling import count_levels, uselessness
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
@@ -33,6 +33,9 @@ class Roles(NamedTuple):
     spellings: dict[str, list[str]]
     """For a text column, the usual spelling of each level that has several. `new_terms` finds them."""
     free_text: list[str]
+    group: str | None = None
+    absorbed: Sequence[tuple[str, ...]] = ()
+    """Columns, or pairs of them."""
 
     def column(self, name: str) -> Column:
         return next(column for column in self.sample.columns if column.name == name)
@@ -43,7 +46,13 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     target = source.resolve(settings.target)
     pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact))
     ignored, text = ({*map(source.resolve, names)} for names in (settings.ignore, settings.categorical))
-    named = list(dict.fromkeys([*map(source.resolve, settings.features), *(name for pair in pairs for name in pair)]))
+    group = settings.cluster_by and source.resolve(settings.cluster_by)
+    references = references_of(source, settings)
+    absorbed = list(dict.fromkeys(_absorbed(source, name) for name in settings.absorb))
+    named = [*map(source.resolve, settings.features), *(name for pair in pairs for name in pair), *references]
+    named = list(dict.fromkeys([*named, *(parts[0] for parts in absorbed if len(parts) == 1)]))
+    codes = [name for parts in absorbed for name in parts] + ([group] if group and group not in named else [])
+    text |= {*codes, *references}
     weight = _role(source, settings.weight, source.weight, {target, *ignored, *named})
     offset = _role(source, settings.offset, source.offset, {target, weight, *ignored, *named})
     crossed = {name for pair in pairs for name in pair}
@@ -52,14 +61,14 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
         raise UsageError(f"{min(both)!r} is given to --text, so it cannot be --categorical or crossed too.")
     named = list(dict.fromkeys([*named, *free_text]))
     special = [name for name in (target, weight, offset) if name]
-    if target in named or len(set(special)) < len(special):
+    if target in (*named, *codes) or {weight, offset} & {*codes} or len(set(special)) < len(special):
         raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, dict.fromkeys(special)))}.")
     if both := ignored & {*named}:
         raise UsageError(f"{min(both)!r} is to be both used and ignored.")
-    others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored}]
+    others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored, *codes}]
     left_out = dict.fromkeys(source.index_names & {*others} - {*named, *taken}, "a saved row index")
     names = [name for name in dict.fromkeys([*others, *named]) if name not in left_out and name not in taken]
-    sample = source.sample(list(dict.fromkeys([*special, *names])), {*text, *free_text})
+    sample = source.sample(list(dict.fromkeys([*special, *names, *codes])), {*text, *free_text})
     columns = {column.name: column for column in sample.columns}
     for name in filter(None, (weight, offset)):
         if columns[name].kind not in ("number", "boolean"):
@@ -78,7 +87,15 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
         else:
             notes.append(note("free text", column=name, treated="left out" if name in left_out else "taken as levels"))
     features = [columns[name] for name in names if name not in left_out]
-    return Roles(target, weight, offset, features, pairs, sample, notes, {}, free_text)
+    return Roles(target, weight, offset, features, pairs, sample, notes, {}, free_text, group, absorbed)
+
+
+def references_of(source: Source, settings: Settings) -> dict[str, str]:
+    return {source.resolve(name): level for name, _, level in (text.partition("=") for text in settings.reference)}
+
+
+def _absorbed(source: Source, text: str) -> tuple[str, ...]:
+    return _pair(source, text) if ":" in text and text not in source.names else (source.resolve(text),)
 
 
 def _role(source: Source, given: str | None, usual: str | None, taken: set[str | None]) -> str | None:
@@ -100,6 +117,11 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     used = {feature.name for feature in roles.features}
     ignored = [name for name in source.names if name not in used]
     encoder = Encoder(_target(source, settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
+    encoder.group = roles.column(roles.group) if roles.group else None
+    encoder.references = references_of(source, settings)
+    if roles.absorbed:
+        encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]
+        encoder.vocabulary.budget = NO_BUDGET  # a hashed level would share its effect
     encoder.admit_spellings(roles.spellings)
     if encoder.sparse and roles.sample.runs:
         labels = [run.column(roles.target) for run in roles.sample.runs if encoder.target.most_labels > 2]
@@ -116,7 +138,7 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
     evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
     terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
-    for pair in roles.pairs:
+    for pair in dict.fromkeys([*roles.pairs, *(parts for parts in roles.absorbed if len(parts) > 1)]):
         parts, name = [roles.column(name) for name in pair], ":".join(pair)
         if any(part.kind == "vector" for part in parts):
             raise UsageError(f"--interact cannot cross a column of lists, as in {name}.")

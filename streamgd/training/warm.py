@@ -22,12 +22,13 @@ from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means
 from streamgd.training.plan import begun, new_progress
 from streamgd.training.progress import Progress
-from streamgd.training.roles import new_terms, roles_of
+from streamgd.training.roles import new_terms, references_of, roles_of
 from streamgd.training.state import State
 
 _FIXED = ("interact", "weight", "offset", "loss", "positive", "quantile", "power", "delta", "intercept", "standardize")
 _ADDED_TO = ("ignore", "categorical", "text", "missing")
-_INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow")
+_OF_ERRORS = ("errors", "cluster_by", "absorb", "reference")
+_INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", *_OF_ERRORS)
 
 
 def unlearned(source: Source, settings: Settings, earlier: State | None) -> tuple[Source | None, list[Any], list[Note]]:
@@ -48,7 +49,7 @@ def unlearned(source: Source, settings: Settings, earlier: State | None) -> tupl
 def unchanged(state: State, given: Settings) -> State:
     """The model of a warm start that has no file to learn."""
     merged = inherited(given, state)
-    for name in ("l1", "l2"):
+    for name in ("l1", "l2", *_OF_ERRORS):
         if getattr(merged, name) != getattr(state.settings, name):
             raise UsageError(
                 f"{given.warm_start} has learned all these files. For another {flag(name)}, train without --warm-start."
@@ -73,6 +74,8 @@ def warm_started(state: State, means: Means) -> Job:
         state.results.rows = 0
     if not adopted:  # spooled rows have no room for further columns
         _let_columns_join(source, settings, state)
+    if means.given.reference:
+        state.encoder.references = references_of(source, settings)
     job = Job(state, progress, means)
     sample = job.reading.sample()
     return begun(job, Sampled(encoded(state.encoder, sample), sample.complete and not adopted, sample.spread), sample)
@@ -100,6 +103,8 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
         key: [name for name in getattr(settings, key) if folded(name) in present]
         for key in ("features", "ignore", "categorical", "text")
     }
+    if settings.cluster_by and folded(settings.cluster_by) in present.keys() - map(folded, lists["features"]):
+        lists["ignore"].append(settings.cluster_by)
     if settings.features and not lists["features"]:
         return
     empty = [name for name in encoder.empty_columns(state.solver.statistics.moments[TOTAL]) if folded(name) in present]
@@ -108,7 +113,8 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
         if column.kind != "number":
             encoder.retire(column.name)
     own = set(map(folded, encoder.may_read()))
-    roles = roles_of(source, settings.but(**lists, interact=None), [n for key, n in present.items() if key in own])
+    joining = settings.but(**lists, **dict.fromkeys(_OF_ERRORS), interact=None)
+    roles = roles_of(source, joining, [n for key, n in present.items() if key in own])
     encoder.weight = encoder.weight or roles.weight  # a file may bring its own
     encoder.offset = encoder.offset or roles.offset
     if terms := new_terms(settings, roles):
@@ -142,7 +148,8 @@ def inherited(settings: Settings, earlier: State) -> Settings:
 
 def _differences(given: dict[str, Any], fixed: dict[str, Any], earlier: State) -> list[str]:
     """The options that would change what the model has, not just add to it."""
-    differing = [n for n in (*_FIXED, "target") if n in given and str(given[n]).casefold() != str(fixed[n]).casefold()]
+    names = given.keys() & {*_FIXED, "absorb", "target"}
+    differing = [n for n in fixed if n in names and str(given[n]).casefold() != str(fixed[n]).casefold()]
     kinds = {folded(column.name): column.kind for column in earlier.encoder.columns}
     features, ignore, categorical = ({*map(folded, given.get(n, ()))} for n in ("features", "ignore", "categorical"))
     crossed = {folded(column.name) for term in earlier.encoder.terms if term.columns[1:] for column in term.columns}

@@ -1,0 +1,20 @@
+"""The column that says which cluster a row is in."""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.features.terms.term import Table
+from streamgd.features.vocabulary import Vocabulary
+from streamgd.schema import Column
+
+
+def group_keys(table: Table, column: Column, caseless: bool) -> Array:
+    """64 bits that stand for each row's value, wherever it is read. Rows that lack one are a cluster together."""
+    if column.kind != "text":
+        [values] = table.numbers(column)
+        return np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64)  # one NaN, and no -0.0
+    # To an empty vocabulary every level is new, so it tells their hashes.
+    lookup = Vocabulary(caseless={column.name} if caseless else set()).find(column.name, table.text(column))
+    keys = np.zeros(len(lookup.found), np.int64)
+    keys[lookup.new_entries] = lookup.new_keys
+    return np.asarray(keys[lookup.indices])
