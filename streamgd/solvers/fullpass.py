@@ -34,7 +34,7 @@ _MOST_RESHRINKS = 20
 
 class Shrunk(NamedTuple):
     group: int
-    """Its place among the layout's groups. One past them stands for rare dense indicators and missing flags."""
+    """Its place among the layout's groups and then its bags. One past them is for rare indicators and missing flags."""
     features: Array
     """The places of its coefficients: the dense ones first, then width + index."""
     rows: float
@@ -72,6 +72,8 @@ class FullPass:
     class_offsets: Array = field(default_factory=lambda: np.zeros(0))
     """What is added to each margin of the new rows, if they bring new labels."""
     strengths: Array = field(default_factory=lambda: np.zeros(0))
+    validated: Array = field(default_factory=lambda: np.zeros(0))
+    """The strength of each sparse term, where held-out rows have decided it, and else 0."""
     reshrinks: int = 0
     confounding: Confounding | None = None
     """None until the shrunk fit has been found."""
@@ -148,7 +150,9 @@ class FullPass:
     def _pull(self) -> float:
         """The share of the way by which the prior against separation moves the targets."""
         objective, statistics = self.objective, self.statistics
-        needless = objective.l1 or objective.l2 or not (objective.loss.classifies and statistics.rows)
+        needless = (
+            objective.l1 or objective.l2 or self.validated.any() or not (objective.loss.classifies and statistics.rows)
+        )
         return 0.0 if needless else _PRIOR_ROWS / statistics.evidence
 
     def shrunk(self, layout: Layout) -> list[Shrunk]:
@@ -179,6 +183,7 @@ class FullPass:
         penalty = Penalty(self.objective, self.statistics, Frame(self.basis, scaling, layout.flags), layout)
         if penalty.underdetermined and self.span(1):
             penalty.prefer_small_coefficients()
+        penalty.validated = self.validated
         penalty.shrink(self.strengths, self.confounding)
         return penalty
 
@@ -218,7 +223,7 @@ class FullPass:
 
     def may_be_confounded(self, penalty: Penalty) -> bool:
         stopped_by_user = self.limits.tol is not None or self.limits.stop_loss is not None
-        return penalty.shrinks and not (self.confounding or self.objective.l1 or stopped_by_user)
+        return penalty.shrinks_levels and not (self.confounding or self.objective.l1 or stopped_by_user)
 
     def _advance(self, sums: Sums, penalty: Penalty) -> Array:
         if self.best and not self.accepts(sums, self.best, penalty):
@@ -259,7 +264,8 @@ class FullPass:
     def separates(self, sums: Sums) -> bool:
         """Whether classes are told apart all but perfectly, with no penalty to hold the weights."""
         shares = self.statistics.classes[self.statistics.classes > 0] / self.statistics.weight
-        return not (self.objective.l1 or self.objective.l2) and sums.loss < 0.01 * -float(shares @ np.log(shares))
+        held = self.objective.l1 or self.objective.l2 or self.validated.any()
+        return not held and sums.loss < 0.01 * -float(shares @ np.log(shares))
 
     def close_enough(self, penalty: Penalty) -> float:
         return self.tolerance

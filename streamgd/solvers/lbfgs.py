@@ -19,6 +19,7 @@ _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pas
 _MOST_IN_A_BLOCK = 64
 _MANY = 2000  # coefficients
 _NOTHING = 0.001  # of what a fit gains from noise alone
+_VALIDATED = 1e-3  # of the loss. A penalty that held-out rows have chosen is known only roughly
 _HISTORY_BYTES = 192 << 20
 
 
@@ -51,6 +52,7 @@ class LBFGS(FullPass):
     def close_enough(self, penalty: Penalty) -> float:
         """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
         tolerance, objective = 1e-5 if penalty.shrinks else self.tolerance, self.objective
+        tolerance = _VALIDATED if self.validated.any() else tolerance
         free = self.point.size - objective.loss.outputs * sum(map(len, penalty.pools))
         if objective.loss.outputs > 1 and free > _MANY and self.best and not (objective.l1 or objective.l2):
             from_noise = free / 2 / self.statistics.evidence  # in log-likelihood, by Wilks's theorem
@@ -146,7 +148,10 @@ def _block_inverse(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[A
     width, diagonal = penalty.frame.width, penalty.diagonal(sums) / sums.weight
     if penalty.objective.loss.link is not IDENTITY:
         diagonal[width:] = np.maximum(diagonal[width:], np.abs(gradient[width:]) / REACH - penalty.ridge[width:])
-    inverse = np.divide(1, diagonal + penalty.ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
+    ridge = penalty.ridge
+    if penalty.shrinks_bags:  # a rare word moves with the others in its row, and so meets the curvature of them all
+        ridge = ridge + penalty.row_curvatures(sums) / sums.weight
+    inverse = np.divide(1, diagonal + ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
     if not (sums.span or sums.blocks.size):
         return lambda vector: inverse * vector
     dense_inverse = _dense_inverse(sums, penalty)

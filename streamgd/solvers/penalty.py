@@ -1,5 +1,7 @@
 """The penalty of full-pass solvers."""
 
+from functools import cached_property
+
 import numpy as np
 
 from streamgd.arrays import Array
@@ -25,7 +27,14 @@ class Penalty:
         self.frame = frame
         self.layout = layout
         self.groups = [frame.width + group[statistics.counts[group] > 0] for group in layout.groups]
-        self.pools = shrinkage.pools(objective, statistics, layout, self.groups)
+        bags = [frame.width + bag.indices[statistics.counts[bag.indices] > 0] for bag in layout.bags]
+        *of_levels, loose = shrinkage.pools(objective, statistics, layout, self.groups)
+        self.pools = [*of_levels, *shrinkage.bag_pools(objective, layout, bags), loose]
+        self.bags = slice(len(of_levels), len(of_levels) + len(bags))
+        """Where the sparse terms are among the pools."""
+        self.shrinks_bags = any(map(len, self.pools[self.bags]))
+        self.validated = np.zeros(0)
+        """The bags' strengths, where held-out rows have decided them."""
         self.shrinks = any(map(len, self.pools))
         self.ridge = np.full((frame.width + layout.size, 1), objective.l2 or 0.0)
         self.l1 = np.full((len(self.ridge), 1), objective.l1) if objective.l1 else np.zeros((1, 1))
@@ -33,10 +42,15 @@ class Penalty:
         self.strengths = np.zeros(len(self.pools))
         self.confounding: Confounding | None = None
         free = [len(g) - 1 for g, pool in zip(self.groups, self.pools, strict=False) if len(g) and not len(pool)]
+        free += [] if self.shrinks_bags else map(len, bags)
         coefficients = frame.width + int((layout.flags >= 0).sum()) + sum(free) - len(self.pools[-1])
         # Even random labels are separable with half as many coefficients as rows.
         needed = 2 * coefficients if objective.loss.classifies else coefficients
         self.underdetermined = 0 < statistics.evidence < needed and not (objective.l1 or objective.l2)
+
+    @property
+    def shrinks_levels(self) -> bool:
+        return any(map(len, [*self.pools[: self.bags.start], self.pools[-1]]))
 
     def prefer_small_coefficients(self) -> None:
         """Of many exact fits the smallest predicts best, and a factorisation would find an arbitrary one."""
@@ -60,7 +74,15 @@ class Penalty:
         squares, weights = self.statistics.moments[SUM_OF_SQUARES], self.statistics.unusual
         columns = features[dense]
         amounts[dense] = np.sqrt(squares[columns] / weights[columns])[:, None] * self.frame.inverse[columns]
-        return amounts
+        return amounts * self._commonness[features, None] if self.shrinks_bags else amounts
+
+    @cached_property
+    def _commonness(self) -> Array:
+        factors = np.ones(len(self.ridge))
+        for bag, pool in zip(self.layout.bags, self.pools[self.bags], strict=True):
+            if bag.favours_rare:
+                factors[pool] = shrinkage.commonness(self.statistics, pool - self.frame.width)
+        return factors
 
     def deviations(self, theta: Array) -> Array:
         """The coefficients less what they are shrunk towards."""
@@ -98,6 +120,10 @@ class Penalty:
 
     def suggested(self, sums: Sums) -> Array:
         """The strength for each pool that the data suggests."""
+        given = np.zeros(len(self.pools))
+        given[self.bags][: len(self.validated)] = self.validated
+        if all(strength or not len(pool) for pool, strength in zip(self.pools, given, strict=True)):
+            return given
         consulted = [pool[:: 1 + len(pool) // _MOST_CONSULTED] for pool in self.pools]
         features, diagonal = np.concatenate(consulted), self.diagonal(sums)
         effects = self.deviations(self.frame.to_standard(sums.point))[features]
@@ -106,9 +132,18 @@ class Penalty:
         pull = (diagonal[features] * effects - gradient) / amounts
         pool = np.repeat(np.arange(len(consulted)), list(map(len, consulted)))
         noise = self._noise(sums, diagonal)
-        return shrinkage.strengths(
+        found = shrinkage.strengths(
             pool, diagonal[features] / amounts**2, pull, self.strengths, noise, self._prior_variance
         )
+        return np.where(given > 0, given, found)
+
+    def row_curvatures(self, sums: Sums) -> Array:
+        """For each shrunk feature of a sparse term, the curvature of a usual row's whole entries, in its own units."""
+        curvatures = np.zeros_like(self.ridge)
+        for bag in filter(len, self.pools[self.bags]):
+            squares = self._amounts(bag) ** 2
+            curvatures[bag] = squares * (sums.diagonal.mean(axis=1)[bag] / squares[:, 0]).sum() / sums.totals[ROWS]
+        return curvatures
 
     def evidence(self, sums: Sums, read: Sums) -> Evidence:
         """`read` has the rows that a pass reads, and `sums` any earlier ones too."""
@@ -118,6 +153,8 @@ class Penalty:
         if self.objective.loss.classifies:
             usual = read.totals[CURVATURE] / self.statistics.weight / diagonal.shape[1]
             diagonal[self.frame.width :] = usual * self.statistics.counts[: self.layout.size, None]
+        for bag in self.pools[self.bags]:  # so many words could explain any number, which would leave it no evidence
+            diagonal[bag] = 0
         return Evidence(
             shrunk,
             pools=int(np.count_nonzero(self.strengths)),

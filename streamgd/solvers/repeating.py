@@ -12,7 +12,7 @@ from streamgd.batch import Layout
 from streamgd.errors import DivergenceError
 from streamgd.notes import Note, listed, note
 from streamgd.objective.objective import Objective
-from streamgd.solvers import start, state
+from streamgd.solvers import start, state, validation
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.passes import Scan, Summing, SummingScan
 from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State, Uncertainty
@@ -69,7 +69,8 @@ class Passes(Solver):
             method.place_origins(sample.rows)
         method.may_refine = job.repeatable or sample.complete
         rereads = not method.learns_in_scan or (sample.complete and not job.repeatable)
-        return Needs(rereads, many=not method.span(1) or method.name != "newton")
+        drawn = bool(job.layout.bags) and not sample.spread and method.name != "newton"  # to validate the penalty
+        return Needs(rereads, many=not method.span(1) or method.name != "newton", shuffles=drawn)
 
     def next_pass(self, job: Job) -> Accumulator | None:
         method = self.method
@@ -104,7 +105,10 @@ class Passes(Solver):
             return Passes(method.after_pass(job.layout), scanned=True)
         sample = job.sample() if method.wants_sample else None
         rows = sample.rows if sample and sample.spread and not sample.complete else None
-        return Passes(start.after_scan(job.request, method, job.layout, rows), scanned=True)
+        method = start.after_scan(job.request, method, job.layout, rows)
+        if validation.is_due(method, job.layout):
+            validation.validate(method, job.sample(), job.layout, job.request)
+        return Passes(method, scanned=True)
 
     def end_pass(self, done: Accumulator, job: Job) -> None:
         method = self.method
@@ -123,7 +127,11 @@ class Passes(Solver):
             notes.append(note("too few rows"))
         elif method.best and method.separates(method.best):
             notes.append(note("separable"))
-        if shrunk := [(job.names(group.features), group.rows) for group in method.shrunk(job.layout)]:
+        pools, layout = method.shrunk(job.layout), job.layout
+        bags = range(len(layout.groups), len(layout.groups) + len(layout.bags))
+        if sparse := [name for pool in pools if pool.group in bags for name in job.names(pool.features)]:
+            notes.append(note("penalised", terms=listed([*map(repr, sparse)], 6)))
+        if shrunk := [(job.names(pool.features), pool.rows) for pool in pools if pool.group not in bags]:
             told = [f"{listed([*map(repr, names)])} (halfway at {rows:.3g} rows)" for names, rows in shrunk]
             notes.append(note("shrunk", terms=listed(told, 6, "; ")))
         if method.approximate:

@@ -1,7 +1,7 @@
 """Which features are shrunk by default, and how strongly the data suggests (empirical Bayes).
 
-Features that share a strength are a pool. There is one for each group of the layout, and a last one for rare
-dense indicators and missing flags. A pool that is not shrunk is empty.
+Features that share a strength are a pool. There is one for each group of the layout, one for each bag, and a last
+one for rare dense indicators and missing flags. A pool that is not shrunk is empty.
 """
 
 import numpy as np
@@ -12,6 +12,7 @@ from streamgd.objective.links import LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.statistics import Statistics
 
+_USUAL_IDF = 8.0
 _RARE = 0.1  # of the rows
 _ROWS_FOR_EACH = 50  # with fewer for each coefficient, fitting their noise costs over 2% of the loss
 _IMAGINED_LEVELS = 2.0  # at the prior's spread; they decide where the data cannot
@@ -36,6 +37,21 @@ def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: 
     # An indicator that is far more common than the others is not one of their kind.
     usual = max(4 * shares[loose].sum() / max(1, len(loose)), _ROWS_FOR_EACH / rows)
     return [*chosen, loose[shares[loose] < usual]]
+
+
+def bag_pools(objective: Objective, layout: Layout, bags: list[Array]) -> list[Array]:
+    """`bags` has the features that have rows. A few of them, such as a handful of tags, are fitted like levels."""
+    many = sum(map(len, bags)) > MANY_LEVELS or any(bag.favours_rare for bag in layout.bags)
+    return [bag if many and objective.l2 is None else bag[:0] for bag in bags]
+
+
+def commonness(statistics: Statistics, indices: Array) -> Array:
+    """About 1 for a rare feature and 8 for one that every row has: a constant over the inverse document frequency.
+
+    To multiply its penalty by the square of this is to weight it by IDF, with the counts of all the data.
+    """
+    shares = np.minimum(1, statistics.counts[indices] / statistics.weight + 1 / statistics.rows)
+    return np.asarray(_USUAL_IDF / (1 - np.log(shares)))
 
 
 def _telling_rows(objective: Objective, statistics: Statistics) -> float:

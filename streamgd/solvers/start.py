@@ -78,6 +78,7 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
     new = _started(request, name, old.basis, statistics, point)
     if rows:
         new.earlier = rows
+        new.validated = old.validated if request.objective.l2 is None else new.validated
         new.earlier_classes = statistics.classes.copy() if rows is not old.earlier else old.earlier_classes
         if name != "newton" and old.confounding and len(old.confounding.features) and not old.confounding.pending:
             new.confounding = old.confounding  # without the matrix, passes would find it from the new rows alone
@@ -115,7 +116,9 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
         point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
         point[0] = solver.point[0]
-    carried = {name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets", "confounding")}
+    carried = {
+        name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets", "confounding", "validated")
+    }
     return _build(request, name, solver.basis, statistics, point, **carried)
 
 

@@ -13,7 +13,7 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
 from streamgd.solvers.basis import Basis, Coordinates, mix
-from streamgd.solvers.weights import AHEAD, Row, dense_dot, expand, fetch, room_for
+from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand, fetch, fetch_entries, room_for
 
 TOTALS = 6
 ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(TOTALS)
@@ -237,19 +237,17 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
     totals, sums, rows, tile = found
     outputs, width = dense.shape
     values, slots = batch.values, batch.levels
-    z, active, amounts = row
+    z = row.z
     z[0] = intercept
     for i in range(len(values)):
         weight = max(0.0, values[i, WEIGHT])
         fetch(sparse, slots, i + AHEAD, 0, outputs)
         count = expand(batch, i, scaling, row)
         mix(z, dependent, mixes)
+        fetch_entries(sparse, batch, i + 1, 0, outputs)
         for k in range(outputs):
-            margin = values[i, OFFSET] + dense_dot(dense[k], z)
-            for c in range(count):
-                if 0 <= active[c] < len(sparse):
-                    margin += sparse[active[c], k] * amounts[c]
-            out[MARGIN, k] = margin
+            out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k], z)
+        add_indexed(out[MARGIN], sparse, sparse[:0], row, count)
         totals[LOSS] += weight * row_loss(loss, values[i, TARGET], out)
         totals[ROWS] += weight > 0
         totals[ROW_WEIGHT] += weight
@@ -287,17 +285,20 @@ def _scatter(
     for i in range(len(values)):
         fetch(gradient, slots, i + AHEAD, width, outputs)
         fetch(diagonal, slots, i + AHEAD, width, outputs)
+        fetch_entries(gradient, batch, i + 1, width, outputs)
+        fetch_entries(diagonal, batch, i + 1, width, outputs)
         count = expand(batch, i, scaling, row)
         if whole:
             mix(z, dependent, mixes)
         for c in range(count):
             if active[c] < 0:
                 continue
-            a = width + active[c]
+            a, amount = width + active[c], amounts[c]
             for k in range(outputs):
-                gradient[a, k] += rows[i, 0, k] * amounts[c]
-                diagonal[a, k] += (rows[i, 1, k] - rows[i, 2, k] ** 2) * amounts[c] ** 2
-                for m in range(outputs if whole else 0):
+                gradient[a, k] += rows[i, 0, k] * amount
+                diagonal[a, k] += (rows[i, 1, k] - rows[i, 2, k] ** 2) * amount**2
+            for k in range(outputs if whole else 0):
+                for m in range(outputs):
                     curve = ((rows[i, 1, k] if k == m else 0.0) - rows[i, 2, k] * rows[i, 2, m]) * amounts[c]
                     line = matrix[a * outputs + k]
                     if outputs == 1:  # neighbours in memory, so this loop vectorises

@@ -129,22 +129,49 @@ def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
             prefetch(array, (first + slots[i, c]) * stride)
 
 
+@helper
+def fetch_entries(array: Array, batch: Batch, i: int, first: int, stride: int) -> None:
+    """The same for its sparse entries."""
+    starts, indices, _ = batch.sparse
+    if i + 1 < len(starts):
+        for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            prefetch(array, (first + indices[entry]) * stride)
+
+
+@helper
+def add_indexed(margins: Array, sparse: Array, unseen: Array, row: Row, count: int) -> None:
+    """Add the share of the features that are known by an index. A feature's outputs are neighbours in memory."""
+    _, active, amounts = row
+    if len(margins) == 1:
+        margin = margins[0]
+        for c in range(count):
+            if 0 <= active[c] < len(sparse):
+                margin += sparse[active[c], 0] * amounts[c]
+            elif c < len(unseen):
+                margin += unseen[c, 0] * amounts[c]
+        margins[0] = margin
+        return
+    for c in range(count):
+        index, amount = active[c], amounts[c]
+        if 0 <= index < len(sparse):
+            for k in range(len(margins)):
+                margins[k] += sparse[index, k] * amount
+        elif c < len(unseen):
+            for k in range(len(margins)):
+                margins[k] += unseen[c, k] * amount
+
+
 @kernel
 def _margins(batch: Batch, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array, row: Row) -> float:
     values, outputs = batch.values, len(dense)
-    z, active, amounts = row
+    z = row.z
     z[0] = 1
     for i in range(len(values)):
         fetch(sparse, batch.levels, i + AHEAD, 0, outputs)
         count = expand(batch, i, scaling, row)
         for k in range(outputs):
-            margin = values[i, OFFSET] + dense_dot(dense[k], z)
-            for c in range(count):
-                if 0 <= active[c] < len(sparse):
-                    margin += sparse[active[c], k] * amounts[c]
-                elif c < len(unseen):
-                    margin += unseen[c, k] * amounts[c]
-            out[i, k] = margin
+            out[i, k] = values[i, OFFSET] + dense_dot(dense[k], z)
+        add_indexed(out[i], sparse, unseen, row, count)
     return float(out[0, 0]) if len(values) else 0.0
 
 
