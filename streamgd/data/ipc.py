@@ -12,6 +12,7 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import BLOCK_ROWS, Cells, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
 from streamgd.data.storage import File, reading
+from streamgd.data.values import sparse
 from streamgd.errors import DataError
 
 MOST_JOINED = 256
@@ -45,6 +46,8 @@ class IpcReader(Reader):
             with file.open() as stream:
                 reader = pa.ipc.open_file(stream) if seekable else pa.ipc.open_stream(stream)
             self.names = reader.schema.names
+        if any(map(sparse.fits, reader.schema.types)):
+            options = options.for_sparse_columns()
         if seekable:
             self.batches = reader.num_record_batches
             self.joined = rows_in(options.block_bytes, (file.size or 0) / (self.batches or 1), MOST_JOINED)

@@ -1,7 +1,8 @@
 """What the user may say about how files are written."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from streamgd.data.values.date_format import pattern_of
 from streamgd.errors import UsageError, check_choice
@@ -27,6 +28,8 @@ class ReadOptions:
     """Years of two digits are the hundred that end with this one."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out, for a format in which they would otherwise join another."""
+    crossed: bool = False
+    """Columns will be crossed."""
 
     def __post_init__(self) -> None:
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
@@ -55,6 +58,10 @@ class ReadOptions:
         object.__setattr__(self, "missing", _words(self.missing))
         if self.block_bytes < 1:
             raise UsageError(f"block_bytes must be at least 1, not {self.block_bytes}.")
+
+    def for_sparse_columns(self) -> Self:
+        """With smaller blocks if need be, since a crossing multiplies the entries of a row."""
+        return replace(self, block_bytes=-(-self.block_bytes // 16)) if self.crossed else self
 
 
 def _words(given: object) -> tuple[str, ...]:

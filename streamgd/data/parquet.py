@@ -25,6 +25,7 @@ from streamgd.data.reader import (
     rows_in,
 )
 from streamgd.data.storage import File, reading
+from streamgd.data.values import sparse
 from streamgd.data.values.vectors import WIDE
 
 PREFETCH_BYTES = 128 << 20
@@ -52,6 +53,8 @@ class ParquetReader(Reader):
         self.rows = self.first_rows[-1]
         # All columns count, so that blocks are cut alike whichever of them are read.
         self.row_bytes = self._row_bytes(max(groups, key=lambda group: group.num_rows)) if self.rows else 1
+        if any(map(sparse.fits, self.schema.types)):
+            options = options.for_sparse_columns()
         self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
 
     def _row_bytes(self, group: Any) -> float:

@@ -66,6 +66,7 @@ class TableReader(Reader):
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
         self.pandas = PandasMetadata(frame.index_names)
+        options = options.for_sparse_columns() if frame.sparse_bytes else options
         self.block_rows = rows_in(4 * options.block_bytes, frame.row_bytes, BLOCK_ROWS)
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._converted: dict[str, Cells] = {}

@@ -141,11 +141,15 @@ def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: i
         entries[np.uint64(used)] = entry = np.uint32(indices[np.uint64(i)])
         used += found[entry] == UNUSED
         found[entry] = UNKNOWN
+    padded = 0 if owner.caseless or not strings.size else pointer(strings.offsets, np.int32)[strings.size] - 8
     for u in range(used):
         prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
         prefetch(pointer(strings.data, np.uint8), extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
         start, length = extent(strings, entries[u])
-        keys[u] = _key(owner, strings.data + start, length)
+        if start + length < padded:
+            keys[u] = padded_key(owner.seed, strings.data + start, length)
+        else:
+            keys[u] = _key(owner, strings.data + start, length)
     return _look_up(used, table, hashed, buckets, out)
 
 

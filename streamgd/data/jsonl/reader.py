@@ -23,8 +23,7 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.storage import File
 from streamgd.data.text import one_document
-from streamgd.data.values import arrow, text
-from streamgd.data.values.sparse import python_maps
+from streamgd.data.values import arrow, sparse, text
 from streamgd.errors import DataError
 from streamgd.schema import SPARSE, Kind, folded
 
@@ -53,6 +52,8 @@ class JsonLinesReader(LineReader):
                 raise one_document(self.name)
             check_width(self.name, len(self.keys))
         self.names = list(self.keys)
+        if any(sparse.fits(key.type) for key in self.keys.values()):
+            self.block_bytes = options.for_sparse_columns().block_bytes
         if not self.names:
             raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
 
@@ -142,7 +143,7 @@ def _dumped(value: Any) -> str | None:
 
 
 def _maps(name: str, values: list[Any]) -> tuple[pa.Array, Fault]:
-    array, fits = python_maps(values)
+    array, fits = sparse.python_maps(values)
 
     def explain(row: int) -> str:
         return (

@@ -4,7 +4,6 @@ import codecs
 import re
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -110,8 +109,7 @@ class SparseReader(LineReader):
         packed = Packed(file, options.encoding)
         with packed.open() as opened:
             start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
-        # Entries take several times the room of their text, and should stay in the processor's cache.
-        super().__init__(packed, replace(options, block_bytes=-(-options.block_bytes // 4)), None, start, 0)
+        super().__init__(packed, options.for_sparse_columns(), None, start, 0)
 
     @abstractmethod
     def explain(self, lines: Lines, row: int) -> str:

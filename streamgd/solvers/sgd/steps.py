@@ -5,7 +5,7 @@ import math
 from typing import NamedTuple
 
 from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch, reference
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss
 from streamgd.solvers.sgd.calibration import calibrate
@@ -243,3 +243,15 @@ def _look_ahead(batch: Batch, order: Array, n: int, sparse: Array) -> None:
         for j in range(0, levels.shape[1] + 15, 16):
             prefetch(levels, i * levels.shape[1] + j)
         fetch(sparse, levels, order[n + AHEAD], 0, sparse.shape[1] * sparse.shape[2])
+        if len(batch.sparse.starts):
+            _fetch_entries(batch.sparse, order[n + 1], order[n + 2], sparse)
+
+
+@helper
+def _fetch_entries(rows: Sparse, following: int, later: int, weights: Array) -> None:
+    """Start loading the weights of the following row, and the entries of a later one."""
+    for entry in range(rows.starts[later], rows.starts[later + 1] + 7, 8):
+        prefetch(rows.indices, entry)
+        prefetch(rows.values, entry)
+    for entry in range(max(0, rows.starts[following]), rows.starts[following + 1]):
+        prefetch(weights, rows.indices[entry] * weights.shape[1] * weights.shape[2])
