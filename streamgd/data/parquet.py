@@ -83,8 +83,8 @@ class ParquetReader(Reader):
                     continue
                 size = even_size(self._group_rows(group), self.block_rows)
                 for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
-                    if row >= start.offset:
-                        piece = self._piece(start, batch)
+                    if row + len(batch) > start.offset:
+                        piece = self._piece(start, batch[start.offset - row :])
                         yield piece
                         start = piece.end
                         if stop is not None and start >= stop:

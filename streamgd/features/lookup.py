@@ -102,7 +102,9 @@ def _key(owner: Owner, address: int, length: int) -> np.int64:
 def padded_key(seed: int, address: int, length: int) -> np.int64:
     """The same key without a branch on the last bytes. Eight more must be readable, and letter case is kept."""
     state, whole = np.uint64(seed + length), length & -8
-    for p in range(0, whole, 8):
+    first = _mix(state ^ pointer(address, np.uint64)[0])
+    state ^= (state ^ first) & np.uint64(-min(whole, 1))
+    for p in range(8, whole, 8):
         state = _mix(state ^ pointer(address + p, np.uint64)[0])
     mask = (np.uint64(1) << np.uint64(8 * (length & 7))) - np.uint64(1)
     return np.int64(_mix(state ^ (pointer(address + whole, np.uint64)[0] & mask)) >> np.uint64(1))
@@ -141,63 +143,83 @@ def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: i
         entries[np.uint64(used)] = entry = np.uint32(indices[np.uint64(i)])
         used += found[entry] == UNUSED
         found[entry] = UNKNOWN
-    padded = 0 if owner.caseless or not strings.size else pointer(strings.offsets, np.int32)[strings.size] - 8
     for u in range(used):
         prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
         prefetch(pointer(strings.data, np.uint8), extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
         start, length = extent(strings, entries[u])
-        if start + length < padded:
-            keys[u] = padded_key(owner.seed, strings.data + start, length)
-        else:
-            keys[u] = _key(owner, strings.data + start, length)
-    return _look_up(used, table, hashed, buckets, out)
+        keys[u] = _key(owner, strings.data + start, length)
+    return _look_up(0, used, table, hashed, buckets, out)
+
+
+@kernel
+def find_all(strings: Strings, owner: Owner, table: Array, hashed: int, buckets: int, out: Found) -> int:
+    """Look up every string, a group at a time, so that the keys of those that are found never leave the cache."""
+    ends, missed = pointer(strings.offsets, np.int32), 0
+    padded = 0 if owner.caseless else ends[strings.size] - 8
+    for first in range(0, strings.size, GROUP):
+        count = min(GROUP, strings.size - first)
+        for n in range(count):
+            start, end, u = ends[first + n], ends[first + n + 1], np.uint64(missed + n)
+            out.entries[u] = first + n
+            if end < padded:
+                out.keys[u] = padded_key(owner.seed, strings.data + start, end - start)
+            else:
+                out.keys[u] = _key(owner, strings.data + start, end - start)
+        missed = _look_up(missed, missed + count, table, hashed, buckets, out)
+    return missed
 
 
 @kernel
 def find_keys(table: Array, hashed: int, buckets: int, out: Found) -> int:
-    return _look_up(len(out.keys), table, hashed, buckets, out)
+    return _look_up(0, len(out.keys), table, hashed, buckets, out)
 
 
 @helper
-def _look_up(used: int, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """Put the slot of each of the first entries into `found`.
+def _look_up(start: int, stop: int, table: Array, hashed: int, buckets: int, out: Found) -> int:
+    """Put the slot of each of these entries into `found`.
 
-    Those without one are moved to the front with their keys, and counted. Another thread may be
-    adding to the table: that can only turn a hit into a miss, which `add` settles.
+    Those without one are moved up to `start` with their keys, and the place after them is returned. Another
+    thread may be adding to the table: that can only turn a hit into a miss, which `add` settles.
     """
     found, entries, keys, waiting = out
-    missed = 0
-    for first in range(0, used, GROUP):
-        group = range(first, min(first + GROUP, used))
-        for u in group:
-            waiting[u - first] = u
-            prefetch(table, 2 * (keys[u] & (len(table) - 1)))
-        _probe_together(table, entries, keys, waiting, len(group), found)
-        for u in group:
-            entry, key = entries[u], keys[u]
+    missed = np.uint64(start)
+    for first in range(start, stop, GROUP):
+        count = min(GROUP, stop - first)
+        for n in range(count):
+            waiting[n] = first + n
+            prefetch(table, 2 * (keys[np.uint64(first + n)] & (len(table) - 1)))
+        if not _probe_together(table, entries, keys, waiting, count, found):
+            continue
+        for n in range(count):
+            entry, key = entries[np.uint64(first + n)], keys[np.uint64(first + n)]
             if hashed:
                 shared = _bucket(key, hashed, buckets)
                 found[entry] = shared if found[entry] < 0 else found[entry]
             entries[missed], keys[missed] = entry, key
-            missed += found[entry] < 0
-    return missed
+            missed += np.uint64(found[entry] < 0)
+    return np.int64(missed)  # type: ignore[return-value]
 
 
 @helper
-def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, count: int, found: Array) -> None:
-    """Each round takes all waiting keys one place on. One key at a time, every place would be a branch to guess."""
-    distance = 0
+def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, count: int, found: Array) -> bool:
+    """Each round takes all waiting keys one place on. One key at a time, every place would be a branch to guess.
+
+    Says whether any key was not there.
+    """
+    distance = least = 0
     while count:
         left = 0
         for w in range(count):
             u = waiting[w]
-            place = (keys[u] + distance) & (len(table) - 1)
+            place = np.uint64((keys[u] + distance) & (len(table) - 1))
             slot, other = table[place, 1] - 1, table[place, 0] != keys[u]
-            found[entries[u]], waiting[left] = UNKNOWN if other else slot, u
+            found[entries[u]], waiting[np.uint64(left)] = UNKNOWN if other else slot, u
             goes_on = other & (slot >= 0)
-            prefetch(table, 2 * (place + goes_on))
+            least |= slot
+            prefetch(table, 2 * (np.int64(place) + goes_on))
             left += goes_on
         count, distance = left, distance + 1
+    return least < 0
 
 
 @kernel

@@ -146,15 +146,20 @@ class Vocabulary:
         hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
         if isinstance(array, Slices):
             return self._find_slices(owner, array, rows, hashed)
-        strings, indices = entries_of(array)
+        every = rows is None and array.type == pa.string() and len(array) > GROUP and not array.null_count
+        strings, indices = (
+            (array, _counting(1 << len(array).bit_length())[: len(array)]) if every else entries_of(array)
+        )
         indices = indices if rows is None else indices[rows]
         caseless = owner in self.caseless
         spelt = _lower(strings) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
-        found = np.full(len(strings) + 1, UNUSED, np.int32)
+        found = pooled((len(strings) + 1,), np.int32)
+        found[len(strings) if every else 0 :] = UNUSED
         out = Found(found, pooled((most,), np.uint32), pooled((most,), np.int64), np.empty(GROUP, np.uint32))
         hashing = Owner(seed_of(owner), caseless)
-        new = int(lookup.find(indices, addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out))
+        arguments = (addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out)
+        new = int(lookup.find_all(*arguments) if every else lookup.find(indices, *arguments))
         return Lookup(owner, strings, indices, found, out.entries[:new].copy(), out.keys[:new].copy())
 
     def _find_slices(self, owner: str, slices: Slices, rows: Array | None, hashed: int) -> Lookup:

@@ -31,7 +31,9 @@ _TENS = np.array([float(f"1e{power}") for power in range(310)])
 class Lines:
     def __init__(self, data: bytes, scan: Callable[[Array, Array, Found], object]) -> None:
         self.data = data
-        self._text = np.frombuffer(data + b"\n" * PADDING, np.uint8)
+        self._text = pooled((len(data) + PADDING,), np.uint8)
+        self._text[: len(data)] = np.frombuffer(data, np.uint8)
+        self._text[len(data) :] = LF
         lines = sum(int(np.count_nonzero(self._text == code)) for code in (LF, CR) if code in data) + 1
         most_entries = len(self._text) // 2
         self._found = Found(
