@@ -1,13 +1,17 @@
 """Files of earlier formats, as the current one has them."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streamgd.batch import Layout
 from streamgd.model.file import Contents, File
 from streamgd.solvers import format1
 from streamgd.solvers.sgd.format1 import upgraded
+from streamgd.solvers.solver import Outcome
+from streamgd.solvers.weights import Weights
 
 _JOINT = "\x1f"
 _PLACE = "first_read rows learned shuffles round_size spool spool_path needs_spool adopted cursor batch row"
@@ -26,6 +30,22 @@ def from_format_1(file: File) -> Contents:
         "files": [],
         "job": job and _job(job),
     }
+
+
+def as_format_1_predicted(outcome: Outcome, layout: Layout) -> Outcome:
+    """It stored no weight for an unseen level of a full-pass fit, which was the mean of the column's weights."""
+    if "converged" not in outcome.details:
+        return outcome
+    weights = outcome.weights
+    unseen = np.zeros_like(weights.unseen)
+    for c, group in enumerate(layout.groups[:-1]):
+        if len(seen := group[weights.counts[group] > 0]):
+            unseen[c] = np.average(
+                weights.sparse[seen], axis=0, weights=None if seen[200:].size else weights.counts[seen]
+            )
+    return replace(
+        outcome, weights=Weights.of(weights.scaling, weights.dense, weights.sparse, unseen, weights.counts, layout)
+    )
 
 
 def _built(value: Any, file: File) -> Any:

@@ -8,7 +8,7 @@ from streamgd.arrays import require
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
 from streamgd.model.fitted import Results, outcome_state, restored_outcome
-from streamgd.model.migrations import from_format_1
+from streamgd.model.migrations import as_format_1_predicted, from_format_1
 from streamgd.notes import worded
 from streamgd.settings import Settings
 from streamgd.solvers import choice
@@ -31,7 +31,7 @@ def _contents(state: State, whole: bool) -> file.Contents:
     return {
         "options": state.settings.binding(),
         "features": state.encoder.state(),
-        "model": outcome_state(state.fitted().outcome) if whole and state.has_learned else None,
+        "model": outcome_state(state.fitted().outcome) if state.outcome or (whole and state.has_learned) else None,
         "results": state.counted().state(),
         "learning": state.solver.state() if state.has_learned else None,
         "files": state.files,
@@ -63,4 +63,6 @@ def restored(stored: file.File) -> State:
             require(state.outcome.loss.labels >= len(encoder.target.labels))
         elif learning := section("learning"):
             state.solver = solver()
+            if stored.version == 1 and not state.job:
+                state.outcome = as_format_1_predicted(state.solver.outcome(encoder.layout()), encoder.layout())
     return state

@@ -1,6 +1,7 @@
 """Model files: those of released formats keep opening, and no other file is taken for one."""
 
 import json
+import pickle
 import shutil
 import struct
 import zlib
@@ -40,6 +41,19 @@ def test_stored_checkpoints_resume(tmp_path, name):
     else:
         np.testing.assert_allclose(model.margins(data), finished.margins(data), atol=1e-6)
     assert model.summary()["rows_read"] == finished.summary()["rows_read"]
+
+
+@pytest.mark.parametrize("name", ["logistic.sgd", "softmax.sgd", "least-squares.sgd"])
+def test_a_released_model_predicts_an_unseen_level_as_it_did(name, tmp_path):
+    expected = json.loads((STORED / "unseen.json").read_text())[name]
+    streamgd.load(STORED / name).save(tmp_path / name)
+    for model in (streamgd.load(STORED / name), streamgd.load(tmp_path / name)):
+        assert model.margins({"size": [900], "age": [0.01], "town": ["Rye"]}).tolist() == [pytest.approx(expected)]
+
+
+def test_a_released_pickle_opens():
+    model = pickle.loads((STORED / "logistic.pickle").read_bytes())
+    assert model.coefficients == streamgd.load(STORED / "logistic.sgd").coefficients
 
 
 def resealed(data):
