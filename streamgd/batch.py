@@ -1,5 +1,6 @@
 """Rows as numbers: what the encoder makes and the solvers learn from."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -140,6 +141,15 @@ class Bag(NamedTuple):
     """The fewer rows a feature has, the larger its effect is expected to be."""
 
 
+class Grid(NamedTuple):
+    """The features of a curve or a surface, which have neighbouring indices."""
+
+    start: int
+    size: int
+    covariances: Callable[[], Array]
+    """Matrices, of which the prior of its coefficients is a mix."""
+
+
 class Layout(NamedTuple):
     """What the feature indices stand for, as far as a solver needs to know."""
 
@@ -155,6 +165,7 @@ class Layout(NamedTuple):
     """The factors that are fixed effects."""
     references: Array = np.zeros(0, np.int64)
     """The indices of the levels that the user wants others to be measured against."""
+    grids: tuple[Grid, ...] = ()
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":

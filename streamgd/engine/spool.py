@@ -78,14 +78,14 @@ class Spool:
 
     def _entries(self, rows: int) -> int:
         """How many sparse entries the first rows have."""
-        return int(self._read("ends", [(rows - 1, rows)], np.int64)[0]) if rows and self.encoder.sparse else 0
+        return int(self._read("ends", [(rows - 1, rows)], np.int64)[0]) if rows and self.encoder.has_entries else 0
 
     def row_bytes(self, rows: int) -> int:
         return fixed_bytes(self._blank) + 12 * self._entries(rows) // max(1, rows)
 
     def holds(self, rows: int) -> bool:
         needed = {"values": 8 * self._blank.values.shape[1], "slots": 4 * self._blank.levels.shape[1]}
-        needed["ends"] = 8 * bool(self.encoder.sparse)
+        needed["ends"] = 8 * bool(self.encoder.has_entries)
         needed["group"] = 8 * bool(self._size("group"))
         if any(self._size(part) < rows * size for part, size in needed.items()):
             return False
@@ -122,7 +122,7 @@ class Spool:
             self._read("values", spans, np.float64, self._blank.values.shape[1]),
             self._read("slots", spans, np.int32, self._blank.levels.shape[1]),
             self.encoder.gaps,
-            self._sparse(spans) if self.encoder.sparse else Sparse(),
+            self._sparse(spans) if self.encoder.has_entries else Sparse(),
             self._read("fold", spans if self._size("fold") else [], np.int8),
             self._read("group", spans if self._size("group") else [], np.int64),
         )

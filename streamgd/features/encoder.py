@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from streamgd.accumulator import Renumbering
 from streamgd.arrays import Array, from_strings, require, within
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Layout, Sparse
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
+from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
 from streamgd.features.lookup import Budget
 from streamgd.features.numbers import LARGEST, as_rows, constant
@@ -22,6 +23,7 @@ from streamgd.features.target import Target
 from streamgd.features.terms import restored
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
 from streamgd.schema import Column, folded
@@ -52,6 +54,8 @@ class Draft(NamedTuple):
     """How many of the others there are for each reason."""
     fold: Array = np.zeros(0, np.int8)
     group: Array = np.zeros(0, np.int64)
+    smooth: Sparse | None = None
+    """The entries of the smooth terms, if there are any."""
 
     def source_row(self, row: int) -> int:
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
@@ -73,6 +77,8 @@ class Encoder:
     """The names of the factors that are fixed effects."""
     references: dict[str, str] = field(default_factory=dict)
     """By column, the level that others are to be measured against."""
+    starts: list[int] = field(default_factory=list)
+    """The first feature index of each smooth term."""
 
     def __post_init__(self) -> None:
         self.named = [term for term in self.terms if isinstance(term, NamedTerm)]
@@ -80,6 +86,8 @@ class Encoder:
         self.factors = sorted((t for t in self.terms if isinstance(t, Factor)), key=lambda term: term.multiplied)
         self.multiplied = [term for term in self.factors if term.multiplied]
         self.sparse = [term for term in self.terms if isinstance(term, SparseTerm)]
+        self.smooths = [term for term in self.terms if isinstance(term, Smooth)]
+        self.starts = self.starts + [self.vocabulary.unnamed_slot(t.size) for t in self.smooths[len(self.starts) :]]
         self.columns = list(dict.fromkeys(column for term in self.terms for column in term.columns))
         self.features = [feature for term in self.dense for feature in term.features()]
         """The dense ones, without the intercept."""
@@ -177,7 +185,17 @@ class Encoder:
             bags=tuple(bags),
             absorbed=tuple(n for n, term in enumerate(self.factors) if term.name in self.absorbed),
             references=reference_indices(self.references, self.factors, self.vocabulary),
+            grids=tuple(Grid(start, t.size, t.prior) for start, t in zip(self.starts, self.smooths, strict=True)),
         )
+
+    @property
+    def has_entries(self) -> bool:
+        """Whether its batches have a sparse part."""
+        return bool(self.sparse or self.smooths)
+
+    def smooth_entries(self, positions: list[list[Array]]) -> Sparse | None:
+        """From the rows' positions on each axis of each smooth term."""
+        return grid_entries(self.starts, [term.shape for term in self.smooths], positions) if positions else None
 
     def settle(self, means: Array) -> None:
         """Tell the terms the mean of each dense column, once training has ended."""
@@ -221,9 +239,9 @@ class Encoder:
         if not any(len(lookup.new_keys) for lookup in lookups):
             levels, lookups = slots_of(lookups, len(values)), []
         entries = [self._entries(term, table, used) for term in self.sparse]
-        return Draft(
-            values, levels, lookups, entries, incomplete, labels, used, skipped, group=self._groups(table, used)
-        )
+        positions = [[own if used is None else own[used] for own in term.positions(table)] for term in self.smooths]
+        draft = Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
+        return draft._replace(group=self._groups(table, used), smooth=self.smooth_entries(positions))
 
     def _groups(self, table: Table, used: Array | None) -> Array:
         if not (self.group and self.group.name in table.arrays):
@@ -302,7 +320,9 @@ class Encoder:
                 self.vocabulary.admit(lookup)
             self.check_size()
         levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
-        return Batch(draft.values, levels, self.gaps, side_by_side(draft.entries), draft.fold, draft.group)
+        return Batch(
+            draft.values, levels, self.gaps, side_by_side(draft.entries, draft.smooth), draft.fold, draft.group
+        )
 
     def admit_gaps(self, columns: Array) -> None:
         for j in columns[self.gaps[columns] < 0]:
@@ -315,7 +335,7 @@ class Encoder:
 
     def blank(self) -> Self:
         """For a worker: the same terms with no levels, since the driver alone decides which keep their names."""
-        return replace(self, vocabulary=Vocabulary(NO_BUDGET), gaps=np.zeros(0, np.int32))
+        return replace(self, vocabulary=Vocabulary(NO_BUDGET), gaps=np.zeros(0, np.int32), starts=[])
 
     def merge(self, other: "Encoder") -> Renumbering:
         """Take in the labels, levels and flags that a `blank` copy has met."""
@@ -327,6 +347,8 @@ class Encoder:
         indices, flagged = np.zeros(other.vocabulary.size, np.intp), np.flatnonzero(other.gaps >= 0)
         self.admit_gaps(flagged)
         indices[other.gaps[flagged]] = self.gaps[flagged]
+        for term, start, theirs in zip(self.smooths, self.starts, other.starts, strict=True):
+            indices[theirs : theirs + term.size] = np.arange(start, start + term.size)
         owners = list(other.vocabulary.owners)
         for owner, own, names in zip(
             owners, other.vocabulary.slots(owners), other.vocabulary.levels(owners), strict=True
@@ -348,6 +370,7 @@ class Encoder:
             "cluster": self.group and asdict(self.group),
             "absorbed": self.absorbed,
             "references": self.references,
+            "grids": self.starts,
         }
 
     @classmethod
@@ -357,11 +380,13 @@ class Encoder:
         vocabulary, flags = Vocabulary.restore(state["vocabulary"], caseless), state["flags"]
         require(flags.dtype == np.int32 and flags.ndim == 1 and within(flags, -1, vocabulary.size))
         target = Target.restore(state["target"])
-        encoder = cls(target, terms, state["weight"], state["offset"], state["ignored"], vocabulary, flags.copy())
+        roles, starts = (state["weight"], state["offset"], state["ignored"]), [*map(int, state.get("grids", ()))]
+        encoder = cls(target, terms, *roles, vocabulary, flags.copy(), starts=starts)
         encoder.group = state.get("cluster") and Column(**state["cluster"])
         encoder.absorbed = list(state.get("absorbed", ()))
         encoder.references = dict(state.get("references", {}))
-        require(len(encoder.gaps) == len(flags))
+        require(len(encoder.gaps) == len(flags), len(encoder.smooths) == len(starts))
+        require(*(0 <= start <= vocabulary.size - t.size for start, t in zip(starts, encoder.smooths, strict=True)))
         return encoder
 
 

@@ -72,14 +72,20 @@ def divide(starts: Array, places: Array, values: Array, scales: Array, out: Divi
     return kept
 
 
-def side_by_side(terms: list[tuple[Sparse, Lookup]]) -> Sparse:
-    """The entries that several terms give the same rows, with the indices that their lookups have found."""
+def side_by_side(terms: list[tuple[Sparse, Lookup]], numbered: Sparse | None = None) -> Sparse:
+    """The entries that several terms give the same rows, with the indices that their lookups have found.
+
+    Those that are `numbered` already come last.
+    """
     if not terms:
-        return Sparse()
+        return numbered or Sparse()
     parts = [
         (np.ascontiguousarray(part.starts, np.int64), lookup.indices, lookup.found, np.ascontiguousarray(part.values))
         for part, lookup in terms
     ]
+    if numbered:
+        same = np.arange(numbered.indices.max(initial=0) + 1, dtype=np.int32)
+        parts.append((numbered.starts, numbered.indices, same, numbered.values))
     count = sum(len(values) for *_, values in parts)
     out = Sparse(np.zeros(len(parts[0][0]), np.int64), pooled((count,), np.int32), pooled((count,)))
     if count:

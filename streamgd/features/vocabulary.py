@@ -137,9 +137,10 @@ class Vocabulary:
         budget = self.budget
         return budget._replace(names=min(budget.names, budget.sparse_names)) if owner in self.sparse else budget
 
-    def unnamed_slot(self) -> int:
-        self.counts[SLOTS] += 1
-        return self.size - 1
+    def unnamed_slot(self, count: int = 1) -> int:
+        """The first of so many."""
+        self.counts[SLOTS] += count
+        return self.size - count
 
     def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
         """Look up a text array, or those of its rows in a mask."""

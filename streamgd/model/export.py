@@ -95,11 +95,11 @@ class _Margins:
         self.row = row
         self.weights = fitted.outcome.weights
         self.keys: dict[str, str] = {}
-        """By alias, the levels that are more than a column's text."""
+        """By alias, the levels that are more than a column's text, and the positions on curves."""
         self.joins: list[str] = []
         encoder = fitted.encoder
         offset = row.numbers(Column(encoder.offset, "number")) if encoder.offset else []
-        parts = [*self._dense(), *self._sparse(), *self._factors()]
+        parts = [*self._dense(), *self._sparse(), *self._factors(), *self._smooths()]
         self.sums = [
             [f"CAST({real(intercept)} AS DOUBLE PRECISION)", *offset, *filter(None, (part[k] for part in parts))]
             for k, intercept in enumerate(self.weights.dense[:, 0])
@@ -146,6 +146,13 @@ class _Margins:
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )
             yield [f"{effect} * {term.sql_multiplier(self.row)}" for effect in effects] if term.multiplied else effects
+
+    def _smooths(self) -> Iterator[list[str]]:
+        encoder = self.fitted.encoder
+        for term, start in zip(encoder.smooths, encoder.starts, strict=True):
+            positions = {f"k{len(self.keys) + n}": own for n, own in enumerate(term.sql_positions(self.row))}
+            self.keys |= positions
+            yield [term.sql_value([*positions], own) for own in self.weights.sparse[start : start + term.size].T]
 
     def _check_named(self, name: str) -> None:
         if self.fitted.encoder.vocabulary.overflows(name):

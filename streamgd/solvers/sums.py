@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.buffers import grown, lined, pooled, zeros
-from streamgd.jit import kernel
+from streamgd.jit import helper, kernel, pointer
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
@@ -61,7 +61,9 @@ class Sums:
         return Sums(*(array.copy() for array in vars(self).values()))
 
     def hessian(self) -> Array:
-        return np.tril(self.matrix) + np.tril(self.matrix, -1).T
+        whole = self.matrix.copy()
+        _mirror(whole)
+        return whole
 
     def widen(self, size: int, span: int) -> None:
         """Make room for weights that none of the rows so far has used."""
@@ -130,7 +132,10 @@ class Sums:
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
         self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
-        if len(self.point) > width or not batch.rows:
+        if len(batch.sparse.starts) and self.whole and self.point.shape[1] == 1:
+            sums = (self.gradient, self.diagonal, self.matrix)
+            _scatter_long(batch, coordinates, measured.rows, *sums, room_for(batch))
+        elif len(self.point) > width or not batch.rows:
             _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
@@ -231,6 +236,16 @@ def _add_blocks(z: Array, rows: Array, blocks: Array) -> None:
 
 
 @kernel
+def _mirror(matrix: Array) -> None:
+    """Copy the lower triangle to the upper, a few rows at a time so that whole cache lines are written."""
+    for start in range(0, len(matrix), 16):
+        stop = min(start + 16, len(matrix))
+        for j in range(stop):
+            for i in range(max(start, j + 1), stop):
+                matrix[j, i] = matrix[i, j]
+
+
+@kernel
 def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
     intercept, scaling, dependent, mixes = coordinates
     loss, fisher, dense, sparse = model
@@ -310,6 +325,52 @@ def _scatter(
                     for d in range(count):
                         if 0 <= active[d] <= active[c]:
                             line[(width + active[d]) * outputs + m] += curve * amounts[d]
+
+
+@kernel
+def _scatter_long(
+    batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, matrix: Array, row: Row
+) -> None:
+    """The same for one output and rows with dozens of features. In order, their pairs need no test."""
+    intercept, scaling, dependent, mixes = coordinates
+    z, active, amounts = row
+    z[0], width = intercept, len(z)
+    for i in range(len(rows)):
+        count = _put_in_order(row, expand(batch, i, scaling, row))
+        mix(z, dependent, mixes)
+        for c in range(count):
+            a, curve = np.uint64(active[c]), rows[i, 1, 0] * amounts[c]
+            gradient[a, 0] += rows[i, 0, 0] * amounts[c]
+            diagonal[a, 0] += curve * amounts[c]
+            line = pointer(matrix.ctypes.data + active[c] * matrix.strides[0], np.float64)
+            for j in range(width):
+                line[j] += curve * z[j]
+            for d in range(c + 1):
+                line[active[np.uint64(d)]] += curve * amounts[np.uint64(d)]
+        amounts[: batch.levels.shape[1]] = 1.0
+
+
+@helper
+def _put_in_order(row: Row, count: int) -> int:
+    """Turn indices into rising places among all coefficients, and return how many there are. Most rise already."""
+    z, active, amounts = row
+    kept = 0
+    for c in range(count):
+        place, amount, d = len(z) + active[c], amounts[c], kept
+        if active[c] < 0:
+            continue
+        while d and active[d - 1] > place:
+            d -= 1
+        if d and active[d - 1] == place:
+            amounts[d - 1] += amount
+            continue
+        for e in range(kept, d, -1):
+            active[e] = active[e - 1]
+            amounts[e] = amounts[e - 1]
+        active[d] = place
+        amounts[d] = amount
+        kept += 1
+    return kept
 
 
 @kernel

@@ -1,0 +1,49 @@
+"""From the positions of rows on the axes of smooth terms to their features."""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Sparse
+from streamgd.buffers import pooled
+from streamgd.jit import kernel, pointer
+
+_START, _OUTER, _INNER, _OUTER_AT, _INNER_AT = range(5)
+
+
+def grid_entries(starts: list[int], shapes: list[tuple[int, ...]], positions: list[list[Array]]) -> Sparse:
+    """Each term has a first feature index, a shape, and for each axis the rows' positions, packed."""
+    rows = len(positions[0][0])
+    grids = [
+        (start, shape[0] if len(shape) == 2 else 0, shape[-1], own[0].ctypes.data, own[-1].ctypes.data)
+        for start, shape, own in zip(starts, shapes, positions, strict=True)
+    ]
+    room = rows * sum(2 ** len(shape) for shape in shapes) + 1
+    out = Sparse(np.zeros(rows + 1, np.int64), pooled((room,), np.int32), pooled((room,)))
+    count = int(_fill(np.array(grids), out))
+    return Sparse(out.starts, out.indices[:count], out.values[:count])
+
+
+@kernel
+def _fill(grids: Array, out: Sparse) -> int:
+    """Every corner is written, and only those with a share are kept. That spares a branch which cannot be foreseen."""
+    count = 0
+    for i in range(len(out.starts) - 1):
+        for g in range(len(grids)):
+            inner, size = pointer(grids[g, _INNER_AT], np.float64)[i], grids[g, _INNER]
+            outer = pointer(grids[g, _OUTER_AT], np.float64)[i] if grids[g, _OUTER] else 0.0
+            if np.isnan(inner + outer):
+                continue
+            line, left = int(outer), int(inner)
+            right = left + 1 if left + 1 < size else 0  # only a cycle goes past its last point
+            along, across = inner - left, outer - line
+            for side in range(2 if grids[g, _OUTER] else 1):
+                share = across if side else 1 - across
+                first = grids[g, _START] + size * (line + side if line + side < grids[g, _OUTER] else 0)
+                out.indices[np.uint64(count)] = first + left
+                out.values[np.uint64(count)] = share * (1 - along)
+                count += share > 0
+                out.indices[np.uint64(count)] = first + right
+                out.values[np.uint64(count)] = share * along
+                count += share * along > 0
+        out.starts[i + 1] = count
+    return count
