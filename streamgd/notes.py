@@ -30,7 +30,26 @@ _WORDS = {
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
+    "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
 }
+_NO_ERRORS = {
+    "not asked": "they were not computed. For them, train with --errors robust.",
+    "unfinished": "the job is not finished.",
+    "events": "the model has learned events since it was trained on files.",
+    "penalised": "--l1 and --l2 bias the coefficients, so intervals would not hold.",
+    "no likelihood": "the hinge loss is no likelihood. For them, give --loss logistic.",
+    "not converged": "the fit has not converged.",
+    "separable": "the classes are all but separable.",
+    "too few rows": "there are too few rows for this many coefficients.",
+    "one cluster": "all rows are in one cluster.",
+    "approximate": "the earlier rows are known only approximately. For them, train on all the data.",
+    "warm start": "they need every row at the new coefficients. For them, train on all the data.",
+    "rows gone": "they need the rows again, and not all were learned, or kept from the stream.",
+    "shrunk by steps": "sgd shrinks a column of many levels, by an amount that it does not record.",
+    "too wide": "they take at most 2,000 coefficients, beside plain text columns that are shrunk or absorbed.",
+    "costly": "beside so many levels they take much time and memory. For them, give --errors classical or robust.",
+}
+_WORDS |= {f"no errors: {reason}": f"No standard errors: {words}" for reason, words in _NO_ERRORS.items()}
 
 
 def note(code: str, **fields: Any) -> Note:

@@ -115,11 +115,13 @@ class Settings(Learning, Selection, Running):
     interact: Columns = Option("columns", "A:B", NAMES, "pairs of columns to cross", ())
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
-    errors: Text = Option("model", "classical|robust|none", WORD, "by default, robust for weighted rows and for counts")
-    cluster_by: Text = Option("model", "COL", WORD, "errors that let rows with one value here depend on each other")
-    absorb: Columns = Option("model", "COLS", NAMES, "fixed effects of any size, such as worker or firm:year", ())
+    errors: Text = Option(
+        "errors", "KIND", WORD, "robust (the default for weights and counts), classical, analytic or none"
+    )
+    cluster_by: Text = Option("errors", "COL", WORD, "errors that let rows with one value here depend on each other")
+    absorb: Columns = Option("errors", "COLS", NAMES, "fixed effects of any size, such as worker or firm:year", ())
     reference: Option[Names, str | Iterable[str] | Mapping[str, object] | None] = Option(
-        "model", "COL=LEVEL", LEVELS, "the level that others are measured against", ()
+        "errors", "COL=LEVEL", LEVELS, "the level that others are measured against", ()
     )
 
     warm_start: File = Option("warm start", "MODEL", PATH, "carry this model on with the files that it has not learned")
@@ -163,9 +165,9 @@ class Settings(Learning, Selection, Running):
             raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
         check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
-        check_choice("--errors", self.errors or "none", ("classical", "robust", "none"))
-        if self.cluster_by and self.errors == "classical":
-            raise UsageError("--cluster-by gives robust errors, so it does not go with --errors classical.")
+        check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
+        if self.cluster_by and self.errors in ("classical", "analytic"):
+            raise UsageError(f"--cluster-by gives robust errors, so it does not go with --errors {self.errors}.")
         Interval(self.checkpoint_every)
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")

@@ -17,9 +17,10 @@ from streamgd.features.target import MOST_CLASSES, spelt
 from streamgd.files import local_path
 from streamgd.model import recipe, scoring
 from streamgd.model.file import File
+from streamgd.model.intervals import Intervals
 from streamgd.model.metrics import calibrated
 from streamgd.model.report import Report, summary
-from streamgd.option import listed
+from streamgd.option import SHARE, Option, listed
 from streamgd.schema import Column
 from streamgd.settings import Learning, Reading, Running, Settings, only
 from streamgd.training import storage, tables
@@ -194,6 +195,14 @@ class Model(Learner):
 
         return as_sql(self._state.fitted(), table, dialect, listed(keep))
 
+    def coefficient_table(self) -> list[dict[str, Any]]:
+        """A row for each coefficient, with its error, 95% interval and p-value. `pandas.DataFrame` takes it."""
+        return Report(self._state.fitted()).table()
+
+    def covariance(self) -> dict[str, dict[str, float]]:
+        """Of the coefficients that have standard errors, by name. `pandas.DataFrame` takes it."""
+        return Report(self._state.fitted()).covariance()
+
     def predict_one(self, x: Row) -> Any:
         """A number on the target's scale, or the likeliest label, for a dict of values by column."""
         margin = self.margin_one(x)
@@ -261,6 +270,27 @@ class Model(Learner):
         {options}
         """
         return self.probabilities_at(self.margins(data, **reading))
+
+    @method_keywords_of(Reading)
+    def predict_interval(self, data: Any, level: float = 0.95, **reading: Any) -> dict[str, Array]:
+        """The `lower` and `upper` ends of a confidence interval for each mean, or probability of `positive`.
+
+        Least squares with classical errors also has `outcome_lower` and `outcome_upper`, for the row's own target.
+
+        Parameters
+        ----------
+        data
+            Anything that `train` takes.
+        level
+            How often such an interval holds.
+        {options}
+        """
+        fitted, given = self._state.fitted(), only(Reading, "reading", **reading)
+        fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").checked(level, "level"))
+        with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
+            parts = list(scoring.scored(fitted, source, given))
+        margins = np.concatenate([np.zeros((0, 1)), *(part.margins for part in parts)])
+        return fitted.intervals.columns(margins, np.concatenate([np.zeros(0), *(part.variances for part in parts)]))
 
     def predictions_at(self, margins: Array) -> Array:
         """What `predict` gives for rows with these margins."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from streamgd.errors import UsageError, check_choice, suggestion
-from streamgd.option import NAMES, PATH, SWITCH, WORD, Option
+from streamgd.option import NAMES, PATH, SHARE, SWITCH, WORD, Option
 from streamgd.settings import OPTIONS, Running, options_of
 
 MOST_SHOWN = 150
-_GROUPS = ("required", "columns", "model", "warm start", "solver", "stopping", "output", "job", "reading")
+_GROUPS = ("required", "columns", "model", "errors", "warm start", "solver", "stopping", "output", "job", "reading")
 
 
 class _Command(NamedTuple):
@@ -40,6 +40,7 @@ _COMMANDS = {
                 "output", "FILE", PATH, "a .csv or .parquet file, or on a cluster a folder; by default, stdout"
             ),
             "keep": _KEEP,
+            "interval": Option("output", "LEVEL", SHARE, "add the ends of a confidence interval, such as 0.95"),
             **options_of(Running),
         },
     ),
@@ -47,7 +48,11 @@ _COMMANDS = {
     "show": _Command(
         "Print a model's coefficients, in the data's own names and units.",
         "MODEL",
-        {"json": _JSON, "all": Option("output", "", SWITCH, f"more than the {MOST_SHOWN} largest effects")},
+        {
+            "json": _JSON,
+            "all": Option("output", "", SWITCH, f"more than the {MOST_SHOWN} largest effects"),
+            "covariance": Option("output", "", SWITCH, "print JSON, with the covariance of the coefficients"),
+        },
     ),
     "export": _Command(
         "Write a model as one SQL query, which gives what predict would.",

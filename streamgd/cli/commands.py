@@ -37,11 +37,21 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         terminal.say(*warnings)
 
 
-def predict(path: Path, data: list[str], output: Path | None = None, keep: Sequence[str] = (), **options: Any) -> None:
+def predict(
+    path: Path,
+    data: list[str],
+    output: Path | None = None,
+    keep: Sequence[str] = (),
+    interval: float | None = None,
+    **options: Any,
+) -> None:
     from streamgd.model import scoring
+    from streamgd.model.intervals import Intervals
     from streamgd.model.output import write, write_parts
 
     fitted, given = _fitted(path), Settings.of(**options)
+    if interval:
+        fitted.intervals = Intervals.of(fitted, interval)
     with scoring.opened(fitted, data, given) as source:
         for written in output.glob("*") if output and output.is_dir() else [output or STANDARD_OUTPUT]:
             protect_inputs(written, [path, *source.paths])
@@ -71,16 +81,18 @@ def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) ->
     terminal.result_as_json(found) if json else terminal.result(*texts.metrics(found))
 
 
-def show(path: Path, json: bool = False, all: bool = False) -> None:
+def show(path: Path, json: bool = False, all: bool = False, covariance: bool = False) -> None:
     from streamgd.model import report
 
     fit = _fitted(path)
     found = report.Report(fit)
-    if json:
-        terminal.result_as_json(found.everything())
+    if json or covariance:
+        terminal.result_as_json(found.everything(covariance))
     else:
-        table = texts.coefficients(found.features(), found.classes, None if all else MOST_SHOWN)
-        terminal.result(*texts.summary(report.summary(fit)), *table)
+        table = texts.coefficients(found.features(), found.classes, None if all else MOST_SHOWN, found.ratio)
+        about = report.summary(fit)
+        assert found.inference
+        terminal.result(*texts.summary(about), *texts.inference(found.inference.summary(), about["cluster_by"]), *table)
 
 
 def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:

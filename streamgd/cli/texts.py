@@ -1,6 +1,7 @@
 """Summaries, coefficients and metrics as lines of text."""
 
 import heapq
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,13 @@ from streamgd.cli.terminal import aligned
 _MOST_NAMES = 12
 _MOST_WORDS = 8
 _KINDS = {"number": "numbers", "boolean": "booleans", "time": "times", "vector": "lists", "interaction": "crossed"}
+_MEASURES = {
+    "deviance": "deviance",
+    "null_deviance": "null deviance",
+    "degrees_of_freedom": "degrees of freedom",
+    "dispersion": "dispersion",
+    "aic": "AIC",
+}
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
 
 
@@ -39,6 +47,8 @@ def summary(about: dict[str, Any]) -> list[str]:
         kinds.setdefault(_KINDS.get(column["kind"], column["kind"]), []).append(column["name"] + levels)
     lines |= {kind: _listed(names) for kind, names in kinds.items()}
     lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
+    if about["absorbed"]:
+        lines["absorbed"] = _listed(about["absorbed"])
     if about["solver"] == "sgd":
         work = [
             f"{about['rule']} rule",
@@ -65,42 +75,51 @@ def line(heading: str, text: str) -> str:
     return f"{heading:<9}{text}"
 
 
-def coefficients(features: Iterable[dict[str, Any]], classes: list[Any], most: int | None) -> list[str]:
-    """A table for each output. Of more than `most` coefficients, those with the largest effects."""
+def inference(about: dict[str, Any], cluster_by: str | None) -> list[str]:
+    """The kind of the standard errors, and the measures of the fit."""
+    errors = about["errors"] or "none: " + about["why_no_errors"].partition(": ")[2]
+    if about.get("clusters"):
+        errors += f" by {cluster_by} ({about['clusters']:,} clusters)"
+    if about.get("widening", 0) >= 0.01:
+        errors += f", widened by up to {about['widening']:.0%} since the solver stopped short of the optimum"
+    measures = [f"{words} {about[key]:,.7g}" for key, words in _MEASURES.items() if about[key] is not None]
+    return [line("errors", errors), *[line("fit", ", ".join(measures))] * bool(measures)]
+
+
+def coefficients(
+    features: Iterable[dict[str, Any]], classes: list[Any], most: int | None, ratio: str | None
+) -> list[str]:
+    """A table for each output. Of more than `most` coefficients: those with errors, then the largest effects."""
     intercept, *named = (feature for feature in features if feature["kind"] not in ("unseen level", "hashed"))
     lines = [*_references(named)]
-    words = [feature for feature in named if feature["kind"] == "word"] if most is not None else []
-    if words:
-        lines.append(f"These are the words that matter most, of {len(words):,}. For the rest, give --all.")
-        named = [feature for feature in named if feature["kind"] != "word"]
-        words = [word for word in words if word["word"][0] == word["word"][-1] == " "]  # pieces are hard to read
+    if most is not None and (absorbed := sum("absorbed" in feature for feature in named)):
+        lines.append(f"For the {absorbed:,} absorbed effects, give --all.")
+        named = [feature for feature in named if "absorbed" not in feature]
     if most is not None and len(named) > most:
         lines.append(f"These are the {most} largest effects of {len(named):,}. For the rest, give --all.")
-        named = heapq.nlargest(most, named, key=lambda feature: abs(feature["effect"]))
+        named = heapq.nlargest(most, named, key=lambda feature: ("intervals" in feature, abs(feature["effect"])))
+    errors = any("intervals" in feature for feature in (intercept, *named))
     tables = []
     for k, label in enumerate(classes):
-        rows = [["" if label is None else f"class {label}", "coefficient"]]
-        rows[0] += ["std. error", "95% from", "to"] * ("intervals" in intercept)
-        rows += [_row(feature, k) for feature in (intercept, *named, *_telling(words, k, len(classes)))]
+        rows = [["" if label is None else f"class {label}", "coefficient", *[ratio or ""] * bool(ratio)]]
+        rows[0] += ["std. error", "95% from", "to", "p"] * errors
+        rows += [_row(feature, k, bool(ratio)) + _errors(feature, k) * errors for feature in (intercept, *named)]
         tables += ["", *aligned(rows)]
     return [*tables, *[""] * bool(lines), *lines]
 
 
-def _telling(words: list[dict[str, Any]], k: int, outputs: int) -> list[dict[str, Any]]:
-    """The words that speak most for a class, or with one output, most for and most against."""
-    ranked = sorted(words, key=lambda word: word["weights"][k])
-    if outputs > 1:
-        return ranked[::-1][:_MOST_WORDS]
-    return (ranked if len(ranked) <= 4 * _MOST_WORDS else ranked[: 2 * _MOST_WORDS] + ranked[-2 * _MOST_WORDS :])[::-1]
+def _row(feature: dict[str, Any], k: int, ratio: bool) -> list[str]:
+    name, weight = feature["name"] + " (per day)" * (feature["kind"] == "time"), feature["weights"][k]
+    return [name, f"{weight:.6g}", *[f"{math.exp(min(weight, 700)):.5g}"] * ratio]
 
 
-def _row(feature: dict[str, Any], k: int) -> list[str]:
-    cells = [feature["name"] + " (per day)" * (feature["kind"] == "time"), f"{feature['weights'][k]:.6g}"]
+def _errors(feature: dict[str, Any], k: int) -> list[str]:
     if "intervals" not in feature:
-        return cells
+        return [""] * 4
     if interval := feature["intervals"][k]:
-        return [*cells, f"{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval)]
-    return [*cells, "reference" if "level" in feature or any(feature["intervals"]) else "aliased", "", ""]
+        ends = (f"{end:.6g}" for end in interval)
+        return [f"{feature['standard_errors'][k]:.4g}", *ends, f"{feature['p_values'][k]:.2g}"]
+    return ["reference" if "level" in feature or any(feature["intervals"]) else "aliased", "", "", ""]
 
 
 def _references(features: list[dict[str, Any]]) -> Iterable[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import restored_loss
 from streamgd.settings import Settings
-from streamgd.solvers.solver import Outcome, Uncertainty
+from streamgd.solvers.inference.information import Information
+from streamgd.solvers.solver import Outcome
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
+
+if TYPE_CHECKING:
+    from streamgd.model.intervals import Intervals
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Results(Counts):
     """How many events had each key that the model has no use for."""
     history: History = field(default_factory=History)
     notes: list[Note] = field(default_factory=list)
+    errors: dict[str, Any] | None = None
+    """What the last job has found of the standard errors. docs/model-format.md lists the keys."""
 
     def state(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
@@ -55,8 +61,10 @@ class Fitted:
     outcome: Outcome
     results: Results
     finished: bool
-    uncertainty: Callable[[], Uncertainty | None] | None
-    """Standard errors take work, and the solver's state."""
+    information: Callable[[], Information | str] | None
+    """For classical errors, or why there are none. It takes work, and the solver's state."""
+    intervals: "Intervals | None" = None
+    """If predictions are to have them."""
 
     @property
     def loss(self) -> Loss:

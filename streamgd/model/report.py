@@ -8,10 +8,13 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
+from streamgd.errors import UsageError
 from streamgd.features.target import spelt
 from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.fitted import Fitted
+from streamgd.model.inference import Inference, reported_weights
 from streamgd.notes import worded
+from streamgd.objective.links import LOG
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
@@ -23,14 +26,14 @@ class Report:
 
     def __init__(self, fit: Fitted, errors: bool = True) -> None:
         self.fit, self.encoder, self.layout = fit, fit.encoder, fit.encoder.layout()
-        self.weights, self.statistics = fit.outcome.weights, fit.outcome.statistics
+        self.weights, self.statistics = reported_weights(fit), fit.outcome.statistics
         self.outputs = self.encoder.target.sorted_labels() if fit.loss.outputs > 1 else [0]
         self.classes = [spelt(self.encoder.target.labels[k]) for k in self.outputs] if fit.loss.outputs > 1 else [None]
-        self.uncertainty = fit.uncertainty() if errors and fit.uncertainty and fit.outcome.inferable else None
-        if self.uncertainty:
-            from scipy import special
-
-            self.reach = float(special.stdtrit(min(self.uncertainty.freedom, 1e15), 0.975))
+        self.inference = Inference(fit) if errors else None
+        self.ratio = None
+        """What the exponential of a coefficient is called."""
+        if fit.loss.likelihood and (fit.loss.classifies or fit.loss.link is LOG):
+            self.ratio = "odds ratio" if fit.loss.classifies else "relativity"
         self.places: dict[int, tuple[Feature, float]] = {}
         self.total = fit.outcome.evidence or 1.0
 
@@ -104,13 +107,10 @@ class Report:
         feature = about | {"weights": [values[k] / scale for k in self.outputs]}
         if place is not None:
             self.places[place] = feature, scale
-        if self.uncertainty and place is not None:
-            errors = [
-                e if math.isfinite(e) else None for e in (self.uncertainty.errors[place, self.outputs] / scale).tolist()
-            ]
-            pairs = zip(feature["weights"], errors, strict=True)
-            intervals = [None if e is None else [w - self.reach * e, w + self.reach * e] for w, e in pairs]
-            feature |= {"standard_errors": errors, "intervals": intervals}
+        if about.get("column") in self.encoder.absorbed:
+            feature["absorbed"] = True
+        if self.inference and place is not None:
+            feature |= self.inference.about(place, feature["weights"], self.outputs, scale)
         return feature
 
     def contributions(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
@@ -140,24 +140,74 @@ class Report:
 
     def by_class(self, features: list[Feature], key: str) -> Any:
         """The `key` of each named feature, and with several classes that for each class."""
-        named = [feature for feature in features if feature["kind"] not in _UNNAMED]
+        named = [feature for feature in features if feature["kind"] not in _UNNAMED and key in feature]
         return self.each_class([{f["name"]: f[key][k] for f in named} for k in range(len(self.outputs))])
 
     def each_class(self, values: list[Any]) -> Any:
         return values[0] if self.fit.loss.outputs == 1 else dict(zip(self.classes, values, strict=True))
 
-    def everything(self) -> dict[str, Any]:
+    def everything(self, covariance: bool = False) -> dict[str, Any]:
         intercept, *features = self.features()
         result = summary(self.fit) | {"intercept": self.each_class(intercept["weights"])}
         result["coefficients"] = self.by_class(features, "weights")
-        if self.uncertainty:
-            for key in ("standard_errors", "intervals"):
+        assert self.inference
+        result |= self.inference.summary()
+        if self.ratio:
+            ratios = [f | {"ratios": [*map(exponential, f["weights"])]} for f in features if f["kind"] not in _UNNAMED]
+            result["odds_ratios" if self.fit.loss.classifies else "relativities"] = self.by_class(ratios, "ratios")
+        if covariance:
+            result["covariance"] = self.covariance()
+        if self.inference.uncertainty:
+            for key in ("standard_errors", "intervals", "p_values"):
                 result[key] = self.by_class([intercept | {"kind": ""}, *features], key)
             references: dict[str, list[Any]] = {}
             for feature in filter(is_reference, features):
                 references.setdefault(feature["column"], []).append(feature["level"])
             result["reference_levels"] = references
         return result | {"features": [intercept, *features], "history": self.fit.results.history}
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each coefficient and class. What a coefficient lacks is None."""
+        rows = []
+        for feature in (feature for feature in self.features() if feature["kind"] not in _UNNAMED[1:]):
+            for k, label in enumerate(self.classes):
+                error, interval, p = (
+                    feature[key][k] if key in feature else None for key in ("standard_errors", "intervals", "p_values")
+                )
+                values = {"coefficient": feature["weights"][k]} | dict(
+                    zip(("lower", "upper"), interval or (None, None), strict=True)
+                )
+                row = {"name": feature["name"]} | ({} if label is None else {"class": label})
+                row |= values | {"standard_error": error, "p_value": p}
+                if self.ratio:
+                    names = (self.ratio.replace(" ", "_") + end for end in ("", "_lower", "_upper"))
+                    row |= {
+                        name: None if v is None else exponential(v)
+                        for name, v in zip(names, values.values(), strict=True)
+                    }
+                rows.append(row)
+        return rows
+
+    def covariance(self) -> dict[str, dict[str, float]]:
+        """Among the coefficients that have errors, by name. With several classes, the class comes before that."""
+        if not (self.inference and self.inference.uncertainty):
+            raise UsageError(f"The model has no covariance. {self.inference and self.inference.why_none}")
+        list(self.features())
+        names, positions, scales = [], [], []
+        for place, (feature, scale) in self.places.items():
+            for output, label, error in zip(
+                self.outputs, self.classes, feature.get("standard_errors", ()), strict=False
+            ):
+                if error is not None:
+                    names.append(feature["name"] if label is None else f"{label}: {feature['name']}")
+                    positions.append(self.inference.positions[place] * len(self.outputs) + output)
+                    scales.append(scale)
+        matrix = self.inference.covariance[np.ix_(positions, positions)] / np.outer(scales, scales)
+        return {name: dict(zip(names, row, strict=True)) for name, row in zip(names, matrix.tolist(), strict=True)}
+
+
+def exponential(coefficient: float) -> float:
+    return math.exp(min(coefficient, 700))
 
 
 def is_reference(feature: Feature) -> bool:
@@ -196,5 +246,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
         "weight": encoder.weight,
         "offset": encoder.offset,
+        "cluster_by": encoder.group and encoder.group.name,
+        "absorbed": encoder.absorbed,
         "notes": [*map(worded, results.notes)],
     }  # fmt: skip

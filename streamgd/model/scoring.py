@@ -32,6 +32,8 @@ class Scored(NamedTuple):
     kept: pa.RecordBatch | None
     unseen: int
     """How many rows have a level that the model has not met."""
+    variances: Array = np.zeros(0)
+    """Of the margins, if there are to be intervals."""
 
 
 @contextmanager
@@ -69,18 +71,29 @@ def scored(
         with placed(block.place):
             draft = encoder.draft(table, bad, given.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
-        margins = found = fitted.outcome.weights.margins(batch)
-        if draft.used is not None:
-            margins = np.full((len(draft.used), found.shape[1]), np.nan)
-            margins[draft.used] = found
-        return Scored(margins, draft.used, kept, with_unseen_levels(batch) if draft.lookups else 0)
+        margins = _in_place(fitted.outcome.weights.margins(batch), draft.used)
+        variances = _in_place(fitted.intervals.variances(batch), draft.used) if fitted.intervals else np.zeros(0)
+        return Scored(margins, draft.used, kept, with_unseen_levels(batch) if draft.lookups else 0, variances)
 
     blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
     return ahead(score, blocks, given.threads or allowed_cores(), not source.in_python)
 
 
+def _in_place(found: Array, used: Array | None) -> Array:
+    if used is None:
+        return found
+    values = np.full((len(used), *found.shape[1:]), np.nan)
+    values[used] = found
+    return values
+
+
 def predictions(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
     """The columns that `predict` writes. A row that was skipped has nulls."""
+    ends = fitted.intervals.columns(part.margins, part.variances) if fitted.intervals else {}
+    return _expected(fitted, part) | {name: from_numpy(values, ~np.isnan(values)) for name, values in ends.items()}
+
+
+def _expected(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
     loss, target, used = fitted.loss, fitted.encoder.target, part.used
     margins = calibrated(fitted.outcome.calibration, part.margins)
     with np.errstate(invalid="ignore"):

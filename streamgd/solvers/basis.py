@@ -6,15 +6,16 @@ A point is an array with a row for each weight (intercept, numbers, slots) and a
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, Batch
-from streamgd.buffers import lined
+from streamgd.arrays import Array, require, within
+from streamgd.batch import TARGET, Batch, Layout
+from streamgd.buffers import grown, lined
 from streamgd.jit import helper
-from streamgd.solvers.weights import CENTER, FILL, INVERSE, dot
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights, dot
 
 _NEARLY_DEPENDENT = 0.1  # of a column's length is left after taking out the columns before it
 _DEPENDENT = 1e-9
@@ -46,6 +47,16 @@ class Basis:
     @classmethod
     def shifted(cls, origin: Array, intercept: bool) -> Self:
         return cls(intercept, origin * intercept, np.zeros(0, np.int64), np.zeros((0, len(origin))))
+
+    def state(self) -> dict[str, Any]:
+        return {"origin": self.origin, "dependent": self.dependent, "mixes": self.mixes}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], intercept: bool, width: int) -> Self:
+        origin, dependent, mixes = state["origin"], state["dependent"], state["mixes"]
+        require(origin.shape == (width,), dependent.ndim == 1, within(dependent, 0, width))
+        require(mixes.shape == (len(dependent), width))
+        return cls(intercept, np.array(origin, float), np.array(dependent, np.int64), np.array(mixes, float))
 
     def decorrelated(self, sample: Batch) -> Self:
         width = len(self.origin)
@@ -86,6 +97,13 @@ class Basis:
         weights = point.copy()
         weights[: len(self.origin)] += self.mixes.T @ point[self.dependent]
         return weights
+
+    def weights(self, point: Array, statistics: Statistics, unseen: Array, layout: Layout) -> Weights:
+        """The model at a point. In a column that has always had a value, a missing one counts as the mean."""
+        point, scaling, counts = self.unmixed(point), self.scaling, grown(statistics.counts, layout.size)
+        unflagged = np.append(counts, 0)[layout.flags] == 0
+        scaling[FILL, unflagged] = statistics.means[unflagged]
+        return Weights.of(scaling, point[: layout.width].T, point[layout.width :], unseen, counts, layout)
 
     def mixed(self, weights: Array) -> Array:
         own = np.linalg.solve(self._triangle.T, weights[self.dependent])

@@ -1,6 +1,8 @@
 """The table of solvers, and which of them a request gets."""
 
 from streamgd.batch import Batch, Layout
+from streamgd.errors import UsageError
+from streamgd.solvers.absorbing import Absorbing
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Online, Request, Sampled, Solver, State
@@ -10,11 +12,14 @@ SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, P
 
 
 def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
+    if layout.absorbed:
+        return Absorbing.start(request, sample, layout)
     return (Epochs if request.steps else SOLVERS[request.solver]).start(request, sample, layout)
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
     """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
+    _check_can_learn_on(layout)
     kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver]
     return kind.taking_over(earlier, request, layout, rereads)
 
@@ -24,8 +29,14 @@ def start_online(request: Request, first: Batch, layout: Layout) -> Online:
 
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
+    _check_can_learn_on(layout)
     return Epochs.taking_over(earlier, request, layout, rereads=False)
 
 
+def _check_can_learn_on(layout: Layout) -> None:
+    if layout.absorbed:
+        raise UsageError("A model with absorbed effects keeps no sums to add to. Train a new one on all the rows.")
+
+
 def restore(state: State, layout: Layout) -> Solver:
-    return SOLVERS[state["solver"]].restore(state, layout)
+    return (Absorbing if layout.absorbed else SOLVERS[state["solver"]]).restore(state, layout)

@@ -17,11 +17,11 @@ from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.penalty import Penalty
-from streamgd.solvers.solver import State, Uncertainty
+from streamgd.solvers.solver import State
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.sums import CURVATURE, ROWS, Measured, Question, Sums
 from streamgd.solvers.unseen import unseen_levels
-from streamgd.solvers.weights import FILL, Weights
+from streamgd.solvers.weights import Weights
 
 REACH = 3.0
 """How far one step may move a level on a logarithmic scale. Farther out, no curvature would bring it back."""
@@ -121,9 +121,6 @@ class FullPass:
     def wants_sample(self) -> bool:
         """Whether rows from across the data would give it a better start, after the scan."""
         return False
-
-    def uncertainty(self, layout: Layout) -> Uncertainty | None:
-        return None
 
     def span(self, size: int) -> int:
         """For how many of `size` weights a pass sums second derivatives."""
@@ -349,11 +346,8 @@ class FullPass:
             self.start_at(earlier.with_classes_placed(self.point, before, statistics.classes))
 
     def weights(self, layout: Layout) -> Weights:
-        solver, width, counts = self.settled(layout), layout.width, grown(self.statistics.counts, layout.size)
-        point = self.basis.unmixed(grown(solver.point, width + layout.size))
-        scaling = self.basis.scaling
-        unflagged = np.append(counts, 0)[layout.flags] == 0
-        scaling[FILL, unflagged] = self.statistics.means[unflagged]
-        penalised = self.objective.l2 != 0
-        unseen = unseen_levels(self.objective.loss, point, solver.best, self.statistics, layout, penalised)
-        return Weights.of(scaling, point[:width].T, point[width:], unseen, counts, layout)
+        solver, objective = self.settled(layout), self.objective
+        point = grown(solver.point, layout.width + layout.size)
+        unmixed = self.basis.unmixed(point)
+        unseen = unseen_levels(objective.loss, unmixed, solver.best, self.statistics, layout, objective.l2 != 0)
+        return self.basis.weights(point, self.statistics, unseen, layout)

@@ -49,13 +49,6 @@ class Factor:
         solution[self.kept] = scaled * self.scale
         return solution
 
-    def inverse_form(self, rows: Array) -> Array:
-        """r' inverse(matrix) r for each of the rows r."""
-        from scipy import linalg
-
-        half = linalg.solve_triangular(self.lower, (rows[:, self.kept] * self.scale).T, lower=True)
-        return np.asarray((half**2).sum(axis=0))
-
 
 def _is_real(lower: Array, j: int) -> bool:
     """Whether a pivot is more than the rounding error of what was subtracted to get it."""

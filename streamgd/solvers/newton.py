@@ -8,17 +8,15 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.basis import Frame
+from streamgd.solvers import aliasing
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.fullpass import REACH, FullPass
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
-from streamgd.solvers.solver import State, Uncertainty
-from streamgd.solvers.statistics import SUM_OF_SQUARES
-from streamgd.solvers.sums import CURVATURE, LOSS, PEARSON, ROWS, Question, Sums
+from streamgd.solvers.solver import State
+from streamgd.solvers.sums import CURVATURE, LOSS, Question, Sums
 
 _SMALL = 10_000  # rows, over which one more pass costs nothing
-_INFORMATIVE = 0.25  # of the most information that a level has
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -163,7 +161,7 @@ class Newton(FullPass):
             theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
             return frame.from_standard(theta.reshape(size, outputs)), 1.0
         bowl = np.kron(penalty.matrix() * sums.weight, np.eye(outputs))
-        factor = self._factor(hessian + bowl, sums, penalty)
+        factor = self.factor(hessian + bowl, sums, penalty)
         start = np.zeros(size * outputs)
         start[factor.kept] = sums.point.ravel()[factor.kept]
         if (dropped := sums.point.ravel() - start).any():  # the others take over the work of a new reference
@@ -177,25 +175,12 @@ class Newton(FullPass):
                 step = Factor(hessian + bowl + np.diag(abs(gradient) / reach), factor.kept).solve(gradient)
         return (start - step).reshape(size, outputs), factor.smallest_pivot
 
-    def _factor(self, matrix: Array, sums: Sums, penalty: Penalty) -> Factor:
-        """What comes last becomes the reference: the most common class, and each column's most common level.
-
-        A level with little information, such as one without events, would pass its uncertainty to all others.
-        """
-        (size, outputs), width, statistics = sums.point.shape, penalty.frame.width, self.statistics
-        levels = []
-        for group in penalty.groups:
-            shares = (sums.diagonal[group] / (sums.diagonal[group].max(axis=0, initial=0) + 1e-300)).min(axis=1)
-            informative = shares >= _INFORMATIVE * shares.max(initial=0)
-            levels.append(group[np.lexsort((statistics.counts[group - width], informative))])
-        weights = np.concatenate([np.delete(np.arange(size), np.concatenate(levels)), *levels])
+    def factor(self, matrix: Array, sums: Sums, penalty: Penalty, fixed: Array | None = None) -> Factor:
+        """What comes last becomes the reference, such as the most common class."""
+        (size, outputs), statistics = sums.point.shape, self.statistics
+        weights = aliasing.order(sums.diagonal, self.objective.loss, statistics, penalty.layout, fixed)
         classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
-        # What the basis leaves of a dependent column may be only the rounding of the file's own numbers.
-        magnitudes = statistics.moments[SUM_OF_SQUARES] / statistics.weight + statistics.origin**2
-        magnitudes[0], floor = 1, np.zeros(size)
-        floor[:width] = magnitudes * (np.arange(width) > 0)
-        floor[self.basis.dependent] += self.basis.mixes**2 @ magnitudes
-        floor *= 1e-29 * sums.totals[CURVATURE]
+        floor = aliasing.floors(self.basis, statistics, sums.totals[CURVATURE], size)
         floors = np.repeat(floor[:, None], outputs, axis=1)
         if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
             floors[penalty.ridge[:, 0] == 0, classes[-1]] = np.inf
@@ -205,24 +190,3 @@ class Newton(FullPass):
         """Least squares has an answer in the middle of its first pass too."""
         unsolved = self.objective.loss.quadratic and not self.best and self.running.weight > 0
         return self.after_pass(layout) if unsolved else self
-
-    def uncertainty(self, layout: Layout) -> Uncertainty | None:
-        """Standard errors, where the classical theory holds: a converged likelihood with no penalty."""
-        objective, sums, loss = self.objective, self.best, self.objective.loss
-        if not (sums and self.converged and loss.likelihood) or loss.canonical == self.fisher or self.approximate:
-            return None
-        if objective.l1 or objective.l2 or self.strengths.any() or len(sums.point) < layout.width + layout.size:
-            return None
-        penalty, (size, outputs) = self.penalty(layout), sums.point.shape
-        factor = self._factor(sums.hessian(), sums, penalty)
-        freedom = sums.totals[ROWS] - len(factor.kept)
-        if freedom <= 0 or penalty.underdetermined or self.separates(sums):
-            return None
-        pearson = 2 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[PEARSON]
-        noise = pearson / freedom if loss.dispersed else 1.0
-        scaling = self.statistics.scaling(centered=False, standardized=False)
-        in_units = Frame(self.basis, scaling, layout.flags).to_standard(np.eye(size))
-        errors = np.full(size * outputs, np.nan)
-        forms = factor.inverse_form(np.kron(in_units, np.eye(outputs))[factor.kept])
-        errors[factor.kept] = np.sqrt(noise * forms)
-        return Uncertainty(errors.reshape(size, outputs), freedom if loss.quadratic else np.inf)

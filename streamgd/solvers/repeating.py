@@ -14,8 +14,12 @@ from streamgd.notes import Note, listed, note
 from streamgd.objective.objective import Objective
 from streamgd.solvers import start, state, validation
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.inference import sources
+from streamgd.solvers.inference.information import Information
+from streamgd.solvers.inference.shrinking import Shrinking
+from streamgd.solvers.newton import Newton
 from streamgd.solvers.passes import Scan, Summing, SummingScan
-from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State, Uncertainty
+from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
 
 _QUICK_TO_SOLVE = 300  # coefficients
@@ -165,8 +169,30 @@ class Passes(Solver):
             inferable=bool(method.converged and method.best and method.best.whole),
         )
 
-    def uncertainty(self, layout: Layout) -> Uncertainty | None:
-        return self.method.uncertainty(layout)
+    def obstacle(self, layout: Layout) -> str | None:
+        method, objective = self.method, self.objective
+        if objective.l1 or objective.l2:
+            return "penalised"
+        if method.approximate:
+            return "approximate"
+        unweighed = isinstance(method, Newton) and objective.loss.canonical == method.fisher
+        if unweighed or not (method.converged and method.best and len(method.best.point) == layout.width + layout.size):
+            return "not converged"
+        penalty = method.penalty(layout)
+        if penalty.underdetermined or method.separates(method.best):
+            return "too few rows" if penalty.underdetermined else "separable"
+        return "too wide" if not self.has_information and any(map(len, penalty.pools[layout.plain :])) else None
+
+    @property
+    def has_information(self) -> bool:
+        return isinstance(self.method, Newton)
+
+    def information(self, layout: Layout) -> Information:
+        assert isinstance(self.method, Newton)
+        return sources.of_newton(self.method, layout)
+
+    def shrinking(self, layout: Layout) -> Shrinking:
+        return Shrinking.of(self.method.penalty(layout), self.method.point)
 
     def add_numbers(self, place: int, typical: Array) -> None:
         self.method.add_numbers(place, typical)

@@ -1,19 +1,23 @@
 """What a solver is, what it is asked for, and what it may ask of the job that drives it."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
+from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.history import History
 from streamgd.jit import Bound
 from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
+
+if TYPE_CHECKING:
+    from streamgd.solvers.inference.information import Information
 
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
@@ -61,13 +65,6 @@ class Losses(NamedTuple):
 
     training: float | None = None
     holdout: float | None = None
-
-
-class Uncertainty(NamedTuple):
-    errors: Array
-    """A standard error for each coefficient and output, in the file's units. NaN where it is aliased."""
-    freedom: float
-    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
 
 
 class Job(Protocol):
@@ -207,8 +204,27 @@ class Solver:
     def outcome(self, layout: Layout) -> Outcome:
         raise NotImplementedError
 
-    def uncertainty(self, layout: Layout) -> Uncertainty | None:
-        return None
+    def obstacle(self, layout: Layout) -> str | None:
+        """Why its model can have no standard errors. `notes.py` has the words for each reason."""
+        if self.objective.l1 or self.objective.l2:
+            return "penalised"
+        sizes = [*map(len, layout.groups), sum(len(bag.indices) for bag in layout.bags)]
+        return "shrunk by steps" if max(sizes) > MANY_LEVELS else None
+
+    @property
+    def has_information(self) -> bool:
+        """It knows the curvature at its fit. If not, errors take a pass to find that."""
+        return False
+
+    def information(self, layout: Layout) -> "Information":
+        raise NotImplementedError
+
+    def shrinking(self, layout: Layout) -> Shrinking:
+        """For that pass."""
+        return Shrinking.none(layout.size, [])
+
+    def release(self) -> None:
+        """The errors have been found, so what only they need can go."""
 
     def add_numbers(self, place: int, typical: Array) -> None:
         """Take in dense features that the earlier rows lacked."""

@@ -26,15 +26,8 @@ def state(solver: FullPass) -> State:
         "solver": solver.name,
         **objective.state(),
         "limits": asdict(solver.limits),
-        "basis": {"origin": basis.origin, "dependent": basis.dependent, "mixes": basis.mixes},
-        "statistics": {
-            "origin": statistics.origin,
-            "moments": statistics.moments,
-            "counts": statistics.counts,
-            "classes": statistics.classes,
-            "rows": int(statistics.rows),
-            "usual": statistics.usual,
-        },
+        "basis": basis.state(),
+        "statistics": statistics_state(statistics),
         "coefficients": solver.point,
         **{key: _packed(rows, solver.point) for key, rows in quadratics.items() if rows},
         "strengths": solver.strengths,
@@ -61,14 +54,14 @@ def restore(state: State) -> FullPass:
     objective = Objective.restore(state)
     loss = objective.loss
     point = _floats(state["coefficients"], None, loss.outputs)
-    statistics = _statistics(state["statistics"])
+    statistics = restored_statistics(state["statistics"])
     width = len(statistics.origin)
     require(loss.outputs >= 1, 1 <= width <= len(point))
     stored = {key: _unpacked(state[key], point, width) for key in ("running", "best", "earlier") if key in state}
     solver = FULL_PASS[state["solver"]](
         objective=objective,
         limits=Limits(**state["limits"]),
-        basis=_basis(state["basis"], objective.intercept, width),
+        basis=Basis.restore(state["basis"], objective.intercept, width),
         statistics=statistics,
         point=point,
         running=stored.get("running") or Sums.empty(point[:0], 0),
@@ -96,14 +89,11 @@ def restore(state: State) -> FullPass:
     return solver
 
 
-def _basis(stored: State, intercept: bool, width: int) -> Basis:
-    dependent = _indices(stored["dependent"], width)
-    return Basis(
-        intercept, _floats(stored["origin"], width), dependent, _floats(stored["mixes"], len(dependent), width)
-    )
+def statistics_state(statistics: Statistics) -> State:
+    return vars(statistics) | {"rows": int(statistics.rows)}
 
 
-def _statistics(stored: State) -> Statistics:
+def restored_statistics(stored: State) -> Statistics:
     origin = _floats(stored["origin"], None)
     return Statistics(
         origin,
@@ -112,6 +102,7 @@ def _statistics(stored: State) -> Statistics:
         classes=_floats(stored["classes"], None),
         rows=int(stored["rows"]),
         usual=_floats(stored["usual"], None),
+        excess=_floats(stored.get("excess", np.zeros(0)), None),
     )
 
 

@@ -9,6 +9,7 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET, WEIGHT, Batch
 from streamgd.buffers import grown, lined
 from streamgd.jit import filled, helper, kernel, spans, within
+from streamgd.objective.links import LARGEST_LOG
 from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
@@ -34,6 +35,8 @@ class Statistics:
     rows: int = 0
     usual: Array = field(default_factory=lambda: np.zeros(0))
     """In a wide table, the weight of the rows in which each dense column has its origin."""
+    excess: Array = field(default_factory=lambda: np.zeros(0))
+    """What offsets add to `counts`, if each is the log of an exposure."""
 
     @classmethod
     def empty(cls, origin: Array) -> Self:
@@ -59,6 +62,10 @@ class Statistics:
     def evidence(self) -> float:
         """The rows, where one with a weight of 2 counts as if it came twice."""
         return max(self.rows, self.weight)
+
+    @property
+    def exposures(self) -> Array:
+        return np.asarray(self.counts + grown(self.excess, len(self.counts)))
 
     @property
     def unusual(self) -> Array:
@@ -90,6 +97,9 @@ class Statistics:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
         self.counts, self.classes = grown(self.counts, slots), grown(self.classes, labels)
         _count(weight, batch.levels, self.counts)
+        if batch.levels.size and batch.offset.any():
+            self.excess = grown(self.excess, slots)
+            _count(weight * np.expm1(np.minimum(batch.offset, LARGEST_LOG)), batch.levels, self.excess)
         if len(batch.sparse.starts):
             np.add.at(self.counts, batch.sparse.indices, np.repeat(weight, np.diff(batch.sparse.starts)))
         flagged = batch.flags >= 0
@@ -104,6 +114,9 @@ class Statistics:
         """Add the statistics of other rows, whose slots and labels are those at these places here."""
         self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels.max(initial=-1) + 1)
         np.add.at(self.counts, slots, grown(other.counts, len(slots)))
+        if len(other.excess):
+            self.excess = grown(self.excess, size)
+            np.add.at(self.excess, slots, grown(other.excess, len(slots)))
         self.classes[labels] += grown(other.classes, len(labels))
         self.moments += other.moments
         self.rows += other.rows

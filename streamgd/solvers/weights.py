@@ -1,6 +1,6 @@
 """A linear model's weights, and the margin that they give a row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,19 @@ class Weights:
         for group, average in zip(layout.groups, unseen, strict=False):
             sparse[group[counts[group] == 0]] = average
         return cls(scaling.copy(), dense.copy(), sparse, unseen, counts)
+
+    def measured_against(self, references: Array, layout: Layout) -> "Weights":
+        """The same model with these levels at 0, and their effects in the intercept. Crossed references stay."""
+        if not len(references) or len(layout.groups[-1]):  # hashed levels belong to no one factor
+            return self
+        moved = replace(self, dense=self.dense.copy(), sparse=self.sparse.copy(), unseen=self.unseen.copy())
+        for factor, group in enumerate(layout.groups[: layout.plain]):
+            if len(own := np.intersect1d(group, references)) == 1:
+                effect = self.sparse[own[0]]
+                moved.sparse[group] -= effect
+                moved.unseen[factor] -= effect
+                moved.dense[:, 0] += effect
+        return moved
 
     def margins(self, batch: Batch) -> Array:
         margins = np.empty((batch.rows, len(self.dense)))

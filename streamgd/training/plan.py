@@ -5,6 +5,7 @@ from streamgd.engine.reading import encoded
 from streamgd.errors import DataError
 from streamgd.model import recipe
 from streamgd.model.fitted import Results
+from streamgd.model.inference import needs_pass
 from streamgd.objective.links import IDENTITY
 from streamgd.schema import Sample
 from streamgd.settings import Settings
@@ -47,7 +48,8 @@ def begun(job: Job, sampled: Sampled, sample: Sample) -> Job:
     source, place = job.means.source, job.progress.place
     job.sampled, job.estimated_rows = sampled, sample.estimated_rows
     needs = job.state.solver.prepare(job)
-    rereads = needs.rereads or bool(job.state.settings.holdout)
+    errors = needs_pass(job.state.settings, job.state.loss) and not job.means.given.warm_start
+    rereads = needs.rereads or bool(job.state.settings.holdout) or errors
     place.shuffles = needs.shuffles
     place.needs_spool |= needs.shuffles or (rereads and not source.repeatable)
     slow = sampled.complete or not source.cheap or (needs.many and job.state.encoder.vocabulary.size > _SLOW_LOOKUPS)

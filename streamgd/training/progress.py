@@ -18,6 +18,8 @@ class Progress:
     """The state of the accumulator under way, if the solver does not hold it."""
     files: list[Any] = field(default_factory=list)
     """The records of the files that the model will have learned when the job ends."""
+    information: Any = None
+    """The curvature for standard errors, if one pass has found it for another."""
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {"place": asdict(self.place)}

@@ -2,10 +2,12 @@
 
 from streamgd.accumulator import Accumulator
 from streamgd.errors import DataError
+from streamgd.features.references import check_references
 from streamgd.features.target import quoted
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.notes import note
 from streamgd.solvers.scores import Scores
+from streamgd.training import inference
 from streamgd.training.job import Job
 
 
@@ -28,6 +30,7 @@ class Solving(Stage):
 
     def after_pass(self, job: Job, done: Accumulator) -> None:
         _check_rows(job)
+        check_references(job.state.encoder.references, job.state.encoder.vocabulary)
         solver, results = job.state.solver.solved(job), job.state.results
         with job.held():
             job.state.solver = solver
@@ -61,7 +64,20 @@ class Scoring(Stage):
             job.end_pass()
 
 
-STAGES = {"solving": Solving(), "scoring": Scoring()}
+class Inferring(Stage):
+    """Finds the standard errors that need the rows again."""
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        return inference.next_pass(job)
+
+    def after_pass(self, job: Job, done: Accumulator) -> None:
+        inference.after_pass(job, done)
+
+    def end(self, job: Job) -> None:
+        inference.end(job)
+
+
+STAGES = {"solving": Solving(), "scoring": Scoring(), "errors": Inferring()}
 
 
 def run(job: Job) -> None:

@@ -13,7 +13,8 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
-from streamgd.solvers.solver import Outcome, Solver, Uncertainty
+from streamgd.solvers.inference.information import Information
+from streamgd.solvers.solver import Outcome, Solver
 
 
 @dataclass
@@ -66,10 +67,11 @@ class State:
 
     def fitted(self) -> Fitted:
         outcome = self.outcome or self.solver.outcome(self.encoder.layout())
-        return Fitted(self.settings, self.encoder, outcome, self.counted(), self.job is None, self._uncertainty)
+        return Fitted(self.settings, self.encoder, outcome, self.counted(), self.job is None, self._information)
 
-    def _uncertainty(self) -> Uncertainty | None:
-        return self.solver.uncertainty(self.encoder.layout())
+    def _information(self) -> Information | str:
+        solver, layout = self.solver, self.encoder.layout()
+        return solver.obstacle(layout) or (solver.information(layout) if solver.has_information else "not asked")
 
     def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:
         """Let terms join, given a typical value of each dense feature. Any rows so far had their columns missing."""

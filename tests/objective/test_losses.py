@@ -54,14 +54,14 @@ def assert_agrees(model, fitted):
 def test_likelihoods_with_an_offset_agree_with_statsmodels(frame, name):
     target, options, family = FAMILIES[name]
     frame["exposure"] = np.random.default_rng(1).normal(0, 0.3, len(frame))
-    model = streamgd.train(frame, target, features=FEATURES, offset="exposure", **options)
+    model = streamgd.train(frame, target, features=FEATURES, offset="exposure", errors="classical", **options)
     expected = sm.GLM(frame[target], sm.add_constant(design(frame)), family, offset=frame["exposure"]).fit(tol=1e-13)
     assert_agrees(model, expected)
     assert model.summary()["epochs"] <= 8
 
 
 def test_weighted_least_squares_agrees_with_statsmodels(frame):
-    model = streamgd.train(frame, "price", features=FEATURES, weight="cost")
+    model = streamgd.train(frame, "price", features=FEATURES, weight="cost", errors="analytic")
     X = design(frame)
     known = frame["age"].notna()
     X.loc[~known, "age"] = np.average(frame["age"][known], weights=frame["cost"][known])

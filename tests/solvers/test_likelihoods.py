@@ -29,7 +29,7 @@ def small(name, seed):
 @pytest.mark.parametrize("name", ["poisson", "logistic", "proportions", "tweedie"])
 def test_small_data_gets_all_digits(name, seed):
     (y, options, family), frame = small(name, seed)
-    found = streamgd.train(frame.assign(y=y), "y", features=["x"], **options).describe()
+    found = streamgd.train(frame.assign(y=y), "y", features=["x"], errors="classical", **options).describe()
     weights = frame["trials"] if "weight" in options else None
     glm = sm.GLM(y * 1.0, sm.add_constant(frame["x"]), family, var_weights=weights)
     expected = glm.fit(tol=1e-14, tol_criterion="params", maxiter=500)
@@ -51,7 +51,7 @@ def claims(loss):
 @pytest.mark.parametrize(("loss", "family"), [("poisson", sm.families.Poisson), ("logistic", sm.families.Binomial)])
 def test_a_level_without_events_leaves_the_others_their_errors(loss, family):
     frame = claims(loss)
-    found = streamgd.train(frame, "y", loss=loss, offset="exposure").describe()
+    found = streamgd.train(frame, "y", loss=loss, offset="exposure", errors="classical").describe()
     rest = frame.query("kind != 'A'")
     X = sm.add_constant(pd.get_dummies(rest[["x", "kind"]], prefix_sep="=", drop_first=True).astype(float))
     expected = sm.GLM(rest["y"], X, family(), offset=rest["exposure"]).fit(tol=1e-13)

@@ -1,0 +1,1 @@
+"""Standard errors, from sums over rows. docs/inference.md gives the formulas."""

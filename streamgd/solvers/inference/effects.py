@@ -1,0 +1,151 @@
+"""Least-squares fits from the levels of large factors, without a matrix among the levels.
+
+A cell is a combination of levels that occurs. The largest factor is eliminated exactly, and the others are found by
+conjugate gradients, each step of which reads the cells once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.jit import kernel
+
+_MOST_STEPS = 20_000
+_TOGETHER = 8  # columns, which fill a cache line
+
+
+class _Cells(NamedTuple):
+    """In runs that share a level of the largest factor."""
+
+    starts: Array
+    totals: Array
+    """For each run, its curvature and penalty."""
+    curvatures: Array
+    others: Array
+    """The positions of each cell's other levels."""
+
+
+class Effects:
+    def __init__(self, levels: Array, curvatures: Array, ridge: Array) -> None:
+        """`levels` has a row of feature indices for each cell, and `ridge` a penalty for each index."""
+        size = len(ridge)
+        levels, curvatures = levels[curvatures > 0], curvatures[curvatures > 0]
+        used = [np.bincount(column, minlength=size) > 0 for column in levels.T]
+        largest = int(np.argmax([mask.sum() for mask in used]))
+        self._first = np.flatnonzero(used.pop(largest))
+        self._rest = np.flatnonzero(np.any([np.zeros(size, bool), *used], axis=0))
+        positions = np.zeros(size, np.int32)
+        for indices in (self._first, self._rest):
+            positions[indices] = np.arange(len(indices))
+        order = np.argsort(levels[:, largest], kind="stable")
+        runs, curvatures = positions[levels[order, largest]], curvatures[order]
+        others = np.ascontiguousarray(positions[np.delete(levels, largest, axis=1)[order]])
+        totals = np.bincount(runs, curvatures) + ridge[self._first]
+        self._cells = _Cells(np.append(0, np.cumsum(np.bincount(runs))), totals, curvatures, others)
+        self._ridge = ridge[self._rest, None]
+        whole, left = (self._by_level(values) for values in (curvatures, curvatures * (1 - curvatures / totals[runs])))
+        # A level whose rows the largest factor explains in full has nothing left to fit.
+        self._inverse = np.divide(1, left, where=left > 1e-12 * whole, out=np.zeros_like(left))
+        self.converged = True
+
+    def _by_level(self, values: Array) -> Array:
+        others = self._cells.others
+        sums = np.bincount(others.ravel(), np.repeat(values, others.shape[1]), len(self._rest))
+        return np.asarray(sums[:, None] + self._ridge)
+
+    def fits(self, sums: Array, enough: Array) -> tuple[Array, Array]:
+        """The effects that fit some columns, given their sums by level and a negligible sum of squares for each.
+
+        Also returns the products between the columns that the fits explain.
+        """
+        fits, residuals = np.zeros_like(sums), np.zeros((len(self._rest), sums.shape[1]))
+        for start in range(0, sums.shape[1], _TOGETHER):
+            columns = slice(start, start + _TOGETHER)
+            first, rest = (np.ascontiguousarray(sums[indices, columns]) for indices in (self._first, self._rest))
+            means = first / self._cells.totals[:, None]
+            _spread(self._cells, -means, rest)
+            solution, residuals[:, columns] = self._solved(rest, enough[columns])
+            _gather(self._cells, -solution, first)
+            fits[self._first, columns] = first / self._cells.totals[:, None]
+            fits[self._rest, columns] = solution
+        # With the residuals' share, the error in the products is the square of that in the fits.
+        explained = sums.T @ fits + fits[self._rest].T @ residuals
+        return fits, (explained + explained.T) / 2
+
+    def _solved(self, residuals: Array, enough: Array) -> tuple[Array, Array]:
+        solution, direction = np.zeros_like(residuals), self._inverse * residuals
+        left = _dots(residuals, direction)
+        for _ in range(_MOST_STEPS):
+            if not (moving := left > enough).any():
+                return solution, residuals
+            product = self._ridge * direction
+            _multiply(self._cells, direction, product, np.zeros(direction.shape[1]))
+            curvature = _dots(direction, product)
+            moving &= curvature > 0
+            step = np.divide(left, curvature, where=moving, out=np.zeros_like(left))
+            solution += step * direction
+            residuals = residuals - step * product
+            descent, before = self._inverse * residuals, left
+            left = _dots(residuals, descent) * moving
+            direction = descent + np.divide(left, before, where=moving, out=np.zeros_like(left)) * direction
+        self.converged = False
+        return solution, residuals
+
+
+def _dots(first: Array, second: Array) -> Array:
+    return np.asarray(np.einsum("pk,pk->k", first, second))
+
+
+def without_information(levels: Array, rows: Array, size: int) -> Array:
+    """Marks each feature index that has no row left, once the levels of a single row are left out with their rows.
+
+    Such a row is fitted exactly, and tells nothing else. Leaving it out can make more such levels.
+    """
+    while True:
+        counts = np.bincount(levels.ravel(), np.repeat(rows, levels.shape[1]), size)
+        if not (single := counts == 1).any():
+            return np.asarray(counts == 0)
+        kept = ~single[levels].any(axis=1)
+        levels, rows = levels[kept], rows[kept]
+
+
+@kernel
+def _spread(cells: _Cells, first: Array, rest: Array) -> None:
+    """Add the curvature between the other levels and those of the largest factor, times `first`."""
+    for run in range(len(cells.totals)):
+        for cell in range(cells.starts[run], cells.starts[run + 1]):
+            for c in range(cells.others.shape[1]):
+                for k in range(first.shape[1]):
+                    rest[cells.others[cell, c], k] += cells.curvatures[cell] * first[run, k]
+
+
+@kernel
+def _gather(cells: _Cells, rest: Array, first: Array) -> None:
+    """The transpose of `_spread`."""
+    for run in range(len(cells.totals)):
+        for cell in range(cells.starts[run], cells.starts[run + 1]):
+            for c in range(cells.others.shape[1]):
+                for k in range(first.shape[1]):
+                    first[run, k] += cells.curvatures[cell] * rest[cells.others[cell, c], k]
+
+
+@kernel
+def _multiply(cells: _Cells, vectors: Array, out: Array, mean: Array) -> None:
+    """Add the curvature that the largest factor leaves among the other levels, times the vectors."""
+    starts, totals, curvatures, others = cells
+    for run in range(len(totals)):
+        for k in range(len(mean)):
+            mean[k] = 0.0
+        for cell in range(starts[run], starts[run + 1]):
+            share = curvatures[cell] / totals[run]
+            for c in range(others.shape[1]):
+                for k in range(len(mean)):
+                    mean[k] += share * vectors[others[cell, c], k]
+        for cell in range(starts[run], starts[run + 1]):
+            for k in range(len(mean)):
+                change = -mean[k]
+                for c in range(others.shape[1]):
+                    change += vectors[others[cell, c], k]
+                for c in range(others.shape[1]):
+                    out[others[cell, c], k] += curvatures[cell] * change

@@ -1,0 +1,140 @@
+"""The pass that finds how the rows' gradients vary, alone or summed by cluster: the middle of the sandwich."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamgd.accumulator import Extent, Renumbering
+from streamgd.arrays import Array, require, within
+from streamgd.batch import Batch, Sparse
+from streamgd.objective.loss import Loss
+from streamgd.solvers.inference.derivatives import derivatives
+from streamgd.solvers.inference.design import Design, Rows, slices, symmetric
+from streamgd.solvers.inference.sums import Summed, without_levels
+from streamgd.solvers.inference.tally import Tally
+from streamgd.solvers.weights import Weights
+
+_NO_CLUSTER = np.iinfo(np.int64).min  # the bits of -0.0, which is no row's key
+
+
+class Asked(NamedTuple):
+    loss: Loss
+    weights: Weights
+    design: Design
+    factors: list[int]
+    """Those that are absorbed or shrunk."""
+    levels: list[Array]
+    """The indices of each one's levels."""
+    fits: Array = np.zeros((0, 0))
+    """If their levels are not in the design: by feature index, each feature's fit from them."""
+    left_out: Array = np.zeros(0, bool)
+
+    @property
+    def columns(self) -> int:
+        return len(self.design.features) * self.loss.outputs
+
+    @property
+    def width(self) -> int:
+        """How many of the columns are dense."""
+        return self.columns if self.fits.size else len(self.design.basis.origin) * self.loss.outputs
+
+    def gradients(self, batch: Batch) -> Iterator[tuple[Batch, Rows]]:
+        """Each row's gradient by the design's coefficients, a slice of the rows at a time."""
+        batch = without_levels(batch, self.factors, self.left_out)
+        if not batch.weight.all():
+            batch = batch.take(batch.weight > 0)
+        gradient = derivatives(self.loss, batch, self.weights.margins(batch)).gradient
+        for part in slices(batch.rows, self.width):
+            own = batch.take(part)
+            rows = self.design.rows(own)
+            if self.fits.size:
+                fitted = sum(self.fits.take(own.levels[:, factor], axis=0) for factor in self.factors)
+                rows = Rows.of(rows.whole(self.columns) - fitted)
+            yield own, rows.times(gradient[part])
+
+
+class RowSpread(Summed):
+    question: Asked
+
+    def __init__(self, question: Asked) -> None:
+        super().__init__(question)
+        self.arrays = {"matrix": np.zeros((question.columns, question.columns))}
+
+    def measure(self, batch: Batch) -> Array:
+        matrix = np.zeros_like(self.arrays["matrix"])
+        for _, rows in self.question.gradients(batch):
+            rows.add_gram(matrix)
+        return matrix
+
+    def update(self, batch: Batch, measured: Array, extent: Extent) -> None:
+        self.arrays["matrix"] += measured
+
+    def matrix(self) -> Array:
+        return symmetric(self.arrays["matrix"])
+
+
+class ClusterSpread(Summed):
+    """A cluster takes memory for its dense columns, and for those levels that its rows have."""
+
+    question: Asked
+
+    def __init__(self, question: Asked) -> None:
+        super().__init__(question)
+        self.tallies = {"clusters": Tally(1, question.width), "entries": Tally(2, 1, np.int32)}
+        self.arrays = {"straddling": np.zeros(len(question.factors))}
+        self._homes = np.full(len(question.design.columns) * bool(question.factors), _NO_CLUSTER)
+        """By feature index, a cluster in which the level has a row."""
+
+    @property
+    def clusters(self) -> int:
+        return len(self.tallies["clusters"])
+
+    @property
+    def nested(self) -> Array:
+        """For each of the factors, whether no level has rows in two clusters."""
+        return np.asarray(self.arrays["straddling"] == 0)
+
+    def measure(self, batch: Batch) -> list[tuple[Batch, Rows]] | None:
+        """Gradients that are much wider than the batch wait for `update`, which takes them a slice at a time."""
+        return list(self.question.gradients(batch)) if self.question.width <= 4 * batch.values.shape[1] else None
+
+    def update(self, batch: Batch, measured: list[tuple[Batch, Rows]] | None, extent: Extent) -> None:
+        for part, (dense, entries) in measured or self.question.gradients(batch):
+            positions = self.tallies["clusters"].add(part.group[:, None], dense)
+            keys = np.column_stack([np.repeat(positions, np.diff(entries.starts)), entries.indices])
+            self.tallies["entries"].add(keys, entries.values[:, None])
+            for n in np.flatnonzero(self.nested).tolist():
+                self._visit(n, part.levels[:, self.question.factors[n]], part.group)
+
+    def _visit(self, n: int, levels: Array, clusters: Array) -> None:
+        new = self._homes[levels] == _NO_CLUSTER
+        self._homes[levels[new]] = clusters[new]
+        self.arrays["straddling"][n] += (self._homes[levels] != clusters).any()
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        clusters, entries = other.tallies["clusters"], other.tallies["entries"]
+        positions = self.tallies["clusters"].add(clusters.keys, clusters.sums)
+        self.tallies["entries"].add(np.column_stack([positions[entries.keys[:, 0]], entries.keys[:, 1]]), entries.sums)
+        self.arrays["straddling"] += other.arrays["straddling"]
+        for n in np.flatnonzero(self.nested).tolist():
+            levels = self.question.levels[n]
+            levels = levels[other._homes[levels] != _NO_CLUSTER]
+            self._visit(n, levels, other._homes[levels])
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"homes": self._homes}
+
+    def restore(self, state: Any) -> None:
+        super().restore(state)
+        self._homes[:] = state["homes"]
+        positions, columns = self.tallies["entries"].keys.T
+        require(within(positions, 0, self.clusters), within(columns, self.question.width, self.question.columns))
+
+    def matrix(self) -> Array:
+        entries, matrix = self.tallies["entries"], np.zeros((self.question.columns, self.question.columns))
+        order = np.argsort(entries.keys[:, 0], kind="stable")
+        starts = np.append(0, np.cumsum(np.bincount(entries.keys[:, 0], minlength=self.clusters)))
+        sums = Rows(self.tallies["clusters"].sums, Sparse(starts, entries.keys[order, 1], entries.sums[order, 0]))
+        sums.add_gram(matrix)
+        return symmetric(matrix)

@@ -1,0 +1,89 @@
+"""What the passes for errors have in common."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.arrays import Array, require
+from streamgd.batch import Batch
+from streamgd.solvers.inference.tally import Tally
+
+
+class Summed(Accumulator):
+    """Named arrays and tallies, which add up across workers."""
+
+    activity = "Standard errors"
+
+    def __init__(self, question: Any) -> None:
+        self.question = question
+        self.arrays: dict[str, Array] = {}
+        self.tallies: dict[str, Tally] = {}
+
+    def blank(self) -> Self:
+        blank = type(self)(self.question)
+        blank.learns = self.learns
+        return blank
+
+    def close(self) -> None:
+        """The driver has the question already."""
+        self.question = None
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        for name, array in self.arrays.items():
+            array += other.arrays[name]
+        for name, tally in self.tallies.items():
+            tally.add(other.tallies[name].keys, other.tallies[name].sums)
+
+    def state(self) -> dict[str, Any]:
+        return self.arrays | {name: tally.state() for name, tally in self.tallies.items()}
+
+    def restore(self, state: Any) -> None:
+        for name, array in self.arrays.items():
+            require(state[name].shape == array.shape)
+            array[...] = state[name]
+        for name, tally in self.tallies.items():
+            tally.restore(state[name])
+
+
+class Together(Accumulator):
+    """Several accumulators in one pass. Any of them may stop it."""
+
+    activity = Summed.activity
+
+    def __init__(self, parts: dict[str, Accumulator]) -> None:
+        self.parts = parts
+
+    def measure(self, batch: Batch) -> dict[str, Any]:
+        return {name: part.measure(batch) for name, part in self.parts.items()}
+
+    def update(self, batch: Batch, measured: dict[str, Any], extent: Extent) -> Verdict | None:
+        verdicts = [part.update(batch, measured[name], extent) for name, part in self.parts.items()]
+        return next(filter(None, verdicts), None)
+
+    def blank(self) -> Self:
+        return type(self)({name: part.blank() for name, part in self.parts.items()})
+
+    def close(self) -> None:
+        for part in self.parts.values():
+            part.close()
+
+    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
+        for name, part in self.parts.items():
+            part.merge(other.parts[name], renumbering, extent)
+
+    def state(self) -> dict[str, Any]:
+        return {name: part.state() for name, part in self.parts.items()}
+
+    def restore(self, state: Any) -> None:
+        for name, part in self.parts.items():
+            part.restore(state[name])
+
+
+def without_levels(batch: Batch, factors: list[int], marked: Array) -> Batch:
+    """The batch with no weight on rows that have a marked level."""
+    if not marked.any():
+        return batch
+    batch = batch._replace(values=batch.values.copy())
+    batch.weight[np.any([marked[batch.levels[:, factor]] for factor in factors], axis=0)] = 0
+    return batch

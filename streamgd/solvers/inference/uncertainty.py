@@ -1,0 +1,138 @@
+"""The covariance of the coefficients, of each kind."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamgd.arrays import Array, require
+from streamgd.batch import Batch, Layout
+from streamgd.objective.loss import Loss
+from streamgd.solvers.basis import Frame
+from streamgd.solvers.inference.design import slices, symmetric
+from streamgd.solvers.inference.information import Estimates, Information
+from streamgd.solvers.inference.totals import Totals
+from streamgd.solvers.statistics import Statistics
+
+_SILENT = 1e-6  # of the spread that a coefficient's curvature implies
+
+
+class Spread(NamedTuple):
+    """The summed outer products of the gradients, of rows or of clusters."""
+
+    matrix: Array
+    clusters: int | None = None
+    nested: Array = np.zeros(0, bool)
+
+
+@dataclass
+class Uncertainty:
+    estimates: Estimates
+    covariance: Array
+    """In the basis, among the coefficients that are kept."""
+    observations: float
+    """The rows, or their weight if that counts them."""
+    parameters: float
+    residual: float
+    """Degrees of freedom."""
+    dispersion: float
+    degrees: float
+    """Of Student's t, or infinity for the normal distribution."""
+    clusters: int | None
+    widening: float
+    """The most by which an error has grown because the solver stopped short of the optimum, as a share."""
+    complete: bool
+    """It covers every coefficient, so predictions have errors too."""
+
+    @classmethod
+    def of(cls, loss: Loss, found: Information, totals: Totals, spread: Spread | None, counts: bool) -> Self | None:
+        """Classical errors, unless there is a spread. None if no degree of freedom is left."""
+        observations = totals.weight if counts else totals.rows
+        used = observations - (found.weight_left_out if counts else found.rows_left_out)
+        residual = used - found.parameters
+        clusters = spread.clusters if spread else None
+        if residual <= 0 or (clusters is not None and clusters < 2):
+            return None
+        inverse = _inverse(found.matrix)
+        if loss.robust and not found.smoothed:
+            inverse *= totals.curvature / totals.information
+        noise = totals.squared_gradient / totals.information * totals.weight / residual
+        dispersion = totals.pearson / residual if loss.dispersed else noise if loss.robust else 1.0
+        covariance = dispersion * inverse
+        if spread:
+            middle = spread.matrix[np.ix_(found.estimates.kept, found.estimates.kept)]
+            if clusters:
+                free = found.parameters - found.spent[spread.nested].sum()
+                middle = middle * (clusters / (clusters - 1) * (used - 1) / (used - free))
+            else:
+                middle = middle * (used / residual)
+            if len(found.prior):
+                middle += noise * (found.prior[0] + found.prior[1:][np.flatnonzero(spread.nested)].sum(axis=0))
+            covariance = inverse @ middle @ inverse
+            # A level with one row, no events or one cluster has no gradient left, which does not make it certain.
+            silent = np.flatnonzero(np.diag(middle) < _SILENT * noise * np.diag(found.matrix))
+            covariance[silent, silent] += noise / np.diag(found.matrix)[silent]
+        widening = 0.0
+        if len(found.distance):
+            widening = math.sqrt(1 + (found.distance**2 / np.diag(covariance)).max(initial=0)) - 1
+            covariance += np.outer(found.distance, found.distance)
+        return cls(
+            estimates=found.estimates,
+            covariance=symmetric(covariance),
+            observations=observations,
+            parameters=found.parameters + int(found.left_out.sum()),
+            residual=residual,
+            dispersion=dispersion / (2 if loss.quadratic else 1),  # that loss is not halved
+            degrees=clusters - 1 if clusters else residual if loss.quadratic or loss.robust else math.inf,
+            clusters=clusters,
+            widening=widening,
+            complete=not (found.factors or len(found.prior)),
+        )
+
+    def _whole(self, outputs: int) -> Array:
+        """With zeros for what is not kept."""
+        size, kept = len(self.estimates.features) * outputs, self.estimates.kept
+        whole = np.zeros((size, size))
+        whole[np.ix_(kept, kept)] = self.covariance
+        return whole
+
+    def in_units(self, layout: Layout, statistics: Statistics, outputs: int) -> Array:
+        """The covariance among the features times the outputs, in the file's units. NaN for what is not kept."""
+        design, whole = self.estimates.design(layout), self._whole(outputs)
+        flags = np.where(layout.flags < 0, -1, np.append(design.columns, -1)[layout.flags] - layout.width)
+        frame = Frame(design.basis, statistics.scaling(centered=False, standardized=False), flags)
+        for _ in range(2):
+            whole = frame.to_standard(whole.reshape(len(design.features), -1)).reshape(whole.shape).T
+        dropped = np.delete(np.arange(len(whole)), self.estimates.kept)
+        whole[dropped] = whole[:, dropped] = np.nan
+        return whole
+
+    def variances(self, batch: Batch, layout: Layout, statistics: Statistics) -> Array:
+        """Of each row's margin, for one output."""
+        design, whole = self.estimates.design(layout), self._whole(1)
+        batch = batch._replace(values=batch.values.copy())
+        unflagged = np.flatnonzero(layout.flags < 0)
+        numbers = batch.dense[:, unflagged]
+        batch.dense[:, unflagged] = np.where(np.isnan(numbers), statistics.means[unflagged], numbers)
+        rows = design.rows(batch)
+        return np.concatenate([rows.take(part).forms(whole) for part in slices(batch.rows, batch.width)])
+
+    def state(self) -> dict[str, Any]:
+        triangle = self.covariance[np.tri(len(self.covariance), dtype=bool)]
+        return vars(self) | {"estimates": self.estimates.state(), "covariance": triangle}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], layout: Layout, outputs: int) -> Self:
+        estimates = Estimates.restore(state["estimates"], layout, outputs)
+        count = len(estimates.kept)
+        require(state["covariance"].shape == (count * (count + 1) // 2,))
+        lower = np.zeros((count, count))
+        lower[np.tri(count, dtype=bool)] = state["covariance"]
+        parts: dict[str, Any] = {"estimates": estimates, "covariance": symmetric(lower)}
+        return cls(**state | parts)
+
+
+def _inverse(matrix: Array) -> Array:
+    scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
+    return np.asarray(np.linalg.inv(matrix * scales) * scales)
