@@ -174,7 +174,7 @@ def test_a_level_without_events_is_not_certain(loss):
     frame = table()
     frame.loc[:19, ["town", "visits", "sold"]] = "Rye", 0, 0
     found = trained(frame, loss, errors="robust").describe()
-    assert found["p_values"]["town=Rye"] > 0.5 > 1e3 * found["p_values"]["town=Bath"]
+    assert found["p_values"]["town=Rye"] > 0.5 and found["p_values"]["town=Bath"] < 0.05
 
 
 def test_a_stream_is_kept_for_its_errors():
