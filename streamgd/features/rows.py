@@ -158,6 +158,8 @@ class Rows:
                 continue
             column = self.column_for(name, named[name])
             value = parsed(column, named[name])
+            if column.kind == "sparse" and not value:
+                continue
             is_no_key = name in self.settings.text or column.kind in ("time", "vector", "sparse")
             if name not in self.keys.known and (tabular or is_no_key):
                 columns.append(column)
@@ -188,7 +190,7 @@ class Rows:
         texts = [c.name for c in columns if c.kind == "text" and has_sentences([first.get(c.name, "")])]
         alone = len(texts) == len(columns) and not self.encoder.terms and not self.settings.text
         sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
-        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text)
+        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text, first=first)
         terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
         return [*terms, self.keys] if keys and not any(term is self.keys for term in self.encoder.terms) else terms
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, validity
+from streamgd.arrays import Array, entries_in, from_numpy, validity
 from streamgd.batch import Batch
 from streamgd.engine.reading import placed
 from streamgd.errors import DataError, UsageError
@@ -237,8 +237,8 @@ class Learner:
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
             first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
-            texts = {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind == "text"}
-            self._add_terms(self._rows.terms_for(joining, texts), first)
+            first |= {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind in NAMED}
+            self._add_terms(self._rows.terms_for(joining, first), first)
             encoder.yield_target_name({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
@@ -248,8 +248,10 @@ class Learner:
 
 def _first_value(column: Column, array: pa.Array) -> int:
     """The first row in which it is not missing, or the number of rows."""
-    if column.kind in NAMED:
+    if column.kind == "text":
         present: Array | None = validity(array)
+    elif column.kind == "sparse":
+        present = np.diff(entries_in(array)[0]) > 0
     else:
         present = ~np.isnan(floats(column, array)[0])
     return 0 if present is None else int(present.argmax()) if present.any() else len(array)

@@ -79,7 +79,7 @@ class JsonLinesReader(LineReader):
             return Key(path, pa.float64())
         if kind == "vector" and not pa.types.is_nested(type):
             return Key(path, pa.list_(pa.float64()))
-        if kind == "sparse" and (type == EMPTY_LIST or not pa.types.is_nested(type)):
+        if (kind == "sparse" and not pa.types.is_nested(type)) or (type == EMPTY_LIST and kind != "vector"):
             return Key(path, SPARSE)
         return Key(path, {pa.null(): pa.string(), EMPTY_LIST: pa.list_(pa.float64())}.get(type, type))
 

@@ -142,7 +142,7 @@ def _vector(name: str, runs: Sequence[pa.Array]) -> Column | None:
     if not len(sizes):
         return None
     size = int(np.median(sizes))
-    if any(vectors.is_wide(run, size) for run in runs):
+    if any(vectors.is_wide(run, size) for run in runs) or all(run.type.field(0).type == pa.null() for run in runs):
         return Column(name, "sparse")
     if size == 0 or (sizes == size).mean() < 0.9:
         raise DataError(

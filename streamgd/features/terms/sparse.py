@@ -47,8 +47,11 @@ class SparseColumn(DenseTerm, SparseTerm):
 
     def _measured(self, evidence: Evidence) -> Self:
         runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in evidence.sample.runs]
-        if not (runs and evidence.settings.standardize):
+        if not evidence.settings.standardize:
             return self
+        if not runs:  # one event says little, and SGD copes with entries that are too large, but not with small ones
+            sizes = [abs(value) for _, value in evidence.first.get(self.name, ())]
+            return replace(self, scale=min(1.0, float(np.median(sizes or 1.0))))
         step = 1 + sum(map(len, runs)) // self.sampled_rows
         rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
         _, names, values = self._stored(Table(rows))

@@ -67,6 +67,8 @@ class Evidence(NamedTuple):
     """The text columns in which letter case means nothing."""
     free_text: Collection[str] = ()
     """The text columns that are taken as words, and not as levels."""
+    first: Mapping[str, Any] = {}
+    """The values that columns have in the event that brings them."""
 
     def numbers(self, column: Column) -> Array:
         """The sampled values that are not missing."""
