@@ -29,6 +29,7 @@ _WORDS = {
     "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. An explicit --l2 replaces this.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
+    "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try --curves all, and --interact auto.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
     "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
 }
@@ -37,6 +38,7 @@ _NO_ERRORS = {
     "unfinished": "the job is not finished.",
     "events": "the model has learned events since it was trained on files.",
     "penalised": "--l1 and --l2 bias the coefficients, so intervals would not hold.",
+    "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
     "no likelihood": "the hinge loss is no likelihood. For them, give --loss logistic.",
     "not converged": "the fit has not converged.",
     "separable": "the classes are all but separable.",
@@ -58,6 +60,11 @@ def note(code: str, **fields: Any) -> Note:
 
 def worded(note: Note) -> str:
     return for_caller(_WORDS[note["code"]].format(**note))
+
+
+def is_warning(note: Note) -> bool:
+    """Mere advice stays in the summary."""
+    return bool(note["code"] != "curves")
 
 
 def unconverged(notes: list[Note]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 from streamgd.api.keywords import keywords_of
 from streamgd.api.model import Model
 from streamgd.messages import log
-from streamgd.notes import worded
+from streamgd.notes import is_warning, worded
 from streamgd.settings import Settings
 from streamgd.training.train import run
 
@@ -31,6 +31,6 @@ def train(data: Any, target: str, **options: Any) -> Model:
     2.0
     """
     state = run(data, Settings.of(target, **options))
-    for note in state.results.notes:
+    for note in filter(is_warning, state.results.notes):
         log.warning("%s", worded(note))
     return Model.of(state)

@@ -19,6 +19,8 @@ def migrated(stored: State) -> State:
         "coefficients": stored["point"],
         **{key: _quadratic(stored[key]) for key in ("running", "best", "earlier") if stored[key]},
         **_picked(stored, "strengths step passes first_loss done converged"),
+        "variances": np.zeros(0),
+        "freedoms": np.zeros(0),
         "reshrinks": stored["step"],
         "confounding": None,
         "directions": np.zeros((0, 0)),

@@ -17,6 +17,7 @@ from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import State
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.sums import CURVATURE, ROWS, Measured, Question, Sums
@@ -30,6 +31,7 @@ _NEAR = 1e-4  # of the loss. A fit that has no more to gain is not separable, an
 _FAR = 0.005  # mean squared move of a margin, beyond which earlier rows' quadratic biases predictions
 _NEGLIGIBLE_PULL = 1e-8
 _MOST_RESHRINKS = 20
+_MOST_RESMOOTHS = 40  # steps
 
 
 class Shrunk(NamedTuple):
@@ -74,6 +76,10 @@ class FullPass:
     strengths: Array = field(default_factory=lambda: np.zeros(0))
     validated: Array = field(default_factory=lambda: np.zeros(0))
     """The strength of each sparse term, where held-out rows have decided it, and else 0."""
+    variances: Array = field(default_factory=lambda: np.zeros(0))
+    """Of the parts of each curve's prior."""
+    freedoms: Array = field(default_factory=lambda: np.zeros(0))
+    """The degrees of freedom that they leave each curve."""
     reshrinks: int = 0
     confounding: Confounding | None = None
     """None until the shrunk fit has been found."""
@@ -110,6 +116,7 @@ class FullPass:
         points = [self.point, *(rows.point for rows in (self.running, self.best, self.earlier) if rows)]
         size = layout.width + layout.size
         require(len(self.directions) in (0, size), not self.confounding or len(self.confounding.fits) <= size)
+        require((self.variances > 0).all())
         require(len(self.basis.origin) == layout.width, max(map(len, points)) <= size)
 
     @property
@@ -182,6 +189,7 @@ class FullPass:
             penalty.prefer_small_coefficients()
         penalty.validated = self.validated
         penalty.shrink(self.strengths, self.confounding)
+        penalty.smoothing = Smoothing(layout, self.variances)
         return penalty
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
@@ -292,6 +300,24 @@ class FullPass:
         self.strengths, self.reshrinks = suggested, self.reshrinks + 1
         penalty.shrink(suggested, self.confounding)
         return True
+
+    def resmooth(self, sums: Sums, penalty: Penalty) -> bool:
+        """The same for the smoothness of curves."""
+        if not penalty.layout.grids or (self.step > _MOST_RESMOOTHS and len(self.variances)):
+            return False
+        others = penalty.ridge_matrix() * sums.weight if sums.whole else None
+        penalty.smoothing, self.freedoms = penalty.smoothing.suggested(sums, self.objective.loss.quadratic, others)
+        before, self.variances = self.variances, penalty.smoothing.variances
+        return not np.array_equal(before, self.variances)
+
+    def covariance(self, layout: Layout) -> Array | None:
+        """Of the coefficients of the columns as they are, given the data. None without a matrix, or for classes."""
+        sums, loss = self.best, self.objective.loss
+        if not (sums and sums.whole and len(sums.point) == layout.width + layout.size) or loss.outputs > 1:
+            return None
+        penalty = self.penalty(layout)
+        covariance = penalty.smoothing.covariance(sums, loss.quadratic, penalty.ridge_matrix() * sums.weight)
+        return self.basis.unmixed(self.basis.unmixed(covariance).T)
 
     def settled(self, layout: Layout) -> Self:
         """The solver with the best answer that it can give now."""

@@ -51,7 +51,7 @@ class LBFGS(FullPass):
 
     def close_enough(self, penalty: Penalty) -> float:
         """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
-        tolerance, objective = 1e-5 if penalty.shrinks else self.tolerance, self.objective
+        tolerance, objective = 1e-5 if penalty.is_estimated else self.tolerance, self.objective
         tolerance = _VALIDATED if self.validated.any() else tolerance
         free = self.point.size - objective.loss.outputs * sum(map(len, penalty.pools))
         if objective.loss.outputs > 1 and free > _MANY and self.best and not (objective.l1 or objective.l2):
@@ -84,7 +84,7 @@ class LBFGS(FullPass):
                     share = -float(np.vdot(step, _gradient(self.best, penalty))) / curvature
                     sums = _between(self.best, sums, float(share))
         self.best, self.point = sums, sums.point
-        reshrunk = self.reshrink(sums, penalty)
+        reshrunk = self.reshrink(sums, penalty) | self.resmooth(sums, penalty)
         theta, gradient = frame.to_standard(sums.point), _gradient(sums, penalty)
         if self.objective.l1:
             at_zero = gradient - np.clip(gradient, -penalty.l1, penalty.l1)
@@ -92,13 +92,14 @@ class LBFGS(FullPass):
             gradient = np.where(theta == 0, at_zero, gradient + penalty.l1 * np.sign(theta))
         direction = -self._inverse_times(gradient, preconditioner(sums, penalty, gradient), penalty)
         if self.objective.l1:
-            direction[(theta == 0) & (direction * gradient >= 0)] = 0
+            direction[(theta == 0) & (direction * gradient >= 0) & ~penalty.smooth[:, None]] = 0
         if self.objective.loss.link is not IDENTITY:
             reach = REACH + np.abs(theta[frame.width :]) / 2
+            reach[penalty.smooth[frame.width :]] = np.inf  # a curve with some points held back would have kinks
             direction[frame.width :] = np.clip(direction[frame.width :], -reach, reach)
         moved = theta + direction
         if self.objective.l1:
-            moved[1:][(moved * theta < 0)[1:]] = 0
+            moved[(moved * theta < 0) & (penalty.l1 > 0)] = 0
         return frame.from_standard(moved), np.inf if reshrunk else -float(np.vdot(gradient, direction)) / 2
 
     def _inverse_times(self, gradient: Array, precondition: Callable[[Array], Array], penalty: Penalty) -> Array:
@@ -120,7 +121,7 @@ class LBFGS(FullPass):
 
 def preconditioner(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
     """The inverse of the curvature that a pass finds: whole among the numbers, diagonal among the levels."""
-    inverse = _block_inverse(sums, penalty, gradient)
+    inverse = penalty.smoothing.preconditioner(sums, _block_inverse(sums, penalty, gradient))
     if not (confounding := penalty.confounding):
         return inverse
     # A feature and its fit from the levels all but cancel, so moving both has far less curvature than either.

@@ -17,13 +17,19 @@ class Factor:
     level of a text column, or when its diagonal is no more than its `floor`.
     """
 
-    def __init__(self, matrix: Array, order: Array, floor: Array | float = 0.0) -> None:
+    def __init__(self, matrix: Array, order: Array, floor: Array | float = 0.0, definite: int = 0) -> None:
+        """The first `definite` weights are known not to be aliased, which lets LAPACK take them."""
         diagonal = np.diag(matrix)
         order = order[(diagonal > floor)[order]]
         scale = 1 / np.sqrt(diagonal[order])
         lower = np.ascontiguousarray(matrix[np.ix_(order, order)] * scale * scale[:, None])
         kept = np.ones(len(order), bool)
-        for start in range(0, len(order), _PANEL):
+        if definite:  # more on the others' diagonal makes the whole definite, and changes none of the first columns
+            rest = lower[definite:, definite:].copy()
+            lower[definite:, definite:] += np.eye(len(rest))
+            lower = np.linalg.cholesky(lower)
+            lower[definite:, definite:] = rest
+        for start in range(definite, len(order), _PANEL):
             stop = start + _PANEL
             lower[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
             for j in range(start, min(stop, len(order))):
@@ -48,6 +54,29 @@ class Factor:
         _substitute(self.lower, scaled, True)
         solution[self.kept] = scaled * self.scale
         return solution
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The inverse of a positive definite matrix's Cholesky factor. Its square, W' W, is the matrix's inverse."""
+    lower = np.linalg.cholesky(matrix)
+    _invert(lower)
+    return lower
+
+
+def _invert(lower: Array) -> None:
+    """In place, by halves. NumPy has no triangular inverse, and its general one takes several times as long."""
+    if len(lower) <= 32:
+        lower[:] = np.tril(np.linalg.inv(lower))
+        return
+    half = len(lower) // 2
+    _invert(lower[:half, :half])
+    _invert(lower[half:, half:])
+    corner, step = lower[half:, :half], max(_PANEL, half // 4)
+    for start in range(0, half, step):  # in strips, which skip most of the zeros
+        corner[:, start : start + step] = corner[:, start:] @ lower[start:half, start : min(start + step, half)]
+    for stop in range(len(corner), 0, -step):
+        start = max(0, stop - step)
+        corner[start:stop] = -lower[half + start : half + stop, half : half + stop] @ corner[:stop]
 
 
 def _is_real(lower: Array, j: int) -> bool:

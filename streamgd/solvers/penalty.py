@@ -11,6 +11,7 @@ from streamgd.objective.objective import LEVEL_SPREAD, Objective
 from streamgd.solvers import shrinkage
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.confounding import Confounding, Evidence
+from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.statistics import SUM_OF_SQUARES, Statistics
 from streamgd.solvers.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
 from streamgd.solvers.weights import CENTER, INVERSE
@@ -39,6 +40,11 @@ class Penalty:
         self.ridge = np.full((frame.width + layout.size, 1), objective.l2 or 0.0)
         self.l1 = np.full((len(self.ridge), 1), objective.l1) if objective.l1 else np.zeros((1, 1))
         self.ridge[0] = self.l1[0] = 0
+        self.smoothing = Smoothing(layout, np.zeros(0))
+        self.smooth = np.zeros(len(self.ridge), bool)
+        for place in self.smoothing.places:
+            self.smooth[place] = True
+            self.ridge[place] = self.l1[place] = 0
         self.strengths = np.zeros(len(self.pools))
         self.confounding: Confounding | None = None
         free = [len(g) - 1 for g, pool in zip(self.groups, self.pools, strict=False) if len(g) and not len(pool)]
@@ -51,6 +57,16 @@ class Penalty:
     @property
     def shrinks_levels(self) -> bool:
         return any(map(len, [*self.pools[: self.bags.start], self.pools[-1]]))
+
+    @property
+    def is_estimated(self) -> bool:
+        """Its strength comes from the data, which makes the last digits of a fit pointless."""
+        return self.shrinks or bool(self.layout.grids)
+
+    @property
+    def free(self) -> Array:
+        """Which coefficients have no quadratic penalty."""
+        return np.asarray((self.ridge[:, 0] == 0) & ~self.smooth)
 
     def prefer_small_coefficients(self) -> None:
         """Of many exact fits the smallest predicts best, and a factorisation would find an arbitrary one."""
@@ -92,10 +108,17 @@ class Penalty:
 
     def gradient(self, theta: Array) -> Array:
         """Of the smooth part. It is linear in the coefficients."""
-        return np.asarray(self.ridge * self.deviations(theta))
+        gradient = np.asarray(self.ridge * self.deviations(theta))
+        return gradient + self.smoothing.gradient(theta) / self.statistics.weight if self.layout.grids else gradient
 
     def matrix(self) -> Array:
         """The curvature of the smooth part for one output, in the basis."""
+        matrix = self.ridge_matrix()
+        self.smoothing.add_to(matrix, 1 / self.statistics.weight)
+        return matrix
+
+    def ridge_matrix(self) -> Array:
+        """The same without the penalty on curves."""
         matrix, width = np.diag(self.ridge[:, 0]), self.frame.width
         if self.confounding:
             pulls = self.ridge * self._fits

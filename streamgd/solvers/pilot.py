@@ -10,11 +10,14 @@ from streamgd.objective.objective import Limits, Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.lbfgs import LBFGS
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums import CURVATURE, ROWS
 
 _STEPS = 8
+_CHEAP_STEPS = 30
+_MOST_IN_A_MATRIX = 3000
 _REWEIGHTINGS = 30
 _CHEAP = 500  # coefficients
 _ENOUGH_ROWS = 32_768
@@ -38,22 +41,36 @@ def numbers_only(sample: Batch) -> tuple[Batch, Layout]:
     return Batch.of_numbers(values), Layout.of_numbers(sample.width)
 
 
-def _first_pass(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> FullPass:
+def _first_pass(
+    objective: Objective, basis: Basis, sample: Batch, layout: Layout, kind: type[FullPass] = Newton
+) -> FullPass:
     statistics = Statistics.about(sample)
     statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
-    solver = Newton.at(constant_point(objective, sample), objective, Limits(), basis, statistics, may_refine=False)
+    solver = kind.at(constant_point(objective, sample), objective, Limits(), basis, statistics, may_refine=False)
     solver.absorb(sample, solver.question().measure(sample), layout.size)
     return solver
 
 
 def pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> FullPass:
-    solver = _first_pass(objective, basis, sample, layout)
-    for step in range(_STEPS):
+    return _fitted(_first_pass(objective, basis, sample, layout), sample, layout, _STEPS)
+
+
+def rough_fit(objective: Objective, sample: Batch, layout: Layout) -> FullPass:
+    """Of a model of any size, for the sake of its residuals."""
+    basis = Basis.shifted(Statistics.about(sample).origin, objective.intercept).decorrelated(sample)
+    if (layout.width + layout.size) * objective.loss.outputs <= _MOST_IN_A_MATRIX:
+        return _fitted(_first_pass(objective, basis, sample, layout), sample, layout, 2 * _STEPS)
+    return _fitted(_first_pass(objective, basis, sample, layout, LBFGS), sample, layout, _CHEAP_STEPS)
+
+
+def _fitted(solver: FullPass, sample: Batch, layout: Layout, steps: int) -> FullPass:
+    for step in range(steps):
         if step:
             solver.absorb(sample, solver.question().measure(sample), layout.size)
         penalty, first = solver.penalty(layout), solver.best or solver.running
         # Levels are held back by one row's worth, or a rare one that seems to have one label would run away.
-        penalty.ridge[layout.width :] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
+        levels = layout.width + np.flatnonzero(~penalty.smooth[layout.width :])
+        penalty.ridge[levels] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
         solver = solver.after_pass(layout, penalty)
         if solver.converged:
             break
