@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ PADDING = " \t\r\n\0\u00a0\u3000"
 """Around a value, these are no part of it."""
 
 
+@lru_cache(maxsize=1 << 12)
 def folded(name: str) -> str:
     """Column names that are equal in this form stand for each other."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())

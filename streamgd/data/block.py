@@ -1,18 +1,22 @@
-"""A block: a piece of the data, and how to decode it."""
+"""A block: one or more neighbouring pieces of the data, and how to decode them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.data.gathering import joined
 from streamgd.data.reader import Cells, Cursor, Fault, Piece, Raw
 from streamgd.data.values import arrow
 from streamgd.data.values.convert import Spelling, convert
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
+
+_PLAIN = Spelling()
 
 
 class Decoded(NamedTuple):
@@ -40,7 +44,7 @@ class Decoder:
         """Raises RowError for the first bad row, unless they are skipped."""
         arrays, faults = [], list(raw.faults)
         for column in self.columns:
-            values, fault = convert(raw.columns[column.name], column, self.spellings.get(column.name, Spelling()))
+            values, fault = convert(raw.columns[column.name], column, self.spellings.get(column.name, _PLAIN))
             arrays.append(values)
             faults += [fault] if fault else []
         bad = None
@@ -72,36 +76,58 @@ def _as_stored(cells: Cells) -> pa.Array:
         return arrow.strings([cell and cell.decode(errors="replace") for cell in cells.values.to_pylist()])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     """Cheap to make. `decode` may run on any thread, in any order, also after the source is closed."""
 
-    piece: Piece
+    pieces: Sequence[Piece]
     decoder: Decoder
-    fraction: float | None
+    fraction: float | None = None
     """The share of the whole data that has been read after this block."""
 
     @property
     def start(self) -> Cursor:
-        return self.piece.start
+        return self.pieces[0].start
 
     @property
     def end(self) -> Cursor:
-        return self.piece.end
+        return self.pieces[-1].end
+
+    @cached_property
+    def _lengths(self) -> list[int]:
+        """The rows of each piece. `decode` finds them on its way."""
+        return [piece.read().rows for piece in self.pieces]
 
     def decode(self) -> Decoded:
-        return decode_at(self.piece, self.piece.read(), self.decoder)
+        """Names the place of whatever is wrong."""
+        raws = [piece.read() for piece in self.pieces]
+        self._lengths = [raw.rows for raw in raws]
+        parts, before = [], 0
+        try:
+            for raw in joined(raws):
+                parts.append(self.decoder.decode(raw))
+                before += raw.rows
+        except RowError as error:
+            raise DataError(f"{self.place(before + error.row)}: {error}") from None
+        except pa.ArrowException as error:
+            raise DataError(f"{self.place(before)}: the rows from here on cannot be decoded: {error}") from None
+        if len(parts) == 1:
+            return parts[0]
+        tables, bad, _ = zip(*parts, strict=True)
+        arrays = [arrow.joined(arrays) for arrays in zip(*(table.columns for table in tables), strict=True)]
+        table = arrow.batch(arrays, tables[0].schema.names, before)
+        return Decoded(table, np.concatenate(bad) if self.decoder.skip else None, None)
 
     def place(self, row: int) -> str:
         """Where a row of the block is, for a message. In text, this may read the file up to there."""
-        return self.piece.place(row)
+        for number, piece in enumerate(self.pieces[:-1]):
+            if row < self._lengths[number]:
+                return piece.place(row)
+            row -= self._lengths[number]
+        return self.pieces[-1].place(row)
 
-
-def decode_at(piece: Piece, raw: Raw, decoder: Decoder) -> Decoded:
-    """Decode the contents of a piece, naming the place of whatever is wrong."""
-    try:
-        return decoder.decode(raw)
-    except RowError as error:
-        raise DataError(f"{piece.place(error.row)}: {error}") from None
-    except pa.ArrowException as error:
-        raise DataError(f"{piece.place(0)}: the rows from here on cannot be decoded: {error}") from None
+    def origins(self) -> Iterator[tuple[int, int, int]]:
+        """The file, number and rows of each stretch of the block. Gathering does not change these."""
+        for piece, length in zip(self.pieces, self._lengths, strict=True):
+            for number, rows in enumerate(piece.groups or [length], piece.start.block):
+                yield piece.start.file, number, rows

@@ -12,7 +12,7 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import BLOCK_ROWS, Cells, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
 from streamgd.data.storage import File, reading
-from streamgd.data.values import sparse
+from streamgd.data.values import arrow, sparse
 from streamgd.errors import DataError
 
 MOST_JOINED = 256
@@ -130,13 +130,14 @@ class IpcReader(Reader):
     def _piece(self, wanted: Wanted, slices: list[Slice], start: Cursor, end: Cursor, before: int | None) -> Piece:
         def read() -> Raw:
             with reading(self.name):
-                joined = {name: _joined([one.batch[name] for one in slices]) for name in wanted}
+                joined = {name: arrow.joined([one.batch[name] for one in slices]) for name in wanted}
                 columns = {name: Cells(self.pandas.restored(name, values)) for name, values in joined.items()}
             return Raw(columns, sum(len(one.batch) for one in slices))
 
         span = (slices[0].span[0], slices[-1].span[1]) if self.file.size else None
         size = sum(one.batch.nbytes for one in slices)
-        return Piece(start, end, size, span, read, partial(self._place, start, before))
+        bulk = 4 * sum(len(one.batch) for one in slices) / self.block_rows
+        return Piece(start, end, size, span, read, partial(self._place, start, before), bulk)
 
     def _place(self, start: Cursor, before: int | None, row: int) -> str:
         if before is None:
@@ -147,11 +148,3 @@ class IpcReader(Reader):
 
 def _values(type: pa.DataType) -> int:
     return getattr(type, "list_size", LIST_VALUES if pa.types.is_nested(type) else 1)
-
-
-def _joined(arrays: list[pa.Array]) -> pa.ChunkedArray:
-    """Each batch of a stream may bring a new dictionary, and together they may outgrow their narrow indices."""
-    column = pa.chunked_array(arrays)
-    if len(arrays) > 1 and pa.types.is_dictionary(column.type):
-        return column.cast(pa.dictionary(pa.int32(), column.type.value_type))
-    return column

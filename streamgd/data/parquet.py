@@ -1,8 +1,10 @@
 """Parquet files, read a batch at a time so that memory stays flat however large a row group is."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +35,8 @@ PREFETCH_BYTES = 128 << 20
 SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 """How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
 MAX_DICTIONARY_BYTES = 8 << 20
+THREADED_ROWS = 1024
+"""To hand a column of fewer rows to another thread takes longer than to read it."""
 MAX_STATISTICS = 20_000
 
 
@@ -77,20 +81,41 @@ class ParquetReader(Reader):
         return -(-self._group_rows(group) // self.block_rows)
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
+        last = stop.offset if stop is not None and stop.file == start.file else self.rows
         with reading(self.name), self.file.open() as stream:
-            for group in range(bisect_right(self.first_rows, start.offset) - 1, len(self.first_rows) - 1):
-                if not self._group_rows(group):
-                    continue
-                size = even_size(self._group_rows(group), self.block_rows)
-                for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
-                    if row + len(batch) > start.offset:
-                        piece = self._piece(start, batch[start.offset - row :])
-                        yield piece
-                        start = piece.end
-                        if stop is not None and start >= stop:
-                            return
+            while start.offset < last:
+                first = bisect_right(self.first_rows, start.offset) - 1
+                small_until = bisect_right(self.first_rows, min(start.offset + self.block_rows // 4, last)) - 1
+                if small_until > first + 1 and start.offset == self.first_rows[first]:
+                    pieces = iter([self._of_groups(stream, wanted, start, range(first, small_until))])
+                else:
+                    pieces = self._in_group(stream, wanted, start, first)
+                for piece in pieces:
+                    yield piece
+                    if piece.end.file > start.file or piece.end.offset >= last:
+                        return
+                    start = piece.end
+
+    def _of_groups(self, stream: Any, wanted: Wanted, start: Cursor, groups: range) -> Piece:
+        """Small row groups as one piece. Each keeps its number."""
+        lengths = [b - a for a, b in pairwise(self.first_rows[groups.start : groups.stop + 1]) if b > a]
+        table = self._opened(stream, prefetch=True).read_row_groups(groups, list(wanted), use_threads=False)
+        if len(table) != sum(lengths):
+            raise OSError(f"row groups {groups[0]} to {groups[-1]} do not hold the rows that they declare")
+        piece = self._piece(start, len(table), table.get_total_buffer_size(), lambda: table, len(lengths))
+        return replace(piece, groups=lengths)
+
+    def _in_group(self, stream: Any, wanted: Wanted, start: Cursor, group: int) -> Iterator[Piece]:
+        size = even_size(self._group_rows(group), self.block_rows)
+        for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
+            if row + len(batch) > start.offset:
+                rest = batch[start.offset - row :] if row < start.offset else batch
+                piece = self._piece(start, len(rest), rest.get_total_buffer_size(), lambda rest=rest: rest)  # type: ignore[misc]
+                yield piece
+                start = piece.end
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
+        """It is read only on demand, since a sample asks for the same run again where others are out of reach."""
         if not self.rows:
             return None
         row_bytes = self.row_bytes * max(len(wanted), 1) / len(self.names)
@@ -100,30 +125,45 @@ class ParquetReader(Reader):
         if (target - first) * row_bytes > (LAST_SKIP_BYTES if share == 1 else SKIP_BYTES):
             target = first
         size = even_size(rows, rows_in(RUN_BYTES, row_bytes, RUN_ROWS))
-        with reading(self.name), self.file.open() as stream:
-            batches = self._batches(stream, wanted, group, size, whole_group=False)
-            row, batch = next((row, batch) for row, batch in batches if row + len(batch) > target)
-        return self._piece(Cursor(file, 0, row), batch)
+        start = Cursor(file, 0, target - (target - first) % size)
+        length = min(size, first + rows - start.offset)
+
+        @cache
+        def read() -> pa.Table:
+            held = []
+            with reading(self.name), self.file.open() as stream:
+                for row, batch in self._batches(stream, wanted, group, size, whole_group=False):
+                    if row + len(batch) > start.offset:  # pyarrow also ends a batch where a dictionary does
+                        held.append(batch[max(0, start.offset - row) :])
+                    if row + len(batch) >= start.offset + length:
+                        break
+            return pa.Table.from_batches(held)[:length]
+
+        return self._piece(start, length, int(length * row_bytes), read)
+
+    def _opened(self, stream: Any, prefetch: bool, coded: Sequence[str] = ()) -> pq.ParquetFile:
+        remote = self.file.filesystem is not None
+        return pq.ParquetFile(
+            stream,
+            metadata=self.metadata,
+            read_dictionary=coded,
+            # By default pyarrow holds whole column chunks, and checks no page.
+            pre_buffer=prefetch and remote,
+            buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 14,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, years after 2262 wrap around
+        )
 
     def _batches(
         self, stream: Any, wanted: Wanted, group: int, size: int, whole_group: bool
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The batches of a row group, each with the number of its first row in the file."""
-        remote = self.file.filesystem is not None
         small = self.metadata.row_group(group).total_byte_size <= PREFETCH_BYTES
-        prefetch = remote and whole_group and small
-        parquet = pq.ParquetFile(
-            stream,
-            metadata=self.metadata,
-            read_dictionary=[name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)],
-            # By default pyarrow holds whole column chunks, and checks no page.
-            pre_buffer=prefetch,
-            buffer_size=0 if prefetch else 1 << 20 if remote else 1 << 14,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit="us",  # in nanoseconds, years after 2262 wrap around
-        )
+        prefetch = self.file.filesystem is not None and whole_group and small
+        coded = [name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)]
+        threads = pa.cpu_count() > 1 and self._group_rows(group) >= THREADED_ROWS
         row = self.first_rows[group]
-        for batch in parquet.iter_batches(size, [group], list(wanted), use_threads=pa.cpu_count() > 1):
+        for batch in self._opened(stream, prefetch, coded).iter_batches(size, [group], list(wanted), threads):
             yield row, batch
             row += len(batch)
         if row != self.first_rows[group + 1]:
@@ -137,17 +177,20 @@ class ParquetReader(Reader):
         bounded = chunk.total_uncompressed_size <= MAX_DICTIONARY_BYTES + 2 * chunk.num_values
         return bool(chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and bounded)
 
-    def _piece(self, start: Cursor, batch: pa.RecordBatch) -> Piece:
-        after = start.offset + len(batch)
-        columns = zip(batch.schema.names, batch.columns, strict=True)
-        raw = Raw({name: Cells(self.pandas.restored(name, values)) for name, values in columns}, len(batch))
+    def _piece(self, start: Cursor, rows: int, size: int, table: Callable[[], Any], blocks: int = 1) -> Piece:
+        def read() -> Raw:
+            columns = zip(table().schema.names, table().columns, strict=True)
+            return Raw({name: Cells(self.pandas.restored(name, values)) for name, values in columns}, rows)
+
+        after = start.offset + rows
         return Piece(
             start,
-            Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + 1, after),
-            batch.get_total_buffer_size(),
+            Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + blocks, after),
+            size,
             (start.offset / self.rows, after / self.rows),
-            lambda: raw,
+            read,
             lambda row: f"{self.name}, row {start.offset + row + 1}",
+            bulk=4 * rows / self.block_rows,
         )
 
     def cuts(self, file: int, size: int) -> list[Cursor]:

@@ -1,5 +1,6 @@
 """What a file format provides: a reader that cuts its file into pieces, each with an address."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,10 @@ class Piece:
     """The share of the file that lies before its start, and before its end."""
     read: Callable[[], Raw]
     place: Callable[[int], str]
+    bulk: float = math.inf
+    """Its size with all columns, read or not, in full pieces of text. A small one is gathered with its neighbours."""
+    groups: Sequence[int] = ()
+    """If it spans several of the file's numbered blocks, the rows of each."""
 
 
 class Reader(ABC):

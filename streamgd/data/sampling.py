@@ -8,7 +8,8 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from streamgd.arrays import from_numpy
-from streamgd.data.block import Decoder, decode_at
+from streamgd.data.block import Block, Decoder
+from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
@@ -46,10 +47,13 @@ class Sampler:
         columns = [found.get(name, Column(name, "text" if name in text else "number")) for name in names]
         decoder = Decoder(columns, self.spellings(columns), skip=True)
         most = None if complete else HEAD_ROWS // len(runs)
-        tables = [table for piece, raw in runs if len(table := _good_rows(piece, raw, decoder, most))]
-        if not tables:  # the first bad row says more than an empty sample would
-            for piece, raw in runs:
-                decode_at(piece, raw, replace(decoder, skip=False))
+        enough = worth_a_block(len(columns))
+        too_long = most and any(raw.rows > most for _, raw in runs)
+        groups = list(gathered((_as_read(*run) for run in runs), 0 if too_long else enough))
+        tables = [_good_rows(Block(pieces, decoder), most if too_long else None) for pieces in groups]
+        if not (tables := [table for table in tables if len(table)]):
+            for pieces in groups:  # the first bad row says more than an empty sample would
+                Block(pieces, replace(decoder, skip=False)).decode()
         rows = sum(raw.rows for _, raw in runs) if complete else self._estimate_rows(runs)
         return Sample(columns, tables, complete, spread, rows, self._ranges(columns))
 
@@ -78,6 +82,8 @@ class Sampler:
                 return head, False
             head.append(piece)
             size -= piece.size
+            if size < 0 and piece.end.file == piece.start.file:
+                return head, False
         return head, True
 
     def _spread(self, wanted: Wanted) -> Iterator[Piece]:
@@ -170,10 +176,14 @@ class Sampler:
         return ranges
 
 
-def _good_rows(piece: Piece, raw: Raw, decoder: Decoder, most: int | None) -> pa.RecordBatch:
+def _as_read(piece: Piece, raw: Raw) -> Piece:
+    return replace(piece, read=lambda: raw)
+
+
+def _good_rows(block: Block, most: int | None) -> pa.RecordBatch:
     """Of too many rows, those at the start or the end of a file are the ones to keep."""
-    table, bad, _ = decode_at(piece, raw, decoder)
+    table, bad, _ = block.decode()
     if bad is not None and bad.any():
         table = table.filter(from_numpy(~bad))
-    ends_file = piece.start.offset and piece.end.file > piece.start.file
+    ends_file = block.start.offset and block.end.file > block.start.file
     return table[-most:] if most and ends_file else table[:most]

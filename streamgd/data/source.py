@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from streamgd.data import fingerprints, ledger
 from streamgd.data.block import Block, Decoder
+from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts, Parts
@@ -115,8 +116,10 @@ class Source:
         decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep)
         blanks = self._sampler.stored_types(keep)
         self._parts.last_pass()
-        for piece in self._parts.pieces(decoder.wanted(), start, stop, blanks):
-            yield Block(piece, decoder, self._parts.fraction(piece))
+        # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
+        enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
+        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, blanks), enough):
+            yield Block(pieces, decoder, self._parts.fraction(pieces[-1]))
 
     def _use(self, names: Sequence[str]) -> None:
         """Some files may lack a column, but one that no file has is an error."""
@@ -126,7 +129,7 @@ class Source:
         self._used |= dict.fromkeys(names)
 
     def shards(self, size: int) -> list[tuple[Cursor, Cursor | None]]:
-        """Ranges of about `size` stored bytes, which together hold the same blocks as one read."""
+        """Ranges of about `size` stored bytes, which together hold the rows of one read, with the same origins."""
         self._headers  # noqa: B018  # scanned here once, not again by every worker
         starts, pending = [START], 0
         for index, stored in enumerate(self._parts.sizes or []):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from streamgd.engine.place import Counts
 from streamgd.engine.reading import Part, Shard, counted, seen_by
 from streamgd.engine.shuffle import permutation
 from streamgd.engine.spooling import Spooler
-from streamgd.errors import DataError
+from streamgd.errors import CheckpointError, DataError
 from streamgd.threads import ahead
 
 _SLICE = 16_384  # rows of a shuffle window between chances to checkpoint
@@ -77,10 +78,7 @@ class Local(Executor):
             edges = [0, *(place.spool or ())]
             return self._from_spool(accumulator, lambda n: [(edges[n], edges[n + 1])], len(edges) - 1)
         if place.batch and not place.cursor:  # the pass began in a spool that there is no room for now
-            blocks = zip(range(place.batch), reading.source.blocks(reading.columns), strict=False)
-            passed = [(block.end, len(block.decode().table)) for _, block in blocks]
-            place.cursor = list(passed[-1][0])
-            place.row = sum(rows for _, rows in passed)
+            self._find_place()
         first = place.first_read
 
         def make(block: Block) -> Part:
@@ -89,6 +87,20 @@ class Local(Executor):
         shards = self.shards or [(place.start, None)]
         spare = isinstance(accumulator, Epoch) and not reading.encoder.sparse  # names take longer to read than to learn
         return reading.parts(shards, make, spare, idle=lambda: self.supervisor.advanced(0))
+
+    def _find_place(self) -> None:
+        """Go past the batches of the source that this pass has taken from the spool."""
+        place, reading = self.place, self.reading
+        passed, spooled = Counts(), 0
+        for block in islice(reading.source.blocks(reading.columns), place.batch):
+            part = reading.part(block, Accumulator(), first=False)
+            passed.add(part.counts)
+            spooled += part.batch.rows
+            place.cursor = list(block.end)
+        if spooled != place.row:  # the spool was cut by another version
+            place.cursor = []
+            raise CheckpointError("There is no room for the job's temporary data. Make room, or give --start-over.")
+        place.row = passed.rows_read
 
     def _from_spool(
         self, accumulator: Accumulator, spans: Callable[[int], list[tuple[int, int]]], count: int

@@ -89,7 +89,7 @@ class Reading:
         with placed(block.place):
             draft = encoder.draft(table, bad, settings.on_bad_rows == "skip")
             if settings.holdout:
-                held = held_out(table.num_rows, settings.holdout, settings.seed, block.start.file, block.start.block)
+                held = held_out(block.origins(), settings.holdout, settings.seed)
                 draft = draft._replace(fold=(held if draft.used is None else held[draft.used]) * np.int8(HELD_OUT))
             if first:
                 batch = Batch(

@@ -1,6 +1,7 @@
 """Seeded shuffling in bounded memory. Each window draws from every part of the data, however it is sorted."""
 
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -17,8 +18,10 @@ def permutation(rows: int, seed: int, epoch: int) -> Array:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
 
 
-def held_out(rows: int, share: float, seed: int, file: int, block: int) -> Array:
-    return np.random.default_rng([seed, _HOLDOUT, file, block]).random(rows) < share
+def held_out(origins: Iterable[tuple[int, int, int]], share: float, seed: int) -> Array:
+    """It goes by a row's file and numbered block, so it is the same however the rows are gathered or shared out."""
+    draws = [np.random.default_rng([seed, _HOLDOUT, file, block]).random(rows) for file, block, rows in origins]
+    return np.concatenate(draws) < share
 
 
 def dealt(pieces: int, hands: int, seed: int, epoch: int, hand: int) -> Array:

@@ -1,5 +1,6 @@
 """A job's spool: when it is made, taken up again, made again or done without."""
 
+import math
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -68,15 +69,15 @@ class Spooler:
         if not self.reading.source.resumable or self.place.adopted:
             raise CheckpointError(f"The job's temporary data has gone from {self.folder}. Give --start-over.")
         log.info("The job's temporary data has gone, so it is made again.")
-        self.fill([WHOLE], len(self.place.spool or ()))
+        self.fill([WHOLE], self.place.spool[-1] if self.place.spool else 0)
 
-    def fill(self, shards: list[Shard], batches: int | None = None) -> list[int]:
-        """Write these shards, or their first batches, whose levels are known. Returns the rows after each batch."""
+    def fill(self, shards: list[Shard], rows: float = math.inf) -> list[int]:
+        """Write these shards, or their first rows, whose levels are known. Returns the rows after each batch."""
         assert self.spool
         reading, ends = self.reading, [0]
         parts = reading.parts(shards, lambda block: reading.part(block, Accumulator(), False), False, lambda: None)
         with closing(parts):
-            while len(ends) - 1 != batches and (part := next(parts, None)):
+            while ends[-1] < rows and (part := next(parts, None)):
                 self.spool.write(ends[-1], part.batch)
                 ends.append(ends[-1] + part.batch.rows)
         return ends[1:]
@@ -88,9 +89,10 @@ class Spooler:
         with self.supervisor.held():
             if self.spool:
                 self.spool.remove()
-            self.spool = self.place.spool = self.place.spool_path = None
-            if not self.place.first_read and self.place.batch:
+            if not self.place.first_read and self.place.batch and self.place.spool:
                 self.place.cursor = []
+                self.place.row = self.place.spool[self.place.batch - 1]
+            self.spool = self.place.spool = self.place.spool_path = None
 
     def keep(self, batch: Batch) -> None:
         if self.spool and (ends := self.place.spool) is not None:

@@ -29,3 +29,9 @@ def score(data, columns, **options):
 def kinds(data, **options):
     with open_source(data, ReadOptions(**options)) as source:
         return [column.kind for column in source.sample(source.names).columns]
+
+
+def contents(blocks):
+    """The rows and their origins, which are the same however pieces are gathered."""
+    blocks = list(blocks)
+    return rows_of(blocks), [origin for block in blocks for origin in block.origins()]

@@ -43,7 +43,9 @@ def test_batches_of_any_size_resume_and_share(new, tmp_path):
         assert rows_of([again]) == rows_of([block])
         assert again.place(0) == block.place(0) == f"{source.name}, row {rows_of([block])[0][0] + 1:.0f}"
     shared = [block for start, stop in source.shards(1) for block in source.blocks(columns, start, stop)]
-    assert [rows_of([block]) for block in shared] == [rows_of([block]) for block in blocks]
+    assert rows_of(shared) == rows_of(blocks)
+    ours, theirs = ([rows for block in some for *_, rows in block.origins()] for some in (shared, blocks))
+    assert ours == theirs
 
 
 def test_a_stream_whose_batches_have_their_own_dictionaries(tmp_path):

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from data.reading import kinds, read, rows_of, saved
+from data.reading import contents, kinds, read, rows_of, saved
 
 from streamgd.data import Cursor, ReadOptions, open_source, sampling
 from streamgd.errors import DataError
@@ -80,7 +80,7 @@ def test_shards_are_one_read(data, size):
     assert (len(shards) == 1) == (size == 10**9)
     worker = pickle.loads(pickle.dumps(source)) if source.resumable else source
     together = [block for start, stop in shards for block in worker.blocks(columns, start, stop)]
-    assert outline(together) == outline(source.blocks(columns))
+    assert contents(together) == contents(source.blocks(columns))
 
 
 def test_a_small_sample_is_the_whole(data):

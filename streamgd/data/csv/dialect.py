@@ -201,10 +201,10 @@ def _columns(table: Table, width: int) -> list[tuple[str, int]]:
 
 def _decimal(table: Table) -> str | None:
     """What the values show. Failing that, a point, unless the file may come from where it is a comma."""
+    if table.delimiter != ";" and "," not in "".join(map("".join, table.rows)):
+        return "."
     fields = [field for row in table.rows for field in row]
     commas = [field for field in fields if "," in field]
-    if not commas and table.delimiter != ";":
-        return "."
     points = [field for field in fields if "." in field and "," not in field]
     if table.delimiter == ",":
         # Here a decimal comma is rare, and "1,2" may be a list.

@@ -23,6 +23,8 @@ TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|
 FLOAT = re.compile(r"(?i)[-+]?(?:[\d.,]+(?:e[-+]?\d+)?|inf|infinity|nan)")
 TAIL_BYTES = 1 << 16
 CACHED_BYTES = 1 << 19
+COLUMN_BYTES = 1 << 12
+"""Each of pyarrow's steps has a cost for each column, so it should take about this much of one."""
 UNLIKE_NUMBERS = [word for word in text.MISSING if not word.startswith(("-", "."))]
 """The spellings of a missing value that pyarrow can rule out by a number's first character."""
 
@@ -78,8 +80,10 @@ def _may_have_header(data: bytes, dialect: Dialect, wanted: Wanted) -> bool:
 
 def _read_quickly(data: bytes, dialect: Dialect, wanted: Wanted, quoted: bool) -> pa.Table:
     """Most text has no dash for a missing value, and is parsed in steps that fit the cache. Each saves a tenth."""
-    try:  # between its own steps, pyarrow may drop half of a quoted line break
-        return _read(data, dialect, wanted, True, UNLIKE_NUMBERS, None if quoted else CACHED_BYTES)
+    # Between its own steps, pyarrow may drop half of a quoted line break.
+    step = None if quoted else max(CACHED_BYTES, COLUMN_BYTES * dialect.width)
+    try:
+        return _read(data, dialect, wanted, True, UNLIKE_NUMBERS, step)
     except pa.ArrowInvalid:
         return _read(data, dialect, wanted, typed=True)
 

@@ -234,7 +234,7 @@ class Records:
 def split_fields(record: str, delimiter: str) -> list[str]:
     """The trimmed fields of one record."""
     if '"' not in record:
-        return [field.strip() for field in record.split(delimiter)]
+        return list(map(str.strip, record.split(delimiter)))
     mark = re.escape(delimiter)
     padding = "" if delimiter == " " else " *"
     fields = re.findall(rf'(?:{padding}"((?:[^"]++|"")*+)")?([^{mark}]*){mark}', record + delimiter)

@@ -110,16 +110,26 @@ def from_floats(values: Array) -> pa.Array:
     return from_numpy(values, None if finite.all() else finite)
 
 
+def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Arrays of one type as one. Text may be a dictionary in only some of them."""
+    coded = [isinstance(array, pa.DictionaryArray) for array in arrays]
+    if len(arrays) > 1 and all(coded):  # together, their dictionaries may outgrow narrow indices
+        arrays = [array.cast(pa.dictionary(pa.int32(), array.type.value_type)) for array in arrays]
+    elif len(arrays) > 1 and any(coded):
+        arrays = [array.cast(pa.string()) for array in arrays]
+    return pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
+
+
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array of a plain type."""
     if isinstance(column, pa.ChunkedArray):
         if column.num_chunks > 1:
-            column = column.combine_chunks()
+            column = joined(column.chunks) if pa.types.is_dictionary(column.type) else column.combine_chunks()
         else:
             column = column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
-    if column.type == pa.uuid():
-        return _spelt_uuids(column.storage)
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+    if not isinstance(column, pa.ExtensionArray):
+        return column
+    return _spelt_uuids(column.storage) if column.type == pa.uuid() else column.storage
 
 
 def _spelt_uuids(array: pa.Array) -> pa.Array:

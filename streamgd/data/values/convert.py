@@ -17,6 +17,7 @@ from streamgd.schema import SPARSE, Column
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
 
+_FLOAT = pa.float64()
 SKIP = "pass --on-bad-rows skip"
 NOUNS = {
     "number": "a number",
@@ -46,7 +47,7 @@ def canonical_type(column: Column) -> pa.DataType:
 
 def convert(cells: Cells, column: Column, spelling: Spelling) -> tuple[pa.Array, Fault | None]:
     """Raises RowError for what is ambiguous or of another type altogether, since skipping is no cure."""
-    if cells.decimal:
+    if cells.decimal and cells.values.type != _FLOAT:
         spelling = replace(spelling, decimal=cells.decimal)
     if column.kind == "sparse" and sparse.fits(cells.values.type):
         values, bad = sparse.as_sparse(cells.values, spelling.missing)
@@ -58,7 +59,7 @@ def convert(cells: Cells, column: Column, spelling: Spelling) -> tuple[pa.Array,
 
 
 def _convert(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
-    if array.type == pa.float64() and column.kind == "number":
+    if array.type == _FLOAT and column.kind == "number":
         return _finite(array) if written else (array, None)
     if array.null_count == len(array):
         return pa.nulls(len(array), canonical_type(column)), None
