@@ -14,8 +14,9 @@ from streamgd.jit import kernel, pointer
 _COMMON = 0.5  # of the rows
 _MOST_COMMON = 1000
 _ROWS_FOR_EACH = 10  # dense features are not shrunk, so they need enough rows
-_LARGE, _SMALL = 10.0, 1 / 30  # times the usual size. Weightings such as TF-IDF stay between, and keep their effect
-_ENOUGH = 10  # values, to tell that small ones are no accident
+_HUGE, _LARGE, _SMALL = 10.0, 4.0, 1 / 8  # times the usual size. Weightings such as TF-IDF mostly stay between
+_ENOUGH = 10  # values, to tell that a size short of huge is no accident
+_SEVERAL = 5
 _MOST_SCALES = 10_000
 
 
@@ -39,10 +40,19 @@ def sizes_of(names: pa.Array, values: Array, rows: int) -> Sizes:
     others = np.abs(values[~common[codes]])
     scale = float(np.median(others)) if len(others) else 1.0
     sizes = np.bincount(codes, np.abs(values)) / counts
-    unusual = ~common & ((sizes > _LARGE * scale) | ((sizes < _SMALL * scale) & (counts >= _ENOUGH)))
+    differs = (sizes > _LARGE * scale) | (sizes < _SMALL * scale)
+    unusual = ~common & ((sizes > _HUGE * scale) | (differs & (counts >= _ENOUGH)))
     chosen = np.flatnonzero(unusual)[np.argsort(-counts[unusual], kind="stable")[:_MOST_SCALES]]
     scales = zip(coded.dictionary.take(from_numpy(chosen)).to_pylist(), sizes[chosen].tolist(), strict=True)
     return Sizes(scale, dict(scales), coded.dictionary.filter(from_numpy(common)).to_pylist())
+
+
+def sizes_in_event(entries: list[tuple[str, float]]) -> Sizes:
+    """From a single row. A few large entries there are taken for quantities, and say nothing of other names."""
+    sizes = {name: abs(value) for name, value in entries}
+    scale = float(np.median([*sizes.values()] or 1.0))
+    scale = scale if len(sizes) >= _SEVERAL else min(scale, 1.0)
+    return Sizes(scale, {name: size for name, size in sizes.items() if size > _HUGE * scale}, [])
 
 
 class Divided(NamedTuple):

@@ -188,3 +188,13 @@ def test_a_worker_with_another_installation_is_named(client, parts, other, said)
             streamgd.train(parts / "00.parquet", "price", features=FEATURES, client=client)
     finally:
         client.run(install, real, workers=[address])
+
+
+def test_sparse_text_gives_the_local_answer(client, tmp_path, monkeypatch, small_blocks):
+    monkeypatch.setattr(workers, "_SHARD_BYTES", (4096, 4096))
+    rng = np.random.default_rng(0)
+    words = np.sort(rng.integers(30, size=(400, 2)), axis=0)
+    lines = (f"{a % 3 + b % 2 + rng.normal()} {1 + a % 2} |a w{a} x:{rng.normal()} |b w{b}\n" for a, b in words)
+    (path := tmp_path / "rows.vw").write_text("".join(lines))
+    local, spread = (streamgd.train(path, "label", client=c, l2=0.01) for c in (None, client))
+    assert spread.coefficients == pytest.approx(local.coefficients, abs=1e-8)

@@ -125,3 +125,10 @@ def test_a_wide_matrix_gives_the_ridge_of_scikit_learn():
     X, y = matrix()
     fitted = StreamRegressor(l2=0.01, standardize=False).fit(X, y)
     np.testing.assert_allclose(fitted.coef_, Ridge(alpha=0.01 * len(y) / 2).fit(X.toarray(), y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [1e-4, 5e4, np.where(np.arange(300) < 6, 1e4, 1)], ids=["small", "large", "mixed"])
+def test_entries_of_any_size_are_learned_online(sizes):
+    X, y = matrix(6000)
+    X = sparse.csr_array(X * sizes)
+    assert StreamRegressor().partial_fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) > 0.95

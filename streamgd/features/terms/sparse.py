@@ -11,7 +11,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings, to_numpy
 from streamgd.buffers import pooled
 from streamgd.errors import DataError, RowError
-from streamgd.features.entries import Divided, divide, sizes_of
+from streamgd.features.entries import Divided, divide, sizes_in_event, sizes_of
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evidence, Feature, SparseTerm, Table
 from streamgd.features.values import too_large
@@ -49,9 +49,8 @@ class SparseColumn(DenseTerm, SparseTerm):
         runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in evidence.sample.runs]
         if not evidence.settings.standardize:
             return self
-        if not runs:  # one event says little, and SGD copes with entries that are too large, but not with small ones
-            sizes = [abs(value) for _, value in evidence.first.get(self.name, ())]
-            return replace(self, scale=min(1.0, float(np.median(sizes or 1.0))))
+        if not runs:
+            return replace(self, **sizes_in_event(evidence.first.get(self.name, []))._asdict())
         step = 1 + sum(map(len, runs)) // self.sampled_rows
         rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
         _, names, values = self._stored(Table(rows))

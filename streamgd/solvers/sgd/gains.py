@@ -31,6 +31,7 @@ _USUAL_RATE = Adaptive.rate
 _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64
 _RARE = 0.1
+_LARGE = 4.0
 
 
 @helper
@@ -114,6 +115,16 @@ def sparse_gain(c: Context, w: Array, rate: float, many: bool) -> float:
 
 
 @helper
+def _quantity_gain(c: Context, w: Array, amount: float) -> float:
+    """No sample may have shown how large a sparse quantity is. It learns as in units that make this value usual.
+
+    It gets no least gain, with which a small value would throw a weight that large ones then multiply.
+    """
+    excess = max(1.0, abs(amount) / _LARGE)
+    return float(gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]) * excess**2) / excess)
+
+
+@helper
 def dense_leverage(c: Context, k: int, features: Features) -> float:
     """How far a unit of gradient moves the margin through the dense weights, at a rate of 1."""
     gains, z, u = c.state.dense[k, GAIN], features.row.z, features.u
@@ -136,7 +147,10 @@ def damping(c: Context, values: Array, relative: float, rate: float, count: int)
         for a in range(count):
             if active[a] >= 0:
                 w = state.sparse[active[a], k]
-                gains[a, k] = sparse_gain(c, w, rate, a < len(state.levels) and state.levels[a] > MANY_LEVELS)
+                if a < len(state.levels) or amounts[a] == 1 or not c.settings.standardize:
+                    gains[a, k] = sparse_gain(c, w, rate, a < len(state.levels) and state.levels[a] > MANY_LEVELS)
+                else:
+                    gains[a, k] = _quantity_gain(c, w, amounts[a])
                 leverage += gains[a, k] * amounts[a] ** 2
                 if batch_size > 1:
                     shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.counters.seen
