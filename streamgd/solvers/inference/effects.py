@@ -44,6 +44,7 @@ class Effects:
         totals = np.bincount(runs, curvatures) + ridge[self._first]
         self._cells = _Cells(np.append(0, np.cumsum(np.bincount(runs))), totals, curvatures, others)
         self._ridge = ridge[self._rest, None]
+        self._longest = int(np.diff(self._cells.starts).max(initial=0))
         whole, left = (self._by_level(values) for values in (curvatures, curvatures * (1 - curvatures / totals[runs])))
         # A level whose rows the largest factor explains in full has nothing left to fit.
         self._inverse = np.divide(1, left, where=left > 1e-12 * whole, out=np.zeros_like(left))
@@ -80,7 +81,7 @@ class Effects:
             if not (moving := left > enough).any():
                 return solution, residuals
             product = self._ridge * direction
-            _multiply(self._cells, direction, product, np.zeros(direction.shape[1]))
+            product[:, moving] += self._product(np.ascontiguousarray(direction[:, moving]))
             curvature = _dots(direction, product)
             moving &= curvature > 0
             step = np.divide(left, curvature, where=moving, out=np.zeros_like(left))
@@ -91,6 +92,11 @@ class Effects:
             direction = descent + np.divide(left, before, where=moving, out=np.zeros_like(left)) * direction
         self.converged = False
         return solution, residuals
+
+    def _product(self, vectors: Array) -> Array:
+        product = np.zeros_like(vectors)
+        _multiply(self._cells, vectors, product, np.zeros(self._longest))
+        return product
 
 
 def _dots(first: Array, second: Array) -> Array:
@@ -131,21 +137,22 @@ def _gather(cells: _Cells, rest: Array, first: Array) -> None:
 
 
 @kernel
-def _multiply(cells: _Cells, vectors: Array, out: Array, mean: Array) -> None:
+def _multiply(cells: _Cells, vectors: Array, out: Array, changes: Array) -> None:
     """Add the curvature that the largest factor leaves among the other levels, times the vectors."""
     starts, totals, curvatures, others = cells
     for run in range(len(totals)):
-        for k in range(len(mean)):
-            mean[k] = 0.0
-        for cell in range(starts[run], starts[run + 1]):
-            share = curvatures[cell] / totals[run]
-            for c in range(others.shape[1]):
-                for k in range(len(mean)):
-                    mean[k] += share * vectors[others[cell, c], k]
-        for cell in range(starts[run], starts[run + 1]):
-            for k in range(len(mean)):
-                change = -mean[k]
+        first, stop = starts[run], starts[run + 1]
+        if curvatures[first] == totals[run]:  # it explains its one cell in full
+            continue
+        for k in range(vectors.shape[1]):
+            mean = 0.0
+            for cell in range(first, stop):
+                change = 0.0
                 for c in range(others.shape[1]):
                     change += vectors[others[cell, c], k]
+                changes[cell - first] = change
+                mean += curvatures[cell] * change
+            mean /= totals[run]
+            for cell in range(first, stop):
                 for c in range(others.shape[1]):
-                    out[others[cell, c], k] += curvatures[cell] * change
+                    out[others[cell, c], k] += curvatures[cell] * (changes[cell - first] - mean)

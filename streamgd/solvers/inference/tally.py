@@ -69,6 +69,9 @@ def _find(keys: Array, table: Array, known: Array, count: int, positions: Array)
     """Append new keys to the `count` that are known, and return their number. The table holds positions + 1."""
     for i in range(len(keys)):
         prefetch(table, _home(keys, min(i + _AHEAD, len(keys) - 1), len(table)))
+        if i and _same(keys, i, known, positions[i - 1]):  # rows of one key often come together
+            positions[i] = positions[i - 1]
+            continue
         place = _home(keys, i, len(table))
         while table[place] and not _same(keys, i, known, table[place] - 1):
             place = (place + 1) & (len(table) - 1)
