@@ -59,6 +59,22 @@ def test_full_passes_give_the_local_answer(client, parts, target, options):
         assert spread.summary()[key] == pytest.approx(local.summary()[key])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weight": "cost"},
+        {"cluster_by": "visits"},
+        {"absorb": "visits,style", "cluster_by": "visits"},
+        {"absorb": "visits,style", "cluster_by": "sold", "loss": "poisson", "target": "cost"},
+    ],
+)
+def test_errors_give_the_local_answer(client, parts, options):
+    options = {"target": "price", "features": FEATURES} | options
+    local, spread = (streamgd.train(parts, client=c, **options).describe() for c in (None, client))
+    for key in ("standard_errors", "null_deviance", "rows_seen", "clusters"):
+        assert spread[key] == pytest.approx(local[key])
+
+
 def test_the_command_connects_by_address(client, parts):
     job = ("--target", "price", "--features", ",".join(FEATURES), "--model", parts / "m.sgd")
     done = streamgd_command("train", ".", *job, "--scheduler", client.scheduler.address, cwd=parts)

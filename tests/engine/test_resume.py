@@ -86,6 +86,24 @@ def test_resuming_after_every_batch(tmp_path, small_blocks, monkeypatch, job, fo
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "m", "whole"]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weight": "cost"},
+        {"quantile": 0.3, "epochs": 1, "cluster_by": "street"},
+        {"target": "visits", "loss": "poisson", "absorb": "street,style", "cluster_by": "street"},
+        {"features": "size,owner", "solver": "lbfgs", "cluster_by": "owner", "tol": 1e-3},
+    ],
+)
+def test_errors_resume_too(folder, options):
+    streets, owners = ([f"n{row % count}" for row in range(240)] for count in (20, 220))
+    houses(240).assign(street=streets, owner=owners).to_csv(folder / "data" / "a.csv", index=False)
+    assert killed_after(10**9, folder / "data", model=folder / "whole", **options).covariance()
+    while not killed_after(3, folder / "data", model=folder / "m", **options):
+        assert streamgd.load(folder / "m.ckpt").describe()["why_no_errors"]
+    assert (folder / "m").read_bytes() == (folder / "whole").read_bytes()
+
+
 @pytest.mark.parametrize("options", [{"solver": "sgd", "epochs": 2}, {"target": "sold"}])
 @pytest.mark.parametrize("batches", [3, 18])
 def test_a_spool_that_has_gone_is_made_again(folder, options, batches):
