@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.data import Block
 from streamgd.engine.executor import Executor
 from streamgd.engine.place import Counts
-from streamgd.engine.reading import Part, Shard, counted, seen_by
+from streamgd.engine.reading import Part, Shard, counted
 from streamgd.engine.shuffle import permutation
 from streamgd.engine.spooling import Spooler
 from streamgd.errors import CheckpointError, DataError
@@ -59,7 +59,7 @@ class Local(Executor):
             if spooler and place.first_read:
                 spooler.keep(batch)
             measured = self._order(accumulator, batch.rows) if isinstance(accumulator, Epoch) else part.measured
-            verdict = accumulator.update(seen_by(accumulator, batch), measured, self.reading.extent)
+            verdict = self.reading.update(accumulator, batch, measured, place.first_read)
             if spooler and verdict is Verdict.KEEP:
                 place.needs_spool = True
                 spooler.open()
@@ -110,7 +110,7 @@ class Local(Executor):
 
         def make(number: int) -> Part:
             batch = spool.read(spans(number))
-            return Part(batch, accumulator.measure(seen_by(accumulator, batch)), counted(batch), (number + 1) / count)
+            return Part(batch, self.reading.measure(accumulator, batch, False), counted(batch), (number + 1) / count)
 
         if (
             len(numbers) == 1 or self.reading.inline

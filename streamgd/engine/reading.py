@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.accumulator import Accumulator, Extent
+from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
 from streamgd.batch import HELD_OUT, Batch
 from streamgd.data import Block, Cursor, Source, conform
+from streamgd.data.reader import even_size
 from streamgd.engine.place import Counts
 from streamgd.engine.shuffle import held_out
 from streamgd.errors import DataError, RowError
@@ -21,6 +22,8 @@ from streamgd.threads import ahead, allowed_cores, arrow_threads
 
 Shard = tuple[Cursor, Cursor | None]
 WHOLE: Shard = (Cursor(), None)
+MOST_CELLS = 1 << 19
+"""Rows times classes, of what is measured at once."""
 
 
 @contextmanager
@@ -32,6 +35,12 @@ def placed(place: Callable[[int], str]) -> Iterator[None]:
         raise DataError(f"{place(error.row)}: {error.message}") from None
 
 
+def sliced(rows: int, most: int) -> list[slice]:
+    """At least one."""
+    size = even_size(rows, max(1, most))
+    return [slice(start, start + size) for start in range(0, max(1, rows), size)]
+
+
 def seen_by(accumulator: Accumulator, batch: Batch) -> Batch:
     return batch if accumulator.scores else batch.training()
 
@@ -39,6 +48,7 @@ def seen_by(accumulator: Accumulator, batch: Batch) -> Batch:
 class Part(NamedTuple):
     batch: Batch
     measured: Any
+    """None if the batch is to be measured in slices, as it is taken in."""
     counts: Counts
     fraction: float | None
     end: Cursor | None = None
@@ -102,8 +112,30 @@ class Reading:
             else:
                 batch = encoder.finish(draft, admit=False)
         counts = replace(counted(batch), rows_read=table.num_rows, skipped=draft.skipped)
-        measured = accumulator.measure(seen_by(accumulator, batch))
+        measured = self.measure(accumulator, batch, first)
         return Part(batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None)
+
+    def slices(self, accumulator: Accumulator, batch: Batch, first: bool) -> list[slice]:
+        """Many classes make each row that much more work, and memory. The first read does no such work."""
+        if first or isinstance(accumulator, Epoch):
+            return [slice(None)]
+        return sliced(batch.rows, MOST_CELLS // max(1, self.extent.labels))
+
+    def measure(self, accumulator: Accumulator, batch: Batch, first: bool) -> Any:
+        whole = len(self.slices(accumulator, batch, first)) == 1
+        return accumulator.measure(seen_by(accumulator, batch)) if whole else None
+
+    def update(self, accumulator: Accumulator, batch: Batch, measured: Any, first: bool) -> Verdict | None:
+        batch, slices = seen_by(accumulator, batch), self.slices(accumulator, batch, first)
+        if len(slices) == 1:
+            return accumulator.update(batch, measured, self.extent)
+
+        def measure(rows: slice) -> tuple[Batch, Any]:
+            return (some := batch.take(rows)), accumulator.measure(some)
+
+        results = map(measure, slices) if self.inline else ahead(measure, slices, self.threads(), background=False)
+        verdicts = [accumulator.update(*result, self.extent) for result in results]
+        return next(filter(None, verdicts), None)
 
     def admitted(self, part: Part) -> Batch:
         if part.pending is None:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from streamgd.arrays import from_strings
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
-from streamgd.engine.reading import Shard
+from streamgd.engine.reading import MOST_CELLS, Shard, sliced
 from streamgd.engine.workers import connected
 from streamgd.errors import DataError, UsageError, check_choice
 from streamgd.files import replacing, replacing_folder, writing
@@ -105,7 +105,10 @@ def _parquet(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, _threads
     import pyarrow.parquet as pq
 
     texts = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
-    with pq.ParquetWriter(file, first.schema, use_dictionary=texts, write_page_checksum=True) as writer:
+    compression = dict.fromkeys(texts, "snappy")  # predictions have too many digits to gain from it
+    with pq.ParquetWriter(
+        file, first.schema, use_dictionary=texts, compression=compression, write_page_checksum=True
+    ) as writer:
         for table in chain([first], rest):
             writer.write_table(table if table.schema == first.schema else table.cast(first.schema))
 
@@ -114,7 +117,9 @@ def _csv(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, threads: int
     names = _inert(from_strings(first.schema.names)).to_pylist()
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(names)
-    blocks = chain([header.getvalue().encode()], ahead(_lines, chain([first], rest), threads, background=False))
+    rows = max(1, MOST_CELLS // len(names))
+    tables = (table[some] for table in chain([first], rest) for some in sliced(len(table), rows))
+    blocks = chain([header.getvalue().encode()], ahead(_lines, tables, threads, background=False))
     file.writelines(map(_for_a_terminal, blocks) if file.isatty() else blocks)
 
 

@@ -1,7 +1,8 @@
 """Predictions and metrics for data of any size, block by block."""
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
 from streamgd.data import Block, Source, matrices, open_source
+from streamgd.data.block import Decoded
 from streamgd.engine.cluster import Cluster
 from streamgd.engine.local import Local
 from streamgd.engine.place import Place
-from streamgd.engine.reading import WHOLE, Reading, Shard, encoded, placed
+from streamgd.engine.reading import MOST_CELLS, WHOLE, Reading, Shard, encoded, placed, sliced
 from streamgd.engine.workers import connected
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
@@ -22,6 +24,9 @@ from streamgd.model.metrics import Metrics, calibrated, with_unseen_levels
 from streamgd.model.recipe import scoring_options
 from streamgd.settings import Settings
 from streamgd.threads import ahead, allowed_cores
+
+_CELLS_IN_A_PART = 1 << 22
+"""A part is written as a row group, and Parquet's writer holds a record of each column of each until it ends."""
 
 
 class Scored(NamedTuple):
@@ -66,17 +71,25 @@ def scored(
 ) -> Generator[Scored, None, None]:
     encoder = fitted.encoder
 
-    def score(block: Block) -> Scored:
-        table, bad, kept = block.decode()
-        with placed(block.place):
+    def score(block: Block, decoded: Decoded, rows: slice) -> Scored:
+        table, bad, kept = (None if part is None else part[rows] for part in decoded)
+        with placed(lambda row: block.place(rows.start + row)):
             draft = encoder.draft(table, bad, given.on_bad_rows == "skip")
             batch = encoder.finish(draft, admit=False)
         margins = _in_place(fitted.outcome.weights.margins(batch), draft.used)
         variances = _in_place(fitted.intervals.variances(batch), draft.used) if fitted.intervals else np.zeros(0)
         return Scored(margins, draft.used, kept, with_unseen_levels(batch) if draft.lookups else 0, variances)
 
+    def parts(block: Block) -> Iterable[Scored]:
+        """The margins of many classes are large, so those are worked out only when they are wanted."""
+        decoded, outputs = block.decode(), fitted.loss.outputs
+        rows = len(decoded.table)
+        found = (score(block, decoded, some) for some in sliced(rows, _CELLS_IN_A_PART // outputs))
+        return list(found) if rows * outputs <= MOST_CELLS else found
+
     blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
-    return ahead(score, blocks, given.threads or allowed_cores(), not source.in_python)
+    with closing(ahead(parts, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
+        yield from chain.from_iterable(results)
 
 
 def _in_place(found: Array, used: Array | None) -> Array:

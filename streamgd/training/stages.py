@@ -138,7 +138,7 @@ def _measure_sample(job: Job) -> None:
         return
     if results.loss is None:
         scores = _scores(job)
-        scores.update(sample.rows, scores.measure(sample.rows), job.reading.extent)
+        job.reading.update(scores, sample.rows, job.reading.measure(scores, sample.rows, first=False), first=False)
         results.loss, results.loss_rows = scores.losses.training, None if sample.complete else sample.rows.rows
     if needs_constant:
         found, share = best_constant(state.loss, sample.rows), min(1.0, job.progress.place.learned / results.rows)
