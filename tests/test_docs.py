@@ -32,6 +32,19 @@ def test_examples_run(cli, page):
     assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
 
 
+def test_the_example_of_errors_prints_what_its_page_shows(cli):
+    names, printed = {}, ""
+    for language, code in examples("docs/inference.md"):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^streamgd (.*)", code, re.MULTILINE):
+            status, output, _ = cli(line)
+            assert status == 0, line
+            printed += output
+    [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "docs/inference.md").read_text(), re.MULTILINE | re.DOTALL)
+    assert shown in printed
+
+
 @pytest.mark.parametrize("name", ["api.model", "api.readers", "api.train", "river", "sklearn"])
 def test_docstring_examples_run(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"streamgd.{name}"))

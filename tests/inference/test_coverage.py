@@ -63,5 +63,4 @@ def test_intervals_cover_the_truth(case, tables):
         intervals = streamgd.train(table, target, **{"features": NAMES} | options).describe()["intervals"]
         lower, upper = np.array([intervals[name] for name in NAMES]).T
         covered += [(lower < SLOPES) & (upper > SLOPES)]
-    print(case, np.mean(covered), np.mean(np.array(covered)[:, ::2]))
     assert np.mean(covered) == pytest.approx(0.95, abs=0.03)  # 2.6 standard errors
