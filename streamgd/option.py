@@ -15,6 +15,7 @@ from streamgd.messages import KEYWORDS
 Held = TypeVar("Held")
 Given = TypeVar("Given")
 Names = tuple[str, ...]
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,22 @@ def whole(least: int) -> Value:
         return isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) < 2**63
 
     return Value(f"a whole number from {least}", holds, int, int)
+
+
+def or_auto(value: Value) -> Value:
+    def typed(text: str) -> Any:
+        assert value.typed
+        return text if text == AUTO else value.typed(text)
+
+    def is_auto(given: Any) -> bool:
+        return isinstance(given, str) and given == AUTO
+
+    return Value(
+        f"{value.wanted}, or auto",
+        lambda x: is_auto(x) or value.holds(x),
+        lambda x: x if is_auto(x) else value.held(x),
+        typed,
+    )
 
 
 def listed(value: Any) -> Names:

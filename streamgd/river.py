@@ -93,8 +93,16 @@ class _Estimator(base.Estimator):
         """The same as `learn_one` on each row in turn."""
         self.model.learn_many(X, y, w)
 
-    def predict_one(self, x: Row, **_: Any) -> Any:
-        return self.model.predict_one(x)
+    def predict_one(self, x: Row, with_dist: bool = False, **_: Any) -> Any:
+        """`with_dist` gives a `river.proba.Gaussian` of the row's target, for least squares and the rule newton."""
+        if not with_dist:
+            return self.model.predict_one(x)
+        from river import proba
+
+        normal, gaussian = self.model.predict_one(x, with_dist=True), proba.Gaussian()
+        for side in (-1, 1):  # it can only be made from values
+            gaussian.update(normal.mean + side * normal.stdev / 2**0.5)
+        return gaussian
 
     def predict_many(self, X: Any) -> Any:
         """A series from the library that the data frame is from, or else an array."""
@@ -147,7 +155,7 @@ class SGDRegressor(_Estimator, base.Regressor):
         t0: float | None = None,
         t1: float | None = None,
         batch_size: int | None = None,
-        memory: int | None = None,
+        memory: int | str | None = None,
         l1: float = 0.0,
         l2: float | None = None,
         quantile: float | None = None,
@@ -194,7 +202,7 @@ class SGDClassifier(_Estimator, base.Classifier):
         t0: float | None = None,
         t1: float | None = None,
         batch_size: int | None = None,
-        memory: int | None = None,
+        memory: int | str | None = None,
         l1: float = 0.0,
         l2: float | None = None,
         fit_intercept: bool = True,

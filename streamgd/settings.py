@@ -23,6 +23,7 @@ from streamgd.option import (
     Names,
     Option,
     number,
+    or_auto,
     whole,
 )
 
@@ -83,7 +84,9 @@ class Stepping:
     learning_rate: Number = Option("solver", "X", POSITIVE, "for the constant and invscaling schedules, and for bgd")
     t0: Number = Option("solver", "X", POSITIVE, "the anneal schedule is t0 / (t + t1) (5)")
     t1: Number = Option("solver", "X", POSITIVE, "see t0 (50)")
-    memory: Count = Option("solver", "N", whole(2), "for data that drifts: about how many rows sgd remembers")
+    memory: Option[int | str | None, int | str | None] = Option(
+        "solver", "N|auto", or_auto(whole(2)), "for data that drifts: about how many rows to remember"
+    )
     grow: Option[bool | None, bool | None] = Option(
         "", "", SWITCH, "whether events add columns and labels; by default, not to a model trained on files"
     )

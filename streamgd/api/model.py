@@ -1,6 +1,5 @@
 """The model as users hold it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,11 +19,13 @@ from streamgd.model.file import File
 from streamgd.model.intervals import Intervals
 from streamgd.model.metrics import calibrated
 from streamgd.model.report import Report, summary
+from streamgd.objective.links import IDENTITY
 from streamgd.option import SHARE, Option, listed
 from streamgd.schema import Column
 from streamgd.settings import Learning, Reading, Running, Settings, only
 from streamgd.training import storage, tables
-from streamgd.training.online import Learner
+from streamgd.training.online import Learner, locked
+from streamgd.training.saving import Saver
 from streamgd.training.state import State
 
 
@@ -60,7 +61,7 @@ class Model(Learner):
         240
         """
         only(Learning, "a model that learns online", target=target, **options)
-        recipe.check(settings := Settings.of(target, **options | {"solver": "sgd"}))
+        recipe.check(settings := Settings.of(target, **options))
         if recipe.lacks_threshold(settings):
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
@@ -77,16 +78,22 @@ class Model(Learner):
         Learner.__init__(model, state)
         return model
 
+    @locked
     def save(self, path: str | Path) -> None:
         """Write the model, so that the file is either whole or as it was."""
+        if self._saver:  # or an older checkpoint could land on this
+            self._saver.wait()
         storage.save(self._state, local_path(path))
 
+    @locked
     def __getstate__(self) -> tuple[bytes, Any, int]:
-        return storage.as_bytes(self._state), self._checkpoint, self._first_step
+        saver = self._saver
+        return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step
 
     def __setstate__(self, state: tuple[bytes, Any, int]) -> None:
         Learner.__init__(self, storage.restored(File(state[0], "The pickled model")))
-        _, self._checkpoint, self._first_step = state
+        _, checkpoint, self._first_step = state
+        self._saver = checkpoint and Saver(*checkpoint)
 
     def __repr__(self) -> str:
         state = self._state
@@ -98,11 +105,13 @@ class Model(Learner):
         return self._settings.binding()
 
     @property
+    @locked
     def labels(self) -> list[Any]:
         """A classifier's labels, in sorted order."""
         target = self._state.encoder.target
         return [target.labels[n] for n in target.sorted_labels()]
 
+    @locked
     def rename_labels(self, names: Sequence[Any]) -> None:
         """Give each of `labels` another name: all text, all numbers or booleans. They must sort alike."""
         state, target = self._state, self._state.encoder.target
@@ -124,6 +133,7 @@ class Model(Learner):
         return self._codes is not None
 
     @property
+    @locked
     def step(self) -> int:
         """How many updates have been made: the t of a schedule. It can be set."""
         if self._online:
@@ -131,6 +141,7 @@ class Model(Learner):
         return self._state.outcome.step if self._state.outcome else self._first_step
 
     @step.setter
+    @locked
     def step(self, step: int) -> None:
         if not isinstance(step, int | np.integer) or not 0 <= step < 2**63:
             raise UsageError(f"The step is a whole number from 0, not {step!r}.")
@@ -139,6 +150,7 @@ class Model(Learner):
             self._resume().count_from(self._first_step, self._state.rows_seen)
 
     @property
+    @locked
     def intercept(self) -> Any:
         """A number, or with more than two classes one for each."""
         if not self._state.has_learned:
@@ -147,6 +159,7 @@ class Model(Learner):
         return report.each_class(next(report.features())["weights"])
 
     @property
+    @locked
     def coefficients(self) -> dict[str, Any]:
         """By name, in the data's own units. With more than two classes, such a dict for each."""
         if not self._state.has_learned:
@@ -157,18 +170,22 @@ class Model(Learner):
     def _report(self) -> Report:
         return Report(self._state.fitted(), errors=False)
 
+    @locked
     def features(self) -> list[dict[str, Any]]:
         """The intercept and every other weight, each with its column, kind and level."""
         return list(self._report().features())
 
+    @locked
     def summary(self) -> dict[str, Any]:
         """What was learned from what: rows, columns, solver, loss and notes."""
         return summary(self._state.fitted())
 
+    @locked
     def describe(self) -> dict[str, Any]:
         """All that `streamgd show --json` prints."""
         return Report(self._state.fitted()).everything()
 
+    @locked
     def to_sql(self, table: str, dialect: str = "duckdb", keep: str | Sequence[str] = ()) -> str:
         """One query that scores a table, with the columns that `streamgd predict` writes.
 
@@ -195,38 +212,69 @@ class Model(Learner):
 
         return as_sql(self._state.fitted(), table, dialect, listed(keep))
 
+    @locked
     def coefficient_table(self) -> list[dict[str, Any]]:
         """A row for each coefficient, with its error, 95% interval and p-value. `pandas.DataFrame` takes it."""
         return Report(self._state.fitted()).table()
 
+    @locked
     def covariance(self) -> dict[str, dict[str, float]]:
         """Of the coefficients that have standard errors, by name. `pandas.DataFrame` takes it."""
         return Report(self._state.fitted()).covariance()
 
-    def predict_one(self, x: Row) -> Any:
-        """A number on the target's scale, or the likeliest label, for a dict of values by column."""
-        margin = self.margin_one(x)
-        if self._codes is None:
-            return margin if self._least == -math.inf else float(self._state.loss.expected(self._margins)[0])
-        labels = self._state.encoder.target.labels
-        return (
-            labels[min(int(self._state.loss.chosen(self._on_link(self._margins))), len(labels) - 1)] if labels else None
-        )
+    def predict_one(self, x: Row, with_dist: bool = False) -> Any:
+        """A number on the target's scale, or the likeliest label, for a dict of values by column.
+
+        Parameters
+        ----------
+        x
+            Numbers, text, dates and None, by column.
+        with_dist
+            Give a `statistics.NormalDist` of the row's target. It needs least squares and the rule newton.
+        """
+        if self._loss.link is IDENTITY and not with_dist:
+            return self.margin_one(x)
+        with self._lock:
+            margin = self.margin_one(x)
+            if with_dist:
+                from statistics import NormalDist
+
+                unlearned = self._loss.quadratic and not self._state.has_learned
+                return NormalDist(margin, 1.0 if unlearned else self._spread())
+            expected = self._expected(margin)
+            if self._codes is None:
+                return expected[0]
+            labels = self._state.encoder.target.labels
+            tied = self._loss.outputs == 1 and expected[0] == expected[1]
+            chosen = 1 - int(self._loss.parameter) if tied else expected.index(max(expected))
+            return labels[min(chosen, len(labels) - 1)] if labels else None
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """The probability of each label that has been seen, for a dict of values by column."""
-        self._need_classes()
-        self.margin_one(x)
-        labels = self._state.encoder.target.labels
-        if len(labels) < 2:
-            return dict.fromkeys(labels, 1.0)
-        return dict(zip(labels, self._state.loss.expected(self._on_link(self._margins)).tolist(), strict=True))
+        if self._codes is None:
+            self._need_classes()
+        with self._lock:
+            margin = self.margin_one(x)
+            labels = self._state.encoder.target.labels
+            if len(labels) < 2:
+                return dict.fromkeys(labels, 1.0)
+            return dict(zip(labels, self._expected(margin)))  # noqa: B905  (a keyword would double its time)
+
+    def _expected(self, margin: float) -> list[float]:
+        """For the row that has just been predicted."""
+        loss = self._loss
+        if loss.likelihood:
+            margins = [margin] if loss.outputs == 1 else self._margins.tolist()
+        else:
+            margins = self._on_link(self._margins).tolist()
+        return loss.link.expected_one(margins, int(loss.parameter))
 
     def _on_link(self, margins: Array) -> Array:
         source = self._online or self._state.outcome
         return calibrated(source.calibration, margins) if source else margins
 
     @method_keywords_of(Reading)
+    @locked
     def margins(self, data: Any, **reading: Any) -> Array:
         """The linear predictions, with a column for each output.
 
@@ -242,6 +290,7 @@ class Model(Learner):
         return np.concatenate([np.zeros((0, fitted.loss.outputs)), *parts])
 
     @method_keywords_of(Reading)
+    @locked
     def predict(self, data: Any, **reading: Any) -> Array:
         """A number or a label for each row. A bad row that is skipped gets NaN or None.
 
@@ -260,6 +309,7 @@ class Model(Learner):
         return self.predictions_at(self.margins(data, **reading))
 
     @method_keywords_of(Reading)
+    @locked
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """For each row, the probability of each of `labels`.
 
@@ -272,6 +322,7 @@ class Model(Learner):
         return self.probabilities_at(self.margins(data, **reading))
 
     @method_keywords_of(Reading)
+    @locked
     def predict_interval(self, data: Any, level: float = 0.95, **reading: Any) -> dict[str, Array]:
         """The `lower` and `upper` ends of a confidence interval for each mean, or probability of `positive`.
 
@@ -292,6 +343,7 @@ class Model(Learner):
         margins = np.concatenate([np.zeros((0, 1)), *(part.margins for part in parts)])
         return fitted.intervals.columns(margins, np.concatenate([np.zeros(0), *(part.variances for part in parts)]))
 
+    @locked
     def predictions_at(self, margins: Array) -> Array:
         """What `predict` gives for rows with these margins."""
         loss, labels = self._state.loss, self._state.encoder.target.labels
@@ -302,6 +354,7 @@ class Model(Learner):
             return np.asarray(np.array(labels)[chosen])
         return np.asarray(np.array([*labels, None], object)[np.where(skipped, -1, chosen)])
 
+    @locked
     def probabilities_at(self, margins: Array) -> Array:
         """What `predict_proba` gives for rows with these margins."""
         self._need_classes()
@@ -313,6 +366,7 @@ class Model(Learner):
         """Columns for each class, from the model's own order into that of `labels`."""
         return columns[:, self._state.encoder.target.sorted_labels()]
 
+    @locked
     def explain_one(self, x: Row) -> list[tuple[str, float, float]]:
         """The name, value and weight of each term of the linear prediction: of the likeliest class, if many."""
         if not self._state.has_learned:
@@ -322,6 +376,7 @@ class Model(Learner):
         return self._report().contributions(row, int(self._margins.argmax()))
 
     @method_keywords_of(Running)
+    @locked
     def evaluate(self, data: Any, threads: int | None = None, **options: Any) -> dict[str, Any]:
         """Metrics on data that has the target, and under `baseline` those of the best constant.
 

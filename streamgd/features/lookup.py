@@ -87,7 +87,7 @@ def _lowered(word: np.uint64) -> np.uint64:
 
 
 @helper
-def _key(owner: Owner, address: int, length: int) -> np.int64:
+def key_of(owner: Owner, address: int, length: int) -> np.int64:
     """63 bits that stand for a level of a column."""
     state, whole, tail = np.uint64(owner.seed + length), length - length % 8, np.uint64(0)
     for p in range(0, whole, 8):
@@ -120,7 +120,27 @@ def _probe(table: Array, key: int) -> int:
 
 
 @helper
-def _bucket(key: int, first: int, buckets: int) -> int:
+def slot_of(table: Array, key: int) -> int:
+    """Or UNKNOWN."""
+    return int(table[_probe(table, key), 1] - 1)
+
+
+@helper
+def give_name(store: Store, owner: int, key: int, address: int, length: int) -> int:
+    """Returns the slot of a name that is new."""
+    table, names, text, counts, sizes = store
+    for p in range(length):
+        text[counts[BYTES] + p] = pointer(address, np.uint8)[p]
+    slot, name, place = counts[SLOTS], names[counts[NAMES]], _probe(table, key)
+    name[KEY], name[OWNER], name[SLOT], name[END] = key, owner, slot, counts[BYTES] + length
+    table[place, 0], table[place, 1] = key, slot + 1
+    counts[NAMES], counts[BYTES], counts[SLOTS] = counts[NAMES] + 1, name[END], slot + 1
+    sizes[owner] += 1
+    return int(slot)
+
+
+@helper
+def bucket(key: int, first: int, buckets: int) -> int:
     return int(first + np.uint32(key >> 32) % np.uint32(buckets))
 
 
@@ -147,7 +167,7 @@ def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: i
         prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
         prefetch(pointer(strings.data, np.uint8), extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
         start, length = extent(strings, entries[u])
-        keys[u] = _key(owner, strings.data + start, length)
+        keys[u] = key_of(owner, strings.data + start, length)
     return _look_up(0, used, table, hashed, buckets, out)
 
 
@@ -164,7 +184,7 @@ def find_all(strings: Strings, owner: Owner, table: Array, hashed: int, buckets:
             if end < padded:
                 out.keys[u] = padded_key(owner.seed, strings.data + start, end - start)
             else:
-                out.keys[u] = _key(owner, strings.data + start, end - start)
+                out.keys[u] = key_of(owner, strings.data + start, end - start)
         missed = _look_up(missed, missed + count, table, hashed, buckets, out)
     return missed
 
@@ -193,7 +213,7 @@ def _look_up(start: int, stop: int, table: Array, hashed: int, buckets: int, out
         for n in range(count):
             entry, key = entries[np.uint64(first + n)], keys[np.uint64(first + n)]
             if hashed:
-                shared = _bucket(key, hashed, buckets)
+                shared = bucket(key, hashed, buckets)
                 found[entry] = shared if found[entry] < 0 else found[entry]
             entries[missed], keys[missed] = entry, key
             missed += np.uint64(found[entry] < 0)
@@ -225,7 +245,7 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
 @kernel
 def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int, store: Store, budget: Budget) -> None:
     """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
-    table, names, text, counts, sizes = store
+    table, _, _, counts, sizes = store
     most_names, most_bytes, always_named, buckets, _ = budget
     for u in range(len(entries)):
         prefetch(table, 2 * (keys[min(u + _AHEAD, len(entries) - 1)] & (len(table) - 1)))
@@ -236,16 +256,10 @@ def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int,
             if not counts[HASHED]:
                 counts[HASHED] = counts[SLOTS]
                 counts[SLOTS] += buckets
-            found[entry] = _bucket(keys[u], counts[HASHED], buckets)
+            found[entry] = bucket(keys[u], counts[HASHED], buckets)
         else:
             start, length = extent(strings, entry)
-            for p in range(length):
-                text[counts[BYTES] + p] = pointer(strings.data + start, np.uint8)[p]
-            found[entry], name = counts[SLOTS], names[counts[NAMES]]
-            name[KEY], name[OWNER], name[SLOT], name[END] = keys[u], owner, found[entry], counts[BYTES] + length
-            table[place, 0], table[place, 1] = keys[u], found[entry] + 1
-            counts[NAMES], counts[BYTES], counts[SLOTS] = counts[NAMES] + 1, name[END], counts[SLOTS] + 1
-            sizes[owner] += 1
+            found[entry] = give_name(store, owner, keys[u], strings.data + start, length)
 
 
 @kernel
@@ -253,7 +267,7 @@ def rehash(names: Array, strings: Strings, seeds: Array, caseless: Array) -> Non
     for n in range(len(names)):
         start, length = extent(strings, n)
         owner = names[n, OWNER]
-        names[n, KEY] = _key(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
+        names[n, KEY] = key_of(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
 
 
 @kernel

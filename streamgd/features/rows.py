@@ -1,11 +1,10 @@
-"""Dicts to batches of one row. An ordinary row takes a few library calls and no allocation."""
+"""Dicts to batches of one row. This reads any row, and `walker` the usual ones faster."""
 
 import math
 import re
-import struct
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from operator import itemgetter
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +15,7 @@ from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import LARGEST
 from streamgd.features.target import quoted
 from streamgd.features.terms import terms_of
-from streamgd.features.terms.keys import MOST_KEYS, Keys
-from streamgd.features.terms.levels import Levels
-from streamgd.features.terms.numbers import Numbers
+from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.term import Entries, Event, Evidence, Term
 from streamgd.features.terms.words import has_sentences
 from streamgd.features.values import Read, Values, column_for, is_missing, too_large
@@ -27,6 +24,7 @@ from streamgd.settings import Settings
 
 Row = Mapping[Any, Any]
 _MOST_COLUMNS = 1000
+_FIRST_ENTRIES = 64
 _MOST_CACHED = 1 << 16
 _NEAR = 0.75  # as alike as "twon" and "town"
 
@@ -40,6 +38,12 @@ class Parsed(NamedTuple):
     """New keys that should become columns."""
     ignored: list[str]
     """The keys that a model which does not grow has no use for."""
+
+
+def as_dict(x: Any) -> dict[Any, Any]:
+    if not hasattr(x, "items"):
+        raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
+    return dict(x.items())
 
 
 class Rows:
@@ -59,13 +63,8 @@ class Rows:
         levels = np.zeros((1, blank.levels.shape[1]), np.int32)
         self.batch = Batch(np.zeros((1, blank.values.shape[1])), levels, blank.flags)
         self._indices: dict[tuple[str, str], int] = {}
-        self._size, self._getter = -1, itemgetter(None)
-        self._unused: set[Hashable] = set()
-        self.ignored: list[str] = []
-        """Those of the rows that `fill` takes."""
-        self._texts: list[tuple[Hashable, str]] = []
-        self._pack: Callable[..., None] = struct.Struct(f"{self.batch.values.size}d").pack_into
-        self._buffer, self._places = self.batch.values.data, self.batch.levels.reshape(-1).data
+        if encoder.sparse:
+            self._make_room(_FIRST_ENTRIES)
 
     def names_of(self, keys: Iterable[Any]) -> list[str]:
         names = list(map(str, keys))
@@ -75,42 +74,26 @@ class Rows:
                     names[n] = own
         return names
 
-    def fill(self, x: Row, y: float, weight: float) -> bool:
-        """Put a row into `batch` if it is like the last that was parsed: the same keys, and nothing new or missing."""
-        if len(x) != self._size or type(x) is not dict or (self._unused and not self._unused <= x.keys()):
-            return False
-        try:
-            values = self._getter(x)
-            if not math.hypot(y, weight, *values) <= LARGEST:
-                return False
-            self._pack(self._buffer, 0, weight, 0.0, y, *values)
-            if self._texts:
-                for place, (key, name) in enumerate(self._texts):
-                    self._places[place] = self._indices[name, x[key]]
-        except (KeyError, TypeError, OverflowError):
-            return False
-        return True
+    def _make_room(self, entries: int) -> None:
+        sparse = Sparse(np.zeros(2, np.int64), np.zeros(entries, np.int32), np.zeros(entries))
+        self.batch = self.batch._replace(sparse=sparse)
 
     def hold(self, row: Batch) -> bool:
-        """Put an encoded row into `batch`, if it has that shape."""
-        if fits := not len(row.sparse.indices):
-            self.batch.values[:], self.batch.levels[:] = row.values, row.levels
+        """Put an encoded row into `batch`. Says whether that is still the same batch, and not a larger one."""
+        count = len(row.sparse.indices)
+        if not (fits := count <= len(self.batch.sparse.indices)):
+            self._make_room(2 * count)
+        self.batch.values[:], self.batch.levels[:] = row.values, row.levels
+        starts, indices, values = self.batch.sparse
+        starts[1:], indices[:count], values[:count] = count, row.sparse.indices, row.sparse.values
         return fits
 
-    def _expect(self, x: Row, ignored: list[str]) -> None:
-        """Let `fill` take rows with these keys."""
-        encoder, keys = self.encoder, dict(zip(self.names_of(x), x, strict=True))
-        simple = all(type(term) in (Numbers, Levels, Keys) for term in encoder.terms)
-        simple &= all(column.kind in ("number", "boolean", "text") for column in encoder.columns)
-        if type(x) is dict and simple and not (encoder.offset or self.values.marks):
-            dense = [keys[term.name] for term in encoder.dense]
-            self._getter = itemgetter(*dense) if len(dense) > 1 else lambda x: [x[key] for key in dense]  # type: ignore[assignment]
-            self._unused, self.ignored = {key for name, key in keys.items() if name not in self.known}, ignored
-            self._size, self._texts = len(x), [(keys[term.name], term.name) for term in encoder.factors]
-
-    def _takes_columns(self, shared: int) -> bool:
-        """A row that lacks most columns is from a sparse stream, where a column for each key would cost dearly."""
-        return not self.known or (2 * shared > len(self.known) and len(self.known) < _MOST_COLUMNS)
+    @property
+    def most_shared(self) -> int:
+        """A row with no more of the columns is from a sparse stream, where a column for each key would cost dearly."""
+        if not self.known:
+            return -1
+        return len(self.known) // 2 if len(self.known) < _MOST_COLUMNS else len(self.known)
 
     def column_for(self, name: str, value: Any) -> Column:
         if name in self.keys.known:
@@ -122,7 +105,7 @@ class Rows:
         shared = len(names & self.known.keys())
         if names & self.keys.known.keys() or (self.sparse and shared < len(self.known)):
             return False
-        return shared == len(names) or self._takes_columns(shared)
+        return shared == len(names) or shared > self.most_shared
 
     def strays(self, names: Collection[str]) -> list[str]:
         """The names that a model which does not grow ignores. One that looks like an absent column's is refused."""
@@ -140,8 +123,6 @@ class Rows:
         return strays
 
     def parse(self, x: Row, learning: bool) -> Parsed:
-        if not isinstance(x, Mapping):
-            raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
         named, parsed = dict(zip(self.names_of(x), x.values(), strict=True)), self.values.parsed
         values = {
             name: parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
@@ -150,11 +131,9 @@ class Rows:
         ignored = self.strays(named)
         others = [name for name in named if name not in self.known and name not in self.foreign and name not in ignored]
         shared = sum(name in self.known for name in named)
-        if not others and shared == len(self.known) and (len(x) != self._size or self._unused):
-            self._expect(x, ignored)
-        columns, keys, tabular = [], {}, self._takes_columns(shared)
+        columns, keys, tabular = [], {}, shared > self.most_shared
         for name in others:
-            if is_missing(named[name]) or not (learning or name in self.keys.known):
+            if is_missing(named[name]) or not (learning or name in self.keys.known or self._is_late_key(named[name])):
                 continue
             column = self.column_for(name, named[name])
             value = parsed(column, named[name])
@@ -166,13 +145,15 @@ class Rows:
                 values[name] = value
             elif value and not is_missing(value := value if column.kind == "text" else value[0]):
                 keys[name] = value
-        if len(self.keys.known) + len(keys) > MOST_KEYS and len(self.keys.known.keys() | keys) > MOST_KEYS:
-            raise DataError(f"A model takes at most {MOST_KEYS:,} keys. Hash them into fewer first.")
         row = Parsed(Event(values, keys), self._offset(named), columns, ignored)
         for place, value in enumerate(self._numbers(row.event) if len(self.encoder.terms) > len(self.known) else ()):
             if abs(value) > LARGEST:
                 raise too_large(self.encoder.name_of(TARGET + 1 + place), value)
         return row
+
+    def _is_late_key(self, value: Any) -> bool:
+        """Whether the model may have learned a key with this value, though it is not among the known ones."""
+        return self.keys.is_full and isinstance(value, str | Real)
 
     def _offset(self, named: dict[str, Any]) -> float:
         if not (name := self.encoder.offset):

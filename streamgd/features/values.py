@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from streamgd.arrays import from_strings
 from streamgd.errors import DataError
 from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
 from streamgd.features.target import quoted, spelt
@@ -22,11 +24,16 @@ Read = Callable[[Column, Any], float | None]
 _NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are quick to tell
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
+_RECENT_LEVELS = 1 << 14
+_TEXT_TIMES = (str, np.datetime64)
 
 
 def is_missing(value: Any) -> bool:
     if type(value) is float:
         return value != value
+    if type(value) is str:
+        return not value
     if isinstance(value, list | tuple | np.ndarray):
         return False
     try:
@@ -57,6 +64,11 @@ def _length(value: Any) -> int:
     return len(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else 0
 
 
+def _since_epoch(value: dt.datetime) -> float:
+    """In seconds. A time without a zone is in UTC."""
+    return (value - (_EPOCH if value.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
 def too_large(name: str, value: Any) -> DataError:
     return DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
 
@@ -69,14 +81,14 @@ class Values:
         for word in missing:
             with suppress(ValueError):
                 self.marks.add(float(word))
+        self.level, self.lowered_level = map(lru_cache(_RECENT_LEVELS, typed=True), (self._level, self._lowered_level))
 
     def parsed(self, column: Column, value: Any) -> Any:
         """Text as str, a sparse column as a list of names with floats, and anything else as a list of floats."""
         if column.kind == "sparse":
             return self._entries(column, value)
         if column.kind == "text":
-            text = "" if is_missing(value) else spelt(value)
-            return "" if text in self.marks else text
+            return self._level(value)
         if is_missing(value):
             return [math.nan] * column.size
         if column.kind == "time":
@@ -86,6 +98,29 @@ class Values:
         if _length(value) != column.size:
             raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
         return [self.number(Column(column.name, "number"), item) for item in value]
+
+    def reader(self, column: Column) -> Callable[[Any], float]:
+        """`parsed` for a column of single numbers or times, and quick for the usual times."""
+
+        def read(value: Any) -> float:
+            if column.kind == "time" and type(value) is dt.datetime:
+                return _since_epoch(value) / SECONDS_IN_A_DAY
+            if column.kind == "time" and type(value) in (str, dt.date) and value:
+                return self._seconds(column, value) / SECONDS_IN_A_DAY
+            return self.parsed(column, value)[0]  # type: ignore[no-any-return]
+
+        return read
+
+    def _level(self, value: Any) -> str:
+        text = "" if is_missing(value) else spelt(value)
+        return "" if text in self.marks else text
+
+    def _lowered_level(self, value: Any) -> str:
+        if (text := self._level(value)).isascii():
+            return text.lower()
+        import pyarrow.compute as pc
+
+        return str(pc.utf8_lower(from_strings([text]))[0].as_py())
 
     def _entries(self, column: Column, value: Any) -> list[tuple[str, float]]:
         if (entries := [] if is_missing(value) else python_entries(value, self.marks)) is None:
@@ -108,17 +143,17 @@ class Values:
         return self.number(column, self._read(column, value))
 
     def _seconds(self, column: Column, value: Any) -> float:
+        if isinstance(value, _TEXT_TIMES) and _ISO_DATE.fullmatch(text := str(value)) and not self.marks:
+            try:
+                return _since_epoch(dt.datetime.fromisoformat(text))
+            except ValueError:
+                pass
+        if isinstance(value, dt.date):
+            return _since_epoch(value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time()))
+        if isinstance(value, dt.time):
+            return _since_epoch(dt.datetime.combine(_EPOCH, value))
         if isinstance(value, np.timedelta64):
             return float(value / np.timedelta64(1, "s"))
-        if isinstance(value, str | np.datetime64) and _ISO_DATE.fullmatch(str(value)) and not self.marks:
-            with suppress(ValueError):
-                value = dt.datetime.fromisoformat(str(value))
-        if isinstance(value, dt.time):
-            value = dt.datetime.combine(_EPOCH, value)
-        if isinstance(value, dt.date) and not isinstance(value, dt.datetime):
-            value = dt.datetime.combine(value, dt.time())
-        if isinstance(value, dt.datetime):
-            value = (value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH
         if isinstance(value, dt.timedelta):
             return value.total_seconds()
         seconds = self._read(column, str(value))

@@ -99,8 +99,9 @@ class Vocabulary:
     owners: dict[str, int] = field(default_factory=dict)
     sizes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     counts: Array = field(default_factory=lambda: np.zeros(4, np.int64))
-    names: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
-    text: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+    name_room: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    text_room: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
+    """Of these two, `counts` says how much is in use."""
     caseless: set[str] = field(default_factory=set)
     """The owners whose levels are the same in any letter case. The first spelling is kept as the name."""
     sparse: set[str] = field(default_factory=set)
@@ -116,6 +117,14 @@ class Vocabulary:
             if len(self.names):
                 lookup.index(self.names, table)
             self._table = table
+
+    @property
+    def names(self) -> Array:
+        return self.name_room[: self.counts[NAMES]]
+
+    @property
+    def text(self) -> Array:
+        return self.text_room[: self.counts[BYTES]]
 
     @property
     def size(self) -> int:
@@ -180,12 +189,22 @@ class Vocabulary:
         owner = self.owners.setdefault(levels.owner, len(self.owners))
         budget = self._budget_of(levels.owner)
         missing = min(missing, max(0, budget.names - len(self.names)) + budget.always_named)
-        self._make_room(missing)
-        names = grown(self.names, len(self.names) + missing)
-        text = grown(self.text, len(self.text) + _bytes(levels))
-        store = Store(self._table, names, text, self.counts, self.sizes)
+        store = self.store(missing, _bytes(levels))
         lookup.add(levels.new_entries, levels.new_keys, levels.found, addresses(levels.strings), owner, store, budget)
-        self.names, self.text = names[: self.counts[NAMES]], text[: self.counts[BYTES]]
+        self.name_room, self.text_room = self.names, self.text
+
+    def store(self, names: int, text: int) -> Store:
+        """With room for so many more names and bytes. It holds until more room is made."""
+        self._make_room(names)
+        self.name_room = grown(self.name_room, len(self.names) + names)
+        self.text_room = grown(self.text_room, len(self.text) + text)
+        return Store(self._table, self.name_room, self.text_room, self.counts, self.sizes)
+
+    def left(self, owners: list[str]) -> tuple[int, int]:
+        """How many more names and bytes are sure to be kept for those of these owners that do not yet overflow."""
+        budgets = [self._budget_of(owner) for owner in owners if not self.overflows(owner)]
+        names = min((budget.names for budget in budgets), default=0) - len(self.names)
+        return max(0, names), max(0, self.budget.text_bytes - len(self.text))
 
     def slot(self, owner: str, level: str, admit: bool) -> int:
         levels = self.find(owner, from_strings([level]))

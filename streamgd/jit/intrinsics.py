@@ -7,12 +7,23 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
+from streamgd.jit import marks
 from streamgd.jit.marks import copy_record, local, pointer, prefetch
 
 type_callable(prefetch)(lambda _context: lambda array, index: types.void)
 type_callable(pointer)(lambda _context: lambda address, dtype: types.CPointer(dtype.instance_type))
 type_callable(local)(lambda _context: lambda record: record)
 type_callable(copy_record)(lambda _context: lambda source, destination: types.void)
+type_callable(marks.call)(lambda _context: lambda function, a, b, c, d: types.int64(*[types.int64] * 5))
+type_callable(marks.call_for_float)(lambda _context: lambda function, a: types.float64(types.int64, types.int64))
+
+
+@lower_builtin(marks.call, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
+@lower_builtin(marks.call_for_float, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
+def _call_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    address, *words = values
+    shape = ir.FunctionType(context.get_value_type(signature.return_type), [word.type for word in words])
+    return builder.call(builder.inttoptr(address, shape.as_pointer()), words)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -6,18 +6,29 @@ import pickle
 import struct
 import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from streamgd.jit import flags
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
+_ENTRY_WITH_GIL = ctypes.PYFUNCTYPE(ctypes.c_int32)
 _loading = threading.Lock()
+
+
+class Address(NamedTuple):
+    """Where another kernel finds a bound call. The block has the result, an exception, and then the arguments."""
+
+    entry: int
+    block: int
 
 
 class Bound(Protocol):
     """A call with its arguments in place, which is cheap to repeat."""
+
+    address: Address | None
+    """None where kernels run as Python."""
 
     def run(self) -> float: ...
 
@@ -29,7 +40,8 @@ class _Raised(ctypes.Structure):
 
 
 class _Compiled:
-    def __init__(self, name: str, entry: Callable[..., int], block: Any, arguments: object) -> None:
+    def __init__(self, name: str, entry: Any, block: Any, arguments: object) -> None:
+        self.address: Address | None = Address(ctypes.c_void_p.from_buffer(entry).value or 0, ctypes.addressof(block))
         self._name = name
         self._block = block
         self._keep_alive = arguments
@@ -48,6 +60,8 @@ class _Compiled:
 
 
 class _Interpreted:
+    address: Address | None = None
+
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self._call = functools.partial(function, *map(_as_compiled, arguments))
 
@@ -63,8 +77,9 @@ class Kernel:
     It cannot allocate, so scratch space is passed in. An array that is written must overlap no other.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], convention: Any = _ENTRY) -> None:
         self._function = function
+        self._convention = convention
         self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
 
     def __call__(self, *arguments: Any) -> float:
@@ -84,7 +99,8 @@ class Kernel:
             from streamgd.jit.cache import address_of
 
             with _loading:
-                entry = self._entries[kinds] = self._entries.get(kinds) or _ENTRY(address_of(self._function, kinds))
+                entry = self._entries.get(kinds) or self._convention(address_of(self._function, kinds))
+                self._entries[kinds] = entry
         return entry
 
 
@@ -111,3 +127,8 @@ def _as_compiled(argument: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
+
+
+def kernel_with_gil(function: Callable[..., Any]) -> Kernel:
+    """One that may use `cpython`."""
+    return Kernel(function, _ENTRY_WITH_GIL)

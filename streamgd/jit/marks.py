@@ -41,6 +41,15 @@ def pointer(address: Any, dtype: Any) -> Any:
     return ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
 
 
+def call(function: Any, first: Any, second: Any, third: Any, fourth: Any) -> int:
+    """The C function at an address, which takes up to four words and returns at most one."""
+    return int(ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(function)(first, second, third, fourth))
+
+
+def call_for_float(function: Any, word: Any) -> float:
+    return float(ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_int64)(function)(word))
+
+
 def local(record: Any) -> Any:
     """A copy of a record whose fields the compiler treats as local variables."""
     return record.copy()

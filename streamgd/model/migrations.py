@@ -118,7 +118,8 @@ def _features(old: dict[str, Any]) -> dict[str, Any]:
         terms.append(kinds[sum(part["kind"] == "text" for part in parts)] | named)
     if keys := old["extras"]:
         standardized = any(moments and moments[1] for moments in keys.values())
-        terms.append({"kind": "keys", "name": _JOINT, "columns": [], "known": keys, "standardized": standardized})
+        known = {"known": list(keys), "moments": [moments or [-1, 0] for moments in keys.values()]}
+        terms.append({"kind": "keys", "name": _JOINT, "columns": [], "standardized": standardized} | known)
     return {
         "target": {key: value for key, value in _untagged(old["target"]).items() if key != "closed"}
         | {"column": _untagged(old["target"]["column"])},

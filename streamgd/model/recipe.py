@@ -11,17 +11,20 @@ from streamgd.objective.links import LOGIT
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Limits, Objective
-from streamgd.option import Option
+from streamgd.option import AUTO, Option
 from streamgd.schema import LISTS, Column
 from streamgd.settings import Reading, Settings, flag, options_of
 from streamgd.solvers.choice import SOLVERS
+from streamgd.solvers.recursive.solver import RULE
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.solver import Request
 
 SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
-CHOICES: dict[str, Collection[str]] = {"loss": LOSSES, "solver": SOLVERS, "rule": RULES, "schedule": SCHEDULES}
+_FIRST_ORDER = ("l1", "l2", "batch_size", "schedule", "learning_rate", "t0", "t1", "initial_theta")
+_WIDE_MEMORY = 10_000  # what "auto" means to SGD, which takes over a wide model
+CHOICES: dict[str, Collection[str]] = {"loss": LOSSES, "solver": SOLVERS, "rule": [RULE, *RULES], "schedule": SCHEDULES}
 
 
 def described(name: str, option: Option[Any, Any]) -> str:
@@ -65,6 +68,9 @@ def check(settings: Settings) -> None:
         raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
     if settings.absorb:
         _check_absorbing(settings)
+    if _asks_newton(settings) and (obstacle := _against_newton(settings)):
+        asked = f"--rule {RULE}" if settings.rule == RULE else f"--memory {AUTO}"
+        raise UsageError(f"{asked} takes Newton's steps, so it does not go with {obstacle}.")
     schedule = method(settings).schedule
     if schedule == "anneal" and settings.learning_rate is not None:
         raise UsageError("The anneal schedule is t0 / (t + t1). Give --t0 and --t1, or another --schedule.")
@@ -84,6 +90,19 @@ def chooses_steps(settings: Settings) -> bool:
     """The user has chosen a solver that keeps no curvature, or said how it is to step."""
     given = any(getattr(settings, name) is not None for name in SGD_OPTIONS)
     return given or settings.solver not in ("auto", "newton") or bool(settings.max_steps and needs_sgd(settings))
+
+
+def _asks_newton(settings: Settings) -> bool:
+    return settings.rule == RULE or settings.memory == AUTO
+
+
+def _against_newton(settings: Settings) -> str | None:
+    """The option that calls for another rule."""
+    if (loss := loss_name(settings)) and not LOSSES[loss].smooth:
+        return f"--loss {loss}"
+    if settings.rule not in (None, RULE):
+        return f"--rule {settings.rule}"
+    return next((flag(name) for name in _FIRST_ORDER if getattr(settings, name)), None)
 
 
 def loss_name(settings: Settings) -> str | None:
@@ -153,14 +172,18 @@ def request(settings: Settings, loss: Loss) -> Request:
         warm=bool(settings.warm_start),
         rate=settings.learning_rate,
         initial=settings.initial_theta,
+        allows_newton=not _against_newton(settings),
+        asks_newton=_asks_newton(settings),
+        finds_memory=settings.memory == AUTO,
     )
 
 
 def method(settings: Settings) -> Method:
-    name = settings.rule or ("ftrl" if settings.l1 else "adaptive")
+    name = settings.rule if settings.rule in RULES else "ftrl" if settings.l1 else "adaptive"
     rule, usual = RULES[name], Method()
     schedule = "anneal" if settings.t0 or settings.t1 else rule.schedule
     if schedule == rule.schedule == "anneal" and settings.learning_rate and not (settings.t0 or settings.t1):
         schedule = "constant"
     rates = (settings.learning_rate or rule.rate, settings.t0 or usual.t0, settings.t1 or usual.t1)
-    return Method(name, settings.schedule or schedule, *rates, settings.batch_size or 1, settings.memory)
+    memory = _WIDE_MEMORY if isinstance(settings.memory, str) else settings.memory
+    return Method(name, settings.schedule or schedule, *rates, settings.batch_size or 1, memory)

@@ -1,5 +1,6 @@
 """Links: how a margin, the linear prediction, becomes a prediction on the target's scale."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +21,10 @@ class Link:
         """Predictions, or each label's probability. Of two labels, the one at `positive` has the margin."""
         raise NotImplementedError
 
+    def expected_one(self, margins: list[float], positive: int) -> list[float]:
+        """The same for one row, which is too little for NumPy to pay."""
+        raise NotImplementedError
+
     def margins(self, expected: Array, positive: int) -> Array:
         """The inverse, for one row. The weights of labels need not add up to 1."""
         raise NotImplementedError
@@ -32,6 +37,9 @@ class Identity(Link):
     def expected(self, margins: Array, positive: int) -> Array:
         return margins
 
+    def expected_one(self, margins: list[float], positive: int) -> list[float]:
+        return margins
+
     def margins(self, expected: Array, positive: int) -> Array:
         return expected
 
@@ -42,6 +50,9 @@ class Log(Link):
 
     def expected(self, margins: Array, positive: int) -> Array:
         return np.asarray(np.exp(np.minimum(margins, LARGEST_LOG)))
+
+    def expected_one(self, margins: list[float], positive: int) -> list[float]:
+        return [math.exp(min(margins[0], LARGEST_LOG))]
 
     def margins(self, expected: Array, positive: int) -> Array:
         return _log(expected)
@@ -56,6 +67,11 @@ class Logit(Link):
         signs = np.array([-1.0, 1.0] if positive else [1.0, -1.0])
         return np.asarray(np.exp(-np.logaddexp(0, -margins * signs)))
 
+    def expected_one(self, margins: list[float], positive: int) -> list[float]:
+        odds = math.exp(-abs(margins[0]))
+        lesser, greater = odds / (1 + odds), 1 / (1 + odds)
+        return [lesser, greater] if (margins[0] > 0) == bool(positive) else [greater, lesser]
+
     def margins(self, expected: Array, positive: int) -> Array:
         logs = _log(expected)
         return np.array([logs[positive] - logs[1 - positive]])
@@ -69,6 +85,12 @@ class Multinomial(Link):
     def expected(self, margins: Array, positive: int) -> Array:
         odds = np.exp(margins - margins.max(axis=-1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
+
+    def expected_one(self, margins: list[float], positive: int) -> list[float]:
+        top = max(margins)
+        odds = [math.exp(margin - top) for margin in margins]
+        total = sum(odds)
+        return [one / total for one in odds]
 
     def margins(self, expected: Array, positive: int) -> Array:
         logs = _log(expected)

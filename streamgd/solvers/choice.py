@@ -3,34 +3,56 @@
 from streamgd.batch import Batch, Layout
 from streamgd.errors import UsageError
 from streamgd.solvers.absorbing import Absorbing
+from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Online, Request, Sampled, Solver, State
 from streamgd.solvers.start import FULL_PASS
 
 SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, Passes), "sgd": Epochs}
+_STORED = SOLVERS | {Recursive.name: Recursive}
 
 
 def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
     if layout.absorbed:
         return Absorbing.start(request, sample, layout)
+    if request.asks_newton:
+        return Recursive.start(request, sample, layout)
     return (Epochs if request.steps else SOLVERS[request.solver]).start(request, sample, layout)
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
     """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
     _check_can_learn_on(layout)
+    if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
+        return carry_on_online(earlier, request, layout)
+    if isinstance(earlier, Recursive) and earlier.is_exact and not request.steps:
+        earlier = earlier.as_passes(layout.size, matrix=True)
+    elif isinstance(earlier, Recursive):
+        earlier = earlier.as_epochs(layout, request.objective, request.method)
     kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver]
     return kind.taking_over(earlier, request, layout, rereads)
 
 
 def start_online(request: Request, first: Batch, layout: Layout) -> Online:
-    return Epochs.from_event(request, first, layout)
+    narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
+    return (Recursive if narrow else Epochs).from_event(request, first, layout)
 
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
     _check_can_learn_on(layout)
+    if request.allows_newton and Recursive.follows(earlier, layout):
+        return Recursive.taking_over(earlier, request, layout, rereads=False)
+    if isinstance(earlier, Recursive):
+        return earlier.as_epochs(layout, request.objective, request.method)
     return Epochs.taking_over(earlier, request, layout, rereads=False)
+
+
+def spreading(solver: Solver, request: Request, layout: Layout) -> Online | None:
+    """A solver that knows how sure this one's predictions are. This one is left as it is."""
+    if isinstance(solver, Recursive) or not (request.allows_newton and Recursive.follows(solver, layout)):
+        return solver.as_online()
+    return Recursive.taking_over(solver, request, layout, rereads=False)
 
 
 def _check_can_learn_on(layout: Layout) -> None:
@@ -39,4 +61,4 @@ def _check_can_learn_on(layout: Layout) -> None:
 
 
 def restore(state: State, layout: Layout) -> Solver:
-    return (Absorbing if layout.absorbed else SOLVERS[state["solver"]]).restore(state, layout)
+    return (Absorbing if layout.absorbed else _STORED[state["solver"]]).restore(state, layout)

@@ -1,5 +1,6 @@
 """What a solver is, what it is asked for, and what it may ask of the job that drives it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
+Spread = Callable[[], float]
 
 
 class Request(NamedTuple):
@@ -39,6 +41,10 @@ class Request(NamedTuple):
     rate: float | None = None
     initial: float | None = None
     """The value at which every coefficient starts."""
+    allows_newton: bool = False
+    """No option calls for another rule."""
+    asks_newton: bool = False
+    finds_memory: bool = False
 
 
 class Sampled(NamedTuple):
@@ -95,6 +101,9 @@ class Job(Protocol):
     def on_cluster(self) -> bool: ...
 
     def sample(self) -> Sampled: ...
+
+    def hand_over(self, solver: "Solver") -> None:
+        """In the middle of a pass, another solver takes the place of the job's."""
 
     def looks_ordered(self) -> bool: ...
 
@@ -264,23 +273,28 @@ class Online(Solver):
         """As in its outcome."""
         return 1.0, 0.0
 
-    def relabel(self, loss: Loss) -> None:
-        raise NotImplementedError
+    def learn(self, batch: Batch, size: int, loss: Loss) -> "Online":
+        """Learn rows in their order, given how many feature indices and which labels there are now.
 
-    def learn(self, batch: Batch, size: int) -> None:
-        """Learn rows in their order. There are `size` feature indices."""
+        Returns the solver that carries on, which is another if the model has outgrown this one.
+        """
         raise NotImplementedError
 
     def learning(self, row: Batch, size: int) -> Bound | None:
-        """A call that does the same for whichever row is in that batch, and is negative on divergence.
+        """A call that does the same for whichever row is in that batch, and returns 1.
 
-        It holds until the solver changes otherwise. None if the next row must go through `learn`.
+        It returns 0 if it has left the row to `learn`, and less on divergence. It holds until the solver changes
+        otherwise. `size` may leave room for indices to come. None if the next row must go through `learn`.
         """
         raise NotImplementedError
 
     def predicting(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of whichever row is in that batch, and returns the first."""
         raise NotImplementedError
+
+    def spreading(self, row: Batch) -> Spread | None:
+        """A call that finds the standard deviation of the target of whichever row is in that batch, if it can."""
+        return None
 
     def divergence(self) -> Exception:
         raise NotImplementedError

@@ -20,7 +20,7 @@ from streamgd.features.sampling import looks_ordered
 from streamgd.interval import Interval
 from streamgd.model import recipe
 from streamgd.settings import Settings
-from streamgd.solvers.solver import Request, Sampled
+from streamgd.solvers.solver import Request, Sampled, Solver
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.progress import Progress
 from streamgd.training.state import State
@@ -99,6 +99,9 @@ class Job(Supervisor):
     @property
     def on_cluster(self) -> bool:
         return self.means.workers is not None
+
+    def hand_over(self, solver: Solver) -> None:
+        self.state.solver = solver
 
     def sample(self) -> Sampled:
         """Where a spool is not sure to exist, the result must not depend on it."""

@@ -2,10 +2,12 @@
 
 import itertools
 import math
+import threading
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +18,11 @@ from streamgd.engine.reading import placed
 from streamgd.errors import DataError, UsageError
 from streamgd.features.encoder import free_name
 from streamgd.features.numbers import floats
-from streamgd.features.rows import Row, Rows
+from streamgd.features.rows import Row, Rows, as_dict
 from streamgd.features.target import quoted
 from streamgd.features.terms.term import Term
+from streamgd.features.walker import Walker
+from streamgd.features.walking import HAD_STRAYS
 from streamgd.files import local_path
 from streamgd.interval import Interval
 from streamgd.jit import Bound
@@ -27,22 +31,48 @@ from streamgd.model import recipe
 from streamgd.schema import NAMED, Column
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers import choice
-from streamgd.solvers.solver import Online
-from streamgd.training import storage, tables
+from streamgd.solvers.solver import Online, Spread
+from streamgd.training import tables
+from streamgd.training.saving import Saver
 from streamgd.training.state import State
 
 MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
 _MOST_IGNORED = 100
+_LEAST_SPARE = 256  # feature indices
+_NOT_WALKED = (DataError, TypeError, ValueError, ArithmeticError)  # Python then reads the row, and words any fault
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Holder = TypeVar("Holder", bound="Learner")
+
+
+def locked(
+    method: Callable[Concatenate[Holder, Arguments], Result],
+) -> Callable[Concatenate[Holder, Arguments], Result]:
+    """Only one thread at a time uses a model."""
+
+    @wraps(method)
+    def guarded(self: Holder, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with self._lock:
+            return method(self, *arguments, **keywords)
+
+    return guarded
 
 
 class Learner:
-    """A row like the last goes straight to a kernel, whose arguments are kept. Any other is parsed first."""
+    """A kernel walks each row and runs the solver's, all with arguments that are kept.
+
+    A row that it gives up on is parsed in Python. If that changes the model's shape, the calls are made anew.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._settings = recipe.for_events(state.settings)
-        self._checkpoint: tuple[Path, Interval] | None = None
+        self._lock = threading.RLock()
+        self._given: list[Any] = [None] * 3
+        """Where the walker finds the row, the target and the weight."""
+        self._saver: Saver | None = None
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
@@ -55,27 +85,41 @@ class Learner:
         state, settings = self._state, self._settings
         grows = not state.results.rows_read if settings.grow is None else settings.grow
         self._rows = Rows(state.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
+        self._walker = Walker(self._rows, self._given)
         self._changed()
 
     def _changed(self) -> None:
-        """The model's arrays may have moved, so the calls that were kept no longer hold."""
+        """The solver or the labels have changed."""
         state, target = self._state, self._state.encoder.target
-        self._learning: Bound | None = None
-        self._predicting: Bound | None = None
-        self._margins = np.zeros(state.loss.outputs)
-        self._size = state.encoder.vocabulary.size
+        self._loss = state.loss
+        self._margins = np.zeros(self._loss.outputs)
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
-        self._least = -math.inf if target.least is None else target.least
+        self._forget_calls()
 
+    def _forget_calls(self) -> None:
+        """Their arrays may have moved."""
+        self._learning: Bound | None = None
+        self._walk_to_learn: Bound | None = None
+        self._room = 0
+        """The feature indices that `_learning` has room for."""
+        self._predicting: Bound | None = None
+        self._walk_to_predict: Bound | None = None
+        self._spreading: Spread | None = None
+
+    @locked
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
         """While learning online, save the model to `path` this often: a time, or a number of rows."""
-        self._checkpoint = None if path is None else (local_path(path), Interval(every))
+        if self._saver:
+            self._saver.wait()
+        self._saver = None if path is None else Saver(local_path(path), Interval(every))
 
+    @locked
     def configure(self, **options: Any) -> None:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2`, `grow` and the like."""
         if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
-        recipe.check(settings := self._settings.but(**options, solver="sgd"))
+        solver = "sgd" if self._settings.solver == "sgd" else "auto"
+        recipe.check(settings := self._settings.but(**options, solver=solver))
         self._settings = self._state.settings = settings
         was_online, self._online = self._online, None
         self._reshaped()
@@ -96,17 +140,40 @@ class Learner:
 
     def margin_one(self, x: Row) -> float:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
-        if self._predicting and self._rows.fill(x, 0.0, 1.0):
-            return self._predicting.run()
+        with self._lock:
+            self._given[0] = x
+            try:
+                margin = self._walk_to_predict.run() if self._walk_to_predict else math.nan
+            except _NOT_WALKED:
+                margin = math.nan
+            return margin if margin == margin else self._margin_parsed(x)
+
+    def _margin_parsed(self, x: Row) -> float:
+        if type(x) is not dict:
+            return self.margin_one(as_dict(x))
         row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
         if not self._state.has_learned:
             return 0.0
-        source = self._online or self._state.fitted().outcome.weights
+        self._walker.meet(x)
         if not self._rows.hold(row):
-            return source.predicting(row, self._margins).run()
-        self._predicting = self._predicting or source.predicting(self._rows.batch, self._margins)
+            self._forget_calls()
+        if not self._predicting:
+            source = self._online or self._state.fitted().outcome.weights
+            self._predicting = source.predicting(self._rows.batch, self._margins)
+            self._walk_to_predict = self._walker.bound(self._predicting)
         return self._predicting.run()
 
+    def _spread(self) -> float:
+        """Of the target of the row that has just been predicted."""
+        if not self._spreading:
+            state, request = self._state, recipe.request(self._settings, self._loss)
+            online = self._online or choice.spreading(state.solver, request, state.encoder.layout())
+            self._spreading = online.spreading(self._rows.batch) if online else None
+        if not self._spreading:
+            raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
+        return self._spreading()
+
+    @locked
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
         encoder, (columns, table, _) = self._state.encoder, tables.as_known(self._rows, X)
@@ -132,23 +199,30 @@ class Learner:
         w
             How much the row counts.
         """
-        try:
-            code = y if self._codes is None else self._codes[y]
-            usual = self._learning and code >= self._least and w > 0 and self._rows.fill(x, code, w)
-        except (KeyError, TypeError, ValueError, ArithmeticError):
-            usual = False
-        if usual or self._learn_unusual(x, y, w):
-            if self._learning.run() < 0:  # type: ignore[union-attr]
-                raise self._resume().divergence()
-            if usual and self._rows.ignored:
-                self._ignore(self._rows.ignored, 1)
-        if self._checkpoint:
-            self._count(1)
+        with self._lock:
+            given = self._given
+            given[0] = x
+            given[1] = y
+            given[2] = w
+            try:
+                learned = self._walk_to_learn.run() if self._walk_to_learn else math.nan
+            except _NOT_WALKED:
+                learned = math.nan
+            if learned != 1:
+                if math.isnan(learned) and type(x) is not dict:
+                    return self.learn_one(as_dict(x), y, w)
+                self._finish_learning(x, self._learn_parsed(x, y, w) if math.isnan(learned) else learned)
+            if self._saver:
+                self._saver.count(self._state, 1)
 
-    def _count(self, rows: int) -> None:
-        if self._checkpoint and self._checkpoint[1].due(rows):
-            storage.save(self._state, self._checkpoint[0], whole=False)
-            self._checkpoint[1].restart()
+    def _finish_learning(self, x: Row, learned: float) -> None:
+        """Given what the solver's call or the walker has returned."""
+        if learned < 0:
+            raise self._resume().divergence()
+        if learned == 0:
+            self._absorb(self._rows.batch.take(slice(1)))
+        elif learned >= HAD_STRAYS:
+            self._ignore(self._walker.strays(x), 1)
 
     def _ignore(self, keys: list[str], rows: int) -> None:
         counts = self._state.results.ignored
@@ -159,15 +233,14 @@ class Learner:
             name = key if key in counts else "other keys"
             counts[name] = counts.get(name, 0) + rows
 
-    def _learn_unusual(self, x: Row, y: Any, w: float) -> bool:
-        """Learn a row, or if it needs no change to the model's shape, put it where the kept call finds it."""
+    def _learn_parsed(self, x: Row, y: Any, w: float) -> float:
         state, row, encoder = self._state, self._rows.parse(x, learning=True), self._state.encoder
         if not (weight := self._rows.values.number(tables.WEIGHT, w)) >= 0:
             raise DataError(f"The weight is {quoted(w)}, but it must be a number from 0.")
         target = encoder.target if state.has_learned else tables.target_like(self._settings, encoder.target, y)
         labels, code = tables.coded(target, y, self._rows)
         if not weight:
-            return False
+            return 1
         if new_label := labels is not target.labels and bool(labels):
             replace(target, labels=labels).positive_position()  # it may refuse the labels
         online = self._resume() if state.has_learned else None
@@ -175,14 +248,20 @@ class Learner:
         self._add_terms(terms := self._rows.terms_for(row.columns, row.event.values, row.event.keys), row.event.values)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
+        self._walker.meet(x)
+        before = self._walker.shape
         batch = self._rows.encode(row, code, weight, admit=True)
-        if online and not (new_label or terms) and encoder.vocabulary.size == self._size and self._rows.hold(batch):
-            if not self._learning:
-                self._learning, self._predicting = online.learning(self._rows.batch, self._size), None
+        if online and not (new_label or terms):
+            size = encoder.vocabulary.size
+            if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
+                self._forget_calls()
+                self._room = size + (spare := max(_LEAST_SPARE, size // 4))
+                self._learning = online.learning(self._rows.batch, self._room)
+                self._walk_to_learn = self._learning and self._walker.bound(self._learning, spare, self._codes)
             if self._learning:
-                return True
+                return self._learning.run()
         self._absorb(batch)
-        return False
+        return 1
 
     def _add_terms(self, terms: list[Term], first: dict[str, Any]) -> None:
         """`first` has the first values of their columns."""
@@ -202,11 +281,11 @@ class Learner:
             self._online.count_from(self._first_step, 0)
         online = self._resume()
         try:
-            online.relabel(loss)
-            online.learn(batch, state.encoder.vocabulary.size)
+            state.solver = self._online = online.learn(batch, state.encoder.vocabulary.size, loss)
         finally:
             self._changed()
 
+    @locked
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
         state, encoder = self._state, self._state.encoder
@@ -243,7 +322,8 @@ class Learner:
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
             self._absorb(encoder.finish(draft, admit=True))
-        self._count(table.num_rows)
+        if self._saver:
+            self._saver.count(state, table.num_rows)
 
 
 def _first_value(column: Column, array: pa.Array) -> int:

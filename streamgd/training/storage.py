@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from streamgd.arrays import require
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
@@ -21,6 +23,25 @@ def save(state: State, path: Path, whole: bool = True) -> None:
     if state.has_learned:
         state.solver.check_finite()
     file.save(_contents(state, whole), path, compact=whole)
+
+
+def snapshot(state: State) -> tuple[file.Contents, int]:
+    """A checkpoint's contents, which further learning leaves as they are, and the bytes of their arrays."""
+    if state.has_learned:
+        state.solver.check_finite()
+    sizes = []
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            sizes.append(value.nbytes)
+            return value.copy()
+        if isinstance(value, dict):
+            return {key: copied(item) for key, item in value.items()}
+        if isinstance(value, list):  # a list of names may be long
+            return value.copy() if value and isinstance(value[0], str) else [*map(copied, value)]
+        return value
+
+    return copied(_contents(state, whole=False)), sum(sizes)
 
 
 def as_bytes(state: State) -> bytes:

@@ -12,7 +12,7 @@ from streamgd.arrays import Array, from_strings
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import filled, real
 from streamgd.features.terms.levels import Levels, level_name
-from streamgd.features.terms.term import JOINT, DenseTerm, Event, Evidence, Factor, Feature, Table
+from streamgd.features.terms.term import JOINT, DenseTerm, Event, Evidence, Factor, Feature, Formula, Table
 from streamgd.schema import Column
 
 
@@ -66,6 +66,9 @@ class Product(DenseTerm):
         parts = zip(self.columns, self.fills, strict=True)
         return [math.prod(_filled_one(event.numbers(column)[0], fill) for column, fill in parts)]
 
+    def formula(self) -> Formula | None:
+        return Formula(numbers=[(column.name, fill) for column, fill in zip(self.columns, self.fills, strict=True)])
+
     def sql_features(self, row: SqlRow) -> list[str]:
         parts = zip(self.columns, self.fills, strict=True)
         return [" * ".join(filled(row.numbers(column)[0], fill) for column, fill in parts)]
@@ -106,6 +109,10 @@ class LevelSlopes(Levels):
 
     def multipliers(self, table: Table) -> Array:
         return _filled(table.numbers(self.columns[1])[0], self.fill) / self.scale
+
+    def formula(self) -> Formula | None:
+        text, number = self.columns
+        return Formula([(number.name, self.fill)], self.scale, [(text.name, False)])
 
     def multiplier(self, event: Event) -> float:
         return _filled_one(event.numbers(self.columns[1])[0], self.fill) / self.scale
@@ -148,6 +155,9 @@ class LevelPairs(Factor):
                 self._cased(c, from_strings([part]))[0].as_py() for c, part in zip(self.columns, parts, strict=True)
             ]
         return JOINT.join(parts)
+
+    def formula(self) -> Formula | None:
+        return Formula(texts=[(column.name, column.name in self.lowered) for column in self.columns])
 
     def sql_level(self, row: SqlRow) -> str:
         parts = (row.dialect.lower(row.text(c)) if c.name in self.lowered else row.text(c) for c in self.columns)

@@ -1,5 +1,6 @@
 """The keys of sparse events, such as a bag of words. They cost nothing while absent."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,14 +8,38 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy, from_strings, validity
+from streamgd.arrays import Array, from_numpy, from_strings, require, validity
+from streamgd.buffers import grown
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import JOINT, Entries, Event, Feature, SparseTerm, Table
+from streamgd.jit import helper, kernel
 from streamgd.schema import Column
 
 MOST_KEYS = 1 << 18
+"""So many keep their kind and have a scale. Later ones are only names in the vocabulary, or hashed."""
+COUNT, SQUARES = range(2)
+TEXT = -1.0
+"""In place of the count."""
+
+
+@helper
+def scale(moments: Array) -> float:
+    return math.sqrt(moments[SQUARES] / moments[COUNT]) if moments[SQUARES] else 1.0
+
+
+@helper
+def add_value(moments: Array, value: float, standardized: bool) -> None:
+    moments[COUNT] += 1
+    if standardized:
+        moments[SQUARES] += value * value
+
+
+@kernel
+def _add_values(moments: Array, positions: Array, values: Array, standardized: bool) -> None:
+    for n in range(len(positions)):
+        add_value(moments[positions[n]], values[n], standardized)
 
 
 @dataclass
@@ -26,11 +51,29 @@ class Keys(SparseTerm):
     name: str = JOINT
     columns: list[Column] = field(default_factory=list)
     standardized: bool = True
-    known: dict[str, list[float]] = field(default_factory=dict)
-    """Each number's count and sum of squares. Text has neither."""
+    known: dict[str, int] = field(default_factory=dict)
+    """Each key's position. It is stored as a list."""
+    moments: Array = field(default_factory=lambda: np.zeros((0, 2)), compare=False)
+    """By position, with room for more."""
+
+    def __post_init__(self) -> None:
+        self.known = {key: position for position, key in enumerate(self.known)}
+        self.moments = np.array(self.moments, float).reshape(-1, 2)
+        require(len(self.moments) >= len(self.known))
+
+    def state(self) -> dict[str, Any]:
+        stored = {"columns": [], "known": list(self.known), "moments": self.moments[: len(self.known)]}
+        return {"kind": self.kind} | vars(self) | stored
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.known) >= MOST_KEYS
 
     def column(self, key: str) -> Column:
-        return Column(key, "number" if self.known[key] else "text")
+        return Column(key, "text" if self.moments[self.known[key], COUNT] == TEXT else "number")
+
+    def _is_number(self, level: str) -> bool:
+        return level in self.known or JOINT not in level
 
     def reads(self, available: Collection[str]) -> list[Column]:
         return [self.column(key) for key in sorted(available) if key in self.known]
@@ -42,34 +85,35 @@ class Keys(SparseTerm):
         return None
 
     def feature(self, level: str) -> Feature:
-        if self.known.get(level):
+        if self._is_number(level):
             return {"name": level, "kind": "sparse number", "column": level}
         key, _, text = level.partition(JOINT)
         return {"name": level_name(Column(key, "text"), text), "kind": "level", "column": key, "level": text}
 
     def scale_of(self, level: str) -> float:
-        count, squares = self.known.get(level) or (0, 0)
-        return float((squares / count) ** 0.5) if squares else 1.0
+        return scale(self.moments[self.known[level]]) if level in self.known else 1.0
 
     def observe(self, event: Event) -> None:
+        self.moments = grown(self.moments, min(MOST_KEYS, len(self.known) + len(event.keys)))
         for key, value in event.keys.items():
-            if isinstance(value, str):
-                self.known.setdefault(key, [])
-            else:
-                count, squares = self.known.get(key, (0, 0.0))
-                self.known[key] = [count + 1, squares + value**2 * self.standardized]
+            if key not in self.known and not self.is_full:
+                self.moments[len(self.known), COUNT] = TEXT * isinstance(value, str)
+                self.known[key] = len(self.known)
+        numbers = {self.known[k]: v for k, v in event.keys.items() if k in self.known and not isinstance(v, str)}
+        if numbers:
+            _add_values(self.moments, np.array([*numbers]), np.array([*numbers.values()], float), self.standardized)
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
         return [
             (key + JOINT + value, 1.0) if isinstance(value, str) else (key, value / self.scale_of(key))
-            for key, value in sorted(event.keys.items())
+            for key, value in event.keys.items()
         ]
 
     def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
         return [self._sql_entry(row, name) for name in names]
 
     def _sql_entry(self, row: SqlRow, name: str) -> str:
-        if self.known.get(name):
+        if self._is_number(name):
             return f"COALESCE({row.numbers(Column(name, 'number'))[0]} / {real(self.scale_of(name))}, 0)"
         key, _, text = name.partition(JOINT)
         return f"CASE {row.text(Column(key, 'text'))} WHEN {row.dialect.literal(text)} THEN 1 ELSE 0 END"

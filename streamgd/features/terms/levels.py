@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 
 from streamgd.features.sql.row import SqlRow
-from streamgd.features.terms.term import Event, Evidence, Factor, Feature, Table
+from streamgd.features.terms.term import Event, Evidence, Factor, Feature, Formula, Table
 from streamgd.schema import Column
 
 
@@ -28,6 +28,9 @@ class Levels(Factor):
 
     def level(self, event: Event) -> str:
         return event.text(self.columns[0])
+
+    def formula(self) -> Formula | None:
+        return Formula(texts=[(self.columns[0].name, False)])
 
     def sql_level(self, row: SqlRow) -> str:
         return row.text(self.columns[0])

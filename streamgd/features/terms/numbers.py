@@ -7,7 +7,7 @@ from typing import Any, Self
 from streamgd.arrays import Array
 from streamgd.features.numbers import constant
 from streamgd.features.sql.row import SqlRow
-from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Table
+from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Formula, Table
 from streamgd.schema import Column
 
 
@@ -32,6 +32,9 @@ class Numbers(DenseTerm):
     def of_event(self, event: Event) -> list[float]:
         return event.numbers(self.columns[0])
 
+    def formula(self) -> Formula | None:
+        return None if self.columns[0].kind == "vector" else Formula(numbers=[(self.columns[0].name, None)])
+
     def sql_features(self, row: SqlRow) -> list[str]:
         return row.numbers(self.columns[0])
 
@@ -53,6 +56,9 @@ class Absent(DenseTerm):
 
     def of_event(self, event: Event) -> list[float]:
         return [math.nan]
+
+    def formula(self) -> Formula | None:
+        return Formula(scale=math.nan)
 
     def sql_features(self, row: SqlRow) -> list[str]:
         return ["NULL"]

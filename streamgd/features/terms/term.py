@@ -1,6 +1,6 @@
 """What a term is: the one place that knows how its columns become features, from a table and from an event."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -76,6 +76,16 @@ class Evidence(NamedTuple):
         return np.asarray(values[np.isfinite(values)])
 
 
+class Formula(NamedTuple):
+    """A term that is simple enough for a kernel to find from an event: one value, one level, or both."""
+
+    numbers: Sequence[tuple[str, float | None]] = ()
+    scale: float = 1.0
+    """The value is the product of up to two columns, each with what stands for it where missing, over the scale."""
+    texts: Sequence[tuple[str, bool]] = ()
+    """The level is that of up to two columns, each with whether it is taken in lower case."""
+
+
 @dataclass
 class Term:
     """Its fields are stored in the model file under their names, so they are JSON values."""
@@ -101,6 +111,10 @@ class Term:
 
     def may_read(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    def formula(self) -> Formula | None:
+        """Without one, events are read in Python, which takes ten times as long."""
+        return None
 
     def settle(self, means: Mapping[str, float]) -> None:
         """Training has ended, and these columns, of which no value was missing, have these means."""

@@ -16,10 +16,12 @@ from streamgd.jit import Bound
 from streamgd.notes import Note, note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
+from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import starting, stored
 from streamgd.solvers.sgd.passes import Scaling, Stepping
+from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
@@ -107,16 +109,19 @@ class Epochs(Online):
     def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
         objective = replace(request.objective, loss=earlier.objective.loss)
         if isinstance(earlier, Passes):
-            new = cls(starting.taking_over(earlier.method, objective, request.method, layout), Progress(most=1))
-        else:
-            assert isinstance(earlier, Epochs)
-            # New rows that came up more often than the old ones did would crowd them out.
-            most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
-            new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
+            return cls.from_full_pass(earlier.method, objective, request.method, layout)
+        assert isinstance(earlier, Epochs)
+        # New rows that came up more often than the old ones did would crowd them out.
+        most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
+        new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
         new.sgd.configure(objective, request.method)
         new.sgd.leave_job()
-        new.sgd.grow(layout.size)
+        new.sgd.resize(layout.size)
         return new
+
+    @classmethod
+    def from_full_pass(cls, earlier: FullPass, objective: Objective, method: Method, layout: Layout) -> Self:
+        return cls(starting.taking_over(earlier, objective, method, layout), Progress(most=1))
 
     def state(self) -> State:
         return {
@@ -271,7 +276,8 @@ class Epochs(Online):
         if loss.classifies and loss != self.objective.loss:
             self.sgd.relabel(loss)
 
-    def learn(self, batch: Batch, size: int) -> None:
+    def learn(self, batch: Batch, size: int, loss: Loss) -> Online:
+        self.relabel(loss)
         if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
             head = batch.take(slice(_FIRST_ROWS - len(early)))
             batch = batch.take(slice(head.rows, None))
@@ -281,6 +287,7 @@ class Epochs(Online):
                 starting.start_again_if_outliers(self.sgd, self.first_rows)
                 self.first_rows = None
         self.sgd.learn(batch, size)
+        return self
 
     def learning(self, row: Batch, size: int) -> Bound | None:
         return self.sgd.learning(row, size, _ONLY_ROW) if self.first_rows is None else None

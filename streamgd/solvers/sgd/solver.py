@@ -167,6 +167,11 @@ class SGD:
             arrays = arrays._replace(touched=grown(arrays.touched, len(arrays.sparse)))
         self.arrays = arrays
 
+    def resize(self, size: int) -> None:
+        """Have just so many, without the room that events have kept for new ones."""
+        self.arrays = self.arrays._replace(sparse=self.arrays.sparse[:size], touched=self.arrays.touched[:size])
+        self.grow(size)
+
     def add_numbers(self, place: int, first_values: Array) -> None:
         statistics, places = self.statistics, [place] * len(first_values)
         statistics.origin = np.insert(statistics.origin, places, np.nan_to_num(first_values))
@@ -304,7 +309,7 @@ class SGD:
     def weights(self, layout: Layout) -> Weights:
         self.grow(layout.size)
         dense, sparse = self._reported()
-        counts = self.arrays.sparse[:, 0, COUNT].copy()
+        sparse, counts = sparse[: layout.size], self.arrays.sparse[: layout.size, 0, COUNT].copy()
         sparse[counts == 0] = 0
         return Weights.of(self.arrays.scaling, dense, sparse, self.arrays.unseen.copy(), counts, layout)
 

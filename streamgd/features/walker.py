@@ -1,0 +1,168 @@
+"""The arguments of the kernel in `walking`, from a model's terms."""
+
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.buffers import grown
+from streamgd.features import walking
+from streamgd.features.rows import Rows
+from streamgd.features.terms.keys import MOST_KEYS
+from streamgd.features.terms.term import Formula, NamedTerm
+from streamgd.features.vocabulary import seed_of
+from streamgd.features.walking import CASED_LEVEL, FOREIGN, LEVEL, NO_KEY, NUMBER, OTHER, READ, STRAY
+from streamgd.jit import Bound
+from streamgd.jit.cpython import api
+from streamgd.schema import Column
+
+_DICTS = (dict, Counter, defaultdict, OrderedDict)
+_NUMBERS = (float, int, bool, np.float64, np.int64, np.float32, np.int32, np.bool_)
+_KINDS = {"number": NUMBER, "boolean": NUMBER, "time": READ, "text": LEVEL}
+_MOST_PLACES = 4096
+_TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32
+
+
+class Walker:
+    """Holds as long as its `Rows`."""
+
+    def __init__(self, rows: Rows, given: list[Any]) -> None:
+        """The caller puts the row, the target and the weight into `given`."""
+        encoder = rows.encoder
+        self._rows = rows
+        self._given = given
+        self._formulas = {id(term): term.formula() for term in encoder.terms if term is not rows.keys}
+        self._columns = [*encoder.columns, Column(encoder.offset or "", "number")]
+        self._numbers = {column.name: n for n, column in enumerate(encoder.columns)}
+        self._places: dict[Any, int] = {}
+        self._key_indices = np.zeros(0, np.int64)
+        self._kept: dict[bool, object] = {}
+        self._walks = all(self._formulas.values()) and encoder.offset not in self._numbers
+        self.meet([*rows.settings.text, *filter(None, rows.foreign), *rows.known])
+
+    def meet(self, keys: Iterable[Any]) -> None:
+        """Tell the kernel what these keys are."""
+        rows = self._rows
+        for key in keys if self._walks and len(self._places) < _MOST_PLACES + len(self._columns) else ():
+            if type(key) not in (str, int) or key in self._places:
+                continue
+            [name] = rows.names_of([key])
+            if name in rows.known or name == rows.encoder.offset:
+                self._places[key] = self._numbers.get(name, len(self._columns) - 1)
+            elif name in rows.foreign:
+                self._places[key] = FOREIGN
+            elif name not in rows.keys.known and (name in rows.settings.text or not rows.grows):
+                self._places[key] = NO_KEY if rows.grows else STRAY
+            elif not self._meets_keys:
+                self._places[key] = OTHER
+
+    def strays(self, keys: Iterable[Any]) -> list[str]:
+        return [str(key) for key in keys if self._places.get(key) == STRAY]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """If anything but a bound call changes this, the calls no longer hold."""
+        encoder, keys = self._rows.encoder, self._rows.keys
+        if not self._walks:
+            return (np.count_nonzero(encoder.gaps >= 0),)
+        return encoder.vocabulary.size, len(keys.known), len(keys.moments)
+
+    @property
+    def _meets_keys(self) -> bool:
+        """A key that is new to the kernel can only be a new one."""
+        return self._rows.grows and not self._rows.encoder.ignored
+
+    def bound(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> Bound | None:
+        """A call that fills in the rows' batch and runs `then`.
+
+        With `spare` indices to hand out, it is for learning. None if a term has no formula.
+        """
+        if not (self._walks and then.address):
+            return None
+        rows, encoder, learning = self._rows, self._rows.encoder, spare > 0
+        if learning and (target := encoder.target.column.name) not in rows.keys.known:
+            self._places.setdefault(target, NO_KEY if rows.grows else STRAY)
+        names, text = encoder.vocabulary.left([term.name for term in encoder.named])
+        names = min(names, spare)
+        store = encoder.vocabulary.store(names, min(text, _TEXT_BYTES + names * _BYTES_OF_A_NAME) * learning)
+        plan = self._plan(learning, len(encoder.vocabulary.names) + names)
+        if plan.takes_keys:
+            rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
+            self._key_indices = grown(self._key_indices, len(rows.keys.moments))
+        values = rows.values
+        readers = [f for c in self._columns for f in (self._reader(c), values.lowered_level)] + [values.level]
+        objects = walking.Objects(
+            given=id(self._given),
+            places=id(self._places),
+            readers=id(readers),
+            known=id(rows.keys.known),
+            labels=0 if labels is None else id(labels),
+            none=id(None),
+            text_type=id(str),
+            int_type=id(int),
+            dict_types=np.array([*map(id, _DICTS)]),
+            number_types=np.array([*map(id, _NUMBERS)]),
+        )
+        batch = rows.batch
+        row = walking.Row(*(array.ctypes.data for array in (batch.values, batch.levels, *batch.sparse)))
+        most_keys = len(batch.sparse.indices)
+        words, scratch = np.zeros(4, np.int64), np.zeros(_TEXT_BYTES + most_keys * _BYTES_OF_A_NAME, np.uint8)
+        room = walking.Room(
+            numbers=np.zeros(len(plan.absent)),
+            present=np.zeros(len(plan.absent), np.int64),
+            texts=np.zeros((2 * len(plan.absent), 2), np.int64),
+            entries=np.zeros(len(encoder.factors) + max(1, most_keys), walking.ENTRY),
+            tally=np.zeros(1, walking.TALLY),
+            words=words.ctypes.data,
+            text=scratch.ctypes.data,
+            text_size=len(scratch),
+        )
+        self._kept[learning] = then, readers, labels, batch, words, scratch  # the call has only their addresses
+        keys = walking.Keys(rows.keys.moments, self._key_indices)
+        return walking.walk.bound(api(), objects, plan, row, room, keys, store, then.address)
+
+    def _reader(self, column: Column) -> Any:
+        return self._rows.values.level if column.kind == "text" else self._rows.values.reader(column)
+
+    def _plan(self, learning: bool, most_names: int) -> walking.Plan:
+        rows, encoder = self._rows, self._rows.encoder
+        kinds = np.array([_KINDS[column.kind] for column in self._columns])
+        owners = np.array([self._owner(term, kinds) for term in (*encoder.factors, rows.keys)], walking.OWNER)
+        zero = 0.0 in rows.values.marks
+        absent = [0.0 if rows.sparse and c.kind == "number" and not zero else math.nan for c in encoder.columns]
+        products = [self._product(self._formulas[id(term)]) for term in (*encoder.dense, *encoder.multiplied)]
+        return walking.Plan(
+            learning=learning,
+            kinds=kinds,
+            absent=np.array([*absent, math.nan if encoder.offset else 0.0, 1.0]),
+            marks=np.array([mark for mark in rows.values.marks if isinstance(mark, float)], float),
+            least_target=-math.inf if encoder.target.least is None else float(encoder.target.least),
+            products=np.array(products, walking.PRODUCT),
+            flags=encoder.gaps,
+            owners=owners,
+            meets_keys=self._meets_keys,
+            takes_keys=bool(encoder.sparse),
+            most_shared=rows.most_shared,
+            standardized=rows.keys.standardized,
+            buckets=encoder.vocabulary.budget.buckets,
+            most_names=most_names,
+        )
+
+    def _product(self, formula: Formula | None) -> tuple[Any, ...]:
+        assert formula
+        parts = [(self._numbers[name], math.nan if fill is None else fill) for name, fill in formula.numbers]
+        columns, fills = zip(*parts, *[(len(self._columns), 1.0)] * (2 - len(parts)), strict=True)
+        return columns, fills, formula.scale
+
+    def _owner(self, term: NamedTerm, kinds: Array) -> tuple[Any, ...]:
+        """Also marks the columns that are wanted in lower case."""
+        vocabulary, texts = self._rows.encoder.vocabulary, [-1, -1]
+        for n, (name, lowered) in enumerate((self._formulas.get(id(term)) or Formula()).texts):
+            texts[n] = 2 * self._numbers[name] + lowered
+            if lowered or term.caseless:
+                kinds[self._numbers[name]] = CASED_LEVEL
+        hashed = vocabulary.hashed.start * vocabulary.overflows(term.name)
+        return vocabulary.owners.get(term.name, -1), seed_of(term.name), term.caseless, hashed, texts

@@ -1,0 +1,53 @@
+"""Python's own objects in a kernel that holds the GIL, through CPython's C API. An object is its address.
+
+Once a call has failed, the kernel must return. ctypes then raises the exception that the call has left.
+"""
+
+import ctypes
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.jit.marks import call, helper, pointer
+
+_TYPE = object.__basicsize__ // 8 - 1  # the last word of an object's header
+
+
+class Api(NamedTuple):
+    """The addresses of the functions."""
+
+    PyDict_GetItem: int
+    PyDict_Next: int
+    PyDict_SetItem: int
+    PyDict_Size: int
+    PyErr_Occurred: int
+    PyFloat_AsDouble: int
+    PyList_GetItem: int
+    PyLong_AsSsize_t: int
+    PyLong_FromSsize_t: int
+    PyObject_CallOneArg: int
+    PyObject_Str: int
+    PyUnicode_AsUTF8AndSize: int
+    PyUnicode_FromStringAndSize: int
+    Py_DecRef: int
+
+
+@functools.cache
+def api() -> Api:
+    return Api(*(ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0 for name in Api._fields))
+
+
+@helper
+def type_of(thing: int) -> int:
+    return int(pointer(thing, np.int64)[_TYPE])
+
+
+@helper
+def call_1(function: int, first: int) -> int:
+    return call(function, first, 0, 0, 0)
+
+
+@helper
+def call_2(function: int, first: int, second: int) -> int:
+    return call(function, first, second, 0, 0)

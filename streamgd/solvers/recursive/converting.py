@@ -1,0 +1,136 @@
+"""Between the rule newton's triangles and a full-pass solver's quadratic, which hold the same knowledge."""
+
+import copy
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Layout
+from streamgd.buffers import grown, zeros
+from streamgd.objective.objective import Limits, Objective
+from streamgd.solvers.basis import Basis
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.newton import Newton
+from streamgd.solvers.recursive import triangle
+from streamgd.solvers.recursive.margins import coefficients
+from streamgd.solvers.recursive.state import (
+    COUNT,
+    EXTENT,
+    FIRST_FREE,
+    INTERCEPT_AT,
+    MASS,
+    RIDGE,
+    TARGET_AT,
+    State,
+    most_positions,
+    prior_of,
+)
+from streamgd.solvers.statistics import TOTAL, Statistics
+from streamgd.solvers.sums import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_SLOPE, Sums
+from streamgd.solvers.weights import CENTER, INVERSE
+
+_USUAL_EXTENT = 5.0  # standard deviations
+_ROUNDING = 1e-14  # of the largest eigenvalue
+
+
+def positions(state: State, size: int) -> Array:
+    """Of the intercept, the dense features and then the indexed ones. 0 for one that has none."""
+    return np.concatenate([[INTERCEPT_AT], state.dense_at[1:], grown(state.indexed_at[:size].copy(), size)])
+
+
+def point_of(state: State, size: int) -> Array:
+    """The coefficients of the fit that predicts, on numbers less their origin."""
+    [counters] = state.counters
+    theta = zeros(state.pivots.shape[1:])
+    for packed, own in zip(state.triangles[counters["leader"]], theta, strict=True):
+        coefficients(packed, own, counters["used"])
+    theta[:, TARGET_AT] = 0
+    theta[:, INTERCEPT_AT] += counters["correction"]
+    return np.ascontiguousarray(theta.T[positions(state, size)])
+
+
+def counts_of(state: State, size: int) -> Array:
+    at = positions(state, size)[len(state.dense_at) :]
+    return np.where(at > 0, state.features[MASS, at], 0.0)
+
+
+def as_full_pass(state: State, objective: Objective, statistics: Statistics, size: int, matrix: bool) -> FullPass:
+    """A finished solver that has learned the same rows. Only for one output can it have the `matrix`."""
+    [counters], loss = state.counters, objective.loss
+    pivots, point = state.pivots[counters["leader"]], point_of(state, size)
+    statistics = copy.deepcopy(statistics)
+    statistics.counts = counts_of(state, size)
+    statistics.rows = int(state.features[COUNT, INTERCEPT_AT])
+    sums, at = Sums.empty(point, 0), positions(state, size)
+    for k, packed in enumerate(state.triangles[counters["leader"]]):
+        rows = triangle.unpacked(packed, counters["used"])
+        rows[:, TARGET_AT] = 0
+        curvature = rows.T @ (rows * pivots[k, : len(rows), None]) - np.diag(state.features[RIDGE, : len(rows)])
+        sums.diagonal[:, k] = np.maximum(curvature[at, at], 0)
+    if matrix:
+        sums.matrix = curvature[np.ix_(at, at)]
+        sums.gradient[:, 0] = -state.features[RIDGE, at] * point[:, 0]
+    share = statistics.rows / state.evidence[counters["leader"]]  # as if it had forgotten none
+    usual = 2 * statistics.weight if loss.quadratic else sums.diagonal[0].sum() * share or statistics.weight
+    squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(sums.gradient, point))) * share
+    sums.totals[[ROWS, ROW_WEIGHT, LOSS, CURVATURE]] = statistics.rows, statistics.weight, squares / 2, usual
+    sums.totals[SQUARED_SLOPE] = usual * (1 if loss.classifies else squares / statistics.weight)
+    basis = Basis.shifted(statistics.origin, objective.intercept)
+    solver = Newton.at(point, objective, Limits(), basis, statistics, best=sums, done=True)
+    solver.step = int(counters["step"])
+    solver.running = Sums.empty(point[:0], 0)
+    return solver
+
+
+def knowledge_of(solver: FullPass, layout: Layout) -> Sums | None:
+    """Its quadratic, if the rule newton can carry on from that."""
+    size, objective = layout.width + layout.size, solver.objective
+    if size >= most_positions(objective.loss.outputs) - 1 or objective.l1 or objective.l2 or solver.strengths.any():
+        return None
+    sums = solver.knowledge(layout)
+    return sums if sums and sums.whole and sums.weight and len(sums.point) == size else None
+
+
+def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
+    """The prior is centred on the solver's coefficients, so they stay as they are, reference levels too."""
+    statistics, loss, basis = solver.statistics, solver.objective.loss, solver.basis
+    size, outputs = sums.point.shape
+    point = basis.unmixed(grown(solver.settled(layout).point, size))
+    state = State.blank(layout.width, outputs, (np.inf,))
+    masses = np.append(statistics.moments[TOTAL], grown(statistics.counts, layout.size)[: layout.size])
+    standard = statistics.scaling(centered=True, standardized=True)
+    spreads = np.divide(1, standard[INVERSE], where=standard[INVERSE] > 0, out=np.zeros(layout.width))
+    shifts = np.abs(standard[CENTER] - np.append(statistics.origin[0], basis.origin[1:]))
+    sizes = np.append(np.hypot(spreads, shifts), np.ones(layout.size))
+    extents = np.append(_USUAL_EXTENT * spreads + shifts, np.zeros(layout.size))
+    state.features[[COUNT, EXTENT], TARGET_AT] = statistics.rows, extents[0]
+    sizes[0] = extents[0] = solver.objective.intercept
+    kept = np.append(0, 1 + np.flatnonzero((masses * sizes)[1:]))
+    at, used = np.zeros(size, np.int64), 1 + len(kept)
+    at[kept] = np.arange(INTERCEPT_AT, used)
+    rows = masses * statistics.rows / statistics.weight
+    ridges = prior_of(loss) * statistics.weight / statistics.rows * sizes**2
+    ridges[0] = prior_of(loss, intercept=True) * statistics.weight / statistics.rows
+    state.features[:, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]
+    for factor, group in enumerate(layout.groups[:-1]):
+        state.factors[[p for p in at[layout.width + group] if p >= FIRST_FREE]] = factor
+    state.dense_at[1:] = at[1 : layout.width]
+    state.counters["used"], state.counters["step"], state.evidence[0] = used, solver.step, statistics.rows
+    to_basis = basis.mixed(np.eye(size))[:, kept]
+    for k, (packed, pivots) in enumerate(zip(state.triangles[0], state.pivots[0], strict=True)):
+        packed[[triangle.start_of(p) for p in range(INTERCEPT_AT, used)]] = point[kept, k]
+        pivots[INTERCEPT_AT:used] = ridges[kept]
+        roots = _root(sums.hessian()[k::outputs, k::outputs]) @ to_basis
+        rows = np.column_stack([roots @ point[kept, k], roots])
+        triangle.take_rows(packed, pivots, rows, np.ones(len(rows)), zeros(pivots.shape))
+        pearson = sums.totals[SQUARED_SLOPE] / sums.totals[CURVATURE] * sums.weight
+        pivots[TARGET_AT] = 2 * sums.loss * sums.weight if loss.quadratic else pearson
+    return state._replace(indexed_at=at[layout.width :].copy())
+
+
+def _root(matrix: Array) -> Array:
+    """Rows whose products are the matrix, less its rounding errors."""
+    scale = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
+    values, vectors = np.linalg.eigh(matrix / scale / scale[:, None] * (np.diag(matrix) > 0))
+    real = values > _ROUNDING * values[-1]
+    return np.asarray((vectors[:, real] * np.sqrt(values[real])).T * scale)

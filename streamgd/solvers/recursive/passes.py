@@ -1,0 +1,27 @@
+"""The rule newton's one pass over files."""
+
+from collections.abc import Callable
+
+from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
+from streamgd.arrays import Array
+from streamgd.batch import Batch
+from streamgd.solvers.solver import Job
+
+
+class InOrder(Epoch):
+    activity = "Learning"
+    number = 0
+    shuffled = False
+
+    def __init__(self, take: Callable[[Batch, int, Job], tuple[int, Accumulator | None]], job: Job) -> None:
+        self._take = take
+        self._job = job
+        self._successor: Accumulator | None = None
+
+    def update(self, batch: Batch, order: Array, extent: Extent) -> Verdict | None:
+        if not self._successor and len(order):
+            done, self._successor = self._take(batch.take(order), extent.size, self._job)
+            order = order[done:]
+        if self._successor:
+            return self._successor.update(batch, order, extent)
+        return Verdict.STOP if len(order) else None

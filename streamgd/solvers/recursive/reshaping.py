@@ -1,0 +1,64 @@
+"""A state for a model that has gained a column or a label, or is to remember another number of rows."""
+
+import numpy as np
+
+from streamgd.buffers import zeros
+from streamgd.objective.loss import Loss
+from streamgd.solvers.recursive import triangle
+from streamgd.solvers.recursive.state import COUNT, INTERCEPT_AT, RIDGE, SQUARES, State
+
+_SHARED = ("counters", "features", "factors", "dense_at", "indexed_at")
+
+
+def _like(state: State, outputs: int, memories: tuple[float, ...]) -> State:
+    return State.blank(0, outputs, memories)._replace(**{name: getattr(state, name) for name in _SHARED})
+
+
+def with_memories(state: State, memories: tuple[float, ...]) -> State:
+    """Each fit starts from the one that has been predicting, less what is beyond its memory."""
+    new, leader = _like(state, state.pivots.shape[1], memories), state.counters["leader"][0]
+    if np.array_equal(new.kept, state.kept):
+        return state
+    new.triangles[:] = state.triangles[leader]
+    new.triangles[:, 0, triangle.start_of(INTERCEPT_AT)] += state.counters["correction"]
+    new.evidence[:] = np.minimum(state.evidence[leader], np.add(memories, 1) / 2)
+    shares = new.evidence / state.evidence[leader] if state.evidence[leader] else np.ones(len(memories))
+    new.pivots[:] = state.pivots[leader] * shares[:, None, None]
+    new.counters["leader"] = new.counters["correction"] = 0
+    return new
+
+
+def with_labels(state: State, old: Loss, new: Loss, memories: tuple[float, ...]) -> State:
+    """The other of two labels has become the positive one, or there are more classes. A new one has only its prior."""
+    used = int(state.counters["used"][0])
+    targets = [triangle.start_of(position) for position in range(INTERCEPT_AT, used)]
+    if new.outputs == old.outputs:
+        state.triangles[:, :, targets] *= -1
+        return state
+    wider, known, packed = _like(state, new.outputs, memories), max(2, old.outputs), triangle.start_of(used)
+    wider.triangles[:, :known, :packed] = state.triangles[:, :, :packed]
+    wider.pivots[:, :known, :used] = state.pivots[:, :, :used]
+    wider.pivots[:, known:, :used] = state.features[RIDGE, :used]
+    if old.outputs == 1:
+        wider.triangles[:, :2, targets] *= np.array([[-0.5], [0.5]] if old.parameter else [[0.5], [-0.5]])
+    wider.triangles[:, known:, targets[0]] = -np.log1p(state.evidence)[:, None]
+    return wider._replace(evidence=state.evidence, scores=state.scores)
+
+
+def add_constant(state: State, factor: int, prior: float) -> int:
+    """Returns the position of a new feature that has been 1 in all rows so far."""
+    position = int(state.counters["used"][0])
+    state.counters["used"] += 1
+    state.factors[position] = factor
+    features = state.features[:, position]
+    features[:] = state.features[:, INTERCEPT_AT]
+    features[RIDGE] = prior * features[SQUARES] / features[COUNT]
+    for fit, k in np.ndindex(state.pivots.shape[:2]):
+        packed, pivots = state.triangles[fit, k], state.pivots[fit, k]
+        rows, weights = triangle.unpacked(packed, position + 1), pivots[: position + 1].copy()
+        rows[:position, position] = rows[:position, INTERCEPT_AT]
+        weights[position] = features[RIDGE]
+        packed[triangle.places(position + 1)] = np.eye(position + 1)[np.tril_indices(position + 1)]
+        pivots[:] = 0
+        triangle.take_rows(packed, pivots, rows[::-1].copy(), weights[::-1].copy(), zeros(pivots.shape))
+    return position

@@ -1,0 +1,361 @@
+"""The rule newton as a solver. Once the model is too wide for it, SGD takes over."""
+
+import math
+import sys
+from dataclasses import asdict, dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator
+from streamgd.arrays import Array, require
+from streamgd.batch import TARGET, Batch, Layout
+from streamgd.buffers import grown, lined, zeros
+from streamgd.errors import DivergenceError, UsageError
+from streamgd.jit import Bound
+from streamgd.notes import Note, note
+from streamgd.objective.classification import Logistic
+from streamgd.objective.links import IDENTITY
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import row_loss_of
+from streamgd.objective.objective import Objective
+from streamgd.solvers.basis import Basis
+from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
+from streamgd.solvers.recursive import state as parts
+from streamgd.solvers.recursive.passes import InOrder
+from streamgd.solvers.recursive.state import MEMORIES, NO_FACTOR, TARGET_AT, most_positions, prior_of
+from streamgd.solvers.repeating import Passes
+from streamgd.solvers.sgd.epochs import Epochs, Progress
+from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.solver import Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.weights import FILL, Weights, room_for
+
+RULE = "newton"
+_WILD = 200.0  # times as far out as the third farthest of the first rows
+
+
+@dataclass
+class Recursive(Online):
+    name: ClassVar[str] = "recursive"
+    cheap_to_score: ClassVar[bool] = False
+
+    goal: Objective
+    method: Method
+    """For SGD to carry on with."""
+    finds_memory: bool
+    columns: Statistics
+    arrays: parts.State
+    first_rows: Array | None = None
+    """The values of the first few rows, until there are enough to tell an outlier."""
+    last_step: int | None = None
+    reading: bool = False
+    """A job's pass is due or under way."""
+    _joining: list[int] = field(default_factory=list)
+    """The factor of each feature that `were_missing` is about to be told of."""
+    _room: parts.Room | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return self.goal
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.columns
+
+    def _counter(self, name: str) -> int:
+        return int(self.arrays.counters[name][0])
+
+    @property
+    def step(self) -> int:
+        return self._counter("step")
+
+    @property
+    def rows_seen(self) -> int:
+        return self._counter("rows")
+
+    @property
+    def passes(self) -> int:
+        return int(not self.reading)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.goal.loss.quadratic and not self.method.memory and self.columns.weight > 0
+
+    @staticmethod
+    def has_room(loss: Loss, features: int) -> bool:
+        return parts.FIRST_FREE + features <= most_positions(loss.outputs)
+
+    def count_from(self, step: int, rows_seen: int) -> None:
+        self.arrays.counters["step"] = step
+        self.arrays.counters["rows"] = rows_seen
+
+    @classmethod
+    def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
+        memories = _memories(request.method, request.finds_memory)
+        arrays = parts.State.blank(layout.width, request.objective.loss.outputs, memories)
+        early = np.zeros((0, layout.width)) if request.objective.standardize else None
+        return cls(request.objective, request.method, request.finds_memory, Statistics.about(first), arrays, early)
+
+    @classmethod
+    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+        return cls.from_event(request, sample.rows, layout)
+
+    @classmethod
+    def follows(cls, earlier: Solver, layout: Layout) -> bool:
+        """Whether it can carry on from that solver."""
+        return isinstance(earlier, cls) or bool(
+            isinstance(earlier, Passes) and converting.knowledge_of(earlier.method, layout)
+        )
+
+    @classmethod
+    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+        if isinstance(earlier, Passes):
+            sums, old = converting.knowledge_of(earlier.method, layout), earlier.statistics
+            assert sums
+            arrays, early = converting.from_full_pass(earlier.method, sums, layout), None
+            statistics = Statistics(old.origin.copy(), old.moments.copy(), classes=old.classes.copy())
+        else:
+            assert isinstance(earlier, Recursive)
+            arrays, early, statistics = earlier.arrays, earlier.first_rows, earlier.columns
+        arrays = reshaping.with_memories(arrays, _memories(request.method, request.finds_memory))
+        objective = replace(request.objective, loss=earlier.objective.loss)
+        return cls(objective, request.method, request.finds_memory, statistics, arrays, early)
+
+    def as_passes(self, size: int, matrix: bool) -> Passes:
+        return Passes(converting.as_full_pass(self.arrays, self.goal, self.columns, size, matrix), scanned=True)
+
+    def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> Epochs:
+        """It predicts the same, and steps as if it had learned the rows itself."""
+        known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
+        layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
+        earlier = self.as_passes(layout.size, matrix=False)
+        new = Epochs.from_full_pass(earlier.method, replace(objective, loss=self.goal.loss), method, layout)
+        new.sgd.arrays.unseen[:] = self._weights(layout).unseen
+        new.sgd.arrays.outliers["count"] = self._counter("outliers")
+        new.count_from(self.step, self.rows_seen)
+        return new
+
+    def _widened(self, rows: Batch, size: int) -> Epochs:
+        factors = rows.levels.shape[1]
+        plain = factors - (rows.values.shape[1] - TARGET - rows.width)
+        layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
+        return self.as_epochs(layout, self.goal, self.method)
+
+    def _groups(self, factors: int) -> list[Array]:
+        """The indices of each factor's levels, in the order of their positions."""
+        at = self.arrays.indexed_at
+        indices = np.flatnonzero(at)
+        indices = indices[np.argsort(at[indices])]
+        return [indices[self.arrays.factors[at[indices]] == factor] for factor in range(factors)]
+
+    def state(self) -> State:
+        return {
+            "solver": self.name,
+            **self.goal.state(),
+            "method": asdict(self.method),
+            **{name: getattr(self, name) for name in ("finds_memory", "first_rows", "last_step", "reading")},
+            **{name: getattr(self.columns, name) for name in ("origin", "moments", "classes")},
+            **stored.state_of(self.arrays),
+        }
+
+    @classmethod
+    def restore(cls, state: State, layout: Layout) -> Self:
+        objective, method, early = Objective.restore(state), Method(**state["method"]), state["first_rows"]
+        finds_memory, width = bool(state["finds_memory"]), layout.width
+        blank = parts.State.blank(width, objective.loss.outputs, _memories(method, finds_memory))
+        origin, moments, classes = (np.array(state[name], float) for name in ("origin", "moments", "classes"))
+        require(origin.shape == (width,), moments.shape == (3, width), early is None or early.shape[1:] == (width,))
+        require(classes.ndim == 1 and len(classes) <= objective.loss.labels)
+        statistics, arrays = Statistics(origin, moments, classes=classes), stored.restore(state, blank, layout)
+        last_step = state["last_step"] and int(state["last_step"])
+        return cls(objective, method, finds_memory, statistics, arrays, early, last_step, bool(state["reading"]))
+
+    def prepare(self, job: Job) -> Needs:
+        if job.on_cluster:
+            raise UsageError("--rule newton and --memory auto learn one row after another, so not on a cluster.")
+        self.last_step = job.request.limits.max_steps and self.step + job.request.limits.max_steps
+        self.reading = True
+        return Needs(rereads=job.request.holdout)
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        return InOrder(self.take_or_leave, job) if self.reading else None
+
+    def take_or_leave(self, batch: Batch, size: int, job: Job) -> tuple[int, Accumulator | None]:
+        """How many of a job's rows it has learned, and if the next is too wide, the pass that takes over."""
+        done = self.take(batch, size, job.request.objective.loss)
+        if done == batch.rows or not self.has_learned_every_row:
+            return done, None
+        successor = self._widened(batch, size)
+        successor.progress = Progress("epoch", most=1, last_step=self.last_step)
+        job.hand_over(successor)
+        return done, successor.next_pass(job)
+
+    def end_pass(self, done: Accumulator, job: Job) -> None:
+        self.reading = False
+
+    def end_job(self, job: Job) -> list[Note]:
+        return [note("outliers", count=self._counter("outliers"))] * bool(self._counter("outliers"))
+
+    @property
+    def has_learned_every_row(self) -> bool:
+        return self.step < (self.last_step or math.inf)
+
+    def check_finite(self) -> None:
+        if not (np.isfinite(self.arrays.triangles).all() and np.isfinite(self.arrays.pivots).all()):
+            raise self.divergence()
+
+    def divergence(self) -> Exception:
+        return DivergenceError(f"A weight is not finite by step {self.step:,}. Look for outliers, or scale them down.")
+
+    def _weights(self, layout: Layout) -> Weights:
+        point, counts = converting.point_of(self.arrays, layout.size), converting.counts_of(self.arrays, layout.size)
+        scaling = Basis.shifted(self.columns.origin, self.goal.intercept).scaling
+        unflagged = np.append(counts, 0)[layout.flags] == 0
+        scaling[FILL, unflagged] = self.columns.means[unflagged]
+        dense, indexed = np.split(point, [layout.width])
+        groups = self._groups(len(layout.groups) - 1)
+        unseen = np.array([counts[group] @ indexed[group] / (counts[group].sum() or 1) for group in groups])
+        return Weights.of(scaling, dense.T, indexed, unseen.reshape(len(groups), point.shape[1]), counts, layout)
+
+    def outcome(self, layout: Layout) -> Outcome:
+        details = {"rule": RULE, "schedule": self.method.schedule, "wild": self._counter("outliers")}
+        if self.finds_memory:
+            details["memory"] = MEMORIES[leader] if (leader := self._counter("leader")) else None
+        weights = self._weights(layout)
+        return Outcome(Epochs.name, self.goal.loss, self.step, weights, self.columns, self.columns.weight, details)
+
+    def add_numbers(self, place: int, typical: Array) -> None:
+        places = [place] * len(typical)
+        self.columns.add_numbers(place, np.nan_to_num(typical))
+        self.arrays = self.arrays._replace(dense_at=np.insert(self.arrays.dense_at, places, 0))
+        self._joining += [NO_FACTOR] * len(typical)
+        if self.first_rows is not None:
+            self.first_rows = np.insert(self.first_rows, places, np.nan, axis=1)
+
+    def add_text(self, place: int) -> None:
+        self.arrays.factors[self.arrays.factors >= place] += 1
+        self._joining.append(place)
+
+    @property
+    def counts_earlier_rows_as_missing(self) -> bool:
+        return True
+
+    def were_missing(self, index: int) -> None:
+        factor, loss = self._joining.pop(0), self.goal.loss
+        if self.columns.weight and self._counter("used") < most_positions(loss.outputs):
+            self._grow(index + 1)
+            self.arrays.indexed_at[index] = reshaping.add_constant(self.arrays, factor, prior_of(loss))
+
+    def _grow(self, size: int) -> None:
+        """Also lays the arrays out as kernels need them."""
+        statistics = self.columns
+        statistics.origin, statistics.moments = lined(statistics.origin), lined(statistics.moments)
+        statistics.classes = grown(statistics.classes, self.goal.loss.labels)
+        self.arrays = self.arrays._replace(indexed_at=grown(self.arrays.indexed_at, size))
+        self._room = None
+
+    def _arguments(self, rows: Batch) -> tuple[parts.Settings, parts.Columns, parts.State, parts.Room]:
+        """Calls that are kept side by side share what says whether the coefficients are up to date."""
+        loss, statistics, shape = self.goal.loss, self.columns, self.arrays.pivots.shape
+        settings = parts.Settings(
+            loss=row_loss_of(loss),
+            single=row_loss_of(loss if loss.outputs == 1 else Logistic(1.0)),
+            quadratic=loss.quadratic,
+            classifies=loss.classifies,
+            identity_link=loss.link is IDENTITY,
+            intercept=self.goal.intercept,
+            guarded=self.goal.standardize,
+            prior=prior_of(loss),
+            intercept_prior=prior_of(loss, intercept=True),
+            most=most_positions(loss.outputs),
+            last_step=min(self.last_step or sys.maxsize, sys.maxsize),
+        )
+        scaling = Basis.shifted(statistics.origin, self.goal.intercept).scaling
+        self._room = self._room or parts.Room(
+            row=room_for(rows),
+            x=zeros(shape[2:]),
+            spare=zeros(shape[2:]),
+            theta=zeros(shape),
+            solved=np.zeros(shape[0], np.int64),
+            out=np.zeros((4, loss.outputs)),
+            single=np.zeros((4, 1)),
+        )
+        columns = parts.Columns(scaling, statistics.origin, statistics.moments, statistics.classes)
+        return settings, columns, self.arrays, self._room._replace(row=room_for(rows))
+
+    def learn(self, batch: Batch, size: int, loss: Loss) -> Online:
+        done = self.take(batch, size, loss)
+        if done == batch.rows:
+            return self
+        return self._widened(batch, size).learn(batch.take(slice(done, None)), size, loss)
+
+    def take(self, batch: Batch, size: int, loss: Loss) -> int:
+        """Learn rows, up to the last step or to one that makes the model too wide. Returns how many."""
+        if self._counter("used") > most_positions(loss.outputs):
+            return 0
+        if loss.classifies and loss != self.goal.loss:
+            memories = _memories(self.method, self.finds_memory)
+            self.arrays = reshaping.with_labels(self.arrays, self.goal.loss, loss, memories)
+            self.goal = replace(self.goal, loss=loss)
+        done = 0
+        if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
+            head = batch.take(slice(steps.FEW_VALUES - len(early)))
+            done = int(self._learning(head, size).run())
+            self.first_rows = np.vstack([early, head.dense[:done][head.weight[:done] > 0]])
+            if len(self.first_rows) == steps.FEW_VALUES:
+                self._start_again_if_outliers(self.first_rows)
+            if done < head.rows or done == batch.rows:
+                return done
+            return done + self.take(batch.take(slice(done, None)), size, loss)
+        return int(self._learning(batch, size).run())
+
+    def _start_again_if_outliers(self, rows: Array) -> None:
+        """Forget these rows, the only ones so far, if one has a single value that is wildly far out."""
+        self.first_rows = None
+        middle = Statistics.about(Batch.of_numbers(np.pad(rows, ((0, 0), (TARGET, 0))))).origin
+        distances = np.nan_to_num(np.abs(rows - middle))
+        usual = np.sort(distances, axis=0)[-3]
+        wild = (distances > _WILD * usual) & (usual > 0)
+        if outliers := int((wild[:, self.goal.loss.classifies :].sum(axis=1) == 1).sum()):
+            step, rows_seen = self.step, self.rows_seen
+            memories = _memories(self.method, self.finds_memory)
+            self.columns = Statistics.empty(middle)
+            self.arrays = parts.State.blank(len(middle), self.goal.loss.outputs, memories)
+            self.arrays.counters["outliers"] = outliers
+            self.count_from(step, rows_seen)
+            self._grow(0)
+
+    def _learning(self, rows: Batch, size: int) -> Bound:
+        self._grow(size)
+        return steps.learn.bound(rows, *self._arguments(rows))
+
+    def learning(self, row: Batch, size: int) -> Bound | None:
+        return self._learning(row, size) if self.first_rows is None else None
+
+    def predicting(self, row: Batch, out: Array) -> Bound:
+        if not self._room:
+            self._grow(0)
+        return margins.first_margins.bound(row, out, *self._arguments(row))
+
+    def spreading(self, row: Batch) -> Spread | None:
+        if not self._room:
+            self._grow(0)
+        unseen = np.zeros(1)
+        leverage = margins.first_leverage.bound(row, unseen, *self._arguments(row))
+
+        def spread() -> float:
+            arrays, leader = self.arrays, self._counter("leader")
+            rows, pivots, ridges = arrays.evidence[leader], arrays.pivots[leader, 0], arrays.features[parts.RIDGE]
+            used = self._counter("used")
+            freedom = rows - (1 - ridges[1:used] / np.maximum(pivots[1:used], 1e-300)).sum()
+            variance = self.columns.target_spread**2 or 1.0
+            mean_weight = self.columns.weight / max(1, arrays.features[parts.COUNT, parts.INTERCEPT_AT]) or 1.0
+            noise = pivots[TARGET_AT] / freedom if freedom > 0.5 else 2 * mean_weight * variance
+            return math.sqrt(noise * (leverage.run() + 0.5 / mean_weight) + variance * unseen[0])
+
+        return spread if self.goal.loss.quadratic else None
+
+
+def _memories(method: Method, finds_memory: bool) -> tuple[float, ...]:
+    return MEMORIES if finds_memory else (method.memory or math.inf,)

@@ -1,0 +1,136 @@
+"""What the rule newton keeps. A feature gets a position with its first value, so only the rows' order decides bits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.buffers import zeros
+from streamgd.objective.links import IDENTITY
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import RowLoss
+from streamgd.solvers.recursive.triangle import start_of
+from streamgd.solvers.weights import Row
+
+MOST_POSITIONS = 168
+TARGET_AT, INTERCEPT_AT, FIRST_FREE = range(3)
+"""Positions. The target's also stands for "none"."""
+COUNT, MASS, SQUARES, EXTENT, RIDGE = range(5)
+"""Of the rows in which a position is not 0: their number, their weight, and their weighted sum of squares.
+Then its largest value, and the precision of the prior on its coefficient."""
+NO_FACTOR = -1
+
+MEMORIES = (math.inf, 4096, 512, 128, 32, 8)
+"""Those that a memory of "auto" chooses from."""
+CORRECTION_RATES = (1.0, 0.5, 0.1)
+"""Or it adds to the first fit a moving average of that one's residuals."""
+
+COUNTERS = np.dtype(
+    [
+        ("step", "i8"),
+        ("rows", "i8"),
+        ("used", "i8"),  # positions
+        ("leader", "i8"),  # the fit that predicts
+        ("correction", "f8"),  # what is added to its margin
+        ("outliers", "i8"),
+        ("recent", "f8"),  # a fading count of them
+    ]
+)
+
+
+def most_positions(outputs: int) -> int:
+    """So that a row costs about the same with any number of classes."""
+    return int(MOST_POSITIONS / math.sqrt(outputs))
+
+
+def prior_of(loss: Loss, intercept: bool = False) -> float:
+    """The precision of a coefficient's prior, in rows. Under the identity link it only settles what is aliased."""
+    if loss.link is IDENTITY:
+        return 1e-18 if intercept else 1e-9
+    return 0.02 if intercept else 0.2
+
+
+class State(NamedTuple):
+    counters: Array
+    triangles: Array
+    pivots: Array
+    """For each fit and output. Classes are coupled only through their gradients."""
+    kept: Array
+    """The share of its knowledge that each fit keeps from one row to the next."""
+    evidence: Array
+    """The rows that each fit remembers."""
+    scores: Array
+    """The recent loss of each fit, and then of each correction."""
+    corrections: Array
+    features: Array
+    factors: Array
+    """By position."""
+    dense_at: Array
+    indexed_at: Array
+    """The position of each dense column and of each feature index."""
+
+    @classmethod
+    def blank(cls, width: int, outputs: int, memories: tuple[float, ...]) -> "State":
+        fits, rates = len(memories), len(CORRECTION_RATES)
+        room = -(-most_positions(outputs) // 8) * 8
+        state = cls(
+            counters=np.zeros(1, COUNTERS),
+            triangles=zeros((fits, outputs, start_of(room))),
+            pivots=zeros((fits, outputs, room)),
+            kept=1 - 2 / (np.array(memories, float) + 1),
+            evidence=np.zeros(fits),
+            scores=np.zeros(fits + rates),
+            corrections=np.zeros(rates),
+            features=np.zeros((5, MOST_POSITIONS)),
+            factors=np.full(MOST_POSITIONS, NO_FACTOR),
+            dense_at=np.zeros(width, np.int64),
+            indexed_at=zeros((0,), np.int64),
+        )
+        state.counters["used"] = FIRST_FREE
+        state.triangles[:, :, [start_of(i) + i for i in range(room)]] = 1
+        return state
+
+
+class Settings(NamedTuple):
+    loss: RowLoss
+    single: RowLoss
+    """The loss of one margin. For softmax, that of one class against the rest."""
+    quadratic: bool
+    classifies: bool
+    identity_link: bool
+    intercept: bool
+    guarded: bool
+    prior: float
+    intercept_prior: float
+    most: int
+    last_step: int
+
+
+class Room(NamedTuple):
+    """What kernels work in. None of it is stored."""
+
+    row: Row
+    x: Array
+    """The row by position."""
+    spare: Array
+    theta: Array
+    solved: Array
+    """For each fit, whether `theta` is up to date."""
+    out: Array
+    single: Array
+    """What `row_loss` works in."""
+
+
+class Columns(NamedTuple):
+    scaling: Array
+    origin: Array
+    moments: Array
+    classes: Array
+
+
+class Context(NamedTuple):
+    settings: Settings
+    columns: Columns
+    state: State
+    room: Room

@@ -1,0 +1,41 @@
+"""A state as JSON values and arrays, and back. docs/model-format.md lists the keys."""
+
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import require, within
+from streamgd.batch import Layout
+from streamgd.solvers.recursive import triangle
+from streamgd.solvers.recursive.state import FIRST_FREE, NO_FACTOR, State, most_positions
+
+_WHOLE = ("evidence", "scores", "corrections", "dense_at")
+_BY_POSITION = ("pivots", "features", "factors")
+
+
+def state_of(state: State) -> dict[str, Any]:
+    [counters] = state.counters
+    return {
+        "counters": dict(zip(counters.dtype.names, counters.item(), strict=True)),
+        "triangles": state.triangles[:, :, triangle.places(counters["used"])],
+        **{name: getattr(state, name) for name in _WHOLE},
+        **{name: getattr(state, name)[..., : counters["used"]] for name in _BY_POSITION},
+        "indexed_at": np.trim_zeros(state.indexed_at, "b"),
+    }
+
+
+def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
+    """Raises ValueError, TypeError or LookupError unless the parts fit together, since kernels check no index."""
+    state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64))
+    for name in state.counters.dtype.names or ():
+        state.counters[name] = stored["counters"][name]
+    used, (fits, outputs, _) = int(state.counters["used"][0]), state.pivots.shape
+    require(FIRST_FREE <= used <= most_positions(outputs), within(state.counters["leader"], 0, fits))
+    state.triangles[:, :, triangle.places(used)] = stored["triangles"]
+    for name in _WHOLE:
+        getattr(state, name)[:] = stored[name]
+    for name in _BY_POSITION:
+        getattr(state, name)[..., :used] = stored[name]
+    require(state.indexed_at.ndim == 1 and within(state.indexed_at, 0, used), within(state.dense_at, 0, used))
+    require(within(state.factors, NO_FACTOR, len(layout.groups) - 1))
+    return state
