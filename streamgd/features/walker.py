@@ -67,7 +67,7 @@ class Walker:
         """If anything but a bound call changes this, the calls no longer hold."""
         encoder, keys = self._rows.encoder, self._rows.keys
         if not self._walks:
-            return (np.count_nonzero(encoder.gaps >= 0),)
+            return (int(np.count_nonzero(encoder.gaps >= 0)),)
         return encoder.vocabulary.size, len(keys.known), len(keys.moments)
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -42,22 +42,18 @@ _MOST_IGNORED = 100
 _LEAST_SPARE = 256  # feature indices
 _NOT_WALKED = (DataError, TypeError, ValueError, ArithmeticError)  # Python then reads the row, and words any fault
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Holder = TypeVar("Holder", bound="Learner")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def locked(
-    method: Callable[Concatenate[Holder, Arguments], Result],
-) -> Callable[Concatenate[Holder, Arguments], Result]:
+def locked(method: Method) -> Method:
     """Only one thread at a time uses a model."""
 
     @wraps(method)
-    def guarded(self: Holder, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+    def guarded(self: "Learner", /, *arguments: Any, **keywords: Any) -> Any:
         with self._lock:
             return method(self, *arguments, **keywords)
 
-    return guarded
+    return cast(Method, guarded)
 
 
 class Learner:

@@ -51,7 +51,9 @@ def model(tmp_path_factory):
 def test_every_kind_of_term_is_under_the_contract(model):
     terms = model._state.encoder.terms
     assert {term.kind for term in terms} == TERMS.keys()
-    assert [restored(json.loads(json.dumps(term.state(), allow_nan=False))) for term in terms] == terms
+    assert [
+        restored(json.loads(json.dumps(term.state(), allow_nan=False, default=np.ndarray.tolist))) for term in terms
+    ] == terms
 
 
 def test_a_table_and_its_dicts_give_equal_features(model):

@@ -16,7 +16,6 @@ from streamgd.solvers.recursive.margins import coefficients
 from streamgd.solvers.recursive.state import (
     COUNT,
     EXTENT,
-    FIRST_FREE,
     INTERCEPT_AT,
     MASS,
     RIDGE,
@@ -112,8 +111,11 @@ def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
     ridges = prior_of(loss) * statistics.weight / statistics.rows * sizes**2
     ridges[0] = prior_of(loss, intercept=True) * statistics.weight / statistics.rows
     state.features[:, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]
-    for factor, group in enumerate(layout.groups[:-1]):
-        state.factors[[p for p in at[layout.width + group] if p >= FIRST_FREE]] = factor
+    for factor, unseen in enumerate(solver.weights(layout).unseen):
+        levels = layout.width + layout.groups[factor]
+        if len(levels := levels[at[levels] > 0]):
+            state.factors[at[levels]] = factor
+            state.shifts[:, at[levels]] = (unseen - np.average(point[levels], axis=0, weights=masses[levels]))[:, None]
     state.dense_at[1:] = at[1 : layout.width]
     state.counters["used"], state.counters["step"], state.evidence[0] = used, solver.step, statistics.rows
     to_basis = basis.mixed(np.eye(size))[:, kept]

@@ -5,6 +5,7 @@ import math
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, Batch
 from streamgd.jit import helper, kernel, reference, spans, total
+from streamgd.objective.losses import MARGIN
 from streamgd.solvers.recursive.state import FIRST_FREE, INTERCEPT_AT, MASS, Columns, Context, Room, Settings, State
 from streamgd.solvers.recursive.triangle import leverage, solve
 from streamgd.solvers.statistics import mean_and_variance
@@ -73,7 +74,10 @@ def place(c: Context, batch: Batch, i: int) -> tuple[int, int]:
 
 @helper
 def _place_to_predict(c: Context, batch: Batch) -> int:
-    """An unseen level is the average one, and a number that was never missing its mean. Counts those levels."""
+    """An unseen level is the average one, and a number that was never missing its mean. Counts those levels.
+
+    `out[MARGIN]` gets their shifts.
+    """
     state, x, row = c.state, c.room.x, c.room.row
     place(c, batch, 0)
     for j in range(1, len(row.z)):
@@ -81,6 +85,8 @@ def _place_to_predict(c: Context, batch: Batch) -> int:
             mean, _ = mean_and_variance(c.columns.origin, c.columns.moments, j)
             x[state.dense_at[j]] = mean - c.columns.scaling[CENTER, j]
     unseen = 0
+    for k in range(len(state.shifts)):
+        c.room.out[MARGIN, k] = 0.0
     for factor in range(batch.levels.shape[1]):
         if position_of(c, row.active[factor]):
             continue
@@ -90,7 +96,9 @@ def _place_to_predict(c: Context, batch: Batch) -> int:
             mass += state.features[MASS, p] * (state.factors[p] == factor)
         for p in range(FIRST_FREE, used_of(c)):
             if state.factors[p] == factor:
-                x[p] += row.amounts[factor] * state.features[MASS, p] / mass
+                x[p] = row.amounts[factor] * state.features[MASS, p] / mass
+                for k in range(len(state.shifts)):
+                    c.room.out[MARGIN, k] += x[p] * state.shifts[k, p]
     return unseen
 
 
@@ -101,7 +109,7 @@ def first_margins(batch: Batch, out: Array, settings: Settings, columns: Columns
     _place_to_predict(c, batch)
     update_theta(c, counters.leader)
     for k in range(len(out)):
-        out[k] = batch.values[0, OFFSET] + counters.correction + margin_of(c, counters.leader, k)
+        out[k] = batch.values[0, OFFSET] + counters.correction + room.out[MARGIN, k] + margin_of(c, counters.leader, k)
     return float(out[0])
 
 

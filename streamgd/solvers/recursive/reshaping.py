@@ -19,6 +19,7 @@ def with_memories(state: State, memories: tuple[float, ...]) -> State:
     new, leader = _like(state, state.pivots.shape[1], memories), state.counters["leader"][0]
     if np.array_equal(new.kept, state.kept):
         return state
+    new.shifts[:] = state.shifts
     new.triangles[:] = state.triangles[leader]
     new.triangles[:, 0, triangle.start_of(INTERCEPT_AT)] += state.counters["correction"]
     new.evidence[:] = np.minimum(state.evidence[leader], np.add(memories, 1) / 2)
@@ -34,6 +35,7 @@ def with_labels(state: State, old: Loss, new: Loss, memories: tuple[float, ...])
     targets = [triangle.start_of(position) for position in range(INTERCEPT_AT, used)]
     if new.outputs == old.outputs:
         state.triangles[:, :, targets] *= -1
+        state.shifts[:] *= -1
         return state
     wider, known, packed = _like(state, new.outputs, memories), max(2, old.outputs), triangle.start_of(used)
     wider.triangles[:, :known, :packed] = state.triangles[:, :, :packed]

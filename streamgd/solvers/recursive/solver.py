@@ -215,7 +215,8 @@ class Recursive(Online):
         scaling[FILL, unflagged] = self.columns.means[unflagged]
         dense, indexed = np.split(point, [layout.width])
         groups = self._groups(len(layout.groups) - 1)
-        unseen = np.array([counts[group] @ indexed[group] / (counts[group].sum() or 1) for group in groups])
+        shifted = indexed + self.arrays.shifts.T[converting.positions(self.arrays, layout.size)[layout.width :]]
+        unseen = np.array([counts[group] @ shifted[group] / (counts[group].sum() or 1) for group in groups])
         return Weights.of(scaling, dense.T, indexed, unseen.reshape(len(groups), point.shape[1]), counts, layout)
 
     def outcome(self, layout: Layout) -> Outcome:

@@ -65,7 +65,8 @@ class State(NamedTuple):
     corrections: Array
     features: Array
     factors: Array
-    """By position."""
+    shifts: Array
+    """By position. An unseen level is the average of the others, each shifted by what a full-pass fit has found."""
     dense_at: Array
     indexed_at: Array
     """The position of each dense column and of each feature index."""
@@ -84,6 +85,7 @@ class State(NamedTuple):
             corrections=np.zeros(rates),
             features=np.zeros((5, MOST_POSITIONS)),
             factors=np.full(MOST_POSITIONS, NO_FACTOR),
+            shifts=np.zeros((outputs, MOST_POSITIONS)),
             dense_at=np.zeros(width, np.int64),
             indexed_at=zeros((0,), np.int64),
         )

@@ -10,7 +10,7 @@ from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.state import FIRST_FREE, NO_FACTOR, State, most_positions
 
 _WHOLE = ("evidence", "scores", "corrections", "dense_at")
-_BY_POSITION = ("pivots", "features", "factors")
+_BY_POSITION = ("pivots", "features", "factors", "shifts")
 
 
 def state_of(state: State) -> dict[str, Any]:
