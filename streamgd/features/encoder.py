@@ -207,12 +207,15 @@ class Encoder:
 
     def bare_columns(self, table: pa.RecordBatch) -> list[Array] | None:
         """The target and the numbers, if that is all there is to the rows."""
-        if self.weight or self.offset or self.target.most_labels or any(array.null_count for array in table.columns):
+        if self.weight or self.offset or any(array.null_count for array in table.columns):
             return None
         if self.group or not all(isinstance(term, Numbers) for term in self.terms):
             return None
         columns = Table(table)
-        return [values for column in (self.target.column, *self.columns) for values in columns.numbers(column)]
+        (*_, target), labels = self._roles(columns, None)
+        if labels is not None or (self.target.least is not None and (target < self.target.least).any()):
+            return None
+        return [target, *(values for column in self.columns for values in columns.numbers(column))]
 
     def no_rows(self) -> Batch:
         values = np.zeros((0, TARGET + len(self.gaps) + len(self.multiplied)))

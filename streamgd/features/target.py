@@ -80,6 +80,8 @@ class Target:
             shares = shares.copy() if valid is None else np.where(valid, shares, np.nan)
             if ((shares > 0) & (shares < 1)).any() and not ((shares < 0) | (shares > 1)).any():
                 return [0, 1], shares
+        if pa.types.is_boolean(array.type) and not array.null_count:
+            return [False, True], to_numpy(array).astype(float)
         coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
         labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in coded.dictionary.to_pylist()]
         positions = [np.nan if x in (None, "", *self.missing) or x != x else n for n, x in enumerate(labels)]
@@ -91,13 +93,17 @@ class Target:
         labels, positions = self.distinct(array)
         if not {*labels} <= {*self.labels} or np.isnan(positions).any():
             return labels, positions
-        self.number(labels, positions, admit=False)
+        if labels != self.labels:
+            self.number(labels, positions, admit=False)
         return None, positions
 
     def number(self, labels: list[Any], positions: Array, admit: bool) -> None:
         """Turn positions among a batch's own labels into positions among all."""
-        below, above = positions.astype(np.intp), np.ceil(positions).astype(np.intp)  # a proportion has both labels
-        joined, known = list(self.labels), {self._key(label): n for n, label in enumerate(self.labels)}
+        below, known = positions.astype(np.intp), {self._key(label): n for n, label in enumerate(self.labels)}
+        if all(self._key(label) in known for label in labels) and (below == positions).all():
+            positions[:] = np.array([known[self._key(label)] for label in labels], float)[below]
+            return
+        above, joined = np.ceil(positions).astype(np.intp), list(self.labels)  # a proportion has both labels
         used = np.flatnonzero(np.bincount(below, minlength=len(labels)) + np.bincount(above, minlength=len(labels)))
         new = [n for n in used if self._key(labels[n]) not in known][: 4 * self.most_labels]
         for row, n in sorted((int(np.argmax((below == n) | (above == n))), n) for n in new):

@@ -1,71 +1,165 @@
-"""A short cut for least squares on plain numbers: all sums of a batch straight from its columns."""
+"""A short cut for plain numbers: all sums of a batch straight from its columns."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.batch import Batch
 from streamgd.buffers import pooled
-from streamgd.jit import helper, kernel, pointer, prefetch
+from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
+from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of
 from streamgd.solvers.statistics import WIDE, Moments
-from streamgd.solvers.sums import Measured, Question
+from streamgd.solvers.sums import LOSS, SQUARED_SLOPE, TOTALS, Measured, Question
 
 _TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
 _BLAS_ROWS = 1000  # for a wide table BLAS is faster
+_SUMS, _SQUARES, _GRADIENTS = range(3)
+
+
+class _Columns(NamedTuple):
+    places: Array
+    """The address and the stride of each."""
+    origin: Array
+    rows: int
+
+
+class _Weighing(NamedTuple):
+    """What a loss needs whose curvature differs from row to row. For least squares it has no coefficients."""
+
+    loss: RowLoss
+    coefficients: Array
+    totals: Array
+    sums: Array
+    """Of each line of the tile: its sum, its sum of squares and its product with the rows' gradients."""
+    lines: Array
+    out: Array
 
 
 def has_short_cut(question: Question) -> bool:
-    """Dependent columns, and a start near the optimum, are there to keep digits that squaring would lose."""
-    return question.basis.intercept and not len(question.basis.dependent) and not question.point[1:].any()
+    """Dependent columns, and least squares that starts near its optimum, keep digits that squaring would lose."""
+    loss, basis = question.loss, question.basis
+    usual = question.matrix and loss.outputs == 1 and not (question.fisher or question.directions.size)
+    refines = loss.quadratic and question.point[1:].any()
+    return bool(usual and basis.intercept and not len(basis.dependent) and not refines)
+
+
+def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | None:
+    """`summed` for rows that are bare, so that a spool gives the same bits as the source."""
+    indexed = batch.levels.size or len(batch.sparse.starts)
+    if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
+        return None
+    return summed(question, list(batch.dense.T))
 
 
 def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured] | None:
-    """What `Statistics.measure` and `Question.measure` would give, or None if a value is a gap or too large.
+    """What `Statistics.measure` and `Question.measure` would give, or None if a value is missing or too large.
 
     The columns are the target and the numbers, of rows that have no weight, offset or level.
     """
-    rows, width, origin = len(columns[0]), len(columns), question.basis.origin
+    loss, rows, width, origin = question.loss, len(columns[0]), len(columns), question.basis.origin
+    if loss.classifies and columns[0].max(initial=0) > 1:  # a third label
+        return None
     size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < WIDE else _BLAS_ROWS
     places = np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns])
-    tile, gram = pooled((size, length)), np.zeros((size, size))
-    usual = np.zeros(width if width >= WIDE else 0)
+    weighing = _Weighing(
+        loss=row_loss_of(loss, question.pull),
+        coefficients=question.point[: 0 if loss.quadratic else width, 0].copy(),
+        totals=np.zeros(TOTALS),
+        sums=np.zeros((3, width + 1)),
+        lines=np.zeros((2, length)),
+        out=np.zeros((4, 1)),
+    )
+    gram, usual = _gram(_Columns(places, origin, rows), weighing, pooled((size, length)))
+    if not np.trace(gram) + weighing.sums[_SQUARES].sum() < 1e200:
+        return None
+    z = np.append(width, np.arange(1, width))
+    matrix, sums = gram[np.ix_(z, z)], weighing.sums
+    value, squared_gradient, gradient = *weighing.totals[[LOSS, SQUARED_SLOPE]], sums[_GRADIENTS, z]
+    if loss.quadratic:  # the products with the target say it all
+        level, sums = question.point[0, 0] - origin[0], np.stack([gram[width], np.diag(gram)])
+        value = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows
+        squared_gradient = 4 * value
+        gradient = 2 * (level * gram[width, z] - gram[0, z])
+        matrix *= 2
+    seconds = columns[0].sum() if loss.classifies else 0.0
+    classes = np.array([rows - seconds, seconds])[: loss.labels]
+    moments = Moments(np.vstack([np.full(width, float(rows)), sums[:_GRADIENTS, :width]]), rows, usual, classes)
+    totals = np.array([rows, rows, value, squared_gradient, matrix[0, 0], 0])
+    return moments, Measured(totals, np.stack([gradient, np.diag(matrix)])[:, None], matrix, np.zeros((0, 3, 1)))
+
+
+def _gram(columns: _Columns, weighing: _Weighing, tile: Array) -> tuple[Array, Array]:
+    """The products of the tile's lines, and in a wide table how often each column has its origin."""
+    gram, width = np.zeros((len(tile), len(tile))), len(columns.places)
     if width < WIDE:
-        _narrow_gram(places, origin, rows, tile, gram)
-        gram = np.tril(gram) + np.tril(gram, -1).T
-    for start in range(0, rows if width >= WIDE else 0, length):
-        _shifted_tile(places, origin, start, min(length, rows - start), tile, usual)
+        _narrow_gram(columns, weighing, tile, gram)
+        return np.tril(gram) + np.tril(gram, -1).T, np.zeros(0)
+    usual = np.zeros(width)
+    for start in range(0, columns.rows, _BLAS_ROWS):
+        _wide_tile(columns, start, weighing, tile, usual)
         with np.errstate(all="ignore"):
             gram += tile @ tile.T
-    if not np.trace(gram) < 1e200:
-        return None
-    moments = np.stack([np.full(width, float(rows)), gram[width, :width], np.diag(gram)[:width]])
-    level, z = question.point[0, 0] - origin[0], np.append(width, np.arange(1, width))
-    loss, matrix = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows, 2 * gram[np.ix_(z, z)]
-    dense = np.stack([2 * (level * gram[width, z] - gram[0, z]), np.diag(matrix)])[:, None]
-    totals = np.array([rows, rows, loss, 4 * loss, 2 * rows, 0])
-    return Moments(moments, rows, usual), Measured(totals, dense, matrix, np.zeros((0, 3, 1)))
+    return gram, usual
 
 
 @helper
-def _fill(places: Array, origin: Array, start: int, rows: int, tile: Array) -> None:
-    """A row of the tile for each column less its origin, then one of ones. The rest is zeros."""
+def _fill(columns: _Columns, start: int, tile: Array) -> int:
+    """A line of the tile for each column less its origin, then one of ones. The rest is zeros. Returns its rows."""
+    places, rows = columns.places, min(tile.shape[1], columns.rows - start)
     for j in range(len(tile)):
         line, filled = tile[j], rows if j <= len(places) else 0
         if j < len(places):
-            column, stride, shift = pointer(places[j, 0], np.float64), places[j, 1], origin[j]
+            column, stride, shift = pointer(places[j, 0], np.float64), places[j, 1], columns.origin[j]
             for i in range(rows):
                 line[i] = column[(start + i) * stride] - shift
         else:
             line[:filled] = 1.0
         line[filled:] = 0.0
+    return int(rows)
+
+
+@helper
+def _weigh(columns: _Columns, start: int, rows: int, weighing: _Weighing, tile: Array) -> None:
+    """Sum the loss and its gradient, and multiply each row by the root of its curvature."""
+    loss, coefficients, totals, sums, lines, out = weighing
+    if not len(coefficients) or out.shape[1] > 1:  # the second never holds, but lets the compiler drop softmax
+        return
+    gradients, roots, length = lines[0], lines[1], tile.shape[1]
+    for span in spans(0, length):
+        margins = 0 * tile[0][span] + coefficients[0]
+        for j in range(1, len(coefficients)):
+            margins += coefficients[j] * tile[j][span]
+        roots[span] = margins
+    target, stride = pointer(columns.places[0, 0], np.float64), columns.places[0, 1]
+    for i in range(rows):
+        out[MARGIN, 0] = roots[i]
+        totals[LOSS] += row_loss(loss, target[(start + i) * stride], out)
+        totals[SQUARED_SLOPE] += out[GRADIENT, 0] ** 2
+        gradients[i] = out[GRADIENT, 0]
+        roots[i] = np.sqrt(out[CURVATURE, 0])
+    for j in range(sums.shape[1]):
+        plain = squares = products = 0.0
+        for span in spans(0, length):
+            x = tile[j][span]
+            plain += x
+            squares += x * x
+            products += x * gradients[span]
+            tile[j][span] = x * roots[span]
+        sums[_SUMS, j] += total(plain)
+        sums[_SQUARES, j] += total(squares)
+        sums[_GRADIENTS, j] += total(products)
 
 
 @kernel
-def _shifted_tile(places: Array, origin: Array, start: int, rows: int, tile: Array, usual: Array) -> None:
-    _fill(places, origin, start, rows, tile)
+def _wide_tile(columns: _Columns, start: int, weighing: _Weighing, tile: Array, usual: Array) -> None:
+    rows = _fill(columns, start, tile)
     for j in range(len(usual)):
         line, count = tile[j], 0
         for i in range(rows):
             count += line[i] == 0
         usual[j] += count
+    _weigh(columns, start, rows, weighing, tile)
 
 
 @helper
@@ -77,10 +171,11 @@ def _fetch_part(places: Array, j: int, start: int, part: int, parts: int) -> Non
 
 
 @kernel
-def _narrow_gram(places: Array, origin: Array, rows: int, tile: Array, gram: Array) -> None:
+def _narrow_gram(columns: _Columns, weighing: _Weighing, tile: Array, gram: Array) -> None:
     """The lower triangle, two by four at a time so that the sums stay in registers."""
-    for start in range(0, rows, _TILE_ROWS):
-        _fill(places, origin, start, min(_TILE_ROWS, rows - start), tile)
+    places = columns.places
+    for start in range(0, columns.rows, _TILE_ROWS):
+        _weigh(columns, start, _fill(columns, start, tile), weighing, tile)
         for j in range(0, len(places) + 1, 2):
             for k in range(0, j + 1, 4):
                 _fetch_part(places, j, start + _TILE_ROWS, k // 4, j // 4 + 1)

@@ -17,6 +17,8 @@ from streamgd.solvers.solver import State
 from streamgd.solvers.sums import CURVATURE, LOSS, Question, Sums
 
 _SMALL = 10_000  # rows, over which one more pass costs nothing
+_STEADY = 0.05  # a step that changes no curvature by more than this share is one on a parabola, nearly
+_NEXT_TO_LAST = 1e-6  # of the loss. After such a step on a parabola, the next would promise about its square.
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -31,6 +33,8 @@ class Newton(FullPass):
     promise: float = 0.0
     gain: float = 0.0
     """The promise of this step over that of the one before."""
+    steady: bool = False
+    """The step before hardly changed the curvature of any coefficient."""
     stride: float = 1.0
     fisher: bool = False
     """The fit is over, and this pass only finds what standard errors need."""
@@ -68,7 +72,9 @@ class Newton(FullPass):
         """Small data gets all digits, unless a level is running off: then each step gains only a fixed share."""
         closing_in = self.gain < 0.01 or self.step == self.last_pulled + 1 or self.objective.loss.link is IDENTITY
         small = self.statistics.rows <= _SMALL and self.step < self.most_passes / 2 and not penalty.shrinks
-        return 1e-14 if small and closing_in else self.tolerance
+        if small:
+            return 1e-14 if closing_in else self.tolerance
+        return _NEXT_TO_LAST if self.steady and 0 < self.gain < 0.01 else self.tolerance
 
     def span(self, size: int) -> int:
         return size
@@ -83,7 +89,7 @@ class Newton(FullPass):
         return accepted
 
     def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
-        self.best = sums
+        before, self.best = self.best, sums
         if self.fisher:
             return sums.point, 0.0
         if self.objective.loss.quadratic:
@@ -92,6 +98,8 @@ class Newton(FullPass):
         promise = self._step(sums, penalty)
         if not changed and promise < 1e-4 * sums.loss and self._deconfound(sums, penalty):
             changed, promise = True, self._step(sums, penalty)
+        smooth = self.objective.loss.likelihood and not (self.objective.l1 or self.earlier)
+        self.steady = bool(smooth and before and np.allclose(sums.diagonal, before.diagonal, _STEADY, 0))
         self.gain = promise / self.promise if self.promise else 0.0
         return self._hastened(sums, promise, changed), np.inf if changed else promise
 

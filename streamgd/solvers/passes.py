@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.arrays import Array
 from streamgd.batch import Batch
-from streamgd.solvers.gram import has_short_cut, summed
+from streamgd.solvers.gram import has_short_cut, summed, summed_rows
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import Question, Sums
+from streamgd.solvers.sums import Measured, Question, Sums
 
 
 class Scan(Accumulator):
@@ -68,7 +69,7 @@ class SummingScan(Scan):
 
     def _make_room(self, extent: Extent, lost: bool = False) -> Verdict | None:
         size = len(self.statistics.origin) + extent.size
-        if self.sums and (lost or size > self.most):
+        if self.sums and (lost or size > self.most or extent.labels > self.question.loss.labels):
             self.sums, self.learns = None, False
             return self.outgrown() if self.outgrown else None
         if self.sums:
@@ -92,6 +93,23 @@ class SummingScan(Scan):
         return self.loss_so_far() if self.loss_so_far and self.sums else None
 
 
+class PilotedScan(SummingScan):
+    """Other losses learn in the first read too, if they have only dense features and a fit to a sample to start at."""
+
+    def __init__(self, statistics: Statistics, sums: Sums, question: Question, most: int, bare: bool) -> None:
+        super().__init__(statistics, sums, question, most, bare)
+        self.takes_short_cut = has_short_cut(question)
+
+    def measure(self, batch: Batch) -> Any:
+        found = summed_rows(self.question, batch) if self.takes_short_cut else None
+        return *(found or super().measure(batch)), batch.target.copy()
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
+        if batch.rows and not np.array_equal(batch.target, measured[2]):  # its labels have only now been numbered
+            measured = self.measure(batch)
+        return super().update(batch, measured, extent)
+
+
 class Summing(Accumulator):
     """The loss and its derivatives at the coefficients on trial."""
 
@@ -101,9 +119,12 @@ class Summing(Accumulator):
         self.sums = sums
         self.question = question
         self.activity = f"Pass {number}"
+        if has_short_cut(question) and len(question.point) == len(question.basis.origin):
+            self.short_cut = partial(_bare_sums, question)
 
     def measure(self, batch: Batch) -> Any:
-        return self.question.measure(batch)
+        found = summed_rows(self.question, batch) if self.short_cut else None
+        return found[1] if found else self.question.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
         self.sums.absorb(batch, measured, self.question.basis)
@@ -120,3 +141,8 @@ class Summing(Accumulator):
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         self.sums.add(other.sums)
+
+
+def _bare_sums(question: Question, columns: list[Array]) -> Measured | None:
+    found = summed(question, columns)
+    return found[1] if found else None

@@ -18,7 +18,7 @@ from streamgd.solvers.inference import sources
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.newton import Newton
-from streamgd.solvers.passes import Scan, Summing, SummingScan
+from streamgd.solvers.passes import PilotedScan, Scan, Summing, SummingScan
 from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
 
@@ -29,6 +29,8 @@ _QUICK_TO_SOLVE = 300  # coefficients
 class Passes(Solver):
     method: FullPass
     scanned: bool = False
+    piloted: bool = False
+    """It starts at a fit to the sample, and takes its first step from the scan."""
 
     @property
     def objective(self) -> Objective:
@@ -48,7 +50,8 @@ class Passes(Solver):
 
     @classmethod
     def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
-        return cls(start.from_sample(request, sample.rows, layout, sample.complete))
+        method = start.from_sample(request, sample.rows, layout, sample.complete)
+        return cls(method, piloted=start.pilot_before_scan(request, method, sample, layout))
 
     @classmethod
     def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
@@ -59,13 +62,13 @@ class Passes(Solver):
         return cls(start.from_weights(request, earlier.outcome(layout).weights, earlier.statistics.origin, layout))
 
     def state(self) -> State:
-        return state.state(self.method) | {"scanned": self.scanned}
+        return state.state(self.method) | {"scanned": self.scanned, "piloted": self.piloted}
 
     @classmethod
     def restore(cls, stored: State, layout: Layout) -> Self:
         method = state.restore(stored)
         method.check(layout)
-        return cls(method, bool(stored["scanned"]))
+        return cls(method, bool(stored["scanned"]), bool(stored.get("piloted")))
 
     def prepare(self, job: Job) -> Needs:
         method, sample = self.method, job.sample()
@@ -84,18 +87,22 @@ class Passes(Solver):
             size = job.layout.width + job.layout.size
             method.running.widen(size, method.span(size))
             return Summing(method.running, method.question(), method.passes + 1)
-        if not method.learns_in_scan:
+        if not (method.learns_in_scan or self.piloted):
             return Scan(method.statistics)
         question = method.question()  # it is asked before the rows' levels have an index
-        question = question._replace(point=question.point[: len(method.basis.origin)].copy())
+        question = question._replace(point=question.point[: len(method.basis.origin)].copy(), pull=0.0)
         most = start.MOST_COEFFICIENTS[job.request.solver]
-        scan = SummingScan(method.statistics, method.running, question, most, bare=not job.spooled)
+        kind = PilotedScan if self.piloted else SummingScan
+        scan = kind(method.statistics, method.running, question, most, bare=not job.spooled)
         scan.outgrown = partial(self._outgrow, job)
         scan.loss_so_far = partial(self._loss_so_far, job)
         return scan
 
     def _outgrow(self, job: Job) -> Verdict | None:
         """A stream's rows so far live on in their sums, and the rest are spooled."""
+        if self.piloted:  # it is a plain scan from here on
+            self.piloted = False
+            return None
         lost = not (job.repeatable or job.spooled)
         self.method = start.without_matrix(self.method, keep_sums=lost)
         return Verdict.KEEP if lost else None
@@ -105,7 +112,7 @@ class Passes(Solver):
 
     def solved(self, job: Job) -> Solver:
         method = self.method
-        if self.scanned or method.learns_in_scan:
+        if self.scanned or self.piloted or method.learns_in_scan:
             return Passes(method.after_pass(job.layout), scanned=True)
         sample = job.sample() if method.wants_sample else None
         rows = sample.rows if sample and sample.spread and not sample.complete else None

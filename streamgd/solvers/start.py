@@ -16,7 +16,7 @@ from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.lbfgs import LBFGS
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.pilot import constant_point, numbers_only, pilot, robust_pilot
-from streamgd.solvers.solver import Request
+from streamgd.solvers.solver import Request, Sampled
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
 
@@ -49,6 +49,25 @@ def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool)
         # The pass then only corrects this fit, which keeps more digits.
         point = pilot(objective, basis, *numbers_only(sample)).point
     return _build(request, name, basis, statistics, point)
+
+
+def pilot_before_scan(request: Request, solver: FullPass, sample: Sampled, layout: Layout) -> bool:
+    """Move the solver to a fit to the sample, if the scan can then be its first pass. Says whether it did."""
+    loss, rows = request.objective.loss, sample.rows
+    if solver.name != "newton" or loss.quadratic or loss.outputs > 1 or request.initial is not None:
+        return False
+    indexed = layout.size or layout.bags or len(layout.groups) > 1  # the scan measures rows before they have indices
+    if indexed or sample.complete or not sample.spread or not _is_enough(rows, layout.width):
+        return False
+    if loss.classifies and not rows.class_weights(2).all():
+        return False
+    if not loss.robust:  # which has had its pilot
+        solver.start_at(pilot(request.objective, solver.basis, rows, layout).point)
+    return True
+
+
+def _is_enough(sample: Batch, coefficients: int) -> bool:
+    return sample.rows > 20 * coefficients
 
 
 def from_weights(request: Request, weights: Weights, origin: Array, layout: Layout) -> FullPass:
@@ -110,7 +129,7 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
         point = Frame(solver.basis, scaling, layout.flags).from_standard(theta)
     elif loss.robust:
         point = grown(solver.point, size)
-    elif name == "newton" and sample and 20 * size * loss.outputs < sample.rows < statistics.rows / 2:
+    elif name == "newton" and sample and _is_enough(sample, point.size) and sample.rows < statistics.rows / 2:
         point = pilot(objective, solver.basis, sample, layout).point
     elif objective.intercept and loss.classifies:
         point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)

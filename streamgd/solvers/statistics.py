@@ -21,6 +21,8 @@ class Moments(NamedTuple):
     sums: Array
     rows: int
     usual: Array = np.zeros(0)
+    classes: Array = np.zeros(0)
+    """The weight of the first two labels, if the batch is not to be asked."""
 
 
 @dataclass
@@ -104,7 +106,9 @@ class Statistics:
             np.add.at(self.counts, batch.sparse.indices, np.repeat(weight, np.diff(batch.sparse.starts)))
         flagged = batch.flags >= 0
         self.counts[batch.flags[flagged]] += moments[TOTAL, 0] - moments[TOTAL, flagged]
-        if labels:
+        if len(measured.classes):
+            self.classes[:2] += measured.classes
+        elif labels:
             self.classes += batch.class_weights(labels)
         self.moments += moments
         self.rows += measured.rows
