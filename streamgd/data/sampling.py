@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy
+from streamgd.arrays import entries_in, from_numpy
 from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers
@@ -28,6 +29,7 @@ STREAM_LOOKAHEAD_BYTES = 32 << 20
 LOOKAHEAD_PARTS = 1_000
 MOST_HOLDERS = 64
 """How many files may be added to a sample for the columns that only they have."""
+MOST_PAIRS = 1 << 22
 
 
 class Sampler:
@@ -55,6 +57,9 @@ class Sampler:
             for pieces in groups:  # the first bad row says more than an empty sample would
                 Block(pieces, replace(decoder, skip=False)).decode()
         rows = sum(raw.rows for _, raw in runs) if complete else self._estimate_rows(runs)
+        if self._options.crossed and (step := 1 + _pairs(tables, columns) // MOST_PAIRS) > 1:
+            tables = [table.take(from_numpy(np.arange(0, len(table), step))) for table in tables]
+            complete = False
         return Sample(columns, tables, complete, spread, rows, self._ranges(columns))
 
     def _choose(self, wanted: Wanted) -> tuple[list[tuple[Piece, Raw]], bool, bool]:
@@ -178,6 +183,13 @@ class Sampler:
 
 def _as_read(piece: Piece, raw: Raw) -> Piece:
     return replace(piece, read=lambda: raw)
+
+
+def _pairs(tables: Sequence[pa.RecordBatch], columns: Sequence[Column]) -> int:
+    """The most entries that crossing two of the sparse columns could give."""
+    sparse = [column.name for column in columns if column.kind == "sparse"]
+    lengths = ([np.diff(entries_in(table.column(name))[0]) for table in tables] for name in sparse)
+    return max((sum(int(run @ run) for run in runs) for runs in lengths), default=0)
 
 
 def _good_rows(block: Block, most: int | None) -> pa.RecordBatch:

@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import entries_in
 from streamgd.batch import TARGET, Batch
 from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import Column, Sample
@@ -17,8 +16,6 @@ def uselessness(column: Column, sample: Sample) -> str | None:
     """Why a column cannot help to predict other rows, if so."""
     arrays = [run.column(column.name) for run in sample.runs]
     present = sum(len(array) - array.null_count for array in arrays)
-    if column.kind == "sparse":
-        present = sum(len(entries_in(array)[2]) for array in arrays)
     if sample.complete and not present:
         return "empty"
     if column.kind != "text" or present < _ENOUGH_ROWS:

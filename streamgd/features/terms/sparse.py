@@ -8,17 +8,16 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, from_strings, to_numpy
+from streamgd.arrays import Array, entries_in, from_numpy, from_strings
 from streamgd.buffers import pooled
-from streamgd.errors import DataError, RowError
+from streamgd.errors import RowError
 from streamgd.features.entries import Divided, divide, sizes_in_event, sizes_of
+from streamgd.features.pairs import paired
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evidence, Feature, SparseTerm, Table
 from streamgd.features.values import too_large
 from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import LARGEST, SPARSE, Column
-
-_MOST_PAIRS = 1 << 25
 
 
 def _entries_of(table: Table, column: Column) -> Entries:
@@ -166,27 +165,12 @@ class EntryPairs(SparseColumn):
         return [("", self.fill if math.isnan(value) else value)]
 
     def _stored(self, table: Table) -> Entries:
-        import pyarrow.compute as pc
-
         first, second = (self._part(table, column) for column in self.columns)
-        partners = np.repeat(np.diff(second.starts), np.diff(first.starts))  # for each entry of the first
-        ends = np.append(0, np.cumsum(partners))
-        if ends[-1] > _MOST_PAIRS:
-            raise DataError(f"{self.name} gives {ends[-1]:,} pairs in {table.rows:,} rows. Cross shorter columns.")
-        ours = np.repeat(np.arange(len(partners)), partners)
-        theirs = np.arange(ends[-1]) + (np.repeat(second.starts[:-1], np.diff(first.starts)) - ends[:-1])[ours]
-        starts, values = ends[first.starts], first.values[ours] * second.values[theirs]
+        starts, _, values = entries = paired(first, second, once=self.columns[0] == self.columns[1])
         if (large := np.abs(values) > LARGEST).any():
             row = int(np.searchsorted(starts, large.argmax(), "right")) - 1
             raise RowError(str(too_large(self.name, float(values[large.argmax()]))), row)
-        parts = [first.names.take(from_numpy(ours)), second.names.take(from_numpy(theirs))]
-        names = pc.binary_join_element_wise(*parts, from_strings([JOINT])[0])
-        kept = values != 0
-        if self.columns[0] == self.columns[1]:  # each pair once
-            kept &= to_numpy(pc.less_equal(*parts))
-        if kept.all():
-            return Entries(starts, names, values)
-        return Entries(np.append(0, np.cumsum(kept))[starts], names.filter(from_numpy(kept)), values[kept])
+        return entries
 
     def _stored_in(self, event: Event) -> list[tuple[str, float]]:
         first, second = (self._part_in(event, column) for column in self.columns)

@@ -1,0 +1,81 @@
+"""Each entry of a row paired with each of the same row in another column."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array, strings_in
+from streamgd.buffers import pooled
+from streamgd.errors import RowError
+from streamgd.features.terms.term import JOINT, Entries
+from streamgd.jit import helper, kernel
+
+_MOST_BYTES = 1 << 30
+_JOINT = ord(JOINT)
+
+
+class Buffers(NamedTuple):
+    starts: Array
+    offsets: Array
+    text: Array
+    values: Array
+
+
+def _buffers(entries: Entries) -> Buffers:
+    starts, names, values = entries
+    _, offsets, text = names.buffers()
+    offsets = np.frombuffer(offsets or bytes(4), np.int32, len(names) + 1, 4 * names.offset)
+    return Buffers(starts, offsets, np.frombuffer(text or b"", np.uint8), np.ascontiguousarray(values))
+
+
+def paired(first: Entries, second: Entries, once: bool) -> Entries:
+    """With `once`, the two are the same, and a pair's names are in sorted order. A product of 0 is left out."""
+    ours, theirs = _buffers(first), _buffers(second)
+    counts = [np.diff(part.starts) for part in (ours, theirs)]
+    sizes = [np.diff(part.offsets[part.starts]) for part in (ours, theirs)]
+    pairs = int(counts[0] @ counts[1])
+    size = pairs + int(sizes[0] @ counts[1] + sizes[1] @ counts[0])
+    if size > _MOST_BYTES:
+        raise RowError(f"the {len(counts[0]):,} rows from here give {pairs:,} pairs of entries. Cross shorter columns.")
+    out = Buffers(
+        np.zeros_like(ours.starts), pooled((pairs + 1,), np.int32), pooled((size,), np.uint8), pooled((pairs,))
+    )
+    count = int(_pair(ours, theirs, once, out))
+    return Entries(out.starts, strings_in(out.text, out.offsets[1 : count + 1]), out.values[:count])
+
+
+@helper
+def _follows(part: Buffers, a: int, b: int) -> bool:
+    """Whether the name of entry a sorts after that of b."""
+    start, other = part.offsets[a], part.offsets[b]
+    length, other_length = part.offsets[a + 1] - start, part.offsets[b + 1] - other
+    for n in range(min(length, other_length)):
+        if part.text[start + n] != part.text[other + n]:
+            return bool(part.text[start + n] > part.text[other + n])
+    return bool(length > other_length)
+
+
+@helper
+def _append(part: Buffers, entry: int, text: Array, place: int) -> int:
+    for p in range(part.offsets[entry], part.offsets[entry + 1]):
+        text[np.uint64(place)] = part.text[np.uint64(p)]
+        place += 1
+    return place
+
+
+@kernel
+def _pair(first: Buffers, second: Buffers, once: bool, out: Buffers) -> int:
+    count = place = 0
+    for row in range(len(first.starts) - 1):
+        for a in range(first.starts[row], first.starts[row + 1]):
+            for b in range(second.starts[row], second.starts[row + 1]):
+                value = first.values[a] * second.values[b]
+                if value != 0 and not (once and _follows(first, a, b)):
+                    place = _append(first, a, out.text, place)
+                    out.text[place] = _JOINT
+                    place = _append(second, b, out.text, place + 1)
+                    out.values[count] = value
+                    count += 1
+                    out.offsets[count] = place
+        out.starts[row + 1] = count
+    return count
