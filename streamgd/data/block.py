@@ -1,8 +1,8 @@
 """A block: one or more neighbouring pieces of the data, and how to decode them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -118,16 +118,25 @@ class Block:
         table = arrow.batch(arrays, tables[0].schema.names, before)
         return Decoded(table, np.concatenate(bad) if self.decoder.skip else None, None)
 
-    def place(self, row: int) -> str:
-        """Where a row of the block is, for a message. In text, this may read the file up to there."""
-        for number, piece in enumerate(self.pieces[:-1]):
-            if row < self._lengths[number]:
-                return piece.place(row)
-            row -= self._lengths[number]
-        return self.pieces[-1].place(row)
+    @property
+    def place(self) -> Callable[[int], str]:
+        """Where a row of the block is, for a message. In text, this may read the file up to there.
+
+        It does not hold on to decoded values.
+        """
+        lengths = self._lengths[:-1] if len(self.pieces) > 1 else []
+        return partial(_place, [piece.place for piece in self.pieces], lengths)
 
     def origins(self) -> Iterator[tuple[int, int, int]]:
         """The file, number and rows of each stretch of the block. Gathering does not change these."""
         for piece, length in zip(self.pieces, self._lengths, strict=True):
             for number, rows in enumerate(piece.groups or [length], piece.start.block):
                 yield piece.start.file, number, rows
+
+
+def _place(places: Sequence[Callable[[int], str]], lengths: Sequence[int], row: int) -> str:
+    for place, length in zip(places, lengths, strict=False):
+        if row < length:
+            return place(row)
+        row -= length
+    return places[-1](row)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from streamgd.errors import DataError, suggestion
 from streamgd.messages import public
@@ -29,21 +30,30 @@ def check_width(owner: str, columns: int) -> None:
         raise DataError(f"{owner} has more than {MAX_COLUMNS:,} columns, which is the limit.")
 
 
+@lru_cache(maxsize=4)
+def _indexed(names: tuple[str, ...]) -> tuple[dict[str, list[str]], set[str]]:
+    """The names by their folded form, and those that no other is like. Most files of a folder share these."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        alike[folded(name)].append(name)
+    return dict(alike), {found[0] for found in alike.values() if len(found) == 1}
+
+
 class Names:
     """The columns of a file or table, which messages call `owner`."""
 
     def __init__(self, owner: str, names: Iterable[str]) -> None:
         self.owner = owner
         self.names = list(names)
-        self._alike: dict[str, list[str]] = defaultdict(list)
-        for name in self.names:
-            self._alike[folded(name)].append(name)
+        self._alike, self.unique = _indexed(tuple(self.names))
 
     def __contains__(self, name: str) -> bool:
-        return folded(name) in self._alike
+        return name in self.unique or folded(name) in self._alike
 
     def resolve(self, name: str) -> str:
         """The column of exactly this name, or else the one that differs only in letter case and spaces."""
+        if name in self.unique:
+            return name
         alike = self._alike.get(folded(name), [])
         found = [other for other in alike if other == name] or alike
         if len(found) > 1:

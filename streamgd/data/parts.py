@@ -21,9 +21,9 @@ from streamgd.data.values import arrow
 from streamgd.schema import Kind
 
 PROBES = 8
-KEPT_COLUMNS = 30_000
+KEPT_BYTES = 64 << 20
 KEPT_FILE_BYTES = 4 << 20
-"""Opening a small file is much of the work of reading it, so readers are kept, up to so many columns in all."""
+"""Opening a small file is much of the work of reading it, so readers are kept, up to so many bytes in all."""
 
 Blanks = Mapping[str, pa.DataType]
 """The types of columns, for the files that lack them."""
@@ -203,13 +203,13 @@ class FileParts(Parts):
         return headers
 
     def _headers(self) -> Iterator[Header]:
-        room = KEPT_COLUMNS
+        room = KEPT_BYTES
         opened = {id(self.files[index]): part for index, part in self._open.items()}
         for index, part in enumerate(for_each(lambda file: opened.get(id(file)) or self._part(file), self.files)):
             size = self.files[index].size
             if size is None or index in self.probed or (size <= KEPT_FILE_BYTES and room > 0):
                 self._open[index] = part
-                room -= len(part.reader.names)
+                room -= part.reader.footprint
             yield part.header
 
     def __getstate__(self) -> dict[str, object]:

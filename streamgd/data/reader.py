@@ -91,6 +91,11 @@ class Reader(ABC):
     cheap = False
     """Reading it again costs little."""
 
+    @property
+    def footprint(self) -> int:
+        """About the bytes that it takes to keep it."""
+        return 4000 + 250 * len(self.names)
+
     @abstractmethod
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
         """The pieces from `start` to `stop` or the end. The last one ends where the next file starts."""

@@ -68,6 +68,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
                 job = warm.warm_started(earlier, means) if earlier else from_scratch(means)
             stack.callback(job.spooler.close)
             job.progress.files = files
+            pa.default_memory_pool().release_unused()  # the sample's pages, which other threads cannot use
             _work(job)
             state = job.state
             if checkpoints:

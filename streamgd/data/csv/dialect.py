@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from streamgd.data.csv.quoting import QUOTING, revealed_text, standardised
@@ -84,7 +85,7 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
     start = skipped + table.start
     return Dialect(
         delimiter=table.delimiter,
-        decimal=options.decimal or _decimal(table),
+        decimal=options.decimal or _decimal(table, head),
         columns=_columns(table, width),
         width=width,
         start=start,
@@ -126,10 +127,11 @@ def _read_as(
     records = Records(standardised(head, whole, delimiter, first_width, options.quotes), delimiter)
     cut_short = not whole and records.quotes.inside_after[-1:].any()
     rows, indices = [], []
-    for index in range(min(len(records) - cut_short, HEAD_RECORDS)):
-        if records.widths[index] > MAX_COLUMNS:
+    bounds = records.bounds[: min(len(records) - cut_short, HEAD_RECORDS) + 1].tolist()
+    for index, (start, end) in enumerate(pairwise(bounds)):
+        if end - start >= MAX_COLUMNS and records.widths[index] > MAX_COLUMNS:
             break
-        fields = split_fields(records[index].rstrip(b"\r\n").decode(errors="surrogateescape"), delimiter)
+        fields = split_fields(records.data[start:end].decode(errors="surrogateescape").rstrip("\r\n"), delimiter)
         if any(fields):
             rows.append(fields)
             indices.append(index)
@@ -166,7 +168,7 @@ def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bo
 def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
     """The first row with most of the known names, or else the first that is as full as the rows below."""
     usual = Counter(len(row) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
-    fullest = max(sum(map(bool, row)) for row in rows if len(row) == usual)
+    fullest = usual - min(row.count("") for row in rows if len(row) == usual)
     best, best_score, table_began = 0, (0, False), False
     for index, row in enumerate(rows):
         if table_began and any(map(NUMBER.fullmatch, row)):
@@ -199,9 +201,10 @@ def _columns(table: Table, width: int) -> list[tuple[str, int]]:
     ]
 
 
-def _decimal(table: Table) -> str | None:
+def _decimal(table: Table, head: bytes) -> str | None:
     """What the values show. Failing that, a point, unless the file may come from where it is a comma."""
-    if table.delimiter != ";" and "," not in "".join(map("".join, table.rows)):
+    may_have_commas = table.delimiter != "," or b'"' in head
+    if table.delimiter != ";" and not (may_have_commas and "," in "".join(map("".join, table.rows))):
         return "."
     fields = [field for row in table.rows for field in row]
     commas = [field for field in fields if "," in field]

@@ -43,7 +43,7 @@ class Quotes:
         if delimiter != " " and (codes[before] == SPACE).any():
             solid = np.r_[-1, np.flatnonzero(codes != SPACE)]
             before = solid[np.searchsorted(solid, self.starts) - 1]
-        toggles = (before < 0) | np.isin(codes[before], (ord(delimiter), CR, LF))
+        toggles = (before < 0) | (codes[before] == ord(delimiter)) | (codes[before] == CR) | (codes[before] == LF)
         count = np.cumsum(toggles)
         self.inside_after = (count - np.maximum.accumulate(np.where(toggles, 0, count))) % 2 == 1
         self.known_from = int(self.starts[toggles.argmin()]) if not toggles.all() else len(codes)
