@@ -11,6 +11,8 @@ WEIGHT, OFFSET, TARGET = 0, 1, 2
 """The first places of a row of `Batch.values`."""
 HELD_OUT = 1
 """The fold that is scored but not learned."""
+FIRST_FOLD, FOLDS = 2, 10
+"""Those of cross-validation come after it."""
 MANY_LEVELS = 200
 """The levels of a column that has more than this many are shrunk."""
 
@@ -109,7 +111,7 @@ class Batch(NamedTuple):
 
     def training(self) -> "Batch":
         """The batch as solvers see it: rows that are held out have no weight."""
-        if not len(self.fold):
+        if not (self.fold == HELD_OUT).any():
             return self
         values = self.values.copy()
         values[self.held_out, WEIGHT] = 0

@@ -50,7 +50,10 @@ def whole(least: int) -> Value:
 def or_auto(value: Value) -> Value:
     def typed(text: str) -> Any:
         assert value.typed
-        return text if text == AUTO else value.typed(text)
+        try:
+            return value.typed(text)
+        except ValueError:  # auto, or a word that the check refuses
+            return text
 
     def is_auto(given: Any) -> bool:
         return isinstance(given, str) and given == AUTO

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from streamgd.errors import UsageError, check_choice, suggestion
 from streamgd.interval import Interval
 from streamgd.option import (
+    AUTO,
     LABEL,
     LEVELS,
     NAMES,
@@ -29,6 +30,7 @@ from streamgd.option import (
 
 Text = Option[str | None, str | None]
 Number = Option[float | None, float | None]
+Penalty = Option[Any, float | Literal["auto"] | None]
 Count = Option[int | None, int | None]
 Switch = Option[bool, bool]
 Columns = Option[Names, str | Iterable[str] | None]
@@ -76,8 +78,12 @@ class Selection(Reading):
 class Stepping:
     """How the next row is learned. Online, these may change at any time."""
 
-    l1: Option[float, float | None] = Option("model", "X", NOT_NEGATIVE, "the lasso penalty", 0.0)
-    l2: Number = Option("model", "X", NOT_NEGATIVE, "the ridge penalty, in place of the shrinking of rare features")
+    l1: Penalty = Option(
+        "model", "X|auto", or_auto(NOT_NEGATIVE), "the lasso penalty; auto chooses it by cross-validation", 0.0
+    )
+    l2: Penalty = Option(
+        "model", "X|auto", or_auto(NOT_NEGATIVE), "the ridge penalty, in place of the shrinking of rare features"
+    )
     rule: Text = Option("solver", "NAME", WORD, "for sgd: {choices}")
     batch_size: Count = Option("solver", "N", whole(1), "rows in a step of sgd (1)")
     schedule: Text = Option("solver", "NAME", WORD, "of the rate: {choices}")
@@ -135,7 +141,7 @@ class Settings(Learning, Selection, Running):
 
     solver: Option[str, str] = Option("solver", "NAME", WORD, "{choices}", "auto")
     shuffle: Switch = Option("solver", "", SWITCH, "shuffle the rows for sgd", True)
-    seed: Option[int, int | None] = Option("solver", "N", whole(0), "for shuffling and the holdout (0)", 0)
+    seed: Option[int, int | None] = Option("solver", "N", whole(0), "for shuffling, the holdout and folds (0)", 0)
 
     epochs: Count = Option("stopping", "N", whole(1), "the most passes that learn")
     max_steps: Count = Option("stopping", "N", whole(1), "the most updates")
@@ -186,6 +192,11 @@ class Settings(Learning, Selection, Running):
     @property
     def asks_for_errors(self) -> bool:
         return bool(self.errors or self.cluster_by) and self.errors != "none"
+
+    @property
+    def tuned(self) -> tuple[str, ...]:
+        """The penalties that are left to cross-validation."""
+        return tuple(name for name in ("l1", "l2") if getattr(self, name) == AUTO)
 
     def given(self) -> dict[str, Any]:
         """The options that were given to `of`, even as their defaults."""

@@ -25,6 +25,7 @@ from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
 from streamgd.features.target import spelt
 from streamgd.notes import unconverged
+from streamgd.option import AUTO
 from streamgd.schema import folded
 from streamgd.settings import Settings
 from streamgd.training.online import MUTABLE
@@ -123,6 +124,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, model: Model) -> Self:
         options = self._options()
         current = model.options
+        options |= {name: current[name] for name in ("l1", "l2") if options[name] == AUTO and current[name]}
         if changed := {name: options[name] for name in MUTABLE & options.keys() if options[name] != current[name]}:
             model.configure(**changed)
         for rows, table in self._tables(X):
@@ -184,8 +186,8 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self,
         loss: str = "squared",
         *,
-        l1: float = 0.0,
-        l2: float | None = None,
+        l1: float | str = 0.0,
+        l2: float | str | None = None,
         quantile: float | None = None,
         power: float | None = None,
         delta: float | None = None,
@@ -253,8 +255,8 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self,
         loss: str | None = None,
         *,
-        l1: float = 0.0,
-        l2: float | None = None,
+        l1: float | str = 0.0,
+        l2: float | str | None = None,
         text: str | list[str] | None = None,
         fit_intercept: bool = True,
         standardize: bool = True,

@@ -62,6 +62,8 @@ class Model(Learner):
         """
         only(Learning, "a model that learns online", target=target, **options)
         recipe.check(settings := Settings.of(target, **options))
+        if settings.tuned:
+            raise UsageError(f"{settings.tuned[0]}='auto' needs all rows at once. For events, give a number.")
         if recipe.lacks_threshold(settings):
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)

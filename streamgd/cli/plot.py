@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from streamgd.cli.plot_path import draw_path
 from streamgd.errors import StreamgdError, check_choice
 from streamgd.files import replacing
 from streamgd.messages import printable
@@ -33,7 +34,10 @@ def draw(fit: Fitted, path: Path) -> None:
         figure, target = Figure((12, 5), dpi=130, layout="constrained"), _short(fit.encoder.target.column.name)
         figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.outcome.solver}, {fit.results.rows:,} rows")
         left, right = figure.subplots(1, 2)
-        _curves(left, fit)
+        if penalties := fit.outcome.details.get("cross_validation"):  # it says more than passes at changing penalties
+            draw_path(left, penalties, _BLUE, _ORANGE)
+        else:
+            _curves(left, fit)
         _effects(right, fit, target)
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())

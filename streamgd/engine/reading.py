@@ -12,8 +12,8 @@ from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
 from streamgd.batch import HELD_OUT, Batch
 from streamgd.data import Block, Cursor, Source, conform
 from streamgd.data.reader import even_size
+from streamgd.engine.folds import folds_of
 from streamgd.engine.place import Counts
-from streamgd.engine.shuffle import held_out
 from streamgd.errors import DataError, RowError
 from streamgd.features.encoder import Draft, Encoder
 from streamgd.schema import Column, Sample
@@ -98,9 +98,8 @@ class Reading:
                 return Part(encoder.no_rows(), measured, counts, block.fraction, block.end)
         with placed(block.place):
             draft = encoder.draft(table, bad, settings.on_bad_rows == "skip")
-            if settings.holdout:
-                held = held_out(block.origins(), settings.holdout, settings.seed)
-                draft = draft._replace(fold=(held if draft.used is None else held[draft.used]) * np.int8(HELD_OUT))
+            if settings.holdout or settings.tuned:
+                draft = draft._replace(fold=folds_of(draft, block, settings))
             if first:
                 batch = Batch(
                     draft.values,

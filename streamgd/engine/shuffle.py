@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 
 WINDOW_BYTES = 32 << 20
 _STRATA = 1024
-_SHIFTS, _ORDER, _HOLDOUT = range(3)
+_SHIFTS, _ORDER, _HOLDOUT, _FOLDS, _GROUPS = range(5)
 
 
 @functools.lru_cache(maxsize=4)
@@ -22,6 +22,20 @@ def held_out(origins: Iterable[tuple[int, int, int]], share: float, seed: int) -
     """It goes by a row's file and numbered block, so it is the same however the rows are gathered or shared out."""
     draws = [np.random.default_rng([seed, _HOLDOUT, file, block]).random(rows) for file, block, rows in origins]
     return np.concatenate(draws) < share
+
+
+def dealt_folds(origins: Iterable[tuple[int, int, int]], folds: int, seed: int) -> Array:
+    """As many rows for each fold. Blocks start at different ones, or short blocks would leave the last empty."""
+    draws = [(np.random.default_rng([seed, _FOLDS, file, block]), rows) for file, block, rows in origins]
+    return np.concatenate([(rng.permutation(rows) + rng.integers(folds)) % folds for rng, rows in draws])
+
+
+def share_of_groups(keys: Array, seed: int) -> Array:
+    """A random number from 0 to 1 for each key: the finaliser of SplitMix64."""
+    bits = keys.view(np.uint64) + np.random.default_rng([seed, _GROUPS]).integers(1 << 64, dtype=np.uint64)
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return np.asarray(((bits ^ bits >> 31) >> 11) / (1 << 53))
 
 
 def dealt(pieces: int, hands: int, seed: int, epoch: int, hand: int) -> Array:

@@ -10,7 +10,7 @@ from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.objective.links import LOGIT
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
-from streamgd.objective.objective import Limits, Objective
+from streamgd.objective.objective import UNCHOSEN, Limits, Objective
 from streamgd.option import AUTO, Option
 from streamgd.schema import LISTS, Column
 from streamgd.settings import Reading, Settings, flag, options_of
@@ -64,6 +64,11 @@ def check(settings: Settings) -> None:
         for name in SGD_OPTIONS:
             if getattr(settings, name) is not None and (name, solver) != ("learning_rate", "bgd"):
                 raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
+    if settings.tuned and (needs_sgd(settings) or solver == "bgd"):
+        raise UsageError(
+            f"{flag(settings.tuned[0])} auto compares exact fits, so it needs a smooth loss and the newton or lbfgs "
+            "solver. For SGD or bgd, give a number: --holdout tells how well it does."
+        )
     if settings.positive is not None and loss and LOSSES[loss].link is not LOGIT:
         raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
     if settings.absorb:
@@ -161,9 +166,10 @@ def for_events(settings: Settings) -> Settings:
 
 
 def request(settings: Settings, loss: Loss) -> Request:
+    l1, l2 = (UNCHOSEN if name in settings.tuned else getattr(settings, name) for name in ("l1", "l2"))
     return Request(
         solver=settings.solver,
-        objective=Objective(loss, settings.l1, settings.l2, settings.intercept, settings.standardize),
+        objective=Objective(loss, l1, l2, settings.intercept, settings.standardize),
         limits=Limits(settings.epochs, settings.max_steps, settings.tol, settings.stop_loss),
         method=method(settings),
         steps=needs_sgd(settings),
@@ -172,6 +178,7 @@ def request(settings: Settings, loss: Loss) -> Request:
         warm=bool(settings.warm_start),
         rate=settings.learning_rate,
         initial=settings.initial_theta,
+        tuned=settings.tuned,
         allows_newton=not _against_newton(settings),
         asks_newton=_asks_newton(settings),
         finds_memory=settings.memory == AUTO,

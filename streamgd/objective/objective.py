@@ -1,11 +1,14 @@
 """What every solver minimises: the weighted mean loss + l2 / 2 * |theta|^2 + l1 * |theta|_1."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import restored_loss
 
+UNCHOSEN = 1e-300
+"""Stands for a penalty that is yet to be chosen. With 0, the defaults for an unpenalised fit would apply."""
 LEVEL_SPREAD = 0.35
 """How far apart levels are taken to lie until the data says otherwise: in standard deviations of the
 target, or in units of a logarithmic link."""
@@ -19,6 +22,13 @@ class Objective:
     """None shrinks the levels of columns that have many, and nothing else."""
     intercept: bool = True
     standardize: bool = True
+
+    def penalised(self, penalties: Mapping[str, Any]) -> Self:
+        return replace(self, **penalties)
+
+    def penalties(self, names: tuple[str, ...] = ("l1", "l2")) -> dict[str, float]:
+        """Those of these that are in force."""
+        return {name: value for name in names if (value := getattr(self, name)) and value != UNCHOSEN}
 
     def state(self) -> dict[str, Any]:
         return asdict(self) | {"loss": {"name": self.loss.name, **asdict(self.loss)}}

@@ -8,6 +8,8 @@ from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Online, Request, Sampled, Solver, State
 from streamgd.solvers.start import FULL_PASS
+from streamgd.solvers.tuning.solver import Tuning
+from streamgd.solvers.tuning.tuned import Tuned
 
 SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, Passes), "sgd": Epochs}
 _STORED = SOLVERS | {Recursive.name: Recursive}
@@ -16,6 +18,8 @@ _STORED = SOLVERS | {Recursive.name: Recursive}
 def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
     if layout.absorbed:
         return Absorbing.start(request, sample, layout)
+    if request.tuned:
+        return Tuning.start(request, sample, layout)
     if request.asks_newton:
         return Recursive.start(request, sample, layout)
     return (Epochs if request.steps else SOLVERS[request.solver]).start(request, sample, layout)
@@ -24,6 +28,9 @@ def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
     """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
     _check_can_learn_on(layout)
+    if isinstance(earlier, Tuning) and not request.steps:
+        return Tuning.taking_over(earlier, request, layout, rereads)
+    request = request.keeping(earlier.objective)
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
     if isinstance(earlier, Recursive) and earlier.is_exact and not request.steps:
@@ -41,6 +48,7 @@ def start_online(request: Request, first: Batch, layout: Layout) -> Online:
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
     _check_can_learn_on(layout)
+    request = request.keeping(earlier.objective)
     if request.allows_newton and Recursive.follows(earlier, layout):
         return Recursive.taking_over(earlier, request, layout, rereads=False)
     if isinstance(earlier, Recursive):
@@ -61,4 +69,6 @@ def _check_can_learn_on(layout: Layout) -> None:
 
 
 def restore(state: State, layout: Layout) -> Solver:
+    if "path" in state:
+        return (Tuning if "tuning" in state else Tuned).restore(state, layout)
     return (Absorbing if layout.absorbed else _STORED[state["solver"]]).restore(state, layout)

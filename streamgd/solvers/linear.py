@@ -99,18 +99,23 @@ def _substitute(lower: Array, x: Array, both: bool) -> None:
             x[j] -= lower[i, j] * known
 
 
-def lasso(matrix: Array, gradient: Array, start: Array, l1: Array) -> Array:
-    """Minimise the quadratic with this gradient at `start`, plus l1 . |theta|, by coordinate descent."""
+def lasso(matrix: Array, gradient: Array, start: Array, l1: Array, enough: float = 0.0) -> Array:
+    """Minimise the quadratic with this gradient at `start`, plus l1 . |theta|, by coordinate descent.
+
+    It ends when a sweep gains less than `enough`, or only rounding.
+    """
     theta, gradient, matrix = start.copy(), gradient.copy(), np.ascontiguousarray(matrix)
     sweeps, gained = max(1, 10**7 // matrix.size), np.zeros(1)
     for _ in range(2000):  # in short calls, so that signals get through
-        if _descend(matrix, gradient, theta, l1, min(sweeps, 1000), gained) <= 1e-18 * gained[0]:
+        if _descend(matrix, gradient, theta, l1, min(sweeps, 1000), enough, gained) <= max(enough, 1e-18 * gained[0]):
             break
     return theta
 
 
 @kernel
-def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int, gained: Array) -> float:
+def _descend(
+    matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int, enough: float, gained: Array
+) -> float:
     """Adds what the sweeps gain to `gained`, and returns what the last one did."""
     last = 0.0
     for _ in range(sweeps):
@@ -126,4 +131,6 @@ def _descend(matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: in
                 for i in range(len(theta)):
                     gradient[i] += matrix[j, i] * change
         gained[0] += last
+        if last <= enough:
+            break
     return last

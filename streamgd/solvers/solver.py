@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Batch, Layout
+from streamgd.errors import UsageError
 from streamgd.history import History
 from streamgd.jit import Bound
 from streamgd.notes import Note
@@ -45,6 +46,18 @@ class Request(NamedTuple):
     """No option calls for another rule."""
     asks_newton: bool = False
     finds_memory: bool = False
+    tuned: tuple[str, ...] = ()
+    """The penalties that cross-validation is to choose."""
+
+    def keeping(self, earlier: Objective) -> "Request":
+        """A model's rows cannot be put into folds once they are learned, so it stays with the penalty that it has."""
+        kept = earlier.penalties(self.tuned)
+        if lacking := [name for name in self.tuned if name not in kept]:
+            raise UsageError(
+                f"--{lacking[0]} auto needs all the rows, and this model has been trained without that penalty. "
+                "Give a number, or train without --warm-start."
+            )
+        return self._replace(objective=self.objective.penalised(kept), tuned=())
 
 
 class Sampled(NamedTuple):

@@ -29,7 +29,7 @@ def state(solver: FullPass) -> State:
         "basis": basis.state(),
         "statistics": statistics_state(statistics),
         "coefficients": solver.point,
-        **{key: _packed(rows, solver.point) for key, rows in quadratics.items() if rows},
+        **{key: packed(rows, solver.point) for key, rows in quadratics.items() if rows},
         "strengths": solver.strengths,
         "validated": solver.validated,
         "variances": solver.variances,
@@ -59,7 +59,7 @@ def restore(state: State) -> FullPass:
     statistics = restored_statistics(state["statistics"])
     width = len(statistics.origin)
     require(loss.outputs >= 1, 1 <= width <= len(point))
-    stored = {key: _unpacked(state[key], point, width) for key in ("running", "best", "earlier") if key in state}
+    stored = {key: unpacked(state[key], point, width) for key in ("running", "best", "earlier") if key in state}
     solver = FULL_PASS[state["solver"]](
         objective=objective,
         limits=Limits(**state["limits"]),
@@ -142,7 +142,7 @@ def packed_triangle(matrix: Array) -> State:
     return {"size": len(matrix), "present": np.packbits(triangle != 0), "values": triangle[triangle != 0]}
 
 
-def _packed(rows: Sums, point: Array) -> State:
+def packed(rows: Sums, point: Array) -> State:
     return {
         **({} if np.array_equal(rows.point, point) else {"coefficients": rows.point}),
         "totals": rows.totals,
@@ -155,7 +155,7 @@ def _packed(rows: Sums, point: Array) -> State:
     }
 
 
-def _unpacked(stored: State, point: Array, width: int) -> Sums:
+def unpacked(stored: State, point: Array, width: int) -> Sums:
     outputs, triangle = point.shape[1], stored["curvature"]
     point = _floats(stored.get("coefficients", point), None, outputs)
     size = int(triangle["size"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from streamgd.accumulator import Accumulator
@@ -58,7 +58,8 @@ class Job(Supervisor):
         self.progress = progress
         self.means = means
         self.history = state.results.history
-        self.reading = Reading(means.source, state.encoder, means.given)
+        penalties = {name: getattr(state.settings, name) for name in state.settings.tuned}  # they may be inherited
+        self.reading = Reading(means.source, state.encoder, replace(means.given, **penalties))
         self.spooler = Spooler(self.reading, progress.place, self, means.checkpoints)
         parts = (self.reading, progress.place, state.results, self)
         self.executor: Executor = (

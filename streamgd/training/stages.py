@@ -116,6 +116,7 @@ def _conclude(job: Job) -> None:
     job.means.signals.silence()
     state, results = job.state, job.state.results
     state.outcome = state.solver.outcome(job.layout)
+    state.settings = state.settings.but(**state.solver.objective.penalties(state.settings.tuned))
     _measure_sample(job)
     state.encoder.settle(state.outcome.statistics.means)
     if state.solver.has_learned_every_row:

@@ -50,7 +50,7 @@ def unchanged(state: State, given: Settings) -> State:
     """The model of a warm start that has no file to learn."""
     merged = inherited(given, state)
     for name in ("l1", "l2", *_OF_ERRORS):
-        if getattr(merged, name) != getattr(state.settings, name):
+        if getattr(merged, name) != (own := getattr(state.settings, name)) and not (own and name in merged.tuned):
             raise UsageError(
                 f"{given.warm_start} has learned all these files. For another {flag(name)}, train without --warm-start."
             )

@@ -104,6 +104,21 @@ def test_errors_resume_too(folder, options):
     assert (folder / "m").read_bytes() == (folder / "whole").read_bytes()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"l1": "auto"}, {"target": "style", "l2": "auto", "holdout": 0.2}, {"solver": "lbfgs", "l2": "auto", "epochs": 5}],
+)
+def test_resuming_cross_validation(tmp_path, small_blocks, options):
+    houses(60).to_csv(data := tmp_path / "a.csv", index=False)
+    killed_after(10**9, data, model=tmp_path / "whole", checkpoint_every="1h", **options)
+    kills = 0
+    while not killed_after(2, data, model=tmp_path / "m", checkpoint_every=1, **options):
+        kills += 1
+        assert len(streamgd.load(tmp_path / "m.ckpt").predict(houses(3))) == 3
+    assert kills
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
 @pytest.mark.parametrize("options", [{"solver": "sgd", "epochs": 2}, {"target": "sold"}])
 @pytest.mark.parametrize("batches", [3, 18])
 def test_a_spool_that_has_gone_is_made_again(folder, options, batches):

@@ -1,0 +1,23 @@
+"""The picture of a penalty path."""
+
+from typing import Any
+
+import numpy as np
+
+
+def draw_path(axes: Any, path: dict[str, Any], colour: str, accent: str) -> None:
+    """The held-out loss along the first penalty. With both, a faint line for each l2 that was not chosen."""
+    name = "l1" if "l1" in path else "l2"
+    penalties, losses, errors = (np.array(path[key], float) for key in (name, "loss", "standard_error"))
+    others = np.array(path["l2"]) if name == "l1" and "l2" in path else np.zeros(len(losses))
+    best = losses.argmin()
+    for other in np.unique(others):
+        own = others == other
+        axes.plot(penalties[own], losses[own], color=colour, alpha=1 if own[best] else 0.2, marker="." * int(own[best]))
+    own = others == others[best]
+    axes.fill_between(penalties[own], (losses - errors)[own], (losses + errors)[own], color=colour, alpha=0.15, lw=0)
+    chosen = ", ".join(f"{key} = {path[key][best]:.3g}" for key in ("l1", "l2") if key in path)
+    axes.axvline(penalties[best], color=accent, label=chosen)
+    axes.legend(frameon=False)
+    axes.set(title="Penalty path", xscale="log", xlabel=name, ylabel="held-out loss, and its standard error")
+    axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")

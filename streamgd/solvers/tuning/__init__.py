@@ -1,0 +1,1 @@
+"""Choosing penalties by cross-validation."""

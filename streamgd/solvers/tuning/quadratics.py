@@ -1,0 +1,151 @@
+"""Every fold's fit at every penalty, from one quadratic for each fold. No row is read.
+
+For least squares these are the exact fits. For other losses each is one Newton step from where they were summed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Layout
+from streamgd.objective.objective import UNCHOSEN
+from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.linear import lasso
+from streamgd.solvers.sums import LOSS, Sums
+from streamgd.solvers.tuning.path import PenaltyPath
+
+_L1_IN_A_DECADE = 10
+_L2_IN_A_DECADE = 5
+_ROUNDING = 1e-14
+_TOLERANCE = 1e-7  # of the loss: what a sweep of coordinate descent must gain
+
+
+class Candidates(NamedTuple):
+    path: PenaltyPath
+    """With the losses that the quadratics give."""
+    points: Array
+    """Folds by coefficients by candidates by outputs, in the basis."""
+
+
+class Fold(NamedTuple):
+    own: Sums
+    others: Sums | None = None
+    """Those of all other rows, if they have been summed at a point of their own."""
+
+
+class _Training:
+    """The mean loss of all folds but one, as a function of the standard coefficients, with the best intercepts."""
+
+    def __init__(self, matrix: Array, pull: Array, outputs: int, loss: float) -> None:
+        """The function is theta' matrix theta / 2 - pull' theta."""
+        inverse = np.linalg.pinv(matrix[:outputs, :outputs], 1e-10, hermitian=True)
+        self.intercepts = inverse @ pull[:outputs]
+        self.following = inverse @ matrix[:outputs, outputs:]
+        self.matrix = matrix[outputs:, outputs:] - matrix[outputs:, :outputs] @ self.following
+        self.pull = pull[outputs:] - matrix[outputs:, :outputs] @ self.intercepts
+        self.enough = _TOLERANCE * loss
+        self.slopes = np.zeros(len(self.pull))
+        self._spectrum: tuple[Array, Array] | None = None
+
+    def fit(self, l1: Array, l2: float) -> Array:
+        """It starts from the last fit."""
+        if l1.any():
+            diagonal = self.matrix.diagonal().copy()
+            np.fill_diagonal(self.matrix, diagonal + l2)
+            self.slopes = lasso(self.matrix, self.matrix @ self.slopes - self.pull, self.slopes, l1, self.enough)
+            np.fill_diagonal(self.matrix, diagonal)
+        else:
+            values, vectors = self._spectrum = self._spectrum or np.linalg.eigh(self.matrix)
+            self.slopes = vectors @ (self.pull @ vectors / (np.maximum(values, 0) + l2))
+        return np.append(self.intercepts - self.following @ self.slopes, self.slopes)
+
+
+class Quadratics:
+    def __init__(self, method: FullPass, folds: list[Fold], names: tuple[str, ...], layout: Layout) -> None:
+        """`method` has the sums of all folds together as those of its pass."""
+        self.folds = [replace(fold.own, matrix=fold.own.hessian()) for fold in folds]
+        self.names = names
+        self.objective = method.objective
+        # All that is not being chosen, such as the shrinking of rare levels, is in this penalty.
+        rest = self.objective.penalised(dict.fromkeys(names, UNCHOSEN))
+        penalty, whole = replace(method, objective=rest).penalty(layout), method.running
+        self.frame = frame = penalty.frame
+        self.point = whole.point
+        outputs = whole.point.shape[1]
+        bowl = np.kron(frame.matrix_to_standard(penalty.matrix(), 1), np.eye(outputs))
+        self.lassoed = np.repeat(np.broadcast_to(penalty.l1 > 0, (len(whole.point), 1))[1:], outputs)
+        spread = method.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
+        self.trainings = []
+        for fold in folds:
+            sums = fold.others or _without(whole, fold.own)
+            matrix = frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
+            gradient = frame.gradient_to_standard(sums.gradient).ravel() / sums.weight
+            pull = matrix @ frame.to_standard(sums.point).ravel() - gradient
+            self.trainings.append(_Training(matrix + bowl, pull, outputs, spread))
+
+    def candidates(self) -> Candidates:
+        """Along l1 for each l2, from the strongest penalty until the held-out loss has clearly turned."""
+        weights = np.array([fold.weight for fold in self.folds])
+        path, bests = PenaltyPath.empty(self.names, weights), PenaltyPath.empty(self.names, weights)
+        points: list[Array] = []
+        for l2 in self._l2s():
+            row = PenaltyPath.empty(self.names, weights)
+            for l1 in self._l1s():
+                points.append(self._fits(l1, l2))
+                penalties = [{"l1": l1, "l2": l2}[name] for name in self.names]
+                row = row.extended(penalties, [*map(_loss_at, self.folds, points[-1])])
+                if row.has_turned:
+                    break
+            path = path.extended(row.penalties, row.losses)
+            bests = bests.extended(row.penalties[row.best], row.losses[row.best])
+            if bests.has_turned:
+                break
+        return Candidates(path, np.stack(points, axis=2))
+
+    def fits(self) -> Array:
+        """Each fold's, at the penalty that the method has."""
+        return self._fits(self.objective.l1, (self.objective.l2 or 0.0) * ("l2" in self.names))
+
+    def _fits(self, l1: float, l2: float) -> Array:
+        thetas = (training.fit(l1 * self.lassoed, l2).reshape(self.point.shape) for training in self.trainings)
+        return np.stack([*map(self.frame.from_standard, thetas)])
+
+    def _curvatures(self) -> tuple[float, float]:
+        """The greatest and the least that a coefficient has. Without standardising they lie far apart."""
+        diagonal = np.max([training.matrix.diagonal() for training in self.trainings], axis=0)
+        real = diagonal[diagonal > _ROUNDING * diagonal.max(initial=0)]
+        return (float(real.max()), float(real.min())) if real.max(initial=0) > _ROUNDING**2 else (1.0, 1.0)
+
+    def _l1s(self) -> Iterator[float]:
+        if "l1" not in self.names:
+            return iter([self.objective.l1])
+        most, least = self._curvatures()
+        top = max(float(np.abs(training.pull).max(initial=0)) for training in self.trainings) or 1.0
+        return _descending(top, 1e-4 * top * np.sqrt(least / most), _L1_IN_A_DECADE // len(self.names))
+
+    def _l2s(self) -> Iterator[float]:
+        if "l2" not in self.names:
+            return iter([0.0])  # one that is given is in the matrices
+        most, least = self._curvatures()
+        if "l1" in self.names:
+            return _descending(10 * most, 1e-4 * least, 1)
+        return _descending(1e3 * most, 1e-7 * least, _L2_IN_A_DECADE)
+
+
+def _without(whole: Sums, part: Sums) -> Sums:
+    totals, gradient = whole.totals - part.totals, whole.gradient - part.gradient
+    return replace(whole, totals=totals, gradient=gradient, matrix=whole.matrix - part.matrix)
+
+
+def _descending(top: float, bottom: float, in_a_decade: int) -> Iterator[float]:
+    steps = int(np.log10(top / bottom) * in_a_decade + 0.5)
+    return (top * 10 ** (-step / in_a_decade) for step in range(steps + 1))
+
+
+def _loss_at(sums: Sums, point: Array) -> float:
+    """As `Sums.at`, without a copy of the matrix, which must be symmetric."""
+    step = (point - sums.point).ravel()
+    return float(sums.totals[LOSS] + step @ (sums.gradient.ravel() + sums.matrix @ step / 2))
