@@ -71,7 +71,7 @@ class Newton(FullPass):
     def close_enough(self, penalty: Penalty) -> float:
         """Small data gets all digits, unless a level is running off: then each step gains only a fixed share."""
         closing_in = self.gain < 0.01 or self.step == self.last_pulled + 1 or self.objective.loss.link is IDENTITY
-        small = self.statistics.rows <= _SMALL and self.step < self.most_passes / 2 and not penalty.shrinks
+        small = self.statistics.rows <= _SMALL and self.step < self.most_passes / 2 and not penalty.is_estimated
         if small:
             return 1e-14 if closing_in else self.tolerance
         return _NEXT_TO_LAST if self.steady and 0 < self.gain < 0.01 else self.tolerance
@@ -94,7 +94,7 @@ class Newton(FullPass):
             return sums.point, 0.0
         if self.objective.loss.quadratic:
             return self._solve_exactly(sums, penalty), np.inf
-        changed = self.reshrink(sums, penalty)
+        changed = self.reshrink(sums, penalty) | self.resmooth(sums, penalty)
         promise = self._step(sums, penalty)
         if not changed and promise < 1e-4 * sums.loss and self._deconfound(sums, penalty):
             changed, promise = True, self._step(sums, penalty)
@@ -142,11 +142,12 @@ class Newton(FullPass):
         self.reshrink(sums, penalty)
         changed = True
         while changed:
+            self.resmooth(sums, penalty)
             self.point, pivot = self._minimum(sums, penalty)
             self.best = sums.at(self.point)
             changed = self.reshrink(self.best, penalty) or self._deconfound(self.best, penalty)
         refine = pivot < _ILL_CONDITIONED and self.may_refine and self.passes == 1 and self.limits.epochs != 1
-        self.converged = not refine
+        self.converged = not refine or bool(penalty.layout.grids)  # with curves, those digits mean nothing
         return self.point
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
@@ -165,10 +166,12 @@ class Newton(FullPass):
         if self.objective.l1:
             theta = frame.to_standard(sums.point).ravel()
             matrix = frame.matrix_to_standard(hessian, outputs) + np.diag(ridge)
-            gradient = frame.gradient_to_standard(sums.gradient).ravel() + ridge * theta
+            penalty.smoothing.add_to(matrix, 1.0, outputs)
+            gradient = frame.gradient_to_standard(sums.gradient) + penalty.smoothing.gradient(sums.point)
+            gradient = gradient.ravel() + ridge * theta
             theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
             return frame.from_standard(theta.reshape(size, outputs)), 1.0
-        bowl = np.kron(penalty.matrix() * sums.weight, np.eye(outputs))
+        bowl = np.kron(penalty.matrix(), sums.weight * np.eye(outputs))
         factor = self.factor(hessian + bowl, sums, penalty)
         start = np.zeros(size * outputs)
         start[factor.kept] = sums.point.ravel()[factor.kept]
@@ -180,19 +183,22 @@ class Newton(FullPass):
             # A rare level can be thrown so far that no curvature is left to bring it back. Damping holds it near.
             reach = np.where(np.arange(len(start)) < frame.width * outputs, np.inf, REACH + abs(start) / 2)
             if (abs(step) > reach).any():
-                step = Factor(hessian + bowl + np.diag(abs(gradient) / reach), factor.kept).solve(gradient)
+                damped = hessian + bowl + np.diag(abs(gradient) / reach)
+                step = Factor(damped, factor.kept, definite=int(penalty.smooth.sum()) * outputs).solve(gradient)
         return (start - step).reshape(size, outputs), factor.smallest_pivot
 
     def factor(self, matrix: Array, sums: Sums, penalty: Penalty, fixed: Array | None = None) -> Factor:
         """What comes last becomes the reference, such as the most common class."""
         (size, outputs), statistics = sums.point.shape, self.statistics
         weights = aliasing.order(sums.diagonal, self.objective.loss, statistics, penalty.layout, fixed)
+        smooth = np.flatnonzero(penalty.smooth)
+        weights = np.append(smooth, weights[~penalty.smooth[weights]])
         classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
         floor = aliasing.floors(self.basis, statistics, sums.totals[CURVATURE], size)
         floors = np.repeat(floor[:, None], outputs, axis=1)
         if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
-            floors[penalty.ridge[:, 0] == 0, classes[-1]] = np.inf
-        return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), floors.ravel())
+            floors[penalty.free, classes[-1]] = np.inf
+        return Factor(matrix, (weights[:, None] * outputs + classes).ravel(), floors.ravel(), len(smooth) * outputs)
 
     def settled(self, layout: Layout) -> Self:
         """Least squares has an answer in the middle of its first pass too."""

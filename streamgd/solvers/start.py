@@ -8,6 +8,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
+from streamgd.errors import UsageError
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
@@ -23,13 +24,22 @@ from streamgd.solvers.weights import Weights
 FULL_PASS: dict[str, type[FullPass]] = {solver.name: solver for solver in (Newton, LBFGS, BGD)}
 MOST_COEFFICIENTS = {"auto": 2000, "newton": 5000}
 """How large a model gets a matrix."""
+MOST_WITH_CURVES = 3000
+
+
+def most_coefficients(request: Request, layout: Layout) -> int:
+    """Curves gain more from a matrix than levels do, so they may make it larger."""
+    most, smooth = MOST_COEFFICIENTS[request.solver], sum(grid.size for grid in layout.grids)
+    return max(most, min(most + smooth * request.objective.loss.outputs, MOST_WITH_CURVES))
 
 
 def _name(request: Request, layout: Layout) -> str:
+    if request.solver == "bgd" and layout.grids:
+        raise UsageError("Curves are too stiff for --solver bgd. Leave it out, or give --solver lbfgs.")
     if request.solver not in MOST_COEFFICIENTS:
         return request.solver
     coefficients = (layout.width + layout.size) * request.objective.loss.outputs
-    return "newton" if coefficients <= MOST_COEFFICIENTS[request.solver] else "lbfgs"
+    return "newton" if coefficients <= most_coefficients(request, layout) else "lbfgs"
 
 
 def _build(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array, **more: Any) -> FullPass:
@@ -90,11 +100,12 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
     request = request._replace(objective=replace(request.objective, loss=loss))
     statistics = old.statistics if rows or rereads else Statistics.empty(old.statistics.origin)
     if rows and loss.link is not IDENTITY and rows is not old.earlier:
-        free = old.penalty(layout).ridge[:, 0] == 0
+        free = old.penalty(layout).free
         free[old.basis.dependent] = False
         moved = earlier.revived(rows, statistics, loss, free)
         point, rows = grown(point, len(rows.point)) + moved.point - rows.point, moved
     new = _started(request, name, old.basis, statistics, point)
+    new.variances = old.variances
     if rows:
         new.earlier = rows
         new.validated = old.validated if request.objective.l2 is None else new.validated
@@ -130,14 +141,14 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
     elif loss.robust:
         point = grown(solver.point, size)
     elif name == "newton" and sample and _is_enough(sample, point.size) and sample.rows < statistics.rows / 2:
-        point = pilot(objective, solver.basis, sample, layout).point
+        trial = pilot(objective, solver.basis, sample, layout)
+        point, solver = trial.point, replace(solver, variances=trial.variances)
     elif objective.intercept and loss.classifies:
         point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
         point[0] = solver.point[0]
-    carried = {
-        name: getattr(solver, name) for name in ("earlier", "approximate", "class_offsets", "confounding", "validated")
-    }
+    kept = ("earlier", "approximate", "class_offsets", "confounding", "validated", "variances")
+    carried = {name: getattr(solver, name) for name in kept}
     return _build(request, name, solver.basis, statistics, point, **carried)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import TARGET, WEIGHT, Batch
+from streamgd.batch import TARGET, WEIGHT, Batch, Sparse
 from streamgd.buffers import grown, lined
 from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.objective.links import LARGEST_LOG
@@ -103,7 +103,7 @@ class Statistics:
             self.excess = grown(self.excess, slots)
             _count(weight * np.expm1(np.minimum(batch.offset, LARGEST_LOG)), batch.levels, self.excess)
         if len(batch.sparse.starts):
-            np.add.at(self.counts, batch.sparse.indices, np.repeat(weight, np.diff(batch.sparse.starts)))
+            _count_entries(weight, batch.sparse, self.counts)
         flagged = batch.flags >= 0
         self.counts[batch.flags[flagged]] += moments[TOTAL, 0] - moments[TOTAL, flagged]
         if len(measured.classes):
@@ -189,6 +189,14 @@ def _measure(values: Array, origin: Array, moments: Array, usual: Array) -> int:
             for j in range(len(usual)):
                 usual[j] += weight if numbers[j] == origin[j] else 0.0
     return rows
+
+
+@kernel
+def _count_entries(weight: Array, sparse: Sparse, counts: Array) -> None:
+    for i in range(len(weight)):
+        for entry in range(sparse.starts[i], sparse.starts[i + 1]):
+            if sparse.indices[entry] >= 0:
+                counts[sparse.indices[entry]] += weight[i]
 
 
 @kernel
