@@ -25,8 +25,8 @@ _WORDS = {
     "separable": "The classes are all but separable, so the coefficients are large and unsure. "
     "Look for a column that gives the target away, or give --l2.",
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
-    "shrunk": "Shrunk towards their average, the more the rarer they are: {terms}. An explicit --l2 replaces this.",
-    "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. An explicit --l2 replaces this.",
+    "shrunk": "Shrunk towards their average, the more the rarer they are: {terms}. To replace this, give --l2.",
+    "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. To replace this, give --l2.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try --curves all, and --interact auto.",

@@ -95,6 +95,11 @@ def coefficients(
     if most is not None and (absorbed := sum("absorbed" in feature for feature in named)):
         lines.append(f"For the {absorbed:,} absorbed effects, give --all.")
         named = [feature for feature in named if "absorbed" not in feature]
+    words = [feature for feature in named if feature["kind"] == "word" and most is not None]
+    if words:
+        lines.append(f"These are the words that matter most, of {len(words):,}. For the rest, give --all.")
+        named = [feature for feature in named if feature["kind"] != "word"]
+        words = [word for word in words if word["word"][0] == word["word"][-1] == " "]  # pieces are hard to read
     if most is not None and len(named) > most:
         lines.append(f"These are the {most} largest effects of {len(named):,}. For the rest, give --all.")
         named = heapq.nlargest(most, named, key=lambda feature: ("intervals" in feature, abs(feature["effect"])))
@@ -103,9 +108,18 @@ def coefficients(
     for k, label in enumerate(classes):
         rows = [["" if label is None else f"class {label}", "coefficient", *[ratio or ""] * bool(ratio)]]
         rows[0] += ["std. error", "95% from", "to", "p"] * errors
-        rows += [_row(feature, k, bool(ratio)) + _errors(feature, k) * errors for feature in (intercept, *named)]
+        shown = (intercept, *named, *_telling(words, k, len(classes)))
+        rows += [_row(feature, k, bool(ratio)) + _errors(feature, k) * errors for feature in shown]
         tables += ["", *aligned(rows)]
     return [*tables, *[""] * bool(lines), *lines]
+
+
+def _telling(words: list[dict[str, Any]], k: int, outputs: int) -> list[dict[str, Any]]:
+    """The words that speak most for a class, or with one output, most for and most against."""
+    ranked = sorted(words, key=lambda word: -word["weights"][k])
+    if outputs > 1:
+        return ranked[:_MOST_WORDS]
+    return ranked if len(ranked) <= 4 * _MOST_WORDS else ranked[: 2 * _MOST_WORDS] + ranked[-2 * _MOST_WORDS :]
 
 
 def _row(feature: dict[str, Any], k: int, ratio: bool) -> list[str]:

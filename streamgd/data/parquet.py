@@ -37,6 +37,8 @@ SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 MAX_DICTIONARY_BYTES = 8 << 20
 THREADED_ROWS = 1024
 """To hand a column of fewer rows to another thread takes longer than to read it."""
+_LONG_TEXT = 40  # bytes
+_TEXT_GROWTH = 7
 MAX_STATISTICS = 20_000
 
 
@@ -69,7 +71,19 @@ class ParquetReader(Reader):
             sizes = [group.column(i).statistics for path, i in self.leaves.items() if self._is_vector_size(path)]
             longest = [found.max for found in sizes if found is not None and found.has_min_max]
             values += group.num_rows * sum(size for size in longest if size <= WIDE)
-        return float(max(8 * values, group.total_byte_size) / group.num_rows)
+        return float(max(8 * values, group.total_byte_size + _TEXT_GROWTH * self._long_text(group)) / group.num_rows)
+
+    def _long_text(self, group: Any) -> int:
+        """The bytes of columns that may hold free text, which grows many times over when it is cut into words."""
+        if group.total_byte_size <= _LONG_TEXT * group.num_rows:
+            return 0
+        strings = {
+            field.name
+            for field in self.schema
+            if pa.types.is_string(field.type) or pa.types.is_large_string(field.type)
+        }
+        sizes = [group.column(i).total_uncompressed_size for name, i in self.leaves.items() if name in strings]
+        return sum(size for size in sizes if size > _LONG_TEXT * group.num_rows)
 
     def _is_vector_size(self, path: str) -> bool:
         return path.endswith(".size") and f"{path.removesuffix('size')}indices.list.element" in self.leaves

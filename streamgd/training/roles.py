@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,9 +125,15 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     encoder.admit_spellings(roles.spellings)
     if encoder.sparse and roles.sample.runs:
         labels = [run.column(roles.target) for run in roles.sample.runs if encoder.target.most_labels > 2]
-        classes = len({label for array in labels for label in encoder.target.distinct(array)[0]})
-        encoder.set_budget(classes, sure=roles.sample.spread)
+        encoder.set_budget(*_classes([{*encoder.target.distinct(array)[0]} for array in labels], roles.sample))
     return encoder
+
+
+def _classes(in_runs: list[set[Any]], sample: Sample) -> tuple[int, bool]:
+    """How many classes to expect, and whether that is sure. In sorted data, most may lie between the runs."""
+    seen, in_one = len(set().union(*in_runs)), max(map(len, in_runs), default=0)
+    sure = sample.complete or (sample.spread and seen <= max(2 * in_one, len(in_runs) / 4))
+    return seen if sure else 4 * seen, sure
 
 
 def new_terms(settings: Settings, roles: Roles) -> list[Term]:

@@ -27,6 +27,7 @@ from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request
 from streamgd.solvers.statistics import Statistics
 
 _ENOUGH_UPDATES = 2_000_000
+_EPOCHS_OF_ENTRIES = 10
 _PATIENCE = 2  # epochs without a better held-out loss
 _BETTER = 1 - 1e-4
 _EXPLOSION = 100.0
@@ -171,6 +172,8 @@ class Epochs(Online):
         if request.solver == self.name or request.method.memory:
             return 1
         enough = np.clip(round(_ENOUGH_UPDATES / (job.rows or _ENOUGH_UPDATES)), 1, 500)
+        if self.sgd.arrays.penalties["entry_precision"][0]:  # a row of words and classes is worth many updates
+            enough = np.clip(round(enough / max(1, self.objective.loss.outputs / 10)), 1, _EPOCHS_OF_ENTRIES)
         return float(min(enough, self.progress.most or enough))
 
     def next_pass(self, job: Job) -> Accumulator | None:

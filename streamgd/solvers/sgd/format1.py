@@ -39,7 +39,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
             "squared_gradient": control["squared_slope"],
             **{name: control[name] for name in ("curvature", "dispersion", "unit", "squared_error")},
         },
-        "penalties": {name: control[name] for name in ("mass", "shrinkage", "decay")},
+        "penalties": {name: control[name] for name in ("mass", "shrinkage", "decay")} | {"entry_precision": 0.0},
         "outliers": {"count": control["wild"], "recent": 0.0, "last_row": 0},
         "replay": {"due": 0, "turn": 0},
         "calibration": {"slope": 1.0, "intercept": 0.0, "curvature": 0.0, "by_margin": 0.0, "by_square": 0.0},

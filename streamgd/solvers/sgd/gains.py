@@ -31,6 +31,7 @@ _USUAL_RATE = Adaptive.rate
 _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64
 _RARE = 0.1
+_SMALL = 0.5
 _LARGE = 4.0
 
 
@@ -125,6 +126,21 @@ def _quantity_gain(c: Context, w: Array, amount: float) -> float:
 
 
 @helper
+def entry_precision(c: Context) -> float:
+    held = c.rule.second_order and c.settings.shrinks
+    return float(c.penalties.shrinkage * c.penalties.entry_precision if held else 0.0)
+
+
+@helper
+def _entry_gain(c: Context, w: Array, amount: float, prior: float) -> float:
+    """Small entries, such as a long text's words, start with larger steps. None is larger than the prior allows."""
+    inverse = math.sqrt(w[SQUARES] + min(1.0, (amount / _SMALL) ** 2) * _floor(c, w[COUNT]))
+    if c.settings.quadratic:
+        inverse = min(inverse, 1 / least_gain(c, w[COUNT]))
+    return float(1 / (inverse + prior))
+
+
+@helper
 def dense_leverage(c: Context, k: int, features: Features) -> float:
     """How far a unit of gradient moves the margin through the dense weights, at a rate of 1."""
     gains, z, u = c.state.dense[k, GAIN], features.row.z, features.u
@@ -142,12 +158,15 @@ def damping(c: Context, values: Array, relative: float, rate: float, count: int)
     state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
     _, active, amounts = c.room.features.row
     step, least = rate * relative * min(2, len(state.dense)), 1.0
+    prior = entry_precision(c) * rate
     for k in range(len(state.dense)):
         leverage = shared = dense_leverage(c, k, c.room.features)
         for a in range(count):
             if active[a] >= 0:
                 w = state.sparse[active[a], k]
-                if a < len(state.levels) or amounts[a] == 1 or not c.settings.standardize:
+                if prior and a >= len(state.levels) and abs(amounts[a]) <= _LARGE:
+                    gains[a, k] = _entry_gain(c, w, amounts[a], prior)
+                elif a < len(state.levels) or amounts[a] == 1 or not c.settings.standardize:
                     gains[a, k] = sparse_gain(c, w, rate, a < len(state.levels) and state.levels[a] > MANY_LEVELS)
                 else:
                     gains[a, k] = _quantity_gain(c, w, amounts[a])

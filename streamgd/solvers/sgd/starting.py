@@ -13,6 +13,7 @@ from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
+from streamgd.solvers.sgd.precision import find_precision, usual_precision
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
@@ -32,6 +33,7 @@ def from_sample(objective: Objective, method: Method, sample: Batch, layout: Lay
     solver = _begun(SGD.blank(objective, method, statistics, len(layout.groups) - 1), layout, initial, sample)
     statistics.rows = 0  # the solver counts from here on
     _study(solver, sample, layout)
+    find_precision(solver, sample, layout)
     return solver
 
 
@@ -59,6 +61,7 @@ def _begun(solver: SGD, layout: Layout, initial: float | None, rows: Batch | Non
     start[:, 0] *= objective.intercept
     solver.place(start, np.zeros((0, objective.loss.outputs)))
     solver.initial = initial or 0.0
+    arrays.penalties["entry_precision"] = usual_precision(layout)
     return solver
 
 
@@ -110,6 +113,7 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
     theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(point)
     solver.place(theta[: layout.width].T, theta[layout.width :])
     arrays.unseen[:] = weights.unseen
+    arrays.penalties["entry_precision"] = usual_precision(layout)
     arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
     if sums and old.rows:
         total = sums.weight * loss.outputs

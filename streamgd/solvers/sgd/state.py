@@ -49,6 +49,7 @@ PENALTIES = np.dtype(
     [
         ("mass", "f8"),  # the rows seen, after damping
         ("shrinkage", "f8"),  # the precision of the prior on rare features
+        ("entry_precision", "f8"),  # of the prior on the features of sparse terms, as a multiple of that. 0 is none
         ("decay", "f8"),  # Bottou's common factor of all sparse weights, so that plain L2 costs only the non-zeros
     ]
 )

@@ -5,7 +5,7 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import least_gain, sparse_gain
+from streamgd.solvers.sgd.gains import entry_precision, least_gain, sparse_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -40,6 +40,8 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
     if c.rule.textbook and alone:
         _decay_sparse(c, rate, mass)
     share = relative / c.counters.seen if c.rule.mean_squares else 0.0
+    # In a first epoch the prior on entries is in their gains. Rows that come again would outweigh that.
+    pull = entry_precision(c) * mass if c.settings.one_pass else 0.0
     for k in range(len(state.dense)):
         push, curvature = factor * out[GRADIENT, k], relative * out[CURVATURE, k]
         _gather(c.rule, state.dense[k], 0, z[0], push, curvature, share)
@@ -54,6 +56,8 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
             many = a < len(state.levels) and state.levels[a] > MANY_LEVELS
             _count_sparse(c, w, gradient, relative)
             if alone:
+                if pull and a >= len(state.levels):
+                    gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[a, k])) * w[VALUE]
                 gain = 1.0 if c.rule.textbook else c.room.gains[a, k]
                 if c.rule.second_order and not many and gain * abs(gradient) > 1:
                     # Or else a huge error would throw the weight, and its square then pin it there.

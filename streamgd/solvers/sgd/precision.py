@@ -1,0 +1,54 @@
+"""How strong a prior the features of sparse terms get: the one that predicts each row of a sample best from the others.
+
+In a single pass every row is scored before it is learned, so no rows need be held out.
+"""
+
+import copy
+import math
+
+import numpy as np
+
+from streamgd.batch import MANY_LEVELS, Batch, Layout
+from streamgd.errors import DivergenceError
+from streamgd.solvers.sgd.solver import SGD
+
+_WEAKEST = 0.002
+_FACTOR = 5.0
+_MOST_TRIED = 8
+_MOST_ENTRIES = 400_000
+_MOST_WORK = 4_000_000  # entries times outputs
+_WORSE = 1.002  # between weak priors the loss hardly differs
+
+
+def usual_precision(layout: Layout) -> float:
+    """Where there is no sample. Words need a weak prior, and of other entries nothing is known."""
+    return _WEAKEST if any(bag.favours_rare for bag in layout.bags) else 0.0
+
+
+def find_precision(solver: SGD, sample: Batch, layout: Layout) -> None:
+    """For a solver that has learned nothing yet."""
+    many = usual_precision(layout) or sum(len(bag.indices) for bag in layout.bags) > MANY_LEVELS
+    if not (many and solver.objective.l2 is None and solver.method.traits.second_order and sample.rows):
+        return
+    entries = max(1, len(sample.sparse.indices))
+    share = min(1, _MOST_ENTRIES / entries, _MOST_WORK / (entries * solver.objective.loss.outputs))
+    rows = sample.take(np.random.default_rng(0).permutation(sample.rows)[: math.ceil(share * sample.rows)])
+    least = math.inf
+    for precision in (_WEAKEST * _FACTOR**n for n in range(_MOST_TRIED)):
+        loss = _loss(solver, rows, layout.size, precision)
+        if loss > least * _WORSE:
+            break
+        if loss < least:
+            least = loss
+            solver.arrays.penalties["entry_precision"] = precision
+
+
+def _loss(solver: SGD, rows: Batch, size: int, precision: float) -> float:
+    trial = copy.deepcopy(solver)
+    trial.arrays.penalties["entry_precision"] = precision
+    trial.expect(shuffled=True, measured=True)
+    try:
+        trial.learn(rows, size)
+    except DivergenceError:  # the job itself will say so
+        return math.inf
+    return trial.loss_totals[0]
