@@ -35,7 +35,8 @@ def described(name: str, option: Option[Any, Any]) -> str:
 
 def read_options(settings: Settings) -> ReadOptions:
     names = [name for name in options_of(Reading) if name != "threads"]
-    return ReadOptions(**{name: getattr(settings, name) for name in names}, ignore=settings.ignore)
+    given = {name: getattr(settings, name) for name in names}
+    return ReadOptions(**given, ignore=settings.ignore, crossed=bool(settings.interact))
 
 
 def value_options(settings: Settings) -> ReadOptions:
@@ -46,7 +47,8 @@ def value_options(settings: Settings) -> ReadOptions:
 def scoring_options(trained: Settings, given: Settings) -> ReadOptions:
     missing = tuple(dict.fromkeys(trained.missing + given.missing))
     latest_year = given.latest_year or trained.latest_year
-    return replace(read_options(given), missing=missing, latest_year=latest_year, ignore=trained.ignore)
+    options = replace(read_options(given), missing=missing, latest_year=latest_year)
+    return replace(options, ignore=trained.ignore, crossed=bool(trained.interact))
 
 
 def check(settings: Settings) -> None:

@@ -15,7 +15,9 @@ from sklearn.linear_model import Ridge
 import streamgd
 from streamgd.data import sampling
 from streamgd.features import vocabulary
+from streamgd.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
+from streamgd.training.train import opened
 
 
 def matrix(rows=1500, columns=300, seed=0):
@@ -132,3 +134,13 @@ def test_entries_of_any_size_are_learned_online(sizes):
     X, y = matrix(6000)
     X = sparse.csr_array(X * sizes)
     assert StreamRegressor().partial_fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) > 0.95
+
+
+def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_PAIRS", 1000)
+    (tmp_path / "rows.vw").write_text("1 |a some_long_word another_long_word and_a_third |b x\n" * 12_000)
+    with opened(tmp_path / "rows.vw", Settings.of("label", interact="a:b")) as source:
+        sample = source.sample(source.names)
+        assert sum(map(len, sample.runs)) < 200
+        assert not sample.complete
+        assert len(list(source.blocks(sample.columns))) == 3
