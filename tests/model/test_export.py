@@ -218,6 +218,22 @@ def test_columns_that_joined_later_and_keys_of_events(agrees, frame, tmp_path):
     agrees(online, pd.DataFrame(events))
 
 
+def test_maps_tags_and_their_crossings(agrees, frame):
+    rng, rows = np.random.default_rng(0), len(frame)
+    carts = [
+        [("tea", rng.normal(9, 2)), (f"it's {n % 70}", 2.0), ("gone", -999.0), ("no", None)][: n % 5]
+        for n in range(rows)
+    ]
+    columns = {
+        "cart": pa.array([None, *carts[1:]], pa.map_(pa.string(), pa.float64())),
+        "tags": pa.array([rng.choice(["red", "Big", "é", "none"], n % 4).tolist() for n in range(rows)]),
+        "about": pa.array([[("colour", "ab"[n % 2])] for n in range(rows)], pa.map_(pa.string(), pa.string())),
+    }
+    table = pa.table(columns | {name: frame[name] for name in ("town", "age", "style")})
+    options = {"interact": ["cart:town", "tags:tags", "cart:age"], "missing": ["-999", "none"], "l2": 0.1, "epochs": 3}
+    agrees(streamgd.train(table[:300], "style", **options), table[:60])
+
+
 def test_sqlite_stops_at_text_that_is_no_number_and_at_an_absent_column(frame):
     query = streamgd.train(frame, "price", features=["size"]).to_sql(TABLE, "sqlite")
     found = in_sqlite(query, pa.table({"size": ["12.5", "NA", "", None]}))["prediction"]

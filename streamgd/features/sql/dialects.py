@@ -28,6 +28,8 @@ class Dialect:
     ignores_case_of_names: ClassVar[bool] = True
     char: ClassVar[str] = "chr"
     greatest: ClassVar[str] = "GREATEST"
+    bytewise: ClassVar[str] = ""
+    """Makes a comparison of text go by its bytes."""
 
     letters: Collection[str]
     """Those that the model's levels have. No others need composing or lowering."""
@@ -60,6 +62,16 @@ class Dialect:
 
     def item(self, value: str, index: int) -> str:
         return f"{value}[{index + 1}]"
+
+    def as_json(self, value: str) -> str:
+        return value
+
+    def members(self, json: str) -> str:
+        """A query for those of an object or array: the `tag`, NULL in an array, and either a `word` or an `amount`.
+
+        It fails on one that is nested.
+        """
+        raise NotImplementedError
 
     def text(self, value: str) -> str:
         """A value of any type, without padding and with its accents composed."""
@@ -94,6 +106,16 @@ class Dialect:
 class DuckDB(Dialect):
     name = "duckdb"
 
+    def as_json(self, value: str) -> str:
+        return f"to_json({value})"
+
+    def members(self, json: str) -> str:
+        return (
+            f"SELECT CASE json_type({json}) WHEN 'OBJECT' THEN key END AS tag, "
+            "CASE type WHEN 'VARCHAR' THEN value ->> '$' END AS word, "
+            f"CASE WHEN type <> 'VARCHAR' THEN CAST(value AS DOUBLE) END AS amount FROM json_each({json})"
+        )
+
     def _as_text(self, value: str) -> str:
         text = f"CAST({value} AS TEXT)"
         typed = f"regexp_matches(typeof({value}), '^(FLOAT|DOUBLE|DECIMAL|TIME)')"
@@ -113,6 +135,19 @@ class PostgreSQL(Dialect):
     name = "postgresql"
     fence = " OFFSET 0"
     ignores_case_of_names = False
+    bytewise = ' COLLATE "C"'
+
+    def as_json(self, value: str) -> str:
+        return f"to_jsonb({value})"
+
+    def members(self, json: str) -> str:
+        pairs = f"SELECT * FROM jsonb_each(CASE jsonb_typeof({json}) WHEN 'object' THEN {json} END)"
+        items = f"SELECT NULL, * FROM jsonb_array_elements(CASE jsonb_typeof({json}) WHEN 'array' THEN {json} END)"
+        return (
+            "SELECT key AS tag, CASE jsonb_typeof(value) WHEN 'string' THEN value #>> '{}' END AS word, "
+            "CASE jsonb_typeof(value) WHEN 'string' THEN NULL WHEN 'boolean' THEN CAST(value = 'true' AS INTEGER) "
+            f"ELSE CAST(value #>> '{{}}' AS DOUBLE PRECISION) END AS amount FROM ({pairs} UNION ALL {items}) AS parts"
+        )
 
     def _quoted(self, text: str) -> str:
         """In a plain string, a server's settings decide what a backslash means."""
@@ -172,6 +207,13 @@ class SQLite(Dialect):
 
     def item(self, value: str, index: int) -> str:
         return f"json_extract({value}, '$[{index}]')"
+
+    def members(self, json: str) -> str:
+        amount = self._checked("value", "WHEN type = 'text' THEN NULL WHEN atom NOTNULL THEN 1.0 * atom", "a number")
+        return (
+            "SELECT CASE typeof(key) WHEN 'text' THEN key END AS tag, CASE type WHEN 'text' THEN value END AS word, "
+            f"{amount} AS amount FROM json_each({json})"
+        )
 
     def text(self, value: str) -> str:
         padding = self.literal(PADDING.replace("\0", ""))  # its functions stop at a NUL

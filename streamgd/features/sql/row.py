@@ -60,6 +60,16 @@ class SqlRow:
             self.spelt[alias] = level
         return alias
 
+    def entries(self, column: Column) -> str:
+        """A query for the `name` and `amount` of each entry of a map or a list of tags."""
+        alias, stored = self._alias(column)
+        self.read[alias] = self.dialect.as_json(stored)
+        words, numbers = [*map(self.dialect.literal, self.marks.words)], [*map(real, self.marks.numbers)]
+        present = f"{_other_than('trim(word)', words)} OR {_other_than('amount', numbers)}"
+        name = "COALESCE(tag || '=' || word, word, tag)"
+        members = self.dialect.members(alias)
+        return f"SELECT {name} AS name, COALESCE(amount, 1) AS amount FROM ({members}) AS members WHERE {present}"
+
     def kept(self, name: str) -> str:
         """A column as it is stored."""
         alias = f"kept{len(self.read)}"
@@ -80,3 +90,7 @@ class SqlRow:
         if marks:
             cases += f" WHEN {value} IN ({', '.join(map(real, marks))}) THEN NULL"
         return f"CASE {cases} ELSE {value} END"
+
+
+def _other_than(value: str, marks: list[str]) -> str:
+    return f"{value} NOT IN ({', '.join(marks)})" if marks else f"{value} IS NOT NULL"

@@ -13,6 +13,8 @@ from streamgd.buffers import pooled
 from streamgd.errors import RowError
 from streamgd.features.entries import Divided, divide, sizes_in_event, sizes_of
 from streamgd.features.pairs import paired
+from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import filled
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evidence, Feature, SparseTerm, Table
 from streamgd.features.values import too_large
@@ -67,6 +69,9 @@ class SparseColumn(DenseTerm, SparseTerm):
     def features(self) -> list[Feature]:
         return [self.feature(name) for name in self.common]
 
+    def common_entries(self) -> list[str]:
+        return self.common
+
     def scale_of(self, level: str) -> float:
         return self.scales.get(level, self.scale)
 
@@ -96,6 +101,9 @@ class SparseColumn(DenseTerm, SparseTerm):
             names = pa.DictionaryArray.from_arrays(from_numpy(out.entries[:kept]), names, safe=False)
             table.shared[self.name] = dense, Entries(out.starts, names, out.values[:kept])
         return table.shared[self.name]  # type: ignore[no-any-return]
+
+    def sql_listing(self, row: SqlRow) -> str | None:
+        return row.entries(self.columns[0])
 
     def of_event(self, event: Event) -> list[float]:
         sums = dict.fromkeys(self.common, 0.0)
@@ -163,6 +171,20 @@ class EntryPairs(SparseColumn):
             return [(pc.utf8_lower(from_strings([level]))[0].as_py() if self.lowered else level, 1.0)]
         [value] = event.numbers(column)
         return [("", self.fill if math.isnan(value) else value)]
+
+    def _sql_part(self, row: SqlRow, column: Column) -> str:
+        if column.kind == "sparse":
+            return row.entries(column)
+        if column.kind == "text":
+            level = row.text(column)
+            return f"SELECT {row.dialect.lower(level) if self.lowered else level} AS name, 1 AS amount"
+        return f"SELECT '' AS name, {filled(row.numbers(column)[0], self.fill)} AS amount"
+
+    def sql_listing(self, row: SqlRow) -> str | None:
+        first, second = (self._sql_part(row, column) for column in self.columns)
+        once = f" WHERE a.name <= b.name{row.dialect.bytewise}" * (self.columns[0] == self.columns[1])
+        name = f"a.name || {row.dialect.literal(JOINT)} || b.name"
+        return f"SELECT {name} AS name, a.amount * b.amount AS amount FROM ({first}) AS a, ({second}) AS b{once}"
 
     def _stored(self, table: Table) -> Entries:
         first, second = (self._part(table, column) for column in self.columns)

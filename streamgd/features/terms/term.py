@@ -210,11 +210,22 @@ class SparseTerm(NamedTerm):
     favours_rare: ClassVar[bool] = False
     """The fewer rows a feature has, the larger its effect is expected to be."""
 
+    def common_entries(self) -> list[str]:
+        """The names of its dense features, if it has any."""
+        return []
+
     def entries(self, table: Table) -> Entries:
         raise NotImplementedError
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]] | Entries:
         raise NotImplementedError
+
+    def sql_listing(self, row: SqlRow) -> str | None:
+        """Where the data names the features: a query for the `name` and unscaled `amount` of a row's entries.
+
+        It stands in for `sql_entries`, and for the `sql_features` of the entries that are common.
+        """
+        return None
 
     def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
         """An expression for the value of each of these features, which is 0 where the row lacks it."""
