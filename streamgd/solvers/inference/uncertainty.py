@@ -75,7 +75,8 @@ class Uncertainty:
             covariance[silent, silent] += noise / np.diag(found.matrix)[silent]
         widening = 0.0
         if len(found.distance):
-            widening = math.sqrt(1 + (found.distance**2 / np.diag(covariance)).max(initial=0)) - 1
+            variances = np.diag(covariance)
+            widening = math.sqrt(1 + (found.distance[variances > 0] ** 2 / variances[variances > 0]).max(initial=0)) - 1
             covariance += np.outer(found.distance, found.distance)
         return cls(
             estimates=found.estimates,
