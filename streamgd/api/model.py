@@ -16,7 +16,6 @@ from streamgd.features.target import MOST_CLASSES, spelt
 from streamgd.files import local_path
 from streamgd.model import recipe, scoring
 from streamgd.model.file import File
-from streamgd.model.intervals import Intervals
 from streamgd.model.metrics import calibrated
 from streamgd.model.report import Report, summary
 from streamgd.objective.links import IDENTITY
@@ -338,6 +337,8 @@ class Model(Learner):
             How often such an interval holds.
         {options}
         """
+        from streamgd.model.intervals import Intervals
+
         fitted, given = self._state.fitted(), only(Reading, "reading", **reading)
         fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").checked(level, "level"))
         with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:

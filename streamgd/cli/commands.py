@@ -46,11 +46,12 @@ def predict(
     **options: Any,
 ) -> None:
     from streamgd.model import scoring
-    from streamgd.model.intervals import Intervals
     from streamgd.model.output import write, write_parts
 
     fitted, given = _fitted(path), Settings.of(**options)
     if interval:
+        from streamgd.model.intervals import Intervals
+
         fitted.intervals = Intervals.of(fitted, interval)
     with scoring.opened(fitted, data, given) as source:
         for written in output.glob("*") if output and output.is_dir() else [output or STANDARD_OUTPUT]:

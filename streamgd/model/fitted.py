@@ -17,13 +17,13 @@ from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import restored_loss
 from streamgd.settings import Settings
-from streamgd.solvers.inference.information import Information
 from streamgd.solvers.solver import Outcome
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
 
 if TYPE_CHECKING:
     from streamgd.model.intervals import Intervals
+    from streamgd.solvers.inference.information import Information
 
 
 @dataclass
@@ -61,7 +61,7 @@ class Fitted:
     outcome: Outcome
     results: Results
     finished: bool
-    information: Callable[[], Information | str] | None
+    information: "Callable[[], Information | str] | None"
     """For classical errors, or why there are none. It takes work, and the solver's state."""
     intervals: "Intervals | None" = None
     """If predictions are to have them."""

@@ -11,8 +11,8 @@ from streamgd.batch import TARGET, Batch
 from streamgd.errors import UsageError
 from streamgd.features.target import spelt
 from streamgd.features.terms.term import Feature, NamedTerm
+from streamgd.model.error_kinds import reported_weights
 from streamgd.model.fitted import Fitted
-from streamgd.model.inference import Inference, reported_weights
 from streamgd.notes import worded
 from streamgd.objective.links import LOG
 from streamgd.solvers.statistics import TOTAL
@@ -29,7 +29,11 @@ class Report:
         self.weights, self.statistics = reported_weights(fit), fit.outcome.statistics
         self.outputs = self.encoder.target.sorted_labels() if fit.loss.outputs > 1 else [0]
         self.classes = [spelt(self.encoder.target.labels[k]) for k in self.outputs] if fit.loss.outputs > 1 else [None]
-        self.inference = Inference(fit) if errors else None
+        self.inference = None
+        if errors:
+            from streamgd.model.inference import Inference
+
+            self.inference = Inference(fit)
         self.ratio = None
         """What the exponential of a coefficient is called."""
         if fit.loss.likelihood and (fit.loss.classifies or fit.loss.link is LOG):

@@ -2,7 +2,6 @@
 
 from streamgd.batch import Batch, Layout
 from streamgd.errors import UsageError
-from streamgd.solvers.absorbing import Absorbing
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs
@@ -17,7 +16,7 @@ _STORED = SOLVERS | {Recursive.name: Recursive}
 
 def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
     if layout.absorbed:
-        return Absorbing.start(request, sample, layout)
+        return _absorbing().start(request, sample, layout)
     if request.tuned:
         return Tuning.start(request, sample, layout)
     if request.asks_newton:
@@ -63,6 +62,12 @@ def spreading(solver: Solver, request: Request, layout: Layout) -> Online | None
     return Recursive.taking_over(solver, request, layout, rereads=False)
 
 
+def _absorbing() -> type[Solver]:
+    from streamgd.solvers.absorbing import Absorbing  # other jobs start sooner without it
+
+    return Absorbing
+
+
 def _check_can_learn_on(layout: Layout) -> None:
     if layout.absorbed:
         raise UsageError("A model with absorbed effects keeps no sums to add to. Train a new one on all the rows.")
@@ -71,4 +76,4 @@ def _check_can_learn_on(layout: Layout) -> None:
 def restore(state: State, layout: Layout) -> Solver:
     if "path" in state:
         return (Tuning if "tuning" in state else Tuned).restore(state, layout)
-    return (Absorbing if layout.absorbed else _STORED[state["solver"]]).restore(state, layout)
+    return (_absorbing() if layout.absorbed else _STORED[state["solver"]]).restore(state, layout)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from streamgd.notes import Note, listed, note
 from streamgd.objective.objective import Objective
 from streamgd.solvers import start, state, validation
 from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.inference import sources
-from streamgd.solvers.inference.information import Information
 from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.newton import Newton
 from streamgd.solvers.passes import PilotedScan, Scan, Summing, SummingScan
 from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
+
+if TYPE_CHECKING:
+    from streamgd.solvers.inference.information import Information
 
 _QUICK_TO_SOLVE = 300  # coefficients
 
@@ -194,7 +195,9 @@ class Passes(Solver):
     def has_information(self) -> bool:
         return isinstance(self.method, Newton)
 
-    def information(self, layout: Layout) -> Information:
+    def information(self, layout: Layout) -> "Information":
+        from streamgd.solvers.inference import sources
+
         assert isinstance(self.method, Newton)
         return sources.of_newton(self.method, layout)
 

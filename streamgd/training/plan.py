@@ -4,8 +4,8 @@ from streamgd.data import Source
 from streamgd.engine.reading import encoded
 from streamgd.errors import DataError
 from streamgd.model import recipe
+from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results
-from streamgd.model.inference import needs_pass
 from streamgd.objective.links import IDENTITY
 from streamgd.schema import Sample
 from streamgd.settings import Settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
-from streamgd.solvers.inference.information import Information
 from streamgd.solvers.solver import Outcome, Solver
+
+if TYPE_CHECKING:
+    from streamgd.solvers.inference.information import Information
 
 
 @dataclass
@@ -69,7 +71,7 @@ class State:
         outcome = self.outcome or self.solver.outcome(self.encoder.layout())
         return Fitted(self.settings, self.encoder, outcome, self.counted(), self.job is None, self._information)
 
-    def _information(self) -> Information | str:
+    def _information(self) -> "Information | str":
         solver, layout = self.solver, self.encoder.layout()
         return solver.obstacle(layout) or (solver.information(layout) if solver.has_information else "not asked")
 

@@ -1,0 +1,43 @@
+"""Which standard errors a job is to find. Every job asks this, so it imports little."""
+
+from typing import Any
+
+import numpy as np
+
+from streamgd.model import recipe
+from streamgd.model.fitted import Fitted
+from streamgd.objective.links import LOG
+from streamgd.objective.loss import Loss
+from streamgd.settings import Settings
+from streamgd.solvers.weights import Weights
+
+
+def errors_kind(settings: Settings, loss: Loss) -> str | None:
+    """Classical errors are the default only where their assumptions are not known to fail often."""
+    if settings.asks_for_errors:
+        return "clustered" if settings.cluster_by else "robust" if settings.errors == "robust" else "classical"
+    if settings.errors or recipe.chooses_steps(settings):
+        return None
+    counts = loss.link is LOG and not loss.dispersed
+    return "robust" if settings.weight or counts or loss.robust else "classical"
+
+
+def needs_pass(settings: Settings, loss: Loss) -> bool:
+    """Whether the errors need the rows again, whichever solver has fitted them."""
+    kind = errors_kind(settings, loss)
+    if kind is None or settings.l1 or settings.l2 or not (loss.likelihood or loss.robust):
+        return False
+    return kind != "classical" or loss.robust or bool(settings.absorb)
+
+
+def current_record(fit: Fitted) -> dict[str, Any] | None:
+    """What training has recorded of the errors, unless the model has learned since."""
+    record = fit.results.errors
+    return record if record and record["rows_seen"] == fit.results.rows_seen else None
+
+
+def reported_weights(fit: Fitted) -> Weights:
+    """The same model, with each reference level at 0."""
+    layout, record = fit.encoder.layout(), current_record(fit) or {}
+    references = np.append(record.get("references", layout.references), layout.references)
+    return fit.outcome.weights.measured_against(references, layout) if fit.settings.intercept else fit.outcome.weights
