@@ -21,7 +21,7 @@ _WORDS = {
     "best epoch": "Kept epoch {best} of {epochs}, which has the least held-out loss.",
     "goal not met": "Not converged: the loss had not met its goal after epoch {epochs}. Raise --epochs.",
     "not converged": "Not converged: stopped after pass {passes}. Raise {limit} for the exact fit.",
-    "too few rows": "There are too few rows for this many weights, so many models fit them. Try --l2 or --l1.",
+    "too few rows": "There are too few rows for this many weights, so many models fit them. Try --l2 auto.",
     "separable": "The classes are all but separable, so the coefficients are large and unsure. "
     "Look for a column that gives the target away, or give --l2.",
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
@@ -30,6 +30,7 @@ _WORDS = {
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try --curves all, and --interact auto.",
+    "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
     "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
 }

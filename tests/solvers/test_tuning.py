@@ -1,5 +1,7 @@
 """Cross-validation gives the losses that fitting each fold apart would, and the fit at the best of them."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import streamgd
 from streamgd.engine.shuffle import dealt_folds
+from streamgd.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.solvers import start
+from streamgd.training.train import run
 
 
 def few_matter(rows=200, columns=40, seed=0):
@@ -153,11 +157,29 @@ def test_learning_on_keeps_the_chosen_penalty(tmp_path):
     both = streamgd.train(
         pd.concat([houses(100), houses(100, seed=1)]), "price", **options | {"l2": first.options["l2"]}
     )
-    assert later.options["l2"] == first.options["l2"]
+    assert later.summary()["l2"] == later.options["l2"] == first.options["l2"]
     assert later.coefficients == pytest.approx(both.coefficients)
     first.learn_one({"size": 1000}, 80)
     with pytest.raises(streamgd.UsageError, match="trained without that penalty"):
         streamgd.train(houses(100, seed=1), "price", warm_start=tmp_path / "m", l1="auto")
+
+
+@pytest.mark.parametrize("target", ["price", "sold"])
+def test_a_stream_that_was_stopped_carries_on_and_chooses(tmp_path, monkeypatch, target):
+    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+    frame, calls = houses(600), itertools.count()
+
+    def stop(_):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+
+    settings = Settings.of(target, features=FEATURES, l2="auto", model=tmp_path / "m", checkpoint_every=1)
+    with pytest.raises(KeyboardInterrupt):
+        run((frame[n : n + 50] for n in range(0, 600, 50)), settings, stop)
+    read = streamgd.load(tmp_path / "m.ckpt").summary()["rows_read"]
+    model = streamgd.train(frame[read:], target, warm_start=tmp_path / "m.ckpt")
+    once = streamgd.train(frame, target, features=FEATURES, l2=model.summary()["l2"])
+    np.testing.assert_allclose(model.margins(frame), once.margins(frame), atol=1e-3)
 
 
 def test_estimators():

@@ -44,7 +44,7 @@ class Tuning(Tuned):
             method, _, path = search.solved(earlier.method, layout)
             plain = Tuned(method, scanned=True, path=path)
         if not request.tuned or (plain.path and not rereads):
-            return Passes.taking_over(plain, request.keeping(plain.objective), layout, rereads)
+            return Tuned.taking_over(plain, request.keeping(plain.objective), layout, rereads)
         return cls(Passes.taking_over(plain, request, layout, rereads).method, names=request.tuned)
 
     def _plain(self) -> Tuned:

@@ -6,13 +6,20 @@ from typing import Self
 from streamgd.batch import Layout
 from streamgd.notes import Note, note
 from streamgd.solvers.repeating import Passes
-from streamgd.solvers.solver import Job, Outcome, Solver, State
+from streamgd.solvers.solver import Job, Outcome, Request, Solver, State
 from streamgd.solvers.tuning.path import PenaltyPath
 
 
 @dataclass
 class Tuned(Passes):
     path: PenaltyPath | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+        """The path stays for as long as its choice does."""
+        solver, path = super().taking_over(earlier, request, layout, rereads), getattr(earlier, "path", None)
+        solver.path = path if path and path.chosen == request.objective.penalties(path.names) else None
+        return solver
 
     def solved(self, job: Job) -> Solver:
         return Tuned(**vars(super().solved(job)), path=self.path)
@@ -21,7 +28,7 @@ class Tuned(Passes):
         if not self.path:
             return super().end_job(job)
         chosen = " and ".join(f"--{name} {value:.4g}" for name, value in self.path.chosen.items())
-        return [*super().end_job(job), note("text", text=f"Chosen by cross-validation: {chosen}.")]
+        return [*super().end_job(job), note("cross-validated", penalties=chosen, loss=float(self.path.means.min()))]
 
     def outcome(self, layout: Layout) -> Outcome:
         outcome = super().outcome(layout)
