@@ -48,7 +48,9 @@ def begun(job: Job, sampled: Sampled, sample: Sample) -> Job:
     source, place = job.means.source, job.progress.place
     job.sampled, job.estimated_rows = sampled, sample.estimated_rows
     needs = job.state.solver.prepare(job)
-    errors = needs_pass(job.state.settings, job.state.loss) and not job.means.given.warm_start
+    errors = needs_pass(job.state.settings, job.state.loss)
+    errors |= job.state.settings.asks_for_errors and not job.state.solver.has_information
+    errors &= not job.means.given.warm_start
     rereads = needs.rereads or bool(job.state.settings.holdout) or errors
     place.shuffles = needs.shuffles
     place.needs_spool |= needs.shuffles or (rereads and not source.repeatable)

@@ -182,6 +182,7 @@ def test_a_stream_is_kept_for_its_errors():
     stream = (frame[start : start + 100] for start in range(0, len(frame), 100))
     expected = sandwich(glm(frame, "squared"), frame["street"])
     assert_covariance(trained(stream, "squared", cluster_by="street"), expected)
+    assert trained(iter([frame]), "squared", solver="sgd", errors="classical").describe()["errors"] == "classical"
 
 
 def test_a_model_says_why_it_has_no_errors(tmp_path):
