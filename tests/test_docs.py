@@ -66,6 +66,12 @@ def test_keywords_are_spelt_out_and_documented():
             assert name == "self" or (parameter.annotation is not parameter.empty and f"\n{name}\n" in function.__doc__)
 
 
+def test_the_example_of_sparse_data_runs():
+    [(_, code)], names = examples("docs/sparse.md"), {}
+    exec(code, names)
+    assert "cart[tea]" in names["online"].coefficients
+
+
 def test_the_documented_hash_finds_the_weights_of_unnamed_levels(monkeypatch):
     [(_, code)], names = examples("docs/model-format.md"), {}
     exec(code, names)

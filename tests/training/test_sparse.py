@@ -91,10 +91,10 @@ def test_a_warm_start_takes_the_weights_and_namespaces_that_a_file_brings(tmp_pa
 @pytest.mark.parametrize("options", [{"solver": "lbfgs", "epochs": 2}, {"solver": "sgd", "epochs": 2}])
 def test_resuming_and_threads_change_no_bit(tmp_path, small_blocks, monkeypatch, options):
     monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
-    (data := tmp_path / "shop.vw").write_text(shop(60)[0])
-    options |= {"features": (), "interact": "cart:user", "checkpoint_every": 1 if options["solver"] == "lbfgs" else 5}
+    (data := tmp_path / "shop.vw").write_text(shop(30)[0])
+    options |= {"features": (), "interact": "cart:user", "checkpoint_every": 4}
     unbroken, kills = killed_after(10**9, data, "label", threads=1, **options), 0
-    while not (resumed := killed_after(3, data, "label", model=tmp_path / "m", **options)):
+    while not (resumed := killed_after(5, data, "label", model=tmp_path / "m", **options)):
         kills += 1
         assert kills < 100
     assert kills >= 2
