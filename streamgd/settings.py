@@ -121,7 +121,8 @@ class Settings(Learning, Selection, Running):
     """A training job. None leaves the choice to streamgd."""
 
     model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
-    interact: Columns = Option("columns", "A:B", NAMES, "pairs of columns to cross", ())
+    curves: Columns = Option("columns", "COLS|all", NAMES, "numbers and times that get a smooth curve", ())
+    interact: Columns = Option("columns", "A:B|auto", NAMES, "pairs of columns to cross; auto finds some", ())
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
     errors: Text = Option(

@@ -35,7 +35,7 @@ _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
 _NARROW = 256  # columns. A sparse matrix with more is one sparse column, and costs only its non-zeros
 _SPARSE_ROWS = 1 << 14  # at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
-_ONLY_IN_FIT = ("solver", "epochs", "tol", "holdout", "shuffle", "errors")
+_ONLY_IN_FIT = ("curves", "interact", "solver", "epochs", "tol", "holdout", "shuffle", "errors")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
@@ -116,6 +116,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         return self
 
+    @property
+    def _awaits_terms(self) -> bool:
+        """Knots and crossings come from data, so the first rows are fitted as a whole."""
+        return bool(self.curves or self.interact) and not hasattr(self, "model_")
+
     def _blank(self, loss: str, labels: list[int] | None) -> Model:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
         options["loss"] = loss
@@ -148,7 +153,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         intercept, *features = self.model_.features()
         found: dict[str, list[Any]] = {}
         for feature in features:
-            if feature["kind"] not in ("missing", "unseen level", "hashed"):
+            if feature["kind"] not in ("missing", "unseen level", "hashed", "curve", "surface"):
                 found.setdefault(feature["column"], []).append((feature["name"], feature["weights"]))
         columns = getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
         nothing = [0.0] * len(intercept["weights"])
@@ -186,6 +191,8 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self,
         loss: str = "squared",
         *,
+        curves: str | list[str] | None = None,
+        interact: str | list[str] | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         quantile: float | None = None,
@@ -215,6 +222,8 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One SGD step for each row, in the order given. It carries on after `fit` too."""
         X, y, weights = self._arguments(X, y, sample_weight, reset=not hasattr(self, "model_"))
+        if self._awaits_terms:
+            return self._fit(X, y.astype(float), weights, self.loss)
         model = getattr(self, "model_", None) or self._blank(self.loss, None)
         return self._partial_fit(X, y.astype(float), weights, model)
 
@@ -255,6 +264,8 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self,
         loss: str | None = None,
         *,
+        curves: str | list[str] | None = None,
+        interact: str | list[str] | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         text: str | list[str] | None = None,
@@ -328,6 +339,10 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
         self.classes_ = known
         weights = self._weighted(y, weights)
+        if self._awaits_terms:
+            if len(np.unique(y if weights is None else y[weights != 0])) < len(known):
+                raise ValueError("With curves or interact, the first call to partial_fit needs rows of every class.")
+            return self._fit(X, np.searchsorted(known, y), weights, self._loss())._named()
         model = self._blank(self._loss(), list(range(len(known)))) if first else self.model_
         try:
             if not first:

@@ -84,16 +84,24 @@ def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) ->
 
 def show(path: Path, json: bool = False, all: bool = False, covariance: bool = False) -> None:
     from streamgd.model import report
+    from streamgd.model.effects import effects
 
     fit = _fitted(path)
     found = report.Report(fit)
     if json or covariance:
         terminal.result_as_json(found.everything(covariance))
+        return
+    features, about = list(found.features()), report.summary(fit)
+    lines = texts.summary(about)
+    if found.grids:
+        terms = [effect.summary() for effect in effects(features)]
+        lines += texts.terms(terms if all else terms[:MOST_SHOWN], fit.loss.link.scale.format(about["target"]))
     else:
-        table = texts.coefficients(found.features(), found.classes, None if all else MOST_SHOWN, found.ratio)
-        about = report.summary(fit)
         assert found.inference
-        terminal.result(*texts.summary(about), *texts.inference(found.inference.summary(), about["cluster_by"]), *table)
+        lines += texts.inference(found.inference.summary(), about["cluster_by"])
+    if all or not found.grids:
+        lines += texts.coefficients(features, found.classes, None if all else MOST_SHOWN, found.ratio)
+    terminal.result(*lines)
 
 
 def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:

@@ -26,6 +26,13 @@ def short(name: object, most: int = 40) -> str:
     return printable(text if len(text) <= most else text[: most - 1] + "…")
 
 
+def in_panels(effects: list[Effect]) -> list[Effect]:
+    """Terms with neither a curve nor levels share the last one."""
+    own = [effect for effect in effects if effect.smooth or effect.kind == "levels"]
+    rest = [feature for effect in effects if effect not in own for feature in effect.features]
+    return own + [Effect("other terms", rest)] * bool(rest)
+
+
 def panel(axes: Any, effect: Effect, values: Callable[[], Values], classes: list[Any]) -> None:
     axes.set_title(short(effect.name), loc="left", fontweight="bold", fontsize=10)
     if not (smooth := effect.smooth):
@@ -65,7 +72,7 @@ def _along(axes: Any, axis: Axis, shares: Array) -> None:
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter=ticker.EngFormatter(sep=""), minor_locator=ticker.NullLocator())
     else:
-        axes.locator_params(axis="x", nbins=_MOST_TICKS - 1)
+        axes.locator_params(axis="x", nbins=_MOST_TICKS, integer=not (points % 1).any(), steps=[1, 2, 5, 10])
     density = shares / np.gradient(axes.xaxis.get_transform().transform(points))
     heights = 0.14 * density / density.max()
     axes.fill_between(points, heights, transform=axes.get_xaxis_transform(), color=GREY, alpha=0.5, lw=0, step="mid")
@@ -143,7 +150,9 @@ def _labels(axis: Axis) -> list[str]:
     if axis["kind"] == "cycle":
         return [_NAMES[axis["period"]][int(point)] for point in points]
     if axis["time"]:
-        labels = list(np.datetime_as_string(points, "D" if np.ptp(axis["knots"]) > 10 else "m"))
+        labels = list(
+            np.datetime_as_string(points, "M" if (days := np.ptp(axis["knots"])) > 300 else "D" if days > 10 else "m")
+        )
     else:
         labels = [f"{point:,.0f}" if 1e4 <= abs(point) < 1e9 else f"{point:.4g}" for point in points]
     return labels + ["missing"] * axis["missing"]

@@ -2,22 +2,24 @@
 
 import heapq
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from streamgd.cli.panels import BLUE, GREY, ORANGE, in_panels, panel, short
 from streamgd.cli.plot_path import draw_path
 from streamgd.errors import StreamgdError, check_choice
 from streamgd.files import replacing
-from streamgd.messages import printable
+from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.report import Report
 
 _MOST_EFFECTS = 15
-_BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
+_MOST_PANELS = 24
 _CURVES = {
-    "running": ("each row before it is learned", _GREY),
-    "training": ("training rows", _BLUE),
-    "holdout": ("held-out rows", _ORANGE),
+    "running": ("each row before it is learned", GREY),
+    "training": ("training rows", BLUE),
+    "holdout": ("held-out rows", ORANGE),
 }
 
 
@@ -30,28 +32,48 @@ def draw(fit: Fitted, path: Path) -> None:
         raise StreamgdError("Plots need matplotlib. Install streamgd with its plot extra.") from None
     # A dollar sign in a name is not the start of a formula.
     style: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
+    style["date.converter"] = "concise"
     with rc_context(style), warnings.catch_warnings(action="ignore"):
-        figure, target = Figure((12, 5), dpi=130, layout="constrained"), _short(fit.encoder.target.column.name)
+        figure, target = Figure((12, 5), dpi=130, layout="constrained"), short(fit.encoder.target.column.name)
         figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.outcome.solver}, {fit.results.rows:,} rows")
-        left, right = figure.subplots(1, 2)
-        if penalties := fit.outcome.details.get("cross_validation"):  # it says more than passes at changing penalties
-            draw_path(left, penalties, _BLUE, _ORANGE)
+        if fit.encoder.smooths:
+            _terms(figure, fit, target)
         else:
-            _curves(left, fit)
-        _effects(right, fit, target)
+            _overview(figure, fit, target)
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower())
 
 
-def _short(name: str) -> str:
-    return printable(name if len(name) <= 40 else name[:39] + "…")
+def _overview(figure: Any, fit: Fitted, target: str) -> None:
+    left, right = figure.subplots(1, 2)
+    if penalties := fit.outcome.details.get("cross_validation"):  # it says more than passes at changing penalties
+        draw_path(left, penalties, BLUE, ORANGE)
+    else:
+        _learning(left, fit)
+    _effects(right, fit, target)
+
+
+def _terms(figure: Any, fit: Fitted, target: str) -> None:
+    """The most important, row by row."""
+    report = Report(fit, errors=False)
+    found = in_panels(effects(list(report.features())))
+    shown, places, covariance = found[:_MOST_PANELS], report.place_by_name(), fit.covariance()
+    columns = 3 if len(shown) in (5, 6, 9) else min(len(shown), 4)
+    rows = -(-len(shown) // columns)
+    figure.set_size_inches(max(6, 3.5 * columns), 2.6 * rows + 0.6)
+    for n, effect in enumerate(shown, start=1):
+        panel(figure.add_subplot(rows, columns, n), effect, partial(effect.values, places, covariance), report.classes)
+    caption = f"What each term adds to {fit.loss.link.scale.format(target)}"
+    caption += ", with 95% bands" * (covariance is not None) + ". Grey shows where the rows are."
+    caption += f" These are the first {len(shown)} of {len(found)} terms." * (len(shown) < len(found))
+    figure.supxlabel(caption, fontsize=10)
 
 
 def _label(feature: dict[str, Any], classes: list[Any]) -> str:
-    return _short(feature["name"]) + (f" → {_short(classes[feature['output']])}" if len(classes) > 1 else "")
+    return short(feature["name"]) + (f" → {short(classes[feature['output']])}" if len(classes) > 1 else "")
 
 
-def _curves(axes: Any, fit: Fitted) -> None:
+def _learning(axes: Any, fit: Fitted) -> None:
     from matplotlib.ticker import EngFormatter
 
     for name, (label, colour) in _CURVES.items():
@@ -74,7 +96,7 @@ def _effects(axes: Any, fit: Fitted, target: str) -> None:
     features = (feature for feature in report.features() if "effect" in feature)
     largest = heapq.nlargest(_MOST_EFFECTS, features, key=lambda feature: abs(feature["effect"]))[::-1]
     effects = [feature["effect"] for feature in largest]
-    bars = axes.barh(range(len(largest)), effects, color=[_BLUE if effect > 0 else _ORANGE for effect in effects])
+    bars = axes.barh(range(len(largest)), effects, color=[BLUE if effect > 0 else ORANGE for effect in effects])
     axes.bar_label(
         bars, fmt=lambda effect: f"{effect:,.0f}" if 100 <= abs(effect) < 1e6 else f"{effect:.3g}", padding=3
     )

@@ -17,6 +17,7 @@ _MEASURES = {
     "dispersion": "dispersion",
     "aic": "AIC",
 }
+_WITHOUT_A_ROW = ("unseen level", "hashed", "curve", "surface")
 _METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
 
 
@@ -46,6 +47,7 @@ def summary(about: dict[str, Any]) -> list[str]:
         levels = f" ({_counted(column['levels'], *units)})" if "levels" in column else ""
         kinds.setdefault(_KINDS.get(column["kind"], column["kind"]), []).append(column["name"] + levels)
     lines |= {kind: _listed(names) for kind, names in kinds.items()}
+    lines |= {"curves": _listed(about["curves"])} if about["curves"] else {}
     lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
     if about["absorbed"]:
         lines["absorbed"] = _listed(about["absorbed"])
@@ -90,7 +92,7 @@ def coefficients(
     features: Iterable[dict[str, Any]], classes: list[Any], most: int | None, ratio: str | None
 ) -> list[str]:
     """A table for each output. Of more than `most` coefficients: those with errors, then the largest effects."""
-    intercept, *named = (feature for feature in features if feature["kind"] not in ("unseen level", "hashed"))
+    intercept, *named = (feature for feature in features if feature["kind"] not in _WITHOUT_A_ROW)
     lines = [*_references(named)]
     if most is not None and (absorbed := sum("absorbed" in feature for feature in named)):
         lines.append(f"For the {absorbed:,} absorbed effects, give --all.")
@@ -125,6 +127,15 @@ def _telling(words: list[dict[str, Any]], k: int, outputs: int) -> list[dict[str
 def _row(feature: dict[str, Any], k: int, ratio: bool) -> list[str]:
     name, weight = feature["name"] + " (per day)" * (feature["kind"] == "time"), feature["weights"][k]
     return [name, f"{weight:.6g}", *[f"{math.exp(min(weight, 700)):.5g}"] * ratio]
+
+
+def terms(found: list[dict[str, Any]], scale: str) -> list[str]:
+    rows = [["", "kind", "importance", "degrees of freedom"]]
+    for term in found:
+        freedom = "" if term["degrees_of_freedom"] is None else f"{term['degrees_of_freedom']:.1f}"
+        importance = f"{size:,.0f}" if 100 <= (size := term["importance"]) < 1e9 else f"{size:.3g}"
+        rows.append([term["name"], term["kind"], importance, freedom])
+    return ["", *aligned(rows), "", f"Importance is the standard deviation of what a term adds to {scale}."]
 
 
 def _errors(feature: dict[str, Any], k: int) -> list[str]:

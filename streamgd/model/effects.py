@@ -22,7 +22,7 @@ class Values(NamedTuple):
     errors: Array | None
 
 
-@dataclass
+@dataclass(eq=False)
 class Effect:
     """The features of `show --json` that belong together, such as a number's slope, its curve and its missing flag."""
 

@@ -65,6 +65,8 @@ class Fitted:
     """For classical errors, or why there are none. It takes work, and the solver's state."""
     intervals: "Intervals | None" = None
     """If predictions are to have them."""
+    covariance: Callable[[], Array | None] = lambda: None
+    """Of all coefficients, for the bands of curves."""
 
     @property
     def loss(self) -> Loss:
@@ -99,6 +101,7 @@ def outcome_state(outcome: Outcome) -> dict[str, Any]:
         "step": outcome.step,
         "details": outcome.details,
         "inferable": outcome.inferable,
+        "freedoms": outcome.freedoms,
     }
 
 
@@ -125,4 +128,5 @@ def restored_outcome(state: dict[str, Any], layout: Layout) -> Outcome:
         details=dict(state["details"]),
         calibration=(slope, intercept),
         inferable=bool(state["inferable"]),
+        freedoms=np.array(state["freedoms"], float).ravel(),
     )

@@ -11,6 +11,7 @@ from streamgd.batch import TARGET, Batch
 from streamgd.errors import UsageError
 from streamgd.features.target import spelt
 from streamgd.features.terms.term import Feature, NamedTerm
+from streamgd.model.effects import effects
 from streamgd.model.error_kinds import reported_weights
 from streamgd.model.fitted import Fitted
 from streamgd.notes import worded
@@ -18,7 +19,7 @@ from streamgd.objective.links import LOG
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
-_UNNAMED = ("intercept", "unseen level", "hashed")
+_UNNAMED = ("intercept", "unseen level", "hashed", "curve", "surface")
 
 
 class Report:
@@ -39,6 +40,7 @@ class Report:
         if fit.loss.likelihood and (fit.loss.classifies or fit.loss.link is LOG):
             self.ratio = "odds ratio" if fit.loss.classifies else "relativity"
         self.places: dict[int, tuple[Feature, float]] = {}
+        self.grids: dict[int, Feature] = {}
         self.total = fit.outcome.evidence or 1.0
 
     def features(self) -> Iterator[Feature]:
@@ -53,6 +55,7 @@ class Report:
 
     def _features(self) -> Iterator[Feature]:
         yield from self._dense()
+        yield from self._smooth()
         encoder, vocabulary = self.encoder, self.encoder.vocabulary
         terms: list[NamedTerm] = [*encoder.factors, *encoder.sparse]
         owners = [term.name for term in terms]
@@ -90,6 +93,22 @@ class Report:
                 missing = {"name": f"{about['name']} is missing", "kind": "missing"}
                 yield self._weighted(missing | where | effect, flag, width + index)
 
+    def _smooth(self) -> Iterator[Feature]:
+        """One entry for each grid. Its weights and shares have the grid's shape."""
+        freedoms, moments = self.fit.outcome.freedoms.tolist(), self.statistics.moments
+        shares = {f["name"]: share for f, share in zip(self.encoder.features, moments[TOTAL, 1:], strict=True)}
+        for n, (term, start) in enumerate(zip(self.encoder.smooths, self.encoder.starts, strict=True)):
+            own = slice(start, start + term.size)
+            counts, feature = self.weights.counts[own], term.feature()
+            feature |= {
+                "weights": self.weights.sparse[own, self.outputs].T.reshape(-1, *term.shape).tolist(),
+                "shares": (counts / (counts.sum() or 1)).reshape(term.shape).tolist(),
+                "share": float(shares.get(feature["column"], moments[TOTAL, 0]) / (moments[TOTAL, 0] or 1)),
+                "degrees_of_freedom": freedoms[n] if n < len(freedoms) else None,
+            }
+            self.grids[self.layout.width + start] = feature
+            yield feature
+
     def _named(self, term: NamedTerm, indices: Array, levels: list[str], unseen: Array) -> Iterator[Feature]:
         weights = self.weights
         shares = np.minimum(1, weights.counts[indices] / self.total)
@@ -99,7 +118,7 @@ class Report:
         rows = zip(levels, indices.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
         for level, index, share, effect, output in sorted(rows):
             if share:
-                about = term.feature(level) | {"effect": effect, "output": output}
+                about = term.feature(level) | {"share": share, "effect": effect, "output": output}
                 yield self._weighted(about, weights.sparse[index], self.layout.width + index, term.scale_of(level))
 
     def _effect(self, weights: Array, spread: float) -> dict[str, Any]:
@@ -140,7 +159,16 @@ class Report:
                 parts.append((feature["name"], amount * scale, feature["weights"][k]))
             elif c < len(self.weights.unseen):
                 parts.append((unseen[c]["name"], amount, self.weights.unseen[c, output]))
+        for grid in self.layout.grids:
+            own = (row.sparse.indices >= grid.start) & (row.sparse.indices < grid.start + grid.size)
+            value = row.sparse.values[own] @ self.weights.sparse[row.sparse.indices[own], output]
+            parts.append((self.grids[width + grid.start]["name"], 1.0, float(value)))
         return parts
+
+    def place_by_name(self) -> dict[str, int]:
+        """Where the coefficients of the features so far begin."""
+        places = {feature["name"]: place for place, (feature, _) in self.places.items()}
+        return places | {feature["name"]: place for place, feature in self.grids.items()}
 
     def by_class(self, features: list[Feature], key: str) -> Any:
         """The `key` of each named feature, and with several classes that for each class."""
@@ -168,6 +196,8 @@ class Report:
             for feature in filter(is_reference, features):
                 references.setdefault(feature["column"], []).append(feature["level"])
             result["reference_levels"] = references
+        if self.layout.grids:
+            result["terms"] = [effect.summary() for effect in effects(features)]
         return result | {"features": [intercept, *features], "history": self.fit.results.history}
 
     def table(self) -> list[dict[str, Any]]:
@@ -248,6 +278,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "training_loss_rows": results.loss_rows,
         "holdout_loss": results.holdout_loss,
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
+        "curves": list(dict.fromkeys(t.columns[0].name for t in encoder.smooths if len(t.columns) == 1)),
         "weight": encoder.weight,
         "offset": encoder.offset,
         "cluster_by": encoder.group and encoder.group.name,

@@ -22,7 +22,9 @@ class Factor:
         diagonal = np.diag(matrix)
         order = order[(diagonal > floor)[order]]
         scale = 1 / np.sqrt(diagonal[order])
-        lower = np.ascontiguousarray(matrix[np.ix_(order, order)] * scale * scale[:, None])
+        lower = np.ascontiguousarray(matrix[np.ix_(order, order)])
+        lower *= scale
+        lower *= scale[:, None]
         kept = np.ones(len(order), bool)
         if definite:  # more on the others' diagonal makes the whole definite, and changes none of the first columns
             rest = lower[definite:, definite:].copy()
@@ -41,7 +43,9 @@ class Factor:
                     lower[j:, j] = lower[j, :j] = 0
                     lower[j, j] = 1
         self.size, self.kept, self.scale = len(matrix), order[kept], scale[kept]
-        self.lower = np.tril(lower[np.ix_(kept, kept)])
+        self.lower = lower if kept.all() else lower[np.ix_(kept, kept)]
+        for j, row in enumerate(self.lower):
+            row[j + 1 :] = 0
 
     @property
     def smallest_pivot(self) -> float:

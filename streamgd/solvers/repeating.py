@@ -92,7 +92,7 @@ class Passes(Solver):
             return Scan(method.statistics)
         question = method.question()  # it is asked before the rows' levels have an index
         question = question._replace(point=question.point[: len(method.basis.origin)].copy(), pull=0.0)
-        most = start.MOST_COEFFICIENTS[job.request.solver]
+        most = start.most_coefficients(job.request, job.layout)
         kind = PilotedScan if self.piloted else SummingScan
         scan = kind(method.statistics, method.running, question, most, bare=not job.spooled)
         scan.outgrown = partial(self._outgrow, job)
@@ -175,6 +175,7 @@ class Passes(Solver):
             evidence=method.statistics.weight,
             details={"converged": bool(method.converged)},
             inferable=bool(method.converged and method.best and method.best.whole),
+            freedoms=method.freedoms,
         )
 
     def obstacle(self, layout: Layout) -> str | None:
@@ -203,6 +204,9 @@ class Passes(Solver):
 
     def shrinking(self, layout: Layout) -> Shrinking:
         return Shrinking.of(self.method.penalty(layout), self.method.point)
+
+    def covariance(self, layout: Layout) -> Array | None:
+        return self.method.covariance(layout)
 
     def add_numbers(self, place: int, typical: Array) -> None:
         self.method.add_numbers(place, typical)

@@ -132,9 +132,15 @@ class Smoothing:
         return np.asarray(_noise(sums, quadratic, 0.0, used) * (root.T @ root))
 
     def _root(self, matrix: Array, sums: Sums) -> Array:
-        whole = matrix.copy()
-        self.add_to(whole, 1.0, sums.point.shape[1])
-        return inverse_root(whole)
+        """The penalty is added in place and then taken away, since a copy of the matrix is large."""
+        outputs = sums.point.shape[1]
+        blocks = [(slice(place.start * outputs, place.stop * outputs),) * 2 for place in self.places]
+        before = [matrix[block].copy() for block in blocks]
+        self.add_to(matrix, 1.0, outputs)
+        root = inverse_root(matrix)
+        for block, values in zip(blocks, before, strict=True):
+            matrix[block] = values
+        return root
 
     def _fit_together(self, sums: Sums, matrix: Array, others: Array) -> "_Fit":
         outputs, root = sums.point.shape[1], self._root(matrix, sums)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Batch, Layout
@@ -141,6 +143,8 @@ class Outcome:
     """The slope and intercept that turn a margin into the link's scale."""
     inferable: bool = False
     """The solver may have standard errors."""
+    freedoms: Array = field(default_factory=lambda: np.zeros(0))
+    """The degrees of freedom of each curve, if the solver knows them."""
 
 
 class Solver:
@@ -247,6 +251,10 @@ class Solver:
 
     def release(self) -> None:
         """The errors have been found, so what only they need can go."""
+
+    def covariance(self, layout: Layout) -> Array | None:
+        """Of all coefficients, given the data and the penalty: the dense ones first, then width + index."""
+        return None
 
     def add_numbers(self, place: int, typical: Array) -> None:
         """Take in dense features that the earlier rows lacked."""

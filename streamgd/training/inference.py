@@ -17,6 +17,8 @@ def _obstacle(job: Job) -> str | None:
     """Why the model can have no errors."""
     state, layout = job.state, job.layout
     settings, solver, loss = state.settings, state.solver, state.loss
+    if layout.grids:
+        return "curves"
     if not (loss.likelihood or loss.robust):
         return "no likelihood"
     if reason := solver.obstacle(layout):

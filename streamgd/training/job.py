@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batch import Batch, Layout
 from streamgd.data import Source
 from streamgd.engine.cluster import Cluster
 from streamgd.engine.executor import Executor, Supervisor
@@ -68,6 +68,8 @@ class Job(Supervisor):
         self.estimated_rows: int | None = None
         self.sampled: Sampled | None = None
         """The plan's sample, while it is worth its memory."""
+        self.glimpse: Batch | None = None
+        """A few of its rows, to check the finished model on."""
         self._interval = Interval(means.given.checkpoint_every)
         self.checkpoint_rows = self._interval.rows
         self._running = Accumulator()

@@ -1,7 +1,7 @@
 """How a job begins: a sample of the data decides the columns, the loss, the solver and whether to spool."""
 
 from streamgd.data import Source
-from streamgd.engine.reading import encoded
+from streamgd.engine.reading import Reading, encoded
 from streamgd.errors import DataError
 from streamgd.model import recipe
 from streamgd.model.error_kinds import needs_pass
@@ -10,6 +10,7 @@ from streamgd.objective.links import IDENTITY
 from streamgd.schema import Sample
 from streamgd.settings import Settings
 from streamgd.solvers import choice
+from streamgd.solvers.bends import glimpse
 from streamgd.solvers.pilot import huber_threshold
 from streamgd.solvers.solver import Sampled
 from streamgd.training.job import Job, Means
@@ -26,6 +27,11 @@ def from_scratch(means: Means) -> Job:
     roles = roles_of(source, settings)
     encoder = new_encoder(source, settings, roles)
     sample = Sampled(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
+    if roles.curved or roles.find_pairs:
+        from streamgd.training.curves import add_smooth_terms
+
+        add_smooth_terms(Reading(source, encoder, settings), roles, sample.rows)
+        sample = sample._replace(rows=encoded(encoder, roles.sample))
     layout, loss = encoder.layout(), recipe.loss(settings, encoder.target)
     if loss.link is not IDENTITY and (largest := abs(sample.rows.offset).max(initial=0)) > _ODD_LOG:
         raise DataError(
@@ -36,7 +42,9 @@ def from_scratch(means: Means) -> Job:
         settings = settings.but(delta=huber_threshold(recipe.request(settings, loss).objective, sample.rows, layout))
     state = State(settings.but(), encoder, Results(notes=roles.notes))
     state.solver = choice.start(recipe.request(settings, recipe.loss(settings, encoder.target)), sample, layout)
-    return begun(Job(state, new_progress(source, means.given), means), sample, roles.sample)
+    job = Job(state, new_progress(source, means.given), means)
+    job.glimpse = glimpse(sample.rows)
+    return begun(job, sample, roles.sample)
 
 
 def new_progress(source: Source, given: Settings) -> Progress:

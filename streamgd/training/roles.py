@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,10 @@ class Roles(NamedTuple):
     group: str | None = None
     absorbed: Sequence[tuple[str, ...]] = ()
     """Columns, or pairs of them."""
+    curved: Sequence[str] = ()
+    curved_pairs: Sequence[tuple[str, str]] = ()
+    """The named crossings that have a curve in them. They are not among the `pairs`."""
+    find_pairs: bool = False
 
     def column(self, name: str) -> Column:
         return next(column for column in self.sample.columns if column.name == name)
@@ -44,12 +49,13 @@ class Roles(NamedTuple):
 def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) -> Roles:
     """`taken` are the columns that a model has already."""
     target = source.resolve(settings.target)
-    pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact))
+    pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact if text != "auto"))
+    curved = [source.resolve(name) for name in settings.curves if name != "all"]
     ignored, text = ({*map(source.resolve, names)} for names in (settings.ignore, settings.categorical))
     group = settings.cluster_by and source.resolve(settings.cluster_by)
     references = references_of(source, settings)
     absorbed = list(dict.fromkeys(_absorbed(source, name) for name in settings.absorb))
-    named = [*map(source.resolve, settings.features), *(name for pair in pairs for name in pair), *references]
+    named = [*map(source.resolve, settings.features), *chain(*pairs), *references, *curved]
     named = list(dict.fromkeys([*named, *(parts[0] for parts in absorbed if len(parts) == 1)]))
     codes = [name for parts in absorbed for name in parts] + ([group] if group and group not in named else [])
     text |= {*codes, *references}
@@ -87,7 +93,8 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
         else:
             notes.append(note("free text", column=name, treated="left out" if name in left_out else "taken as levels"))
     features = [columns[name] for name in names if name not in left_out]
-    return Roles(target, weight, offset, features, pairs, sample, notes, {}, free_text, group, absorbed)
+    roles = Roles(target, weight, offset, features, pairs, sample, notes, {}, free_text, group, absorbed)
+    return _with_curves(roles, settings, curved)
 
 
 def references_of(source: Source, settings: Settings) -> dict[str, str]:
@@ -96,6 +103,22 @@ def references_of(source: Source, settings: Settings) -> dict[str, str]:
 
 def _absorbed(source: Source, text: str) -> tuple[str, ...]:
     return _pair(source, text) if ":" in text and text not in source.names else (source.resolve(text),)
+
+
+def _with_curves(roles: Roles, settings: Settings, named: list[str]) -> Roles:
+    able = [column.name for column in roles.features if column.kind in ("number", "time")]
+    for name in named:
+        if name not in able:
+            raise UsageError(f"--curves takes numbers and times, but {name!r} is {roles.column(name).kind}.")
+    curved = [name for name in able if name in named or "all" in settings.curves]
+    smooth = [pair for pair in roles.pairs if _is_smooth([*map(roles.column, pair)], curved)]
+    plain = [pair for pair in roles.pairs if pair not in smooth]
+    return roles._replace(pairs=plain, curved=curved, curved_pairs=smooth, find_pairs="auto" in settings.interact)
+
+
+def _is_smooth(pair: list[Column], curved: list[str]) -> bool:
+    single = all(column.kind not in ("vector", "sparse") for column in pair)
+    return single and pair[0] != pair[1] and any(column.name in curved for column in pair)
 
 
 def _role(source: Source, given: str | None, usual: str | None, taken: set[str | None]) -> str | None:
@@ -107,7 +130,7 @@ def _pair(source: Source, text: str) -> tuple[str, str]:
     """Column names may hold colons themselves."""
     cuts = [n for n, letter in enumerate(text) if letter == ":"]
     if not cuts:
-        raise UsageError(f"--interact takes pairs of columns such as origin:dest, not {text!r}.")
+        raise UsageError(f"--interact takes pairs of columns such as origin:dest, or auto, not {text!r}.")
     cut = next((n for n in cuts if text[:n] in source.names), cuts[0])
     return source.resolve(text[:cut]), source.resolve(text[cut + 1 :])
 

@@ -8,6 +8,7 @@ from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.notes import note
 from streamgd.solvers.scores import Scores
 from streamgd.training import inference
+from streamgd.training.hint import hint
 from streamgd.training.job import Job
 
 
@@ -118,6 +119,7 @@ def _conclude(job: Job) -> None:
     state.outcome = state.solver.outcome(job.layout)
     state.settings = state.settings.but(**state.solver.objective.penalties(state.settings.tuned))
     _measure_sample(job)
+    results.notes += hint(job)
     state.encoder.settle(state.outcome.statistics.means)
     if state.solver.has_learned_every_row:
         state.files = job.progress.files

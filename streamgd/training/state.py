@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.features.terms.term import Term
@@ -69,7 +70,11 @@ class State:
 
     def fitted(self) -> Fitted:
         outcome = self.outcome or self.solver.outcome(self.encoder.layout())
-        return Fitted(self.settings, self.encoder, outcome, self.counted(), self.job is None, self._information)
+        results = (self.counted(), self.job is None, self._information)
+        return Fitted(self.settings, self.encoder, outcome, *results, covariance=self._covariance)
+
+    def _covariance(self) -> Array | None:
+        return self.solver.covariance(self.encoder.layout())
 
     def _information(self) -> "Information | str":
         solver, layout = self.solver, self.encoder.layout()

@@ -25,7 +25,8 @@ from streamgd.training.progress import Progress
 from streamgd.training.roles import new_terms, references_of, roles_of
 from streamgd.training.state import State
 
-_FIXED = ("interact", "weight", "offset", "loss", "positive", "quantile", "power", "delta", "intercept", "standardize")
+_TERMS = ("curves", "interact")
+_FIXED = (*_TERMS, "weight", "offset", "loss", "positive", "quantile", "power", "delta", "intercept", "standardize")
 _ADDED_TO = ("ignore", "categorical", "text", "missing")
 _OF_ERRORS = ("errors", "cluster_by", "absorb", "reference")
 _INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", *_OF_ERRORS)
@@ -113,7 +114,7 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
         if column.kind != "number":
             encoder.retire(column.name)
     own = set(map(folded, encoder.may_read()))
-    joining = settings.but(**lists, **dict.fromkeys(_OF_ERRORS), interact=None)
+    joining = settings.but(**lists, **dict.fromkeys((*_OF_ERRORS, *_TERMS)))
     roles = roles_of(source, joining, [n for key, n in present.items() if key in own])
     encoder.weight = encoder.weight or roles.weight  # a file may bring its own
     encoder.offset = encoder.offset or roles.offset

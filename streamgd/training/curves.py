@@ -1,0 +1,52 @@
+"""Gives a new model its curves, and the crossings that have a curve in them or are left to be found."""
+
+from itertools import product
+
+from streamgd.batch import Batch
+from streamgd.engine.reading import Reading
+from streamgd.features.curves import MOST_KNOTS, Planner
+from streamgd.features.sampling import looks_ordered
+from streamgd.features.terms.term import Evidence, Table
+from streamgd.model import recipe
+from streamgd.solvers.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
+from streamgd.training import drawing
+from streamgd.training.crossings import Search
+from streamgd.training.roles import Roles
+
+_FEWEST_KNOTS = 5
+_IN_CURVES = 1200  # coefficients
+_IN_NAMED = 1500
+_SPARE = 200  # for levels that the sample has missed
+
+
+def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
+    """`rows` are the sample, as the encoder has made it so far."""
+    source, encoder, settings, sample = reading.source, reading.encoder, reading.settings, roles.sample
+    misleading = not sample.complete and (roles.find_pairs or looks_ordered(rows, sample.spread))
+    draws = source.repeatable and (misleading or bool(roles.find_pairs and settings.holdout))
+    table = drawing.from_source(reading) if draws else drawing.from_sample(sample)
+    if not len(table):
+        return
+    only_start = not (draws or sample.complete or sample.spread)
+    planner = Planner(Table(table), roles.curved, encoder.vocabulary.caseless, only_start)
+    loss = recipe.loss(settings, encoder.target)
+    knots = max(_FEWEST_KNOTS, min(MOST_KNOTS, _IN_CURVES // (loss.outputs * max(1, len(roles.curved)))))
+    encoder.add([term for name in roles.curved for term in planner.curves(roles.column(name), knots)])
+    named = [sides for pair in roles.curved_pairs for sides in product(*(planner.sides(roles.column(n)) for n in pair))]
+    encoder.add([planner.crossing(first, second, _IN_NAMED // (loss.outputs * len(named))) for first, second in named])
+    if roles.find_pairs:
+        search = Search(planner, encoder, settings, table)
+        taken = [*roles.pairs, *roles.curved_pairs]
+        factors = {term.name for term in encoder.factors}
+        columns = [column for column in roles.features if column.kind != "text" or column.name in factors]
+        room = _room(reading, recipe.loss(settings, encoder.target).outputs)
+        encoder.add(search.crossings(columns, taken, Evidence(settings, sample), room))
+
+
+def _room(reading: Reading, outputs: int) -> int:
+    """For the points of further terms. A model that fits a matrix should go on doing so."""
+    layout = reading.encoder.layout()
+    size, smooth = layout.width + layout.size, sum(grid.size for grid in layout.grids)
+    if (size - smooth) * outputs > MOST_COEFFICIENTS["auto"] or size * outputs > MOST_WITH_CURVES:
+        return _IN_NAMED // outputs
+    return (MOST_WITH_CURVES - _SPARE) // outputs - size
