@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamgd.arrays import from_strings
 from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
@@ -62,7 +63,7 @@ class Rows:
         blank = encoder.no_rows()
         levels = np.zeros((1, blank.levels.shape[1]), np.int32)
         self.batch = Batch(np.zeros((1, blank.values.shape[1])), levels, blank.flags)
-        self._indices: dict[tuple[str, str], int] = {}
+        self._indices: dict[str, dict[str, int]] = {}
         if encoder.sparse:
             self._make_room(_FIRST_ENTRIES)
 
@@ -180,32 +181,34 @@ class Rows:
         values = np.array([[weight, row.offset, y, *self._numbers(event)]])
         if admit and math.isnan(values.sum()):
             encoder.admit_gaps(np.flatnonzero(np.isnan(values[0, TARGET:])))
-        levels = np.array([[self._index(term.name, term.level(event), admit) for term in encoder.factors]], np.int32)
+        found = [self._indices_of(term.name, [term.level(event)], admit)[0] for term in encoder.factors]
+        levels = np.array([found], np.int32)
         indices, amounts = [], []
         for term in encoder.sparse:
             if admit:
                 term.observe(event)
             entries = term.entries_of_event(event)
             if isinstance(entries, Entries):
-                found = encoder.vocabulary.find(term.name, entries.names)
-                if admit:
-                    encoder.vocabulary.admit(found)
-                indices += found.found[found.indices].tolist()
+                indices += self._looked_up(term.name, entries.names, admit)
                 amounts += entries.values.tolist()
-                continue
-            for name, amount in entries:
-                indices.append(self._index(term.name, name, admit))
-                amounts.append(amount)
+            else:
+                indices += self._indices_of(term.name, [name for name, _ in entries], admit)
+                amounts += [amount for _, amount in entries]
         if admit:
             encoder.check_size()
         sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
         return Batch(values, levels, encoder.gaps, sparse if encoder.sparse else Sparse())
 
-    def _index(self, owner: str, level: str, admit: bool) -> int:
-        if (index := self._indices.get((owner, level))) is None:
-            index = self.encoder.vocabulary.slot(owner, level, admit)
-            if len(self._indices) >= _MOST_CACHED:
-                self._indices.clear()
-            if index >= 0:
-                self._indices[owner, level] = index
-        return index
+    def _looked_up(self, owner: str, names: Any, admit: bool) -> list[int]:
+        lookup = self.encoder.vocabulary.find(owner, names)
+        if admit:
+            self.encoder.vocabulary.admit(lookup)
+        return lookup.found[lookup.indices].tolist()  # type: ignore[no-any-return]
+
+    def _indices_of(self, owner: str, names: list[str], admit: bool) -> list[int]:
+        if len(cached := self._indices.setdefault(owner, {})) >= _MOST_CACHED:
+            cached.clear()
+        if others := [name for name in names if name not in cached]:
+            found = zip(others, self._looked_up(owner, from_strings(others), admit), strict=True)
+            cached.update((name, index) for name, index in found if index >= 0)
+        return [cached.get(name, -1) for name in names]

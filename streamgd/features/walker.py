@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from streamgd.features.terms.term import Formula, NamedTerm
 from streamgd.features.vocabulary import seed_of
 from streamgd.features.walking import CASED_LEVEL, FOREIGN, LEVEL, NO_KEY, NUMBER, OTHER, READ, STRAY
 from streamgd.jit import Bound
+from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api
 from streamgd.schema import Column
 
+Walk = Callable[..., float]
 _DICTS = (dict, Counter, defaultdict, OrderedDict)
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.float32, np.int32, np.bool_)
 _KINDS = {"number": NUMBER, "boolean": NUMBER, "time": READ, "text": LEVEL}
@@ -29,16 +31,14 @@ _TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32
 class Walker:
     """Holds as long as its `Rows`."""
 
-    def __init__(self, rows: Rows, given: list[Any]) -> None:
-        """The caller puts the row, the target and the weight into `given`."""
+    def __init__(self, rows: Rows) -> None:
         encoder = rows.encoder
         self._rows = rows
-        self._given = given
         self._formulas = {id(term): term.formula() for term in encoder.terms if term is not rows.keys}
         self._columns = [*encoder.columns, Column(encoder.offset or "", "number")]
         self._numbers = {column.name: n for n, column in enumerate(encoder.columns)}
         self._places: dict[Any, int] = {}
-        self._key_indices = np.zeros(0, np.int64)
+        self._recent = np.zeros(0, walking.RECENT)
         self._kept: dict[bool, object] = {}
         self._walks = all(self._formulas.values()) and encoder.offset not in self._numbers
         self.meet([*rows.settings.text, *filter(None, rows.foreign), *rows.known])
@@ -75,10 +75,11 @@ class Walker:
         """A key that is new to the kernel can only be a new one."""
         return self._rows.grows and not self._rows.encoder.ignored
 
-    def bound(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> Bound | None:
-        """A call that fills in the rows' batch and runs `then`.
+    def bound(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> Walk | None:
+        """A function of a row that fills in the rows' batch and runs `then`.
 
-        With `spare` indices to hand out, it is for learning. None if a term has no formula.
+        With `spare` indices to hand out, it is for learning, and takes the target and the weight too.
+        None if a term has no formula.
         """
         if not (self._walks and then.address):
             return None
@@ -91,11 +92,11 @@ class Walker:
         plan = self._plan(learning, len(encoder.vocabulary.names) + names)
         if plan.takes_keys:
             rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
-            self._key_indices = grown(self._key_indices, len(rows.keys.moments))
+        if len(self._recent) < (wanted := 4 * (len(rows.keys.moments) + len(self._columns))):
+            self._recent = np.zeros(2 << wanted.bit_length(), walking.RECENT)
         values = rows.values
         readers = [f for c in self._columns for f in (self._reader(c), values.lowered_level)] + [values.level]
         objects = walking.Objects(
-            given=id(self._given),
             places=id(self._places),
             readers=id(readers),
             known=id(rows.keys.known),
@@ -121,8 +122,10 @@ class Walker:
             text_size=len(scratch),
         )
         self._kept[learning] = then, readers, labels, batch, words, scratch  # the call has only their addresses
-        keys = walking.Keys(rows.keys.moments, self._key_indices)
-        return walking.walk.bound(api(), objects, plan, row, room, keys, store, then.address)
+        keys = walking.Keys(rows.keys.moments, self._recent)
+        return as_builtin(
+            walking.walk.bound(0, walking.Parts(api(), objects, plan, row, room, keys, store), then.address)
+        )
 
     def _reader(self, column: Column) -> Any:
         return self._rows.values.level if column.kind == "text" else self._rows.values.reader(column)

@@ -15,9 +15,9 @@ from streamgd.batch import OFFSET, TARGET, WEIGHT
 from streamgd.features.lookup import BYTES, NAMES, Owner, Store, bucket, give_name, key_of, slot_of
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT, add_value, scale
 from streamgd.features.terms.term import JOINT
-from streamgd.jit import helper, pointer, reference
+from streamgd.jit import helper, kernel, pointer, prefetch, reference
 from streamgd.jit.cpython import Api, call_1, call_2, type_of
-from streamgd.jit.kernel import Address, kernel_with_gil
+from streamgd.jit.kernel import Address
 from streamgd.jit.marks import call, call_for_float
 from streamgd.schema import LARGEST
 
@@ -42,15 +42,16 @@ ENTRY = np.dtype(
         ("start", "i8"),
         ("length", "i8"),
         ("position", "i8"),  # among the known keys, or -1
+        ("key_hash", "i8"),
         ("value", "f8"),  # NaN for text
     ]
 )
+RECENT = np.dtype([("hash", "i8"), ("place", "i4"), ("index", "i4")])
+"""A key with a number has its feature index, and its position for a place. Any other has an index of -1."""
 TALLY = np.dtype([(name, "i8") for name in ("bytes", "entries", "columns", "strays", "new_keys", "new_names")])
 
 
 class Objects(NamedTuple):
-    given: int
-    """A list of the row, the target and the weight."""
     places: int
     """A dict from a key to its column."""
     readers: int
@@ -110,11 +111,11 @@ class Room(NamedTuple):
 
 class Keys(NamedTuple):
     moments: Array
-    indices: Array
-    """One more than the feature index of each key with a number, or 0 until it has been looked up."""
+    recent: Array
+    """A cache by Python's own hash of the key, which saves looking into two dicts and the vocabulary."""
 
 
-class Walk(NamedTuple):
+class Parts(NamedTuple):
     api: Api
     objects: Objects
     plan: Plan
@@ -124,13 +125,26 @@ class Walk(NamedTuple):
     store: Store
 
 
-@kernel_with_gil
-def walk(
-    api: Api, objects: Objects, plan: Plan, row: Row, room: Room, keys: Keys, store: Store, then: Address
-) -> float:
-    """The result of the kernel `then`, or NaN if the row is not one for this path."""
-    parts = Walk(reference(api), reference(objects), reference(plan), row, reference(room), keys, store)
-    w, tally = reference(parts), room.tally[0]
+class Walk(NamedTuple):
+    given: int
+    api: Api
+    objects: Objects
+    plan: Plan
+    row: Row
+    room: Room
+    keys: Keys
+    store: Store
+
+
+@kernel
+def walk(given: int, parts: Parts, then: Address) -> float:
+    """The result of the kernel `then`, or NaN if the row is not one for this path.
+
+    `given` is the address of the row, and for learning of the target and the weight after it.
+    """
+    api, objects, plan, row, room, keys, store = parts
+    whole = Walk(given, reference(api), reference(objects), reference(plan), row, reference(room), keys, store)
+    w, tally = reference(whole), room.tally[0]
     tally.bytes = tally.columns = tally.strays = tally.new_keys = tally.new_names = 0
     tally.entries = len(plan.owners) - 1
     if not (_read_roles(w) and _read_row(w) and _fill_in_numbers(w) and _find_levels(w)):
@@ -157,7 +171,8 @@ def _plain(w: Walk, value: int) -> float:
     """A number that needs no reading, NaN for None, or else infinity."""
     if not _is_among(type_of(value), w.objects.number_types):
         return math.nan if value == w.objects.none else math.inf
-    number = call_for_float(w.api.PyFloat_AsDouble, value)
+    is_int = type_of(value) == w.objects.int_type
+    number = call_for_float(w.api.PyLong_AsDouble if is_int else w.api.PyFloat_AsDouble, value)
     for n in range(len(w.plan.marks)):
         number = math.nan if number == w.plan.marks[n] else number
     return math.inf if abs(number) > LARGEST or (number == -1 and _has_failed(w)) else number
@@ -173,7 +188,7 @@ def _read_roles(w: Walk) -> bool:
     values = pointer(w.row.values, np.float64)
     weight, y = 1.0, 0.0
     if w.plan.learning:
-        target = call_2(w.api.PyList_GetItem, w.objects.given, 1)
+        target = pointer(w.given, np.int64)[1]
         if w.objects.labels:
             target = call_2(w.api.PyDict_GetItem, w.objects.labels, target)
             y = call_for_float(w.api.PyFloat_AsDouble, target) if target else math.nan
@@ -181,7 +196,7 @@ def _read_roles(w: Walk) -> bool:
             y = _plain(w, target)
         if not w.plan.least_target <= y < math.inf:
             return False
-        weight = _plain(w, call_2(w.api.PyList_GetItem, w.objects.given, 2))
+        weight = _plain(w, pointer(w.given, np.int64)[2])
     values[WEIGHT] = weight
     values[TARGET] = y
     return 0 < weight < math.inf
@@ -190,7 +205,7 @@ def _read_roles(w: Walk) -> bool:
 @helper
 def _read_row(w: Walk) -> bool:
     room, tally, words = w.room, w.room.tally[0], w.room.words
-    x = call_2(w.api.PyList_GetItem, w.objects.given, 0)
+    x = pointer(w.given, np.int64)[0]
     if not _is_among(type_of(x), w.objects.dict_types):
         return False
     for c in range(len(room.numbers)):
@@ -199,26 +214,48 @@ def _read_row(w: Walk) -> bool:
     pointer(words, np.int64)[_CURSOR] = 0
     while np.int32(call(w.api.PyDict_Next, x, words + 8 * _CURSOR, words + 8 * _KEY, words + 8 * _VALUE)):
         key, value = pointer(words, np.int64)[_KEY], pointer(words, np.int64)[_VALUE]
-        if type_of(key) != w.objects.text_type and type_of(key) != w.objects.int_type:
-            return False
-        found = call_2(w.api.PyDict_GetItem, w.objects.places, key)
-        if not (found or w.plan.meets_keys):
-            return False
-        place = call_1(w.api.PyLong_AsSsize_t, found) if found else OTHER
-        tally.strays += place == STRAY
-        if place >= 0 and not _read_column(w, place, value):
-            return False
-        if place == OTHER:
-            name = call_1(w.api.PyObject_Str, key)
-            taken = name != 0 and _read_key(w, name, value)
-            call_1(w.api.Py_DecRef, name)
-            if not taken:
-                return False
-        if place == NO_KEY and w.plan.learning:
+        if not _read_item(w, key, value):
             return False
     if tally.strays and tally.columns < len(room.numbers) - 2:  # one may be a misspelling
         return False
     return not (tally.new_keys and tally.columns > w.plan.most_shared)
+
+
+@helper
+def _read_item(w: Walk, key: int, value: int) -> bool:
+    is_text = type_of(key) == w.objects.text_type
+    if not (is_text or type_of(key) == w.objects.int_type):
+        return False
+    key_hash = call_1(w.api.PyObject_Hash, key) if is_text else 0
+    recent = w.keys.recent[key_hash & (len(w.keys.recent) - 1)]
+    place = recent.place
+    if key_hash == 0 or recent.hash != key_hash:
+        found = call_2(w.api.PyDict_GetItem, w.objects.places, key)
+        if not (found or w.plan.meets_keys):
+            return False
+        place = call_1(w.api.PyLong_AsSsize_t, found) if found else OTHER
+        if place != OTHER:
+            _remember(w, key_hash, place, -1)
+    elif recent.index >= 0:
+        prefetch(w.keys.moments, 2 * place)
+        return _add_number(w, _plain(w, value), place, recent.index, 0)
+    if place >= 0:
+        return _read_column(w, place, value)
+    if place == OTHER:
+        name = call_1(w.api.PyObject_Str, key)
+        taken = name != 0 and _read_key(w, name, value, key_hash)
+        call_1(w.api.Py_DecRef, name)
+        return taken
+    w.room.tally[0].strays += place == STRAY
+    return not (place == NO_KEY and w.plan.learning)
+
+
+@helper
+def _remember(w: Walk, key_hash: int, place: int, index: int) -> None:
+    recent = w.keys.recent[key_hash & (len(w.keys.recent) - 1)]
+    recent.hash = key_hash
+    recent.place = place
+    recent.index = index
 
 
 @helper
@@ -285,40 +322,51 @@ def _append_read(w: Walk, reader: int, value: int) -> bool:
 
 
 @helper
-def _read_key(w: Walk, name: int, value: int) -> bool:
-    tally, keys = w.room.tally[0], w.keys
+def _add_entry(w: Walk, value: float, position: int, index: int, key_hash: int) -> bool:
+    tally = w.room.tally[0]
+    if tally.entries == len(w.room.entries):
+        return False
+    entry = w.room.entries[tally.entries]
+    entry.owner = len(w.plan.owners) - 1
+    entry.position = position
+    entry.value = value
+    entry.index = index
+    entry.key_hash = key_hash
+    tally.entries += 1
+    return True
+
+
+@helper
+def _add_number(w: Walk, number: float, position: int, index: int, key_hash: int) -> bool:
+    """One that is 0 or missing needs no entry."""
+    return number != math.inf and (not abs(number) > 0 or _add_entry(w, number, position, index, key_hash))
+
+
+@helper
+def _read_key(w: Walk, name: int, value: int, key_hash: int) -> bool:
+    tally = w.room.tally[0]
     found = call_2(w.api.PyDict_GetItem, w.objects.known, name)
     position = call_1(w.api.PyLong_AsSsize_t, found) if found else -1
     if not (found or w.plan.learning or call_1(w.api.PyDict_Size, w.objects.known) >= MOST_KEYS):
         return True
-    is_text = position >= 0 and keys.moments[position, COUNT] == TEXT
-    number = math.nan if is_text else _plain(w, value)
-    if number == math.inf or tally.entries == len(w.room.entries):
+    start, n = tally.bytes, tally.entries
+    if not _append_text(w, name):
         return False
-    if not (is_text or math.isnan(number) or found):
-        tally.new_keys += 1
-    if not (is_text or abs(number) > 0):
-        return True
-    entry = w.room.entries[tally.entries]
-    entry.owner = len(w.plan.owners) - 1
-    entry.position = position
-    entry.value = number
-    entry.index = keys.indices[position] - 1 if found else -1
-    if entry.index < 0:
-        entry.start = tally.bytes
-        if not (w.plan.takes_keys and _append_text(w, name)):
-            return False
-        if is_text:
-            _append_joint(w)
-            start = tally.bytes
-            if not _append_read(w, 2 * len(w.plan.kinds), value):
-                return False
-            if tally.bytes == start:
-                return True
-        entry.length = tally.bytes - entry.start
-        _look_up(w, tally.entries, entry.start, entry.length)
-    tally.entries += 1
-    return True
+    if position >= 0 and w.keys.moments[position, COUNT] == TEXT:
+        _append_joint(w)
+        joint = tally.bytes
+        fits = _append_read(w, 2 * len(w.plan.kinds), value)
+        fits = fits and (tally.bytes == joint or _add_entry(w, math.nan, position, -1, 0))
+    else:
+        number = _plain(w, value)
+        tally.new_keys += not (found or math.isnan(number))
+        fits = _add_number(w, number, position, -1, key_hash)
+    if tally.entries == n:
+        return fits
+    w.room.entries[n].start = start
+    w.room.entries[n].length = tally.bytes - start
+    _look_up(w, n, start, tally.bytes - start)
+    return bool(w.plan.takes_keys)
 
 
 @helper
@@ -432,7 +480,8 @@ def _fill_in_indices(w: Walk) -> None:
         amount = 1.0 if math.isnan(entry.value) else entry.value
         if entry.position >= 0 and not math.isnan(entry.value):
             amount /= scale(w.keys.moments[entry.position])
-            w.keys.indices[entry.position] = entry.index + 1
+            if entry.key_hash and entry.index >= 0:
+                _remember(w, entry.key_hash, entry.position, entry.index)
         pointer(row.indices, np.int32)[n] = entry.index
         pointer(row.amounts, np.float64)[n] = amount
     if w.plan.takes_keys:

@@ -40,13 +40,17 @@ def address_of(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
         if stands_alone:
             _write(name, _digest(stored).encode() + stored)
     symbol, _, code = stored.partition(b"\n")
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    _engines.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine))
+    _engines.append(engine := new_engine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(symbol.decode()))
+
+
+def new_engine(assembly: str = "") -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(assembly), machine)
 
 
 def _digest(data: bytes) -> str:

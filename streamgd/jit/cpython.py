@@ -1,6 +1,6 @@
-"""Python's own objects in a kernel that holds the GIL, through CPython's C API. An object is its address.
+"""Python's own objects in a kernel that is called `as_builtin`, through CPython's C API. An object is its address.
 
-Once a call has failed, the kernel must return. ctypes then raises the exception that the call has left.
+Once a call has failed, the kernel must return. Python then raises the exception that the call has left.
 """
 
 import ctypes
@@ -24,9 +24,11 @@ class Api(NamedTuple):
     PyErr_Occurred: int
     PyFloat_AsDouble: int
     PyList_GetItem: int
+    PyLong_AsDouble: int
     PyLong_AsSsize_t: int
     PyLong_FromSsize_t: int
     PyObject_CallOneArg: int
+    PyObject_Hash: int
     PyObject_Str: int
     PyUnicode_AsUTF8AndSize: int
     PyUnicode_FromStringAndSize: int

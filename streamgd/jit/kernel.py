@@ -13,7 +13,6 @@ import numpy as np
 from streamgd.jit import flags
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
-_ENTRY_WITH_GIL = ctypes.PYFUNCTYPE(ctypes.c_int32)
 _loading = threading.Lock()
 
 
@@ -77,9 +76,8 @@ class Kernel:
     It cannot allocate, so scratch space is passed in. An array that is written must overlap no other.
     """
 
-    def __init__(self, function: Callable[..., Any], convention: Any = _ENTRY) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._convention = convention
         self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
 
     def __call__(self, *arguments: Any) -> float:
@@ -99,13 +97,16 @@ class Kernel:
             from streamgd.jit.cache import address_of
 
             with _loading:
-                entry = self._entries.get(kinds) or self._convention(address_of(self._function, kinds))
+                entry = self._entries.get(kinds) or _ENTRY(address_of(self._function, kinds))
                 self._entries[kinds] = entry
         return entry
 
 
 def _flattened(argument: Any, words: list[Any]) -> Any:
     """Append an argument's words as Numba lays them out, and return its kind."""
+    if type(argument) is int:
+        words.append(argument)
+        return "q"
     if isinstance(argument, np.ndarray):  # an array that has no owner
         packed = argument.strides[-1] == argument.itemsize or argument.shape[-1] < 2 or not argument.size
         words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data, *argument.shape, *argument.strides)
@@ -127,8 +128,3 @@ def _as_compiled(argument: Any) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
-
-
-def kernel_with_gil(function: Callable[..., Any]) -> Kernel:
-    """One that may use `cpython`."""
-    return Kernel(function, _ENTRY_WITH_GIL)

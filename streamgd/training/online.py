@@ -21,7 +21,7 @@ from streamgd.features.numbers import floats
 from streamgd.features.rows import Row, Rows, as_dict
 from streamgd.features.target import quoted
 from streamgd.features.terms.term import Term
-from streamgd.features.walker import Walker
+from streamgd.features.walker import Walk, Walker
 from streamgd.features.walking import HAD_STRAYS
 from streamgd.files import local_path
 from streamgd.interval import Interval
@@ -39,7 +39,7 @@ from streamgd.training.state import State
 MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
 _MOST_IGNORED = 100
-_LEAST_SPARE = 256  # feature indices
+_LEAST_SPARE = 2048  # feature indices
 _NOT_WALKED = (DataError, TypeError, ValueError, ArithmeticError)  # Python then reads the row, and words any fault
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -56,6 +56,10 @@ def locked(method: Method) -> Method:
     return cast(Method, guarded)
 
 
+def _give_up(*_: Any) -> float:
+    return math.nan
+
+
 class Learner:
     """A kernel walks each row and runs the solver's, all with arguments that are kept.
 
@@ -66,8 +70,6 @@ class Learner:
         self._state = state
         self._settings = recipe.for_events(state.settings)
         self._lock = threading.RLock()
-        self._given: list[Any] = [None] * 3
-        """Where the walker finds the row, the target and the weight."""
         self._saver: Saver | None = None
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
@@ -81,7 +83,7 @@ class Learner:
         state, settings = self._state, self._settings
         grows = not state.results.rows_read if settings.grow is None else settings.grow
         self._rows = Rows(state.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
-        self._walker = Walker(self._rows, self._given)
+        self._walker = Walker(self._rows)
         self._changed()
 
     def _changed(self) -> None:
@@ -95,11 +97,11 @@ class Learner:
     def _forget_calls(self) -> None:
         """Their arrays may have moved."""
         self._learning: Bound | None = None
-        self._walk_to_learn: Bound | None = None
+        self._walk_to_learn: Walk = _give_up
         self._room = 0
         """The feature indices that `_learning` has room for."""
         self._predicting: Bound | None = None
-        self._walk_to_predict: Bound | None = None
+        self._walk_to_predict: Walk = _give_up
         self._spreading: Spread | None = None
 
     @locked
@@ -137,9 +139,8 @@ class Learner:
     def margin_one(self, x: Row) -> float:
         """The linear prediction, before any link. With several classes, `_margins` gets them all."""
         with self._lock:
-            self._given[0] = x
             try:
-                margin = self._walk_to_predict.run() if self._walk_to_predict else math.nan
+                margin = self._walk_to_predict(x)
             except _NOT_WALKED:
                 margin = math.nan
             return margin if margin == margin else self._margin_parsed(x)
@@ -156,7 +157,8 @@ class Learner:
         if not self._predicting:
             source = self._online or self._state.fitted().outcome.weights
             self._predicting = source.predicting(self._rows.batch, self._margins)
-            self._walk_to_predict = self._walker.bound(self._predicting)
+        elif self._walk_to_predict is _give_up:  # only for a call that has lasted is it worth making
+            self._walk_to_predict = self._walker.bound(self._predicting) or _give_up
         return self._predicting.run()
 
     def _spread(self) -> float:
@@ -196,12 +198,8 @@ class Learner:
             How much the row counts.
         """
         with self._lock:
-            given = self._given
-            given[0] = x
-            given[1] = y
-            given[2] = w
             try:
-                learned = self._walk_to_learn.run() if self._walk_to_learn else math.nan
+                learned = self._walk_to_learn(x, y, w)
             except _NOT_WALKED:
                 learned = math.nan
             if learned != 1:
@@ -251,9 +249,11 @@ class Learner:
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
                 self._forget_calls()
-                self._room = size + (spare := max(_LEAST_SPARE, size // 4))
+                spare = max(len(encoder.vocabulary.names) // 2, _LEAST_SPARE // len(self._margins) * bool(size), 1)
+                self._room = size + spare
                 self._learning = online.learning(self._rows.batch, self._room)
-                self._walk_to_learn = self._learning and self._walker.bound(self._learning, spare, self._codes)
+                if self._learning:
+                    self._walk_to_learn = self._walker.bound(self._learning, spare, self._codes) or _give_up
             if self._learning:
                 return self._learning.run()
         self._absorb(batch)
