@@ -133,7 +133,8 @@ class Values:
 
     def number(self, column: Column, value: Any) -> float:
         if isinstance(value, _NUMBERS):
-            if value == value and abs(value) > LARGEST:  # type: ignore[operator]
+            value = float(value) if isinstance(value, np.generic) else value  # or the limit would be cast to its type
+            if value == value and abs(value) > LARGEST:
                 raise too_large(column.name, value)
             return math.nan if float(value) in self.marks else float(value)
         if is_missing(value):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.buffers import grown
+from streamgd.buffers import grown, zeros
 from streamgd.features import walking
 from streamgd.features.rows import Rows
 from streamgd.features.terms.keys import MOST_KEYS
@@ -92,8 +92,12 @@ class Walker:
         plan = self._plan(learning, len(encoder.vocabulary.names) + names)
         if plan.takes_keys:
             rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
-        if len(self._recent) < (wanted := 4 * (len(rows.keys.moments) + len(self._columns))):
-            self._recent = np.zeros(2 << wanted.bit_length(), walking.RECENT)
+        if len(self._recent) < (wanted := len(rows.keys.moments) + 4 * len(self._columns)):
+            met, self._recent = (
+                self._recent[self._recent["hash"] != 0],
+                zeros((2 << wanted.bit_length(),), walking.RECENT),
+            )
+            self._recent[met["hash"] & (len(self._recent) - 1)] = met
         values = rows.values
         readers = [f for c in self._columns for f in (self._reader(c), values.lowered_level)] + [values.level]
         objects = walking.Objects(

@@ -203,6 +203,12 @@ def _read_roles(w: Walk) -> bool:
 
 
 @helper
+def _next_item(w: Walk, x: int) -> bool:
+    words = w.room.words
+    return bool(np.int32(call(w.api.PyDict_Next, x, words + 8 * _CURSOR, words + 8 * _KEY, words + 8 * _VALUE)))
+
+
+@helper
 def _read_row(w: Walk) -> bool:
     room, tally, words = w.room, w.room.tally[0], w.room.words
     x = pointer(w.given, np.int64)[0]
@@ -212,7 +218,12 @@ def _read_row(w: Walk) -> bool:
         room.numbers[c] = w.plan.absent[c]
         room.present[c] = room.texts[2 * c, 1] = room.texts[2 * c + 1, 1] = 0
     pointer(words, np.int64)[_CURSOR] = 0
-    while np.int32(call(w.api.PyDict_Next, x, words + 8 * _CURSOR, words + 8 * _KEY, words + 8 * _VALUE)):
+    while w.plan.takes_keys and _next_item(w, x):  # so that the waits for memory overlap
+        key = pointer(words, np.int64)[_KEY]
+        if type_of(key) == w.objects.text_type:
+            prefetch(w.keys.recent, call_1(w.api.PyObject_Hash, key) & (len(w.keys.recent) - 1))
+    pointer(words, np.int64)[_CURSOR] = 0
+    while _next_item(w, x):
         key, value = pointer(words, np.int64)[_KEY], pointer(words, np.int64)[_VALUE]
         if not _read_item(w, key, value):
             return False
@@ -227,7 +238,7 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
     if not (is_text or type_of(key) == w.objects.int_type):
         return False
     key_hash = call_1(w.api.PyObject_Hash, key) if is_text else 0
-    recent = w.keys.recent[key_hash & (len(w.keys.recent) - 1)]
+    recent = w.keys.recent[_among_recent(w, key_hash)]
     place = recent.place
     if key_hash == 0 or recent.hash != key_hash:
         found = call_2(w.api.PyDict_GetItem, w.objects.places, key)
@@ -251,8 +262,19 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
 
 
 @helper
+def _among_recent(w: Walk, key_hash: int) -> int:
+    """Of the four places in its cache line: the one that has it, or else a free one, or else its own."""
+    own = free = key_hash & (len(w.keys.recent) - 1)
+    for n in range(4):
+        if w.keys.recent[own ^ n].hash == key_hash:
+            return own ^ n
+        free = free if w.keys.recent[own ^ n].hash else own ^ n
+    return free
+
+
+@helper
 def _remember(w: Walk, key_hash: int, place: int, index: int) -> None:
-    recent = w.keys.recent[key_hash & (len(w.keys.recent) - 1)]
+    recent = w.keys.recent[_among_recent(w, key_hash)]
     recent.hash = key_hash
     recent.place = place
     recent.index = index
@@ -338,8 +360,8 @@ def _add_entry(w: Walk, value: float, position: int, index: int, key_hash: int) 
 
 @helper
 def _add_number(w: Walk, number: float, position: int, index: int, key_hash: int) -> bool:
-    """One that is 0 or missing needs no entry."""
-    return number != math.inf and (not abs(number) > 0 or _add_entry(w, number, position, index, key_hash))
+    """One that is missing needs no entry."""
+    return number != math.inf and (math.isnan(number) or _add_entry(w, number, position, index, key_hash))
 
 
 @helper

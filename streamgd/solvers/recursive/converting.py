@@ -19,6 +19,7 @@ from streamgd.solvers.recursive.state import (
     INTERCEPT_AT,
     MASS,
     RIDGE,
+    SQUARES,
     TARGET_AT,
     State,
     most_positions,
@@ -29,6 +30,7 @@ from streamgd.solvers.sums import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_SLO
 from streamgd.solvers.weights import CENTER, INVERSE
 
 _USUAL_EXTENT = 5.0  # standard deviations
+_ALIASED = 1e-5  # of one row's information
 _ROUNDING = 1e-14  # of the largest eigenvalue
 
 
@@ -51,6 +53,16 @@ def point_of(state: State, size: int) -> Array:
 def counts_of(state: State, size: int) -> Array:
     at = positions(state, size)[len(state.dense_at) :]
     return np.where(at > 0, state.features[MASS, at], 0.0)
+
+
+def noise_of(state: State) -> tuple[float | None, float]:
+    """For least squares: the variance of a usual row's error, once there are rows enough, and that row's weight."""
+    [counters] = state.counters
+    pivots, features = state.pivots[counters["leader"], 0], state.features[:, INTERCEPT_AT : counters["used"]]
+    rank = np.count_nonzero(pivots[INTERCEPT_AT : counters["used"]] * features[COUNT] > _ALIASED * features[SQUARES])
+    weight = features[MASS, 0] / features[COUNT, 0] if features[COUNT, 0] else 1.0
+    freedom = state.evidence[counters["leader"]] - rank
+    return pivots[TARGET_AT] / (2 * weight * freedom) if freedom >= 1 else None, weight
 
 
 def as_full_pass(state: State, objective: Objective, statistics: Statistics, size: int, matrix: bool) -> FullPass:

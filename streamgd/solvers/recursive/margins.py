@@ -67,7 +67,7 @@ def place(c: Context, batch: Batch, i: int) -> tuple[int, int]:
     for a in range(count):
         position = position_of(c, row.active[a])
         x[position] += row.amounts[a]
-        lacking += row.active[a] >= 0 and not position
+        lacking += row.active[a] >= 0 and not position and row.amounts[a] != 0
     x[0] = 0.0
     return count, lacking
 

@@ -23,7 +23,7 @@ from streamgd.solvers.basis import Basis
 from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
-from streamgd.solvers.recursive.state import MEMORIES, NO_FACTOR, TARGET_AT, most_positions, prior_of
+from streamgd.solvers.recursive.state import MEMORIES, NO_FACTOR, most_positions, prior_of
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
@@ -340,22 +340,22 @@ class Recursive(Online):
         return margins.first_margins.bound(row, out, *self._arguments(row))
 
     def spreading(self, row: Batch) -> Spread | None:
+        """The classical spread of a new target. A level that has not been met adds the target's whole variance."""
+        if not self.goal.loss.quadratic:
+            return None
         if not self._room:
             self._grow(0)
         unseen = np.zeros(1)
         leverage = margins.first_leverage.bound(row, unseen, *self._arguments(row))
 
         def spread() -> float:
-            arrays, leader = self.arrays, self._counter("leader")
-            rows, pivots, ridges = arrays.evidence[leader], arrays.pivots[leader, 0], arrays.features[parts.RIDGE]
-            used = self._counter("used")
-            freedom = rows - (1 - ridges[1:used] / np.maximum(pivots[1:used], 1e-300)).sum()
             variance = self.columns.target_spread**2 or 1.0
-            mean_weight = self.columns.weight / max(1, arrays.features[parts.COUNT, parts.INTERCEPT_AT]) or 1.0
-            noise = pivots[TARGET_AT] / freedom if freedom > 0.5 else 2 * mean_weight * variance
-            return math.sqrt(noise * (leverage.run() + 0.5 / mean_weight) + variance * unseen[0])
+            noise, weight = converting.noise_of(self.arrays)
+            return math.sqrt(
+                (variance if noise is None else noise) * (1 + 2 * weight * leverage.run()) + variance * unseen[0]
+            )
 
-        return spread if self.goal.loss.quadratic else None
+        return spread
 
 
 def _memories(method: Method, finds_memory: bool) -> tuple[float, ...]:

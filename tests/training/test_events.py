@@ -1,0 +1,128 @@
+"""Rows of every shape, from any mapping and any thread."""
+
+import datetime as dt
+import pickle
+import random
+import sys
+from collections import ChainMap, Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from types import MappingProxyType
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamgd
+from streamgd.features import vocabulary
+from streamgd.features.lookup import Budget
+from streamgd.features.walker import Walker
+from streamgd.training import saving
+
+
+def table_row(rng, n):
+    at = dt.datetime(2024, 1, 1) + dt.timedelta(hours=n)
+    row = {
+        "x": rng.choice([rng.gauss(0, 1), rng.randrange(5), np.float32(0.5), Decimal("0.25"), "1.5", None, -999]),
+        "Z": rng.gauss(3, 1),
+        "at": rng.choice([at, at.isoformat(), at.date(), None]),
+        "town": rng.choice(["York", "york", " Rye", "ÉVRY", "évry", "", None, 7, 7.0]),
+        "id": f"u{rng.randrange(n + 1)}",
+        "request": n,
+    }
+    return dict(rng.sample(list(row.items()), rng.choice([6, 6, 5])))
+
+
+def bag(rng, n):
+    words = {f"w{int(3000 ** rng.random())}": rng.choice([1, 0, 2.5, None]) for _ in range(rng.choice([3, 9, 90]))}
+    return {"first": 1} if n == 0 else words | {n % 5: 1.5, "tag": rng.choice(["a", "é", ""]), "y": 2}
+
+
+def from_file():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, 4)), columns=["x", "z", "y", "request"])
+    frame["town"], frame["id"] = rng.choice(["York", "york", "Évry"], 300), rng.choice(["u0", "u1"], 300)
+    options = {"interact": ["x:z", "town:x", "town:id"], "ignore": "request", "missing": -999}
+    return streamgd.train(frame, "y", **options)
+
+
+@pytest.mark.parametrize(("start", "row"), [(from_file, table_row), (streamgd.Model, bag)])
+def test_the_kernel_reads_rows_as_python_does(monkeypatch, start, row):
+    rng = random.Random(0)
+    events = [(row(rng, n), rng.random(), rng.choice([1, 0.5])) for n in range(400)]
+
+    def results():
+        model, parsed = start(), []
+        parse = type(model._rows).parse
+        with monkeypatch.context() as patch:
+            patch.setattr(type(model._rows), "parse", lambda *given, **more: parsed.append(1) or parse(*given, **more))
+            margins = [(model.predict_one(x), model.learn_one(x, y, w))[0] for x, y, w in events]
+        return len(parsed), margins, model.coefficients, model.summary()
+
+    in_python, *walked = results()
+    monkeypatch.setattr(Walker, "bound", lambda *_: None)
+    assert results() == (800, *walked)
+    assert in_python < 300 or streamgd.jit.flags.INTERPRETED
+
+
+def test_the_kernel_keeps_no_reference():
+    model, word, at = streamgd.Model(), "".join(["wo", "rd"]), dt.datetime(2024, 1, 1)
+    x, counts = {"a": 1.5, "at": at, "town": word}, []
+    for _ in range(2):
+        for n in range(100):
+            model.predict_one(x)
+            model.learn_one(x, n)
+        counts.append([sys.getrefcount(thing) for thing in (x, word, at)])
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize("mapping", [Counter, lambda x: defaultdict(float, x), MappingProxyType, ChainMap])
+def test_any_mapping_is_read_like_a_dict_and_left_as_it_is(mapping):
+    rng, ours, plain = random.Random(0), streamgd.Model(), streamgd.Model()
+    for n in range(60):
+        x = {key: rng.randrange(1, 9) for key in "abc" if rng.random() < 0.8}
+        ours.learn_one(given := mapping(dict(x)), n)
+        plain.learn_one(x, n)
+        assert (ours.predict_one(given), dict(given)) == (plain.predict_one(x), x)
+
+
+def test_threads_share_a_model():
+    model = streamgd.Model()
+
+    def serve(n):
+        x = {"x": (n * 37 % 101) / 50, "user": f"u{n % 900}", "at": dt.date(2024, 1, 1 + n % 7)}
+        model.learn_one(x, 2 * x["x"])
+        return model.predict_one(x) if n % 500 else pickle.loads(pickle.dumps(model)).predict_one(x)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert np.isfinite(list(pool.map(serve, range(6000)))).all()
+    finally:
+        sys.setswitchinterval(interval)
+    assert (model.step, model.coefficients["x"]) == (6000, pytest.approx(2, abs=0.01))
+
+
+def test_keys_go_on_into_the_hashed_table(monkeypatch):
+    monkeypatch.setattr(vocabulary, "BUDGET", Budget(names=100, always_named=50, buckets=1 << 14))
+    rng, model = random.Random(0), streamgd.Model()
+    for _ in range(6000):
+        words = rng.sample(range(300), 3)
+        model.learn_one({f"w{n}": 1 for n in words}, sum(n % 2 for n in words))
+    model = pickle.loads(pickle.dumps(model))
+    effects = [model.predict_one({f"w{n}": 1}) - model.predict_one({f"w{n + 1}": 1}) for n in range(1, 299, 2)]
+    assert len(model.coefficients) < 120
+    assert np.median(effects) == pytest.approx(1, abs=0.1)
+
+
+def test_a_large_checkpoint_is_a_copy_that_a_thread_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr(saving, "_QUICK", 0)
+    events = [({"x": n % 7, "id": f"u{n}"}, n % 3) for n in range(450)]
+    model, twin = streamgd.Model(), streamgd.Model()
+    model.checkpoint(tmp_path / "m", every=300)
+    for n, event in enumerate(events):
+        for learner in (model, twin)[: 1 + (n < 300)]:
+            learner.learn_one(*event)
+    model.checkpoint(None)
+    assert streamgd.load(tmp_path / "m").coefficients == twin.coefficients
