@@ -26,11 +26,11 @@ from streamgd.features.terms.numbers import Absent, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
-from streamgd.schema import Column, folded
+from streamgd.schema import Column, Sample, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
 NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
-_SHARED_WEIGHTS = 1 << 23
+_SHARED_WEIGHTS = 6_000_000
 """What the classes of a model with sparse terms divide among them."""
 _FEWEST_FEATURES = 1 << 13
 _UNCOUNTED_CLASSES = 64
@@ -110,6 +110,11 @@ class Encoder:
         share = max(_FEWEST_FEATURES, _SHARED_WEIGHTS // (2 * outputs if self.target.most_labels > 2 else 1))
         most = min(share, max(term.most_features for term in self.sparse))
         vocabulary.budget = budget._replace(sparse_names=most, buckets=min(most, budget.buckets))
+
+    def admit_usual_names(self, sample: Sample) -> None:
+        for term in self.sparse:
+            if (names := term.usual_names(sample, self.vocabulary.budget.sparse_names // len(self.sparse))) is not None:
+                self.vocabulary.admit(self.vocabulary.find(term.name, names))
 
     def check_size(self) -> None:
         classes, features = len(self.target.labels), len(self.gaps) + self.vocabulary.size

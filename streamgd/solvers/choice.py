@@ -1,5 +1,7 @@
 """The table of solvers, and which of them a request gets."""
 
+import numpy as np
+
 from streamgd.batch import Batch, Layout
 from streamgd.errors import UsageError
 from streamgd.solvers.recursive.solver import Recursive
@@ -11,6 +13,9 @@ from streamgd.solvers.tuning.solver import Tuning
 from streamgd.solvers.tuning.tuned import Tuned
 
 SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, Passes), "sgd": Epochs}
+_MOST_FOR_PASSES = 2_400_000  # weights
+_FEW_NEW = 0.05
+_GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 _STORED = SOLVERS | {Recursive.name: Recursive}
 
 
@@ -21,7 +26,20 @@ def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
         return Tuning.start(request, sample, layout)
     if request.asks_newton:
         return Recursive.start(request, sample, layout)
-    return (Epochs if request.steps else SOLVERS[request.solver]).start(request, sample, layout)
+    steps = request.steps or (request.solver == "auto" and _too_wide_for_passes(request, sample, layout))
+    return (Epochs if steps else SOLVERS[request.solver]).start(request, sample, layout)
+
+
+def _too_wide_for_passes(request: Request, sample: Sampled, layout: Layout) -> bool:
+    """For each class and sparse feature, L-BFGS holds some forty numbers and SGD four."""
+    loss, rows = request.objective.loss, sample.rows
+    if not (loss.classifies and layout.bags) or request.objective.l1:
+        return False
+    once = np.count_nonzero(np.bincount(rows.sparse.indices + 1) == 1)
+    grows = not sample.complete and once > _FEW_NEW * layout.size  # as Good and Turing reasoned
+    if grows and not sample.spread and np.count_nonzero(np.diff(rows.target)) < loss.labels:
+        return True  # the start of sorted data, which may have any number of classes
+    return bool(loss.outputs > 1 and loss.outputs * max(layout.size, _GROWN * grows) > _MOST_FOR_PASSES)
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:

@@ -26,6 +26,7 @@ def from_scratch(means: Means) -> Job:
     source, settings = means.source, means.given
     roles = roles_of(source, settings)
     encoder = new_encoder(source, settings, roles)
+    encoder.admit_usual_names(roles.sample)
     sample = Sampled(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
     if roles.curved or roles.find_pairs:
         from streamgd.training.curves import add_smooth_terms

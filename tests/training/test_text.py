@@ -21,6 +21,7 @@ import streamgd
 from streamgd.features import encoder, tokens
 from streamgd.features.terms.words import Words
 from streamgd.sklearn import StreamClassifier
+from streamgd.solvers import choice
 
 DOCUMENTED = {}
 for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/model-format.md").read_text(), re.S):
@@ -144,6 +145,16 @@ def test_estimators_take_text():
     rows, test = corpus(600, 0).assign(x=1.0), corpus(300, 1).assign(x=1.0)
     fitted = StreamClassifier(text="text").fit(rows[["text", "x"]], rows["y"])
     assert fitted.score(test[["text", "x"]], test["y"]) > 0.8
+
+
+def test_many_classes_share_a_table_and_their_common_words_keep_names(monkeypatch):
+    monkeypatch.setattr(encoder, "_SHARED_WEIGHTS", 0)
+    monkeypatch.setattr(choice, "_MOST_FOR_PASSES", 50_000)
+    rows = corpus(1500, 0, 5)
+    model = streamgd.train(rows.assign(text=rows["text"].where(rows.index < 1490, "the very last")), "y")
+    assert model.summary()["solver"] == "sgd" and model.summary()["columns"][0]["levels"] == 8192
+    assert "text[very last]" in model.coefficients["class 4"]
+    assert model.evaluate(corpus(500, 1, 5))["accuracy"] > 0.8
 
 
 def test_too_many_classes_times_words_are_refused(monkeypatch):

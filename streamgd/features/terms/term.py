@@ -231,6 +231,9 @@ class SparseTerm(NamedTerm):
         """An expression for the value of each of these features, which is 0 where the row lacks it."""
         raise inexact(self.name, self.not_in_sql)
 
+    def usual_names(self, sample: Sample, most: int) -> Any:
+        """Where only so many features can keep their names, those that should, as in `Entries`. Or None."""
+
     def observe(self, event: Event) -> None:
         """The event is about to be learned."""
 

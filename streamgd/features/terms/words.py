@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_strings
+from streamgd.arrays import from_numpy, from_strings
 from streamgd.batch import MANY_LEVELS
 from streamgd.features import tokens
+from streamgd.features.lookup import Slices
 from streamgd.features.sampling import count_levels
 from streamgd.features.terms.term import Entries, Event, Evidence, Feature, SparseTerm, Table
 from streamgd.features.vocabulary import seed_of
@@ -19,6 +20,7 @@ from streamgd.schema import Column, Sample
 _SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
 _LEAST_WORDS = 3
 _EXAMPLES = 200
+_COUNTED = 2 << 20  # bytes of a sample
 
 
 @dataclass
@@ -46,6 +48,16 @@ class Words(SparseTerm):
         shown = ("" if level[0] == " " else "…") + level.strip(" ") + ("" if level[-1] == " " else "…")
         name = f"{self.name}[{unicodedata.normalize('NFC', shown)}]"
         return {"name": name, "kind": "word", "column": self.name, "word": level}
+
+    def usual_names(self, sample: Sample, most: int) -> Slices | None:
+        """Or else the first classes of sorted data would take them all, mostly for words that occur once."""
+        if most >= self.most_features or not sample.runs:
+            return None
+        texts = pa.concat_arrays([run.column(self.columns[0].name).cast(pa.string()) for run in sample.runs])
+        names = self._entries(texts.take(from_numpy(np.arange(0, len(texts), 1 + texts.nbytes // _COUNTED)))).names
+        keys, places, counts = np.unique(names.keys, return_index=True, return_counts=True)
+        usual = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts > 1))]
+        return Slices(names.text, names.extents[places[usual]], keys[usual])
 
     def entries(self, table: Table) -> Entries:
         return self._entries(table.text(self.columns[0]))
