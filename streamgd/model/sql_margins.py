@@ -78,7 +78,7 @@ class Margins:
     def _summed(self, listing: str, weights: dict[str, Array]) -> Iterator[list[str]]:
         if rows := self._rows(weights, 0.0):
             table = self._table(rows)
-            joined = f"FROM ({listing}) AS entries JOIN {table} ON {table}.level = entries.name"
+            joined = f"FROM ({listing}) AS entries LEFT JOIN {table} ON {table}.level = entries.name"
             yield [f"(SELECT COALESCE(sum(amount * w{k}), 0) {joined})" for k in range(self.fitted.loss.outputs)]
 
     def _factors(self) -> Iterator[list[str]]:
@@ -125,7 +125,7 @@ class Margins:
     def _table(self, rows: dict[str, list[str]]) -> str:
         name, outputs = f"{PREFIX}weights{len(self.tables)}", range(self.fitted.loss.outputs)
         values = ",\n".join(f"  ({level}, {', '.join(own)})" for level, own in rows.items())
-        self.tables.append(f"{name}(level, {', '.join(f'w{k}' for k in outputs)}) AS (VALUES\n{values}\n)")
+        self.tables.append(f"{name}(level, {', '.join(f'w{k}' for k in outputs)}) AS MATERIALIZED (VALUES\n{values}\n)")
         return name
 
     def _looked_up(self, key: str, effects: dict[str, Array], unseen: Array) -> list[str]:
