@@ -196,8 +196,11 @@ class Rows:
                 amounts += [amount for _, amount in entries]
         if admit:
             encoder.check_size()
+        if smooth := encoder.smooth_entries([[*np.array(term.position(event))[:, None]] for term in encoder.smooths]):
+            indices += smooth.indices.tolist()
+            amounts += smooth.values.tolist()
         sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
-        return Batch(values, levels, encoder.gaps, sparse if encoder.sparse else Sparse())
+        return Batch(values, levels, encoder.gaps, sparse if encoder.has_entries else Sparse())
 
     def _looked_up(self, owner: str, names: Any, admit: bool) -> list[int]:
         lookup = self.encoder.vocabulary.find(owner, names)

@@ -56,6 +56,7 @@ JOBS = {
     "least squares": {},
     "newton": {"target": "sold", "holdout": 0.2},
     "softmax": {"target": "style", "epochs": 2},
+    "curves": {"curves": "all", "interact": "size:town,auto"},
     "lbfgs": {"solver": "lbfgs", "epochs": 3},
     "bgd": {"solver": "bgd", "epochs": 2},
     "sgd": {"solver": "sgd", "epochs": 2},

@@ -17,6 +17,7 @@ def mixed(rows, seed):
     frame = pd.DataFrame(
         {
             "x": rng.normal(2000, 5, rows),
+            "bent": rng.lognormal(size=rows),
             "z": rng.normal(size=rows),
             "on": rng.random(rows) < 0.5,
             "at": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=rows), "s"),
@@ -29,18 +30,28 @@ def mixed(rows, seed):
             "id": rng.choice(["".join(rng.choice(list("abcABC"), 6)) for _ in range(15)], rows),
         }
     )
-    holes = {name: frame[name].mask(rng.random(rows) < 0.1) for name in ("x", "z", "at", "town", "id")}
+    holes = {name: frame[name].mask(rng.random(rows) < 0.1) for name in ("x", "bent", "z", "at", "town", "id")}
     return frame.assign(**holes, y=rng.normal(size=rows))
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """It has a term of every kind. A new kind needs its option here."""
-    path, crossings = tmp_path_factory.mktemp("terms") / "m", ["x:z", "town:x", "at:id", "town:id"]
+    path, crossings = (
+        tmp_path_factory.mktemp("terms") / "m",
+        ["x:z", "town:x", "at:id", "town:id", "bent:town", "bent:z"],
+    )
     crossings += ["tags:f", "tags:tags", "town:f", "sums:x"]
     first = mixed(400, 0).assign(late=np.nan)
     streamgd.train(
-        first, "y", features=list(first.columns.drop("y")), interact=crossings, text="remark", model=path, l2=0.1
+        first,
+        "y",
+        features=list(first.columns.drop("y")),
+        interact=crossings,
+        curves="at,bent",
+        text="remark",
+        model=path,
+        l2=0.1,
     )
     model = streamgd.train(mixed(400, 1).assign(late=["a", "b"] * 200), "y", warm_start=path, grow=True)
     for n in range(20):

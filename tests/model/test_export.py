@@ -103,6 +103,8 @@ def agrees(dialect, tmp_path):
     ("target", "options"),
     [
         ("price", {"interact": ["size:age", "town:age"]}),
+        ("price", {"curves": "all", "interact": ["size:age", "town:age"]}),
+        ("style", {"curves": "size"}),
         ("price", {"loss": "quantile", "epochs": 1}),
         ("price", {"intercept": False, "l1": 1.0}),
         ("sold", {"positive": 0}),
@@ -261,3 +263,10 @@ def test_the_command_writes_utf8_whatever_the_locale(frame, tmp_path):
     done = streamgd_command("export", tmp_path / "m.sgd", "--format", "sql", "--table", "a.b", env=ascii_only)
     assert done.stdout == model.to_sql("a.b") + "\n"
     assert '"a"."b"' in done.stdout
+
+
+def test_the_cycles_of_a_time(agrees):
+    at = pd.Timestamp("1969-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(10**8, size=2000), "s")
+    frame = pd.DataFrame({"at": at, "y": np.sin(at.hour) + at.day_of_week + np.cos(at.month)})
+    later = frame[:100].assign(at=lambda rows: rows["at"].mask(rows.index % 9 == 0) + pd.Timedelta(days=500))
+    agrees(streamgd.train(frame, "y", curves="all"), later)

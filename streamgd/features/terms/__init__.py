@@ -6,15 +6,14 @@ from streamgd.features.terms.crossings import LevelPairs, LevelSlopes, Product
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.levels import Levels
 from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.sparse import EntryPairs, SparseColumn
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.features.terms.words import Words
 from streamgd.schema import Column
 
-TERMS: dict[str, type[Term]] = {
-    term.kind: term
-    for term in (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys, SparseColumn, EntryPairs, Words)
-}
+_KINDS = (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys, SparseColumn, EntryPairs, Words, Smooth)
+TERMS: dict[str, type[Term]] = {term.kind: term for term in _KINDS}
 
 
 def terms_of(name: str, columns: list[Column], evidence: Evidence) -> list[Term]:
