@@ -28,7 +28,7 @@ def as_sql(fitted: Fitted, table: str, dialect: str = "duckdb", keep: Sequence[s
     margins = Margins(fitted, row)
     _check_names(row, keep)
     # Joins may reorder the rows, and without a key only their order tells which is which.
-    ordered = bool(margins.tables) and not keep
+    ordered = bool(margins.tables) and not (keep or row.dialect.joins_keep_order)
     query = _Query(row.dialect, table, margins.tables, carried=[*kept.values(), *[_ORDER] * ordered])
     query.add("stored", row.read | ({_ORDER: "row_number() OVER ()"} if ordered else {}))
     columns = {alias: alias for alias in row.read}

@@ -270,3 +270,10 @@ def test_the_cycles_of_a_time(agrees):
     frame = pd.DataFrame({"at": at, "y": np.sin(at.hour) + at.day_of_week + np.cos(at.month)})
     later = frame[:100].assign(at=lambda rows: rows["at"].mask(rows.index % 9 == 0) + pd.Timedelta(days=500))
     agrees(streamgd.train(frame, "y", curves="all"), later)
+
+
+def test_sqlite_searches_many_levels_and_does_not_scan_them():
+    frame = houses(300).assign(user=[f"u{n % 150}" for n in range(300)])
+    query = streamgd.train(frame, "price", features=["user"]).to_sql(TABLE, "sqlite")
+    plan = in_sqlite(f"EXPLAIN QUERY PLAN {query}", pa.table(frame[["user"]]))["detail"]
+    assert plan.str.match("SEARCH .*weights.* INDEX").any()

@@ -26,6 +26,7 @@ class Dialect:
     fence: ClassVar[str] = ""
     """Keeps a subquery's expressions from being copied into each place that uses them."""
     ignores_case_of_names: ClassVar[bool] = True
+    joins_keep_order: ClassVar[bool] = False
     char: ClassVar[str] = "chr"
     greatest: ClassVar[str] = "GREATEST"
     bytewise: ClassVar[str] = ""
@@ -179,6 +180,7 @@ class SQLite(Dialect):
 
     name = "sqlite"
     fence = " LIMIT -1 OFFSET 0"
+    joins_keep_order = True  # and beside row_number() it would not index the weights
     char = "char"
     greatest = "max"
 
