@@ -91,7 +91,9 @@ def show(path: Path, json: bool = False, all: bool = False, covariance: bool = F
     if json or covariance:
         terminal.result_as_json(found.everything(covariance))
         return
-    features, about = list(found.features()), report.summary(fit)
+    most = None if all else MOST_SHOWN
+    features = list(found.features(None if found.layout.grids else most))  # an effect takes all its levels
+    about = report.summary(fit)
     lines = texts.summary(about)
     if found.grids:
         terms = [effect.summary() for effect in effects(features)]
@@ -100,7 +102,7 @@ def show(path: Path, json: bool = False, all: bool = False, covariance: bool = F
         assert found.inference
         lines += texts.inference(found.inference.summary(), about["cluster_by"])
     if all or not found.grids:
-        lines += texts.coefficients(features, found.classes, None if all else MOST_SHOWN, found.ratio)
+        lines += texts.coefficients(features, found.passed_over, found.classes, most, found.ratio)
     terminal.result(*lines)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streamgd.training.job import Status
 
 _BAR_SECONDS, _LOG_SECONDS = 0.2, 15.0
+_LONGEST_NAME = 72
 
 
 class _Messages(io.TextIOWrapper):
@@ -60,10 +61,17 @@ def result_as_code(text: str) -> None:
         sys.stdout.buffer.flush()
 
 
+def shortened(name: str) -> str:
+    """Printable, and without its middle if it is long."""
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 23]}...{name[-20:]}"
+
+
 def aligned(rows: list[list[str]]) -> list[str]:
-    """The first column to the left, and the others to the right."""
-    widths = [max(len(printable(row[n])) for row in rows) for n in range(len(rows[0]))]
-    lines = ([printable(row[0]).ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+    """The first column, of names, to the left, and the others to the right."""
+    rows = [[shortened(name), *others] for name, *others in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
     return ["  ".join(cells).rstrip() for cells in lines]
 
 

@@ -2,10 +2,11 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from streamgd.cli.terminal import aligned
+from streamgd.cli.terminal import aligned, shortened
 
 _MOST_NAMES = 12
 _MOST_WORDS = 8
@@ -22,7 +23,9 @@ _METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(map(shortened, names[:_MOST_NAMES])) + f" and {len(names) - _MOST_NAMES:,} more" * (
+        len(names) > _MOST_NAMES
+    )
 
 
 def _counted(count: int, one: str, many: str) -> str:
@@ -89,21 +92,25 @@ def inference(about: dict[str, Any], cluster_by: str | None) -> list[str]:
 
 
 def coefficients(
-    features: Iterable[dict[str, Any]], classes: list[Any], most: int | None, ratio: str | None
+    features: Iterable[dict[str, Any]],
+    passed_over: Counter[str],
+    classes: list[Any],
+    most: int | None,
+    ratio: str | None,
 ) -> list[str]:
     """A table for each output. Of more than `most` coefficients: those with errors, then the largest effects."""
     intercept, *named = (feature for feature in features if feature["kind"] not in _WITHOUT_A_ROW)
     lines = [*_references(named)]
-    if most is not None and (absorbed := sum("absorbed" in feature for feature in named)):
+    if most is not None and (absorbed := sum("absorbed" in feature for feature in named) + passed_over["absorbed"]):
         lines.append(f"For the {absorbed:,} absorbed effects, give --all.")
         named = [feature for feature in named if "absorbed" not in feature]
     words = [feature for feature in named if feature["kind"] == "word" and most is not None]
-    if words:
-        lines.append(f"These are the words that matter most, of {len(words):,}. For the rest, give --all.")
+    if count := len(words) + passed_over["word"]:
+        lines.append(f"These are the words that matter most, of {count:,}. For the rest, give --all.")
         named = [feature for feature in named if feature["kind"] != "word"]
-        words = [word for word in words if word["word"][0] == word["word"][-1] == " "]  # pieces are hard to read
-    if most is not None and len(named) > most:
-        lines.append(f"These are the {most} largest effects of {len(named):,}. For the rest, give --all.")
+    count = len(named) + passed_over.total() - passed_over["absorbed"] - passed_over["word"]
+    if most is not None and count > most:
+        lines.append(f"These are the {most} largest effects of {count:,}. For the rest, give --all.")
         named = heapq.nlargest(most, named, key=lambda feature: ("intervals" in feature, abs(feature["effect"])))
     errors = any("intervals" in feature for feature in (intercept, *named))
     tables = []

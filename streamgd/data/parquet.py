@@ -63,6 +63,10 @@ class ParquetReader(Reader):
             options = options.for_sparse_columns()
         self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
 
+    @property
+    def footprint(self) -> int:
+        return super().footprint + 12 * int(self.metadata.serialized_size)
+
     def _row_bytes(self, group: Any) -> float:
         values = group.num_rows * group.num_columns
         if any(pa.types.is_nested(type) for type in self.schema.types):

@@ -1,12 +1,15 @@
 """A model in the file's own units and names."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, from_numpy
 from streamgd.batch import TARGET, Batch
 from streamgd.errors import UsageError
 from streamgd.features.target import spelt
@@ -41,19 +44,25 @@ class Report:
             self.ratio = "odds ratio" if fit.loss.classifies else "relativity"
         self.places: dict[int, tuple[Feature, float]] = {}
         self.grids: dict[int, Feature] = {}
+        self.passed_over = Counter[str]()
+        """How many features were left out, by their kind, or as "absorbed"."""
         self.total = fit.outcome.evidence or 1.0
 
-    def features(self) -> Iterator[Feature]:
-        """Each has a name of its own. Columns keep theirs, and a made-up name that is taken goes in brackets."""
+    def features(self, most: int | None = None) -> Iterator[Feature]:
+        """Each has a name of its own. Columns keep theirs, and a made-up name that is taken goes in brackets.
+
+        With `most`, a term gives only those that a short table might list. `passed_over` counts the others.
+        """
+        self.passed_over.clear()
         columns, used = {column.name for column in self.encoder.columns}, set()
-        for feature in self._features():
+        for feature in self._features(most):
             own = feature["name"] == feature.get("column") and "parts" not in feature
             while feature["name"] in used or (feature["name"] in columns and not own):
                 feature["name"] = f"({feature['name']})"
             used.add(feature["name"])
             yield feature
 
-    def _features(self) -> Iterator[Feature]:
+    def _features(self, most: int | None) -> Iterator[Feature]:
         yield from self._dense()
         yield from self._smooth()
         encoder, vocabulary = self.encoder, self.encoder.vocabulary
@@ -63,14 +72,14 @@ class Report:
             zip(terms, vocabulary.slots(owners), vocabulary.levels(owners), strict=True)
         ):
             unseen = self.weights.unseen[c] if c < len(encoder.factors) else np.zeros(self.fit.loss.outputs)
-            yield from self._named(term, indices, levels.to_pylist(), unseen)
+            yield from self._named(term, indices, levels, unseen, most)
             if c < len(encoder.factors):
                 about = encoder.factors[c].unseen() | {
                     "hashed": vocabulary.overflows(term.name),
                     "caseless": term.caseless,
                 }
                 yield self._weighted(about, unseen, None, about["scale"])
-        if hashed := vocabulary.hashed:
+        if most is None and (hashed := vocabulary.hashed):
             weights = self.weights.sparse[hashed.start : hashed.stop, self.outputs]
             yield {"name": "hashed levels", "kind": "hashed", "weights": weights.T.tolist()}
 
@@ -109,17 +118,36 @@ class Report:
             self.grids[self.layout.width + start] = feature
             yield feature
 
-    def _named(self, term: NamedTerm, indices: Array, levels: list[str], unseen: Array) -> Iterator[Feature]:
+    def _named(
+        self, term: NamedTerm, indices: Array, levels: pa.Array, unseen: Array, most: int | None
+    ) -> Iterator[Feature]:
         weights = self.weights
         shares = np.minimum(1, weights.counts[indices] / self.total)
         distances = (weights.sparse[indices] - unseen)[:, self.outputs]
         outputs = np.abs(distances).argmax(axis=1)
         effects = distances[np.arange(len(indices)), outputs] * np.sqrt(shares)
-        rows = zip(levels, indices.tolist(), shares.tolist(), effects.tolist(), outputs.tolist(), strict=True)
+        wanted = shares > 0
+        if most is not None and wanted.any():
+            kind = "absorbed" if term.name in self.encoder.absorbed else term.feature(levels[0].as_py())["kind"]
+            notable = self._notable(indices, effects, wanted & term.legible(levels), most)
+            self.passed_over[kind] += int(np.count_nonzero(wanted & ~notable))
+            wanted = notable
+        names = levels.filter(from_numpy(wanted)).to_pylist()
+        rows = zip(names, *(values[wanted].tolist() for values in (indices, shares, effects, outputs)), strict=True)
         for level, index, share, effect, output in sorted(rows):
-            if share:
-                about = term.feature(level) | {"share": share, "effect": effect, "output": output}
-                yield self._weighted(about, weights.sparse[index], self.layout.width + index, term.scale_of(level))
+            about = term.feature(level) | {"share": share, "effect": effect, "output": output}
+            yield self._weighted(about, weights.sparse[index], self.layout.width + index, term.scale_of(level))
+
+    def _notable(self, indices: Array, effects: Array, among: Array, most: int) -> Array:
+        """Which have errors, one of the largest effects, or one of an output's greatest or least weights."""
+        if len(places := np.flatnonzero(among)) <= most:
+            return among
+        with_errors = list(self.inference.positions) if self.inference and self.inference.uncertainty else []
+        notable = among & np.isin(self.layout.width + indices, with_errors)
+        weights = self.weights.sparse[indices[places]].T
+        for scores in chain([-np.abs(effects[places])], weights, map(np.negative, weights)):
+            notable[places[np.argpartition(scores, most)[:most]]] = True
+        return np.asarray(notable)
 
     def _effect(self, weights: Array, spread: float) -> dict[str, Any]:
         output = int(np.abs(weights[self.outputs]).argmax())

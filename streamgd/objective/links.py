@@ -65,7 +65,8 @@ class Logit(Link):
 
     def expected(self, margins: Array, positive: int) -> Array:
         signs = np.array([-1.0, 1.0] if positive else [1.0, -1.0])
-        return np.asarray(np.exp(-np.logaddexp(0, -margins * signs)))
+        with np.errstate(over="ignore"):
+            return np.asarray(1 / (1 + np.exp(-margins * signs)))
 
     def expected_one(self, margins: list[float], positive: int) -> list[float]:
         odds = math.exp(-abs(margins[0]))

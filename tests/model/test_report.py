@@ -104,3 +104,17 @@ def test_hinge_has_calibrated_probabilities_wherever_it_scores(tmp_path, cli):
     assert np.abs(written["probability"] - truth).mean() < 0.01
     assert list(written["prediction"]) == list(written["probability"] > 0.5)
     assert model.predict_proba_one({"x": x[0]})[True] == pytest.approx(written["probability"][0])
+
+
+def test_show_lists_the_largest_effects_and_cuts_long_names(cli):
+    rng = np.random.default_rng(0)
+    level, names = rng.integers(0, 900, 9000), np.array([*(f"n{n}" for n in range(899)), "long" * 500 + "est"])
+    effects = np.append(rng.normal(size=899), 9)
+    pd.DataFrame({"c": names[level], "y": effects[level] + rng.normal(size=9000)}).to_parquet("data.parquet")
+    model = streamgd.train("data.parquet", "y", model="m.sgd")
+    levels = sorted((f for f in model.features() if f["kind"] == "level"), key=lambda f: -abs(f["effect"]))
+    lines = cli("show m.sgd")[1].splitlines()
+    listed = [line.split()[0] for line in lines if line.startswith("c=")]
+    assert listed == ["c=" + ("long" * 12)[:47] + "..." + names[-1][-20:], *(f["name"] for f in levels[1:150])]
+    assert f"These are the 150 largest effects of {len(levels)}. For the rest, give --all." in lines
+    assert max(len(line) for line in cli("show m.sgd --all")[1].splitlines() if line.startswith("c=")) < 100

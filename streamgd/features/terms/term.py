@@ -158,6 +158,10 @@ class NamedTerm(Term):
     def feature(self, level: str) -> Feature:
         raise NotImplementedError
 
+    def legible(self, levels: pa.Array) -> Array:
+        """Which of these names mean enough to a reader to be in a short table."""
+        return np.ones(len(levels), bool)
+
     def scale_of(self, level: str) -> float:
         """What the feature's value is divided by before solvers see it."""
         return 1.0

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy, from_strings
+from streamgd.arrays import Array, from_numpy, from_strings, to_numpy
 from streamgd.batch import MANY_LEVELS
 from streamgd.features import tokens
 from streamgd.features.lookup import Slices
@@ -58,6 +58,12 @@ class Words(SparseTerm):
         keys, places, counts = np.unique(names.keys, return_index=True, return_counts=True)
         usual = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts > 1))]
         return Slices(names.text, names.extents[places[usual]], keys[usual])
+
+    def legible(self, levels: pa.Array) -> Array:
+        """Whole words and pairs, not pieces."""
+        import pyarrow.compute as pc
+
+        return to_numpy(pc.and_(pc.starts_with(levels, " "), pc.ends_with(levels, " ")))
 
     def entries(self, table: Table) -> Entries:
         return self._entries(table.text(self.columns[0]))
