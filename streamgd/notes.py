@@ -38,7 +38,7 @@ _NO_ERRORS = {
     "not asked": "they were not computed. For them, train with --errors robust.",
     "unfinished": "the job is not finished.",
     "events": "the model has learned events since it was trained on files.",
-    "penalised": "--l1 and --l2 bias the coefficients, so intervals would not hold.",
+    "penalised": "a penalty biases the coefficients, so intervals would not hold.",
     "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
     "no likelihood": "the hinge loss is no likelihood. For them, give --loss logistic.",
     "not converged": "the fit has not converged.",

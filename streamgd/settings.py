@@ -177,7 +177,7 @@ class Settings(Learning, Selection, Running):
         check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
-            raise UsageError(f"--cluster-by gives robust errors, so it does not go with --errors {self.errors}.")
+            raise UsageError(f"--cluster-by does not go with --errors {self.errors}: clustered errors are robust.")
         Interval(self.checkpoint_every)
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")

@@ -13,7 +13,7 @@ from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import UNCHOSEN, Limits, Objective
 from streamgd.option import AUTO, Option
 from streamgd.schema import LISTS, Column
-from streamgd.settings import Reading, Settings, flag, options_of
+from streamgd.settings import OPTIONS, Reading, Settings, flag, options_of
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.recursive.solver import RULE
 from streamgd.solvers.sgd.rules import RULES
@@ -88,8 +88,10 @@ def check(settings: Settings) -> None:
 def _check_absorbing(settings: Settings) -> None:
     if loss_name(settings) not in (None, "squared", "poisson"):
         raise UsageError(f"--absorb goes with --loss squared or poisson, not --loss {loss_name(settings)}.")
-    for name in ("l1", "l2", "solver", "positive", "initial_theta", *SGD_OPTIONS):
-        if getattr(settings, name) not in (None, 0, "auto" * (name == "solver")):
+    if "auto" in settings.interact:
+        raise UsageError("--absorb does not go with --interact auto. Name the crossings.")
+    for name in ("l1", "l2", "curves", "solver", "positive", "initial_theta", *SGD_OPTIONS):
+        if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
 
 

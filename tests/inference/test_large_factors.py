@@ -80,7 +80,9 @@ def test_what_the_effects_explain_is_aliased():
     assert found["standard_errors"]["born"] is found["standard_errors"]["age"] is None
 
 
-@pytest.mark.parametrize("options", [{"loss": "logistic"}, {"l2": 1}, {"solver": "sgd"}, {"absorb": "y"}])
+@pytest.mark.parametrize(
+    "options", [{"loss": "logistic"}, {"l2": 1}, {"solver": "sgd"}, {"curves": "x"}, {"absorb": "y"}]
+)
 def test_what_cannot_be_absorbed_is_refused(options):
     with pytest.raises(streamgd.StreamgdError, match=r"absorb|two roles"):
         streamgd.train(panel(), "y", **{"absorb": "worker"} | options)
