@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from streamgd.model import recipe
 from streamgd.notes import Note, listed, note
 from streamgd.schema import LISTS, Column, Sample
 from streamgd.settings import Settings
+
+_FEW_CLASSES = 3
 
 
 class Roles(NamedTuple):
@@ -147,16 +149,19 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
         encoder.vocabulary.budget = NO_BUDGET  # a hashed level would share its effect
     encoder.admit_spellings(roles.spellings)
     if encoder.sparse and roles.sample.runs:
-        labels = [run.column(roles.target) for run in roles.sample.runs if encoder.target.most_labels > 2]
-        encoder.set_budget(*_classes([{*encoder.target.distinct(array)[0]} for array in labels], roles.sample))
+        encoder.set_budget(*_classes(encoder.target, roles.sample))
     return encoder
 
 
-def _classes(in_runs: list[set[Any]], sample: Sample) -> tuple[int, bool]:
-    """How many classes to expect, and whether that is sure. In sorted data, most may lie between the runs."""
-    seen, in_one = len(set().union(*in_runs)), max(map(len, in_runs), default=0)
-    sure = sample.complete or (sample.spread and seen <= max(2 * in_one, len(in_runs) / 4))
-    return seen if sure else 4 * seen, sure
+def _classes(target: Target, sample: Sample) -> tuple[int, bool]:
+    """How many classes to expect, and whether that is sure. In sorted data, most may lie between the sample's runs."""
+    if target.most_labels <= 2:
+        return 0, True
+    found = [target.distinct(run.column(target.column.name)) for run in sample.runs]
+    seen = len({label for labels, _ in found for label in labels})
+    mixed = sum(np.count_nonzero(np.diff(codes)) for _, codes in found) > 4 * seen
+    sure = sample.complete or (sample.spread and (mixed or seen <= _FEW_CLASSES))
+    return seen if sure else 4 * seen, bool(sure)
 
 
 def new_terms(settings: Settings, roles: Roles) -> list[Term]:

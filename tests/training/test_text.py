@@ -18,6 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import streamgd
+from streamgd.data import sampling
 from streamgd.features import encoder, tokens
 from streamgd.features.terms.words import Words
 from streamgd.sklearn import StreamClassifier
@@ -155,6 +156,15 @@ def test_many_classes_share_a_table_and_their_common_words_keep_names(monkeypatc
     assert model.summary()["solver"] == "sgd" and model.summary()["columns"][0]["levels"] == 8192
     assert "text[very last]" in model.coefficients["class 4"]
     assert model.evaluate(corpus(500, 1, 5))["accuracy"] > 0.8
+
+
+def test_the_table_allows_for_classes_that_a_sample_of_sorted_data_misses(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1)
+    monkeypatch.setattr(encoder, "_SHARED_WEIGHTS", 600_000)
+    monkeypatch.setattr(encoder, "_FEWEST_FEATURES", 1)
+    corpus(1500, 0, 30).to_parquet(tmp_path / "d.parquet", row_group_size=20)
+    about = streamgd.train(tmp_path / "d.parquet", "y", solver="sgd").summary()
+    assert 2 * about["columns"][0]["levels"] * len(about["labels"]) <= 600_000
 
 
 def test_too_many_classes_times_words_are_refused(monkeypatch):
