@@ -48,6 +48,8 @@ class Place:
     cursor: list[int] = field(default_factory=list)
     batch: int = 0
     """How many batches, shuffle windows or shards of this pass are done."""
+    bundle: int = 0
+    """How many shards of this pass the workers merge before the driver gets them."""
     row: int = 0
     """The rows done of the window under way, or the rows read in this pass of the source."""
 
@@ -59,4 +61,4 @@ class Place:
         """A pass has ended."""
         self.first_read = False
         self.cursor = []
-        self.batch = self.row = 0
+        self.batch = self.bundle = self.row = 0

@@ -1,5 +1,6 @@
 """Tasks on a Dask cluster, with their results in the order of the data, whichever comes first."""
 
+import functools
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
@@ -25,6 +26,8 @@ _CONNECT_SECONDS = 10
 _ALONE_SECONDS = 300  # without any worker
 _SHARD_BYTES = (1 << 18, 1 << 28)
 _SHARDS = 128  # in data that is neither small nor huge
+_TASKS_FOR_A_THREAD = 8  # so that none is long idle at the end of a pass
+FAN_IN = 4
 
 
 @contextmanager
@@ -57,11 +60,24 @@ def _installation_finder() -> Callable[[], str | None]:
     return installation
 
 
-def _perform(task: Callable[..., Any], shards: list[Shard], arguments: bytes) -> Any:
+def branches(shards: list[Shard]) -> list[list[Shard]]:
+    """The first split of the tree over these shards. It depends on their number alone."""
+    size = 1
+    while size * FAN_IN < len(shards):
+        size *= FAN_IN
+    return [shards[start : start + size] for start in range(0, len(shards), size)]
+
+
+_libraries = functools.cache(ThreadpoolController)  # finding them takes longer than a small task
+
+
+def _perform(task: Callable[..., Any], inputs: list[Any], arguments: bytes) -> Any:
     """Run a task on a copy of its arguments. A fault in the data is a result: raised, Dask would log the arguments."""
+    if faults := [found for found in inputs if isinstance(found, StreamgdError)]:
+        return faults[0]
     try:
-        with threadpool_limits(1, "blas"):
-            return task(shards, *pickle.loads(arguments))  # from the job's own driver, like the task itself
+        with _libraries().limit(limits=1, user_api="blas"):
+            return task(inputs, *pickle.loads(arguments))  # from the job's own driver, like the task itself
     except NoRoom as error:
         return StreamgdError(f"A worker is short of disk. {error.message}")
     except StreamgdError as error:
@@ -82,20 +98,37 @@ class Workers:
         return int(sum(self.client.nthreads().values()))
 
     def results(
-        self, task: Callable[..., Any], hands: list[list[Shard]], arguments: tuple[Any, ...], supervisor: Supervisor
+        self,
+        task: Callable[..., Any],
+        hands: list[list[Shard]],
+        arguments: tuple[Any, ...],
+        supervisor: Supervisor,
+        merge: Callable[..., Any] | None = None,
     ) -> Iterator[Any]:
-        """`task(shards, *arguments)` for each hand of shards."""
+        """`task(shards, *arguments)` for each hand of shards.
+
+        With `merge(results, *arguments)`, which gives the same from a hand's `branches`, workers may share a hand.
+        """
         from distributed import KilledWorker
         from distributed.comm import CommClosedError
 
         submit, waiting = self.client.submit, deque[Any]()
+
+        def started(hand: list[Shard], number: int) -> Any:
+            if merge and len(hand) > grain:
+                parts = [started(branch, number) for branch in branches(hand)]
+                return submit(_perform, merge, parts, shared, pure=False, priority=-number)
+            return submit(_perform, task, hand, shared, pure=False, priority=-number)
+
         try:
             self._check_installations()
             # Unlike scattered data, a task's result is made again when its worker dies.
-            shared, depth = submit(bytes, pickle.dumps(arguments), pure=False), 2 * self.threads() + 2
+            shared, threads = submit(bytes, pickle.dumps(arguments), pure=False), max(1, self.threads())
+            grain = max(1, sum(map(len, hands)) // (_TASKS_FOR_A_THREAD * threads))
+            tasks_in_a_hand = max(1, len(hands[0]) // grain) if merge and hands else 1
+            depth = 2 * threads // tasks_in_a_hand + 2
             for number in range(len(hands)):
-                more = hands[number + len(waiting) : number + depth]
-                waiting += [submit(_perform, task, hand, shared, pure=False, priority=-number) for hand in more]
+                waiting += [started(hands[n], n) for n in range(number + len(waiting), min(number + depth, len(hands)))]
                 if isinstance(result := self._awaited(waiting.popleft(), supervisor), StreamgdError):
                     raise result
                 yield result

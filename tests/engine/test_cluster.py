@@ -34,6 +34,7 @@ def parts(tmp_path, monkeypatch):
     """Sorted by label, with a level, gaps and a wider scale that only one shard has, and that the sample misses."""
     monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
     monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 6)
+    monkeypatch.setattr(cluster, "_CHECKPOINTS", 3)
     monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
     frame = houses(24_000, gaps=False).sort_values("sold", ignore_index=True)
     frame.loc[4100:4300, "town"], frame.loc[4500:4600, "age"] = "Rye", np.nan
@@ -75,6 +76,16 @@ def test_errors_give_the_local_answer(client, parts, options):
     local, spread = (streamgd.train(parts, client=c, **options).describe() for c in (None, client))
     for key in ("standard_errors", "null_deviance", "rows_seen", "clusters"):
         assert spread[key] == pytest.approx(local[key])
+
+
+def test_a_tree_gives_the_same_bits_however_it_is_cut_into_tasks(client, parts, monkeypatch):
+    monkeypatch.setattr(cluster, "_CHECKPOINTS", 0)
+    found = []
+    for tasks in (1, 100):
+        monkeypatch.setattr(workers, "_TASKS_FOR_A_THREAD", tasks)
+        found.append(streamgd.train(parts, "price", features=FEATURES, client=client).coefficients)
+    assert found[0] == found[1]
+    assert found[0] == pytest.approx(streamgd.train(parts, "price", features=FEATURES).coefficients, rel=1e-9)
 
 
 def test_the_command_connects_by_address(client, parts):
@@ -121,7 +132,7 @@ def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client
     )
 
     def kill_the_driver(status):
-        if status().rows_read > (50_000 if options else 5000):
+        if status().rows_read > (50_000 if options else 9000):
             raise SystemExit
 
     with pytest.raises(SystemExit):
@@ -173,6 +184,19 @@ def test_sgd_passes_over_outliers_and_a_warm_start_keeps_the_old_rows(client, tm
         found = streamgd.train(folder, "y", solver="sgd", client=client, model=model, warm_start=model if day else None)
         assert found.coefficients["x"] == pytest.approx(pooled, abs=0.06)
         assert found.summary()["wild"] == 8 * (day + 1)
+
+
+@pytest.mark.parametrize("target", ["y", "yes"])
+def test_sgd_finds_the_same_scales_in_bare_columns_as_in_batches(client, tmp_path, monkeypatch, target):
+    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
+    for n in range(4):
+        x, z, noise = np.random.default_rng(n).normal(n, 1, (3, 2000))
+        rows = pd.DataFrame({"x": x, "z": np.exp(z), "y": x + noise, "yes": x > noise, "one": 1.0})
+        rows.loc[7, "x"] = [0, np.nan, 99_999, 0][n]
+        rows.to_parquet(tmp_path / f"{n}.parquet")
+    job = {"features": ["x", "z"], "solver": "sgd", "client": client}
+    bare, weighted = (streamgd.train(tmp_path, target, weight=weight, **job) for weight in (None, "one"))
+    assert bare.coefficients == pytest.approx(weighted.coefficients, rel=1e-6)
 
 
 def test_a_full_disk_on_a_worker_is_named(client, parts):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamgd.arrays import Array
 from streamgd.batch import Batch
 from streamgd.solvers.passes import Scan
 from streamgd.solvers.sgd.merging import Merger
+from streamgd.solvers.sgd.scales import bare_moments
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.starting import without_outliers
 from streamgd.solvers.sgd.tails import far_rows_early
@@ -27,11 +29,15 @@ class Scaling(Scan):
         super().__init__(sgd.statistics)
         self.guarded = None if sgd.method.traits.textbook else sgd.objective
         self.follow_labels: Callable[[], None] | None = follow_labels
+        if sgd.objective.loss.outputs == 1:
+            self.short_cut = partial(bare_moments, sgd.statistics.origin, sgd.objective.loss.classifies)
 
     def measure(self, batch: Batch) -> Any:
         return None
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
+        if measured:
+            return super().update(batch, measured, extent)
         batch = without_outliers(batch, self.guarded) if self.guarded and batch.rows else batch
         return super().update(batch, self.statistics.measure(batch), extent) if batch.rows else None
 

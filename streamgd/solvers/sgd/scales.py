@@ -1,0 +1,44 @@
+"""A short cut for the scales of plain numbers: a batch's moments straight from its columns."""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.jit import kernel, pointer
+from streamgd.solvers.sgd.outliers import blank_outliers
+from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, WIDE, Moments
+
+_FEW_ROWS = 1000
+_SAFE = 6.0  # standard deviations. Even as many outliers as there may be would lie farther out than this.
+
+
+def bare_moments(origin: Array, classifies: bool, columns: list[Array]) -> Moments | None:
+    """What `Statistics.measure` would give, or None if a value is missing, too large or an outlier."""
+    rows, width = len(columns[0]), len(columns)
+    if rows < _FEW_ROWS or width >= WIDE or (classifies and columns[0].max() > 1):
+        return None
+    moments = np.full((3, width), float(rows))
+    for j, column in enumerate(columns):
+        far = _add_up(column.ctypes.data, column.strides[0] // 8, rows, float(origin[j]), moments[:, j])
+        if not moments[SUM_OF_SQUARES, j] < 1e200:
+            return None
+        if far and j >= classifies and blank_outliers(column[:, None].copy()):
+            return None
+    seconds = columns[0].sum() if classifies else 0.0
+    return Moments(moments, rows, classes=np.array([rows - seconds, seconds])[: 2 * classifies])
+
+
+@kernel
+def _add_up(address: int, stride: int, rows: int, origin: float, moments: Array) -> int:
+    """Returns how many values are far out."""
+    column, summed, squares = pointer(address, np.float64), 0.0, 0.0
+    for i in range(rows):
+        deviation = column[i * stride] - origin
+        summed += deviation
+        squares += deviation * deviation
+    moments[SUM] = summed
+    moments[SUM_OF_SQUARES] = squares
+    shift, far = summed / rows, 0
+    limit = _SAFE * np.sqrt(max(0.0, squares / rows - shift * shift))
+    for i in range(rows):
+        far += abs(column[i * stride] - origin - shift) > limit
+    return far
