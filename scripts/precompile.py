@@ -1,5 +1,6 @@
 """Runs the usual jobs on a little data, so that their kernels are compiled. The wheel's build keeps those."""
 
+import itertools
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -59,12 +60,13 @@ def commands(jobs: list[str]) -> None:
 
 
 def events() -> None:
-    for target in ("y", "yes", "kind"):
-        model = streamgd.Model()
+    for target, rule in itertools.product(("y", "yes", "kind"), ("newton", "adaptive")):
+        model = streamgd.Model(rule=rule)
         for row in table(50).to_pylist():
             x = {name: row[name] for name in ("x", "z", "holes", "town")}
             model.learn_one(x, row[target])
             model.predict_one(x)
+        model.summary()
 
 
 if __name__ == "__main__":

@@ -93,17 +93,6 @@ class _Estimator(base.Estimator):
         """The same as `learn_one` on each row in turn."""
         self.model.learn_many(X, y, w)
 
-    def predict_one(self, x: Row, with_dist: bool = False, **_: Any) -> Any:
-        """`with_dist` gives a `river.proba.Gaussian` of the row's target, for least squares and the rule newton."""
-        if not with_dist:
-            return self.model.predict_one(x)
-        from river import proba
-
-        normal, gaussian = self.model.predict_one(x, with_dist=True), proba.Gaussian()
-        for side in (-1, 1):  # it can only be made from values
-            gaussian.update(normal.mean + side * normal.stdev / 2**0.5)
-        return gaussian
-
     def predict_many(self, X: Any) -> Any:
         """A series from the library that the data frame is from, or else an array."""
         values = self.model.predictions_at(self.model.margin_many(X))
@@ -169,6 +158,17 @@ class SGDRegressor(_Estimator, base.Regressor):
     ) -> None:
         self._start(dict(locals()))
 
+    def predict_one(self, x: Row, with_dist: bool = False) -> Any:
+        """`with_dist` gives a `river.proba.Gaussian` of the row's target, for least squares and the rule newton."""
+        if not with_dist:
+            return self.model.predict_one(x)
+        from river import proba
+
+        normal, gaussian = self.model.predict_one(x, with_dist=True), proba.Gaussian()
+        for side in (-1, 1):  # it can only be made from values
+            gaussian.update(normal.mean + side * normal.stdev / 2**0.5)
+        return gaussian
+
 
 @documented
 class SGDClassifier(_Estimator, base.Classifier):
@@ -216,6 +216,9 @@ class SGDClassifier(_Estimator, base.Classifier):
     @property
     def _multiclass(self) -> bool:
         return self.model.options["loss"] in (None, "softmax")
+
+    def predict_one(self, x: Row, **_: Any) -> Any:
+        return self.model.predict_one(x)
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
         """Before the first label, a binary model gives False and True even odds, and any other gives nothing."""

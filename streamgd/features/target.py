@@ -25,7 +25,7 @@ def spelt(value: Any) -> str:
         text = value.strip(PADDING)
         if text in ("True", "TRUE", "False", "FALSE"):
             return text.lower()
-        if re.fullmatch(r"-?[0-9]+\.0", text):
+        if text.endswith(".0") and re.fullmatch(r"-?[0-9]+\.0", text):
             return text[:-2]
         return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     if isinstance(value, bool | np.bool_):

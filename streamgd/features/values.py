@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ _NUMBERS = (float, int, numbers.Real, Decimal, np.bool_)  # the first two are qu
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
-_RECENT_LEVELS = 1 << 14
+_MOST_RECENT = 1 << 12
 _TEXT_TIMES = (str, np.datetime64)
 
 
@@ -73,6 +72,21 @@ def too_large(name: str, value: Any) -> DataError:
     return DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
 
 
+class _Recent(dict[Any, Any]):
+    """What a function has lately made of text and of codes. It takes half the time of an `lru_cache` with types."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __missing__(self, value: Any) -> Any:
+        result = self._function(value)
+        if type(value) is str or (type(value) is int and value > 1):  # True would be taken for 1
+            if len(self) >= _MOST_RECENT:
+                self.clear()
+            self[value] = result
+        return result
+
+
 class Values:
     def __init__(self, read: Read, missing: tuple[str, ...]) -> None:
         self._read = read
@@ -81,7 +95,8 @@ class Values:
         for word in missing:
             with suppress(ValueError):
                 self.marks.add(float(word))
-        self.level, self.lowered_level = map(lru_cache(_RECENT_LEVELS, typed=True), (self._level, self._lowered_level))
+        self.level = _Recent(self._level).__getitem__
+        self.lowered_level = _Recent(self._lowered_level).__getitem__
 
     def parsed(self, column: Column, value: Any) -> Any:
         """Text as str, a sparse column as a list of names with floats, and anything else as a list of floats."""
@@ -102,14 +117,18 @@ class Values:
     def reader(self, column: Column) -> Callable[[Any], float]:
         """`parsed` for a column of single numbers or times, and quick for the usual times."""
 
-        def read(value: Any) -> float:
-            if column.kind == "time" and type(value) is dt.datetime:
+        def time(value: Any) -> float:
+            if type(value) is dt.datetime:
                 return _since_epoch(value) / SECONDS_IN_A_DAY
+            return recent[value]  # type: ignore[no-any-return]
+
+        def read(value: Any) -> float:
             if column.kind == "time" and type(value) in (str, dt.date) and value:
                 return self._seconds(column, value) / SECONDS_IN_A_DAY
             return self.parsed(column, value)[0]  # type: ignore[no-any-return]
 
-        return read
+        recent = _Recent(read)
+        return time if column.kind == "time" else recent.__getitem__
 
     def _level(self, value: Any) -> str:
         text = "" if is_missing(value) else spelt(value)

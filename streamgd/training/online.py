@@ -249,7 +249,7 @@ class Learner:
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
                 self._forget_calls()
-                spare = max(len(encoder.vocabulary.names) // 2, _LEAST_SPARE // len(self._margins) * bool(size), 1)
+                spare = max(len(encoder.vocabulary.names), _LEAST_SPARE // len(self._margins) * bool(size), 1)
                 self._room = size + spare
                 self._learning = online.learning(self._rows.batch, self._room)
                 if self._learning:

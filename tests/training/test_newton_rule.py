@@ -123,6 +123,19 @@ def test_a_wide_model_goes_on_with_adaptive_without_a_jolt(classifies):
     assert np.abs(np.diff(margins[2800:])).max() < 0.2
 
 
+@pytest.mark.parametrize("first", [0, 100, 160])
+def test_a_fit_of_too_few_rows_does_not_hold_sgd_back(first):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 170 if first == 0 else first))).add_prefix("x")
+    y = frame.sum(axis=1) / 10 + rng.normal(size=3000)
+    frame["id"] = [f"u{n * (167 - first) // 165 % 300}" for n in range(3000)]
+    errors = []
+    for rule in ("newton", "adaptive"):
+        (model := streamgd.Model(rule=rule)).learn_many(frame[:2000], y[:2000])
+        errors.append(np.mean((model.predict(frame[2000:]) - y[2000:]) ** 2))
+    assert errors[0] < 1.15 * errors[1]
+
+
 def drifting(rows):
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=(2, rows))
@@ -142,14 +155,19 @@ def test_an_automatic_memory_follows_drift_and_costs_little_without_it():
     assert pickle.loads(pickle.dumps(model)).predict_one({"x": 1.0}) == pytest.approx(model.predict_one({"x": 1.0}))
 
 
-@pytest.mark.parametrize("levels", [1, 400])
-def test_the_command_finds_a_memory_as_events_do(tmp_path, levels):
-    frame = drifting(3000).assign(id=[f"u{n % levels}" for n in range(3000)])
-    frame.to_parquet(tmp_path / "a.parquet")
+def test_the_command_finds_a_memory_as_events_do(tmp_path):
+    (frame := drifting(3000)).to_parquet(tmp_path / "a.parquet")
     assert not run(f"train {tmp_path}/a.parquet --target y --memory auto --model {tmp_path}/m --quiet".split())
     model, events = streamgd.load(tmp_path / "m"), learned(streamgd.Model(memory="auto"), frame)
-    assert model.coefficients["x"] == pytest.approx(events.coefficients["x"], rel=1e-3)
-    assert (model.step, model.summary()["rule"]) == (3000, "newton" if levels == 1 else "adaptive")
+    assert (model.step, model.coefficients) == (3000, pytest.approx(events.coefficients, rel=1e-6))
+
+
+def test_a_job_hands_over_in_the_middle_of_its_pass():
+    frame = drifting(50_000)[:40_000].assign(id="u")
+    late = frame.assign(id=[f"u{n % 400}" for n in range(40_000)])
+    model = streamgd.train(iter([frame] * 20 + [late]), "y", rule="newton")
+    assert (model.step, model.summary()["rule"]) == (840_000, "adaptive")
+    assert model.coefficients["x"] == pytest.approx(3, abs=0.01)
 
 
 @pytest.mark.parametrize("options", [{"l1": 0.1}, {"loss": "hinge"}, {"rule": "adam"}])

@@ -5,9 +5,10 @@ import numpy as np
 from streamgd.buffers import zeros
 from streamgd.objective.loss import Loss
 from streamgd.solvers.recursive import triangle
-from streamgd.solvers.recursive.state import COUNT, INTERCEPT_AT, RIDGE, SQUARES, State
+from streamgd.solvers.recursive.state import COUNT, FIRST_FREE, INTERCEPT_AT, MASS, RIDGE, SQUARES, State
 
-_SHARED = ("counters", "features", "factors", "dense_at", "indexed_at")
+_STEADYING = 10.0  # rows, where there are as many weights as rows
+_SHARED = ("counters", "features", "factors", "first_rows", "dense_at", "indexed_at")
 
 
 def _like(state: State, outputs: int, memories: tuple[float, ...]) -> State:
@@ -45,6 +46,18 @@ def with_labels(state: State, old: Loss, new: Loss, memories: tuple[float, ...])
         wider.triangles[:, :2, targets] *= np.array([[-0.5], [0.5]] if old.parameter else [[0.5], [-0.5]])
     wider.triangles[:, known:, targets[0]] = -np.log1p(state.evidence)[:, None]
     return wider._replace(evidence=state.evidence, scores=state.scores)
+
+
+def steady(state: State) -> None:
+    """Shrink what few rows have decided, which SGD would take long to undo. With many it does next to nothing."""
+    [counters], features = state.counters, state.features
+    used, rows = int(counters["used"]), max(1.0, features[COUNT, INTERCEPT_AT])
+    squares = np.full(used, features[MASS, INTERCEPT_AT] / rows)
+    dense = state.dense_at[state.dense_at > 0]
+    squares[dense] = features[SQUARES, dense] / features[COUNT, dense]
+    ridges = _STEADYING * min(1.0, used / rows) ** 3 * squares[FIRST_FREE:]
+    for packed, pivots in zip(state.triangles[counters["leader"]], state.pivots[counters["leader"]], strict=True):
+        triangle.take_rows(packed, pivots, np.eye(used)[FIRST_FREE:], ridges, zeros(pivots.shape))
 
 
 def add_constant(state: State, factor: int, prior: float) -> int:

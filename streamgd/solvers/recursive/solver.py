@@ -23,7 +23,7 @@ from streamgd.solvers.basis import Basis
 from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
-from streamgd.solvers.recursive.state import MEMORIES, NO_FACTOR, most_positions, prior_of
+from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
@@ -46,8 +46,6 @@ class Recursive(Online):
     finds_memory: bool
     columns: Statistics
     arrays: parts.State
-    first_rows: Array | None = None
-    """The values of the first few rows, until there are enough to tell an outlier."""
     last_step: int | None = None
     reading: bool = False
     """A job's pass is due or under way."""
@@ -94,12 +92,13 @@ class Recursive(Online):
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
         memories = _memories(request.method, request.finds_memory)
         arrays = parts.State.blank(layout.width, request.objective.loss.outputs, memories)
-        early = np.zeros((0, layout.width)) if request.objective.standardize else None
-        return cls(request.objective, request.method, request.finds_memory, Statistics.about(first), arrays, early)
+        arrays = arrays._replace(first_rows=np.zeros((FEW_VALUES * request.objective.standardize, layout.width)))
+        return cls(request.objective, request.method, request.finds_memory, Statistics.about(first), arrays)
 
     @classmethod
-    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
-        return cls.from_event(request, sample.rows, layout)
+    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Solver:
+        narrow = cls.has_room(request.objective.loss, layout.width - 1 + layout.size)
+        return cls.from_event(request, sample.rows, layout) if narrow else Epochs.start(request, sample, layout)
 
     @classmethod
     def follows(cls, earlier: Solver, layout: Layout) -> bool:
@@ -113,14 +112,14 @@ class Recursive(Online):
         if isinstance(earlier, Passes):
             sums, old = converting.knowledge_of(earlier.method, layout), earlier.statistics
             assert sums
-            arrays, early = converting.from_full_pass(earlier.method, sums, layout), None
+            arrays = converting.from_full_pass(earlier.method, sums, layout)
             statistics = Statistics(old.origin.copy(), old.moments.copy(), classes=old.classes.copy())
         else:
             assert isinstance(earlier, Recursive)
-            arrays, early, statistics = earlier.arrays, earlier.first_rows, earlier.columns
+            arrays, statistics = earlier.arrays, earlier.columns
         arrays = reshaping.with_memories(arrays, _memories(request.method, request.finds_memory))
         objective = replace(request.objective, loss=earlier.objective.loss)
-        return cls(objective, request.method, request.finds_memory, statistics, arrays, early)
+        return cls(objective, request.method, request.finds_memory, statistics, arrays)
 
     def as_passes(self, size: int, matrix: bool) -> Passes:
         return Passes(converting.as_full_pass(self.arrays, self.goal, self.columns, size, matrix), scanned=True)
@@ -140,6 +139,8 @@ class Recursive(Online):
         factors = rows.levels.shape[1]
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
         layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
+        if self.goal.loss.link is IDENTITY:  # the others have a prior already
+            reshaping.steady(self.arrays)
         return self.as_epochs(layout, self.goal, self.method)
 
     def _groups(self, factors: int) -> list[Array]:
@@ -154,22 +155,22 @@ class Recursive(Online):
             "solver": self.name,
             **self.goal.state(),
             "method": asdict(self.method),
-            **{name: getattr(self, name) for name in ("finds_memory", "first_rows", "last_step", "reading")},
+            **{name: getattr(self, name) for name in ("finds_memory", "last_step", "reading")},
             **{name: getattr(self.columns, name) for name in ("origin", "moments", "classes")},
             **stored.state_of(self.arrays),
         }
 
     @classmethod
     def restore(cls, state: State, layout: Layout) -> Self:
-        objective, method, early = Objective.restore(state), Method(**state["method"]), state["first_rows"]
+        objective, method = Objective.restore(state), Method(**state["method"])
         finds_memory, width = bool(state["finds_memory"]), layout.width
         blank = parts.State.blank(width, objective.loss.outputs, _memories(method, finds_memory))
         origin, moments, classes = (np.array(state[name], float) for name in ("origin", "moments", "classes"))
-        require(origin.shape == (width,), moments.shape == (3, width), early is None or early.shape[1:] == (width,))
+        require(origin.shape == (width,), moments.shape == (3, width))
         require(classes.ndim == 1 and len(classes) <= objective.loss.labels)
         statistics, arrays = Statistics(origin, moments, classes=classes), stored.restore(state, blank, layout)
         last_step = state["last_step"] and int(state["last_step"])
-        return cls(objective, method, finds_memory, statistics, arrays, early, last_step, bool(state["reading"]))
+        return cls(objective, method, finds_memory, statistics, arrays, last_step, bool(state["reading"]))
 
     def prepare(self, job: Job) -> Needs:
         if job.on_cluster:
@@ -229,10 +230,11 @@ class Recursive(Online):
     def add_numbers(self, place: int, typical: Array) -> None:
         places = [place] * len(typical)
         self.columns.add_numbers(place, np.nan_to_num(typical))
-        self.arrays = self.arrays._replace(dense_at=np.insert(self.arrays.dense_at, places, 0))
+        self.arrays = self.arrays._replace(
+            dense_at=np.insert(self.arrays.dense_at, places, 0),
+            first_rows=np.insert(self.arrays.first_rows, places, np.nan, axis=1),
+        )
         self._joining += [NO_FACTOR] * len(typical)
-        if self.first_rows is not None:
-            self.first_rows = np.insert(self.first_rows, places, np.nan, axis=1)
 
     def add_text(self, place: int) -> None:
         self.arrays.factors[self.arrays.factors >= place] += 1
@@ -299,21 +301,15 @@ class Recursive(Online):
             memories = _memories(self.method, self.finds_memory)
             self.arrays = reshaping.with_labels(self.arrays, self.goal.loss, loss, memories)
             self.goal = replace(self.goal, loss=loss)
-        done = 0
-        if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
-            head = batch.take(slice(steps.FEW_VALUES - len(early)))
-            done = int(self._learning(head, size).run())
-            self.first_rows = np.vstack([early, head.dense[:done][head.weight[:done] > 0]])
-            if len(self.first_rows) == steps.FEW_VALUES:
-                self._start_again_if_outliers(self.first_rows)
-            if done < head.rows or done == batch.rows:
-                return done
-            return done + self.take(batch.take(slice(done, None)), size, loss)
-        return int(self._learning(batch, size).run())
+        done = int(self._learning(batch, size).run())
+        if done < batch.rows and 0 < len(self.arrays.first_rows) == self._counter("first_rows"):
+            self._start_again_if_outliers(self.arrays.first_rows)
+            done += int(self._learning(batch.take(slice(done, None)), size).run())
+        return done
 
     def _start_again_if_outliers(self, rows: Array) -> None:
         """Forget these rows, the only ones so far, if one has a single value that is wildly far out."""
-        self.first_rows = None
+        self.arrays = self.arrays._replace(first_rows=rows[:0])
         middle = Statistics.about(Batch.of_numbers(np.pad(rows, ((0, 0), (TARGET, 0))))).origin
         distances = np.nan_to_num(np.abs(rows - middle))
         usual = np.sort(distances, axis=0)[-3]
@@ -332,7 +328,7 @@ class Recursive(Online):
         return steps.learn.bound(rows, *self._arguments(rows))
 
     def learning(self, row: Batch, size: int) -> Bound | None:
-        return self._learning(row, size) if self.first_rows is None else None
+        return self._learning(row, size)
 
     def predicting(self, row: Batch, out: Array) -> Bound:
         if not self._room:

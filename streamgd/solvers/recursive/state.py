@@ -20,6 +20,7 @@ COUNT, MASS, SQUARES, EXTENT, RIDGE = range(5)
 """Of the rows in which a position is not 0: their number, their weight, and their weighted sum of squares.
 Then its largest value, and the precision of the prior on its coefficient."""
 NO_FACTOR = -1
+FEW_VALUES = 16
 
 MEMORIES = (math.inf, 4096, 512, 128, 32, 8)
 """Those that a memory of "auto" chooses from."""
@@ -33,6 +34,7 @@ COUNTERS = np.dtype(
         ("used", "i8"),  # positions
         ("leader", "i8"),  # the fit that predicts
         ("correction", "f8"),  # what is added to its margin
+        ("first_rows", "i8"),  # how many have been kept
         ("outliers", "i8"),
         ("recent", "f8"),  # a fading count of them
     ]
@@ -67,6 +69,8 @@ class State(NamedTuple):
     factors: Array
     shifts: Array
     """By position. An unseen level is the average of the others, each shifted by what a full-pass fit has found."""
+    first_rows: Array
+    """Room for the first few, until they have been judged: a value is known to be an outlier only beside others."""
     dense_at: Array
     indexed_at: Array
     """The position of each dense column and of each feature index."""
@@ -86,6 +90,7 @@ class State(NamedTuple):
             features=np.zeros((5, MOST_POSITIONS)),
             factors=np.full(MOST_POSITIONS, NO_FACTOR),
             shifts=np.zeros((outputs, MOST_POSITIONS)),
+            first_rows=np.zeros((0, width)),
             dense_at=np.zeros(width, np.int64),
             indexed_at=zeros((0,), np.int64),
         )

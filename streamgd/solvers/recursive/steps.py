@@ -11,6 +11,7 @@ from streamgd.solvers.recursive.state import (
     CORRECTION_RATES,
     COUNT,
     EXTENT,
+    FEW_VALUES,
     INTERCEPT_AT,
     MASS,
     NO_FACTOR,
@@ -26,7 +27,6 @@ from streamgd.solvers.recursive.state import (
 from streamgd.solvers.recursive.triangle import rotate
 from streamgd.solvers.statistics import add_moments
 
-FEW_VALUES = 16
 _FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
 _SURPRISING = 6.0**2  # a squared studentised residual
 _OUTLIERS_KEPT, _MOST_RECENT = 0.98, 10.0  # when they keep coming, the data has changed
@@ -37,7 +37,9 @@ _LEAST_CURVATURE = 1e-12
 
 @kernel
 def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room: Room) -> int:
-    """Returns how many rows it got through. It stops at the last step, or where positions run out."""
+    """Returns how many rows it got through. It stops at the last step, where positions run out, and once it has
+    kept the first rows.
+    """
     c = reference(Context(reference(settings), reference(columns), reference(state), reference(room)))
     counters = state.counters[0]
     for i in range(len(batch.values)):
@@ -47,6 +49,12 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
         count, lacking = place(c, batch, i)
         if counters.used + lacking > settings.most or counters.step >= settings.last_step:
             return i
+        if len(state.first_rows):
+            if counters.first_rows == len(state.first_rows):
+                return i
+            for j in range(state.first_rows.shape[1]):
+                state.first_rows[counters.first_rows, j] = values[TARGET + j]
+            counters.first_rows += 1
         counters.rows += 1
         counters.recent *= _OUTLIERS_KEPT
         far = _is_far(c, values)

@@ -7,7 +7,7 @@ import numpy as np
 from streamgd.arrays import require, within
 from streamgd.batch import Layout
 from streamgd.solvers.recursive import triangle
-from streamgd.solvers.recursive.state import FIRST_FREE, NO_FACTOR, State, most_positions
+from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, State, most_positions
 
 _WHOLE = ("evidence", "scores", "corrections", "dense_at")
 _BY_POSITION = ("pivots", "features", "factors", "shifts")
@@ -20,13 +20,17 @@ def state_of(state: State) -> dict[str, Any]:
         "triangles": state.triangles[:, :, triangle.places(counters["used"])],
         **{name: getattr(state, name) for name in _WHOLE},
         **{name: getattr(state, name)[..., : counters["used"]] for name in _BY_POSITION},
+        "first_rows": state.first_rows,
         "indexed_at": np.trim_zeros(state.indexed_at, "b"),
     }
 
 
 def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
     """Raises ValueError, TypeError or LookupError unless the parts fit together, since kernels check no index."""
-    state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64))
+    first_rows = np.array(stored["first_rows"], float)
+    require(first_rows.shape in ((0, layout.width), (FEW_VALUES, layout.width)))
+    require(0 <= stored["counters"]["first_rows"] <= FEW_VALUES)
+    state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64), first_rows=first_rows)
     for name in state.counters.dtype.names or ():
         state.counters[name] = stored["counters"][name]
     used, (fits, outputs, _) = int(state.counters["used"][0]), state.pivots.shape
