@@ -19,7 +19,7 @@ def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/online.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/curves.md", "docs/online.md"])
 def test_examples_run(cli, page):
     houses().to_csv("houses.csv", index=False)
     houses(seed=1).to_csv("more-houses.csv", index=False)

@@ -22,6 +22,7 @@ from streamgd.threads import ahead, allowed_cores, arrow_threads
 
 Shard = tuple[Cursor, Cursor | None]
 WHOLE: Shard = (Cursor(), None)
+_MOST_THREADS_FOR_CURVES = 4  # their batches are large, and more threads would only make more of them wait
 MOST_CELLS = 1 << 19
 """Rows times classes, of what is measured at once."""
 
@@ -76,7 +77,8 @@ class Reading:
 
     def threads(self, spare: bool = False) -> int:
         """With `spare`, the thread that takes the batches has most of the work, and is left a core."""
-        return max(1, (self.settings.threads or allowed_cores()) - spare)
+        threads = max(1, (self.settings.threads or allowed_cores()) - spare)
+        return min(threads, _MOST_THREADS_FOR_CURVES) if self.encoder.smooths else threads
 
     def parts(
         self, shards: Sequence[Shard], make: Callable[[Block], Part], spare: bool, idle: Callable[[], Any]

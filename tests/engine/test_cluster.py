@@ -49,6 +49,7 @@ def parts(tmp_path, monkeypatch):
     [
         ("price", {"holdout": 0.1}),
         ("style", {}),
+        ("price", {"curves": "all", "interact": "size:town,auto"}),
         ("price", {"l1": "auto"}),
         ("sold", {"l2": "auto", "epochs": 2}),
         ("price", {"solver": "bgd", "epochs": 3, "l2": 0.1}),
