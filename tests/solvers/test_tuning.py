@@ -219,3 +219,11 @@ def test_the_command_tells_and_draws_the_choice(cli, frame, tmp_path):
     assert "Chosen by cross-validation: --l1 " in cli("train a.csv --target price --model m --l1 auto --l2 auto")[2]
     assert cli("plot m --output m.svg")[0] == 0
     assert "Penalty path" in (tmp_path / "m.svg").read_text()
+
+
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_the_strongest_penalty_leaves_curves_their_own_smoothing(name):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 300)
+    model = streamgd.train({"x": x, "y": 3 * np.cos(x) + rng.normal(size=300)}, "y", curves="all", **{name: "auto"})
+    assert 0.8 < model.summary()["cross_validation"]["loss"][0] < 1.4

@@ -37,30 +37,38 @@ class Fold(NamedTuple):
 
 
 class _Training:
-    """The mean loss of all folds but one, as a function of the standard coefficients, with the best intercepts."""
+    """The mean loss of all folds but one, in standard coordinates, with the free coefficients at their best."""
 
-    def __init__(self, matrix: Array, pull: Array, outputs: int, loss: float) -> None:
-        """The function is theta' matrix theta / 2 - pull' theta."""
-        inverse = np.linalg.pinv(matrix[:outputs, :outputs], 1e-10, hermitian=True)
-        self.intercepts = inverse @ pull[:outputs]
-        self.following = inverse @ matrix[:outputs, outputs:]
-        self.matrix = matrix[outputs:, outputs:] - matrix[outputs:, :outputs] @ self.following
-        self.pull = pull[outputs:] - matrix[outputs:, :outputs] @ self.intercepts
+    def __init__(self, matrix: Array, pull: Array, free: Array, loss: float) -> None:
+        """The function is theta' matrix theta / 2 - pull' theta. Neither penalty sees the `free` coefficients."""
+        own, across = matrix[np.ix_(free, free)], matrix[np.ix_(~free, free)]
+        scale = 1 / np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), np.inf))
+        scales = np.outer(scale, scale)
+        inverse = np.linalg.pinv(own * scales, 1e-12, hermitian=True) * scales
+        self.free = free
+        self.alone = inverse @ pull[free]
+        self.following = inverse @ across.T
+        self.matrix = matrix[np.ix_(~free, ~free)] - across @ self.following
+        self.pull = pull[~free] - across @ self.alone
         self.enough = _TOLERANCE * loss
         self.slopes = np.zeros(len(self.pull))
         self._spectrum: tuple[Array, Array] | None = None
 
-    def fit(self, l1: Array, l2: float) -> Array:
+    def fit(self, l1: float, l2: float) -> Array:
         """It starts from the last fit."""
-        if l1.any():
+        if l1 and len(self.slopes):
             diagonal = self.matrix.diagonal().copy()
             np.fill_diagonal(self.matrix, diagonal + l2)
-            self.slopes = lasso(self.matrix, self.matrix @ self.slopes - self.pull, self.slopes, l1, self.enough)
+            gradient = self.matrix @ self.slopes - self.pull
+            self.slopes = lasso(self.matrix, gradient, self.slopes, np.full(len(gradient), l1), self.enough)
             np.fill_diagonal(self.matrix, diagonal)
         else:
             values, vectors = self._spectrum = self._spectrum or np.linalg.eigh(self.matrix)
             self.slopes = vectors @ (self.pull @ vectors / (np.maximum(values, 0) + l2))
-        return np.append(self.intercepts - self.following @ self.slopes, self.slopes)
+        theta = np.empty(len(self.free))
+        theta[self.free] = self.alone - self.following @ self.slopes
+        theta[~self.free] = self.slopes
+        return theta
 
 
 class Quadratics:
@@ -76,7 +84,7 @@ class Quadratics:
         self.point = whole.point
         outputs = whole.point.shape[1]
         bowl = np.kron(frame.matrix_to_standard(penalty.matrix(), 1), np.eye(outputs))
-        self.lassoed = np.repeat(np.broadcast_to(penalty.l1 > 0, (len(whole.point), 1))[1:], outputs)
+        free = np.repeat(penalty.smooth | (np.arange(len(whole.point)) == 0), outputs)
         spread = method.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
         self.trainings = []
         for fold in folds:
@@ -84,7 +92,7 @@ class Quadratics:
             matrix = frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
             gradient = frame.gradient_to_standard(sums.gradient).ravel() / sums.weight
             pull = matrix @ frame.to_standard(sums.point).ravel() - gradient
-            self.trainings.append(_Training(matrix + bowl, pull, outputs, spread))
+            self.trainings.append(_Training(matrix + bowl, pull, free, spread))
 
     def candidates(self) -> Candidates:
         """Along l1 for each l2, from the strongest penalty until the held-out loss has clearly turned."""
@@ -110,7 +118,7 @@ class Quadratics:
         return self._fits(self.objective.l1, (self.objective.l2 or 0.0) * ("l2" in self.names))
 
     def _fits(self, l1: float, l2: float) -> Array:
-        thetas = (training.fit(l1 * self.lassoed, l2).reshape(self.point.shape) for training in self.trainings)
+        thetas = (training.fit(l1, l2).reshape(self.point.shape) for training in self.trainings)
         return np.stack([*map(self.frame.from_standard, thetas)])
 
     def _curvatures(self) -> tuple[float, float]:
