@@ -13,8 +13,9 @@ from streamgd.solvers.tuning.solver import Tuning
 from streamgd.solvers.tuning.tuned import Tuned
 
 SOLVERS: dict[str, type[Solver]] = {"auto": Passes, **dict.fromkeys(FULL_PASS, Passes), "sgd": Epochs}
-_MOST_FOR_PASSES = 2_400_000  # weights
+_MOST_FOR_PASSES = 2_200_000  # weights
 _FEW_NEW = 0.05
+_LARGE = 16_000  # features
 _GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 _STORED = SOLVERS | {Recursive.name: Recursive}
 
@@ -36,7 +37,8 @@ def _too_wide_for_passes(request: Request, sample: Sampled, layout: Layout) -> b
     if not (loss.classifies and layout.bags) or request.objective.l1:
         return False
     once = np.count_nonzero(np.bincount(rows.sparse.indices + 1) == 1)
-    grows = not sample.complete and once > _FEW_NEW * layout.size  # as Good and Turing reasoned
+    # Features that occur once foretell new ones, unless a large vocabulary has hidden them in its hashed table.
+    grows = not sample.complete and (once > _FEW_NEW * layout.size or layout.size > _LARGE)
     if grows and not sample.spread and np.count_nonzero(np.diff(rows.target)) < loss.labels:
         return True  # the start of sorted data, which may have any number of classes
     return bool(loss.outputs > 1 and loss.outputs * max(layout.size, _GROWN * grows) > _MOST_FOR_PASSES)
