@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.batch import TARGET, Batch
 from streamgd.errors import UsageError
 from streamgd.features.target import spelt
@@ -132,11 +132,16 @@ class Report:
             notable = self._notable(indices, effects, wanted & term.legible(levels), most)
             self.passed_over[kind] += int(np.count_nonzero(wanted & ~notable))
             wanted = notable
-        names = levels.filter(from_numpy(wanted)).to_pylist()
-        rows = zip(names, *(values[wanted].tolist() for values in (indices, shares, effects, outputs)), strict=True)
-        for level, index, share, effect, output in sorted(rows):
+        import pyarrow.compute as pc
+
+        chosen = np.flatnonzero(wanted)
+        chosen = chosen[to_numpy(pc.sort_indices(levels.take(from_numpy(chosen))))]
+        names, places = levels.take(from_numpy(chosen)).to_pylist(), self.layout.width + indices
+        columns = (values[chosen].tolist() for values in (places, shares, effects, outputs))
+        rows = zip(names, weights.sparse[indices[chosen]], *columns, strict=True)
+        for level, own, place, share, effect, output in rows:
             about = term.feature(level) | {"share": share, "effect": effect, "output": output}
-            yield self._weighted(about, weights.sparse[index], self.layout.width + index, term.scale_of(level))
+            yield self._weighted(about, own, place, term.scale_of(level))
 
     def _notable(self, indices: Array, effects: Array, among: Array, most: int) -> Array:
         """Which have errors, one of the largest effects, or one of an output's greatest or least weights."""
@@ -213,8 +218,9 @@ class Report:
         assert self.inference
         result |= self.inference.summary()
         if self.ratio:
-            ratios = [f | {"ratios": [*map(exponential, f["weights"])]} for f in features if f["kind"] not in _UNNAMED]
-            result["odds_ratios" if self.fit.loss.classifies else "relativities"] = self.by_class(ratios, "ratios")
+            by_class = result["coefficients"].values() if self.fit.loss.outputs > 1 else [result["coefficients"]]
+            ratios = [dict(zip(own, map(exponential, own.values()), strict=True)) for own in by_class]
+            result["odds_ratios" if self.fit.loss.classifies else "relativities"] = self.each_class(ratios)
         if covariance:
             result["covariance"] = self.covariance()
         if self.inference.uncertainty:
