@@ -13,7 +13,7 @@ from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.objective.objective import UNCHOSEN
 from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.linear import lasso
+from streamgd.solvers.linear import Profile, lasso
 from streamgd.solvers.sums import LOSS, Sums
 from streamgd.solvers.tuning.path import PenaltyPath
 
@@ -41,22 +41,17 @@ class _Training:
 
     def __init__(self, matrix: Array, pull: Array, free: Array, loss: float) -> None:
         """The function is theta' matrix theta / 2 - pull' theta. Neither penalty sees the `free` coefficients."""
-        own, across = matrix[np.ix_(free, free)], matrix[np.ix_(~free, free)]
-        scale = 1 / np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), np.inf))
-        scales = np.outer(scale, scale)
-        inverse = np.linalg.pinv(own * scales, 1e-12, hermitian=True) * scales
-        self.free = free
-        self.alone = inverse @ pull[free]
-        self.following = inverse @ across.T
-        self.matrix = matrix[np.ix_(~free, ~free)] - across @ self.following
-        self.pull = pull[~free] - across @ self.alone
+        self.profile = Profile(matrix, free)
+        self.gradient = -pull
+        self.matrix = self.profile.matrix
+        self.pull = self.profile.gradient(pull)
         self.enough = _TOLERANCE * loss
         self.slopes = np.zeros(len(self.pull))
         self._spectrum: tuple[Array, Array] | None = None
 
     def fit(self, l1: float, l2: float) -> Array:
         """It starts from the last fit."""
-        if l1 and len(self.slopes):
+        if l1:
             diagonal = self.matrix.diagonal().copy()
             np.fill_diagonal(self.matrix, diagonal + l2)
             gradient = self.matrix @ self.slopes - self.pull
@@ -65,10 +60,7 @@ class _Training:
         else:
             values, vectors = self._spectrum = self._spectrum or np.linalg.eigh(self.matrix)
             self.slopes = vectors @ (self.pull @ vectors / (np.maximum(values, 0) + l2))
-        theta = np.empty(len(self.free))
-        theta[self.free] = self.alone - self.following @ self.slopes
-        theta[~self.free] = self.slopes
-        return theta
+        return self.profile.step(self.gradient, self.slopes)
 
 
 class Quadratics:
