@@ -34,7 +34,8 @@ _on_command_line = ContextVar("on_command_line", default=False)
 # Text in quotes is the user's. A flag may be followed by its value, if that is no word of the sentence.
 _FLAG = re.compile(
     r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<![\w/-])(--[a-z][a-z\d-]*)"""
-    r"""(?: (?!(?:and|or|to|for|from|in|is|was|with|takes|names|goes|does|differs|must|cannot|needs)\b)"""
+    r"""(?: (?!(?:and|or|to|for|from|in|is|was|with|the|must|cannot)\b)"""
+    r"""(?!(?:takes|names|goes|go|does|differs|needs|tells)\b)"""
     r"""('[^']*'|%\S*\w|[,.](?= |$)|[a-z\d][\w-]*))?"""
 )
 

@@ -29,6 +29,8 @@ _WORDS = {
     "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. To replace this, give --l2.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
+    "weights only": "This solver takes only the earlier model's weights, as a place to start, so the fit is to the new "
+    "rows alone. To keep the earlier rows, leave out --solver, or train on all the data without --warm-start.",
     "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try --curves all, and --interact auto.",
     "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
@@ -40,7 +42,7 @@ _NO_ERRORS = {
     "events": "the model has learned events since it was trained on files.",
     "penalised": "a penalty biases the coefficients, so intervals would not hold.",
     "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
-    "no likelihood": "the hinge loss is no likelihood. For them, give --loss logistic.",
+    "no likelihood": "this loss is no likelihood. For them, give one that is, such as --loss logistic for labels.",
     "not converged": "the fit has not converged.",
     "separable": "the classes are all but separable.",
     "too few rows": "there are too few rows for this many coefficients.",

@@ -12,6 +12,7 @@ from streamgd.api.keywords import documented
 from streamgd.api.model import Model, load
 from streamgd.errors import UsageError
 from streamgd.features.rows import Row
+from streamgd.objective.losses import PARAMETERS
 from streamgd.training.online import MUTABLE
 
 _SAVING = ("checkpoint", "checkpoint_every")
@@ -26,7 +27,7 @@ class _Estimator(base.Estimator):
         vars(self).update(parameters)
         options = {name: value for name, value in parameters.items() if name not in _SAVING}
         options["intercept"] = options.pop("fit_intercept")
-        if not (self._classifies or options["loss"] or options["quantile"] or options["power"] or options["delta"]):
+        if not (self._classifies or options["loss"] or any(map(options.get, PARAMETERS))):
             options["loss"] = "squared"
         self._adopt(Model(labels=[] if self._classifies else None, **options))
 

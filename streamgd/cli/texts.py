@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from streamgd.cli.terminal import aligned, shortened
+from streamgd.objective.losses import PARAMETERS
 
 _MOST_NAMES = 12
 _MOST_WORDS = 8
@@ -54,7 +55,7 @@ def summary(about: dict[str, Any]) -> list[str]:
     lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
     if about["absorbed"]:
         lines["absorbed"] = _listed(about["absorbed"])
-    if about["solver"] == "sgd":
+    if "rule" in about:
         work = [
             f"{about['rule']} rule",
             _counted(about["epochs"], "epoch", "epochs"),
@@ -63,9 +64,7 @@ def summary(about: dict[str, Any]) -> list[str]:
     else:
         work = [_counted(about["epochs"], "pass", "passes"), "converged" if about["converged"] else "not converged"]
     lines["solver"] = ", ".join([about["solver"], *work])
-    lines["loss"] = about["loss"] + "".join(
-        f" ({o} {about[o]:.4g})" for o in ("quantile", "power", "delta") if o in about
-    )
+    lines["loss"] = about["loss"] + "".join(f" ({o} {about[o]:.4g})" for o in PARAMETERS if o in about)
     trained = f"on a sample of {rows:,} training rows" if (rows := about["training_loss_rows"]) else "in training"
     for key, words in (("training_loss", trained), ("holdout_loss", "held out")):
         lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""

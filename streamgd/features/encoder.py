@@ -73,6 +73,7 @@ class Encoder:
     gaps: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     group: Column | None = None
     """It says which cluster a row is in."""
+    group_caseless: bool = False
     absorbed: list[str] = field(default_factory=list)
     """The names of the factors that are fixed effects."""
     references: dict[str, str] = field(default_factory=dict)
@@ -254,7 +255,7 @@ class Encoder:
     def _groups(self, table: Table, used: Array | None) -> Array:
         if not (self.group and self.group.name in table.arrays):
             return np.zeros(0, np.int64)
-        keys = group_keys(table, self.group, self.group.name in self.vocabulary.caseless)
+        keys = group_keys(table, self.group, self.group_caseless)
         return keys if used is None else keys[used]
 
     def _roles(self, table: Table, weight: Array | None) -> tuple[list[Array], list[Any] | None]:
@@ -376,6 +377,7 @@ class Encoder:
             "vocabulary": self.vocabulary.state(),
             "flags": self.gaps,
             "cluster": self.group and asdict(self.group),
+            "cluster_caseless": self.group_caseless,
             "absorbed": self.absorbed,
             "references": self.references,
             "grids": self.starts,
@@ -391,6 +393,7 @@ class Encoder:
         roles, starts = (state["weight"], state["offset"], state["ignored"]), [*map(int, state.get("grids", ()))]
         encoder = cls(target, terms, *roles, vocabulary, flags.copy(), starts=starts)
         encoder.group = state.get("cluster") and Column(**state["cluster"])
+        encoder.group_caseless = bool(state.get("cluster_caseless"))
         encoder.absorbed = list(state.get("absorbed", ()))
         encoder.references = dict(state.get("references", {}))
         require(len(encoder.gaps) == len(flags), len(encoder.smooths) == len(starts))

@@ -11,7 +11,8 @@ _START, _OUTER, _INNER, _OUTER_AT, _INNER_AT = range(5)
 
 
 def grid_entries(starts: list[int], shapes: list[tuple[int, ...]], positions: list[list[Array]]) -> Sparse:
-    """Each term has a first feature index, a shape, and for each axis the rows' positions, packed."""
+    """Each term has a first feature index, a shape, and for each axis the rows' positions."""
+    positions = [[np.ascontiguousarray(along, float) for along in own] for own in positions]  # read through pointers
     rows = len(positions[0][0])
     grids = [
         (start, shape[0] if len(shape) == 2 else 0, shape[-1], own[0].ctypes.data, own[-1].ctypes.data)

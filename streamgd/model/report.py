@@ -287,7 +287,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
     """What was learned from what, without the weights."""
     encoder, outcome, results, loss = fit.encoder, fit.outcome, fit.results, fit.loss
     target, vocabulary = encoder.target, encoder.vocabulary
-    columns = [column for term in encoder.terms if (column := term.summary())]
+    columns = {tuple(column.items()): column for term in encoder.terms if (column := term.summary())}.values()
     sizes = {name: {"levels": int(vocabulary.sizes[owner])} for name, owner in vocabulary.owners.items()}
     result = {"target": target.column.name, "loss": loss.name, "link": loss.link.name, "solver": outcome.solver}
     details: dict[str, Any] = {loss.option: loss.parameter} if loss.option else {}

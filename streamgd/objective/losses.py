@@ -13,6 +13,8 @@ from streamgd.objective.regression import Huber, Poisson, Quantile, Squared, Twe
 LOSSES: dict[str, type[Loss]] = {
     loss.name: loss for loss in (Squared, Huber, Quantile, Logistic, Hinge, Softmax, Poisson, Tweedie)
 }
+PARAMETERS = tuple(dict.fromkeys(loss.option for loss in LOSSES.values() if loss.option))
+"""The options that give a loss its parameter."""
 MARGIN, GRADIENT, CURVATURE, REACH = range(4)
 """The rows of the array that `row_loss` works in. It has a column for each output."""
 

@@ -69,8 +69,8 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
         raise UsageError(f"{min(both)!r} is given to --text, so it cannot be --categorical or crossed too.")
     named = list(dict.fromkeys([*named, *free_text]))
     special = [name for name in (target, weight, offset) if name]
-    if target in (*named, *codes) or {weight, offset} & {*codes} or len(set(special)) < len(special):
-        raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, dict.fromkeys(special)))}.")
+    if both := {target} & {*named} | {name for name in special if name in codes or special.count(name) > 1}:
+        raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, sorted(both)))}.")
     if both := ignored & {*named}:
         raise UsageError(f"{min(both)!r} is to be both used and ignored.")
     others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored, *codes}]
@@ -143,6 +143,8 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     ignored = [name for name in source.names if name not in used]
     encoder = Encoder(_target(source, settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
     encoder.group = roles.column(roles.group) if roles.group else None
+    if encoder.group and encoder.group.kind == "text":
+        encoder.group_caseless = not _casings(roles, [encoder.group.name])[encoder.group.name].matters
     encoder.references = references_of(source, settings)
     if roles.absorbed:
         encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]
@@ -166,9 +168,8 @@ def _classes(target: Target, sample: Sample) -> tuple[int, bool]:
 
 def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     """Those of the roles' features and crossings."""
-    runs, target = roles.sample.runs, _as_numbers(roles.column(roles.target), roles.sample)
     texts = [column.name for column in roles.features if column.kind == "text" and column.name not in roles.free_text]
-    casings = {name: casing([run.column(name) for run in runs], target) for name in texts}
+    casings = _casings(roles, texts)
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
     evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
     terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
@@ -181,6 +182,11 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
         terms += terms_of(name, parts, evidence)
     roles.spellings.update({name: [group[0] for group in found.variants] for name, found in casings.items()})
     return terms
+
+
+def _casings(roles: Roles, names: list[str]) -> dict[str, Casing]:
+    target = _as_numbers(roles.column(roles.target), roles.sample)
+    return {name: casing([run.column(name) for run in roles.sample.runs], target) for name in names}
 
 
 def _case_notes(name: str, found: Casing) -> list[Note]:

@@ -14,6 +14,7 @@ from streamgd.messages import log
 from streamgd.model import recipe
 from streamgd.model.fitted import Results
 from streamgd.notes import Note, listed, note
+from streamgd.objective.losses import PARAMETERS
 from streamgd.schema import folded
 from streamgd.settings import Settings, flag
 from streamgd.solvers import choice
@@ -26,7 +27,7 @@ from streamgd.training.roles import new_terms, references_of, roles_of
 from streamgd.training.state import State
 
 _TERMS = ("curves", "interact")
-_FIXED = (*_TERMS, "weight", "offset", "loss", "positive", "quantile", "power", "delta", "intercept", "standardize")
+_FIXED = (*_TERMS, "weight", "offset", "loss", "positive", *PARAMETERS, "intercept", "standardize")
 _ADDED_TO = ("ignore", "categorical", "text", "missing")
 _OF_ERRORS = ("errors", "cluster_by", "absorb", "reference")
 _INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", *_OF_ERRORS)
@@ -73,6 +74,7 @@ def warm_started(state: State, means: Means) -> Job:
         online.count_from(online.step, counted.rows_seen)
     elif not state.solver.statistics.rows:  # only the weights carry over
         state.results.rows = 0
+        state.results.notes += [note("weights only")] * bool(counted.rows and not adopted)
     if not adopted:  # spooled rows have no room for further columns
         _let_columns_join(source, settings, state)
     if means.given.reference:
@@ -132,6 +134,8 @@ def inherited(settings: Settings, earlier: State) -> Settings:
     old, given, target = earlier.settings, settings.given(), earlier.encoder.target.column.name
     stored = {name: getattr(old, name) for name in _INHERITED}
     fixed = stored | {"target": target, "loss": earlier.loss.name}
+    if earlier.loss.option:
+        fixed[earlier.loss.option] = earlier.loss.parameter
     if differing := _differences(given | {"target": settings.target}, fixed, earlier):
         raise UsageError(
             f"{flag(differing[0])} differs from that of {settings.warm_start}. "
@@ -147,14 +151,23 @@ def inherited(settings: Settings, earlier: State) -> Settings:
     return merged
 
 
+def _meaning(value: Any) -> Any:
+    """Of an option's value: neither letter case nor the order of a list matters."""
+    return {*map(_meaning, value)} if isinstance(value, tuple | list) else str(value).casefold()
+
+
 def _differences(given: dict[str, Any], fixed: dict[str, Any], earlier: State) -> list[str]:
     """The options that would change what the model has, not just add to it."""
     names = given.keys() & {*_FIXED, "absorb", "target"}
-    differing = [n for n in fixed if n in names and str(given[n]).casefold() != str(fixed[n]).casefold()]
+    differing = [n for n in fixed if n in names and _meaning(given[n]) != _meaning(fixed[n])]
     kinds = {folded(column.name): column.kind for column in earlier.encoder.columns}
     features, ignore, categorical = ({*map(folded, given.get(n, ()))} for n in ("features", "ignore", "categorical"))
     crossed = {folded(column.name) for term in earlier.encoder.terms if term.columns[1:] for column in term.columns}
-    differing += ["features"] * bool(features and kinds.keys() - features - crossed)
+    old = earlier.settings
+    named = {
+        *map(folded, (*old.curves, *old.text, *old.absorb, *earlier.encoder.references))
+    }  # join without --features
+    differing += ["features"] * bool(features and kinds.keys() - features - crossed - named)
     differing += ["ignore"] * bool(ignore & kinds.keys())
     free_text = {folded(term.name) for term in earlier.encoder.sparse}
     differing += ["text"] * any(name in kinds and name not in free_text for name in map(folded, given.get("text", ())))

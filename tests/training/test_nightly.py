@@ -90,3 +90,33 @@ def test_a_penalty_of_zero_replaces_the_earlier_one(nights):
     with pytest.raises(streamgd.UsageError, match="For another l1"):
         nights(l1=0)
     assert_fits(nights("1.csv", day(1), l1=0), [day(0), day(1)])
+
+
+@pytest.mark.parametrize("options", [{"curves": "age"}, {"text": "town"}, {"reference": "town=Bath"}])
+def test_the_same_command_runs_again_when_another_option_brings_a_feature(nights, options):
+    for n in range(2):
+        nights(f"{n}.csv", day(n), features="size", **options)
+        assert nights(features="size", **options).summary()["rows"] == 300 * (n + 1)
+
+
+def test_options_that_mean_the_same_do_not_differ(nights):
+    nights("0.csv", day(0), loss="tweedie", interact="size:age,size:town")
+    assert nights("1.csv", day(1), power=1.5, interact="size:town,size:age").summary()["rows"] == 600
+
+
+def test_a_chosen_penalty_stays_in_force_night_after_night(tmp_path):
+    days = [houses(300, seed)[[*FEATURES, "sold"]] for seed in range(3)]
+    chosen = streamgd.train(days[0], "sold", l2="auto", model=tmp_path / "auto").summary()["l2"]
+    streamgd.train(days[0], "sold", l2=chosen, model=tmp_path / "fixed")
+    for frame in days[1:]:
+        auto, fixed = (
+            streamgd.train(frame, "sold", warm_start=path, model=path)
+            for path in (tmp_path / "auto", tmp_path / "fixed")
+        )
+        np.testing.assert_allclose(auto.margins(frame), fixed.margins(frame), atol=1e-4)
+
+
+def test_a_warm_start_that_forgets_the_earlier_rows_says_so(nights):
+    nights("0.csv", day(0), solver="sgd")
+    notes = nights("1.csv", day(1), solver="newton").summary()["notes"]
+    assert any("new rows alone" in note for note in notes)
