@@ -220,7 +220,7 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self._fit(X, y.astype(float), weights, self.loss)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One SGD step for each row, in the order given. It carries on after `fit` too."""
+        """Learn the rows one by one, in the order given. It carries on after `fit` too."""
         X, y, weights = self._arguments(X, y, sample_weight, reset=not hasattr(self, "model_"))
         if self._awaits_terms:
             return self._fit(X, y.astype(float), weights, self.loss)
@@ -323,7 +323,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One SGD step for each row, in the order given. The first call needs all the `classes`."""
+        """Learn the rows one by one, in the order given. The first call needs all the `classes`."""
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, which sees only some of the rows. "

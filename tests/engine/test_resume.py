@@ -120,6 +120,17 @@ def test_resuming_cross_validation(tmp_path, small_blocks, options):
     assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
+@pytest.mark.parametrize("options", [{"memory": "auto"}, {"target": "style", "rule": "newton"}])
+def test_resuming_the_rule_newton(tmp_path, small_blocks, options):
+    houses(200).to_csv(data := tmp_path / "a.csv", index=False)
+    killed_after(10**9, data, model=tmp_path / "whole", checkpoint_every=15, **options)
+    kills = 0
+    while not killed_after(2, data, model=tmp_path / "m", checkpoint_every=15, **options):
+        kills += 1
+    assert kills >= 3
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
 @pytest.mark.parametrize("options", [{"solver": "sgd", "epochs": 2}, {"target": "sold"}])
 @pytest.mark.parametrize("batches", [3, 18])
 def test_a_spool_that_has_gone_is_made_again(folder, options, batches):
