@@ -21,7 +21,7 @@ from streamgd.data.values import arrow
 from streamgd.schema import Kind
 
 PROBES = 8
-KEPT_BYTES = 64 << 20
+KEPT_BYTES = 192 << 20
 KEPT_FILE_BYTES = 4 << 20
 """Opening a small file is much of the work of reading it, so readers are kept, up to so many bytes in all."""
 
