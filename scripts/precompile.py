@@ -24,6 +24,7 @@ JOBS = [  # those of one line share most of their kernels
     [f"y {NUMBERS}", f"y {MIXED}", f"yes {NUMBERS}", f"yes {MIXED} --solver lbfgs", f"kind {MIXED} --solver lbfgs"],
     ["y --features x,holes,town --absorb user,kind --cluster-by user"],
     [f"kind {NUMBERS}", f"y {MIXED} --l1 0.01", f"count {MIXED} --loss poisson", "y --features vector"],
+    ["yes --features vector"],
 ]
 
 

@@ -35,6 +35,10 @@ def spelt(value: Any) -> str:
     return str(value)
 
 
+def _whole(label: Any) -> Any:
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
 def quoted(value: Any) -> str:
     text = public(repr(value))
     return text if len(text) <= 60 else text[:57] + "..."
@@ -82,8 +86,12 @@ class Target:
                 return [0, 1], shares
         if pa.types.is_boolean(array.type) and not array.null_count:
             return [False, True], to_numpy(array).astype(float)
+        if pa.types.is_floating(array.type) and len(array) and not array.null_count:
+            values = to_numpy(array)  # there are two as a rule, and Arrow's hashing is slow to import
+            if ((highest := values == values.max()) | (values == values.min())).all() and not highest.all():
+                return [_whole(float(values.min())), _whole(float(values.max()))], highest.astype(float)
         coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-        labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in coded.dictionary.to_pylist()]
+        labels = [_whole(x) for x in coded.dictionary.to_pylist()]
         positions = [np.nan if x in (None, "", *self.missing) or x != x else n for n, x in enumerate(labels)]
         indices, valid = to_numpy(coded.indices), validity(coded.indices)
         return labels, np.array([*positions, np.nan])[indices if valid is None else np.where(valid, indices, -1)]
