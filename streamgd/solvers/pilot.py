@@ -72,9 +72,14 @@ def _fitted(solver: FullPass, sample: Batch, layout: Layout, steps: int) -> Full
         levels = layout.width + np.flatnonzero(~penalty.smooth[layout.width :])
         penalty.ridge[levels] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
         solver = solver.after_pass(layout, penalty)
-        if solver.converged:
+        if solver.converged or (not layout.size and _within_noise(solver)):
             break
     return solver
+
+
+def _within_noise(solver: FullPass) -> bool:
+    """The last step gained less than one row's loss. Further ones would only let a rare indicator run away."""
+    return isinstance(solver, Newton) and 0 < solver.promise * solver.statistics.rows < (solver.loss or 0)
 
 
 def robust_pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout, threshold: float | None) -> Robust:
