@@ -77,6 +77,7 @@ class Reading:
 
     def threads(self, spare: bool = False) -> int:
         """With `spare`, the thread that takes the batches has most of the work, and is left a core."""
+        spare = spare and not any(term.slow_to_encode for term in self.encoder.sparse)
         threads = max(1, (self.settings.threads or allowed_cores()) - spare)
         return min(threads, _MOST_THREADS_FOR_CURVES) if self.encoder.smooths else threads
 

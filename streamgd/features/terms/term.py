@@ -213,6 +213,8 @@ class SparseTerm(NamedTerm):
     """More names, or more buckets, than this would not be worth their time and memory."""
     favours_rare: ClassVar[bool] = False
     """The fewer rows a feature has, the larger its effect is expected to be."""
+    slow_to_encode: ClassVar[bool] = False
+    """Finding its entries takes longer than a step on them."""
 
     def common_entries(self) -> list[str]:
         """The names of its dense features, if it has any."""

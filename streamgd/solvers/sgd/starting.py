@@ -25,7 +25,8 @@ from streamgd.solvers.weights import CENTER, INVERSE
 def from_sample(objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None) -> SGD:
     """A solver whose scales come from a sample of the data."""
     statistics = Statistics.about(sample)
-    sample = sample.take(sample.weight > 0)
+    if not (sample.weight > 0).all():
+        sample = sample.take(sample.weight > 0)
     if not method.traits.textbook:
         sample = without_outliers(sample, objective)
     statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
