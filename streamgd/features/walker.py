@@ -65,10 +65,8 @@ class Walker:
     @property
     def shape(self) -> tuple[int, ...]:
         """If anything but a bound call changes this, the calls no longer hold."""
-        encoder, keys = self._rows.encoder, self._rows.keys
-        if not self._walks:
-            return (int(np.count_nonzero(encoder.gaps >= 0)),)
-        return encoder.vocabulary.size, len(keys.known), len(keys.moments)
+        vocabulary, keys = self._rows.encoder.vocabulary, self._rows.keys
+        return (len(vocabulary.names), vocabulary.hashed.start, len(keys.known), len(keys.moments)) * self._walks
 
     @property
     def _meets_keys(self) -> bool:

@@ -218,7 +218,7 @@ def _read_row(w: Walk) -> bool:
         room.numbers[c] = w.plan.absent[c]
         room.present[c] = room.texts[2 * c, 1] = room.texts[2 * c + 1, 1] = 0
     pointer(words, np.int64)[_CURSOR] = 0
-    while w.plan.takes_keys and _next_item(w, x):  # so that the waits for memory overlap
+    while w.plan.takes_keys and not w.plan.learning and _next_item(w, x):  # so that the waits for memory overlap
         key = pointer(words, np.int64)[_KEY]
         if type_of(key) == w.objects.text_type:
             prefetch(w.keys.recent, call_1(w.api.PyObject_Hash, key) & (len(w.keys.recent) - 1))

@@ -154,10 +154,11 @@ class Learner:
         self._walker.meet(x)
         if not self._rows.hold(row):
             self._forget_calls()
+        lasting = self._predicting or self._learning  # or else a walker may not be worth making
         if not self._predicting:
             source = self._online or self._state.fitted().outcome.weights
             self._predicting = source.predicting(self._rows.batch, self._margins)
-        elif self._walk_to_predict is _give_up:  # only for a call that has lasted is it worth making
+        if lasting and self._walk_to_predict is _give_up:
             self._walk_to_predict = self._walker.bound(self._predicting) or _give_up
         return self._predicting.run()
 
@@ -249,8 +250,8 @@ class Learner:
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
                 self._forget_calls()
-                spare = max(len(encoder.vocabulary.names), _LEAST_SPARE // len(self._margins) * bool(size), 1)
-                self._room = size + spare
+                spare = max(len(encoder.vocabulary.names), _LEAST_SPARE // len(self._margins) * bool(encoder.named), 1)
+                self._room = size + spare + batch.width  # for the flags of what goes missing
                 self._learning = online.learning(self._rows.batch, self._room)
                 if self._learning:
                     self._walk_to_learn = self._walker.bound(self._learning, spare, self._codes) or _give_up

@@ -218,7 +218,8 @@ class SGD:
     def learning(self, batch: Batch, size: int, order: Array, closing: int = 0) -> Bound:
         """A call that learns rows. It holds until the solver grows or is configured."""
         self.grow(size)
-        most_sparse = batch.levels.shape[1] + batch.sparse.longest + np.count_nonzero(batch.flags >= 0)
+        flags = batch.width if batch.rows == 1 else np.count_nonzero(batch.flags >= 0)  # one row may be filled again
+        most_sparse = batch.levels.shape[1] + batch.sparse.longest + flags
         self.arrays = arrays = self.arrays._replace(tail=tails.with_room(self.arrays.tail, int(most_sparse)))
         outputs, settings, tail = len(arrays.dense), self._settings, tails.as_batch(arrays.tail)
         features, replayed = (
