@@ -90,10 +90,10 @@ class Walker:
         plan = self._plan(learning, len(encoder.vocabulary.names) + names)
         if plan.takes_keys:
             rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
-        if len(self._recent) < (wanted := len(rows.keys.moments) + 4 * len(self._columns)):
+        if len(self._recent) < (wanted := len(rows.keys.moments) + 8 * len(self._columns)):
             met, self._recent = (
                 self._recent[self._recent["hash"] != 0],
-                zeros((2 << wanted.bit_length(),), walking.RECENT),
+                zeros((1 << wanted.bit_length(),), walking.RECENT),
             )
             self._recent[met["hash"] & (len(self._recent) - 1)] = met
         values = rows.values

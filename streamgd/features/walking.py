@@ -147,8 +147,9 @@ def walk(given: int, parts: Parts, then: Address) -> float:
     w, tally = reference(whole), room.tally[0]
     tally.bytes = tally.columns = tally.strays = tally.new_keys = tally.new_names = 0
     tally.entries = len(plan.owners) - 1
-    if not (_read_roles(w) and _read_row(w) and _fill_in_numbers(w) and _find_levels(w)):
+    if not (_read_roles(w) and _read_row(w) and _fill_in_numbers(w) and _name_levels(w)):
         return math.nan
+    _look_up(w)
     if plan.learning and not _admit(w):
         return math.nan
     _fill_in_indices(w)
@@ -387,19 +388,27 @@ def _read_key(w: Walk, name: int, value: int, key_hash: int) -> bool:
         return fits
     w.room.entries[n].start = start
     w.room.entries[n].length = tally.bytes - start
-    _look_up(w, n, start, tally.bytes - start)
+    _hash(w, n, start, tally.bytes - start)
     return bool(w.plan.takes_keys)
 
 
 @helper
-def _look_up(w: Walk, n: int, start: int, length: int) -> None:
+def _hash(w: Walk, n: int, start: int, length: int) -> None:
     entry = w.room.entries[n]
-    owner = w.plan.owners[entry.owner]
-    entry.hash = key_of(Owner(owner.seed, False), w.room.text + start, length)
-    entry.index = slot_of(w.store.table, entry.hash)
-    if entry.index < 0 and owner.hashed:
-        entry.index = bucket(entry.hash, owner.hashed, w.plan.buckets)
-    w.room.tally[0].new_names += entry.index < 0
+    entry.hash = key_of(Owner(w.plan.owners[entry.owner].seed, False), w.room.text + start, length)
+    prefetch(w.store.table, 2 * (entry.hash & (len(w.store.table) - 1)))
+
+
+@helper
+def _look_up(w: Walk) -> None:
+    tally = w.room.tally[0]
+    for n in range(tally.entries):
+        entry = w.room.entries[n]
+        if entry.index < 0:
+            entry.index = slot_of(w.store.table, entry.hash)
+        if entry.index < 0 and w.plan.owners[entry.owner].hashed:
+            entry.index = bucket(entry.hash, w.plan.owners[entry.owner].hashed, w.plan.buckets)
+        tally.new_names += entry.index < 0
 
 
 @helper
@@ -434,10 +443,11 @@ def _joined(w: Walk, texts: Array, lowered: int) -> tuple[int, int]:
 
 
 @helper
-def _find_levels(w: Walk) -> bool:
+def _name_levels(w: Walk) -> bool:
     for n in range(len(w.plan.owners) - 1):
         owner, entry = w.plan.owners[n], w.room.entries[n]
         entry.owner = n
+        entry.index = -1
         start, length = _joined(w, owner.texts, 0)
         entry.start = start
         entry.length = length
@@ -445,7 +455,7 @@ def _find_levels(w: Walk) -> bool:
             start, length = _joined(w, owner.texts, 1)
         if min(length, entry.length) < 0:
             return False
-        _look_up(w, n, start, length)
+        _hash(w, n, start, length)
     return True
 
 
