@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batch import TARGET, Batch
 from streamgd.objective.links import IDENTITY, Link
 
 Derivatives = tuple[float, float, float, float]
@@ -70,7 +70,7 @@ class Loss:
 
     def constant(self, batch: Batch) -> Array:
         """The intercept of about the best model that uses no column. It is finite whatever the rows."""
-        rows = batch.take(batch.weight > 0)
+        rows = Batch.of_numbers(batch.values[batch.weight > 0, : TARGET + 1])
         return self._constant(rows) if rows.rows else np.zeros(self.outputs)
 
     def _constant(self, rows: Batch) -> Array:

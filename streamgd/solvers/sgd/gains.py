@@ -141,6 +141,16 @@ def _entry_gain(c: Context, w: Array, amount: float, prior: float) -> float:
 
 
 @helper
+def _other_gain(c: Context, w: Array, amount: float, rate: float, prior: float) -> float:
+    """Of a sparse feature that is no level."""
+    if prior and abs(amount) <= _LARGE:
+        return _entry_gain(c, w, amount, prior)
+    if amount == 1 or not c.settings.standardize:
+        return sparse_gain(c, w, rate, False)
+    return _quantity_gain(c, w, amount)
+
+
+@helper
 def dense_leverage(c: Context, k: int, features: Features) -> float:
     """How far a unit of gradient moves the margin through the dense weights, at a rate of 1."""
     gains, z, u = c.state.dense[k, GAIN], features.row.z, features.u
@@ -158,21 +168,20 @@ def damping(c: Context, values: Array, relative: float, rate: float, count: int)
     state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
     _, active, amounts = c.room.features.row
     step, least = rate * relative * min(2, len(state.dense)), 1.0
-    prior = entry_precision(c) * rate
+    prior, factors = entry_precision(c) * rate, len(state.levels)
     for k in range(len(state.dense)):
         leverage = shared = dense_leverage(c, k, c.room.features)
-        for a in range(count):
+        for a in range(factors):  # apart from the others, which spares each level their tests
             if active[a] >= 0:
-                w = state.sparse[active[a], k]
-                if prior and a >= len(state.levels) and abs(amounts[a]) <= _LARGE:
-                    gains[a, k] = _entry_gain(c, w, amounts[a], prior)
-                elif a < len(state.levels) or amounts[a] == 1 or not c.settings.standardize:
-                    gains[a, k] = sparse_gain(c, w, rate, a < len(state.levels) and state.levels[a] > MANY_LEVELS)
-                else:
-                    gains[a, k] = _quantity_gain(c, w, amounts[a])
+                gains[a, k] = sparse_gain(c, state.sparse[active[a], k], rate, state.levels[a] > MANY_LEVELS)
                 leverage += gains[a, k] * amounts[a] ** 2
-                if batch_size > 1:
-                    shared += gains[a, k] * amounts[a] ** 2 * w[COUNT] / c.counters.seen
+        for a in range(factors, count):
+            if active[a] >= 0:
+                gains[a, k] = _other_gain(c, state.sparse[active[a], k], amounts[a], rate, prior)
+                leverage += gains[a, k] * amounts[a] ** 2
+        for a in range(count if batch_size > 1 else 0):
+            if active[a] >= 0:
+                shared += gains[a, k] * amounts[a] ** 2 * state.sparse[active[a], k, COUNT] / c.counters.seen
         curvature = out[CURVATURE, k]
         kept = implicit_share(c, values, out, k, step * leverage)
         if batch_size > 1:

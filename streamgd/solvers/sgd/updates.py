@@ -1,5 +1,7 @@
 """Moving the weights: by a row's gradient, by the penalties, and their averages after them."""
 
+from typing import NamedTuple
+
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
@@ -23,6 +25,13 @@ from streamgd.solvers.sgd.state import (
 )
 
 
+class _Step(NamedTuple):
+    rate: float
+    relative: float
+    mass: float
+    push: float
+
+
 @helper
 def _averaging_share(c: Context, mass: float, of: float) -> float:
     return newest_share(1.0 if c.settings.pools else c.settings.recency, mass, of)
@@ -31,13 +40,13 @@ def _averaging_share(c: Context, mass: float, of: float) -> float:
 @helper
 def take_row(c: Context, count: int, rate: float, relative: float, factor: float, mass: float) -> None:
     """Add `factor` times the row's gradient to the mini-batch. In a batch of one, sparse weights move at once."""
-    state, features, out, alone = c.state, c.room.features, c.room.out, c.settings.batch_size == 1
-    z, active, amounts = features.row
+    state, features, out, factors = c.state, c.room.features, c.room.out, len(c.state.levels)
+    z, active, _ = features.row
     c.minibatch.rows += 1
     c.minibatch.weight += relative
     c.minibatch.mass += mass
     c.penalties.mass += mass
-    if c.rule.textbook and alone:
+    if c.rule.textbook and c.settings.batch_size == 1:
         _decay_sparse(c, rate, mass)
     share = relative / c.counters.seen if c.rule.mean_squares else 0.0
     # In a first epoch the prior on entries is in their gains. Rows that come again would outweigh that.
@@ -49,27 +58,36 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
             _gather(c.rule, state.dense[k], j, z[j], push, curvature, share)
         for m in spans(1, len(features.u)):
             _gather(c.rule, state.along[k], m, features.u[m], push, curvature, share)
-        for a in range(count):
-            if active[a] < 0:
-                continue
-            w, gradient = state.sparse[active[a], k], push * amounts[a]
-            many = a < len(state.levels) and state.levels[a] > MANY_LEVELS
-            _count_sparse(c, w, gradient, relative)
-            if alone:
-                if pull and a >= len(state.levels):
-                    gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[a, k])) * w[VALUE]
-                gain = 1.0 if c.rule.textbook else c.room.gains[a, k]
-                if c.rule.second_order and not many and gain * abs(gradient) > 1:
-                    # Or else a huge error would throw the weight, and its square then pin it there.
-                    gain = min(gain, max(1 / abs(gradient), least_gain(c, w[COUNT])))
-                _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
-            else:
-                if k == 0 and w[PENDING_COUNT] == 0:
-                    state.touched[c.minibatch.touched] = 2 * active[a] + many
-                    c.minibatch.touched += 1
-                w[PENDING] += gradient
-                w[PENDING_MASS] += mass
-                w[PENDING_COUNT] += relative
+        step = _Step(rate, relative, mass, push)
+        for a in range(factors):  # apart from the others, which spares each level their tests
+            if active[a] >= 0:
+                _take_sparse(c, step, a, k, state.levels[a] > MANY_LEVELS, 0.0)
+        for a in range(factors, count):
+            if active[a] >= 0:
+                _take_sparse(c, step, a, k, False, pull)
+
+
+@helper
+def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool, pull: float) -> None:
+    rate, relative, mass, push = step
+    _, active, amounts = c.room.features.row
+    w, gradient = c.state.sparse[active[a], k], push * amounts[a]
+    _count_sparse(c, w, gradient, relative)
+    if c.settings.batch_size == 1:
+        if pull:
+            gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[a, k])) * w[VALUE]
+        gain = 1.0 if c.rule.textbook else c.room.gains[a, k]
+        if c.rule.second_order and not many and gain * abs(gradient) > 1:
+            # Or else a huge error would throw the weight, and its square then pin it there.
+            gain = min(gain, max(1 / abs(gradient), least_gain(c, w[COUNT])))
+        _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
+    else:
+        if k == 0 and w[PENDING_COUNT] == 0:
+            c.state.touched[c.minibatch.touched] = 2 * active[a] + many
+            c.minibatch.touched += 1
+        w[PENDING] += gradient
+        w[PENDING_MASS] += mass
+        w[PENDING_COUNT] += relative
 
 
 @helper
