@@ -25,6 +25,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[+-][\d:]+)?)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MOST_RECENT = 1 << 12
+_PLAIN_TIMES = (str, dt.date)
 _TEXT_TIMES = (str, np.datetime64)
 
 
@@ -116,19 +117,25 @@ class Values:
 
     def reader(self, column: Column) -> Callable[[Any], float]:
         """`parsed` for a column of single numbers or times, and quick for the usual times."""
-
-        def time(value: Any) -> float:
-            if type(value) is dt.datetime:
-                return _since_epoch(value) / SECONDS_IN_A_DAY
-            return recent[value]  # type: ignore[no-any-return]
+        last, days = None, math.nan  # a row is often predicted, and then learned
 
         def read(value: Any) -> float:
-            if column.kind == "time" and type(value) in (str, dt.date) and value:
-                return self._seconds(column, value) / SECONDS_IN_A_DAY
             return self.parsed(column, value)[0]  # type: ignore[no-any-return]
 
-        recent = _Recent(read)
-        return time if column.kind == "time" else recent.__getitem__
+        def read_time(value: Any) -> float:
+            nonlocal last, days
+            if value is last:
+                return days
+            if type(value) is dt.datetime:
+                days = _since_epoch(value) / SECONDS_IN_A_DAY
+            elif type(value) in _PLAIN_TIMES and value:
+                days = self._seconds(column, value) / SECONDS_IN_A_DAY
+            else:
+                return read(value)
+            last = value
+            return days
+
+        return read_time if column.kind == "time" else _Recent(read).__getitem__
 
     def _level(self, value: Any) -> str:
         text = "" if is_missing(value) else spelt(value)

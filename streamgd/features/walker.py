@@ -37,6 +37,8 @@ class Walker:
         self._formulas = {id(term): term.formula() for term in encoder.terms if term is not rows.keys}
         self._columns = [*encoder.columns, Column(encoder.offset or "", "number")]
         self._numbers = {column.name: n for n, column in enumerate(encoder.columns)}
+        self._readers = [read for c in self._columns for read in (self._reader(c), rows.values.lowered_level)]
+        self._readers.append(rows.values.level)
         self._places: dict[Any, int] = {}
         self._recent = np.zeros(0, walking.RECENT)
         self._kept: dict[bool, object] = {}
@@ -96,11 +98,9 @@ class Walker:
                 zeros((1 << wanted.bit_length(),), walking.RECENT),
             )
             self._recent[met["hash"] & (len(self._recent) - 1)] = met
-        values = rows.values
-        readers = [f for c in self._columns for f in (self._reader(c), values.lowered_level)] + [values.level]
         objects = walking.Objects(
             places=id(self._places),
-            readers=id(readers),
+            readers=id(self._readers),
             known=id(rows.keys.known),
             labels=0 if labels is None else id(labels),
             none=id(None),
@@ -123,7 +123,7 @@ class Walker:
             text=scratch.ctypes.data,
             text_size=len(scratch),
         )
-        self._kept[learning] = then, readers, labels, batch, words, scratch  # the call has only their addresses
+        self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
         keys = walking.Keys(rows.keys.moments, self._recent)
         return as_builtin(
             walking.walk.bound(0, walking.Parts(api(), objects, plan, row, room, keys, store), then.address)
