@@ -37,6 +37,14 @@ def _skipped(counts: dict[str, int]) -> list[str]:
     return [f"{count:,} skipped ({reason})" for reason, count in counts.items()]
 
 
+def _units(column: dict[str, Any]) -> tuple[str, str]:
+    if column["kind"] == "words":
+        return "word or pair", "words, pairs and pieces" if column["pieces"] else "words and pairs"
+    return {"sparse": ("name", "names"), "interaction": ("feature", "features")}.get(
+        column["kind"], ("level", "levels")
+    )
+
+
 def summary(about: dict[str, Any]) -> list[str]:
     held_out = [f"{about['rows_held_out']:,} held out"] * bool(about["rows_held_out"])
     lines = {"rows": ", ".join([f"{about['rows']:,} used", *held_out, *_skipped(about["rows_skipped"])])}
@@ -46,9 +54,7 @@ def summary(about: dict[str, Any]) -> list[str]:
         lines["target"] += f" ({_listed([str(label) for label in labels])}{positive})"
     kinds: dict[str, list[str]] = {}
     for column in about["columns"]:
-        units = ("word or pair", "words, pairs and pieces" if column.get("pieces") else "words and pairs")
-        units = units if column["kind"] == "words" else ("level", "levels")
-        levels = f" ({_counted(column['levels'], *units)})" if "levels" in column else ""
+        levels = f" ({_counted(column['levels'], *_units(column))})" if "levels" in column else ""
         kinds.setdefault(_KINDS.get(column["kind"], column["kind"]), []).append(column["name"] + levels)
     lines |= {kind: _listed(names) for kind, names in kinds.items()}
     lines |= {"curves": _listed(about["curves"])} if about["curves"] else {}
@@ -150,6 +156,8 @@ def _errors(feature: dict[str, Any], k: int) -> list[str]:
     if interval := feature["intervals"][k]:
         ends = (f"{end:.6g}" for end in interval)
         return [f"{feature['standard_errors'][k]:.4g}", *ends, f"{feature['p_values'][k]:.2g}"]
+    if feature["kind"] == "intercept" and not any(feature["intervals"]):
+        return ["not fitted", "", "", ""]
     return ["reference" if "level" in feature or any(feature["intervals"]) else "aliased", "", "", ""]
 
 

@@ -108,7 +108,7 @@ class Block:
                 parts.append(self.decoder.decode(raw))
                 before += raw.rows
         except RowError as error:
-            raise DataError(f"{self.place(before + error.row)}: {error}") from None
+            raise DataError(f"{self.place(before + error.row)}: {error.message}") from None
         except pa.ArrowException as error:
             raise DataError(f"{self.place(before)}: the rows from here on cannot be decoded: {error}") from None
         if len(parts) == 1:

@@ -54,7 +54,7 @@ def conform(
     try:
         return list(columns), Decoder(columns, spellings).decode(Raw(cells, frame.rows)).table
     except RowError as error:
-        raise DataError(f"the table, row {error.row + 1}: {error}") from None
+        raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
     except pa.ArrowException as error:
         raise DataError(f"The table cannot be decoded: {error}") from None
 

@@ -90,7 +90,7 @@ def _check_absorbing(settings: Settings) -> None:
         raise UsageError(f"--absorb goes with --loss squared or poisson, not --loss {loss_name(settings)}.")
     if "auto" in settings.interact:
         raise UsageError("--absorb does not go with --interact auto. Name the crossings.")
-    for name in ("l1", "l2", "curves", "solver", "positive", "initial_theta", *SGD_OPTIONS):
+    for name in ("l1", "l2", "curves", "text", "solver", "positive", "initial_theta", *SGD_OPTIONS):
         if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
 

@@ -7,7 +7,7 @@ one for rare dense indicators and missing flags. A pool that is not shrunk is em
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Layout
+from streamgd.batch import MANY_LEVELS, Bag, Layout
 from streamgd.objective.links import LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.statistics import Statistics
@@ -39,10 +39,20 @@ def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: 
     return [*chosen, loose[shares[loose] < usual]]
 
 
-def bag_pools(objective: Objective, layout: Layout, bags: list[Array]) -> list[Array]:
+def bag_pools(objective: Objective, statistics: Statistics, layout: Layout, bags: list[Array]) -> list[Array]:
     """`bags` has the features that have rows. A few of them, such as a handful of tags, are fitted like levels."""
     many = sum(map(len, bags)) > MANY_LEVELS or any(bag.favours_rare for bag in layout.bags)
-    return [bag if many and objective.l2 is None else bag[:0] for bag in bags]
+    undecided = not objective.l1 and any(_has_fixed_length(bag, statistics) for bag in layout.bags)
+    return [bag if (many or undecided) and objective.l2 is None else bag[:0] for bag in bags]
+
+
+def _has_fixed_length(bag: Bag, statistics: Statistics) -> bool:
+    """Whether every row seems to have equally many entries, such as one for its user.
+
+    They then add up to the intercept. Unshrunk, an arbitrary one would get 0, and every new name would count as it.
+    """
+    length = statistics.counts[bag.indices].sum() / (statistics.weight or 1)
+    return bool(round(length) and abs(length - round(length)) < 1e-9)
 
 
 def commonness(statistics: Statistics, indices: Array) -> Array:

@@ -56,6 +56,10 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     ignored, text = ({*map(source.resolve, names)} for names in (settings.ignore, settings.categorical))
     group = settings.cluster_by and source.resolve(settings.cluster_by)
     references = references_of(source, settings)
+    if target in references:
+        raise UsageError(
+            f"--reference is for features, not the target {target!r}. Of two labels, --positive picks one."
+        )
     absorbed = list(dict.fromkeys(_absorbed(source, name) for name in settings.absorb))
     named = [*map(source.resolve, settings.features), *chain(*pairs), *references, *curved]
     named = list(dict.fromkeys([*named, *(parts[0] for parts in absorbed if len(parts) == 1)]))

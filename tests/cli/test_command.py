@@ -161,3 +161,23 @@ def test_a_second_process_compiles_nothing_and_imports_little(tmp_path):
         assert streamgd_command(*line.split(), cwd=tmp_path).returncode == 0
         assert not imported(line) & {"numba", "pandas", "river", "scipy"}
     assert not imported("--help") & {"numpy", "pyarrow"}
+
+
+@pytest.mark.parametrize("line", ["1,2,3", "1,x"])
+def test_an_error_from_a_reading_thread_spells_options_as_flags(cli, tmp_path, line):
+    (tmp_path / "b.csv").write_text("y,x\n" + "1,2\n3,5\n" * 300_000 + line + "\n1,2\n")
+    assert "--on-bad-rows skip" in cli("train b.csv --target y --model m")[2]
+
+
+def test_a_sparse_column_has_names(cli, tmp_path):
+    (tmp_path / "b.svm").write_text("1 1:1\n2 2:1\n3 3:1\n5 4:1 5:1\n")
+    assert "features (5 names)" in cli("train b.svm --target label --model m")[2]
+
+
+def test_an_intercept_that_was_left_out_is_not_called_aliased(cli):
+    cli(TRAIN + "price --no-intercept")
+    assert "aliased" not in cli("show m")[1]
+
+
+def test_the_target_has_no_reference(cli):
+    assert "--reference is for features" in cli(TRAIN + "price --reference price=1")[2]

@@ -81,7 +81,7 @@ def test_what_the_effects_explain_is_aliased():
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "logistic"}, {"l2": 1}, {"solver": "sgd"}, {"curves": "x"}, {"absorb": "y"}]
+    "options", [{"loss": "logistic"}, {"l2": 1}, {"solver": "sgd"}, {"curves": "x"}, {"text": "shift"}, {"absorb": "y"}]
 )
 def test_what_cannot_be_absorbed_is_refused(options):
     with pytest.raises(streamgd.StreamgdError, match=r"absorb|two roles"):

@@ -154,6 +154,13 @@ def test_levels_are_respelt_as_the_readers_do(agrees):
     agrees(model, later.set_column(2, "code", pa.array(frame["code"].to_numpy())))
 
 
+def test_levels_that_are_floats_keep_all_their_digits(agrees):
+    rng = np.random.default_rng(0)
+    ages = [0.3, 0.1 + 0.2, 1 / 3, 21, *np.float32([19.67, 20.33, 19.16]).tolist(), *rng.uniform(1, 100, 40)]
+    frame = pd.DataFrame({"age": np.repeat(ages, 2), "y": rng.normal(size=2 * len(ages))})
+    agrees(streamgd.train(frame, "y", categorical="age"), frame)
+
+
 def test_words_for_missing_values(agrees, dialect):
     frame = houses(200)
     frame.loc[::5, "size"], frame.loc[::7, "town"], frame.loc[::9, "age"] = -999, " unknown", -0.1

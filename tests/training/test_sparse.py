@@ -144,3 +144,13 @@ def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, monkeypatc
         assert sum(map(len, sample.runs)) < 200
         assert not sample.complete
         assert len(list(source.blocks(sample.columns))) == 3
+
+
+@pytest.mark.parametrize("crossed", [(), "user:item"])
+def test_where_every_row_has_one_name_a_new_name_counts_as_an_average_one(crossed):
+    rng = np.random.default_rng(0)
+    user, item = rng.integers(5, size=(2, 2000))
+    data = {"user": [[f"u{n}"] for n in user], "item": [[f"i{n}"] for n in item]}
+    model = streamgd.train(data | {"y": 10 + user + 2 * item + rng.normal(size=2000)}, "y", interact=crossed)
+    asked = {"user": [["new"], ["new"], ["u4"]], "item": [["new"], ["i2"], ["i0"]]}
+    assert model.predict(asked) == pytest.approx([16, 16, 14], abs=0.3)

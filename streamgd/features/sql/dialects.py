@@ -217,9 +217,15 @@ class SQLite(Dialect):
             f"{amount} AS amount FROM json_each({json})"
         )
 
+    def _as_text(self, value: str) -> str:
+        """Its cast rounds a float to 15 digits, and a level has as many as tell it from its neighbours."""
+        shorter = (f"CAST({value} AS TEXT)", f"printf('%!.16g', {value})")
+        cases = " ".join(f"WHEN CAST({text} AS REAL) = {value} THEN {text}" for text in shorter)
+        return f"CASE WHEN typeof({value}) <> 'real' THEN {value} {cases} ELSE printf('%!.17g', {value}) END"
+
     def text(self, value: str) -> str:
         padding = self.literal(PADDING.replace("\0", ""))  # its functions stop at a NUL
-        trimmed = f"replace(trim({value}, {padding}), char({_NO_BREAK_SPACE}), ' ')"
+        trimmed = f"replace(trim({self._as_text(value)}, {padding}), char({_NO_BREAK_SPACE}), ' ')"
         parts = {unicodedata.normalize("NFD", letter) for letter in (*self.letters, *self._capitals)}
         composed = {apart: unicodedata.normalize("NFC", apart) for apart in sorted(parts, key=lambda p: (-len(p), p))}
         return self._replaced(trimmed, {apart: letter for apart, letter in composed.items() if apart != letter})
