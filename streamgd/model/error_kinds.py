@@ -1,9 +1,10 @@
 """Which standard errors a job is to find. Every job asks this, so it imports little."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from streamgd.features.encoder import Encoder
 from streamgd.model import recipe
 from streamgd.model.fitted import Fitted
 from streamgd.objective.links import LOG
@@ -12,19 +13,30 @@ from streamgd.settings import Settings
 from streamgd.solvers.weights import Weights
 
 
-def errors_kind(settings: Settings, loss: Loss) -> str | None:
+class _Fitting(Protocol):
+    settings: Settings
+    encoder: Encoder
+    """It knows the weight, which a file's format may supply without an option."""
+
+    @property
+    def loss(self) -> Loss: ...
+
+
+def errors_kind(fit: _Fitting) -> str | None:
     """Classical errors are the default only where their assumptions are not known to fail often."""
+    settings, loss = fit.settings, fit.loss
     if settings.asks_for_errors:
         return "clustered" if settings.cluster_by else "robust" if settings.errors == "robust" else "classical"
     if settings.errors or recipe.chooses_steps(settings):
         return None
     counts = loss.link is LOG and not loss.dispersed
-    return "robust" if settings.weight or counts or loss.robust else "classical"
+    return "robust" if fit.encoder.weight or counts or loss.robust else "classical"
 
 
-def needs_pass(settings: Settings, loss: Loss) -> bool:
+def needs_pass(fit: _Fitting) -> bool:
     """Whether the errors need the rows again, whichever solver has fitted them."""
-    kind = errors_kind(settings, loss)
+    settings, loss = fit.settings, fit.loss
+    kind = errors_kind(fit)
     if kind is None or settings.l1 or settings.l2 or not (loss.likelihood or loss.robust):
         return False
     return kind != "classical" or loss.robust or bool(settings.absorb)

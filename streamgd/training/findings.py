@@ -30,7 +30,7 @@ def due_pass(job: Job) -> Accumulator:
     state = job.state
     settings, solver, loss = state.settings, state.solver, state.loss
     weights = solver.outcome(job.layout).weights
-    sampled = loss.robust or settings.offset or not solver.has_information
+    sampled = loss.robust or state.encoder.offset or not solver.has_information
     sample = job.sample().rows if sampled else state.encoder.no_rows()
     bandwidth = bandwidth_for(loss, weights, sample, state.results.rows)
     parts: dict[str, Accumulator] = {
@@ -42,9 +42,9 @@ def due_pass(job: Job) -> Accumulator:
         parts["curvature"] = curvature.Curvature(asked)
         # Beside shrunk levels the gradients need their fits, and so a pass of their own.
         gradients = None if asked.factors else spread.Asked(loss, weights, asked.design, [], [])
-    elif errors_kind(settings, loss) != "classical":
+    elif errors_kind(state) != "classical":
         gradients = _gradient_question(job, weights)
-    if gradients and errors_kind(settings, loss) != "classical":
+    if gradients and errors_kind(state) != "classical":
         parts["spread"] = (spread.ClusterSpread if settings.cluster_by else spread.RowSpread)(gradients)
     return Together(parts)
 
@@ -52,7 +52,7 @@ def due_pass(job: Job) -> Accumulator:
 def _constant(job: Job, sample: Batch) -> float:
     """About the best model without features. From there the pass finds the null loss, exactly but for a logit."""
     loss, statistics = job.state.loss, job.state.solver.statistics
-    if not (job.state.settings.offset and sample.weight.any()):
+    if not (job.state.encoder.offset and sample.weight.any()):
         return 0.0 if loss.classifies else float(loss.margins_of(statistics.means[:1])[0])
     return best_constant(loss, sample) if loss.link is LOGIT else float(loss.constant(sample)[0])
 
@@ -90,11 +90,11 @@ def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None
             return {"reason": "costly"}, None
         statistics = replace(state.solver.statistics, rows=state.results.rows, counts=curving.question.weights.counts)
         found = sources.of_pass(curving, state.solver.shrinking(layout), statistics, layout)
-    elif needs_pass(state.settings, state.loss):
+    elif needs_pass(state):
         found = _information(job)
     else:  # classical errors wait until they are shown
         return {"totals": totalling.totals}, None
-    if not spreading and errors_kind(state.settings, state.loss) != "classical":
+    if not spreading and errors_kind(state) != "classical":
         return None, found.state()
     return _concluded(job, found, totalling.totals, _spread(spreading)), None
 

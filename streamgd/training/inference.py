@@ -23,9 +23,9 @@ def _obstacle(job: Job) -> str | None:
         return "no likelihood"
     if reason := solver.obstacle(layout):
         return reason
-    if errors_kind(settings, loss) is None:
+    if errors_kind(state) is None:
         return "not asked"
-    if (needs_pass(settings, loss) or not solver.has_information) and not _has_all_rows(job):
+    if (needs_pass(state) or not solver.has_information) and not _has_all_rows(job):
         return "warm start" if job.means.given.warm_start else "rows gone"
     if solver.has_information:
         return None
@@ -50,8 +50,8 @@ def next_pass(job: Job) -> Accumulator | None:
     if state.results.errors or _obstacle(job):
         return None
     # For the other models, the scan's statistics tell the null deviance and AIC.
-    untold = loss.link is LOG or (settings.errors and (settings.offset or settings.weight))
-    if solver.has_information and not (needs_pass(settings, loss) or (untold and _has_all_rows(job))):
+    untold = loss.link is LOG or (settings.errors and (state.encoder.offset or state.encoder.weight))
+    if solver.has_information and not (needs_pass(state) or (untold and _has_all_rows(job))):
         return None
     from streamgd.training.findings import due_pass  # most jobs need none, and start sooner without it
 
@@ -72,7 +72,7 @@ def _record(job: Job, reason: str | None) -> dict[str, Any]:
     """docs/model-format.md lists its keys."""
     state = job.state
     statistics, loss = state.solver.statistics, state.results.loss
-    record = {"kind": errors_kind(state.settings, state.loss), "reason": reason, "rows_seen": job.rows_seen}
+    record = {"kind": errors_kind(state), "reason": reason, "rows_seen": job.rows_seen}
     if reason and loss is not None and state.solver.cheap_to_score and not job.means.given.warm_start:
         return record | {"totals": [statistics.rows, statistics.weight, loss * statistics.weight, math.nan]}
     return record

@@ -57,7 +57,7 @@ def begun(job: Job, sampled: Sampled, sample: Sample) -> Job:
     source, place = job.means.source, job.progress.place
     job.sampled, job.estimated_rows = sampled, sample.estimated_rows
     needs = job.state.solver.prepare(job)
-    errors = needs_pass(job.state.settings, job.state.loss)
+    errors = needs_pass(job.state)
     errors |= job.state.settings.asks_for_errors and not job.state.solver.has_information
     errors &= not job.means.given.warm_start
     rereads = needs.rereads or bool(job.state.settings.holdout) or errors

@@ -154,3 +154,17 @@ def test_where_every_row_has_one_name_a_new_name_counts_as_an_average_one(crosse
     model = streamgd.train(data | {"y": 10 + user + 2 * item + rng.normal(size=2000)}, "y", interact=crossed)
     asked = {"user": [["new"], ["new"], ["u4"]], "item": [["new"], ["i2"], ["i0"]]}
     assert model.predict(asked) == pytest.approx([16, 16, 14], abs=0.3)
+
+
+def test_weights_and_offsets_of_the_format_give_the_errors_that_their_options_do(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w, offset = rng.normal(size=300), rng.uniform(1, 9, 300), rng.normal(size=300)
+    y = rng.gamma(2, np.exp(0.3 * x + offset))
+    path = tmp_path / "a.vw"
+    path.write_text("".join(f"{y[n]} {w[n]} {offset[n]} | x:{x[n]}\n" for n in range(300)))
+    found = streamgd.train(path, "label", loss="gamma").describe()
+    table = {"y": y, "features[x]": x, "w": w, "offset": offset}
+    expected = streamgd.train(table, "y", loss="gamma", weight="w", offset="offset").describe()
+    assert found["errors"] == "robust"
+    assert found["standard_errors"] == pytest.approx(expected["standard_errors"])
+    assert found["null_deviance"] == pytest.approx(expected["null_deviance"])
