@@ -89,6 +89,23 @@ def test_a_tree_gives_the_same_bits_however_it_is_cut_into_tasks(client, parts, 
     assert found[0] == pytest.approx(streamgd.train(parts, "price", features=FEATURES).coefficients, rel=1e-9)
 
 
+@pytest.mark.parametrize("late", [None, "missing value", "label"])
+def test_a_first_read_that_also_learns_gives_the_local_answer(client, tmp_path, monkeypatch, late):
+    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
+    monkeypatch.setattr(cluster, "_CHECKPOINTS", 0)
+    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+    monkeypatch.setattr(streamgd.data.sampling, "HEAD_ROWS", 2000)
+    x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
+    rows = pd.DataFrame({"x": x, "y": np.where(x > noise, "a", "b")})
+    if late:
+        rows.loc[9001:9040, "y" if late == "label" else "x"] = "c" if late == "label" else None
+    rows.to_parquet(data := tmp_path / "rows.parquet", row_group_size=1000)
+    local, spread = (streamgd.train(data, "y", client=c) for c in (None, client))
+    np.testing.assert_allclose(spread.predict_proba(data), local.predict_proba(data), atol=1e-9)
+    summary = spread.summary()
+    assert summary["rows_read"] == len(rows) * (summary["epochs"] + (late == "label"))
+
+
 def test_the_command_connects_by_address(client, parts):
     job = ("--target", "price", "--features", ",".join(FEATURES), "--model", parts / "m.sgd")
     done = streamgd_command("train", ".", *job, "--scheduler", client.scheduler.address, cwd=parts)
