@@ -25,11 +25,11 @@ from streamgd.solvers.recursive.state import (
     State,
 )
 from streamgd.solvers.recursive.triangle import rotate
+from streamgd.solvers.sgd.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import add_moments
 
 _FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
 _SURPRISING = 6.0**2  # a squared studentised residual
-_OUTLIERS_KEPT, _MOST_RECENT = 0.98, 10.0  # when they keep coming, the data has changed
 _SCORES_KEPT = 0.97
 _LEAST_PIVOT = 0.01  # in rows: what a fit that forgets always keeps, lest one row throw a coefficient far
 _LEAST_CURVATURE = 1e-12
@@ -56,9 +56,10 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
                 state.first_rows[counters.first_rows, j] = values[TARGET + j]
             counters.first_rows += 1
         counters.rows += 1
-        counters.recent *= _OUTLIERS_KEPT
+        patience = patience_after(state.evidence[counters.leader])
+        counters.recent *= 1 - MOST_SHARE / patience
         far = _is_far(c, values)
-        if far and counters.recent < _MOST_RECENT and not _is_borne_out(c, values, lacking):
+        if far and counters.recent < patience and not _is_borne_out(c, values, lacking):
             counters.recent += 1
             counters.outliers += 1
             continue
@@ -120,7 +121,7 @@ def _is_borne_out(c: Context, values: Array, lacking: int) -> bool:
         moved = _settled(c, margin, y, give)
         cost += 2 * _loss_at(c, moved, y) + (moved - margin) ** 2 / give
     noise = 1.0 if c.settings.classifies else state.pivots[fit, 0, TARGET_AT] / state.evidence[fit] / values[WEIGHT]
-    return bool(cost <= _SURPRISING * max(noise, 1e-20 * out[MARGIN, 0] ** 2))
+    return bool(cost <= _SURPRISING * max(noise, 1e-20 * values[TARGET] ** 2))
 
 
 @helper

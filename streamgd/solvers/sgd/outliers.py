@@ -23,7 +23,7 @@ BELIEVED, DOUBTED, OUTLIER = range(3)
 
 _USUAL_EXTENT = 5.0
 _WIDEST_GAP = 15.0
-_MOST_SHARE = 0.02  # of the rows: any more are part of the data
+MOST_SHARE = 0.02  # of the rows: any more are part of the data
 _FEW_VALUES = 16
 _LIMIT_OF_FEW = 1e4
 
@@ -57,7 +57,7 @@ def blank_outliers(columns: Array) -> int:
 
 def _first_outlier(distances: Array) -> float:
     varied = int(np.count_nonzero(distances))
-    most = min(max(4, int(_MOST_SHARE * varied)), varied // 3)
+    most = min(max(4, int(MOST_SHARE * varied)), varied // 3)
     if not most:
         return math.inf
     distances = np.partition(distances, -most - 1)
@@ -160,10 +160,16 @@ def _is_novel(c: Context, values: Array, count: int) -> bool:
 
 
 @helper
+def patience_after(rows: float) -> float:
+    """How many far rows may come close together before the data is taken to have changed."""
+    return max(20.0, rows / 100)
+
+
+@helper
 def _has_shifted(c: Context) -> bool:
     """Count a far row, and say whether there have lately been too many for accidents."""
     outliers = c.state.outliers[0]
-    patience = max(20.0, c.counters.seen / 100)
-    outliers.recent = 1 + outliers.recent * math.exp((outliers.last_row - c.counters.rows) * _MOST_SHARE / patience)
+    patience = patience_after(c.counters.seen)
+    outliers.recent = 1 + outliers.recent * math.exp((outliers.last_row - c.counters.rows) * MOST_SHARE / patience)
     outliers.last_row = c.counters.rows
     return bool(outliers.recent > patience)
