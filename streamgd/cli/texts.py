@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from streamgd.cli.terminal import aligned, shortened
-from streamgd.objective.losses import PARAMETERS
 
 _MOST_NAMES = 12
 _MOST_WORDS = 8
@@ -46,6 +45,8 @@ def _units(column: dict[str, Any]) -> tuple[str, str]:
 
 
 def summary(about: dict[str, Any]) -> list[str]:
+    from streamgd.objective.losses import PARAMETERS  # it brings NumPy, which help does without
+
     held_out = [f"{about['rows_held_out']:,} held out"] * bool(about["rows_held_out"])
     lines = {"rows": ", ".join([f"{about['rows']:,} used", *held_out, *_skipped(about["rows_skipped"])])}
     lines["target"] = about["target"]
