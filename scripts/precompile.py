@@ -24,7 +24,9 @@ JOBS = [  # those of one line share most of their kernels
     [f"y {NUMBERS}", f"y {MIXED}", f"yes {NUMBERS}", f"yes {MIXED} --solver lbfgs", f"kind {MIXED} --solver lbfgs"],
     ["y --features x,holes,town --absorb user,kind --cluster-by user"],
     [f"kind {NUMBERS}", f"y {MIXED} --l1 0.01", f"count {MIXED} --loss poisson", "y --features vector"],
-    ["yes --features vector"],
+    ["yes --features vector", f"y {MIXED} --curves all --interact auto", f"yes {NUMBERS} --curves all"],
+    ["yes --text note --features note", "kind --text note --features note", "yes --features tags"],
+    ["yes --text note --features note --solver sgd", "kind --text note --features note --solver sgd"],
 ]
 
 
@@ -38,6 +40,7 @@ def table(rows: int = 3000) -> pa.Table:
             "holes": np.where(z > 1, np.nan, rng.normal(size=rows)),
             "town": rng.choice(["Bath", "Rye", "York"], rows),
             "user": [f"u{n}" for n in rng.integers(400, size=rows)],
+            "note": [" ".join(f"w{n}" for n in words) for words in rng.integers(900, size=(rows, 8))],
             "y": x + noise,
             "yes": x + noise > 0,
             "kind": np.array(["a", "b", "c"])[np.digitize(x + noise, [-1, 1])],
@@ -51,7 +54,8 @@ def commands(jobs: list[str]) -> None:
         rows = table()
         pyarrow.csv.write_csv(rows, "rows.csv")
         vectors = pa.array(np.random.default_rng(0).normal(size=(rows.num_rows, 100)).tolist())
-        pyarrow.parquet.write_table(rows.append_column("vector", vectors), "rows.parquet")
+        tags = pa.array([note.split() for note in rows["note"].to_pylist()])
+        pyarrow.parquet.write_table(rows.append_column("vector", vectors).append_column("tags", tags), "rows.parquet")
         for job in jobs:
             data = "rows.csv" if MIXED in job else "rows.parquet"
             lines = [f"train {data} --model m --quiet --target {job}", f"predict m {data} --output p.csv"]

@@ -6,8 +6,10 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from samples import houses
+from samples import FEATURES, houses
 
 import streamgd
 from streamgd.features import vocabulary
@@ -19,28 +21,50 @@ def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/curves.md", "docs/online.md"])
-def test_examples_run(cli, page):
-    houses().to_csv("houses.csv", index=False)
-    houses(seed=1).to_csv("more-houses.csv", index=False)
-    names = {}
-    for language, code in examples(page):
-        if language == "python":
-            exec(code, names)
-        for line in re.findall(r"^streamgd (.*)", code, re.MULTILINE):
-            assert cli(line)[0] == 0, line
-    assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
-
-
-def test_the_example_of_errors_prints_what_its_page_shows(cli):
+def run_page(cli, page):
+    """Runs a page's examples. Returns the names that they define, and what their commands print."""
     names, printed = {}, ""
-    for language, code in examples("docs/inference.md"):
+    for language, code in examples(page):
         if language == "python":
             exec(code, names)
         for line in re.findall(r"^streamgd (.*)", code, re.MULTILINE):
             status, output, _ = cli(line)
             assert status == 0, line
             printed += output
+    return names, printed
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/curves.md", "docs/online.md"])
+def test_examples_run(cli, page):
+    houses().to_csv("houses.csv", index=False)
+    houses(seed=1).to_csv("more-houses.csv", index=False)
+    run_page(cli, page)
+    assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
+
+
+def test_the_recipes_run(cli):
+    rng = np.random.default_rng(0)
+    Path("sales").mkdir()
+    for day in (1, 2):
+        houses(seed=day)[[*FEATURES, "price"]].to_parquet(f"sales/2027-01-0{day}.parquet")
+    teams = rng.choice(["billing", "parcels"], 200)
+    pd.DataFrame({"team": teams, "message": [f"about {team} on day {n}" for n, team in enumerate(teams)]}).to_csv(
+        "tickets.csv", index=False
+    )
+    rows = pd.DataFrame({"age": rng.uniform(18, 80, 20_000), "region": rng.choice(["North", "South"], 20_000)})
+    years, rate = rng.uniform(0.1, 1, len(rows)), np.where(rows["region"] == "South", 0.4, 0.2)
+    rows.assign(policy=rows.index // 4, log_years=np.log(years), claims=rng.poisson(rate * years)).to_parquet(
+        "policies.parquet"
+    )
+    rows.assign(amount=rng.gamma(2, 500, len(rows))).to_parquet("claims.parquet")
+    names, _ = run_page(cli, "docs/recipes.md")
+    assert streamgd.load("prices.sgd").summary()["rows"] == 1200
+    assert (pd.read_csv("routed.csv")["prediction"] == teams).all()
+    assert names["premium"] == pytest.approx(0.4 * 1000, rel=0.1)
+
+
+def test_the_example_of_errors_prints_what_its_page_shows(cli):
+    _, printed = run_page(cli, "docs/inference.md")
     [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "docs/inference.md").read_text(), re.MULTILINE | re.DOTALL)
     numbers = [re.findall(r"-?\d+\.\d+(?:e-\d+)?", text) for text in (shown, printed[printed.index("errors  ") :])]
     expected, found = ([*map(float, part[: len(numbers[0])])] for part in numbers)
