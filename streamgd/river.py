@@ -46,6 +46,11 @@ class _Estimator(base.Estimator):
             raise UsageError(f"{name} cannot change once a model has been made. Use clone({{{name!r}: ...}}).")
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the parameters that came after it."""
+        defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
+        vars(self).update(defaults | state)
+
     @property
     def _mutable_attributes(self) -> set[str]:
         return MUTABLE

@@ -48,6 +48,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(type(self)().get_params() | state)  # a pickle lacks the parameters that came after it
+
     def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = self.get_params()
         options["intercept"] = options.pop("fit_intercept")
@@ -285,6 +288,9 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_learned": list(range(len(state.get("classes_", ()))))} | state)
 
     def _loss(self) -> str:
         if self.loss not in (None, "logistic", "hinge", "softmax"):

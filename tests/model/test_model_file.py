@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import FEATURES, houses
 
@@ -54,6 +55,19 @@ def test_a_released_model_predicts_an_unseen_level_as_it_did(name, tmp_path):
 def test_a_released_pickle_opens():
     model = pickle.loads((STORED / "logistic.pickle").read_bytes())
     assert model.coefficients == streamgd.load(STORED / "logistic.sgd").coefficients
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_released_pickles_of_estimators_predict_and_learn_on():
+    frame = pd.read_csv(STORED / "houses.csv")
+    X = frame[FEATURES]
+    for estimator, target, expected in pickle.loads((STORED / "estimators.pickle").read_bytes()):
+        in_river = hasattr(estimator, "learn_one")
+        predicted = estimator.predict_many(X[:20]) if in_river else estimator.predict(X[:20])
+        assert predicted.tolist() == pytest.approx(expected)
+        (estimator.learn_many if in_river else estimator.partial_fit)(X, frame[target])
+        assert (estimator.model if in_river else estimator.model_).summary()["rows_seen"] >= 2 * len(X)
+        assert type(estimator).__name__ in repr(estimator)
 
 
 def resealed(data):
