@@ -53,7 +53,7 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
     if isinstance(earlier, Recursive) and earlier.is_exact and not request.steps:
-        earlier = earlier.as_passes(layout.size, matrix=True)
+        earlier = earlier.as_passes(layout, matrix=True)
     elif isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
     kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver]

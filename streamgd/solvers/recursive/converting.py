@@ -25,6 +25,7 @@ from streamgd.solvers.recursive.state import (
     most_positions,
     prior_of,
 )
+from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.sums import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_SLOPE, Sums
 from streamgd.solvers.weights import CENTER, INVERSE
@@ -65,8 +66,14 @@ def noise_of(state: State) -> tuple[float | None, float]:
     return pivots[TARGET_AT] / (2 * weight * freedom) if freedom >= 1 else None, weight
 
 
-def as_full_pass(state: State, objective: Objective, statistics: Statistics, size: int, matrix: bool) -> FullPass:
-    """A finished solver that has learned the same rows. Only for one output can it have the `matrix`."""
+def as_full_pass(
+    state: State, objective: Objective, statistics: Statistics, smoothing: Smoothing, matrix: bool
+) -> FullPass:
+    """A finished solver that has learned the same rows. Only for one output can it have the `matrix`.
+
+    The triangles hold the penalty of `smoothing` as if it were rows, so it is taken out again.
+    """
+    size = smoothing.layout.size
     [counters], loss = state.counters, objective.loss
     pivots, point = state.pivots[counters["leader"]], point_of(state, size)
     statistics = copy.deepcopy(statistics)
@@ -80,7 +87,9 @@ def as_full_pass(state: State, objective: Objective, statistics: Statistics, siz
         sums.diagonal[:, k] = np.maximum(curvature[at, at], 0)
     if matrix:
         sums.matrix = curvature[np.ix_(at, at)]
-        sums.gradient[:, 0] = -state.features[RIDGE, at] * point[:, 0]
+        smoothing.add_to(sums.matrix, -1.0)
+        sums.diagonal[:, 0] = np.maximum(np.diag(sums.matrix), 0)
+        sums.gradient[:] = -state.features[RIDGE, at, None] * point - smoothing.gradient(point)
     share = statistics.rows / state.evidence[counters["leader"]]  # as if it had forgotten none
     usual = 2 * statistics.weight if loss.quadratic else sums.diagonal[0].sum() * share or statistics.weight
     squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(sums.gradient, point))) * share
@@ -88,6 +97,7 @@ def as_full_pass(state: State, objective: Objective, statistics: Statistics, siz
     sums.totals[SQUARED_SLOPE] = usual * (1 if loss.classifies else squares / statistics.weight)
     basis = Basis.shifted(statistics.origin, objective.intercept)
     solver = Newton.at(point, objective, Limits(), basis, statistics, best=sums, done=True)
+    solver.variances = smoothing.variances
     solver.step = int(counters["step"])
     solver.running = Sums.empty(point[:0], 0)
     return solver
@@ -116,7 +126,10 @@ def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
     extents = np.append(_USUAL_EXTENT * spreads + shifts, np.zeros(layout.size))
     state.features[[COUNT, EXTENT], TARGET_AT] = statistics.rows, extents[0]
     sizes[0] = extents[0] = solver.objective.intercept
-    kept = np.append(0, 1 + np.flatnonzero((masses * sizes)[1:]))
+    smoothing, known = Smoothing(layout, solver.variances), masses * sizes != 0
+    for place in smoothing.places:  # a point of a grid that no row has come near has a weight from its neighbours
+        known[place] = True
+    kept = np.append(0, 1 + np.flatnonzero(known[1:]))
     at, used = np.zeros(size, np.int64), 1 + len(kept)
     at[kept] = np.arange(INTERCEPT_AT, used)
     rows = masses * statistics.rows / statistics.weight
@@ -130,15 +143,17 @@ def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
             state.shifts[:, at[levels]] = (unseen - np.average(point[levels], axis=0, weights=masses[levels]))[:, None]
     state.dense_at[1:] = at[1 : layout.width]
     state.counters["used"], state.counters["step"], state.evidence[0] = used, solver.step, statistics.rows
-    to_basis = basis.mixed(np.eye(size))[:, kept]
+    to_basis, curvature = basis.mixed(np.eye(size))[:, kept], sums.hessian().copy()
+    smoothing.add_to(curvature, 1.0, outputs)
+    roughness = np.vdot(point, smoothing.gradient(point))
     for k, (packed, pivots) in enumerate(zip(state.triangles[0], state.pivots[0], strict=True)):
         packed[[triangle.start_of(p) for p in range(INTERCEPT_AT, used)]] = point[kept, k]
         pivots[INTERCEPT_AT:used] = ridges[kept]
-        roots = _root(sums.hessian()[k::outputs, k::outputs]) @ to_basis
+        roots = _root(curvature[k::outputs, k::outputs]) @ to_basis
         rows = np.column_stack([roots @ point[kept, k], roots])
         triangle.take_rows(packed, pivots, rows, np.ones(len(rows)), zeros(pivots.shape))
         pearson = sums.totals[SQUARED_SLOPE] / sums.totals[CURVATURE] * sums.weight
-        pivots[TARGET_AT] = 2 * sums.loss * sums.weight if loss.quadratic else pearson
+        pivots[TARGET_AT] = 2 * sums.loss * sums.weight + roughness if loss.quadratic else pearson
     return state._replace(indexed_at=at[layout.width :].copy())
 
 

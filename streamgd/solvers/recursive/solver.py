@@ -27,6 +27,7 @@ from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, mo
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import FILL, Weights, room_for
@@ -49,6 +50,8 @@ class Recursive(Online):
     last_step: int | None = None
     reading: bool = False
     """A job's pass is due or under way."""
+    variances: Array = field(default_factory=lambda: np.zeros(0))
+    """Of the curves' prior, which a fit to files has left in the triangles. Empty once they have begun to forget it."""
     _joining: list[int] = field(default_factory=list)
     """The factor of each feature that `were_missing` is about to be told of."""
     _room: parts.Room | None = None
@@ -114,21 +117,25 @@ class Recursive(Online):
             assert sums
             arrays = converting.from_full_pass(earlier.method, sums, layout)
             statistics = Statistics(old.origin.copy(), old.moments.copy(), classes=old.classes.copy())
+            variances = earlier.method.variances
         else:
             assert isinstance(earlier, Recursive)
             arrays, statistics = earlier.arrays, earlier.columns
+            variances = earlier.variances
         arrays = reshaping.with_memories(arrays, _memories(request.method, request.finds_memory))
         objective = replace(request.objective, loss=earlier.objective.loss)
-        return cls(objective, request.method, request.finds_memory, statistics, arrays)
+        variances = variances[:0] if request.method.memory else variances
+        return cls(objective, request.method, request.finds_memory, statistics, arrays, variances=variances)
 
-    def as_passes(self, size: int, matrix: bool) -> Passes:
-        return Passes(converting.as_full_pass(self.arrays, self.goal, self.columns, size, matrix), scanned=True)
+    def as_passes(self, layout: Layout, matrix: bool) -> Passes:
+        smoothing = Smoothing(layout, self.variances)
+        return Passes(converting.as_full_pass(self.arrays, self.goal, self.columns, smoothing, matrix), scanned=True)
 
     def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> Epochs:
         """It predicts the same, and steps as if it had learned the rows itself."""
         known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
         layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
-        earlier = self.as_passes(layout.size, matrix=False)
+        earlier = self.as_passes(layout, matrix=False)
         new = Epochs.from_full_pass(earlier.method, replace(objective, loss=self.goal.loss), method, layout)
         new.sgd.arrays.unseen[:] = self._weights(layout).unseen
         new.sgd.arrays.outliers["count"] = self._counter("outliers")
@@ -155,7 +162,7 @@ class Recursive(Online):
             "solver": self.name,
             **self.goal.state(),
             "method": asdict(self.method),
-            **{name: getattr(self, name) for name in ("finds_memory", "last_step", "reading")},
+            **{name: getattr(self, name) for name in ("finds_memory", "last_step", "reading", "variances")},
             **{name: getattr(self.columns, name) for name in ("origin", "moments", "classes")},
             **stored.state_of(self.arrays),
         }
@@ -170,7 +177,9 @@ class Recursive(Online):
         require(classes.ndim == 1 and len(classes) <= objective.loss.labels)
         statistics, arrays = Statistics(origin, moments, classes=classes), stored.restore(state, blank, layout)
         last_step = state["last_step"] and int(state["last_step"])
-        return cls(objective, method, finds_memory, statistics, arrays, last_step, bool(state["reading"]))
+        variances = np.array(state["variances"], float).ravel()
+        require((variances > 0).all())
+        return cls(objective, method, finds_memory, statistics, arrays, last_step, bool(state["reading"]), variances)
 
     def prepare(self, job: Job) -> Needs:
         if job.on_cluster:

@@ -7,6 +7,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
 from streamgd.buffers import grown
+from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.fullpass import FullPass
@@ -14,6 +15,7 @@ from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
 from streamgd.solvers.sgd.precision import find_precision, usual_precision
+from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
@@ -125,7 +127,20 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
         arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
         solver.imagine_history()
+        if method.traits.second_order and not method.memory and len(other.freedoms):
+            _steady_curves(solver, other.freedoms, layout)
     return solver
+
+
+def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
+    """Steps do not smooth, so a point of a grid takes Newton's for all the rows behind a degree of freedom."""
+    [estimates] = solver.arrays.estimates
+    unit = solver.statistics.target_spread or 1.0 if solver.objective.loss.link is IDENTITY else 1.0
+    for (start, size, _), freedom in zip(layout.grids, freedoms, strict=True):
+        points = solver.arrays.sparse[start : start + size]
+        rows = np.maximum(points[..., COUNT], solver.evidence / max(1.0, freedom))
+        squares = (Adaptive.rate * unit * estimates["curvature"] * rows) ** 2
+        points[..., SQUARES] = np.maximum(points[..., SQUARES], squares)
 
 
 def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
@@ -137,3 +152,7 @@ def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
     if solver.evidence and not solver.method.memory:
         solver.earlier = Earlier.of(solver.arrays, solver.statistics, layout)
         solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
+        for start, size, _ in layout.grids:
+            points = solver.arrays.sparse[start : start + size]
+            usual = solver.arrays.estimates["squared_gradient"] * points[..., COUNT]
+            points[..., SQUARES] = np.minimum(points[..., SQUARES], usual)
