@@ -215,6 +215,48 @@ def test_a_warm_start_and_events_carry_a_curve_on(tmp_path):
     assert rmse(model.predict(GRID), truth(GRID) + np.cos(2 * GRID["x"])) < 0.3
 
 
+def waves(rows, columns, seed, slope=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.uniform(-3, 3, (rows, columns))).add_prefix("x")
+    mean = np.sin(X).sum(axis=1) + slope * np.cos(2 * X["x0"])
+    return X, mean + 0.3 * rng.normal(size=rows), mean
+
+
+@pytest.mark.parametrize(("columns", "rule"), [(3, "newton"), (8, "adaptive")])
+def test_events_make_curves_better_and_follow_drift_with_a_memory(columns, rule):
+    X, y, mean = waves(2000, columns, 0)
+    model = streamgd.train(X.assign(y=y), "y", curves="all")
+    before = rmse(model.predict(X), mean)
+    model.learn_many(*waves(6000, columns, 1)[:2])
+    assert model.summary()["rule"] == rule
+    assert rmse(model.predict(X), mean) < 0.8 * before
+    model.configure(memory=500)
+    X, y, mean = waves(5000, columns, 2, slope=1)
+    model.learn_many(X, y)
+    assert rmse(model.predict(X), mean) < 0.2
+
+
+def test_curves_go_from_files_to_events_and_back_as_if_all_were_files(tmp_path):
+    first, second, third = (wavy(300, seed) for seed in range(3))
+    model = streamgd.train(first, "y", curves="all", model=tmp_path / "files")
+    model.learn_many(second[["x", "z"]], second["y"])
+    model.save(tmp_path / "events")
+    mixed = streamgd.train(third, "y", warm_start=tmp_path / "events")
+    files = streamgd.train(pd.concat([second, third]), "y", warm_start=tmp_path / "files")
+    np.testing.assert_allclose(mixed.predict(GRID), files.predict(GRID), atol=1e-5)
+
+
+def test_an_event_keeps_the_part_of_a_surface_that_has_had_no_rows():
+    rng = np.random.default_rng(0)
+    a = rng.integers(0, 6, 2000)
+    b = np.clip(a + rng.integers(-1, 2, 2000), 0, 5)
+    frame = pd.DataFrame({"a": a, "b": b, "y": a * b + 0.1 * rng.normal(size=2000)})
+    model = streamgd.train(frame, "y", curves="all", interact="a:b")
+    before = model.predict_one({"a": 0, "b": 5})
+    model.learn_one({"a": 2, "b": 2}, 4)
+    assert model.predict_one({"a": 0, "b": 5}) == pytest.approx(before, abs=0.01)
+
+
 def test_text_cannot_have_a_curve():
     with pytest.raises(streamgd.UsageError, match="takes numbers and times, but 'g' is text"):
         streamgd.train(mixed(100)[0], "y", curves="g")

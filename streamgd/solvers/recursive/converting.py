@@ -132,7 +132,7 @@ def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
     kept = np.append(0, 1 + np.flatnonzero(known[1:]))
     at, used = np.zeros(size, np.int64), 1 + len(kept)
     at[kept] = np.arange(INTERCEPT_AT, used)
-    rows = masses * statistics.rows / statistics.weight
+    rows = np.where(masses > 0, masses * statistics.rows / statistics.weight, 1)
     ridges = prior_of(loss) * statistics.weight / statistics.rows * sizes**2
     ridges[0] = prior_of(loss, intercept=True) * statistics.weight / statistics.rows
     state.features[:, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]

@@ -115,6 +115,8 @@ class Epochs(Online):
         # New rows that came up more often than the old ones did would crowd them out.
         most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
         new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
+        if request.method.memory and not new.sgd.method.memory:
+            starting.loosen_curves(new.sgd, layout)
         new.sgd.configure(objective, request.method)
         new.sgd.leave_job()
         new.sgd.resize(layout.size)

@@ -143,6 +143,14 @@ def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
         points[..., SQUARES] = np.maximum(points[..., SQUARES], squares)
 
 
+def loosen_curves(solver: SGD, layout: Layout) -> None:
+    """Let them take steps as large as other weights do."""
+    for start, size, _ in layout.grids:
+        points = solver.arrays.sparse[start : start + size]
+        usual = solver.arrays.estimates["squared_gradient"] * points[..., COUNT]
+        points[..., SQUARES] = np.minimum(points[..., SQUARES], usual)
+
+
 def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
     """Prepare for a job whose rows are to count as much as the earlier ones, unless the solver is to forget."""
     if solver.method.traits.textbook:
@@ -152,7 +160,4 @@ def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
     if solver.evidence and not solver.method.memory:
         solver.earlier = Earlier.of(solver.arrays, solver.statistics, layout)
         solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
-        for start, size, _ in layout.grids:
-            points = solver.arrays.sparse[start : start + size]
-            usual = solver.arrays.estimates["squared_gradient"] * points[..., COUNT]
-            points[..., SQUARES] = np.minimum(points[..., SQUARES], usual)
+        loosen_curves(solver, layout)
