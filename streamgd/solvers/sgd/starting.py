@@ -136,19 +136,23 @@ def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
     """Steps do not smooth, so a point of a grid takes Newton's for all the rows behind a degree of freedom."""
     [estimates] = solver.arrays.estimates
     unit = solver.statistics.target_spread or 1.0 if solver.objective.loss.link is IDENTITY else 1.0
+    slowness, dense = Adaptive.rate * unit * estimates["curvature"], solver.arrays.dense
+    dense[:, SQUARES] = np.maximum(dense[:, SQUARES], (slowness * solver.evidence) ** 2)  # the curves' straight parts
     for (start, size, _), freedom in zip(layout.grids, freedoms, strict=True):
         points = solver.arrays.sparse[start : start + size]
         rows = np.maximum(points[..., COUNT], solver.evidence / max(1.0, freedom))
-        squares = (Adaptive.rate * unit * estimates["curvature"] * rows) ** 2
-        points[..., SQUARES] = np.maximum(points[..., SQUARES], squares)
+        points[..., SQUARES] = np.maximum(points[..., SQUARES], (slowness * rows) ** 2)
 
 
 def loosen_curves(solver: SGD, layout: Layout) -> None:
     """Let them take steps as large as other weights do."""
+    if not (layout.grids and solver.method.traits.second_order):
+        return
+    square, dense = solver.arrays.estimates["squared_gradient"], solver.arrays.dense
+    dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * solver.evidence)
     for start, size, _ in layout.grids:
         points = solver.arrays.sparse[start : start + size]
-        usual = solver.arrays.estimates["squared_gradient"] * points[..., COUNT]
-        points[..., SQUARES] = np.minimum(points[..., SQUARES], usual)
+        points[..., SQUARES] = np.minimum(points[..., SQUARES], square * points[..., COUNT])
 
 
 def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
