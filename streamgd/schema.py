@@ -38,7 +38,7 @@ def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, fl
         row = row.items()
     elif isinstance(row, set | frozenset):
         row = sorted(row, key=str)  # the order of a sum decides its last bit
-    elif not isinstance(row, list | tuple | np.ndarray):
+    elif not (isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim)):
         return None
     entries = []
     for item in row:

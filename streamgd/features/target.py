@@ -21,6 +21,8 @@ _NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "
 
 def spelt(value: Any) -> str:
     """A value as a level: 7, 7.0 and "7.0" are the same one. The readers do the same to whole columns."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
     if isinstance(value, str):
         text = value.strip(PADDING)
         if text in ("True", "TRUE", "False", "FALSE"):

@@ -126,3 +126,15 @@ def test_a_large_checkpoint_is_a_copy_that_a_thread_writes(tmp_path, monkeypatch
             learner.learn_one(*event)
     model.checkpoint(None)
     assert streamgd.load(tmp_path / "m").coefficients == twin.coefficients
+
+
+def test_bytes_are_the_level_that_a_table_makes_of_them():
+    model = streamgd.train(pd.DataFrame({"town": ["Évry", "Rye"] * 5, "y": [1.0, 5.0] * 5}), "y")
+    row = {"town": "Évry".encode()}
+    assert model.predict_one(row) == pytest.approx(1)
+    assert model.predict_one(row) == pytest.approx(model.predict(pd.DataFrame([row]))[0])
+
+
+def test_an_array_without_dimensions_is_refused_by_name():
+    with pytest.raises(streamgd.DataError, match="'x' is"):
+        streamgd.Model().learn_one({"x": np.array(2.0)}, 1)
