@@ -125,6 +125,7 @@ def _started(request: Request, name: str, basis: Basis, statistics: Statistics, 
 def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch | None) -> FullPass:
     """The solver for the first learning pass, now that all levels, labels and scales are known."""
     objective = request.objective.penalised(solver.objective.penalties(request.tuned))  # as chosen in an earlier job
+    request = request._replace(objective=objective)
     statistics, size = solver.statistics, layout.width + layout.size
     loss = objective.loss
     name = _name(request, layout) if solver.name == "newton" else solver.name

@@ -109,10 +109,8 @@ def test_a_chosen_penalty_stays_in_force_night_after_night(tmp_path):
     chosen = streamgd.train(days[0], "sold", l2="auto", model=tmp_path / "auto").summary()["l2"]
     streamgd.train(days[0], "sold", l2=chosen, model=tmp_path / "fixed")
     for frame in days[1:]:
-        auto, fixed = (
-            streamgd.train(frame, "sold", warm_start=path, model=path)
-            for path in (tmp_path / "auto", tmp_path / "fixed")
-        )
+        auto = streamgd.train(frame, "sold", l2="auto", warm_start=tmp_path / "auto", model=tmp_path / "auto")
+        fixed = streamgd.train(frame, "sold", warm_start=tmp_path / "fixed", model=tmp_path / "fixed")
         np.testing.assert_allclose(auto.margins(frame), fixed.margins(frame), atol=1e-4)
 
 
