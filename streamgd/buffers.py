@@ -33,7 +33,7 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Ar
     return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
 
 
-def lined(array: Array) -> Array:
+def aligned(array: Array) -> Array:
     """The floats, or a copy, in which each row fills whole cache lines from its second value on.
 
     Kernels treat the first value apart and take the others a line at a time, so they run into this padding.

@@ -61,7 +61,7 @@ class Column:
     number   float64, finite or null
     boolean  bool
     time     float64 seconds since 1970 in UTC (since midnight for a time of day), or null
-    text     string, or a dictionary of strings with int32 indices; a gap is null
+    text     string, or a dictionary of strings with int32 indices; a missing value is null
     vector   fixed_size_list<float64>[size]
     sparse   map<string, float64>, up to LARGEST in size; a name may repeat in a row, and then stands for the sum
     """

@@ -148,7 +148,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return np.concatenate([self.model_.margin_many(table) for _, table in self._tables(self._checked(X, False))])
 
     def _linear(self) -> tuple[list[str], Array]:
-        """The intercept and the coefficients of columns and levels, for each output. Flags for gaps are left out."""
+        """The intercept and the coefficients of columns and levels, for each output. Flags are left out."""
         if not hasattr(self, "model_"):
             raise AttributeError(f"This {type(self).__name__} is not fitted yet.")
         if self._wide:

@@ -57,7 +57,11 @@ def _terms(figure: Any, fit: Fitted, target: str) -> None:
     """The most important, row by row."""
     report = Report(fit, errors=False)
     found = in_panels(effects(list(report.features())))
-    shown, places, covariance = found[:_MOST_PANELS], report.place_by_name(), fit.covariance()
+    shown, places, covariance = (
+        found[:_MOST_PANELS],
+        report.place_by_name(),
+        fit.covariance() if fit.covariance else None,
+    )
     columns = 3 if len(shown) in (5, 6, 9) else min(len(shown), 4)
     rows = -(-len(shown) // columns)
     figure.set_size_inches(max(6, 3.5 * columns), 2.6 * rows + 0.6)

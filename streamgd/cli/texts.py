@@ -145,9 +145,9 @@ def _row(feature: dict[str, Any], k: int, ratio: bool) -> list[str]:
 def terms(found: list[dict[str, Any]], scale: str) -> list[str]:
     rows = [["", "kind", "importance", "degrees of freedom"]]
     for term in found:
-        freedom = "" if term["degrees_of_freedom"] is None else f"{term['degrees_of_freedom']:.1f}"
+        degrees_of_freedom = "" if term["degrees_of_freedom"] is None else f"{term['degrees_of_freedom']:.1f}"
         importance = f"{size:,.0f}" if 100 <= (size := term["importance"]) < 1e9 else f"{size:.3g}"
-        rows.append([term["name"], term["kind"], importance, freedom])
+        rows.append([term["name"], term["kind"], importance, degrees_of_freedom])
     return ["", *aligned(rows), "", f"Importance is the standard deviation of what a term adds to {scale}."]
 
 

@@ -119,7 +119,7 @@ def _from_sequence(values: Any) -> Cells:
 def _from_pandas(series: Any) -> Cells:
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
-    first = next(filterfalse(_is_gap, series), None) if series.dtype == object else None
+    first = next(filterfalse(_is_missing_word, series), None) if series.dtype == object else None
     # Arrow would make a field of every key that any dict has, which suits only Spark's vectors.
     if not isinstance(first, Mapping | set) or {"type", "values"} <= set(first):
         with suppress(pa.ArrowException, OverflowError, TypeError):
@@ -142,7 +142,7 @@ def _from_numpy(values: Array) -> Cells:
 
 def _from_objects(values: list[Any]) -> Cells:
     """Python objects. Dates, and numbers among words, go by their spelling, as in a CSV file."""
-    valid = np.array([not _is_gap(value) for value in values], bool)
+    valid = np.array([not _is_missing_word(value) for value in values], bool)
     given = list(compress(values, valid))
     if not given:
         return Cells(pa.nulls(len(values)))
@@ -150,7 +150,7 @@ def _from_objects(values: list[Any]) -> Cells:
     return cells._replace(values=arrow.spread(cells.values, valid))
 
 
-def _is_gap(value: Any) -> bool:
+def _is_missing_word(value: Any) -> bool:
     return value is None or (isinstance(value, float) and value != value)
 
 

@@ -107,7 +107,7 @@ class Reading:
                 batch = Batch(
                     draft.values,
                     np.zeros((len(draft.values), 0), np.int32),
-                    encoder.gaps,
+                    encoder.flags,
                     fold=draft.fold,
                     group=draft.group,
                 )

@@ -17,7 +17,7 @@ from streamgd.buffers import pooled
 from streamgd.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 
-PARTS = ("values", "slots", "fold", "ends", "indices", "amounts", "group")
+PARTS = ("values", "levels", "fold", "ends", "indices", "amounts", "group")
 """A file for each part of a batch. Those that the batches lack stay empty."""
 _RESERVE = 256 << 20  # left free, so that a checkpoint still fits
 Spans = list[tuple[int, int]]
@@ -84,7 +84,7 @@ class Spool:
         return fixed_bytes(self._blank) + 12 * self._entries(rows) // max(1, rows)
 
     def holds(self, rows: int) -> bool:
-        needed = {"values": 8 * self._blank.values.shape[1], "slots": 4 * self._blank.levels.shape[1]}
+        needed = {"values": 8 * self._blank.values.shape[1], "levels": 4 * self._blank.levels.shape[1]}
         needed["ends"] = 8 * bool(self.encoder.has_entries)
         needed["group"] = 8 * bool(self._size("group"))
         if any(self._size(part) < rows * size for part, size in needed.items()):
@@ -94,7 +94,7 @@ class Spool:
     def write(self, start: int, batch: Batch) -> None:
         sparse, entry = batch.sparse, self._entries(start)
         check_room(self.folder, batch.rows * fixed_bytes(batch) + 12 * len(sparse.indices))
-        by_row = {"values": batch.values, "slots": batch.levels, "fold": batch.fold, "ends": entry + sparse.starts[1:]}
+        by_row = {"values": batch.values, "levels": batch.levels, "fold": batch.fold, "ends": entry + sparse.starts[1:]}
         for part, array in by_row.items():
             self._write(part, start, array)
         self._write("group", start, batch.group)
@@ -120,8 +120,8 @@ class Spool:
         spans = [(start, stop) for start, stop in spans if start < stop]
         batch = Batch(
             self._read("values", spans, np.float64, self._blank.values.shape[1]),
-            self._read("slots", spans, np.int32, self._blank.levels.shape[1]),
-            self.encoder.gaps,
+            self._read("levels", spans, np.int32, self._blank.levels.shape[1]),
+            self.encoder.flags,
             self._sparse(spans) if self.encoder.has_entries else Sparse(),
             self._read("fold", spans if self._size("fold") else [], np.int8),
             self._read("group", spans if self._size("group") else [], np.int64),

@@ -25,7 +25,7 @@ from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
-from streamgd.features.vocabulary import Lookup, Vocabulary, slots_of
+from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
 from streamgd.schema import Column, Sample, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
@@ -70,7 +70,7 @@ class Encoder:
     ignored: list[str] = field(default_factory=list)
     """The other columns of the training data."""
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
-    gaps: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    flags: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     group: Column | None = None
     """It says which cluster a row is in."""
     group_caseless: bool = False
@@ -88,14 +88,14 @@ class Encoder:
         self.multiplied = [term for term in self.factors if term.multiplied]
         self.sparse = [term for term in self.terms if isinstance(term, SparseTerm)]
         self.smooths = [term for term in self.terms if isinstance(term, Smooth)]
-        self.starts = self.starts + [self.vocabulary.unnamed_slot(t.size) for t in self.smooths[len(self.starts) :]]
+        self.starts = self.starts + [self.vocabulary.unnamed_index(t.size) for t in self.smooths[len(self.starts) :]]
         self.columns = list(dict.fromkeys(column for term in self.terms for column in term.columns))
         self.features = [feature for term in self.dense for feature in term.features()]
         """The dense ones, without the intercept."""
         self.vocabulary.caseless = {term.name for term in self.named if term.caseless}
         self.vocabulary.sparse = {term.name for term in self.sparse}
-        if added := 1 + len(self.features) - len(self.gaps):
-            self.gaps = np.append(self.gaps, np.full(added, -1, np.int32))
+        if added := 1 + len(self.features) - len(self.flags):
+            self.flags = np.append(self.flags, np.full(added, -1, np.int32))
 
     def add(self, terms: list[Term]) -> None:
         """New dense features come last, and new factors after the others that have no multiplier."""
@@ -118,7 +118,7 @@ class Encoder:
                 self.vocabulary.admit(self.vocabulary.find(term.name, names))
 
     def check_size(self) -> None:
-        classes, features = len(self.target.labels), len(self.gaps) + self.vocabulary.size
+        classes, features = len(self.target.labels), len(self.flags) + self.vocabulary.size
         if self.sparse and classes > 2 and classes * features > MOST_WEIGHTS:
             raise DataError(
                 f"{classes:,} classes times {features:,} features are more than the {MOST_WEIGHTS:,} weights that a "
@@ -134,13 +134,13 @@ class Encoder:
 
     def terms_with(self, places: Array) -> list[str]:
         """The names of the terms that have these coefficients: the dense ones first, then width + index."""
-        width, chosen = len(self.gaps), np.zeros(len(self.gaps) + self.vocabulary.size + 1, bool)
+        width, chosen = len(self.flags), np.zeros(len(self.flags) + self.vocabulary.size + 1, bool)
         chosen[places] = True
-        flagged = chosen[np.where(self.gaps < 0, -1, width + self.gaps)]
+        flagged = chosen[np.where(self.flags < 0, -1, width + self.flags)]
         names = [f["column"] for f, used in zip(self.features, (chosen[:width] | flagged)[1:], strict=True) if used]
         owners = [term.name for term in self.named]
         names += [
-            name for name, own in zip(owners, self.vocabulary.slots(owners), strict=True) if chosen[width + own].any()
+            name for name, own in zip(owners, self.vocabulary.indices(owners), strict=True) if chosen[width + own].any()
         ]
         return list(dict.fromkeys(names)) or ["hashed levels"]
 
@@ -175,17 +175,17 @@ class Encoder:
         return [name for term in self.terms for name in term.may_read()]
 
     def layout(self) -> Layout:
-        groups, hashed = self.vocabulary.slots([term.name for term in self.factors]), self.vocabulary.hashed
+        groups, hashed = self.vocabulary.indices([term.name for term in self.factors]), self.vocabulary.hashed
         groups.append(np.arange(hashed.start, hashed.stop))
         bags, overflows = [], self.vocabulary.overflows
-        for term, own in zip(self.sparse, self.vocabulary.slots([term.name for term in self.sparse]), strict=True):
+        for term, own in zip(self.sparse, self.vocabulary.indices([term.name for term in self.sparse]), strict=True):
             if overflows(term.name) and not any(overflows(factor.name) for factor in self.factors):
                 own = np.append(own, groups[-1])
                 groups[-1] = groups[-1][:0]
             bags.append(Bag(own, term.favours_rare))
         return Layout(
             self.vocabulary.size,
-            self.gaps,
+            self.flags,
             groups,
             plain=len(self.factors) - len(self.multiplied),
             bags=tuple(bags),
@@ -205,7 +205,7 @@ class Encoder:
 
     def settle(self, means: Array) -> None:
         """Tell the terms the mean of each dense column, once training has ended."""
-        complete = zip(self.features, means[1:].tolist(), self.gaps[1:] < 0, strict=True)
+        complete = zip(self.features, means[1:].tolist(), self.flags[1:] < 0, strict=True)
         known = {feature["name"]: mean for feature, mean, is_complete in complete if is_complete}
         for term in self.terms:
             term.settle(known)
@@ -224,8 +224,8 @@ class Encoder:
         return [target, *(values for column in self.columns for values in columns.numbers(column))]
 
     def no_rows(self) -> Batch:
-        values = np.zeros((0, TARGET + len(self.gaps) + len(self.multiplied)))
-        return Batch(values, np.zeros((0, len(self.factors)), np.int32), self.gaps)
+        values = np.zeros((0, TARGET + len(self.flags) + len(self.multiplied)))
+        return Batch(values, np.zeros((0, len(self.factors)), np.int32), self.flags)
 
     def draft(
         self, rows: pa.RecordBatch, bad: Array | None = None, skip: bool = False, weight: Array | None = None
@@ -241,12 +241,12 @@ class Encoder:
         used, skipped = self._usable(values, odd, weight is not None or self.weight in table.arrays, bad, skip)
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
-        suspects = np.flatnonzero(odd[TARGET : TARGET + len(self.gaps)])
+        suspects = np.flatnonzero(odd[TARGET : TARGET + len(self.flags)])
         incomplete = np.array([j for j in suspects if np.isnan(values[:, TARGET + j]).any()], int)
         levels = None
         lookups = [self.vocabulary.find(term.name, term.levels(table), used) for term in self.factors]
         if not any(len(lookup.new_keys) for lookup in lookups):
-            levels, lookups = slots_of(lookups, len(values)), []
+            levels, lookups = indices_of(lookups, len(values)), []
         entries = [self._entries(term, table, used) for term in self.sparse]
         positions = [[own if used is None else own[used] for own in term.positions(table)] for term in self.smooths]
         draft = Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
@@ -324,18 +324,18 @@ class Encoder:
             except RowError as error:
                 raise RowError(error.message, draft.source_row(error.row)) from None
         if admit:
-            self.admit_gaps(draft.incomplete)
+            self.admit_flags(draft.incomplete)
             for lookup in [*draft.lookups, *(lookup for _, lookup in draft.entries)]:
                 self.vocabulary.admit(lookup)
             self.check_size()
-        levels = slots_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
+        levels = indices_of(draft.lookups, len(draft.values)) if draft.levels is None else draft.levels
         return Batch(
-            draft.values, levels, self.gaps, side_by_side(draft.entries, draft.smooth), draft.fold, draft.group
+            draft.values, levels, self.flags, side_by_side(draft.entries, draft.smooth), draft.fold, draft.group
         )
 
-    def admit_gaps(self, columns: Array) -> None:
-        for j in columns[self.gaps[columns] < 0]:
-            self.gaps[j] = self.vocabulary.unnamed_slot()
+    def admit_flags(self, columns: Array) -> None:
+        for j in columns[self.flags[columns] < 0]:
+            self.flags[j] = self.vocabulary.unnamed_index()
 
     def probe(self, target: Target, more: list[Term]) -> "Encoder":
         """A throwaway encoder that finds what this one would refuse, once it had the further terms."""
@@ -344,7 +344,7 @@ class Encoder:
 
     def blank(self) -> Self:
         """For a worker: the same terms with no levels, since the driver alone decides which keep their names."""
-        return replace(self, vocabulary=Vocabulary(NO_BUDGET), gaps=np.zeros(0, np.int32), starts=[])
+        return replace(self, vocabulary=Vocabulary(NO_BUDGET), flags=np.zeros(0, np.int32), starts=[])
 
     def merge(self, other: "Encoder") -> Renumbering:
         """Take in the labels, levels and flags that a `blank` copy has met."""
@@ -353,14 +353,14 @@ class Encoder:
             self.target.number(other.target.labels, labels, admit=True)
         except RowError as error:
             raise DataError(error.message[0].upper() + error.message[1:]) from None
-        indices, flagged = np.zeros(other.vocabulary.size, np.intp), np.flatnonzero(other.gaps >= 0)
-        self.admit_gaps(flagged)
-        indices[other.gaps[flagged]] = self.gaps[flagged]
+        indices, flagged = np.zeros(other.vocabulary.size, np.intp), np.flatnonzero(other.flags >= 0)
+        self.admit_flags(flagged)
+        indices[other.flags[flagged]] = self.flags[flagged]
         for term, start, theirs in zip(self.smooths, self.starts, other.starts, strict=True):
             indices[theirs : theirs + term.size] = np.arange(start, start + term.size)
         owners = list(other.vocabulary.owners)
         for owner, own, names in zip(
-            owners, other.vocabulary.slots(owners), other.vocabulary.levels(owners), strict=True
+            owners, other.vocabulary.indices(owners), other.vocabulary.levels(owners), strict=True
         ):
             self.vocabulary.admit(lookup := self.vocabulary.find(owner, names))
             indices[own] = lookup.found[: len(names)]
@@ -375,7 +375,7 @@ class Encoder:
             "offset": self.offset,
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
-            "flags": self.gaps,
+            "flags": self.flags,
             "cluster": self.group and asdict(self.group),
             "cluster_caseless": self.group_caseless,
             "absorbed": self.absorbed,
@@ -396,7 +396,7 @@ class Encoder:
         encoder.group_caseless = bool(state.get("cluster_caseless"))
         encoder.absorbed = list(state.get("absorbed", ()))
         encoder.references = dict(state.get("references", {}))
-        require(len(encoder.gaps) == len(flags), len(encoder.smooths) == len(starts))
+        require(len(encoder.flags) == len(flags), len(encoder.smooths) == len(starts))
         require(*(0 <= start <= vocabulary.size - t.size for start, t in zip(starts, encoder.smooths, strict=True)))
         return encoder
 

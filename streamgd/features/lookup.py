@@ -7,12 +7,12 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.jit import helper, kernel, pointer, prefetch
 
-NAMES, BYTES, SLOTS, HASHED = range(4)
-"""A vocabulary's counts. HASHED is the first slot of the hashed table, or 0 while there is none."""
-KEY, OWNER, SLOT, END = range(4)
+NAMES, BYTES, SIZE, HASHED = range(4)
+"""A vocabulary's counts. HASHED is the first index of the hashed table, or 0 while there is none."""
+KEY, OWNER, INDEX, END = range(4)
 """What is kept of each name."""
 UNUSED, UNKNOWN = -2, -1
-"""In place of a slot: no row has the string, or it has no slot yet."""
+"""In place of an index: no row has the string, or it has no index yet."""
 GROUP = 256
 """So many strings or rows are worked on together, which keeps them in the cache."""
 _AHEAD = 12
@@ -112,7 +112,7 @@ def padded_key(seed: int, address: int, length: int) -> np.int64:
 
 @helper
 def _probe(table: Array, key: int) -> int:
-    """The key's place, or the free one that it would take. A row holds a key and its slot + 1."""
+    """The key's place, or the free one that it would take. A row holds a key and its index + 1."""
     place = key & (len(table) - 1)
     while table[place, 1] and table[place, 0] != key:
         place = (place + 1) & (len(table) - 1)
@@ -120,23 +120,23 @@ def _probe(table: Array, key: int) -> int:
 
 
 @helper
-def slot_of(table: Array, key: int) -> int:
+def index_of(table: Array, key: int) -> int:
     """Or UNKNOWN."""
     return int(table[_probe(table, key), 1] - 1)
 
 
 @helper
 def give_name(store: Store, owner: int, key: int, address: int, length: int) -> int:
-    """Returns the slot of a name that is new."""
+    """Returns the index of a name that is new."""
     table, names, text, counts, sizes = store
     for p in range(length):
         text[counts[BYTES] + p] = pointer(address, np.uint8)[p]
-    slot, name, place = counts[SLOTS], names[counts[NAMES]], _probe(table, key)
-    name[KEY], name[OWNER], name[SLOT], name[END] = key, owner, slot, counts[BYTES] + length
-    table[place, 0], table[place, 1] = key, slot + 1
-    counts[NAMES], counts[BYTES], counts[SLOTS] = counts[NAMES] + 1, name[END], slot + 1
+    index, name, place = counts[SIZE], names[counts[NAMES]], _probe(table, key)
+    name[KEY], name[OWNER], name[INDEX], name[END] = key, owner, index, counts[BYTES] + length
+    table[place, 0], table[place, 1] = key, index + 1
+    counts[NAMES], counts[BYTES], counts[SIZE] = counts[NAMES] + 1, name[END], index + 1
     sizes[owner] += 1
-    return int(slot)
+    return int(index)
 
 
 @helper
@@ -196,7 +196,7 @@ def find_keys(table: Array, hashed: int, buckets: int, out: Found) -> int:
 
 @helper
 def _look_up(start: int, stop: int, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """Put the slot of each of these entries into `found`.
+    """Put the index of each of these entries into `found`.
 
     Those without one are moved up to `start` with their keys, and the place after them is returned. Another
     thread may be adding to the table: that can only turn a hit into a miss, which `add` settles.
@@ -232,10 +232,10 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
         for w in range(count):
             u = waiting[w]
             place = np.uint64((keys[u] + distance) & (len(table) - 1))
-            slot, other = table[place, 1] - 1, table[place, 0] != keys[u]
-            found[entries[u]], waiting[np.uint64(left)] = UNKNOWN if other else slot, u
-            goes_on = other & (slot >= 0)
-            least |= slot
+            index, other = table[place, 1] - 1, table[place, 0] != keys[u]
+            found[entries[u]], waiting[np.uint64(left)] = UNKNOWN if other else index, u
+            goes_on = other & (index >= 0)
+            least |= index
             prefetch(table, 2 * (np.int64(place) + goes_on))
             left += goes_on
         count, distance = left, distance + 1
@@ -244,7 +244,7 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
 
 @kernel
 def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int, store: Store, budget: Budget) -> None:
-    """Give a slot to every string that `find` missed: its own while the budget lasts, then a shared one."""
+    """Give an index to every string that `find` missed: its own while the budget lasts, then a shared one."""
     table, _, _, counts, sizes = store
     most_names, most_bytes, always_named, buckets, _ = budget
     for u in range(len(entries)):
@@ -254,8 +254,8 @@ def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int,
             found[entry] = table[place, 1] - 1
         elif sizes[owner] >= always_named and (counts[NAMES] >= most_names or counts[BYTES] >= most_bytes):
             if not counts[HASHED]:
-                counts[HASHED] = counts[SLOTS]
-                counts[SLOTS] += buckets
+                counts[HASHED] = counts[SIZE]
+                counts[SIZE] += buckets
             found[entry] = bucket(keys[u], counts[HASHED], buckets)
         else:
             start, length = extent(strings, entry)
@@ -275,14 +275,14 @@ def index(names: Array, table: Array) -> None:
     for n in range(len(names)):
         prefetch(table, 2 * (names[min(n + _AHEAD, len(names) - 1), KEY] & (len(table) - 1)))
         place = _probe(table, names[n, KEY])
-        table[place, 0], table[place, 1] = names[n, KEY], names[n, SLOT] + 1
+        table[place, 0], table[place, 1] = names[n, KEY], names[n, INDEX] + 1
 
 
 @kernel
-def gather(columns: Array, slots: Array) -> None:
-    """slots[i, c] = found[indices[i]], where columns[c] holds the addresses of `indices` and `found`."""
-    for start in range(0, len(slots), GROUP):
+def gather(columns: Array, levels: Array) -> None:
+    """levels[i, c] = found[indices[i]], where columns[c] holds the addresses of `indices` and `found`."""
+    for start in range(0, len(levels), GROUP):
         for c in range(len(columns)):
             indices, found = pointer(columns[c, 0], np.uint32), pointer(columns[c, 1], np.int32)
-            for i in range(start, min(start + GROUP, len(slots))):
-                slots[np.uint64(i), c] = found[indices[i]]
+            for i in range(start, min(start + GROUP, len(levels))):
+                levels[np.uint64(i), c] = found[indices[i]]

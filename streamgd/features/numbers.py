@@ -16,17 +16,17 @@ _AHEAD = 16  # columns
 
 
 def floats(column: Column, array: pa.Array) -> list[Array]:
-    """A column that is not text as one array of floats, or several for a vector. A gap is NaN; time is in days."""
+    """A column that is not text as one array of floats, or several for a vector. Missing is NaN; time is in days."""
     if column.kind == "vector":
         items = array.values.slice(array.offset * column.size, len(array) * column.size)
-        matrix = _with_gaps(items).reshape(len(array), column.size)
+        matrix = _with_nans(items).reshape(len(array), column.size)
         valid = validity(array)
         return list((matrix if valid is None else np.where(valid[:, None], matrix, np.nan)).T)
-    values = _with_gaps(array)
+    values = _with_nans(array)
     return [values / SECONDS_IN_A_DAY if column.kind == "time" else values]
 
 
-def _with_gaps(array: pa.Array) -> Array:
+def _with_nans(array: pa.Array) -> Array:
     values, valid = to_numpy(array).astype(float, copy=False), validity(array)
     return values if valid is None else np.where(valid, values, np.nan)
 
@@ -36,7 +36,7 @@ def constant(value: float, rows: int) -> Array:
 
 
 def as_rows(columns: list[Array]) -> tuple[Array, Array]:
-    """The columns side by side, and which of them hold a gap or too large a number."""
+    """The columns side by side, and which of them hold a missing value or too large a number."""
     values, odd = pooled((len(columns[0]), len(columns))), np.zeros(len(columns), bool)
     _transpose(np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns]), values, odd)
     return values, odd

@@ -16,9 +16,9 @@ def reference_indices(references: dict[str, str], factors: list[Factor], vocabul
     for term in factors if references else ():
         wanted = [references.get(column.name) for column in term.columns if column.kind == "text"]
         if len(wanted) == 1 and wanted[0] is not None:
-            indices.append(vocabulary.slot(term.name, wanted[0], admit=False))
+            indices.append(vocabulary.index(term.name, wanted[0], admit=False))
         elif any(level is not None for level in wanted):
-            [own], [names] = vocabulary.slots([term.name]), vocabulary.levels([term.name])
+            [own], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
             fold = str.lower if term.caseless else str
             sought = {(part, fold(level)) for part, level in enumerate(wanted) if level is not None}
             pairs = zip(own.tolist(), names.to_pylist(), strict=True)
@@ -29,6 +29,6 @@ def reference_indices(references: dict[str, str], factors: list[Factor], vocabul
 def check_references(references: dict[str, str], vocabulary: Vocabulary) -> None:
     """Once all levels are known."""
     for column, level in references.items():
-        if vocabulary.slot(column, level, admit=False) < 0:
+        if vocabulary.index(column, level, admit=False) < 0:
             levels = vocabulary.levels([column])[0][:_MOST_SUGGESTED].to_pylist()
             raise UsageError(f"--reference: {column!r} has no level {level!r}.{suggestion(level, levels)}")

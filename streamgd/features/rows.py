@@ -180,7 +180,7 @@ class Rows:
         encoder, event = self.encoder, row.event
         values = np.array([[weight, row.offset, y, *self._numbers(event)]])
         if admit and math.isnan(values.sum()):
-            encoder.admit_gaps(np.flatnonzero(np.isnan(values[0, TARGET:])))
+            encoder.admit_flags(np.flatnonzero(np.isnan(values[0, TARGET:])))
         found = [self._indices_of(term.name, [term.level(event)], admit)[0] for term in encoder.factors]
         levels = np.array([found], np.int32)
         indices, amounts = [], []
@@ -200,7 +200,7 @@ class Rows:
             indices += smooth.indices.tolist()
             amounts += smooth.values.tolist()
         sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
-        return Batch(values, levels, encoder.gaps, sparse if encoder.has_entries else Sparse())
+        return Batch(values, levels, encoder.flags, sparse if encoder.has_entries else Sparse())
 
     def _looked_up(self, owner: str, names: Any, admit: bool) -> list[int]:
         lookup = self.encoder.vocabulary.find(owner, names)

@@ -1,4 +1,4 @@
-"""The vocabulary: a numbered slot for each level of each text column, in bounded memory."""
+"""The vocabulary: a feature index for each level of each text column, in bounded memory."""
 
 import functools
 import zlib
@@ -16,10 +16,10 @@ from streamgd.features.lookup import (
     END,
     GROUP,
     HASHED,
+    INDEX,
     NAMES,
     OWNER,
-    SLOT,
-    SLOTS,
+    SIZE,
     UNUSED,
     Budget,
     Found,
@@ -40,10 +40,10 @@ class Lookup(NamedTuple):
     indices: Array
     """Each row's entry among the strings."""
     found: Array
-    """For each entry, and then for null: its slot, UNKNOWN or UNUSED."""
+    """For each entry, and then for null: its index, UNKNOWN or UNUSED."""
     new_entries: Array
     new_keys: Array
-    """Of those without a slot, in the order of the rows."""
+    """Of those without an index, in the order of the rows."""
 
 
 def addresses(strings: pa.Array | Slices) -> Strings:
@@ -93,7 +93,7 @@ def _lower(strings: pa.Array) -> pa.Array:
 
 @dataclass
 class Vocabulary:
-    """Any thread may `find`. Only the thread that learns may `admit`, so that slots follow the rows' order."""
+    """Any thread may `find`. Only the thread that learns may `admit`, so that indices follow the rows' order."""
 
     budget: Budget = field(default_factory=lambda: BUDGET)
     owners: dict[str, int] = field(default_factory=dict)
@@ -128,7 +128,7 @@ class Vocabulary:
 
     @property
     def size(self) -> int:
-        return int(self.counts[SLOTS])
+        return int(self.counts[SIZE])
 
     @property
     def hashed(self) -> range:
@@ -146,9 +146,9 @@ class Vocabulary:
         budget = self.budget
         return budget._replace(names=min(budget.names, budget.sparse_names)) if owner in self.sparse else budget
 
-    def unnamed_slot(self, count: int = 1) -> int:
+    def unnamed_index(self, count: int = 1) -> int:
         """The first of so many."""
-        self.counts[SLOTS] += count
+        self.counts[SIZE] += count
         return self.size - count
 
     def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
@@ -206,7 +206,7 @@ class Vocabulary:
         names = min((budget.names for budget in budgets), default=0) - len(self.names)
         return max(0, names), max(0, self.budget.text_bytes - len(self.text))
 
-    def slot(self, owner: str, level: str, admit: bool) -> int:
+    def index(self, owner: str, level: str, admit: bool) -> int:
         levels = self.find(owner, from_strings([level]))
         if admit:
             self.admit(levels)
@@ -218,12 +218,12 @@ class Vocabulary:
         spans = [self.owners.get(owner) for owner in owners]
         return [order[:0] if n is None else order[ends[n] - self.sizes[n] : ends[n]] for n in spans]
 
-    def slots(self, owners: list[str]) -> list[Array]:
-        """The slots of each column's named levels, in the order of their arrival."""
-        return [self.names[positions, SLOT] for positions in self._positions(owners)]
+    def indices(self, owners: list[str]) -> list[Array]:
+        """The indices of each column's named levels, in the order of their arrival."""
+        return [self.names[positions, INDEX] for positions in self._positions(owners)]
 
     def levels(self, owners: list[str]) -> list[pa.Array]:
-        """The names that go with `slots`. A missing level is the empty string."""
+        """The names that go with `indices`. A missing level is the empty string."""
         strings = strings_in(self.text, self.names[:, END])
         return [strings.take(from_numpy(positions)) for positions in self._positions(owners)]
 
@@ -234,7 +234,7 @@ class Vocabulary:
             "first_hashed": self.hashed.start,
             "terms": list(self.owners),
             "term": self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners))),
-            "index": self.names[:, SLOT].astype(np.int32),
+            "index": self.names[:, INDEX].astype(np.int32),
             "end": self.names[:, END].astype(np.int32),
             "text": self.text,
         }
@@ -245,13 +245,13 @@ class Vocabulary:
         owners, text, size = state["terms"], state["text"], state["size"]
         budget = Budget(**{key: int(value) for key, value in state["budget"].items()})
         names = np.zeros((len(state["index"]), 4), np.int64)
-        for place, key in ((OWNER, "term"), (SLOT, "index"), (END, "end")):
+        for place, key in ((OWNER, "term"), (INDEX, "index"), (END, "end")):
             names[:, place] = state[key]
         hashed = range(state["first_hashed"], state["first_hashed"] + budget.buckets * (state["first_hashed"] > 0))
         require(
             text.dtype == np.uint8 and text.shape == (names[-1, END] if len(names) else 0,),
             min(budget) > 0 and 0 <= hashed.start <= hashed.stop <= size < 1 << 31,
-            within(names[:, SLOT], 0, size) and within(names[:, OWNER], 0, len(set(owners))),
+            within(names[:, INDEX], 0, size) and within(names[:, OWNER], 0, len(set(owners))),
             within(np.diff(names[:, END], prepend=0), 0, 1 << 31),
         )
         if len(names):
@@ -263,13 +263,13 @@ class Vocabulary:
                 strings = pc.if_else(from_numpy(lowered[names[:, OWNER]]), _lower(strings), strings)
             lookup.rehash(names, addresses(strings), np.array([*map(seed_of, owners)]), lowered)
         counts = np.zeros(4, np.int64)
-        counts[[NAMES, BYTES, SLOTS, HASHED]] = len(names), len(text), size, hashed.start
+        counts[[NAMES, BYTES, SIZE, HASHED]] = len(names), len(text), size, hashed.start
         sizes = np.bincount(names[:, OWNER], minlength=len(owners))
         return cls(budget, {owner: n for n, owner in enumerate(owners)}, sizes, counts, names, text.copy(), caseless)
 
 
-def slots_of(lookups: list[Lookup], rows: int) -> Array:
-    slots = pooled((rows, len(lookups)), np.int32)
+def indices_of(lookups: list[Lookup], rows: int) -> Array:
+    indices = pooled((rows, len(lookups)), np.int32)
     if lookups:
-        lookup.gather(np.array([(levels.indices.ctypes.data, levels.found.ctypes.data) for levels in lookups]), slots)
-    return slots
+        lookup.gather(np.array([(levels.indices.ctypes.data, levels.found.ctypes.data) for levels in lookups]), indices)
+    return indices

@@ -146,7 +146,7 @@ class Walker:
             marks=np.array([mark for mark in rows.values.marks if isinstance(mark, float)], float),
             least_target=-math.inf if encoder.target.least is None else float(encoder.target.least),
             products=np.array(products, walking.PRODUCT),
-            flags=encoder.gaps,
+            flags=encoder.flags,
             owners=owners,
             meets_keys=self._meets_keys,
             takes_keys=bool(encoder.sparse),

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT
-from streamgd.features.lookup import BYTES, NAMES, Owner, Store, bucket, give_name, key_of, slot_of
+from streamgd.features.lookup import BYTES, NAMES, Owner, Store, bucket, give_name, index_of, key_of
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT, add_value, scale
 from streamgd.features.terms.term import JOINT
 from streamgd.jit import helper, kernel, pointer, prefetch, reference
@@ -405,7 +405,7 @@ def _look_up(w: Walk) -> None:
     for n in range(tally.entries):
         entry = w.room.entries[n]
         if entry.index < 0:
-            entry.index = slot_of(w.store.table, entry.hash)
+            entry.index = index_of(w.store.table, entry.hash)
         if entry.index < 0 and w.plan.owners[entry.owner].hashed:
             entry.index = bucket(entry.hash, w.plan.owners[entry.owner].hashed, w.plan.buckets)
         tally.new_names += entry.index < 0
@@ -475,7 +475,7 @@ def _admit(w: Walk) -> bool:
     for n in range(tally.entries):
         entry = w.room.entries[n]
         if entry.index < 0:
-            entry.index = slot_of(w.store.table, entry.hash)  # an earlier entry may have the same name
+            entry.index = index_of(w.store.table, entry.hash)  # an earlier entry may have the same name
         if entry.index < 0:
             owner = w.plan.owners[entry.owner].number
             entry.index = give_name(w.store, owner, entry.hash, w.room.text + entry.start, entry.length)

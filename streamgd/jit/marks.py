@@ -68,7 +68,7 @@ def copy_record(source: Any, destination: Any) -> None:
 def spans(start: int, stop: int) -> Iterator[Any]:
     """Indices that each pick `LANES` floats of a 1-D array, as a vector with + - * /, sqrt, min and max.
 
-    The last reaches past `stop`, so the array must come from `buffers.lined`, or be read with `within`.
+    The last reaches past `stop`, so the array must come from `buffers.aligned`, or be read with `within`.
     In Python a vector has one lane, and is just a float.
     """
     return iter(range(start, stop))

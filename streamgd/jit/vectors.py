@@ -121,7 +121,7 @@ def _place(context: Any, builder: Any, signature: Any, values: Any, stop: Any = 
     address = builder.gep(array.data, [start], inbounds=True)
     if context.enable_boundscheck:
         end = builder.add(start, start.type(LANES))
-        if stop is None:  # in a lined array a span is a cache line, whose rest is padding
+        if stop is None:  # in an aligned array a span is a cache line, whose rest is padding
             misaligned = builder.and_(builder.ptrtoint(address, start.type), start.type(8 * LANES - 1))
             end = builder.select(cgutils.is_null(builder, misaligned), builder.add(start, start.type(1)), end)
         else:

@@ -73,7 +73,7 @@ class Effect:
         return math.hypot(spread, *(feature["effect"] for feature in self._of_kind("missing")))
 
     @property
-    def freedom(self) -> float | None:
+    def degrees_of_freedom(self) -> float | None:
         """Unknown for many levels, which are shrunk, and after SGD."""
         if smooth := self.smooth:
             own = smooth["degrees_of_freedom"]
@@ -82,7 +82,12 @@ class Effect:
         return None if count >= MANY_LEVELS else float(count)
 
     def summary(self) -> dict[str, Any]:
-        return {"name": self.name, "kind": self.kind, "importance": self.importance, "degrees_of_freedom": self.freedom}
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "importance": self.importance,
+            "degrees_of_freedom": self.degrees_of_freedom,
+        }
 
 
 def effects(features: list[Feature]) -> list[Effect]:

@@ -1,7 +1,7 @@
 """The fitted model: terms, coefficients and results. It scores and reports, and knows nothing of training."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -65,12 +65,16 @@ class Fitted:
     """For classical errors, or why there are none. It takes work, and the solver's state."""
     intervals: "Intervals | None" = None
     """If predictions are to have them."""
-    covariance: Callable[[], Array | None] = lambda: None
+    covariance: Callable[[], Array | None] | None = None
     """Of all coefficients, for the bands of curves."""
 
     @property
     def loss(self) -> Loss:
         return self.outcome.loss
+
+    def without_solver(self) -> Self:
+        """All that scoring needs, to send to workers."""
+        return replace(self, information=None, covariance=None)
 
     def baseline(self, sample: Callable[[], Batch]) -> Array:
         """The margins of the best model that uses no column. Where training has not found it, a sample decides."""

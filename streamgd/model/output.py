@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -49,7 +48,7 @@ def write_parts(fitted: Fitted, source: Source, given: Settings, keep: Sequence[
     """
     if folder is None:
         raise UsageError("On a cluster, predict writes a folder of Parquet files. Name it with --output.")
-    oddities, arguments = Counter[str](), (replace(fitted, information=None), source, given, keep)
+    oddities, arguments = Counter[str](), (fitted.without_solver(), source, given, keep)
     with connected(given, source) as workers, replacing_folder(folder, "part-*.parquet") as draft:
         results = workers.results(_part, [[shard] for shard in workers.shards], arguments, Supervisor())
         for number, (data, more) in enumerate(results):

@@ -69,7 +69,7 @@ class Report:
         terms: list[NamedTerm] = [*encoder.factors, *encoder.sparse]
         owners = [term.name for term in terms]
         for c, (term, indices, levels) in enumerate(
-            zip(terms, vocabulary.slots(owners), vocabulary.levels(owners), strict=True)
+            zip(terms, vocabulary.indices(owners), vocabulary.levels(owners), strict=True)
         ):
             unseen = self.weights.unseen[c] if c < len(encoder.factors) else np.zeros(self.fit.loss.outputs)
             yield from self._named(term, indices, levels, unseen, most)

@@ -55,7 +55,7 @@ class Margins:
                 yield [*map(real, -scaling[CENTER, places] @ slopes[places])]
                 continue
             for j, value in zip(places, term.sql_features(self.row), strict=True):
-                flag = self.weights.sparse[encoder.gaps[j]] if encoder.gaps[j] >= 0 else 0.0
+                flag = self.weights.sparse[encoder.flags[j]] if encoder.flags[j] >= 0 else 0.0
                 if_missing = slopes[j] * (scaling[FILL, j] - scaling[CENTER, j]) + flag
                 yield [
                     f"COALESCE({real(slope)} * ({value} - {real(scaling[CENTER, j])}), {real(constant)})"
@@ -65,7 +65,7 @@ class Margins:
     def _sparse(self) -> Iterator[list[str]]:
         encoder, vocabulary = self.fitted.encoder, self.fitted.encoder.vocabulary
         for term in encoder.sparse:
-            [indices], [names] = vocabulary.slots([term.name]), vocabulary.levels([term.name])
+            [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
             weights = dict(zip(names.to_pylist(), self.weights.sparse[indices], strict=True))
             if listing := term.sql_listing(self.row):
                 unscaled = {name: own / term.scale_of(name) for name, own in weights.items()}
@@ -87,7 +87,7 @@ class Margins:
         encoder, vocabulary = self.fitted.encoder, self.fitted.encoder.vocabulary
         for term, unseen in zip(encoder.factors, self.weights.unseen, strict=True):
             self._check_named(term.name)
-            [indices], [names] = vocabulary.slots([term.name]), vocabulary.levels([term.name])
+            [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
             levels = (pc.utf8_lower(names) if term.caseless else names).to_pylist()
             effects = self._looked_up(
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen

@@ -25,7 +25,7 @@ from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.inference.sources import factored
 from streamgd.solvers.passes import Scan
-from streamgd.solvers.pilot import constant_point
+from streamgd.solvers.pilot import constant_coefficients
 from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.state import restored_statistics, statistics_state
 from streamgd.solvers.statistics import Statistics
@@ -57,7 +57,7 @@ class Absorbing(Solver):
     limits: Limits
     basis: Basis
     scan: Statistics
-    point: Array
+    coefficients: Array
     """The coefficients on trial."""
     best: Array
     progress: Progress = field(default_factory=Progress)
@@ -86,8 +86,8 @@ class Absorbing(Solver):
     def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
         objective, statistics = request.objective, Statistics.about(sample.rows)
         basis = Basis.shifted(statistics.origin, objective.intercept).decorrelated(sample.rows)
-        point = constant_point(objective, sample.rows)[:, 0]
-        return cls(objective, request.limits, basis, statistics, point, point)
+        coefficients = constant_coefficients(objective, sample.rows)[:, 0]
+        return cls(objective, request.limits, basis, statistics, coefficients, coefficients)
 
     def state(self) -> State:
         return {
@@ -96,7 +96,7 @@ class Absorbing(Solver):
             "limits": asdict(self.limits),
             "basis": self.basis.state(),
             "statistics": statistics_state(self.scan),
-            "coefficients": self.point,
+            "coefficients": self.coefficients,
             "best": self.best,
             "progress": asdict(self.progress),
             "eventless": self.eventless.view(np.uint8),
@@ -106,15 +106,17 @@ class Absorbing(Solver):
     @classmethod
     def restore(cls, state: State, layout: Layout) -> Self:
         objective, statistics = Objective.restore(state), restored_statistics(state["statistics"])
-        point, best = (np.array(state[key], float) for key in ("coefficients", "best"))
-        require(len(statistics.origin) == layout.width, point.ndim == 1, point.shape == best.shape)
-        require(layout.width <= len(point) <= layout.width + layout.size, len(state["eventless"]) in (0, layout.size))
+        coefficients, best = (np.array(state[key], float) for key in ("coefficients", "best"))
+        require(len(statistics.origin) == layout.width, coefficients.ndim == 1, coefficients.shape == best.shape)
+        require(
+            layout.width <= len(coefficients) <= layout.width + layout.size, len(state["eventless"]) in (0, layout.size)
+        )
         return cls(
             objective,
             Limits(**state["limits"]),
             Basis.restore(state["basis"], objective.intercept, layout.width),
             statistics,
-            point,
+            coefficients,
             best,
             Progress(**state["progress"]),
             state["eventless"] > 0,
@@ -134,7 +136,7 @@ class Absorbing(Solver):
         design = Design.without(self.basis, layout, factors)
         _check_size(design, job)
         start = 0.1 * min(1.0, self.scan.means[0] or 1.0) if loss.link is LOG and not self.step else 0.0
-        weights = self._weights(self.point, layout)
+        weights = self._weights(self.coefficients, layout)
         self._running = Curvature(Asked(loss, weights, design, factors, 0.0, self.eventless, start))
         self._running.activity = f"Pass {self.passes + 1}"
         self._running.learns = True
@@ -143,14 +145,16 @@ class Absorbing(Solver):
     def solved(self, job: Job) -> Solver:
         layout, sums = job.layout, self._running
         new = replace(self, progress=replace(self.progress, scanned=True), _running=None)
-        new.point, new.best = (grown(point, layout.width + layout.size) for point in (self.point, self.best))
+        new.coefficients, new.best = (
+            grown(coefficients, layout.width + layout.size) for coefficients in (self.coefficients, self.best)
+        )
         if sums:
             progress = new.progress
             progress.passes += 1
             if progress.loss is None or sums.loss <= progress.loss * (1 + _TOLERANCE):
                 new._advance(sums, layout)
             else:
-                new.point = (new.point + new.best) / 2
+                new.coefficients = (new.coefficients + new.best) / 2
             progress.done |= progress.passes >= (self.limits.epochs or _MOST_PASSES)
             progress.done |= progress.step >= (self.limits.max_steps or np.inf)
         return new
@@ -162,12 +166,12 @@ class Absorbing(Solver):
         progress, features = self.progress, sums.question.design.features
         reduced = sums.reduced(Shrinking.none(layout.size, sums.question.factors))
         factor = factored(sums, reduced, self.scan, layout, None)
-        step = self.point[features]  # an aliased coefficient goes to 0, and the others take over its work
+        step = self.coefficients[features]  # an aliased coefficient goes to 0, and the others take over its work
         step[factor.kept] = step[0] = 0
         step += factor.solve(reduced.gradient - reduced.matrix @ step)
-        self.best, self.point = self.point, self.point.copy()
-        self.point[features] -= step
-        self.point[layout.width :] -= reduced.fits[:, -1] - reduced.fits[:, :-1] @ step
+        self.best, self.coefficients = self.coefficients, self.coefficients.copy()
+        self.coefficients[features] -= step
+        self.coefficients[layout.width :] -= reduced.fits[:, -1] - reduced.fits[:, :-1] @ step
         progress.step += 1
         if sums.question.added_to_targets:
             self.eventless = (sums.by_level(ROWS) > 0) & (sums.by_level(EVENTS) == 0)
@@ -179,7 +183,7 @@ class Absorbing(Solver):
             progress.loss = max(0.0, sums.loss - promise)
             progress.done = True
             progress.converged = reduced.converged
-            self.best = self.point
+            self.best = self.coefficients
             self.found = self._information(sums, reduced, np.sort(factor.kept), layout)
 
     def _information(self, sums: Curvature, reduced: Reduced, kept: Array, layout: Layout) -> Information:
@@ -228,14 +232,14 @@ class Absorbing(Solver):
         return self.progress.done
 
     def check_finite(self) -> None:
-        if not np.isfinite(self.point).all():
+        if not np.isfinite(self.coefficients).all():
             raise DivergenceError("A weight is not finite.")
 
-    def _weights(self, point: Array, layout: Layout) -> Weights:
+    def _weights(self, coefficients: Array, layout: Layout) -> Weights:
         """Absorbed effects are about 0, if there is an intercept. A new level gets the mean of its factor's."""
-        point = grown(point, layout.width + layout.size)[:, None].copy()
+        coefficients = grown(coefficients, layout.width + layout.size)[:, None].copy()
         counts, eventless = grown(self.scan.counts, layout.size), grown(self.eventless, layout.size)
-        effects, unseen = point[layout.width :, 0], np.zeros((len(layout.groups) - 1, 1))
+        effects, unseen = coefficients[layout.width :, 0], np.zeros((len(layout.groups) - 1, 1))
         effects[eventless] = _NEVER
         for factor, group in enumerate(layout.groups[:-1]):
             group = group[counts[group] > 0]
@@ -244,18 +248,18 @@ class Absorbing(Solver):
             if factor in layout.absorbed and self.goal.intercept:
                 mean = np.average(effects[told], weights=counts[told])
                 effects[told] -= mean
-                point[0] += mean
+                coefficients[0] += mean
             link = self.goal.loss if factor < layout.plain else None
             expected = np.average(link.expected(effects[group]) if link else effects[group], weights=counts[group])
             unseen[factor] = link.margins_of(expected) if link else expected
-        return self.basis.weights(point, self.scan, unseen, layout)
+        return self.basis.weights(coefficients, self.scan, unseen, layout)
 
     def outcome(self, layout: Layout) -> Outcome:
         return Outcome(
             solver=self.name,
             loss=self.goal.loss,
             step=self.step,
-            weights=self._weights(self.point if self.progress.done else self.best, layout),
+            weights=self._weights(self.coefficients if self.progress.done else self.best, layout),
             statistics=self.scan,
             evidence=self.scan.weight,
             details={"converged": self.progress.converged},

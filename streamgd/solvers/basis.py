@@ -2,7 +2,7 @@
 
 Sums are taken in a `Basis`, which is fixed before the first row, so that the sums of any rows add up.
 Penalties and first-order steps are in standard coordinates, which are known only after a pass.
-A point is an array with a row for each weight (intercept, numbers, slots) and a column for each output.
+Coefficients have a row for each weight (intercept, numbers, indexed features) and a column for each output.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ import numpy as np
 
 from streamgd.arrays import Array, require, within
 from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import grown, lined
+from streamgd.buffers import aligned, grown
 from streamgd.jit import helper
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights, dot
@@ -32,7 +32,7 @@ class Coordinates(NamedTuple):
 
 @dataclass(frozen=True)
 class Basis:
-    """Numbers less their origin, a gap as 0, and nearly dependent columns replaced by what is new in them.
+    """Numbers less their origin, a missing one as 0, and nearly dependent columns replaced by what is new in them.
 
     Squaring a matrix squares its condition number. Taking the dependence out of each row beforehand
     keeps as many digits as a QR factorisation would, for the price of sums.
@@ -86,30 +86,30 @@ class Basis:
 
     @property
     def scaling(self) -> Array:
-        return lined(np.stack([self.origin, self.origin, np.ones_like(self.origin)]))
+        return aligned(np.stack([self.origin, self.origin, np.ones_like(self.origin)]))
 
     @property
     def coordinates(self) -> Coordinates:
         return Coordinates(self.intercept, self.scaling, self.dependent, self.mixes)
 
-    def unmixed(self, point: Array) -> Array:
+    def unmixed(self, coefficients: Array) -> Array:
         """The point's weights on the shifted columns themselves."""
-        weights = point.copy()
-        weights[: len(self.origin)] += self.mixes.T @ point[self.dependent]
+        weights = coefficients.copy()
+        weights[: len(self.origin)] += self.mixes.T @ coefficients[self.dependent]
         return weights
 
-    def weights(self, point: Array, statistics: Statistics, unseen: Array, layout: Layout) -> Weights:
+    def weights(self, coefficients: Array, statistics: Statistics, unseen: Array, layout: Layout) -> Weights:
         """The model at a point. In a column that has always had a value, a missing one counts as the mean."""
-        point, scaling, counts = self.unmixed(point), self.scaling, grown(statistics.counts, layout.size)
+        coefficients, scaling, counts = self.unmixed(coefficients), self.scaling, grown(statistics.counts, layout.size)
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = statistics.means[unflagged]
-        return Weights.of(scaling, point[: layout.width].T, point[layout.width :], unseen, counts, layout)
+        return Weights.of(scaling, coefficients[: layout.width].T, coefficients[layout.width :], unseen, counts, layout)
 
     def mixed(self, weights: Array) -> Array:
         own = np.linalg.solve(self._triangle.T, weights[self.dependent])
-        point = weights.copy()
-        point[: len(self.origin)] -= self.mixes.T @ own
-        return point
+        coefficients = weights.copy()
+        coefficients[: len(self.origin)] -= self.mixes.T @ own
+        return coefficients
 
     def unmixed_gradient(self, gradient: Array) -> Array:
         unmixed = gradient.copy()
@@ -128,21 +128,21 @@ def mix(z: Array, dependent: Array, mixes: Array) -> None:
 
 
 class Frame:
-    """The linear map between a basis and the coordinates of a scaling. A point may lack the slots."""
+    """The linear map between a basis and the coordinates of a scaling. Coefficients may lack the indexed features."""
 
-    def __init__(self, basis: Basis, scaling: Array, gaps: Array) -> None:
-        self.basis, self.gaps, self.width = basis, gaps, len(gaps)
+    def __init__(self, basis: Basis, scaling: Array, flags: Array) -> None:
+        self.basis, self.flags, self.width = basis, flags, len(flags)
         self.shift, self.refill = (scaling[[CENTER, FILL]] - basis.origin)[:, :, None]
         self.inverse = np.where(scaling[INVERSE] > 0, scaling[INVERSE], 1.0)[:, None]
         self.shift[0], self.inverse[0] = 0, 1
 
-    def _flags(self, point: Array) -> tuple[Array, Array]:
-        columns = np.flatnonzero((self.gaps >= 0) & (self.width + self.gaps < len(point)))
-        return columns, self.width + self.gaps[columns]
+    def _flags(self, coefficients: Array) -> tuple[Array, Array]:
+        columns = np.flatnonzero((self.flags >= 0) & (self.width + self.flags < len(coefficients)))
+        return columns, self.width + self.flags[columns]
 
-    def to_standard(self, point: Array) -> Array:
-        theta = self.basis.unmixed(point)
-        dense, (columns, flags) = theta[: self.width], self._flags(point)
+    def to_standard(self, coefficients: Array) -> Array:
+        theta = self.basis.unmixed(coefficients)
+        dense, (columns, flags) = theta[: self.width], self._flags(coefficients)
         theta[flags] -= dense[columns] * self.refill[columns]
         theta[0] += (dense * self.shift).sum(axis=0)
         dense /= self.inverse

@@ -17,10 +17,10 @@ from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.quadratic import CURVATURE, ROWS, Measured, Quadratic, Question
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import State
 from streamgd.solvers.statistics import TOTAL, Statistics
-from streamgd.solvers.sums import CURVATURE, ROWS, Measured, Question, Sums
 from streamgd.solvers.unseen import unseen_levels
 from streamgd.solvers.weights import Weights
 
@@ -60,12 +60,12 @@ class FullPass:
     limits: Limits
     basis: Basis
     statistics: Statistics
-    point: Array
+    coefficients: Array
     """The model so far."""
-    running: Sums
+    running: Quadratic
     """The sums of this pass, at the point on trial."""
-    best: Sums | None = None
-    earlier: Sums | None = None
+    best: Quadratic | None = None
+    earlier: Quadratic | None = None
     """Stands in for rows that will not be read again, such as those of a warm start."""
     approximate: bool = False
     """That stand-in is not exact, so neither is the fit, and it has no standard errors."""
@@ -97,11 +97,17 @@ class FullPass:
 
     @classmethod
     def at(
-        cls, point: Array, objective: Objective, limits: Limits, basis: Basis, statistics: Statistics, **more: Any
+        cls,
+        coefficients: Array,
+        objective: Objective,
+        limits: Limits,
+        basis: Basis,
+        statistics: Statistics,
+        **more: Any,
     ) -> Self:
         more |= {"objective": objective, "limits": limits, "basis": basis, "statistics": statistics}
-        solver = cls(point=point, running=Sums.empty(point[:0], 0), **more)
-        solver.start_at(point)
+        solver = cls(coefficients=coefficients, running=Quadratic.empty(coefficients[:0], 0), **more)
+        solver.start_at(coefficients)
         return solver
 
     def own_state(self) -> State:
@@ -113,7 +119,7 @@ class FullPass:
 
     def check(self, layout: Layout) -> None:
         """Raises ValueError unless a restored solver fits these features."""
-        points = [self.point, *(rows.point for rows in (self.running, self.best, self.earlier) if rows)]
+        points = [self.coefficients, *(rows.coefficients for rows in (self.running, self.best, self.earlier) if rows)]
         size = layout.width + layout.size
         require(len(self.directions) in (0, size), not self.confounding or len(self.confounding.fits) <= size)
         require((self.variances > 0).all())
@@ -133,7 +139,7 @@ class FullPass:
         """For how many of `size` weights a pass sums second derivatives."""
         return 0
 
-    def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
+    def propose(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
         """The next point to try, and by how much it should lower the objective."""
         raise NotImplementedError
 
@@ -148,7 +154,7 @@ class FullPass:
         return bool(self.earlier or self.approximate or (self._loss_is_current() and not pulled))
 
     def _loss_is_current(self) -> bool:
-        return bool(self.best and np.array_equal(self.best.point, self.point))
+        return bool(self.best and np.array_equal(self.best.coefficients, self.coefficients))
 
     @property
     def _pull(self) -> float:
@@ -165,19 +171,21 @@ class FullPass:
         row = self.best.totals[CURVATURE] / self.best.totals[ROWS] / self.objective.loss.outputs if self.best else 1.0
         return [Shrunk(n, pool, float(strength / row)) for n, (pool, strength) in pools if strength and len(pool)]
 
-    def start_at(self, point: Array) -> None:
-        self.point = point
-        self.running = Sums.empty(point, self.span(len(point)))
+    def start_at(self, coefficients: Array) -> None:
+        self.coefficients = coefficients
+        self.running = Quadratic.empty(coefficients, self.span(len(coefficients)))
 
     def question(self) -> Question:
-        point = self.running.point
+        coefficients = self.running.coefficients
         if len(self.class_offsets):
-            point = np.vstack([point[0] + self.class_offsets, point[1:]])
+            coefficients = np.vstack([coefficients[0] + self.class_offsets, coefficients[1:]])
         pull = 0.0 if self.last_pulled else self._pull
-        return Question(self.objective.loss, self.basis, point, self.running.span > 0, pull, directions=self.directions)
+        return Question(
+            self.objective.loss, self.basis, coefficients, self.running.span > 0, pull, directions=self.directions
+        )
 
-    def absorb(self, batch: Batch, measured: Measured, slots: int) -> None:
-        size = batch.width + slots
+    def absorb(self, batch: Batch, measured: Measured, indices: int) -> None:
+        size = batch.width + indices
         self.running.widen(size, self.span(size))
         self.running.absorb(batch, measured, self.basis)
 
@@ -194,58 +202,62 @@ class FullPass:
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
         """The solver as the next pass finds it. This one is left whole, for a checkpoint to save."""
-        new, sums = copy.copy(self), replace(self.running)
+        new, quadratic = copy.copy(self), replace(self.running)
         size = layout.width + layout.size
-        sums.widen(size, self.span(size))
+        quadratic.widen(size, self.span(size))
         new.passes += 1
         with np.errstate(all="ignore"):
-            trial = new._after(sums, penalty or new.penalty(layout))
+            trial = new._after(quadratic, penalty or new.penalty(layout))
         limits, most_passes = self.limits, self.most_passes + (new.confounding.products if new.confounding else 0)
         new.done = new.done or new.converged or new.passes >= (limits.epochs or most_passes)
         new.done = new.done or new.step >= (limits.max_steps or np.inf)
-        new.running = Sums.empty(trial[:0], 0) if new.done else Sums.empty(trial, self.span(size))
+        new.running = Quadratic.empty(trial[:0], 0) if new.done else Quadratic.empty(trial, self.span(size))
         return new
 
-    def _after(self, read: Sums, penalty: Penalty) -> Array:
+    def _after(self, read: Quadratic, penalty: Penalty) -> Array:
         """The coefficients for the next pass. While passes look into confounding, they stay where they are."""
-        sums = read.plus(self.earlier) if self.earlier else read
+        quadratic = read.plus(self.earlier) if self.earlier else read
         if self.confounding and self.confounding.pending:
             products = penalty.frame.gradient_to_standard(read.products)
             if self.objective.loss.classifies:
                 products *= read.totals[CURVATURE] / read.weight
-            self.confounding = self.confounding.after(products, penalty.evidence(sums, read))
+            self.confounding = self.confounding.after(products, penalty.evidence(quadratic, read))
             self.reshrinks = 0
             penalty.shrink(self.strengths, self.confounding)
         if not (self.confounding and self.confounding.pending):
-            trial = self._advance(replace(sums, products=sums.products[:0]), penalty)
+            trial = self._advance(replace(quadratic, products=quadratic.products[:0]), penalty)
             self.directions = self.directions[:0]
             if not (self.converged and self.may_be_confounded(penalty) and self.best):
                 return trial
             self.confounding = Confounding.start(penalty.evidence(self.best, read))
-            self.point, self.converged = self.best.point, False
+            self.coefficients, self.converged = self.best.coefficients, False
         self.directions = np.ascontiguousarray(penalty.frame.from_standard(self.confounding.directions))
-        return self.point
+        return self.coefficients
 
     def may_be_confounded(self, penalty: Penalty) -> bool:
         stopped_by_user = self.limits.tol is not None or self.limits.stop_loss is not None
         return penalty.shrinks_levels and not (self.confounding or self.objective.l1 or stopped_by_user)
 
-    def _advance(self, sums: Sums, penalty: Penalty) -> Array:
-        if self.best and not self.accepts(sums, self.best, penalty):
-            return self._retreat(sums, self.best, penalty)
-        if not (np.isfinite(sums.loss) and np.isfinite(sums.gradient).all() and np.isfinite(sums.matrix).all()):
+    def _advance(self, quadratic: Quadratic, penalty: Penalty) -> Array:
+        if self.best and not self.accepts(quadratic, self.best, penalty):
+            return self._retreat(quadratic, self.best, penalty)
+        if not (
+            np.isfinite(quadratic.loss)
+            and np.isfinite(quadratic.gradient).all()
+            and np.isfinite(quadratic.matrix).all()
+        ):
             raise DivergenceError("The loss is too large to compute. Look for outliers, or scale them down.")
         previous = self.best.loss if self.best else None
-        self.first_loss = self.first_loss or sums.loss
-        self.point, self.step = sums.point, self.step + 1
-        trial, promise = self.propose(sums, penalty)
-        size = max(sums.loss, 1e-5 * self.first_loss)
-        if promise <= _NEAR * size and (followed := self._follow_earlier(sums, penalty, _FAR)):
+        self.first_loss = self.first_loss or quadratic.loss
+        self.coefficients, self.step = quadratic.coefficients, self.step + 1
+        trial, promise = self.propose(quadratic, penalty)
+        size = max(quadratic.loss, 1e-5 * self.first_loss)
+        if promise <= _NEAR * size and (followed := self._follow_earlier(quadratic, penalty, _FAR)):
             trial, promise = self.propose(followed, penalty)
-        self.converged |= self.limits.satisfied(sums.loss, previous)
-        if self.limits.tol is None and self.separates(sums) and promise * self.statistics.evidence < 0.5:
+        self.converged |= self.limits.satisfied(quadratic.loss, previous)
+        if self.limits.tol is None and self.separates(quadratic) and promise * self.statistics.evidence < 0.5:
             # Coefficients that separate classes are hardly determined, so within a standard error is close enough.
-            self.point, self.converged = sums.point, True
+            self.coefficients, self.converged = quadratic.coefficients, True
             return trial
         if self._pull and not self.last_pulled and promise <= _NEAR * size:
             self.last_pulled = self.step
@@ -255,75 +267,82 @@ class FullPass:
             self.best = self._follow_earlier(self.best, penalty, 0.0) or self.best
         return trial
 
-    def _follow_earlier(self, sums: Sums, penalty: Penalty, least: float) -> Sums | None:
-        """Mend the earlier rows' quadratic for how far the fit has moved, if that matters. Returns the new sums."""
+    def _follow_earlier(self, quadratic: Quadratic, penalty: Penalty, least: float) -> Quadratic | None:
+        """Mend the earlier rows' quadratic for how far the fit has moved, if that matters. Returns the new one."""
         if not self.earlier or self.objective.loss.link is IDENTITY:
             return None
         factors = penalty.groups[: penalty.layout.plain]
-        skews = earlier.skews(self.objective.loss, sums, self.statistics)
-        if not (change := earlier.remainder(self.earlier, sums.point, factors, skews, least * sums.totals[CURVATURE])):
+        skews = earlier.skews(self.objective.loss, quadratic, self.statistics)
+        if not (
+            change := earlier.remainder(
+                self.earlier, quadratic.coefficients, factors, skews, least * quadratic.totals[CURVATURE]
+            )
+        ):
             return None
-        self.earlier = self.earlier.at(change.point).plus(change)
-        return sums.plus(change)
+        self.earlier = self.earlier.at(change.coefficients).plus(change)
+        return quadratic.plus(change)
 
-    def separates(self, sums: Sums) -> bool:
+    def separates(self, quadratic: Quadratic) -> bool:
         """Whether classes are told apart all but perfectly, with no penalty to hold the weights."""
         shares = self.statistics.classes[self.statistics.classes > 0] / self.statistics.weight
         held = self.objective.l1 or self.objective.l2 or self.validated.any()
-        return not held and sums.loss < 0.01 * -float(shares @ np.log(shares))
+        return not held and quadratic.loss < 0.01 * -float(shares @ np.log(shares))
 
     def close_enough(self, penalty: Penalty) -> float:
         return self.tolerance
 
-    def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
+    def accepts(self, quadratic: Quadratic, best: Quadratic, penalty: Penalty) -> bool:
         # A loss that was measured with the prior is a little off.
         slack = 100 * self._pull * (1 + best.loss) if self.step == self.last_pulled else 0.0
-        return penalty.total(sums) <= penalty.total(best) * (1 + self.rounding) + slack
+        return penalty.total(quadratic) <= penalty.total(best) * (1 + self.rounding) + slack
 
-    def _retreat(self, sums: Sums, best: Sums, penalty: Penalty) -> Array:
+    def _retreat(self, quadratic: Quadratic, best: Quadratic, penalty: Penalty) -> Array:
         """Go back to the lowest point of a parabola along the step that went too far."""
-        step, theta = sums.point - best.point, penalty.frame.to_standard(best.point)
+        step, theta = quadratic.coefficients - best.coefficients, penalty.frame.to_standard(best.coefficients)
         ridge = np.vdot(penalty.gradient(theta), penalty.frame.to_standard(step))
         slope = np.vdot(best.gradient, step) / best.weight + ridge
-        share = -slope / (2 * (penalty.total(sums) - penalty.total(best) - slope))
-        self.point = best.point
+        share = -slope / (2 * (penalty.total(quadratic) - penalty.total(best) - slope))
+        self.coefficients = best.coefficients
         self.converged = bool(abs(slope) <= 1e-13 * best.loss)  # all that is left is rounding
-        return np.asarray(best.point + np.clip(np.nan_to_num(share), 0.1, 0.5) * step)
+        return np.asarray(best.coefficients + np.clip(np.nan_to_num(share), 0.1, 0.5) * step)
 
-    def reshrink(self, sums: Sums, penalty: Penalty) -> bool:
+    def reshrink(self, quadratic: Quadratic, penalty: Penalty) -> bool:
         """Follow the shrinkage that the data suggests. Says whether that changed the objective."""
         if not penalty.shrinks or self.reshrinks >= _MOST_RESHRINKS:
             return False
-        suggested = penalty.suggested(sums)
+        suggested = penalty.suggested(quadratic)
         if np.allclose(suggested, penalty.strengths, self.patience, 0):
             return False
         self.strengths, self.reshrinks = suggested, self.reshrinks + 1
         penalty.shrink(suggested, self.confounding)
         return True
 
-    def resmooth(self, sums: Sums, penalty: Penalty) -> bool:
+    def resmooth(self, quadratic: Quadratic, penalty: Penalty) -> bool:
         """The same for the smoothness of curves."""
         if not penalty.layout.grids or (self.step > _MOST_RESMOOTHS and len(self.variances)):
             return False
-        others = penalty.ridge_matrix() * sums.weight if sums.whole else None
-        penalty.smoothing, self.freedoms = penalty.smoothing.suggested(sums, self.objective.loss.quadratic, others)
+        others = penalty.ridge_matrix() * quadratic.weight if quadratic.whole else None
+        penalty.smoothing, self.freedoms = penalty.smoothing.suggested(quadratic, self.objective.loss.quadratic, others)
         before, self.variances = self.variances, penalty.smoothing.variances
         return not np.array_equal(before, self.variances)
 
     def covariance(self, layout: Layout) -> Array | None:
         """Of the coefficients of the columns as they are, given the data. None without a matrix, or for classes."""
-        sums, loss = self.best, self.objective.loss
-        if not (sums and sums.whole and len(sums.point) == layout.width + layout.size) or loss.outputs > 1:
+        quadratic, loss = self.best, self.objective.loss
+        if (
+            not (quadratic and quadratic.whole and len(quadratic.coefficients) == layout.width + layout.size)
+            or loss.outputs > 1
+        ):
             return None
         penalty = self.penalty(layout)
-        covariance = penalty.smoothing.covariance(sums, loss.quadratic, penalty.ridge_matrix() * sums.weight)
+        covariance = penalty.smoothing.covariance(quadratic, loss.quadratic, penalty.ridge_matrix() * quadratic.weight)
         return self.basis.unmixed(self.basis.unmixed(covariance).T)
 
     def settled(self, layout: Layout) -> Self:
         """The solver with the best answer that it can give now."""
         return self
 
-    def knowledge(self, layout: Layout) -> Sums | None:
+    def knowledge(self, layout: Layout) -> Quadratic | None:
         """All that has been learned, in a form that a later fit can add to."""
         return self.settled(layout).best or self.earlier
 
@@ -334,7 +353,7 @@ class FullPass:
         self.confounding = self.confounding and self.confounding.with_numbers(place, len(origin))
         self.basis = self.basis.with_numbers(place, origin)
         self.earlier = self.earlier and earlier.with_numbers(self.earlier, place, len(origin))
-        self.start_at(np.insert(self.point, [place] * len(origin), 0, axis=0))
+        self.start_at(np.insert(self.coefficients, [place] * len(origin), 0, axis=0))
 
     def add_text(self, place: int) -> None:
         """Levels get their coefficients as they come."""
@@ -361,7 +380,7 @@ class FullPass:
             margins = earlier.class_map(self.objective.loss, loss)
             self.objective = replace(self.objective, loss=loss)
             self.earlier = self.earlier and earlier.relabelled(self.earlier, margins)
-            self.start_at(self.point @ np.linalg.pinv(margins).T)
+            self.start_at(self.coefficients @ np.linalg.pinv(margins).T)
 
     def place_new_classes(self, layout: Layout) -> None:
         """Once the labels are counted, account for the earlier rows having had none of the new ones."""
@@ -369,11 +388,11 @@ class FullPass:
         if self.earlier and self.objective.intercept and 0 < len(before) < len(statistics.classes) > 2:
             enough = (layout.width + layout.plain) * statistics.weight / statistics.evidence
             self.earlier, self.class_offsets = earlier.without_classes(self.earlier, before, statistics.classes, enough)
-            self.start_at(earlier.with_classes_placed(self.point, before, statistics.classes))
+            self.start_at(earlier.with_classes_placed(self.coefficients, before, statistics.classes))
 
     def weights(self, layout: Layout) -> Weights:
         solver, objective = self.settled(layout), self.objective
-        point = grown(solver.point, layout.width + layout.size)
-        unmixed = self.basis.unmixed(point)
+        coefficients = grown(solver.coefficients, layout.width + layout.size)
+        unmixed = self.basis.unmixed(coefficients)
         unseen = unseen_levels(objective.loss, unmixed, solver.best, self.statistics, layout, objective.l2 != 0)
-        return self.basis.weights(point, self.statistics, unseen, layout)
+        return self.basis.weights(coefficients, self.statistics, unseen, layout)

@@ -9,8 +9,8 @@ from streamgd.batch import Batch
 from streamgd.buffers import pooled
 from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of
+from streamgd.solvers.quadratic import LOSS, SQUARED_GRADIENT, TOTALS, Measured, Question
 from streamgd.solvers.statistics import WIDE, Moments
-from streamgd.solvers.sums import LOSS, SQUARED_SLOPE, TOTALS, Measured, Question
 
 _TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
 _BLAS_ROWS = 1000  # for a wide table BLAS is faster
@@ -39,8 +39,8 @@ class _Weighing(NamedTuple):
 def has_short_cut(question: Question) -> bool:
     """Dependent columns, and least squares that starts near its optimum, keep digits that squaring would lose."""
     loss, basis = question.loss, question.basis
-    usual = question.matrix and loss.outputs == 1 and not (question.fisher or question.directions.size)
-    refines = loss.quadratic and question.point[1:].any()
+    usual = question.matrix and loss.outputs == 1 and not (question.information or question.directions.size)
+    refines = loss.quadratic and question.coefficients[1:].any()
     return bool(usual and basis.intercept and not len(basis.dependent) and not refines)
 
 
@@ -64,7 +64,7 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
     places = np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns])
     weighing = _Weighing(
         loss=row_loss_of(loss, question.pull),
-        coefficients=question.point[: 0 if loss.quadratic else width, 0].copy(),
+        coefficients=question.coefficients[: 0 if loss.quadratic else width, 0].copy(),
         totals=np.zeros(TOTALS),
         sums=np.zeros((3, width + 1)),
         lines=np.zeros((2, length)),
@@ -75,9 +75,9 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
         return None
     z = np.append(width, np.arange(1, width))
     matrix, sums = gram[np.ix_(z, z)], weighing.sums
-    value, squared_gradient, gradient = *weighing.totals[[LOSS, SQUARED_SLOPE]], sums[_GRADIENTS, z]
+    value, squared_gradient, gradient = *weighing.totals[[LOSS, SQUARED_GRADIENT]], sums[_GRADIENTS, z]
     if loss.quadratic:  # the products with the target say it all
-        level, sums = question.point[0, 0] - origin[0], np.stack([gram[width], np.diag(gram)])
+        level, sums = question.coefficients[0, 0] - origin[0], np.stack([gram[width], np.diag(gram)])
         value = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows
         squared_gradient = 4 * value
         gradient = 2 * (level * gram[width, z] - gram[0, z])
@@ -135,7 +135,7 @@ def _weigh(columns: _Columns, start: int, rows: int, weighing: _Weighing, tile: 
     for i in range(rows):
         out[MARGIN, 0] = roots[i]
         totals[LOSS] += row_loss(loss, target[(start + i) * stride], out)
-        totals[SQUARED_SLOPE] += out[GRADIENT, 0] ** 2
+        totals[SQUARED_GRADIENT] += out[GRADIENT, 0] ** 2
         gradients[i] = out[GRADIENT, 0]
         roots[i] = np.sqrt(out[CURVATURE, 0])
     for j in range(sums.shape[1]):

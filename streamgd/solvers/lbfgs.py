@@ -12,8 +12,8 @@ from streamgd.objective.links import IDENTITY
 from streamgd.solvers.fullpass import REACH, FullPass
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.quadratic import LOSS, Quadratic, Question
 from streamgd.solvers.solver import State
-from streamgd.solvers.sums import LOSS, Question, Sums
 
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass
 _MOST_IN_A_BLOCK = 64
@@ -38,7 +38,10 @@ class LBFGS(FullPass):
 
     def restore_own(self, state: State) -> None:
         self.steps, self.changes = list(state["steps"]), list(state["changes"])
-        require(len(self.steps) == len(self.changes), *(a.shape == self.point.shape for a in self.steps + self.changes))
+        require(
+            len(self.steps) == len(self.changes),
+            *(a.shape == self.coefficients.shape for a in self.steps + self.changes),
+        )
 
     def span(self, size: int) -> int:
         width = len(self.basis.origin)
@@ -53,14 +56,14 @@ class LBFGS(FullPass):
         """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
         tolerance, objective = 1e-5 if penalty.is_estimated else self.tolerance, self.objective
         tolerance = _VALIDATED if self.validated.any() else tolerance
-        free = self.point.size - objective.loss.outputs * sum(map(len, penalty.pools))
+        free = self.coefficients.size - objective.loss.outputs * sum(map(len, penalty.pools))
         if objective.loss.outputs > 1 and free > _MANY and self.best and not (objective.l1 or objective.l2):
             from_noise = free / 2 / self.statistics.evidence  # in log-likelihood, by Wilks's theorem
             return max(tolerance, _NOTHING * from_noise / max(self.best.loss, from_noise))
         return tolerance
 
-    def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
-        return self._exact_search or super().accepts(sums, best, penalty)
+    def accepts(self, quadratic: Quadratic, best: Quadratic, penalty: Penalty) -> bool:
+        return self._exact_search or super().accepts(quadratic, best, penalty)
 
     @property
     def _exact_search(self) -> bool:
@@ -72,25 +75,25 @@ class LBFGS(FullPass):
             new.steps, new.changes = [], []
         return new
 
-    def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
+    def propose(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
         frame = penalty.frame
         if self.best:
-            step = frame.to_standard(sums.point - self.best.point)
-            change = frame.gradient_to_standard(sums.gradient - self.best.gradient) / sums.weight
+            step = frame.to_standard(quadratic.coefficients - self.best.coefficients)
+            change = frame.gradient_to_standard(quadratic.gradient - self.best.gradient) / quadratic.weight
             if (curvature := np.vdot(step, change + penalty.gradient(step))) > 0:
                 kept = np.clip(_HISTORY_BYTES // (2 * step.nbytes), 3, 30)
                 self.steps, self.changes = [*self.steps, step][-kept:], [*self.changes, change][-kept:]
                 if self._exact_search:
                     share = -float(np.vdot(step, _gradient(self.best, penalty))) / curvature
-                    sums = _between(self.best, sums, float(share))
-        self.best, self.point = sums, sums.point
-        reshrunk = self.reshrink(sums, penalty) | self.resmooth(sums, penalty)
-        theta, gradient = frame.to_standard(sums.point), _gradient(sums, penalty)
+                    quadratic = _between(self.best, quadratic, float(share))
+        self.best, self.coefficients = quadratic, quadratic.coefficients
+        reshrunk = self.reshrink(quadratic, penalty) | self.resmooth(quadratic, penalty)
+        theta, gradient = frame.to_standard(quadratic.coefficients), _gradient(quadratic, penalty)
         if self.objective.l1:
             at_zero = gradient - np.clip(gradient, -penalty.l1, penalty.l1)
             theta[np.abs(theta) < 1e-12 * np.abs(theta).max()] = 0  # what the change of coordinates left
             gradient = np.where(theta == 0, at_zero, gradient + penalty.l1 * np.sign(theta))
-        direction = -self._inverse_times(gradient, preconditioner(sums, penalty, gradient), penalty)
+        direction = -self._inverse_times(gradient, preconditioner(quadratic, penalty, gradient), penalty)
         if self.objective.l1:
             direction[(theta == 0) & (direction * gradient >= 0) & ~penalty.smooth[:, None]] = 0
         if self.objective.loss.link is not IDENTITY:
@@ -119,48 +122,50 @@ class LBFGS(FullPass):
         return vector
 
 
-def preconditioner(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
+def preconditioner(quadratic: Quadratic, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
     """The inverse of the curvature that a pass finds: whole among the numbers, diagonal among the levels."""
-    inverse = penalty.smoothing.preconditioner(sums, _block_inverse(sums, penalty, gradient))
+    inverse = penalty.smoothing.preconditioner(quadratic, _block_inverse(quadratic, penalty, gradient))
     if not (confounding := penalty.confounding):
         return inverse
     # A feature and its fit from the levels all but cancel, so moving both has far less curvature than either.
-    contrasts = confounding.contrasts(len(sums.point))
-    curvatures = (confounding.unexplained + confounding.precisions)[:, None] / sums.weight / sums.point.shape[1]
+    contrasts = confounding.contrasts(len(quadratic.coefficients))
+    curvatures = (
+        (confounding.unexplained + confounding.precisions)[:, None] / quadratic.weight / quadratic.coefficients.shape[1]
+    )
     return lambda vector: inverse(vector) + contrasts @ (contrasts.T @ vector / curvatures)
 
 
-def _dense_inverse(sums: Sums, penalty: Penalty) -> Callable[[Array], Array]:
-    frame, outputs = penalty.frame, sums.point.shape[1]
-    if sums.span:
-        block = frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
+def _dense_inverse(quadratic: Quadratic, penalty: Penalty) -> Callable[[Array], Array]:
+    frame, outputs = penalty.frame, quadratic.coefficients.shape[1]
+    if quadratic.span:
+        block = frame.matrix_to_standard(quadratic.hessian(), outputs) / quadratic.weight
         block += np.diag(np.repeat(penalty.ridge[: frame.width], outputs))
         factor = Factor(block, np.arange(len(block)))
         return lambda vector: factor.solve(vector.ravel()).reshape(vector.shape)
     change = frame.gradient_to_standard(np.eye(frame.width))
-    blocks = change @ sums.blocks @ change.T / sums.weight + np.diag(penalty.ridge[: frame.width, 0])
+    blocks = change @ quadratic.blocks @ change.T / quadratic.weight + np.diag(penalty.ridge[: frame.width, 0])
     diagonals = np.einsum("kjj->kj", blocks)
     diagonals += 1e-6 * diagonals + (diagonals <= 0)  # columns may be duplicates, or constant
     inverses = np.linalg.inv(blocks)
     return lambda vector: np.einsum("kij,jk->ik", inverses, vector)
 
 
-def _block_inverse(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
-    width, diagonal = penalty.frame.width, penalty.diagonal(sums) / sums.weight
+def _block_inverse(quadratic: Quadratic, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
+    width, diagonal = penalty.frame.width, penalty.diagonal(quadratic) / quadratic.weight
     if penalty.objective.loss.link is not IDENTITY:
         diagonal[width:] = np.maximum(diagonal[width:], np.abs(gradient[width:]) / REACH - penalty.ridge[width:])
     ridge = penalty.ridge
     if penalty.shrinks_bags:  # a rare word moves with the others in its row, and so meets the curvature of them all
-        ridge = ridge + penalty.row_curvatures(sums) / sums.weight
+        ridge = ridge + penalty.row_curvatures(quadratic) / quadratic.weight
     inverse = np.divide(1, diagonal + ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
-    if not (sums.span or sums.blocks.size):
+    if not (quadratic.span or quadratic.blocks.size):
         return lambda vector: inverse * vector
-    dense_inverse = _dense_inverse(sums, penalty)
+    dense_inverse = _dense_inverse(quadratic, penalty)
     # Every column of levels adds up to the intercept. Centring them removes that overlap.
     shares = np.zeros_like(diagonal)
     if penalty.objective.intercept:
         for group in [*penalty.groups[: penalty.layout.plain], penalty.groups[-1]]:
-            shares[group] = sums.diagonal[group] / sums.diagonal[0]
+            shares[group] = quadratic.diagonal[group] / quadratic.diagonal[0]
 
     def precondition(vector: Array) -> Array:
         result = inverse * (vector - shares * vector[0])
@@ -171,14 +176,14 @@ def _block_inverse(sums: Sums, penalty: Penalty, gradient: Array) -> Callable[[A
     return precondition
 
 
-def _gradient(sums: Sums, penalty: Penalty) -> Array:
-    standard = penalty.frame.gradient_to_standard(sums.gradient) / sums.weight
-    return np.asarray(standard + penalty.gradient(penalty.frame.to_standard(sums.point)))
+def _gradient(quadratic: Quadratic, penalty: Penalty) -> Array:
+    standard = penalty.frame.gradient_to_standard(quadratic.gradient) / quadratic.weight
+    return np.asarray(standard + penalty.gradient(penalty.frame.to_standard(quadratic.coefficients)))
 
 
-def _between(first: Sums, second: Sums, share: float) -> Sums:
+def _between(first: Quadratic, second: Quadratic, share: float) -> Quadratic:
     """The sums of a quadratic loss anywhere on the line through two points, without another pass."""
-    step, change = share * (second.point - first.point), share * (second.gradient - first.gradient)
+    step, change = share * (second.coefficients - first.coefficients), share * (second.gradient - first.gradient)
     totals = second.totals.copy()
     totals[LOSS] = first.totals[LOSS] + np.vdot(step, first.gradient + change / 2)
-    return replace(second, point=first.point + step, gradient=first.gradient + change, totals=totals)
+    return replace(second, coefficients=first.coefficients + step, gradient=first.gradient + change, totals=totals)

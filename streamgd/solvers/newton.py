@@ -13,8 +13,8 @@ from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.fullpass import REACH, FullPass
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.quadratic import CURVATURE, LOSS, Quadratic, Question
 from streamgd.solvers.solver import State
-from streamgd.solvers.sums import CURVATURE, LOSS, Question, Sums
 
 _SMALL = 10_000  # rows, over which one more pass costs nothing
 _STEADY = 0.05  # a step that changes no curvature by more than this share is one on a parabola, nearly
@@ -36,20 +36,20 @@ class Newton(FullPass):
     steady: bool = False
     """The step before hardly changed the curvature of any coefficient."""
     stride: float = 1.0
-    fisher: bool = False
+    information: bool = False
     """The fit is over, and this pass only finds what standard errors need."""
 
     def own_state(self) -> State:
         return {
             "promise": float(self.promise),
             "stride": self.stride,
-            "information": self.fisher,
+            "information": self.information,
         }
 
     def restore_own(self, state: State) -> None:
         self.promise = float(state["promise"])
         self.stride = float(state["stride"])
-        self.fisher = bool(state["information"])
+        self.information = bool(state["information"])
 
     @property
     def learns_in_scan(self) -> bool:
@@ -61,7 +61,7 @@ class Newton(FullPass):
 
     @property
     def loss(self) -> float | None:
-        return self.best.at(self.point).loss if self.best and self.done else super().loss
+        return self.best.at(self.coefficients).loss if self.best and self.done else super().loss
 
     def _loss_is_current(self) -> bool:
         """A last step that is tiny, or on a quadratic, does what it promises."""
@@ -80,42 +80,50 @@ class Newton(FullPass):
         return size
 
     def question(self) -> Question:
-        return super().question()._replace(fisher=self.fisher)
+        return super().question()._replace(information=self.information)
 
-    def accepts(self, sums: Sums, best: Sums, penalty: Penalty) -> bool:
-        accepted = self.fisher or self.objective.loss.quadratic or super().accepts(sums, best, penalty)
+    def accepts(self, quadratic: Quadratic, best: Quadratic, penalty: Penalty) -> bool:
+        accepted = self.information or self.objective.loss.quadratic or super().accepts(quadratic, best, penalty)
         if not accepted:
             self.promise, self.stride = 0.0, 1.0
         return accepted
 
-    def propose(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
-        before, self.best = self.best, sums
-        if self.fisher:
-            return sums.point, 0.0
+    def propose(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
+        before, self.best = self.best, quadratic
+        if self.information:
+            return quadratic.coefficients, 0.0
         if self.objective.loss.quadratic:
-            return self._solve_exactly(sums, penalty), np.inf
-        changed = self.reshrink(sums, penalty) | self.resmooth(sums, penalty)
-        promise = self._step(sums, penalty)
-        if not changed and promise < 1e-4 * sums.loss and self._deconfound(sums, penalty):
-            changed, promise = True, self._step(sums, penalty)
+            return self._solve_exactly(quadratic, penalty), np.inf
+        changed = self.reshrink(quadratic, penalty) | self.resmooth(quadratic, penalty)
+        promise = self._step(quadratic, penalty)
+        if not changed and promise < 1e-4 * quadratic.loss and self._deconfound(quadratic, penalty):
+            changed, promise = True, self._step(quadratic, penalty)
         smooth = self.objective.loss.likelihood and not (self.objective.l1 or self.earlier)
-        self.steady = bool(smooth and before and np.allclose(sums.diagonal, before.diagonal, _STEADY, 0))
+        self.steady = bool(smooth and before and np.allclose(quadratic.diagonal, before.diagonal, _STEADY, 0))
         self.gain = promise / self.promise if self.promise else 0.0
-        return self._hastened(sums, promise, changed), np.inf if changed else promise
+        return self._hastened(quadratic, promise, changed), np.inf if changed else promise
 
-    def _step(self, sums: Sums, penalty: Penalty) -> float:
+    def _step(self, quadratic: Quadratic, penalty: Penalty) -> float:
         """Move to the minimum of the quadratic, and return how much lower it is."""
-        self.point, _ = self._minimum(sums, penalty)
-        before, after = (penalty.of(penalty.frame.to_standard(point)) for point in (sums.point, self.point))
-        return float((sums.totals[LOSS] - sums.at(self.point).totals[LOSS]) / sums.weight + before - after)
+        self.coefficients, _ = self._minimum(quadratic, penalty)
+        before, after = (
+            penalty.of(penalty.frame.to_standard(coefficients))
+            for coefficients in (quadratic.coefficients, self.coefficients)
+        )
+        return float(
+            (quadratic.totals[LOSS] - quadratic.at(self.coefficients).totals[LOSS]) / quadratic.weight + before - after
+        )
 
-    def _deconfound(self, sums: Sums, penalty: Penalty) -> bool:
+    def _deconfound(self, quadratic: Quadratic, penalty: Penalty) -> bool:
         """With the matrix at hand this takes no pass. Says whether it changed the objective."""
         if not self.may_be_confounded(penalty):
             return False
-        (size, outputs), evidence = sums.point.shape, penalty.evidence(sums.at(self.point), sums)
-        evidence = evidence._replace(diagonal=penalty.diagonal(sums))
-        summed = np.einsum("ikjk->ij", sums.hessian().reshape(size, outputs, size, outputs))
+        (size, outputs), evidence = (
+            quadratic.coefficients.shape,
+            penalty.evidence(quadratic.at(self.coefficients), quadratic),
+        )
+        evidence = evidence._replace(diagonal=penalty.diagonal(quadratic))
+        summed = np.einsum("ikjk->ij", quadratic.hessian().reshape(size, outputs, size, outputs))
         curvature = penalty.frame.matrix_to_standard(summed, 1)
         self.confounding = Confounding.start(evidence)
         while self.confounding.pending:
@@ -127,57 +135,61 @@ class Newton(FullPass):
         penalty.shrink(self.strengths, self.confounding)
         return bool(len(self.confounding.features))
 
-    def _hastened(self, sums: Sums, promise: float, reshrunk: bool) -> Array:
+    def _hastened(self, quadratic: Quadratic, promise: float, reshrunk: bool) -> Array:
         """Towards separation each of Newton's steps gains only a fixed share, so several are taken at once."""
         last, stride, self.promise, self.stride = self.promise, self.stride, promise, 1.0
         if reshrunk or self.objective.l1 or not last:
-            return self.point
-        if self.objective.loss.classifies and 0.2 * sums.loss < promise < sums.loss < 0.2:
-            return 2.5 * self.point  # all rows are coming apart, and only the scale is wanting
-        if last < 0.9 * sums.loss and 0.25 < promise / last * np.exp(stride - 1) < 0.5:
+            return self.coefficients
+        if self.objective.loss.classifies and 0.2 * quadratic.loss < promise < quadratic.loss < 0.2:
+            return 2.5 * self.coefficients  # all rows are coming apart, and only the scale is wanting
+        if last < 0.9 * quadratic.loss and 0.25 < promise / last * np.exp(stride - 1) < 0.5:
             self.stride = 3.0  # the rows of some level are
-        return np.asarray(sums.point + self.stride * (self.point - sums.point))
+        return np.asarray(quadratic.coefficients + self.stride * (self.coefficients - quadratic.coefficients))
 
-    def _solve_exactly(self, sums: Sums, penalty: Penalty) -> Array:
-        self.reshrink(sums, penalty)
+    def _solve_exactly(self, quadratic: Quadratic, penalty: Penalty) -> Array:
+        self.reshrink(quadratic, penalty)
         changed = True
         while changed:
-            self.resmooth(sums, penalty)
-            self.point, pivot = self._minimum(sums, penalty)
-            self.best = sums.at(self.point)
+            self.resmooth(quadratic, penalty)
+            self.coefficients, pivot = self._minimum(quadratic, penalty)
+            self.best = quadratic.at(self.coefficients)
             changed = self.reshrink(self.best, penalty) or self._deconfound(self.best, penalty)
         refine = pivot < _ILL_CONDITIONED and self.may_refine and self.passes == 1 and self.limits.epochs != 1
         self.converged = not refine or bool(penalty.layout.grids)  # with curves, those digits mean nothing
-        return self.point
+        return self.coefficients
 
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
         new, loss = super().after_pass(layout, penalty), self.objective.loss
-        if self.fisher:
+        if self.information:
             new.step, new.converged, new.done = self.step, True, True
         elif new.converged and new.passes != self.limits.epochs and not (loss.canonical or self.approximate):
-            new.fisher, new.done = True, False
-            new.start_at(new.point)
+            new.information, new.done = True, False
+            new.start_at(new.coefficients)
         return new
 
-    def _minimum(self, sums: Sums, penalty: Penalty) -> tuple[Array, float]:
+    def _minimum(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
         """The minimum of the penalised quadratic, and the smallest pivot on the way."""
-        frame, (size, outputs) = penalty.frame, sums.point.shape
-        hessian, ridge = sums.hessian(), np.repeat(penalty.ridge * sums.weight, outputs)
+        frame, (size, outputs) = penalty.frame, quadratic.coefficients.shape
+        hessian, ridge = quadratic.hessian(), np.repeat(penalty.ridge * quadratic.weight, outputs)
         if self.objective.l1:
-            theta = frame.to_standard(sums.point).ravel()
+            theta = frame.to_standard(quadratic.coefficients).ravel()
             matrix = frame.matrix_to_standard(hessian, outputs) + np.diag(ridge)
             penalty.smoothing.add_to(matrix, 1.0, outputs)
-            gradient = frame.gradient_to_standard(sums.gradient) + penalty.smoothing.gradient(sums.point)
+            gradient = frame.gradient_to_standard(quadratic.gradient) + penalty.smoothing.gradient(
+                quadratic.coefficients
+            )
             gradient = gradient.ravel() + ridge * theta
-            theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * sums.weight, outputs))
+            theta = lasso(matrix, gradient, theta, np.repeat(penalty.l1 * quadratic.weight, outputs))
             return frame.from_standard(theta.reshape(size, outputs)), 1.0
-        bowl = np.kron(penalty.matrix(), sums.weight * np.eye(outputs))
-        factor = self.factor(hessian + bowl, sums, penalty)
+        bowl = np.kron(penalty.matrix(), quadratic.weight * np.eye(outputs))
+        factor = self.factor(hessian + bowl, quadratic, penalty)
         start = np.zeros(size * outputs)
-        start[factor.kept] = sums.point.ravel()[factor.kept]
-        if (dropped := sums.point.ravel() - start).any():  # the others take over the work of a new reference
+        start[factor.kept] = quadratic.coefficients.ravel()[factor.kept]
+        if (
+            dropped := quadratic.coefficients.ravel() - start
+        ).any():  # the others take over the work of a new reference
             start += factor.solve((hessian + bowl) @ dropped)
-        gradient = sums.gradient.ravel() + hessian @ (start - sums.point.ravel()) + bowl @ start
+        gradient = quadratic.gradient.ravel() + hessian @ (start - quadratic.coefficients.ravel()) + bowl @ start
         step = factor.solve(gradient)
         if self.objective.loss.link is not IDENTITY:
             # A rare level can be thrown so far that no curvature is left to bring it back. Damping holds it near.
@@ -187,14 +199,14 @@ class Newton(FullPass):
                 step = Factor(damped, factor.kept, definite=int(penalty.smooth.sum()) * outputs).solve(gradient)
         return (start - step).reshape(size, outputs), factor.smallest_pivot
 
-    def factor(self, matrix: Array, sums: Sums, penalty: Penalty, fixed: Array | None = None) -> Factor:
+    def factor(self, matrix: Array, quadratic: Quadratic, penalty: Penalty, fixed: Array | None = None) -> Factor:
         """What comes last becomes the reference, such as the most common class."""
-        (size, outputs), statistics = sums.point.shape, self.statistics
-        weights = aliasing.order(sums.diagonal, self.objective.loss, statistics, penalty.layout, fixed)
+        (size, outputs), statistics = quadratic.coefficients.shape, self.statistics
+        weights = aliasing.order(quadratic.diagonal, self.objective.loss, statistics, penalty.layout, fixed)
         smooth = np.flatnonzero(penalty.smooth)
         weights = np.append(smooth, weights[~penalty.smooth[weights]])
         classes = np.argsort(statistics.classes, kind="stable") if outputs > 1 else np.zeros(1, int)
-        floor = aliasing.floors(self.basis, statistics, sums.totals[CURVATURE], size)
+        floor = aliasing.floors(self.basis, statistics, quadratic.totals[CURVATURE], size)
         floors = np.repeat(floor[:, None], outputs, axis=1)
         if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
             floors[penalty.free, classes[-1]] = np.inf

@@ -12,8 +12,8 @@ from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.arrays import Array
 from streamgd.batch import Batch
 from streamgd.solvers.gram import has_short_cut, summed, summed_rows
+from streamgd.solvers.quadratic import Measured, Quadratic, Question
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import Measured, Question, Sums
 
 
 class Scan(Accumulator):
@@ -45,10 +45,10 @@ class SummingScan(Scan):
     activity = "Pass 1"
     learns = True
 
-    def __init__(self, statistics: Statistics, sums: Sums, question: Question, most: int, bare: bool) -> None:
+    def __init__(self, statistics: Statistics, quadratic: Quadratic, question: Question, most: int, bare: bool) -> None:
         """With `bare`, nothing else needs the rows as a batch."""
         super().__init__(statistics)
-        self.sums: Sums | None = sums
+        self.quadratic: Quadratic | None = quadratic
         self.question = question
         self.most = most
         self.outgrown: Callable[[], Verdict | None] | None = None
@@ -58,46 +58,46 @@ class SummingScan(Scan):
             self.short_cut = partial(summed, question)
 
     def measure(self, batch: Batch) -> Any:
-        return super().measure(batch), self.sums and self.question.measure(batch)
+        return super().measure(batch), self.quadratic and self.question.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
         super().update(batch, measured[0], extent)
         verdict = self._make_room(extent)
-        if self.sums:
-            self.sums.absorb(batch, measured[1], self.question.basis)
+        if self.quadratic:
+            self.quadratic.absorb(batch, measured[1], self.question.basis)
         return verdict
 
     def _make_room(self, extent: Extent, lost: bool = False) -> Verdict | None:
         size = len(self.statistics.origin) + extent.size
-        if self.sums and (lost or size > self.most or extent.labels > self.question.loss.labels):
-            self.sums, self.learns = None, False
+        if self.quadratic and (lost or size > self.most or extent.labels > self.question.loss.labels):
+            self.quadratic, self.learns = None, False
             return self.outgrown() if self.outgrown else None
-        if self.sums:
-            self.sums.widen(size, size)
+        if self.quadratic:
+            self.quadratic.widen(size, size)
         return None
 
     def blank(self) -> Self:
         blank = super().blank()
-        blank.sums = self.sums and Sums.empty(self.question.point, len(self.statistics.origin))
+        blank.quadratic = self.quadratic and Quadratic.empty(self.question.coefficients, len(self.statistics.origin))
         blank.outgrown = blank.loss_so_far = None
         return blank
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         super().merge(other, renumbering, extent)
-        self._make_room(extent, lost=other.sums is None)
-        if self.sums and other.sums and renumbering:
+        self._make_room(extent, lost=other.quadratic is None)
+        if self.quadratic and other.quadratic and renumbering:
             width = len(self.statistics.origin)
-            self.sums.add(other.sums, np.append(range(width), width + renumbering.indices))
+            self.quadratic.add(other.quadratic, np.append(range(width), width + renumbering.indices))
 
     def running_loss(self) -> float | None:
-        return self.loss_so_far() if self.loss_so_far and self.sums else None
+        return self.loss_so_far() if self.loss_so_far and self.quadratic else None
 
 
 class PilotedScan(SummingScan):
     """Other losses learn in the first read too, if they have only dense features and a fit to a sample to start at."""
 
-    def __init__(self, statistics: Statistics, sums: Sums, question: Question, most: int, bare: bool) -> None:
-        super().__init__(statistics, sums, question, most, bare)
+    def __init__(self, statistics: Statistics, quadratic: Quadratic, question: Question, most: int, bare: bool) -> None:
+        super().__init__(statistics, quadratic, question, most, bare)
         self.takes_short_cut = has_short_cut(question)
 
     def measure(self, batch: Batch) -> Any:
@@ -115,11 +115,11 @@ class Summing(Accumulator):
 
     learns = True
 
-    def __init__(self, sums: Sums, question: Question, number: int) -> None:
-        self.sums = sums
+    def __init__(self, quadratic: Quadratic, question: Question, number: int) -> None:
+        self.quadratic = quadratic
         self.question = question
         self.activity = f"Pass {number}"
-        if has_short_cut(question) and len(question.point) == len(question.basis.origin):
+        if has_short_cut(question) and len(question.coefficients) == len(question.basis.origin):
             self.short_cut = partial(_bare_sums, question)
 
     def measure(self, batch: Batch) -> Any:
@@ -127,20 +127,20 @@ class Summing(Accumulator):
         return found[1] if found else self.question.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
-        self.sums.absorb(batch, measured, self.question.basis)
+        self.quadratic.absorb(batch, measured, self.question.basis)
 
     def blank(self) -> Self:
         blank = copy.copy(self)
-        blank.sums = Sums.empty(self.sums.point, self.sums.span)
+        blank.quadratic = Quadratic.empty(self.quadratic.coefficients, self.quadratic.span)
         return blank
 
     def close(self) -> None:
         """The driver has the coefficients already."""
-        self.sums = replace(self.sums, point=self.sums.point[:0])
-        self.question = self.question._replace(point=self.sums.point)
+        self.quadratic = replace(self.quadratic, coefficients=self.quadratic.coefficients[:0])
+        self.question = self.question._replace(coefficients=self.quadratic.coefficients)
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
-        self.sums.add(other.sums)
+        self.quadratic.add(other.quadratic)
 
 
 def _bare_sums(question: Question, columns: list[Array]) -> Measured | None:

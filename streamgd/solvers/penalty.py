@@ -11,9 +11,9 @@ from streamgd.objective.objective import LEVEL_SPREAD, Objective
 from streamgd.solvers import shrinkage
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.confounding import Confounding, Evidence
+from streamgd.solvers.quadratic import CURVATURE, LOSS, ROWS, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.statistics import SUM_OF_SQUARES, Statistics
-from streamgd.solvers.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
 from streamgd.solvers.weights import CENTER, INVERSE
 
 _MOST_CONSULTED = 30_000  # features of one pool
@@ -133,42 +133,44 @@ class Penalty:
         smooth = float(np.vdot(self.gradient(theta), theta)) / 2
         return smooth + float((self.l1 * np.abs(theta)).sum()) if self.objective.l1 else smooth
 
-    def total(self, sums: Sums) -> float:
-        return sums.loss + self.of(self.frame.to_standard(sums.point))
+    def total(self, quadratic: Quadratic) -> float:
+        return quadratic.loss + self.of(self.frame.to_standard(quadratic.coefficients))
 
     @property
     def _prior_variance(self) -> float:
         unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
         return (LEVEL_SPREAD * unit) ** 2
 
-    def suggested(self, sums: Sums) -> Array:
+    def suggested(self, quadratic: Quadratic) -> Array:
         """The strength for each pool that the data suggests."""
         given = np.zeros(len(self.pools))
         given[self.bags][: len(self.validated)] = self.validated
         if all(strength or not len(pool) for pool, strength in zip(self.pools, given, strict=True)):
             return given
         consulted = [pool[:: 1 + len(pool) // _MOST_CONSULTED] for pool in self.pools]
-        features, diagonal = np.concatenate(consulted), self.diagonal(sums)
-        effects = self.deviations(self.frame.to_standard(sums.point))[features]
-        gradient = self.frame.gradient_to_standard(sums.gradient)[features]
+        features, diagonal = np.concatenate(consulted), self.diagonal(quadratic)
+        effects = self.deviations(self.frame.to_standard(quadratic.coefficients))[features]
+        gradient = self.frame.gradient_to_standard(quadratic.gradient)[features]
         amounts = self._amounts(features)
         pull = (diagonal[features] * effects - gradient) / amounts
         pool = np.repeat(np.arange(len(consulted)), list(map(len, consulted)))
-        noise = self._noise(sums, diagonal)
+        noise = self._noise(quadratic, diagonal)
         found = shrinkage.strengths(
             pool, diagonal[features] / amounts**2, pull, self.strengths, noise, self._prior_variance
         )
         return np.where(given > 0, given, found)
 
-    def row_curvatures(self, sums: Sums) -> Array:
+    def row_curvatures(self, quadratic: Quadratic) -> Array:
         """For each shrunk feature of a sparse term, the curvature of a usual row's whole entries, in its own units."""
         curvatures = np.zeros_like(self.ridge)
         for bag in filter(len, self.pools[self.bags]):
             squares = self._amounts(bag) ** 2
-            curvatures[bag] = squares * (sums.diagonal.mean(axis=1)[bag] / squares[:, 0]).sum() / sums.totals[ROWS]
+            curvatures[bag] = (
+                squares * (quadratic.diagonal.mean(axis=1)[bag] / squares[:, 0]).sum() / quadratic.totals[ROWS]
+            )
         return curvatures
 
-    def evidence(self, sums: Sums, read: Sums) -> Evidence:
+    def evidence(self, quadratic: Quadratic, read: Quadratic) -> Evidence:
         """`read` has the rows that a pass reads, and `sums` any earlier ones too."""
         shrunk = np.zeros(len(self.ridge), bool)
         shrunk[np.concatenate(self.pools)] = True
@@ -181,23 +183,23 @@ class Penalty:
         return Evidence(
             shrunk,
             pools=int(np.count_nonzero(self.strengths)),
-            gradient=self.frame.gradient_to_standard(sums.gradient),
+            gradient=self.frame.gradient_to_standard(quadratic.gradient),
             diagonal=diagonal,
             curvature=float(read.totals[CURVATURE]),
-            noise=self._noise(sums, self.diagonal(sums)),
+            noise=self._noise(quadratic, self.diagonal(quadratic)),
             prior=self._prior_variance,
         )
 
-    def _noise(self, sums: Sums, diagonal: Array) -> float:
+    def _noise(self, quadratic: Quadratic, diagonal: Array) -> float:
         """The dispersion, corrected for the share of the rows that shrunk coefficients have used up."""
-        totals, outputs = sums.totals, sums.point.shape[1]
-        squared_gradient = 4 * max(0, totals[LOSS]) if self.objective.loss.quadratic else totals[SQUARED_SLOPE]
+        totals, outputs = quadratic.totals, quadratic.coefficients.shape[1]
+        squared_gradient = 4 * max(0, totals[LOSS]) if self.objective.loss.quadratic else totals[SQUARED_GRADIENT]
         features = np.concatenate(
             [pool[: len(pool) * bool(s)] for pool, s in zip(self.pools, self.strengths, strict=True)]
         )
-        used = (diagonal[features] / (diagonal[features] + self.ridge[features] * sums.weight)).sum() / outputs
+        used = (diagonal[features] / (diagonal[features] + self.ridge[features] * quadratic.weight)).sum() / outputs
         free = max(totals[ROWS] - used, totals[ROWS] / 20)
-        return float(squared_gradient / totals[CURVATURE] * sums.weight / free)
+        return float(squared_gradient / totals[CURVATURE] * quadratic.weight / free)
 
     @property
     def dense_squares(self) -> Array:
@@ -209,9 +211,11 @@ class Penalty:
         squares[0] = self.objective.intercept
         return np.asarray(squares)
 
-    def diagonal(self, sums: Sums) -> Array:
+    def diagonal(self, quadratic: Quadratic) -> Array:
         """The diagonal of the summed loss's curvature. For dense features it is a guess from their spread."""
-        diagonal = sums.diagonal.copy()
-        curvatures = diagonal[0] if self.objective.intercept else sums.totals[CURVATURE] / sums.point.shape[1]
+        diagonal = quadratic.diagonal.copy()
+        curvatures = (
+            diagonal[0] if self.objective.intercept else quadratic.totals[CURVATURE] / quadratic.coefficients.shape[1]
+        )
         diagonal[: self.frame.width] = self.dense_squares[:, None] * curvatures
         return diagonal

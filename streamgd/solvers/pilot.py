@@ -12,8 +12,8 @@ from streamgd.solvers.basis import Basis
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.lbfgs import LBFGS
 from streamgd.solvers.newton import Newton
+from streamgd.solvers.quadratic import CURVATURE, ROWS
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import CURVATURE, ROWS
 
 _STEPS = 8
 _CHEAP_STEPS = 30
@@ -26,14 +26,14 @@ _EXACT = 1e-6  # of the target's spread
 
 
 class Robust(NamedTuple):
-    point: Array
+    coefficients: Array
     threshold: float
 
 
-def constant_point(objective: Objective, sample: Batch) -> Array:
-    point = np.zeros((sample.width, objective.loss.outputs))
-    point[0] = objective.loss.constant(sample) * objective.intercept
-    return point
+def constant_coefficients(objective: Objective, sample: Batch) -> Array:
+    coefficients = np.zeros((sample.width, objective.loss.outputs))
+    coefficients[0] = objective.loss.constant(sample) * objective.intercept
+    return coefficients
 
 
 def numbers_only(sample: Batch) -> tuple[Batch, Layout]:
@@ -46,7 +46,7 @@ def _first_pass(
 ) -> FullPass:
     statistics = Statistics.about(sample)
     statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
-    solver = kind.at(constant_point(objective, sample), objective, Limits(), basis, statistics, may_refine=False)
+    solver = kind.at(constant_coefficients(objective, sample), objective, Limits(), basis, statistics, may_refine=False)
     solver.absorb(sample, solver.question().measure(sample), layout.size)
     return solver
 
@@ -84,9 +84,9 @@ def _within_noise(solver: FullPass) -> bool:
 
 def robust_pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout, threshold: float | None) -> Robust:
     """Huber's fit by reweighted least squares. Without a `threshold`, it follows the median error of each fit."""
-    sample, point = sample.take(sample.weight > 0), constant_point(objective, sample)
+    sample, coefficients = sample.take(sample.weight > 0), constant_coefficients(objective, sample)
     if not sample.rows:
-        return Robust(point, threshold or 1.0)
+        return Robust(coefficients, threshold or 1.0)
     sample = sample.take(np.arange(0, sample.rows, 1 + sample.rows // _ENOUGH_ROWS))
     if layout.width + layout.size > min(_CHEAP, sample.rows / 2):
         sample, layout = numbers_only(sample)
@@ -99,13 +99,13 @@ def robust_pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layo
     for _ in range(_REWEIGHTINGS if layout.width <= min(_CHEAP, sample.rows / 2) else 0):
         sample.values[:, WEIGHT] = weight * found / np.maximum(errors, found)
         solver = _first_pass(squares, basis, sample, layout).after_pass(layout)
-        point, before = solver.point, errors
+        coefficients, before = solver.coefficients, errors
         errors = np.abs(sample.target - solver.weights(layout).margins(sample)[:, 0])
         found = threshold or max(_THRESHOLD * _median(errors, weight), least)
         if np.abs(errors - before).mean() < 1e-3 * found:
             break
     # Without any noise every threshold gives the same fit, and a wide one is the easiest.
-    return Robust(point, float(threshold or (spread if errors.max() <= _EXACT * spread else found)))
+    return Robust(coefficients, float(threshold or (spread if errors.max() <= _EXACT * spread else found)))
 
 
 def huber_threshold(objective: Objective, sample: Batch, layout: Layout) -> float:

@@ -91,7 +91,7 @@ class Passes(Solver):
         if not (method.learns_in_scan or self.piloted):
             return Scan(method.statistics)
         question = method.question()  # it is asked before the rows' levels have an index
-        question = question._replace(point=question.point[: len(method.basis.origin)].copy(), pull=0.0)
+        question = question._replace(coefficients=question.coefficients[: len(method.basis.origin)].copy(), pull=0.0)
         most = start.most_coefficients(job.request, job.layout)
         kind = PilotedScan if self.piloted else SummingScan
         scan = kind(method.statistics, method.running, question, most, bare=not job.spooled)
@@ -105,7 +105,7 @@ class Passes(Solver):
             self.piloted = False
             return None
         lost = not (job.repeatable or job.spooled)
-        self.method = start.without_matrix(self.method, keep_sums=lost)
+        self.method = start.without_matrix(self.method, keep_quadratic=lost)
         return Verdict.KEEP if lost else None
 
     def _loss_so_far(self, job: Job) -> float | None:
@@ -161,7 +161,7 @@ class Passes(Solver):
         return self.method.learns_in_scan or self.method.done
 
     def check_finite(self) -> None:
-        if not np.isfinite(self.method.point).all():
+        if not np.isfinite(self.method.coefficients).all():
             raise DivergenceError("A weight is not finite.")
 
     def outcome(self, layout: Layout) -> Outcome:
@@ -184,8 +184,10 @@ class Passes(Solver):
             return "penalised"
         if method.approximate:
             return "approximate"
-        unweighed = isinstance(method, Newton) and objective.loss.canonical == method.fisher
-        if unweighed or not (method.converged and method.best and len(method.best.point) == layout.width + layout.size):
+        unweighed = isinstance(method, Newton) and objective.loss.canonical == method.information
+        if unweighed or not (
+            method.converged and method.best and len(method.best.coefficients) == layout.width + layout.size
+        ):
             return "not converged"
         penalty = method.penalty(layout)
         if penalty.underdetermined or method.separates(method.best):
@@ -203,7 +205,7 @@ class Passes(Solver):
         return sources.of_newton(self.method, layout)
 
     def shrinking(self, layout: Layout) -> Shrinking:
-        return Shrinking.of(self.method.penalty(layout), self.method.point)
+        return Shrinking.of(self.method.penalty(layout), self.method.coefficients)
 
     def covariance(self, layout: Layout) -> Array | None:
         return self.method.covariance(layout)

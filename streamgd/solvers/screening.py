@@ -13,7 +13,7 @@ from streamgd.objective.objective import Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.pilot import rough_fit
-from streamgd.solvers.sums import LOSS, Question
+from streamgd.solvers.quadratic import LOSS, Question
 from streamgd.solvers.weights import FILL, Weights
 
 _OUTLIER = 4.0  # median errors
@@ -32,8 +32,10 @@ class Residuals(NamedTuple):
     @classmethod
     def of(cls, loss: Loss, weights: Weights, rows: Batch, layout: Layout) -> "Residuals":
         basis = Basis.shifted(weights.scaling[FILL], intercept=True)
-        point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([weights.dense.T, weights.sparse]))
-        measured = Question(loss, basis, point, matrix=False).measure(rows)
+        coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(
+            np.vstack([weights.dense.T, weights.sparse])
+        )
+        measured = Question(loss, basis, coefficients, matrix=False).measure(rows)
         gradient, curvature, coupling = measured.rows.transpose(1, 2, 0).copy()
         return cls(gradient, curvature - coupling**2, float(measured.totals[LOSS]))
 

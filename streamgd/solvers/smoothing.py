@@ -14,7 +14,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.solvers.linear import inverse_root
-from streamgd.solvers.sums import CURVATURE, LOSS, ROWS, SQUARED_SLOPE, Sums
+from streamgd.solvers.quadratic import CURVATURE, LOSS, ROWS, SQUARED_GRADIENT, Quadratic
 
 _START = 0.03  # over a row's curvature
 _RANGE = np.array([1e-3, 1e11])  # over the curvature of all rows
@@ -80,10 +80,11 @@ class Smoothing:
                 rows = slice(place.start * outputs + k, place.stop * outputs, outputs)
                 matrix[rows, rows] += factor * own
 
-    def preconditioner(self, sums: Sums, others: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def preconditioner(self, quadratic: Quadratic, others: Callable[[Array], Array]) -> Callable[[Array], Array]:
         """About the inverse of the mean loss's curvature. `others` serves the coefficients of no smooth term."""
         inverses = [
-            sums.weight * np.linalg.inv(matrix + _OVERLAP * sums.diagonal[place].T[:, None] * np.eye(len(matrix)))
+            quadratic.weight
+            * np.linalg.inv(matrix + _OVERLAP * quadratic.diagonal[place].T[:, None] * np.eye(len(matrix)))
             for place, matrix in zip(self.places, self.matrices, strict=True)
         ]
 
@@ -95,7 +96,7 @@ class Smoothing:
 
         return precondition
 
-    def suggested(self, sums: Sums, quadratic: bool, others: Array | None) -> tuple["Smoothing", Array]:
+    def suggested(self, sums: Quadratic, quadratic: bool, others: Array | None) -> tuple["Smoothing", Array]:
         """A better one unless this will do, and each term's effective degrees of freedom.
 
         `others` is the curvature of the other penalties for one output, if the sums have the whole matrix.
@@ -123,17 +124,17 @@ class Smoothing:
                 smoothing = Smoothing(self.layout, np.concatenate([step.variances for step in steps]), self.covariances)
             if not gain > _AHEAD * enough:
                 break
-        return smoothing, np.array([step.freedom for step in steps])
+        return smoothing, np.array([step.degrees_of_freedom for step in steps])
 
-    def covariance(self, sums: Sums, quadratic: bool, others: Array) -> Array:
+    def covariance(self, sums: Quadratic, quadratic: bool, others: Array) -> Array:
         """Of all coefficients, given the data."""
         matrix = _with_penalties(sums, others)
         root, used = self._root(matrix, sums), self._fit_together(sums, matrix, others).used
         return np.asarray(_noise(sums, quadratic, 0.0, used) * (root.T @ root))
 
-    def _root(self, matrix: Array, sums: Sums) -> Array:
+    def _root(self, matrix: Array, quadratic: Quadratic) -> Array:
         """The penalty is added in place and then taken away, since a copy of the matrix is large."""
-        outputs = sums.point.shape[1]
+        outputs = quadratic.coefficients.shape[1]
         blocks = [(slice(place.start * outputs, place.stop * outputs),) * 2 for place in self.places]
         before = [matrix[block].copy() for block in blocks]
         self.add_to(matrix, 1.0, outputs)
@@ -142,27 +143,27 @@ class Smoothing:
             matrix[block] = values
         return root
 
-    def _fit_together(self, sums: Sums, matrix: Array, others: Array) -> "_Fit":
-        outputs, root = sums.point.shape[1], self._root(matrix, sums)
-        penalised = self.gradient(sums.point) + others @ sums.point
-        step = -(root.T @ (root @ (sums.gradient + penalised).ravel())).reshape(sums.point.shape)
-        point, views = sums.point + step, []
+    def _fit_together(self, quadratic: Quadratic, matrix: Array, others: Array) -> "_Fit":
+        outputs, root = quadratic.coefficients.shape[1], self._root(matrix, quadratic)
+        penalised = self.gradient(quadratic.coefficients) + others @ quadratic.coefficients
+        step = -(root.T @ (root @ (quadratic.gradient + penalised).ravel())).reshape(quadratic.coefficients.shape)
+        coefficients, views = quadratic.coefficients + step, []
         for place, own in zip(self.places, self.matrices, strict=True):
             first = place.start * outputs
             columns = [root[first:, first + k : place.stop * outputs : outputs] @ own for k in range(outputs)]
-            views.append([View(own - part.T @ part, own @ point[place, k]) for k, part in enumerate(columns)])
+            views.append([View(own - part.T @ part, own @ coefficients[place, k]) for k, part in enumerate(columns)])
         # At the minimum, the loss's gradient is the opposite of the penalty's.
-        gain = -np.vdot(step, sums.gradient - self.gradient(point) - others @ point) / 2
-        free = np.count_nonzero(sums.diagonal[:, 0] * (np.diag(others) == 0))
-        free -= sum(np.count_nonzero(sums.diagonal[place, 0]) for place in self.places)
+        gain = -np.vdot(step, quadratic.gradient - self.gradient(coefficients) - others @ coefficients) / 2
+        free = np.count_nonzero(quadratic.diagonal[:, 0] * (np.diag(others) == 0))
+        free -= sum(np.count_nonzero(quadratic.diagonal[place, 0]) for place in self.places)
         return _Fit(views, self.priors, float(gain), int(free))
 
-    def _fit_apart(self, sums: Sums) -> "_Fit":
+    def _fit_apart(self, quadratic: Quadratic) -> "_Fit":
         """Without the matrix, all other coefficients are held still, and the points of a grid count as unrelated."""
         views = []
         for place, prior in zip(self.places, self.priors, strict=True):
-            curvatures = _OVERLAP * sums.diagonal[place].T
-            pulls = curvatures * sums.point[place].T - sums.gradient[place].T
+            curvatures = _OVERLAP * quadratic.diagonal[place].T
+            pulls = curvatures * quadratic.coefficients[place].T - quadratic.gradient[place].T
             pairs = zip(curvatures, pulls, strict=True)
             views.append([_widened(View(np.diag(curvature), pull), prior) for curvature, pull in pairs])
         return _Fit(views, self.priors, 0.0, 0)
@@ -183,19 +184,19 @@ class _Fit(NamedTuple):
         return self.free + sum(float(np.vdot(views[0].precision, prior)) for views, prior in terms)
 
 
-def _with_penalties(sums: Sums, others: Array) -> Array:
+def _with_penalties(quadratic: Quadratic, others: Array) -> Array:
     """The curvature, with a little more so that coefficients which others could stand in for have some."""
-    outputs, matrix = sums.point.shape[1], sums.hessian()
+    outputs, matrix = quadratic.coefficients.shape[1], quadratic.hessian()
     for k in range(outputs):
         matrix[k::outputs, k::outputs] += others
     diagonal = np.einsum("ii->i", matrix)
-    diagonal += 1e-9 * diagonal + 1e-30 * sums.totals[CURVATURE]
+    diagonal += 1e-9 * diagonal + 1e-30 * quadratic.totals[CURVATURE]
     return matrix
 
 
-def _noise(sums: Sums, quadratic: bool, gain: float, used: float) -> float:
+def _noise(sums: Quadratic, quadratic: bool, gain: float, used: float) -> float:
     totals = sums.totals
-    squared_gradient = 4 * max(totals[LOSS] - gain, 1e-12 * gain) if quadratic else totals[SQUARED_SLOPE]
+    squared_gradient = 4 * max(totals[LOSS] - gain, 1e-12 * gain) if quadratic else totals[SQUARED_GRADIENT]
     free = max(totals[ROWS] - used, totals[ROWS] / 20)
     return max(float(squared_gradient / totals[CURVATURE] * sums.weight / free), 1e-200)
 
@@ -210,7 +211,7 @@ class _Step(NamedTuple):
     variances: Array
     gain: float
     """About how much more probable they make the data."""
-    freedom: float
+    degrees_of_freedom: float
 
 
 def _improved(views: list[View], parts: Array, start: Array, noise: float, limits: Array) -> _Step:
@@ -222,11 +223,11 @@ def _improved(views: list[View], parts: Array, start: Array, noise: float, limit
             moved = [_widened(view, np.tensordot(variances - start, parts, 1)) for view in views]
         shown = sum(parts @ view.pull @ view.pull for view in moved) / noise
         expected = np.tensordot(parts, np.sum([view.precision for view in moved], axis=0), 2)
-        freedom = max(0.0, float(variances @ expected))
-        expected = expected * (1 + _CAUTION / (_FEW + freedom))  # or straight lines would bend by chance
+        degrees_of_freedom = max(0.0, float(variances @ expected))
+        expected = expected * (1 + _CAUTION / (_FEW + degrees_of_freedom))  # or straight lines would bend by chance
         proposed = np.clip(variances * shown / np.maximum(expected, 1e-300), least, most)
         gained = float((variances * (shown - expected)) @ np.log(proposed / variances)) / 4
         variances, gain = proposed, gain + gained
         if gained < 0.01:
             break
-    return _Step(variances, gain, freedom)
+    return _Step(variances, gain, degrees_of_freedom)

@@ -16,7 +16,7 @@ from streamgd.solvers.bgd import BGD
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.lbfgs import LBFGS
 from streamgd.solvers.newton import Newton
-from streamgd.solvers.pilot import constant_point, numbers_only, pilot, robust_pilot
+from streamgd.solvers.pilot import constant_coefficients, numbers_only, pilot, robust_pilot
 from streamgd.solvers.solver import Request, Sampled
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
@@ -42,9 +42,11 @@ def _name(request: Request, layout: Layout) -> str:
     return "newton" if coefficients <= most_coefficients(request, layout) else "lbfgs"
 
 
-def _build(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array, **more: Any) -> FullPass:
+def _build(
+    request: Request, name: str, basis: Basis, statistics: Statistics, coefficients: Array, **more: Any
+) -> FullPass:
     more |= {"rate": request.rate} if name == "bgd" else {}
-    return FULL_PASS[name].at(point, request.objective, request.limits, basis, statistics, **more)
+    return FULL_PASS[name].at(coefficients, request.objective, request.limits, basis, statistics, **more)
 
 
 def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> FullPass:
@@ -52,13 +54,13 @@ def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool)
     objective, name, statistics = request.objective, _name(request, layout), Statistics.about(sample)
     basis = Basis.shifted(statistics.origin, objective.intercept)
     basis = basis.decorrelated(sample) if name == "newton" else basis
-    point = constant_point(objective, sample)
+    coefficients = constant_coefficients(objective, sample)
     if objective.loss.robust:
-        point = robust_pilot(objective, basis, sample, layout, objective.loss.parameter).point
-    elif name == "newton" and objective.loss.quadratic and complete and sample.rows > 2 * len(point):
+        coefficients = robust_pilot(objective, basis, sample, layout, objective.loss.parameter).coefficients
+    elif name == "newton" and objective.loss.quadratic and complete and sample.rows > 2 * len(coefficients):
         # The pass then only corrects this fit, which keeps more digits.
-        point = pilot(objective, basis, *numbers_only(sample)).point
-    return _build(request, name, basis, statistics, point)
+        coefficients = pilot(objective, basis, *numbers_only(sample)).coefficients
+    return _build(request, name, basis, statistics, coefficients)
 
 
 def pilot_before_scan(request: Request, solver: FullPass, sample: Sampled, layout: Layout) -> bool:
@@ -72,7 +74,7 @@ def pilot_before_scan(request: Request, solver: FullPass, sample: Sampled, layou
     if loss.classifies and not rows.class_weights(2).all():
         return False
     if not loss.robust:  # which has had its pilot
-        solver.start_at(pilot(request.objective, solver.basis, rows, layout).point)
+        solver.start_at(pilot(request.objective, solver.basis, rows, layout).coefficients)
     return True
 
 
@@ -83,8 +85,10 @@ def _is_enough(sample: Batch, coefficients: int) -> bool:
 def from_weights(request: Request, weights: Weights, origin: Array, layout: Layout) -> FullPass:
     """A solver that starts from another's model, and knows nothing of the rows behind it."""
     basis = Basis.shifted(origin, request.objective.intercept)
-    point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([weights.dense.T, weights.sparse]))
-    return _started(request, _name(request, layout), basis, Statistics.empty(origin), point)
+    coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(
+        np.vstack([weights.dense.T, weights.sparse])
+    )
+    return _started(request, _name(request, layout), basis, Statistics.empty(origin), coefficients)
 
 
 def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) -> FullPass:
@@ -92,7 +96,7 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
 
     It keeps the old loss until `after_scan`, which follows any new labels.
     """
-    loss, point = old.objective.loss, old.settled(layout).point
+    loss, coefficients = old.objective.loss, old.settled(layout).coefficients
     rows = old.earlier if rereads else old.knowledge(layout)
     name = _name(request, layout)
     if rereads and name == "newton" and loss.quadratic:
@@ -103,8 +107,8 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
         free = old.penalty(layout).free
         free[old.basis.dependent] = False
         moved = earlier.revived(rows, statistics, loss, free)
-        point, rows = grown(point, len(rows.point)) + moved.point - rows.point, moved
-    new = _started(request, name, old.basis, statistics, point)
+        coefficients, rows = grown(coefficients, len(rows.coefficients)) + moved.coefficients - rows.coefficients, moved
+    new = _started(request, name, old.basis, statistics, coefficients)
     new.variances = old.variances
     if rows:
         new.earlier = rows
@@ -116,10 +120,12 @@ def from_solver(request: Request, old: FullPass, layout: Layout, rereads: bool) 
     return new
 
 
-def _started(request: Request, name: str, basis: Basis, statistics: Statistics, point: Array) -> FullPass:
+def _started(request: Request, name: str, basis: Basis, statistics: Statistics, coefficients: Array) -> FullPass:
     if name == "newton" and request.objective.loss.quadratic:
-        point = point[: len(basis.origin)].copy()  # the scan measures rows before their levels have an index
-    return _build(request, name, basis, statistics, point)
+        coefficients = coefficients[
+            : len(basis.origin)
+        ].copy()  # the scan measures rows before their levels have an index
+    return _build(request, name, basis, statistics, coefficients)
 
 
 def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch | None) -> FullPass:
@@ -129,35 +135,35 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
     statistics, size = solver.statistics, layout.width + layout.size
     loss = objective.loss
     name = _name(request, layout) if solver.name == "newton" else solver.name
-    point = np.zeros((size, loss.outputs))
+    coefficients = np.zeros((size, loss.outputs))
     if request.warm:
         solver = replace(solver)
         solver.relabel(loss)
         solver.place_new_classes(layout)
-        point[: len(solver.point)] = solver.point
+        coefficients[: len(solver.coefficients)] = solver.coefficients
     elif request.initial is not None or (name == "bgd" and request.rate):
-        theta = np.full_like(point, request.initial or 0.0)
+        theta = np.full_like(coefficients, request.initial or 0.0)
         theta[0] *= objective.intercept
         scaling = statistics.scaling(objective.intercept, objective.standardize)
-        point = Frame(solver.basis, scaling, layout.flags).from_standard(theta)
+        coefficients = Frame(solver.basis, scaling, layout.flags).from_standard(theta)
     elif loss.robust:
-        point = grown(solver.point, size)
-    elif name == "newton" and sample and _is_enough(sample, point.size) and sample.rows < statistics.rows / 2:
+        coefficients = grown(solver.coefficients, size)
+    elif name == "newton" and sample and _is_enough(sample, coefficients.size) and sample.rows < statistics.rows / 2:
         trial = pilot(objective, solver.basis, sample, layout)
-        point, solver = trial.point, replace(solver, variances=trial.variances)
+        coefficients, solver = trial.coefficients, replace(solver, variances=trial.variances)
     elif objective.intercept and loss.classifies:
-        point[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
+        coefficients[0] = loss.margins_of(statistics.classes + statistics.weight / statistics.evidence)
     elif objective.intercept:
-        point[0] = solver.point[0]
+        coefficients[0] = solver.coefficients[0]
     kept = ("earlier", "approximate", "class_offsets", "confounding", "validated", "variances")
     carried = {name: getattr(solver, name) for name in kept}
-    return _build(request, name, solver.basis, statistics, point, **carried)
+    return _build(request, name, solver.basis, statistics, coefficients, **carried)
 
 
-def without_matrix(solver: FullPass, keep_sums: bool) -> FullPass:
-    """L-BFGS in place of Newton's method. With `keep_sums`, the rows summed so far need not be read again."""
+def without_matrix(solver: FullPass, keep_quadratic: bool) -> FullPass:
+    """L-BFGS in place of Newton's method. With `keep_quadratic`, the rows summed so far need not be read again."""
     wide = LBFGS(**{field.name: getattr(solver, field.name) for field in fields(FullPass)})
-    if keep_sums:
+    if keep_quadratic:
         wide.earlier = solver.running.plus(solver.earlier) if solver.earlier else solver.running
-    wide.start_at(solver.point)
+    wide.start_at(solver.coefficients)
     return wide

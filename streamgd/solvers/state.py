@@ -11,10 +11,10 @@ from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.confounding import Confounding
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.quadratic import TOTALS, Quadratic
 from streamgd.solvers.solver import State
 from streamgd.solvers.start import FULL_PASS
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import TOTALS, Sums
 
 
 def state(solver: FullPass) -> State:
@@ -28,8 +28,8 @@ def state(solver: FullPass) -> State:
         "limits": asdict(solver.limits),
         "basis": basis.state(),
         "statistics": statistics_state(statistics),
-        "coefficients": solver.point,
-        **{key: packed(rows, solver.point) for key, rows in quadratics.items() if rows},
+        "coefficients": solver.coefficients,
+        **{key: packed(rows, solver.coefficients) for key, rows in quadratics.items() if rows},
         "strengths": solver.strengths,
         "validated": solver.validated,
         "variances": solver.variances,
@@ -55,18 +55,18 @@ def restore(state: State) -> FullPass:
     """Raises ValueError, TypeError or LookupError unless the parts fit together: kernels check no index."""
     objective = Objective.restore(state)
     loss = objective.loss
-    point = _floats(state["coefficients"], None, loss.outputs)
+    coefficients = _floats(state["coefficients"], None, loss.outputs)
     statistics = restored_statistics(state["statistics"])
     width = len(statistics.origin)
-    require(loss.outputs >= 1, 1 <= width <= len(point))
-    stored = {key: unpacked(state[key], point, width) for key in ("running", "best", "earlier") if key in state}
+    require(loss.outputs >= 1, 1 <= width <= len(coefficients))
+    stored = {key: unpacked(state[key], coefficients, width) for key in ("running", "best", "earlier") if key in state}
     solver = FULL_PASS[state["solver"]](
         objective=objective,
         limits=Limits(**state["limits"]),
         basis=Basis.restore(state["basis"], objective.intercept, width),
         statistics=statistics,
-        point=point,
-        running=stored.get("running") or Sums.empty(point[:0], 0),
+        coefficients=coefficients,
+        running=stored.get("running") or Quadratic.empty(coefficients[:0], 0),
         best=stored.get("best"),
         earlier=stored.get("earlier"),
         strengths=_floats(state["strengths"], None),
@@ -87,7 +87,7 @@ def restore(state: State) -> FullPass:
         done=bool(state["done"]),
         converged=bool(state["converged"]),
     )
-    require(solver.done or len(solver.running.point) >= width, len(solver.class_offsets) in (0, loss.outputs))
+    require(solver.done or len(solver.running.coefficients) >= width, len(solver.class_offsets) in (0, loss.outputs))
     require(not solver.running.products.size or solver.running.products.shape == solver.directions.shape)
     solver.restore_own(state)
     return solver
@@ -142,9 +142,9 @@ def packed_triangle(matrix: Array) -> State:
     return {"size": len(matrix), "present": np.packbits(triangle != 0), "values": triangle[triangle != 0]}
 
 
-def packed(rows: Sums, point: Array) -> State:
+def packed(rows: Quadratic, coefficients: Array) -> State:
     return {
-        **({} if np.array_equal(rows.point, point) else {"coefficients": rows.point}),
+        **({} if np.array_equal(rows.coefficients, coefficients) else {"coefficients": rows.coefficients}),
         "totals": rows.totals,
         "gradient": rows.gradient,
         "diagonal": rows.diagonal,
@@ -155,22 +155,26 @@ def packed(rows: Sums, point: Array) -> State:
     }
 
 
-def unpacked(stored: State, point: Array, width: int) -> Sums:
-    outputs, triangle = point.shape[1], stored["curvature"]
-    point = _floats(stored.get("coefficients", point), None, outputs)
+def unpacked(stored: State, coefficients: Array, width: int) -> Quadratic:
+    outputs, triangle = coefficients.shape[1], stored["curvature"]
+    coefficients = _floats(stored.get("coefficients", coefficients), None, outputs)
     size = int(triangle["size"])
     entries = size * (size + 1) // 2
-    require(size in (0, width * outputs, point.size), size <= point.size, len(triangle["present"]) == -(-entries // 8))
+    require(
+        size in (0, width * outputs, coefficients.size),
+        size <= coefficients.size,
+        len(triangle["present"]) == -(-entries // 8),
+    )
     present = np.tri(size, dtype=bool)
     present[np.tri(size, dtype=bool)] = np.unpackbits(triangle["present"], count=entries)
     matrix = np.zeros((size, size))
     matrix[present] = _floats(triangle["values"], int(present.sum()))
-    gradient, diagonal = (_floats(stored[key], *point.shape) for key in ("gradient", "diagonal"))
+    gradient, diagonal = (_floats(stored[key], *coefficients.shape) for key in ("gradient", "diagonal"))
     totals = _floats(stored["totals"], TOTALS)
-    constants, products = _indices(stored["constants"], len(point)), _floats(stored["products"], None, None)
+    constants, products = _indices(stored["constants"], len(coefficients)), _floats(stored["products"], None, None)
     blocks = _floats(stored["blocks"], None, None, None)
     require(not blocks.size or blocks.shape == (outputs, width, width))
-    return Sums(point, totals, gradient, diagonal, matrix, constants, products, blocks)
+    return Quadratic(coefficients, totals, gradient, diagonal, matrix, constants, products, blocks)
 
 
 def _floats(array: Any, *shape: int | None) -> Array:

@@ -1,4 +1,4 @@
-"""What one pass tells of the columns: weighted means and spreads, and how often each slot occurs."""
+"""What one pass tells of the columns: weighted means and spreads, and how often each feature occurs."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, WEIGHT, Batch, Sparse
-from streamgd.buffers import grown, lined
+from streamgd.buffers import aligned, grown
 from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.objective.links import LARGEST_LOG
 from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch
@@ -31,7 +31,7 @@ class Statistics:
     """A typical value of each dense column. Sums are taken about it, so that large offsets cost no digits."""
     moments: Array
     counts: Array = field(default_factory=lambda: np.zeros(0))
-    """The weight of the rows that use each slot."""
+    """The weight of the rows that use each feature index."""
     classes: Array = field(default_factory=lambda: np.zeros(0))
     """The weight of the rows with each label."""
     rows: int = 0
@@ -90,17 +90,17 @@ class Statistics:
         return scaling
 
     def measure(self, batch: Batch) -> Moments:
-        """A batch's moments, for `absorb`. It changes nothing, and does not look at slots."""
-        moments = lined(np.zeros_like(self.moments))
+        """A batch's moments, for `absorb`. It changes nothing, and does not look at indices."""
+        moments = aligned(np.zeros_like(self.moments))
         usual = np.zeros(batch.width if batch.width >= WIDE else 0)
-        return Moments(moments, int(_measure(batch.values, lined(self.origin), moments, usual)), usual)
+        return Moments(moments, int(_measure(batch.values, aligned(self.origin), moments, usual)), usual)
 
-    def absorb(self, batch: Batch, measured: Moments, slots: int, labels: int) -> None:
+    def absorb(self, batch: Batch, measured: Moments, size: int, labels: int) -> None:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
-        self.counts, self.classes = grown(self.counts, slots), grown(self.classes, labels)
+        self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels)
         _count(weight, batch.levels, self.counts)
         if batch.levels.size and batch.offset.any():
-            self.excess = grown(self.excess, slots)
+            self.excess = grown(self.excess, size)
             _count(weight * np.expm1(np.minimum(batch.offset, LARGEST_LOG)), batch.levels, self.excess)
         if len(batch.sparse.starts):
             _count_entries(weight, batch.sparse, self.counts)
@@ -114,13 +114,13 @@ class Statistics:
         self.rows += measured.rows
         self._add_usual(measured.usual)
 
-    def add(self, other: "Statistics", slots: Array, size: int, labels: Array) -> None:
-        """Add the statistics of other rows, whose slots and labels are those at these places here."""
+    def add(self, other: "Statistics", indices: Array, size: int, labels: Array) -> None:
+        """Add the statistics of other rows, whose indices and labels are those at these places here."""
         self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels.max(initial=-1) + 1)
-        np.add.at(self.counts, slots, grown(other.counts, len(slots)))
+        np.add.at(self.counts, indices, grown(other.counts, len(indices)))
         if len(other.excess):
             self.excess = grown(self.excess, size)
-            np.add.at(self.excess, slots, grown(other.excess, len(slots)))
+            np.add.at(self.excess, indices, grown(other.excess, len(indices)))
         self.classes[labels] += grown(other.classes, len(labels))
         self.moments += other.moments
         self.rows += other.rows
@@ -146,7 +146,7 @@ def add_moments(row: Array, weight: float, origin: Array, moments: Array) -> Non
 @helper
 def _add_moment(deviation: float, weight: float, moments: Array, j: int) -> None:
     known = filled(deviation, 0.0)
-    moments[TOTAL][j] += filled(0 * deviation + weight, 0.0)  # the weight, or 0 in a gap
+    moments[TOTAL][j] += filled(0 * deviation + weight, 0.0)  # the weight, or 0 if missing
     moments[SUM][j] += weight * known
     moments[SUM_OF_SQUARES][j] += weight * known * known
 
@@ -200,9 +200,9 @@ def _count_entries(weight: Array, sparse: Sparse, counts: Array) -> None:
 
 
 @kernel
-def _count(weight: Array, slots: Array, counts: Array) -> None:
-    for i in range(len(slots)):
-        fetch(counts, slots, i + AHEAD, 0, 1)
-        for c in range(slots.shape[1]):
-            if slots[i, c] >= 0:
-                counts[slots[i, c]] += weight[i]
+def _count(weight: Array, indices: Array, counts: Array) -> None:
+    for i in range(len(indices)):
+        fetch(counts, indices, i + AHEAD, 0, 1)
+        for c in range(indices.shape[1]):
+            if indices[i, c] >= 0:
+                counts[indices[i, c]] += weight[i]

@@ -8,56 +8,56 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
+from streamgd.solvers.quadratic import PEARSON, Quadratic
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import PEARSON, Sums
 
 _LEAST_GROWTH = 0.2  # below this, curvature says little of exposure
 _MOST_CONSULTED = 30_000  # coefficients of one factor
 
 
 def unseen_levels(
-    loss: Loss, point: Array, rows: Sums | None, statistics: Statistics, layout: Layout, penalised: bool
+    loss: Loss, coefficients: Array, rows: Quadratic | None, statistics: Statistics, layout: Layout, penalised: bool
 ) -> Array:
     """A coefficient for each factor and output."""
     counts = np.append(np.zeros(layout.width), np.pad(statistics.counts, (0, layout.size)))
     factors = [layout.width + group[counts[layout.width + group] > 0] for group in layout.groups[:-1]]
-    rows = rows if rows and len(rows.point) == len(point) and loss.link is not IDENTITY else None
-    means = np.zeros((len(factors), point.shape[1]))
+    rows = rows if rows and len(rows.coefficients) == len(coefficients) and loss.link is not IDENTITY else None
+    means = np.zeros((len(factors), coefficients.shape[1]))
     for f, levels in enumerate(factors):
-        means[f] = np.average(point[levels], axis=0, weights=counts[levels]) if len(levels) else 0
+        means[f] = np.average(coefficients[levels], axis=0, weights=counts[levels]) if len(levels) else 0
     unseen = means.copy()
     for f, levels in enumerate(factors):
         # Among many shrunk levels a new one is like any other, and not like the few that have most of the rows.
         alike = penalised and len(levels) > MANY_LEVELS
         sloped = [g for g in factors[layout.plain :] if np.array_equal(counts[g], counts[levels])]
         if alike and (sloped or not rows):
-            unseen[f] = point[levels].mean(axis=0)
+            unseen[f] = coefficients[levels].mean(axis=0)
         elif rows and sloped and len(levels):
             # A level and its slope make sense only together, so both get one linear average. It leaves out those
             # that have run off, which have no curvature.
             curvatures = rows.diagonal[sloped[0]].sum(axis=1) + 1e-300
-            unseen[f] = np.average(point[levels], axis=0, weights=curvatures)
+            unseen[f] = np.average(coefficients[levels], axis=0, weights=curvatures)
         elif rows and len(levels):
             levels = levels[:: 1 + len(levels) * loss.outputs // _MOST_CONSULTED] if alike else levels
             if loss.classifies:
-                rest = point[0] + means[: layout.plain].sum(axis=0) - means[f]
-                factor = _Factor(point[levels], counts[levels], float(rows.diagonal[levels].sum()))
+                rest = coefficients[0] + means[: layout.plain].sum(axis=0) - means[f]
+                factor = _Factor(coefficients[levels], counts[levels], float(rows.diagonal[levels].sum()))
                 unseen[f] = _average_of_classes(loss, factor, rest, statistics.classes, alike)
             else:
-                top = point[levels].max()
+                top = coefficients[levels].max()
                 weights = None if alike else _exposures(loss, rows, levels, counts[levels])
-                unseen[f] = top + np.log(np.average(np.exp(point[levels, 0] - top), weights=weights))
+                unseen[f] = top + np.log(np.average(np.exp(coefficients[levels, 0] - top), weights=weights))
     return unseen
 
 
-def _exposures(loss: Loss, rows: Sums, levels: Array, counts: Array) -> Array:
+def _exposures(loss: Loss, rows: Quadratic, levels: Array, counts: Array) -> Array:
     """Under a log link, what each level's rows would expect without it, up to a common factor."""
     growth, curvatures = loss.curvature_growth, rows.diagonal[levels, 0]
     if growth < _LEAST_GROWTH:
         return counts
     if not rows.totals[PEARSON]:  # from the observed curvature to the expected one
         curvatures = curvatures + (1 - growth) * rows.gradient[levels, 0]
-    logs = np.log(np.maximum(curvatures, 1e-300) / counts) / growth - rows.point[levels, 0]
+    logs = np.log(np.maximum(curvatures, 1e-300) / counts) / growth - rows.coefficients[levels, 0]
     return np.asarray(counts * np.exp(logs - logs.max()))
 
 

@@ -57,10 +57,10 @@ def validate(method: FullPass, sample: Sampled, layout: Layout, request: Request
     numbers = np.full(layout.size + 1, -1, np.int32)
     numbers[used] = np.arange(len(used))
     search = _Search(method, _renumbered(learned, numbers), _renumbered(held_out, numbers), _within(layout, numbers))
-    point, method.validated = search.run()
+    coefficients, method.validated = search.run()
     if not (request.warm or request.initial is not None or request.rate or method.earlier):
-        start = np.zeros_like(method.point)
-        start[np.append(np.arange(layout.width), layout.width + used)] = point
+        start = np.zeros_like(method.coefficients)
+        start[np.append(np.arange(layout.width), layout.width + used)] = coefficients
         method.start_at(start)
 
 
@@ -71,10 +71,10 @@ class _Search:
         self.layout = layout
         statistics = Statistics.empty(method.statistics.origin)
         statistics.absorb(learned, statistics.measure(learned), layout.size, method.objective.loss.labels)
-        point = np.zeros((layout.width + layout.size, method.objective.loss.outputs))
-        point[: layout.width] = method.point[: layout.width]
+        coefficients = np.zeros((layout.width + layout.size, method.objective.loss.outputs))
+        coefficients[: layout.width] = method.coefficients[: layout.width]
         strong = np.ones(len(layout.bags))
-        self.fit = _Trial.at(point, method.objective, Limits(), method.basis, statistics, validated=strong)
+        self.fit = _Trial.at(coefficients, method.objective, Limits(), method.basis, statistics, validated=strong)
 
     def _losses(self) -> Array:
         """Fit on from where the last fit ended, and give each held-out row's loss."""
@@ -88,7 +88,7 @@ class _Search:
     def _hold(self, strengths: Array) -> None:
         fit = self.fit
         more = {"validated": strengths, "strengths": fit.strengths, "first_loss": fit.first_loss}
-        self.fit = _Trial.at(fit.point, fit.objective, fit.limits, fit.basis, fit.statistics, **more)
+        self.fit = _Trial.at(fit.coefficients, fit.objective, fit.limits, fit.basis, fit.statistics, **more)
 
     def run(self) -> tuple[Array, Array]:
         """The best fit and its strengths. It moves from those of empirical Bayes only for a clear gain."""
@@ -97,7 +97,7 @@ class _Search:
         penalty.validated = np.zeros(0)
         first = penalty.suggested(self.fit.best or self.fit.running)[penalty.bags]
         self._hold(first)
-        best, point = self._losses(), self.fit.point
+        best, coefficients = self._losses(), self.fit.coefficients
         strengths = first
         for factor in (1 / _FACTOR, _FACTOR):
             for _ in range(_MOST_TRIED):
@@ -106,10 +106,10 @@ class _Search:
                 gains = best - losses
                 if not gains.mean() > gains.std() / np.sqrt(len(gains)):
                     break
-                best, point, strengths = losses, self.fit.point, self.fit.validated
+                best, coefficients, strengths = losses, self.fit.coefficients, self.fit.validated
             if strengths is not first:
                 break
-        return point, strengths
+        return coefficients, strengths
 
 
 def _used(batch: Batch, layout: Layout) -> Array:

@@ -7,13 +7,13 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
-from streamgd.buffers import lined
+from streamgd.buffers import aligned
 from streamgd.jit import Bound, filled, helper, kernel, prefetch, spans, total, within
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import MARGIN, RowLoss, row_loss, row_loss_of
 
 CENTER, FILL, INVERSE = range(3)
-"""The rows of a scaling: a number x becomes (x - center) * inverse, and a gap counts as fill."""
+"""The rows of a scaling: a number x becomes (x - center) * inverse, and a missing one counts as fill."""
 AHEAD = 6
 """How many rows ahead sparse weights are fetched into the cache."""
 
@@ -24,15 +24,15 @@ class Weights:
     dense: Array
     """Outputs by width, on scaled numbers."""
     sparse: Array
-    """Slots by outputs."""
+    """Indexed features by outputs."""
     unseen: Array
-    """For each text column and output, the weight of a level that has no slot."""
+    """For each text column and output, the weight of a level that has no index."""
     counts: Array
-    """For each slot, the weight of the rows that it has learned from."""
+    """For each index, the weight of the rows that it has learned from."""
 
     @classmethod
     def of(cls, scaling: Array, dense: Array, sparse: Array, unseen: Array, counts: Array, layout: Layout) -> "Weights":
-        """Weights in which a level that has a slot, but has learned nothing, counts as unseen."""
+        """Weights in which a level that has an index, but has learned nothing, counts as unseen."""
         sparse = sparse.copy()
         for group, average in zip(layout.groups, unseen, strict=False):
             sparse[group[counts[group] == 0]] = average
@@ -58,7 +58,7 @@ class Weights:
 
     def predicting(self, batch: Batch, margins: Array) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
-        weights = (lined(self.scaling), lined(self.dense), self.sparse, self.unseen)
+        weights = (aligned(self.scaling), aligned(self.dense), self.sparse, self.unseen)
         return _margins.bound(batch, *weights, margins.reshape(batch.rows, len(self.dense)), room_for(batch))
 
 
@@ -81,7 +81,7 @@ class Row(NamedTuple):
 
 def room_for(batch: Batch) -> Row:
     most = batch.levels.shape[1] + batch.sparse.longest + batch.width
-    return Row(lined(np.zeros(batch.width)), np.empty(most, np.int64), np.ones(most))
+    return Row(aligned(np.zeros(batch.width)), np.empty(most, np.int64), np.ones(most))
 
 
 @helper
@@ -127,7 +127,7 @@ def dot(a: Array, b: Array) -> float:
 
 @helper
 def dense_dot(weights: Array, z: Array) -> float:
-    """Of two `lined` rows."""
+    """Of two `aligned` rows."""
     products = 0.0
     for j in spans(1, len(z)):
         products += weights[j] * z[j]
@@ -135,11 +135,11 @@ def dense_dot(weights: Array, z: Array) -> float:
 
 
 @helper
-def fetch(array: Array, slots: Array, i: int, first: int, stride: int) -> None:
-    """Start loading what `array` holds for the slots of row i."""
-    if i < len(slots):
-        for c in range(slots.shape[1]):
-            prefetch(array, (first + slots[i, c]) * stride)
+def fetch(array: Array, indices: Array, i: int, first: int, stride: int) -> None:
+    """Start loading what `array` holds for the indices of row i."""
+    if i < len(indices):
+        for c in range(indices.shape[1]):
+            prefetch(array, (first + indices[i, c]) * stride)
 
 
 @helper

@@ -83,7 +83,7 @@ class State:
     def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:
         """Let terms join, given a typical value of each dense feature. Any rows so far had their columns missing."""
         encoder = self.encoder
-        width, plain = len(encoder.gaps), len(encoder.factors) - len(encoder.multiplied)
+        width, plain = len(encoder.flags), len(encoder.factors) - len(encoder.multiplied)
         solver = self.solver if self.has_learned else None
         had_sparse = bool(encoder.sparse)
         encoder.add(terms)
@@ -99,7 +99,7 @@ class State:
         for place in range(plain, plain + len(factors)):
             solver.add_text(place)
         if solver.counts_earlier_rows_as_missing:
-            encoder.admit_gaps(np.arange(width, len(encoder.gaps)))
-            levels = [encoder.vocabulary.slot(term.name, "", admit=True) for term in factors]
-            for index in (*encoder.gaps[width:].tolist(), *levels):
+            encoder.admit_flags(np.arange(width, len(encoder.flags)))
+            levels = [encoder.vocabulary.index(term.name, "", admit=True) for term in factors]
+            for index in (*encoder.flags[width:].tolist(), *levels):
                 solver.were_missing(index)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from streamgd.buffers import lined
+from streamgd.buffers import aligned
 from streamgd.jit import (
     copy_record,
     filled,
@@ -95,7 +95,7 @@ def test_vectors_at_any_width(width):
     values = np.random.default_rng(0).normal(4, 5, 40)
     values[1::5] = np.nan
     expected = np.sqrt(np.nan_to_num(values[1:width], nan=4).clip(0, 9))
-    out = lined(np.zeros(width))
+    out = aligned(np.zeros(width))
     assert roots(values, out) == pytest.approx(expected.sum())
     np.testing.assert_allclose(out[1:], 1 - 2 * expected)
 

@@ -97,7 +97,7 @@ def _from_text(array: pa.Array, written: bool, column: Column, spelling: Spellin
     words, undecodable = text.as_strings(array)
     if column.kind == "text":
         return text.levels(text.trimmed(words)), undecodable
-    words = text.without_gaps(words)
+    words = text.without_missing_words(words)
     if column.kind == "boolean":
         values = text.booleans(words)
     elif column.kind == "number":

@@ -59,7 +59,7 @@ def infer(
 
 def all_words(values: pa.Array) -> pa.Array:
     """The values that are not missing."""
-    return text.without_gaps(_plain(values)).drop_null()
+    return text.without_missing_words(_plain(values)).drop_null()
 
 
 def some_words(runs: Sequence[pa.Array]) -> pa.Array:

@@ -53,7 +53,7 @@ def trimmed(text: pa.Array) -> pa.Array:
     return compute().utf8_trim(text, PADDING)
 
 
-def without_gaps(text: pa.Array) -> pa.Array:
+def without_missing_words(text: pa.Array) -> pa.Array:
     """Trimmed text, with null for every spelling of a missing value."""
     text = trimmed(text)
     return without(text, among(text, MISSING))

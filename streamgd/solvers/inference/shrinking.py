@@ -26,14 +26,14 @@ class Shrinking(NamedTuple):
         return cls(factors, np.zeros(size), np.zeros(size), np.zeros((size, 0)), np.zeros(0))
 
     @classmethod
-    def of(cls, penalty: "Penalty", point: Array) -> Self:
+    def of(cls, penalty: "Penalty", coefficients: Array) -> Self:
         layout, confounding, weight = penalty.layout, penalty.confounding, penalty.statistics.weight
-        gradient = penalty.gradient(penalty.frame.to_standard(point))
+        gradient = penalty.gradient(penalty.frame.to_standard(coefficients))
         factors = [n for n, pool in enumerate(penalty.pools[: layout.plain]) if len(pool)]
         own = cls.none(layout.size, factors)._replace(
             ridge=weight * penalty.ridge[layout.width :, 0], gradient=weight * gradient[layout.width :, 0]
         )
         if not confounding:
             return own
-        directions = grown(confounding.fits, len(point))[layout.width :]
+        directions = grown(confounding.fits, len(coefficients))[layout.width :]
         return own._replace(directions=directions, precisions=confounding.precisions)

@@ -13,8 +13,8 @@ from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.linear import Factor
+from streamgd.solvers.quadratic import LOSS, PEARSON, ROWS
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import LOSS, PEARSON, ROWS
 from streamgd.solvers.weights import INVERSE, Weights
 
 if TYPE_CHECKING:
@@ -27,13 +27,13 @@ _UNMOVED = 1e-3  # standard errors
 def of_newton(solver: "Newton", layout: Layout) -> Information:
     sums, penalty, loss = solver.best, solver.penalty(layout), solver.objective.loss
     assert sums
-    size, outputs = sums.point.shape
+    size, outputs = sums.coefficients.shape
     bowl: Array = penalty.matrix() * sums.weight
     shrunk = penalty.ridge[:, 0] > 0
     shrunk[layout.width :] |= np.diag(bowl)[layout.width :] > 0
     bowl = np.kron(bowl, np.eye(outputs))
     matrix = sums.hessian() + bowl
-    kept = np.sort(solver.factor(matrix, sums, penalty, fixed=np.count_nonzero(solver.point, axis=1) == 0).kept)
+    kept = np.sort(solver.factor(matrix, sums, penalty, fixed=np.count_nonzero(solver.coefficients, axis=1) == 0).kept)
     pearson = 2 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[PEARSON] or np.nan
     found = Information(
         Estimates(solver.basis, np.arange(size), kept, _shown(np.flatnonzero(~shrunk), layout)),
@@ -58,13 +58,15 @@ def _shown(features: Array, layout: Layout) -> Array:
     return features if np.isin(layout.width + layout.references, features).all() else features[features > 0]
 
 
-def factored(sums: Curvature, reduced: Reduced, statistics: Statistics, layout: Layout, point: Array | None) -> Factor:
+def factored(
+    sums: Curvature, reduced: Reduced, statistics: Statistics, layout: Layout, coefficients: Array | None
+) -> Factor:
     """Without the aliased features. Given the design's coefficients, those that are 0 stay the references."""
     loss, _, (basis, features, columns), *_ = sums.question
     size = layout.width + layout.size
     diagonal, fixed = np.zeros((size, 1)), np.zeros(size, bool)
     diagonal[features, 0] = reduced.squares
-    fixed[features] = point is not None and point == 0
+    fixed[features] = coefficients is not None and coefficients == 0
     order = np.append(np.arange(layout.width), columns)[aliasing.order(diagonal, loss, statistics, layout, fixed)]
     noise = _EXPLAINED * reduced.squares
     floors = np.maximum(aliasing.floors(basis, statistics, sums.curvature, len(features)), noise)
@@ -86,12 +88,14 @@ def of_pass(sums: Curvature, shrinking: Shrinking, statistics: Statistics, layou
         weights = weights.measured_against(references, layout)
     dense = weights.dense.T * (weights.scaling[INVERSE, :, None] > 0)
     dense[0] = weights.dense[0, 0]
-    point = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([dense, weights.sparse]))[features, 0]
-    factor = factored(sums, reduced, statistics, layout, point)
+    coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([dense, weights.sparse]))[
+        features, 0
+    ]
+    factor = factored(sums, reduced, statistics, layout, coefficients)
     kept = np.sort(factor.kept)
     matrix = reduced.matrix[np.ix_(kept, kept)]
     # Where aliased coefficients are not 0, those that they stand in for are not the ones that have errors.
-    aliased = np.where(np.isin(np.arange(len(point)), kept), 0, point)
+    aliased = np.where(np.isin(np.arange(len(coefficients)), kept), 0, coefficients)
     typical = sums.pearson / statistics.rows
     moved = factor.solve(reduced.matrix @ aliased) ** 2 * np.diag(reduced.matrix) > _UNMOVED**2 * typical
     found = Information(

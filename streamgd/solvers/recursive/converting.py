@@ -11,6 +11,7 @@ from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.newton import Newton
+from streamgd.solvers.quadratic import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.margins import coefficients
 from streamgd.solvers.recursive.state import (
@@ -27,7 +28,6 @@ from streamgd.solvers.recursive.state import (
 )
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.statistics import TOTAL, Statistics
-from streamgd.solvers.sums import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_SLOPE, Sums
 from streamgd.solvers.weights import CENTER, INVERSE
 
 _USUAL_EXTENT = 5.0  # standard deviations
@@ -40,7 +40,7 @@ def positions(state: State, size: int) -> Array:
     return np.concatenate([[INTERCEPT_AT], state.dense_at[1:], grown(state.indexed_at[:size].copy(), size)])
 
 
-def point_of(state: State, size: int) -> Array:
+def coefficients_of(state: State, size: int) -> Array:
     """The coefficients of the fit that predicts, on numbers less their origin."""
     [counters] = state.counters
     theta = zeros(state.pivots.shape[1:])
@@ -62,8 +62,8 @@ def noise_of(state: State) -> tuple[float | None, float]:
     pivots, features = state.pivots[counters["leader"], 0], state.features[:, INTERCEPT_AT : counters["used"]]
     rank = np.count_nonzero(pivots[INTERCEPT_AT : counters["used"]] * features[COUNT] > _ALIASED * features[SQUARES])
     weight = features[MASS, 0] / features[COUNT, 0] if features[COUNT, 0] else 1.0
-    freedom = state.evidence[counters["leader"]] - rank
-    return pivots[TARGET_AT] / (2 * weight * freedom) if freedom >= 1 else None, weight
+    degrees_of_freedom = state.evidence[counters["leader"]] - rank
+    return pivots[TARGET_AT] / (2 * weight * degrees_of_freedom) if degrees_of_freedom >= 1 else None, weight
 
 
 def as_full_pass(
@@ -75,48 +75,52 @@ def as_full_pass(
     """
     size = smoothing.layout.size
     [counters], loss = state.counters, objective.loss
-    pivots, point = state.pivots[counters["leader"]], point_of(state, size)
+    pivots, coefficients = state.pivots[counters["leader"]], coefficients_of(state, size)
     statistics = copy.deepcopy(statistics)
     statistics.counts = counts_of(state, size)
     statistics.rows = int(state.features[COUNT, INTERCEPT_AT])
-    sums, at = Sums.empty(point, 0), positions(state, size)
+    quadratic, at = Quadratic.empty(coefficients, 0), positions(state, size)
     for k, packed in enumerate(state.triangles[counters["leader"]]):
         rows = triangle.unpacked(packed, counters["used"])
         rows[:, TARGET_AT] = 0
         curvature = rows.T @ (rows * pivots[k, : len(rows), None]) - np.diag(state.features[RIDGE, : len(rows)])
-        sums.diagonal[:, k] = np.maximum(curvature[at, at], 0)
+        quadratic.diagonal[:, k] = np.maximum(curvature[at, at], 0)
     if matrix:
-        sums.matrix = curvature[np.ix_(at, at)]
-        smoothing.add_to(sums.matrix, -1.0)
-        sums.diagonal[:, 0] = np.maximum(np.diag(sums.matrix), 0)
-        sums.gradient[:] = -state.features[RIDGE, at, None] * point - smoothing.gradient(point)
+        quadratic.matrix = curvature[np.ix_(at, at)]
+        smoothing.add_to(quadratic.matrix, -1.0)
+        quadratic.diagonal[:, 0] = np.maximum(np.diag(quadratic.matrix), 0)
+        quadratic.gradient[:] = -state.features[RIDGE, at, None] * coefficients - smoothing.gradient(coefficients)
     share = statistics.rows / state.evidence[counters["leader"]]  # as if it had forgotten none
-    usual = 2 * statistics.weight if loss.quadratic else sums.diagonal[0].sum() * share or statistics.weight
-    squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(sums.gradient, point))) * share
-    sums.totals[[ROWS, ROW_WEIGHT, LOSS, CURVATURE]] = statistics.rows, statistics.weight, squares / 2, usual
-    sums.totals[SQUARED_SLOPE] = usual * (1 if loss.classifies else squares / statistics.weight)
+    usual = 2 * statistics.weight if loss.quadratic else quadratic.diagonal[0].sum() * share or statistics.weight
+    squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(quadratic.gradient, coefficients))) * share
+    quadratic.totals[[ROWS, ROW_WEIGHT, LOSS, CURVATURE]] = statistics.rows, statistics.weight, squares / 2, usual
+    quadratic.totals[SQUARED_GRADIENT] = usual * (1 if loss.classifies else squares / statistics.weight)
     basis = Basis.shifted(statistics.origin, objective.intercept)
-    solver = Newton.at(point, objective, Limits(), basis, statistics, best=sums, done=True)
+    solver = Newton.at(coefficients, objective, Limits(), basis, statistics, best=quadratic, done=True)
     solver.variances = smoothing.variances
     solver.step = int(counters["step"])
-    solver.running = Sums.empty(point[:0], 0)
+    solver.running = Quadratic.empty(coefficients[:0], 0)
     return solver
 
 
-def knowledge_of(solver: FullPass, layout: Layout) -> Sums | None:
+def knowledge_of(solver: FullPass, layout: Layout) -> Quadratic | None:
     """Its quadratic, if the rule newton can carry on from that."""
     size, objective = layout.width + layout.size, solver.objective
     if size >= most_positions(objective.loss.outputs) - 1 or objective.l1 or objective.l2 or solver.strengths.any():
         return None
-    sums = solver.knowledge(layout)
-    return sums if sums and sums.whole and sums.weight and len(sums.point) == size else None
+    quadratic = solver.knowledge(layout)
+    return (
+        quadratic
+        if quadratic and quadratic.whole and quadratic.weight and len(quadratic.coefficients) == size
+        else None
+    )
 
 
-def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
+def from_full_pass(solver: FullPass, quadratic: Quadratic, layout: Layout) -> State:
     """The prior is centred on the solver's coefficients, so they stay as they are, reference levels too."""
     statistics, loss, basis = solver.statistics, solver.objective.loss, solver.basis
-    size, outputs = sums.point.shape
-    point = basis.unmixed(grown(solver.settled(layout).point, size))
+    size, outputs = quadratic.coefficients.shape
+    coefficients = basis.unmixed(grown(solver.settled(layout).coefficients, size))
     state = State.blank(layout.width, outputs, (np.inf,))
     masses = np.append(statistics.moments[TOTAL], grown(statistics.counts, layout.size)[: layout.size])
     standard = statistics.scaling(centered=True, standardized=True)
@@ -140,20 +144,22 @@ def from_full_pass(solver: FullPass, sums: Sums, layout: Layout) -> State:
         levels = layout.width + layout.groups[factor]
         if len(levels := levels[at[levels] > 0]):
             state.factors[at[levels]] = factor
-            state.shifts[:, at[levels]] = (unseen - np.average(point[levels], axis=0, weights=masses[levels]))[:, None]
+            state.shifts[:, at[levels]] = (unseen - np.average(coefficients[levels], axis=0, weights=masses[levels]))[
+                :, None
+            ]
     state.dense_at[1:] = at[1 : layout.width]
     state.counters["used"], state.counters["step"], state.evidence[0] = used, solver.step, statistics.rows
-    to_basis, curvature = basis.mixed(np.eye(size))[:, kept], sums.hessian().copy()
+    to_basis, curvature = basis.mixed(np.eye(size))[:, kept], quadratic.hessian().copy()
     smoothing.add_to(curvature, 1.0, outputs)
-    roughness = np.vdot(point, smoothing.gradient(point))
+    roughness = np.vdot(coefficients, smoothing.gradient(coefficients))
     for k, (packed, pivots) in enumerate(zip(state.triangles[0], state.pivots[0], strict=True)):
-        packed[[triangle.start_of(p) for p in range(INTERCEPT_AT, used)]] = point[kept, k]
+        packed[[triangle.start_of(p) for p in range(INTERCEPT_AT, used)]] = coefficients[kept, k]
         pivots[INTERCEPT_AT:used] = ridges[kept]
         roots = _root(curvature[k::outputs, k::outputs]) @ to_basis
-        rows = np.column_stack([roots @ point[kept, k], roots])
+        rows = np.column_stack([roots @ coefficients[kept, k], roots])
         triangle.take_rows(packed, pivots, rows, np.ones(len(rows)), zeros(pivots.shape))
-        pearson = sums.totals[SQUARED_SLOPE] / sums.totals[CURVATURE] * sums.weight
-        pivots[TARGET_AT] = 2 * sums.loss * sums.weight + roughness if loss.quadratic else pearson
+        pearson = quadratic.totals[SQUARED_GRADIENT] / quadratic.totals[CURVATURE] * quadratic.weight
+        pivots[TARGET_AT] = 2 * quadratic.loss * quadratic.weight + roughness if loss.quadratic else pearson
     return state._replace(indexed_at=at[layout.width :].copy())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array, require
 from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import grown, lined, zeros
+from streamgd.buffers import aligned, grown, zeros
 from streamgd.errors import DivergenceError, UsageError
 from streamgd.jit import Bound
 from streamgd.notes import Note, note
@@ -33,7 +33,7 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import FILL, Weights, room_for
 
 RULE = "newton"
-_WILD = 200.0  # times as far out as the third farthest of the first rows
+_OUTLYING = 200.0  # times as far out as the third farthest of the first rows
 
 
 @dataclass
@@ -219,15 +219,18 @@ class Recursive(Online):
         return DivergenceError(f"A weight is not finite by step {self.step:,}. Look for outliers, or scale them down.")
 
     def _weights(self, layout: Layout) -> Weights:
-        point, counts = converting.point_of(self.arrays, layout.size), converting.counts_of(self.arrays, layout.size)
+        coefficients, counts = (
+            converting.coefficients_of(self.arrays, layout.size),
+            converting.counts_of(self.arrays, layout.size),
+        )
         scaling = Basis.shifted(self.columns.origin, self.goal.intercept).scaling
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = self.columns.means[unflagged]
-        dense, indexed = np.split(point, [layout.width])
+        dense, indexed = np.split(coefficients, [layout.width])
         groups = self._groups(len(layout.groups) - 1)
         shifted = indexed + self.arrays.shifts.T[converting.positions(self.arrays, layout.size)[layout.width :]]
         unseen = np.array([counts[group] @ shifted[group] / (counts[group].sum() or 1) for group in groups])
-        return Weights.of(scaling, dense.T, indexed, unseen.reshape(len(groups), point.shape[1]), counts, layout)
+        return Weights.of(scaling, dense.T, indexed, unseen.reshape(len(groups), coefficients.shape[1]), counts, layout)
 
     def outcome(self, layout: Layout) -> Outcome:
         details = {"rule": RULE, "schedule": self.method.schedule, "wild": self._counter("outliers")}
@@ -262,7 +265,7 @@ class Recursive(Online):
     def _grow(self, size: int) -> None:
         """Also lays the arrays out as kernels need them."""
         statistics = self.columns
-        statistics.origin, statistics.moments = lined(statistics.origin), lined(statistics.moments)
+        statistics.origin, statistics.moments = aligned(statistics.origin), aligned(statistics.moments)
         statistics.classes = grown(statistics.classes, self.goal.loss.labels)
         self.arrays = self.arrays._replace(indexed_at=grown(self.arrays.indexed_at, size))
         self._room = None
@@ -322,8 +325,8 @@ class Recursive(Online):
         middle = Statistics.about(Batch.of_numbers(np.pad(rows, ((0, 0), (TARGET, 0))))).origin
         distances = np.nan_to_num(np.abs(rows - middle))
         usual = np.sort(distances, axis=0)[-3]
-        wild = (distances > _WILD * usual) & (usual > 0)
-        if outliers := int((wild[:, self.goal.loss.classifies :].sum(axis=1) == 1).sum()):
+        outlying = (distances > _OUTLYING * usual) & (usual > 0)
+        if outliers := int((outlying[:, self.goal.loss.classifies :].sum(axis=1) == 1).sum()):
             step, rows_seen = self.step, self.rows_seen
             memories = _memories(self.method, self.finds_memory)
             self.columns = Statistics.empty(middle)

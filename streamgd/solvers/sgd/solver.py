@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import grown, lined, zeros
+from streamgd.buffers import aligned, grown, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
 from streamgd.objective.links import IDENTITY, LOG
@@ -157,8 +157,8 @@ class SGD:
     def grow(self, size: int) -> None:
         """Have at least so many sparse weights, and lay the dense arrays out as kernels need them."""
         statistics, arrays = self.statistics, self.arrays.aligned()
-        statistics.origin = lined(statistics.origin)
-        statistics.moments = lined(statistics.moments)
+        statistics.origin = aligned(statistics.origin)
+        statistics.moments = aligned(statistics.moments)
         if (added := size - len(arrays.sparse)) > 0:
             arrays = arrays._replace(sparse=grown(arrays.sparse, size))
             if self.initial:
@@ -223,7 +223,7 @@ class SGD:
         self.arrays = arrays = self.arrays._replace(tail=tails.with_room(self.arrays.tail, int(most_sparse)))
         outputs, settings, tail = len(arrays.dense), self._settings, tails.as_batch(arrays.tail)
         features, replayed = (
-            Features(room_for(rows), lined(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
+            Features(room_for(rows), aligned(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
         )
         room = Room(
             features=features,
@@ -296,7 +296,7 @@ class SGD:
             averaged=not self.method.traits.textbook,
             keeps_zeros=self.objective.l1 > 0,
             penalties=arrays.penalties,
-            scaling=lined(arrays.scaling),
+            scaling=aligned(arrays.scaling),
             dense=arrays.dense,
             sparse=arrays.sparse,
             unseen=arrays.unseen,

@@ -11,6 +11,7 @@ from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.quadratic import CURVATURE, LOSS, SQUARED_GRADIENT
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
@@ -20,7 +21,6 @@ from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums import CURVATURE, LOSS, SQUARED_SLOPE
 from streamgd.solvers.weights import CENTER, INVERSE
 
 
@@ -112,15 +112,15 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
     solver.grow(layout.size)
     solver.step = other.step
     arrays = solver.arrays
-    point = grown(other.settled(layout).point, layout.width + layout.size)
-    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(point)
+    coefficients = grown(other.settled(layout).coefficients, layout.width + layout.size)
+    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(coefficients)
     solver.place(theta[: layout.width].T, theta[layout.width :])
     arrays.unseen[:] = weights.unseen
     arrays.penalties["entry_precision"] = usual_precision(layout)
     arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
     if sums and old.rows:
         total = sums.weight * loss.outputs
-        squares = 4 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[SQUARED_SLOPE]
+        squares = 4 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[SQUARED_GRADIENT]
         arrays.estimates["squared_gradient"] = squares / total
         arrays.estimates["curvature"] = sums.totals[CURVATURE] / total
         arrays.estimates["squared_error"] = loss.parameter**2 * loss.robust  # Huber's threshold is the usual error
@@ -138,9 +138,9 @@ def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
     unit = solver.statistics.target_spread or 1.0 if solver.objective.loss.link is IDENTITY else 1.0
     slowness, dense = Adaptive.rate * unit * estimates["curvature"], solver.arrays.dense
     dense[:, SQUARES] = np.maximum(dense[:, SQUARES], (slowness * solver.evidence) ** 2)  # the curves' straight parts
-    for (start, size, _), freedom in zip(layout.grids, freedoms, strict=True):
+    for (start, size, _), degrees_of_freedom in zip(layout.grids, freedoms, strict=True):
         points = solver.arrays.sparse[start : start + size]
-        rows = np.maximum(points[..., COUNT], solver.evidence / max(1.0, freedom))
+        rows = np.maximum(points[..., COUNT], solver.evidence / max(1.0, degrees_of_freedom))
         points[..., SQUARES] = np.maximum(points[..., SQUARES], (slowness * rows) ** 2)
 
 

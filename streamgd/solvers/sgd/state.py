@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch
-from streamgd.buffers import lined, zeros
+from streamgd.buffers import aligned, zeros
 from streamgd.jit import helper
 from streamgd.objective.losses import RowLoss
 from streamgd.solvers.sgd.rules import Traits
@@ -148,11 +148,11 @@ class State(NamedTuple):
     def aligned(self) -> "State":
         """With the dense arrays laid out as kernels need them."""
         return self._replace(
-            scaling=lined(self.scaling),
-            extents=lined(self.extents),
-            dense=lined(self.dense),
-            directions=lined(self.directions),
-            along=lined(self.along),
+            scaling=aligned(self.scaling),
+            extents=aligned(self.extents),
+            dense=aligned(self.dense),
+            directions=aligned(self.directions),
+            along=aligned(self.along),
         )
 
 

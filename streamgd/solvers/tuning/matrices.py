@@ -15,8 +15,8 @@ from streamgd.batch import Layout
 from streamgd.solvers import state
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.passes import Summing
+from streamgd.solvers.quadratic import Quadratic
 from streamgd.solvers.solver import Job, State
-from streamgd.solvers.sums import Sums
 from streamgd.solvers.tuning.passes import ByFold, Losses
 from streamgd.solvers.tuning.path import PenaltyPath
 from streamgd.solvers.tuning.quadratics import Candidates, Fold, Quadratics
@@ -34,8 +34,8 @@ class Matrices(Search):
     name = "matrices"
 
     names: tuple[str, ...]
-    folds: list[Sums]
-    others: list[Sums] = field(default_factory=list)
+    folds: list[Quadratic]
+    others: list[Quadratic] = field(default_factory=list)
     """Where rows are few: for each fold the sums of all others, at the fit to those."""
     candidates: Candidates | None = None
     """What this pass scores."""
@@ -45,15 +45,15 @@ class Matrices(Search):
 
     @classmethod
     def start(cls, names: tuple[str, ...], method: FullPass, count: int) -> Self:
-        return cls(names, [Sums.empty(method.running.point, method.running.span) for _ in range(count)])
+        return cls(names, [Quadratic.empty(method.running.coefficients, method.running.span) for _ in range(count)])
 
     def next_pass(self, method: FullPass, layout: Layout) -> ByFold:
         question = method.question()
         parts: list[tuple[list[int], Accumulator]]
         parts = [([k], Summing(fold, question, method.passes + 1)) for k, fold in enumerate(self.folds)]
-        for k, sums in enumerate(self.others):
+        for k, quadratic in enumerate(self.others):
             others = [fold for fold in range(len(self.folds)) if fold != k]
-            parts.append((others, Summing(sums, replace(method, running=sums).question(), method.passes + 1)))
+            parts.append((others, Summing(quadratic, replace(method, running=quadratic).question(), method.passes + 1)))
         for k, points in enumerate(self.candidates.points if self.candidates else ()):
             parts.append(([k], Losses(method.objective.loss, method.basis, points, self.scores[k])))
         return ByFold(len(self.folds), parts)
@@ -100,7 +100,10 @@ class Matrices(Search):
         if accepted and (near or apart):
             quadratics, used = self._quadratics(replace(stepped, running=read.running), layout), self.weights > 0
             if apart:
-                new.others = [Sums.empty(point, len(point)) for point in _spread(quadratics.fits(), used)]
+                new.others = [
+                    Quadratic.empty(coefficients, len(coefficients))
+                    for coefficients in _spread(quadratics.fits(), used)
+                ]
             if near:
                 found, points = quadratics.candidates()
                 new.candidates = Candidates(found, _spread(points, used))
@@ -124,8 +127,8 @@ class Matrices(Search):
     def state(self, method: FullPass) -> State:
         candidates = self.candidates and {"path": self.candidates.path.state(), "points": self.candidates.points}
         return {
-            "folds": [state.packed(fold, method.point) for fold in self.folds],
-            "others": [state.packed(sums, method.point) for sums in self.others],
+            "folds": [state.packed(fold, method.coefficients) for fold in self.folds],
+            "others": [state.packed(quadratic, method.coefficients) for quadratic in self.others],
             "candidates": candidates,
             "scores": self.scores,
             "rounds": self.rounds,
@@ -134,11 +137,16 @@ class Matrices(Search):
     @classmethod
     def restore(cls, stored: State, method: FullPass, layout: Layout) -> Self:
         folds, others = (
-            [state.unpacked(s, method.point, layout.width) for s in stored[k]] for k in ("folds", "others")
+            [state.unpacked(s, method.coefficients, layout.width) for s in stored[k]] for k in ("folds", "others")
         )
-        require(*(sums.whole and sums.point.shape == folds[0].point.shape for sums in folds + others))
         require(
-            len(method.running.point) <= len(folds[0].point) <= layout.width + layout.size,
+            *(
+                quadratic.whole and quadratic.coefficients.shape == folds[0].coefficients.shape
+                for quadratic in folds + others
+            )
+        )
+        require(
+            len(method.running.coefficients) <= len(folds[0].coefficients) <= layout.width + layout.size,
             len(others) in (0, len(folds)),
         )
         search = cls(
@@ -146,7 +154,7 @@ class Matrices(Search):
         )
         if found := stored["candidates"]:
             path, points = PenaltyPath.restore(found["path"]), np.array(found["points"], float)
-            (size, outputs), count = folds[0].point.shape, len(path.penalties)
+            (size, outputs), count = folds[0].coefficients.shape, len(path.penalties)
             require(points.shape == (len(folds), size, count, outputs), search.scores.shape == (len(folds), count + 1))
             search.candidates = Candidates(path, points)
         return search
@@ -163,10 +171,10 @@ def _can_overfit(method: FullPass) -> bool:
     """Then a fold leaves such a mark on the fit to all rows that one step cannot take it out again."""
     statistics = method.statistics
     others = 1 - statistics.classes.max() / statistics.weight if len(statistics.classes) else 0.5
-    return bool(2 * others * statistics.rows < _ROWS_FOR_EACH * method.point.size)
+    return bool(2 * others * statistics.rows < _ROWS_FOR_EACH * method.coefficients.size)
 
 
 def _is_near(stepped: FullPass, layout: Layout) -> bool:
     assert stepped.best
     penalty = stepped.penalty(layout)
-    return penalty.total(stepped.best.at(stepped.point)) >= (1 - _NEAR) * penalty.total(stepped.best)
+    return penalty.total(stepped.best.at(stepped.coefficients)) >= (1 - _NEAR) * penalty.total(stepped.best)

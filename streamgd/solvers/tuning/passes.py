@@ -63,9 +63,11 @@ class Losses(Accumulator):
         """`points` is coefficients by models by outputs. `sums` gets each model's loss, and last the rows' weight."""
         self.loss = loss
         self.sums = sums
-        point, width = basis.unmixed(points.reshape(len(points), -1)), len(basis.origin)
-        unseen = np.zeros((0, point.shape[1]))
-        self.weights: Weights | None = Weights(basis.scaling, point[:width].T, point[width:], unseen, np.zeros(0))
+        coefficients, width = basis.unmixed(points.reshape(len(points), -1)), len(basis.origin)
+        unseen = np.zeros((0, coefficients.shape[1]))
+        self.weights: Weights | None = Weights(
+            basis.scaling, coefficients[:width].T, coefficients[width:], unseen, np.zeros(0)
+        )
 
     def measure(self, batch: Batch) -> Array:
         assert self.weights

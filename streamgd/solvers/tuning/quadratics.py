@@ -14,7 +14,7 @@ from streamgd.batch import Layout
 from streamgd.objective.objective import UNCHOSEN
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.linear import Profile, lasso
-from streamgd.solvers.sums import LOSS, Sums
+from streamgd.solvers.quadratic import LOSS, Quadratic
 from streamgd.solvers.tuning.path import PenaltyPath
 
 _L1_IN_A_DECADE = 10
@@ -31,8 +31,8 @@ class Candidates(NamedTuple):
 
 
 class Fold(NamedTuple):
-    own: Sums
-    others: Sums | None = None
+    own: Quadratic
+    others: Quadratic | None = None
     """Those of all other rows, if they have been summed at a point of their own."""
 
 
@@ -73,17 +73,17 @@ class Quadratics:
         rest = self.objective.penalised(dict.fromkeys(names, UNCHOSEN))
         penalty, whole = replace(method, objective=rest).penalty(layout), method.running
         self.frame = frame = penalty.frame
-        self.point = whole.point
-        outputs = whole.point.shape[1]
+        self.coefficients = whole.coefficients
+        outputs = whole.coefficients.shape[1]
         bowl = np.kron(frame.matrix_to_standard(penalty.matrix(), 1), np.eye(outputs))
-        free = np.repeat(penalty.smooth | (np.arange(len(whole.point)) == 0), outputs)
+        free = np.repeat(penalty.smooth | (np.arange(len(whole.coefficients)) == 0), outputs)
         spread = method.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
         self.trainings = []
         for fold in folds:
-            sums = fold.others or _without(whole, fold.own)
-            matrix = frame.matrix_to_standard(sums.hessian(), outputs) / sums.weight
-            gradient = frame.gradient_to_standard(sums.gradient).ravel() / sums.weight
-            pull = matrix @ frame.to_standard(sums.point).ravel() - gradient
+            quadratic = fold.others or _without(whole, fold.own)
+            matrix = frame.matrix_to_standard(quadratic.hessian(), outputs) / quadratic.weight
+            gradient = frame.gradient_to_standard(quadratic.gradient).ravel() / quadratic.weight
+            pull = matrix @ frame.to_standard(quadratic.coefficients).ravel() - gradient
             self.trainings.append(_Training(matrix + bowl, pull, free, spread))
 
     def candidates(self) -> Candidates:
@@ -110,7 +110,7 @@ class Quadratics:
         return self._fits(self.objective.l1, (self.objective.l2 or 0.0) * ("l2" in self.names))
 
     def _fits(self, l1: float, l2: float) -> Array:
-        thetas = (training.fit(l1, l2).reshape(self.point.shape) for training in self.trainings)
+        thetas = (training.fit(l1, l2).reshape(self.coefficients.shape) for training in self.trainings)
         return np.stack([*map(self.frame.from_standard, thetas)])
 
     def _curvatures(self) -> tuple[float, float]:
@@ -135,7 +135,7 @@ class Quadratics:
         return _descending(1e3 * most, 1e-7 * least, _L2_IN_A_DECADE)
 
 
-def _without(whole: Sums, part: Sums) -> Sums:
+def _without(whole: Quadratic, part: Quadratic) -> Quadratic:
     totals, gradient = whole.totals - part.totals, whole.gradient - part.gradient
     return replace(whole, totals=totals, gradient=gradient, matrix=whole.matrix - part.matrix)
 
@@ -145,7 +145,7 @@ def _descending(top: float, bottom: float, in_a_decade: int) -> Iterator[float]:
     return (top * 10 ** (-step / in_a_decade) for step in range(steps + 1))
 
 
-def _loss_at(sums: Sums, point: Array) -> float:
-    """As `Sums.at`, without a copy of the matrix, which must be symmetric."""
-    step = (point - sums.point).ravel()
-    return float(sums.totals[LOSS] + step @ (sums.gradient.ravel() + sums.matrix @ step / 2))
+def _loss_at(quadratic: Quadratic, coefficients: Array) -> float:
+    """As `Quadratic.at`, without a copy of the matrix, which must be symmetric."""
+    step = (coefficients - quadratic.coefficients).ravel()
+    return float(quadratic.totals[LOSS] + step @ (quadratic.gradient.ravel() + quadratic.matrix @ step / 2))

@@ -50,7 +50,7 @@ class Trials(Search):
         for k, fit in enumerate(self.fits):
             others = [fold for fold in range(_FOLDS) if fold != k]
             parts.append((others, Summing(fit.running, fit.question(), method.passes + 1)))
-            parts.append(([k], Losses(fit.objective.loss, fit.basis, fit.point[:, None], self.scores[k])))
+            parts.append(([k], Losses(fit.objective.loss, fit.basis, fit.coefficients[:, None], self.scores[k])))
         return ByFold(_FOLDS, parts)
 
     def after_pass(self, method: FullPass, job: Job) -> Found:
@@ -70,7 +70,7 @@ class Trials(Search):
             path = path.extended([getattr(objective, name) for name in path.names], self.scores[used, 0])
             if path.best == len(path.penalties) - 1:
                 method = replace(method, objective=objective, strengths=fits[0].strengths)
-                method.start_at(np.mean([fit.point for fit in fits], axis=0))
+                method.start_at(np.mean([fit.coefficients for fit in fits], axis=0))
             if last or _is_over(path):
                 return Found(_released(method), None, path)
             weaker = {name: getattr(objective, name) / _STEPS[path.names[0]] for name in path.names}
@@ -87,7 +87,7 @@ class Trials(Search):
         fits, scores = [state.restore(fit) for fit in stored["fits"]], np.array(stored["scores"], float)
         for fit in fits:
             fit.check(layout)
-            require(len(fit.running.point) == len(fit.point) == layout.width + layout.size)
+            require(len(fit.running.coefficients) == len(fit.coefficients) == layout.width + layout.size)
         require(scores.shape == (len(fits), 2))
         return cls(fits, PenaltyPath.restore(stored["path"]), scores, [*map(float, stored["objectives"])])
 

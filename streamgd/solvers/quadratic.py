@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
-from streamgd.buffers import grown, lined, pooled, zeros
+from streamgd.buffers import aligned, grown, pooled, zeros
 from streamgd.jit import helper, kernel, pointer
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
@@ -16,13 +16,13 @@ from streamgd.solvers.basis import Basis, Coordinates, mix
 from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand, fetch, fetch_entries, room_for
 
 TOTALS = 6
-ROWS, ROW_WEIGHT, LOSS, SQUARED_SLOPE, CURVATURE, PEARSON = range(TOTALS)
+ROWS, ROW_WEIGHT, LOSS, SQUARED_GRADIENT, CURVATURE, PEARSON = range(TOTALS)
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
 
 
 @dataclass
-class Sums:
-    point: Array
+class Quadratic:
+    coefficients: Array
     totals: Array
     gradient: Array
     diagonal: Array
@@ -36,9 +36,11 @@ class Sums:
     """Where a matrix would be too large: for each output, the curvature among its own dense features."""
 
     @classmethod
-    def empty(cls, point: Array, span: int) -> Self:
-        size = span * point.shape[1]
-        return cls(point, np.zeros(TOTALS), zeros(point.shape), zeros(point.shape), np.zeros((size, size)))
+    def empty(cls, coefficients: Array, span: int) -> Self:
+        size = span * coefficients.shape[1]
+        return cls(
+            coefficients, np.zeros(TOTALS), zeros(coefficients.shape), zeros(coefficients.shape), np.zeros((size, size))
+        )
 
     @property
     def weight(self) -> float:
@@ -50,15 +52,15 @@ class Sums:
 
     @property
     def span(self) -> int:
-        return int(len(self.matrix) // self.point.shape[1])
+        return int(len(self.matrix) // self.coefficients.shape[1])
 
     @property
     def whole(self) -> bool:
         """Whether the matrix covers all features."""
-        return self.span == len(self.point)
+        return self.span == len(self.coefficients)
 
-    def copy(self) -> "Sums":
-        return Sums(*(array.copy() for array in vars(self).values()))
+    def copy(self) -> "Quadratic":
+        return Quadratic(*(array.copy() for array in vars(self).values()))
 
     def hessian(self) -> Array:
         whole = self.matrix.copy()
@@ -67,10 +69,13 @@ class Sums:
 
     def widen(self, size: int, span: int) -> None:
         """Make room for weights that none of the rows so far has used."""
-        self.point, self.gradient = grown(self.point, size), grown(self.gradient, size)
+        self.coefficients, self.gradient = grown(self.coefficients, size), grown(self.gradient, size)
         self.diagonal = grown(self.diagonal, size)
         if span > self.span:
-            start, self.matrix = len(self.matrix), np.pad(self.matrix, (0, (span - self.span) * self.point.shape[1]))
+            start, self.matrix = (
+                len(self.matrix),
+                np.pad(self.matrix, (0, (span - self.span) * self.coefficients.shape[1])),
+            )
             places = np.arange(start, len(self.matrix))
             self.matrix[places, places] = self.diagonal.ravel()[places]
             self.spell_out_constants()
@@ -78,33 +83,33 @@ class Sums:
     def spell_out_constants(self) -> None:
         """Give them the intercept's row and column, if the matrix reaches that far."""
         if len(self.constants) and self.whole:
-            source, outputs = np.arange(self.span), self.point.shape[1]
+            source, outputs = np.arange(self.span), self.coefficients.shape[1]
             source[self.constants] = 0
             places = (source[:, None] * outputs + np.arange(outputs)).ravel()
             self.matrix = self.hessian()[np.ix_(places, places)]
             self.constants = self.constants[:0]
 
-    def at(self, point: Array) -> Self:
+    def at(self, coefficients: Array) -> Self:
         """The same quadratic, seen from another point."""
         moved = replace(self, totals=self.totals.copy())
-        moved.widen(len(point), 0)
-        step = point - moved.point
+        moved.widen(len(coefficients), 0)
+        step = coefficients - moved.coefficients
         step[0] += step[self.constants].sum(axis=0)
         step[self.constants] = 0
         change = moved.diagonal * step
         change.ravel()[: len(self.matrix)] = self.hessian() @ step.ravel()[: len(self.matrix)]
         change[self.constants] = change[0]
         moved.totals[LOSS] += np.vdot(step, moved.gradient + change / 2)
-        moved.point, moved.gradient = point, moved.gradient + change
+        moved.coefficients, moved.gradient = coefficients, moved.gradient + change
         return moved
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: "Quadratic") -> "Quadratic":
         """These sums and those of other rows, whose matrix is cut or extended to the size of this one."""
-        other = other.at(self.point)
-        other.widen(len(self.point), self.span)
+        other = other.at(self.coefficients)
+        other.widen(len(self.coefficients), self.span)
         size = len(self.matrix)
-        return Sums(
-            self.point,
+        return Quadratic(
+            self.coefficients,
             self.totals + other.totals,
             self.gradient + other.gradient,
             self.diagonal + other.diagonal,
@@ -113,7 +118,7 @@ class Sums:
             blocks=self.blocks * (1 + other.weight / self.weight) if self.blocks.size else self.blocks,
         )
 
-    def add(self, other: "Sums", places: Array | None = None) -> None:
+    def add(self, other: "Quadratic", places: Array | None = None) -> None:
         """Add the sums of other rows at the same point. With `places`, their weights are those here."""
         self.totals += other.totals
         self.products, self.blocks = _sum(self.products, other.products), _sum(self.blocks, other.blocks)
@@ -132,10 +137,10 @@ class Sums:
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
         self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
-        if len(batch.sparse.starts) and self.whole and self.point.shape[1] == 1:
-            sums = (self.gradient, self.diagonal, self.matrix)
-            _scatter_long(batch, coordinates, measured.rows, *sums, room_for(batch))
-        elif len(self.point) > width or not batch.rows:
+        if len(batch.sparse.starts) and self.whole and self.coefficients.shape[1] == 1:
+            parts = (self.gradient, self.diagonal, self.matrix)
+            _scatter_long(batch, coordinates, measured.rows, *parts, room_for(batch))
+        elif len(self.coefficients) > width or not batch.rows:
             _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
@@ -166,11 +171,11 @@ class Question(NamedTuple):
 
     loss: Loss
     basis: Basis
-    point: Array
-    """Slots that it does not reach count as 0."""
+    coefficients: Array
+    """Indices that it does not reach count as 0."""
     matrix: bool
     pull: float = 0.0
-    fisher: bool = False
+    information: bool = False
     directions: Array = np.zeros((0, 0))
     """Columns to multiply the curvature with."""
     blocks: bool = False
@@ -183,7 +188,7 @@ class Question(NamedTuple):
             np.zeros(TOTALS), zeros((2, outputs, width)), np.zeros((size, size)), rows, self.directions, blocks
         )
         loss = row_loss_of(self.loss, self.pull)
-        model = _Model(loss, self.fisher, lined(self.point[:width].T), self.point[width:])
+        model = _Model(loss, self.information, aligned(self.coefficients[:width].T), self.coefficients[width:])
         tiled = self.matrix or self.blocks
         length = max(256, _TILE_BYTES // (8 * width * (width if self.blocks else 1))) if tiled else max(1, batch.rows)
         tile, coordinates = pooled((length * tiled, width)), self.basis.coordinates
@@ -203,7 +208,7 @@ class Question(NamedTuple):
 
 class _Model(NamedTuple):
     loss: RowLoss
-    fisher: bool
+    information: bool
     dense: Array
     sparse: Array
 
@@ -248,15 +253,15 @@ def _mirror(matrix: Array) -> None:
 @kernel
 def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
     intercept, scaling, dependent, mixes = coordinates
-    loss, fisher, dense, sparse = model
+    loss, information, dense, sparse = model
     totals, sums, rows, tile = found
     outputs, width = dense.shape
-    values, slots = batch.values, batch.levels
+    values, indices = batch.values, batch.levels
     z = row.z
     z[0] = intercept
     for i in range(len(values)):
         weight = max(0.0, values[i, WEIGHT])
-        fetch(sparse, slots, i + AHEAD, 0, outputs)
+        fetch(sparse, indices, i + AHEAD, 0, outputs)
         count = expand(batch, i, scaling, row)
         mix(z, dependent, mixes)
         fetch_entries(sparse, batch, i + 1, 0, outputs)
@@ -268,15 +273,16 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
         totals[ROW_WEIGHT] += weight
         for k in range(outputs):
             slope, curve = out[GRADIENT, k], out[CURVE, k]
-            if fisher:
+            if information:
                 curve = expected_curvature(loss, out[MARGIN, k], curve)
                 totals[PEARSON] += weight * slope * slope / curve
             coupling = np.sqrt(weight) * curve if outputs > 1 else 0.0
             own = weight * curve - coupling * coupling
             rows[i, 0, k], rows[i, 1, k], rows[i, 2, k] = weight * slope, weight * curve, coupling
-            totals[SQUARED_SLOPE] += weight * slope * slope
+            totals[SQUARED_GRADIENT] += weight * slope * slope
             totals[CURVATURE] += own
-            sums[0, k, 0], sums[1, k, 0] = sums[0, k, 0] + weight * slope * z[0], sums[1, k, 0] + own * z[0]
+            sums[0, k, 0] += weight * slope * z[0]
+            sums[1, k, 0] += own * z[0]
             for j in range(1, width):
                 sums[0, k, j] += weight * slope * z[j]
                 sums[1, k, j] += own * z[j] * z[j]
@@ -293,13 +299,13 @@ def _scatter(
 ) -> None:
     """Add the share of the indexed features, which would be too wide to hand from thread to thread."""
     intercept, scaling, dependent, mixes = coordinates
-    values, slots = batch.values, batch.levels
+    values, indices = batch.values, batch.levels
     z, active, amounts = row
     width, outputs = len(z), rows.shape[2]
     z[0], whole = intercept, len(matrix) > width * outputs
     for i in range(len(values)):
-        fetch(gradient, slots, i + AHEAD, width, outputs)
-        fetch(diagonal, slots, i + AHEAD, width, outputs)
+        fetch(gradient, indices, i + AHEAD, width, outputs)
+        fetch(diagonal, indices, i + AHEAD, width, outputs)
         fetch_entries(gradient, batch, i + 1, width, outputs)
         fetch_entries(diagonal, batch, i + 1, width, outputs)
         count = expand(batch, i, scaling, row)
