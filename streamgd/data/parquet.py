@@ -29,6 +29,7 @@ from streamgd.data.reader import (
 from streamgd.data.storage import File, reading
 from streamgd.data.values import sparse
 from streamgd.data.values.vectors import WIDE
+from streamgd.errors import DataError
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
@@ -40,6 +41,18 @@ THREADED_ROWS = 1024
 _LONG_TEXT = 40  # bytes
 _TEXT_GROWTH = 7
 MAX_STATISTICS = 20_000
+_MOST_INDEX_BYTES = 16 << 20
+
+
+def _is_joined(stream: Any, metadata: Any) -> bool:
+    """By `cat`. The last file's footer then fits the first file's rows, if the two are laid out alike."""
+    if not (metadata.num_row_groups and metadata.num_columns):
+        return False
+    last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
+    rows_end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    unclaimed = stream.size() - metadata.serialized_size - rows_end  # the earlier files, and any indexes
+    start = max(0, unclaimed - _MOST_INDEX_BYTES)
+    return bool(unclaimed > rows_end and b"PAR1PAR1" in stream.read_at(unclaimed - start, start))
 
 
 class ParquetReader(Reader):
@@ -50,6 +63,8 @@ class ParquetReader(Reader):
             with file.open() as stream:
                 parquet = pq.ParquetFile(stream)
                 self.metadata, self.schema = parquet.metadata, parquet.schema_arrow
+                if _is_joined(stream, self.metadata):
+                    raise DataError(f"{self.name} is several Parquet files joined together. Give them apart.")
             self.names = self.schema.names
             check_width(self.name, len(self.names))
             self.leaves = {self.metadata.schema.column(i).path: i for i in range(self.metadata.num_columns)}

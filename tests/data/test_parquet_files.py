@@ -71,6 +71,14 @@ def test_damage_is_refused(tmp_path):
             read(saved(tmp_path, spoilt, "spoilt.parquet"))
 
 
+@pytest.mark.parametrize("write_page_index", [False, True])
+def test_files_joined_by_cat_are_refused(tmp_path, write_page_index):
+    path = written(tmp_path, {"u": np.arange(9.0), "v": np.arange(9.0)}, write_page_index=write_page_index)
+    assert len(read(path)) == 9
+    with pytest.raises(DataError, match="several Parquet files"):
+        read(saved(tmp_path, 2 * path.read_bytes(), "joined.parquet"))
+
+
 def test_blocks_are_sized_in_bytes_and_stay_within_a_row_group(tmp_path):
     path = written(tmp_path, {f"x{i}": np.arange(250.0) for i in range(10)}, row_group_size=100)
     blocks = list(open_source(path, ReadOptions(block_bytes=2_000)).blocks([Column("x0", "number")]))

@@ -14,7 +14,7 @@ from streamgd.jit import cache, compiler, flags, helper, kernel
 SCRIPT = """
 import sys
 import numpy as np
-from streamgd.buffers import lined
+from streamgd.buffers import aligned
 from streamgd.jit import helper, kernel, spans, total, within
 
 @helper
@@ -28,7 +28,7 @@ def read(values, how, stop):
         summed += within(values, j, stop) if how == 1 else values[j]
     return total(summed) if how else element(values, stop)
 
-padded = lined(np.ones(30))
+padded = aligned(np.ones(30))
 for arguments in [(padded[:4], 0, 4), (padded[:4], 1, 5), (padded[:4], 2, 10), (padded[1:5], 2, 4), (padded[:4], 1, 4)]:
     try:
         print(read(*arguments))

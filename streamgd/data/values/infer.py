@@ -17,8 +17,8 @@ from streamgd.schema import Column, Kind
 JUDGED = 2_000
 """How many values of a column are looked at."""
 
-CODE = r"0\d{2,}|\d{16,}"
-"""Postcodes and identifiers: digits with a leading zero, or more of them than a float64 keeps."""
+POSTCODE, IDENTIFIER = r"0\d{2,}", r"\d{16,}"
+"""Digits with a leading zero, and more of them than a float64 keeps."""
 QUANTITY = rf"^[-+]?\d[\d.,]*{numbers.SPACE}(?P<unit>[^\d\s]{{1,8}})$"
 FEW_LEVELS = 20
 
@@ -113,7 +113,9 @@ def _are_codes(words: pa.Array) -> bool:
     if arrow.matches(words, r"[-+].+").any():
         return False
     if not arrow.matches(words, r"0\d+\.\d+").any():
-        return bool(arrow.matches(words, CODE).any() and not arrow.matches(words, r".*[.,]\d+").any())
+        long = arrow.matches(words, IDENTIFIER)
+        lone = long.mean() < 0.5 and len(words.filter(from_numpy(long)).unique()) < 2  # an outlier, or a sentinel
+        return bool((arrow.matches(words, POSTCODE).any() or not lone) and not arrow.matches(words, r".*[.,]\d+").any())
     # A program that pads measurements with zeros gives them all one shape, and they repeat less than codes do.
     if len(_decimal_places(words)) > 1:
         return True
