@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_dtypes: dict[int, np.dtype[Any]] = {}
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
@@ -21,12 +22,13 @@ def validity(array: pa.Array) -> Array | None:
 
 def to_numpy(array: pa.Array) -> Array:
     """The values of a boolean, integer or floating-point array. A null has an arbitrary value."""
-    data = array.buffers()[1] or pa.py_buffer(b"")
-    if pa.types.is_boolean(array.type):
+    data, type = array.buffers()[1] or pa.py_buffer(b""), array.type
+    if pa.types.is_boolean(type):
         return _bits(data, array.offset, len(array))
-    letter = "f" if pa.types.is_floating(array.type) else "iu"[pa.types.is_unsigned_integer(array.type)]
-    size = array.type.byte_width
-    return np.frombuffer(data, f"{letter}{size}", len(array), array.offset * size)
+    if (dtype := _dtypes.get(type.id)) is None:
+        letter = "f" if pa.types.is_floating(type) else "iu"[pa.types.is_unsigned_integer(type)]
+        dtype = _dtypes[type.id] = np.dtype(f"{letter}{type.byte_width}")
+    return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
 
 
 def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.jit import address
 
 _LINE = 64
 _LARGE = 4 << 20
@@ -22,6 +23,11 @@ def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return np.frombuffer(buffer, dtype, count).reshape(shape)
 
 
+def places_of(columns: list[Array]) -> Array:
+    """For a kernel: the address of each column of floats, and its stride."""
+    return np.array([(address(column), column.strides[0] // 8) for column in columns])
+
+
 def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Array:
     """Zeros that start on a cache line, with `spare` bytes behind them for `grown`.
 
@@ -30,7 +36,7 @@ def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Ar
     """
     room = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + spare + 9 * _LINE, np.uint8)
     _rooms[id(room)] = room
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
+    return np.ndarray(shape, dtype, room, -address(room) % _LINE)
 
 
 def aligned(array: Array) -> Array:
@@ -38,7 +44,7 @@ def aligned(array: Array) -> Array:
 
     Kernels treat the first value apart and take the others a line at a time, so they run into this padding.
     """
-    if id(array.base) in _rooms and not any(n % _LINE for n in (array.ctypes.data + 8, *array.strides[:-1])):
+    if id(array.base) in _rooms and not any(n % _LINE for n in (address(array) + 8, *array.strides[:-1])):
         return array
     *rows, width = array.shape
     copy = zeros((*rows, (width + 14) // 8 * 8))[..., 7 : 7 + width]
@@ -54,7 +60,7 @@ def grown(array: Array, length: int) -> Array:
     size = math.prod(shape) * array.itemsize
     room = _rooms.get(id(array.base))
     if room is not None and len(array) and size + 9 * _LINE <= len(room):
-        return np.ndarray(shape, array.dtype, room, -room.ctypes.data % _LINE)
-    larger = zeros(shape, array.dtype, spare=max(size, _CHEAP_SPARE) if size > _LARGE else 15 * size)
+        return np.ndarray(shape, array.dtype, room, -address(room) % _LINE)
+    larger = zeros(shape, array.dtype, spare=max(size, _CHEAP_SPARE) if size > _LARGE else 3 * size)
     larger[: len(array)] = array
     return larger

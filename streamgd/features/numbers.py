@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, to_numpy, validity
-from streamgd.buffers import pooled
+from streamgd.buffers import places_of, pooled
 from streamgd.jit import kernel, pointer, prefetch
 from streamgd.schema import Column
 
@@ -38,7 +38,7 @@ def constant(value: float, rows: int) -> Array:
 def as_rows(columns: list[Array]) -> tuple[Array, Array]:
     """The columns side by side, and which of them hold a missing value or too large a number."""
     values, odd = pooled((len(columns[0]), len(columns))), np.zeros(len(columns), bool)
-    _transpose(np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns]), values, odd)
+    _transpose(places_of(columns), values, odd)
     return values, odd
 
 

@@ -28,6 +28,7 @@ from streamgd.features.lookup import (
     Store,
     Strings,
 )
+from streamgd.jit import address
 
 BUDGET = Budget()
 
@@ -271,5 +272,5 @@ class Vocabulary:
 def indices_of(lookups: list[Lookup], rows: int) -> Array:
     indices = pooled((rows, len(lookups)), np.int32)
     if lookups:
-        lookup.gather(np.array([(levels.indices.ctypes.data, levels.found.ctypes.data) for levels in lookups]), indices)
+        lookup.gather(np.array([(address(levels.indices), address(levels.found)) for levels in lookups]), indices)
     return indices

@@ -93,11 +93,8 @@ class Walker:
         if plan.takes_keys:
             rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
         if len(self._recent) < (wanted := len(rows.keys.moments) + 8 * len(self._columns)):
-            met, self._recent = (
-                self._recent[self._recent["hash"] != 0],
-                zeros((1 << wanted.bit_length(),), walking.RECENT),
-            )
-            self._recent[met["hash"] & (len(self._recent) - 1)] = met
+            met, self._recent = self._recent, zeros((1 << wanted.bit_length(),), walking.RECENT)
+            walking.carry_over(met, self._recent)
         objects = walking.Objects(
             places=id(self._places),
             readers=id(self._readers),

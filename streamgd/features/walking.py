@@ -43,6 +43,7 @@ ENTRY = np.dtype(
         ("length", "i8"),
         ("position", "i8"),  # among the known keys, or -1
         ("key_hash", "i8"),
+        ("key", "i8"),  # the row's own object, if that is text and not yet known
         ("value", "f8"),  # NaN for text
     ]
 )
@@ -239,7 +240,7 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
     if not (is_text or type_of(key) == w.objects.int_type):
         return False
     key_hash = call_1(w.api.PyObject_Hash, key) if is_text else 0
-    recent = w.keys.recent[_among_recent(w, key_hash)]
+    recent = w.keys.recent[_among(w.keys.recent, key_hash)]
     place = recent.place
     if key_hash == 0 or recent.hash != key_hash:
         found = call_2(w.api.PyDict_GetItem, w.objects.places, key)
@@ -247,13 +248,15 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
             return False
         place = call_1(w.api.PyLong_AsSsize_t, found) if found else OTHER
         if place != OTHER:
-            _remember(w, key_hash, place, -1)
+            _remember(w.keys.recent, key_hash, place, -1)
     elif recent.index >= 0:
         prefetch(w.keys.moments, 2 * place)
         return _add_number(w, _plain(w, value), place, recent.index, 0)
     if place >= 0:
         return _read_column(w, place, value)
     if place == OTHER:
+        if is_text:
+            return _read_key(w, key, value, key_hash)
         name = call_1(w.api.PyObject_Str, key)
         taken = name != 0 and _read_key(w, name, value, key_hash)
         call_1(w.api.Py_DecRef, name)
@@ -263,22 +266,31 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
 
 
 @helper
-def _among_recent(w: Walk, key_hash: int) -> int:
+def _among(recent: Array, key_hash: int) -> int:
     """Of the four places in its cache line: the one that has it, or else a free one, or else its own."""
-    own = free = key_hash & (len(w.keys.recent) - 1)
-    for n in range(4):
-        if w.keys.recent[own ^ n].hash == key_hash:
+    own = free = key_hash & (len(recent) - 1)
+    if recent[own].hash == key_hash:
+        return own
+    for n in range(3, -1, -1):
+        if recent[own ^ n].hash == key_hash:
             return own ^ n
-        free = free if w.keys.recent[own ^ n].hash else own ^ n
+        free = free if recent[own ^ n].hash else own ^ n
     return free
 
 
 @helper
-def _remember(w: Walk, key_hash: int, place: int, index: int) -> None:
-    recent = w.keys.recent[_among_recent(w, key_hash)]
-    recent.hash = key_hash
-    recent.place = place
-    recent.index = index
+def _remember(recent: Array, key_hash: int, place: int, index: int) -> None:
+    entry = recent[_among(recent, key_hash)]
+    entry.hash = key_hash
+    entry.place = place
+    entry.index = index
+
+
+@kernel
+def carry_over(recent: Array, larger: Array) -> None:
+    for n in range(len(recent)):
+        if recent[n].hash:
+            _remember(larger, recent[n].hash, recent[n].place, recent[n].index)
 
 
 @helper
@@ -386,6 +398,7 @@ def _read_key(w: Walk, name: int, value: int, key_hash: int) -> bool:
         fits = _add_number(w, number, position, -1, key_hash)
     if tally.entries == n:
         return fits
+    w.room.entries[n].key = name if key_hash else 0
     w.room.entries[n].start = start
     w.room.entries[n].length = tally.bytes - start
     _hash(w, n, start, tally.bytes - start)
@@ -481,17 +494,20 @@ def _admit(w: Walk) -> bool:
             entry.index = give_name(w.store, owner, entry.hash, w.room.text + entry.start, entry.length)
         if n >= factors and not math.isnan(entry.value):
             if entry.position < 0:
-                entry.position = _add_key(w, w.room.text + entry.start, entry.length)
+                entry.position = _add_key(w, n)
             if entry.position >= 0:
                 add_value(w.keys.moments[entry.position], entry.value, w.plan.standardized)
     return True
 
 
 @helper
-def _add_key(w: Walk, address: int, length: int) -> int:
-    """Returns its position, or -1 past the most."""
-    position = call_1(w.api.PyDict_Size, w.objects.known)
-    name = call_2(w.api.PyUnicode_FromStringAndSize, address, length)
+def _add_key(w: Walk, n: int) -> int:
+    """Of entry n. Returns its position, or -1 past the most."""
+    entry, position = w.room.entries[n], call_1(w.api.PyDict_Size, w.objects.known)
+    if entry.key:
+        name = call_1(w.api.PyObject_Str, entry.key)  # the same object, whose hash is known
+    else:
+        name = call_2(w.api.PyUnicode_FromStringAndSize, w.room.text + entry.start, entry.length)
     number = call_1(w.api.PyLong_FromSsize_t, position)
     added = False
     if name != 0 and number != 0 and position < MOST_KEYS and not call_2(w.api.PyDict_GetItem, w.objects.known, name):
@@ -513,7 +529,7 @@ def _fill_in_indices(w: Walk) -> None:
         if entry.position >= 0 and not math.isnan(entry.value):
             amount /= scale(w.keys.moments[entry.position])
             if entry.key_hash and entry.index >= 0:
-                _remember(w, entry.key_hash, entry.position, entry.index)
+                _remember(w.keys.recent, entry.key_hash, entry.position, entry.index)
         pointer(row.indices, np.int32)[n] = entry.index
         pointer(row.amounts, np.float64)[n] = amount
     if w.plan.takes_keys:

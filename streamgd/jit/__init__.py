@@ -6,7 +6,7 @@ and is called through ctypes, which also releases the GIL.
 To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE_JIT=1, which runs kernels as Python.
 """
 
-from streamgd.jit.kernel import Bound, Kernel, kernel
+from streamgd.jit.kernel import Bound, Kernel, address, kernel
 from streamgd.jit.marks import (
     copy_record,
     filled,
@@ -24,6 +24,7 @@ from streamgd.jit.marks import (
 __all__ = [
     "Bound",
     "Kernel",
+    "address",
     "copy_record",
     "filled",
     "helper",

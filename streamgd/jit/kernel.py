@@ -14,6 +14,7 @@ from streamgd.jit import flags
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
 _loading = threading.Lock()
+_word_at, _HEADER = ctypes.c_int64.from_address, object.__basicsize__
 
 
 class Address(NamedTuple):
@@ -78,7 +79,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._entries: dict[tuple[Any, ...], Callable[..., int]] = {}
+        self._entries: dict[tuple[Any, ...], tuple[Callable[..., int], struct.Struct]] = {}
 
     def __call__(self, *arguments: Any) -> float:
         return self.bound(*arguments).run()
@@ -88,33 +89,36 @@ class Kernel:
             return _Interpreted(self._function, arguments)
         words: list[Any] = [0.0, 0]  # the result, and an exception
         kinds = tuple([_flattened(argument, words) for argument in arguments])
+        entry, layout = self._entries.get(kinds) or self._load(kinds, words)
         block = (ctypes.c_double * len(words))()
-        struct.pack_into("".join(["d" if isinstance(word, float) else "q" for word in words]), block, 0, *words)
-        return _Compiled(self._function.__name__, self._entry(kinds), block, arguments)
+        layout.pack_into(block, 0, *words)
+        return _Compiled(self._function.__name__, entry, block, arguments)
 
-    def _entry(self, kinds: tuple[Any, ...]) -> Callable[..., int]:
-        if (entry := self._entries.get(kinds)) is None:
-            from streamgd.jit.cache import address_of
+    def _load(self, kinds: tuple[Any, ...], words: list[Any]) -> tuple[Callable[..., int], struct.Struct]:
+        from streamgd.jit.cache import address_of
 
-            with _loading:
-                entry = self._entries.get(kinds) or _ENTRY(address_of(self._function, kinds))
-                self._entries[kinds] = entry
-        return entry
+        layout = struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words))
+        with _loading:
+            if kinds not in self._entries:
+                self._entries[kinds] = _ENTRY(address_of(self._function, kinds)), layout
+        return self._entries[kinds]
 
 
 def _flattened(argument: Any, words: list[Any]) -> Any:
     """Append an argument's words as Numba lays them out, and return its kind."""
-    if type(argument) is int:
-        words.append(argument)
-        return "q"
     if isinstance(argument, np.ndarray):  # an array that has no owner
-        packed = argument.strides[-1] == argument.itemsize or argument.shape[-1] < 2 or not argument.size
-        words += (0, 0, argument.size, argument.itemsize, argument.ctypes.data, *argument.shape, *argument.strides)
-        return argument.dtype, argument.ndim, packed
+        size, itemsize, shape, strides = argument.size, argument.itemsize, argument.shape, argument.strides
+        words += (0, 0, size, itemsize, address(argument), *shape, *strides)
+        return argument.dtype, len(shape), strides[-1] == itemsize or shape[-1] < 2 or not size
     if isinstance(argument, tuple):
         return type(argument), argument._fields, tuple([_flattened(member, words) for member in argument])  # type: ignore[attr-defined]
     words.append(argument)
     return "d" if isinstance(argument, float) else "q"
+
+
+def address(array: np.ndarray[Any, Any]) -> int:
+    """`array.ctypes.data` in a fifth of the time. In NumPy's C API it is the first word after the object's header."""
+    return _word_at(id(array) + _HEADER).value
 
 
 def _as_compiled(argument: Any) -> Any:

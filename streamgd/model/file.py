@@ -3,9 +3,12 @@
 import json
 import math
 import struct
+import threading
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +19,13 @@ from streamgd.arrays import Array, require
 from streamgd.buffers import zeros
 from streamgd.errors import ModelFileError, StreamgdError
 from streamgd.files import replacing
+from streamgd.threads import allowed_cores
 
 MAGIC, VERSION = b"streamgd", 2
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
 _DTYPES = ("uint8", "uint16", "uint32", "int32", "int64", "float64")
 _ZSTD = pa.Codec("zstd", 1)
-_WORTH_PACKING = 2048  # bytes
+_WORTH_PACKING, _WORTH_THREADS = 2048, 1 << 20  # bytes
 _PROBE = 4096
 
 Contents = dict[str, Any]
@@ -36,10 +40,12 @@ def save(contents: Contents, path: Path, compact: bool) -> None:
 def pieces(contents: Contents, compact: bool) -> Iterator[bytes | memoryview]:
     """Checkpoints are not `compact`, which takes time."""
     writer = _Writer(compact)
-    header = {"contents": writer.without_arrays(contents, []), "arrays": writer.entries}
+    outline = writer.without_arrays(contents, [])
+    entries, body = writer.packed() if compact else writer.laid_out([values.data for values in writer.distinct])
+    header = {"contents": outline, "arrays": entries}
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     checksum = 0
-    parts: list[bytes | memoryview] = [_START.pack(MAGIC, VERSION, len(text)), text, *writer.body]
+    parts: list[bytes | memoryview] = [_START.pack(MAGIC, VERSION, len(text)), text, *body]
     for piece in parts:
         checksum = zlib.crc32(piece, checksum)
         yield piece
@@ -49,10 +55,9 @@ def pieces(contents: Contents, compact: bool) -> Iterator[bytes | memoryview]:
 class _Writer:
     def __init__(self, compact: bool) -> None:
         self.compact = compact
-        self.entries: list[dict[str, Any]] = []
-        self.body: list[memoryview] = []
-        self._written: list[tuple[Array, dict[str, Any]]] = []
-        self._size = 0
+        self.distinct: list[Array] = []
+        """The bytes of each array. In a compact file, equal ones are stored once."""
+        self._entries: list[tuple[dict[str, Any], int]] = []
 
     def without_arrays(self, value: Any, path: list[Any]) -> Any:
         """Null takes the place of each array, and of each number that JSON lacks."""
@@ -63,34 +68,40 @@ class _Writer:
         value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, np.ndarray) or (isinstance(value, float) and not math.isfinite(value)):
             array = np.asarray(value)
-            self.entries.append({"path": path, "dtype": array.dtype.name, "shape": array.shape} | self._stored(array))
+            self._entries.append(({"path": path, "dtype": array.dtype.name, "shape": array.shape}, self._number(array)))
             return None
         return value
 
-    def _stored(self, array: Array) -> dict[str, Any]:
+    def _number(self, array: Array) -> int:
         values = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        if not self.compact or len(values) < _WORTH_PACKING:
-            return self._append(values.data)
-        for other, entry in self._written:
-            if (
-                len(other) == len(values)
-                and np.array_equal(other[:_PROBE], values[:_PROBE])
-                and np.array_equal(other, values)
-            ):
-                return entry
-        packed = memoryview(_ZSTD.compress(values)).cast("B")
-        entry = (
-            self._append(packed) | {"zstd": len(packed)}
-            if len(packed) < 0.9 * len(values)
-            else self._append(values.data)
-        )
-        self._written.append((values, entry))
-        return entry
+        for number, other in enumerate(self.distinct if self.compact and len(values) >= _WORTH_PACKING else ()):
+            alike = len(other) == len(values) and np.array_equal(other[:_PROBE], values[:_PROBE])
+            if alike and np.array_equal(other, values):
+                return number
+        self.distinct.append(values)
+        return len(self.distinct) - 1
 
-    def _append(self, data: memoryview) -> dict[str, Any]:
-        self.body.append(data)
-        self._size += len(data)
-        return {"offset": self._size - len(data)}
+    def packed(self) -> tuple[list[dict[str, Any]], list[memoryview]]:
+        # Once Python is exiting, as when `atexit` saves a model, no thread can start.
+        threaded = threading.main_thread().is_alive() and sum(map(len, self.distinct)) > _WORTH_THREADS
+        with ThreadPoolExecutor(allowed_cores()) as pool:
+            return self.laid_out([*(pool.map if threaded else map)(_packed, self.distinct)])
+
+    def laid_out(self, body: list[memoryview]) -> tuple[list[dict[str, Any]], list[memoryview]]:
+        """Each array's entry in the header, given the bytes that are stored for the distinct ones."""
+        offsets = [0, *accumulate(map(len, body))]
+        entries = [
+            entry | {"offset": offsets[n]} | ({"zstd": len(body[n])} if len(body[n]) < len(self.distinct[n]) else {})
+            for entry, n in self._entries
+        ]
+        return entries, body
+
+
+def _packed(values: Array) -> memoryview:
+    if len(values) < _WORTH_PACKING:
+        return values.data
+    packed = memoryview(_ZSTD.compress(values)).cast("B")
+    return packed if len(packed) < 0.9 * len(values) else values.data
 
 
 def is_foreign(path: Path) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Batch
-from streamgd.buffers import pooled
+from streamgd.buffers import places_of, pooled
 from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of
 from streamgd.solvers.quadratic import LOSS, SQUARED_GRADIENT, TOTALS, Measured, Question
@@ -61,7 +61,7 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
     if loss.classifies and columns[0].max(initial=0) > 1:  # a third label
         return None
     size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < WIDE else _BLAS_ROWS
-    places = np.array([(column.ctypes.data, column.strides[0] // 8) for column in columns])
+    places = places_of(columns)
     weighing = _Weighing(
         loss=row_loss_of(loss, question.pull),
         coefficients=question.coefficients[: 0 if loss.quadratic else width, 0].copy(),

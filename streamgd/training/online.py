@@ -39,7 +39,7 @@ from streamgd.training.state import State
 MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
 _MOST_IGNORED = 100
-_LEAST_SPARE = 2048  # feature indices
+_LEAST_SPARE = 8192  # feature indices
 _NOT_WALKED = (DataError, TypeError, ValueError, ArithmeticError)  # Python then reads the row, and words any fault
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -250,7 +250,8 @@ class Learner:
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
                 self._forget_calls()
-                spare = max(len(encoder.vocabulary.names), _LEAST_SPARE // len(self._margins) * bool(encoder.named), 1)
+                least = _LEAST_SPARE // len(self._margins) * bool(encoder.named)
+                spare = max(len(encoder.vocabulary.names), least, 1)
                 self._room = size + spare + batch.width  # for the flags of what goes missing
                 self._learning = online.learning(self._rows.batch, self._room)
                 if self._learning:

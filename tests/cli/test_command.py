@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from samples import FEATURES, command, houses, streamgd_command
+from samples import FEATURES, command, houses
 from sklearn import metrics
 
 import streamgd
@@ -148,7 +148,7 @@ def test_a_pipe_in_and_a_terminal_out(tmp_path):
     assert streamgd.load(tmp_path / "m").summary()["converged"]
 
 
-def test_a_second_process_compiles_nothing_and_imports_little(tmp_path):
+def test_a_second_process_compiles_nothing_and_imports_little(cli, tmp_path):
     script = "import sys; from streamgd.cli import run; assert not run(sys.argv[1:]); print(*sys.modules)"
 
     def imported(line):
@@ -158,7 +158,7 @@ def test_a_second_process_compiles_nothing_and_imports_little(tmp_path):
         return set(done.stdout.decode().split())
 
     for line in (TRAIN + "price", TRAIN + "style --solver sgd", "predict m a.csv --output p.parquet"):
-        assert streamgd_command(*line.split(), cwd=tmp_path).returncode == 0
+        assert cli(line)[0] == 0
         assert not imported(line) & {"numba", "pandas", "river", "scipy"}
     assert not imported("--help") & {"numpy", "pyarrow"}
 

@@ -125,9 +125,10 @@ def test_a_model_that_outgrows_its_matrix(client, parts, monkeypatch):
 @pytest.mark.parametrize("rule", ["adaptive", "adam", "plain"])
 def test_sgd_merges_to_near_the_optimum(client, parts, rule):
     best = streamgd.train(parts, "price", features=FEATURES).evaluate(parts)["rmse"]
-    model = streamgd.train(parts, "price", features=FEATURES, solver="sgd", rule=rule, epochs=2, client=client)
-    assert model.evaluate(parts)["rmse"] < 1.01 * best
-    assert model.summary()["rows_seen"] == model.step == 48_000
+    for where in (None, client):
+        model = streamgd.train(parts, "price", features=FEATURES, solver="sgd", rule=rule, epochs=2, client=where)
+        assert model.evaluate(parts)["rmse"] < 1.01 * best
+        assert model.summary()["rows_seen"] == model.step == 48_000
 
 
 def test_a_bad_row_gives_the_local_message(client, parts):

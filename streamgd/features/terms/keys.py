@@ -26,7 +26,9 @@ TEXT = -1.0
 
 @helper
 def scale(moments: Array) -> float:
-    return math.sqrt(moments[SQUARES] / moments[COUNT]) if moments[SQUARES] else 1.0
+    if moments[SQUARES] == 0 or moments[SQUARES] == moments[COUNT]:  # as for a key that is always 1
+        return 1.0
+    return math.sqrt(moments[SQUARES] / moments[COUNT])
 
 
 @helper
