@@ -1,5 +1,6 @@
 """Parquet files, read a batch at a time so that memory stays flat however large a row group is."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -50,9 +51,11 @@ def _is_joined(stream: Any, metadata: Any) -> bool:
         return False
     last = metadata.row_group(metadata.num_row_groups - 1).column(metadata.num_columns - 1)
     rows_end = (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
-    unclaimed = stream.size() - metadata.serialized_size - rows_end  # the earlier files, and any indexes
-    start = max(0, unclaimed - _MOST_INDEX_BYTES)
-    return bool(unclaimed > rows_end and b"PAR1PAR1" in stream.read_at(unclaimed - start, start))
+    unclaimed = stream.seek(0, os.SEEK_END) - metadata.serialized_size - rows_end  # earlier files, and any indexes
+    if unclaimed <= rows_end:
+        return False
+    start = stream.seek(max(0, unclaimed - _MOST_INDEX_BYTES))
+    return b"PAR1PAR1" in stream.read(unclaimed - start)
 
 
 class ParquetReader(Reader):
