@@ -32,9 +32,9 @@ def training(data: Path, *options: object) -> Command:
     return streamgd("train", data, "--target", "y", "--model", MODEL, "--quiet", *options)
 
 
-def cost(command: Command, **environment: str) -> Cost:
+def cost(command: Command) -> Cost:
     words, began = [str(word) for word in command], time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(words[0], words, os.environ | environment), 0)
+    _, status, usage = os.wait4(os.posix_spawn(words[0], words, os.environ), 0)
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), words)
     return Cost(time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))

@@ -1,13 +1,10 @@
 """Training beside the quickest peer for each job, and beside only reading. Draws docs/speed.png."""
 
-import tempfile
-
 from measuring import (
     FOLDER,
     MODEL,
     ROOT,
     Cost,
-    cost,
     in_turn,
     linked,
     print_table,
@@ -51,12 +48,10 @@ def main() -> None:
     for name, (data, options, peer) in jobs.items():
         train, predict = training(data, *options), streamgd("predict", MODEL, data, "--output", FOLDER / "out.parquet")
         results[name] = in_turn([train, peer, script("peers", "reading", data), predict])
-        with tempfile.TemporaryDirectory() as empty_cache:
-            cold = cost(train, NUMBA_CACHE_DIR=empty_cache)
         own, other, reading, scoring = (each.seconds for each in results[name])
         ratios = [f"{name[1]}, {other:.1f} s", f"{other / own:.1f}x", f"{reading:.1f} s"]
-        rows.append([name[0], f"{own:.1f} s", *ratios, f"{scoring:.1f} s", f"{cold.seconds:.1f} s"])
-    print_table(["job", "train", "peer", "ahead by", "only reading", "predict", "first run"], rows)
+        rows.append([name[0], f"{own:.1f} s", *ratios, f"{scoring:.1f} s"])
+    print_table(["job", "train", "peer", "ahead by", "only reading", "predict"], rows)
     draw(results)
 
 

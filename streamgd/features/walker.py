@@ -101,6 +101,7 @@ class Walker:
             known=id(rows.keys.known),
             labels=0 if labels is None else id(labels),
             none=id(None),
+            one=0 if 1 in plan.marks else id(1),
             text_type=id(str),
             int_type=id(int),
             dict_types=np.array([*map(id, _DICTS)]),

@@ -61,6 +61,8 @@ class Objects(NamedTuple):
     labels: int
     """A dict of their codes, or 0."""
     none: int
+    one: int
+    """The usual value in a bag of words, or 0 if it means that a value is missing."""
     text_type: int
     int_type: int
     dict_types: Array
@@ -251,7 +253,7 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
             _remember(w.keys.recent, key_hash, place, -1)
     elif recent.index >= 0:
         prefetch(w.keys.moments, 2 * place)
-        return _add_number(w, _plain(w, value), place, recent.index, 0)
+        return _add_number(w, 1.0 if value == w.objects.one else _plain(w, value), place, recent.index, 0)
     if place >= 0:
         return _read_column(w, place, value)
     if place == OTHER:

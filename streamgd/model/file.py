@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, require
-from streamgd.buffers import zeros
+from streamgd.buffers import pooled, zeros
 from streamgd.errors import ModelFileError, StreamgdError
 from streamgd.files import replacing
 from streamgd.threads import allowed_cores
@@ -73,7 +73,7 @@ class _Writer:
         return value
 
     def _number(self, array: Array) -> int:
-        values = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+        values = _bytes_of(array)
         for number, other in enumerate(self.distinct if self.compact and len(values) >= _WORTH_PACKING else ()):
             alike = len(other) == len(values) and np.array_equal(other[:_PROBE], values[:_PROBE])
             if alike and np.array_equal(other, values):
@@ -95,6 +95,14 @@ class _Writer:
             for entry, n in self._entries
         ]
         return entries, body
+
+
+def _bytes_of(array: Array) -> Array:
+    dtype = array.dtype.newbyteorder("<")
+    if not array.flags.c_contiguous:
+        strided, array = array, pooled(array.shape, dtype)
+        array[...] = strided
+    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
 def _packed(values: Array) -> memoryview:

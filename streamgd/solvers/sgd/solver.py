@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import aligned, grown, zeros
+from streamgd.buffers import aligned, grown, pooled, zeros
 from streamgd.errors import DivergenceError
 from streamgd.jit import Bound
 from streamgd.objective.links import IDENTITY, LOG
@@ -303,7 +303,7 @@ class SGD:
         )
 
     def _reported(self) -> tuple[Array, Array]:
-        dense, sparse = np.empty(self.arrays.dense[:, VALUE].shape), np.empty(self.arrays.sparse.shape[:2])
+        dense, sparse = np.empty(self.arrays.dense[:, VALUE].shape), pooled(self.arrays.sparse.shape[:2])
         report(self._reader, dense, sparse)
         return dense, sparse
 
