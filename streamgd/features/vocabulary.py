@@ -110,6 +110,7 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         self._table = np.zeros((0, 2), np.int64)
+        self._indices: tuple[int, dict[str, Array]] = 0, {}
         self._make_room(0)
 
     def _make_room(self, more: int) -> None:
@@ -221,7 +222,12 @@ class Vocabulary:
 
     def indices(self, owners: list[str]) -> list[Array]:
         """The indices of each column's named levels, in the order of their arrival."""
-        return [self.names[positions, INDEX] for positions in self._positions(owners)]
+        counted, found = self._indices
+        if counted != len(self.names):  # names are only ever added, and to sort a million takes a while
+            every = list(self.owners)
+            found = {owner: self.names[own, INDEX] for owner, own in zip(every, self._positions(every), strict=True)}
+            self._indices = len(self.names), found
+        return [found.get(owner, self.names[:0, INDEX]) for owner in owners]
 
     def levels(self, owners: list[str]) -> list[pa.Array]:
         """The names that go with `indices`. A missing level is the empty string."""
