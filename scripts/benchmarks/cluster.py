@@ -8,7 +8,7 @@ from measuring import in_turn, linked, print_table, training, workload
 
 def seconds(*options: object) -> list[str]:
     data = linked(workload("numbers", 5_000_000), 16)
-    costs = in_turn([training(data, "--solver", solver, *options) for solver in ("auto", "sgd")])
+    costs = in_turn([training(data, "--solver", solver, *options) for solver in ("auto", "sgd")], rounds=1)
     return [f"{each.seconds:.1f} s" for each in costs]
 
 
