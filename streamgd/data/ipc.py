@@ -1,8 +1,11 @@
 """Arrow IPC files and streams, which include Feather. A cursor holds a record batch's number and a row in it."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count, takewhile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -30,6 +33,17 @@ class Slice(NamedTuple):
     span: tuple[float, float]
 
 
+def _is_joined(path: Path) -> bool:
+    """By `cat`. The last file's footer then fits the first file's rows, if the two are laid out alike."""
+    with suppress(pa.ArrowInvalid, OSError), pa.memory_map(os.fsencode(path)) as file:
+        footer = int.from_bytes(file.read_at(4, file.size() - 10), "little")
+        file.seek(8)
+        for _ in pa.ipc.MessageReader.open_stream(file):  # mapped, so that their bodies are not read
+            pass
+        return bool(file.read_at(12, file.tell() + footer + 4) == b"ARROW1ARROW1")
+    return False
+
+
 class IpcReader(Reader):
     def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
         self.file = file
@@ -49,6 +63,8 @@ class IpcReader(Reader):
         if any(map(sparse.fits, reader.schema.types)):
             options = options.for_sparse_columns()
         if seekable:
+            if (path := file.local_path()) and _is_joined(path):
+                raise DataError(f"{self.name} is several Arrow files joined together. Give them apart.")
             self.batches = reader.num_record_batches
             self.joined = rows_in(options.block_bytes, (file.size or 0) / (self.batches or 1), MOST_JOINED)
         check_width(self.name, len(self.names))

@@ -95,3 +95,12 @@ def test_int96_timestamps_far_from_now(tmp_path):
             pa.table({"t": times}), tmp_path / "t", use_deprecated_int96_timestamps=True, store_schema=stored
         )
         assert read(tmp_path / "t") == [(time.timestamp(),) for time in times]
+
+
+def test_files_joined_by_cat_are_refused(tmp_path):
+    table, path = pa.table({"v": [1.0, 2.0, 3.0]}), tmp_path / "one.arrow"
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+    assert len(read(path)) == 3
+    with pytest.raises(DataError, match="several Arrow files"):
+        read(saved(tmp_path, 2 * path.read_bytes(), "joined.arrow"))
