@@ -17,7 +17,7 @@ from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
 from streamgd.features.lookup import Budget
-from streamgd.features.numbers import LARGEST, as_rows, constant
+from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
@@ -26,7 +26,7 @@ from streamgd.features.terms.numbers import Absent, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
-from streamgd.schema import Column, Sample, folded
+from streamgd.schema import LARGEST, Column, Sample, folded
 
 _SKIP = "Mend it, or give --on-bad-rows skip."
 NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)

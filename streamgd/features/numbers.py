@@ -6,10 +6,8 @@ import pyarrow as pa
 from streamgd.arrays import Array, to_numpy, validity
 from streamgd.buffers import places_of, pooled
 from streamgd.jit import kernel, pointer, prefetch
-from streamgd.schema import Column
+from streamgd.schema import LARGEST, Column
 
-LARGEST = 1e100
-"""Beyond this, sums of squares could overflow."""
 SECONDS_IN_A_DAY = 86_400
 _TILE_ROWS = 32
 _AHEAD = 16  # columns

@@ -13,9 +13,9 @@ import numpy as np
 
 from streamgd.arrays import from_strings
 from streamgd.errors import DataError
-from streamgd.features.numbers import LARGEST, SECONDS_IN_A_DAY
+from streamgd.features.numbers import SECONDS_IN_A_DAY
 from streamgd.features.target import quoted, spelt
-from streamgd.schema import Column, python_entries
+from streamgd.schema import LARGEST, Column, python_entries
 
 Read = Callable[[Column, Any], float | None]
 """How the readers take a value that is not in its column's own type. A time comes back in seconds."""

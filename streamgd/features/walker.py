@@ -124,7 +124,7 @@ class Walker:
         self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
         keys = walking.Keys(rows.keys.moments, self._recent)
         return as_builtin(
-            walking.walk.bound(0, walking.Parts(api(), objects, plan, row, room, keys, store), then.address)
+            walking.walk.bound(walking.Walk(0, api(), objects, plan, row, room, keys, store), then.address)
         )
 
     def _reader(self, column: Column) -> Any:

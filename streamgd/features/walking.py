@@ -118,18 +118,9 @@ class Keys(NamedTuple):
     """A cache by Python's own hash of the key, which saves looking into two dicts and the vocabulary."""
 
 
-class Parts(NamedTuple):
-    api: Api
-    objects: Objects
-    plan: Plan
-    row: Row
-    room: Room
-    keys: Keys
-    store: Store
-
-
 class Walk(NamedTuple):
     given: int
+    """The address of the row, and for learning of the target and the weight after it. `as_builtin` fills it in."""
     api: Api
     objects: Objects
     plan: Plan
@@ -140,12 +131,9 @@ class Walk(NamedTuple):
 
 
 @kernel
-def walk(given: int, parts: Parts, then: Address) -> float:
-    """The result of the kernel `then`, or NaN if the row is not one for this path.
-
-    `given` is the address of the row, and for learning of the target and the weight after it.
-    """
-    api, objects, plan, row, room, keys, store = parts
+def walk(parts: Walk, then: Address) -> float:
+    """The result of the kernel `then`, or NaN if the row is not one for this path."""
+    given, api, objects, plan, row, room, keys, store = parts
     whole = Walk(given, reference(api), reference(objects), reference(plan), row, reference(room), keys, store)
     w, tally = reference(whole), room.tally[0]
     tally.bytes = tally.columns = tally.strays = tally.new_keys = tally.new_names = 0
