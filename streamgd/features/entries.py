@@ -9,7 +9,7 @@ from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.batch import Sparse
 from streamgd.buffers import pooled
 from streamgd.features.vocabulary import Lookup
-from streamgd.jit import kernel, pointer
+from streamgd.jit import address, kernel, pointer
 
 _COMMON = 0.5  # of the rows
 _MOST_COMMON = 1000
@@ -70,13 +70,13 @@ def divide(starts: Array, places: Array, values: Array, scales: Array, out: Divi
     kept = 0
     for row in range(len(starts) - 1):
         out.starts[row] = kept
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        for entry in range(starts[row], starts[row + 1]):
             place = places[entry]
             if 0 <= place < len(out.dense):
                 out.dense[place, row] += values[entry]
             else:
-                out.entries[np.uint64(kept)] = entry
-                out.values[np.uint64(kept)] = values[entry] / scales[np.uint64(place + 1)]
+                out.entries[kept] = entry
+                out.values[kept] = values[entry] / scales[place + 1]
                 kept += 1
     out.starts[len(starts) - 1] = kept
     return kept
@@ -89,6 +89,10 @@ def side_by_side(terms: list[tuple[Sparse, Lookup]], numbered: Sparse | None = N
     """
     if not terms:
         return numbered or Sparse()
+    terms = [term for term in terms if len(term[0].values)] or terms[:1]
+    if len(terms) == 1 and not numbered:
+        [(part, lookup)] = terms
+        return Sparse(np.ascontiguousarray(part.starts, np.int64), lookup.by_row(), np.ascontiguousarray(part.values))
     parts = [
         (np.ascontiguousarray(part.starts, np.int64), lookup.indices, lookup.found, np.ascontiguousarray(part.values))
         for part, lookup in terms
@@ -99,7 +103,7 @@ def side_by_side(terms: list[tuple[Sparse, Lookup]], numbered: Sparse | None = N
     count = sum(len(values) for *_, values in parts)
     out = Sparse(np.zeros(len(parts[0][0]), np.int64), pooled((count,), np.int32), pooled((count,)))
     if count:
-        _interleave(np.array([[array.ctypes.data for array in part] for part in parts if len(part[-1])]), out)
+        _interleave(np.array([[address(array) for array in part] for part in parts if len(part[-1])]), out)
     return out
 
 
@@ -111,7 +115,7 @@ def _interleave(addresses: Array, out: Sparse) -> None:
             starts, entries = pointer(addresses[part, 0], np.int64), pointer(addresses[part, 1], np.uint32)
             found, values = pointer(addresses[part, 2], np.int32), pointer(addresses[part, 3], np.float64)
             for entry in range(starts[row], starts[row + 1]):
-                out.indices[np.uint64(place)] = found[entries[entry]]
-                out.values[np.uint64(place)] = values[entry]
+                out.indices[place] = found[entries[entry]]
+                out.values[place] = values[entry]
                 place += 1
         out.starts[row + 1] = place

@@ -40,11 +40,11 @@ def _fill(grids: Array, out: Sparse) -> int:
             for side in range(2 if grids[g, _OUTER] else 1):
                 share = across if side else 1 - across
                 first = grids[g, _START] + size * (line + side if line + side < grids[g, _OUTER] else 0)
-                out.indices[np.uint64(count)] = first + left
-                out.values[np.uint64(count)] = share * (1 - along)
+                out.indices[count] = first + left
+                out.values[count] = share * (1 - along)
                 count += share > 0
-                out.indices[np.uint64(count)] = first + right
-                out.values[np.uint64(count)] = share * along
+                out.indices[count] = first + right
+                out.values[count] = share * along
                 count += share * along > 0
         out.starts[i + 1] = count
     return count

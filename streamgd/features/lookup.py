@@ -1,10 +1,11 @@
-"""Kernels that hash text and keep it in an open-addressing table. docs/model-format.md gives the hash."""
+"""Kernels that keep names, by their keys, in an open-addressing table."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.jit import helper, kernel, pointer, prefetch
 
 NAMES, BYTES, SIZE, HASHED = range(4)
@@ -37,13 +38,6 @@ class Slices(NamedTuple):
     keys: Array
 
 
-class Owner(NamedTuple):
-    """How a term's names are hashed."""
-
-    seed: int
-    caseless: bool
-
-
 class Budget(NamedTuple):
     """How many features keep their names. The rest share a hashed table."""
 
@@ -61,6 +55,21 @@ class Found(NamedTuple):
     entries: Array
     keys: Array
     waiting: Array
+    words: Array
+    """Room for a group: those that need more work, and each name's two words and length."""
+
+    @classmethod
+    def of(cls, found: Array, entries: Array, keys: Array) -> "Found":
+        return cls(found, entries, keys, np.empty(GROUP, np.uint32), np.empty((3, GROUP), np.uint64))
+
+
+class Table(NamedTuple):
+    """What a name is looked up in."""
+
+    places: Array
+    hashed: int
+    """The first index of the hashed table, or 0 if new names do not go there."""
+    buckets: int
 
 
 class Store(NamedTuple):
@@ -69,45 +78,6 @@ class Store(NamedTuple):
     text: Array
     counts: Array
     sizes: Array
-
-
-@helper
-def _mix(x: np.uint64) -> np.uint64:
-    x *= np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return x ^ (x >> np.uint64(32))
-
-
-@helper
-def _lowered(word: np.uint64) -> np.uint64:
-    """Eight bytes, with the capitals of ASCII as small letters."""
-    low = word & np.uint64(0x7F7F7F7F7F7F7F7F)
-    from_a, past_z = low + np.uint64(0x3F3F3F3F3F3F3F3F), low + np.uint64(0x2525252525252525)
-    return word | ((from_a ^ past_z) & ~word & np.uint64(0x8080808080808080)) >> np.uint64(2)
-
-
-@helper
-def key_of(owner: Owner, address: int, length: int) -> np.int64:
-    """63 bits that stand for a level of a column."""
-    state, whole, tail = np.uint64(owner.seed + length), length - length % 8, np.uint64(0)
-    for p in range(0, whole, 8):
-        word = pointer(address + p, np.uint64)[0]
-        state = _mix(state ^ (_lowered(word) if owner.caseless else word))
-    for p in range(whole, length):
-        tail |= np.uint64(pointer(address, np.uint8)[p]) << np.uint64(8 * (p - whole))
-    return np.int64(_mix(state ^ (_lowered(tail) if owner.caseless else tail)) >> np.uint64(1))
-
-
-@helper
-def padded_key(seed: int, address: int, length: int) -> np.int64:
-    """The same key without a branch on the last bytes. Eight more must be readable, and letter case is kept."""
-    state, whole = np.uint64(seed + length), length & -8
-    first = _mix(state ^ pointer(address, np.uint64)[0])
-    state ^= (state ^ first) & np.uint64(-min(whole, 1))
-    for p in range(8, whole, 8):
-        state = _mix(state ^ pointer(address + p, np.uint64)[0])
-    mask = (np.uint64(1) << np.uint64(8 * (length & 7))) - np.uint64(1)
-    return np.int64(_mix(state ^ (pointer(address + whole, np.uint64)[0] & mask)) >> np.uint64(1))
 
 
 @helper
@@ -155,69 +125,75 @@ def extent(strings: Strings, entry: int) -> tuple[int, int]:
 
 
 @kernel
-def find(indices: Array, strings: Strings, owner: Owner, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """List the strings that the rows use, in their order, and look them up. `found` is all UNUSED at first."""
-    found, entries, keys, _ = out
-    used = 0
+def find(indices: Array, strings: Strings, owner: Owner, table: Table, out: Found) -> int:
+    """Look up the strings that the rows use, in their order. `found` is all UNUSED at first.
+
+    Without indices, the rows are the strings. Returns how many have no index: `entries` and `keys` start with these.
+    """
+    used = missed = 0
     for i in range(len(indices)):
-        entries[np.uint64(used)] = entry = np.uint32(indices[np.uint64(i)])
-        used += found[entry] == UNUSED
-        found[entry] = UNKNOWN
-    for u in range(used):
-        prefetch(pointer(strings.offsets, np.int32), entries[min(u + 4 * _AHEAD, used - 1)])
-        prefetch(pointer(strings.data, np.uint8), extent(strings, entries[min(u + 2 * _AHEAD, used - 1)])[0])
-        start, length = extent(strings, entries[u])
-        keys[u] = key_of(owner, strings.data + start, length)
-    return _look_up(0, used, table, hashed, buckets, out)
-
-
-@kernel
-def find_all(strings: Strings, owner: Owner, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """Look up every string, a group at a time, so that the keys of those that are found never leave the cache."""
-    ends, missed = pointer(strings.offsets, np.int32), 0
-    padded = 0 if owner.caseless else ends[strings.size] - 8
-    for first in range(0, strings.size, GROUP):
-        count = min(GROUP, strings.size - first)
+        out.entries[used] = entry = indices[i]
+        used += out.found[entry] == UNUSED
+        out.found[entry] = UNKNOWN
+    every = not len(indices)
+    used = len(out.entries) - 1 if every else used
+    for first in range(0, used, GROUP):  # so that the keys of those that are found never leave the cache
+        count = min(GROUP, used - first)
         for n in range(count):
-            start, end, u = ends[first + n], ends[first + n + 1], np.uint64(missed + n)
-            out.entries[u] = first + n
-            if end < padded:
-                out.keys[u] = padded_key(owner.seed, strings.data + start, end - start)
-            else:
-                out.keys[u] = key_of(owner, strings.data + start, end - start)
-        missed = _look_up(missed, missed + count, table, hashed, buckets, out)
+            out.entries[missed + n] = first + n if every else out.entries[first + n]
+        _hash(strings, owner, out, missed, count)
+        missed = _look_up(table, out, missed, missed, count)
     return missed
 
 
 @kernel
-def find_keys(table: Array, hashed: int, buckets: int, out: Found) -> int:
-    return _look_up(0, len(out.keys), table, hashed, buckets, out)
+def find_keys(table: Table, out: Found) -> int:
+    """The same for entries whose keys are known."""
+    missed = 0
+    for first in range(0, len(out.keys), GROUP):
+        missed = _look_up(table, out, missed, first, min(GROUP, len(out.keys) - first))
+    return missed
 
 
 @helper
-def _look_up(start: int, stop: int, table: Array, hashed: int, buckets: int, out: Found) -> int:
-    """Put the index of each of these entries into `found`.
+def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) -> None:
+    """Find the keys of a group of entries."""
+    _, entries, keys, waiting, words = out
+    last_start, others = pointer(strings.offsets, np.int32)[strings.size] - SHORT if strings.size else -1, 0
+    for n in range(count):
+        start, length = extent(strings, entries[first + n])
+        address = strings.data + start if start <= last_start else np.int64(words.ctypes.data)
+        words[0, n], words[1, n], words[2, n] = word_at(address), word_at(address + 8), length
+        waiting[others] = first + n
+        others += (length >= SHORT) | (start > last_start)
+    for n in range(count):
+        keys[first + n] = short_key(owner, np.int64(words[2, n]), words[0, n], words[1, n])
+    for w in range(others):
+        start, length = extent(strings, entries[waiting[w]])
+        keys[waiting[w]] = key_of(owner, strings.data + start, length)
 
-    Those without one are moved up to `start` with their keys, and the place after them is returned. Another
+
+@helper
+def _look_up(table: Table, out: Found, missed: int, first: int, count: int) -> int:
+    """Put the index of each of a group of entries into `found`.
+
+    Those without one join the `missed` ones with their keys, and the new number of these is returned. Another
     thread may be adding to the table: that can only turn a hit into a miss, which `add` settles.
     """
-    found, entries, keys, waiting = out
-    missed = np.uint64(start)
-    for first in range(start, stop, GROUP):
-        count = min(GROUP, stop - first)
-        for n in range(count):
-            waiting[n] = first + n
-            prefetch(table, 2 * (keys[np.uint64(first + n)] & (len(table) - 1)))
-        if not _probe_together(table, entries, keys, waiting, count, found):
-            continue
-        for n in range(count):
-            entry, key = entries[np.uint64(first + n)], keys[np.uint64(first + n)]
-            if hashed:
-                shared = bucket(key, hashed, buckets)
-                found[entry] = shared if found[entry] < 0 else found[entry]
-            entries[missed], keys[missed] = entry, key
-            missed += np.uint64(found[entry] < 0)
-    return np.int64(missed)  # type: ignore[return-value]
+    found, entries, keys, waiting, _ = out
+    for n in range(count):
+        waiting[n] = first + n
+        prefetch(table.places, 2 * (keys[first + n] & (len(table.places) - 1)))
+    if not _probe_together(table.places, entries, keys, waiting, count, found):
+        return missed
+    for n in range(count):
+        entry, key = entries[first + n], keys[first + n]
+        if table.hashed:
+            shared = bucket(key, table.hashed, table.buckets)
+            found[entry] = shared if found[entry] < 0 else found[entry]
+        entries[missed], keys[missed] = entry, key
+        missed += found[entry] < 0
+    return missed
 
 
 @helper
@@ -226,17 +202,17 @@ def _probe_together(table: Array, entries: Array, keys: Array, waiting: Array, c
 
     Says whether any key was not there.
     """
-    distance = least = 0
+    cells, distance, least = pointer(table.ctypes.data, np.int64), 0, 0
     while count:
         left = 0
         for w in range(count):
             u = waiting[w]
-            place = np.uint64((keys[u] + distance) & (len(table) - 1))
-            index, other = table[place, 1] - 1, table[place, 0] != keys[u]
-            found[entries[u]], waiting[np.uint64(left)] = UNKNOWN if other else index, u
+            place = 2 * ((keys[u] + distance) & (len(table) - 1))
+            index, other = cells[place + 1] - 1, cells[place] != keys[u]
+            found[entries[u]], waiting[left] = UNKNOWN if other else index, u
             goes_on = other & (index >= 0)
             least |= index
-            prefetch(table, 2 * (np.int64(place) + goes_on))
+            prefetch(table, place + 2 * goes_on)
             left += goes_on
         count, distance = left, distance + 1
     return least < 0
@@ -285,4 +261,4 @@ def gather(columns: Array, levels: Array) -> None:
         for c in range(len(columns)):
             indices, found = pointer(columns[c, 0], np.uint32), pointer(columns[c, 1], np.int32)
             for i in range(start, min(start + GROUP, len(levels))):
-                levels[np.uint64(i), c] = found[indices[i]]
+                levels[i, c] = found[indices[i]]

@@ -52,7 +52,7 @@ def _transpose(columns: Array, values: Array, odd: Array) -> None:
                 prefetch(pointer(columns[later, 0], np.float64), (first + i) * columns[later, 1])
                 prefetch(values, (start + _TILE_ROWS) * width + j * _TILE_ROWS + i)
             for i in range(start, min(start + _TILE_ROWS, rows)):
-                values[np.uint64(i), j] = column[i * stride]
+                values[i, j] = column[i * stride]
         tile, size = pointer(values.ctypes.data + start * width * 8, np.float64), 0.0
         for n in range(min(_TILE_ROWS, rows - start) * width):  # one long loop, which vectorises
             size += abs(tile[n])

@@ -58,7 +58,7 @@ def _follows(part: Buffers, a: int, b: int) -> bool:
 @helper
 def _append(part: Buffers, entry: int, text: Array, place: int) -> int:
     for p in range(part.offsets[entry], part.offsets[entry + 1]):
-        text[np.uint64(place)] = part.text[np.uint64(p)]
+        text[place] = part.text[p]
         place += 1
     return place
 

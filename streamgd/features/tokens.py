@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from streamgd.arrays import Array
 from streamgd.buffers import pooled
-from streamgd.features.lookup import Slices, Strings, extent, padded_key
+from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
+from streamgd.features.lookup import Slices, Strings, extent
 from streamgd.features.vocabulary import addresses, entries_of
 from streamgd.jit import helper, kernel, pointer
 
@@ -130,12 +131,12 @@ def _cut(strings: Strings, entries: Array, characters: Array, row: Array, tokens
         before = _SPACE
         while p < start + length:
             code = int(data[p])
-            text[np.uint64(end)] = _BLANK
-            bounds[np.uint64(t)] = end
+            text[end] = _BLANK
+            bounds[t] = end
             if code < 0x80:  # with no further branch, as where a word ends cannot be guessed
-                kind = characters[np.uint64(code), _KIND]
+                kind = characters[code, _KIND]
                 begins = (kind != _SPACE) & ((kind != _LETTER) | (before != _LETTER))
-                text[np.uint64(end + begins)] = characters[np.uint64(code), _SPELLING]
+                text[end + begins] = characters[code, _SPELLING]
                 end += int(begins) + (kind != _SPACE)
                 t += begins
                 before = kind
@@ -176,16 +177,17 @@ def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
 
 @helper
 def _add(address: int, seed: int, start: int, stop: int, names: Slices, count: int) -> int:
-    at = np.uint64(count)
-    names.extents[at, 0] = start
-    names.extents[at, 1] = stop
-    names.keys[at] = padded_key(seed, address + start, stop - start)
+    names.extents[count, 0] = start
+    names.extents[count, 1] = stop
+    owner, at, length = Owner(seed, False), address + start, stop - start
+    short = length < SHORT
+    names.keys[count] = short_key(owner, length, word_at(at), word_at(at + 8)) if short else key_of(owner, at, length)
     return count + 1
 
 
 @helper
 def _next_character(text: Array, p: int) -> int:
-    lead = text[np.uint64(p)]
+    lead = text[p]
     return int(p + 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0))
 
 
@@ -195,10 +197,10 @@ def _name(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, 
     count = 0
     for i in range(len(starts) - 1):
         for t in range(firsts[i], firsts[i + 1] - 1):
-            start, stop = bounds[np.uint64(t)], bounds[np.uint64(t + 1)] + 1
+            start, stop = bounds[t], bounds[t + 1] + 1
             count = _add(address, seed, start, stop, names, count)
             if t > firsts[i]:
-                count = _add(address, seed, bounds[np.uint64(t - 1)], stop, names, count)
+                count = _add(address, seed, bounds[t - 1], stop, names, count)
             end = start
             characters = 0
             while pieces and end < stop:
@@ -213,19 +215,18 @@ def _name(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, 
 @kernel
 def _drop_repeats(names: Slices, starts: Array, seen: Seen) -> None:
     _, extents, keys = names
-    mask = np.uint64(len(seen.keys) - 1)
+    mask = len(seen.keys) - 1
     kept = 0
     first = 0
     for i in range(len(starts) - 1):
-        for e in range(np.uint64(first), np.uint64(starts[i + 1])):
+        for e in range(first, starts[i + 1]):
             key = keys[e]
-            place = np.uint64(key) & mask
+            place = key & mask
             while (seen.rows[place] == i) & (seen.keys[place] != key):
-                place = (place + np.uint64(1)) & mask
-            to = np.uint64(kept)
-            keys[to] = key
-            extents[to, 0] = extents[e, 0]
-            extents[to, 1] = extents[e, 1]
+                place = (place + 1) & mask
+            keys[kept] = key
+            extents[kept, 0] = extents[e, 0]
+            extents[kept, 1] = extents[e, 1]
             kept += seen.rows[place] != i
             seen.keys[place] = key
             seen.rows[place] = i

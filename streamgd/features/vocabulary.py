@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
 from streamgd.buffers import grown, pooled
 from streamgd.features import lookup
+from streamgd.features.hashing import Owner
 from streamgd.features.lookup import (
     BYTES,
     END,
@@ -23,10 +24,10 @@ from streamgd.features.lookup import (
     UNUSED,
     Budget,
     Found,
-    Owner,
     Slices,
     Store,
     Strings,
+    Table,
 )
 from streamgd.jit import address
 
@@ -45,11 +46,16 @@ class Lookup(NamedTuple):
     new_entries: Array
     new_keys: Array
     """Of those without an index, in the order of the rows."""
+    one_each: bool = False
+    """The rows have the entries in turn."""
+
+    def by_row(self) -> Array:
+        return self.found[: len(self.indices)] if self.one_each else self.found.take(self.indices)
 
 
 def addresses(strings: pa.Array | Slices) -> Strings:
     if isinstance(strings, Slices):
-        return Strings(strings.extents.ctypes.data, strings.text.ctypes.data, len(strings.extents), stride=2)
+        return Strings(address(strings.extents), address(strings.text), len(strings.extents), stride=2)
     _, offsets, data = strings.buffers()
     return Strings(offsets.address + 4 * strings.offset if offsets else 0, data.address if data else 0, len(strings))
 
@@ -76,9 +82,22 @@ def seed_of(owner: str) -> int:
     return zlib.crc32(owner.encode(errors="replace")) << 30
 
 
-@functools.lru_cache(maxsize=4)
+_counted = functools.lru_cache(maxsize=4)(functools.partial(np.arange, dtype=np.int32))
+
+
 def _counting(size: int) -> Array:
-    return np.arange(size, dtype=np.int32)
+    return _counted(1 << size.bit_length())[:size]  # type: ignore[no-any-return]
+
+
+def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Table) -> Lookup:
+    """It uses up their keys."""
+    text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
+    indices, entries = _counting(len(keys)), pooled(keys.shape, np.uint32)
+    entries[:] = indices
+    out = Found.of(pooled(keys.shape, np.int32), entries, keys)
+    new = int(lookup.find_keys(table, out))
+    unknown = Slices(text, extents, keys[:0].copy()) if new else from_strings([])
+    return Lookup(owner, unknown, indices, out.found, entries[:new].copy(), keys[:new].copy(), one_each=True)
 
 
 def _beyond_ascii(strings: pa.Array) -> bool:
@@ -156,33 +175,20 @@ class Vocabulary:
     def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
         """Look up a text array, or those of its rows in a mask."""
         hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
+        table = Table(self._table, hashed, self.budget.buckets)
         if isinstance(array, Slices):
-            return self._find_slices(owner, array, rows, hashed)
+            return _find_slices(owner, array, rows, table)
         every = rows is None and array.type == pa.string() and len(array) > GROUP and not array.null_count
-        strings, indices = (
-            (array, _counting(1 << len(array).bit_length())[: len(array)]) if every else entries_of(array)
-        )
+        strings, indices = (array, _counting(len(array))) if every else entries_of(array)
         indices = indices if rows is None else indices[rows]
         caseless = owner in self.caseless
         spelt = _lower(strings) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
-        found = pooled((len(strings) + 1,), np.int32)
-        found[len(strings) if every else 0 :] = UNUSED
-        out = Found(found, pooled((most,), np.uint32), pooled((most,), np.int64), np.empty(GROUP, np.uint32))
-        hashing = Owner(seed_of(owner), caseless)
-        arguments = (addresses(spelt), hashing, self._table, hashed, self.budget.buckets, out)
-        new = int(lookup.find_all(*arguments) if every else lookup.find(indices, *arguments))
-        return Lookup(owner, strings, indices, found, out.entries[:new].copy(), out.keys[:new].copy())
-
-    def _find_slices(self, owner: str, slices: Slices, rows: Array | None, hashed: int) -> Lookup:
-        """It uses up their keys."""
-        text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
-        indices, entries = _counting(1 << len(keys).bit_length())[: len(keys)], pooled(keys.shape, np.uint32)
-        entries[:] = indices
-        out = Found(pooled(keys.shape, np.int32), entries, keys, np.empty(GROUP, np.uint32))
-        new = int(lookup.find_keys(self._table, hashed, self.budget.buckets, out))
-        unknown = Slices(text, extents, keys[:0].copy()) if new else from_strings([])
-        return Lookup(owner, unknown, indices, out.found, entries[:new].copy(), keys[:new].copy())
+        out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
+        out.found[len(strings) if every else 0 :] = UNUSED
+        listed = indices[:0] if every else indices
+        new = int(lookup.find(listed, addresses(spelt), Owner(seed_of(owner), caseless), table, out))
+        return Lookup(owner, strings, indices, out.found, out.entries[:new].copy(), out.keys[:new].copy(), every)
 
     def admit(self, levels: Lookup) -> None:
         if not (missing := len(levels.new_keys)):

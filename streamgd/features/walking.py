@@ -12,7 +12,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT
-from streamgd.features.lookup import BYTES, NAMES, Owner, Store, bucket, give_name, index_of, key_of
+from streamgd.features.hashing import Owner, key_of
+from streamgd.features.lookup import BYTES, NAMES, Store, bucket, give_name, index_of
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT, add_value, scale
 from streamgd.features.terms.term import JOINT
 from streamgd.jit import helper, kernel, pointer, prefetch, reference

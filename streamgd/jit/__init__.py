@@ -8,9 +8,14 @@ To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE
 
 from streamgd.jit.kernel import Bound, Kernel, address, kernel
 from streamgd.jit.marks import (
+    LANES,
+    Lanes,
+    bytes_between,
     copy_record,
+    count_ones,
     filled,
     helper,
+    if_above,
     local,
     pointer,
     prefetch,
@@ -18,16 +23,22 @@ from streamgd.jit.marks import (
     spans,
     switch,
     total,
+    trailing_zeros,
     within,
 )
 
 __all__ = [
+    "LANES",
     "Bound",
     "Kernel",
+    "Lanes",
     "address",
+    "bytes_between",
     "copy_record",
+    "count_ones",
     "filled",
     "helper",
+    "if_above",
     "kernel",
     "local",
     "pointer",
@@ -36,5 +47,6 @@ __all__ = [
     "spans",
     "switch",
     "total",
+    "trailing_zeros",
     "within",
 ]

@@ -11,9 +11,11 @@ from llvmlite import binding
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typed_passes import NopythonRewrites
 from numba.extending import intrinsic, register_jitable
 
 from streamgd.jit import flags, intrinsics, references, vectors  # noqa: F401  (the last three register with Numba)
+from streamgd.jit.indexing import UnsignedIndices
 from streamgd.jit.marks import HELPERS, helper
 
 _STRIDES = 6  # their place in Numba's record of an array
@@ -41,7 +43,10 @@ class _Inlined(Compiler):  # type: ignore[misc]
 
     def define_pipelines(self) -> Any:
         self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "part")
-        return super().define_pipelines()
+        [passes] = super().define_pipelines()
+        passes.add_pass_after(UnsignedIndices, NopythonRewrites)
+        passes.finalize()
+        return [passes]
 
 
 class _WithoutAliases(_Inlined):

@@ -1,4 +1,4 @@
-"""The code of the marks that deal with memory."""
+"""The code of the marks that deal with memory and bits."""
 
 from typing import Any
 
@@ -8,12 +8,15 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
 from streamgd.jit import marks
-from streamgd.jit.marks import copy_record, local, pointer, prefetch
+from streamgd.jit.marks import bytes_between, copy_record, count_ones, local, pointer, prefetch, trailing_zeros
 
 type_callable(prefetch)(lambda _context: lambda array, index: types.void)
 type_callable(pointer)(lambda _context: lambda address, dtype: types.CPointer(dtype.instance_type))
 type_callable(local)(lambda _context: lambda record: record)
 type_callable(copy_record)(lambda _context: lambda source, destination: types.void)
+type_callable(bytes_between)(lambda _context: lambda address, low, high: types.int64(types.int64, *[types.uint8] * 2))
+type_callable(trailing_zeros)(lambda _context: lambda word: types.int64(types.int64))
+type_callable(count_ones)(lambda _context: lambda word: types.int64(types.int64))
 type_callable(marks.call)(lambda _context: lambda function, a, b, c, d: types.int64(*[types.int64] * 5))
 type_callable(marks.call_for_float)(lambda _context: lambda function, a: types.float64(types.int64, types.int64))
 
@@ -30,6 +33,25 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call one of LLVM's own functions."""
     shape = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
+
+
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
+    empty = ir.VectorType(value.type, lanes)(ir.Undefined)
+    first = builder.insert_element(empty, value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, lanes)(None))
+
+
+@lower_builtin(bytes_between, types.Integer, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
+def _bytes_between(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    address, low, high = values
+    codes = builder.load(builder.inttoptr(address, ir.VectorType(low.type, 64).as_pointer()), align=1)
+    above = builder.sub(codes, repeated(builder, low, 64))
+    inside = builder.icmp_unsigned("<=", above, repeated(builder, builder.sub(high, low), 64))
+    return builder.bitcast(inside, address.type)
+
+
+lower_builtin(trailing_zeros, types.Integer)(lambda _c, builder, _s, values: builder.cttz(*values, cgutils.false_bit))
+lower_builtin(count_ones, types.Integer)(lambda _context, builder, _signature, values: builder.ctpop(*values))
 
 
 @lower_builtin(prefetch, types.Array, types.Integer)  # type: ignore[untyped-decorator]

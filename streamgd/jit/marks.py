@@ -14,6 +14,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 HELPERS: list[Callable[..., Any]] = []
 LANES = 8
+Lanes = Any
+"""A float, or a vector of them."""
 
 
 def helper(function: F) -> F:
@@ -39,6 +41,21 @@ def prefetch(array: Any, index: Any) -> None:
 def pointer(address: Any, dtype: Any) -> Any:
     """Memory that can be indexed like an array, without checks."""
     return ctypes.cast(int(address), ctypes.POINTER(np.ctypeslib.as_ctypes_type(dtype)))
+
+
+def bytes_between(address: Any, low: int, high: int) -> Any:
+    """A bit for each of the 64 bytes at an address, the first one lowest: whether it is from `low` to `high`."""
+    codes = np.frombuffer(ctypes.string_at(int(address), 64), np.uint8)
+    return np.packbits((low <= codes) & (codes <= high), bitorder="little").view("<i8")[0]
+
+
+def trailing_zeros(word: Any) -> int:
+    """Of its 64 bits."""
+    return count_ones(~int(word) & int(word) - 1)
+
+
+def count_ones(word: Any) -> int:
+    return (int(word) % (1 << 64)).bit_count()
 
 
 def call(function: Any, first: Any, second: Any, third: Any, fourth: Any) -> int:
@@ -87,3 +104,8 @@ def total(vector: Any) -> float:
 def filled(value: Any, fill: Any) -> Any:
     """A float or a vector, with `fill` in place of NaN."""
     return fill if math.isnan(value) else value
+
+
+def if_above(value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    """A choice that each lane of a vector makes for itself."""
+    return then if value > limit else otherwise

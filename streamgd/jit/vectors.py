@@ -16,8 +16,8 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from streamgd.jit.intrinsics import call
-from streamgd.jit.marks import LANES, filled, spans, total, within
+from streamgd.jit.intrinsics import call, repeated
+from streamgd.jit.marks import LANES, filled, if_above, spans, total, within
 
 _DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutils.intp_t, LANES)
 _SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
@@ -49,15 +49,9 @@ register_model(Spans)(
 )
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    empty = ir.VectorType(value.type, LANES)(ir.Undefined)
-    first = builder.insert_element(empty, value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, LANES)(None))
-
-
 @lower_cast(types.Number, Vector)  # type: ignore[untyped-decorator]
 def _from_number(context: Any, builder: Any, kind: Any, _vector: Any, value: Any) -> Any:
-    return _repeated(builder, context.cast(builder, value, kind, types.float64))
+    return repeated(builder, context.cast(builder, value, kind, types.float64), LANES)
 
 
 def _on_vectors(function: Any, count: int, generate: Callable[..., Any], result: Any = _VECTOR) -> None:
@@ -89,6 +83,21 @@ _on_vectors(total, 1, _total, types.float64)
 _on_vectors(filled, 2, _filled)
 type_callable(filled)(lambda _context: lambda value, fill: value(value, value) if value == types.float64 else None)
 lower_builtin(filled, types.Float, types.Float)(lambda _context, builder, _signature, values: _filled(builder, *values))
+
+
+@type_callable(if_above)  # type: ignore[untyped-decorator]
+def _type_of_choice(_context: Any) -> Any:
+    def typed(value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+        kind = _VECTOR if _VECTOR in (value, limit, then, otherwise) else types.float64
+        return kind(*[kind] * 4)
+
+    return typed
+
+
+@lower_builtin(if_above, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+def _choose(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", *values[:2]), *values[2:])
+
 
 type_callable(spans)(lambda _context: lambda start, stop: _SPANS(types.intp, types.intp))
 type_callable(within)(lambda _context: lambda array, span, stop: _VECTOR)
@@ -151,7 +160,7 @@ def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         with whole:
             builder.store(builder.load(address, align=8), vector)
         with part:
-            mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), _repeated(builder, left))
+            mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), repeated(builder, left, LANES))
             arguments = (address, cgutils.int32_t(8), mask, _DOUBLES(None))
             builder.store(call(builder, f"llvm.masked.load.{_SUFFIX}.p0", _DOUBLES, *arguments), vector)
     return builder.load(vector)

@@ -345,14 +345,14 @@ def _scatter_long(
         count = _put_in_order(row, expand(batch, i, scaling, row))
         mix(z, dependent, mixes)
         for c in range(count):
-            a, curve = np.uint64(active[c]), rows[i, 1, 0] * amounts[c]
+            a, curve = active[c], rows[i, 1, 0] * amounts[c]
             gradient[a, 0] += rows[i, 0, 0] * amounts[c]
             diagonal[a, 0] += curve * amounts[c]
             line = pointer(matrix.ctypes.data + active[c] * matrix.strides[0], np.float64)
             for j in range(width):
                 line[j] += curve * z[j]
             for d in range(c + 1):
-                line[active[np.uint64(d)]] += curve * amounts[np.uint64(d)]
+                line[active[d]] += curve * amounts[d]
         amounts[: batch.levels.shape[1]] = 1.0
 
 

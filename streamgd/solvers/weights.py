@@ -101,7 +101,7 @@ def expand(batch: Batch, i: int, scaling: Array, row: Row) -> int:
     plain = count - (len(numbers) - width)
     for c in range(count):
         active[c] = batch.levels[i, c]
-    for c in range(plain, count):
+    for c in range(max(0, plain), count):  # in the first read there are no levels yet
         amounts[c] = numbers[width + c - plain]
     if len(batch.sparse.starts):
         for entry in range(batch.sparse.starts[i], batch.sparse.starts[i + 1]):
@@ -147,7 +147,7 @@ def fetch_entries(array: Array, batch: Batch, i: int, first: int, stride: int) -
     """The same for its sparse entries."""
     starts, indices, _ = batch.sparse
     if i + 1 < len(starts):
-        for entry in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+        for entry in range(starts[i], starts[i + 1]):
             prefetch(array, (first + indices[entry]) * stride)
 
 

@@ -18,34 +18,37 @@ from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault
 from streamgd.data.sparse import kernels
-from streamgd.data.sparse.kernels import AT, BYTES, ENTRIES, FAULT, LABEL, LINE, NOTE, TARGET, Collected, Found
-from streamgd.data.sparse.words import BAR, CR, LF, PADDING
+from streamgd.data.sparse.kernels import AT, END, FAULT, FIRST, LABEL, LINE, NOTE, ROW, TARGET, Entries, Found
+from streamgd.data.sparse.words import PADDING, Text, surveyed
 from streamgd.data.storage import File
 from streamgd.data.values import arrow, text
 
 LABELS, FEATURES = "label", "features"
 SKIP = "Correct it, or pass --on-bad-rows skip."
-_TENS = np.array([float(f"1e{power}") for power in range(310)])
+_LONGEST_NUMBER = 10  # digits, of the name that an entry gets if it has none
+Scan = Callable[[Text, Found], object]
+
+
+def _room_for(count: int, size: int) -> Entries:
+    entries = Entries(pooled((count + 1,), np.int32), pooled((size + PADDING,), np.uint8), pooled((count,)))
+    entries.offsets[0] = 0
+    return entries
 
 
 class Lines:
-    def __init__(self, data: bytes, scan: Callable[[Array, Array, Found], object]) -> None:
+    def __init__(self, data: bytes, scan: Scan) -> None:
         self.data = data
-        self._text = pooled((len(data) + PADDING,), np.uint8)
-        self._text[: len(data)] = np.frombuffer(data, np.uint8)
-        self._text[len(data) :] = LF
-        lines = sum(int(np.count_nonzero(self._text == code)) for code in (LF, CR) if code in data) + 1
-        most_entries = len(self._text) // 2
+        self._text, self._census, self._memory = surveyed(data)
+        stops, breaks, bars, colons, _ = self._census
         self._found = Found(
-            rows=np.empty((lines, kernels.NOTE_END + 1), np.int32),
-            numbers=np.empty((lines, kernels.THIRD + 1)),
-            groups=pooled((lines + int(np.count_nonzero(self._text == BAR)), BYTES + 1), np.int32),
-            spans=pooled((most_entries, 2), np.int32),
-            values=pooled((most_entries,)),
-            counts=np.zeros(2, np.int64),
+            rows=np.empty((breaks, kernels.NOTE_END + 1), np.int32),
+            numbers=np.empty((breaks, kernels.THIRD + 1)),
+            groups=np.empty((breaks + bars, END + 1), np.int32),
+            entries=_room_for(stops, len(data) + _LONGEST_NUMBER * colons),
+            counts=np.zeros(3, np.int64),
         )
-        scan(self._text, _TENS, self._found)
-        self.count, groups = self._found.counts.tolist()
+        scan(self._text, self._found)
+        self.count, groups, self._entry_count = self._found.counts.tolist()
         self.rows = self._found.rows[: self.count]
         self.numbers = self._found.numbers[: self.count]
         self.groups = self._found.groups[:groups]
@@ -74,16 +77,13 @@ class Lines:
 
     def entries(self, groups: Array) -> pa.Array:
         """These groups as a sparse column."""
-        count, size = (int(self.groups[groups, field].sum()) for field in (ENTRIES, BYTES))
-        out = Collected(
-            starts=pooled((self.count + 1,), np.int32),
-            offsets=pooled((count + 1,), np.int32),
-            names=pooled((size + PADDING,), np.uint8),
-            values=pooled((count,)),
-        )
-        kernels.collect(self._text, self._found, groups, out)
-        buffers = [None, pa.py_buffer(out.offsets), pa.py_buffer(out.names[:size])]
-        return maps_of(out.starts, pa.Array.from_buffers(pa.string(), count, buffers), out.values)
+        firsts, ends, entries = self.groups[groups, FIRST], self.groups[groups, END], self._found.entries
+        starts = np.append(0, np.bincount(self.groups[groups, ROW], ends - firsts, self.count).cumsum())
+        if (count := int(starts[-1])) < self._entry_count:
+            every, entries = entries, _room_for(count, int((entries.offsets[ends] - entries.offsets[firsts]).sum()))
+            kernels.collect(every, firsts, ends, entries)
+        buffers = [None, pa.py_buffer(entries.offsets), pa.py_buffer(entries.names[: entries.offsets[count]])]
+        return maps_of(starts, pa.Array.from_buffers(pa.string(), count, buffers), entries.values[:count])
 
     def word(self, row: int) -> str:
         """The word at which a row went wrong."""
@@ -98,14 +98,14 @@ class Lines:
 
     def undecodable(self) -> Array | None:
         """Which rows are not UTF-8, if any."""
-        if self.data.isascii() or not self.count:
+        if not (self._census.beyond_ascii and self.count):
             return None
         lines = strings_in(self.data, np.append(self.rows[1:, LINE], len(self.data)))
         return text.as_strings(lines.view(pa.binary()))[1]
 
 
 class SparseReader(LineReader):
-    scan: ClassVar[Callable[[Array, Array, Found], object]]
+    scan: ClassVar[Scan]
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         packed = Packed(file, options.encoding)

@@ -13,7 +13,7 @@ from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.sparse import kernels
-from streamgd.data.sparse.kernels import ENTRIES, FAULT, NAME, OTHER_LABEL, SECOND, TARGET, THIRD
+from streamgd.data.sparse.kernels import END, FAULT, FIRST, NAME, OTHER_LABEL, SECOND, TARGET, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
 from streamgd.data.storage import File
 from streamgd.data.values import arrow
@@ -108,7 +108,7 @@ class VowpalReader(SparseReader):
         for name, groups in zip(wanted, np.split(np.argsort(columns, kind="stable"), ends), strict=False):
             entries = lines.entries(groups)
             if name == OTHERS and len(groups):
-                owners = np.repeat(codes[groups], lines.groups[groups, ENTRIES])
+                owners = np.repeat(codes[groups], lines.groups[groups, END] - lines.groups[groups, FIRST])
                 entries = _prefixed(entries, from_strings(names).take(from_numpy(owners)))
             yield name, Cells(entries)
 

@@ -1,33 +1,72 @@
-"""Helpers of kernels that step through the words and numbers of a text."""
+"""A text as kernels step through its words and numbers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.jit import helper, pointer
+from streamgd.buffers import pooled
+from streamgd.jit import address, bytes_between, count_ones, helper, kernel, pointer, trailing_zeros
 
-PADDING = 32
+PADDING = 128
 """So many line breaks follow a text, so that every loop stops and names can be copied many bytes at a time."""
 TAB, LF, CR, SPACE, HASH, QUOTE, PLUS, COMMA, MINUS, DOT, ZERO, COLON, SMALL_E, BAR = b"\t\n\r #'+,-.0:e|"
-_ONES, _ABOVE_SPACES, _COLONS, _BARS, _TOP_BITS = (
-    np.uint64(0x0101010101010101 * code) for code in (1, SPACE + 1, COLON, BAR, 0x80)
-)
+_TENS = np.array([float(f"1e{power}") for power in range(310)])
 _MOST_DIGITS = 10**17
+_SURE_BITS = 56  # of a word that is read at any bit
+
+
+class Text(NamedTuple):
+    start: int
+    size: int
+    stops: int
+    """The address of a bit for each byte, which is set where a name would end."""
+
+
+class Census(NamedTuple):
+    """How many bytes of each sort a text has. Some of the padding counts too."""
+
+    stops: int
+    breaks: int
+    bars: int
+    colons: int
+    beyond_ascii: int
+
+
+def surveyed(data: bytes) -> tuple[Text, Census, Array]:
+    """The last is the memory that the text lies in."""
+    padded, counts = (len(data) + PADDING) // 64 * 64 + 64, np.zeros(len(Census._fields), np.int64)
+    memory = pooled((padded + padded // 8,), np.uint8)
+    memory[: len(data)] = np.frombuffer(data, np.uint8)
+    memory[len(data) : padded] = LF
+    _survey(address(memory), memory[padded:].view(np.int64), counts)
+    return Text(address(memory), len(data), address(memory) + padded), Census(*counts.tolist()), memory
+
+
+@kernel
+def _survey(start: int, stops: Array, counts: Array) -> None:
+    for n in range(len(stops)):
+        at = start + 64 * n
+        breaks = bytes_between(at, LF, LF) | bytes_between(at, CR, CR)
+        bars, colons = bytes_between(at, BAR, BAR), bytes_between(at, COLON, COLON)
+        stops[n] = breaks | bars | colons | bytes_between(at, SPACE, SPACE) | bytes_between(at, TAB, TAB)
+        for sort, bits in enumerate((stops[n], breaks, bars, colons, bytes_between(at, 0x80, 0xFF))):
+            counts[sort] += count_ones(bits)
 
 
 @helper
-def byte_at(text: Array, p: int) -> int:
-    return np.int64(text[np.uint64(p)])  # type: ignore[return-value]  # unsigned, which spares a test for p < 0
+def byte_at(text: Text, p: int) -> int:
+    return np.int64(pointer(text.start, np.uint8)[p])  # type: ignore[return-value]
 
 
 @helper
-def eight_at(text: Array, p: int) -> int:
-    return pointer(text.ctypes.data + p, np.int64)[0]  # type: ignore[no-any-return]
+def eight_at(text: Text, p: int) -> int:
+    return pointer(text.start + p, np.int64)[0]  # type: ignore[no-any-return]
 
 
 @helper
-def _blank(code: int) -> bool:
+def is_blank(code: int) -> bool:
     return (code == SPACE) | (code == TAB)
 
 
@@ -39,7 +78,7 @@ def is_break(code: int) -> bool:
 @helper
 def ends_word(code: int, mark: int) -> bool:
     """Whether this byte ends a word, in a format where `mark` does too."""
-    return _blank(code) | is_break(code) | (code == mark)
+    return is_blank(code) | is_break(code) | (code == mark)
 
 
 @helper
@@ -48,57 +87,45 @@ def is_digit(code: int) -> bool:
 
 
 @helper
-def after_blanks(text: Array, p: int) -> int:
-    while _blank(byte_at(text, p)):
+def after_blanks(text: Text, p: int) -> int:
+    while is_blank(byte_at(text, p)):
         p += 1
     return p
 
 
 @helper
-def word_end(text: Array, p: int, mark: int) -> int:
+def word_end(text: Text, p: int, mark: int) -> int:
     while not ends_word(byte_at(text, p), mark):
         p += 1
     return p
 
 
 @helper
-def _before_stop(text: Array, p: int) -> int:
-    """How many of eight bytes come before the first that is a colon, a bar or at most a space."""
-    word = np.uint64(eight_at(text, p))
-    stops = ((word - _ABOVE_SPACES) | ((word ^ _COLONS) - _ONES) | ((word ^ _BARS) - _ONES)) & ~word & _TOP_BITS
-    passed = (stops - np.uint64(1)) & ~stops & _TOP_BITS
-    return np.int64((passed >> np.uint64(7)) * _ONES >> np.uint64(56))  # type: ignore[return-value]
-
-
-@helper
-def name_end(text: Array, p: int) -> int:
-    """Sixteen bytes at a time, since the processor cannot guess how long a name is."""
+def name_end(text: Text, p: int) -> int:
+    """Without a branch for each byte, since the processor cannot guess how long a name is."""
     while True:
-        first = _before_stop(text, p)
-        length = first + (-(first >> 3) & _before_stop(text, p + 8))
-        p += length
-        if length < 16:
-            if ends_word(byte_at(text, p), BAR) | (byte_at(text, p) == COLON):
-                return p
-            p += 1  # a control character
+        length = trailing_zeros(pointer(text.stops + (p >> 3), np.int64)[0] >> (p & 7))
+        if length < _SURE_BITS:
+            return p + length
+        p += _SURE_BITS
 
 
 @helper
-def next_break(text: Array, p: int) -> int:
+def next_break(text: Text, p: int) -> int:
     while not is_break(byte_at(text, p)):
         p += 1
     return p
 
 
 @helper
-def holds(text: Array, start: int, end: int, code: int) -> bool:
+def holds(text: Text, start: int, end: int, code: int) -> bool:
     while start < end and byte_at(text, start) != code:
         start += 1
     return start < end
 
 
 @helper
-def _exponent(text: Array, p: int) -> tuple[int, int]:
+def _exponent(text: Text, p: int) -> tuple[int, int]:
     """The e-05 of a number, or 0, and where it ends."""
     if byte_at(text, p) | SPACE != SMALL_E:
         return 0, p
@@ -113,7 +140,7 @@ def _exponent(text: Array, p: int) -> tuple[int, int]:
 
 
 @helper
-def number_at(text: Array, p: int, mark: int, tens: Array) -> tuple[float, int]:
+def number_at(text: Text, p: int, mark: int) -> tuple[float, int]:
     """The rest of a word as a finite number, or NaN, and where the number ends.
 
     Up to 15 digits give the nearest float. With more, or beyond 1e22, it may be the one next to that.
@@ -139,7 +166,7 @@ def number_at(text: Array, p: int, mark: int, tens: Array) -> tuple[float, int]:
         return math.nan, p
     exponent, p = _exponent(text, p)
     power += exponent
-    factor = tens[np.uint64(min(abs(power), len(tens) - 1))]
+    factor = _TENS[min(abs(power), len(_TENS) - 1)]
     value = digits / factor if power < 0 else digits * factor if digits else 0.0
     if not ends_word(byte_at(text, p), mark) or value == math.inf:
         return math.nan, p

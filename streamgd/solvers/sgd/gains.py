@@ -9,7 +9,7 @@ import math
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET
-from streamgd.jit import helper, spans, total
+from streamgd.jit import Lanes, helper, if_above, spans, total, within
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
 from streamgd.objective.objective import LEVEL_SPREAD
 from streamgd.solvers.sgd.rules import Adaptive, gain_of
@@ -33,12 +33,16 @@ _FIRST_ROWS = 64
 _RARE = 0.1
 _SMALL = 0.5
 _LARGE = 4.0
+_SQUARES, _COUNT, _LEVELS = range(3)
+_ENDLESS = 1e300  # the squares and the count of a feature that has no index, which leave it no gain
 
 
 @helper
-def _floor(c: Context, count: float) -> float:
+def _floor(c: Context, count: Lanes) -> Lanes:
     """Stands in for the squared gradients not yet seen."""
-    return float(c.estimates.squared_gradient / (1 + count if c.rule.mean_squares else 1.0) + 1e-200)
+    return (
+        c.estimates.squared_gradient / (1 + count) if c.rule.mean_squares else c.estimates.squared_gradient
+    ) + 1e-200
 
 
 @helper
@@ -74,17 +78,17 @@ def _find_gains(c: Context, w: Array) -> None:
 
 
 @helper
-def least_gain(c: Context, rows: float) -> float:
+def least_gain(c: Context, rows: Lanes) -> Lanes:
     """With a gain far below Newton's, a rare feature never gets to a large effect. A parabola is sure of the way."""
     if not (c.rule.second_order and c.settings.quadratic):
         return 0.0
-    return float(_LEAST_NEWTON_STEPS / (_USUAL_RATE * c.estimates.unit * c.estimates.curvature * (rows + 1)))
+    return _LEAST_NEWTON_STEPS / (_USUAL_RATE * c.estimates.unit * c.estimates.curvature * (rows + 1))
 
 
 @helper
-def _bayes_gain(c: Context, squares: float, precision: float, rate: float) -> float:
+def _bayes_gain(c: Context, squares: Lanes, precision: float, rate: float) -> Lanes:
     """For a weight with a normal prior: a step of 1 / (the prior's precision + the curvature so far)."""
-    return float(c.estimates.dispersion / ((squares + c.estimates.dispersion * precision) * rate))
+    return c.estimates.dispersion / ((squares + c.estimates.dispersion * precision) * rate)
 
 
 @helper
@@ -108,21 +112,12 @@ def _shrink_indicators(c: Context, interval: int) -> None:
 
 
 @helper
-def sparse_gain(c: Context, w: Array, rate: float, many: bool) -> float:
-    if c.rule.second_order and many and c.settings.shrinks:
-        return _bayes_gain(c, w[SQUARES], c.penalties.shrinkage, rate)
-    gain = gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
-    return float(gain if many else max(gain, least_gain(c, w[COUNT])))
-
-
-@helper
-def _quantity_gain(c: Context, w: Array, amount: float) -> float:
-    """No sample may have shown how large a sparse quantity is. It learns as in units that make this value usual.
-
-    It gets no least gain, with which a small value would throw a weight that large ones then multiply.
-    """
-    excess = max(1.0, abs(amount) / _LARGE)
-    return float(gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]) * excess**2) / excess)
+def level_gain(c: Context, squares: Lanes, count: Lanes, levels: Lanes, rate: float) -> Lanes:
+    """Of one of a factor's so many levels."""
+    of_many = gain = gain_of(c.rule.code, squares + _floor(c, count))
+    if c.rule.second_order and c.settings.shrinks:
+        of_many = _bayes_gain(c, squares, c.penalties.shrinkage, rate)
+    return if_above(levels, MANY_LEVELS, of_many, max(gain, least_gain(c, count)))
 
 
 @helper
@@ -132,22 +127,48 @@ def entry_precision(c: Context) -> float:
 
 
 @helper
-def _entry_gain(c: Context, w: Array, amount: float, prior: float) -> float:
-    """Small entries, such as a long text's words, start with larger steps. None is larger than the prior allows."""
-    inverse = math.sqrt(w[SQUARES] + min(1.0, (amount / _SMALL) ** 2) * _floor(c, w[COUNT]))
-    if c.settings.quadratic:
-        inverse = min(inverse, 1 / least_gain(c, w[COUNT]))
-    return float(1 / (inverse + prior))
+def _entry_gain(c: Context, squares: Lanes, count: Lanes, amount: Lanes, prior: float) -> Lanes:
+    """Of a sparse feature that is no level.
+
+    No sample may have shown how large a quantity is, so a large one learns as in units that make it usual. It gets
+    no least gain, with which a small value would throw a weight that large ones then multiply. Under a prior, small
+    entries such as a long text's words start with larger steps, but none is larger than the prior allows.
+    """
+    size = max(amount, -amount)
+    excess = scale = 1.0
+    least = of_quantity = least_gain(c, count)
+    if c.settings.standardize:
+        excess = scale = max(1.0, size / _LARGE)
+        of_quantity = if_above(max(amount - 1, 1 - amount), 0.0, 0.0, least)
+    if prior:
+        scale = excess * min(1.0, size / _SMALL)
+        of_quantity = if_above(size, _LARGE, of_quantity, least)
+    gain = max(gain_of(c.rule.code, squares + _floor(c, count) * scale * scale + 1e-200), of_quantity)
+    return gain / (excess + if_above(size, _LARGE, 0.0, prior) * gain)
 
 
 @helper
-def _other_gain(c: Context, w: Array, amount: float, rate: float, prior: float) -> float:
-    """Of a sparse feature that is no level."""
-    if prior and abs(amount) <= _LARGE:
-        return _entry_gain(c, w, amount, prior)
-    if amount == 1 or not c.settings.standardize:
-        return sparse_gain(c, w, rate, False)
-    return _quantity_gain(c, w, amount)
+def _sparse_leverage(c: Context, k: int, count: int, rate: float) -> float:
+    """Finds the gains of the row's sparse weights, many at once, since each takes a root and a division."""
+    _, active, amounts = c.room.features.row
+    held, gains, factors = c.room.held, c.room.gains[k], len(c.state.levels)
+    for a in range(count):
+        held[_SQUARES, a] = held[_COUNT, a] = _ENDLESS
+        if active[a] >= 0:
+            held[_SQUARES, a] = c.state.sparse[active[a], k, SQUARES]
+            held[_COUNT, a] = c.state.sparse[active[a], k, COUNT]
+    for a in range(factors):
+        held[_LEVELS, a] = c.state.levels[a]
+    pushes, prior = 0.0, entry_precision(c) * rate
+    for span in spans(0, factors):
+        amount = within(amounts, span, factors)
+        gains[span] = gain = level_gain(c, held[_SQUARES][span], held[_COUNT][span], held[_LEVELS][span], rate)
+        pushes += gain * amount * amount
+    for span in spans(factors, count):
+        amount = within(amounts, span, count)
+        gains[span] = gain = _entry_gain(c, held[_SQUARES][span], held[_COUNT][span], amount, prior)
+        pushes += gain * amount * amount
+    return total(pushes)
 
 
 @helper
@@ -168,20 +189,13 @@ def damping(c: Context, values: Array, relative: float, rate: float, count: int)
     state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
     _, active, amounts = c.room.features.row
     step, least = rate * relative * min(2, len(state.dense)), 1.0
-    prior, factors = entry_precision(c) * rate, len(state.levels)
     for k in range(len(state.dense)):
         leverage = shared = dense_leverage(c, k, c.room.features)
-        for a in range(factors):  # apart from the others, which spares each level their tests
-            if active[a] >= 0:
-                gains[a, k] = sparse_gain(c, state.sparse[active[a], k], rate, state.levels[a] > MANY_LEVELS)
-                leverage += gains[a, k] * amounts[a] ** 2
-        for a in range(factors, count):
-            if active[a] >= 0:
-                gains[a, k] = _other_gain(c, state.sparse[active[a], k], amounts[a], rate, prior)
-                leverage += gains[a, k] * amounts[a] ** 2
+        if count:
+            leverage += _sparse_leverage(c, k, count, rate)
         for a in range(count if batch_size > 1 else 0):
             if active[a] >= 0:
-                shared += gains[a, k] * amounts[a] ** 2 * state.sparse[active[a], k, COUNT] / c.counters.seen
+                shared += gains[k, a] * amounts[a] ** 2 * state.sparse[active[a], k, COUNT] / c.counters.seen
         curvature = out[CURVATURE, k]
         kept = implicit_share(c, values, out, k, step * leverage)
         if batch_size > 1:

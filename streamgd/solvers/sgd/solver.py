@@ -9,7 +9,7 @@ from streamgd.arrays import Array
 from streamgd.batch import TARGET, Batch, Layout
 from streamgd.buffers import aligned, grown, pooled, zeros
 from streamgd.errors import DivergenceError
-from streamgd.jit import Bound
+from streamgd.jit import LANES, Bound
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
@@ -228,7 +228,8 @@ class SGD:
         room = Room(
             features=features,
             out=np.empty((4, outputs)),
-            gains=np.empty((len(features.row.active), outputs)),
+            gains=np.empty((outputs, len(features.row.active) + LANES)),
+            held=np.ones((3, len(features.row.active) + LANES)),
             tail=tail,
             replayed=replayed,
             spare=np.empty((4, outputs)),

@@ -176,7 +176,9 @@ class Room(NamedTuple):
     out: Array
     """What `row_loss` works in."""
     gains: Array
-    """Those of the row's sparse weights."""
+    """For each output, those of the row's sparse weights."""
+    held: Array
+    """What they are found from."""
     tail: Batch
     replayed: Features
     spare: Array

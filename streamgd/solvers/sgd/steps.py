@@ -74,7 +74,7 @@ def learner(rule: Traits, usual: bool) -> Kernel:
 
 @helper
 def _has_one_output(room: Room) -> bool:
-    return bool(room.out.shape[1] == room.spare.shape[1] == 1 and room.out.strides[0] == room.gains.strides[0] == 8)
+    return bool(room.out.shape[1] == room.spare.shape[1] == 1 and room.out.strides[0] == 8)
 
 
 @helper
@@ -90,7 +90,7 @@ def _learn_rows(c: Context, task: Task) -> int:
         place, share = NO_ROW, 0.0
         if n < len(order):
             _look_ahead(batch, order, n, c.state.sparse)
-            i = max(order[n], 0)  # so that no use of it tests for a negative index
+            i = order[n]
             values = batch.values[i]
             if values[WEIGHT] <= 0:
                 continue
@@ -253,5 +253,5 @@ def _fetch_entries(rows: Sparse, following: int, later: int, weights: Array) -> 
     for entry in range(rows.starts[later], rows.starts[later + 1] + 7, 8):
         prefetch(rows.indices, entry)
         prefetch(rows.values, entry)
-    for entry in range(max(0, rows.starts[following]), rows.starts[following + 1]):
+    for entry in range(rows.starts[following], rows.starts[following + 1]):
         prefetch(weights, rows.indices[entry] * weights.shape[1] * weights.shape[2])

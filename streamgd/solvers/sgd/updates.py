@@ -7,7 +7,7 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import entry_precision, least_gain, sparse_gain
+from streamgd.solvers.sgd.gains import entry_precision, least_gain, level_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -75,8 +75,8 @@ def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool, pull: floa
     _count_sparse(c, w, gradient, relative)
     if c.settings.batch_size == 1:
         if pull:
-            gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[a, k])) * w[VALUE]
-        gain = 1.0 if c.rule.textbook else c.room.gains[a, k]
+            gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[k, a])) * w[VALUE]
+        gain = 1.0 if c.rule.textbook else c.room.gains[k, a]
         if c.rule.second_order and not many and gain * abs(gradient) > 1:
             # Or else a huge error would throw the weight, and its square then pin it there.
             gain = min(gain, max(1 / abs(gradient), least_gain(c, w[COUNT])))
@@ -187,6 +187,6 @@ def _finish_sparse(c: Context, rate: float) -> None:
         many = entry % 2 == 1
         for k in range(len(c.state.dense)):
             w = c.state.sparse[entry // 2, k]
-            gain = sparse_gain(c, w, rate, many)
+            gain = level_gain(c, w[SQUARES], w[COUNT], MANY_LEVELS + many, rate)
             _move_sparse(c, w, w[PENDING], gain, rate, w[PENDING_COUNT], w[PENDING_MASS], many)
             w[PENDING] = w[PENDING_MASS] = w[PENDING_COUNT] = 0
