@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from streamgd.arrays import Array
 from streamgd.batch import Batch
+from streamgd.columns import Floats
 
 
 class Extent(NamedTuple):
@@ -38,7 +39,7 @@ class Accumulator:
     """It gets held-out rows with their weights."""
     learns = False
     """Its rows count as learned from."""
-    short_cut: Callable[[list[Array]], Any] | None = None
+    short_cut: Callable[[Floats], Any] | None = None
     """`measure` from the bare target and numbers, which spares making a batch. It may decline with None."""
 
     def measure(self, batch: Batch) -> Any:

@@ -23,11 +23,6 @@ def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     return np.frombuffer(buffer, dtype, count).reshape(shape)
 
 
-def places_of(columns: list[Array]) -> Array:
-    """For a kernel: the address of each column of floats, and its stride."""
-    return np.array([(address(column), column.strides[0] // 8) for column in columns])
-
-
 def zeros(shape: tuple[int, ...], dtype: Any = np.float64, spare: int = 0) -> Array:
     """Zeros that start on a cache line, with `spare` bytes behind them for `grown`.
 

@@ -4,12 +4,10 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
-
-import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,18 +19,6 @@ _PATIENCE = 0.25
 
 def allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def arrow_threads(most: int) -> Iterator[None]:
-    """Limit the threads on which Arrow decodes, so that they do not push a busier one off its core."""
-    before = pa.cpu_count()
-    pa.set_cpu_count(min(before, most))
-    try:
-        yield
-    finally:
-        if most < before:
-            pa.set_cpu_count(before)
 
 
 def ahead(

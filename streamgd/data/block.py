@@ -9,14 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.columns import float_addresses
 from streamgd.data.gathering import joined
-from streamgd.data.reader import Cells, Cursor, Fault, Piece, Raw
+from streamgd.data.reader import Cells, Cursor, Fault, Piece, Raw, Typed
 from streamgd.data.values import arrow
 from streamgd.data.values.convert import Spelling, convert
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
 
 _PLAIN = Spelling()
+_FEW = 8  # to replace a column takes a moment for each of the others
 
 
 class Decoded(NamedTuple):
@@ -42,23 +44,42 @@ class Decoder:
 
     def decode(self, raw: Raw) -> Decoded:
         """Raises RowError for the first bad row, unless they are skipped."""
-        arrays, faults = [], list(raw.faults)
-        for column in self.columns:
-            values, fault = convert(raw.columns[column.name], column, self.spellings.get(column.name, _PLAIN))
-            arrays.append(values)
+        converted, faults, bad = {}, list(raw.faults), None
+        for column in self._unready(raw):
+            converted[column.name], fault = convert(raw.columns[column.name], column, self._spelling(column))
             faults += [fault] if fault else []
-        bad = None
         if faults and not self.skip:
             raise _first(faults)
+        if isinstance(raw.columns, Typed) and len(converted) < len(self.columns):
+            table = raw.columns.arrays.table
+            for name, values in converted.items():
+                table = table.set_column(raw.columns.arrays.positions[name], name, values)
+        else:
+            table = arrow.batch([converted[name] for name in self._names], self._names, raw.rows)
         if self.skip:
             bad = np.logical_or.reduce([np.zeros(raw.rows, bool), *(fault.rows for fault in faults)])
-            arrays = [arrow.without(values, bad) for values in arrays]
+        if faults and bad is not None:
+            table = arrow.batch([arrow.without(values, bad) for values in table.columns], self._names, raw.rows)
         kept = [_as_stored(raw.columns[name]) for name in self.keep]
-        return Decoded(
-            arrow.batch(arrays, [column.name for column in self.columns], raw.rows),
-            bad,
-            arrow.batch(kept, self.keep, raw.rows) if kept else None,
-        )
+        return Decoded(table, bad, arrow.batch(kept, self.keep, raw.rows) if kept else None)
+
+    def _spelling(self, column: Column) -> Spelling:
+        return self.spellings.get(column.name, _PLAIN)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def _plain_numbers(self) -> Array:
+        return np.array([column.kind == "number" and not self._spelling(column).missing for column in self.columns])
+
+    def _unready(self, raw: Raw) -> Sequence[Column]:
+        """All columns, or the few of a typed batch that are not canonical already."""
+        if not (isinstance(raw.columns, Typed) and self.columns and list(raw.columns) == self._names):
+            return self.columns
+        others = np.flatnonzero(~(self._plain_numbers & (float_addresses(raw.columns.arrays.table) != 0)))
+        return [self.columns[j] for j in others.tolist()] if len(others) <= _FEW else self.columns
 
 
 def _first(faults: Sequence[Fault]) -> RowError:

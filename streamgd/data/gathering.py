@@ -8,9 +8,9 @@ from streamgd.data.values import arrow
 from streamgd.errors import DataError
 
 
-def worth_a_block(columns: int) -> float:
+def worth_a_block(columns: int, least: float = 0.5) -> float:
     """The bulk from which a piece stands alone. Wide rows need more of it."""
-    return min(max(0.5, columns / 1024), 3)
+    return min(max(least, columns / 1024), 3)
 
 
 def gathered(pieces: Iterable[Piece], enough: float) -> Iterator[list[Piece]]:
@@ -39,7 +39,7 @@ def joined(raws: Sequence[Raw]) -> Iterator[Raw]:
     if len(raws) == 1:
         yield raws[0]
         return
-    for _, group in groupby(raws, _form):
+    for _, group in groupby((raw._replace(columns=dict(raw.columns)) for raw in raws), _form):
         first, *others = alike = list(group)
         columns = {
             name: cells._replace(values=arrow.joined([raw.columns[name].values for raw in alike]))

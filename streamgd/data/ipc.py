@@ -153,7 +153,7 @@ class IpcReader(Reader):
         span = (slices[0].span[0], slices[-1].span[1]) if self.file.size else None
         size = sum(one.batch.nbytes for one in slices)
         bulk = 4 * sum(len(one.batch) for one in slices) / self.block_rows
-        return Piece(start, end, size, span, read, partial(self._place, start, before), bulk)
+        return Piece(start, end, lambda: size, span, read, partial(self._place, start, before), bulk)
 
     def _place(self, start: Cursor, before: int | None, row: int) -> str:
         if before is None:

@@ -4,7 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -23,22 +23,23 @@ from streamgd.data.reader import (
     Piece,
     Raw,
     Reader,
+    Typed,
     Wanted,
     even_size,
     rows_in,
 )
+from streamgd.data.relay import Batches, Strand, between, side_by_side
 from streamgd.data.storage import File, reading
-from streamgd.data.values import sparse
+from streamgd.data.values import arrow, sparse
 from streamgd.data.values.vectors import WIDE
 from streamgd.errors import DataError
+from streamgd.threads import allowed_cores
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
 SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 """How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
 MAX_DICTIONARY_BYTES = 8 << 20
-THREADED_ROWS = 1024
-"""To hand a column of fewer rows to another thread takes longer than to read it."""
 _LONG_TEXT = 40  # bytes
 _TEXT_GROWTH = 7
 MAX_STATISTICS = 20_000
@@ -72,12 +73,14 @@ class ParquetReader(Reader):
             check_width(self.name, len(self.names))
             self.leaves = {self.metadata.schema.column(i).path: i for i in range(self.metadata.num_columns)}
         self.pandas = PandasMetadata.of(self.schema)
+        types = self.schema.types
+        self.as_it_comes = not self.pandas.categorical and not any(isinstance(t, pa.BaseExtensionType) for t in types)
         groups = [self.metadata.row_group(i) for i in range(self.metadata.num_row_groups)]
         self.first_rows = [0, *accumulate(group.num_rows for group in groups)]
         self.rows = self.first_rows[-1]
         # All columns count, so that blocks are cut alike whichever of them are read.
         self.row_bytes = self._row_bytes(max(groups, key=lambda group: group.num_rows)) if self.rows else 1
-        if any(map(sparse.fits, self.schema.types)):
+        if any(map(sparse.fits, types)):
             options = options.for_sparse_columns()
         self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
 
@@ -118,37 +121,49 @@ class ParquetReader(Reader):
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
         last = stop.offset if stop is not None and stop.file == start.file else self.rows
-        with reading(self.name), self.file.open() as stream:
-            while start.offset < last:
-                first = bisect_right(self.first_rows, start.offset) - 1
-                small_until = bisect_right(self.first_rows, min(start.offset + self.block_rows // 4, last)) - 1
-                if small_until > first + 1 and start.offset == self.first_rows[first]:
-                    pieces = iter([self._of_groups(stream, wanted, start, range(first, small_until))])
-                else:
-                    pieces = self._in_group(stream, wanted, start, first)
-                for piece in pieces:
-                    yield piece
-                    if piece.end.file > start.file or piece.end.offset >= last:
-                        return
-                    start = piece.end
+        while start.offset < last:
+            first = bisect_right(self.first_rows, start.offset) - 1
+            small_until = bisect_right(self.first_rows, min(start.offset + self.block_rows // 4, last)) - 1
+            if small_until > first + 1 and start.offset == self.first_rows[first]:
+                pieces = [self._of_groups(wanted, start, range(first, small_until))]
+            else:
+                pieces = self._in_group(wanted, start, first)
+            if self.file.filesystem is not None:
+                pieces[0].read()  # so that no thread with rows to work on waits for the store
+            while pieces:
+                piece = pieces.pop(0)
+                if self.file.size is None:
+                    piece.read()  # the copy of a stream has one position for all threads
+                yield piece
+                if piece.end.file > start.file or piece.end.offset >= last:
+                    return
+                start = piece.end
 
-    def _of_groups(self, stream: Any, wanted: Wanted, start: Cursor, groups: range) -> Piece:
+    def _of_groups(self, wanted: Wanted, start: Cursor, groups: range) -> Piece:
         """Small row groups as one piece. Each keeps its number."""
         lengths = [b - a for a, b in pairwise(self.first_rows[groups.start : groups.stop + 1]) if b > a]
-        table = self._opened(stream, prefetch=True).read_row_groups(groups, list(wanted), use_threads=False)
-        if len(table) != sum(lengths):
-            raise OSError(f"row groups {groups[0]} to {groups[-1]} do not hold the rows that they declare")
-        piece = self._piece(start, len(table), table.get_total_buffer_size(), lambda: table, len(lengths))
-        return replace(piece, groups=lengths)
 
-    def _in_group(self, stream: Any, wanted: Wanted, start: Cursor, group: int) -> Iterator[Piece]:
-        size = even_size(self._group_rows(group), self.block_rows)
-        for row, batch in self._batches(stream, wanted, group, size, whole_group=True):
-            if row + len(batch) > start.offset:
-                rest = batch[start.offset - row :] if row < start.offset else batch
-                piece = self._piece(start, len(rest), rest.get_total_buffer_size(), lambda rest=rest: rest)  # type: ignore[misc]
-                yield piece
-                start = piece.end
+        def read() -> pa.RecordBatch:
+            with self.file.open() as stream:
+                table = self._opened(stream, prefetch=True).read_row_groups(groups, list(wanted), use_threads=False)
+            if len(table) != sum(lengths):
+                raise OSError(f"row groups {groups[0]} to {groups[-1]} do not hold the rows that they declare")
+            return arrow.as_batch(table)
+
+        return replace(self._piece(start, sum(lengths), read, len(lengths)), groups=lengths)
+
+    def _in_group(self, wanted: Wanted, start: Cursor, group: int) -> list[Piece]:
+        rows, skipped = self._group_rows(group), start.offset - self.first_rows[group]
+        size, columns = even_size(rows, self.block_rows), list(wanted.items())
+        cuts = [skipped, *range(skipped - skipped % size + size, rows, size), rows]
+        count = max(1, min(len(columns), len(cuts) - 1, 2 * allowed_cores()))
+        shares = [dict(columns[n * len(columns) // count : (n + 1) * len(columns) // count]) for n in range(count)]
+        strands = [Strand(between(self._batches(share, group, size, whole_group=True), cuts)) for share in shares]
+        pieces = []
+        for number, (first, after) in enumerate(pairwise(cuts)):
+            pieces.append(self._piece(start, after - first, partial(side_by_side, strands, number)))
+            start = pieces[-1].end
+        return pieces
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
         """It is read only on demand, since a sample asks for the same run again where others are out of reach."""
@@ -162,20 +177,9 @@ class ParquetReader(Reader):
             target = first
         size = even_size(rows, rows_in(RUN_BYTES, row_bytes, RUN_ROWS))
         start = Cursor(file, 0, target - (target - first) % size)
-        length = min(size, first + rows - start.offset)
-
-        @cache
-        def read() -> pa.Table:
-            held = []
-            with reading(self.name), self.file.open() as stream:
-                for row, batch in self._batches(stream, wanted, group, size, whole_group=False):
-                    if row + len(batch) > start.offset:  # pyarrow also ends a batch where a dictionary does
-                        held.append(batch[max(0, start.offset - row) :])
-                    if row + len(batch) >= start.offset + length:
-                        break
-            return pa.Table.from_batches(held)[:length]
-
-        return self._piece(start, length, int(length * row_bytes), read)
+        cuts = [start.offset - first, min(start.offset - first + size, rows)]
+        batches = between(self._batches(wanted, group, size, whole_group=False), cuts)
+        return self._piece(start, cuts[1] - cuts[0], partial(next, batches))
 
     def _opened(self, stream: Any, prefetch: bool, coded: Sequence[str] = ()) -> pq.ParquetFile:
         remote = self.file.filesystem is not None
@@ -190,20 +194,15 @@ class ParquetReader(Reader):
             coerce_int96_timestamp_unit="us",  # in nanoseconds, years after 2262 wrap around
         )
 
-    def _batches(
-        self, stream: Any, wanted: Wanted, group: int, size: int, whole_group: bool
-    ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """The batches of a row group, each with the number of its first row in the file."""
+    def _batches(self, wanted: Wanted, group: int, size: int, whole_group: bool) -> Batches:
+        """Of at most this size: pyarrow also ends a batch where a dictionary does."""
         small = self.metadata.row_group(group).total_byte_size <= PREFETCH_BYTES
         prefetch = self.file.filesystem is not None and whole_group and small
         coded = [name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)]
-        threads = pa.cpu_count() > 1 and self._group_rows(group) >= THREADED_ROWS
-        row = self.first_rows[group]
-        for batch in self._opened(stream, prefetch, coded).iter_batches(size, [group], list(wanted), threads):
-            yield row, batch
-            row += len(batch)
-        if row != self.first_rows[group + 1]:
-            raise OSError(f"row group {group} holds fewer rows than it declares")
+        with self.file.open() as stream:
+            yield from self._opened(stream, prefetch, coded).iter_batches(
+                size, [group], list(wanted), use_threads=False
+            )
 
     def _is_coded(self, name: str, group: int) -> bool:
         """Text stored as a dictionary. In a large chunk that outgrew it, pyarrow's copy would keep growing."""
@@ -213,8 +212,19 @@ class ParquetReader(Reader):
         bounded = chunk.total_uncompressed_size <= MAX_DICTIONARY_BYTES + 2 * chunk.num_values
         return bool(chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and bounded)
 
-    def _piece(self, start: Cursor, rows: int, size: int, table: Callable[[], Any], blocks: int = 1) -> Piece:
+    def _piece(self, start: Cursor, rows: int, decode: Callable[[], pa.RecordBatch], blocks: int = 1) -> Piece:
+        @cache
+        def table() -> pa.RecordBatch:
+            try:
+                with reading(self.name):
+                    return decode()
+            finally:
+                if self.file.filesystem is None:
+                    self.file.check()  # a change is the cause of whatever else seems wrong
+
         def read() -> Raw:
+            if self.as_it_comes:
+                return Raw(Typed(table()), rows)
             columns = zip(table().schema.names, table().columns, strict=True)
             return Raw({name: Cells(self.pandas.restored(name, values)) for name, values in columns}, rows)
 
@@ -222,7 +232,7 @@ class ParquetReader(Reader):
         return Piece(
             start,
             Cursor(start.file + 1) if after == self.rows else Cursor(start.file, start.block + blocks, after),
-            size,
+            lambda: table().get_total_buffer_size(),
             (start.offset / self.rows, after / self.rows),
             read,
             lambda row: f"{self.name}, row {start.offset + row + 1}",

@@ -87,6 +87,8 @@ class Part:
 
     def _read(self, piece: Piece, names: Mapping[str, str | None], blanks: Blanks) -> Raw:
         raw = piece.read()
+        if list(raw.columns) == list(names) == list(names.values()):
+            return raw
         columns = {}
         for name, own in names.items():
             if own is None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.columns import ByName
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.schema import Kind
 
@@ -49,8 +50,24 @@ class Cells(NamedTuple):
     """The decimal mark of the file, if it has shown one."""
 
 
+class Typed(Mapping[str, Cells]):
+    """Columns that come as one batch of their own types. It is handed on whole where little needs converting."""
+
+    def __init__(self, table: pa.RecordBatch) -> None:
+        self.arrays = ByName(table)
+
+    def __getitem__(self, name: str) -> Cells:
+        return Cells(self.arrays[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+
 class Raw(NamedTuple):
-    columns: dict[str, Cells]
+    columns: Mapping[str, Cells]
     rows: int
     faults: Sequence[Fault] = ()
 
@@ -61,8 +78,8 @@ class Piece:
 
     start: Cursor
     end: Cursor
-    size: int
-    """The bytes that it takes in memory."""
+    size: Callable[[], int]
+    """The bytes that it takes in memory. To find that out, it may have to be read."""
     span: tuple[float, float] | None
     """The share of the file that lies before its start, and before its end."""
     read: Callable[[], Raw]

@@ -20,6 +20,7 @@ from streamgd.data.values.infer import infer
 from streamgd.data.values.spelling import find_spelling
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
+from streamgd.threads import ahead
 
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256
@@ -49,7 +50,7 @@ class Sampler:
         columns = [found.get(name, Column(name, "text" if name in text else "number")) for name in names]
         decoder = Decoder(columns, self.spellings(columns), skip=True)
         most = None if complete else HEAD_ROWS // len(runs)
-        enough = worth_a_block(len(columns))
+        enough = worth_a_block(len(columns), least=0.125)
         too_long = most and any(raw.rows > most for _, raw in runs)
         groups = list(gathered((_as_read(*run) for run in runs), 0 if too_long else enough))
         tables = [_good_rows(Block(pieces, decoder), most if too_long else None) for pieces in groups]
@@ -71,13 +72,16 @@ class Sampler:
                 return [(piece, piece.read()) for piece in head], True, True
         pieces = list(self._spread(wanted))
         if len(pieces) > 1:
-            return [(piece, piece.read()) for piece in pieces], False, len(pieces) >= PROBES // 2
+            return list(zip(pieces, self._read(pieces), strict=True)), False, len(pieces) >= PROBES // 2
         runs, rows = [], 0
         for piece in head or self._head(wanted, WHOLE_BYTES // 2)[0]:
             if rows < HEAD_ROWS:
                 runs.append((piece, piece.read()))
                 rows += runs[-1][1].rows
         return runs, False, False
+
+    def _read(self, pieces: list[Piece]) -> Iterator[Raw]:
+        return ahead(lambda piece: piece.read(), pieces, pa.cpu_count(), background=False)
 
     def _head(self, wanted: Wanted, size: int) -> tuple[list[Piece], bool]:
         """The first pieces, and whether they are all."""
@@ -86,7 +90,7 @@ class Sampler:
             if size < 0 or piece.start.file >= WHOLE_PARTS:
                 return head, False
             head.append(piece)
-            size -= piece.size
+            size -= piece.size()
             if size < 0 and piece.end.file == piece.start.file:
                 return head, False
         return head, True
@@ -129,7 +133,7 @@ class Sampler:
         left = STREAM_LOOKAHEAD_BYTES if self._parts.sizes is None else LOOKAHEAD_BYTES
         for piece in chain(self._spread(wanted), self._parts.pieces(wanted)):
             yield piece, piece.read()
-            left -= max(piece.size, (piece.start.offset == 0) * LOOKAHEAD_BYTES // LOOKAHEAD_PARTS)
+            left -= max(piece.size(), (piece.start.offset == 0) * LOOKAHEAD_BYTES // LOOKAHEAD_PARTS)
             if left <= 0:
                 return
 

@@ -102,7 +102,7 @@ class TableReader(Reader):
         return Piece(
             start,
             Cursor(start.file + 1) if after == rows else Cursor(start.file, start.block + 1, after),
-            int(self._row_bytes(wanted) * raw.rows),
+            lambda: int(self._row_bytes(wanted) * raw.rows),
             (first / rows, after / rows),
             lambda: raw,
             lambda row: f"{self.name}, row {first + row + 1}",

@@ -1,7 +1,7 @@
 """From the blocks of a source to batches. All that changes nothing happens ahead, on threads."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from streamgd.errors import DataError, RowError
 from streamgd.features.encoder import Draft, Encoder
 from streamgd.schema import Column, Sample
 from streamgd.settings import Settings
-from streamgd.threads import ahead, allowed_cores, arrow_threads
+from streamgd.threads import ahead, allowed_cores
 
 Shard = tuple[Cursor, Cursor | None]
 WHOLE: Shard = (Cursor(), None)
@@ -88,15 +88,14 @@ class Reading:
         if self.inline:
             yield from map(make, blocks)
             return
-        with nullcontext() if self.source.in_python else arrow_threads(self.threads(spare)):
-            yield from ahead(make, blocks, self.threads(spare), not self.source.in_python, idle)
+        yield from ahead(make, blocks, self.threads(spare), not self.source.in_python, idle)
 
     def part(self, block: Block, accumulator: Accumulator, first: bool) -> Part:
         encoder, settings = self.encoder, self.settings
         table, bad, _ = block.decode()
         if accumulator.short_cut and bad is None and not settings.holdout:
             columns = encoder.bare_columns(table)
-            if columns and (measured := accumulator.short_cut(columns)):
+            if columns and columns.rows and (measured := accumulator.short_cut(columns)):
                 counts = Counts(rows=table.num_rows, rows_read=table.num_rows)
                 return Part(encoder.no_rows(), measured, counts, block.fraction, block.end)
         with placed(block.place):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamgd.accumulator import Renumbering
 from streamgd.arrays import Array, from_strings, require, within
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
 from streamgd.buffers import pooled
+from streamgd.columns import Floats
 from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
@@ -22,7 +24,7 @@ from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
 from streamgd.features.terms.keys import Keys
-from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.numbers import Absent
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
@@ -84,6 +86,7 @@ class Encoder:
     def __post_init__(self) -> None:
         self.named = [term for term in self.terms if isinstance(term, NamedTerm)]
         self.dense = [term for term in self.terms if isinstance(term, DenseTerm)]
+        self._stretches = [(bare, list(terms)) for bare, terms in groupby(self.dense, lambda term: term.bare)]
         self.factors = sorted((t for t in self.terms if isinstance(t, Factor)), key=lambda term: term.multiplied)
         self.multiplied = [term for term in self.factors if term.multiplied]
         self.sparse = [term for term in self.terms if isinstance(term, SparseTerm)]
@@ -175,8 +178,7 @@ class Encoder:
         return [name for term in self.terms for name in term.may_read()]
 
     def layout(self) -> Layout:
-        groups, hashed = self.vocabulary.indices([term.name for term in self.factors]), self.vocabulary.hashed
-        groups.append(np.arange(hashed.start, hashed.stop))
+        groups = [*self.vocabulary.indices([term.name for term in self.factors]), self.vocabulary.hashed_indices()]
         bags, overflows = [], self.vocabulary.overflows
         for term, own in zip(self.sparse, self.vocabulary.indices([term.name for term in self.sparse]), strict=True):
             if overflows(term.name) and not any(overflows(factor.name) for factor in self.factors):
@@ -211,17 +213,15 @@ class Encoder:
             term.settle(known)
         self.__post_init__()
 
-    def bare_columns(self, table: pa.RecordBatch) -> list[Array] | None:
-        """The target and the numbers, if that is all there is to the rows."""
-        if self.weight or self.offset or any(array.null_count for array in table.columns):
+    def bare_columns(self, rows: pa.RecordBatch) -> Floats | None:
+        """The target and the dense features, if that is all there is to the rows."""
+        if self.weight or self.offset or self.group or self.named or self.smooths:
             return None
-        if self.group or not all(isinstance(term, Numbers) for term in self.terms):
-            return None
-        columns = Table(table)
-        (*_, target), labels = self._roles(columns, None)
+        table = Table(rows)
+        (*_, target), labels = self._roles(table, None)
         if labels is not None or (self.target.least is not None and (target < self.target.least).any()):
             return None
-        return [target, *(values for column in self.columns for values in columns.numbers(column))]
+        return self._floats([target], table)
 
     def no_rows(self) -> Batch:
         values = np.zeros((0, TARGET + len(self.flags) + len(self.multiplied)))
@@ -236,8 +236,7 @@ class Encoder:
         """
         table = Table(rows)
         columns, labels = self._roles(table, weight)
-        columns += [values for term in self.dense for values in term.of_table(table)]
-        values, odd = as_rows(columns + [term.multipliers(table) for term in self.multiplied])
+        values, odd = as_rows(self._floats(columns, table))
         used, skipped = self._usable(values, odd, weight is not None or self.weight in table.arrays, bad, skip)
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
@@ -251,6 +250,16 @@ class Encoder:
         positions = [[own if used is None else own[used] for own in term.positions(table)] for term in self.smooths]
         draft = Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
         return draft._replace(group=self._groups(table, used), smooth=self.smooth_entries(positions))
+
+    def _floats(self, first: list[Array], table: Table) -> Floats:
+        """These, then the dense features and the multipliers."""
+        parts = [Floats.of(first, table.rows)]
+        for bare, terms in self._stretches:
+            if bare:
+                parts.append(table.floats([term.columns[0].name for term in terms]))
+            else:
+                parts.append(Floats.of([values for term in terms for values in term.of_table(table)], table.rows))
+        return Floats.join([*parts, Floats.of([term.multipliers(table) for term in self.multiplied], table.rows)])
 
     def _groups(self, table: Table, used: Array | None) -> Array:
         if not (self.group and self.group.name in table.arrays):
@@ -269,9 +278,11 @@ class Encoder:
         if self.target.column.name in table.arrays:
             names |= {WEIGHT: self.weight, TARGET: self.target.column.name}
         for place, name in names.items():
-            if name in table.arrays and place == TARGET and self.target.most_labels:
+            if not name or name not in table.arrays:
+                continue
+            if place == TARGET and self.target.most_labels:
                 labels, columns[place] = self.target.numbered(table.arrays[name])
-            elif name and name in table.arrays:
+            else:
                 [columns[place]] = table.numbers(Column(name, "number"))
         return columns, labels
 

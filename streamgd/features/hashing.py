@@ -1,6 +1,6 @@
 """The key of a name: 63 bits that stand for it. docs/model-format.md gives the hash."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,13 +33,13 @@ def _lowered(word: np.uint64) -> np.uint64:
 
 
 @helper
-def _with_word(owner: Owner, state: np.uint64, word: np.uint64) -> np.uint64:
-    return _mix(state ^ (_lowered(word) if owner.caseless else word))
+def _with_word(owner: Owner, state: np.uint64, word: Any) -> np.uint64:
+    return _mix(state ^ (_lowered(np.uint64(word)) if owner.caseless else np.uint64(word)))
 
 
 @helper
-def word_at(address: int) -> np.uint64:
-    return pointer(address, np.uint64)[0]  # type: ignore[no-any-return]
+def word_at(address: int) -> int:
+    return pointer(address, np.int64)[0]  # type: ignore[no-any-return]
 
 
 @helper
@@ -49,17 +49,17 @@ def key_of(owner: Owner, address: int, length: int) -> np.int64:
     for p in range(0, whole, 8):
         state = _with_word(owner, state, word_at(address + p))
     if whole:
-        tail = word_at(address + length - 8) >> np.uint64(8) >> np.uint64(56 - 8 * (length & 7))
+        tail = np.uint64(word_at(address + length - 8)) >> np.uint64(8) >> np.uint64(56 - 8 * (length & 7))
     for p in range(0 if whole else length):
         tail |= np.uint64(pointer(address, np.uint8)[p]) << np.uint64(8 * p)
     return np.int64(_with_word(owner, state, tail) >> np.uint64(1))
 
 
 @helper
-def short_key(owner: Owner, length: int, first: np.uint64, second: np.uint64) -> np.int64:
+def short_key(owner: Owner, length: int, first: int, second: int) -> np.int64:
     """The same key for a short name, from its two words. With no branch, many are found at once."""
     state, tail = np.uint64(owner.seed + length), first
-    onward, mask = _with_word(owner, state, first), (np.uint64(1) << np.uint64(8 * (length & 7))) - np.uint64(1)
+    onward, mask = _with_word(owner, state, first), (1 << 8 * (length & 7)) - 1
     if length >= 8:
         state, tail = onward, second
     return np.int64(_with_word(owner, state, tail & mask) >> np.uint64(1))

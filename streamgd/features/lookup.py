@@ -60,7 +60,7 @@ class Found(NamedTuple):
 
     @classmethod
     def of(cls, found: Array, entries: Array, keys: Array) -> "Found":
-        return cls(found, entries, keys, np.empty(GROUP, np.uint32), np.empty((3, GROUP), np.uint64))
+        return cls(found, entries, keys, np.empty(GROUP, np.uint32), np.empty((3, GROUP), np.int64))
 
 
 class Table(NamedTuple):
@@ -160,14 +160,15 @@ def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) ->
     """Find the keys of a group of entries."""
     _, entries, keys, waiting, words = out
     last_start, others = pointer(strings.offsets, np.int32)[strings.size] - SHORT if strings.size else -1, 0
+    spare: int = np.int64(words.ctypes.data)  # type: ignore[assignment]  # any sixteen bytes that may be read
     for n in range(count):
         start, length = extent(strings, entries[first + n])
-        address = strings.data + start if start <= last_start else np.int64(words.ctypes.data)
+        address = strings.data + start if start <= last_start else spare
         words[0, n], words[1, n], words[2, n] = word_at(address), word_at(address + 8), length
         waiting[others] = first + n
         others += (length >= SHORT) | (start > last_start)
     for n in range(count):
-        keys[first + n] = short_key(owner, np.int64(words[2, n]), words[0, n], words[1, n])
+        keys[first + n] = short_key(owner, words[2, n], words[0, n], words[1, n])
     for w in range(others):
         start, length = extent(strings, entries[waiting[w]])
         keys[waiting[w]] = key_of(owner, strings.data + start, length)

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, to_numpy, validity
-from streamgd.buffers import places_of, pooled
+from streamgd.buffers import pooled
+from streamgd.columns import Floats
 from streamgd.jit import kernel, pointer, prefetch
 from streamgd.schema import LARGEST, Column
 
@@ -30,13 +31,13 @@ def _with_nans(array: pa.Array) -> Array:
 
 
 def constant(value: float, rows: int) -> Array:
-    return np.broadcast_to(np.float64(value), rows)
+    return np.ndarray(rows, float, np.array([value], float), strides=0)
 
 
-def as_rows(columns: list[Array]) -> tuple[Array, Array]:
+def as_rows(columns: Floats) -> tuple[Array, Array]:
     """The columns side by side, and which of them hold a missing value or too large a number."""
-    values, odd = pooled((len(columns[0]), len(columns))), np.zeros(len(columns), bool)
-    _transpose(places_of(columns), values, odd)
+    values, odd = pooled((columns.rows, columns.width)), np.zeros(columns.width, bool)
+    _transpose(columns.places, values, odd)
     return values, odd
 
 

@@ -13,11 +13,11 @@ from streamgd.arrays import from_strings
 from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
+from streamgd.features.sentences import has_sentences
 from streamgd.features.target import quoted
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.term import Entries, Event, Evidence, Term
-from streamgd.features.terms.words import has_sentences
 from streamgd.features.values import Read, Values, column_for, is_missing, too_large
 from streamgd.schema import LARGEST, Column, Sample, folded
 from streamgd.settings import Settings

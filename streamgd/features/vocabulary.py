@@ -86,7 +86,7 @@ _counted = functools.lru_cache(maxsize=4)(functools.partial(np.arange, dtype=np.
 
 
 def _counting(size: int) -> Array:
-    return _counted(1 << size.bit_length())[:size]  # type: ignore[no-any-return]
+    return _counted(1 << size.bit_length())[:size]
 
 
 def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Table) -> Lookup:
@@ -130,6 +130,7 @@ class Vocabulary:
     def __post_init__(self) -> None:
         self._table = np.zeros((0, 2), np.int64)
         self._indices: tuple[int, dict[str, Array]] = 0, {}
+        self._hashed = np.zeros(0, int)
         self._make_room(0)
 
     def _make_room(self, more: int) -> None:
@@ -155,6 +156,11 @@ class Vocabulary:
     def hashed(self) -> range:
         start = int(self.counts[HASHED])
         return range(start, start + self.budget.buckets * (start > 0))
+
+    def hashed_indices(self) -> Array:
+        if len(self._hashed) != len(self.hashed):
+            self._hashed = np.arange(self.hashed.start, self.hashed.stop)
+        return self._hashed
 
     def overflows(self, owner: str) -> bool:
         """Whether the column's further levels go to the hashed table."""

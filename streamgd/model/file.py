@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, require
-from streamgd.buffers import pooled, zeros
+from streamgd.buffers import zeros
 from streamgd.errors import ModelFileError, StreamgdError
 from streamgd.files import replacing
 from streamgd.threads import allowed_cores
@@ -26,7 +26,7 @@ _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
 _DTYPES = ("uint8", "uint16", "uint32", "int32", "int64", "float64")
 _ZSTD = pa.Codec("zstd", 1)
 _WORTH_PACKING, _WORTH_THREADS = 2048, 1 << 20  # bytes
-_PROBE = 4096
+_PROBE, _FRAME = 512, 1 << 18  # values
 
 Contents = dict[str, Any]
 """Sections by name, each of JSON values and arrays in dicts and lists."""
@@ -41,7 +41,7 @@ def pieces(contents: Contents, compact: bool) -> Iterator[bytes | memoryview]:
     """Checkpoints are not `compact`, which takes time."""
     writer = _Writer(compact)
     outline = writer.without_arrays(contents, [])
-    entries, body = writer.packed() if compact else writer.laid_out([values.data for values in writer.distinct])
+    entries, body = writer.laid_out(writer.packed() if compact else [[_bytes_of(a).data] for a in writer.distinct])
     header = {"contents": outline, "arrays": entries}
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     checksum = 0
@@ -56,7 +56,7 @@ class _Writer:
     def __init__(self, compact: bool) -> None:
         self.compact = compact
         self.distinct: list[Array] = []
-        """The bytes of each array. In a compact file, equal ones are stored once."""
+        """The values of each array, in one dimension. In a compact file, equal ones are stored once."""
         self._entries: list[tuple[dict[str, Any], int]] = []
 
     def without_arrays(self, value: Any, path: list[Any]) -> Any:
@@ -73,43 +73,44 @@ class _Writer:
         return value
 
     def _number(self, array: Array) -> int:
-        values = _bytes_of(array)
-        for number, other in enumerate(self.distinct if self.compact and len(values) >= _WORTH_PACKING else ()):
-            alike = len(other) == len(values) and np.array_equal(other[:_PROBE], values[:_PROBE])
+        values = array.reshape(-1).view(f"{array.dtype.byteorder}u{array.itemsize}")  # so that bits are compared
+        for number, other in enumerate(self.distinct if self.compact and values.nbytes >= _WORTH_PACKING else ()):
+            alike = other.dtype == values.dtype and np.array_equal(other[:_PROBE], values[:_PROBE])
             if alike and np.array_equal(other, values):
                 return number
         self.distinct.append(values)
         return len(self.distinct) - 1
 
-    def packed(self) -> tuple[list[dict[str, Any]], list[memoryview]]:
+    def packed(self) -> list[list[memoryview]]:
+        """The bytes to store for each array. A large one has several frames, which threads share."""
+        frames = [[values[n : n + _FRAME] for n in range(0, len(values), _FRAME)] for values in self.distinct]
         # Once Python is exiting, as when `atexit` saves a model, no thread can start.
-        threaded = threading.main_thread().is_alive() and sum(map(len, self.distinct)) > _WORTH_THREADS
+        threaded = threading.main_thread().is_alive() and sum(a.nbytes for a in self.distinct) > _WORTH_THREADS
         with ThreadPoolExecutor(allowed_cores()) as pool:
-            return self.laid_out([*(pool.map if threaded else map)(_packed, self.distinct)])
+            done = (pool.map if threaded else map)(_packed, chain.from_iterable(frames))
+            packed = [list(islice(done, len(own))) for own in frames]
+        return [
+            own if a.nbytes >= _WORTH_PACKING and sum(map(len, own)) < 0.9 * a.nbytes else [_bytes_of(a).data]
+            for a, own in zip(self.distinct, packed, strict=True)
+        ]
 
-    def laid_out(self, body: list[memoryview]) -> tuple[list[dict[str, Any]], list[memoryview]]:
-        """Each array's entry in the header, given the bytes that are stored for the distinct ones."""
-        offsets = [0, *accumulate(map(len, body))]
+    def laid_out(self, stored: list[list[memoryview]]) -> tuple[list[dict[str, Any]], list[memoryview]]:
+        """Each array's entry in the header, and the body."""
+        sizes = [sum(map(len, own)) for own in stored]
+        offsets = [0, *accumulate(sizes)]
         entries = [
-            entry | {"offset": offsets[n]} | ({"zstd": len(body[n])} if len(body[n]) < len(self.distinct[n]) else {})
+            entry | {"offset": offsets[n]} | ({"zstd": sizes[n]} if sizes[n] < self.distinct[n].nbytes else {})
             for entry, n in self._entries
         ]
-        return entries, body
+        return entries, list(chain.from_iterable(stored))
 
 
-def _bytes_of(array: Array) -> Array:
-    dtype = array.dtype.newbyteorder("<")
-    if not array.flags.c_contiguous:
-        strided, array = array, pooled(array.shape, dtype)
-        array[...] = strided
-    return np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
+def _bytes_of(values: Array) -> Array:
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
 
 
 def _packed(values: Array) -> memoryview:
-    if len(values) < _WORTH_PACKING:
-        return values.data
-    packed = memoryview(_ZSTD.compress(values)).cast("B")
-    return packed if len(packed) < 0.9 * len(values) else values.data
+    return memoryview(_ZSTD.compress(_bytes_of(values), asbytes=True))
 
 
 def is_foreign(path: Path) -> bool:

@@ -44,7 +44,8 @@ def as_format_1_predicted(outcome: Outcome, layout: Layout) -> Outcome:
                 weights.sparse[seen], axis=0, weights=None if seen[200:].size else weights.counts[seen]
             )
     return replace(
-        outcome, weights=Weights.of(weights.scaling, weights.dense, weights.sparse, unseen, weights.counts, layout)
+        outcome,
+        weights=Weights.of(weights.scaling, weights.dense, weights.sparse.copy(), unseen, weights.counts, layout),
     )
 
 

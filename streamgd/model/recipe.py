@@ -14,17 +14,20 @@ from streamgd.objective.objective import UNCHOSEN, Limits, Objective
 from streamgd.option import AUTO, Option
 from streamgd.schema import LISTS, Column
 from streamgd.settings import OPTIONS, Reading, Settings, flag, options_of
-from streamgd.solvers.choice import SOLVERS
-from streamgd.solvers.recursive.solver import RULE
+from streamgd.solvers.choice import SOLVERS, STEP_OPTIONS
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.solver import Request
+from streamgd.solvers.solver import NEWTON_RULE, Request
 
-SGD_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
 _FIRST_ORDER = ("l1", "l2", "batch_size", "schedule", "learning_rate", "t0", "t1", "initial_theta")
 _WIDE_MEMORY = 10_000  # what "auto" means to SGD, which takes over a wide model
-CHOICES: dict[str, Collection[str]] = {"loss": LOSSES, "solver": SOLVERS, "rule": [RULE, *RULES], "schedule": SCHEDULES}
+CHOICES: dict[str, Collection[str]] = {
+    "loss": LOSSES,
+    "solver": SOLVERS,
+    "rule": [NEWTON_RULE, *RULES],
+    "schedule": SCHEDULES,
+}
 
 
 def described(name: str, option: Option[Any, Any]) -> str:
@@ -59,14 +62,13 @@ def check(settings: Settings) -> None:
     for name, family in LOSSES.items():
         if family.option and getattr(settings, family.option) is not None and loss_name(settings) != name:
             raise UsageError(f"{flag(family.option)} goes with --loss {name}, not --loss {loss_name(settings)}.")
-    loss, solver = loss_name(settings), settings.solver
-    if solver not in ("auto", "sgd"):
-        if loss and not LOSSES[loss].smooth:
-            raise UsageError(f"The {loss} loss has a kink, which --solver {solver} cannot fit. Use --solver sgd.")
-        for name in SGD_OPTIONS:
-            if getattr(settings, name) is not None and (name, solver) != ("learning_rate", "bgd"):
-                raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
-    if settings.tuned and (needs_sgd(settings) or solver == "bgd"):
+    loss, solver, offer = loss_name(settings), settings.solver, SOLVERS[settings.solver]
+    if loss and not (LOSSES[loss].smooth or needs_sgd(settings)):
+        raise UsageError(f"The {loss} loss has a kink, which --solver {solver} cannot fit. Use --solver sgd.")
+    for name in STEP_OPTIONS:
+        if getattr(settings, name) is not None and name not in offer.options:
+            raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
+    if settings.tuned and (needs_sgd(settings) or not offer.exact):
         raise UsageError(
             f"{flag(settings.tuned[0])} auto compares exact fits, so it needs a smooth loss and the newton or lbfgs "
             "solver. For SGD or bgd, give a number: --holdout tells how well it does."
@@ -76,7 +78,7 @@ def check(settings: Settings) -> None:
     if settings.absorb:
         _check_absorbing(settings)
     if _asks_newton(settings) and (obstacle := _against_newton(settings)):
-        asked = f"--rule {RULE}" if settings.rule == RULE else f"--memory {AUTO}"
+        asked = f"--rule {NEWTON_RULE}" if settings.rule == NEWTON_RULE else f"--memory {AUTO}"
         raise UsageError(f"{asked} takes Newton's steps, so it does not go with {obstacle}.")
     schedule = method(settings).schedule
     if schedule == "anneal" and settings.learning_rate is not None:
@@ -90,26 +92,26 @@ def _check_absorbing(settings: Settings) -> None:
         raise UsageError(f"--absorb goes with --loss squared or poisson, not --loss {loss_name(settings)}.")
     if "auto" in settings.interact:
         raise UsageError("--absorb does not go with --interact auto. Name the crossings.")
-    for name in ("l1", "l2", "curves", "text", "solver", "positive", "initial_theta", *SGD_OPTIONS):
+    for name in ("l1", "l2", "curves", "text", "solver", "positive", "initial_theta", *STEP_OPTIONS):
         if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
 
 
 def chooses_steps(settings: Settings) -> bool:
     """The user has chosen a solver that keeps no curvature, or said how it is to step."""
-    given = any(getattr(settings, name) is not None for name in SGD_OPTIONS)
-    return given or settings.solver not in ("auto", "newton") or bool(settings.max_steps and needs_sgd(settings))
+    given = any(getattr(settings, name) is not None for name in STEP_OPTIONS)
+    return given or not SOLVERS[settings.solver].curvature or bool(settings.max_steps and needs_sgd(settings))
 
 
 def _asks_newton(settings: Settings) -> bool:
-    return settings.rule == RULE or settings.memory == AUTO
+    return settings.rule == NEWTON_RULE or settings.memory == AUTO
 
 
 def _against_newton(settings: Settings) -> str | None:
     """The option that calls for another rule."""
     if (loss := loss_name(settings)) and not LOSSES[loss].smooth:
         return f"--loss {loss}"
-    if settings.rule not in (None, RULE):
+    if settings.rule not in (None, NEWTON_RULE):
         return f"--rule {settings.rule}"
     return next((flag(name) for name in _FIRST_ORDER if getattr(settings, name)), None)
 
@@ -121,10 +123,25 @@ def loss_name(settings: Settings) -> str | None:
 
 
 def needs_sgd(settings: Settings) -> bool:
-    if settings.solver != "auto":
-        return settings.solver == "sgd"
+    if (steps := SOLVERS[settings.solver].steps) is not None:
+        return steps
     loss = loss_name(settings)
-    return bool(loss and not LOSSES[loss].smooth) or any(getattr(settings, name) is not None for name in SGD_OPTIONS)
+    return bool(loss and not LOSSES[loss].smooth) or any(getattr(settings, name) is not None for name in STEP_OPTIONS)
+
+
+def given_after(earlier: Settings, settings: Settings) -> dict[str, Any]:
+    """The options of a warm start. A model that has taken steps goes on as it did, unless these say otherwise."""
+    given = settings.given()
+    if not needs_sgd(earlier) or SOLVERS[settings.solver].steps is False:
+        return given
+    changed = given.keys() & {"rule", "schedule", "learning_rate", "t0", "t1"}
+    kept = {} if changed else {name: getattr(earlier, name) for name in STEP_OPTIONS}
+    return kept | given | ({"solver": earlier.solver} if SOLVERS[earlier.solver].steps else {})
+
+
+def stepping(settings: Settings, **changes: Any) -> Settings:
+    """For events, which no full-pass solver can take."""
+    return settings.but(**changes, solver=settings.solver if SOLVERS[settings.solver].steps else None)
 
 
 def target(settings: Settings, column: Column, has_labels: bool) -> Target:

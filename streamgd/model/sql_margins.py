@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from streamgd.arrays import Array
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import inexact, real, total
-from streamgd.features.terms.term import Factor, SparseTerm
+from streamgd.features.terms.term import Factor
 from streamgd.model.fitted import Fitted
 from streamgd.schema import Column
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
@@ -50,8 +50,8 @@ class Margins:
         slopes, start = (self.weights.dense * scaling[INVERSE]).T, 1
         for term in encoder.dense:
             places, start = range(start, start + len(term.features())), start + len(term.features())
-            if isinstance(term, SparseTerm):  # the entries are looked up with its others
-                self._common[term.name] = dict(zip(term.common_entries(), slopes[places], strict=True))
+            if (common := term.common_entries()) is not None:  # they are looked up with its other entries
+                self._common[term.name] = dict(zip(common, slopes[places], strict=True))
                 yield [*map(real, -scaling[CENTER, places] @ slopes[places])]
                 continue
             for j, value in zip(places, term.sql_features(self.row), strict=True):

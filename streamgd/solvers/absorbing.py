@@ -26,12 +26,11 @@ from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.inference.sources import factored
 from streamgd.solvers.passes import Scan
 from streamgd.solvers.pilot import constant_coefficients
-from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
+from streamgd.solvers.solver import MOST_INFERRED, Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.state import restored_statistics, statistics_state
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
 
-_MOST_FEATURES = 2000
 _MOST_SUMS = 1 << 28  # absorbed levels times other features
 _MOST_PASSES = 60
 _TOLERANCE = 1e-9  # of the loss
@@ -282,7 +281,7 @@ class Absorbing(Solver):
 
 def _check_size(design: Design, job: Job) -> None:
     count, layout = len(design.features), job.layout
-    if count > _MOST_FEATURES or count * layout.size > _MOST_SUMS:
+    if count > MOST_INFERRED or count * layout.size > _MOST_SUMS:
         others = [group for n, group in enumerate(layout.groups) if n not in layout.absorbed]
         largest = max(others, key=len)
         names = listed([*map(repr, job.names(layout.width + largest if len(largest) else design.features[1:]))])

@@ -103,7 +103,9 @@ class Basis:
         coefficients, scaling, counts = self.unmixed(coefficients), self.scaling, grown(statistics.counts, layout.size)
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = statistics.means[unflagged]
-        return Weights.of(scaling, coefficients[: layout.width].T, coefficients[layout.width :], unseen, counts, layout)
+        return Weights.of(
+            scaling, coefficients[: layout.width].T, coefficients[layout.width :].copy(), unseen, counts, layout
+        )
 
     def mixed(self, weights: Array) -> Array:
         own = np.linalg.solve(self._triangle.T, weights[self.dependent])

@@ -16,6 +16,8 @@ from streamgd.solvers.solver import State
 @dataclass(kw_only=True)
 class BGD(FullPass):
     name: ClassVar[str] = "bgd"
+    options: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    exact: ClassVar[bool] = False
     most_passes: ClassVar[int] = 2000
     tolerance: ClassVar[float] = 1e-11
 

@@ -48,6 +48,10 @@ class FullPass:
     """A pass calls `question().measure` on each batch, on any thread, and `absorb` in the order of the data."""
 
     name: ClassVar[str]
+    options: ClassVar[tuple[str, ...]] = ()
+    exact: ClassVar[bool] = True
+    keeps_matrix: ClassVar[bool] = False
+    """These three go into its `Offer`."""
     most_passes: ClassVar[int]
     tolerance: ClassVar[float]
     """The fit has converged when a step promises less than this share of the loss."""

@@ -6,10 +6,11 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Batch
-from streamgd.buffers import places_of, pooled
+from streamgd.buffers import pooled
+from streamgd.columns import Floats
 from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of
-from streamgd.solvers.quadratic import LOSS, SQUARED_GRADIENT, TOTALS, Measured, Question
+from streamgd.solvers.quadratic import LOSS, SQUARED_GRADIENT, TOTALS, Measured, Question, mirror
 from streamgd.solvers.statistics import WIDE, Moments
 
 _TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
@@ -49,19 +50,19 @@ def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | 
     indexed = batch.levels.size or len(batch.sparse.starts)
     if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
         return None
-    return summed(question, list(batch.dense.T))
+    return summed(question, Floats.of(list(batch.dense.T), batch.rows))
 
 
-def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured] | None:
+def summed(question: Question, columns: Floats) -> tuple[Moments, Measured] | None:
     """What `Statistics.measure` and `Question.measure` would give, or None if a value is missing or too large.
 
     The columns are the target and the numbers, of rows that have no weight, offset or level.
     """
-    loss, rows, width, origin = question.loss, len(columns[0]), len(columns), question.basis.origin
-    if loss.classifies and columns[0].max(initial=0) > 1:  # a third label
+    loss, rows, width, origin = question.loss, columns.rows, columns.width, question.basis.origin
+    target = columns.column(0)
+    if loss.classifies and target.max(initial=0) > 1:  # a third label
         return None
     size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < WIDE else _BLAS_ROWS
-    places = places_of(columns)
     weighing = _Weighing(
         loss=row_loss_of(loss, question.pull),
         coefficients=question.coefficients[: 0 if loss.quadratic else width, 0].copy(),
@@ -70,23 +71,24 @@ def summed(question: Question, columns: list[Array]) -> tuple[Moments, Measured]
         lines=np.zeros((2, length)),
         out=np.zeros((4, 1)),
     )
-    gram, usual = _gram(_Columns(places, origin, rows), weighing, pooled((size, length)))
-    if not np.trace(gram) + weighing.sums[_SQUARES].sum() < 1e200:
+    gram, usual = _gram(_Columns(columns.places, origin, rows), weighing, pooled((size, length)))
+    if not gram.trace() + weighing.sums[_SQUARES].sum() < 1e200:
         return None
-    z = np.append(width, np.arange(1, width))
-    matrix, sums = gram[np.ix_(z, z)], weighing.sums
+    z = np.arange(width)
+    z[0] = width  # the ones take the target's place
+    matrix, sums = gram[z][:, z], weighing.sums
     value, squared_gradient, gradient = *weighing.totals[[LOSS, SQUARED_GRADIENT]], sums[_GRADIENTS, z]
     if loss.quadratic:  # the products with the target say it all
-        level, sums = question.coefficients[0, 0] - origin[0], np.stack([gram[width], np.diag(gram)])
+        level, sums = question.coefficients[0, 0] - origin[0], np.array([gram[width], gram.diagonal()])
         value = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows
         squared_gradient = 4 * value
         gradient = 2 * (level * gram[width, z] - gram[0, z])
         matrix *= 2
-    seconds = columns[0].sum() if loss.classifies else 0.0
+    seconds = target.sum() if loss.classifies else 0.0
     classes = np.array([rows - seconds, seconds])[: loss.labels]
-    moments = Moments(np.vstack([np.full(width, float(rows)), sums[:_GRADIENTS, :width]]), rows, usual, classes)
+    moments = Moments(np.array([np.full(width, float(rows)), *sums[:_GRADIENTS, :width]]), rows, usual, classes)
     totals = np.array([rows, rows, value, squared_gradient, matrix[0, 0], 0])
-    return moments, Measured(totals, np.stack([gradient, np.diag(matrix)])[:, None], matrix, np.zeros((0, 3, 1)))
+    return moments, Measured(totals, np.array([gradient, matrix.diagonal()])[:, None], matrix, np.zeros((0, 3, 1)))
 
 
 def _gram(columns: _Columns, weighing: _Weighing, tile: Array) -> tuple[Array, Array]:
@@ -94,7 +96,8 @@ def _gram(columns: _Columns, weighing: _Weighing, tile: Array) -> tuple[Array, A
     gram, width = np.zeros((len(tile), len(tile))), len(columns.places)
     if width < WIDE:
         _narrow_gram(columns, weighing, tile, gram)
-        return np.tril(gram) + np.tril(gram, -1).T, np.zeros(0)
+        mirror(gram)
+        return gram, np.zeros(0)
     usual = np.zeros(width)
     for start in range(0, columns.rows, _BLAS_ROWS):
         _wide_tile(columns, start, weighing, tile, usual)

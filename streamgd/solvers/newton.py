@@ -25,6 +25,7 @@ _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 @dataclass(kw_only=True)
 class Newton(FullPass):
     name: ClassVar[str] = "newton"
+    keeps_matrix: ClassVar[bool] = True
     most_passes: ClassVar[int] = 60
     tolerance: ClassVar[float] = 1e-8
     rounding: ClassVar[float] = 1e-9

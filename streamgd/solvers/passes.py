@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.arrays import Array
 from streamgd.batch import Batch
+from streamgd.columns import Floats
 from streamgd.solvers.gram import has_short_cut, summed, summed_rows
 from streamgd.solvers.quadratic import Measured, Quadratic, Question
 from streamgd.solvers.statistics import Statistics
@@ -143,6 +143,6 @@ class Summing(Accumulator):
         self.quadratic.add(other.quadratic)
 
 
-def _bare_sums(question: Question, columns: list[Array]) -> Measured | None:
+def _bare_sums(question: Question, columns: Floats) -> Measured | None:
     found = summed(question, columns)
     return found[1] if found else None

@@ -64,7 +64,7 @@ class Quadratic:
 
     def hessian(self) -> Array:
         whole = self.matrix.copy()
-        _mirror(whole)
+        mirror(whole)
         return whole
 
     def widen(self, size: int, span: int) -> None:
@@ -140,7 +140,7 @@ class Quadratic:
         if len(batch.sparse.starts) and self.whole and self.coefficients.shape[1] == 1:
             parts = (self.gradient, self.diagonal, self.matrix)
             _scatter_long(batch, coordinates, measured.rows, *parts, room_for(batch))
-        elif len(self.coefficients) > width or not batch.rows:
+        elif len(self.coefficients) > width or not measured.totals[ROWS]:  # the second compiles it
             _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
@@ -241,7 +241,7 @@ def _add_blocks(z: Array, rows: Array, blocks: Array) -> None:
 
 
 @kernel
-def _mirror(matrix: Array) -> None:
+def mirror(matrix: Array) -> None:
     """Copy the lower triangle to the upper, a few rows at a time so that whole cache lines are written."""
     for start in range(0, len(matrix), 16):
         stop = min(start + 16, len(matrix))

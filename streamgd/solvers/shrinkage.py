@@ -10,10 +10,9 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Bag, Layout
 from streamgd.objective.links import LOG
 from streamgd.objective.objective import Objective
-from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.statistics import RARE, Statistics
 
 _USUAL_IDF = 8.0
-_RARE = 0.1  # of the rows
 _ROWS_FOR_EACH = 50  # with fewer for each coefficient, fitting their noise costs over 2% of the loss
 _IMAGINED_LEVELS = 2.0  # at the prior's spread; they decide where the data cannot
 
@@ -25,7 +24,7 @@ def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: 
     if objective.l2 is not None or objective.l1 or not statistics.rows:
         return [*chosen, none]
     shares = np.append(statistics.unusual, statistics.counts) / statistics.weight
-    rare = (shares > 0) & (shares < _RARE)
+    rare = (shares > 0) & (shares < RARE)
     loose = np.append(np.arange(1, layout.width), layout.width + layout.flags[layout.flags >= 0])
     loose = loose[rare[loose]]
     counts = [0 if len(pool) else int(rare[group].sum()) for group, pool in zip(groups, chosen, strict=True)]

@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
 Spread = Callable[[], float]
+MOST_INFERRED = 2000
+"""So many features, beside absorbed or shrunk levels, can have standard errors."""
+NEWTON_RULE = "newton"
+"""The rule that is a solver of its own."""
 
 
 class Request(NamedTuple):

@@ -13,6 +13,8 @@ from streamgd.objective.links import LARGEST_LOG
 from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch
 
 TOTAL, SUM, SUM_OF_SQUARES = range(3)
+RARE = 0.1
+"""An indicator that is 1 in a smaller share of the rows is like one of many levels."""
 WIDE = 96
 """Only a table of this many dense columns can have enough rare indicators to be worth finding."""
 
@@ -98,7 +100,8 @@ class Statistics:
     def absorb(self, batch: Batch, measured: Moments, size: int, labels: int) -> None:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
         self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels)
-        _count(weight, batch.levels, self.counts)
+        if batch.levels.size or not measured.rows:  # the second compiles it
+            _count(weight, batch.levels, self.counts)
         if batch.levels.size and batch.offset.any():
             self.excess = grown(self.excess, size)
             _count(weight * np.expm1(np.minimum(batch.offset, LARGEST_LOG)), batch.levels, self.excess)

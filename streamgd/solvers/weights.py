@@ -32,8 +32,7 @@ class Weights:
 
     @classmethod
     def of(cls, scaling: Array, dense: Array, sparse: Array, unseen: Array, counts: Array, layout: Layout) -> "Weights":
-        """Weights in which a level that has an index, but has learned nothing, counts as unseen."""
-        sparse = sparse.copy()
+        """Weights in which a level that has an index, but has learned nothing, counts as unseen. They own `sparse`."""
         for group, average in zip(layout.groups, unseen, strict=False):
             sparse[group[counts[group] == 0]] = average
         return cls(scaling.copy(), dense.copy(), sparse, unseen, counts)

@@ -7,9 +7,9 @@ from streamgd.accumulator import Accumulator
 from streamgd.model.error_kinds import errors_kind, needs_pass
 from streamgd.notes import note
 from streamgd.objective.links import LOG
+from streamgd.solvers.solver import MOST_INFERRED
 from streamgd.training.job import Job
 
-_MOST_FEATURES = 2000
 _MOST_SUMS = 1 << 23  # shrunk levels times other features, unless errors were asked for
 
 
@@ -33,7 +33,7 @@ def _obstacle(job: Job) -> str | None:
         return "too wide"
     levels = sum(len(layout.groups[factor]) for factor in solver.shrinking(layout).factors)
     count = layout.width + layout.size - levels
-    if count > _MOST_FEATURES:
+    if count > MOST_INFERRED:
         return "too wide"
     return "costly" if count * levels > _MOST_SUMS and not settings.asks_for_errors else None
 

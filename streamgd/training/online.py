@@ -30,7 +30,7 @@ from streamgd.messages import log
 from streamgd.model import recipe
 from streamgd.schema import NAMED, Column
 from streamgd.settings import Stepping, options_of
-from streamgd.solvers import choice
+from streamgd.solvers import carrying
 from streamgd.solvers.solver import Online, Spread
 from streamgd.training import tables
 from streamgd.training.saving import Saver
@@ -116,8 +116,7 @@ class Learner:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2`, `grow` and the like."""
         if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
-        solver = "sgd" if self._settings.solver == "sgd" else "auto"
-        recipe.check(settings := self._settings.but(**options, solver=solver))
+        recipe.check(settings := recipe.stepping(self._settings, **options))
         self._settings = self._state.settings = settings
         was_online, self._online = self._online, None
         self._reshaped()
@@ -129,7 +128,7 @@ class Learner:
         state = self._state
         if self._online is None:
             request, rows_seen = recipe.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
-            state.solver = self._online = choice.carry_on_online(state.solver, request, state.encoder.layout())
+            state.solver = self._online = carrying.carry_on_online(state.solver, request, state.encoder.layout())
             self._online.count_from(self._online.step, rows_seen)
             state.settings, state.job = self._settings, None
             state.results.loss = state.results.loss_rows = state.results.holdout_loss = None
@@ -166,7 +165,7 @@ class Learner:
         """Of the target of the row that has just been predicted."""
         if not self._spreading:
             state, request = self._state, recipe.request(self._settings, self._loss)
-            online = self._online or choice.spreading(state.solver, request, state.encoder.layout())
+            online = self._online or carrying.spreading(state.solver, request, state.encoder.layout())
             self._spreading = online.spreading(self._rows.batch) if online else None
         if not self._spreading:
             raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
@@ -275,7 +274,7 @@ class Learner:
         loss = recipe.loss(self._settings, state.encoder.target)
         if not state.has_learned:
             request, first = recipe.request(self._settings, loss), batch.take(slice(1))
-            state.solver = self._online = choice.start_online(request, first, state.encoder.layout())
+            state.solver = self._online = carrying.start_online(request, first, state.encoder.layout())
             self._online.count_from(self._first_step, 0)
         online = self._resume()
         try:

@@ -13,10 +13,10 @@ from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
 from streamgd.features.encoder import NO_BUDGET, Encoder
 from streamgd.features.sampling import count_levels, uselessness
+from streamgd.features.sentences import is_free_text
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Table, Term
-from streamgd.features.terms.words import is_free_text
 from streamgd.model import recipe
 from streamgd.notes import Note, listed, note
 from streamgd.schema import LISTS, Column, Sample

@@ -1,5 +1,7 @@
 """The stages of a job, in order. Each asks for passes, which can be taken up at any batch."""
 
+import pyarrow as pa
+
 from streamgd.accumulator import Accumulator
 from streamgd.errors import DataError
 from streamgd.features.references import check_references
@@ -88,6 +90,7 @@ def run(job: Job) -> None:
         while accumulator := stage.next_pass(job):
             job.run(accumulator)
             stage.after_pass(job, accumulator)
+        pa.default_memory_pool().release_unused()  # what follows can then use the passes' pages
         with job.held():
             stage.end(job)
             job.progress.stage = names[min(names.index(name) + 1, len(names) - 1)]

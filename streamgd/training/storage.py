@@ -13,7 +13,6 @@ from streamgd.model.fitted import Results, outcome_state, restored_outcome
 from streamgd.model.migrations import as_format_1_predicted, from_format_1
 from streamgd.notes import worded
 from streamgd.settings import Settings
-from streamgd.solvers import choice
 from streamgd.solvers.solver import Solver
 from streamgd.training.state import State
 
@@ -72,8 +71,10 @@ def restored(stored: file.File) -> State:
         require(*map(worded, results.notes))
 
         def solver() -> Solver:
+            from streamgd.solvers import carrying  # a new job, or a model that only serves, starts sooner without it
+
             with stored.checking():
-                found = choice.restore(learning or section("learning"), encoder.layout())
+                found = carrying.restore(learning or section("learning"), encoder.layout())
                 require(found.objective.loss.labels >= len(encoder.target.labels) or state.job)
                 require(found.objective.loss.classifies == bool(encoder.target.most_labels))
                 return found

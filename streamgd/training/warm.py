@@ -17,7 +17,6 @@ from streamgd.notes import Note, listed, note
 from streamgd.objective.losses import PARAMETERS
 from streamgd.schema import folded
 from streamgd.settings import Settings, flag
-from streamgd.solvers import choice
 from streamgd.solvers.solver import Sampled
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means
@@ -61,6 +60,8 @@ def unchanged(state: State, given: Settings) -> State:
 
 
 def warm_started(state: State, means: Means) -> Job:
+    from streamgd.solvers import carrying  # other jobs start sooner without it
+
     source, settings, progress = means.source, inherited(means.given, state), new_progress(means.source, means.given)
     if adopted := None if means.workers else _unlearned_spool(state):
         progress.place = Place(learned=adopted.learned, spool=adopted.spool, spool_path=adopted.spool_path)
@@ -69,7 +70,7 @@ def warm_started(state: State, means: Means) -> Job:
     state.settings, state.job = settings.but(), None
     state.results = Results(counted.rows, counted.rows_seen, constant=counted.constant, ignored=counted.ignored)
     request = recipe.request(settings, recipe.loss(settings, state.encoder.target))
-    state.solver = choice.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
+    state.solver = carrying.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
     if online := state.solver.as_online():
         online.count_from(online.step, counted.rows_seen)
     elif not state.solver.statistics.rows:  # only the weights carry over
@@ -141,13 +142,9 @@ def inherited(settings: Settings, earlier: State) -> Settings:
             f"{flag(differing[0])} differs from that of {settings.warm_start}. "
             "Leave it out, or train without --warm-start."
         )
-    if recipe.needs_sgd(old) and settings.solver in ("auto", "sgd"):
-        same_steps = not given.keys() & {"rule", "schedule", "learning_rate", "t0", "t1"}
-        stored |= {name: getattr(old, name) for name in recipe.SGD_OPTIONS if same_steps}
-        given |= {"solver": "sgd"} if old.solver == "sgd" else {}
     added = {name: list(dict.fromkeys(getattr(old, name) + getattr(settings, name))) for name in _ADDED_TO}
     added["ignore"] = [name for name in added["ignore"] if name not in settings.features]
-    recipe.check(merged := Settings.of(target, **stored | given | added))
+    recipe.check(merged := Settings.of(target, **stored | recipe.given_after(old, settings) | added))
     return merged
 
 

@@ -9,6 +9,14 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, strings_in, to_numpy, validity
 
+_TEXTS = {
+    kind.id
+    for kind in (
+        *(pa.string(), pa.large_string(), pa.string_view()),
+        *(pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1)),
+    )
+}
+
 
 def compute() -> Any:
     """pyarrow.compute, which is slow to import and which clean files do not need."""
@@ -29,7 +37,7 @@ def is_text(type: pa.DataType) -> bool:
     """Strings or bytes of any layout, or a dictionary of them."""
     if pa.types.is_dictionary(type):
         return is_text(type.value_type)
-    return str(type).removeprefix("large_").startswith(("string", "binary", "fixed_size_binary"))
+    return type.id in _TEXTS
 
 
 def is_list(type: pa.DataType) -> bool:
@@ -130,6 +138,12 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ExtensionArray):
         return column
     return _spelt_uuids(column.storage) if column.type == pa.uuid() else column.storage
+
+
+def as_batch(table: pa.Table) -> pa.RecordBatch:
+    if len(batches := table.to_batches()) == 1:
+        return batches[0]
+    return batch([whole(column) for column in table.columns], table.schema.names, len(table))
 
 
 def _spelt_uuids(array: pa.Array) -> pa.Array:

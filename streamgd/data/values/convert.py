@@ -17,7 +17,7 @@ from streamgd.schema import SPARSE, Column
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
 
-_FLOAT = pa.float64()
+_FLOAT, _CODED = pa.float64(), pa.dictionary(pa.int32(), pa.string())
 SKIP = "pass --on-bad-rows skip"
 NOUNS = {
     "number": "a number",
@@ -89,14 +89,15 @@ def _from_dictionary(array: pa.Array, written: bool, column: Column, spelling: S
         bad = arrow.true(from_numpy(bad).take(array.indices))
     if levels.null_count or not (levels is dictionary or levels.equals(dictionary)):
         return text.with_levels(array.indices, levels), bad
-    indices = array.indices if array.indices.type == pa.int32() else array.indices.cast(pa.int32())
-    return pa.DictionaryArray.from_arrays(indices, levels, safe=False), bad
+    if array.type == _CODED:
+        return array, bad
+    return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), levels, safe=False), bad
 
 
 def _from_text(array: pa.Array, written: bool, column: Column, spelling: Spelling) -> Converted:
     words, undecodable = text.as_strings(array)
     if column.kind == "text":
-        return text.levels(text.trimmed(words)), undecodable
+        return words if text.are_levels(words) else text.levels(text.trimmed(words)), undecodable
     words = text.without_missing_words(words)
     if column.kind == "boolean":
         values = text.booleans(words)

@@ -16,6 +16,7 @@ from streamgd.data.values.arrow import (
     true,
     without,
 )
+from streamgd.jit import kernel
 from streamgd.schema import PADDING
 
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
@@ -30,6 +31,7 @@ UTF8 = (
     r"(?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
     r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*"
 )
+_SPACE, _DOT, _ZERO, _F, _T, _E = b" .0FTe"
 FIRST_COMBINING_BYTE = 0xCC
 DECOMPOSED = r"(?s).*[\pM\x{1100}-\x{11ff}].*"
 
@@ -59,10 +61,32 @@ def without_missing_words(text: pa.Array) -> pa.Array:
     return without(text, among(text, MISSING))
 
 
+def are_levels(text: pa.Array) -> bool:
+    """Whether it is sure that `trimmed` and `levels` would change nothing. Most text is spared those."""
+    return not text.null_count and bool(_are_levels(offsets(text), np.frombuffer(text.buffers()[2] or b"", np.uint8)))
+
+
+@kernel
+def _are_levels(bounds: Array, codes: Array) -> int:
+    changed = suspect = False
+    for p in range(bounds[0], bounds[-1]):
+        changed |= codes[p] > 0x7F
+        suspect |= (codes[p] <= _SPACE) | (codes[p] == _DOT) | (codes[p] == _T) | (codes[p] == _F)
+    for n in range(len(bounds) - 1):
+        changed |= bounds[n] == bounds[n + 1]
+    for n in range(len(bounds) - 1 if suspect and not changed else 0):
+        start, end = bounds[n], bounds[n + 1]
+        first, last, before_last = codes[start], codes[end - 1], codes[max(start, end - 2)]
+        boolean = (first == _T) & (end - start == 4) | (first == _F) & (end - start == 5)
+        if (min(first, last) <= _SPACE) | (before_last == _DOT) & (last == _ZERO) | boolean & (last | _SPACE == _E):
+            return 0
+    return int(not changed)
+
+
 def levels(text: pa.Array) -> pa.Array:
     """Text as levels: 7.0 is 7, TRUE is true, accents are composed, a no-break space is a space, and empty is null.
 
-    Each step first looks at the bytes, so text that needs none is returned as it is, at little cost.
+    Each step first looks at the bytes, so that it costs little where it is not needed.
     """
     codes = characters(text)
     largest, raw = codes.max(initial=0), codes.tobytes()

@@ -19,6 +19,10 @@ class Numbers(DenseTerm):
     def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
         return cls(name, columns) if len(columns) == 1 and columns[0].kind not in ("text", "sparse") else None
 
+    @property
+    def bare(self) -> bool:
+        return self.columns[0].kind == "number"
+
     def features(self) -> list[Feature]:
         [column] = self.columns
         about = {"name": self.name, "kind": column.kind, **self._where()}

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.columns import ByName, Floats, float_addresses
 from streamgd.features.numbers import constant, floats
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import inexact
@@ -24,7 +26,7 @@ class Table:
     """Rows in the canonical Arrow types. A column that is absent is missing in every row."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
-        self.arrays: dict[str, pa.Array] = dict(zip(table.schema.names, table.columns, strict=True))
+        self.arrays = ByName(table)
         self.rows: int = table.num_rows
         self.shared: dict[str, Any] = {}
         """By a term's name, work that several of its methods need."""
@@ -34,6 +36,19 @@ class Table:
         if column.name in self.arrays:
             return floats(column, self.arrays[column.name])
         return [constant(np.nan, self.rows)] * column.size
+
+    def floats(self, names: Sequence[str]) -> Floats:
+        """Columns of the kind `number`. Most are taken where they lie."""
+        places, filled = np.ones((len(names), 2), np.int64), []
+        places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
+        if len(others := np.flatnonzero(places[:, 0] == 0)):
+            filled = [self.numbers(Column(names[j], "number"))[0] for j in others.tolist()]
+            places[others] = Floats.of(filled, self.rows).places
+        return Floats(places, self.rows, (self.arrays, filled))
+
+    @cached_property
+    def _addresses(self) -> Array:
+        return np.append(float_addresses(self.arrays.table), 0)
 
     def text(self, column: Column) -> pa.Array:
         return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
@@ -135,6 +150,11 @@ class Term:
 class DenseTerm(Term):
     """A fixed number of features. Solvers standardise them, and give one that is NaN its mean and a flag."""
 
+    @property
+    def bare(self) -> bool:
+        """Its one feature is a number column as it is, so it can be read together with its like."""
+        return False
+
     def features(self) -> list[Feature]:
         raise NotImplementedError
 
@@ -143,6 +163,10 @@ class DenseTerm(Term):
 
     def of_event(self, event: Event) -> list[float]:
         raise NotImplementedError
+
+    def common_entries(self) -> list[str] | None:
+        """If its features are entries of a sparse column, their names."""
+        return None
 
     def sql_features(self, row: SqlRow) -> list[str]:
         """An expression for each feature, which is NULL where that is missing."""
@@ -215,10 +239,6 @@ class SparseTerm(NamedTerm):
     """The fewer rows a feature has, the larger its effect is expected to be."""
     slow_to_encode: ClassVar[bool] = False
     """Finding its entries takes longer than a step on them."""
-
-    def common_entries(self) -> list[str]:
-        """The names of its dense features, if it has any."""
-        return []
 
     def entries(self, table: Table) -> Entries:
         raise NotImplementedError

@@ -1,7 +1,6 @@
 """Free text: a weight for each word, each pair of words and, in short texts, each piece of a word."""
 
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,17 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, from_strings, to_numpy
-from streamgd.batch import MANY_LEVELS
 from streamgd.features import tokens
 from streamgd.features.lookup import Slices
-from streamgd.features.sampling import count_levels
+from streamgd.features.sentences import examples
 from streamgd.features.terms.term import Entries, Event, Evidence, Feature, SparseTerm, Table
 from streamgd.features.vocabulary import seed_of
 from streamgd.schema import Column, Sample
 
 _SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
-_LEAST_WORDS = 3
-_EXAMPLES = 200
 _COUNTED = 2 << 20  # bytes of a sample
 
 
@@ -39,7 +35,7 @@ class Words(SparseTerm):
     def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
         if len(columns) > 1 or name not in evidence.free_text:
             return None
-        texts = _examples(columns[0], evidence.sample)
+        texts = examples(columns[0], evidence.sample)
         return cls(name, columns, pieces=sum(map(len, texts)) <= _SHORT * len(texts))
 
     def summary(self) -> dict[str, Any] | None:
@@ -76,25 +72,3 @@ class Words(SparseTerm):
         starts, names = tokens.named(tokens.cut(texts), seed_of(self.name), self.pieces)
         counts = np.diff(starts)
         return Entries(starts, names, np.repeat(1 / np.sqrt(np.maximum(counts, 1)), counts))
-
-
-def _examples(column: Column, sample: Sample) -> list[str]:
-    step = 1 + sum(map(len, sample.runs)) // _EXAMPLES
-    arrays = [run.column(column.name) for run in sample.runs]
-    return [text for array in arrays for n in range(0, len(array), step) if (text := array[n].as_py())]
-
-
-def has_sentences(texts: Sequence[str]) -> bool:
-    """Whether they have several words on average. In a script without spaces, two characters count as one."""
-    words = sum(len(text.split()) for text in texts)
-    words += sum(len(tokens.unspaced().findall(text)) // 2 for text in texts if not text.isascii())
-    return words >= _LEAST_WORDS * max(1, len(texts))
-
-
-def is_free_text(column: Column, sample: Sample) -> bool:
-    """Sentences that seldom repeat, unlike the levels of a category."""
-    if column.kind != "text" or not has_sentences(_examples(column, sample)):
-        return False
-    arrays = [run.column(column.name) for run in sample.runs]
-    present, different = sum(len(array) - array.null_count for array in arrays), count_levels(arrays)
-    return different > present / 2 or different > max(MANY_LEVELS, present / 20)

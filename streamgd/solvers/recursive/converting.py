@@ -26,11 +26,11 @@ from streamgd.solvers.recursive.state import (
     most_positions,
     prior_of,
 )
+from streamgd.solvers.sgd.outliers import USUAL_EXTENT
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.weights import CENTER, INVERSE
 
-_USUAL_EXTENT = 5.0  # standard deviations
 _ALIASED = 1e-5  # of one row's information
 _ROUNDING = 1e-14  # of the largest eigenvalue
 
@@ -127,7 +127,7 @@ def from_full_pass(solver: FullPass, quadratic: Quadratic, layout: Layout) -> St
     spreads = np.divide(1, standard[INVERSE], where=standard[INVERSE] > 0, out=np.zeros(layout.width))
     shifts = np.abs(standard[CENTER] - np.append(statistics.origin[0], basis.origin[1:]))
     sizes = np.append(np.hypot(spreads, shifts), np.ones(layout.size))
-    extents = np.append(_USUAL_EXTENT * spreads + shifts, np.zeros(layout.size))
+    extents = np.append(USUAL_EXTENT * spreads + shifts, np.zeros(layout.size))
     state.features[[COUNT, EXTENT], TARGET_AT] = statistics.rows, extents[0]
     sizes[0] = extents[0] = solver.objective.intercept
     smoothing, known = Smoothing(layout, solver.variances), masses * sizes != 0

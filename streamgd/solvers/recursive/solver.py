@@ -28,11 +28,10 @@ from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.smoothing import Smoothing
-from streamgd.solvers.solver import Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
+from streamgd.solvers.solver import NEWTON_RULE, Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import FILL, Weights, room_for
 
-RULE = "newton"
 _OUTLYING = 200.0  # times as far out as the third farthest of the first rows
 
 
@@ -230,10 +229,12 @@ class Recursive(Online):
         groups = self._groups(len(layout.groups) - 1)
         shifted = indexed + self.arrays.shifts.T[converting.positions(self.arrays, layout.size)[layout.width :]]
         unseen = np.array([counts[group] @ shifted[group] / (counts[group].sum() or 1) for group in groups])
-        return Weights.of(scaling, dense.T, indexed, unseen.reshape(len(groups), coefficients.shape[1]), counts, layout)
+        return Weights.of(
+            scaling, dense.T, indexed.copy(), unseen.reshape(len(groups), coefficients.shape[1]), counts, layout
+        )
 
     def outcome(self, layout: Layout) -> Outcome:
-        details = {"rule": RULE, "schedule": self.method.schedule, "wild": self._counter("outliers")}
+        details = {"rule": NEWTON_RULE, "schedule": self.method.schedule, "wild": self._counter("outliers")}
         if self.finds_memory:
             details["memory"] = MEMORIES[leader] if (leader := self._counter("leader")) else None
         weights = self._weights(layout)

@@ -24,13 +24,12 @@ from streamgd.solvers.sgd.state import (
     Features,
     learning_rate,
 )
-from streamgd.solvers.statistics import mean_and_variance
+from streamgd.solvers.statistics import RARE, mean_and_variance
 from streamgd.solvers.weights import INVERSE
 
 _USUAL_RATE = Adaptive.rate
 _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64
-_RARE = 0.1
 _SMALL = 0.5
 _LARGE = 4.0
 _SQUARES, _COUNT, _LEVELS = range(3)
@@ -94,7 +93,7 @@ def _bayes_gain(c: Context, squares: Lanes, precision: float, rate: float) -> La
 @helper
 def _is_rare_indicator(c: Context, j: int) -> bool:
     mean, variance = mean_and_variance(c.columns.origin, c.columns.moments, j)
-    return 0 <= mean < _RARE and abs(variance - mean * (1 - mean)) <= 1e-6 * mean
+    return 0 <= mean < RARE and abs(variance - mean * (1 - mean)) <= 1e-6 * mean
 
 
 @helper

@@ -1,11 +1,13 @@
-"""The margins and the weights that a state gives. Reading them changes nothing."""
+"""The margins and the weights that a state gives. Only `settle` changes it."""
 
 from typing import NamedTuple
+
+import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, Batch
 from streamgd.jit import helper, kernel
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, VALUE
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE
 from streamgd.solvers.weights import Row, dense_dot, expand
 
 
@@ -38,14 +40,33 @@ def product(dense: Array, sparse: Array, field: int, row: Row, count: int, decay
 
 
 @kernel
-def report(reader: Reader, out_dense: Array, out_sparse: Array) -> None:
+def report(reader: Reader, out_dense: Array, out_sparse: Array, counts: Array) -> None:
     averaged, keeps_zeros, penalties, _, dense, sparse, _ = reader
     decay = penalties[0].decay
     for k in range(len(dense)):
         for j in range(dense.shape[2]):
             out_dense[k, j] = reported(averaged, keeps_zeros, dense[k, VALUE, j], dense[k, AVERAGE, j])
-        for s in range(len(sparse)):
+    for s in range(len(sparse)):
+        counts[s] = sparse[s, 0, COUNT]
+        for k in range(len(dense)):
             out_sparse[s, k] = reported(averaged, keeps_zeros, sparse[s, k, VALUE] * decay, sparse[s, k, AVERAGE])
+
+
+@kernel
+def settle(reader: Reader, at_averages: bool) -> None:
+    """Make the state of a finished job quick to store. Weights that are moved to their averages are stored once."""
+    _, keeps_zeros, _, _, dense, sparse, _ = reader
+    for k in range(len(dense) if at_averages else 0):
+        for j in range(dense.shape[2]):
+            w = dense[k, :, j]
+            w[VALUE] = w[AVERAGE] = reported(True, keeps_zeros, w[VALUE], w[AVERAGE])
+    for s in range(len(sparse)):
+        for k in range(len(dense)):
+            w = sparse[s, k]
+            if at_averages:
+                w[VALUE] = w[AVERAGE] = reported(True, keeps_zeros, w[VALUE], w[AVERAGE])
+            if 1e-30 < w[SQUARES] < 1e30:  # they only set gains, and with fewer digits take half the file
+                w[SQUARES] = np.float32(w[SQUARES])
 
 
 @kernel

@@ -21,7 +21,7 @@ from streamgd.solvers.weights import CENTER, INVERSE, dense_dot
 BELIEVED, DOUBTED, OUTLIER = range(3)
 """A doubted row is learned, but sets no scale. An outlier is passed over."""
 
-_USUAL_EXTENT = 5.0
+USUAL_EXTENT = 5.0  # standard deviations
 _WIDEST_GAP = 15.0
 MOST_SHARE = 0.02  # of the rows: any more are part of the data
 _FEW_VALUES = 16
@@ -31,7 +31,7 @@ _LIMIT_OF_FEW = 1e4
 @helper
 def _limit(extent: float) -> float:
     """How far out a value may lie, in standard deviations. A tail that is long already may have wider gaps."""
-    extent = max(extent, _USUAL_EXTENT)
+    extent = max(extent, USUAL_EXTENT)
     return extent * min(extent, _WIDEST_GAP)
 
 
@@ -63,7 +63,7 @@ def _first_outlier(distances: Array) -> float:
     distances = np.partition(distances, -most - 1)
     top, rest = np.sort(distances[-most - 1 :]), distances[: -most - 1]
     spreads = np.sqrt((rest @ rest + np.cumsum(top[:-1] ** 2)) / (len(rest) + 1 + np.arange(most)))
-    for n in np.flatnonzero(top[1:] > _USUAL_EXTENT * top[:-1]):
+    for n in np.flatnonzero(top[1:] > USUAL_EXTENT * top[:-1]):
         if top[n + 1] > _limit(top[n] / spreads[n]) * spreads[n]:
             return float(top[n + 1])
     return math.inf
@@ -151,7 +151,7 @@ def _is_novel(c: Context, values: Array, count: int) -> bool:
     z, active, _ = c.room.features.row
     for j in range(1, len(z)):
         first_change = not state.scaling[INVERSE, j] and abs(values[TARGET + j] - state.scaling[CENTER, j]) > 0
-        unknown = z[j] ** 2 > max(_USUAL_EXTENT**2, state.dense[0, CURVATURES, j] / c.estimates.curvature)
+        unknown = z[j] ** 2 > max(USUAL_EXTENT**2, state.dense[0, CURVATURES, j] / c.estimates.curvature)
         novel |= first_change or unknown
     for a in range(count):
         common = a >= len(state.levels) or state.levels[a] * 100 < c.counters.seen  # or else new ones are no news

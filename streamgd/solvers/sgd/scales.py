@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.columns import Floats
 from streamgd.jit import kernel, pointer
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, WIDE, Moments
@@ -11,14 +12,15 @@ _FEW_ROWS = 1000
 _SAFE = 6.0  # standard deviations. Even as many outliers as there may be would lie farther out than this.
 
 
-def bare_moments(origin: Array, classifies: bool, columns: list[Array]) -> Moments | None:
+def bare_moments(origin: Array, classifies: bool, floats: Floats) -> Moments | None:
     """What `Statistics.measure` would give, or None if a value is missing, too large or an outlier."""
-    rows, width = len(columns[0]), len(columns)
+    rows, width = floats.rows, floats.width
+    columns = [floats.column(j) for j in range(width)]
     if rows < _FEW_ROWS or width >= WIDE or (classifies and columns[0].max() > 1):
         return None
     moments = np.full((3, width), float(rows))
     for j, column in enumerate(columns):
-        far = _add_up(column.ctypes.data, column.strides[0] // 8, rows, float(origin[j]), moments[:, j])
+        far = _add_up(*floats.places[j].tolist(), rows, float(origin[j]), moments[:, j])
         if not moments[SUM_OF_SQUARES, j] < 1e200:
             return None
         if far and j >= classifies and blank_outliers(column[:, None].copy()):

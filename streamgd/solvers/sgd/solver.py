@@ -15,7 +15,7 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd import reshaping, tails
-from streamgd.solvers.sgd.margins import Reader, first_margins, report
+from streamgd.solvers.sgd.margins import Reader, first_margins, report, settle
 from streamgd.solvers.sgd.pooling import Earlier, pool
 from streamgd.solvers.sgd.rescaling import rescale_now
 from streamgd.solvers.sgd.settings import Course, Method, Settings
@@ -107,7 +107,7 @@ class SGD:
         """Take up other settings from the next row on."""
         if (method.rule, method.batch_size) != (self.method.rule, self.method.batch_size):
             self.flush()
-            dense, sparse = self._reported()
+            dense, sparse, _ = self._reported()
             counts = self.arrays.sparse[:, :, COUNT]
             self.method = method
             self.arrays = self.arrays._replace(sparse=zeros((*sparse.shape, method.fields)))
@@ -268,11 +268,7 @@ class SGD:
             changed = True
         traits = self.method.traits
         # In a warm start the weights have run ahead of their averages, and the next job carries on from there.
-        if self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy):
-            self.place(*self._reported())
-        squares = self.arrays.sparse[:, :, SQUARES]
-        if 1e-30 < squares.max(initial=0) < 1e30:  # they only set gains, and with fewer digits take half the file
-            squares[:] = squares.astype(np.float32)
+        settle(self._reader, bool(self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy)))
         self.arrays = self.arrays._replace(tail=Tail.empty(layout.width))
         self.leave_job()
         return changed
@@ -303,16 +299,18 @@ class SGD:
             unseen=arrays.unseen,
         )
 
-    def _reported(self) -> tuple[Array, Array]:
-        dense, sparse = np.empty(self.arrays.dense[:, VALUE].shape), pooled(self.arrays.sparse.shape[:2])
-        report(self._reader, dense, sparse)
-        return dense, sparse
+    def _reported(self) -> tuple[Array, Array, Array]:
+        """The dense weights, the sparse ones, and how often each of these has been learned."""
+        shape = self.arrays.sparse.shape[:2]
+        found = np.empty(self.arrays.dense[:, VALUE].shape), pooled(shape), pooled(shape[:1])
+        report(self._reader, *found)
+        return found
 
     def weights(self, layout: Layout) -> Weights:
         self.grow(layout.size)
-        dense, sparse = self._reported()
-        sparse, counts = sparse[: layout.size], self.arrays.sparse[: layout.size, 0, COUNT].copy()
-        sparse[counts == 0] = 0
+        dense, sparse, counts = self._reported()
+        sparse, counts = sparse[: layout.size], counts[: layout.size]
+        np.copyto(sparse, 0, where=(counts == 0)[:, None])
         return Weights.of(self.arrays.scaling, dense, sparse, self.arrays.unseen.copy(), counts, layout)
 
     def predicting(self, row: Batch, margins: Array) -> Bound:

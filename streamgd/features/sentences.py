@@ -1,0 +1,33 @@
+"""Whether a text column holds free text, and not the levels of a category."""
+
+from collections.abc import Sequence
+
+from streamgd.batch import MANY_LEVELS
+from streamgd.features import tokens
+from streamgd.features.sampling import count_levels
+from streamgd.schema import Column, Sample
+
+_LEAST_WORDS = 3
+_EXAMPLES = 200
+
+
+def examples(column: Column, sample: Sample) -> list[str]:
+    step = 1 + sum(map(len, sample.runs)) // _EXAMPLES
+    arrays = [run.column(column.name) for run in sample.runs]
+    return [text for array in arrays for n in range(0, len(array), step) if (text := array[n].as_py())]
+
+
+def has_sentences(texts: Sequence[str]) -> bool:
+    """Whether they have several words on average. In a script without spaces, two characters count as one."""
+    words = sum(len(text.split()) for text in texts)
+    words += sum(len(tokens.unspaced().findall(text)) // 2 for text in texts if not text.isascii())
+    return words >= _LEAST_WORDS * max(1, len(texts))
+
+
+def is_free_text(column: Column, sample: Sample) -> bool:
+    """Sentences that seldom repeat, unlike the levels of a category."""
+    if column.kind != "text" or not has_sentences(examples(column, sample)):
+        return False
+    arrays = [run.column(column.name) for run in sample.runs]
+    present, different = sum(len(array) - array.null_count for array in arrays), count_levels(arrays)
+    return different > present / 2 or different > max(MANY_LEVELS, present / 20)

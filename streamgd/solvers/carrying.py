@@ -1,0 +1,63 @@
+"""Which solver learns events, and which carries on from an earlier one or from a stored state."""
+
+from streamgd.batch import Batch, Layout
+from streamgd.errors import UsageError
+from streamgd.solvers.choice import SOLVERS
+from streamgd.solvers.recursive.solver import Recursive
+from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.solver import Online, Request, Solver, State
+from streamgd.solvers.tuning.solver import Tuning
+from streamgd.solvers.tuning.tuned import Tuned
+
+
+def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
+    """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
+    _check_can_learn_on(layout)
+    if isinstance(earlier, Tuning) and not request.steps:
+        return Tuning.taking_over(earlier, request, layout, rereads)
+    request = request.keeping(earlier.objective)
+    if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
+        return carry_on_online(earlier, request, layout)
+    if isinstance(earlier, Recursive) and earlier.is_exact and not request.steps:
+        earlier = earlier.as_passes(layout, matrix=True)
+    elif isinstance(earlier, Recursive):
+        earlier = earlier.as_epochs(layout, request.objective, request.method)
+    kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver].kind
+    return kind.taking_over(earlier, request, layout, rereads)
+
+
+def start_online(request: Request, first: Batch, layout: Layout) -> Online:
+    narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
+    return (Recursive if narrow else Epochs).from_event(request, first, layout)
+
+
+def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
+    _check_can_learn_on(layout)
+    request = request.keeping(earlier.objective)
+    if request.allows_newton and Recursive.follows(earlier, layout):
+        return Recursive.taking_over(earlier, request, layout, rereads=False)
+    if isinstance(earlier, Recursive):
+        return earlier.as_epochs(layout, request.objective, request.method)
+    return Epochs.taking_over(earlier, request, layout, rereads=False)
+
+
+def spreading(solver: Solver, request: Request, layout: Layout) -> Online | None:
+    """A solver that knows how sure this one's predictions are. This one is left as it is."""
+    if isinstance(solver, Recursive) or not (request.allows_newton and Recursive.follows(solver, layout)):
+        return solver.as_online()
+    return Recursive.taking_over(solver, request, layout, rereads=False)
+
+
+def _check_can_learn_on(layout: Layout) -> None:
+    if layout.absorbed:
+        raise UsageError("A model with absorbed effects keeps no sums to add to. Train a new one on all the rows.")
+
+
+def restore(state: State, layout: Layout) -> Solver:
+    if layout.absorbed:
+        from streamgd.solvers.absorbing import Absorbing
+
+        return Absorbing.restore(state, layout)
+    if "path" in state:
+        return (Tuning if "tuning" in state else Tuned).restore(state, layout)
+    return (Recursive if state["solver"] == Recursive.name else SOLVERS[state["solver"]].kind).restore(state, layout)
