@@ -288,9 +288,10 @@ class Encoder:
 
     def _entries(self, term: SparseTerm, table: Table, used: Array | None) -> tuple[Sparse, Lookup]:
         starts, names, values = term.entries(table)
-        lengths = np.diff(starts)
-        kept = None if used is None else np.repeat(used, lengths)
+        kept = None
         if used is not None:
+            lengths = np.diff(starts)
+            kept = np.repeat(used, lengths)
             starts, values = np.append(0, np.cumsum(lengths[used])), values[kept]
         return Sparse(starts, values=values), self.vocabulary.find(term.name, names, kept)
 

@@ -157,19 +157,29 @@ def find_keys(table: Table, out: Found) -> int:
 
 @helper
 def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) -> None:
-    """Find the keys of a group of entries."""
+    """Find the keys of a group of entries. Most names are short, and have two whole words to read."""
     _, entries, keys, waiting, words = out
-    last_start, others = pointer(strings.offsets, np.int32)[strings.size] - SHORT if strings.size else -1, 0
-    spare: int = np.int64(words.ctypes.data)  # type: ignore[assignment]  # any sixteen bytes that may be read
+    ends, size, others = pointer(strings.offsets, np.int32), strings.size, 0
+    last_start = ends[size] - SHORT if size else -1
     for n in range(count):
-        start, length = extent(strings, entries[first + n])
-        address = strings.data + start if start <= last_start else spare
-        words[0, n], words[1, n], words[2, n] = word_at(address), word_at(address + 8), length
-        waiting[others] = first + n
-        others += (length >= SHORT) | (start > last_start)
+        entry = entries[first + n]
+        if entry < size and ends[entry] <= last_start:
+            address = strings.data + ends[entry]
+            words[0, n], words[1, n], words[2, n] = (
+                word_at(address),
+                word_at(address + 8),
+                ends[entry + 1] - ends[entry],
+            )
+        else:
+            words[2, n] = SHORT
     for n in range(count):
         keys[first + n] = short_key(owner, words[2, n], words[0, n], words[1, n])
-    for w in range(others):
+        others |= words[2, n] & -SHORT
+    left = 0
+    for n in range(count if others else 0):
+        waiting[left] = first + n
+        left += words[2, n] >= SHORT
+    for w in range(left):
         start, length = extent(strings, entries[waiting[w]])
         keys[waiting[w]] = key_of(owner, strings.data + start, length)
 
@@ -187,13 +197,15 @@ def _look_up(table: Table, out: Found, missed: int, first: int, count: int) -> i
         prefetch(table.places, 2 * (keys[first + n] & (len(table.places) - 1)))
     if not _probe_together(table.places, entries, keys, waiting, count, found):
         return missed
+    unknown = missed
     for n in range(count):
-        entry, key = entries[first + n], keys[first + n]
-        if table.hashed:
-            shared = bucket(key, table.hashed, table.buckets)
-            found[entry] = shared if found[entry] < 0 else found[entry]
-        entries[missed], keys[missed] = entry, key
-        missed += found[entry] < 0
+        entry = entries[first + n]
+        entries[unknown], keys[unknown] = entry, keys[first + n]
+        unknown += found[entry] < 0
+    if not table.hashed:
+        return unknown
+    for u in range(missed, unknown):
+        found[entries[u]] = bucket(keys[u], table.hashed, table.buckets)
     return missed
 
 

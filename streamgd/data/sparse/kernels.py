@@ -1,4 +1,4 @@
-"""Kernels that find the labels and entries of lines, and that gather these into columns."""
+"""Kernels that find the labels and entries of lines."""
 
 import math
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class Found(NamedTuple):
     groups: Array
     entries: Entries
     counts: Array
-    """Of rows, groups and entries."""
+    """Of rows and of groups."""
 
 
 @helper
@@ -94,7 +94,7 @@ def _close_group(out: Found, group: int, row: int, first: int, entry: int) -> No
 
 
 @helper
-def _copy(source: int, length: int, destination: int) -> None:
+def copy_bytes(source: int, length: int, destination: int) -> None:
     """It takes up to sixteen bytes too many, which spares most names a loop."""
     done = 0
     while True:
@@ -108,7 +108,7 @@ def _copy(source: int, length: int, destination: int) -> None:
 @helper
 def _add_entry(out: Entries, entry: int, name: int, length: int, value: float) -> int:
     """Given the address of its name. Returns the number of the next entry. A zero takes no room."""
-    _copy(name, length, out.names.ctypes.data + out.offsets[entry])
+    copy_bytes(name, length, out.names.ctypes.data + out.offsets[entry])
     out.offsets[entry + 1] = out.offsets[entry] + length
     out.values[entry] = value
     return entry + (value != 0)
@@ -167,7 +167,6 @@ def scan_libsvm(text: Text, out: Found) -> None:
             row += 1
         p = after_blanks(text, next_break(text, p) + 1)
     out.counts[0] = out.counts[1] = row
-    out.counts[2] = entry
 
 
 @helper
@@ -256,25 +255,9 @@ def scan_vowpal(text: Text, out: Found) -> None:
         p = after_blanks(text, next_break(text, p) + 1)
     out.counts[0] = row
     out.counts[1] = group
-    out.counts[2] = entry
 
 
 @kernel
 def copy_spans(text: Text, starts: Array, offsets: Array, out: Array) -> None:
     for n in range(len(starts)):
-        _copy(text.start + starts[n], offsets[n + 1] - offsets[n], out.ctypes.data + offsets[n])
-
-
-@kernel
-def collect(entries: Entries, firsts: Array, ends: Array, out: Entries) -> None:
-    """Put these stretches of the entries one after another."""
-    done = place = 0
-    for g in range(len(firsts)):
-        first, start = firsts[g], entries.offsets[firsts[g]]
-        size = entries.offsets[ends[g]] - start
-        _copy(entries.names.ctypes.data + start, size, out.names.ctypes.data + place)
-        for n in range(ends[g] - first):
-            out.offsets[done + n + 1] = entries.offsets[first + n + 1] - start + place
-            out.values[done + n] = entries.values[first + n]
-        done += ends[g] - first
-        place += size
+        copy_bytes(text.start + starts[n], offsets[n + 1] - offsets[n], out.ctypes.data + offsets[n])

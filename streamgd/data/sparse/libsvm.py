@@ -26,7 +26,7 @@ class LibsvmReader(SparseReader):
         lines = self.scanned(chunk.data)
         columns = {
             LABELS: lines.labels,
-            FEATURES: lambda: Cells(lines.entries(np.arange(lines.count))),
+            FEATURES: lambda: Cells(lines.entries(np.zeros(lines.count, np.int32), 1)[0]),
             "qid": lambda: Cells(text.spelt(arrow.from_floats(lines.numbers[:, SECOND]))),
             "comment": lines.notes,
         }

@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, maps_of, strings_in
+from streamgd.arrays import Array, from_numpy, strings_in
 from streamgd.buffers import pooled
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk
@@ -18,7 +18,8 @@ from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault
 from streamgd.data.sparse import kernels
-from streamgd.data.sparse.kernels import AT, END, FAULT, FIRST, LABEL, LINE, NOTE, ROW, TARGET, Entries, Found
+from streamgd.data.sparse.groups import as_columns, coded_names, room_for
+from streamgd.data.sparse.kernels import AT, END, FAULT, LABEL, LINE, NAME, NAME_END, NOTE, TARGET, Found
 from streamgd.data.sparse.words import PADDING, Text, surveyed
 from streamgd.data.storage import File
 from streamgd.data.values import arrow, text
@@ -27,12 +28,6 @@ LABELS, FEATURES = "label", "features"
 SKIP = "Correct it, or pass --on-bad-rows skip."
 _LONGEST_NUMBER = 10  # digits, of the name that an entry gets if it has none
 Scan = Callable[[Text, Found], object]
-
-
-def _room_for(count: int, size: int) -> Entries:
-    entries = Entries(pooled((count + 1,), np.int32), pooled((size + PADDING,), np.uint8), pooled((count,)))
-    entries.offsets[0] = 0
-    return entries
 
 
 class Lines:
@@ -44,25 +39,25 @@ class Lines:
             rows=np.empty((breaks, kernels.NOTE_END + 1), np.int32),
             numbers=np.empty((breaks, kernels.THIRD + 1)),
             groups=np.empty((breaks + bars, END + 1), np.int32),
-            entries=_room_for(stops, len(data) + _LONGEST_NUMBER * colons),
-            counts=np.zeros(3, np.int64),
+            entries=room_for(stops, len(data) + _LONGEST_NUMBER * colons),
+            counts=np.zeros(2, np.int64),
         )
         scan(self._text, self._found)
-        self.count, groups, self._entry_count = self._found.counts.tolist()
+        self.count, groups = self._found.counts.tolist()
         self.rows = self._found.rows[: self.count]
         self.numbers = self._found.numbers[: self.count]
         self.groups = self._found.groups[:groups]
 
-    def spans(self, table: Array, field: int) -> pa.Array:
-        """The bytes between a field of the rows or groups and the next field."""
-        starts = np.ascontiguousarray(table[:, field])
-        offsets = np.append(0, np.cumsum(table[:, field + 1] - starts))
+    def _spans(self, field: int) -> pa.Array:
+        """The bytes between a field of the rows and the next field."""
+        starts = np.ascontiguousarray(self.rows[:, field])
+        offsets = np.append(0, np.cumsum(self.rows[:, field + 1] - starts))
         out = pooled((int(offsets[-1]) + PADDING,), np.uint8)
         kernels.copy_spans(self._text, starts, offsets, out)
         return strings_in(out[: offsets[-1]], offsets[1:]).view(pa.binary())
 
     def _words(self, field: int) -> Cells:
-        words = arrow.without(self.spans(self.rows, field), self.rows[:, field] == self.rows[:, field + 1])
+        words = arrow.without(self._spans(field), self.rows[:, field] == self.rows[:, field + 1])
         return Cells(words, written=True, decimal=".")
 
     def labels(self) -> Cells:
@@ -75,15 +70,14 @@ class Lines:
     def notes(self) -> Cells:
         return self._words(NOTE)
 
-    def entries(self, groups: Array) -> pa.Array:
-        """These groups as a sparse column."""
-        firsts, ends, entries = self.groups[groups, FIRST], self.groups[groups, END], self._found.entries
-        starts = np.append(0, np.bincount(self.groups[groups, ROW], ends - firsts, self.count).cumsum())
-        if (count := int(starts[-1])) < self._entry_count:
-            every, entries = entries, _room_for(count, int((entries.offsets[ends] - entries.offsets[firsts]).sum()))
-            kernels.collect(every, firsts, ends, entries)
-        buffers = [None, pa.py_buffer(entries.offsets), pa.py_buffer(entries.names[: entries.offsets[count]])]
-        return maps_of(starts, pa.Array.from_buffers(pa.string(), count, buffers), entries.values[:count])
+    def namespaces(self) -> tuple[list[bytes], Array]:
+        """Those that the groups have, and which of them each has."""
+        firsts, codes = coded_names(self._text, self.groups)
+        return [self.data[start:end] for start, end in self.groups[firsts, NAME : NAME_END + 1].tolist()], codes
+
+    def entries(self, columns: Array, count: int) -> list[pa.Array]:
+        """So many sparse columns, given the one that each group goes to. One past the last is left out."""
+        return as_columns(self._found.entries, self.groups, columns, count, self.count)
 
     def word(self, row: int) -> str:
         """The word at which a row went wrong."""

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
+from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of
 from streamgd.data.csv.records import Chunk
 from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.sparse import kernels
-from streamgd.data.sparse.kernels import END, FAULT, FIRST, NAME, OTHER_LABEL, SECOND, TARGET, THIRD
+from streamgd.data.sparse.kernels import END, FAULT, FIRST, OTHER_LABEL, SECOND, TARGET, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
 from streamgd.data.storage import File
 from streamgd.data.values import arrow
@@ -102,12 +102,10 @@ class VowpalReader(SparseReader):
         places = {name: n for n, name in enumerate(wanted)}
         unwanted = len(wanted)
         rest = [unwanted if folded(name) in self._ignored else places.get(OTHERS, unwanted) for name in names]
-        columns = np.array([places.get(*pair) for pair in zip(names, rest, strict=True)], np.min_scalar_type(unwanted))
-        columns = columns[codes]
-        ends = np.cumsum(np.bincount(columns, minlength=unwanted + 1))
-        for name, groups in zip(wanted, np.split(np.argsort(columns, kind="stable"), ends), strict=False):
-            entries = lines.entries(groups)
-            if name == OTHERS and len(groups):
+        columns = np.array([places.get(*pair) for pair in zip(names, rest, strict=True)], np.int32).take(codes)
+        for name, entries in zip(wanted, lines.entries(columns, len(wanted)), strict=True):
+            if name == OTHERS and len(entries.keys):
+                groups = np.flatnonzero(columns == places[OTHERS])
                 owners = np.repeat(codes[groups], lines.groups[groups, END] - lines.groups[groups, FIRST])
                 entries = _prefixed(entries, from_strings(names).take(from_numpy(owners)))
             yield name, Cells(entries)
@@ -125,10 +123,10 @@ def _other_label(line: str) -> str | None:
 
 def _namespaces(lines: Lines) -> tuple[list[str], Array]:
     """The names of the columns that these lines have, and which of them each group belongs to."""
-    coded = lines.spans(lines.groups, NAME).dictionary_encode()
-    names = [name.decode(errors="replace") or FEATURES for name in coded.dictionary.to_pylist()]
+    spelt, codes = lines.namespaces()
+    names = [name.decode(errors="replace") or FEATURES for name in spelt]
     taken = (LABELS, IMPORTANCE, INITIAL, TAG)
-    return [f"|{name}" if name.casefold() in taken else name for name in names], to_numpy(coded.indices)
+    return [f"|{name}" if name.casefold() in taken else name for name in names], codes
 
 
 def _prefixed(entries: pa.Array, namespaces: pa.Array) -> pa.Array:
