@@ -13,7 +13,7 @@ PADDING = 128
 """So many line breaks follow a text, so that every loop stops and names can be copied many bytes at a time."""
 TAB, LF, CR, SPACE, HASH, QUOTE, PLUS, COMMA, MINUS, DOT, ZERO, COLON, SMALL_E, BAR = b"\t\n\r #'+,-.0:e|"
 _TENS = np.array([float(f"1e{power}") for power in range(310)])
-_MOST_DIGITS = 10**17
+_MOST_DIGITS = 18  # that an integer holds
 _SURE_BITS = 56  # of a word that is read at any bit
 
 
@@ -140,6 +140,26 @@ def _exponent(text: Text, p: int) -> tuple[int, int]:
 
 
 @helper
+def _with_digits(text: Text, p: int, number: int) -> tuple[int, int]:
+    """The number with the digits from here on appended, and where they end. It may overflow."""
+    while is_digit(byte_at(text, p)):
+        number = 10 * number + byte_at(text, p) - ZERO
+        p += 1
+    return number, p
+
+
+@helper
+def _leading_digits(text: Text, start: int, end: int, whole: int) -> tuple[int, int]:
+    """Of a long number with so many digits before its point: those that count, and their power of ten."""
+    number, power = 0, whole
+    for p in range(start, end):
+        if number < 10 ** (_MOST_DIGITS - 1) and byte_at(text, p) != DOT:
+            number = 10 * number + byte_at(text, p) - ZERO
+            power -= 1
+    return number, power
+
+
+@helper
 def number_at(text: Text, p: int, mark: int) -> tuple[float, int]:
     """The rest of a word as a finite number, or NaN, and where the number ends.
 
@@ -147,23 +167,16 @@ def number_at(text: Text, p: int, mark: int) -> tuple[float, int]:
     """
     sign = byte_at(text, p)
     p += (sign == MINUS) | (sign == PLUS)
-    first, digits, power = p, 0, 0
-    while is_digit(byte_at(text, p)):
-        if digits < _MOST_DIGITS:
-            digits = 10 * digits + byte_at(text, p) - ZERO
-        else:
-            power += 1
-        p += 1
-    if byte_at(text, p) == DOT:
-        p += 1
-        first += 1
-        while is_digit(byte_at(text, p)):
-            if digits < _MOST_DIGITS:
-                digits = 10 * digits + byte_at(text, p) - ZERO
-                power -= 1
-            p += 1
-    if p == first:
+    first = p
+    digits, p = _with_digits(text, p, 0)
+    whole, point = p - first, byte_at(text, p) == DOT
+    digits, p = _with_digits(text, p + point, digits)
+    count = p - first - point
+    if not count:
         return math.nan, p
+    power = whole - count
+    if count > _MOST_DIGITS:
+        digits, power = _leading_digits(text, first, p, whole)
     exponent, p = _exponent(text, p)
     power += exponent
     factor = _TENS[min(abs(power), len(_TENS) - 1)]

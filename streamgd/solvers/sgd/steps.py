@@ -244,12 +244,15 @@ def _look_ahead(batch: Batch, order: Array, n: int, sparse: Array) -> None:
             prefetch(levels, i * levels.shape[1] + j)
         fetch(sparse, levels, order[n + AHEAD], 0, sparse.shape[1] * sparse.shape[2])
         if len(batch.sparse.starts):
-            _fetch_entries(batch.sparse, order[n + 1], order[n + 2], sparse)
+            prefetch(batch.sparse.starts, i)
+            _fetch_entries(
+                batch.sparse, order[n + (AHEAD // 2 if sparse.shape[1] == 1 else 1)], order[n + AHEAD], sparse
+            )
 
 
 @helper
 def _fetch_entries(rows: Sparse, following: int, later: int, weights: Array) -> None:
-    """Start loading the weights of the following row, and the entries of a later one."""
+    """Start loading the weights of a following row, and the entries of a later one."""
     for entry in range(rows.starts[later], rows.starts[later + 1] + 7, 8):
         prefetch(rows.indices, entry)
         prefetch(rows.values, entry)
