@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import compress, filterfalse
 from numbers import Real
 from typing import Any, NamedTuple
@@ -84,9 +85,11 @@ def _from_data_frame(table: Any) -> Frame:
     taken = set(map(folded, names)) if any(table.index.names) else set()
     levels = [name for name in table.index.names if name and isinstance(name, str) and folded(name) not in taken]
 
+    series = cache(lambda: [own for _, own in table.items()])  # in a third of the time that `iloc` takes
+
     def column(position: int) -> Cells:
         if position < len(names):
-            return _from_pandas(table.iloc[:, position])
+            return _from_pandas(series()[position])
         return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
 
     return Frame([*names, *levels], len(table), column, tuple(levels))

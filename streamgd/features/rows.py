@@ -91,7 +91,7 @@ class Rows:
     @property
     def most_shared(self) -> int:
         """A row with no more of the columns is from a sparse stream, where a column for each key would cost dearly."""
-        if not self.known:
+        if not (self.known or self.encoder.sparse):
             return -1
         return len(self.known) // 2 if len(self.known) < _MOST_COLUMNS else len(self.known)
 
@@ -150,6 +150,13 @@ class Rows:
             if abs(value) > LARGEST:
                 raise too_large(self.encoder.name_of(TARGET + 1 + place), value)
         return row
+
+    def are_bags(self, x: Row, second: Parsed) -> bool:
+        """Whether a stream's second row shows that the first one's keys were words or the like, and no columns."""
+        plain = all(column.kind in ("number", "boolean") for column in [*self.known.values(), *second.columns])
+        shared = sum(name in self.known for name in self.names_of(x))
+        new = sum(not isinstance(value, str) for value in second.event.keys.values())
+        return plain and 2 * shared < len(self.known) and new >= max(2, len(self.known) / 10)
 
     def _is_late_key(self, value: Any) -> bool:
         """Whether the model may have learned a key with this value, though it is not among the known ones."""

@@ -16,13 +16,13 @@ from streamgd.arrays import Array, entries_in, from_numpy, validity
 from streamgd.batch import Batch
 from streamgd.engine.reading import placed
 from streamgd.errors import DataError, UsageError
-from streamgd.features.encoder import free_name
+from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.numbers import floats
 from streamgd.features.rows import Row, Rows, as_dict
 from streamgd.features.target import quoted
 from streamgd.features.terms.term import Term
-from streamgd.features.walker import Walk, Walker
-from streamgd.features.walking import HAD_STRAYS
+from streamgd.features.walk.kernel import HAD_STRAYS
+from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
 from streamgd.interval import Interval
 from streamgd.jit import Bound
@@ -74,6 +74,8 @@ class Learner:
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
+        self._first_event: tuple[Row, Any, float] | None = None
+        """While it is all that the model has learned."""
         if state.has_learned:
             state.outcome = state.fitted().outcome
         self._reshaped()
@@ -235,6 +237,10 @@ class Learner:
         labels, code = tables.coded(target, y, self._rows)
         if not weight:
             return 1
+        first, self._first_event = self._first_event, None if state.has_learned else (dict(x), y, w)
+        if first and state.rows_seen == 1 and self._rows.are_bags(x, row):
+            self._start_again_with_keys(*first)
+            return self._learn_parsed(x, y, w)
         if new_label := labels is not target.labels and bool(labels):
             replace(target, labels=labels).positive_position()  # it may refuse the labels
         online = self._resume() if state.has_learned else None
@@ -249,8 +255,7 @@ class Learner:
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
                 self._forget_calls()
-                least = _LEAST_SPARE // len(self._margins) * bool(encoder.named)
-                spare = max(len(encoder.vocabulary.names), least, 1)
+                spare = self._spare()
                 self._room = size + spare + batch.width  # for the flags of what goes missing
                 self._learning = online.learning(self._rows.batch, self._room)
                 if self._learning:
@@ -259,6 +264,21 @@ class Learner:
                 return self._learning.run()
         self._absorb(batch)
         return 1
+
+    def _start_again_with_keys(self, x: Row, y: Any, w: float) -> None:
+        """As columns, a first bag's words would be missing from most rows, and their effects would lie in the flags."""
+        old = self._state
+        encoder = Encoder(old.encoder.target, offset=old.encoder.offset)
+        self._state, self._online = State(old.settings, encoder, old.results), None
+        self._state.add_terms([self._rows.keys], [])
+        self._reshaped()
+        self._learn_parsed(x, y, w)
+
+    def _spare(self) -> int:
+        """How many further feature indices to make room for. To make more takes as long as a thousand events."""
+        encoder = self._state.encoder
+        names, least = len(encoder.vocabulary.names), _LEAST_SPARE // len(self._margins) * bool(encoder.named)
+        return max(1, least, names, min(4 * names, 16 * least))
 
     def _add_terms(self, terms: list[Term], first: dict[str, Any]) -> None:
         """`first` has the first values of their columns."""

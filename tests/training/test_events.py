@@ -16,7 +16,7 @@ import pytest
 import streamgd
 from streamgd.features import vocabulary
 from streamgd.features.lookup import Budget
-from streamgd.features.walker import Walker
+from streamgd.features.walk.walker import Walker
 from streamgd.training import saving
 
 

@@ -112,7 +112,7 @@ def test_sparse_dicts_cost_their_own_keys_and_score_from_tables_too():
     for _ in range(3000):
         words = rng.choice(60, 4, replace=False)
         model.learn_one({f"w{n}": 1.0 for n in words}, bool((words < 10).any()))
-    assert len(model.summary()["columns"]) == 4
+    assert model.summary()["columns"] == []
     good, bad = ({f"w{n}": 1.0 for n in range(first, first + 4)} for first in (4, 20))
     assert (model.predict_one(good), model.predict_one(bad)) == (True, False)
     assert model.margin_many(pd.DataFrame([good, bad]))[:, 0] == pytest.approx(
@@ -160,6 +160,15 @@ def test_a_wild_value_among_the_first_rows_does_no_harm(place, column):
     many.learn_many({"x": values[0]}, values[1])
     assert many.coefficients == one.coefficients == pytest.approx({"x": 3}, abs=0.01)
     assert one.summary()["wild"] == 1
+
+
+def test_the_words_of_a_first_bag_are_like_all_others():
+    rng = np.random.default_rng(0)
+    bags = [{f"w{n}": 1 for n in rng.choice(30, 4 + row % 3, replace=False)} for row in range(400)]
+    model = streamgd.Model()
+    for bag in bags:
+        model.learn_one(bag, 1 + sum(int(word[1:]) for word in bag))
+    assert model.coefficients == pytest.approx({f"w{n}": n for n in range(30)}, abs=1e-4)
 
 
 def test_dates_and_sparse_text_in_rows_that_lack_most_columns():

@@ -1,4 +1,4 @@
-"""The arguments of the kernel in `walking`, from a model's terms."""
+"""The arguments of the kernel, from a model's terms."""
 
 import math
 from collections import Counter, OrderedDict, defaultdict
@@ -9,13 +9,15 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.buffers import grown, zeros
-from streamgd.features import walking
 from streamgd.features.rows import Rows
 from streamgd.features.terms.keys import MOST_KEYS
 from streamgd.features.terms.term import Formula, NamedTerm
 from streamgd.features.vocabulary import seed_of
-from streamgd.features.walking import CASED_LEVEL, FOREIGN, LEVEL, NO_KEY, NUMBER, OTHER, READ, STRAY
-from streamgd.jit import Bound
+from streamgd.features.walk import parts
+from streamgd.features.walk.kernel import walk
+from streamgd.features.walk.parts import CASED_LEVEL, FOREIGN, LEVEL, NO_KEY, NUMBER, OTHER, READ, STRAY
+from streamgd.features.walk.recent import carry_over
+from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api
 from streamgd.schema import Column
@@ -40,7 +42,7 @@ class Walker:
         self._readers = [read for c in self._columns for read in (self._reader(c), rows.values.lowered_level)]
         self._readers.append(rows.values.level)
         self._places: dict[Any, int] = {}
-        self._recent = np.zeros(0, walking.RECENT)
+        self._recent = np.zeros(0, parts.RECENT)
         self._kept: dict[bool, object] = {}
         self._walks = all(self._formulas.values()) and encoder.offset not in self._numbers
         self.meet([*rows.settings.text, *filter(None, rows.foreign), *rows.known])
@@ -93,9 +95,9 @@ class Walker:
         if plan.takes_keys:
             rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
         if len(self._recent) < (wanted := len(rows.keys.moments) + 8 * len(self._columns)):
-            met, self._recent = self._recent, zeros((1 << wanted.bit_length(),), walking.RECENT)
-            walking.carry_over(met, self._recent)
-        objects = walking.Objects(
+            met, self._recent = self._recent, zeros((1 << wanted.bit_length(),), parts.RECENT)
+            carry_over(met, self._recent)
+        objects = parts.Objects(
             places=id(self._places),
             readers=id(self._readers),
             known=id(rows.keys.known),
@@ -108,42 +110,40 @@ class Walker:
             number_types=np.array([*map(id, _NUMBERS)]),
         )
         batch = rows.batch
-        row = walking.Row(*(array.ctypes.data for array in (batch.values, batch.levels, *batch.sparse)))
+        row = parts.Row(*(address(array) for array in (batch.values, batch.levels, *batch.sparse)))
         most_keys = len(batch.sparse.indices)
         words, scratch = np.zeros(4, np.int64), np.zeros(_TEXT_BYTES + most_keys * _BYTES_OF_A_NAME, np.uint8)
-        room = walking.Room(
+        room = parts.Room(
             numbers=np.zeros(len(plan.absent)),
             present=np.zeros(len(plan.absent), np.int64),
             texts=np.zeros((2 * len(plan.absent), 2), np.int64),
-            entries=np.zeros(len(encoder.factors) + max(1, most_keys), walking.ENTRY),
-            tally=np.zeros(1, walking.TALLY),
-            words=words.ctypes.data,
-            text=scratch.ctypes.data,
+            entries=np.zeros(len(encoder.factors) + max(1, most_keys), parts.ENTRY),
+            tally=np.zeros(1, parts.TALLY),
+            words=address(words),
+            text=address(scratch),
             text_size=len(scratch),
         )
         self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
-        keys = walking.Keys(rows.keys.moments, self._recent)
-        return as_builtin(
-            walking.walk.bound(walking.Walk(0, api(), objects, plan, row, room, keys, store), then.address)
-        )
+        keys = parts.Keys(rows.keys.moments, self._recent)
+        return as_builtin(walk.bound(parts.Walk(0, api(), objects, plan, row, room, keys, store), then.address))
 
     def _reader(self, column: Column) -> Any:
         return self._rows.values.level if column.kind == "text" else self._rows.values.reader(column)
 
-    def _plan(self, learning: bool, most_names: int) -> walking.Plan:
+    def _plan(self, learning: bool, most_names: int) -> parts.Plan:
         rows, encoder = self._rows, self._rows.encoder
         kinds = np.array([_KINDS[column.kind] for column in self._columns])
-        owners = np.array([self._owner(term, kinds) for term in (*encoder.factors, rows.keys)], walking.OWNER)
+        owners = np.array([self._owner(term, kinds) for term in (*encoder.factors, rows.keys)], parts.OWNER)
         zero = 0.0 in rows.values.marks
         absent = [0.0 if rows.sparse and c.kind == "number" and not zero else math.nan for c in encoder.columns]
         products = [self._product(self._formulas[id(term)]) for term in (*encoder.dense, *encoder.multiplied)]
-        return walking.Plan(
+        return parts.Plan(
             learning=learning,
             kinds=kinds,
             absent=np.array([*absent, math.nan if encoder.offset else 0.0, 1.0]),
             marks=np.array([mark for mark in rows.values.marks if isinstance(mark, float)], float),
             least_target=-math.inf if encoder.target.least is None else float(encoder.target.least),
-            products=np.array(products, walking.PRODUCT),
+            products=np.array(products, parts.PRODUCT),
             flags=encoder.flags,
             owners=owners,
             meets_keys=self._meets_keys,
@@ -156,8 +156,8 @@ class Walker:
 
     def _product(self, formula: Formula | None) -> tuple[Any, ...]:
         assert formula
-        parts = [(self._numbers[name], math.nan if fill is None else fill) for name, fill in formula.numbers]
-        columns, fills = zip(*parts, *[(len(self._columns), 1.0)] * (2 - len(parts)), strict=True)
+        factors = [(self._numbers[name], math.nan if fill is None else fill) for name, fill in formula.numbers]
+        columns, fills = zip(*factors, *[(len(self._columns), 1.0)] * (2 - len(factors)), strict=True)
         return columns, fills, formula.scale
 
     def _owner(self, term: NamedTerm, kinds: Array) -> tuple[Any, ...]:
