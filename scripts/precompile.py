@@ -64,6 +64,16 @@ def commands(jobs: list[str]) -> None:
                     sys.exit(f"streamgd {line} has failed")
 
 
+def sparse_files() -> None:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        rows = list(enumerate(table()["x"].to_pylist()))
+        Path("rows.vw").write_text("".join(f"{n % 2} 'n{n}|a x:{x} |b w{n % 500}\n" for n, x in rows))
+        Path("rows.svm").write_text("".join(f"{n % 2} 1:{x} {2 + n % 500}:1\n" for n, x in rows))
+        for name in ("rows.vw", "rows.svm"):
+            if run(f"train {name} --model m --quiet --target label".split()):
+                sys.exit(f"streamgd train {name} has failed")
+
+
 def events() -> None:
     for target, rule in itertools.product(("y", "yes", "kind"), ("newton", "adaptive")):
         model = streamgd.Model(rule=rule)
@@ -77,6 +87,7 @@ def events() -> None:
 if __name__ == "__main__":
     with ProcessPoolExecutor(min(allowed_cores(), len(JOBS))) as pool:
         list(pool.map(commands, JOBS))
+    sparse_files()
     events()
     from streamgd.jit.cache import ship
 

@@ -31,19 +31,41 @@ def ahead(
 ) -> Generator[R, None, None]:
     """`map`, with a few results always in the making. An error comes in its place in the order.
 
+    The caller's thread is one of the `threads`: while it waits for a result, it works on a later item.
     With `background`, a thread of its own draws the items, and `idle` is called while they keep us waiting.
     """
-    depth, pool = depth or min(max(3, threads + 1), MOST_AHEAD), ThreadPoolExecutor(threads, "streamgd")
-    futures = (pool.submit(function, item) for item in items)
+    depth = depth or min(max(3, threads + 1), MOST_AHEAD)
+    pool, untaken = ThreadPoolExecutor(max(1, threads - 1), "streamgd"), deque[tuple[T, Future[R]]]()
+
+    def work() -> bool:
+        try:
+            item, future = untaken.popleft()
+        except IndexError:
+            return False
+        try:
+            future.set_result(function(item))
+        except Exception as error:
+            future.set_exception(error)
+        return True
+
+    def offered(item: T) -> Future[R]:
+        untaken.append((item, future := Future[R]()))
+        pool.submit(work)
+        return future
+
+    futures = map(offered, items)
     started = _drawn_by_thread(futures, depth, idle) if background else _drawn_here(futures, depth)
     try:
         for future in started:
+            while threads > 1 and not future.done() and work():
+                pass
             result = future.result()
             del future  # it would hold the result for as long again
             yield result
             del result
     finally:
         started.close()
+        untaken.clear()
         pool.shutdown(wait=False, cancel_futures=True)
 
 

@@ -1,11 +1,10 @@
 """Arrow IPC files and streams, which include Feather. A cursor holds a record batch's number and a row in it."""
 
 import os
+import struct
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import count, takewhile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -33,15 +32,26 @@ class Slice(NamedTuple):
     span: tuple[float, float]
 
 
-def _is_joined(path: Path) -> bool:
+def _is_joined(stream: Any) -> bool:
     """By `cat`. The last file's footer then fits the first file's rows, if the two are laid out alike."""
-    with suppress(pa.ArrowInvalid, OSError), pa.memory_map(os.fsencode(path)) as file:
-        footer = int.from_bytes(file.read_at(4, file.size() - 10), "little")
-        file.seek(8)
-        for _ in pa.ipc.MessageReader.open_stream(file):  # mapped, so that their bodies are not read
-            pass
-        return bool(file.read_at(12, file.tell() + footer + 4) == b"ARROW1ARROW1")
-    return False
+
+    def numbers(layout: str, at: int) -> tuple[int, ...]:
+        return struct.unpack_from(f"<{layout}", footer, at)
+
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(size - 10)
+    length = int.from_bytes(stream.read(4), "little")
+    stream.seek(size - 10 - length)
+    footer = stream.read(length)
+    # The footer is a flatbuffer, which pyarrow has verified. Its fourth field says where each record batch lies.
+    [table] = numbers("I", 0)
+    fields = table - numbers("i", table)[0]
+    if numbers("H", fields)[0] < 12 or not (field := numbers("H", fields + 10)[0]):
+        return False
+    blocks = table + field + numbers("I", table + field)[0]
+    end = max((sum(numbers("qi4xq", blocks + 4 + 24 * n)) for n in range(numbers("I", blocks)[0])), default=size)
+    stream.seek(min(size, end + length))
+    return b"ARROW1ARROW1" in stream.read(64)
 
 
 class IpcReader(Reader):
@@ -59,12 +69,12 @@ class IpcReader(Reader):
                 file.allow_seeking()
             with file.open() as stream:
                 reader = pa.ipc.open_file(stream) if seekable else pa.ipc.open_stream(stream)
+                if seekable and _is_joined(stream):
+                    raise DataError(f"{self.name} is several Arrow files joined together. Give them apart.")
             self.names = reader.schema.names
         if any(map(sparse.fits, reader.schema.types)):
             options = options.for_sparse_columns()
         if seekable:
-            if (path := file.local_path()) and _is_joined(path):
-                raise DataError(f"{self.name} is several Arrow files joined together. Give them apart.")
             self.batches = reader.num_record_batches
             self.joined = rows_in(options.block_bytes, (file.size or 0) / (self.batches or 1), MOST_JOINED)
         check_width(self.name, len(self.names))

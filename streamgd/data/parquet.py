@@ -28,7 +28,7 @@ from streamgd.data.reader import (
     even_size,
     rows_in,
 )
-from streamgd.data.relay import Batches, Strand, between, side_by_side
+from streamgd.data.relay import Batches, Strand, between, side_by_side, taken
 from streamgd.data.storage import File, reading
 from streamgd.data.values import arrow, sparse
 from streamgd.data.values.vectors import WIDE
@@ -40,6 +40,8 @@ PREFETCH_BYTES = 128 << 20
 SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 """How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
 MAX_DICTIONARY_BYTES = 8 << 20
+SHORT_ROWS, COLUMNS_AT_ONCE = 4096, 256
+"""pyarrow takes some 80 kB for each column that it is reading. So a short, wide row group is read a part at a time."""
 _LONG_TEXT = 40  # bytes
 _TEXT_GROWTH = 7
 MAX_STATISTICS = 20_000
@@ -161,7 +163,7 @@ class ParquetReader(Reader):
         strands = [Strand(between(self._batches(share, group, size, whole_group=True), cuts)) for share in shares]
         pieces = []
         for number, (first, after) in enumerate(pairwise(cuts)):
-            pieces.append(self._piece(start, after - first, partial(side_by_side, strands, number)))
+            pieces.append(self._piece(start, after - first, partial(taken, strands, number)))
             start = pieces[-1].end
         return pieces
 
@@ -195,14 +197,18 @@ class ParquetReader(Reader):
         )
 
     def _batches(self, wanted: Wanted, group: int, size: int, whole_group: bool) -> Batches:
-        """Of at most this size: pyarrow also ends a batch where a dictionary does."""
+        """Of about this size. pyarrow also ends a batch where a dictionary does."""
         small = self.metadata.row_group(group).total_byte_size <= PREFETCH_BYTES
         prefetch = self.file.filesystem is not None and whole_group and small
         coded = [name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)]
+        names, short = list(wanted), self._group_rows(group) <= SHORT_ROWS
         with self.file.open() as stream:
-            yield from self._opened(stream, prefetch, coded).iter_batches(
-                size, [group], list(wanted), use_threads=False
-            )
+            parquet = self._opened(stream, prefetch, coded)
+            if short and small and len(names) > COLUMNS_AT_ONCE:
+                parts = (names[n : n + COLUMNS_AT_ONCE] for n in range(0, len(names), COLUMNS_AT_ONCE))
+                yield side_by_side([arrow.as_batch(parquet.read_row_group(group, part, False)) for part in parts])
+            else:
+                yield from parquet.iter_batches(size, [group], names, use_threads=False)
 
     def _is_coded(self, name: str, group: int) -> bool:
         """Text stored as a dictionary. In a large chunk that outgrew it, pyarrow's copy would keep growing."""

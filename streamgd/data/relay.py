@@ -43,6 +43,10 @@ class Strand:
         self._failure: Exception | None = None
         self._lock = threading.Lock()
 
+    @property
+    def busy(self) -> bool:
+        return self._lock.locked()
+
     def take(self, number: int) -> pa.RecordBatch:
         with self._lock:
             while len(self._made) <= number:
@@ -56,8 +60,17 @@ class Strand:
             return batch
 
 
-def side_by_side(strands: Sequence[Strand], number: int) -> pa.RecordBatch:
-    batches = [strand.take(number) for strand in strands]
+def taken(strands: Sequence[Strand], number: int) -> pa.RecordBatch:
+    """That batch of all strands. Those that no other thread is in go first."""
+    left, batches = list(strands), {}
+    while left:
+        strand = min(left, key=lambda strand: strand.busy)
+        left.remove(strand)
+        batches[strand] = strand.take(number)
+    return side_by_side([batches[strand] for strand in strands])
+
+
+def side_by_side(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
     columns = [column for batch in batches for column in batch.columns]

@@ -1,9 +1,10 @@
 """A look at the data before it is read: the kinds of its columns, and how its dates are written."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,8 @@ LOOKAHEAD_PARTS = 1_000
 MOST_HOLDERS = 64
 """How many files may be added to a sample for the columns that only they have."""
 MOST_PAIRS = 1 << 22
+
+T = TypeVar("T")
 
 
 class Sampler:
@@ -69,28 +72,29 @@ class Sampler:
         if sizes is None or (sum(sizes) <= WHOLE_BYTES and len(sizes) <= WHOLE_PARTS):
             head, complete = self._head(wanted, WHOLE_BYTES)
             if complete:
-                return [(piece, piece.read()) for piece in head], True, True
+                return list(self._each(_with_rows, head)), True, True
         pieces = list(self._spread(wanted))
         if len(pieces) > 1:
-            return list(zip(pieces, self._read(pieces), strict=True)), False, len(pieces) >= PROBES // 2
+            return list(self._each(_with_rows, pieces)), False, len(pieces) >= PROBES // 2
         runs, rows = [], 0
         for piece in head or self._head(wanted, WHOLE_BYTES // 2)[0]:
             if rows < HEAD_ROWS:
-                runs.append((piece, piece.read()))
+                runs.append(_with_rows(piece))
                 rows += runs[-1][1].rows
         return runs, False, False
 
-    def _read(self, pieces: list[Piece]) -> Iterator[Raw]:
-        return ahead(lambda piece: piece.read(), pieces, pa.cpu_count(), background=False)
+    def _each(self, look: Callable[[Piece], T], pieces: Iterable[Piece]) -> Iterator[T]:
+        """On all cores, unless reading ahead could mean waiting for a stream."""
+        return ahead(look, pieces, pa.cpu_count(), background=False) if self._parts.sizes else map(look, pieces)
 
     def _head(self, wanted: Wanted, size: int) -> tuple[list[Piece], bool]:
         """The first pieces, and whether they are all."""
         head: list[Piece] = []
-        for piece in self._parts.pieces(wanted):
+        for piece, own in self._each(lambda piece: (piece, piece.size()), self._parts.pieces(wanted)):
             if size < 0 or piece.start.file >= WHOLE_PARTS:
                 return head, False
             head.append(piece)
-            size -= piece.size()
+            size -= own
             if size < 0 and piece.end.file == piece.start.file:
                 return head, False
         return head, True
@@ -183,6 +187,10 @@ class Sampler:
             more = self._parts[index].ranges(list(ranges)) if ranges else {}
             ranges = {n: (min(ranges[n][0], low), max(ranges[n][1], high)) for n, (low, high) in more.items()}
         return ranges
+
+
+def _with_rows(piece: Piece) -> tuple[Piece, Raw]:
+    return piece, piece.read()
 
 
 def _as_read(piece: Piece, raw: Raw) -> Piece:

@@ -85,8 +85,7 @@ class Local(Executor):
             return reading.part(block, accumulator, first)
 
         shards = self.shards or [(place.start, None)]
-        spare = isinstance(accumulator, Epoch) and not reading.encoder.sparse  # names take longer to read than to learn
-        return reading.parts(shards, make, spare, idle=lambda: self.supervisor.advanced(0))
+        return reading.parts(shards, make, idle=lambda: self.supervisor.advanced(0))
 
     def _find_place(self) -> None:
         """Go past the batches of the source that this pass has taken from the spool."""

@@ -75,20 +75,18 @@ class Reading:
     def columns(self) -> list[Column]:
         return self.encoder.reads(True, self.source.names)
 
-    def threads(self, spare: bool = False) -> int:
-        """With `spare`, the thread that takes the batches has most of the work, and is left a core."""
-        spare = spare and not any(term.slow_to_encode for term in self.encoder.sparse)
-        threads = max(1, (self.settings.threads or allowed_cores()) - spare)
+    def threads(self) -> int:
+        threads = self.settings.threads or allowed_cores()
         return min(threads, _MOST_THREADS_FOR_CURVES) if self.encoder.smooths else threads
 
     def parts(
-        self, shards: Sequence[Shard], make: Callable[[Block], Part], spare: bool, idle: Callable[[], Any]
+        self, shards: Sequence[Shard], make: Callable[[Block], Part], idle: Callable[[], Any]
     ) -> Generator[Part, None, None]:
         blocks = (block for shard in shards for block in self.source.blocks(self.columns, *shard))
         if self.inline:
             yield from map(make, blocks)
             return
-        yield from ahead(make, blocks, self.threads(spare), not self.source.in_python, idle)
+        yield from ahead(make, blocks, self.threads(), not self.source.in_python, idle)
 
     def part(self, block: Block, accumulator: Accumulator, first: bool) -> Part:
         encoder, settings = self.encoder, self.settings

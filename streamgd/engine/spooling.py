@@ -75,7 +75,7 @@ class Spooler:
         """Write these shards, or their first rows, whose levels are known. Returns the rows after each batch."""
         assert self.spool
         reading, ends = self.reading, [0]
-        parts = reading.parts(shards, lambda block: reading.part(block, Accumulator(), False), False, lambda: None)
+        parts = reading.parts(shards, lambda block: reading.part(block, Accumulator(), False), lambda: None)
         with closing(parts):
             while ends[-1] < rows and (part := next(parts, None)):
                 self.spool.write(ends[-1], part.batch)

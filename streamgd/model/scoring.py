@@ -1,5 +1,6 @@
 """Predictions and metrics for data of any size, block by block."""
 
+import copy
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -50,6 +51,15 @@ def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
             log.warning("%s", text)
 
 
+def _for_source(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
+    """Offsets that the files' format gives count, even if the training data had none."""
+    if encoder.offset or not source.offset or source.offset in (*trained.ignore, *encoder.may_read()):
+        return encoder
+    encoder = copy.copy(encoder)
+    encoder.offset = source.offset
+    return encoder
+
+
 def by_position(encoder: Encoder, data: Any) -> Any:
     """An array or a matrix has no names, so it is taken for the model's sparse column, or for its columns in order."""
     names = [column.name for column in encoder.columns]
@@ -69,7 +79,7 @@ def by_position(encoder: Encoder, data: Any) -> Any:
 def scored(
     fitted: Fitted, source: Source, given: Settings, keep: Sequence[str] = (), shard: Shard = WHOLE
 ) -> Generator[Scored, None, None]:
-    encoder = fitted.encoder
+    encoder = _for_source(fitted.encoder, source, fitted.settings)
 
     def score(block: Block, decoded: Decoded, rows: slice) -> Scored:
         table, bad, kept = (None if part is None else part[rows] for part in decoded)
@@ -125,8 +135,9 @@ def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
     target = fitted.encoder.target
     with ExitStack() as stack:
         source = stack.enter_context(opened(fitted, data, given))
-        reading, place = Reading(source, fitted.encoder, given), Place(first_read=False)
-        constant = fitted.baseline(lambda: encoded(fitted.encoder, reading.sample(), admit=False))
+        encoder = _for_source(fitted.encoder, source, fitted.settings)
+        reading, place = Reading(source, encoder, given), Place(first_read=False)
+        constant = fitted.baseline(lambda: encoded(encoder, reading.sample(), admit=False))
         positive = target.positive_position() if len(target.labels) == 2 else None
         metrics = Metrics(fitted.outcome, constant, positive)
         workers = stack.enter_context(connected(given, source)) if given.on_cluster else None

@@ -162,3 +162,9 @@ def test_brackets_in_a_header_are_not_json(header, tmp_path):
 def test_a_remark_above_the_objects_is_a_bad_line(tmp_path):
     with pytest.raises(DataError, match="line 1: the line '# export' is not one JSON object"):
         read(saved(tmp_path, lines("# export", {"x": 1, "y": 2})))
+
+
+def test_a_key_in_two_spellings_is_one_column_unless_a_line_has_both(tmp_path):
+    path = saved(tmp_path, '{"x": 1, "t": "a"}\n{"X": 2.5, "t": "b"}\n{"x": 3, "T ": 7}\n')
+    assert read(path) == [(1, "a"), (2.5, "b"), (3, "7")]
+    assert read(saved(tmp_path, '{"x": 1}\n{"X": 2, "x": 3}\n')) == [(1, None), (3, 2)]

@@ -12,6 +12,7 @@ from data.reading import kinds, read, rows_of, saved, score
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+import streamgd
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.values.vectors import SPARK_VECTOR
 from streamgd.errors import DataError
@@ -195,3 +196,19 @@ def test_orc_is_refused_by_name(tmp_path):
 def test_floats_for_a_time_are_unix_times_like_integers():
     for seconds in (1_700_000_000, 1_700_000_000_000):
         assert score({"at": [float(seconds), None]}, [Column("at", "time")]) == [(1.7e9,), (None,)]
+
+
+def test_an_initial_prediction_counts_though_training_had_none(tmp_path):
+    model = streamgd.train(saved(tmp_path, "".join(f"{2 * n} | x:{n}\n" for n in range(1, 30))), "label")
+    path = saved(tmp_path, "106 1 100 | x:3\n8 | x:4\n")
+    assert np.asarray(model.predict(path)) == pytest.approx([106, 8], abs=1e-3)
+    assert model.evaluate(path)["rmse"] < 1e-3
+
+
+def test_long_names_numbers_and_namespaces(tmp_path):
+    names = ["n" * length for length in (7, 8, 9, 55, 56, 57, 130)]
+    numbers = ["0." + "0" * 30 + "125", "1" * 25, "-12345678901234567890.5e-3", "00000000000000000000007", ".5", "5."]
+    line = "1 " + " ".join(f"|{name} {name}:{number}" for name, number in zip(names, numbers, strict=False))
+    [(_, *columns)] = read(saved(tmp_path, f"{line} |last {names[-1]}\n"))
+    expected = zip(names, [*map(float, numbers), 1], strict=True)
+    assert columns == [[(name, pytest.approx(value, rel=1e-15))] for name, value in expected]

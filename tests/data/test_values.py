@@ -4,10 +4,12 @@ import datetime as dt
 import uuid
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from data.reading import kinds, read, saved, score
 
+from streamgd.data.values import text
 from streamgd.errors import DataError
 from streamgd.schema import Column
 
@@ -181,3 +183,14 @@ def test_spark_vectors():
     for wrong in [(0, 3, [3], [1]), (0, 3, [0], [1, 2]), (0, 4, [0], [1]), (1, None, None, [1])]:
         with pytest.raises(DataError, match="row 5: column 'v'"):
             score(pa.table({"v": pa.array([*rows, wrong], struct)}), [Column("v", "vector", 3)])
+
+
+def test_text_is_spared_tidying_only_if_that_would_change_nothing():
+    rng, letters = np.random.default_rng(0), [*" \t.07aTF\u00a0\u0301", "rue", "RUE", "alse", "ALSE"]
+    spared = 0
+    for length in rng.integers(4, size=1500):
+        words = pa.array(["ab", "".join(rng.choice(letters, length))])
+        if text.are_levels(words):
+            spared += 1
+            assert text.levels(text.trimmed(words)).equals(words)
+    assert spared > 300

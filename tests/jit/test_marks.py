@@ -8,10 +8,13 @@ import pytest
 
 from streamgd.buffers import aligned
 from streamgd.jit import (
+    bytes_between,
     copy_record,
+    count_ones,
     filled,
     flags,
     helper,
+    if_above,
     kernel,
     local,
     pointer,
@@ -20,6 +23,7 @@ from streamgd.jit import (
     spans,
     switch,
     total,
+    trailing_zeros,
     within,
 )
 
@@ -150,3 +154,39 @@ def test_an_exception_keeps_its_kind_and_words():
     with pytest.raises(ValueError, match="too small"):
         refuse(-1)
     assert refuse(1) == 1
+
+
+@kernel
+def digits_in(address, out):
+    found = bytes_between(address, 48, 57)
+    out[0], out[1], out[2] = found, count_ones(found), trailing_zeros(found)
+
+
+@pytest.mark.parametrize("text", [b"ab3\xff/:09" * 8, b"x" * 63 + b"7", b"x" * 64])
+def test_bytes_in_a_range_are_bits(text):
+    codes, out = np.frombuffer(text, np.uint8), np.zeros(3, np.int64)
+    digits_in(codes.ctypes.data, out)
+    places = [n for n in range(64) if text[n : n + 1].isdigit()]
+    assert [int(out[0]) % 2**64, *out[1:]] == [sum(1 << n for n in places), len(places), min(places, default=64)]
+
+
+@kernel
+def signs(values):
+    values[0] = if_above(values[0], 0.0, 1.0, -1.0)
+    for span in spans(1, len(values)):
+        values[span] = if_above(values[span], 0.0, 1.0, -1.0)
+
+
+def test_each_lane_chooses_for_itself():
+    values = aligned(np.sin(np.arange(20.0)))
+    signs(values)
+    np.testing.assert_array_equal(values, np.where(np.sin(np.arange(20.0)) > 0, 1, -1))
+
+
+@kernel
+def last_plus(values, n):
+    return values[-1] + values[n]
+
+
+def test_a_constant_index_counts_from_the_end():
+    assert last_plus(np.arange(5.0), 2) == 6

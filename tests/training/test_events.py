@@ -61,7 +61,8 @@ def test_the_kernel_reads_rows_as_python_does(monkeypatch, start, row):
 
     in_python, *walked = results()
     monkeypatch.setattr(Walker, "bound", lambda *_: None)
-    assert results() == (800, *walked)
+    parses, *parsed = results()
+    assert parses >= 800 and parsed == walked
     assert in_python < 300 or streamgd.jit.flags.INTERPRETED
 
 

@@ -11,7 +11,7 @@ import pyarrow.json
 
 from streamgd.data.csv.records import line_ends
 from streamgd.data.values import arrow, vectors
-from streamgd.schema import SPARSE
+from streamgd.schema import SPARSE, folded
 
 MAX_DEPTH = 64
 """Arrow's reader recurses once for each level, until the stack ends."""
@@ -79,6 +79,21 @@ def find_keys(data: bytes, keys: dict[str, Key], maps: Collection[tuple[str, ...
     for name in {".".join(key.path[:length]) for key in keys.values() for length in range(1, len(key.path))}:
         if name in keys and keys[name].type == pa.null():
             del keys[name]
+
+
+def respellings(keys: dict[str, Key], samples: Iterable[bytes]) -> dict[str, list[str]]:
+    """For a key, those that differ only in letter case or spaces and stand for it: no line has values for two."""
+    alike: dict[str, list[str]] = {}
+    for name, key in keys.items():
+        if not pa.types.is_nested(key.type):
+            alike.setdefault(folded(name), []).append(name)
+    groups = [names for names in alike.values() if len(names) > 1]
+    for data in samples if groups else ():
+        for record in map(object_in, data.splitlines()):
+            groups = [own for own in groups if sum(value_at(record, keys[name].path) is not None for name in own) < 2]
+        if not groups:
+            break
+    return {first: others for first, *others in groups}
 
 
 def _leaves(fields: Iterable[pa.Field], above: tuple[str, ...]) -> Iterator[Key]:

@@ -6,6 +6,7 @@ Single values go by their spelling, as in a CSV file, since JSON has no dates an
 import codecs
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,16 @@ from streamgd.arrays import Array
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk, line_ends
 from streamgd.data.csv.unpack import Packed
-from streamgd.data.jsonl.keys import EMPTY_LIST, Key, find_keys, object_in, read_objects, schema_of, value_at
+from streamgd.data.jsonl.keys import (
+    EMPTY_LIST,
+    Key,
+    find_keys,
+    object_in,
+    read_objects,
+    respellings,
+    schema_of,
+    value_at,
+)
 from streamgd.data.jsonl.maps import find_maps
 from streamgd.data.names import check_width, shown
 from streamgd.data.options import ReadOptions
@@ -51,7 +61,9 @@ class JsonLinesReader(LineReader):
             if lines == 1 and _is_whole_table(self.keys, expected):
                 raise one_document(self.name)
             check_width(self.name, len(self.keys))
-        self.names = list(self.keys)
+        self.respelt = respellings(self.keys, self.samples(HEAD_BYTES, PROBE_BYTES, lambda: True))
+        others = set(chain(*self.respelt.values()))
+        self.names = [name for name in self.keys if name not in others]
         if any(sparse.fits(key.type) for key in self.keys.values()):
             self.block_bytes = options.for_sparse_columns().block_bytes
         if not self.names:
@@ -63,7 +75,7 @@ class JsonLinesReader(LineReader):
         return np.asarray(starts[np.logical_or.reduceat(codes > ord(" "), starts)])
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
-        keys = {name: self._key(name, kind) for name, kind in wanted.items()}
+        keys = {own: self._key(own, kind) for name, kind in wanted.items() for own in self._spellings(name)}
         faults: list[Fault] = []
         try:
             table = read_objects(chunk.data, schema_of(keys.values()))
@@ -71,7 +83,12 @@ class JsonLinesReader(LineReader):
             rows = len(table)
         except pa.ArrowInvalid:
             arrays, rows, faults = _read_tolerantly(chunk.data, keys)
-        return Raw({name: _cells(array, wanted[name]) for name, array in zip(keys, arrays, strict=True)}, rows, faults)
+        found = dict(zip(keys, arrays, strict=True))
+        columns = {name: _cells(_either([*map(found.get, self._spellings(name))]), wanted[name]) for name in wanted}
+        return Raw(columns, rows, faults)
+
+    def _spellings(self, name: str) -> list[str]:
+        return [name, *self.respelt.get(name, ())]
 
     def _key(self, name: str, kind: Kind | None) -> Key:
         path, type = self.keys.get(name) or Key((name,), pa.null())
@@ -96,6 +113,15 @@ def _column(table: pa.Table, path: tuple[str, ...]) -> pa.Array:
     for name in path[1:]:
         array = array.flatten()[array.type.get_field_index(name)]
     return array
+
+
+def _either(arrays: list[pa.Array]) -> pa.Array:
+    """Each row's value under whichever spelling of the key it has."""
+    if len(arrays) == 1:
+        return arrays[0]
+    if len({array.type for array in arrays}) > 1:
+        arrays = [array if array.type == pa.string() else text.spelt(array) for array in arrays]
+    return arrow.compute().coalesce(*arrays)
 
 
 def _cells(array: pa.Array, kind: Kind | None) -> Cells:

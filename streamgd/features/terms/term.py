@@ -1,7 +1,7 @@
 """What a term is: the one place that knows how its columns become features, from a table and from an event."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -139,7 +139,8 @@ class Term:
         return {"name": self.name, "kind": self.columns[0].kind if len(self.columns) == 1 else "interaction"}
 
     def state(self) -> dict[str, Any]:
-        return {"kind": self.kind} | asdict(self)
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {"kind": self.kind} | own | {"columns": [dict(vars(column)) for column in self.columns]}
 
     def _where(self) -> Feature:
         texts_first = sorted(self.columns, key=lambda column: column.kind != "text")
@@ -237,8 +238,6 @@ class SparseTerm(NamedTerm):
     """More names, or more buckets, than this would not be worth their time and memory."""
     favours_rare: ClassVar[bool] = False
     """The fewer rows a feature has, the larger its effect is expected to be."""
-    slow_to_encode: ClassVar[bool] = False
-    """Finding its entries takes longer than a step on them."""
 
     def entries(self, table: Table) -> Entries:
         raise NotImplementedError

@@ -27,7 +27,6 @@ class Words(SparseTerm):
     not_in_sql = "it is free text, which a database would cut into other words"
     most_features = 1 << 18
     favours_rare = True
-    slow_to_encode = True
 
     pieces: bool = True
 

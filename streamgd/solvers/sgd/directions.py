@@ -18,8 +18,8 @@ from streamgd.solvers.weights import CENTER, FILL, INVERSE, dense_dot
 _NARROW = 0.1
 _NARROW_UNDER_LOG = 0.3  # the few rows with large predictions have most of the curvature, and vary less
 _DEPENDENT = 1e-9
-_MOST_DIRECTIONS = 8
-_MOST_COLUMNS = 200
+MOST_DIRECTIONS = 8
+MOST_COLUMNS = 200
 _SAMPLE_ROWS = 4096
 
 
@@ -29,7 +29,9 @@ def thinned(sample: Batch) -> Batch:
 
 def standardised(sample: Batch, scaling: Array) -> Array:
     """The dense features as kernels see them, with 0 in the intercept's place."""
-    z = (np.where(np.isnan(sample.dense), scaling[FILL], sample.dense) - scaling[CENTER]) * scaling[INVERSE]
+    z = np.where(np.isnan(sample.dense), scaling[FILL], sample.dense)
+    z -= scaling[CENTER]
+    z *= scaling[INVERSE]
     z[:, 0] = 0
     return np.asarray(z)
 
@@ -37,7 +39,7 @@ def standardised(sample: Batch, scaling: Array) -> Array:
 def narrow_directions(z: Array, objective: Objective) -> Array:
     """The eigenvectors of the correlations that have the least variance, each scaled to make that 1."""
     rows, width = z.shape
-    if width > _MOST_COLUMNS or rows < 10 * width or objective.l1 or objective.l2:
+    if width > MOST_COLUMNS or rows < 10 * width or objective.l1 or objective.l2:
         return np.zeros((0, width))
     products = z.T @ z / rows
     # The sample's own spreads, since a rare large value that it lacks makes no column narrow.
@@ -45,14 +47,14 @@ def narrow_directions(z: Array, objective: Objective) -> Array:
     inverse = np.divide(1, spreads, out=np.zeros(width), where=spreads > 0)
     variances, vectors = np.linalg.eigh(products * inverse * inverse[:, None])
     narrow = _NARROW_UNDER_LOG if objective.loss.link is LOG else _NARROW
-    chosen = np.flatnonzero((variances > _DEPENDENT) & (variances < narrow))[:_MOST_DIRECTIONS]
+    chosen = np.flatnonzero((variances > _DEPENDENT) & (variances < narrow))[:MOST_DIRECTIONS]
     return np.asarray((vectors[:, chosen] / np.sqrt(variances[chosen])).T * inverse)
 
 
 def explained(z: Array, sample: Batch, layout: Layout) -> Array:
     """For each column, the largest share of its variance that lies between the levels of a factor."""
     most, (rows, width) = np.zeros(z.shape[1]), z.shape
-    if width > _MOST_COLUMNS + _MOST_DIRECTIONS or not layout.plain:
+    if width > MOST_COLUMNS + MOST_DIRECTIONS or not layout.plain:
         return most
     columns = np.ascontiguousarray((z - z.mean(axis=0)).T)
     squares = (columns**2).sum(axis=1) + 1e-100

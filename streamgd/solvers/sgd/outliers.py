@@ -40,18 +40,19 @@ def blank_outliers(columns: Array) -> int:
     found = np.zeros(len(columns), bool)
     highest = np.fmax.reduce(columns, axis=0, initial=-np.inf)
     lowest = np.fmin.reduce(columns, axis=0, initial=np.inf)
-    for column, high, low in zip(columns.T, highest, lowest, strict=True):
-        some = column[:: 1 + len(column) // 1000]
-        some = np.sort(some[~np.isnan(some)])
-        if len(some) < 12:
-            continue
-        middle = some[len(some) // 2]
-        spread = np.sqrt(np.mean(np.sort((some - middle) ** 2)[: len(some) * 2 // 3]))
-        if max(high - middle, middle - low) > _limit(0.0) * spread:
-            distances = np.abs(column - middle)
-            beyond = distances >= _first_outlier(distances[~np.isnan(distances)])
-            column[beyond] = np.nan
-            found |= beyond
+    some = np.sort(columns[:: 1 + len(columns) // 1000].T)  # a missing value goes last
+    counts, every = np.count_nonzero(~np.isnan(some), axis=1), np.arange(len(some))
+    if not (counts >= 12).any():
+        return 0
+    middles = some[every, counts // 2]
+    squares = np.sort((some - middles[:, None]) ** 2).cumsum(axis=1)
+    near = np.maximum(1, counts * 2 // 3)
+    spreads = np.sqrt(squares[every, near - 1] / near)
+    for j in np.flatnonzero((counts >= 12) & (np.maximum(highest - middles, middles - lowest) > _limit(0.0) * spreads)):
+        distances = np.abs(columns[:, j] - middles[j])
+        beyond = distances >= _first_outlier(distances[~np.isnan(distances)])
+        columns[beyond, j] = np.nan
+        found |= beyond
     return int(found.sum())
 
 

@@ -78,6 +78,8 @@ def _study(solver: SGD, sample: Batch, layout: Layout) -> None:
         np.fmax(arrays.extents, abs(end - center) * inverse, out=arrays.extents)
     multipliers = arrays.multiplier_extents[layout.plain :]
     np.fmax(multipliers, np.fmax.reduce(abs(sample.values[:, TARGET + sample.width :])), out=multipliers)
+    if sample.width > directions.MOST_COLUMNS + directions.MOST_DIRECTIONS:
+        sample = sample.take(slice(0))  # too wide for what follows
     sample = directions.thinned(sample)
     z = directions.standardised(sample, arrays.scaling)
     found = directions.narrow_directions(z, objective)

@@ -1,0 +1,19 @@
+"""Columns by their addresses."""
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.columns import float_addresses
+from streamgd.features.terms.term import Table
+
+
+def test_only_complete_floats_have_an_address():
+    values = np.arange(6.0)
+    columns = [values, values.astype("f4"), [1.0, None] * 3, pa.array(values).dictionary_encode(), ["g"] * 6]
+    table = pa.record_batch(columns, names=list("abcde"))[2:]
+    assert float_addresses(table).tolist() == [values[2:].ctypes.data, 0, 0, 0, 0]
+
+
+def test_what_is_null_or_absent_is_nan():
+    floats = Table(pa.record_batch({"a": [1.0, 2.0, 3.0], "b": [4.0, None, 6.0]})[1:]).floats(["b", "none", "a"])
+    np.testing.assert_array_equal([*map(floats.column, range(3))], [[np.nan, 6], [np.nan, np.nan], [2, 3]])

@@ -1,0 +1,32 @@
+"""Work ahead on threads."""
+
+import threading
+
+import pytest
+
+from streamgd.threads import ahead
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_results_and_errors_come_in_order(background):
+    results = ahead(lambda n: 1 / (n - 30), range(50), 3, background)
+    assert [next(results) for _ in range(30)] == [1 / (n - 30) for n in range(30)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
+def test_the_caller_works_while_it_waits():
+    began, met = threading.Event(), threading.Barrier(2, timeout=30)
+
+    def items():
+        yield 0
+        began.wait(30)
+        yield 1
+
+    def meet(_):
+        began.set()
+        met.wait()
+        return threading.get_ident()
+
+    first, second = ahead(meet, items(), 2, background=False)
+    assert first != second == threading.get_ident()
