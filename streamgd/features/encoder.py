@@ -27,10 +27,10 @@ from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
+from streamgd.features.usable import Demands, usable
 from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
-from streamgd.schema import LARGEST, Column, Sample, folded
+from streamgd.schema import Column, Sample, folded
 
-_SKIP = "Mend it, or give --on-bad-rows skip."
 NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
 _SHARED_WEIGHTS = 6_000_000
 """What the classes of a model with sparse terms divide among them."""
@@ -237,7 +237,8 @@ class Encoder:
         table = Table(rows)
         columns, labels = self._roles(table, weight)
         values, odd = as_rows(self._floats(columns, table))
-        used, skipped = self._usable(values, odd, weight is not None or self.weight in table.arrays, bad, skip)
+        weighted = weight is not None or self.weight in table.arrays
+        used, skipped = usable(values, odd, bad, Demands(self.target, weighted, skip, self.name_of))
         if used is not None:
             values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
         suspects = np.flatnonzero(odd[TARGET : TARGET + len(self.flags)])
@@ -299,34 +300,6 @@ class Encoder:
         """What stands at this place of a row of `Batch.values`."""
         names = [self.weight or "weight", self.offset, self.target.column.name, *(f["name"] for f in self.features)]
         return str([*names, *(term.name for term in self.multiplied)][place])
-
-    def _usable(
-        self, values: Array, odd: Array, weighted: bool, bad: Array | None, skip: bool
-    ) -> tuple[Array | None, dict[str, int]]:
-        none, target = np.zeros(len(values), bool), self.target
-        dropped = {"bad": none if bad is None else bad}
-        dropped["without a target"] = np.isnan(values[:, TARGET]) & ~dropped["bad"] if odd[TARGET] else none
-        faults = [
-            (int(j), np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in np.flatnonzero(odd)
-        ]
-        faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if odd[j]]
-        if weighted:
-            faults.append((WEIGHT, values[:, WEIGHT] < 0, "but a weight cannot be negative"))
-        if target.least is not None:
-            faults.append((TARGET, values[:, TARGET] < target.least, f"but {target.needs}"))
-        for j, mask, why in faults:
-            mask &= ~(dropped["bad"] | dropped["without a target"])
-            if mask.any() and not skip:
-                row = int(mask.argmax())
-                found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
-                raise RowError(f"{self.name_of(j)!r} {found}, {why}. {_SKIP}", row)
-            dropped["bad"] = dropped["bad"] | mask
-        used = ~(dropped["bad"] | dropped["without a target"])
-        if weighted:
-            dropped["with weight 0"] = used & (values[:, WEIGHT] == 0)
-            used &= ~dropped["with weight 0"]
-        skipped = {reason: count for reason, mask in dropped.items() if (count := int(np.count_nonzero(mask)))}
-        return used if skipped else None, skipped
 
     def finish(self, draft: Draft, admit: bool) -> Batch:
         """The draft's batch. New levels, flags and labels get their numbers only if they are admitted."""

@@ -8,11 +8,12 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.buffers import aligned, grown, pooled, zeros
-from streamgd.jit import helper, kernel, pointer
+from streamgd.jit import kernel
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
 from streamgd.solvers.basis import Basis, Coordinates, mix
+from streamgd.solvers.scattering import multiply, scatter, scatter_long
 from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand, fetch, fetch_entries, room_for
 
 TOTALS = 6
@@ -139,12 +140,12 @@ class Quadratic:
         self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
         if len(batch.sparse.starts) and self.whole and self.coefficients.shape[1] == 1:
             parts = (self.gradient, self.diagonal, self.matrix)
-            _scatter_long(batch, coordinates, measured.rows, *parts, room_for(batch))
+            scatter_long(batch, coordinates, measured.rows, *parts, room_for(batch))
         elif len(self.coefficients) > width or not measured.totals[ROWS]:  # the second compiles it
-            _scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
+            scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
-            _multiply(batch, coordinates, measured.curvatures, measured.directions, self.products, room_for(batch))
+            multiply(batch, coordinates, measured.curvatures, measured.directions, self.products, room_for(batch))
 
 
 class Measured(NamedTuple):
@@ -291,116 +292,3 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
             tile[i, 0] = root * z[0]
             for j in range(1, width):
                 tile[i, j] = root * z[j]
-
-
-@kernel
-def _scatter(
-    batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, matrix: Array, row: Row
-) -> None:
-    """Add the share of the indexed features, which would be too wide to hand from thread to thread."""
-    intercept, scaling, dependent, mixes = coordinates
-    values, indices = batch.values, batch.levels
-    z, active, amounts = row
-    width, outputs = len(z), rows.shape[2]
-    z[0], whole = intercept, len(matrix) > width * outputs
-    for i in range(len(values)):
-        fetch(gradient, indices, i + AHEAD, width, outputs)
-        fetch(diagonal, indices, i + AHEAD, width, outputs)
-        fetch_entries(gradient, batch, i + 1, width, outputs)
-        fetch_entries(diagonal, batch, i + 1, width, outputs)
-        count = expand(batch, i, scaling, row)
-        if whole:
-            mix(z, dependent, mixes)
-        for c in range(count):
-            if active[c] < 0:
-                continue
-            a, amount = width + active[c], amounts[c]
-            for k in range(outputs):
-                gradient[a, k] += rows[i, 0, k] * amount
-                diagonal[a, k] += (rows[i, 1, k] - rows[i, 2, k] ** 2) * amount**2
-            for k in range(outputs if whole else 0):
-                for m in range(outputs):
-                    curve = ((rows[i, 1, k] if k == m else 0.0) - rows[i, 2, k] * rows[i, 2, m]) * amounts[c]
-                    line = matrix[a * outputs + k]
-                    if outputs == 1:  # neighbours in memory, so this loop vectorises
-                        for j in range(width):
-                            line[j] += curve * z[j]
-                    else:
-                        for j in range(width):
-                            line[j * outputs + m] += curve * z[j]
-                    for d in range(count):
-                        if 0 <= active[d] <= active[c]:
-                            line[(width + active[d]) * outputs + m] += curve * amounts[d]
-
-
-@kernel
-def _scatter_long(
-    batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, matrix: Array, row: Row
-) -> None:
-    """The same for one output and rows with dozens of features. In order, their pairs need no test."""
-    intercept, scaling, dependent, mixes = coordinates
-    z, active, amounts = row
-    z[0], width = intercept, len(z)
-    for i in range(len(rows)):
-        count = _put_in_order(row, expand(batch, i, scaling, row))
-        mix(z, dependent, mixes)
-        for c in range(count):
-            a, curve = active[c], rows[i, 1, 0] * amounts[c]
-            gradient[a, 0] += rows[i, 0, 0] * amounts[c]
-            diagonal[a, 0] += curve * amounts[c]
-            line = pointer(matrix.ctypes.data + active[c] * matrix.strides[0], np.float64)
-            for j in range(width):
-                line[j] += curve * z[j]
-            for d in range(c + 1):
-                line[active[d]] += curve * amounts[d]
-        amounts[: batch.levels.shape[1]] = 1.0
-
-
-@helper
-def _put_in_order(row: Row, count: int) -> int:
-    """Turn indices into rising places among all coefficients, and return how many there are. Most rise already."""
-    z, active, amounts = row
-    kept = 0
-    for c in range(count):
-        place, amount, d = len(z) + active[c], amounts[c], kept
-        if active[c] < 0:
-            continue
-        while d and active[d - 1] > place:
-            d -= 1
-        if d and active[d - 1] == place:
-            amounts[d - 1] += amount
-            continue
-        for e in range(kept, d, -1):
-            active[e] = active[e - 1]
-            amounts[e] = amounts[e - 1]
-        active[d] = place
-        amounts[d] = amount
-        kept += 1
-    return kept
-
-
-@kernel
-def _multiply(
-    batch: Batch, coordinates: Coordinates, curvatures: Array, directions: Array, out: Array, row: Row
-) -> None:
-    intercept, scaling, dependent, mixes = coordinates
-    z, active, amounts = row
-    z[0], width, columns = intercept, len(z), directions.shape[1]
-    for i in range(len(curvatures)):
-        fetch(directions, batch.levels, i + AHEAD, width, columns)
-        fetch(out, batch.levels, i + AHEAD, width, columns)
-        count = expand(batch, i, scaling, row)
-        mix(z, dependent, mixes)
-        curvature = curvatures[i]
-        for k in range(columns):
-            change = 0.0
-            for j in range(width):
-                change += directions[j, k] * z[j]
-            for c in range(count):
-                if active[c] >= 0:
-                    change += directions[width + active[c], k] * amounts[c]
-            for j in range(width):
-                out[j, k] += curvature * change * z[j]
-            for c in range(count):
-                if active[c] >= 0:
-                    out[width + active[c], k] += curvature * change * amounts[c]
