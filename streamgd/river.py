@@ -161,6 +161,7 @@ class SGDRegressor(_Estimator, base.Regressor):
         checkpoint: str | Path | None = None,
         checkpoint_every: str | int = "30s",
         grow: bool | None = None,
+        text: str | list[str] | None = None,
     ) -> None:
         self._start(dict(locals()))
 
@@ -216,6 +217,7 @@ class SGDClassifier(_Estimator, base.Classifier):
         checkpoint: str | Path | None = None,
         checkpoint_every: str | int = "30s",
         grow: bool | None = None,
+        text: str | list[str] | None = None,
     ) -> None:
         self._start(dict(locals()))
 

@@ -23,6 +23,7 @@ from streamgd.option import SHARE, Option, listed
 from streamgd.schema import Column
 from streamgd.settings import Learning, Reading, Running, Settings, only
 from streamgd.training import storage, tables
+from streamgd.training.many import TableLearner
 from streamgd.training.online import Learner, locked
 from streamgd.training.saving import Saver
 from streamgd.training.state import State
@@ -36,7 +37,7 @@ class Events(Learning):
     labels: Sequence[Any] | None = field(default=None, kw_only=False)
 
 
-class Model(Learner):
+class Model(TableLearner):
     """A linear model. `train` and `load` return one, and `Model()` is an empty one that learns online."""
 
     @keywords_of(Events)
@@ -68,7 +69,7 @@ class Model(Learner):
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
         if labels is not None and recipe.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
-        super().__init__(State(settings, Encoder(blank, offset=settings.offset)))
+        super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=[]))
         for label in labels if labels is not None and blank.most_labels else ():
             blank.labels, _ = tables.coded(blank, label, self._rows)
         self._changed()

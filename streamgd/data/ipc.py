@@ -64,6 +64,8 @@ class IpcReader(Reader):
         self.batches: int | None = None
         """Only the file format counts them, and lets a reader seek to one."""
         self.joined = MOST_JOINED
+        self.threaded = options.threads is None
+        """Arrow decompresses on all its threads or on none."""
         with reading(self.name):
             if seekable := file.peek(6) == b"ARROW1":
                 file.allow_seeking()
@@ -119,7 +121,7 @@ class IpcReader(Reader):
         positions = {name: position for position, name in enumerate(self.names)}
         # To pyarrow, no fields mean all fields.
         options = pa.ipc.IpcReadOptions(
-            included_fields=[positions[name] for name in wanted] or [0], use_threads=pa.cpu_count() > 1
+            included_fields=[positions[name] for name in wanted] or [0], use_threads=self.threaded
         )
         read = self._stream_batches if self.batches is None else self._file_batches
         with reading(self.name), self.file.open() as stream:

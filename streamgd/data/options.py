@@ -28,6 +28,7 @@ class ReadOptions:
     """Years of two digits are the hundred that end with this one."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out, for a format in which they would otherwise join another."""
+    threads: int | None = None
     crossed: bool = False
     """Columns will be crossed."""
 

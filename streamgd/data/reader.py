@@ -100,6 +100,8 @@ class Reader(ABC):
     weight: str | None = None
     offset: str | None = None
     """The columns that the format means as the rows' weights and offsets."""
+    any_offset: str | None = None
+    """The column of offsets, even where none has been seen. It is 0 in a row that gives none."""
     pandas = PandasMetadata()
     open_ended = False
     """It may hold columns that `names` does not list, and can be asked for any."""

@@ -21,7 +21,7 @@ from streamgd.data.values.infer import infer
 from streamgd.data.values.spelling import find_spelling
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
-from streamgd.threads import ahead
+from streamgd.threads import ahead, allowed_cores
 
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256
@@ -85,7 +85,8 @@ class Sampler:
 
     def _each(self, look: Callable[[Piece], T], pieces: Iterable[Piece]) -> Iterator[T]:
         """On all cores, unless reading ahead could mean waiting for a stream."""
-        return ahead(look, pieces, pa.cpu_count(), background=False) if self._parts.sizes else map(look, pieces)
+        threads = self._options.threads or allowed_cores()
+        return ahead(look, pieces, threads, background=False) if self._parts.sizes else map(look, pieces)
 
     def _head(self, wanted: Wanted, size: int) -> tuple[list[Piece], bool]:
         """The first pieces, and whether they are all."""

@@ -79,6 +79,12 @@ class Source:
         return self._columns.offset
 
     @property
+    def any_offset(self) -> str | None:
+        """The same even if no offset has been seen, where all files can have one."""
+        first, *others = {part.reader.any_offset for part in self._parts.some()}
+        return self.offset or (None if others else first)
+
+    @property
     def notes(self) -> list[str]:
         """What the user should know about how the data was read."""
         names = self._used or [name for name in self.names if name not in self.index_names]

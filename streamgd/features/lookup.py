@@ -63,10 +63,10 @@ class Found(NamedTuple):
         return cls(found, entries, keys, np.empty(GROUP, np.uint32), np.empty((3, GROUP), np.int64))
 
 
-class Table(NamedTuple):
+class Places(NamedTuple):
     """What a name is looked up in."""
 
-    places: Array
+    cells: Array
     hashed: int
     """The first index of the hashed table, or 0 if new names do not go there."""
     buckets: int
@@ -125,18 +125,17 @@ def extent(strings: Strings, entry: int) -> tuple[int, int]:
 
 
 @kernel
-def find(indices: Array, strings: Strings, owner: Owner, table: Table, out: Found) -> int:
+def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Places, out: Found) -> int:
     """Look up the strings that the rows use, in their order. `found` is all UNUSED at first.
 
-    Without indices, the rows are the strings. Returns how many have no index: `entries` and `keys` start with these.
+    With `every`, the rows are the strings. Returns how many have no index: `entries` and `keys` start with these.
     """
     used = missed = 0
-    for i in range(len(indices)):
+    for i in range(0 if every else len(indices)):
         out.entries[used] = entry = indices[i]
         used += out.found[entry] == UNUSED
         out.found[entry] = UNKNOWN
-    every = not len(indices)
-    used = len(out.entries) - 1 if every else used
+    used = strings.size if every else used
     for first in range(0, used, GROUP):  # so that the keys of those that are found never leave the cache
         count = min(GROUP, used - first)
         for n in range(count):
@@ -147,7 +146,7 @@ def find(indices: Array, strings: Strings, owner: Owner, table: Table, out: Foun
 
 
 @kernel
-def find_keys(table: Table, out: Found) -> int:
+def find_keys(table: Places, out: Found) -> int:
     """The same for entries whose keys are known."""
     missed = 0
     for first in range(0, len(out.keys), GROUP):
@@ -185,7 +184,7 @@ def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) ->
 
 
 @helper
-def _look_up(table: Table, out: Found, missed: int, first: int, count: int) -> int:
+def _look_up(table: Places, out: Found, missed: int, first: int, count: int) -> int:
     """Put the index of each of a group of entries into `found`.
 
     Those without one join the `missed` ones with their keys, and the new number of these is returned. Another
@@ -194,8 +193,8 @@ def _look_up(table: Table, out: Found, missed: int, first: int, count: int) -> i
     found, entries, keys, waiting, _ = out
     for n in range(count):
         waiting[n] = first + n
-        prefetch(table.places, 2 * (keys[first + n] & (len(table.places) - 1)))
-    if not _probe_together(table.places, entries, keys, waiting, count, found):
+        prefetch(table.cells, 2 * (keys[first + n] & (len(table.cells) - 1)))
+    if not _probe_together(table.cells, entries, keys, waiting, count, found):
         return missed
     unknown = missed
     for n in range(count):

@@ -23,7 +23,11 @@ from streamgd.schema import LARGEST, Column, Sample, folded
 from streamgd.settings import Settings
 
 Row = Mapping[Any, Any]
-_MOST_COLUMNS = 1000
+MOST_COLUMNS = 1000
+LARGEST_COUNT = 100
+"""Of a word in a bag."""
+MOST_TABULAR = 100
+"""With more columns than this, rows that lack most of them are bags, whatever their values."""
 _FIRST_ENTRIES = 64
 _MOST_CACHED = 1 << 16
 _NEAR = 0.75  # as alike as "twon" and "town"
@@ -59,6 +63,7 @@ class Rows:
         self.keys = next((term for term in encoder.terms if isinstance(term, Keys)), Keys(standardized=not self.sparse))
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
         self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
+        self.has_keys = any(term is self.keys for term in encoder.terms)
         blank = encoder.no_rows()
         levels = np.zeros((1, blank.levels.shape[1]), np.int32)
         self.batch = Batch(np.zeros((1, blank.values.shape[1])), levels, blank.flags)
@@ -93,7 +98,7 @@ class Rows:
         """A row with no more of the columns is from a sparse stream, where a column for each key would cost dearly."""
         if not (self.known or self.encoder.sparse):
             return -1
-        return len(self.known) // 2 if len(self.known) < _MOST_COLUMNS else len(self.known)
+        return len(self.known) // 2 if len(self.known) < MOST_COLUMNS else len(self.known)
 
     def column_for(self, name: str, value: Any) -> Column:
         if name in self.keys.known:
@@ -131,7 +136,8 @@ class Rows:
         ignored = self.strays(named)
         others = [name for name in named if name not in self.known and name not in self.foreign and name not in ignored]
         shared = sum(name in self.known for name in named)
-        columns, keys, tabular = [], {}, shared > self.most_shared
+        columns, keys, new = [], {}, [named[name] for name in others if not is_missing(named[name])]
+        tabular = shared > self.most_shared or not (self.has_keys or self._are_words(new))
         for name in others:
             if is_missing(named[name]) or not (learning or name in self.keys.known or self._is_late_key(named[name])):
                 continue
@@ -151,12 +157,13 @@ class Rows:
                 raise too_large(self.encoder.name_of(TARGET + 1 + place), value)
         return row
 
-    def are_bags(self, x: Row, second: Parsed) -> bool:
-        """Whether a stream's second row shows that the first one's keys were words or the like, and no columns."""
-        plain = all(column.kind in ("number", "boolean") for column in [*self.known.values(), *second.columns])
-        shared = sum(name in self.known for name in self.names_of(x))
-        new = sum(not isinstance(value, str) for value in second.event.keys.values())
-        return plain and 2 * shared < len(self.known) and new >= max(2, len(self.known) / 10)
+    def _are_words(self, new: list[Any]) -> bool:
+        """Whether the new keys of a row that lacks most columns are 0 where absent. In a table they are missing."""
+        if self.sparse or len(self.known) + len(new) > MOST_TABULAR:
+            return True
+        sizes = [1 if isinstance(value, str) else value for value in new if isinstance(value, str | Real | np.bool_)]
+        counts = [size for size in sizes if size in range(1, LARGEST_COUNT + 1)]
+        return len(counts) == len(sizes) and 2 * counts.count(1) >= len(counts)
 
     def _is_late_key(self, value: Any) -> bool:
         """Whether the model may have learned a key with this value, though it is not among the known ones."""
@@ -180,7 +187,15 @@ class Rows:
         sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
         evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text, first=first)
         terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
-        return [*terms, self.keys] if keys and not any(term is self.keys for term in self.encoder.terms) else terms
+        return [*terms, self.keys] if keys and not self.has_keys else terms
+
+    def as_free_text(self, texts: list[str]) -> list[Term]:
+        """Terms for the model's one column, if these values of it are sentences."""
+        if not has_sentences(texts):
+            return []
+        [column] = self.known.values()
+        sample = Sample([column], [], complete=False, spread=False, estimated_rows=None)
+        return terms_of(column.name, [column], Evidence(self.settings, sample, free_text=[column.name]))
 
     def encode(self, row: Parsed, y: float, weight: float, admit: bool) -> Batch:
         encoder, event = self.encoder, row.event

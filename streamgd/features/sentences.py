@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from streamgd.batch import MANY_LEVELS
 from streamgd.features import tokens
-from streamgd.features.sampling import count_levels
+from streamgd.features.sampling import count_levels, uselessness
 from streamgd.schema import Column, Sample
 
 _LEAST_WORDS = 3
+_LEAST_WORDS_ALONE = 1.5
 _EXAMPLES = 200
 
 
@@ -17,17 +18,30 @@ def examples(column: Column, sample: Sample) -> list[str]:
     return [text for array in arrays for n in range(0, len(array), step) if (text := array[n].as_py())]
 
 
-def has_sentences(texts: Sequence[str]) -> bool:
+def has_sentences(texts: Sequence[str], least: float = _LEAST_WORDS) -> bool:
     """Whether they have several words on average. In a script without spaces, two characters count as one."""
     words = sum(len(text.split()) for text in texts)
     words += sum(len(tokens.unspaced().findall(text)) // 2 for text in texts if not text.isascii())
-    return words >= _LEAST_WORDS * max(1, len(texts))
+    return words >= least * max(1, len(texts))
 
 
 def is_free_text(column: Column, sample: Sample) -> bool:
     """Sentences that seldom repeat, unlike the levels of a category."""
     if column.kind != "text" or not has_sentences(examples(column, sample)):
         return False
-    arrays = [run.column(column.name) for run in sample.runs]
-    present, different = sum(len(array) - array.null_count for array in arrays), count_levels(arrays)
+    present, different = _counts(column, sample)
     return different > present / 2 or different > max(MANY_LEVELS, present / 20)
+
+
+def is_better_as_words(column: Column, sample: Sample) -> bool:
+    """For a model that has nothing else: phrases that would be of no use as levels, or many long texts."""
+    if column.kind != "text" or not has_sentences(texts := examples(column, sample), _LEAST_WORDS_ALONE):
+        return False
+    many = _counts(column, sample)[1] > MANY_LEVELS
+    return bool(uselessness(column, sample) or (many and has_sentences(texts, 2 * _LEAST_WORDS)))
+
+
+def _counts(column: Column, sample: Sample) -> tuple[int, int]:
+    """Of its values, and of the different ones."""
+    arrays = [run.column(column.name) for run in sample.runs]
+    return sum(len(array) - array.null_count for array in arrays), count_levels(arrays)

@@ -24,10 +24,10 @@ from streamgd.features.lookup import (
     UNUSED,
     Budget,
     Found,
+    Places,
     Slices,
     Store,
     Strings,
-    Table,
 )
 from streamgd.jit import address
 
@@ -89,7 +89,7 @@ def _counting(size: int) -> Array:
     return _counted(1 << size.bit_length())[:size]
 
 
-def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Table) -> Lookup:
+def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Places) -> Lookup:
     """It uses up their keys."""
     text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
     indices, entries = _counting(len(keys)), pooled(keys.shape, np.uint32)
@@ -181,7 +181,7 @@ class Vocabulary:
     def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
         """Look up a text array, or those of its rows in a mask."""
         hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
-        table = Table(self._table, hashed, self.budget.buckets)
+        table = Places(self._table, hashed, self.budget.buckets)
         if isinstance(array, Slices):
             return _find_slices(owner, array, rows, table)
         every = rows is None and array.type == pa.string() and len(array) > GROUP and not array.null_count
@@ -192,8 +192,7 @@ class Vocabulary:
         most = min(len(strings) + 1, len(indices)) + 1
         out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
         out.found[len(strings) if every else 0 :] = UNUSED
-        listed = indices[:0] if every else indices
-        new = int(lookup.find(listed, addresses(spelt), Owner(seed_of(owner), caseless), table, out))
+        new = int(lookup.find(indices, every, addresses(spelt), Owner(seed_of(owner), caseless), table, out))
         return Lookup(owner, strings, indices, out.found, out.entries[:new].copy(), out.keys[:new].copy(), every)
 
     def admit(self, levels: Lookup) -> None:

@@ -37,8 +37,7 @@ def described(name: str, option: Option[Any, Any]) -> str:
 
 
 def read_options(settings: Settings) -> ReadOptions:
-    names = [name for name in options_of(Reading) if name != "threads"]
-    given = {name: getattr(settings, name) for name in names}
+    given = {name: getattr(settings, name) for name in options_of(Reading)}
     return ReadOptions(**given, ignore=settings.ignore, crossed=bool(settings.interact))
 
 

@@ -53,10 +53,10 @@ def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
 
 def _for_source(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
     """Offsets that the files' format gives count, even if the training data had none."""
-    if encoder.offset or not source.offset or source.offset in (*trained.ignore, *encoder.may_read()):
+    if encoder.offset or not source.any_offset or source.any_offset in (*trained.ignore, *encoder.may_read()):
         return encoder
     encoder = copy.copy(encoder)
-    encoder.offset = source.offset
+    encoder.offset = source.any_offset
     return encoder
 
 

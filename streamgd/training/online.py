@@ -1,6 +1,5 @@
-"""Learning and predicting one row or one table at a time, with the kernels that train on files."""
+"""Learning and predicting one row at a time, with the kernels that train on files."""
 
-import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -10,15 +9,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
-import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, validity
 from streamgd.batch import Batch
-from streamgd.engine.reading import placed
 from streamgd.errors import DataError, UsageError
-from streamgd.features.encoder import Encoder, free_name
-from streamgd.features.numbers import floats
-from streamgd.features.rows import Row, Rows, as_dict
+from streamgd.features.rows import Parsed, Row, Rows, as_dict
+from streamgd.features.sentences import has_sentences
 from streamgd.features.target import quoted
 from streamgd.features.terms.term import Term
 from streamgd.features.walk.kernel import HAD_STRAYS
@@ -28,11 +23,12 @@ from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.messages import log
 from streamgd.model import recipe
-from streamgd.schema import NAMED, Column
+from streamgd.notes import note
+from streamgd.schema import NAMED
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers import carrying
 from streamgd.solvers.solver import Online, Spread
-from streamgd.training import tables
+from streamgd.training import beginning, tables
 from streamgd.training.saving import Saver
 from streamgd.training.state import State
 
@@ -74,8 +70,6 @@ class Learner:
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
-        self._first_event: tuple[Row, Any, float] | None = None
-        """While it is all that the model has learned."""
         if state.has_learned:
             state.outcome = state.fitted().outcome
         self._reshaped()
@@ -173,20 +167,6 @@ class Learner:
             raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
         return self._spreading()
 
-    @locked
-    def margin_many(self, X: Any) -> Array:
-        """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        encoder, (columns, table, _) = self._state.encoder, tables.as_known(self._rows, X)
-        if not self._state.has_learned:
-            return np.zeros((table.num_rows, len(self._margins)))
-        table = table.select([c.name for c in columns if c.name != encoder.target.column.name])
-        for name, column in self._rows.known.items() if self._rows.sparse else ():
-            if column.kind == "number" and name not in table.schema.names:
-                table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
-        with placed(lambda row: f"Row {row + 1}"):
-            batch = encoder.finish(encoder.draft(table), admit=False)
-        return self._state.fitted().outcome.weights.margins(batch)
-
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn from one row.
 
@@ -237,12 +217,10 @@ class Learner:
         labels, code = tables.coded(target, y, self._rows)
         if not weight:
             return 1
-        first, self._first_event = self._first_event, None if state.has_learned else (dict(x), y, w)
-        if first and state.rows_seen == 1 and self._rows.are_bags(x, row):
-            self._start_again_with_keys(*first)
-            return self._learn_parsed(x, y, w)
         if new_label := labels is not target.labels and bool(labels):
             replace(target, labels=labels).positive_position()  # it may refuse the labels
+        if state.first_events is not None and self._has_begun_again(row, code, weight):
+            return self._learn_parsed(x, y, w)
         online = self._resume() if state.has_learned else None
         encoder.target, target.labels = target, labels
         self._add_terms(terms := self._rows.terms_for(row.columns, row.event.values, row.event.keys), row.event.values)
@@ -258,21 +236,32 @@ class Learner:
                 spare = self._spare()
                 self._room = size + spare + batch.width  # for the flags of what goes missing
                 self._learning = online.learning(self._rows.batch, self._room)
-                if self._learning:
+                if self._learning and state.first_events is None:
                     self._walk_to_learn = self._walker.bound(self._learning, spare, self._codes) or _give_up
             if self._learning:
                 return self._learning.run()
         self._absorb(batch)
         return 1
 
-    def _start_again_with_keys(self, x: Row, y: Any, w: float) -> None:
-        """As columns, a first bag's words would be missing from most rows, and their effects would lie in the flags."""
-        old = self._state
-        encoder = Encoder(old.encoder.target, offset=old.encoder.offset)
-        self._state, self._online = State(old.settings, encoder, old.results), None
-        self._state.add_terms([self._rows.keys], [])
+    def _has_begun_again(self, row: Parsed, code: float, weight: float) -> bool:
+        """Keep one of the first events, or else learn the earlier ones anew with the terms that it calls for."""
+        state, kept = self._state, beginning.as_kept(self._rows, row)
+        earlier, state.first_events = state.first_events or [], None
+        if kept is None or len(earlier) == beginning.MOST_EVENTS or (self._codes is not None and code % 1):
+            self._forget_calls()
+            return False
+        events = [*earlier, [kept, code, weight]]
+        if not (terms := beginning.better_terms(self._rows, events, row)):
+            state.first_events = events
+            return False
+        counts, labels = (self._resume().step, state.rows_seen), state.encoder.target.labels
+        state.begin_again(terms)
+        self._online = None
         self._reshaped()
-        self._learn_parsed(x, y, w)
+        for x, y, w in earlier:
+            self._learn_parsed(x, labels[int(y)] if labels else y, w)
+        self._resume().count_from(*counts)
+        return True
 
     def _spare(self) -> int:
         """How many further feature indices to make room for. To make more takes as long as a thousand events."""
@@ -285,6 +274,11 @@ class Learner:
         if terms:
             columns = [column for term in terms for column in term.columns if column.kind not in NAMED]
             self._state.add_terms(terms, [value for column in columns for value in first[column.name]])
+            self._state.results.notes += [
+                note("free text", column=term.name, treated="taken as levels")
+                for term in self._state.encoder.factors
+                if isinstance(first.get(term.name), str) and term in terms and has_sentences([first[term.name]])
+            ]
             self._reshaped()
 
     def _absorb(self, batch: Batch) -> None:
@@ -301,54 +295,3 @@ class Learner:
             state.solver = self._online = online.learn(batch, state.encoder.vocabulary.size, loss)
         finally:
             self._changed()
-
-    @locked
-    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
-        """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
-        state, encoder = self._state, self._state.encoder
-        (columns, table, ignored), target, targets, weights = tables.prepared(self._rows, state.has_learned, X, y, w)
-        new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
-        name = free_name(target.column.name, table.schema.names)
-        trial = replace(target, column=replace(target.column, name=name))
-        table = table.append_column(name, targets)
-        with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
-            probe = encoder.probe(trial, self._rows.terms_for(new, {}))
-            draft = probe.draft(table, weight=weights)
-            codes = probe.finish(draft, admit=self._rows.grows).target
-            trial.positive_position()
-        if draft.skipped.get("without a target"):
-            raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
-        if draft.used is not None:
-            table, weights = table.filter(from_numpy(draft.used)), None if weights is None else weights[draft.used]
-        self._ignore(ignored, table.num_rows)
-        if not self._rows.tabular({column.name for column in columns}):
-            for x, label, weight in tables.as_dicts(columns, table, weights):
-                self.learn_one(x, label, weight)
-            return
-        arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
-        labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
-        for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels})):
-            if state.has_learned:
-                self._resume()
-            part = table.slice(start, stop - start)
-            encoder.target, joining = target, [column for column in new if arrivals[column] == start]
-            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
-            first |= {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind in NAMED}
-            self._add_terms(self._rows.terms_for(joining, first), first)
-            encoder.yield_target_name({column.name for column in columns})
-            part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
-            draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
-            self._absorb(encoder.finish(draft, admit=True))
-        if self._saver:
-            self._saver.count(state, table.num_rows)
-
-
-def _first_value(column: Column, array: pa.Array) -> int:
-    """The first row in which it is not missing, or the number of rows."""
-    if column.kind == "text":
-        present: Array | None = validity(array)
-    elif column.kind == "sparse":
-        present = np.diff(entries_in(array)[0]) > 0
-    else:
-        present = ~np.isnan(floats(column, array)[0])
-    return 0 if present is None else int(present.argmax()) if present.any() else len(array)

@@ -13,7 +13,7 @@ from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
 from streamgd.features.encoder import NO_BUDGET, Encoder
 from streamgd.features.sampling import count_levels, uselessness
-from streamgd.features.sentences import is_free_text
+from streamgd.features.sentences import is_better_as_words, is_free_text
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Table, Term
@@ -88,7 +88,10 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     left_out |= {name: why for name in names if name not in named and (why := uselessness(columns[name], sample))}
     undecided = [name for name in names if name not in {*text, *crossed, *free_text}]
     sentences = [name for name in undecided if is_free_text(columns[name], sample)]
-    if not taken and all(name in sentences or name in left_out for name in names):
+    rest = [name for name in names if name not in sentences and name not in left_out]
+    if not (taken or sentences) and len(rest) <= 1:
+        sentences = [n for n in rest or names if n in undecided and is_better_as_words(columns[n], sample)]
+    if not taken and {*rest} <= {*sentences}:
         free_text = sentences
     notes = [
         note("left out", column=name, reason=why) for name, why in sorted(left_out.items()) if name not in sentences

@@ -29,6 +29,8 @@ class State:
     """A record of each file that has been learned."""
     job: dict[str, Any] | None = None
     """In a checkpoint, where the job stands."""
+    first_events: list[list[Any]] | None = None
+    """Those of a new online model, while they may have to be learned again."""
     outcome: Outcome | None = None
     """The solver's, for as long as that does not learn. A model that only serves never opens its solver."""
     stored: Callable[[], Solver] | None = None
@@ -79,6 +81,12 @@ class State:
     def _information(self) -> "Information | str":
         solver, layout = self.solver, self.encoder.layout()
         return solver.obstacle(layout) or (solver.information(layout) if solver.has_information else "not asked")
+
+    def begin_again(self, terms: list[Term]) -> None:
+        """With these terms, and with nothing learned but the labels."""
+        self.encoder = Encoder(self.encoder.target)
+        self._solver = self.stored = self.outcome = None
+        self.add_terms(terms, [])
 
     def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:
         """Let terms join, given a typical value of each dense feature. Any rows so far had their columns missing."""

@@ -56,6 +56,7 @@ def _contents(state: State, whole: bool) -> file.Contents:
         "learning": state.solver.state() if state.has_learned else None,
         "files": state.files,
         "job": state.job,
+        "first_events": state.first_events,
     }
 
 
@@ -69,6 +70,9 @@ def restored(stored: file.File) -> State:
         encoder, results = Encoder.restore(section("features")), Results.restore(section("results"))
         state = State(Settings.of(**section("options")), encoder, results, section("files"), section("job"))
         require(*map(worded, results.notes))
+        if (events := section("first_events")) is not None:
+            state.first_events = [[dict(x), float(y), float(w)] for x, y, w in events]
+            require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events if encoder.target.most_labels))
 
         def solver() -> Solver:
             from streamgd.solvers import carrying  # a new job, or a model that only serves, starts sooner without it

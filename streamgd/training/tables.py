@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from streamgd.data import ReadOptions, conform
 from streamgd.data.frames import as_frame
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
-from streamgd.features.rows import Rows
+from streamgd.features.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.target import Target, quoted
 from streamgd.features.values import is_missing
 from streamgd.model import recipe
@@ -61,7 +62,7 @@ def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
 
 
 def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], float]:
-    if not isinstance(label, str | int | float) and not is_missing(label):
+    if (not isinstance(label, str | int | float) and not is_missing(label)) or label in (math.inf, -math.inf):
         raise DataError(f"The target is {quoted(label)}, but a label must be text, a number or a boolean.")
     if is_missing(label) or label in target.missing or label in rows.values.marks:
         raise DataError(NO_TARGET)
@@ -96,19 +97,37 @@ def as_known(rows: Rows, X: Any) -> Known:
 
 
 def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
-    known, target, options = as_known(rows, X), rows.encoder.target, recipe.value_options(rows.settings)
+    known = as_known(rows, X)
+    return Prepared(known, *targets_of(rows, has_learned, known.table.num_rows, y, w))
+
+
+def targets_of(rows: Rows, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
+    """How the model reads its target, then the targets and the weights of so many rows."""
+    target, options, weights = rows.encoder.target, recipe.value_options(rows.settings), None
     [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, options)
     if not has_learned:
         target = target_like(rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
         if column.kind == "boolean" and target.most_labels and not target.labels:
             target.labels = [False, True]
-    count, weights = known.table.num_rows, None
     if w is not None:
         given = np.full(count, w, float) if np.isscalar(w) else w
         [weights] = floats(WEIGHT, conform({WEIGHT.name: given}, [WEIGHT])[1].column(0))
     if {targets.num_rows, count if weights is None else len(weights)} != {count}:
         raise DataError(f"X has {count} rows, and y and w must have as many.")
-    return Prepared(known, target, targets.column(0), weights)
+    return target, targets.column(0), weights
+
+
+def as_sparse_rows(rows: Rows, X: Any, learning: bool) -> list[Row] | None:
+    """The non-zeros of a frame of pandas' sparse columns, as River's bags of words are, if they are to be keys."""
+    begins = learning and rows.grows and not rows.encoder.terms
+    if not (rows.has_keys or begins) or not hasattr(X, "sparse") or X.ndim != 2:
+        return None
+    if any(dtype.fill_value != 0 for dtype in X.dtypes) or (begins and X.shape[1] <= MOST_TABULAR):
+        return None
+    matrix, names = X.sparse.to_coo().tocsr(), np.array(rows.names_of(X.columns), object)
+    zeros = {name: 0 for name in names if name in rows.known}
+    keys, values = names[matrix.indices].tolist(), matrix.data.tolist()
+    return [zeros | dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in pairwise(matrix.indptr.tolist())]
 
 
 def read_value(options: ReadOptions, column: Column, text: str) -> float | None:
@@ -124,9 +143,9 @@ def read_value(options: ReadOptions, column: Column, text: str) -> float | None:
 
 
 def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
-    """Each row as the arguments of `learn_one`. The target is the table's last column."""
+    """Each row as the arguments of `learn_one`. A target is the table's last column."""
     times = [column.name for column in columns if column.kind == "time"]
     for n, row in enumerate(table.to_pylist()):
-        _, label = row.popitem()
+        label = row.popitem()[1] if table.num_columns > len(columns) else None
         row |= {name: timedelta(seconds=row[name]) for name in times if not is_missing(row[name])}
         yield row, label, 1.0 if weights is None else float(weights[n])

@@ -67,7 +67,7 @@ def warm_started(state: State, means: Means) -> Job:
         progress.place = Place(learned=adopted.learned, spool=adopted.spool, spool_path=adopted.spool_path)
         progress.place.adopted = progress.place.needs_spool = True
     counted, earlier = state.counted(), state.solver
-    state.settings, state.job = settings.but(), None
+    state.settings, state.job, state.first_events = settings.but(), None, None
     state.results = Results(counted.rows, counted.rows_seen, constant=counted.constant, ignored=counted.ignored)
     request = recipe.request(settings, recipe.loss(settings, state.encoder.target))
     state.solver = carrying.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))

@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from data.reading import kinds, read, rows_of, saved, score
 
+import streamgd
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.jsonl import reader
 from streamgd.errors import DataError
@@ -168,3 +169,17 @@ def test_a_key_in_two_spellings_is_one_column_unless_a_line_has_both(tmp_path):
     path = saved(tmp_path, '{"x": 1, "t": "a"}\n{"X": 2.5, "t": "b"}\n{"x": 3, "T ": 7}\n')
     assert read(path) == [(1, "a"), (2.5, "b"), (3, "7")]
     assert read(saved(tmp_path, '{"x": 1}\n{"X": 2, "x": 3}\n')) == [(1, None), (3, 2)]
+
+
+def test_two_spellings_stay_apart_for_a_model_that_has_both(tmp_path):
+    model = streamgd.train({"t": [0, 1, 0, 1, 2], "T": [0, 0, 1, 1, 5], "y": [0, 1, 100, 101, 502]}, "y")
+    predicted = model.predict(saved(tmp_path, '{"t": 1}\n{"T": 1}\n'))
+    assert list(predicted) == pytest.approx([model.predict_one({"t": 1}), model.predict_one({"T": 1})])
+
+
+def test_a_line_with_both_spellings_beyond_the_sample_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamgd.data.jsonl.reader.HEAD_BYTES", 1)
+    monkeypatch.setattr("streamgd.data.jsonl.reader.PROBE_BYTES", 30)
+    lines = '{"t": 1}\n{"T": 2}\n' * 80_000
+    with pytest.raises(DataError, match=r"line 160001.*'t' and 'T'"):
+        read(saved(tmp_path, lines + '{"t": 1, "T": 7}\n' + lines[:180_000]))

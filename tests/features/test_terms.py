@@ -55,7 +55,7 @@ def model(tmp_path_factory):
     )
     model = streamgd.train(mixed(400, 1).assign(late=["a", "b"] * 200), "y", warm_start=path, grow=True)
     for n in range(20):
-        model.learn_one({"count": n, "word": f"w{n % 3}"}, float(n))
+        model.learn_one({"count": 1 + n, "word": f"w{n % 3}"}, float(n))
     return pickle.loads(pickle.dumps(model))
 
 

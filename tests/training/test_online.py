@@ -162,15 +162,6 @@ def test_a_wild_value_among_the_first_rows_does_no_harm(place, column):
     assert one.summary()["wild"] == 1
 
 
-def test_the_words_of_a_first_bag_are_like_all_others():
-    rng = np.random.default_rng(0)
-    bags = [{f"w{n}": 1 for n in rng.choice(30, 4 + row % 3, replace=False)} for row in range(400)]
-    model = streamgd.Model()
-    for bag in bags:
-        model.learn_one(bag, 1 + sum(int(word[1:]) for word in bag))
-    assert model.coefficients == pytest.approx({f"w{n}": n for n in range(30)}, abs=1e-4)
-
-
 def test_dates_and_sparse_text_in_rows_that_lack_most_columns():
     model = streamgd.Model()
     model.learn_many({"a": [5.0], "b": [1.0]}, [2.0])

@@ -168,3 +168,16 @@ def test_weights_and_offsets_of_the_format_give_the_errors_that_their_options_do
     assert found["errors"] == "robust"
     assert found["standard_errors"] == pytest.approx(expected["standard_errors"])
     assert found["null_deviance"] == pytest.approx(expected["null_deviance"])
+
+
+def test_mini_batches_bear_quantities_far_larger_than_the_earlier_ones(tmp_path):
+    def table(seed, size):
+        rng = np.random.default_rng(seed)
+        rows = [{f"f{n}": size * rng.normal() for n in rng.choice(120, 8)} for _ in range(3000)]
+        return {"f": rows, "y": [row.get("f1", 0) / size + rng.normal() for row in rows]}
+
+    earlier = streamgd.train(table(0, 1), "y", batch_size=4, epochs=2, model=tmp_path / "m")
+    later = table(1, 60)
+    assert (
+        streamgd.train(later, "y", warm_start=tmp_path / "m").evaluate(later)["rmse"] < earlier.evaluate(later)["rmse"]
+    )

@@ -171,3 +171,10 @@ def test_too_many_classes_times_words_are_refused(monkeypatch):
     monkeypatch.setattr(encoder, "MOST_WEIGHTS", 10_000)
     with pytest.raises(streamgd.DataError, match=r"5 classes times [\d,]+ features are more than the 10,000"):
         streamgd.train(corpus(300, 0, 5), "y")
+
+
+@pytest.mark.parametrize(("filler", "repeats"), [(1, 1), (9, 30)], ids=["two words", "often repeated"])
+def test_phrases_are_words_where_there_is_nothing_else(filler, repeats):
+    texts = [f"{f'w{n} ' * filler}{('bad', 'good')[n % 2]}" for n in range(300)] * repeats
+    model = streamgd.train({"t": texts, "y": [text.endswith("good") for text in texts]}, "y")
+    assert [model.predict_one({"t": text}) for text in ("new good", "new bad")] == [True, False]

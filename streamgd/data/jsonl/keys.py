@@ -81,8 +81,8 @@ def find_keys(data: bytes, keys: dict[str, Key], maps: Collection[tuple[str, ...
             del keys[name]
 
 
-def respellings(keys: dict[str, Key], samples: Iterable[bytes]) -> dict[str, list[str]]:
-    """For a key, those that differ only in letter case or spaces and stand for it: no line has values for two."""
+def respellings(keys: dict[str, Key], samples: Iterable[bytes]) -> list[list[str]]:
+    """Keys that differ only in letter case or spaces and stand for each other: no line has values for two."""
     alike: dict[str, list[str]] = {}
     for name, key in keys.items():
         if not pa.types.is_nested(key.type):
@@ -93,7 +93,7 @@ def respellings(keys: dict[str, Key], samples: Iterable[bytes]) -> dict[str, lis
             groups = [own for own in groups if sum(value_at(record, keys[name].path) is not None for name in own) < 2]
         if not groups:
             break
-    return {first: others for first, *others in groups}
+    return groups
 
 
 def _leaves(fields: Iterable[pa.Field], above: tuple[str, ...]) -> Iterator[Key]:

@@ -6,7 +6,7 @@ Single values go by their spelling, as in a CSV file, since JSON has no dates an
 import codecs
 import json
 from collections.abc import Sequence
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from streamgd.data.jsonl.keys import (
     value_at,
 )
 from streamgd.data.jsonl.maps import find_maps
-from streamgd.data.names import check_width, shown
+from streamgd.data.names import check_width, listed, shown
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cells, Fault, Raw, Wanted
 from streamgd.data.storage import File
@@ -61,9 +61,10 @@ class JsonLinesReader(LineReader):
             if lines == 1 and _is_whole_table(self.keys, expected):
                 raise one_document(self.name)
             check_width(self.name, len(self.keys))
-        self.respelt = respellings(self.keys, self.samples(HEAD_BYTES, PROBE_BYTES, lambda: True))
-        others = set(chain(*self.respelt.values()))
-        self.names = [name for name in self.keys if name not in others]
+        groups = respellings(self.keys, self.samples(HEAD_BYTES, PROBE_BYTES, lambda: True))
+        self.respelt = {name: group for group in groups for name in group}
+        self.unlisted = tuple(name for group in groups for name in group[1:])
+        self.names = [name for name in self.keys if self.respelt.get(name, [name])[0] == name]
         if any(sparse.fits(key.type) for key in self.keys.values()):
             self.block_bytes = options.for_sparse_columns().block_bytes
         if not self.names:
@@ -75,7 +76,8 @@ class JsonLinesReader(LineReader):
         return np.asarray(starts[np.logical_or.reduceat(codes > ord(" "), starts)])
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
-        keys = {own: self._key(own, kind) for name, kind in wanted.items() for own in self._spellings(name)}
+        spellings = {name: self._spellings(name, wanted) for name in wanted}
+        keys = {own: self._key(own, kind) for name, kind in wanted.items() for own in spellings[name]}
         faults: list[Fault] = []
         try:
             table = read_objects(chunk.data, schema_of(keys.values()))
@@ -83,12 +85,17 @@ class JsonLinesReader(LineReader):
             rows = len(table)
         except pa.ArrowInvalid:
             arrays, rows, faults = _read_tolerantly(chunk.data, keys)
-        found = dict(zip(keys, arrays, strict=True))
-        columns = {name: _cells(_either([*map(found.get, self._spellings(name))]), wanted[name]) for name in wanted}
+        found, columns = dict(zip(keys, arrays, strict=True)), {}
+        for name, group in spellings.items():
+            columns[name] = _cells(_either([found[own] for own in group]), wanted[name])
+            if group[1:] and (both := np.sum([arrow.present(found[own]) for own in group], axis=0) > 1).any():
+                faults.append(Fault(both, partial(_twice, group)))
         return Raw(columns, rows, faults)
 
-    def _spellings(self, name: str) -> list[str]:
-        return [name, *self.respelt.get(name, ())]
+    def _spellings(self, name: str, wanted: Wanted) -> list[str]:
+        """Those that are asked for apart stay apart."""
+        group = self.respelt.get(name, [name])
+        return group if sum(own in wanted for own in group) == 1 else [name]
 
     def _key(self, name: str, kind: Kind | None) -> Key:
         path, type = self.keys.get(name) or Key((name,), pa.null())
@@ -113,6 +120,13 @@ def _column(table: pa.Table, path: tuple[str, ...]) -> pa.Array:
     for name in path[1:]:
         array = array.flatten()[array.type.get_field_index(name)]
     return array
+
+
+def _twice(spellings: list[str], _row: int) -> str:
+    return (
+        f"this line has values for {listed(spellings, ' and ')}, which are one column in the other lines. "
+        "Correct it, name both in --features, or pass --on-bad-rows skip."
+    )
 
 
 def _either(arrays: list[pa.Array]) -> pa.Array:

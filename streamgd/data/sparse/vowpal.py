@@ -43,6 +43,7 @@ OTHER_LABELS = {
 class VowpalReader(SparseReader):
     scan = kernels.scan_vowpal
     unlisted = (IMPORTANCE, INITIAL, TAG)
+    any_offset = INITIAL
     open_ended = sparse = True
 
     def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """The arguments of the kernel, from a model's terms."""
 
 import math
+import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -26,6 +27,7 @@ Walk = Callable[..., float]
 _DICTS = (dict, Counter, defaultdict, OrderedDict)
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.float32, np.int32, np.bool_)
 _KINDS = {"number": NUMBER, "boolean": NUMBER, "time": READ, "text": LEVEL}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOST_PLACES = 4096
 _TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32
 
@@ -45,12 +47,13 @@ class Walker:
         self._recent = np.zeros(0, parts.RECENT)
         self._kept: dict[bool, object] = {}
         self._walks = all(self._formulas.values()) and encoder.offset not in self._numbers
-        self.meet([*rows.settings.text, *filter(None, rows.foreign), *rows.known])
+        names = [*rows.settings.text, *filter(None, rows.foreign), *rows.known]
+        self.meet([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
 
     def meet(self, keys: Iterable[Any]) -> None:
         """Tell the kernel what these keys are."""
         rows = self._rows
-        for key in keys if self._walks and len(self._places) < _MOST_PLACES + len(self._columns) else ():
+        for key in keys if self._walks and len(self._places) < _MOST_PLACES + 2 * len(self._columns) else ():
             if type(key) not in (str, int) or key in self._places:
                 continue
             [name] = rows.names_of([key])

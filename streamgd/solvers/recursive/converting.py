@@ -90,16 +90,16 @@ def as_full_pass(
         smoothing.add_to(quadratic.matrix, -1.0)
         quadratic.diagonal[:, 0] = np.maximum(np.diag(quadratic.matrix), 0)
         quadratic.gradient[:] = -state.features[RIDGE, at, None] * coefficients - smoothing.gradient(coefficients)
-    share = statistics.rows / state.evidence[counters["leader"]]  # as if it had forgotten none
+    share = statistics.rows / (state.evidence[counters["leader"]] or 1)  # as if it had forgotten none
     usual = 2 * statistics.weight if loss.quadratic else quadratic.diagonal[0].sum() * share or statistics.weight
     squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(quadratic.gradient, coefficients))) * share
     quadratic.totals[[ROWS, ROW_WEIGHT, LOSS, CURVATURE]] = statistics.rows, statistics.weight, squares / 2, usual
-    quadratic.totals[SQUARED_GRADIENT] = usual * (1 if loss.classifies else squares / statistics.weight)
+    quadratic.totals[SQUARED_GRADIENT] = usual * (1 if loss.classifies else squares / (statistics.weight or 1))
     basis = Basis.shifted(statistics.origin, objective.intercept)
-    solver = Newton.at(coefficients, objective, Limits(), basis, statistics, best=quadratic, done=True)
+    solver = Newton.at(coefficients[:0], objective, Limits(), basis, statistics, best=quadratic, done=True)
+    solver.coefficients = coefficients  # only now, or else it would make a matrix for them all
     solver.variances = smoothing.variances
     solver.step = int(counters["step"])
-    solver.running = Quadratic.empty(coefficients[:0], 0)
     return solver
 
 

@@ -36,6 +36,8 @@ COUNTERS = np.dtype(
         ("correction", "f8"),  # what is added to its margin
         ("first_rows", "i8"),  # how many have been kept
         ("outliers", "i8"),
+        ("far_target", "f8"),  # the last that nothing explained
+        ("far_targets", "i8"),  # how often that has changed
         ("recent", "f8"),  # a fading count of them
     ]
 )

@@ -30,6 +30,8 @@ from streamgd.solvers.statistics import add_moments
 
 _FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
 _SURPRISING = 6.0**2  # a squared studentised residual
+_ROUGHLY = 10.0
+_ACCIDENTS = 2
 _SCORES_KEPT = 0.97
 _LEAST_PIVOT = 0.01  # in rows: what a fit that forgets always keeps, lest one row throw a coefficient far
 _LEAST_CURVATURE = 1e-12
@@ -114,6 +116,8 @@ def _is_borne_out(c: Context, values: Array, lacking: int) -> bool:
     if lacking and _size_at(c, values, TARGET_AT) > _FAR * state.features[EXTENT, TARGET_AT]:
         return True  # what is new in the row may explain its target
     _predict(c, values, fit)
+    if c.settings.quadratic and _is_in_a_heavy_tail(c, values):
+        return True
     cost = 0.0
     for k in range(out.shape[1]):
         margin, y = _alone(c, values, k)
@@ -122,6 +126,20 @@ def _is_borne_out(c: Context, values: Array, lacking: int) -> bool:
         cost += 2 * _loss_at(c, moved, y) + (moved - margin) ** 2 / give
     noise = 1.0 if c.settings.classifies else state.pivots[fit, 0, TARGET_AT] / state.evidence[fit] / values[WEIGHT]
     return bool(cost <= _SURPRISING * max(noise, 1e-20 * values[TARGET] ** 2))
+
+
+@helper
+def _is_in_a_heavy_tail(c: Context, values: Array) -> bool:
+    """Whether a far target is roughly as predicted, or is one of several that differ. A placeholder is neither."""
+    counters, y, origin = c.state.counters[0], values[TARGET], c.columns.origin[0]
+    if abs(y - origin) <= c.state.features[EXTENT, TARGET_AT]:
+        return False
+    foreseen = (c.room.out[MARGIN, 0] - origin) / (y - origin)
+    if abs(foreseen) < 1 / _ROUGHLY:
+        counters.far_targets += y != counters.far_target
+        counters.far_target = y
+        return bool(counters.far_targets > _ACCIDENTS)
+    return bool(0 < foreseen < _ROUGHLY)
 
 
 @helper

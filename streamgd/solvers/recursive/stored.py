@@ -32,7 +32,7 @@ def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
     require(0 <= stored["counters"]["first_rows"] <= FEW_VALUES)
     state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64), first_rows=first_rows)
     for name in state.counters.dtype.names or ():
-        state.counters[name] = stored["counters"][name]
+        state.counters[name] = stored["counters"].get(name, 0)
     used, (fits, outputs, _) = int(state.counters["used"][0]), state.pivots.shape
     require(FIRST_FREE <= used <= most_positions(outputs), within(state.counters["leader"], 0, fits))
     state.triangles[:, :, triangle.places(used)] = stored["triangles"]

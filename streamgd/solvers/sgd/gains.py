@@ -18,6 +18,7 @@ from streamgd.solvers.sgd.state import (
     CURVATURES,
     EXPLAINED,
     GAIN,
+    QUANTITY,
     SQUARES,
     VALUE,
     Context,
@@ -32,7 +33,7 @@ _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64
 _SMALL = 0.5
 _LARGE = 4.0
-_SQUARES, _COUNT, _LEVELS = range(3)
+_SQUARES, _COUNT, _MANY = range(3)
 _ENDLESS = 1e300  # the squares and the count of a feature that has no index, which leave it no gain
 
 
@@ -111,12 +112,20 @@ def _shrink_indicators(c: Context, interval: int) -> None:
 
 
 @helper
-def level_gain(c: Context, squares: Lanes, count: Lanes, levels: Lanes, rate: float) -> Lanes:
-    """Of one of a factor's so many levels."""
+def _level_gain(c: Context, squares: Lanes, count: Lanes, many: Lanes, rate: float) -> Lanes:
+    """`many` is above 0 where the factor has many levels."""
     of_many = gain = gain_of(c.rule.code, squares + _floor(c, count))
     if c.rule.second_order and c.settings.shrinks:
         of_many = _bayes_gain(c, squares, c.penalties.shrinkage, rate)
-    return if_above(levels, MANY_LEVELS, of_many, max(gain, least_gain(c, count)))
+    return if_above(many, 0.0, of_many, max(gain, least_gain(c, count)))
+
+
+@helper
+def gathered_gain(c: Context, w: Array, rate: float, many: bool) -> Lanes:
+    """Of a sparse weight at the end of a mini-batch. A quantity has no least gain, as in `_entry_gain`."""
+    if c.rule.second_order and w[QUANTITY]:
+        return gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
+    return _level_gain(c, w[SQUARES], w[COUNT], 1.0 if many else 0.0, rate)
 
 
 @helper
@@ -138,7 +147,7 @@ def _entry_gain(c: Context, squares: Lanes, count: Lanes, amount: Lanes, prior: 
     least = of_quantity = least_gain(c, count)
     if c.settings.standardize:
         excess = scale = max(1.0, size / _LARGE)
-        of_quantity = if_above(max(amount - 1, 1 - amount), 0.0, 0.0, least)
+        of_quantity = if_above(amount, 1.0, 0.0, if_above(1.0, amount, 0.0, least))  # it has one only at 1
     if prior:
         scale = excess * min(1.0, size / _SMALL)
         of_quantity = if_above(size, _LARGE, of_quantity, least)
@@ -157,11 +166,11 @@ def _sparse_leverage(c: Context, k: int, count: int, rate: float) -> float:
             held[_SQUARES, a] = c.state.sparse[active[a], k, SQUARES]
             held[_COUNT, a] = c.state.sparse[active[a], k, COUNT]
     for a in range(factors):
-        held[_LEVELS, a] = c.state.levels[a]
+        held[_MANY, a] = c.state.levels[a] - MANY_LEVELS
     pushes, prior = 0.0, entry_precision(c) * rate
     for span in spans(0, factors):
         amount = within(amounts, span, factors)
-        gains[span] = gain = level_gain(c, held[_SQUARES][span], held[_COUNT][span], held[_LEVELS][span], rate)
+        gains[span] = gain = _level_gain(c, held[_SQUARES][span], held[_COUNT][span], held[_MANY][span], rate)
         pushes += gain * amount * amount
     for span in spans(factors, count):
         amount = within(amounts, span, count)

@@ -19,6 +19,8 @@ VALUE, SQUARES, AVERAGE, COUNT, EXTRA, PENDING, PENDING_MASS, PENDING_COUNT = ra
 GAIN, CURVATURES, EXPLAINED = COUNT, PENDING_MASS, PENDING_COUNT
 """Dense weights share their counts. In those places they keep their gain between refreshes, their summed
 curvature, and the share of their column's variance that a factor explains."""
+QUANTITY = EXTRA
+"""A second-order rule has no extra. In mini-batches it notes there that a sparse feature is not always 1."""
 DENSE_FIELDS = 8
 TAIL_ROWS = 32
 

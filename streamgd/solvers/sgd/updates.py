@@ -7,7 +7,7 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import entry_precision, least_gain, level_gain
+from streamgd.solvers.sgd.gains import entry_precision, gathered_gain, least_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -18,6 +18,7 @@ from streamgd.solvers.sgd.state import (
     PENDING,
     PENDING_COUNT,
     PENDING_MASS,
+    QUANTITY,
     SQUARES,
     VALUE,
     Context,
@@ -85,6 +86,8 @@ def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool, pull: floa
         if k == 0 and w[PENDING_COUNT] == 0:
             c.state.touched[c.minibatch.touched] = 2 * active[a] + many
             c.minibatch.touched += 1
+        if c.rule.second_order and amounts[a] != 1 and a >= len(c.state.levels):
+            w[QUANTITY] = 1
         w[PENDING] += gradient
         w[PENDING_MASS] += mass
         w[PENDING_COUNT] += relative
@@ -187,6 +190,6 @@ def _finish_sparse(c: Context, rate: float) -> None:
         many = entry % 2 == 1
         for k in range(len(c.state.dense)):
             w = c.state.sparse[entry // 2, k]
-            gain = level_gain(c, w[SQUARES], w[COUNT], MANY_LEVELS + many, rate)
+            gain = gathered_gain(c, w, rate, many)
             _move_sparse(c, w, w[PENDING], gain, rate, w[PENDING_COUNT], w[PENDING_MASS], many)
             w[PENDING] = w[PENDING_MASS] = w[PENDING_COUNT] = 0

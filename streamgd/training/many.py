@@ -1,0 +1,125 @@
+"""Learning and predicting a table at a time, as from each of its rows in turn."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, entries_in, from_numpy, validity
+from streamgd.engine.reading import placed
+from streamgd.errors import DataError
+from streamgd.features.encoder import free_name
+from streamgd.features.numbers import floats
+from streamgd.features.rows import MOST_COLUMNS, Row
+from streamgd.schema import NAMED, Column
+from streamgd.training import beginning, tables
+from streamgd.training.online import Learner, locked
+
+
+class TableLearner(Learner):
+    @locked
+    def margin_many(self, X: Any) -> Array:
+        """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
+        if (dicts := tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
+            return self._margins_of(dicts)
+        encoder, (columns, table, _) = self._state.encoder, tables.as_known(self._rows, X)
+        if self._rows.keys.is_full and any(column.name not in self._rows.known for column in columns):
+            return self._margins_of([x for x, *_ in tables.as_dicts(columns, table, None)])  # only these find late keys
+        if not self._state.has_learned:
+            return np.zeros((table.num_rows, len(self._margins)))
+        table = table.select([c.name for c in columns if c.name != encoder.target.column.name])
+        for name, column in self._rows.known.items() if self._rows.sparse else ():
+            if column.kind == "number" and name not in table.schema.names:
+                table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
+        with placed(lambda row: f"Row {row + 1}"):
+            batch = encoder.finish(encoder.draft(table), admit=False)
+        return self._state.fitted().outcome.weights.margins(batch)
+
+    def _margins_of(self, dicts: list[Row]) -> Array:
+        margins = np.zeros((len(dicts), len(self._margins)))
+        for x, own in zip(dicts, margins, strict=True):
+            self.margin_one(x)
+            own[:] = self._margins
+        return margins
+
+    @locked
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
+        """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
+        state, encoder = self._state, self._state.encoder
+        if (dicts := tables.as_sparse_rows(self._rows, X, learning=True)) is not None:
+            return self._learn_sparse(dicts, y, w)
+        (columns, table, ignored), target, targets, weights = tables.prepared(self._rows, state.has_learned, X, y, w)
+        new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
+        name = free_name(target.column.name, table.schema.names)
+        trial = replace(target, column=replace(target.column, name=name))
+        table = table.append_column(name, targets)
+        with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
+            probe = encoder.probe(trial, self._rows.terms_for(new, {}))
+            draft = probe.draft(table, weight=weights)
+            codes = probe.finish(draft, admit=self._rows.grows).target
+            trial.positive_position()
+        if draft.skipped.get("without a target"):
+            raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
+        if draft.used is not None:
+            table, weights = table.filter(from_numpy(draft.used)), None if weights is None else weights[draft.used]
+        self._ignore(ignored, table.num_rows)
+        arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
+        too_many = len(self._rows.known) + len(new) > MOST_COLUMNS and any(arrivals.values())
+        if too_many or not self._rows.tabular({column.name for column in columns}):
+            return self._learn_each(tables.as_dicts(columns, table, weights))
+        if state.first_events is not None and table.num_rows:
+            if beginning.in_doubt(next(tables.as_dicts(columns, table[:1], None))[0]):
+                return self._learn_first(columns, table, weights)
+            state.first_events = None
+        labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
+        for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels})):
+            if state.has_learned:
+                self._resume()
+            part = table.slice(start, stop - start)
+            encoder.target, joining = target, [column for column in new if arrivals[column] == start]
+            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
+            first |= {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind in NAMED}
+            self._add_terms(self._rows.terms_for(joining, first), first)
+            encoder.yield_target_name({column.name for column in columns})
+            part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
+            draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
+            self._absorb(encoder.finish(draft, admit=True))
+        if self._saver:
+            self._saver.count(state, table.num_rows)
+
+    def _learn_each(self, events: Iterable[tuple[Row, Any, float]]) -> None:
+        for x, y, w in events:
+            self.learn_one(x, y, w)
+
+    def _learn_first(self, columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> None:
+        """Rows one by one for as long as they may change the model's first choices, then the rest as a table."""
+        weights, done = np.ones(table.num_rows) if weights is None else weights, 0
+        while self._state.first_events is not None and done < table.num_rows:
+            self._learn_each(tables.as_dicts(columns, table[done : done + 1], weights[done:]))
+            done += 1
+        if len(rest := table[done:]):
+            self.learn_many(rest.select(range(len(columns))), rest.columns[-1], weights[done:])
+
+    def _learn_sparse(self, dicts: list[Row], y: Any, w: Any) -> None:
+        _, targets, weights = tables.targets_of(self._rows, self._state.has_learned, len(dicts), y, w)
+        if targets.null_count:
+            raise DataError(tables.NO_TARGET)
+        if not ((weights := np.ones(len(dicts)) if weights is None else weights) >= 0).all():
+            raise DataError("A weight is missing or negative, but each must be a number from 0.")
+        self._state.first_events = None
+        self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
+        self._learn_each(zip(dicts, targets.to_pylist(), weights.tolist(), strict=True))
+
+
+def _first_value(column: Column, array: pa.Array) -> int:
+    """The first row in which it is not missing, or the number of rows."""
+    if column.kind == "text":
+        present: Array | None = validity(array)
+    elif column.kind == "sparse":
+        present = np.diff(entries_in(array)[0]) > 0
+    else:
+        present = ~np.isnan(floats(column, array)[0])
+    return 0 if present is None else int(present.argmax()) if present.any() else len(array)
