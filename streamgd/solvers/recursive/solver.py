@@ -321,13 +321,14 @@ class Recursive(Online):
         return done
 
     def _start_again_if_outliers(self, rows: Array) -> None:
-        """Forget these rows, the only ones so far, if one has a single value that is wildly far out."""
+        """Forget these rows, the only ones so far, if one has a value that is wildly far out, and no other far one."""
         self.arrays = self.arrays._replace(first_rows=rows[:0])
         middle = Statistics.about(Batch.of_numbers(np.pad(rows, ((0, 0), (TARGET, 0))))).origin
         distances = np.nan_to_num(np.abs(rows - middle))
         usual = np.sort(distances, axis=0)[-3]
-        outlying = (distances > _OUTLYING * usual) & (usual > 0)
-        if outliers := int((outlying[:, self.goal.loss.classifies :].sum(axis=1) == 1).sum()):
+        times = (distances / np.where(usual > 0, usual, np.inf))[:, self.goal.loss.classifies :]
+        alone = np.count_nonzero(times > steps.FAR, axis=1) == 1
+        if outliers := int(np.count_nonzero(alone & (times > _OUTLYING).any(axis=1))):
             step, rows_seen = self.step, self.rows_seen
             memories = _memories(self.method, self.finds_memory)
             self.columns = Statistics.empty(middle)

@@ -28,7 +28,7 @@ from streamgd.solvers.recursive.triangle import rotate
 from streamgd.solvers.sgd.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import add_moments
 
-_FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
+FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
 _SURPRISING = 6.0**2  # a squared studentised residual
 _ROUGHLY = 10.0
 _ACCIDENTS = 2
@@ -104,7 +104,7 @@ def _size_at(c: Context, values: Array, position: int) -> float:
 def _is_far(c: Context, values: Array) -> bool:
     features, far = c.state.features, False
     for p in range(used_of(c)):
-        limit = features[EXTENT, p] * (_FAR if features[COUNT, p] >= FEW_VALUES else _FAR_FROM_FEW)
+        limit = features[EXTENT, p] * (FAR if features[COUNT, p] >= FEW_VALUES else _FAR_FROM_FEW)
         far |= (_size_at(c, values, p) > limit) & (limit > 0)
     return bool(far and c.settings.guarded)
 
@@ -113,7 +113,7 @@ def _is_far(c: Context, values: Array) -> bool:
 def _is_borne_out(c: Context, values: Array, lacking: int) -> bool:
     """Whether the fit could take the row in without much loss, to it or to the earlier ones."""
     state, out, fit = c.state, c.room.out, c.state.counters[0].leader
-    if lacking and _size_at(c, values, TARGET_AT) > _FAR * state.features[EXTENT, TARGET_AT]:
+    if lacking and _size_at(c, values, TARGET_AT) > FAR * state.features[EXTENT, TARGET_AT]:
         return True  # what is new in the row may explain its target
     _predict(c, values, fit)
     if c.settings.quadratic and _is_in_a_heavy_tail(c, values):
