@@ -78,7 +78,8 @@ class Part:
 
     def _translate(self, wanted: Wanted) -> tuple[dict[str, str | None], Wanted]:
         """Its own name for each column, or None if it has none, and the columns to ask the reader for."""
-        names = {name: self._own(name) for name in wanted}
+        exact = self._names.unique
+        names = {name: name if name in exact else self._own(name) for name in wanted}
         stored: dict[str, Kind | None] = {}
         for name, own in names.items():
             if own is not None and own not in self._keys:

@@ -75,7 +75,8 @@ class Sampler:
                 return list(self._each(_with_rows, head)), True, True
         pieces = list(self._spread(wanted))
         if len(pieces) > 1:
-            return list(self._each(_with_rows, pieces)), False, len(pieces) >= PROBES // 2
+            # The last goes first, since it may have far to skip.
+            return list(self._each(_with_rows, pieces[::-1]))[::-1], False, len(pieces) >= PROBES // 2
         runs, rows = [], 0
         for piece in head or self._head(wanted, WHOLE_BYTES // 2)[0]:
             if rows < HEAD_ROWS:
@@ -116,7 +117,7 @@ class Sampler:
 
     def _holding(self, wanted: Wanted, visited: set[int]) -> Iterator[Piece]:
         """For each column that only some files have, a run from one of them, unless one has been visited."""
-        for name in wanted:
+        for name in wanted if self._headers.count > 1 else ():
             holders = self._headers.holders(name)
             if visited.isdisjoint(holders):
                 runs = (self._parts[index].run(wanted, index, 0) for index in holders)

@@ -61,6 +61,8 @@ class _Writer:
 
     def without_arrays(self, value: Any, path: list[Any]) -> Any:
         """Null takes the place of each array, and of each number that JSON lacks."""
+        if isinstance(value, str | int | None):
+            return value
         if isinstance(value, dict):
             return {key: self.without_arrays(item, [*path, key]) for key, item in value.items()}
         if isinstance(value, list | tuple):
