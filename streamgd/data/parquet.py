@@ -82,6 +82,8 @@ class ParquetReader(Reader):
         self.rows = self.first_rows[-1]
         # All columns count, so that blocks are cut alike whichever of them are read.
         self.row_bytes = self._row_bytes(max(groups, key=lambda group: group.num_rows)) if self.rows else 1
+        threads = options.threads or allowed_cores()
+        self.most_strands = 2 * threads if threads > 1 else 1
         if any(map(sparse.fits, types)):
             options = options.for_sparse_columns()
         self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
@@ -158,7 +160,7 @@ class ParquetReader(Reader):
         rows, skipped = self._group_rows(group), start.offset - self.first_rows[group]
         size, columns = even_size(rows, self.block_rows), list(wanted.items())
         cuts = [skipped, *range(skipped - skipped % size + size, rows, size), rows]
-        count = max(1, min(len(columns), len(cuts) - 1, 2 * allowed_cores()))
+        count = max(1, min(len(columns), len(cuts) - 1, self.most_strands))
         shares = [dict(columns[n * len(columns) // count : (n + 1) * len(columns) // count]) for n in range(count)]
         strands = [Strand(between(self._batches(share, group, size, whole_group=True), cuts)) for share in shares]
         pieces = []

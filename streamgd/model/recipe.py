@@ -38,6 +38,7 @@ def described(name: str, option: Option[Any, Any]) -> str:
 
 def read_options(settings: Settings) -> ReadOptions:
     given = {name: getattr(settings, name) for name in options_of(Reading)}
+    given |= {"threads": 1} if settings.on_cluster else {}  # each task has one
     return ReadOptions(**given, ignore=settings.ignore, crossed=bool(settings.interact))
 
 

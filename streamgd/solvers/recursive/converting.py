@@ -83,7 +83,9 @@ def as_full_pass(
     for k, packed in enumerate(state.triangles[counters["leader"]]):
         rows = triangle.unpacked(packed, counters["used"])
         rows[:, TARGET_AT] = 0
-        curvature = rows.T @ (rows * pivots[k, : len(rows), None]) - np.diag(state.features[RIDGE, : len(rows)])
+        # Not by BLAS, whose threads would spin for a tenth of a second while further events are learned.
+        curvature = np.einsum("ij,ik->jk", rows, rows * pivots[k, : len(rows), None])
+        curvature -= np.diag(state.features[RIDGE, : len(rows)])
         quadratic.diagonal[:, k] = np.maximum(curvature[at, at], 0)
     if matrix:
         quadratic.matrix = curvature[np.ix_(at, at)]
