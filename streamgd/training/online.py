@@ -259,7 +259,7 @@ class Learner:
         self._online = None
         self._reshaped()
         for x, y, w in earlier:
-            self._learn_parsed(x, labels[int(y)] if labels else y, w)
+            self._finish_learning(x, self._learn_parsed(x, labels[int(y)] if labels else y, w))
         self._resume().count_from(*counts)
         return True
 

@@ -15,6 +15,7 @@ from streamgd.errors import DivergenceError, Interrupted, StreamgdError, UsageEr
 from streamgd.files import occupy_standard_descriptors
 from streamgd.messages import log
 from streamgd.model import recipe
+from streamgd.notes import note
 from streamgd.settings import Settings
 from streamgd.training import stages, storage, warm
 from streamgd.training.checkpoints import Checkpoints
@@ -67,7 +68,8 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
             else:
                 job = warm.warm_started(earlier, means) if earlier else from_scratch(means)
             stack.callback(job.spooler.close)
-            job.progress.files = files
+            # Files whose rows have left only a place to start are still to be learned.
+            job.progress.files = source.compare().records if note("weights only") in job.state.results.notes else files
             pa.default_memory_pool().release_unused()  # the sample's pages, which other threads cannot use
             _work(job)
             state = job.state

@@ -48,8 +48,11 @@ def test_the_words_of_a_first_bag_are_like_all_others():
     assert learned(events).coefficients == pytest.approx({f"w{n}": n % 5 for n in range(30)}, abs=1e-4)
 
 
-def test_weighted_words_show_by_their_number():
-    assert learned(bags(40, weigh=lambda rng: rng.random())).summary()["columns"] == []
+def test_weighted_words_show_by_their_number_and_no_event_is_lost():
+    events = bags(36, size=4, weigh=lambda rng: rng.random())
+    model = learned(events)
+    assert model.summary()["columns"] == []
+    assert [model.predict_one(x) for x, _ in events] == pytest.approx([y for _, y in events], abs=1e-4)
 
 
 @pytest.mark.parametrize("events", [bags(60), [({"t": "Thanks!"}, True), *messages(60)]], ids=["bags", "text"])

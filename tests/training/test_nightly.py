@@ -118,3 +118,13 @@ def test_a_warm_start_that_forgets_the_earlier_rows_says_so(nights):
     nights("0.csv", day(0), solver="sgd")
     notes = nights("1.csv", day(1), solver="newton").summary()["notes"]
     assert any("new rows alone" in note for note in notes)
+
+
+def test_files_that_gave_only_a_place_to_start_are_learned_later(tmp_path):
+    (folder := tmp_path / "days").mkdir()
+    (folder / "1.csv").write_text("x,y\n" + "".join(f"{n},{n % 7}\n" for n in range(50)))
+    streamgd.train(folder, "y", solver="sgd", model=tmp_path / "m")
+    (folder / "2.csv").write_text("x,y\n" + "".join(f"{n},{2 * n}\n" for n in range(50)))
+    streamgd.train(folder, "y", solver="newton", warm_start=tmp_path / "m", model=tmp_path / "m")
+    model = streamgd.train(folder, "y", warm_start=tmp_path / "m")
+    assert model.coefficients == pytest.approx(streamgd.train(folder, "y").coefficients)
