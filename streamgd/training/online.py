@@ -86,6 +86,7 @@ class Learner:
         """The solver or the labels have changed."""
         state, target = self._state, self._state.encoder.target
         self._loss = state.loss
+        self._rows.keys.steady = bool(self._online and self._online.remembers_rows)
         self._margins = np.zeros(self._loss.outputs)
         self._codes = {label: float(n) for n, label in enumerate(target.labels)} if target.most_labels else None
         self._forget_calls()

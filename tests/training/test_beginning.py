@@ -48,6 +48,14 @@ def test_the_words_of_a_first_bag_are_like_all_others():
     assert learned(events).coefficients == pytest.approx({f"w{n}": n % 5 for n in range(30)}, abs=1e-4)
 
 
+def test_counts_of_words_give_the_batch_fit():
+    events = [*bags(2, 30, 4), *bags(300, 30, 5, lambda rng: int(rng.integers(1, 5)))]
+    X, y = pd.DataFrame([x for x, _ in events]).fillna(0), np.cos(np.arange(len(events)))
+    model = learned((x, target) for (x, _), target in zip(events, y, strict=True))
+    best = np.linalg.lstsq(np.c_[np.ones(len(X)), X], y)[0]
+    assert model.coefficients == pytest.approx(dict(zip(X, best[1:], strict=True)), abs=1e-6)
+
+
 def test_weighted_words_show_by_their_number_and_no_event_is_lost():
     events = bags(36, size=4, weigh=lambda rng: rng.random())
     model = learned(events)

@@ -32,16 +32,18 @@ def scale(moments: Array) -> float:
 
 
 @helper
-def add_value(moments: Array, value: float, standardized: bool) -> None:
+def add_value(moments: Array, value: float, standardized: bool, steady: bool) -> None:
+    if steady and moments[SQUARES]:
+        return
     moments[COUNT] += 1
     if standardized:
         moments[SQUARES] += value * value
 
 
 @kernel
-def _add_values(moments: Array, positions: Array, values: Array, standardized: bool) -> None:
+def _add_values(moments: Array, positions: Array, values: Array, standardized: bool, steady: bool) -> None:
     for n in range(len(positions)):
-        add_value(moments[positions[n]], values[n], standardized)
+        add_value(moments[positions[n]], values[n], standardized, steady)
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Keys(SparseTerm):
     """A key with a number is one feature. A key with text has one for each level."""
 
     kind = "keys"
+    steady = False
+    """A key keeps the scale of its first value, as an exact fit needs. It is not stored."""
 
     name: str = JOINT
     columns: list[Column] = field(default_factory=list)
@@ -65,7 +69,7 @@ class Keys(SparseTerm):
 
     def state(self) -> dict[str, Any]:
         stored = {"columns": [], "known": list(self.known), "moments": self.moments[: len(self.known)]}
-        return {"kind": self.kind} | vars(self) | stored
+        return super().state() | stored
 
     @property
     def is_full(self) -> bool:
@@ -103,7 +107,8 @@ class Keys(SparseTerm):
                 self.known[key] = len(self.known)
         numbers = {self.known[k]: v for k, v in event.keys.items() if k in self.known and not isinstance(v, str)}
         if numbers:
-            _add_values(self.moments, np.array([*numbers]), np.array([*numbers.values()], float), self.standardized)
+            values = np.array([*numbers.values()], float)
+            _add_values(self.moments, np.array([*numbers]), values, self.standardized, self.steady)
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
         return [

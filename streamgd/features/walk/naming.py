@@ -91,7 +91,7 @@ def admit(w: Walk) -> bool:
             if entry.position < 0:
                 entry.position = _add_key(w, n)
             if entry.position >= 0:
-                add_value(w.keys.moments[entry.position], entry.value, w.plan.standardized)
+                add_value(w.keys.moments[entry.position], entry.value, w.plan.standardized, w.plan.steady)
     return True
 
 

@@ -70,6 +70,7 @@ class Plan(NamedTuple):
     most_shared: int
     """In a row with more of the columns, a new key becomes one."""
     standardized: bool
+    steady: bool
     buckets: int
     most_names: int
 

@@ -153,6 +153,7 @@ class Walker:
             takes_keys=bool(encoder.sparse),
             most_shared=rows.most_shared,
             standardized=rows.keys.standardized,
+            steady=rows.keys.steady,
             buckets=encoder.vocabulary.budget.buckets,
             most_names=most_names,
         )

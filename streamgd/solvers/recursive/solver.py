@@ -38,6 +38,7 @@ _OUTLYING = 200.0  # times as far out as the third farthest of the first rows
 @dataclass
 class Recursive(Online):
     name: ClassVar[str] = "recursive"
+    remembers_rows: ClassVar[bool] = True
     cheap_to_score: ClassVar[bool] = False
 
     goal: Objective
