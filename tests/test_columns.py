@@ -2,8 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
-from streamgd.columns import float_addresses
+from streamgd.columns import Floats, float_addresses
+from streamgd.features.numbers import as_rows, constant
 from streamgd.features.terms.term import Table
 
 
@@ -17,3 +19,15 @@ def test_only_complete_floats_have_an_address():
 def test_what_is_null_or_absent_is_nan():
     floats = Table(pa.record_batch({"a": [1.0, 2.0, 3.0], "b": [4.0, None, 6.0]})[1:]).floats(["b", "none", "a"])
     np.testing.assert_array_equal([*map(floats.column, range(3))], [[np.nan, 6], [np.nan, np.nan], [2, 3]])
+
+
+@pytest.mark.parametrize("rows", [0, 1, 9, 64, 131])
+@pytest.mark.parametrize("width", [2, 8, 9, 35])
+def test_columns_of_any_stride_become_rows(rows, width):
+    matrix = np.random.default_rng(0).normal(size=(rows, width))
+    matrix[:, 0] = 1
+    matrix[-1:, 1::3], matrix[:1, 5::3] = np.nan, -1e200
+    columns = [constant(1, rows), *(matrix[:, j].copy() if j % 2 else matrix[:, j] for j in range(1, width))]
+    values, odd = as_rows(Floats.of(columns, rows))
+    np.testing.assert_array_equal(values, matrix)
+    np.testing.assert_array_equal(odd, ~(abs(matrix) < 100).all(axis=0))

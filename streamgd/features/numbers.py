@@ -6,11 +6,11 @@ import pyarrow as pa
 from streamgd.arrays import Array, to_numpy, validity
 from streamgd.buffers import pooled
 from streamgd.columns import Floats
-from streamgd.jit import kernel, pointer, prefetch
+from streamgd.jit import LANES, helper, kernel, pointer, prefetch, spans, stream, transpose
 from streamgd.schema import LARGEST, Column
 
 SECONDS_IN_A_DAY = 86_400
-_TILE_ROWS = 32
+_TILE_ROWS = 64
 _AHEAD = 16  # columns
 
 
@@ -36,27 +36,36 @@ def constant(value: float, rows: int) -> Array:
 
 def as_rows(columns: Floats) -> tuple[Array, Array]:
     """The columns side by side, and which of them hold a missing value or too large a number."""
-    values, odd = pooled((columns.rows, columns.width)), np.zeros(columns.width, bool)
-    _transpose(columns.places, values, odd)
-    return values, odd
+    rows, width = columns.rows, columns.width
+    values, odd = pooled((rows * width + LANES,)), np.zeros(width, bool)
+    _as_rows(columns.places, rows, np.zeros((LANES, _TILE_ROWS)), pooled((_TILE_ROWS * width + LANES,)), values, odd)
+    return values[: rows * width].reshape(rows, width), odd
 
 
 @kernel
-def _transpose(columns: Array, values: Array, odd: Array) -> None:
-    rows, width = values.shape
+def _as_rows(columns: Array, rows: int, lines: Array, tile: Array, values: Array, odd: Array) -> None:
+    """Rows are put together in a tile that stays in the cache."""
+    width = len(columns)
     for start in range(0, rows, _TILE_ROWS):
-        for j in range(width):
-            column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
-            # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
-            later, first = (j + _AHEAD, start) if j + _AHEAD < width else ((j + _AHEAD) % width, start + _TILE_ROWS)
-            for i in range(0, _TILE_ROWS, 8):
-                prefetch(pointer(columns[later, 0], np.float64), (first + i) * columns[later, 1])
-                prefetch(values, (start + _TILE_ROWS) * width + j * _TILE_ROWS + i)
-            for i in range(start, min(start + _TILE_ROWS, rows)):
-                values[i, j] = column[i * stride]
-        tile, size = pointer(values.ctypes.data + start * width * 8, np.float64), 0.0
-        for n in range(min(_TILE_ROWS, rows - start) * width):  # one long loop, which vectorises
-            size += abs(tile[n])
-        for i in range(start, start if size <= LARGEST else min(start + _TILE_ROWS, rows)):
-            for j in range(width):
-                odd[j] |= not abs(values[i, j]) <= LARGEST
+        count = min(_TILE_ROWS, rows - start)
+        for first in range((width - 1) & -LANES, -1, -LANES):  # backwards, since the last few spill into the next row
+            for k in range(min(LANES, width - first)):
+                odd[first + k] |= _take(columns, first + k, start, count, lines[k])
+            for i in range(0, count, LANES):
+                transpose(lines, i, tile.ctypes.data + 8 * (i * width + first), width)
+        for span in spans(0, count * width):
+            stream(values[start * width :], span, tile[span])
+
+
+@helper
+def _take(columns: Array, j: int, start: int, count: int, line: Array) -> bool:
+    """Copy some of a column, and say whether a value is odd."""
+    # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
+    later, first = (j - _AHEAD, start) if j >= _AHEAD else (max(0, j - _AHEAD + len(columns)), start + _TILE_ROWS)
+    for i in range(0, _TILE_ROWS, 8):
+        prefetch(pointer(columns[later, 0], np.float64), first * columns[later, 1] + i)
+    column, stride, odd = pointer(columns[j, 0], np.float64), columns[j, 1], False
+    for i in range(count):
+        line[i] = x = column[(start + i) * stride]
+        odd |= not abs(x) <= LARGEST
+    return odd

@@ -21,9 +21,11 @@ from streamgd.jit.marks import (
     prefetch,
     reference,
     spans,
+    stream,
     switch,
     total,
     trailing_zeros,
+    transpose,
     within,
 )
 
@@ -45,8 +47,10 @@ __all__ = [
     "prefetch",
     "reference",
     "spans",
+    "stream",
     "switch",
     "total",
     "trailing_zeros",
+    "transpose",
     "within",
 ]

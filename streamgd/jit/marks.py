@@ -96,6 +96,23 @@ def within(array: Any, span: Any, stop: int) -> Any:
     return array[span] if span < stop else 0.0
 
 
+def stream(array: Any, span: Any, vector: Any) -> None:
+    """`array[span] = vector` for a whole cache line, which goes to memory without first being loaded from there.
+
+    Other threads see it once the kernel has returned.
+    """
+    array[span] = vector
+
+
+def transpose(lines: Any, first: int, address: Any, stride: int) -> None:
+    """Write the square `lines[:LANES, first : first + LANES]` to an address, its columns `stride` floats apart.
+
+    The last of them is written last, where they overlap.
+    """
+    for i, k in np.ndindex(LANES, LANES):
+        pointer(address, np.float64)[i * stride + k] = lines[k, first + i]
+
+
 def total(vector: Any) -> float:
     """The sum of the lanes. A running sum must start from 0, since a number stands for itself in each lane."""
     return float(vector)

@@ -17,7 +17,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from streamgd.jit.intrinsics import call, repeated
-from streamgd.jit.marks import LANES, filled, if_above, spans, total, within
+from streamgd.jit.marks import LANES, filled, if_above, spans, stream, total, transpose, within
 
 _DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutils.intp_t, LANES)
 _SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
@@ -101,10 +101,12 @@ def _choose(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
 
 type_callable(spans)(lambda _context: lambda start, stop: _SPANS(types.intp, types.intp))
 type_callable(within)(lambda _context: lambda array, span, stop: _VECTOR)
+type_callable(transpose)(lambda _context: lambda lines, first, address, stride: types.void(lines, *[types.intp] * 3))
 type_callable(operator.getitem)(lambda _context: lambda array, span: _VECTOR if span == _SPAN else None)
-type_callable(operator.setitem)(
-    lambda _context: lambda array, span, value: types.void(array, span, _VECTOR) if span == _SPAN else None
-)
+for _function in (operator.setitem, stream):
+    type_callable(_function)(
+        lambda _context: lambda array, span, value: types.void(array, span, _VECTOR) if span == _SPAN else None
+    )
 
 
 @lower_builtin(spans, types.Integer, types.Integer)  # type: ignore[untyped-decorator]
@@ -148,6 +150,29 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 @lower_builtin(operator.setitem, types.Array, Span, Vector)  # type: ignore[untyped-decorator]
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     builder.store(values[2], _place(context, builder, signature, values), align=8)
+    return context.get_dummy_value()
+
+
+@lower_builtin(stream, types.Array, Span, Vector)  # type: ignore[untyped-decorator]
+def _stream(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    store = builder.store(values[2], _place(context, builder, signature, values), align=8 * LANES)
+    store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+    return context.get_dummy_value()
+
+
+@lower_builtin(transpose, types.Array, *[types.Integer] * 3)  # type: ignore[untyped-decorator]
+def _transpose(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, (lines, first, address, stride) = signature.args[0], values
+    lines, half = context.make_array(kind)(context, builder, lines), LANES // 2
+    starts = [cgutils.get_item_pointer(context, builder, kind, lines, [first.type(k), first]) for k in range(LANES)]
+    vectors = [builder.load(builder.bitcast(start, _DOUBLES.as_pointer()), align=8) for start in starts]
+    zips = [[n + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for n in (0, half)]
+    masks = [ir.VectorType(cgutils.int32_t, LANES)(order) for order in zips]
+    for _ in range(half.bit_length()):  # perfect shuffles
+        vectors = [builder.shuffle_vector(vectors[k], vectors[half + k], mask) for k in range(half) for mask in masks]
+    for i, vector in enumerate(vectors):
+        place = builder.add(address, builder.mul(stride, stride.type(8 * i)))
+        builder.store(vector, builder.inttoptr(place, _DOUBLES.as_pointer()), align=8)
     return context.get_dummy_value()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from streamgd.buffers import aligned
+from streamgd.buffers import aligned, zeros
 from streamgd.jit import (
     bytes_between,
     copy_record,
@@ -21,9 +21,11 @@ from streamgd.jit import (
     prefetch,
     reference,
     spans,
+    stream,
     switch,
     total,
     trailing_zeros,
+    transpose,
     within,
 )
 
@@ -181,6 +183,19 @@ def test_each_lane_chooses_for_itself():
     values = aligned(np.sin(np.arange(20.0)))
     signs(values)
     np.testing.assert_array_equal(values, np.where(np.sin(np.arange(20.0)) > 0, 1, -1))
+
+
+@kernel
+def turned(lines, tile, out):
+    transpose(lines, 3, tile.ctypes.data, 10)
+    for span in spans(0, len(out)):
+        stream(out, span, tile[span])
+
+
+def test_a_square_is_turned_and_streamed():
+    lines, out = np.arange(96.0).reshape(8, 12), zeros((80,))
+    turned(lines, zeros((80,)), out)
+    np.testing.assert_array_equal(out.reshape(8, 10), np.pad(lines[:, 3:11].T, ((0, 0), (0, 2))))
 
 
 @kernel
