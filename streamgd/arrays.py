@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _dtypes: dict[int, np.dtype[Any]] = {}
+_ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
+"""For the bits of each byte. Choosing value by value takes five times as long."""
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
@@ -29,6 +31,17 @@ def to_numpy(array: pa.Array) -> Array:
         letter = "f" if pa.types.is_floating(type) else "iu"[pa.types.is_unsigned_integer(type)]
         dtype = _dtypes[type.id] = np.dtype(f"{letter}{type.byte_width}")
     return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+
+
+def with_nans(array: pa.Array) -> Array:
+    """The values as float64, with NaN for null. They may be the array's own, which cannot be written."""
+    values = to_numpy(array).astype(np.float64, copy=False)
+    if not array.null_count:
+        return values
+    bitmap, start = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :], array.offset % 8
+    factors = _ONE_OR_NAN.take(bitmap[: (start + len(array) + 7) // 8], axis=0).ravel()[start : start + len(array)]
+    with np.errstate(invalid="ignore"):
+        return np.multiply(factors, values, out=factors)
 
 
 def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:

@@ -109,6 +109,10 @@ class Batch(NamedTuple):
             return np.array([self.weight @ (1 - self.target), self.weight @ self.target])
         return np.bincount(self.target.astype(int), self.weight, labels)
 
+    def targets(self) -> "Batch":
+        """Without the dense features, so that NumPy need not go through whole rows."""
+        return self._replace(values=self.values[:, : TARGET + 1].copy(), flags=self.flags[:1])
+
     def training(self) -> "Batch":
         """The batch as solvers see it: rows that are held out have no weight."""
         if not (self.fold == HELD_OUT).any():

@@ -15,6 +15,10 @@ _LARGE = 4 << 20
 _CHEAP_SPARE = 128 << 20  # it takes no memory until it is used
 _rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
+# glibc gives memory back to the system whenever twice its largest freed block lies unused. Without this block,
+# each batch's temporary arrays would have to be faulted in anew, which can take a quarter of a job's time.
+np.empty(8 << 20, np.uint8)
+
 
 def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An uninitialised array from Arrow's pool, which reuses pages where malloc would fault in new ones."""

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamgd.arrays import with_nans
 from streamgd.columns import Floats, float_addresses
-from streamgd.features.numbers import as_rows, constant
+from streamgd.features.numbers import MISSING, TOO_LARGE, as_rows, constant
 from streamgd.features.terms.term import Table
 
 
@@ -30,4 +31,12 @@ def test_columns_of_any_stride_become_rows(rows, width):
     columns = [constant(1, rows), *(matrix[:, j].copy() if j % 2 else matrix[:, j] for j in range(1, width))]
     values, odd = as_rows(Floats.of(columns, rows))
     np.testing.assert_array_equal(values, matrix)
-    np.testing.assert_array_equal(odd, ~(abs(matrix) < 100).all(axis=0))
+    np.testing.assert_array_equal(odd, MISSING * np.isnan(matrix).any(axis=0) + TOO_LARGE * (matrix < -99).any(axis=0))
+
+
+@pytest.mark.parametrize("start", [0, 3, 8, 13])
+def test_nulls_are_nan_from_any_bit_on(start):
+    values = np.arange(30.0)
+    values[[0, 4, 8, 9, 15, 29]] = np.nan
+    array = pa.array(np.nan_to_num(values).astype("i2"), mask=np.isnan(values))
+    np.testing.assert_array_equal(with_nans(array[start:]), values[start:])

@@ -19,7 +19,7 @@ from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
 from streamgd.features.lookup import Budget
-from streamgd.features.numbers import as_rows, constant
+from streamgd.features.numbers import MISSING, as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
@@ -239,10 +239,10 @@ class Encoder:
         values, odd = as_rows(self._floats(columns, table))
         weighted = weight is not None or self.weight in table.arrays
         used, skipped = usable(values, odd, bad, Demands(self.target, weighted, skip, self.name_of))
+        incomplete = np.flatnonzero(odd[TARGET : TARGET + len(self.flags)] & MISSING)
         if used is not None:
-            values = np.compress(used, values, axis=0, out=pooled((int(used.sum()), values.shape[1])))
-        suspects = np.flatnonzero(odd[TARGET : TARGET + len(self.flags)])
-        incomplete = np.array([j for j in suspects if np.isnan(values[:, TARGET + j]).any()], int)
+            values = values.take(np.flatnonzero(used), 0, pooled((int(used.sum()), values.shape[1])), mode="clip")
+            incomplete = incomplete[np.isnan(values[:, TARGET + incomplete]).any(axis=0)]
         levels = None
         lookups = [self.vocabulary.find(term.name, term.levels(table), used) for term in self.factors]
         if not any(len(lookup.new_keys) for lookup in lookups):

@@ -3,13 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, to_numpy, validity
+from streamgd.arrays import Array, validity, with_nans
 from streamgd.buffers import pooled
 from streamgd.columns import Floats
 from streamgd.jit import LANES, helper, kernel, pointer, prefetch, spans, stream, transpose
 from streamgd.schema import LARGEST, Column
 
 SECONDS_IN_A_DAY = 86_400
+MISSING, TOO_LARGE = 1, 2
 _TILE_ROWS = 64
 _AHEAD = 16  # columns
 
@@ -18,16 +19,11 @@ def floats(column: Column, array: pa.Array) -> list[Array]:
     """A column that is not text as one array of floats, or several for a vector. Missing is NaN; time is in days."""
     if column.kind == "vector":
         items = array.values.slice(array.offset * column.size, len(array) * column.size)
-        matrix = _with_nans(items).reshape(len(array), column.size)
+        matrix = with_nans(items).reshape(len(array), column.size)
         valid = validity(array)
         return list((matrix if valid is None else np.where(valid[:, None], matrix, np.nan)).T)
-    values = _with_nans(array)
+    values = with_nans(array)
     return [values / SECONDS_IN_A_DAY if column.kind == "time" else values]
-
-
-def _with_nans(array: pa.Array) -> Array:
-    values, valid = to_numpy(array).astype(float, copy=False), validity(array)
-    return values if valid is None else np.where(valid, values, np.nan)
 
 
 def constant(value: float, rows: int) -> Array:
@@ -35,9 +31,9 @@ def constant(value: float, rows: int) -> Array:
 
 
 def as_rows(columns: Floats) -> tuple[Array, Array]:
-    """The columns side by side, and which of them hold a missing value or too large a number."""
+    """The columns side by side, and for each whether it holds a value that is MISSING or TOO_LARGE."""
     rows, width = columns.rows, columns.width
-    values, odd = pooled((rows * width + LANES,)), np.zeros(width, bool)
+    values, odd = pooled((rows * width + LANES,)), np.zeros(width, np.uint8)
     _as_rows(columns.places, rows, np.zeros((LANES, _TILE_ROWS)), pooled((_TILE_ROWS * width + LANES,)), values, odd)
     return values[: rows * width].reshape(rows, width), odd
 
@@ -58,14 +54,16 @@ def _as_rows(columns: Array, rows: int, lines: Array, tile: Array, values: Array
 
 
 @helper
-def _take(columns: Array, j: int, start: int, count: int, line: Array) -> bool:
-    """Copy some of a column, and say whether a value is odd."""
+def _take(columns: Array, j: int, start: int, count: int, line: Array) -> int:
+    """Copy some of a column, and say what is odd about it."""
     # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
     later, first = (j - _AHEAD, start) if j >= _AHEAD else (max(0, j - _AHEAD + len(columns)), start + _TILE_ROWS)
     for i in range(0, _TILE_ROWS, 8):
         prefetch(pointer(columns[later, 0], np.float64), first * columns[later, 1] + i)
-    column, stride, odd = pointer(columns[j, 0], np.float64), columns[j, 1], False
+    column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
+    missing = too_large = False
     for i in range(count):
         line[i] = x = column[(start + i) * stride]
-        odd |= not abs(x) <= LARGEST
-    return odd
+        missing |= np.isnan(x)
+        too_large |= abs(x) > LARGEST
+    return MISSING * missing + TOO_LARGE * too_large

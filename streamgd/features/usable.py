@@ -8,6 +8,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT
 from streamgd.errors import RowError
+from streamgd.features.numbers import TOO_LARGE
 from streamgd.features.target import Target
 from streamgd.schema import LARGEST
 
@@ -23,7 +24,7 @@ class Demands(NamedTuple):
 def usable(values: Array, odd: Array, bad: Array | None, demands: Demands) -> tuple[Array | None, dict[str, int]]:
     """Those of a batch's rows, or None for all, and how many others there are for each reason.
 
-    `odd` marks the columns that have a missing or too large value, and `bad` the rows that could not be read.
+    `odd` is what `as_rows` says of each column, and `bad` marks the rows that could not be read.
     """
     none = np.zeros(len(values), bool)
     bad = none if bad is None else bad
@@ -43,7 +44,7 @@ def usable(values: Array, odd: Array, bad: Array | None, demands: Demands) -> tu
 
 def _faults(values: Array, odd: Array, demands: Demands) -> list[tuple[int, Array, str]]:
     """Each with its column, its rows and the reason."""
-    suspects, target = np.flatnonzero(odd).tolist(), demands.target
+    suspects, target = np.flatnonzero(odd & TOO_LARGE).tolist(), demands.target
     faults = [(j, np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in suspects]
     faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if odd[j]]
     if demands.weighted:

@@ -105,12 +105,18 @@ def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     with _configured(OPT=type(numba.config.OPT)(0)):
         body.compile(arguments.types)
     # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
-    binding.set_option("streamgd", "-force-vector-interleave=1")
+    _unroll(False)
     try:
         [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
     finally:
-        binding.set_option("streamgd", "-force-vector-interleave=0")
+        _unroll(True)
     return result
+
+
+def _unroll(allowed: bool) -> None:
+    """Loops whose length is not a constant. LLVM's options belong to the whole process too."""
+    binding.set_option("streamgd", f"-force-vector-interleave={0 if allowed else 1}")
+    binding.set_option("streamgd", f"-unroll-runtime={int(allowed)}")
 
 
 @helper

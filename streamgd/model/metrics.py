@@ -1,6 +1,6 @@
 """How good predictions are, summed batch by batch beside those of a constant."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,7 +44,13 @@ def calibrated(calibration: tuple[float, float], margins: Array) -> Array:
 
 
 def with_unseen_levels(batch: Batch) -> int:
-    return int((batch.levels < 0).any(axis=1).sum())
+    return int((batch.levels < 0).any(axis=1).sum()) if batch.levels.min(initial=0) < 0 else 0
+
+
+class _Measured(NamedTuple):
+    sums: dict[str, Array]
+    bins: Array
+    targets: Batch
 
 
 class Metrics(Accumulator):
@@ -63,12 +69,13 @@ class Metrics(Accumulator):
         """Which bins those are."""
         self.has_offset = False
 
-    def measure(self, batch: Batch) -> tuple[dict[str, Array], Array, int]:
+    def measure(self, batch: Batch) -> _Measured:
         assert self.outcome
-        margins, constant = self.outcome.weights.margins(batch), self.constant + batch.offset[:, None]
+        margins, batch = self.outcome.weights.margins(batch), batch.targets()
+        constant = self.constant + batch.offset[:, None]
         own = self._measures(batch, margins, calibrated(self.outcome.calibration, margins))
         sums = {name: np.array([own[name], value]) for name, value in self._measures(batch, constant, constant).items()}
-        return sums, self._bins(margins), with_unseen_levels(batch)
+        return _Measured(sums, self._bins(margins), batch)
 
     def _bins(self, margins: Array) -> Array:
         if self.positive is None:
@@ -76,16 +83,16 @@ class Metrics(Accumulator):
         score = margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
         return np.asarray(((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp))
 
-    def update(self, batch: Batch, measured: tuple[dict[str, Array], Array, int], extent: Extent) -> None:
-        sums, bins, unseen = measured
-        self._add(sums, batch.rows, unseen, bool(batch.offset.any()))
+    def update(self, batch: Batch, measured: _Measured, extent: Extent) -> None:
+        sums, bins, batch = measured
+        self._add(sums, batch.rows, with_unseen_levels(batch), bool(batch.offset.any()))
         if len(bins):
             share = batch.target if self.positive else 1 - batch.target
             np.add.at(self.ranks[0], bins, batch.weight * (1 - share))
             np.add.at(self.ranks[1], bins, batch.weight * share)
 
     def _measures(self, batch: Batch, margins: Array, on_link: Array) -> dict[str, Any]:
-        weight, target = batch.weight.copy(), batch.target.copy()
+        weight, target = batch.weight, batch.target
         sums = {"weight": weight.sum(), "loss": row_losses(self.loss, batch, margins).sum()}
         if self.loss.classifies:  # a proportion is right in part
             return sums | {"right": weight @ np.maximum(0, 1 - abs(self.loss.chosen(on_link) - target))}

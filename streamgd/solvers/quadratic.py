@@ -8,12 +8,12 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.buffers import aligned, grown, pooled, zeros
-from streamgd.jit import kernel
+from streamgd.jit import kernel, spans
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
 from streamgd.solvers.basis import Basis, Coordinates, mix
-from streamgd.solvers.scattering import multiply, scatter, scatter_long
+from streamgd.solvers.scattering import add_class_pairs, multiply, scatter, scatter_with_matrix
 from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand, fetch, fetch_entries, room_for
 
 TOTALS = 6
@@ -138,11 +138,9 @@ class Quadratic:
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
         self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
-        if len(batch.sparse.starts) and self.whole and self.coefficients.shape[1] == 1:
-            parts = (self.gradient, self.diagonal, self.matrix)
-            scatter_long(batch, coordinates, measured.rows, *parts, room_for(batch))
-        elif len(self.coefficients) > width or not measured.totals[ROWS]:  # the second compiles it
-            scatter(batch, coordinates, measured.rows, self.gradient, self.diagonal, self.matrix, room_for(batch))
+        if len(self.coefficients) > width or not measured.totals[ROWS]:  # the second compiles it
+            parts = (batch, coordinates, measured.rows, self.gradient, self.diagonal)
+            scatter_with_matrix(*parts, self.matrix) if self.whole else scatter(*parts, room_for(batch))
         if measured.directions.size:
             self.products = self.products if self.products.size else zeros(measured.directions.shape)
             multiply(batch, coordinates, measured.curvatures, measured.directions, self.products, room_for(batch))
@@ -186,21 +184,33 @@ class Question(NamedTuple):
         size, rows = width * outputs * self.matrix, pooled((batch.rows, 3, outputs))
         blocks = np.zeros((outputs * self.blocks, width, width))
         out = Measured(
-            np.zeros(TOTALS), zeros((2, outputs, width)), np.zeros((size, size)), rows, self.directions, blocks
+            np.zeros(TOTALS),
+            aligned(np.zeros((2, outputs, width))),
+            np.zeros((size, size)),
+            rows,
+            self.directions,
+            blocks,
         )
         loss = row_loss_of(self.loss, self.pull)
         model = _Model(loss, self.information, aligned(self.coefficients[:width].T), self.coefficients[width:])
         tiled = self.matrix or self.blocks
-        length = max(256, _TILE_BYTES // (8 * width * (width if self.blocks else 1))) if tiled else max(1, batch.rows)
-        tile, coordinates = pooled((length * tiled, width)), self.basis.coordinates
-        room = (room_for(batch), np.zeros((4, outputs)))
+        length = max(256, size // 2, _TILE_BYTES // (8 * (size or width * width))) if tiled else max(1, batch.rows)
+        tile, coordinates = pooled((length * tiled, outputs if self.matrix else 1, width)), self.basis.coordinates
+        room, gram = (room_for(batch), np.zeros((4, outputs))), out.matrix
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
             _measure(part, coordinates, model, _Found(out.totals, out.dense, rows, tile), *room)
-            if self.matrix:
-                _add_gram(tile[: part.rows], rows, out.matrix)
-            elif self.blocks:
-                _add_blocks(tile[: part.rows], rows, blocks)
+            with np.errstate(all="ignore"):  # a step that went too far shows in the loss
+                if self.matrix:
+                    z = tile[: part.rows].reshape(-1, size)
+                    gram += z.T @ z
+                elif self.blocks:
+                    _add_blocks(tile[: part.rows, 0], rows, blocks)
+        if self.matrix and outputs > 1:
+            first, second = np.tril_indices(outputs, -1)
+            pairs = gram.reshape(outputs, width, outputs, width)[first, :, second].transpose(1, 2, 0).copy()
+            gram[:] = 0
+            add_class_pairs(pairs, gram)
         if self.directions.size:
             curvatures = batch.weight.copy() if self.loss.classifies else out.rows[:, 1, 0].copy()
             return out._replace(curvatures=curvatures)
@@ -219,25 +229,12 @@ class _Found(NamedTuple):
     dense: Array
     rows: Array
     tile: Array
-
-
-def _add_gram(z: Array, rows: Array, matrix: Array) -> None:
-    outputs = rows.shape[2]
-    with np.errstate(all="ignore"):  # a step that went too far shows in the loss
-        if outputs == 1:  # the kernel has multiplied in the root of the curvature
-            matrix += z.T @ z
-            return
-        for k in range(outputs):
-            scaled = z * np.sqrt(rows[:, 1, k, None])
-            matrix[k::outputs, k::outputs] += scaled.T @ scaled
-        coupled = (z[:, :, None] * rows[:, None, 2]).reshape(len(z), len(matrix))
-        matrix -= coupled.T @ coupled
+    """For a matrix, each row's dense features times the root of its curvature, or times each c. Else as they are."""
 
 
 def _add_blocks(z: Array, rows: Array, blocks: Array) -> None:
     first, second = np.tril_indices(z.shape[1])
-    with np.errstate(all="ignore"):
-        blocks[:, first, second] += (rows[:, 1] - rows[:, 2] ** 2).T @ (z[:, first] * z[:, second])
+    blocks[:, first, second] += (rows[:, 1] - rows[:, 2] ** 2).T @ (z[:, first] * z[:, second])
     blocks[:, second, first] = blocks[:, first, second]
 
 
@@ -284,11 +281,10 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
             totals[CURVATURE] += own
             sums[0, k, 0] += weight * slope * z[0]
             sums[1, k, 0] += own * z[0]
-            for j in range(1, width):
-                sums[0, k, j] += weight * slope * z[j]
-                sums[1, k, j] += own * z[j] * z[j]
-        if len(tile):
-            root = np.sqrt(rows[i, 1, 0]) if outputs == 1 else 1.0
-            tile[i, 0] = root * z[0]
-            for j in range(1, width):
-                tile[i, j] = root * z[j]
+            for j in spans(1, width):
+                sums[0, k][j] += weight * slope * z[j]
+                sums[1, k][j] += own * z[j] * z[j]
+        for k in range(tile.shape[1] if len(tile) else 0):
+            root = np.sqrt(rows[i, 1, 0]) if outputs == 1 else rows[i, 2, k] if tile.shape[1] > 1 else 1.0
+            for j in range(width):
+                tile[i, k, j] = root * z[j]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from data.reading import kinds, read, saved, score
 
-from streamgd.data.values import text
+from streamgd.data.values import numbers, text
 from streamgd.errors import DataError
 from streamgd.schema import Column
 
@@ -194,3 +194,15 @@ def test_text_is_spared_tidying_only_if_that_would_change_nothing():
             spared += 1
             assert text.levels(text.trimmed(words)).equals(words)
     assert spared > 300
+
+
+@pytest.mark.parametrize(
+    "type",
+    [pa.decimal32(9, 2), pa.decimal64(18, 0), pa.decimal128(38, 18), pa.decimal128(30, 4), pa.decimal256(60, 25)],
+)
+def test_a_decimal_is_the_nearest_float(type):
+    rng = np.random.default_rng(0)
+    for digits in range(1, type.precision + 1, 2):
+        spelt = [f"{'-' * (n % 2)}{''.join(map(str, rng.integers(10, size=digits)))}e-{type.scale}" for n in range(50)]
+        found = numbers.as_float64(pa.array([1, None, *map(Decimal, spelt)], type)[1:])
+        assert found.to_pylist() == [None, *map(float, spelt)]

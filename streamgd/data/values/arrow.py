@@ -107,11 +107,6 @@ def spread(array: pa.Array, rows: Array) -> pa.Array:
     return array if rows.all() else array.take(from_numpy(np.cumsum(rows) - 1, rows))
 
 
-def floats(array: pa.Array) -> Array:
-    """Numbers as float64, with NaN for null."""
-    return np.where(present(array), to_numpy(array), np.nan).astype(np.float64, copy=False)
-
-
 def from_floats(values: Array) -> pa.Array:
     """Numbers as an Arrow array, with null for whatever is not finite."""
     finite = np.isfinite(values)

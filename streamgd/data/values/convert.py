@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
+from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
 from streamgd.data.names import shown
 from streamgd.data.reader import Cells, Fault
 from streamgd.data.values import arrow, dates, numbers, sparse, text, vectors
@@ -75,7 +75,7 @@ def _convert(array: pa.Array, written: bool, column: Column, spelling: Spelling)
 def _finite(array: pa.Array) -> Converted:
     if np.isfinite(to_numpy(array)).all():
         return array, None
-    values = arrow.floats(array)
+    values = with_nans(array)
     return arrow.from_floats(values), np.isinf(values)
 
 
@@ -156,7 +156,7 @@ def _from_typed(array: pa.Array, column: Column) -> Converted:
         case "boolean" if array.type == pa.bool_():
             return array, None
         case "boolean" if numeric:
-            values = arrow.floats(numbers.as_float64(array))
+            values = with_nans(numbers.as_float64(array))
             fits = (values == 0) | (values == 1)
             return from_numpy(values == 1, fits), ~fits & ~np.isnan(values)
         case "time" if arrow.is_time(array.type):

@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.data.values.arrow import compute, floats, matches, present, strings, without
+from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
+from streamgd.data.values.arrow import compute, matches, present, strings, without
 from streamgd.data.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
 from streamgd.data.values.zones import in_utc
 
@@ -60,7 +60,7 @@ def seconds(array: pa.Array) -> Array:
 def from_unix(text: pa.Array) -> Array:
     """Unix times, in the unit that their size shows, with NaN for anything else, such as 20240131 or 202401311200."""
     is_unix = matches(text, r"-?\d+(?:\.\d+)?") & ~matches(text, COMPACT)
-    ticks = floats(without(text, ~is_unix).cast(pa.float64()))
+    ticks = with_nans(without(text, ~is_unix).cast(pa.float64()))
     per_second = np.select([np.abs(ticks) < limit for limit in (1e8, 1e11, 1e14, 1e17, 1e20)], UNIX_UNITS, np.nan)
     return np.asarray(ticks / per_second)
 
@@ -110,7 +110,7 @@ def parse_times(
         left = np.isnan(values)
         if left.any():
             values[left] = _parse(distinct.filter(from_numpy(left)), pattern, day_first, latest_year)
-    return floats(from_numpy(values).take(coded.indices))
+    return with_nans(from_numpy(values).take(coded.indices))
 
 
 def _parse(text: pa.Array, pattern: str, day_first: bool | None, latest_year: int | None) -> Array:
@@ -140,9 +140,9 @@ def _parts(text: pa.Array, pattern: str) -> Parts:
 def _as_numbers(name: str, group: pa.Array) -> Array:
     """NaN where the group is empty."""
     if name in WORDS:
-        return floats(compute().index_in(compute().ascii_lower(group), strings(WORDS[name])))
-    digits = np.nan_to_num(floats(compute().binary_length(group)))
-    values = floats(without(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
+        return with_nans(compute().index_in(compute().ascii_lower(group), strings(WORDS[name])))
+    digits = np.nan_to_num(with_nans(compute().binary_length(group)))
+    values = with_nans(without(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
     return values / 10**digits if name == "fraction" else values
 
 

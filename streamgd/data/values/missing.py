@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, with_nans
 from streamgd.data.values import arrow, dates, numbers, text
 from streamgd.data.values.vectors import is_spark_vector
 
@@ -18,7 +18,7 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         levels = without_missing(array.dictionary, missing)
         return arrow.without(array, arrow.true(from_numpy(~arrow.present(levels)).take(array.indices)))
     if arrow.is_list(array.type):
-        sizes = np.nan_to_num(arrow.floats(arrow.compute().list_value_length(array)))
+        sizes = np.nan_to_num(with_nans(arrow.compute().list_value_length(array)))
         offsets = from_numpy(np.r_[0, np.cumsum(sizes)].astype(np.int64))
         lists = pa.LargeListArray.from_arrays(offsets, without_missing(array.flatten(), missing))
         return arrow.without(lists, ~arrow.present(array))
@@ -38,13 +38,13 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         precision = f"f{array.type.byte_width}" if pa.types.is_floating(array.type) else "f8"
         with np.errstate(over="ignore"):
             marks = numbers_of(missing).astype(precision)
-        return arrow.without(array, np.isin(arrow.floats(numbers.as_float64(array)), marks))
+        return arrow.without(array, np.isin(with_nans(numbers.as_float64(array)), marks))
     return array
 
 
 def stands_for_missing(values: pa.Array, missing: tuple[str, ...], times: bool) -> Array:
     """Which of the numbers, or times in seconds, that were read from text are among these values."""
-    return np.isin(arrow.floats(values), times_of(missing) if times else numbers_of(missing))
+    return np.isin(with_nans(values), times_of(missing) if times else numbers_of(missing))
 
 
 @cache

@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, validity
-from streamgd.data.values.arrow import characters, compute, floats, from_floats, matches, replace, true, without
+from streamgd.arrays import Array, from_numpy, to_numpy, validity, with_nans
+from streamgd.data.values.arrow import characters, compute, from_floats, matches, replace, true, without
 from streamgd.data.values.dates import seconds
 
 SPACE = "[ \u00a0\u202f\u2009]"
@@ -14,6 +14,7 @@ CURRENCIES = "$€£¥₹"
 EXPONENT = r"(?:[eE][-+]?\d+)?"
 EITHER_MARK = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """1.234 is a little over one in some countries, and over a thousand in others."""
+_EXACT_POWERS = 18  # of ten, as floats and as 64-bit decimals
 
 
 def _pattern(decimal: str) -> str:
@@ -33,9 +34,17 @@ def as_float64(array: pa.Array) -> pa.Array:
     if pa.types.is_duration(array.type):
         return from_floats(seconds(array))
     if pa.types.is_decimal(array.type):
-        # Arrow's direct cast can miss the nearest float, which the same digits in a CSV file give.
-        return array.cast(pa.string()).cast(pa.float64())
+        return _from_decimals(array)
     return from_numpy(to_numpy(array).astype(np.float64, copy=False), validity(array))
+
+
+def _from_decimals(array: pa.Array) -> pa.Array:
+    """The nearest which the same digits in a CSV file give. Arrow's direct cast can miss them."""
+    if 0 <= array.type.scale <= _EXACT_POWERS:
+        with suppress(pa.ArrowInvalid):  # unless the digits fit a float too
+            digits = array.cast(pa.decimal64(18, array.type.scale)).view(pa.int64()).cast(pa.float64())
+            return from_numpy(to_numpy(digits) / float(10**array.type.scale), validity(array))
+    return array.cast(pa.string()).cast(pa.float64())
 
 
 def _bare(text: pa.Array) -> pa.Array:
@@ -67,13 +76,13 @@ def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
     """The values of trimmed text, with NaN where there is none. Without a mark, 1.234 has none."""
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
-            return floats(text.cast(pa.float64()))
+            return with_nans(text.cast(pa.float64()))
     bare = _bare(text)
     readable = matches(bare, PATTERNS[decimal or "."]) & ~_in_second_currency(text)
     if decimal is None:
         readable &= ~matches(bare, EITHER_MARK)
     digits = replace(without(bare, ~readable), rf"[^-+\deE{decimal or '.'}]", "")
-    values = floats(compute().replace_substring(digits, ",", ".").cast(pa.float64()))
+    values = with_nans(compute().replace_substring(digits, ",", ".").cast(pa.float64()))
     return np.where(true(compute().match_substring(text, "%")), values / 100, values)
 
 

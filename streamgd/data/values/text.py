@@ -3,12 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, with_nans
 from streamgd.data.values.arrow import (
     among,
     characters,
     compute,
-    floats,
     matches,
     offsets,
     present,
@@ -108,7 +107,7 @@ def spelt(array: pa.Array) -> pa.Array:
     if pa.types.is_decimal(array.type):
         return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
     if pa.types.is_floating(array.type):
-        values = floats(array)
+        values = with_nans(array)
         integral = (np.abs(values) < 2**63) & (values == np.rint(values))
         integers = from_numpy(np.where(integral, values, 0).astype(np.int64)).cast(pa.string())
         text = compute().if_else(from_numpy(integral), integers, array.cast(pa.string()))

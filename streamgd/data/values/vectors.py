@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, with_nans
 from streamgd.data.values import arrow, numbers
 from streamgd.errors import RowError
 
@@ -32,7 +32,7 @@ def is_vector(type: pa.DataType) -> bool:
 def sizes(array: pa.Array) -> Array:
     """The length of each vector, or NaN."""
     if arrow.is_list(array.type):
-        return arrow.floats(arrow.compute().list_value_length(array))
+        return with_nans(arrow.compute().list_value_length(array))
     fields = _fields(array)
     dense = sizes(fields["values"])
     return np.where(_is_sparse(fields), _numbers(fields["size"]), dense) if "size" in fields else dense
@@ -79,7 +79,7 @@ def _densified(array: pa.Array, size: int) -> tuple[pa.Array, Array]:
     owners = np.repeat(np.arange(len(array)), counts)
     dense = np.zeros((len(array), size))
     kept = sound[owners]
-    dense[owners[kept], places[kept]] = arrow.floats(values)[kept]
+    dense[owners[kept], places[kept]] = with_nans(values)[kept]
     return from_numpy(dense.ravel()), sound
 
 
@@ -92,4 +92,4 @@ def _is_sparse(fields: dict[str, pa.Array]) -> Array:
 
 
 def _numbers(array: pa.Array) -> Array:
-    return arrow.floats(numbers.as_float64(array))
+    return with_nans(numbers.as_float64(array))

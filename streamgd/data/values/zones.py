@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.data.values.arrow import compute, floats
+from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
+from streamgd.data.values.arrow import compute
 
 HOURS_EAST = {
     **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
@@ -19,7 +19,7 @@ HOURS_EAST = {
 def in_utc(local: Array, zones: pa.Array) -> Array:
     """Seconds on the clocks of these zones as seconds in UTC, with NaN where a zone is not known."""
     coded = zones.dictionary_encode()
-    codes = floats(coded.indices)
+    codes = with_nans(coded.indices)
     values = np.full(len(local), np.nan)
     for code, zone in enumerate(coded.dictionary.to_pylist()):
         rows = (codes == code) & ~np.isnan(local)
