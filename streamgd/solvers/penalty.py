@@ -160,14 +160,17 @@ class Penalty:
         )
         return np.where(given > 0, given, found)
 
+    def entry_curvatures(self, quadratic: Quadratic) -> Array:
+        """For each sparse term, the curvature of a usual row's whole entries, in the units of its strength."""
+        diagonal = quadratic.diagonal.mean(axis=1)
+        summed = [(diagonal[bag] / self._amounts(bag)[:, 0] ** 2).sum() for bag in self.pools[self.bags]]
+        return np.asarray(np.array(summed) / quadratic.totals[ROWS])
+
     def row_curvatures(self, quadratic: Quadratic) -> Array:
-        """For each shrunk feature of a sparse term, the curvature of a usual row's whole entries, in its own units."""
+        """The same for each shrunk feature of a sparse term, in its own units."""
         curvatures = np.zeros_like(self.ridge)
-        for bag in filter(len, self.pools[self.bags]):
-            squares = self._amounts(bag) ** 2
-            curvatures[bag] = (
-                squares * (quadratic.diagonal.mean(axis=1)[bag] / squares[:, 0]).sum() / quadratic.totals[ROWS]
-            )
+        for bag, curvature in zip(self.pools[self.bags], self.entry_curvatures(quadratic), strict=True):
+            curvatures[bag] = curvature * self._amounts(bag) ** 2
         return curvatures
 
     def evidence(self, quadratic: Quadratic, read: Quadratic) -> Evidence:

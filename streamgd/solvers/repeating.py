@@ -112,14 +112,17 @@ class Passes(Solver):
         return self.method.settled(job.layout).loss if self.method.running.span <= _QUICK_TO_SOLVE else None
 
     def solved(self, job: Job) -> Solver:
-        method = self.method
+        method, request = replace(self.method), job.request
+        if method.learns_in_scan and not self.scanned:
+            validation.validate(method, job.sample, job.layout)
         if self.scanned or self.piloted or method.learns_in_scan:
             return Passes(method.after_pass(job.layout), scanned=True)
         sample = job.sample() if method.wants_sample else None
         rows = sample.rows if sample and sample.spread and not sample.complete else None
-        method = start.after_scan(job.request, method, job.layout, rows)
-        if validation.is_due(method, job.layout):
-            validation.validate(method, job.sample(), job.layout, job.request)
+        method = start.after_scan(request, method, job.layout, rows)
+        fitted = validation.validate(method, job.sample, job.layout)
+        if fitted is not None and not (request.warm or request.initial is not None or request.rate or method.earlier):
+            method.start_at(fitted)
         return Passes(method, scanned=True)
 
     def end_pass(self, done: Accumulator, job: Job) -> None:

@@ -1,10 +1,12 @@
 """The penalty of sparse terms, found by fitting most of a sample and scoring the rest.
 
 Empirical Bayes takes each feature apart from the others. That serves levels, but words overlap, and it then shrinks
-them ten to a hundred times too hard. So it only sets the terms' strengths beside each other, and held-out rows set
-their common factor. Strengths are on the scale of the summed loss, where they hardly depend on the number of rows.
+them ten to a hundred times too hard, or with few rows to nothing. So at most it sets the terms' strengths beside each
+other, and held-out rows set their common factor. Strengths are on the scale of the summed loss, where they hardly
+depend on the number of rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +16,20 @@ from streamgd.batch import Batch, Layout
 from streamgd.objective.objective import Limits
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.lbfgs import LBFGS
-from streamgd.solvers.solver import Request, Sampled
+from streamgd.solvers.quadratic import ROWS
+from streamgd.solvers.solver import Sampled
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import row_losses
 
-_FOLDS = 5  # one is held out
-_LEAST_ROWS = 50
+_FOLDS = 5
+_LEAST_ROWS = 10
+_FEW_ROWS = 2500  # fewer are too few for empirical Bayes to start from, or for one fold to decide
+_ROWS_TO_SPARE = 10  # for each feature
+_OUTGROWN = 10  # a warm start that brings so many times the rows finds the strengths again
+_UNTRIED, _FIRST_TRIED = 0.1, 8.0
+"""Strengths, over the curvature of a row's own entries. With the first, a lone row is fitted most of the way."""
 _MOST_ENTRIES = 2_500_000
-_MOST_WORK = 25_000_000  # entries times outputs
+_CHEAP_OUTPUTS = 10  # more make an entry count for more
 _FACTOR = 3.0  # between the strengths that are tried
 _MOST_TRIED = 8
 _PASSES = 25  # for each of them
@@ -37,79 +45,107 @@ class _Trial(LBFGS):
         return False
 
 
-def is_due(method: FullPass, layout: Layout) -> bool:
-    """A model that is small enough for a matrix has few rows or few features, and is left to empirical Bayes."""
-    if not layout.bags or method.span(layout.width + layout.size) > layout.width:
-        return False
-    return int(np.count_nonzero(method.validated)) < len(layout.bags) and method.penalty(layout).shrinks_bags
+def validate(method: FullPass, sample: Callable[[], Sampled], layout: Layout) -> Array | None:
+    """Give the method its strengths, if they are due. Returns the coefficients of a fit that this has taken."""
+    if not _is_needed(method, layout):
+        method.validated = np.zeros(0)
+        return None
+    earlier = method.earlier.totals[ROWS] if method.earlier else 0
+    kept = np.count_nonzero(method.validated) == len(layout.bags) and _OUTGROWN * earlier > method.statistics.rows
+    if kept or not (drawn := sample()).spread:
+        return None
+    rows = drawn.rows
+    work = max(1, len(rows.sparse.indices)) * max(1, method.objective.loss.outputs / _CHEAP_OUTPUTS) / _MOST_ENTRIES
+    draws = np.random.default_rng(0).random(rows.rows) * max(1, work) + (rows.weight <= 0)
+    order = np.lexsort((draws, rows.target))  # dealt in this order, the folds have like targets
+    order = order[draws[order] < 1]
+    if _OUTGROWN * len(order) <= min(earlier, _FEW_ROWS):  # too few to speak for the earlier ones
+        return None
+    if len(order) < _LEAST_ROWS:
+        method.validated = _UNTRIED * _Fold(method, rows.take(order), rows, layout).entry_curvatures()
+        return None
+    dealt, count = np.arange(len(order)) % _FOLDS, int(np.clip(min(_FEW_ROWS / len(order), 1 / work), 1, _FOLDS))
+    folds = [_Fold(method, rows.take(order[dealt != n]), rows.take(order[dealt == n]), layout) for n in range(count)]
+    first = _FIRST_TRIED * folds[0].entry_curvatures() if len(order) < _FEW_ROWS else folds[0].suggested()
+    coefficients, method.validated = _search(folds, first)
+    return coefficients
 
 
-def validate(method: FullPass, sample: Sampled, layout: Layout, request: Request) -> None:
-    """Give the method its strengths, and if it has no start of its own, the sample's fit."""
-    entries = max(1, len(sample.rows.sparse.indices))
-    share = min(1, _MOST_ENTRIES / entries, _MOST_WORK / (entries * method.objective.loss.outputs))
-    draws = np.random.default_rng(0).random(sample.rows.rows) / share + 2 * (sample.rows.weight <= 0)
-    learned = sample.rows.take(np.flatnonzero((draws >= 1 / _FOLDS) & (draws < 1)))
-    held_out = sample.rows.take(np.flatnonzero(draws < 1 / _FOLDS))
-    if learned.rows < _LEAST_ROWS or not sample.spread:
-        return
-    used = _used(learned, layout)
-    numbers = np.full(layout.size + 1, -1, np.int32)
-    numbers[used] = np.arange(len(used))
-    search = _Search(method, _renumbered(learned, numbers), _renumbered(held_out, numbers), _within(layout, numbers))
-    coefficients, method.validated = search.run()
-    if not (request.warm or request.initial is not None or request.rate or method.earlier):
-        start = np.zeros_like(method.coefficients)
-        start[np.append(np.arange(layout.width), layout.width + used)] = coefficients
-        method.start_at(start)
+def _is_needed(method: FullPass, layout: Layout) -> bool:
+    """A model that is small enough for a matrix, has rows to spare and has no text is left to empirical Bayes."""
+    size = layout.width + layout.size
+    roomy = method.span(size) > layout.width and method.statistics.rows > _ROWS_TO_SPARE * size
+    wanted = any(bag.favours_rare or not roomy for bag in layout.bags)
+    return wanted and method.penalty(layout).shrinks_bags
 
 
-class _Search:
+def _search(folds: list["_Fold"], first: Array) -> tuple[Array, Array]:
+    """The best fit and its strengths. It moves from the first only for a gain of half its standard error."""
+
+    def losses_with(strengths: Array) -> Array:
+        return np.concatenate([fold.losses(strengths) for fold in folds])
+
+    best, coefficients, strengths = losses_with(first), folds[0].coefficients, first
+    for factor in (1 / _FACTOR, _FACTOR):
+        for _ in range(_MOST_TRIED):
+            losses = losses_with(strengths * factor)
+            gains = best - losses
+            if not gains.mean() > gains.std() / 2 / np.sqrt(len(gains)):
+                break
+            best, coefficients, strengths = losses, folds[0].coefficients, strengths * factor
+        if strengths is not first:
+            break
+    return coefficients, strengths
+
+
+class _Fold:
+    """Rows to fit and rows to score, with only the features of the former."""
+
     def __init__(self, method: FullPass, learned: Batch, held_out: Batch, layout: Layout) -> None:
-        self.learned = learned
-        self.held_out = held_out
-        self.layout = layout
+        used, numbers = _used(learned, layout), np.full(layout.size + 1, -1, np.int32)
+        numbers[used] = np.arange(len(used))
+        self.places, self.size = np.append(np.arange(layout.width), layout.width + used), layout.width + layout.size
+        self.learned, self.held_out = _renumbered(learned, numbers), _renumbered(held_out, numbers)
+        self.layout = layout = _within(layout, numbers)
         statistics = Statistics.empty(method.statistics.origin)
-        statistics.absorb(learned, statistics.measure(learned), layout.size, method.objective.loss.labels)
+        statistics.absorb(self.learned, statistics.measure(learned), layout.size, method.objective.loss.labels)
         coefficients = np.zeros((layout.width + layout.size, method.objective.loss.outputs))
         coefficients[: layout.width] = method.coefficients[: layout.width]
-        strong = np.ones(len(layout.bags))
-        self.fit = _Trial.at(coefficients, method.objective, Limits(), method.basis, statistics, validated=strong)
+        self.fit = _Trial.at(coefficients, method.objective, Limits(), method.basis, statistics)
 
-    def _losses(self) -> Array:
+    @property
+    def coefficients(self) -> Array:
+        """Of all the model's features."""
+        coefficients = np.zeros((self.size, self.fit.objective.loss.outputs))
+        coefficients[self.places] = self.fit.coefficients
+        return coefficients
+
+    def _sum(self) -> None:
+        self.fit.absorb(self.learned, self.fit.question().measure(self.learned), self.layout.size)
+
+    def losses(self, strengths: Array) -> Array:
         """Fit on from where the last fit ended, and give each held-out row's loss."""
+        fit = self.fit
+        more = {"validated": strengths, "strengths": fit.strengths, "first_loss": fit.first_loss}
+        self.fit = _Trial.at(fit.coefficients, fit.objective, fit.limits, fit.basis, fit.statistics, **more)
         for _ in range(_PASSES):
-            self.fit.absorb(self.learned, self.fit.question().measure(self.learned), self.layout.size)
+            self._sum()
             self.fit = self.fit.after_pass(self.layout)
             if self.fit.done:
                 break
         return row_losses(self.fit.objective.loss, self.held_out, self.fit.weights(self.layout).margins(self.held_out))
 
-    def _hold(self, strengths: Array) -> None:
-        fit = self.fit
-        more = {"validated": strengths, "strengths": fit.strengths, "first_loss": fit.first_loss}
-        self.fit = _Trial.at(fit.coefficients, fit.objective, fit.limits, fit.basis, fit.statistics, **more)
-
-    def run(self) -> tuple[Array, Array]:
-        """The best fit and its strengths. It moves from those of empirical Bayes only for a clear gain."""
-        self._losses()
+    def suggested(self) -> Array:
+        """By empirical Bayes."""
+        self.losses(np.ones(len(self.layout.bags)))
         penalty = self.fit.penalty(self.layout)
         penalty.validated = np.zeros(0)
-        first = penalty.suggested(self.fit.best or self.fit.running)[penalty.bags]
-        self._hold(first)
-        best, coefficients = self._losses(), self.fit.coefficients
-        strengths = first
-        for factor in (1 / _FACTOR, _FACTOR):
-            for _ in range(_MOST_TRIED):
-                self._hold(strengths * factor)
-                losses = self._losses()
-                gains = best - losses
-                if not gains.mean() > gains.std() / np.sqrt(len(gains)):
-                    break
-                best, coefficients, strengths = losses, self.fit.coefficients, self.fit.validated
-            if strengths is not first:
-                break
-        return coefficients, strengths
+        return penalty.suggested(self.fit.best or self.fit.running)[penalty.bags]
+
+    def entry_curvatures(self) -> Array:
+        """Of each sparse term, before any fit."""
+        self._sum()
+        return self.fit.penalty(self.layout).entry_curvatures(self.fit.running)
 
 
 def _used(batch: Batch, layout: Layout) -> Array:

@@ -1,0 +1,50 @@
+"""The penalty of text and tags, where rows are few or words overlap, beside a ridge that is tuned in hindsight."""
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import Ridge
+
+import streamgd
+
+STATES = ["closed", "reset", "kept", "refused", "opened"]
+
+
+def messages(rows, seed=0, noise=0.5):
+    """Most of their words are in every row."""
+    rng = np.random.default_rng(seed)
+    state, tries = rng.integers(5, size=(2, rows))
+    texts = [f"the link to the main server was {STATES[s]} after {n} tries" for s, n in zip(state, tries, strict=True)]
+    return {"t": texts, "y": state + rng.normal(0, noise, rows)}
+
+
+def error(predictions, rows):
+    return np.mean((predictions - rows["y"]) ** 2)
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+@pytest.mark.parametrize("rows", [30, 100, 700, 3000])
+def test_one_telling_word_is_learned(rows, solver):
+    data, test = messages(rows), messages(2000, seed=1)
+    words = TfidfVectorizer(ngram_range=(1, 2)).fit(data["t"])
+    X, unseen = words.transform(data["t"]), words.transform(test["t"])
+    best = min(error(Ridge(alpha).fit(X, data["y"]).predict(unseen), test) for alpha in np.logspace(-3, 2, 6))
+    assert error(streamgd.train(data, "y", text="t", solver=solver).predict(test), test) < 1.25 * best
+
+
+def test_a_handful_of_sentences():
+    texts = ["I loved this film", "what a great story", "great acting, loved it", "I hated this film", "a dull story"]
+    model = streamgd.train({"t": [*texts, "dull acting, hated it"], "y": ["good"] * 3 + ["bad"] * 3}, "y")
+    assert model.predict_proba_one({"t": "loved the great ending"})["good"] > 0.7
+    assert model.predict_proba_one({"t": "hated the dull ending"})["good"] < 0.3
+
+
+def test_noise_is_not_learned():
+    data, test = messages(200, noise=100), messages(2000, seed=1, noise=100)
+    assert error(streamgd.train(data, "y", text="t").predict(test), test) < 1.03 * error(data["y"].mean(), test)
+
+
+def test_a_warm_start_outgrows_a_penalty_from_few_rows(tmp_path):
+    path, test = tmp_path / "m.sgd", messages(2000, seed=1)
+    streamgd.train(messages(40) | {"y": np.random.default_rng(0).normal(2, 1, 40)}, "y", text="t", model=path)
+    assert error(streamgd.train(messages(1000, seed=2), "y", warm_start=path).predict(test), test) < 0.3
