@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from numbers import Integral
 from typing import Any, Self
 
@@ -62,7 +63,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """A data frame may hold text and dates. Anything else is numbers."""
+        """A data frame may hold text and dates, and a flat sequence of strings is documents. The rest is numbers."""
+        if _are_documents(X):
+            X = pa.table(conform({"text" if reset else getattr(self, "feature_names_in_", ["text"])[0]: X})[1])
         if reset:  # a missing value needs a column of its own
             self._wide = sparse.issparse(X) and X.shape[-1] > _NARROW and not np.isnan(X.tocsr().data).any()
         named = hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
@@ -174,6 +177,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def coef_names_(self) -> list[str]:
         """The name of each entry of `coef_`. A text column has one for each level."""
         return self._linear()[0]
+
+
+def _are_documents(X: Any) -> bool:
+    flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    return flat and not sparse.issparse(X) and any(isinstance(value, str) for value in islice(X, 1000))
 
 
 @documented

@@ -12,7 +12,7 @@ from samples import FEATURES, design, houses
 from scipy import sparse, special
 from sklearn.ensemble import BaggingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression, RANSACRegressor
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -208,3 +208,14 @@ def test_class_weights_in_partial_fit(frame):
     np.testing.assert_array_equal(by_class.coef_, StreamClassifier().partial_fit(X, y, classes, 1 + 2 * y).coef_)
     with pytest.raises(ValueError, match="compute_class_weight"):
         StreamClassifier(class_weight="balanced").partial_fit(X, y, classes)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series, pl.Series])
+def test_a_flat_sequence_of_strings_is_documents(kind):
+    rng = np.random.default_rng(0)
+    y = rng.choice(["good", "poor"], 300)
+    texts = [f"a {label} film with {' '.join(f'w{n}' for n in rng.integers(99, size=6))}" for label in y]
+    framed = StreamClassifier().fit(pd.DataFrame({"review": texts}), y)
+    assert cross_val_score(StreamClassifier(), kind(texts), y, cv=2).min() == 1
+    for model in (framed, StreamClassifier().partial_fit(kind(texts), y, ["good", "poor"])):
+        assert model.predict(kind(["so poor a plot", "good"])).tolist() == ["poor", "good"]
