@@ -9,6 +9,7 @@ Note = dict[str, Any]
 _WORDS = {
     "text": "{text}",
     "left out": "Left out {column!r}: it is {reason}. To use it, name it in --features.",
+    "overlooked": "Left out {columns}, first met far into the data. To use such a key, name it in --features.",
     "free text": "{column!r} looks like free text, and is {treated}. To learn its words, give --text {column!r}.",
     "joined": "New since the model was last trained: {columns}. Earlier rows count as missing there.",
     "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}.",

@@ -1,7 +1,7 @@
 """A block: one or more neighbouring pieces of the data, and how to decode them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
 
 _PLAIN = Spelling()
+_MOST_LATE = 1000
 _FEW = 8  # to replace a column takes a moment for each of the others
 
 
@@ -38,6 +39,8 @@ class Decoder:
     spellings: Mapping[str, Spelling]
     skip: bool = False
     keep: Sequence[str] = ()
+    late: set[str] = field(default_factory=set)
+    """It collects what readers say of columns that come too late to be listed."""
 
     def wanted(self) -> dict[str, Kind | None]:
         return {column.name: column.kind for column in self.columns} | dict.fromkeys(self.keep)
@@ -123,6 +126,8 @@ class Block:
         """Names the place of whatever is wrong."""
         raws = [piece.read() for piece in self.pieces]
         self._lengths = [raw.rows for raw in raws]
+        if len(self.decoder.late) < _MOST_LATE:
+            self.decoder.late.update(name for raw in raws for name in raw.late)
         parts, before = [], 0
         try:
             for raw in joined(raws):

@@ -70,6 +70,8 @@ class Raw(NamedTuple):
     columns: Mapping[str, Cells]
     rows: int
     faults: Sequence[Fault] = ()
+    late: Sequence[str] = ()
+    """Some of the columns that these rows have, though their reader does not list them."""
 
 
 @dataclass(frozen=True)

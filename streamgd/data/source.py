@@ -46,6 +46,7 @@ class Source:
         self._whole = whole
         """If these files were chosen from more, the columns of them all."""
         self._used: dict[str, None] = {}
+        self._late: set[str] = set()
 
     @cached_property
     def _headers(self) -> Headers:
@@ -91,6 +92,11 @@ class Source:
         return self._headers.notes(names, "tables" if self.in_python else "files")
 
     @property
+    def overlooked(self) -> list[str]:
+        """Columns that have turned up while reading, and that no sample had shown."""
+        return sorted(name for name in self._late.copy() if name not in self._columns.known)
+
+    @property
     def cheap(self) -> bool:
         """Reading it again costs little."""
         return self.repeatable and all(part.reader.cheap for part in self._parts.some())
@@ -119,7 +125,7 @@ class Source:
         needed = [column.name for column in columns if not (column.kind == "sparse" and self._columns.sparse)]
         self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
-        decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep)
+        decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep, self._late)
         blanks = self._sampler.stored_types(keep)
         self._parts.last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.

@@ -7,7 +7,7 @@ from streamgd.errors import DataError
 from streamgd.features.references import check_references
 from streamgd.features.target import quoted
 from streamgd.model.metrics import best_constant, mean_is_best
-from streamgd.notes import note
+from streamgd.notes import listed, note
 from streamgd.solvers.scores import Scores
 from streamgd.training import inference
 from streamgd.training.hint import hint
@@ -132,6 +132,8 @@ def _conclude(job: Job) -> None:
         results.notes.append(note("nothing held out"))
     if state.encoder.vocabulary.hashed:
         results.notes.append(note("hashed"))
+    if (overlooked := job.means.source.overlooked) and not job.means.given.features:
+        results.notes.append(note("overlooked", columns=listed([*map(repr, overlooked)])))
     results.notes += [note("text", text=text) for text in job.means.source.notes]
     state.job = None
 

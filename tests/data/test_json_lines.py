@@ -7,6 +7,7 @@ import random
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
@@ -103,6 +104,19 @@ def test_keys_and_types_that_come_late(tmp_path, monkeypatch):
     assert open_source(path, ReadOptions()).names == ["x", "pad", "late"]
     rows = score(path, [Column("x", "number"), Column("rare", "number"), Column("late", "text")])
     assert (len(rows), rows[1400], rows[-1]) == (2802, (1.5, 2, None), (2, None, "a"))
+
+
+def test_a_key_that_begins_after_the_sample_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "HEAD_BYTES", 1 << 20)
+    x, late = np.random.default_rng(0).normal(size=(2, 4000))
+    rows = [{"x": a, "y": a, "pad": "." * 1000} for a in x]
+    for row, b in zip(rows[2500:], late, strict=False):
+        row |= {"user": {"age": b}, "never": None, "y": row["x"] + 3 * b}
+    (path := tmp_path / "log.jsonl.gz").write_bytes(gzip.compress(lines(*rows).encode(), 1))
+    assert any("Left out 'user.age', first met" in note for note in streamgd.train(path, "y").summary()["notes"])
+    model = streamgd.train(path, "y", features=["x", "user.age"])
+    assert model.coefficients["user.age"] == pytest.approx(3)
+    assert not model.summary()["notes"]
 
 
 BAD_LINES = [

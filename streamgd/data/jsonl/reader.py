@@ -37,7 +37,7 @@ from streamgd.data.values import arrow, sparse, text
 from streamgd.errors import DataError
 from streamgd.schema import SPARSE, Kind, folded
 
-HEAD_BYTES, PROBE_BYTES = 16 << 20, 1 << 17
+HEAD_BYTES, PROBE_BYTES, TAIL_BYTES = 16 << 20, 1 << 17, 1 << 14
 MAP_BYTES = 1 << 17
 """So much of the start shows which objects are maps."""
 
@@ -90,7 +90,14 @@ class JsonLinesReader(LineReader):
             columns[name] = _cells(_either([found[own] for own in group]), wanted[name])
             if group[1:] and (both := np.sum([arrow.present(found[own]) for own in group], axis=0) > 1).any():
                 faults.append(Fault(both, partial(_twice, group)))
-        return Raw(columns, rows, faults)
+        return Raw(columns, rows, faults, self._late_keys(chunk) if chunk.offset + len(chunk.data) > HEAD_BYTES else ())
+
+    def _late_keys(self, chunk: Chunk) -> list[str]:
+        """In its last lines. A key that is usual from some day on is sure to be there."""
+        keys = dict(self.keys)
+        last_lines = chunk.data[chunk.data.rfind(b"\n", 0, -TAIL_BYTES) + 1 :]
+        find_keys(last_lines, keys, {key.path for key in keys.values() if key.type == SPARSE})
+        return [name for name, key in keys.items() if name not in self.keys and key.type != pa.null()]
 
     def _spellings(self, name: str, wanted: Wanted) -> list[str]:
         """Those that are asked for apart stay apart."""
