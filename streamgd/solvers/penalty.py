@@ -29,9 +29,8 @@ class Penalty:
         self.layout = layout
         self.groups = [frame.width + group[statistics.counts[group] > 0] for group in layout.groups]
         bags = [frame.width + bag.indices[statistics.counts[bag.indices] > 0] for bag in layout.bags]
-        *of_levels, loose = shrinkage.pools(objective, statistics, layout, self.groups)
-        self.pools = [*of_levels, *shrinkage.bag_pools(objective, statistics, layout, bags), loose]
-        self.bags = slice(len(of_levels), len(of_levels) + len(bags))
+        self.pools = shrinkage.pools(objective, statistics, layout, self.groups, bags)
+        self.bags = slice(len(self.groups), len(self.groups) + len(bags))
         """Where the sparse terms are among the pools."""
         self.shrinks_bags = any(map(len, self.pools[self.bags]))
         self.validated = np.zeros(0)

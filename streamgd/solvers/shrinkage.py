@@ -17,8 +17,19 @@ _ROWS_FOR_EACH = 50  # with fewer for each coefficient, fitting their noise cost
 _IMAGINED_LEVELS = 2.0  # at the prior's spread; they decide where the data cannot
 
 
-def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: list[Array]) -> list[Array]:
-    """The features of each pool. `groups` has those of the levels that have rows."""
+def pools(
+    objective: Objective, statistics: Statistics, layout: Layout, groups: list[Array], bags: list[Array]
+) -> list[Array]:
+    """The features of each pool. `groups` and `bags` have those that have rows."""
+    bags = bags if _shrinks_bags(objective, statistics, layout, bags) else [bag[:0] for bag in bags]
+    most_free = 0 if any(map(len, bags)) else MANY_LEVELS  # beside those, a fit is not the classical one anyway
+    *of_levels, loose = _indicator_pools(objective, statistics, layout, groups, most_free)
+    return [*of_levels, *bags, loose]
+
+
+def _indicator_pools(
+    objective: Objective, statistics: Statistics, layout: Layout, groups: list[Array], most_free: int
+) -> list[Array]:
     none = np.zeros(0, np.int64)
     chosen = [group if len(group) > MANY_LEVELS and objective.l2 is None else none for group in groups]
     if objective.l2 is not None or objective.l1 or not statistics.rows:
@@ -29,7 +40,7 @@ def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: 
     loose = loose[rare[loose]]
     counts = [0 if len(pool) else int(rare[group].sum()) for group, pool in zip(groups, chosen, strict=True)]
     rows, total = _telling_rows(objective, statistics), len(loose) + sum(counts)
-    if total <= MANY_LEVELS or total * max(1, objective.loss.labels - 1) * _ROWS_FOR_EACH < rows:
+    if total <= most_free or _has_rows_for(total, objective, statistics):
         return [*chosen, none]
     # A column is shrunk whole, since its common levels could undo what is done to its rare ones.
     chosen = [g if 4 * count >= len(g) else pool for g, pool, count in zip(groups, chosen, counts, strict=True)]
@@ -38,11 +49,19 @@ def pools(objective: Objective, statistics: Statistics, layout: Layout, groups: 
     return [*chosen, loose[shares[loose] < usual]]
 
 
-def bag_pools(objective: Objective, statistics: Statistics, layout: Layout, bags: list[Array]) -> list[Array]:
-    """`bags` has the features that have rows. A few of them, such as a handful of tags, are fitted like levels."""
-    many = sum(map(len, bags)) > MANY_LEVELS or any(bag.favours_rare for bag in layout.bags)
-    undecided = not objective.l1 and any(_has_fixed_length(bag, statistics) for bag in layout.bags)
-    return [bag if (many or undecided) and objective.l2 is None else bag[:0] for bag in bags]
+def _has_rows_for(features: int, objective: Objective, statistics: Statistics) -> bool:
+    return features * max(1, objective.loss.labels - 1) * _ROWS_FOR_EACH < _telling_rows(objective, statistics)
+
+
+def _shrinks_bags(objective: Objective, statistics: Statistics, layout: Layout, bags: list[Array]) -> bool:
+    """A few features that have rows enough, such as a handful of tags, are fitted like levels."""
+    if objective.l2 is not None or not bags:
+        return False
+    counts = statistics.counts[np.concatenate(bags) - layout.width]
+    if len(counts) > MANY_LEVELS or any(bag.favours_rare for bag in layout.bags):
+        return True
+    scarce = (counts < RARE * statistics.weight).any() and not _has_rows_for(len(counts), objective, statistics)
+    return not objective.l1 and (scarce or any(_has_fixed_length(bag, statistics) for bag in layout.bags))
 
 
 def _has_fixed_length(bag: Bag, statistics: Statistics) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.metrics import log_loss
 
 import streamgd
 
@@ -48,3 +49,11 @@ def test_a_warm_start_outgrows_a_penalty_from_few_rows(tmp_path):
     path, test = tmp_path / "m.sgd", messages(2000, seed=1)
     streamgd.train(messages(40) | {"y": np.random.default_rng(0).normal(2, 1, 40)}, "y", text="t", model=path)
     assert error(streamgd.train(messages(1000, seed=2), "y", warm_start=path).predict(test), test) < 0.3
+
+
+def test_a_few_dozen_tags_are_shrunk_while_rows_are_few():
+    rng = np.random.default_rng(0)
+    present = rng.random((2100, 60)) < 0.06
+    rows = {"tags": [[f"t{j}" for j in np.flatnonzero(row)] for row in present], "y": rng.random(2100) < 0.5}
+    model = streamgd.train({name: values[:100] for name, values in rows.items()}, "y")
+    assert log_loss(rows["y"][100:], model.predict_proba({"tags": rows["tags"][100:]})) < 1.1 * np.log(2)
