@@ -16,7 +16,6 @@ _MOST_COMMON = 1000
 _ROWS_FOR_EACH = 10  # dense features are not shrunk, so they need enough rows
 _HUGE, _LARGE, _SMALL = 10.0, 4.0, 1 / 8  # times the usual size. Weightings such as TF-IDF mostly stay between
 _ENOUGH = 10  # values, to tell that a size short of huge is no accident
-_SEVERAL = 5
 _MOST_SCALES = 10_000
 
 
@@ -26,8 +25,8 @@ class Sizes(NamedTuple):
     common: list[str]
 
 
-def sizes_of(names: pa.Array, values: Array, rows: int) -> Sizes:
-    """From the entries of a sample of rows."""
+def sizes_of(names: pa.Array, values: Array, rows: int, dense: bool = True) -> Sizes:
+    """From the entries of a sample of rows. Unless they may be `dense`, common names get scales of their own."""
     if not len(values) or values.min() == values.max():
         return Sizes(abs(float(values[0])) if len(values) else 1.0, {}, [])
     coded = names.dictionary_encode()
@@ -35,24 +34,16 @@ def sizes_of(names: pa.Array, values: Array, rows: int) -> Sizes:
     counts, some_value = np.bincount(codes), np.zeros(len(coded.dictionary))
     some_value[codes] = values
     common = (counts >= _COMMON * rows) & (np.bincount(codes, values != some_value[codes]) > 0)
-    if common.sum() > min(_MOST_COMMON, rows / _ROWS_FOR_EACH):
+    if dense and common.sum() > min(_MOST_COMMON, rows / _ROWS_FOR_EACH):
         common[:] = False
     others = np.abs(values[~common[codes]])
     scale = float(np.median(others)) if len(others) else 1.0
     sizes = np.bincount(codes, np.abs(values)) / counts
     differs = (sizes > _LARGE * scale) | (sizes < _SMALL * scale)
-    unusual = ~common & ((sizes > _HUGE * scale) | (differs & (counts >= _ENOUGH)))
+    unusual = np.where(common, not dense, (sizes > _HUGE * scale) | (differs & (counts >= _ENOUGH)))
     chosen = np.flatnonzero(unusual)[np.argsort(-counts[unusual], kind="stable")[:_MOST_SCALES]]
     scales = zip(coded.dictionary.take(from_numpy(chosen)).to_pylist(), sizes[chosen].tolist(), strict=True)
-    return Sizes(scale, dict(scales), coded.dictionary.filter(from_numpy(common)).to_pylist())
-
-
-def sizes_in_event(entries: list[tuple[str, float]]) -> Sizes:
-    """From a single row. A few large entries there are taken for quantities, and say nothing of other names."""
-    sizes = {name: abs(value) for name, value in entries}
-    scale = float(np.median([*sizes.values()] or 1.0))
-    scale = scale if len(sizes) >= _SEVERAL else min(scale, 1.0)
-    return Sizes(scale, {name: size for name, size in sizes.items() if size > _HUGE * scale}, [])
+    return Sizes(scale, dict(scales), coded.dictionary.filter(from_numpy(common & dense)).to_pylist())
 
 
 class Divided(NamedTuple):

@@ -185,7 +185,7 @@ class Rows:
         texts = [c.name for c in columns if c.kind == "text" and has_sentences([first.get(c.name, "")])]
         alone = len(texts) == len(columns) and not self.encoder.terms and not self.settings.text
         sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
-        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text, first=first)
+        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text)
         terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
         return [*terms, self.keys] if keys and not self.has_keys else terms
 

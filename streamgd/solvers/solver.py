@@ -308,6 +308,9 @@ class Online(Solver):
         """
         raise NotImplementedError
 
+    def rescale(self, indices: Array, factors: Array) -> None:
+        """These features, which few rows have had, are from now on divided by these factors."""
+
     def learning(self, row: Batch, size: int) -> Bound | None:
         """A call that does the same for whichever row is in that batch, and returns 1.
 

@@ -1,6 +1,7 @@
 """Learning and predicting a table at a time, as from each of its rows in turn."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from streamgd.errors import DataError
 from streamgd.features.encoder import free_name
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_COLUMNS, Row
+from streamgd.features.terms.term import Event
 from streamgd.schema import NAMED, Column
 from streamgd.training import beginning, tables
 from streamgd.training.online import Learner, locked
@@ -57,7 +59,7 @@ class TableLearner(Learner):
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
         with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
-            probe = encoder.probe(trial, self._rows.terms_for(new, {}))
+            probe = encoder.probe(trial, coming := self._rows.terms_for(new, {}))
             draft = probe.draft(table, weight=weights)
             codes = probe.finish(draft, admit=self._rows.grows).target
             trial.positive_position()
@@ -75,7 +77,13 @@ class TableLearner(Learner):
                 return self._learn_first(columns, table, weights)
             state.first_events = None
         labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
-        for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels})):
+        measured = {
+            int(row)
+            for term in [*encoder.terms, *coming]
+            if term.rows_to_measure and term.name in table.schema.names
+            for row in np.flatnonzero(_has_entries(table.column(term.name)))[: term.rows_to_measure]
+        }
+        for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels, *measured})):
             if state.has_learned:
                 self._resume()
             part = table.slice(start, stop - start)
@@ -83,6 +91,9 @@ class TableLearner(Learner):
             first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
             first |= {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind in NAMED}
             self._add_terms(self._rows.terms_for(joining, first), first)
+            if start in measured:
+                entries = {c.name: part.column(c.name)[0].as_py() for c in columns if c.kind == "sparse"}
+                self._measure(Event(defaultdict(list, entries), {}))
             encoder.yield_target_name({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
@@ -114,12 +125,16 @@ class TableLearner(Learner):
         self._learn_each(zip(dicts, targets.to_pylist(), weights.tolist(), strict=True))
 
 
+def _has_entries(array: pa.Array) -> Array:
+    return np.diff(entries_in(array)[0]) > 0
+
+
 def _first_value(column: Column, array: pa.Array) -> int:
     """The first row in which it is not missing, or the number of rows."""
     if column.kind == "text":
         present: Array | None = validity(array)
     elif column.kind == "sparse":
-        present = np.diff(entries_in(array)[0]) > 0
+        present = _has_entries(array)
     else:
         present = ~np.isnan(floats(column, array)[0])
     return 0 if present is None else int(present.argmax()) if present.any() else len(array)

@@ -10,12 +10,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from streamgd.arrays import from_strings
 from streamgd.batch import Batch
 from streamgd.errors import DataError, UsageError
 from streamgd.features.rows import Parsed, Row, Rows, as_dict
 from streamgd.features.sentences import has_sentences
 from streamgd.features.target import quoted
-from streamgd.features.terms.term import Term
+from streamgd.features.terms.term import Event, Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
@@ -225,6 +226,7 @@ class Learner:
         online = self._resume() if state.has_learned else None
         encoder.target, target.labels = target, labels
         self._add_terms(terms := self._rows.terms_for(row.columns, row.event.values, row.event.keys), row.event.values)
+        self._measure(row.event)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
         self._walker.meet(x)
@@ -281,6 +283,15 @@ class Learner:
                 if isinstance(first.get(term.name), str) and term in terms and has_sentences([first[term.name]])
             ]
             self._reshaped()
+
+    def _measure(self, event: Event) -> None:
+        """Let sparse columns that have just joined find their scales, and the solver follow them."""
+        encoder = self._state.encoder
+        for term in encoder.sparse:
+            if factors := term.measure(event):
+                lookup = encoder.vocabulary.find(term.name, from_strings(list(factors)))
+                self._resume().rescale(lookup.by_row(), np.array([*factors.values()]))
+                self._forget_calls()
 
     def _absorb(self, batch: Batch) -> None:
         state = self._state

@@ -136,6 +136,49 @@ def test_entries_of_any_size_are_learned_online(sizes):
     assert StreamRegressor().partial_fit(X[:5000], y[:5000]).score(X[5000:], y[5000:]) > 0.95
 
 
+def carts(rows, names, first):
+    """Amounts of about 30, but for the first row's. Some carts are empty."""
+    rng = np.random.default_rng(1)
+    X = rng.exponential(30, (rows, names)) * (rng.random((rows, names)) < 3 / names)
+    X[0] = np.eye(names)[0] * first
+    return X, [{f"item {j}": row[j] for j in np.flatnonzero(row)} for row in X], X @ rng.normal(0, 0.01, names)
+
+
+@pytest.mark.parametrize("first", [1e-3, 1, 1e3])
+def test_least_squares_stays_exact_while_a_map_finds_its_scale(first, tmp_path):
+    X, rows, margins = carts(200, 12, first)
+    y, one, many = margins + np.cos(range(200)), streamgd.Model(), streamgd.Model()
+    for n, (row, target) in enumerate(zip(rows, y, strict=True)):
+        one.learn_one({"cart": row}, target)
+        if n == 5:
+            one.save(tmp_path / "m.sgd")
+            one = streamgd.load(tmp_path / "m.sgd")
+    many.learn_many({"cart": rows[:9]}, y[:9])
+    many.learn_many({"cart": rows[9:]}, y[9:])
+    assert many.coefficients == one.coefficients
+    design = np.c_[np.ones(200), X]
+    np.testing.assert_allclose(one.predict({"cart": rows}), design @ np.linalg.lstsq(design, y)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("names", [60, 400])
+@pytest.mark.parametrize("first", [1e-3, 1, 1e4])
+def test_counts_are_learned_online_from_a_map_whatever_its_first_row(first, names):
+    _, rows, margins = carts(5000, names, first)
+    means = np.exp(1 + np.clip(margins, -2, 2))
+    model = streamgd.Model(loss="poisson")
+    model.learn_many({"cart": rows[:4000]}, np.random.default_rng(0).poisson(means[:4000]))
+    errors = np.log(model.predict({"cart": rows[4000:]}) / means[4000:])
+    assert np.mean(errors**2) < np.log(means[4000:]).var() / 2
+
+
+def test_a_first_row_that_is_too_wide_for_newton_gives_the_intercept():
+    rng = np.random.default_rng(0)
+    rows = {"tags": [[f"t{j}" for j in rng.choice(2000, 200, replace=False)] for _ in range(60)]}
+    model = streamgd.Model()
+    model.learn_many({"tags": rows["tags"][:50]}, rng.normal(1000, 1, 50))
+    assert abs(model.predict({"tags": rows["tags"][50:]}) - 1000).max() < 5
+
+
 def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "MOST_PAIRS", 1000)
     (tmp_path / "rows.vw").write_text("1 |a some_long_word another_long_word and_a_third |b x\n" * 12_000)

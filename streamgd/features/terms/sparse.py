@@ -1,6 +1,7 @@
 """A sparse column, or its crossing with another column: a feature for each name that an entry has."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -11,7 +12,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings
 from streamgd.buffers import pooled
 from streamgd.errors import RowError
-from streamgd.features.entries import Divided, divide, sizes_in_event, sizes_of
+from streamgd.features.entries import Divided, divide, sizes_of
 from streamgd.features.pairs import paired
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import filled
@@ -20,6 +21,8 @@ from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evide
 from streamgd.features.values import too_large
 from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import LARGEST, SPARSE, Column
+
+_FIRST_ROWS, _FIRST_ENTRIES = 16, 1000
 
 
 def _entries_of(table: Table, column: Column) -> Entries:
@@ -41,6 +44,8 @@ class SparseColumn(DenseTerm, SparseTerm):
     """For the names whose entries are of quite another size."""
     common: list[str] = field(default_factory=list)
     """The names that are dense features."""
+    first_rows: list[list[tuple[str, float]]] | None = None
+    """Where there was no sample, the entries of the events so far, until they are enough to give the scales."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
@@ -51,11 +56,29 @@ class SparseColumn(DenseTerm, SparseTerm):
         if not evidence.settings.standardize:
             return self
         if not runs:
-            return replace(self, **sizes_in_event(evidence.first.get(self.name, []))._asdict())
+            return replace(self, first_rows=[])
         step = 1 + sum(map(len, runs)) // self.sampled_rows
         rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
         _, names, values = self._stored(Table(rows))
         return replace(self, **sizes_of(names, values, len(rows))._asdict())
+
+    @property
+    def rows_to_measure(self) -> int:
+        return 0 if self.first_rows is None else _FIRST_ROWS - len(self.first_rows)
+
+    def measure(self, event: Event) -> dict[str, float]:
+        if self.first_rows is None or not (entries := self._stored_in(event)):
+            return {}
+        earlier = {name: self.scale_of(name) for row in self.first_rows for name, _ in row}
+        rows = [*self.first_rows, entries]
+        names, values = zip(*(entry for row in rows for entry in row), strict=True)
+        self.scale, self.scales, _ = sizes_of(from_strings(list(names)), np.array(values), len(rows), dense=False)
+        self.first_rows = rows if len(rows) < _FIRST_ROWS and len(names) < _FIRST_ENTRIES else None
+        vars(self).pop("_special", None)
+        return {name: self.scale_of(name) / scale for name, scale in earlier.items() if self.scale_of(name) != scale}
+
+    def settle(self, means: Mapping[str, float]) -> None:
+        self.first_rows = None
 
     def _stored(self, table: Table) -> Entries:
         return _entries_of(table, self.columns[0])

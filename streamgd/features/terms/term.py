@@ -82,8 +82,6 @@ class Evidence(NamedTuple):
     """The text columns in which letter case means nothing."""
     free_text: Collection[str] = ()
     """The text columns that are taken as words, and not as levels."""
-    first: Mapping[str, Any] = {}
-    """The values that columns have in the event that brings them."""
 
     def numbers(self, column: Column) -> Array:
         """The sampled values that are not missing."""
@@ -130,6 +128,11 @@ class Term:
     def formula(self) -> Formula | None:
         """Without one, events are read in Python, which takes ten times as long."""
         return None
+
+    @property
+    def rows_to_measure(self) -> int:
+        """At most so many more events with entries may change its scales."""
+        return 0
 
     def settle(self, means: Mapping[str, float]) -> None:
         """Training has ended, and these columns, of which no value was missing, have these means."""
@@ -258,6 +261,10 @@ class SparseTerm(NamedTerm):
 
     def usual_names(self, sample: Sample, most: int) -> Any:
         """Where only so many features can keep their names, those that should, as in `Entries`. Or None."""
+
+    def measure(self, event: Event) -> dict[str, float]:
+        """Take the scales from this event too. Returns the factor by which each earlier feature's has changed."""
+        return {}
 
     def observe(self, event: Event) -> None:
         """The event is about to be learned."""

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from streamgd.arrays import Array
 from streamgd.buffers import zeros
 from streamgd.objective.loss import Loss
 from streamgd.solvers.recursive import triangle
-from streamgd.solvers.recursive.state import COUNT, FIRST_FREE, INTERCEPT_AT, MASS, RIDGE, SQUARES, State
+from streamgd.solvers.recursive.state import COUNT, EXTENT, FIRST_FREE, INTERCEPT_AT, MASS, RIDGE, SQUARES, State
 
 _STEADYING = 10.0  # rows, where there are as many weights as rows
 _SHARED = ("counters", "features", "factors", "first_rows", "dense_at", "indexed_at")
@@ -58,6 +59,18 @@ def steady(state: State) -> None:
     ridges = _STEADYING * min(1.0, used / rows) ** 3 * squares[FIRST_FREE:]
     for packed, pivots in zip(state.triangles[counters["leader"]], state.pivots[counters["leader"]], strict=True):
         triangle.take_rows(packed, pivots, np.eye(used)[FIRST_FREE:], ridges, zeros(pivots.shape))
+
+
+def rescale(state: State, positions: Array, factors: Array) -> None:
+    """As if the features in these positions had been divided by the factors in all rows so far."""
+    used = int(state.counters["used"][0])
+    by_position = np.ones(used)
+    by_position[positions] = np.where(positions > 0, factors, 1)
+    rows, columns = np.tril_indices(used)
+    state.triangles[:, :, triangle.places(used)] *= by_position[rows] / by_position[columns]
+    state.pivots[:, :, :used] /= by_position**2
+    state.features[[SQUARES, RIDGE], :used] /= by_position**2
+    state.features[EXTENT, :used] /= by_position
 
 
 def add_constant(state: State, factor: int, prior: float) -> int:

@@ -146,6 +146,10 @@ class Recursive(Online):
         factors = rows.levels.shape[1]
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
         layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
+        if not self.columns.weight:  # it has not even an intercept to hand over
+            new = Epochs.from_row(self.goal, self.method, rows.take(slice(1)), layout)
+            new.count_from(self.step, self.rows_seen)
+            return new
         if self.goal.loss.link is IDENTITY:  # the others have a prior already
             reshaping.steady(self.arrays)
         return self.as_epochs(layout, self.goal, self.method)
@@ -263,6 +267,11 @@ class Recursive(Online):
         if self.columns.weight and self._counter("used") < most_positions(loss.outputs):
             self._grow(index + 1)
             self.arrays.indexed_at[index] = reshaping.add_constant(self.arrays, factor, prior_of(loss))
+
+    def rescale(self, indices: Array, factors: Array) -> None:
+        if self.goal.loss.link is IDENTITY:  # elsewhere a weight had better stay as small as its prior has kept it
+            self._grow(indices.max() + 1)
+            reshaping.rescale(self.arrays, self.arrays.indexed_at[indices], factors)
 
     def _grow(self, size: int) -> None:
         """Also lays the arrays out as kernels need them."""

@@ -66,7 +66,7 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
             counters.outliers += 1
             continue
         if lacking:
-            _give_positions(c, count, batch.levels.shape[1])
+            _give_positions(c, count, batch.levels.shape[1], values[WEIGHT])
         _observe(c, values, far)
         _learn_row(c, values)
         counters.step += 1
@@ -74,14 +74,21 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
 
 
 @helper
-def _give_positions(c: Context, count: int, factors: int) -> None:
+def _give_positions(c: Context, count: int, factors: int, weight: float) -> None:
+    """A row's entries share one column's prior, or else many rare ones would each be free to explain the row."""
     state, row = c.state, c.room.row
     for j in range(1, len(row.z)):
         if row.z[j] != 0 and not state.dense_at[j]:
             state.dense_at[j] = _new_position(c, row.z[j], NO_FACTOR)
+    entries = 0.0
+    for a in range(factors, count):
+        entries += min(1.0, row.amounts[a] ** 2)
     for a in range(count):
         if row.active[a] >= 0 and not state.indexed_at[row.active[a]] and row.amounts[a] != 0:
-            state.indexed_at[row.active[a]] = _new_position(c, row.amounts[a], a if a < factors else NO_FACTOR)
+            position = _new_position(c, row.amounts[a], a if a < factors else NO_FACTOR)
+            state.indexed_at[row.active[a]] = position
+            if a >= factors and not c.settings.identity_link:
+                _strengthen_prior(c, position, c.settings.prior * weight * max(1.0, entries))
 
 
 @helper

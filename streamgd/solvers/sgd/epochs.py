@@ -102,8 +102,14 @@ class Epochs(Online):
 
     @classmethod
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
-        sgd = starting.from_row(request.objective, request.method, first, layout, request.initial)
-        guarded = request.objective.standardize and not request.method.traits.textbook
+        return cls.from_row(request.objective, request.method, first, layout, request.initial)
+
+    @classmethod
+    def from_row(
+        cls, objective: Objective, method: Method, first: Batch, layout: Layout, initial: float | None = None
+    ) -> Self:
+        sgd = starting.from_row(objective, method, first, layout, initial)
+        guarded = objective.standardize and not method.traits.textbook
         return cls(sgd, first_rows=np.zeros((0, TARGET + first.width)) if guarded else None)
 
     @classmethod
