@@ -137,7 +137,7 @@ class _Fold:
 
     def suggested(self) -> Array:
         """By empirical Bayes."""
-        self.losses(np.ones(len(self.layout.bags)))
+        self.losses(np.full(len(self.layout.bags), self.learned.weight.mean()))
         penalty = self.fit.penalty(self.layout)
         penalty.validated = np.zeros(0)
         return penalty.suggested(self.fit.best or self.fit.running)[penalty.bags]
@@ -149,10 +149,12 @@ class _Fold:
 
 
 def _used(batch: Batch, layout: Layout) -> Array:
-    """The feature indices that the rows have, and those of the flags."""
+    """The feature indices that the rows have, and those of the flags and the curves."""
     used = np.zeros(layout.size + 1, bool)
     for indices in (batch.levels, batch.sparse.indices, layout.flags):
         used[indices] = True
+    for start, size, _ in layout.grids:
+        used[start : start + size] = True
     return np.flatnonzero(used[:-1])
 
 
@@ -172,4 +174,6 @@ def _within(layout: Layout, numbers: Array) -> Layout:
         flags=numbers[layout.flags],
         groups=[kept(group) for group in layout.groups],
         bags=tuple(bag._replace(indices=kept(bag.indices)) for bag in layout.bags),
+        references=kept(layout.references),
+        grids=tuple(grid._replace(start=int(numbers[grid.start])) for grid in layout.grids),
     )

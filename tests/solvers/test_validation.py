@@ -57,3 +57,24 @@ def test_a_few_dozen_tags_are_shrunk_while_rows_are_few():
     rows = {"tags": [[f"t{j}" for j in np.flatnonzero(row)] for row in present], "y": rng.random(2100) < 0.5}
     model = streamgd.train({name: values[:100] for name, values in rows.items()}, "y")
     assert log_loss(rows["y"][100:], model.predict_proba({"tags": rows["tags"][100:]})) < 1.1 * np.log(2)
+
+
+def test_text_beside_a_curve():
+    data, test = messages(700), messages(2000, seed=1)
+    for rows in (data, test):
+        rows["x"] = np.linspace(-3, 3, len(rows["y"]))
+        rows["y"] += np.sin(2 * rows["x"])
+    assert error(streamgd.train(data, "y", text="t", curves="x").predict(test), test) < 0.3
+
+
+def test_a_penalty_that_chooses_itself_leaves_the_telling_word():
+    data, test = messages(300), messages(2000, seed=1)
+    assert error(streamgd.train(data, "y", text="t", l1="auto").predict(test), test) < 0.3
+
+
+def test_the_unit_of_the_weights_does_not_matter():
+    rng = np.random.default_rng(0)
+    words = rng.zipf(1.3, (4000, 8)) % 3000
+    rows = {"t": [" ".join(f"w{n}" for n in row) for row in words], "y": rng.normal(words[:, 0] == 1, 1)}
+    light, heavy = (streamgd.train(rows | {"w": np.full(4000, w)}, "y", text="t", weight="w") for w in (1.0, 1e6))
+    np.testing.assert_allclose(heavy.predict(rows), light.predict(rows), atol=0.02)

@@ -20,6 +20,7 @@ from streamgd.solvers.tuning.passes import ByFold
 from streamgd.solvers.tuning.search import Search
 from streamgd.solvers.tuning.trials import Trials
 from streamgd.solvers.tuning.tuned import Tuned
+from streamgd.solvers.validation import validate
 
 _LARGE = 700  # coefficients. Beyond, half as many folds save memory and time.
 _SEARCHES = {search.name: search for search in (Matrices, Trials)}
@@ -99,7 +100,11 @@ class Tuning(Tuned):
             assert isinstance(scanned, Passes)
             method = scanned.method
             return replace(self, method=method, scanned=True, search=_search(self.names, method, job.layout))
-        method, search, path = self.search.after_pass(self.method, job)
+        method = self.method
+        if isinstance(self.search, Matrices) and not self.scanned:
+            validate(whole := self.search.together(method), job.sample, job.layout)
+            method = replace(method, validated=whole.validated)
+        method, search, path = self.search.after_pass(method, job)
         if search is None:
             return Tuned(method, scanned=True, path=path or self.path)
         return replace(self, method=method, search=search, path=path or self.path)
