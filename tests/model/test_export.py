@@ -284,3 +284,13 @@ def test_sqlite_searches_many_levels_and_does_not_scan_them():
     query = streamgd.train(frame, "price", features=["user"]).to_sql(TABLE, "sqlite")
     plan = in_sqlite(f"EXPLAIN QUERY PLAN {query}", pa.table(frame[["user"]]))["detail"]
     assert plan.str.match("SEARCH .*weights.* INDEX").any()
+
+
+def test_nan_is_missing_where_duckdb_reads_parquet_in_place(tmp_path):
+    path, x = tmp_path / "rows.parquet", np.array([1, 2, np.nan, 4, np.nan, 3, 5, 9])
+    pq.write_table(pa.table({"x": x, "y": np.arange(8.0)}), path)
+    model = streamgd.train(path, "y")
+    with duckdb.connect() as database:
+        database.read_parquet(str(path)).create_view("rows")
+        found = database.execute(model.to_sql("rows")).fetchnumpy()["prediction"]
+    np.testing.assert_allclose(found, model.predict(path))

@@ -107,6 +107,11 @@ class Dialect:
 class DuckDB(Dialect):
     name = "duckdb"
 
+    def number(self, value: str) -> str:
+        """It drops `isnan` and `= 'NaN'` on the word of a Parquet file's statistics, which leave NaN out."""
+        number = f"CAST({value} AS DOUBLE)"
+        return f"CASE WHEN isfinite({number}) OR isinf({number}) THEN {number} END"
+
     def as_json(self, value: str) -> str:
         return f"to_json({value})"
 
