@@ -227,3 +227,11 @@ def test_the_strongest_penalty_leaves_curves_their_own_smoothing(name):
     x = rng.uniform(-3, 3, 300)
     model = streamgd.train({"x": x, "y": 3 * np.cos(x) + rng.normal(size=300)}, "y", curves="all", **{name: "auto"})
     assert 0.8 < model.summary()["cross_validation"]["loss"][0] < 1.4
+
+
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_folds_smooth_a_surface_of_more_points_than_they_have_rows(name):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(200, 4)), columns=[*"abcy"]).eval("y = y + 3 * c + cos(a)")
+    model = streamgd.train(rows, "y", curves="a,b", interact="a:b", **{name: "auto"})
+    assert 0.8 < min(model.summary()["cross_validation"]["loss"]) < 1.4

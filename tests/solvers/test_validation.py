@@ -59,17 +59,18 @@ def test_a_few_dozen_tags_are_shrunk_while_rows_are_few():
     assert log_loss(rows["y"][100:], model.predict_proba({"tags": rows["tags"][100:]})) < 1.1 * np.log(2)
 
 
-def test_text_beside_a_curve():
-    data, test = messages(700), messages(2000, seed=1)
-    for rows in (data, test):
-        rows["x"] = np.linspace(-3, 3, len(rows["y"]))
-        rows["y"] += np.sin(2 * rows["x"])
-    assert error(streamgd.train(data, "y", text="t", curves="x").predict(test), test) < 0.3
+def test_a_few_tags_beside_curves():
+    rng = np.random.default_rng(0)
+    present, (a, b) = rng.random((2100, 12)) < 0.06, rng.normal(size=(2, 2100))
+    rows = {"tags": [[f"t{j}" for j in np.flatnonzero(row)] for row in present], "a": a, "b": b}
+    rows["y"] = rng.normal(np.sin(2 * a) + b**2 + present[:, 0], 0.5)
+    model = streamgd.train({name: values[:150] for name, values in rows.items()}, "y", curves="all")
+    assert error(model.predict(rows), rows) < 0.5
 
 
 def test_a_penalty_that_chooses_itself_leaves_the_telling_word():
-    data, test = messages(300), messages(2000, seed=1)
-    assert error(streamgd.train(data, "y", text="t", l1="auto").predict(test), test) < 0.3
+    data, test = messages(100, noise=1), messages(2000, seed=1, noise=1)
+    assert error(streamgd.train(data, "y", text="t", l1="auto").predict(test), test) < 1.3
 
 
 def test_the_unit_of_the_weights_does_not_matter():

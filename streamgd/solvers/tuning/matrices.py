@@ -70,16 +70,19 @@ class Matrices(Search):
         return replace(method, running=whole)
 
     def _quadratics(self, method: FullPass, layout: Layout) -> Quadratics:
+        if layout.grids and not len(method.variances):  # or else each fold's curves would go through its rows
+            method = replace(method)
+            method.resmooth(method.running, method.penalty(layout))
         folds = [Fold(self.folds[k], self.others[k] if self.others else None) for k in with_rows(self.weights, 2)]
         return Quadratics(method, folds, self.names, layout)
 
     def solved(self, method: FullPass, layout: Layout) -> Found:
-        """Least squares. How far rare levels are shrunk is known only from a fit, so then it chooses again."""
+        """Least squares. Shrinking and smoothing are known only from a fit, so with those it chooses again."""
         method = self.together(method)
-        for _ in range(1 + method.penalty(layout).shrinks):
+        for _ in range(1 + method.penalty(layout).is_estimated):
             path = self._quadratics(method, layout).candidates().path
             solved = replace(method, objective=path.applied(method.objective)).after_pass(layout)
-            method = replace(method, strengths=solved.strengths)
+            method = replace(method, strengths=solved.strengths, variances=solved.variances)
         return Found(solved, None, path)
 
     def after_pass(self, method: FullPass, job: Job) -> Found:
