@@ -120,7 +120,7 @@ class Confounding:
         return replace(
             self,
             features=self.features[kept],
-            fits=self.fits[:, kept],
+            fits=self.fits.compress(kept, axis=1),  # by rows, as once restored, or its sums would round otherwise
             unexplained=self.unexplained[kept],
             precisions=self.precisions[kept],
             residuals=self.fits[:, :0],

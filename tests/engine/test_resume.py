@@ -8,6 +8,8 @@ import subprocess
 import time
 from collections import namedtuple
 
+import numpy as np
+import pandas as pd
 import pytest
 from samples import FEATURES, command, houses, streamgd_command
 
@@ -117,6 +119,19 @@ def test_resuming_cross_validation(tmp_path, small_blocks, options):
         kills += 1
         assert len(streamgd.load(tmp_path / "m.ckpt").predict(houses(3))) == 3
     assert kills
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+def test_resuming_beside_confounded_levels(tmp_path):
+    rng = np.random.default_rng(0)
+    owner, skill = rng.integers(250, size=1500), rng.normal(size=(3, 250))
+    a, b = skill[:2, owner] + skill[2, owner] + rng.normal(0, 0.5, (2, 1500))
+    rows = {"owner": [f"o{n}" for n in owner], "a": a, "b": b, "y": rng.poisson(np.exp(skill[2, owner]))}
+    pd.DataFrame(rows).to_csv(data := tmp_path / "a.csv", index=False)
+    options = {"target": "y", "features": (), "loss": "poisson", "checkpoint_every": 1}
+    killed_after(10**9, data, model=tmp_path / "whole", **options)
+    while not killed_after(2, data, model=tmp_path / "m", **options):
+        pass
     assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()
 
 
