@@ -98,7 +98,10 @@ def _from_data_frame(table: Any) -> Frame:
 def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     for name, values in table.items():
         if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-            raise DataError(f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}.")
+            raise DataError(
+                f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}. "
+                f"Put rows into a table first, as pandas.DataFrame(rows) does."
+            )
     columns = list(table.values())
     lengths = sorted({values.shape[0] if matrices.is_matrix(values) else len(values) for values in columns}) or [0]
     if len(lengths) > 1:
