@@ -34,7 +34,8 @@ def table_row(rng, n):
 
 
 def bag(rng, n):
-    words = {f"w{int(3000 ** rng.random())}": rng.choice([1, 0, 2.5, None]) for _ in range(rng.choice([3, 9, 90]))}
+    names = [f"w{int(3000 ** rng.random())}" for _ in range(rng.choice([3, 9, 90]))]
+    words = {name: rng.choice([1, 0, 2.5, None, rng.gauss(0, 1)]) for name in names}
     return {"first": 1} if n == 0 else words | {n % 5: 1.5, "tag": rng.choice(["a", "é", ""]), "y": 2}
 
 

@@ -171,6 +171,18 @@ def test_counts_are_learned_online_from_a_map_whatever_its_first_row(first, name
     assert np.mean(errors**2) < np.log(means[4000:]).var() / 2
 
 
+def test_a_key_whose_first_value_is_small_by_chance_throws_no_prediction():
+    rng = np.random.default_rng(0)
+    effects, model, errors = rng.normal(size=3000), streamgd.Model(), []
+    for keys in (rng.choice(3000, size, replace=False) for size in [150, *[15] * 3000]):
+        amounts = rng.exponential(20, len(keys))
+        x, y = dict(zip(map(str, keys), amounts, strict=True)), amounts @ effects[keys] / 20
+        errors.append((model.predict_one(x) - y, y))
+        model.learn_one(x, y)
+    left, whole = np.square(errors).mean(axis=0)
+    assert left < whole
+
+
 def test_a_first_row_that_is_too_wide_for_newton_gives_the_intercept():
     rng = np.random.default_rng(0)
     rows = {"tags": [[f"t{j}" for j in rng.choice(2000, 200, replace=False)] for _ in range(60)]}

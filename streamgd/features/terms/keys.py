@@ -22,6 +22,9 @@ MOST_KEYS = 1 << 18
 COUNT, SQUARES = range(2)
 TEXT = -1.0
 """In place of the count."""
+_TO_THE_ROOT_MEAN_SQUARE = 2.0  # from the geometric mean, for amounts that are spread as widely as most are
+_STEPS = 1024
+_MOST_DOUBT = 30.0  # a key may also be in other units than the rest
 
 
 @helper
@@ -32,9 +35,18 @@ def scale(moments: Array) -> float:
 
 
 @helper
-def add_value(moments: Array, value: float, standardized: bool, steady: bool) -> None:
+def magnitude(value: float) -> int:
+    """Its logarithm as a whole number, whose sums have the same bits however they are added up."""
+    return 0 if value == 1 else int(_STEPS * math.log(abs(value)))
+
+
+@helper
+def add_value(moments: Array, value: float, usual: int, standardized: bool, steady: bool) -> None:
+    """A first value that is small by chance must not set the scale. `usual` is the row's mean magnitude."""
     if steady and moments[SQUARES]:
         return
+    if moments[COUNT] == 0 and value != 1:
+        value = min(max(abs(value), _TO_THE_ROOT_MEAN_SQUARE * math.exp(usual / _STEPS)), _MOST_DOUBT * abs(value))
     moments[COUNT] += 1
     if standardized:
         moments[SQUARES] += value * value
@@ -42,8 +54,12 @@ def add_value(moments: Array, value: float, standardized: bool, steady: bool) ->
 
 @kernel
 def _add_values(moments: Array, positions: Array, values: Array, standardized: bool, steady: bool) -> None:
+    summed = 0
+    for value in values:
+        summed += magnitude(value)
     for n in range(len(positions)):
-        add_value(moments[positions[n]], values[n], standardized, steady)
+        if positions[n] >= 0:
+            add_value(moments[positions[n]], values[n], summed // len(values), standardized, steady)
 
 
 @dataclass
@@ -105,10 +121,9 @@ class Keys(SparseTerm):
             if key not in self.known and not self.is_full:
                 self.moments[len(self.known), COUNT] = TEXT * isinstance(value, str)
                 self.known[key] = len(self.known)
-        numbers = {self.known[k]: v for k, v in event.keys.items() if k in self.known and not isinstance(v, str)}
-        if numbers:
-            values = np.array([*numbers.values()], float)
-            _add_values(self.moments, np.array([*numbers]), values, self.standardized, self.steady)
+        if numbers := {key: value for key, value in event.keys.items() if not isinstance(value, str)}:
+            positions = np.array([self.known.get(key, -1) for key in numbers])
+            _add_values(self.moments, positions, np.array([*numbers.values()], float), self.standardized, self.steady)
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
         return [

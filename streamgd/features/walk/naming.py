@@ -7,7 +7,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.features.hashing import Owner, key_of
 from streamgd.features.lookup import BYTES, NAMES, bucket, give_name, index_of
-from streamgd.features.terms.keys import MOST_KEYS, add_value
+from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude
 from streamgd.features.walk.parts import (
     Walk,
 )
@@ -80,6 +80,7 @@ def admit(w: Walk) -> bool:
         for n in range(tally.entries):
             if w.room.entries[n].index < 0 and w.plan.owners[w.room.entries[n].owner].number < 0:
                 return False
+    usual = _mean_magnitude(w, factors) if tally.new_keys else 0
     for n in range(tally.entries):
         entry = w.room.entries[n]
         if entry.index < 0:
@@ -91,8 +92,19 @@ def admit(w: Walk) -> bool:
             if entry.position < 0:
                 entry.position = _add_key(w, n)
             if entry.position >= 0:
-                add_value(w.keys.moments[entry.position], entry.value, w.plan.standardized, w.plan.steady)
+                add_value(w.keys.moments[entry.position], entry.value, usual, w.plan.standardized, w.plan.steady)
     return True
+
+
+@helper
+def _mean_magnitude(w: Walk, factors: int) -> int:
+    summed = count = 0
+    for n in range(factors, w.room.tally[0].entries):
+        value = w.room.entries[n].value
+        if not math.isnan(value):
+            summed += magnitude(value)
+            count += 1
+    return summed // max(1, count)
 
 
 @helper
