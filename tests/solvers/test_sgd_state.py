@@ -136,3 +136,17 @@ def test_arrays_that_do_not_fit_together_are_refused(midway, name):
     state = state_of(midway[0])
     with pytest.raises(ValueError, match="do not fit"):
         restore(midway[0].objective, state | {name: state[name][..., 1:]})
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "logistic"])
+def test_a_level_that_had_no_events_is_learned_from_its_first_ones(loss):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": rng.choice([*"abcdefgh"], 4000), "x": rng.normal(size=4000)})
+    counts = rng.poisson(np.exp(rows["x"] / 2 - 1))
+    rows["y"] = {"poisson": counts, "tweedie": counts * rng.gamma(2, 500, 4000), "logistic": (counts > 0) * 1}[loss]
+    old, new = rows[:2000].query("g != 'h' or (y == 0 and index < 100)"), rows[2000:]
+    model = streamgd.train(old, "y", loss=loss, solver="lbfgs")
+    assert model.coefficients["g=h"] < -10
+    model.learn_many(new[["g", "x"]], new["y"])
+    whole = streamgd.train(pd.concat([old, new]), "y", loss=loss)
+    assert np.abs(model.margins(rows) - whole.margins(rows)).max() < 0.6

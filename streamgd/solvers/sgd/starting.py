@@ -8,10 +8,11 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
 from streamgd.buffers import grown
 from streamgd.objective.links import IDENTITY
+from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.quadratic import CURVATURE, LOSS, SQUARED_GRADIENT
+from streamgd.solvers.quadratic import CURVATURE, LOSS, ROWS, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
@@ -21,7 +22,9 @@ from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.weights import CENTER, INVERSE
+from streamgd.solvers.weights import CENTER, INVERSE, Weights
+
+_RUN_OFF = 1000.0  # times too little curvature
 
 
 def from_sample(objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None) -> SGD:
@@ -116,6 +119,8 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
     arrays = solver.arrays
     coefficients = grown(other.settled(layout).coefficients, layout.width + layout.size)
     theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(coefficients)
+    if sums and sums.totals[SQUARED_GRADIENT] * sums.totals[CURVATURE] > 0 and loss.link is not IDENTITY:
+        _bring_back(theta[layout.width :], weights, sums, loss, layout)
     solver.place(theta[: layout.width].T, theta[layout.width :])
     arrays.unseen[:] = weights.unseen
     arrays.penalties["entry_precision"] = usual_precision(layout)
@@ -132,6 +137,21 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
         if method.traits.second_order and not method.memory and len(other.freedoms):
             _steady_curves(solver, other.freedoms, layout)
     return solver
+
+
+def _bring_back(theta: Array, weights: Weights, sums: Quadratic, loss: Loss, layout: Layout) -> None:
+    """A level without events has run off. Steps would never bring it back, and its first event would throw the others.
+
+    So it comes back until its rows expect up to one event.
+    """
+    totals, growth = sums.totals, 1.0 if loss.classifies else max(loss.curvature_growth, 0.01)
+    of_an_event = totals[SQUARED_GRADIENT] / totals[CURVATURE] * sums.weight / totals[ROWS]
+    curvatures = grown(sums.diagonal[layout.width :], layout.size) + 1e-300
+    for levels, average in zip(layout.groups[: layout.plain], weights.unseen, strict=False):
+        usual = weights.counts[levels, None] * totals[CURVATURE] / sums.weight / loss.outputs
+        shortfall = usual * of_an_event / (usual + of_an_event) / curvatures[levels]
+        reach = np.log(np.where(shortfall > _RUN_OFF, shortfall, 1)) / growth
+        theta[levels] -= np.clip(theta[levels] - average, -reach, reach)
 
 
 def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
