@@ -21,6 +21,7 @@ from streamgd.solvers.tuning.passes import ByFold, Losses
 from streamgd.solvers.tuning.path import PenaltyPath
 from streamgd.solvers.tuning.quadratics import Candidates, Fold, Quadratics
 from streamgd.solvers.tuning.search import Found, Search, unending, with_rows
+from streamgd.solvers.validation import validate
 
 _NEAR = 0.02  # of the objective. A fit with no more to gain gives quadratics that can be trusted.
 _SAME = 2e-3  # of the held-out loss
@@ -77,8 +78,7 @@ class Matrices(Search):
         return Quadratics(method, folds, self.names, layout)
 
     def solved(self, method: FullPass, layout: Layout) -> Found:
-        """Least squares. Shrinking and smoothing are known only from a fit, so with those it chooses again."""
-        method = self.together(method)
+        """Least squares, given all folds `together`. Only a fit shows how far to shrink and smooth, so it repeats."""
         for _ in range(1 + method.penalty(layout).is_estimated):
             path = self._quadratics(method, layout).candidates().path
             solved = replace(method, objective=path.applied(method.objective)).after_pass(layout)
@@ -87,9 +87,11 @@ class Matrices(Search):
 
     def after_pass(self, method: FullPass, job: Job) -> Found:
         layout, limits = job.layout, job.request.limits
+        method = self.together(method)
         if method.objective.loss.quadratic:
+            validate(method, job.sample, layout)
             return self.solved(method, layout)
-        method = read = replace(self.together(method), limits=unending(limits))
+        method = read = replace(method, limits=unending(limits))
         accepted = not method.best or method.accepts(method.running, method.best, method.penalty(layout))
         path, settled = self._choice(method, layout)
         if path:  # earlier points are no measure for a new objective. After a step too far, it starts from the best

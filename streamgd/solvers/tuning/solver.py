@@ -20,7 +20,6 @@ from streamgd.solvers.tuning.passes import ByFold
 from streamgd.solvers.tuning.search import Search
 from streamgd.solvers.tuning.trials import Trials
 from streamgd.solvers.tuning.tuned import Tuned
-from streamgd.solvers.validation import validate
 
 _LARGE = 700  # coefficients. Beyond, half as many folds save memory and time.
 _SEARCHES = {search.name: search for search in (Matrices, Trials)}
@@ -42,7 +41,7 @@ class Tuning(Tuned):
         assert isinstance(earlier, Tuning)
         plain, search = earlier._plain(), earlier.search
         if isinstance(search, Matrices) and not earlier.scanned and np.count_nonzero(search.weights) > 1:
-            method, _, path = search.solved(earlier.method, layout)
+            method, _, path = search.solved(search.together(earlier.method), layout)
             plain = Tuned(method, scanned=True, path=path)
         if not request.tuned or (plain.path and not rereads):
             return Tuned.taking_over(plain, request.keeping(plain.objective), layout, rereads)
@@ -100,11 +99,7 @@ class Tuning(Tuned):
             assert isinstance(scanned, Passes)
             method = scanned.method
             return replace(self, method=method, scanned=True, search=_search(self.names, method, job.layout))
-        method = self.method
-        if isinstance(self.search, Matrices) and not self.scanned:
-            validate(whole := self.search.together(method), job.sample, job.layout)
-            method = replace(method, validated=whole.validated)
-        method, search, path = self.search.after_pass(method, job)
+        method, search, path = self.search.after_pass(self.method, job)
         if search is None:
             return Tuned(method, scanned=True, path=path or self.path)
         return replace(self, method=method, search=search, path=path or self.path)
