@@ -284,7 +284,7 @@ class Online(Solver):
     """A solver that also learns one event at a time."""
 
     remembers_rows: ClassVar[bool] = False
-    """It fits earlier rows as it met them, so the scale of a feature must not change."""
+    """It fits earlier rows as it met them, so the scale of a feature may change only through `rescale`."""
 
     @classmethod
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:

@@ -39,7 +39,7 @@ def as_float64(array: pa.Array) -> pa.Array:
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:
-    """The nearest which the same digits in a CSV file give. Arrow's direct cast can miss them."""
+    """The nearest floats, which the same digits in a CSV file give. Arrow's direct cast can miss them."""
     if 0 <= array.type.scale <= _EXACT_POWERS:
         with suppress(pa.ArrowInvalid):  # unless the digits fit a float too
             digits = array.cast(pa.decimal64(18, array.type.scale)).view(pa.int64()).cast(pa.float64())
