@@ -63,6 +63,7 @@ class Settings(NamedTuple):
     identity_link: bool
     log_link: bool
     # The method
+    rule: Traits
     schedule: int
     rate: float
     t0: float
@@ -99,6 +100,7 @@ class Settings(NamedTuple):
             classifies=loss.classifies,
             identity_link=loss.link is IDENTITY,
             log_link=loss.link is LOG,
+            rule=method.traits,
             schedule=list(SCHEDULES).index(method.schedule),
             rate=float(method.rate),
             t0=float(method.t0),

@@ -18,6 +18,7 @@ from streamgd.solvers.sgd import reshaping, tails
 from streamgd.solvers.sgd.margins import Reader, first_margins, report, settle
 from streamgd.solvers.sgd.pooling import Earlier, pool
 from streamgd.solvers.sgd.rescaling import rescale_now
+from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Course, Method, Settings
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -234,7 +235,7 @@ class SGD:
             replayed=replayed,
             spare=np.empty((4, outputs)),
         )
-        learn = learner(self.method.traits, is_usual(settings, outputs))
+        learn = learner(self.method.rule == Adaptive.name, is_usual(settings, outputs))
         loss = row_loss_of(self.objective.loss)
         return learn.bound(Task(batch, order, closing), settings, loss, self._columns, arrays, room)
 

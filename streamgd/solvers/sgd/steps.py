@@ -15,7 +15,7 @@ from streamgd.solvers.sgd.levels import follow_unseen, welcome
 from streamgd.solvers.sgd.margins import product
 from streamgd.solvers.sgd.outliers import BELIEVED, OUTLIER, judge
 from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale, restart_averages
-from streamgd.solvers.sgd.rules import Traits
+from streamgd.solvers.sgd.rules import Adaptive, traits_of
 from streamgd.solvers.sgd.settings import Settings
 from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, State, learning_rate, newest_share
 from streamgd.solvers.sgd.tails import LARGE, NO_ROW, keep, next_turn, replay, size_of
@@ -24,6 +24,7 @@ from streamgd.solvers.statistics import add_moments
 from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, expand, fetch
 
 DIVERGED = -1
+_ADAPTIVE = traits_of(Adaptive.name)
 
 
 class Task(NamedTuple):
@@ -40,15 +41,18 @@ def is_usual(settings: Settings, outputs: int) -> bool:
 
 
 @functools.cache
-def learner(rule: Traits, usual: bool) -> Kernel:
-    """A kernel that learns the rows of a task and returns how many it got through, or DIVERGED."""
+def learner(adaptive: bool, usual: bool) -> Kernel:
+    """A kernel that learns the rows of a task and returns how many it got through, or DIVERGED.
+
+    Each takes seconds to compile, so all rules but the default one share a kernel, and a wheel can ship them all.
+    """
 
     def learn(task: Task, settings: Settings, loss: RowLoss, columns: Columns, state: State, room: Room) -> int:
         # This never fails, but lets the compiler drop every loop and test that other jobs need.
         if usual and not (is_usual(settings, len(state.dense)) and _has_one_output(room)):
             raise RuntimeError
         context = Context(
-            rule=rule,
+            rule=_ADAPTIVE if adaptive else settings.rule,
             settings=reference(settings),
             loss=RowLoss(loss.code, loss.parameter, 0.0, 0.0),
             counters=local(state.counters[0]),
