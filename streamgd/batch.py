@@ -111,7 +111,7 @@ class Batch(NamedTuple):
 
     def targets(self) -> "Batch":
         """Without the dense features, so that NumPy need not go through whole rows."""
-        return self._replace(values=self.values[:, : TARGET + 1].copy(), flags=self.flags[:1])
+        return self._replace(values=self.values[:, : TARGET + 1].copy(order="F"), flags=self.flags[:1])
 
     def training(self) -> "Batch":
         """The batch as solvers see it: rows that are held out have no weight."""

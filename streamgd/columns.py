@@ -8,7 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
-from streamgd.jit import address, kernel, pointer
+from streamgd.jit import address, helper, kernel, pointer, prefetch
+from streamgd.schema import LARGEST
+
+MISSING, TOO_LARGE = 1, 2
+_AHEAD = 16  # columns
 
 _in_capsule = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -71,6 +75,13 @@ class Floats(NamedTuple):
         return cls(places.reshape(-1, 2), rows, columns)
 
     @classmethod
+    def of_matrix(cls, matrix: Array) -> "Floats":
+        down, across = matrix.strides
+        places = np.full((matrix.shape[1], 2), down // 8)
+        places[:, 0] = address(matrix) + across * np.arange(matrix.shape[1])
+        return cls(places, len(matrix), matrix)
+
+    @classmethod
     def join(cls, parts: Sequence["Floats"]) -> "Floats":
         return cls(np.concatenate([part.places for part in parts]), parts[0].rows, parts)
 
@@ -83,3 +94,23 @@ class Floats(NamedTuple):
         start, stride = self.places[j].tolist()
         span = (ctypes.c_double * (1 + max(0, self.rows - 1) * stride)).from_address(start)
         return np.ndarray(self.rows, float, span, strides=8 * stride)
+
+
+@helper
+def copy_tile(places: Array, j: int, start: int, count: int, line: Array) -> int:
+    """Copy a tile's rows of column j, and say whether one is MISSING or TOO_LARGE.
+
+    Callers go through the columns backwards.
+    """
+    # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
+    later, first = (j - _AHEAD, start) if j >= _AHEAD else (max(j, j - _AHEAD + len(places)), start + len(line))
+    for i in range(j % 8, count, 8):  # where rows lie together, eight columns share a cache line
+        prefetch(pointer(places[later, 0], np.float64), (first + i) * places[later, 1])
+    column, stride = pointer(places[j, 0], np.float64), places[j, 1]
+    for i in range(count):
+        line[i] = column[(start + i) * stride]
+    missing = too_large = False
+    for i in range(count):  # apart from the copy, this vectorises whatever the stride
+        missing |= np.isnan(line[i])
+        too_large |= abs(line[i]) > LARGEST
+    return MISSING * missing + TOO_LARGE * too_large

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from streamgd.arrays import with_nans
-from streamgd.columns import Floats, float_addresses
-from streamgd.features.numbers import MISSING, TOO_LARGE, as_rows, constant
+from streamgd.columns import MISSING, TOO_LARGE, Floats, float_addresses
+from streamgd.features.numbers import as_rows, constant
 from streamgd.features.terms.term import Table
 
 

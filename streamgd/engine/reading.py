@@ -110,7 +110,7 @@ class Reading:
                 )
             else:
                 batch = encoder.finish(draft, admit=False)
-        counts = replace(counted(batch), rows_read=table.num_rows, skipped=draft.skipped)
+        counts = replace(counted(batch), rows_read=table.num_rows, skipped=dict(draft.skipped))
         measured = self.measure(accumulator, batch, first)
         return Part(batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None)
 

@@ -1,7 +1,7 @@
 """Arrow tables to batches, in two steps: a draft on any thread, then admission in the order of the rows."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Self
@@ -13,13 +13,13 @@ from streamgd.accumulator import Renumbering
 from streamgd.arrays import Array, from_strings, require, within
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
 from streamgd.buffers import pooled
-from streamgd.columns import Floats
+from streamgd.columns import MISSING, Floats
 from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
 from streamgd.features.lookup import Budget
-from streamgd.features.numbers import MISSING, as_rows, constant
+from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
@@ -47,17 +47,17 @@ class Draft(NamedTuple):
     """What gives the indices then."""
     entries: list[tuple[Sparse, Lookup]]
     """For each sparse term, all but the indices, and what gives those."""
-    incomplete: Array
-    """The dense columns that have a missing value."""
-    labels: list[Any] | None
+    smooth: Sparse | None
+    """The entries of the smooth terms, if there are any."""
+    group: Array
     used: Array | None
     """Which of the table's rows these are, if not all."""
-    skipped: dict[str, int]
+    skipped: Mapping[str, int] = {}
     """How many of the others there are for each reason."""
+    incomplete: Array = np.zeros(0, np.intp)
+    """The dense columns that have a missing value."""
+    labels: list[Any] | None = None
     fold: Array = np.zeros(0, np.int8)
-    group: Array = np.zeros(0, np.int64)
-    smooth: Sparse | None = None
-    """The entries of the smooth terms, if there are any."""
 
     def source_row(self, row: int) -> int:
         return row if self.used is None else int(np.flatnonzero(self.used)[row])
@@ -243,14 +243,23 @@ class Encoder:
         if used is not None:
             values = values.take(np.flatnonzero(used), 0, pooled((int(used.sum()), values.shape[1])), mode="clip")
             incomplete = incomplete[np.isnan(values[:, TARGET + incomplete]).any(axis=0)]
+        return self._indexed(table, values, used)._replace(incomplete=incomplete, labels=labels, skipped=skipped)
+
+    def to_score(self, rows: pa.RecordBatch) -> tuple[Batch, Floats]:
+        """All the rows, as a batch that lacks its `values`, and those values in the columns where they lie."""
+        table = Table(rows)
+        values = self._floats(self._roles(table, None)[0], table)
+        return self.finish(self._indexed(table, np.zeros((table.rows, 0)), None), admit=False), values
+
+    def _indexed(self, table: Table, values: Array, used: Array | None) -> Draft:
+        """These values, and beside them the features that are known by an index."""
         levels = None
         lookups = [self.vocabulary.find(term.name, term.levels(table), used) for term in self.factors]
         if not any(len(lookup.new_keys) for lookup in lookups):
             levels, lookups = indices_of(lookups, len(values)), []
         entries = [self._entries(term, table, used) for term in self.sparse]
         positions = [[own if used is None else own[used] for own in term.positions(table)] for term in self.smooths]
-        draft = Draft(values, levels, lookups, entries, incomplete, labels, used, skipped)
-        return draft._replace(group=self._groups(table, used), smooth=self.smooth_entries(positions))
+        return Draft(values, levels, lookups, entries, self.smooth_entries(positions), self._groups(table, used), used)
 
     def _floats(self, first: list[Array], table: Table) -> Floats:
         """These, then the dense features and the multipliers."""

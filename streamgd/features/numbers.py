@@ -5,14 +5,12 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, validity, with_nans
 from streamgd.buffers import pooled
-from streamgd.columns import Floats
-from streamgd.jit import LANES, helper, kernel, pointer, prefetch, spans, stream, transpose
-from streamgd.schema import LARGEST, Column
+from streamgd.columns import Floats, copy_tile
+from streamgd.jit import LANES, kernel, spans, stream, transpose
+from streamgd.schema import Column
 
 SECONDS_IN_A_DAY = 86_400
-MISSING, TOO_LARGE = 1, 2
 _TILE_ROWS = 64
-_AHEAD = 16  # columns
 
 
 def floats(column: Column, array: pa.Array) -> list[Array]:
@@ -46,24 +44,8 @@ def _as_rows(columns: Array, rows: int, lines: Array, tile: Array, values: Array
         count = min(_TILE_ROWS, rows - start)
         for first in range((width - 1) & -LANES, -1, -LANES):  # backwards, since the last few spill into the next row
             for k in range(min(LANES, width - first)):
-                odd[first + k] |= _take(columns, first + k, start, count, lines[k])
+                odd[first + k] |= copy_tile(columns, first + k, start, count, lines[k])
             for i in range(0, count, LANES):
                 transpose(lines, i, tile.ctypes.data + 8 * (i * width + first), width)
         for span in spans(0, count * width):
             stream(values[start * width :], span, tile[span])
-
-
-@helper
-def _take(columns: Array, j: int, start: int, count: int, line: Array) -> int:
-    """Copy some of a column, and say what is odd about it."""
-    # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
-    later, first = (j - _AHEAD, start) if j >= _AHEAD else (max(0, j - _AHEAD + len(columns)), start + _TILE_ROWS)
-    for i in range(0, _TILE_ROWS, 8):
-        prefetch(pointer(columns[later, 0], np.float64), first * columns[later, 1] + i)
-    column, stride = pointer(columns[j, 0], np.float64), columns[j, 1]
-    missing = too_large = False
-    for i in range(count):
-        line[i] = x = column[(start + i) * stride]
-        missing |= np.isnan(x)
-        too_large |= abs(x) > LARGEST
-    return MISSING * missing + TOO_LARGE * too_large

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT
+from streamgd.columns import TOO_LARGE
 from streamgd.errors import RowError
-from streamgd.features.numbers import TOO_LARGE
 from streamgd.features.target import Target
 from streamgd.schema import LARGEST
 

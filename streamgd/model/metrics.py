@@ -43,8 +43,8 @@ def calibrated(calibration: tuple[float, float], margins: Array) -> Array:
     return margins if calibration == (1, 0) else slope * margins + intercept
 
 
-def with_unseen_levels(batch: Batch) -> int:
-    return int((batch.levels < 0).any(axis=1).sum()) if batch.levels.min(initial=0) < 0 else 0
+def with_unseen_levels(levels: Array) -> int:
+    return int((levels < 0).any(axis=1).sum()) if levels.min(initial=0) < 0 else 0
 
 
 class _Measured(NamedTuple):
@@ -85,7 +85,7 @@ class Metrics(Accumulator):
 
     def update(self, batch: Batch, measured: _Measured, extent: Extent) -> None:
         sums, bins, batch = measured
-        self._add(sums, batch.rows, with_unseen_levels(batch), bool(batch.offset.any()))
+        self._add(sums, batch.rows, with_unseen_levels(batch.levels), bool(batch.offset.any()))
         if len(bins):
             share = batch.target if self.positive else 1 - batch.target
             np.add.at(self.ranks[0], bins, batch.weight * (1 - share))

@@ -19,6 +19,7 @@ from streamgd.engine.reading import MOST_CELLS, WHOLE, Reading, Shard, encoded, 
 from streamgd.engine.workers import connected
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
+from streamgd.features.numbers import as_rows
 from streamgd.messages import log
 from streamgd.model.fitted import Fitted
 from streamgd.model.metrics import Metrics, calibrated, with_unseen_levels
@@ -35,11 +36,11 @@ class Scored(NamedTuple):
     """For all the rows that were read, with NaN for those that were skipped."""
     used: Array | None
     """Which rows were not skipped, if any was."""
-    kept: pa.RecordBatch | None
     unseen: int
     """How many rows have a level that the model has not met."""
-    variances: Array = np.zeros(0)
+    variances: Array
     """Of the margins, if there are to be intervals."""
+    kept: pa.RecordBatch | None = None
 
 
 @contextmanager
@@ -76,6 +77,22 @@ def by_position(encoder: Encoder, data: Any) -> Any:
     return dict(zip(names, data.T, strict=True))
 
 
+def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Array | None = None) -> Scored:
+    """With `bad`, the rows that it marks are skipped, and so are faulty ones."""
+    batch, values = encoder.to_score(table)
+    margins, variances = fitted.outcome.weights.margins(batch, values), np.zeros(0)
+    faulty = np.isnan(margins[:, 0])
+    if bad is None and faulty.any():
+        encoder.draft(table)  # which says what is wrong
+    used = None
+    if bad is not None and (faulty := faulty | bad).any():
+        margins[faulty], used = np.nan, ~faulty
+    if fitted.intervals:
+        with np.errstate(all="ignore"):
+            variances = np.where(faulty, np.nan, fitted.intervals.variances(batch._replace(values=as_rows(values)[0])))
+    return Scored(margins, used, with_unseen_levels(batch.levels if used is None else batch.levels[used]), variances)
+
+
 def scored(
     fitted: Fitted, source: Source, given: Settings, keep: Sequence[str] = (), shard: Shard = WHOLE
 ) -> Generator[Scored, None, None]:
@@ -84,11 +101,7 @@ def scored(
     def score(block: Block, decoded: Decoded, rows: slice) -> Scored:
         table, bad, kept = (None if part is None else part[rows] for part in decoded)
         with placed(lambda row: block.place(rows.start + row)):
-            draft = encoder.draft(table, bad, given.on_bad_rows == "skip")
-            batch = encoder.finish(draft, admit=False)
-        margins = _in_place(fitted.outcome.weights.margins(batch), draft.used)
-        variances = _in_place(fitted.intervals.variances(batch), draft.used) if fitted.intervals else np.zeros(0)
-        return Scored(margins, draft.used, kept, with_unseen_levels(batch) if draft.lookups else 0, variances)
+            return score_table(fitted, encoder, table, bad)._replace(kept=kept)
 
     def parts(block: Block) -> Iterable[Scored]:
         """The margins of many classes are large, so those are worked out only when they are wanted."""
@@ -100,14 +113,6 @@ def scored(
     blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
     with closing(ahead(parts, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
         yield from chain.from_iterable(results)
-
-
-def _in_place(found: Array, used: Array | None) -> Array:
-    if used is None:
-        return found
-    values = np.full((len(used), *found.shape[1:]), np.nan)
-    values[used] = found
-    return values
 
 
 def predictions(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:

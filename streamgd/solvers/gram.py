@@ -50,7 +50,7 @@ def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | 
     indexed = batch.levels.size or len(batch.sparse.starts)
     if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
         return None
-    return summed(question, Floats.of(list(batch.dense.T), batch.rows))
+    return summed(question, Floats.of_matrix(batch.dense))
 
 
 def summed(question: Question, columns: Floats) -> tuple[Moments, Measured] | None:

@@ -8,14 +8,17 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.buffers import aligned
-from streamgd.jit import Bound, filled, helper, kernel, prefetch, spans, total, within
+from streamgd.columns import TOO_LARGE, Floats, copy_tile
+from streamgd.jit import Bound, filled, helper, kernel, pointer, prefetch, spans, total, within
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import MARGIN, RowLoss, row_loss, row_loss_of
+from streamgd.schema import LARGEST
 
 CENTER, FILL, INVERSE = range(3)
 """The rows of a scaling: a number x becomes (x - center) * inverse, and a missing one counts as fill."""
 AHEAD = 6
 """How many rows ahead sparse weights are fetched into the cache."""
+_TILE_ROWS = 200  # no power of two, so that the outputs' sums do not share cache sets
 
 
 @dataclass(frozen=True)
@@ -50,15 +53,18 @@ class Weights:
                 moved.dense[:, 0] += effect
         return moved
 
-    def margins(self, batch: Batch) -> Array:
+    def margins(self, batch: Batch, values: Floats | None = None) -> Array:
+        """`values` stand in for the batch's own. A row that has one too large, or lacks its offset, gets NaN."""
         margins = np.empty((batch.rows, len(self.dense)))
-        self.predicting(batch, margins).run()
+        self.predicting(batch, margins, values).run()
         return margins
 
-    def predicting(self, batch: Batch, margins: Array) -> Bound:
+    def predicting(self, batch: Batch, margins: Array, values: Floats | None = None) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
-        weights = (aligned(self.scaling), aligned(self.dense), self.sparse, self.unseen)
-        return _margins.bound(batch, *weights, margins.reshape(batch.rows, len(self.dense)), room_for(batch))
+        outputs, values = len(self.dense), values or Floats.of_matrix(batch.values)
+        model = _Model(*map(np.ascontiguousarray, (self.scaling, self.dense, self.sparse, self.unseen)))
+        room = _Room(room_for(batch), np.zeros(_TILE_ROWS), np.zeros((outputs, _TILE_ROWS)))
+        return _margins.bound(batch, values.places, model, margins.reshape(batch.rows, outputs), room)
 
 
 def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
@@ -90,29 +96,37 @@ def expand(batch: Batch, i: int, scaling: Array, row: Row) -> int:
     The factors' levels come first, in place, then the sparse entries, then the flags of what is missing.
     """
     z, active, amounts = row
-    width, count = len(z), batch.levels.shape[1]
+    width, factors = len(z), batch.levels.shape[1]
     numbers = batch.values[i, TARGET:]
     summed = 0.0
     for j in spans(1, width):
         x = within(numbers, j, width)
         z[j] = (filled(x, scaling[FILL][j]) - scaling[CENTER][j]) * scaling[INVERSE][j]
         summed += x
-    plain = count - (len(numbers) - width)
-    for c in range(count):
-        active[c] = batch.levels[i, c]
-    for c in range(max(0, plain), count):  # in the first read there are no levels yet
+    plain, count = factors - (len(numbers) - width), _list_indexed(batch, i, row)
+    for c in range(max(0, plain), factors):  # in the first read there are no levels yet
         amounts[c] = numbers[width + c - plain]
-    if len(batch.sparse.starts):
-        for entry in range(batch.sparse.starts[i], batch.sparse.starts[i + 1]):
-            active[count] = batch.sparse.indices[entry]
-            amounts[count] = batch.sparse.values[entry]
-            count += 1
     if np.isnan(total(summed)):
         for j in range(1, width):
             if batch.flags[j] >= 0 and np.isnan(numbers[j]):
                 active[count] = batch.flags[j]
                 amounts[count] = 1.0
                 count += 1
+    return int(count)
+
+
+@helper
+def _list_indexed(batch: Batch, i: int, row: Row) -> int:
+    """The levels, without their multipliers, and the sparse entries. Returns how many they are."""
+    _, active, amounts = row
+    count = batch.levels.shape[1]
+    for c in range(count):
+        active[c] = batch.levels[i, c]
+    if len(batch.sparse.starts):
+        for entry in range(batch.sparse.starts[i], batch.sparse.starts[i + 1]):
+            active[count] = batch.sparse.indices[entry]
+            amounts[count] = batch.sparse.values[entry]
+            count += 1
     return int(count)
 
 
@@ -173,18 +187,62 @@ def add_indexed(margins: Array, sparse: Array, unseen: Array, row: Row, count: i
                 margins[k] += unseen[c, k] * amount
 
 
+class _Model(NamedTuple):
+    scaling: Array
+    dense: Array
+    sparse: Array
+    unseen: Array
+
+
+class _Room(NamedTuple):
+    row: Row
+    line: Array
+    sums: Array
+    """For each output and each row of a tile."""
+
+
 @kernel
-def _margins(batch: Batch, scaling: Array, dense: Array, sparse: Array, unseen: Array, out: Array, row: Row) -> float:
-    values, outputs = batch.values, len(dense)
-    z = row.z
-    z[0] = 1
-    for i in range(len(values)):
-        fetch(sparse, batch.levels, i + AHEAD, 0, outputs)
-        count = expand(batch, i, scaling, row)
+def _margins(batch: Batch, places: Array, model: _Model, out: Array, room: _Room) -> float:
+    """Numbers are added up column by column, so they need not first be put into rows."""
+    outputs, factors = len(model.dense), batch.levels.shape[1]
+    plain = factors - (len(places) - TARGET - len(batch.flags))
+    for start in range(0, len(out), _TILE_ROWS):
+        count = min(_TILE_ROWS, len(out) - start)
+        _add_columns(places, batch.flags, model, start, count, room)
         for k in range(outputs):
-            out[i, k] = values[i, OFFSET] + dense_dot(dense[k], z)
-        add_indexed(out[i], sparse, unseen, row, count)
-    return float(out[0, 0]) if len(values) else 0.0
+            for i in range(count):
+                out[start + i, k] = room.sums[k, i]
+        for i in range(start, start + count if factors or len(batch.sparse.starts) else 0):
+            fetch(model.sparse, batch.levels, i + AHEAD, 0, outputs)
+            for c in range(max(0, plain), factors):
+                address, stride = places[len(places) - factors + c]
+                room.row.amounts[c] = pointer(address, np.float64)[i * stride]
+            add_indexed(out[i], model.sparse, model.unseen, room.row, _list_indexed(batch, i, room.row))
+    return float(out[0, 0]) if len(out) else 0.0
+
+
+@helper
+def _add_columns(places: Array, flags: Array, model: _Model, start: int, count: int, room: _Room) -> None:
+    """The share of the offset, the intercept and the dense features in a tile's margins."""
+    scaling, dense, sparse, _ = model
+    _, line, sums = room
+    for k in range(len(dense)):
+        for span in spans(0, count):
+            sums[k][span] = dense[k, 0]
+    for place in range(len(places) - 1, WEIGHT, -1):
+        if place != TARGET and copy_tile(places, place, start, count, line) & TOO_LARGE:
+            for i in range(count):
+                if abs(line[i]) > LARGEST:
+                    sums[:, i] = np.nan
+        for k in range(len(dense) if place == OFFSET else 0):
+            for span in spans(0, count):
+                sums[k][span] += line[span]
+        j = place - TARGET
+        for k in range(len(dense) if 0 < j < len(flags) else 0):
+            center, slope = scaling[CENTER, j], scaling[INVERSE, j] * dense[k, j]
+            missing = (scaling[FILL, j] - center) * slope + (sparse[flags[j], k] if 0 <= flags[j] < len(sparse) else 0)
+            for span in spans(0, count):
+                sums[k][span] += filled((line[span] - center) * slope, missing)
 
 
 @kernel

@@ -16,6 +16,7 @@ from streamgd.features.encoder import free_name
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_COLUMNS, Row
 from streamgd.features.terms.term import Event
+from streamgd.model.scoring import score_table
 from streamgd.schema import NAMED, Column
 from streamgd.training import beginning, tables
 from streamgd.training.online import Learner, locked
@@ -37,8 +38,7 @@ class TableLearner(Learner):
             if column.kind == "number" and name not in table.schema.names:
                 table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
         with placed(lambda row: f"Row {row + 1}"):
-            batch = encoder.finish(encoder.draft(table), admit=False)
-        return self._state.fitted().outcome.weights.margins(batch)
+            return score_table(self._state.fitted(), encoder, table).margins
 
     def _margins_of(self, dicts: list[Row]) -> Array:
         margins = np.zeros((len(dicts), len(self._margins)))
