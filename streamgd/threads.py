@@ -6,7 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +20,19 @@ _PATIENCE = 0.25
 
 def allowed_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """Each thread has its own batch, and the number of threads must not change a sum."""
+    return _libraries().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+@cache
+def _libraries() -> Any:
+    """Finding them takes longer than a small job."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def ahead(

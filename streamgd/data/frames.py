@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
+from streamgd.buffers import pooled
 from streamgd.data import matrices
 from streamgd.data.names import shown
 from streamgd.data.pandas_metadata import PandasMetadata
@@ -21,6 +22,7 @@ from streamgd.errors import DataError, UsageError
 from streamgd.schema import folded
 
 _ENTRY_BYTES = 20
+_NEIGHBOURS, _CACHED_ROWS = 32, 512
 
 
 class Frame(NamedTuple):
@@ -45,6 +47,8 @@ def is_table(data: Any) -> bool:
 
 
 def as_frame(table: Any) -> Frame:
+    if isinstance(table, Frame):
+        return table
     if isinstance(table, pa.Table | pa.RecordBatch):
         pandas = PandasMetadata.of(table.schema)
         names = table.schema.names
@@ -59,7 +63,7 @@ def as_frame(table: Any) -> Frame:
             return as_frame({name: table[name] for name in table.dtype.names})
         if table.ndim != 2:
             raise DataError(f"A NumPy table needs two dimensions, rows and columns, not {table.ndim}.")
-        return Frame([f"x{i}" for i in range(table.shape[1])], len(table), lambda i: _from_numpy(table[:, i]))
+        return _from_array(table)
     if matrices.is_matrix(table):  # before dicts, since one of its formats is one
         return _from_mapping(matrices.as_columns(table))
     if isinstance(table, Mapping):
@@ -77,6 +81,30 @@ def batches_of(stream: Any) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowException as error:
         raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
+
+
+def _from_array(table: Array) -> Frame:
+    """Rows lie together in memory, so neighbouring numbers are copied out at once, a few rows at a time."""
+
+    @cache
+    def neighbours(first: int) -> Array:
+        part = table[:, first : first + _NEIGHBOURS]
+        columns = pooled(part.shape[::-1], part.dtype)
+        for row in range(0, len(part), _CACHED_ROWS):
+            columns[:, row : row + _CACHED_ROWS] = part[row : row + _CACHED_ROWS].T
+        return columns
+
+    def column(i: int) -> Cells:
+        if _is_plain(table.dtype) and not np.ma.isMaskedArray(table):
+            return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
+        return _from_numpy(table[:, i])
+
+    return Frame([f"x{i}" for i in range(table.shape[1])], len(table), column)
+
+
+def _is_plain(dtype: Any) -> bool:
+    """Numbers that Arrow holds as NumPy does."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.isnative and dtype.itemsize <= 8
 
 
 def _from_data_frame(table: Any) -> Frame:
@@ -123,6 +151,9 @@ def _from_sequence(values: Any) -> Cells:
 
 
 def _from_pandas(series: Any) -> Cells:
+    if _is_plain(series.dtype):  # in a quarter of the time that Arrow takes
+        missing = np.isnan(values := series.values)
+        return Cells(from_numpy(values, ~missing if missing.any() else None))
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
     first = next(filterfalse(_is_missing_word, series), None) if series.dtype == object else None

@@ -1,6 +1,5 @@
 """Tasks on a Dask cluster, with their results in the order of the data, whichever comes first."""
 
-import functools
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
@@ -21,6 +19,7 @@ from streamgd.engine.spool import NoRoom
 from streamgd.errors import StreamgdError, UsageError
 from streamgd.messages import log, public
 from streamgd.settings import Settings
+from streamgd.threads import single_threaded_blas
 
 _CONNECT_SECONDS = 10
 _ALONE_SECONDS = 300  # without any worker
@@ -68,15 +67,12 @@ def branches(shards: list[Shard]) -> list[list[Shard]]:
     return [shards[start : start + size] for start in range(0, len(shards), size)]
 
 
-_libraries = functools.cache(ThreadpoolController)  # finding them takes longer than a small task
-
-
 def _perform(task: Callable[..., Any], inputs: list[Any], arguments: bytes) -> Any:
     """Run a task on a copy of its arguments. A fault in the data is a result: raised, Dask would log the arguments."""
     if faults := [found for found in inputs if isinstance(found, StreamgdError)]:
         return faults[0]
     try:
-        with _libraries().limit(limits=1, user_api="blas"):
+        with single_threaded_blas():
             return task(inputs, *pickle.loads(arguments))  # from the job's own driver, like the task itself
     except NoRoom as error:
         return StreamgdError(f"A worker is short of disk. {error.message}")

@@ -81,19 +81,21 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
 
 
 def as_known(rows: Rows, X: Any) -> Known:
-    """A table's columns, those that the model has in the model's kinds."""
-    encoder, X, options = rows.encoder, by_position(rows.encoder, X), recipe.value_options(rows.settings)
-    names = rows.names_of(as_frame(X).names)
+    """A table's columns, those that the model has in the model's kinds. A row index counts only if it has that."""
+    encoder, options = rows.encoder, recipe.value_options(rows.settings)
+    frame = as_frame(by_position(encoder, X))
+    names = [name for name in rows.names_of(frame.names) if name in rows.known or name not in frame.index_names]
     if encoder.offset and encoder.offset not in names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
     known = {column.name: column for column in encoder.reads(False, names)}
     ignored = rows.strays(names)
     if all(name in known or name in rows.foreign or name in ignored for name in names):
-        return Known(*conform(X, [known[name] for name in names if name in known], options), ignored)
-    columns, table = conform(X, options=options)
+        return Known(*conform(frame, [known[name] for name in names if name in known], options), ignored)
+    columns, table = conform(frame, options=options)
     known |= {name: Column(name, "text") for name in rows.settings.text if name not in known}
-    wanted = [known.get(n, c) for n, c in zip(names, columns, strict=True) if n in known or n not in rows.foreign]
-    return Known(columns, table, []) if wanted == columns else Known(*conform(X, wanted, options), [])
+    found = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
+    wanted = [known.get(name) or found[name] for name in names if name in known or name not in rows.foreign]
+    return Known(columns, table, []) if wanted == columns else Known(*conform(frame, wanted, options), [])
 
 
 def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from streamgd.data import Source, open_source
 from streamgd.engine.signals import Signals
@@ -17,6 +16,7 @@ from streamgd.messages import log
 from streamgd.model import recipe
 from streamgd.notes import note
 from streamgd.settings import Settings
+from streamgd.threads import single_threaded_blas
 from streamgd.training import stages, storage, warm
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.job import Job, Means, Watch
@@ -40,8 +40,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
         raise UsageError(f"--temp-dir {settings.temp_dir} is not a folder.")
     checkpoints, signals = Checkpoints(settings.model, settings.temp_dir) if settings.model else None, Signals()
     with ExitStack() as stack:
-        # Each thread has its own batch, and the number of threads must not change a sum.
-        stack.enter_context(threadpool_limits(1, "blas"))
+        stack.enter_context(single_threaded_blas())
         if checkpoints:
             stack.enter_context(signals.caught())
             stack.enter_context(checkpoints.locked())
