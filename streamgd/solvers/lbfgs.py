@@ -10,13 +10,15 @@ from streamgd.arrays import Array, require
 from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.fullpass import REACH, FullPass
-from streamgd.solvers.linear import Factor
 from streamgd.solvers.penalty import Penalty
+from streamgd.solvers.preconditioning import preconditioner, whitening_of
 from streamgd.solvers.quadratic import LOSS, Quadratic, Question
 from streamgd.solvers.solver import State
 
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass
 _MOST_IN_A_BLOCK = 64
+_MOST_WHITENED = 2100  # dense features
+_ROWS_TO_WHITEN = 5  # for each
 _MANY = 2000  # coefficients
 _NOTHING = 0.001  # of what a fit gains from noise alone
 _VALIDATED = 1e-3  # of the loss. A penalty that held-out rows have chosen is known only roughly
@@ -32,13 +34,17 @@ class LBFGS(FullPass):
     steps: list[Array] = field(default_factory=list)
     changes: list[Array] = field(default_factory=list)
     """How the loss's gradient changed over each step. The penalty is left out, since it may yet change."""
+    whitening: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    """It undoes the correlations of dense features that are too many to sum in every pass. One pass finds it."""
 
     def own_state(self) -> State:
-        return {"steps": self.steps, "changes": self.changes}
+        return {"steps": self.steps, "changes": self.changes, "whitening": self.whitening}
 
     def restore_own(self, state: State) -> None:
         self.steps, self.changes = list(state["steps"]), list(state["changes"])
+        self.whitening = np.asarray(state.get("whitening", self.whitening), float)
         require(
+            self.whitening.shape in ((0, 0), (len(self.basis.origin),) * 2),
             len(self.steps) == len(self.changes),
             *(a.shape == self.coefficients.shape for a in self.steps + self.changes),
         )
@@ -48,9 +54,13 @@ class LBFGS(FullPass):
         return width if width * self.objective.loss.outputs <= _MOST_DENSE and not self.objective.l1 else 0
 
     def question(self) -> Question:
-        question, outputs = super().question(), self.objective.loss.outputs
-        fits = outputs > 1 and len(self.basis.origin) <= _MOST_IN_A_BLOCK and not self.objective.l1
-        return question._replace(blocks=fits and not question.matrix)
+        question, width = super().question(), len(self.basis.origin)
+        if question.matrix or self.objective.l1:
+            return question
+        if width <= _MOST_IN_A_BLOCK:
+            return question._replace(blocks=self.objective.loss.outputs)
+        known = width <= min(_MOST_WHITENED, self.statistics.evidence / _ROWS_TO_WHITEN) and not self.earlier
+        return question._replace(blocks=int(known and not self.whitening.size))
 
     def close_enough(self, penalty: Penalty) -> float:
         """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
@@ -72,11 +82,13 @@ class LBFGS(FullPass):
     def after_pass(self, layout: Layout, penalty: Penalty | None = None) -> Self:
         new = super().after_pass(layout, penalty)
         if new.done:
-            new.steps, new.changes = [], []
+            new.steps, new.changes, new.whitening = [], [], np.zeros((0, 0))
         return new
 
     def propose(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
         frame = penalty.frame
+        if len(quadratic.blocks) == 1:
+            self.whitening, quadratic = whitening_of(quadratic, penalty), replace(quadratic, blocks=np.zeros((0, 0, 0)))
         if self.best:
             step = frame.to_standard(quadratic.coefficients - self.best.coefficients)
             change = frame.gradient_to_standard(quadratic.gradient - self.best.gradient) / quadratic.weight
@@ -93,7 +105,8 @@ class LBFGS(FullPass):
             at_zero = gradient - np.clip(gradient, -penalty.l1, penalty.l1)
             theta[np.abs(theta) < 1e-12 * np.abs(theta).max()] = 0  # what the change of coordinates left
             gradient = np.where(theta == 0, at_zero, gradient + penalty.l1 * np.sign(theta))
-        direction = -self._inverse_times(gradient, preconditioner(quadratic, penalty, gradient), penalty)
+        precondition = preconditioner(quadratic, penalty, gradient, self.whitening, warm=bool(self.earlier))
+        direction = -self._inverse_times(gradient, precondition, penalty)
         if self.objective.l1:
             direction[(theta == 0) & (direction * gradient >= 0) & ~penalty.smooth[:, None]] = 0
         if self.objective.loss.link is not IDENTITY:
@@ -120,60 +133,6 @@ class LBFGS(FullPass):
         for step, change, (share, curvature) in zip(self.steps, self.changes, shares[::-1], strict=True):
             vector += (share - np.vdot(change + penalty.gradient(step), vector) / curvature) * step
         return vector
-
-
-def preconditioner(quadratic: Quadratic, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
-    """The inverse of the curvature that a pass finds: whole among the numbers, diagonal among the levels."""
-    inverse = penalty.smoothing.preconditioner(quadratic, _block_inverse(quadratic, penalty, gradient))
-    if not (confounding := penalty.confounding):
-        return inverse
-    # A feature and its fit from the levels all but cancel, so moving both has far less curvature than either.
-    contrasts = confounding.contrasts(len(quadratic.coefficients))
-    curvatures = (
-        (confounding.unexplained + confounding.precisions)[:, None] / quadratic.weight / quadratic.coefficients.shape[1]
-    )
-    return lambda vector: inverse(vector) + contrasts @ (contrasts.T @ vector / curvatures)
-
-
-def _dense_inverse(quadratic: Quadratic, penalty: Penalty) -> Callable[[Array], Array]:
-    frame, outputs = penalty.frame, quadratic.coefficients.shape[1]
-    if quadratic.span:
-        block = frame.matrix_to_standard(quadratic.hessian(), outputs) / quadratic.weight
-        block += np.diag(np.repeat(penalty.ridge[: frame.width], outputs))
-        factor = Factor(block, np.arange(len(block)))
-        return lambda vector: factor.solve(vector.ravel()).reshape(vector.shape)
-    change = frame.gradient_to_standard(np.eye(frame.width))
-    blocks = change @ quadratic.blocks @ change.T / quadratic.weight + np.diag(penalty.ridge[: frame.width, 0])
-    diagonals = np.einsum("kjj->kj", blocks)
-    diagonals += 1e-6 * diagonals + (diagonals <= 0)  # columns may be duplicates, or constant
-    inverses = np.linalg.inv(blocks)
-    return lambda vector: np.einsum("kij,jk->ik", inverses, vector)
-
-
-def _block_inverse(quadratic: Quadratic, penalty: Penalty, gradient: Array) -> Callable[[Array], Array]:
-    width, diagonal = penalty.frame.width, penalty.diagonal(quadratic) / quadratic.weight
-    if penalty.objective.loss.link is not IDENTITY:
-        diagonal[width:] = np.maximum(diagonal[width:], np.abs(gradient[width:]) / REACH - penalty.ridge[width:])
-    ridge = penalty.ridge
-    if penalty.shrinks_bags:  # a rare word moves with the others in its row, and so meets the curvature of them all
-        ridge = ridge + penalty.row_curvatures(quadratic) / quadratic.weight
-    inverse = np.divide(1, diagonal + ridge, where=diagonal > 0, out=np.zeros_like(diagonal))
-    if not (quadratic.span or quadratic.blocks.size):
-        return lambda vector: inverse * vector
-    dense_inverse = _dense_inverse(quadratic, penalty)
-    # Every column of levels adds up to the intercept. Centring them removes that overlap.
-    shares = np.zeros_like(diagonal)
-    if penalty.objective.intercept:
-        for group in [*penalty.groups[: penalty.layout.plain], penalty.groups[-1]]:
-            shares[group] = quadratic.diagonal[group] / quadratic.diagonal[0]
-
-    def precondition(vector: Array) -> Array:
-        result = inverse * (vector - shares * vector[0])
-        result[:width] = dense_inverse(vector[:width])
-        result[0] -= np.einsum("pk,pk->k", shares, result)
-        return np.asarray(result)
-
-    return precondition
 
 
 def _gradient(quadratic: Quadratic, penalty: Penalty) -> Array:

@@ -34,7 +34,7 @@ class Quadratic:
     products: Array = field(default_factory=lambda: np.zeros((0, 0)))
     """The curvature times the directions that the pass was asked about. Of classes, rows count by weight alone."""
     blocks: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
-    """Where a matrix would be too large: for each output, the curvature among its own dense features."""
+    """Where a matrix would be too large: the curvature among the dense features, for each output or summed over all."""
 
     @classmethod
     def empty(cls, coefficients: Array, span: int) -> Self:
@@ -177,12 +177,13 @@ class Question(NamedTuple):
     information: bool = False
     directions: Array = np.zeros((0, 0))
     """Columns to multiply the curvature with."""
-    blocks: bool = False
+    blocks: int = 0
+    """How many to find, in place of a matrix: one for each output, or one in all."""
 
     def measure(self, batch: Batch) -> Measured:
         width, outputs = batch.width, self.loss.outputs
         size, rows = width * outputs * self.matrix, pooled((batch.rows, 3, outputs))
-        blocks = np.zeros((outputs * self.blocks, width, width))
+        blocks = np.zeros((self.blocks, width, width))
         out = Measured(
             np.zeros(TOTALS),
             aligned(np.zeros((2, outputs, width))),
@@ -192,9 +193,14 @@ class Question(NamedTuple):
             blocks,
         )
         loss = row_loss_of(self.loss, self.pull)
-        model = _Model(loss, self.information, aligned(self.coefficients[:width].T), self.coefficients[width:])
-        tiled = self.matrix or self.blocks
-        length = max(256, size // 2, _TILE_BYTES // (8 * (size or width * width))) if tiled else max(1, batch.rows)
+        dense, sparse = aligned(self.coefficients[:width].T), self.coefficients[width:]
+        model = _Model(loss, self.information, self.matrix, dense, sparse)
+        tiled = self.matrix or self.blocks > 0
+        length = (
+            max(256, (size or width) // 2, _TILE_BYTES // (8 * (size or width * width)))
+            if tiled
+            else max(1, batch.rows)
+        )
         tile, coordinates = pooled((length * tiled, outputs if self.matrix else 1, width)), self.basis.coordinates
         room, gram = (room_for(batch), np.zeros((4, outputs))), out.matrix
         for start in range(0, max(1, batch.rows), length):
@@ -220,6 +226,7 @@ class Question(NamedTuple):
 class _Model(NamedTuple):
     loss: RowLoss
     information: bool
+    matrix: bool
     dense: Array
     sparse: Array
 
@@ -233,8 +240,13 @@ class _Found(NamedTuple):
 
 
 def _add_blocks(z: Array, rows: Array, blocks: Array) -> None:
+    curvatures = rows[:, 1] - rows[:, 2] ** 2
+    if len(blocks) == 1:
+        z *= np.sqrt(np.maximum(curvatures.sum(axis=1, keepdims=True), 0))
+        blocks[0] += z.T @ z
+        return
     first, second = np.tril_indices(z.shape[1])
-    blocks[:, first, second] += (rows[:, 1] - rows[:, 2] ** 2).T @ (z[:, first] * z[:, second])
+    blocks[:, first, second] += curvatures.T @ (z[:, first] * z[:, second])
     blocks[:, second, first] = blocks[:, first, second]
 
 
@@ -251,7 +263,7 @@ def mirror(matrix: Array) -> None:
 @kernel
 def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
     intercept, scaling, dependent, mixes = coordinates
-    loss, information, dense, sparse = model
+    loss, information, matrix, dense, sparse = model
     totals, sums, rows, tile = found
     outputs, width = dense.shape
     values, indices = batch.values, batch.levels
@@ -285,6 +297,6 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
                 sums[0, k][j] += weight * slope * z[j]
                 sums[1, k][j] += own * z[j] * z[j]
         for k in range(tile.shape[1] if len(tile) else 0):
-            root = np.sqrt(rows[i, 1, 0]) if outputs == 1 else rows[i, 2, k] if tile.shape[1] > 1 else 1.0
+            root = 1.0 if not matrix else np.sqrt(rows[i, 1, 0]) if outputs == 1 else rows[i, 2, k]
             for j in range(width):
                 tile[i, k, j] = root * z[j]

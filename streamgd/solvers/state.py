@@ -173,7 +173,7 @@ def unpacked(stored: State, coefficients: Array, width: int) -> Quadratic:
     totals = _floats(stored["totals"], TOTALS)
     constants, products = _indices(stored["constants"], len(coefficients)), _floats(stored["products"], None, None)
     blocks = _floats(stored["blocks"], None, None, None)
-    require(not blocks.size or blocks.shape == (outputs, width, width))
+    require(not blocks.size or blocks.shape in ((outputs, width, width), (1, width, width)))
     return Quadratic(coefficients, totals, gradient, diagonal, matrix, constants, products, blocks)
 
 

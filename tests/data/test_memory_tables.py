@@ -56,6 +56,14 @@ def test_numpy():
     assert read(columns) == [(86_400, "a", [1, 0]), (None, "b", [0, 1])]
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", ">f8", "i1", "u8", "g"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-3, 1::2], np.s_[:0]])
+def test_an_array_of_any_layout_gives_its_columns(dtype, view):
+    array = np.random.default_rng(0).integers(100, size=(1100, 70)).astype(dtype)[view]
+    for laid_out in (array, np.asfortranarray(array)):
+        np.testing.assert_array_equal(np.array(conform(laid_out)[1].columns).T, array)
+
+
 def test_given_columns_are_found_in_any_case_and_order():
     batch = conform({"B": [7], "extra": [object()], " a": ["1.5"]}, [Column("a", "number"), Column("b", "text")])[1]
     assert batch.to_pydict() == {"a": [1.5], "b": ["7"]}

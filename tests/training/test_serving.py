@@ -95,3 +95,27 @@ def test_labels_can_be_renamed_after_one_was_called_positive(frame):
     assert (model.summary()["positive"], model.predict_proba_one(HOUSE)["gone"]) == ("gone", before)
     model.learn_one(HOUSE, "gone")
     assert model.predict_proba_one(HOUSE)["gone"] > before
+
+
+@pytest.mark.parametrize("target", ["price", "style"])
+@pytest.mark.parametrize(("column", "value"), [("size", np.inf), ("rooms", -1e120), ("shift", np.nan)])
+def test_a_row_that_cannot_be_scored_is_named_or_skipped(frame, target, column, value):
+    frame = frame.assign(rooms=np.arange(len(frame)) % 5.0, shift=0.0)
+    model = streamgd.train(frame, target, features=FEATURES, interact="town:rooms", offset="shift")
+    faulty = frame.copy()
+    faulty.loc[[250, 599], column] = value
+    with pytest.raises(streamgd.DataError, match=f"row 251: '[a-z:]*{column}"):
+        model.predict(faulty)
+    expected = model.margins(frame)
+    expected[[250, 599]] = np.nan
+    np.testing.assert_array_equal(model.margins(faulty, on_bad_rows="skip"), expected)
+
+
+def test_a_frames_index_is_learned_only_by_a_model_that_has_it(frame):
+    numbers, prices = frame[["size"]], frame["price"]
+    indexed, plain, model = numbers.set_index(frame["town"]), streamgd.Model(), streamgd.Model()
+    plain.learn_many(numbers, prices)
+    model.learn_many(indexed, prices)
+    assert model.coefficients == plain.coefficients
+    model = streamgd.train(frame, "price", features=["size", "town"], grow=True)
+    np.testing.assert_array_equal(model.margin_many(indexed.assign(new=1.0)), model.margins(frame))
