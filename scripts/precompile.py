@@ -83,7 +83,10 @@ def events() -> None:
             x = {name: row[name] for name in ("x", "z", "holes", "town")}
             model.learn_one(x, row[target])
             model.predict_one(x)
+        model.learn_many(table(50).select(list(x)), table(50)[target])
+        model.learn_one({f"word {n}": 2 for n in range(200)}, row[target])
         model.summary()
+    streamgd.train(table(), "y", features="x,town").predict_interval(table())
 
 
 if __name__ == "__main__":

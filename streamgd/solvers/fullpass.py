@@ -11,7 +11,6 @@ from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import DivergenceError
 from streamgd.objective.links import IDENTITY
-from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers import earlier
 from streamgd.solvers.basis import Basis, Frame
@@ -20,7 +19,7 @@ from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.quadratic import CURVATURE, ROWS, Measured, Quadratic, Question
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import State
-from streamgd.solvers.statistics import TOTAL, Statistics
+from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.unseen import unseen_levels
 from streamgd.solvers.weights import Weights
 
@@ -349,50 +348,6 @@ class FullPass:
     def knowledge(self, layout: Layout) -> Quadratic | None:
         """All that has been learned, in a form that a later fit can add to."""
         return self.settled(layout).best or self.earlier
-
-    def add_numbers(self, place: int, first_values: Array) -> None:
-        """Before a warm start reads anything, take in dense features that the earlier rows lacked."""
-        origin = np.nan_to_num(first_values)
-        self.statistics.add_numbers(place, origin)
-        self.confounding = self.confounding and self.confounding.with_numbers(place, len(origin))
-        self.basis = self.basis.with_numbers(place, origin)
-        self.earlier = self.earlier and earlier.with_numbers(self.earlier, place, len(origin))
-        self.start_at(np.insert(self.coefficients, [place] * len(origin), 0, axis=0))
-
-    def add_text(self, place: int) -> None:
-        """Levels get their coefficients as they come."""
-
-    def were_missing(self, index: int) -> None:
-        """All earlier rows had the feature of this index: a new column's missing flag or missing level."""
-        if self.earlier:
-            statistics = self.statistics
-            statistics.counts = grown(statistics.counts, index + 1)
-            statistics.counts[index] += statistics.weight
-            self.earlier = earlier.with_constant(self.earlier, len(self.basis.origin) + index)
-            self.approximate |= not self.objective.intercept  # the rows' sums then have no column of ones
-
-    def place_origins(self, sample: Batch) -> None:
-        """Before a warm start reads anything, give a typical value to each column that has had none."""
-        unknown = self.statistics.moments[TOTAL] == 0
-        self.statistics.origin = np.where(unknown, Statistics.about(sample).origin, self.statistics.origin)
-        origin = np.where(unknown, self.statistics.origin * self.objective.intercept, self.basis.origin)
-        self.basis = replace(self.basis, origin=origin)
-
-    def relabel(self, loss: Loss) -> None:
-        """Follow new labels, before the first pass."""
-        if loss != self.objective.loss:
-            margins = earlier.class_map(self.objective.loss, loss)
-            self.objective = replace(self.objective, loss=loss)
-            self.earlier = self.earlier and earlier.relabelled(self.earlier, margins)
-            self.start_at(self.coefficients @ np.linalg.pinv(margins).T)
-
-    def place_new_classes(self, layout: Layout) -> None:
-        """Once the labels are counted, account for the earlier rows having had none of the new ones."""
-        statistics, before = self.statistics, self.earlier_classes
-        if self.earlier and self.objective.intercept and 0 < len(before) < len(statistics.classes) > 2:
-            enough = (layout.width + layout.plain) * statistics.weight / statistics.evidence
-            self.earlier, self.class_offsets = earlier.without_classes(self.earlier, before, statistics.classes, enough)
-            self.start_at(earlier.with_classes_placed(self.coefficients, before, statistics.classes))
 
     def weights(self, layout: Layout) -> Weights:
         solver, objective = self.settled(layout), self.objective

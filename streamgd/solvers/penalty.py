@@ -79,6 +79,15 @@ class Penalty:
                 self.ridge[pool] = strength / self.statistics.weight * self._amounts(pool) ** 2
         if confounding and not confounding.pending and len(confounding.features):
             self.confounding = confounding
+        self._follow_ridge()
+
+    def hold_levels(self, ridge: float) -> None:
+        """Add to the ridge of every indexed feature outside the curves."""
+        self.ridge[self.frame.width + np.flatnonzero(~self.smooth[self.frame.width :])] += ridge
+        self._follow_ridge()
+
+    def _follow_ridge(self) -> None:
+        if confounding := self.confounding:
             self._fits = np.pad(confounding.fits, ((0, len(self.ridge) - len(confounding.fits)), (0, 0)))
             prior = np.diag(confounding.precisions / self.statistics.weight)
             self._inverse = np.linalg.inv(self._fits.T @ (self.ridge * self._fits) + prior)

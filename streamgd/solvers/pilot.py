@@ -69,10 +69,7 @@ def _fitted(solver: FullPass, sample: Batch, layout: Layout, steps: int) -> Full
             solver.absorb(sample, solver.question().measure(sample), layout.size)
         penalty, first = solver.penalty(layout), solver.best or solver.running
         # Levels are held back by one row's worth, or a rare one that seems to have one label would run away.
-        levels = layout.width + np.flatnonzero(~penalty.smooth[layout.width :])
-        penalty.ridge[levels] += first.totals[CURVATURE] / first.totals[ROWS] / first.weight
-        if penalty.confounding:  # what it takes off the ridge must be worked out from the same ridge
-            penalty.shrink(penalty.strengths, penalty.confounding)
+        penalty.hold_levels(first.totals[CURVATURE] / first.totals[ROWS] / first.weight)
         solver = solver.after_pass(layout, penalty)
         if solver.converged or (not layout.size and _within_noise(solver)):
             break

@@ -12,7 +12,7 @@ from streamgd.batch import Layout
 from streamgd.errors import DivergenceError
 from streamgd.notes import Note, listed, note
 from streamgd.objective.objective import Objective
-from streamgd.solvers import start, state, validation
+from streamgd.solvers import growing, start, state, validation
 from streamgd.solvers.fullpass import FullPass
 from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.newton import Newton
@@ -74,7 +74,7 @@ class Passes(Solver):
     def prepare(self, job: Job) -> Needs:
         method, sample = self.method, job.sample()
         if job.request.warm:
-            method.place_origins(sample.rows)
+            growing.place_origins(method, sample.rows)
         method.may_refine = job.repeatable or sample.complete
         rereads = not method.learns_in_scan or (sample.complete and not job.repeatable)
         drawn = bool(job.layout.bags) and not sample.spread and method.name != "newton"  # to validate the penalty
@@ -114,13 +114,13 @@ class Passes(Solver):
     def solved(self, job: Job) -> Solver:
         method, request = replace(self.method), job.request
         if method.learns_in_scan and not self.scanned:
-            validation.validate(method, job.sample, job.layout)
+            method.validated = validation.validate(method, job.sample, job.layout).strengths
         if self.scanned or self.piloted or method.learns_in_scan:
             return Passes(method.after_pass(job.layout), scanned=True)
         sample = job.sample() if method.wants_sample else None
         rows = sample.rows if sample and sample.spread and not sample.complete else None
         method = start.after_scan(request, method, job.layout, rows)
-        fitted = validation.validate(method, job.sample, job.layout)
+        method.validated, fitted = validation.validate(method, job.sample, job.layout)
         if fitted is not None and not (request.warm or request.initial is not None or request.rate or method.earlier):
             method.start_at(fitted)
         return Passes(method, scanned=True)
@@ -214,11 +214,11 @@ class Passes(Solver):
         return self.method.covariance(layout)
 
     def add_numbers(self, place: int, typical: Array) -> None:
-        self.method.add_numbers(place, typical)
+        growing.add_numbers(self.method, place, typical)
 
     @property
     def counts_earlier_rows_as_missing(self) -> bool:
         return True
 
     def were_missing(self, index: int) -> None:
-        self.method.were_missing(index)
+        growing.were_missing(self.method, index)

@@ -10,7 +10,7 @@ from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import UsageError
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers import earlier
+from streamgd.solvers import earlier, growing
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.bgd import BGD
 from streamgd.solvers.fullpass import FullPass
@@ -138,8 +138,8 @@ def after_scan(request: Request, solver: FullPass, layout: Layout, sample: Batch
     coefficients = np.zeros((size, loss.outputs))
     if request.warm:
         solver = replace(solver)
-        solver.relabel(loss)
-        solver.place_new_classes(layout)
+        growing.relabel(solver, loss)
+        growing.place_new_classes(solver, layout)
         coefficients[: len(solver.coefficients)] = solver.coefficients
     elif request.initial is not None or (name == "bgd" and request.rate):
         theta = np.full_like(coefficients, request.initial or 0.0)

@@ -8,6 +8,7 @@ depend on the number of rows.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,30 +46,33 @@ class _Trial(LBFGS):
         return False
 
 
-def validate(method: FullPass, sample: Callable[[], Sampled], layout: Layout) -> Array | None:
-    """Give the method its strengths, if they are due. Returns the coefficients of a fit that this has taken."""
+class Validated(NamedTuple):
+    strengths: Array
+    coefficients: Array | None = None
+    """Of a fit that was made on the way."""
+
+
+def validate(method: FullPass, sample: Callable[[], Sampled], layout: Layout) -> Validated:
+    """The strengths that the method should have: its own, unless new ones are due."""
     if not _is_needed(method, layout):
-        method.validated = np.zeros(0)
-        return None
+        return Validated(np.zeros(0))
     earlier = method.earlier.totals[ROWS] if method.earlier else 0
     kept = np.count_nonzero(method.validated) == len(layout.bags) and _OUTGROWN * earlier > method.statistics.rows
     if kept or not (drawn := sample()).spread:
-        return None
+        return Validated(method.validated)
     rows = drawn.rows
     work = max(1, len(rows.sparse.indices)) * max(1, method.objective.loss.outputs / _CHEAP_OUTPUTS) / _MOST_ENTRIES
     draws = np.random.default_rng(0).random(rows.rows) * max(1, work) + (rows.weight <= 0)
     order = np.lexsort((draws, rows.target))  # dealt in this order, the folds have like targets
     order = order[draws[order] < 1]
     if _OUTGROWN * len(order) <= min(earlier, _FEW_ROWS):  # too few to speak for the earlier ones
-        return None
+        return Validated(method.validated)
     if len(order) < _LEAST_ROWS:
-        method.validated = _UNTRIED * _Fold(method, rows.take(order), rows, layout).entry_curvatures()
-        return None
+        return Validated(_UNTRIED * _Fold(method, rows.take(order), rows, layout).entry_curvatures())
     dealt, count = np.arange(len(order)) % _FOLDS, int(np.clip(min(_FEW_ROWS / len(order), 1 / work), 1, _FOLDS))
     folds = [_Fold(method, rows.take(order[dealt != n]), rows.take(order[dealt == n]), layout) for n in range(count)]
     first = _FIRST_TRIED * folds[0].entry_curvatures() if len(order) < _FEW_ROWS else folds[0].suggested()
-    coefficients, method.validated = _search(folds, first)
-    return coefficients
+    return _search(folds, first)
 
 
 def _is_needed(method: FullPass, layout: Layout) -> bool:
@@ -79,8 +83,8 @@ def _is_needed(method: FullPass, layout: Layout) -> bool:
     return wanted and method.penalty(layout).shrinks_bags
 
 
-def _search(folds: list["_Fold"], first: Array) -> tuple[Array, Array]:
-    """The best fit and its strengths. It moves from the first only for a gain of half its standard error."""
+def _search(folds: list["_Fold"], first: Array) -> Validated:
+    """The best strengths and their fit. It moves from the first only for a gain of half its standard error."""
 
     def losses_with(strengths: Array) -> Array:
         return np.concatenate([fold.losses(strengths) for fold in folds])
@@ -95,7 +99,7 @@ def _search(folds: list["_Fold"], first: Array) -> tuple[Array, Array]:
             best, coefficients, strengths = losses, folds[0].coefficients, strengths * factor
         if strengths is not first:
             break
-    return coefficients, strengths
+    return Validated(strengths, coefficients)
 
 
 class _Fold:

@@ -89,7 +89,7 @@ class Matrices(Search):
         layout, limits = job.layout, job.request.limits
         method = self.together(method)
         if method.objective.loss.quadratic:
-            validate(method, job.sample, layout)
+            method.validated = validate(method, job.sample, layout).strengths
             return self.solved(method, layout)
         method = read = replace(method, limits=unending(limits))
         accepted = not method.best or method.accepts(method.running, method.best, method.penalty(layout))
