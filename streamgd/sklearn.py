@@ -21,7 +21,6 @@ from streamgd.api.keywords import documented
 from streamgd.api.model import Model
 from streamgd.arrays import Array, from_numpy
 from streamgd.data import conform
-from streamgd.data.frames import as_frame
 from streamgd.data.matrices import MATRIX, as_lists
 from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
@@ -69,21 +68,26 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             X = pa.table(conform({"text" if reset else getattr(self, "feature_names_in_", ["text"])[0]: X})[1])
         if reset:  # a missing value needs a column of its own
             self._wide = sparse.issparse(X) and X.shape[-1] > _NARROW and not np.isnan(X.tocsr().data).any()
-        if _own_names(X) and not self._wide:
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+        named = hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
+        if named and not self._wide:
+            table = conform(X)[1]  # without a row index, which Arrow counts among the columns
+            validate_data(self, pa.table(table) if isinstance(X, pa.Table) else X, reset=reset, skip_check_array=True)
+            return table
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
 
     def _tables(self, X: Any) -> Iterator[tuple[slice, Any]]:
-        """Its rows, in tables whose columns are named as the model's."""
+        """Its rows, as Arrow batches. An array whose columns have no other names than x0, x1, ... stays as it is."""
+        if isinstance(X, np.ndarray) and not (self._wide or hasattr(self, "feature_names_in_")):
+            yield slice(None), X
+            return
         if self._wide:
             for start in range(0, X.shape[0], _SPARSE_ROWS):
                 rows = slice(start, start + _SPARSE_ROWS)
                 yield rows, pa.RecordBatch.from_arrays([as_lists(X[rows])], [MATRIX])
             return
-        unnamed = [f"x{j}" for j in range(X.shape[1])]
-        names = list(getattr(self, "feature_names_in_", unnamed))
+        names = [str(name) for name in getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1])))]
         if not sparse.issparse(X):
-            yield slice(None), X if (_own_names(X) or unnamed) == names else conform(X)[1].rename_columns(names)
+            yield slice(None), (X if isinstance(X, pa.RecordBatch) else conform(X)[1]).rename_columns(names)
             return
         for start in range(0, X.shape[0], step := max(1, _DENSE_CELLS // X.shape[1])):
             rows = slice(start, start + step)
@@ -104,15 +108,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return X, y, weights
 
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str) -> Self:
-        X = conform(X)[1] if _own_names(X) else X
-        features = as_frame(next(self._tables(X[:1]))[1]).names
+        X = conform(X)[1] if isinstance(X, np.ndarray) else X
+        features = next(self._tables(X[:1]))[1].schema.names
         taken = list(map(folded, features))
         target = free_name("y", taken) if folded(self._target) in taken else self._target
         weight = None if weights is None else free_name("weight", [*taken, folded(target)])
 
         def tables() -> Iterator[pa.RecordBatch]:
             for rows, table in self._tables(X):
-                table = table if isinstance(table, pa.RecordBatch) else conform(table)[1]
                 table = table.append_column(target, from_numpy(y[rows].astype(float)))
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
@@ -180,12 +183,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def coef_names_(self) -> list[str]:
         """The name of each entry of `coef_`. A text column has one for each level."""
         return self._linear()[0]
-
-
-def _own_names(X: Any) -> list[str] | None:
-    """Those of a data frame's columns, if they are all text."""
-    names = list(X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def _are_documents(X: Any) -> bool:

@@ -219,3 +219,11 @@ def test_a_flat_sequence_of_strings_is_documents(kind):
     assert cross_val_score(StreamClassifier(), kind(texts), y, cv=2).min() == 1
     for model in (framed, StreamClassifier().partial_fit(kind(texts), y, ["good", "poor"])):
         assert model.predict(kind(["so poor a plot", "good"])).tolist() == ["poor", "good"]
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("as_table", [lambda frame: frame, pa.table])
+def test_a_shuffled_frame_of_dates_is_predicted_as_it_was_learned(method, as_table):
+    days = np.random.default_rng(0).permutation(50)
+    X = as_table(pd.DataFrame({"day": pd.date_range("2020", periods=50)}).iloc[days])
+    np.testing.assert_allclose(getattr(StreamRegressor(), method)(X, days).predict(X), days, atol=1e-3)

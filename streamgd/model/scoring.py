@@ -78,12 +78,12 @@ def by_position(encoder: Encoder, data: Any) -> Any:
 
 
 def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Array | None = None) -> Scored:
-    """With `bad`, the rows that it marks are skipped, and so are faulty ones."""
+    """`bad` marks the rows that could not be read, if such rows are skipped. Those with a faulty value then are too."""
     batch, values = encoder.to_score(table)
     margins, variances = fitted.outcome.weights.margins(batch, values), np.zeros(0)
     faulty = np.isnan(margins[:, 0])
     if bad is None and faulty.any():
-        encoder.draft(table)  # which says what is wrong
+        encoder.draft(table)  # it refuses the same values, and names the first
     used = None
     if bad is not None and (faulty := faulty | bad).any():
         margins[faulty], used = np.nan, ~faulty

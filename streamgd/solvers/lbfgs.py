@@ -18,7 +18,7 @@ from streamgd.solvers.solver import State
 _MOST_DENSE = 300  # weights whose whole curvature is worth summing in every pass
 _MOST_IN_A_BLOCK = 64
 _MOST_WHITENED = 2100  # dense features
-_ROWS_TO_WHITEN = 5  # for each
+_ROWS_TO_WHITEN = 20  # for each of their coefficients
 _MANY = 2000  # coefficients
 _NOTHING = 0.001  # of what a fit gains from noise alone
 _VALIDATED = 1e-3  # of the loss. A penalty that held-out rows have chosen is known only roughly
@@ -59,8 +59,14 @@ class LBFGS(FullPass):
             return question
         if width <= _MOST_IN_A_BLOCK:
             return question._replace(blocks=self.objective.loss.outputs)
-        known = width <= min(_MOST_WHITENED, self.statistics.evidence / _ROWS_TO_WHITEN) and not self.earlier
-        return question._replace(blocks=int(known and not self.whitening.size))
+        return question._replace(blocks=int(self._gains_from_whitening and not self.whitening.size))
+
+    @property
+    def _gains_from_whitening(self) -> bool:
+        """It leads straight to the optimum. Where that is largely noise, the slow way predicts better."""
+        width, objective = len(self.basis.origin), self.objective
+        held = objective.l2 or self.statistics.evidence >= _ROWS_TO_WHITEN * width * objective.loss.outputs
+        return bool(held and width <= _MOST_WHITENED and not (self.earlier or self.validated.any()))
 
     def close_enough(self, penalty: Penalty) -> float:
         """Shrunk levels, and thousands of coefficients of classes, are so uncertain that more digits would not show."""
@@ -87,7 +93,7 @@ class LBFGS(FullPass):
 
     def propose(self, quadratic: Quadratic, penalty: Penalty) -> tuple[Array, float]:
         frame = penalty.frame
-        if len(quadratic.blocks) == 1:
+        if len(quadratic.blocks) == 1:  # the block of all outputs
             self.whitening, quadratic = whitening_of(quadratic, penalty), replace(quadratic, blocks=np.zeros((0, 0, 0)))
         if self.best:
             step = frame.to_standard(quadratic.coefficients - self.best.coefficients)

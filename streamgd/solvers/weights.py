@@ -204,26 +204,21 @@ class _Room(NamedTuple):
 @kernel
 def _margins(batch: Batch, places: Array, model: _Model, out: Array, room: _Room) -> float:
     """Numbers are added up column by column, so they need not first be put into rows."""
-    outputs, factors = len(model.dense), batch.levels.shape[1]
-    plain = factors - (len(places) - TARGET - len(batch.flags))
     for start in range(0, len(out), _TILE_ROWS):
         count = min(_TILE_ROWS, len(out) - start)
         _add_columns(places, batch.flags, model, start, count, room)
-        for k in range(outputs):
+        for k in range(len(model.dense)):
             for i in range(count):
                 out[start + i, k] = room.sums[k, i]
-        for i in range(start, start + count if factors or len(batch.sparse.starts) else 0):
-            fetch(model.sparse, batch.levels, i + AHEAD, 0, outputs)
-            for c in range(max(0, plain), factors):
-                address, stride = places[len(places) - factors + c]
-                room.row.amounts[c] = pointer(address, np.float64)[i * stride]
-            add_indexed(out[i], model.sparse, model.unseen, room.row, _list_indexed(batch, i, room.row))
+        if batch.levels.shape[1] or len(batch.sparse.starts):
+            for i in range(start, start + count):
+                _add_row(batch, places, model, i, out[i], room.row)
     return float(out[0, 0]) if len(out) else 0.0
 
 
 @helper
 def _add_columns(places: Array, flags: Array, model: _Model, start: int, count: int, room: _Room) -> None:
-    """The share of the offset, the intercept and the dense features in a tile's margins."""
+    """The share of the intercept, the offset and the dense features in a tile's margins."""
     scaling, dense, sparse, _ = model
     _, line, sums = room
     for k in range(len(dense)):
@@ -234,15 +229,28 @@ def _add_columns(places: Array, flags: Array, model: _Model, start: int, count: 
             for i in range(count):
                 if abs(line[i]) > LARGEST:
                     sums[:, i] = np.nan
-        for k in range(len(dense) if place == OFFSET else 0):
-            for span in spans(0, count):
-                sums[k][span] += line[span]
         j = place - TARGET
-        for k in range(len(dense) if 0 < j < len(flags) else 0):
-            center, slope = scaling[CENTER, j], scaling[INVERSE, j] * dense[k, j]
-            missing = (scaling[FILL, j] - center) * slope + (sparse[flags[j], k] if 0 <= flags[j] < len(sparse) else 0)
-            for span in spans(0, count):
-                sums[k][span] += filled((line[span] - center) * slope, missing)
+        for k in range(len(dense)):
+            if place == OFFSET:
+                for span in spans(0, count):
+                    sums[k][span] += line[span]
+            elif 0 < j < len(flags):
+                center, slope = scaling[CENTER, j], scaling[INVERSE, j] * dense[k, j]
+                flagged = sparse[flags[j], k] if 0 <= flags[j] < len(sparse) else 0.0
+                missing = (scaling[FILL, j] - center) * slope + flagged
+                for span in spans(0, count):
+                    sums[k][span] += filled((line[span] - center) * slope, missing)
+
+
+@helper
+def _add_row(batch: Batch, places: Array, model: _Model, i: int, margins: Array, row: Row) -> None:
+    """The share of row i's levels and sparse entries."""
+    factors, multipliers = batch.levels.shape[1], len(places) - TARGET - len(batch.flags)
+    fetch(model.sparse, batch.levels, i + AHEAD, 0, len(margins))
+    for c in range(max(0, factors - multipliers), factors):
+        address, stride = places[len(places) - factors + c]
+        row.amounts[c] = pointer(address, np.float64)[i * stride]
+    add_indexed(margins, model.sparse, model.unseen, row, _list_indexed(batch, i, row))
 
 
 @kernel

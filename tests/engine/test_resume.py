@@ -256,7 +256,7 @@ def test_resuming_keeps_the_correlations_that_only_the_first_pass_finds(tmp_path
     X = rng.normal(size=(600, 70)) + rng.normal(size=(600, 1))
     frame = pd.DataFrame(X).add_prefix("x").assign(y=rng.choice(list("abcde"), 600))
     frame.to_parquet(data := tmp_path / "a.parquet")
-    options = {"target": "y", "features": (), "solver": "lbfgs", "epochs": 4, "checkpoint_every": 1}
+    options = {"target": "y", "features": (), "solver": "lbfgs", "l2": 0.01, "epochs": 4, "checkpoint_every": 1}
     killed_after(10**9, data, model=tmp_path / "whole", **options)
     kills = sum(1 for _ in iter(lambda: bool(killed_after(1, data, model=tmp_path / "m", **options)), True))
     assert kills >= 2

@@ -113,8 +113,8 @@ def test_many_classes_stop_when_what_is_left_is_noise():
 @pytest.mark.parametrize("l2", [None, 0.01])
 def test_correlated_numbers_of_many_classes_take_few_passes(l2):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(4000, 80)) @ (rng.normal(size=(80, 80)) / np.arange(1, 81)[:, None])
-    y = (X @ rng.normal(size=(80, 5)) / 8 + rng.gumbel(size=(4000, 5))).argmax(axis=1)
+    X = rng.normal(size=(9000, 80)) @ (rng.normal(size=(80, 80)) / np.arange(1, 81)[:, None])
+    y = (X @ rng.normal(size=(80, 5)) / 8 + rng.gumbel(size=(9000, 5))).argmax(axis=1)
     data = pd.DataFrame(X).add_prefix("x").assign(copy=X[:, 0], one=1.0, y=[f"c{k}" for k in y])
     model, exact = (streamgd.train(data, "y", solver=solver, l2=l2) for solver in ("lbfgs", "newton"))
     assert model.summary()["epochs"] < 40

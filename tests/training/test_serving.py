@@ -119,3 +119,5 @@ def test_a_frames_index_is_learned_only_by_a_model_that_has_it(frame):
     assert model.coefficients == plain.coefficients
     model = streamgd.train(frame, "price", features=["size", "town"], grow=True)
     np.testing.assert_array_equal(model.margin_many(indexed.assign(new=1.0)), model.margins(frame))
+    model = streamgd.train(frame, "price", features="size", offset="visits")
+    np.testing.assert_array_equal(model.margin_many(numbers.set_index(frame["visits"])), model.margins(frame))
