@@ -14,6 +14,7 @@ from streamgd.solvers.quadratic import Quadratic
 
 Inverse = Callable[[Array], Array]
 _JITTER = 1e-6  # columns may be duplicates
+_LEAST = 0.01  # of the curvature that a feature's spread suggests
 
 
 def preconditioner(quadratic: Quadratic, penalty: Penalty, gradient: Array, whitening: Array, warm: bool) -> Inverse:
@@ -67,6 +68,8 @@ def _dense_inverse(quadratic: Quadratic, penalty: Penalty) -> Inverse:
     change = frame.gradient_to_standard(np.eye(frame.width))
     blocks = change @ quadratic.blocks @ change.T / quadratic.weight + np.diag(penalty.ridge[: frame.width, 0])
     diagonals = np.einsum("kjj->kj", blocks)
+    # An indicator whose rows lack a class loses all its curvature, and would be thrown too far to come back.
+    np.maximum(diagonals, _LEAST * penalty.diagonal(quadratic)[: frame.width].T / quadratic.weight, out=diagonals)
     diagonals += _JITTER * diagonals + (diagonals <= 0)  # a column may be constant
     inverses = np.linalg.inv(blocks)
     return lambda vector: np.einsum("kij,jk->ik", inverses, vector)

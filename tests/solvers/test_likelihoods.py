@@ -119,3 +119,13 @@ def test_correlated_numbers_of_many_classes_take_few_passes(l2):
     model, exact = (streamgd.train(data, "y", solver=solver, l2=l2) for solver in ("lbfgs", "newton"))
     assert model.summary()["epochs"] < 40
     np.testing.assert_allclose(model.predict_proba(data), exact.predict_proba(data), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_indicator_that_lacks_a_class_is_not_thrown_far(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.random((4000, 30)) < 0.001, rng.normal(size=(4000, 32))])
+    y = (X @ rng.normal(size=(62, 5)) / 8 + rng.gumbel(size=(4000, 5))).argmax(axis=1)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=[f"c{k}" for k in y])
+    model = streamgd.train(data, "y", solver="lbfgs")
+    assert model.summary()["converged"] and abs(model.margins(data)).max() < 100
