@@ -19,6 +19,7 @@ from streamgd.solvers.solver import State
 _SMALL = 10_000  # rows, over which one more pass costs nothing
 _STEADY = 0.05  # a step that changes no curvature by more than this share is one on a parabola, nearly
 _NEXT_TO_LAST = 1e-6  # of the loss. After such a step on a parabola, the next would promise about its square.
+_SURE = 1e-4  # of the loss. A step that promises less is taken on trust even after one has been refused.
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -102,7 +103,10 @@ class Newton(FullPass):
         smooth = self.objective.loss.likelihood and not (self.objective.l1 or self.earlier)
         self.steady = bool(smooth and before and np.allclose(quadratic.diagonal, before.diagonal, _STEADY, 0))
         self.gain = promise / self.promise if self.promise else 0.0
-        return self._hastened(quadratic, promise, changed), np.inf if changed else promise
+        trial, refused = self._hastened(quadratic, promise, changed), self.step < self.passes
+        if promise > quadratic.loss * (_SURE if refused else 1):  # such a step is no model until it has been tried
+            self.coefficients = quadratic.coefficients
+        return trial, np.inf if changed else promise
 
     def _step(self, quadratic: Quadratic, penalty: Penalty) -> float:
         """Move to the minimum of the quadratic, and return how much lower it is."""

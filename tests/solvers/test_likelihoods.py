@@ -129,3 +129,12 @@ def test_a_rare_indicator_that_lacks_a_class_is_not_thrown_far(seed):
     data = pd.DataFrame(X).add_prefix("x").assign(y=[f"c{k}" for k in y])
     model = streamgd.train(data, "y", solver="lbfgs")
     assert model.summary()["converged"] and abs(model.margins(data)).max() < 100
+
+
+@pytest.mark.parametrize("epochs", range(7, 13))
+def test_a_fit_that_is_cut_short_does_not_end_on_a_wild_step(epochs):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(1500, 20))
+    y = (15 * X @ rng.normal(size=(20, 5)) + rng.gumbel(size=(1500, 5))).argmax(axis=1)
+    data = pd.DataFrame(X).add_prefix("x").assign(y=[f"c{k}" for k in y])
+    assert streamgd.train(data, "y", epochs=epochs).evaluate(data)["log_loss"] < 0.1
