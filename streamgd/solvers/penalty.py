@@ -145,7 +145,8 @@ class Penalty:
         return quadratic.loss + self.of(self.frame.to_standard(quadratic.coefficients))
 
     @property
-    def _prior_variance(self) -> float:
+    def prior_variance(self) -> float:
+        """Of a level's effect, before any data."""
         unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
         return (LEVEL_SPREAD * unit) ** 2
 
@@ -164,7 +165,7 @@ class Penalty:
         pool = np.repeat(np.arange(len(consulted)), list(map(len, consulted)))
         noise = self._noise(quadratic, diagonal)
         found = shrinkage.strengths(
-            pool, diagonal[features] / amounts**2, pull, self.strengths, noise, self._prior_variance
+            pool, diagonal[features] / amounts**2, pull, self.strengths, noise, self.prior_variance
         )
         return np.where(given > 0, given, found)
 
@@ -198,7 +199,7 @@ class Penalty:
             diagonal=diagonal,
             curvature=float(read.totals[CURVATURE]),
             noise=self._noise(quadratic, self.diagonal(quadratic)),
-            prior=self._prior_variance,
+            prior=self.prior_variance,
         )
 
     def _noise(self, quadratic: Quadratic, diagonal: Array) -> float:

@@ -236,3 +236,33 @@ def test_mini_batches_bear_quantities_far_larger_than_the_earlier_ones(tmp_path)
     assert (
         streamgd.train(later, "y", warm_start=tmp_path / "m").evaluate(later)["rmse"] < earlier.evaluate(later)["rmse"]
     )
+
+
+def noisy_maps(rows, seed=0):
+    """Twenty long-tailed amounts a row that mean nothing, beside a number that explains half of the target."""
+    rng = np.random.default_rng(seed)
+    maps = [{f"k{k}": rng.lognormal() for k in rng.integers(600, size=20)} for _ in range(rows)]
+    x = rng.normal(size=rows)
+    return pd.DataFrame({"x": x, "amounts": maps, "y": x + rng.normal(size=rows)})
+
+
+@pytest.mark.parametrize(("way", "most"), [("file", 1.1), ("file, then events", 1.1), ("events", 1.75)])
+def test_a_prior_holds_back_entries_that_mean_nothing(way, most):
+    rows, test = noisy_maps(3000), noisy_maps(3000, seed=1)
+    if way == "file":
+        model = streamgd.train(rows, "y", solver="sgd")
+    else:
+        model, first = (streamgd.Model(), 0) if way == "events" else (streamgd.train(rows[:1000], "y"), 1000)
+        model.learn_many(rows[first:].drop(columns="y"), rows["y"][first:])
+    assert model.evaluate(test)["rmse"] < most * np.std(test["y"] - test["x"])
+
+
+def test_a_large_quantity_is_learned_among_entries_that_are_held_back():
+    rows, test = noisy_maps(6000), noisy_maps(3000, seed=1)
+    for seed, frame in enumerate((rows, test)):
+        prices = np.random.default_rng(seed).uniform(0, 500, len(frame)) * (frame.index % 20 == 0)
+        frame["amounts"] = [own | {"price": price} for own, price in zip(frame["amounts"], prices, strict=True)]
+        frame["y"] += prices / 50
+    model = streamgd.train(noisy_maps(1000, seed=2), "y")
+    model.learn_many(rows.drop(columns="y"), rows["y"])
+    assert model.evaluate(test)["rmse"] < 1.15

@@ -26,6 +26,7 @@ from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
 from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
+from streamgd.solvers.sgd.precision import guess_precision
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import NEWTON_RULE, Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
@@ -147,12 +148,16 @@ class Recursive(Online):
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
         layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
         if not self.columns.weight:  # it has not even an intercept to hand over
-            new = Epochs.from_row(self.goal, self.method, rows.take(slice(1)), layout)
+            new = Epochs.from_row(self.goal, self.method, first := rows.take(slice(1)), layout)
+            guess_precision(new.sgd, first.sparse.values**2)
             new.count_from(self.step, self.rows_seen)
             return new
         if self.goal.loss.link is IDENTITY:  # the others have a prior already
             reshaping.steady(self.arrays)
-        return self.as_epochs(layout, self.goal, self.method)
+        new = self.as_epochs(layout, self.goal, self.method)
+        if len(rows.sparse.starts) and not len(self.variances):  # or else the entries may be those of curves
+            guess_precision(new.sgd, *converting.entry_sizes(self.arrays))
+        return new
 
     def _groups(self, factors: int) -> list[Array]:
         """The indices of each factor's levels, in the order of their positions."""

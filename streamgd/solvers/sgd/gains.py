@@ -152,7 +152,7 @@ def _entry_gain(c: Context, squares: Lanes, count: Lanes, amount: Lanes, prior: 
         scale = excess * min(1.0, size / _SMALL)
         of_quantity = if_above(size, _LARGE, of_quantity, least)
     gain = max(gain_of(c.rule.code, squares + _floor(c, count) * scale * scale + 1e-200), of_quantity)
-    return gain / (excess + if_above(size, _LARGE, 0.0, prior) * gain)
+    return gain / (excess + prior * gain)
 
 
 @helper

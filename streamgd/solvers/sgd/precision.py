@@ -8,11 +8,15 @@ import math
 
 import numpy as np
 
+from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.errors import DivergenceError
+from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.sgd.solver import SGD
 
 _WEAKEST = 0.002
+_FOR_EACH_SQUARE, _MOST_SQUARE, _STRONGEST_GUESS = 0.005, 4.0, 1.0
+_EMPTY_ROWS = 10  # imagined, since the first rows may be unusually long, and too strong a prior is slow to wear off
 _FACTOR = 5.0
 _MOST_TRIED = 8
 _MOST_ENTRIES = 400_000
@@ -41,6 +45,24 @@ def find_precision(solver: SGD, sample: Batch, layout: Layout) -> None:
         if loss < least:
             least = loss
             solver.arrays.penalties["entry_precision"] = precision
+
+
+def inherit_precision(solver: SGD, penalty: Penalty) -> None:
+    """The prior that a full-pass fit has found for the usual feature, if it has shrunk any."""
+    [estimates], features = solver.arrays.estimates, np.concatenate([np.zeros(0, int), *penalty.pools[penalty.bags]])
+    if len(features) and estimates["squared_gradient"] > 0:
+        strength = np.median(penalty.ridge[features]) * penalty.statistics.evidence
+        of_levels = estimates["squared_gradient"] / estimates["curvature"] / penalty.prior_variance
+        solver.arrays.penalties["entry_precision"] = max(_WEAKEST, strength / of_levels)
+
+
+def guess_precision(solver: SGD, squares: Array, counts: Array | int = 1, rows: int = 1) -> None:
+    """For events that have outgrown an exact fit. The more a row's entries add up to, the less each can matter.
+
+    It is given each feature's mean square where present, and how many of the `rows` have it.
+    """
+    size = float((np.minimum(squares, _MOST_SQUARE) * counts).sum()) / (rows + _EMPTY_ROWS)
+    solver.arrays.penalties["entry_precision"] = min(_STRONGEST_GUESS, _FOR_EACH_SQUARE * size)
 
 
 def _loss(solver: SGD, rows: Batch, size: int, precision: float) -> float:

@@ -16,7 +16,7 @@ from streamgd.solvers.quadratic import CURVATURE, LOSS, ROWS, SQUARED_GRADIENT, 
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
-from streamgd.solvers.sgd.precision import find_precision, usual_precision
+from streamgd.solvers.sgd.precision import find_precision, inherit_precision, usual_precision
 from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
@@ -134,6 +134,7 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
         arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
         solver.imagine_history()
+        inherit_precision(solver, other.penalty(layout))
         if method.traits.second_order and not method.memory and len(other.freedoms):
             _steady_curves(solver, other.freedoms, layout)
     return solver
