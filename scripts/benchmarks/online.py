@@ -7,6 +7,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -142,8 +144,18 @@ def table_times(rows: int) -> list[str]:
     return [f"{rows:,}", *(f"{spent:.2f} ms" for spent in medians(list(timers())))]
 
 
+def estimator_times(rows: int) -> list[str]:
+    """By the clock, since both use threads."""
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 20))).add_prefix("x")
+    y, models = X.sum(axis=1), (StreamRegressor(), sklearn.linear_model.Ridge())
+    calls = [*(partial(model.fit, X, y) for model in models), *(partial(model.predict, X) for model in models)]
+    spent = medians([partial(timeit, call, number=5) for call in calls])
+    return [f"{rows:,}", *(f"{seconds / 5 * 1e3:.1f} ms" for seconds in spent)]
+
+
 if __name__ == "__main__":
     print_table(["stream", "loss", "streamgd", 'memory="auto"', "River, tuned"], map(losses, STREAMS))
     print_table(["rows", "streamgd", "River", "ahead by"], map(event_times, KINDS))
     headings = ["rows", "`learn_many`", "River's", "`partial_fit`", "scikit-learn's"]
     print_table(headings, map(table_times, (1, 100, 100_000)))
+    print_table(["rows", "`fit`", "`Ridge`'s", "`predict`", "`Ridge`'s"], map(estimator_times, (1000, 1_000_000)))
