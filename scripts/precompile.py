@@ -19,10 +19,9 @@ from streamgd.threads import allowed_cores
 NUMBERS, MIXED = "--features x,z", "--features x,z,holes,town,user"
 JOBS = [  # those of one line share most of their kernels
     [f"y {NUMBERS} --solver sgd", f"yes {MIXED} --solver sgd"],
-    [f"kind {MIXED} --solver sgd"],
-    [f"y {MIXED} --solver sgd --l1 0.01", f"y {MIXED} --batch-size 32", f"y {MIXED} --memory 500"],
+    [f"kind {MIXED} --solver sgd", f"y {MIXED} --batch-size 32", f"y {MIXED} --memory 500"],
     [f"y {NUMBERS} --rule plain", f"yes {MIXED} --rule adam"],
-    [f"kind {MIXED} --rule ftrl"],
+    [f"kind {MIXED} --rule ftrl", f"y {MIXED} --solver sgd --l1 0.01"],
     [f"y {NUMBERS}", f"y {MIXED}", f"yes {NUMBERS}", f"yes {MIXED} --solver lbfgs", f"kind {MIXED} --solver lbfgs"],
     ["y --features x,holes,town --absorb user,kind --cluster-by user"],
     [f"kind {NUMBERS}", f"y {MIXED} --l1 0.01", f"count {MIXED} --loss poisson", "y --features vector"],

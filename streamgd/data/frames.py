@@ -94,8 +94,10 @@ def _from_array(table: Array) -> Frame:
             columns[:, row : row + _CACHED_ROWS] = part[row : row + _CACHED_ROWS].T
         return columns
 
+    plain = _is_plain(table.dtype) and not np.ma.isMaskedArray(table)
+
     def column(i: int) -> Cells:
-        if _is_plain(table.dtype) and not np.ma.isMaskedArray(table):
+        if plain:
             return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
         return _from_numpy(table[:, i])
 

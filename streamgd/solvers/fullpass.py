@@ -25,8 +25,9 @@ from streamgd.solvers.weights import Weights
 
 REACH = 3.0
 """How far one step may move a level on a logarithmic scale. Farther out, no curvature would bring it back."""
+NEAR = 1e-4
+"""A fit with no more than this share of its loss to gain is not separable, and its steps can be trusted."""
 _PRIOR_ROWS = 0.001  # keeps separable fits finite
-_NEAR = 1e-4  # of the loss. A fit that has no more to gain is not separable, and can do without that prior.
 _FAR = 0.005  # mean squared move of a margin, beyond which earlier rows' quadratic biases predictions
 _NEGLIGIBLE_PULL = 1e-8
 _MOST_RESHRINKS = 20
@@ -255,14 +256,14 @@ class FullPass:
         self.coefficients, self.step = quadratic.coefficients, self.step + 1
         trial, promise = self.propose(quadratic, penalty)
         size = max(quadratic.loss, 1e-5 * self.first_loss)
-        if promise <= _NEAR * size and (followed := self._follow_earlier(quadratic, penalty, _FAR)):
+        if promise <= NEAR * size and (followed := self._follow_earlier(quadratic, penalty, _FAR)):
             trial, promise = self.propose(followed, penalty)
         self.converged |= self.limits.satisfied(quadratic.loss, previous)
         if self.limits.tol is None and self.separates(quadratic) and promise * self.statistics.evidence < 0.5:
             # Coefficients that separate classes are hardly determined, so within a standard error is close enough.
             self.coefficients, self.converged = quadratic.coefficients, True
             return trial
-        if self._pull and not self.last_pulled and promise <= _NEAR * size:
+        if self._pull and not self.last_pulled and promise <= NEAR * size:
             self.last_pulled = self.step
             promise = np.inf if self._pull > _NEGLIGIBLE_PULL else promise
         self.converged |= self.limits.tol is None and promise <= self.close_enough(penalty) * size

@@ -10,7 +10,7 @@ from streamgd.batch import Layout
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers import aliasing
 from streamgd.solvers.confounding import Confounding
-from streamgd.solvers.fullpass import REACH, FullPass
+from streamgd.solvers.fullpass import NEAR, REACH, FullPass
 from streamgd.solvers.linear import Factor, lasso
 from streamgd.solvers.penalty import Penalty
 from streamgd.solvers.quadratic import CURVATURE, LOSS, Quadratic, Question
@@ -19,7 +19,6 @@ from streamgd.solvers.solver import State
 _SMALL = 10_000  # rows, over which one more pass costs nothing
 _STEADY = 0.05  # a step that changes no curvature by more than this share is one on a parabola, nearly
 _NEXT_TO_LAST = 1e-6  # of the loss. After such a step on a parabola, the next would promise about its square.
-_SURE = 1e-4  # of the loss. A step that promises less is taken on trust even after one has been refused.
 _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
@@ -98,13 +97,13 @@ class Newton(FullPass):
             return self._solve_exactly(quadratic, penalty), np.inf
         changed = self.reshrink(quadratic, penalty) | self.resmooth(quadratic, penalty)
         promise = self._step(quadratic, penalty)
-        if not changed and promise < 1e-4 * quadratic.loss and self._deconfound(quadratic, penalty):
+        if not changed and promise < NEAR * quadratic.loss and self._deconfound(quadratic, penalty):
             changed, promise = True, self._step(quadratic, penalty)
         smooth = self.objective.loss.likelihood and not (self.objective.l1 or self.earlier)
         self.steady = bool(smooth and before and np.allclose(quadratic.diagonal, before.diagonal, _STEADY, 0))
         self.gain = promise / self.promise if self.promise else 0.0
         trial, refused = self._hastened(quadratic, promise, changed), self.step < self.passes
-        if promise > quadratic.loss * (_SURE if refused else 1):  # such a step is no model until it has been tried
+        if promise > quadratic.loss * (NEAR if refused else 1):  # such a step is no model until it has been tried
             self.coefficients = quadratic.coefficients
         return trial, np.inf if changed else promise
 

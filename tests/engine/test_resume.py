@@ -258,6 +258,8 @@ def test_resuming_keeps_the_correlations_that_only_the_first_pass_finds(tmp_path
     frame.to_parquet(data := tmp_path / "a.parquet")
     options = {"target": "y", "features": (), "solver": "lbfgs", "l2": 0.01, "epochs": 4, "checkpoint_every": 1}
     killed_after(10**9, data, model=tmp_path / "whole", **options)
-    kills = sum(1 for _ in iter(lambda: bool(killed_after(1, data, model=tmp_path / "m", **options)), True))
+    kills = 0
+    while not killed_after(1, data, model=tmp_path / "m", **options):
+        kills += 1
     assert kills >= 2
     assert (tmp_path / "m").read_bytes() == (tmp_path / "whole").read_bytes()

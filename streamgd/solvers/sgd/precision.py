@@ -49,7 +49,7 @@ def find_precision(solver: SGD, sample: Batch, layout: Layout) -> None:
 
 def inherit_precision(solver: SGD, penalty: Penalty) -> None:
     """The prior that a full-pass fit has found for the usual feature, if it has shrunk any."""
-    [estimates], features = solver.arrays.estimates, np.concatenate([np.zeros(0, int), *penalty.pools[penalty.bags]])
+    [estimates], features = solver.arrays.estimates, np.concatenate(penalty.pools[penalty.bags])
     if len(features) and estimates["squared_gradient"] > 0:
         strength = np.median(penalty.ridge[features]) * penalty.statistics.evidence
         of_levels = estimates["squared_gradient"] / estimates["curvature"] / penalty.prior_variance

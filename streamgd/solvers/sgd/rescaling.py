@@ -52,8 +52,8 @@ def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, me
 
 
 @kernel
-def rescale_now(rule: Traits, settings: Settings, columns: Columns, state: State) -> None:
-    rescale(rule, settings, columns, reference(state), 0.0)
+def rescale_now(settings: Settings, columns: Columns, state: State) -> None:
+    rescale(settings.rule, settings, columns, reference(state), 0.0)
 
 
 @helper

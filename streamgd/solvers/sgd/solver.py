@@ -206,7 +206,7 @@ class SGD:
         self.grow(0)
         self.arrays.counters["observed"] += self.statistics.rows
         self.statistics.rows = 0
-        rescale_now(self.method.traits, self._settings, self._columns, self.arrays)
+        rescale_now(self._settings, self._columns, self.arrays)
 
     @property
     def _settings(self) -> Settings:

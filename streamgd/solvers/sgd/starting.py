@@ -134,7 +134,8 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
         arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
         solver.imagine_history()
-        inherit_precision(solver, other.penalty(layout))
+        if layout.bags:
+            inherit_precision(solver, other.penalty(layout))
         if method.traits.second_order and not method.memory and len(other.freedoms):
             _steady_curves(solver, other.freedoms, layout)
     return solver
