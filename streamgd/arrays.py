@@ -1,12 +1,14 @@
 """Arrow arrays as NumPy arrays and back, by their buffers: pyarrow's own calls import pandas."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Integers = Annotated[Array, "integers"]
+"""For a stored field that holds indices or marks. Any other stored array holds floats."""
 _dtypes: dict[int, np.dtype[Any]] = {}
 _ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
 """For the bits of each byte. Choosing value by value takes five times as long."""

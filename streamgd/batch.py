@@ -14,7 +14,7 @@ HELD_OUT = 1
 FIRST_FOLD, FOLDS = 2, 10
 """Those of cross-validation come after it."""
 MANY_LEVELS = 200
-"""The levels of a column that has more than this many are shrunk."""
+"""A factor with more levels is large. It is no regressor that people read level by level."""
 
 
 class Sparse(NamedTuple):
@@ -180,3 +180,10 @@ class Layout(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.flags)
+
+    def without(self, factors: list[int]) -> Array:
+        """Return all features but the levels of these factors: the dense ones first, then width + index."""
+        used = np.ones(self.width + self.size, bool)
+        for factor in factors:
+            used[self.width + self.groups[factor]] = False
+        return np.flatnonzero(used)

@@ -22,12 +22,16 @@ _WORDS = {
     "best epoch": "Kept epoch {best} of {epochs}, which has the least held-out loss.",
     "goal not met": "Not converged: the loss had not met its goal after epoch {epochs}. Raise --epochs.",
     "not converged": "Not converged: stopped after pass {passes}. Raise {limit} for the exact fit.",
-    "too few rows": "There are too few rows for this many weights, so many models fit them. Try --l2 auto.",
-    "separable": "The classes are all but separable, so the coefficients are large and unsure. "
-    "Look for a column that gives the target away, or give --l2.",
+    "too few rows": "There are too few rows for this many weights, so many models fit them. Leave out --l2 0.",
+    "separable": "The classes are all but separable. Look for a column that gives the target away.",
+    "separation": "Stopped at finite weights, though separation leaves no finite optimum: some rows are predicted "
+    "perfectly. The coefficients that do this mean nothing.",
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
-    "shrunk": "Shrunk towards their average, the more the rarer they are: {terms}. To replace this, give --l2.",
-    "penalised": "Shrunk towards 0, by a penalty found from the data: {terms}. To replace this, give --l2.",
+    "shrunk": "Shrunk: {terms}. For the classical fit, give --l2 0.",
+    "weights count": "The weights are whole numbers, so each counts as so many rows. For standard errors that do too, "
+    "give --weight-kind counts. If they are survey weights or precisions, give --weight-kind relative.",
+    "weights relative": "The weights are taken as relative, so their scale changes nothing. If each stands for so many "
+    "rows, give --weight-kind counts.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "weights only": "This solver takes only the earlier model's weights, as a place to start, so the fit is to the new "
@@ -45,7 +49,7 @@ _NO_ERRORS = {
     "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
     "no likelihood": "this loss is no likelihood. For them, give one that is, such as --loss logistic for labels.",
     "not converged": "the fit has not converged.",
-    "separable": "the classes are all but separable.",
+    "separable": "under separation the estimates are infinite.",
     "too few rows": "there are too few rows for this many coefficients.",
     "one cluster": "all rows are in one cluster.",
     "approximate": "the earlier rows are known only approximately. For them, train on all the data.",
@@ -68,12 +72,12 @@ def worded(note: Note) -> str:
 
 def is_warning(note: Note) -> bool:
     """Mere advice stays in the summary."""
-    return bool(note["code"] != "curves")
+    return bool(note["code"] not in ("curves", "weights count", "weights relative"))
 
 
 def unconverged(notes: list[Note]) -> list[str]:
     """These are said even when all else is kept quiet."""
-    return [worded(note) for note in notes if note["code"] in ("goal not met", "not converged")]
+    return [worded(note) for note in notes if note["code"] in ("goal not met", "not converged", "separation")]
 
 
 def listed(names: list[str], most: int = 3, between: str = ", ") -> str:

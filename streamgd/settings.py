@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 from streamgd.errors import UsageError, check_choice, suggestion
 from streamgd.interval import Interval
@@ -27,6 +27,13 @@ from streamgd.option import (
     or_auto,
     whole,
 )
+
+
+class Trained(Protocol):
+    """A `Model`, which this module cannot import."""
+
+    def save(self, path: str | Path) -> None: ...
+
 
 Text = Option[str | None, str | None]
 Number = Option[float | None, float | None]
@@ -82,7 +89,10 @@ class Stepping:
         "model", "X|auto", or_auto(NOT_NEGATIVE), "the lasso penalty; auto chooses it by cross-validation", 0.0
     )
     l2: Penalty = Option(
-        "model", "X|auto", or_auto(NOT_NEGATIVE), "the ridge penalty, in place of the shrinking of rare features"
+        "model",
+        "X|auto",
+        or_auto(NOT_NEGATIVE),
+        "the ridge penalty, in place of the default prior; 0 is the classical fit",
     )
     rule: Text = Option("solver", "NAME", WORD, "for sgd: {choices}")
     batch_size: Count = Option("solver", "N", whole(1), "rows in a step of sgd (1)")
@@ -125,6 +135,9 @@ class Settings(Learning, Selection, Running):
     interact: Columns = Option("columns", "A:B|auto", NAMES, "pairs of columns to cross; auto finds some", ())
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
+    weight_kind: Text = Option(
+        "columns", "counts|relative", WORD, "whether a weight stands for so many identical rows; whole numbers do"
+    )
     errors: Text = Option(
         "errors", "KIND", WORD, "robust (the default for weights and counts), classical, analytic or none"
     )
@@ -134,7 +147,9 @@ class Settings(Learning, Selection, Running):
         "errors", "COL=LEVEL", LEVELS, "the level that others are measured against", ()
     )
 
-    warm_start: File = Option("warm start", "MODEL", PATH, "carry this model on with the files that it has not learned")
+    warm_start: Option[Path | None, str | PathLike[str] | Trained | None] = Option(
+        "warm start", "MODEL", PATH, "carry this model on with the files that it has not learned"
+    )
     changed_files: Option[str, str] = Option(
         "warm start", "error|skip|learn", WORD, "what to do with a learned file that has changed since", "error"
     )
@@ -175,6 +190,7 @@ class Settings(Learning, Selection, Running):
             raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
         check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
         check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
+        check_choice("--weight-kind", self.weight_kind or "counts", ("counts", "relative"))
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
             raise UsageError(f"--cluster-by does not go with --errors {self.errors}: clustered errors are robust.")

@@ -1,12 +1,15 @@
 """Training on data of any size."""
 
+import zlib
 from typing import Any
 
 from streamgd.api.keywords import keywords_of
 from streamgd.api.model import Model
 from streamgd.messages import log
+from streamgd.model.file import File
 from streamgd.notes import is_warning, worded
 from streamgd.settings import Settings
+from streamgd.training import storage
 from streamgd.training.train import run
 
 
@@ -30,7 +33,13 @@ def train(data: Any, target: str, **options: Any) -> Model:
     >>> round(model.coefficients["size"], 6)
     2.0
     """
-    state = run(data, Settings.of(target, **options))
+    earlier = None
+    if isinstance(model := options.get("warm_start"), Model):
+        stored = model.__getstate__()[0]  # a copy, so that the model itself stays as it is
+        # The name tells a checkpoint of this job from one that began with another model.
+        options["warm_start"] = name = f"<model {zlib.crc32(stored[:-4]):08x}>"
+        earlier = storage.restored(File(stored, name))
+    state = run(data, Settings.of(target, **options), earlier=earlier)
     for note in filter(is_warning, state.results.notes):
         log.warning("%s", worded(note))
     return Model.of(state)

@@ -67,6 +67,8 @@ def predict(
         terminal.say(
             f"Rows with a level that the model has not met, and takes for an average one: {found['unseen']:,}."
         )
+    if found["beyond"]:
+        terminal.say(f"Rows with a number beyond the range of its curve: {found['beyond']:,}.")
 
 
 def _fitted(path: Path) -> "Fitted":

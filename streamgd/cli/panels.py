@@ -16,7 +16,7 @@ BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#a0aec0"
 _MOST_LEVELS = 16
 _MOST_LINES = 8
 _MOST_TICKS = 6
-_SEEN = 0.998  # of the rows. Outliers would squeeze the others into a corner.
+_LONG_TAIL = 30  # times the typical value. On a linear scale, it would squeeze the others into a corner.
 _NAMES = {"day": [*map(str, range(24))], "week": calendar.day_abbr[:], "year": calendar.month_abbr[1:]}
 _CYCLES = {"day": "hour (UTC)", "week": "day (UTC)", "year": "time of year"}
 
@@ -50,17 +50,17 @@ def _points(axis: Axis) -> Array:
     return (knots * 86_400).astype("datetime64[s]") if axis["time"] else knots
 
 
-def _seen(shares: Array) -> slice:
-    first, last = np.searchsorted(np.cumsum(shares) / shares.sum(), [(1 - _SEEN) / 2, (1 + _SEEN) / 2])
-    return slice(first, last + 1) if last > first else slice(None)
+def _typical_size(points: Array, shares: Array) -> float:
+    """Return the median absolute value of the rows that are not 0."""
+    sizes = np.abs(points)
+    return float(np.quantile(sizes[sizes > 0], 0.5, weights=shares[sizes > 0] + 1e-12, method="inverted_cdf"))
 
 
 def _along(axes: Any, axis: Axis, shares: Array) -> None:
     """Label and scale the horizontal axis, and show under it where the rows are."""
     from matplotlib import ticker
 
-    seen = _seen(shares) if axis["kind"] == "knots" else slice(None)
-    points, shares = _points(axis)[seen], shares[seen]
+    points = _points(axis)
     axes.set_xlabel(short(_CYCLES[axis["period"]] if axis["kind"] == "cycle" else axis["column"]))
     if axis["kind"] == "cycle":
         ticks = {"day": range(0, 24, 6), "week": range(7), "year": range(0, 12, 2)}[axis["period"]]
@@ -68,8 +68,11 @@ def _along(axes: Any, axis: Axis, shares: Array) -> None:
     elif axis["time"]:
         axes.xaxis.get_major_locator().maxticks = dict.fromkeys(range(7), _MOST_TICKS + 2)
         points = axes.xaxis.convert_units(points)
-    elif points[0] > 0 and points[-1] > 30 * points[np.searchsorted(np.cumsum(shares), shares.sum() / 2)]:
-        axes.set_xscale("log")
+    elif (typical := _typical_size(points, shares)) * _LONG_TAIL < np.abs(points).max():
+        if points[0] > 0:
+            axes.set_xscale("log")
+        else:
+            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(typical)))
         axes.xaxis.set(major_formatter=ticker.EngFormatter(sep=""), minor_locator=ticker.NullLocator())
     else:
         axes.locator_params(axis="x", nbins=_MOST_TICKS, integer=not (points % 1).any(), steps=[1, 2, 5, 10])
@@ -81,12 +84,11 @@ def _along(axes: Any, axis: Axis, shares: Array) -> None:
 
 
 def _curve(axes: Any, axis: Axis, values: Values, classes: list[Any]) -> None:
-    seen = _seen(values.shares) if axis["kind"] == "knots" else slice(None)
-    points, marker = _points(axis)[seen], "o" * (axis.get("period") == "week")
-    for effects, label in zip(values.effects[:, seen], classes, strict=True):
+    points, marker = _points(axis), "o" * (axis.get("period") == "week")
+    for effects, label in zip(values.effects, classes, strict=True):
         axes.plot(points, effects, marker=marker, color=BLUE if label is None else None, label=short(label, 16))
     if values.errors is not None:
-        reach = 1.96 * values.errors[seen]
+        reach = 1.96 * values.errors
         axes.fill_between(points, effects - reach, effects + reach, color=BLUE, alpha=0.2, lw=0)
     if 1 < len(classes) <= _MOST_LINES:
         axes.legend(frameon=False, fontsize=7)
@@ -136,9 +138,8 @@ def _pair(axes: Any, sides: list[Axis], values: Values, classes: list[Any]) -> N
         return
     points = _points(along)
     shares = shares[: len(points)].sum(axis=1)
-    seen = _seen(shares) if along["kind"] == "knots" else slice(None)
-    for line, label in zip(effects[: len(points)][seen].T, _labels(across), strict=True):
-        axes.plot(points[seen][~np.isnan(line)], line[~np.isnan(line)], label=label, linewidth=1.2)
+    for line, label in zip(effects[: len(points)].T, _labels(across), strict=True):
+        axes.plot(points[~np.isnan(line)], line[~np.isnan(line)], label=label, linewidth=1.2)
     axes.legend(frameon=False, fontsize=7, ncols=2)
     _along(axes, along, shares)
 

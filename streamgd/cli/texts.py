@@ -60,6 +60,8 @@ def summary(about: dict[str, Any]) -> list[str]:
     lines |= {kind: _listed(names) for kind, names in kinds.items()}
     lines |= {"curves": _listed(about["curves"])} if about["curves"] else {}
     lines |= {role: about[role] for role in ("weight", "offset") if about[role]}
+    if about["weight_kind"]:
+        lines["weight"] += f" ({about['weight_kind']})"
     if about["absorbed"]:
         lines["absorbed"] = _listed(about["absorbed"])
     if "rule" in about:
@@ -117,7 +119,7 @@ def coefficients(
     count = len(named) + passed_over.total() - passed_over["absorbed"] - passed_over["word"]
     if most is not None and count > most:
         lines.append(f"These are the {most} largest effects of {count:,}. For the rest, give --all.")
-        named = heapq.nlargest(most, named, key=lambda feature: ("intervals" in feature, abs(feature["effect"])))
+        named = heapq.nlargest(most, named, key=lambda feature: (_has_classical_error(feature), abs(feature["effect"])))
     errors = any("intervals" in feature for feature in (intercept, *named))
     tables = []
     for k, label in enumerate(classes):
@@ -127,6 +129,10 @@ def coefficients(
         rows += [_row(feature, k, bool(ratio)) + _errors(feature, k) * errors for feature in shown]
         tables += ["", *aligned(rows)]
     return [*tables, *[""] * bool(lines), *lines]
+
+
+def _has_classical_error(feature: dict[str, Any]) -> bool:
+    return "intervals" in feature and "posterior" not in feature
 
 
 def _telling(words: list[dict[str, Any]], k: int, outputs: int) -> list[dict[str, Any]]:
@@ -156,7 +162,8 @@ def _errors(feature: dict[str, Any], k: int) -> list[str]:
         return [""] * 4
     if interval := feature["intervals"][k]:
         ends = (f"{end:.6g}" for end in interval)
-        return [f"{feature['standard_errors'][k]:.4g}", *ends, f"{feature['p_values'][k]:.2g}"]
+        p = "posterior" if "posterior" in feature else f"{feature['p_values'][k]:.2g}"
+        return [f"{feature['standard_errors'][k]:.4g}", *ends, p]
     if feature["kind"] == "intercept" and not any(feature["intervals"]):
         return ["not fitted", "", "", ""]
     return ["reference" if "level" in feature or any(feature["intervals"]) else "aliased", "", "", ""]
@@ -168,6 +175,8 @@ def _references(features: list[dict[str, Any]]) -> Iterable[str]:
         yield f"Levels are measured against {_listed(references)}."
     elif any(feature["kind"] == "level" for feature in features):
         yield "Only the differences between the levels of a column have a meaning."
+    if any("posterior" in feature for feature in features):
+        yield "A posterior interval is that of a shrunk coefficient, and holds under its prior. It is no test."
     if aliased := [feature["name"] for feature in fixed if "level" not in feature]:
         yield f"Aliased (constant, or told by other columns), so the data does not decide them: {_listed(aliased)}."
 

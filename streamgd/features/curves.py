@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamgd.arrays import Array
 from streamgd.features.terms.axes import PERIODS, Axis, CommonLevels, Cycle, Knots
 from streamgd.features.terms.knots import drift, knots_ahead, knots_of
+from streamgd.features.terms.numbers import Clipped
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import Table
 from streamgd.schema import Column
@@ -40,18 +41,35 @@ class Planner:
     _axes: dict[tuple[Side, int], Axis] = field(default_factory=dict)
     _distinct: dict[Side, int] = field(default_factory=dict)
 
-    def curves(self, column: Column, knots: int) -> list[Smooth]:
-        """A number's curve. For a time, also its cycles, and how the day differs through the week."""
+    def curves(self, column: Column, knots: int, may_go_on: bool) -> list[Smooth]:
+        """A number's curve. For a time, also its cycles, and how the day differs through the week.
+
+        With `may_go_on`, the number's own slope is the curve's chord.
+        """
         cycles = self.sides(column)[1:]
         terms = [self._term([side], [2 * MOST_KNOTS]) for side in cycles]
         if len(values := self._values(column)):
-            axis = Knots(self._knots(values, knots, ahead=3 * knots).tolist())
+            axis = Knots(self._knots(values, knots, ahead=3 * knots).tolist(), chord=may_go_on)
             if axis.size > 2:
                 axis.count(axis.positions(self.table, column))
                 terms.insert(0, Smooth(f"{column.name} (curve)", [column], [axis]))
         if {"day", "week"} <= {side.period for side in cycles}:
             terms.append(self._term(cycles[:2], [24, 7]))
         return terms
+
+    def clipped(self, curve: Smooth) -> Clipped | None:
+        """Return the term that takes the place of a number's own, if this is its curve.
+
+        Unless that slope is the curve's chord, it ends where the tails begin. It would decide all of a long one.
+        """
+        [column, *_], [axis, *others] = curve.columns, curve.axes
+        if others or column.kind != "number" or not isinstance(axis, Knots):
+            return None
+        low, high = axis.knots[0], axis.knots[-1]
+        first, last = np.quantile(self._values(column), [0.05, 0.95]).tolist()
+        if not axis.chord and first < last and not (self.only_start and drift(self._values(column))):
+            low, high = max(low, 2 * first - last), min(high, 2 * last - first)
+        return Clipped(column.name, [column], low, high)
 
     def sides(self, column: Column) -> list[Side]:
         """None for a column that does not vary."""

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.accumulator import Renumbering
-from streamgd.arrays import Array, from_strings, require, within
+from streamgd.arrays import Array, from_strings, require, validity, within
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
 from streamgd.buffers import pooled
 from streamgd.columns import MISSING, Floats
@@ -23,8 +23,9 @@ from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
+from streamgd.features.terms.axes import Knots
 from streamgd.features.terms.keys import Keys
-from streamgd.features.terms.numbers import Absent
+from streamgd.features.terms.numbers import Absent, Clipped, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
 from streamgd.features.usable import Demands, usable
@@ -104,6 +105,26 @@ class Encoder:
         """New dense features come last, and new factors after the others that have no multiplier."""
         self.terms = [*self.terms, *terms]
         self.__post_init__()
+
+    def substitute(self, terms: list[Term]) -> None:
+        """Put dense terms in the place of those that have their names, and as many features."""
+        by_name = {term.name: term for term in terms}
+        self.terms = [by_name.get(term.name, term) if isinstance(term, DenseTerm) else term for term in self.terms]
+        self.__post_init__()
+
+    def let_go_on(self, names: Collection[str]) -> None:
+        """Let the slopes of these numbers go on beyond their curves."""
+        self.substitute([Numbers(t.name, t.columns) for t in self.dense if isinstance(t, Clipped) and t.name in names])
+
+    def beyond_curves(self, rows: pa.RecordBatch) -> Array:
+        """Return whether each row has a number beyond the range of its curve."""
+        table, beyond = Table(rows), np.zeros(rows.num_rows, bool)
+        for term in self.smooths:
+            [column, *_], [axis, *others] = term.columns, term.axes
+            if not others and column.kind == "number" and isinstance(axis, Knots):
+                [values] = table.numbers(column)
+                beyond |= (values < axis.knots[0]) | (values > axis.knots[-1])
+        return beyond
 
     def set_budget(self, classes: int = 0, sure: bool = False) -> None:
         """Size the vocabulary for the sparse terms. Unless `sure`, there may be more than so many classes."""
@@ -238,12 +259,20 @@ class Encoder:
         columns, labels = self._roles(table, weight)
         values, odd = as_rows(self._floats(columns, table))
         weighted = weight is not None or self.weight in table.arrays
-        used, skipped = usable(values, odd, bad, Demands(self.target, weighted, skip, self.name_of))
+        used, skipped = usable(
+            values, odd, bad, Demands(self.target, weighted, skip, self.name_of), self._unplaced(table)
+        )
         incomplete = np.flatnonzero(odd[TARGET : TARGET + len(self.flags)] & MISSING)
         if used is not None:
             values = values.take(np.flatnonzero(used), 0, pooled((int(used.sum()), values.shape[1])), mode="clip")
             incomplete = incomplete[np.isnan(values[:, TARGET + incomplete]).any(axis=0)]
         return self._indexed(table, values, used)._replace(incomplete=incomplete, labels=labels, skipped=skipped)
+
+    def _unplaced(self, table: Table) -> Array | None:
+        """Return whether each row lacks a value in an absorbed column, if any does. Such rows share no effect."""
+        columns = {column for term in self.factors if term.name in self.absorbed for column in term.columns}
+        present = [own for column in columns if (own := validity(table.text(column))) is not None]
+        return ~np.all(present, axis=0) if present else None
 
     def to_score(self, rows: pa.RecordBatch) -> tuple[Batch, Floats]:
         """All the rows, as a batch that lacks its `values`, and those values in the columns where they lie."""

@@ -21,10 +21,13 @@ class Demands(NamedTuple):
     name_of: Callable[[int], str]
 
 
-def usable(values: Array, odd: Array, bad: Array | None, demands: Demands) -> tuple[Array | None, dict[str, int]]:
+def usable(
+    values: Array, odd: Array, bad: Array | None, demands: Demands, unplaced: Array | None
+) -> tuple[Array | None, dict[str, int]]:
     """Those of a batch's rows, or None for all, and how many others there are for each reason.
 
-    `odd` is what `as_rows` says of each column, and `bad` marks the rows that could not be read.
+    `odd` is what `as_rows` says of each column, and `bad` marks the rows that could not be read. `unplaced` marks
+    those that lack an absorbed value.
     """
     none = np.zeros(len(values), bool)
     bad = none if bad is None else bad
@@ -37,9 +40,15 @@ def usable(values: Array, odd: Array, bad: Array | None, demands: Demands) -> tu
             raise RowError(f"{demands.name_of(j)!r} {found}, {why}. Mend it, or give --on-bad-rows skip.", row)
         bad = bad | rows
     weightless = (values[:, WEIGHT] == 0) & ~(bad | aimless) if demands.weighted else none
-    dropped = {"bad": bad, "without a target": aimless, "with weight 0": weightless}
+    unplaced = none if unplaced is None else unplaced & ~(bad | aimless | weightless)
+    dropped = {
+        "bad": bad,
+        "without a target": aimless,
+        "with weight 0": weightless,
+        "without an absorbed value": unplaced,
+    }
     skipped = {reason: count for reason, rows in dropped.items() if (count := int(np.count_nonzero(rows)))}
-    return ~(bad | aimless | weightless) if skipped else None, skipped
+    return ~(bad | aimless | weightless | unplaced) if skipped else None, skipped
 
 
 def _faults(values: Array, odd: Array, demands: Demands) -> list[tuple[int, Array, str]]:

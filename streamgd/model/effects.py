@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS
 from streamgd.features.terms.term import Feature
 
 _KINDS = {"level": "levels", "slope of a level": "slopes", "number": "line", "time": "line", "missing": "line"}
@@ -28,6 +27,8 @@ class Effect:
 
     name: str
     features: list[Feature] = field(default_factory=list)
+    shrunk_to: float | None = None
+    """The degrees of freedom that shrinking has left its levels."""
 
     @property
     def smooth(self) -> Feature | None:
@@ -55,7 +56,10 @@ class Effect:
         if not (smooth and slopes) and (places is None or covariance is None):
             return Values(weights - weights @ shares[:, None], shares, None)
         design = np.eye(len(shares))
-        design = np.column_stack([design, smooth["axes"][0]["knots"]]) if smooth and slopes else design
+        if smooth and slopes:
+            design = np.column_stack(
+                [design, np.clip(smooth["axes"][0]["knots"], slopes[0].get("low"), slopes[0].get("high", np.inf))]
+            )
         design -= shares @ design
         if places is None or covariance is None:
             return Values(weights @ design.T, shares, None)
@@ -74,12 +78,11 @@ class Effect:
 
     @property
     def degrees_of_freedom(self) -> float | None:
-        """Unknown for many levels, which are shrunk, and after SGD."""
+        """Those of a curve are unknown after SGD."""
         if smooth := self.smooth:
             own = smooth["degrees_of_freedom"]
             return None if own is None else float(own + len(self.features) - 1)
-        count = len(self.features) - (self.kind == "levels")
-        return None if count >= MANY_LEVELS else float(count)
+        return float(len(self.features) - (self.kind == "levels")) if self.shrunk_to is None else self.shrunk_to
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -97,4 +100,6 @@ def effects(features: list[Feature]) -> list[Effect]:
         if "effect" in feature or "axes" in feature:
             name = feature.get("column") or feature["name"]
             found.setdefault(name, Effect(name)).features.append(feature)
+        elif feature["kind"] == "unseen level" and feature["column"] in found:
+            found[feature["column"]].shrunk_to = feature["degrees_of_freedom"]
     return sorted(found.values(), key=lambda effect: -effect.importance)

@@ -30,7 +30,13 @@ def errors_kind(fit: _Fitting) -> str | None:
     if settings.errors or recipe.chooses_steps(settings):
         return None
     counts = loss.link is LOG and not loss.dispersed
-    return "robust" if fit.encoder.weight or counts or loss.robust else "classical"
+    weighted = fit.encoder.weight and settings.weight_kind != "counts"
+    return "robust" if weighted or counts or loss.robust else "classical"
+
+
+def counts_rows(settings: Settings) -> bool:
+    """Whether standard errors take a weight for so many identical rows. Only the user can know that it is."""
+    return settings.weight_kind == "counts" if settings.weight_kind else settings.errors == "classical"
 
 
 def needs_pass(fit: _Fitting) -> bool:

@@ -21,9 +21,9 @@ from streamgd.errors import ModelFileError, StreamgdError
 from streamgd.files import replacing
 from streamgd.threads import allowed_cores
 
-MAGIC, VERSION = b"streamgd", 2
+MAGIC, VERSION = b"streamgd", 3
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")
-_DTYPES = ("uint8", "uint16", "uint32", "int32", "int64", "float64")
+_DTYPES = ("bool", "uint8", "uint16", "uint32", "int32", "int64", "float64")
 _ZSTD = pa.Codec("zstd", 1)
 _WORTH_PACKING, _WORTH_THREADS = 2048, 1 << 20  # bytes
 _PROBE, _FRAME = 512, 1 << 18  # values

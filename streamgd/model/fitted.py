@@ -1,7 +1,7 @@
 """The fitted model: terms, coefficients and results. It scores and reports, and knows nothing of training."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from streamgd.arrays import Array, require
 from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
+from streamgd.codec import decode, encode
 from streamgd.engine.place import Counts
 from streamgd.features.encoder import Encoder
 from streamgd.history import History
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.notes import Note
 from streamgd.objective.loss import Loss
-from streamgd.objective.losses import restored_loss
 from streamgd.settings import Settings
 from streamgd.solvers.solver import Outcome
 from streamgd.solvers.statistics import Statistics
@@ -37,6 +37,8 @@ class Results(Counts):
     holdout_loss: float | None = None
     constant: float | None = None
     """The best intercept alone, where that is not the target's mean."""
+    weight_kind: str | None = None
+    """What the prior has taken the weights for, if the rows had any."""
     ignored: dict[str, int] = field(default_factory=dict)
     """How many events had each key that the model has no use for."""
     history: History = field(default_factory=History)
@@ -91,7 +93,7 @@ def outcome_state(outcome: Outcome) -> dict[str, Any]:
     weights, statistics = outcome.weights, outcome.statistics
     return {
         "solver": outcome.solver,
-        "loss": {"name": outcome.loss.name, **asdict(outcome.loss)},
+        "loss": encode(outcome.loss),
         "calibration": outcome.calibration,
         "scaling": weights.scaling,
         "dense": weights.dense,
@@ -110,7 +112,7 @@ def outcome_state(outcome: Outcome) -> dict[str, Any]:
 
 
 def restored_outcome(state: dict[str, Any], layout: Layout) -> Outcome:
-    loss, width = restored_loss(state["loss"]), layout.width
+    loss, width = decode(Loss, state["loss"]), layout.width
     shapes = {
         "scaling": (3, width),
         "dense": (loss.outputs, width),

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.model.error_kinds import current_record
+from streamgd.codec import decode
+from streamgd.model.error_kinds import counts_rows, current_record
 from streamgd.model.fitted import Fitted
 from streamgd.notes import note, worded
 from streamgd.objective.links import IDENTITY
@@ -24,7 +25,8 @@ class Inference:
         self.totals = Totals(*record["totals"]) if "totals" in record else None
         self.uncertainty: Uncertainty | None = None
         if "uncertainty" in record:
-            self.uncertainty = Uncertainty.restore(record["uncertainty"], self.layout, fit.loss.outputs)
+            self.uncertainty = decode(Uncertainty, record["uncertainty"])
+            self.uncertainty.check(self.layout, fit.loss.outputs)
         elif not self.reason:
             self._ask_solver()
         if self.uncertainty:
@@ -35,6 +37,7 @@ class Inference:
                 zip(estimates.shown.tolist(), np.searchsorted(estimates.features, estimates.shown), strict=True)
             )
             """Among those features, for each coefficient whose error is shown."""
+            self._shrunk = set(estimates.shrunk.tolist())
             self._errors = np.sqrt(np.maximum(np.diag(self.covariance), 0)).reshape(-1, outputs)
 
     def _unrecorded(self) -> str | None:
@@ -49,10 +52,9 @@ class Inference:
         if isinstance(found, str):
             self.reason = found
             return
-        self.totals = self.totals or found.totals
-        assert self.totals
+        self.totals = self.totals or Totals(*found.totals)
         if self.fit.results.errors or self.fit.loss.likelihood:
-            counts = self.fit.settings.errors == "classical"
+            counts = counts_rows(self.fit.settings)
             self.uncertainty = Uncertainty.of(self.fit.loss, found, self.totals, None, counts)
         self.reason = None if self.uncertainty else "too few rows" if self.fit.loss.likelihood else "not asked"
 
@@ -68,7 +70,7 @@ class Inference:
         return float(special.stdtrit(min(self.uncertainty.degrees, 1e15), (1 + level) / 2))
 
     def about(self, place: int, coefficients: list[float], outputs: list[int], scale: float) -> dict[str, Any]:
-        """A feature's entries in `show --json`. Where it is aliased they are null, and where it is shrunk absent."""
+        """Return a feature's entries in `show --json`. They are null where it is aliased, and a posterior has no p."""
         if not (self.uncertainty and place in self.positions):
             return {}
         from scipy import special
@@ -82,7 +84,10 @@ class Inference:
             "p_values": 2 * special.stdtr(min(self.uncertainty.degrees, 1e15), -distances),
         }
         known = np.isfinite(errors)
-        return {key: [v if k else None for v, k in zip(a.tolist(), known, strict=True)] for key, a in entries.items()}
+        about: dict[str, Any] = {
+            key: [v if k else None for v, k in zip(a.tolist(), known, strict=True)] for key, a in entries.items()
+        }
+        return about | {"p_values": [None] * len(known), "posterior": True} if place in self._shrunk else about
 
     def summary(self) -> dict[str, Any]:
         """Entries of `show --json`. What is not known is null."""

@@ -35,7 +35,9 @@ class Intervals(NamedTuple):
         if fit.loss.outputs > 1:
             raise UsageError("There are no intervals for the probabilities of more than two classes.")
         if not found.complete:
-            raise UsageError("Intervals need an error for every coefficient, and shrunk or absorbed ones have none.")
+            raise UsageError(
+                "Intervals need an error for every coefficient, and the levels of a wide or absorbed model have none."
+            )
         even = fit.loss.quadratic and inference.kind == "classical" and not fit.encoder.weight
         return cls(
             loss=fit.loss,

@@ -26,7 +26,7 @@ from streamgd.settings import Settings
 from streamgd.threads import ahead, allowed_cores
 
 Oddities = Counter[str]
-"""How many rows were `bad`, and how many had an `unseen` level."""
+"""How many rows were `bad`, had an `unseen` level, or had a number `beyond` its curve."""
 _FORMULA = r"(?s)^(\s*[=@+-]|[\t\r])."  # how text starts that a spreadsheet would run
 _SIGNED_NUMBER = r"^ *[+-][.,]?\d[\d., ]*([eE][+-]?\d+)?%? *$"
 
@@ -70,7 +70,7 @@ def _part(
 
 def _tables(fitted: Fitted, parts: Iterable[Scored], oddities: Oddities) -> Iterator[pa.Table]:
     for part in parts:
-        oddities.update(bad=0 if part.used is None else int((~part.used).sum()), unseen=part.unseen)
+        oddities.update(bad=0 if part.used is None else int((~part.used).sum()), unseen=part.unseen, beyond=part.beyond)
         kept = dict(zip(part.kept.schema.names, part.kept.columns, strict=True)) if part.kept is not None else {}
         own = predictions(fitted, part)
         if clash := kept.keys() & own.keys():

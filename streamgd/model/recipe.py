@@ -188,9 +188,10 @@ def for_events(settings: Settings) -> Settings:
 
 def request(settings: Settings, loss: Loss) -> Request:
     l1, l2 = (UNCHOSEN if name in settings.tuned else getattr(settings, name) for name in ("l1", "l2"))
+    inference = settings.asks_for_errors or bool(settings.absorb)
     return Request(
         solver=settings.solver,
-        objective=Objective(loss, l1, l2, settings.intercept, settings.standardize),
+        objective=Objective(loss, l1, l2, settings.intercept, settings.standardize, settings.weight_kind, inference),
         limits=Limits(settings.epochs, settings.max_steps, settings.tol, settings.stop_loss),
         method=method(settings),
         steps=needs_sgd(settings),
@@ -200,6 +201,7 @@ def request(settings: Settings, loss: Loss) -> Request:
         rate=settings.learning_rate,
         initial=settings.initial_theta,
         tuned=settings.tuned,
+        seed=settings.seed,
         allows_newton=not _against_newton(settings),
         asks_newton=_asks_newton(settings),
         finds_memory=settings.memory == AUTO,

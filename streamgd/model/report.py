@@ -74,9 +74,10 @@ class Report:
             unseen = self.weights.unseen[c] if c < len(encoder.factors) else np.zeros(self.fit.loss.outputs)
             yield from self._named(term, indices, levels, unseen, most)
             if c < len(encoder.factors):
-                about = encoder.factors[c].unseen() | {
+                about: Feature = encoder.factors[c].unseen() | {
                     "hashed": vocabulary.overflows(term.name),
                     "caseless": term.caseless,
+                    "degrees_of_freedom": self._degrees_of_freedom(len(encoder.smooths) + c),
                 }
                 yield self._weighted(about, unseen, None, about["scale"])
         if most is None and (hashed := vocabulary.hashed):
@@ -104,7 +105,7 @@ class Report:
 
     def _smooth(self) -> Iterator[Feature]:
         """One entry for each grid. Its weights and shares have the grid's shape."""
-        freedoms, moments = self.fit.outcome.freedoms.tolist(), self.statistics.moments
+        moments = self.statistics.moments
         shares = {f["name"]: share for f, share in zip(self.encoder.features, moments[TOTAL, 1:], strict=True)}
         for n, (term, start) in enumerate(zip(self.encoder.smooths, self.encoder.starts, strict=True)):
             own = slice(start, start + term.size)
@@ -113,10 +114,15 @@ class Report:
                 "weights": self.weights.sparse[own, self.outputs].T.reshape(-1, *term.shape).tolist(),
                 "shares": (counts / (counts.sum() or 1)).reshape(term.shape).tolist(),
                 "share": float(shares.get(feature["column"], moments[TOTAL, 0]) / (moments[TOTAL, 0] or 1)),
-                "degrees_of_freedom": freedoms[n] if n < len(freedoms) else None,
+                "degrees_of_freedom": self._degrees_of_freedom(n),
             }
             self.grids[self.layout.width + start] = feature
             yield feature
+
+    def _degrees_of_freedom(self, term: int) -> float | None:
+        """Return those of a shrunk term, counting the curves first and then the factors."""
+        freedoms = self.fit.outcome.freedoms
+        return float(freedoms[term]) if term < len(freedoms) and np.isfinite(freedoms[term]) else None
 
     def _named(
         self, term: NamedTerm, indices: Array, levels: pa.Array, unseen: Array, most: int | None
@@ -147,7 +153,10 @@ class Report:
         """Which have errors, one of the largest effects, or one of an output's greatest or least weights."""
         if len(places := np.flatnonzero(among)) <= most:
             return among
-        with_errors = list(self.inference.positions) if self.inference and self.inference.uncertainty else []
+        uncertainty = self.inference and self.inference.uncertainty
+        with_errors: Any = (
+            np.setdiff1d(uncertainty.estimates.shown, uncertainty.estimates.shrunk) if uncertainty else []
+        )
         notable = among & np.isin(self.layout.width + indices, with_errors)
         weights = self.weights.sparse[indices[places]].T
         for scores in chain([-np.abs(effects[places])], weights, map(np.negative, weights)):
@@ -230,6 +239,7 @@ class Report:
             for feature in filter(is_reference, features):
                 references.setdefault(feature["column"], []).append(feature["level"])
             result["reference_levels"] = references
+            result["posterior"] = [feature["name"] for feature in features if "posterior" in feature]
         if self.layout.grids:
             result["terms"] = [effect.summary() for effect in effects(features)]
         return result | {"features": [intercept, *features], "history": self.fit.results.history}
@@ -246,7 +256,7 @@ class Report:
                     zip(("lower", "upper"), interval or (None, None), strict=True)
                 )
                 row = {"name": feature["name"]} | ({} if label is None else {"class": label})
-                row |= values | {"standard_error": error, "p_value": p}
+                row |= values | {"standard_error": error, "p_value": p, "posterior": "posterior" in feature}
                 if self.ratio:
                     names = (self.ratio.replace(" ", "_") + end for end in ("", "_lower", "_upper"))
                     row |= {
@@ -314,6 +324,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
         "curves": list(dict.fromkeys(t.columns[0].name for t in encoder.smooths if len(t.columns) == 1)),
         "weight": encoder.weight,
+        "weight_kind": results.weight_kind,
         "offset": encoder.offset,
         "cluster_by": encoder.group and encoder.group.name,
         "absorbed": encoder.absorbed,

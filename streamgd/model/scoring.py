@@ -40,6 +40,8 @@ class Scored(NamedTuple):
     """How many rows have a level that the model has not met."""
     variances: Array
     """Of the margins, if there are to be intervals."""
+    beyond: int
+    """How many have a number beyond the range of its curve."""
     kept: pa.RecordBatch | None = None
 
 
@@ -90,7 +92,9 @@ def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Ar
     if fitted.intervals:
         with np.errstate(all="ignore"):
             variances = np.where(faulty, np.nan, fitted.intervals.variances(batch._replace(values=as_rows(values)[0])))
-    return Scored(margins, used, with_unseen_levels(batch.levels if used is None else batch.levels[used]), variances)
+    unseen = with_unseen_levels(batch.levels if used is None else batch.levels[used])
+    beyond = int(np.count_nonzero(encoder.beyond_curves(table) & ~faulty)) if encoder.smooths else 0
+    return Scored(margins, used, unseen, variances, beyond)
 
 
 def scored(
@@ -140,7 +144,8 @@ def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
     target = fitted.encoder.target
     with ExitStack() as stack:
         source = stack.enter_context(opened(fitted, data, given))
-        encoder = _for_source(fitted.encoder, source, fitted.settings)
+        encoder = copy.copy(_for_source(fitted.encoder, source, fitted.settings))
+        encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
         reading, place = Reading(source, encoder, given), Place(first_read=False)
         constant = fitted.baseline(lambda: encoded(encoder, reading.sample(), admit=False))
         positive = target.positive_position() if len(target.labels) == 2 else None

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.batch import TARGET, Batch
-from streamgd.objective.links import IDENTITY, Link
+from streamgd.objective.links import IDENTITY, MULTINOMIAL, Link
 
 Derivatives = tuple[float, float, float, float]
 """A row's loss, its gradient and curvature by the margin, and its reach: how far the margin is from the row's
@@ -41,6 +41,9 @@ class Loss:
     """Huber's threshold, the quantile, Tweedie's power, or which of two labels is positive."""
     outputs: int = 1
 
+    def __post_init__(self) -> None:
+        require(self.outputs > 1 if self.link is MULTINOMIAL else self.outputs == 1)
+
     @staticmethod
     def row(margin: float, y: float, parameter: float) -> Derivatives:
         """Compiled into kernels. For a classifier, `y` is the label's position."""
@@ -63,6 +66,11 @@ class Loss:
     @property
     def labels(self) -> int:
         return max(2, self.outputs) * self.classifies
+
+    @property
+    def free_outputs(self) -> int:
+        """How many margins the data decides. Adding one number to those of all classes changes nothing."""
+        return max(1, self.outputs - 1)
 
     def least_target(self) -> tuple[float | None, str]:
         """The smallest target that it can take, and the same in words."""

@@ -5,12 +5,13 @@ Penalties and first-order steps are in standard coordinates, which are known onl
 Coefficients have a row for each weight (intercept, numbers, indexed features) and a column for each output.
 """
 
+import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require, within
+from streamgd.arrays import Array, Integers, require, within
 from streamgd.batch import TARGET, Batch, Layout
 from streamgd.buffers import aligned, grown
 from streamgd.jit import helper
@@ -40,7 +41,7 @@ class Basis:
 
     intercept: bool
     origin: Array
-    dependent: Array
+    dependent: Integers
     mixes: Array
     """For each dependent column, the multiples of earlier columns that are added to it."""
 
@@ -48,15 +49,10 @@ class Basis:
     def shifted(cls, origin: Array, intercept: bool) -> Self:
         return cls(intercept, origin * intercept, np.zeros(0, np.int64), np.zeros((0, len(origin))))
 
-    def state(self) -> dict[str, Any]:
-        return {"origin": self.origin, "dependent": self.dependent, "mixes": self.mixes}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any], intercept: bool, width: int) -> Self:
-        origin, dependent, mixes = state["origin"], state["dependent"], state["mixes"]
-        require(origin.shape == (width,), dependent.ndim == 1, within(dependent, 0, width))
-        require(mixes.shape == (len(dependent), width))
-        return cls(intercept, np.array(origin, float), np.array(dependent, np.int64), np.array(mixes, float))
+    def check(self, width: int) -> None:
+        """Raise ValueError unless a restored basis is one of so many dense columns."""
+        require(self.origin.shape == (width,), self.dependent.ndim == 1, within(self.dependent, 0, width))
+        require(self.mixes.shape == (len(self.dependent), width))
 
     def decorrelated(self, sample: Batch) -> Self:
         width = len(self.origin)
@@ -137,6 +133,13 @@ class Frame:
         self.shift, self.refill = (scaling[[CENTER, FILL]] - basis.origin)[:, :, None]
         self.inverse = np.where(scaling[INVERSE] > 0, scaling[INVERSE], 1.0)[:, None]
         self.shift[0], self.inverse[0] = 0, 1
+
+    def among(self, features: Array) -> "Frame":
+        """Return the map for coefficients that have only these features, which rise and include the dense ones."""
+        narrow, flags = copy.copy(self), self.width + self.flags
+        narrow.flags = np.where((self.flags >= 0) & np.isin(flags, features), features.searchsorted(flags), -1)
+        narrow.flags -= self.width
+        return narrow
 
     def _flags(self, coefficients: Array) -> tuple[Array, Array]:
         columns = np.flatnonzero((self.flags >= 0) & (self.width + self.flags < len(coefficients)))

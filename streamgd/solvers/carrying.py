@@ -2,12 +2,12 @@
 
 from streamgd.batch import Batch, Layout
 from streamgd.errors import UsageError
+from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Online, Request, Solver, State
 from streamgd.solvers.tuning.solver import Tuning
-from streamgd.solvers.tuning.tuned import Tuned
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
@@ -18,11 +18,16 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
     request = request.keeping(earlier.objective)
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
-    if isinstance(earlier, Recursive) and earlier.is_exact and not request.steps:
-        earlier = earlier.as_passes(layout, matrix=True)
-    elif isinstance(earlier, Recursive):
+    if request.steps:
+        kind: type[Solver] = Epochs
+    elif request.solver != "auto":
+        kind = SOLVERS[request.solver].kind
+    else:
+        kind = (
+            Passes if isinstance(earlier, Passes) or (isinstance(earlier, Recursive) and earlier.is_exact) else Epochs
+        )
+    if kind is Epochs and isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
-    kind = Epochs if request.steps else type(earlier) if request.solver == "auto" else SOLVERS[request.solver].kind
     return kind.taking_over(earlier, request, layout, rereads)
 
 
@@ -54,10 +59,5 @@ def _check_can_learn_on(layout: Layout) -> None:
 
 
 def restore(state: State, layout: Layout) -> Solver:
-    if layout.absorbed:
-        from streamgd.solvers.absorbing import Absorbing
-
-        return Absorbing.restore(state, layout)
-    if "path" in state:
-        return (Tuning if "tuning" in state else Tuned).restore(state, layout)
-    return (Recursive if state["solver"] == Recursive.name else SOLVERS[state["solver"]].kind).restore(state, layout)
+    kinds: dict[str, type[Solver]] = {kind.name: kind for kind in (Passes, Tuning, Epochs, Recursive)}
+    return kinds[state["solver"]].restore(state, layout)

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.batch import Layout
-from streamgd.solvers.repeating import Passes
+from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Request, Sampled, Solver
-from streamgd.solvers.start import FULL_PASS
 
 STEP_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
 
@@ -29,7 +28,9 @@ class Offer(NamedTuple):
 
 SOLVERS = {
     "auto": Offer(Passes, steps=None, exact=True, curvature=True),
-    **{name: Offer(Passes, False, own.options, own.exact, own.keeps_matrix) for name, own in FULL_PASS.items()},
+    "newton": Offer(Passes, options=(), exact=True, curvature=True),
+    "lbfgs": Offer(Passes, options=(), exact=True),
+    "bgd": Offer(Passes, options=("learning_rate",)),
     Epochs.name: Offer(Epochs, steps=True),
 }
 _MOST_FOR_PASSES = 2_200_000  # weights
@@ -40,10 +41,6 @@ _GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 
 def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
     """The solvers that other options call for are imported on demand, since most jobs start sooner without them."""
-    if layout.absorbed:
-        from streamgd.solvers.absorbing import Absorbing
-
-        return Absorbing.start(request, sample, layout)
     if request.tuned:
         from streamgd.solvers.tuning.solver import Tuning
 
@@ -52,7 +49,8 @@ def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
         from streamgd.solvers.recursive.solver import Recursive
 
         return Recursive.start(request, sample, layout)
-    steps = request.steps or (request.solver == "auto" and _too_wide_for_passes(request, sample, layout))
+    free = request.solver == "auto" and not layout.absorbed
+    steps = request.steps or (free and _too_wide_for_passes(request, sample, layout))
     return (Epochs if steps else SOLVERS[request.solver].kind).start(request, sample, layout)
 
 

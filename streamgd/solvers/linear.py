@@ -59,6 +59,13 @@ class Factor:
         solution[self.kept] = scaled * self.scale
         return solution
 
+    def inverse_diagonal(self) -> Array:
+        """Return the diagonal of the inverse, with 0 for aliased weights."""
+        root, diagonal = self.lower.copy(), np.zeros(self.size)
+        _invert(root)
+        diagonal[self.kept] = (root**2).sum(axis=0) * self.scale**2
+        return diagonal
+
 
 def inverse_root(matrix: Array) -> Array:
     """The inverse of a positive definite matrix's Cholesky factor. Its square, W' W, is the matrix's inverse."""

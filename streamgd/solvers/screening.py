@@ -12,8 +12,8 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.pilot import rough_fit
-from streamgd.solvers.quadratic import LOSS, Question
+from streamgd.solvers.batch.pilot import rough_fit
+from streamgd.solvers.sums.quadratic import LOSS, Question
 from streamgd.solvers.weights import FILL, Weights
 
 _OUTLIER = 4.0  # median errors
@@ -60,7 +60,7 @@ def left_by_fit(objective: Objective, rows: Batch, layout: Layout) -> Residuals 
     if stand_in and not loss.classifies:
         reach = _OUTLIER * np.median(np.abs(residuals.gradient))
         residuals.gradient.clip(-reach, reach, out=residuals.gradient)
-    exact = solver.loss is None or solver.loss < _EXACT * solver.first_loss
+    exact = solver.loss is None or solver.loss < _EXACT * solver.progress.first_loss
     return None if exact or not np.isfinite(residuals.noise) else residuals
 
 

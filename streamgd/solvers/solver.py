@@ -15,9 +15,10 @@ from streamgd.jit import Bound
 from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
-from streamgd.solvers.inference.shrinking import Shrinking
+from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import Weights
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
 Spread = Callable[[], float]
-MOST_INFERRED = 2000
-"""So many features, beside absorbed or shrunk levels, can have standard errors."""
 NEWTON_RULE = "newton"
 """The rule that is a solver of its own."""
 
@@ -54,6 +53,7 @@ class Request(NamedTuple):
     finds_memory: bool = False
     tuned: tuple[str, ...] = ()
     """The penalties that cross-validation is to choose."""
+    seed: int = 0
 
     def keeping(self, earlier: Objective) -> "Request":
         """A model's rows cannot be put into folds once they are learned, so it stays with the penalty that it has."""
@@ -148,12 +148,14 @@ class Outcome:
     inferable: bool = False
     """The solver may have standard errors."""
     freedoms: Array = field(default_factory=lambda: np.zeros(0))
-    """The degrees of freedom of each curve, if the solver knows them."""
+    """The degrees of freedom of each curve and then each shrunk factor, as far as the solver knows them, or NaN."""
 
 
 class Solver:
     """A job runs the pass that `next_pass` gives, takes `solved` in this one's place, and calls `end_pass`."""
 
+    name: ClassVar[str]
+    """Its name in a model file."""
     cheap_to_score: ClassVar[bool] = True
     """One more pass, to find its loss, is little beside those that it has taken."""
 
@@ -164,6 +166,11 @@ class Solver:
     @property
     def statistics(self) -> Statistics:
         raise NotImplementedError
+
+    @property
+    def shrinkage(self) -> Shrinkage:
+        """What the data has decided of its prior."""
+        return Shrinkage()
 
     @property
     def step(self) -> int:
@@ -182,6 +189,10 @@ class Solver:
     def taking_over(cls, earlier: "Solver", request: Request, layout: Layout, rereads: bool) -> "Solver":
         """One that adds to what another has learned. With `rereads`, the rows of its unfinished job come again."""
         raise NotImplementedError
+
+    def summary(self, layout: Layout) -> Summary:
+        """Return what it has learned, for another solver to carry on from."""
+        return Summary.of_weights(self.objective, self.outcome(layout).weights, self.statistics.origin, layout)
 
     @classmethod
     def restore(cls, state: State, layout: Layout) -> "Solver":
@@ -248,10 +259,6 @@ class Solver:
 
     def information(self, layout: Layout) -> "Information":
         raise NotImplementedError
-
-    def shrinking(self, layout: Layout) -> Shrinking:
-        """For that pass."""
-        return Shrinking.none(layout.size, [])
 
     def release(self) -> None:
         """The errors have been found, so what only they need can go."""

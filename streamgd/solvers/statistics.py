@@ -1,11 +1,12 @@
 """What one pass tells of the columns: weighted means and spreads, and how often each feature occurs."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.arrays import Array, Integers, require
 from streamgd.batch import TARGET, WEIGHT, Batch, Sparse
 from streamgd.buffers import aligned, grown
 from streamgd.jit import filled, helper, kernel, spans, within
@@ -17,6 +18,7 @@ RARE = 0.1
 """An indicator that is 1 in a smaller share of the rows is like one of many levels."""
 WIDE = 96
 """Only a table of this many dense columns can have enough rare indicators to be worth finding."""
+_MOST_OUTCOMES = 1 << 14  # feature indices times labels. A wider model is shrunk whatever its levels have had.
 
 
 class Moments(NamedTuple):
@@ -41,10 +43,26 @@ class Statistics:
     """In a wide table, the weight of the rows in which each dense column has its origin."""
     excess: Array = field(default_factory=lambda: np.zeros(0))
     """What offsets add to `counts`, if each is the log of an exposure."""
+    divisor: int = 0
+    """The greatest common divisor of the weights, 0 before the first, or -1 if one is no whole number."""
+    outcomes: Integers | None = None
+    """Whether each level has had each label, or for a number a target above 0. None if that is not being followed."""
 
     @classmethod
     def empty(cls, origin: Array) -> Self:
         return cls(origin, np.zeros((3, len(origin))))
+
+    def blank(self) -> Self:
+        """Return statistics of the same kind that have seen no row."""
+        blank = self.empty(self.origin)
+        blank.outcomes = None if self.outcomes is None else np.zeros((0, 0), bool)
+        return blank
+
+    def check(self, width: int) -> None:
+        """Raise ValueError unless restored statistics are those of so many dense columns."""
+        require(self.origin.shape == (width,), self.moments.shape == (3, width))
+        require(*(own.ndim == 1 for own in (self.counts, self.classes, self.usual, self.excess)))
+        require(self.outcomes is None or (self.outcomes.ndim == 2 and self.outcomes.dtype == bool))
 
     @classmethod
     def about(cls, sample: Batch) -> Self:
@@ -62,10 +80,19 @@ class Statistics:
     def weight(self) -> float:
         return float(self.moments[TOTAL, 0])
 
+    def counts_rows(self, weight_kind: str | None) -> bool:
+        """Whether a weight stands for so many identical rows. Whole numbers with no common divisor are taken to."""
+        return weight_kind == "counts" if weight_kind else self.divisor in (0, 1)
+
+    def observations(self, weight_kind: str | None) -> float:
+        """Return n: the total weight if weights count rows, and otherwise the number of rows."""
+        return self.weight if self.counts_rows(weight_kind) else float(self.rows)
+
     @property
-    def evidence(self) -> float:
-        """The rows, where one with a weight of 2 counts as if it came twice."""
-        return max(self.rows, self.weight)
+    def has_binary_target(self) -> bool:
+        """Whether a target from 0 to 1 has had no value between them."""
+        mean = self.means[0]
+        return bool(np.isclose(self.target_spread**2, mean * (1 - mean), rtol=1e-9, atol=0))
 
     @property
     def exposures(self) -> Array:
@@ -116,6 +143,10 @@ class Statistics:
         self.moments += moments
         self.rows += measured.rows
         self._add_usual(measured.usual)
+        if self.divisor >= 0 and batch.rows:
+            self._add_divisor(_common_divisor(weight))
+        if (outcomes := self._outcomes(size, labels)) is not None and batch.levels.size:
+            _mark_outcomes(batch.values, batch.levels, labels > 0, outcomes.view(np.uint8))
 
     def add(self, other: "Statistics", indices: Array, size: int, labels: Array) -> None:
         """Add the statistics of other rows, whose indices and labels are those at these places here."""
@@ -128,6 +159,24 @@ class Statistics:
         self.moments += other.moments
         self.rows += other.rows
         self._add_usual(other.usual)
+        self._add_divisor(other.divisor)
+        if other.outcomes is None:
+            self.outcomes = None
+        elif (outcomes := self._outcomes(size, len(self.classes))) is not None:
+            levels, columns = np.nonzero(other.outcomes)
+            outcomes[indices[levels], labels[columns] if len(labels) else columns] = True
+
+    def _add_divisor(self, divisor: int) -> None:
+        self.divisor = -1 if min(self.divisor, divisor) < 0 else math.gcd(self.divisor, divisor)
+
+    def _outcomes(self, size: int, labels: int) -> Array | None:
+        """Make room in `outcomes` for so many feature indices and labels, and return it."""
+        shape = (size, max(1, labels))
+        if self.outcomes is None or math.prod(shape) > _MOST_OUTCOMES:
+            self.outcomes = None
+        elif self.outcomes.shape != shape:
+            self.outcomes = np.pad(self.outcomes, [(0, more) for more in np.subtract(shape, self.outcomes.shape)])
+        return self.outcomes
 
     def _add_usual(self, usual: Array) -> None:
         self.usual = usual + (self.usual if len(self.usual) == len(usual) else 0)
@@ -137,6 +186,14 @@ class Statistics:
         self.origin = np.insert(self.origin, places, origin)
         self.moments = np.insert(self.moments, places, 0, axis=1)
         self.usual = np.insert(self.usual, places, 0) if len(self.usual) else self.usual
+
+
+def _common_divisor(weights: Array) -> int:
+    if (weights == 1).all():
+        return 1
+    if (weights != np.floor(weights)).any() or weights.max() > 2**53:
+        return -1
+    return 1 if (weights == 1).any() else int(np.gcd.reduce(weights.astype(np.int64)))
 
 
 @helper
@@ -200,6 +257,18 @@ def _count_entries(weight: Array, sparse: Sparse, counts: Array) -> None:
         for entry in range(sparse.starts[i], sparse.starts[i + 1]):
             if sparse.indices[entry] >= 0:
                 counts[sparse.indices[entry]] += weight[i]
+
+
+@kernel
+def _mark_outcomes(values: Array, levels: Array, classifies: bool, outcomes: Array) -> None:
+    """A proportion, which lies between the positions of two labels, marks both."""
+    for i in range(len(levels)):
+        target = values[i, TARGET]
+        if values[i, WEIGHT] > 0 and (classifies or target > 0):
+            lower, upper = (int(target), int(np.ceil(target))) if classifies else (0, 0)
+            for c in range(levels.shape[1]):
+                if levels[i, c] >= 0:
+                    outcomes[levels[i, c], lower] = outcomes[levels[i, c], upper] = 1
 
 
 @kernel

@@ -2,13 +2,18 @@
 
 from itertools import product
 
+import numpy as np
+
 from streamgd.batch import Batch
 from streamgd.engine.reading import Reading
 from streamgd.features.curves import MOST_KNOTS, Planner
+from streamgd.features.encoder import Encoder
 from streamgd.features.sampling import looks_ordered
 from streamgd.features.terms.term import Evidence, Table
 from streamgd.model import recipe
-from streamgd.solvers.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
+from streamgd.objective.links import IDENTITY
+from streamgd.solvers.batch.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
+from streamgd.solvers.weights import INVERSE, Weights
 from streamgd.training import drawing
 from streamgd.training.crossings import Search
 from streamgd.training.roles import Roles
@@ -16,6 +21,7 @@ from streamgd.training.roles import Roles
 _FEWEST_KNOTS = 5
 _IN_CURVES = 1200  # coefficients
 _IN_NAMED = 1500
+_STRAIGHT = 0.05  # of the spread of a curve's chord
 _SPARE = 200  # for levels that the sample has missed
 
 
@@ -31,7 +37,10 @@ def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
     planner = Planner(Table(table), roles.curved, encoder.vocabulary.caseless, only_start)
     loss = recipe.loss(settings, encoder.target)
     knots = max(_FEWEST_KNOTS, min(MOST_KNOTS, _IN_CURVES // (loss.outputs * max(1, len(roles.curved)))))
-    encoder.add([term for name in roles.curved for term in planner.curves(roles.column(name), knots)])
+    for column in map(roles.column, roles.curved):
+        curves = planner.curves(column, knots, may_go_on=column.kind == "time" or loss.link is IDENTITY)
+        encoder.substitute([term for curve in curves if (term := planner.clipped(curve))])
+        encoder.add([*curves])
     named = [sides for pair in roles.curved_pairs for sides in product(*(planner.sides(roles.column(n)) for n in pair))]
     encoder.add([planner.crossing(first, second, _IN_NAMED // (loss.outputs * len(named))) for first, second in named])
     if roles.find_pairs:
@@ -41,6 +50,22 @@ def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
         columns = [column for column in roles.features if column.kind != "text" or column.name in factors]
         room = _room(reading, recipe.loss(settings, encoder.target).outputs)
         encoder.add(search.crossings(columns, taken, Evidence(settings, sample), room))
+
+
+def let_lines_go_on(encoder: Encoder, weights: Weights) -> None:
+    """Let each curve that has turned out to be a line go on beyond the data, if its slope is its chord."""
+    slopes = {feature["name"]: j for j, feature in enumerate(encoder.features, start=1) if "low" in feature}
+    lines = []
+    for term, start in zip(encoder.smooths, encoder.starts, strict=True):
+        [axis, *others], name = term.feature()["axes"], term.columns[0].name
+        if name in slopes and not others and axis["chord"]:
+            chord = np.outer(axis["knots"], weights.dense[:, slopes[name]] * weights.scaling[INVERSE, slopes[name]])
+            bend, line = (
+                np.cov(own.T, aweights=axis["shares"]) for own in (weights.sparse[start : start + term.size], chord)
+            )
+            if bend <= _STRAIGHT**2 * line:
+                lines.append(name)
+    encoder.let_go_on(lines)
 
 
 def _room(reading: Reading, outputs: int) -> int:

@@ -6,16 +6,19 @@ from typing import Any
 
 from streamgd.accumulator import Accumulator
 from streamgd.batch import Batch
-from streamgd.model.error_kinds import errors_kind, needs_pass
+from streamgd.codec import decode, encode
+from streamgd.model.error_kinds import counts_rows, errors_kind, needs_pass
 from streamgd.model.metrics import best_constant
 from streamgd.objective.links import LOGIT
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.inference import curvature, sources, spread, totals
 from streamgd.solvers.inference.derivatives import bandwidth_for
-from streamgd.solvers.inference.design import Design
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.inference.sums import Together
 from streamgd.solvers.inference.uncertainty import Spread, Uncertainty
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.sums.cells import Cells
+from streamgd.solvers.sums.design import Design
 from streamgd.solvers.weights import Weights
 from streamgd.training.job import Job
 
@@ -38,14 +41,16 @@ def due_pass(job: Job) -> Accumulator:
     }
     gradients = None
     if not (solver.has_information or job.progress.information):
-        asked = _curvature_question(job, weights, sample)._replace(bandwidth=bandwidth)
-        parts["curvature"] = curvature.Curvature(asked)
-        # Beside shrunk levels the gradients need their fits, and so a pass of their own.
-        gradients = None if asked.factors else spread.Asked(loss, weights, asked.design, [], [])
+        parts["curvature"] = curving = _curvature(job, weights, sample, bandwidth)
+        assert curving.question
+        if not curving.cells.factors:  # beside shrunk levels the gradients need their fits, and so a pass of their own
+            gradients = spread.Asked(loss, weights, curving.question.design, [], [])
     elif errors_kind(state) != "classical":
         gradients = _gradient_question(job, weights)
     if gradients and errors_kind(state) != "classical":
-        parts["spread"] = (spread.ClusterSpread if settings.cluster_by else spread.RowSpread)(gradients)
+        parts["spread"] = (spread.ClusterSpread if settings.cluster_by else spread.RowSpread)(
+            gradients._replace(counts=counts_rows(settings) and not settings.cluster_by)
+        )
     return Together(parts)
 
 
@@ -57,14 +62,15 @@ def _constant(job: Job, sample: Batch) -> float:
     return best_constant(loss, sample) if loss.link is LOGIT else float(loss.constant(sample)[0])
 
 
-def _curvature_question(job: Job, weights: Weights, sample: Batch) -> curvature.Asked:
+def _curvature(job: Job, weights: Weights, sample: Batch, bandwidth: float) -> curvature.Curvature:
     solver, layout = job.state.solver, job.layout
-    factors = solver.shrinking(layout).factors
+    factors = solver.shrinkage.large_factors(layout)
     basis = Basis.shifted(solver.statistics.origin, solver.objective.intercept).decorrelated(sample)
-    design = Design.without(basis, layout, factors)
+    design = Design.of(basis, layout.without(factors), layout)
     work = max(1, (len(factors) - 1) * len(design.features))
     most = math.inf if job.state.settings.asks_for_errors else min(_MOST_CELLS, _MOST_WORK / work)
-    return curvature.Asked(job.state.loss, weights, design, factors, most_cells=most)
+    asked = curvature.Asked(job.state.loss, weights, design, bandwidth)
+    return curvature.Curvature(asked, Cells.empty(layout, factors, most), layout)
 
 
 def _gradient_question(job: Job, weights: Weights) -> spread.Asked:
@@ -75,8 +81,11 @@ def _gradient_question(job: Job, weights: Weights) -> spread.Asked:
 
 
 def _information(job: Job) -> Information:
-    stored = job.progress.information
-    return Information.restore(stored, job.layout) if stored else job.state.solver.information(job.layout)
+    if not job.progress.information:
+        return job.state.solver.information(job.layout)
+    found = decode(Information, job.progress.information)
+    found.check(job.layout)
+    return found
 
 
 def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None]:
@@ -86,16 +95,19 @@ def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None
     totalling, curving, spreading = (done.parts.get(name) for name in ("totals", "curvature", "spread"))
     assert isinstance(totalling, totals.Totalling)
     if isinstance(curving, curvature.Curvature):
-        if curving.outgrown:
+        if curving.cells.outgrown:
             return {"reason": "costly"}, None
-        statistics = replace(state.solver.statistics, rows=state.results.rows, counts=curving.question.weights.counts)
-        found = sources.of_pass(curving, state.solver.shrinking(layout), statistics, layout)
+        solver, asked = state.solver, curving.question
+        assert asked
+        statistics = replace(solver.statistics, rows=state.results.rows, counts=asked.weights.counts)
+        prior = Prior.of(solver.objective, statistics, asked.design.basis, layout, solver.shrinkage)
+        found = sources.of_pass(curving, totalling.totals, prior)
     elif needs_pass(state):
         found = _information(job)
     else:  # classical errors wait until they are shown
         return {"totals": totalling.totals}, None
     if not spreading and errors_kind(state) != "classical":
-        return None, found.state()
+        return None, encode(found)
     return _concluded(job, found, totalling.totals, _spread(spreading)), None
 
 
@@ -106,7 +118,7 @@ def _spread(done: Accumulator | None) -> Spread | None:
 
 
 def _concluded(job: Job, found: Information, sums: totals.Totals, gradients: Spread | None) -> Entries:
-    uncertainty = Uncertainty.of(job.state.loss, found, sums, gradients, job.state.settings.errors == "classical")
+    uncertainty = Uncertainty.of(job.state.loss, found, sums, gradients, counts_rows(job.state.settings))
     if uncertainty is None:
         return {"reason": "one cluster" if gradients and gradients.clusters == 1 else "too few rows"}
-    return {"totals": sums, "uncertainty": uncertainty.state(), "references": found.references}
+    return {"totals": sums, "uncertainty": encode(uncertainty), "references": found.references}

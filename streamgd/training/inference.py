@@ -7,7 +7,7 @@ from streamgd.accumulator import Accumulator
 from streamgd.model.error_kinds import errors_kind, needs_pass
 from streamgd.notes import note
 from streamgd.objective.links import LOG
-from streamgd.solvers.solver import MOST_INFERRED
+from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
 from streamgd.training.job import Job
 
 _MOST_SUMS = 1 << 23  # shrunk levels times other features, unless errors were asked for
@@ -31,9 +31,9 @@ def _obstacle(job: Job) -> str | None:
         return None
     if loss.outputs > 1:
         return "too wide"
-    levels = sum(len(layout.groups[factor]) for factor in solver.shrinking(layout).factors)
+    levels = sum(len(layout.groups[factor]) for factor in solver.shrinkage.large_factors(layout))
     count = layout.width + layout.size - levels
-    if count > MOST_INFERRED:
+    if count > MOST_IN_A_MATRIX:
         return "too wide"
     return "costly" if count * levels > _MOST_SUMS and not settings.asks_for_errors else None
 

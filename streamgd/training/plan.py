@@ -10,8 +10,8 @@ from streamgd.objective.links import IDENTITY
 from streamgd.schema import Sample
 from streamgd.settings import Settings
 from streamgd.solvers import choice
+from streamgd.solvers.batch.pilot import huber_threshold
 from streamgd.solvers.bends import glimpse
-from streamgd.solvers.pilot import huber_threshold
 from streamgd.solvers.solver import Sampled
 from streamgd.training.job import Job, Means
 from streamgd.training.progress import Progress

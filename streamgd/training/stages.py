@@ -123,11 +123,20 @@ def _conclude(job: Job) -> None:
     state.settings = state.settings.but(**state.solver.objective.penalties(state.settings.tuned))
     _measure_sample(job)
     results.notes += hint(job)
+    if state.encoder.smooths and not job.means.given.warm_start:
+        from streamgd.training.curves import let_lines_go_on  # other jobs start sooner without it
+
+        let_lines_go_on(state.encoder, state.outcome.weights)
     state.encoder.settle(state.outcome.statistics.means)
     if state.solver.has_learned_every_row:
         state.files = job.progress.files
     else:
         results.rows = min(results.rows, results.rows_seen)
+    if state.encoder.weight and not state.solver.as_online():
+        counts, given = state.solver.statistics.counts_rows(state.settings.weight_kind), state.settings.weight_kind
+        results.weight_kind = "counts" if counts else "relative"
+        if not given and state.solver.statistics.weight != state.solver.statistics.rows:
+            results.notes.append(note("weights count" if counts else "weights relative"))
     if state.settings.holdout and not results.held_out:
         results.notes.append(note("nothing held out"))
     if state.encoder.vocabulary.hashed:

@@ -1,6 +1,5 @@
 """The sections of a model file. docs/model-format.md lists their keys."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from streamgd.arrays import require
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
 from streamgd.model.fitted import Results, outcome_state, restored_outcome
-from streamgd.model.migrations import as_format_1_predicted, from_format_1
+from streamgd.model.migrations import sections_of
 from streamgd.notes import worded
 from streamgd.settings import Settings
 from streamgd.solvers.solver import Solver
@@ -66,7 +65,7 @@ def load(path: Path) -> State:
 
 def restored(stored: file.File) -> State:
     with stored.checking():
-        section: Callable[[str], Any] = from_format_1(stored).get if stored.version == 1 else stored.section
+        section = sections_of(stored)
         encoder, results = Encoder.restore(section("features")), Results.restore(section("results"))
         state = State(Settings.of(**section("options")), encoder, results, section("files"), section("job"))
         require(*map(worded, results.notes))
@@ -90,5 +89,7 @@ def restored(stored: file.File) -> State:
         elif learning := section("learning"):
             state.solver = solver()
             if stored.version == 1 and not state.job:
+                from streamgd.model.migrations.format1 import as_format_1_predicted
+
                 state.outcome = as_format_1_predicted(state.solver.outcome(encoder.layout()), encoder.layout())
     return state

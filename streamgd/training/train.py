@@ -32,7 +32,8 @@ def opened(data: Any, settings: Settings) -> Source:
     return open_source(data, recipe.read_options(settings), [*roles, *settings.features, *crossed], settings.temp_dir)
 
 
-def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
+def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: State | None = None) -> State:
+    """Train a model. `earlier` is the model of a warm start, if that is in memory."""
     occupy_standard_descriptors()
     if not settings.warm_start:
         recipe.check(settings)
@@ -45,7 +46,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
             stack.enter_context(signals.caught())
             stack.enter_context(checkpoints.locked())
         found = checkpoints.found(settings) if checkpoints else None
-        earlier = _earlier(settings, found)
+        earlier = _earlier(settings, found, earlier)
         everything = stack.enter_context(opened(data, _reading(settings, earlier, found)))
         if checkpoints:
             checkpoints.protect(everything, settings)
@@ -79,12 +80,12 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None) -> State:
     return state
 
 
-def _earlier(settings: Settings, found: State | None) -> State | None:
+def _earlier(settings: Settings, found: State | None, given: State | None) -> State | None:
     """The model that a warm start carries on. A checkpoint of that same warm start stands in for it."""
     if not settings.warm_start:
         return None
     same = found and found.job and found.job["options"].get("warm_start") == str(settings.warm_start)
-    return found if same else storage.load(settings.warm_start)
+    return found if same else given or storage.load(settings.warm_start)
 
 
 def _reading(settings: Settings, earlier: State | None, found: State | None) -> Settings:

@@ -29,7 +29,7 @@ _TERMS = ("curves", "interact")
 _FIXED = (*_TERMS, "weight", "offset", "loss", "positive", *PARAMETERS, "intercept", "standardize")
 _ADDED_TO = ("ignore", "categorical", "text", "missing")
 _OF_ERRORS = ("errors", "cluster_by", "absorb", "reference")
-_INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", *_OF_ERRORS)
+_INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", "weight_kind", *_OF_ERRORS)
 
 
 def unlearned(source: Source, settings: Settings, earlier: State | None) -> tuple[Source | None, list[Any], list[Note]]:
@@ -50,7 +50,7 @@ def unlearned(source: Source, settings: Settings, earlier: State | None) -> tupl
 def unchanged(state: State, given: Settings) -> State:
     """The model of a warm start that has no file to learn."""
     merged = inherited(given, state)
-    for name in ("l1", "l2", *_OF_ERRORS):
+    for name in ("l1", "l2", "weight_kind", *_OF_ERRORS):
         if getattr(merged, name) != (own := getattr(state.settings, name)) and not (own and name in merged.tuned):
             raise UsageError(
                 f"{given.warm_start} has learned all these files. For another {flag(name)}, train without --warm-start."

@@ -16,7 +16,7 @@ from samples import FEATURES, houses, streamgd_command
 import streamgd
 from streamgd.engine import cluster, workers
 from streamgd.settings import Settings
-from streamgd.solvers import start
+from streamgd.solvers.batch import start
 from streamgd.training.train import run
 
 pytestmark = pytest.mark.xdist_group("cluster")

@@ -55,8 +55,8 @@ def test_a_curve_bends_and_a_line_stays_a_line_in_one_pass():
 
 def test_the_smoothness_is_the_most_probable_and_the_fit_is_the_posterior_mean():
     frame = wavy(400)
-    model = streamgd.train(frame, "y", curves="x")
-    [curve], variances = model._state.encoder.smooths, model._state.solver.method.variances
+    model = streamgd.train(frame, "y", curves="x", l2=0)
+    [curve], variances = model._state.encoder.smooths, model._state.solver.shrinkage.variances["curve 0"]
     hats = np.column_stack([np.interp(frame["x"], curve.axes[0].knots, unit) for unit in np.eye(curve.size)])
     X, y = np.column_stack([np.ones(400), frame["x"], frame["z"]]), frame["y"].to_numpy()
 
@@ -193,6 +193,8 @@ def test_the_json_is_enough_to_score_elsewhere():
             margins += (first @ weights * others[0]).sum(axis=1) if others else first @ weights
         elif feature["kind"] == "level":
             margins += weights * (rows[feature["column"]] == feature["level"])
+        elif "low" in feature:
+            margins += weights * rows[feature["column"]].clip(feature["low"], feature["high"])
         elif feature["kind"] != "unseen level":
             margins += weights * (rows[feature["column"]] if "column" in feature else 1)
     np.testing.assert_allclose(model.predict(rows), margins, atol=1e-9)
@@ -316,3 +318,30 @@ def test_the_estimators_take_curves_and_learn_on():
         model.partial_fit(X[["a", "b"]].to_numpy()[rows], ring[rows], classes=[False, True])
     assert model.score(X[["a", "b"]].to_numpy(), ring) > 0.9
     assert model.coef_.shape == (1, 2)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "logistic"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curve_stays_sane_in_a_long_tail(loss, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(6, 1.8, 40_000)
+    odds = 0.1 * (x / 400) ** 0.2
+    draws = {
+        "poisson": rng.poisson(odds),
+        "gamma": rng.gamma(1, odds),
+        "logistic": rng.random(len(x)) * (1 + odds) < odds,
+    }
+    model = streamgd.train({"x": x[:20_000], "y": draws[loss][:20_000]}, "y", loss=loss, curves="all")
+    assert np.abs(model.margins({"x": x}).ravel() - np.log(odds)).max() < np.log(4)
+
+
+def test_beyond_the_data_a_curve_is_flat_and_its_rows_are_counted(cli):
+    frame = wavy(2000).assign(y=lambda f: f["y"] + f["x"])
+    frame.to_csv("rows.csv", index=False)
+    far = pd.DataFrame({"x": [frame["x"].max(), 50.0, frame["x"].min(), -1e9, 0.0], "z": 0.0})
+    far.to_csv("far.csv", index=False)
+    model = streamgd.train("rows.csv", "y", curves="all", model="m.sgd")
+    found = model.predict(far)
+    assert found[[1, 3]] == pytest.approx(found[[0, 2]])
+    assert [model.predict_one(row) for row in far.to_dict("records")] == pytest.approx(found)
+    assert "beyond the range of its curve: 2." in cli("predict m.sgd far.csv")[2]

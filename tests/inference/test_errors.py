@@ -174,7 +174,10 @@ def test_a_level_without_events_is_not_certain(loss):
     frame = table()
     frame.loc[:19, ["town", "visits", "sold"]] = "Rye", 0, 0
     found = trained(frame, loss, errors="robust").describe()
-    assert found["p_values"]["town=Rye"] > 0.5 and found["p_values"]["town=Bath"] < 0.05
+    low, high = found["intervals"]["town=Rye"]
+    assert -10 < low < found["coefficients"]["town=Rye"] - 0.5 < high < 0
+    assert "town=Rye" in found["posterior"] and found["p_values"]["town=Rye"] is None
+    assert "separation" in found["notes"][0] and all(name.startswith("town=") for name in found["posterior"])
 
 
 def test_a_stream_is_kept_for_its_errors():
@@ -223,16 +226,16 @@ def test_references_hold_in_crossings():
         streamgd.train(frame, "price", reference="town=Hul")
 
 
-def test_the_reference_has_the_most_exposure_of_the_levels_with_events():
+def test_the_reference_has_the_most_exposure():
     rng = np.random.default_rng(0)
     kind = np.repeat(["many rows", "long", "longest"], [2000, 300, 200])
     years = pd.Series(kind).map({"many rows": 0.1, "long": 2.0, "longest": 9.0})
-    rate = pd.Series(kind).map({"many rows": 3.0, "long": 0.05, "longest": 0.0})
+    rate = pd.Series(kind).map({"many rows": 3.0, "long": 0.05, "longest": 0.02})
     frame = pd.DataFrame({"kind": kind, "log_years": np.log(years), "claims": rng.poisson(rate * years)})
     found = streamgd.train(frame, "claims", loss="poisson", offset="log_years").describe()
-    assert found["reference_levels"] == {"kind": ["long"]}
+    assert found["reference_levels"] == {"kind": ["longest"]}
     rates = frame.groupby("kind")["claims"].sum() / years.groupby(kind).sum()
-    assert found["relativities"]["kind=many rows"] == pytest.approx(rates["many rows"] / rates["long"])
+    assert found["relativities"]["kind=many rows"] == pytest.approx(rates["many rows"] / rates["longest"])
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import streamgd
-from streamgd.solvers import start
+from streamgd.solvers.batch import start
 
 
 def panel(workers=120, firms=15, years=6, seed=0):
@@ -102,11 +102,21 @@ def test_errors_beside_shrunk_columns_do_not_depend_on_the_solver(options, monke
     options |= {"features": "x,tall,shift,worker,firm", "categorical": "worker,firm"}
     newton = streamgd.train(frame, "y", **options).describe()
     monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100)
-    lbfgs = streamgd.train(frame, "y", **options).describe()
-    assert (newton["solver"], lbfgs["solver"]) == ("newton", "lbfgs")
-    assert set(newton["standard_errors"]) == {"intercept", "x", "tall", "shift=day", "shift=night"}
-    for name in ("intercept", "x", "tall", "shift=night"):
-        assert lbfgs["standard_errors"][name] == pytest.approx(newton["standard_errors"][name], rel=0.03)
+    schur = streamgd.train(frame, "y", **options).describe()
+    lbfgs = streamgd.train(
+        frame, "y", solver="lbfgs", **{"errors": None if "cluster_by" in options else "classical"} | options
+    ).describe()
+    assert newton["standard_errors"].keys() - newton["posterior"] == {
+        "intercept",
+        "x",
+        "tall",
+        "shift=day",
+        "shift=night",
+    }
+    for other, within in ((schur, 0.03), (lbfgs, 0.08)):  # L-BFGS finds the variances from the diagonal alone
+        assert other["standard_errors"].keys() == newton["standard_errors"].keys() - newton["posterior"]
+        for name in ("intercept", "x", "tall", "shift=night"):
+            assert other["standard_errors"][name] == pytest.approx(newton["standard_errors"][name], rel=within)
 
 
 def test_errors_beside_a_shrunk_column_are_those_of_a_mixed_model():

@@ -52,16 +52,51 @@ def test_a_released_model_predicts_an_unseen_level_as_it_did(name, tmp_path):
         assert model.margins({"size": [900], "age": [0.01], "town": ["Rye"]}).tolist() == [pytest.approx(expected)]
 
 
+FORMAT_2 = STORED.parent / "2"
+EXPECTED_2 = json.loads((FORMAT_2 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED_2)
+def test_files_of_format_2_open_whole_and_learn_on(name, tmp_path):
+    data, expected = FORMAT_2 / "houses.csv", EXPECTED_2[name]
+    streamgd.load(FORMAT_2 / name).save(tmp_path / name)
+    for model in (streamgd.load(FORMAT_2 / name), streamgd.load(tmp_path / name)):
+        found = model.describe()
+        np.testing.assert_allclose(model.margins(data)[:5], expected["margins"], rtol=1e-9)
+        assert found["rows_seen"] == expected["rows_seen"]
+        assert found.get("standard_errors", {}).get("size", 0) == pytest.approx(expected["error"] or 0, rel=1e-3)
+    if found["finished"] and not found["absorbed"]:
+        warm = streamgd.train(pd.read_csv(data), found["target"], warm_start=model)
+        assert np.abs(warm.margins(data) - model.margins(data)).mean() < 0.2 * model.margins(data).std()
+        model.learn_one(row := {"size": 1000, "age": 0.01, "town": "Rye"}, model.predict_one(row))
+        assert model.summary()["rows_seen"] == expected["rows_seen"] + 1
+
+
+@pytest.mark.parametrize("name", [name.removesuffix(".ckpt") for name in EXPECTED_2 if name.endswith(".ckpt")])
+def test_checkpoints_of_format_2_resume(name, tmp_path, monkeypatch, small_blocks):
+    for part in (f"{name}.ckpt", "houses.csv"):
+        shutil.copy(FORMAT_2 / part, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    model = streamgd.train("houses.csv", **streamgd.load(f"{name}.ckpt").options, model=name, same_data=True)
+    expected = streamgd.load(FORMAT_2 / name).margins("houses.csv").clip(-10)
+    assert model.summary()["converged"] and model.summary()["rows"] == 840
+    assert (
+        np.abs(model.margins("houses.csv").clip(-10) - expected).max()
+        < (0.2 if "shrunk" in name else 0.01) * expected.std()
+    )
+
+
 def test_a_released_pickle_opens():
     model = pickle.loads((STORED / "logistic.pickle").read_bytes())
     assert model.coefficients == streamgd.load(STORED / "logistic.sgd").coefficients
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_released_pickles_of_estimators_predict_and_learn_on():
-    frame = pd.read_csv(STORED / "houses.csv")
+@pytest.mark.parametrize("folder", [STORED, FORMAT_2])
+def test_released_pickles_of_estimators_predict_and_learn_on(folder):
+    frame = pd.read_csv(folder / "houses.csv")
     X = frame[FEATURES]
-    for estimator, target, expected in pickle.loads((STORED / "estimators.pickle").read_bytes()):
+    for estimator, target, expected in pickle.loads((folder / "estimators.pickle").read_bytes()):
         in_river = hasattr(estimator, "learn_one")
         predicted = estimator.predict_many(X[:20]) if in_river else estimator.predict(X[:20])
         assert predicted.tolist() == pytest.approx(expected)
@@ -82,7 +117,7 @@ def resealed(data):
         (lambda data: data[:10], "cut off"),
         (lambda data: data[:-1], "cut off"),
         (lambda data: data[:-50] + bytes([data[-50] ^ 1]) + data[-49:], "damaged"),
-        (lambda data: resealed(data[:8] + b"\x03" + data[9:]), "newer"),
+        (lambda data: resealed(data[:8] + b"\x04" + data[9:]), "newer"),
         (lambda data: resealed(data.replace(b'"name":"squared"', b'"name":"exec(1)"')), "damaged"),
         (lambda data: resealed(data.replace(b'"shape":[3,3]', b'"shape":[3,2]')), "damaged"),
     ],

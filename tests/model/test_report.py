@@ -117,4 +117,4 @@ def test_show_lists_the_largest_effects_and_cuts_long_names(cli):
     listed = [line.split()[0] for line in lines if line.startswith("c=")]
     assert listed == ["c=" + ("long" * 12)[:47] + "..." + names[-1][-20:], *(f["name"] for f in levels[1:150])]
     assert f"These are the 150 largest effects of {len(levels)}. For the rest, give --all." in lines
-    assert max(len(line) for line in cli("show m.sgd --all")[1].splitlines() if line.startswith("c=")) < 100
+    assert max(len(line.split()[0]) for line in cli("show m.sgd --all")[1].splitlines() if line.startswith("c=")) == 72

@@ -12,8 +12,7 @@ from streamgd.objective.losses import CURVATURE, GRADIENT, LOSSES, MARGIN, row_l
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("pull", [0, 0.01])
-def test_every_loss_matches_finite_differences(name, pull):
+def test_every_loss_matches_finite_differences(name):
     """A new loss is tested by being in the table."""
     parameters = {"huber": [5.0], "tweedie": [1, 1.5, 2], "logistic": [0, 1], "hinge": [0, 1]}
     for parameter in parameters.get(name, [LOSSES[name].default]):
@@ -24,7 +23,7 @@ def test_every_loss_matches_finite_differences(name, pull):
             def at(shift, loss=loss, y=y):
                 out = np.zeros((4, loss.outputs))
                 out[MARGIN, 0] = 0.3 + shift
-                return row_loss(row_loss_of(loss, pull), y, out), out[GRADIENT, 0], out[CURVATURE, 0]
+                return row_loss(row_loss_of(loss), y, out), out[GRADIENT, 0], out[CURVATURE, 0]
 
             (_, gradient, curvature), below, above = at(0), at(-1e-6), at(1e-6)
             curvature *= 1 - curvature if loss.outputs > 1 else 1

@@ -9,7 +9,7 @@ from sklearn import linear_model
 import streamgd
 from streamgd.data import sampling
 from streamgd.features import vocabulary
-from streamgd.solvers import start
+from streamgd.solvers.batch import start
 
 
 @pytest.fixture
@@ -68,28 +68,35 @@ def test_a_stream_sorted_by_label_converges(small_sample):
 def test_separable_classes_converge_to_finite_weights(frame):
     model = streamgd.train(frame.assign(large=frame["size"] > 1500), "large", features=FEATURES)
     assert model.summary()["converged"]
-    assert model.summary()["epochs"] < 10
+    assert model.summary()["epochs"] <= 10
     assert "separable" in model.summary()["notes"][0]
-    assert (model.predict(frame) == (frame["size"] > 1500)).all()
+    apart = (frame["size"] - 1500).abs() > 10
+    assert (model.predict(frame) == (frame["size"] > 1500))[apart].all()
+    classical = streamgd.train(frame.assign(large=frame["size"] > 1500), "large", features=FEATURES, l2=0)
+    assert "separation" in classical.summary()["notes"][0]
+    assert (classical.predict(frame) == (frame["size"] > 1500)).all()
 
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
-def test_with_more_columns_than_rows_the_fit_is_the_smallest(solver):
-    X = np.random.default_rng(0).normal(size=(80, 50))
-    X, y = (X - X[:30].mean(axis=0)) / X[:30].std(axis=0), X.sum(axis=1)
+def test_with_more_columns_than_rows_the_fit_is_a_ridge_or_with_no_penalty_exact(solver):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 50))
+    X, y = (X - X[:30].mean(axis=0)) / X[:30].std(axis=0), X.sum(axis=1) + rng.normal(size=80)
     table = pd.DataFrame(X).add_prefix("x")
-    numbers, classes = (streamgd.train(table[:30].assign(y=t[:30]), "y", solver=solver) for t in (y, y > 0))
-    expected = linear_model.LinearRegression().fit(X[:30], y[:30]).predict(X)
-    np.testing.assert_allclose(numbers.predict(table), expected, atol=1e-3)
-    expected = linear_model.LogisticRegression(tol=1e-9).fit(X[:30], y[:30] > 0).predict_proba(X)
-    np.testing.assert_allclose(classes.predict_proba(table), expected, atol=1e-3)
-    assert "too few rows" in numbers.summary()["notes"][0]
+    model = streamgd.train(table[:30].assign(y=y[:30]), "y", solver=solver)
+    slopes, residuals = np.array([*model.coefficients.values()]), y[:30] - model.predict(table[:30])
+    ridge = linear_model.Ridge((residuals @ X[:30] @ slopes) / (slopes @ slopes)).fit(X[:30], y[:30])
+    np.testing.assert_allclose(model.predict(table), ridge.predict(X), atol=0.05)
+    assert "30 rows are few for 51 coefficients" in model.summary()["notes"][0]
+    exact = streamgd.train(table[:30].assign(y=y[:30]), "y", solver=solver, l2=0)
+    np.testing.assert_allclose(exact.predict(table[:30]), y[:30], atol=1e-3)
+    assert "too few rows" in exact.summary()["notes"][0]
 
 
-def test_a_rare_class_in_a_rare_level_converges(frame):
+def test_a_rare_class_in_a_rare_level_has_its_share_in_the_classical_fit(frame):
     frame.loc[0, ["town", "style"]] = "Rye", "tower"
-    model = streamgd.train(frame, "style", features=["town"])
-    assert model.summary()["converged"]
+    model = streamgd.train(frame, "style", features=["town"], l2=0)
+    assert "separation" in model.summary()["notes"][0]
     assert model.summary()["epochs"] < 20
     expected = pd.crosstab(frame["town"], frame["style"], normalize="index").loc[frame["town"]]
     np.testing.assert_allclose(model.predict_proba(frame), expected, atol=1e-4)
@@ -120,7 +127,7 @@ def ratings(rows, users, seed=0):
     return pd.DataFrame({"user": [f"u{n}" for n in user], "x": x, "y": x + effects[user] + rng.normal(size=rows)})
 
 
-@pytest.mark.parametrize("solver", ["newton", "lbfgs", "bgd", "sgd"])
+@pytest.mark.parametrize("solver", ["newton", "lbfgs", "sgd"])
 def test_many_levels_are_shrunk_as_well_as_by_the_true_prior(solver):
     train, test = ratings(2400, 600), ratings(6000, 600, seed=1)
     X = pd.get_dummies(pd.concat([train, test]).drop(columns="y")).astype(float)

@@ -55,10 +55,16 @@ def test_a_level_without_events_leaves_the_others_their_errors(loss, family):
     rest = frame.query("kind != 'A'")
     X = sm.add_constant(pd.get_dummies(rest[["x", "kind"]], prefix_sep="=", drop_first=True).astype(float))
     expected = sm.GLM(rest["y"], X, family(), offset=rest["exposure"]).fit(tol=1e-13)
-    assert found["reference_levels"] == {"kind": ["B"]}
+    slopes = found["coefficients"]
+    assert found["posterior"] == [f"kind={kind}" for kind in "ABCD"]
+    assert slopes["x"] == pytest.approx(expected.params["x"], abs=expected.bse["x"] / 20)
+    assert found["standard_errors"]["x"] == pytest.approx(expected.bse["x"], rel=5e-3)
+    for name in ("kind=C", "kind=D"):
+        assert slopes[name] - slopes["kind=B"] == pytest.approx(expected.params[name], abs=expected.bse[name] / 20)
+    classical = streamgd.train(frame, "y", loss=loss, offset="exposure", l2=0, reference="kind=B").describe()
+    assert classical["errors"] is None and "separation" in classical["notes"][0]
     for name in ("x", "kind=C", "kind=D"):
-        assert found["coefficients"][name] == pytest.approx(expected.params[name], rel=1e-6)
-        assert found["standard_errors"][name] == pytest.approx(expected.bse[name], rel=1e-4)
+        assert classical["coefficients"][name] == pytest.approx(expected.params[name], rel=1e-6)
 
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])

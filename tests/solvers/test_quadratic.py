@@ -7,7 +7,7 @@ from scipy.special import softmax
 from streamgd.batch import Batch, Sparse
 from streamgd.objective.classification import Logistic, Softmax
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.quadratic import Quadratic, Question
+from streamgd.solvers.sums.quadratic import Quadratic, Question
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3, 5, 7])
@@ -22,7 +22,7 @@ def test_the_matrix_with_levels_and_entries_in_any_order(outputs):
     coefficients, basis = rng.normal(0, 0.5, (width + size, outputs)), Basis.shifted(np.zeros(width), True)
     question = Question(Softmax(0.0, outputs) if outputs > 1 else Logistic(1.0), basis, coefficients, matrix=True)
     quadratic = Quadratic.empty(coefficients, len(coefficients))
-    quadratic.absorb(batch, question.measure(batch), basis)
+    quadratic.add_batch(batch, question.measure(batch), basis)
 
     indexed = (amounts[:, :, None] * (np.c_[levels, entries][:, :, None] == np.arange(size))).sum(axis=1)
     design = np.c_[np.ones(rows), x, indexed]

@@ -146,7 +146,7 @@ def test_a_level_that_had_no_events_is_learned_from_its_first_ones(loss):
     rows["y"] = {"poisson": counts, "tweedie": counts * rng.gamma(2, 500, 4000), "logistic": (counts > 0) * 1}[loss]
     old, new = rows[:2000].query("g != 'h' or (y == 0 and index < 100)"), rows[2000:]
     model = streamgd.train(old, "y", loss=loss, solver="lbfgs")
-    assert model.coefficients["g=h"] < -10
+    assert -4 < model.coefficients["g=h"] < 0
     model.learn_many(new[["g", "x"]], new["y"])
     whole = streamgd.train(pd.concat([old, new]), "y", loss=loss)
     assert np.abs(model.margins(rows) - whole.margins(rows)).max() < 0.6

@@ -108,7 +108,7 @@ def test_indicators_in_bare_numbers_are_shrunk_as_a_text_column_is():
 
 def test_many_indicators_with_rows_enough_stay_exact():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(np.char.add("level ", rng.integers(80, size=(13_000, 3)).astype(str))).add_prefix("c")
+    frame = pd.DataFrame(np.char.add("level ", rng.integers(80, size=(26_000, 3)).astype(str))).add_prefix("c")
     X = sm.add_constant(pd.get_dummies(frame, drop_first=True).astype(float))
     frame["x"] = X["x"] = rng.normal(size=len(frame))
     frame["y"] = frame["x"] + rng.normal(size=len(frame))

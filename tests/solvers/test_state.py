@@ -5,25 +5,33 @@ import pandas as pd
 import pytest
 
 import streamgd
-from streamgd.solvers import state
-from streamgd.solvers.fullpass import FullPass
+from streamgd.model import file
+from streamgd.solvers.batch import start
+from streamgd.solvers.batch.solver import Passes
 
 
-@pytest.mark.parametrize("solver", ["newton", "lbfgs"])
-@pytest.mark.parametrize("classes", [False, True])
-def test_restoring_before_and_after_every_pass_changes_no_bit(monkeypatch, solver, classes):
+def stored(solver):
+    data = b"".join(file.pieces({"learning": solver.state()}, compact=False))
+    return file.File(data, "state").section("learning")
+
+
+@pytest.mark.parametrize("method", ["cholesky", "schur", "lbfgs"])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
+def test_restoring_before_and_after_every_pass_changes_no_bit(monkeypatch, method, loss):
     rng = np.random.default_rng(0)
     level = rng.integers(210, size=2000)
     effects = rng.normal(size=210)[level]
     frame = pd.DataFrame({"c": [f"c{n}" for n in level], "x": effects + rng.normal(size=2000)})
     y = frame["x"] + effects + rng.normal(size=2000)
-    frame["y"] = np.array(["low", "middle", "high"])[np.digitize(y, [-1, 1])] if classes else y
-    expected, after_pass = streamgd.train(frame, "y", solver=solver).margins(frame), FullPass.after_pass
+    frame["y"] = {"squared": y, "logistic": y > 0, "softmax": np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])]}[loss]
+    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100 if method == "schur" else 2000)
+    solver = "lbfgs" if method == "lbfgs" else "auto"
+    expected, solved = streamgd.train(frame, "y", solver=solver).margins(frame), Passes.solved
 
-    def interrupted(solver, *arguments):
-        return state.restore(state.state(after_pass(state.restore(state.state(solver)), *arguments)))
+    def interrupted(solver, job):
+        return Passes.restore(stored(solved(Passes.restore(stored(solver), job.layout), job)), job.layout)
 
-    monkeypatch.setattr(FullPass, "after_pass", interrupted)
+    monkeypatch.setattr(Passes, "solved", interrupted)
     np.testing.assert_array_equal(streamgd.train(frame, "y", solver=solver).margins(frame), expected)
 
 
@@ -34,23 +42,21 @@ def test_a_finished_model_leaves_out_the_zeros_between_levels(tmp_path):
     assert (tmp_path / "m").stat().st_size < 200_000
 
 
-def arrays(stored):
-    for key, value in stored.items():
+def arrays(state):
+    for key, value in state.items():
         if isinstance(value, dict):
             yield from arrays(value)
         elif isinstance(value, np.ndarray) and value.size:
-            yield stored, key
+            yield state, key
 
 
-def test_an_array_of_another_shape_is_refused(frame, monkeypatch):
-    solvers, after_pass = [], FullPass.after_pass
-    monkeypatch.setattr(FullPass, "after_pass", lambda s, *more: solvers.append(s) or after_pass(s, *more))
-    streamgd.train(frame, "sold", features=["size", "age", "town"])
-    stored = state.state(solvers[-1])
-    for part, key in list(arrays(stored)):
+def test_an_array_of_another_shape_is_refused(frame):
+    model = streamgd.train(frame, "sold", features=["size", "age", "town"])._state
+    state = stored(model.solver)
+    for part, key in list(arrays(state)):
         whole = part[key]
         # These may have any length, since they grow as levels and labels come.
-        part[key] = whole[None] if key in ("counts", "classes") else whole[..., :-1]
+        part[key] = whole[None] if key in ("counts", "classes", "outcomes") else whole[..., :-1]
         with pytest.raises((ValueError, TypeError, LookupError)):
-            state.restore(stored)
+            Passes.restore(state, model.encoder.layout())
         part[key] = whole

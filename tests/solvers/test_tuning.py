@@ -12,7 +12,7 @@ import streamgd
 from streamgd.engine.shuffle import dealt_folds
 from streamgd.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
-from streamgd.solvers import start
+from streamgd.solvers.batch import start
 from streamgd.training.train import run
 
 

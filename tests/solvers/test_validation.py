@@ -73,6 +73,28 @@ def test_a_penalty_that_chooses_itself_leaves_the_telling_word():
     assert error(streamgd.train(data, "y", text="t", l1="auto").predict(test), test) < 1.3
 
 
+def test_repeated_rows_are_held_out_together_by_their_cluster():
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{n}" for n in row) for row in rng.integers(2000, size=(1150, 6))]
+    y = rng.normal(size=1150)
+    rows, test = (
+        {"t": texts[:150] * 4, "y": np.tile(y[:150], 4), "g": [*range(150)] * 4},
+        {"t": texts[150:], "y": y[150:]},
+    )
+    apart, together = (streamgd.train(rows, "y", features="t", text="t", cluster_by=g) for g in (None, "g"))
+    assert error(together.predict(test), test) < 1.02 * error(0, test) < error(apart.predict(test), test)
+
+
+def test_the_seed_deals_the_rows_into_folds():
+    rng = np.random.default_rng(0)
+    words = rng.integers(60, size=(80, 4))
+    data = {
+        "t": [" ".join(f"w{n}" for n in row) for row in words],
+        "y": rng.normal(rng.normal(size=60)[words].mean(axis=1)),
+    }
+    assert len({streamgd.train(data, "y", text="t", seed=seed).intercept for seed in range(8)}) > 1
+
+
 def test_the_unit_of_the_weights_does_not_matter():
     rng = np.random.default_rng(0)
     words = rng.zipf(1.3, (4000, 8)) % 3000

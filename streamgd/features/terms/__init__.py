@@ -5,14 +5,27 @@ from typing import Any
 from streamgd.features.terms.crossings import LevelPairs, LevelSlopes, Product
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.levels import Levels
-from streamgd.features.terms.numbers import Absent, Numbers
+from streamgd.features.terms.numbers import Absent, Clipped, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.sparse import EntryPairs, SparseColumn
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.features.terms.words import Words
 from streamgd.schema import Column
 
-_KINDS = (Numbers, Absent, Levels, Product, LevelPairs, LevelSlopes, Keys, SparseColumn, EntryPairs, Words, Smooth)
+_KINDS = (
+    Numbers,
+    Clipped,
+    Absent,
+    Levels,
+    Product,
+    LevelPairs,
+    LevelSlopes,
+    Keys,
+    SparseColumn,
+    EntryPairs,
+    Words,
+    Smooth,
+)
 TERMS: dict[str, type[Term]] = {term.kind: term for term in _KINDS}
 
 

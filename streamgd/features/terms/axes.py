@@ -127,6 +127,8 @@ class Knots(Axis):
     knots: list[float]
     missing: bool = False
     """A further point stands for a missing value."""
+    chord: bool = True
+    """A curve is level at its two ends, so the number's own slope is its chord and can carry on beyond them."""
 
     @property
     def size(self) -> int:
@@ -175,8 +177,9 @@ class Knots(Axis):
         return Shapes(*shapes)
 
     def curves(self) -> list[Array]:
-        """A curve is level at its two ends. So the number's own slope, which carries on beyond them, is its chord."""
         by_rank, by_value = self._on_both_scales()
+        if not self.chord:
+            return [by_value, *by_rank, np.eye(self.size)]
         along = (self._knots - self._knots[0]) / np.ptp(self._knots)
         less_chord = np.eye(self.size)
         less_chord[:, 0] -= 1 - along

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+
 from streamgd.arrays import Array
 from streamgd.features.numbers import constant
 from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import clipped
 from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Formula, Table
-from streamgd.schema import Column
+from streamgd.schema import LARGEST, Column
 
 
 @dataclass
@@ -41,6 +44,41 @@ class Numbers(DenseTerm):
 
     def sql_features(self, row: SqlRow) -> list[str]:
         return row.numbers(self.columns[0])
+
+
+@dataclass
+class Clipped(Numbers):
+    """A number with a curve. Its own slope holds only from `low` to `high`, so the model is flat beyond the data."""
+
+    kind = "clipped"
+
+    low: float
+    high: float
+
+    @classmethod
+    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+        return None
+
+    @property
+    def bare(self) -> bool:
+        return False
+
+    def features(self) -> list[Feature]:
+        return [feature | {"low": self.low, "high": self.high} for feature in super().features()]
+
+    def of_table(self, table: Table) -> list[Array]:
+        [values] = super().of_table(table)
+        return [np.where(np.abs(values) > LARGEST, values, np.clip(values, self.low, self.high))]  # still a bad row
+
+    def of_event(self, event: Event) -> list[float]:
+        [value] = super().of_event(event)
+        return [value if math.isnan(value) else min(max(value, self.low), self.high)]
+
+    def formula(self) -> Formula | None:
+        return None
+
+    def sql_features(self, row: SqlRow) -> list[str]:
+        return [clipped(value, self.low, self.high) for value in super().sql_features(row)]
 
 
 @dataclass

@@ -1,15 +1,13 @@
 """The curvature at a fit: the outside of the sandwich."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require, within
+from streamgd.arrays import Array, Integers, require, within
 from streamgd.batch import Layout
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.inference.design import Design
-from streamgd.solvers.inference.totals import Totals
+from streamgd.solvers.sums.design import Design
 
 
 @dataclass
@@ -17,29 +15,24 @@ class Estimates:
     """Which coefficients a matrix is about."""
 
     basis: Basis
-    features: Array
+    features: Integers
     """Those of the design."""
-    kept: Array
+    kept: Integers
     """The places of the matrix among the features times the outputs. The others are aliased, or references."""
-    shown: Array
-    """The features whose errors are reported. A shrunk coefficient has none."""
+    shown: Integers
+    """The features whose errors are reported."""
+    shrunk: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The features that have a prior, so that their errors are posterior standard deviations."""
 
     def design(self, layout: Layout) -> Design:
         return Design.of(self.basis, self.features, layout)
 
-    def state(self) -> dict[str, Any]:
-        basis = self.basis
-        return vars(self) | {"basis": {"intercept": basis.intercept, **basis.state()}}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any], layout: Layout, outputs: int) -> Self:
-        features, kept, shown = (np.array(state[key]) for key in ("features", "kept", "shown"))
-        require(within(features, 0, layout.width + layout.size), np.isin(shown, features).all())
-        require(np.array_equal(features[: layout.width], np.arange(layout.width)))
-        require(within(kept, 0, len(features) * outputs))
-        return cls(
-            Basis.restore(state["basis"], bool(state["basis"]["intercept"]), layout.width), features, kept, shown
-        )
+    def check(self, layout: Layout, outputs: int) -> None:
+        """Raise ValueError unless restored estimates are of these features."""
+        self.basis.check(layout.width)
+        require(within(self.features, 0, layout.width + layout.size), np.isin(self.shown, self.features).all())
+        require(np.array_equal(self.features[: layout.width], np.arange(layout.width)))
+        require(within(self.kept, 0, len(self.features) * outputs))
 
 
 @dataclass
@@ -55,7 +48,7 @@ class Information:
     """Those that the whole model takes."""
     fits: Array = field(default_factory=lambda: np.zeros((0, 0)))
     """If the factors' levels are not in the design: by feature index, each feature's fit from them."""
-    left_out: Array = field(default_factory=lambda: np.zeros(0, bool))
+    left_out: Integers = field(default_factory=lambda: np.zeros(0, bool))
     """Marks the absorbed levels that fit their rows exactly."""
     rows_left_out: float = 0.0
     weight_left_out: float = 0.0
@@ -64,19 +57,17 @@ class Information:
     each factor that which its levels take out of the clusters, if they are nested in them."""
     distance: Array = field(default_factory=lambda: np.zeros(0))
     """From the coefficients to the optimum, if the solver has stopped short."""
-    references: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    references: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     """The levels that the coefficients must yet be measured against."""
+    complete: bool = True
+    """The matrix covers every coefficient."""
     smoothed: bool = False
     """The matrix is of the information, even where that is not the solver's own curvature."""
-    totals: Totals | None = None
-    """As far as the solver knows them."""
+    totals: list[float] = field(default_factory=list)
+    """The first of `Totals`, as far as the solver knows them."""
 
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {"estimates": self.estimates.state(), "left_out": self.left_out.view(np.uint8)}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any], layout: Layout) -> Self:
-        """Of one output."""
-        estimates = Estimates.restore(state["estimates"], layout, 1)
-        parts: dict[str, Any] = {"estimates": estimates, "left_out": state["left_out"] > 0}
-        return cls(**state | parts)
+    def check(self, layout: Layout) -> None:
+        """Raise ValueError unless restored information is of these features and one output."""
+        self.estimates.check(layout, 1)
+        require(self.matrix.shape == (len(self.estimates.kept),) * 2, len(self.left_out) in (0, layout.size))
+        require(self.fits.shape in ((0, 0), (layout.size, len(self.estimates.features))))

@@ -1,129 +1,152 @@
-"""The information of a fit: from the matrix of Newton's method, or from a pass of its own."""
+"""The information of a fit: from Newton's matrix, from the last Schur step, or from a pass of its own."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.solvers import aliasing
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.inference.curvature import CURVATURE, Curvature, Reduced
+from streamgd.solvers.batch import cholesky, reduction
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.reduction import Reduced
+from streamgd.solvers.batch.schur import NEVER
+from streamgd.solvers.inference.curvature import Curvature
 from streamgd.solvers.inference.information import Estimates, Information
-from streamgd.solvers.inference.shrinking import Shrinking
 from streamgd.solvers.inference.totals import Totals
-from streamgd.solvers.linear import Factor
-from streamgd.solvers.quadratic import LOSS, PEARSON, ROWS
-from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.sums import cells
+from streamgd.solvers.sums.effects import without_information
+from streamgd.solvers.sums.quadratic import LOSS, PEARSON, ROWS
 from streamgd.solvers.weights import INVERSE, Weights
 
-if TYPE_CHECKING:
-    from streamgd.solvers.newton import Newton
-
-_EXPLAINED = 1e-10  # of a feature's sum of squares. What the levels and other features leave below this is rounding.
 _UNMOVED = 1e-3  # standard errors
 
 
-def of_newton(solver: "Newton", layout: Layout) -> Information:
-    sums, penalty, loss = solver.best, solver.penalty(layout), solver.objective.loss
+def of_matrix(fit: Fit, layout: Layout) -> Information:
+    sums, prior = fit.best, fit.prior(layout)
     assert sums
     size, outputs = sums.coefficients.shape
-    bowl: Array = penalty.matrix() * sums.weight
-    shrunk = penalty.ridge[:, 0] > 0
-    shrunk[layout.width :] |= np.diag(bowl)[layout.width :] > 0
-    bowl = np.kron(bowl, np.eye(outputs))
-    matrix = sums.hessian() + bowl
-    kept = np.sort(solver.factor(matrix, sums, penalty, fixed=np.count_nonzero(solver.coefficients, axis=1) == 0).kept)
-    pearson = 2 * max(0, sums.totals[LOSS]) if loss.quadratic else sums.totals[PEARSON] or np.nan
-    found = Information(
-        Estimates(solver.basis, np.arange(size), kept, _shown(np.flatnonzero(~shrunk), layout)),
-        matrix[np.ix_(kept, kept)],
-        parameters=len(kept),
-        totals=Totals(sums.totals[ROWS], sums.weight, (solver.loss or 0.0) * sums.weight, pearson),
-    )
-    if shrunk.any():
-        bowl = bowl[np.ix_(kept, kept)]
-        found.factors = [n for n, pool in enumerate(penalty.pools[: layout.plain]) if len(pool)]
-        pools = [np.isin(kept // outputs, penalty.pools[n]) for n in found.factors]
-        decided = np.where(shrunk[kept // outputs], 1 - np.diag(bowl) / np.diag(found.matrix), 1)
-        found.parameters = float(decided.sum())
-        found.spent = np.array([decided[pool].sum() for pool in pools])
-        pulls = bowl / np.sqrt(np.diag(found.matrix))[:, None]
-        found.prior = np.array([bowl, *(pulls[pool].T @ pulls[pool] for pool in pools)])
+    matrix = prior.added_to(sums.hessian())
+    kept = np.sort(cholesky.factored(matrix, sums, prior, fixed=np.count_nonzero(fit.coefficients, axis=1) == 0).kept)
+    estimates = Estimates(fit.basis, np.arange(size), kept, np.arange(size), np.flatnonzero(prior.marks(prior.shrunk)))
+    found = Information(estimates, matrix[np.ix_(kept, kept)], parameters=len(kept), totals=_totals(fit))
+    if prior.variances:
+        penalty = np.kron(prior.matrix(), np.eye(outputs))[np.ix_(kept, kept)]
+        decided = _decided(found.matrix, penalty)
+        found.factors = fit.shrinkage.large_factors(layout)
+        levels = [np.isin(kept // outputs, layout.width + layout.groups[n]) for n in found.factors]
+        found.parameters, found.spent = float(decided.sum()), np.array([decided[own].sum() for own in levels])
+        pulls = penalty / np.sqrt(np.diag(found.matrix))[:, None]
+        found.prior = np.array([penalty, *(pulls[own].T @ pulls[own] for own in levels)])
     return found
 
 
-def _shown(features: Array, layout: Layout) -> Array:
-    """Measured against a shrunk level, the intercept takes in that level's effect, which has no error."""
-    return features if np.isin(layout.width + layout.references, features).all() else features[features > 0]
+def _decided(matrix: Array, penalty: Array) -> Array:
+    """Return the share of each coefficient that the data decides: the diagonal of I - (H + S)^-1 S."""
+    if not penalty.any():
+        return np.ones(len(matrix))
+    scale = 1 / np.sqrt(np.diag(matrix))
+    return np.asarray(1 - np.diag(np.linalg.solve(matrix * scale * scale[:, None], penalty * scale * scale[:, None])))
 
 
-def factored(
-    sums: Curvature, reduced: Reduced, statistics: Statistics, layout: Layout, coefficients: Array | None
-) -> Factor:
-    """Without the aliased features. Given the design's coefficients, those that are 0 stay the references."""
-    loss, _, (basis, features, columns), *_ = sums.question
-    size = layout.width + layout.size
-    diagonal, fixed = np.zeros((size, 1)), np.zeros(size, bool)
-    diagonal[features, 0] = reduced.squares
-    fixed[features] = coefficients is not None and coefficients == 0
-    order = np.append(np.arange(layout.width), columns)[aliasing.order(diagonal, loss, statistics, layout, fixed)]
-    noise = _EXPLAINED * reduced.squares
-    floors = np.maximum(aliasing.floors(basis, statistics, sums.curvature, len(features)), noise)
-    while True:
-        factor = Factor(reduced.matrix, order[order >= 0], floors)
-        lost = (np.diag(factor.lower) / factor.scale) ** 2 < noise[factor.kept]
-        if not lost.any():
-            return factor
-        floors[factor.kept[lost.argmax()]] = np.inf
+def _totals(fit: Fit) -> list[float]:
+    assert fit.best
+    totals = fit.best.totals
+    pearson = 2 * max(0.0, totals[LOSS]) if fit.objective.loss.quadratic else totals[PEARSON] or np.nan
+    return [float(value) for value in (totals[ROWS], fit.best.weight, (fit.loss or 0.0) * fit.best.weight, pearson)]
 
 
-def of_pass(sums: Curvature, shrinking: Shrinking, statistics: Statistics, layout: Layout) -> Information:
-    """For a solver that keeps no matrix. Its coefficients may be short of the optimum, and have no references."""
-    weights, (basis, features, _) = sums.question.weights, sums.question.design
-    reduced, references = sums.reduced(shrinking), np.zeros(0, np.int64)
-    if basis.intercept:
-        kept = factored(sums, reduced, statistics, layout, None).kept
-        references = _references(np.delete(features, kept) - layout.width, weights, layout)
-        weights = weights.measured_against(references, layout)
+def of_schur(fit: Fit, system: Reduced, layout: Layout) -> Information:
+    prior, coefficients = fit.prior(layout), fit.coefficients[:, 0]
+    found = _of_system(system, prior, reduction.factored(system, prior, coefficients[system.cells.features]).kept)
+    found.totals = _totals(fit)
+    return _with_absorbed(found, system.cells, coefficients[layout.width :] == NEVER, prior)
+
+
+def _of_system(system: Reduced, prior: Prior, kept: Array) -> Information:
+    """The levels outside the design follow the coefficients. Those that are shrunk count as random effects."""
+    features, factors, layout, kept = system.cells.features, system.cells.factors, prior.layout, np.sort(kept)
+    # Measured against a level outside the design, the intercept takes in that level's effect, which has no error.
+    has_intercept = np.isin(layout.width + layout.references, features).all() and not layout.absorbed
+    shrunk = features[prior.marks(prior.shrunk)[features]]
+    estimates = Estimates(prior.frame.basis, features, kept, features if has_intercept else features[1:], shrunk)
+    matrix, penalty = system.matrix[np.ix_(kept, kept)], prior.matrix(features)[np.ix_(kept, kept)]
+    found = Information(
+        estimates, matrix, factors, parameters=float(_decided(matrix, penalty).sum()), complete=not factors
+    )
+    if not factors:
+        return replace(found, prior=penalty[None]) if len(shrunk) else found
+    ridge, groups = prior.ridge[layout.width :, 0], [layout.groups[n] for n in factors]
+    curvature = system.cells.level_totals(system.cells.tally.sums[:, cells.CURVATURE])
+    total = curvature + ridge + 1e-300
+    found.fits = np.ascontiguousarray(system.fits[:, :-1])
+    found.spent = np.array([(curvature / total)[group].sum() for group in groups]) * ~np.isin(factors, layout.absorbed)
+    found.parameters += float(found.spent.sum())
+    if prior.variances:
+        deviations, multiples = system.fits[:, kept], system.multiples[:, kept]
+        if prior.mundlak:
+            deviations = deviations - prior.mundlak.directions(prior.size)[layout.width :] @ multiples
+            penalty = penalty + multiples.T @ (prior.mundlak.precisions[:, None] * multiples)
+        pulls = ridge[:, None] * deviations
+        nested = (pulls[group].T @ (pulls[group] / total[group, None]) for group in groups)
+        found.prior = np.array([penalty + deviations.T @ pulls, *nested])
+    return found
+
+
+def _with_absorbed(found: Information, sums: cells.Cells, eventless: Array, prior: Prior) -> Information:
+    """Count the absorbed effects as fixest does: without the levels that fit their rows exactly, nor those rows."""
+    layout, statistics = prior.layout, prior.statistics
+    if not layout.absorbed:
+        return found
+    places = [sums.factors.index(factor) for factor in layout.absorbed]
+    keys, totals = sums.tally.keys[:, places], sums.tally.sums
+    told = ~eventless[keys].any(axis=1)
+    exact, found.left_out = (
+        without_information(keys[told], totals[told, cells.ROWS], layout.size),
+        np.zeros(layout.size, bool),
+    )
+    for place, factor in zip(places, layout.absorbed, strict=True):
+        group = layout.groups[factor][statistics.counts[layout.groups[factor]] > 0]
+        found.left_out[group] = exact[group]
+        found.spent[place] = max(0, np.count_nonzero(~exact[group]) - 1)
+    found.parameters += 1 + float(found.spent[places].sum())
+    rows, weight = totals[~found.left_out[keys].any(axis=1)][:, [cells.ROWS, cells.WEIGHT]].sum(axis=0).tolist()
+    return replace(found, rows_left_out=statistics.rows - rows, weight_left_out=statistics.weight - weight)
+
+
+def of_pass(sums: Curvature, totals: Totals, prior: Prior) -> Information:
+    """For a solver that keeps no curvature. Its coefficients may be short of the optimum, and have no references."""
+    assert sums.question
+    weights, features, layout = sums.question.weights, sums.cells.features, prior.layout
+    system = reduction.reduced(sums.cells, _in_basis(weights, prior), sums.gradient, totals.pearson / 2, prior)
+    references = np.zeros(0, np.int64)
+    if prior.objective.intercept:
+        references = _references(
+            np.delete(features, reduction.factored(system, prior).kept) - layout.width, weights, layout
+        )
+    coefficients = _in_basis(weights.measured_against(references, layout), prior)[features, 0]
+    factor = reduction.factored(system, prior, coefficients)
+    found = _of_system(system, prior, factor.kept)
+    # Where aliased coefficients are not 0, those that they stand in for are not the ones that have errors.
+    coefficients[factor.kept] = 0
+    moves = factor.solve(system.matrix @ coefficients) ** 2 * np.diag(system.matrix)
+    shown = np.setdiff1d(found.estimates.shown, features[moves > _UNMOVED**2 * totals.pearson / totals.rows])
+    distance = factor.solve(system.gradient)[found.estimates.kept]
+    return replace(
+        found, estimates=replace(found.estimates, shown=shown), distance=distance, references=references, smoothed=True
+    )
+
+
+def _in_basis(weights: Weights, prior: Prior) -> Array:
     dense = weights.dense.T * (weights.scaling[INVERSE, :, None] > 0)
     dense[0] = weights.dense[0, 0]
-    coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(np.vstack([dense, weights.sparse]))[
-        features, 0
-    ]
-    factor = factored(sums, reduced, statistics, layout, coefficients)
-    kept = np.sort(factor.kept)
-    matrix = reduced.matrix[np.ix_(kept, kept)]
-    # Where aliased coefficients are not 0, those that they stand in for are not the ones that have errors.
-    aliased = np.where(np.isin(np.arange(len(coefficients)), kept), 0, coefficients)
-    typical = sums.pearson / statistics.rows
-    moved = factor.solve(reduced.matrix @ aliased) ** 2 * np.diag(reduced.matrix) > _UNMOVED**2 * typical
-    found = Information(
-        Estimates(basis, features, kept, _shown(features[~moved], layout)),
-        matrix,
-        parameters=len(kept),
-        distance=factor.solve(reduced.gradient)[kept],
-        references=references,
-        smoothed=True,
+    return Frame(prior.frame.basis, weights.scaling, prior.layout.flags).from_standard(
+        np.vstack([dense, weights.sparse])
     )
-    if shrinking.factors:
-        _add_shrinking(found, sums, reduced, shrinking, layout)
-    return found
 
 
 def _references(dropped: Array, weights: Weights, layout: Layout) -> Array:
-    """Of each factor whose levels add up to the intercept, the level that gave way."""
+    """Return the level that gave way in each factor whose levels add up to the intercept."""
     groups = [group[np.isin(group, dropped) & (weights.counts[group] > 0)] for group in layout.groups[: layout.plain]]
     return np.array([group[0] for group in groups if len(group) == 1], np.int64)
-
-
-def _add_shrinking(found: Information, sums: Curvature, reduced: Reduced, shrinking: Shrinking, layout: Layout) -> None:
-    kept, ridge, curvature = found.estimates.kept, shrinking.ridge, sums.by_level(CURVATURE)
-    multiples, groups = reduced.multiples[:, kept], [layout.groups[n] for n in shrinking.factors]
-    deviations = reduced.fits[:, kept] - shrinking.directions @ multiples
-    pulls, total = ridge[:, None] * deviations, curvature + ridge + 1e-300
-    found.factors, found.fits = shrinking.factors, np.ascontiguousarray(reduced.fits[:, :-1])
-    found.spent = np.array([(curvature / total)[group].sum() for group in groups])
-    found.parameters += float(found.spent.sum())
-    always = deviations.T @ pulls + multiples.T @ (shrinking.precisions[:, None] * multiples)
-    found.prior = np.array([always, *(pulls[group].T @ (pulls[group] / total[group, None]) for group in groups)])

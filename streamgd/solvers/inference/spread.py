@@ -10,9 +10,9 @@ from streamgd.arrays import Array, require, within
 from streamgd.batch import Batch, Sparse
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.derivatives import derivatives
-from streamgd.solvers.inference.design import Design, Rows, slices, symmetric
 from streamgd.solvers.inference.sums import Summed, without_levels
-from streamgd.solvers.inference.tally import Tally
+from streamgd.solvers.sums.design import Design, Rows, slices, symmetric
+from streamgd.solvers.sums.tally import Tally
 from streamgd.solvers.weights import Weights
 
 _NO_CLUSTER = np.iinfo(np.int64).min  # the bits of -0.0, which is no row's key
@@ -29,6 +29,8 @@ class Asked(NamedTuple):
     fits: Array = np.zeros((0, 0))
     """If their levels are not in the design: by feature index, each feature's fit from them."""
     left_out: Array = np.zeros(0, bool)
+    counts: bool = False
+    """A row stands for as many independent ones as its weight."""
 
     @property
     def columns(self) -> int:
@@ -45,6 +47,8 @@ class Asked(NamedTuple):
         if not batch.weight.all():
             batch = batch.take(batch.weight > 0)
         gradient = derivatives(self.loss, batch, self.weights.margins(batch)).gradient
+        if self.counts:
+            gradient /= np.sqrt(batch.weight)[:, None]
         for part in slices(batch.rows, self.width):
             own = batch.take(part)
             rows = self.design.rows(own)
@@ -81,7 +85,7 @@ class ClusterSpread(Summed):
 
     def __init__(self, question: Asked) -> None:
         super().__init__(question)
-        self.tallies = {"clusters": Tally(1, question.width), "entries": Tally(2, 1, np.int32)}
+        self.tallies = {"clusters": Tally.empty(1, question.width), "entries": Tally.empty(2, 1, np.int32)}
         self.arrays = {"straddling": np.zeros(len(question.factors))}
         self._homes = np.full(len(question.design.columns) * bool(question.factors), _NO_CLUSTER)
         """By feature index, a cluster in which the level has a row."""

@@ -7,7 +7,8 @@ import numpy as np
 from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.arrays import Array, require
 from streamgd.batch import Batch
-from streamgd.solvers.inference.tally import Tally
+from streamgd.codec import decode, encode
+from streamgd.solvers.sums.tally import Tally
 
 
 class Summed(Accumulator):
@@ -21,9 +22,7 @@ class Summed(Accumulator):
         self.tallies: dict[str, Tally] = {}
 
     def blank(self) -> Self:
-        blank = type(self)(self.question)
-        blank.learns = self.learns
-        return blank
+        return type(self)(self.question)
 
     def close(self) -> None:
         """The driver has the question already."""
@@ -36,14 +35,15 @@ class Summed(Accumulator):
             tally.add(other.tallies[name].keys, other.tallies[name].sums)
 
     def state(self) -> dict[str, Any]:
-        return self.arrays | {name: tally.state() for name, tally in self.tallies.items()}
+        return self.arrays | {name: encode(tally) for name, tally in self.tallies.items()}
 
     def restore(self, state: Any) -> None:
         for name, array in self.arrays.items():
             require(state[name].shape == array.shape)
             array[...] = state[name]
         for name, tally in self.tallies.items():
-            tally.restore(state[name])
+            self.tallies[name] = decode(Tally, state[name])
+            self.tallies[name].check(tally.keys.shape[1], tally.sums.shape[1])
 
 
 class Together(Accumulator):

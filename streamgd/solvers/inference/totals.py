@@ -45,9 +45,7 @@ class Totals(NamedTuple):
         elif loss.quadratic and not (offset or passed):
             totals = totals._replace(null_loss=statistics.weight * statistics.target_spread**2)
         if loss.link is LOGIT and not passed:
-            mean = statistics.means[0]
-            binary = math.isclose(statistics.target_spread**2, mean * (1 - mean), rel_tol=1e-9)
-            totals = totals._replace(least_loss=0.0 if binary else math.nan)
+            totals = totals._replace(least_loss=0.0 if statistics.has_binary_target else math.nan)
         return totals
 
 

@@ -1,19 +1,20 @@
 """The covariance of the coefficients, of each kind."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamgd.arrays import Array, require
 from streamgd.batch import Batch, Layout
+from streamgd.codec import LOWER_TRIANGLE
 from streamgd.objective.loss import Loss
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.inference.design import slices, symmetric
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.sums.design import slices, symmetric
 
 _SILENT = 1e-6  # of the spread that a coefficient's curvature implies
 
@@ -29,7 +30,7 @@ class Spread(NamedTuple):
 @dataclass
 class Uncertainty:
     estimates: Estimates
-    covariance: Array
+    covariance: Array = field(metadata=LOWER_TRIANGLE)
     """In the basis, among the coefficients that are kept."""
     observations: float
     """The rows, or their weight if that counts them."""
@@ -88,26 +89,41 @@ class Uncertainty:
             degrees=clusters - 1 if clusters else residual if loss.quadratic or loss.robust else math.inf,
             clusters=clusters,
             widening=widening,
-            complete=not (found.factors or len(found.prior)),
+            complete=found.complete,
         )
 
     def _whole(self, outputs: int) -> Array:
         """With zeros for what is not kept."""
         size, kept = len(self.estimates.features) * outputs, self.estimates.kept
         whole = np.zeros((size, size))
-        whole[np.ix_(kept, kept)] = self.covariance
+        whole[np.ix_(kept, kept)] = symmetric(self.covariance)
         return whole
 
     def in_units(self, layout: Layout, statistics: Statistics, outputs: int) -> Array:
         """The covariance among the features times the outputs, in the file's units. NaN for what is not kept."""
-        design, whole = self.estimates.design(layout), self._whole(outputs)
-        flags = np.where(layout.flags < 0, -1, np.append(design.columns, -1)[layout.flags] - layout.width)
-        frame = Frame(design.basis, statistics.scaling(centered=False, standardized=False), flags)
+        features, whole = self.estimates.features, self._whole(outputs)
+        frame = Frame(self.estimates.basis, statistics.scaling(centered=False, standardized=False), layout.flags)
+        rebased = self._shrunk_references(layout) if self.estimates.basis.intercept else []
         for _ in range(2):
-            whole = frame.to_standard(whole.reshape(len(design.features), -1)).reshape(whole.shape).T
-        dropped = np.delete(np.arange(len(whole)), self.estimates.kept)
-        whole[dropped] = whole[:, dropped] = np.nan
+            rows = frame.among(features).to_standard(whole.reshape(len(features), -1))
+            for levels, reference in rebased:
+                rows[0] += rows[reference]
+                rows[levels] -= rows[reference].copy()
+            whole = rows.reshape(whole.shape).T
+        undecided = np.ones((len(features), outputs), bool)
+        undecided.ravel()[self.estimates.kept] = False
+        undecided[[reference for _, reference in rebased]] = True
+        whole[undecided.ravel()] = whole[:, undecided.ravel()] = np.nan
         return whole
+
+    def _shrunk_references(self, layout: Layout) -> list[tuple[Array, int]]:
+        """Return the places of the levels and of the reference of each shrunk factor for which the user chose one."""
+        features, found = self.estimates.features, []
+        for group in layout.groups[: layout.plain]:
+            own = layout.width + np.intersect1d(group, layout.references)
+            if len(own) == 1 and own[0] in self.estimates.shrunk:
+                found.append((features.searchsorted(layout.width + group), int(features.searchsorted(own[0]))))
+        return found
 
     def variances(self, batch: Batch, layout: Layout, statistics: Statistics) -> Array:
         """Of each row's margin, for one output."""
@@ -119,19 +135,10 @@ class Uncertainty:
         rows = design.rows(batch)
         return np.concatenate([rows.take(part).forms(whole) for part in slices(batch.rows, batch.width)])
 
-    def state(self) -> dict[str, Any]:
-        triangle = self.covariance[np.tri(len(self.covariance), dtype=bool)]
-        return vars(self) | {"estimates": self.estimates.state(), "covariance": triangle}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any], layout: Layout, outputs: int) -> Self:
-        estimates = Estimates.restore(state["estimates"], layout, outputs)
-        count = len(estimates.kept)
-        require(state["covariance"].shape == (count * (count + 1) // 2,))
-        lower = np.zeros((count, count))
-        lower[np.tri(count, dtype=bool)] = state["covariance"]
-        parts: dict[str, Any] = {"estimates": estimates, "covariance": symmetric(lower)}
-        return cls(**state | parts)
+    def check(self, layout: Layout, outputs: int) -> None:
+        """Raise ValueError unless a restored covariance is of these features."""
+        self.estimates.check(layout, outputs)
+        require(len(self.covariance) == len(self.estimates.kept))
 
 
 def _inverse(matrix: Array) -> Array:

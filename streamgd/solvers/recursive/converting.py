@@ -1,17 +1,12 @@
-"""Between the rule newton's triangles and a full-pass solver's quadratic, which hold the same knowledge."""
-
-import copy
+"""Between the rule newton's triangles and a summary's quadratic, which hold the same knowledge."""
 
 import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.buffers import grown, zeros
-from streamgd.objective.objective import Limits, Objective
-from streamgd.solvers.basis import Basis
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.newton import Newton
-from streamgd.solvers.quadratic import CURVATURE, LOSS, ROW_WEIGHT, ROWS, SQUARED_GRADIENT, Quadratic
+from streamgd.solvers.prior.blocks import Kind, curve_blocks
+from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.margins import coefficients
 from streamgd.solvers.recursive.state import (
@@ -28,8 +23,10 @@ from streamgd.solvers.recursive.state import (
     prior_of,
 )
 from streamgd.solvers.sgd.outliers import USUAL_EXTENT
-from streamgd.solvers.smoothing import Smoothing
-from streamgd.solvers.statistics import TOTAL, Statistics
+from streamgd.solvers.solver import Solver
+from streamgd.solvers.statistics import TOTAL
+from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, MISTAKES, ROW_WEIGHT, ROWS, SQUARED_GRADIENT, Quadratic
+from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import CENTER, INVERSE
 
 _ALIASED = 1e-5  # of one row's information
@@ -75,20 +72,33 @@ def noise_of(state: State) -> tuple[float | None, float]:
     return pivots[TARGET_AT] / (2 * weight * degrees_of_freedom) if degrees_of_freedom >= 1 else None, weight
 
 
-def as_full_pass(
-    state: State, objective: Objective, statistics: Statistics, smoothing: Smoothing, matrix: bool
-) -> FullPass:
-    """A finished solver that has learned the same rows. Only for one output can it have the `matrix`.
+def rows_of(state: State) -> int:
+    return int(state.features[COUNT, INTERCEPT_AT])
 
-    The triangles hold the penalty of `smoothing` as if it were rows, so it is taken out again.
+
+def curve_variances(summary: Summary, layout: Layout) -> Array:
+    """Return the variances of all curves in one array."""
+    variances = summary.shrinkage.variances
+    return np.concatenate([np.zeros(0), *(variances.get(block.name, ()) for block in curve_blocks(layout))])
+
+
+def curve_shrinkage(variances: Array, layout: Layout) -> Shrinkage:
+    """Return the inverse of `curve_variances`."""
+    own = {}
+    for block in curve_blocks(layout) if len(variances) else ():
+        assert block.components is not None
+        own[block.name], variances = np.split(variances, [len(block.components)])
+    return Shrinkage(dict.fromkeys(own, "curve"), own)
+
+
+def quadratic_of(state: State, summary: Summary, layout: Layout, matrix: bool) -> Quadratic:
+    """Return the loss of the rows that have been learned. Only for one output can it have the `matrix`.
+
+    The triangles hold the prior as if it were rows, so it is taken out again.
     """
-    size = smoothing.layout.size
-    [counters], loss = state.counters, objective.loss
-    pivots, coefficients = state.pivots[counters["leader"]], coefficients_of(state, size)
-    statistics = copy.deepcopy(statistics)
-    statistics.counts = counts_of(state, size)
-    statistics.rows = int(state.features[COUNT, INTERCEPT_AT])
-    quadratic, at = Quadratic.empty(coefficients, 0), positions(state, size)
+    [counters], loss, statistics = state.counters, summary.objective.loss, summary.statistics
+    pivots, coefficients = state.pivots[counters["leader"]], summary.coefficients
+    quadratic, at = Quadratic.empty(coefficients, 0), positions(state, layout.size)
     for k, packed in enumerate(state.triangles[counters["leader"]]):
         rows = triangle.unpacked(packed, counters["used"])
         rows[:, TARGET_AT] = 0
@@ -97,41 +107,38 @@ def as_full_pass(
         curvature -= np.diag(state.features[RIDGE, : len(rows)])
         quadratic.diagonal[:, k] = np.maximum(curvature[at, at], 0)
     if matrix:
-        quadratic.matrix = curvature[np.ix_(at, at)]
-        smoothing.add_to(quadratic.matrix, -1.0)
+        curves = summary.prior(layout).matrix()
+        quadratic.matrix = curvature[np.ix_(at, at)] - curves
         quadratic.diagonal[:, 0] = np.maximum(np.diag(quadratic.matrix), 0)
-        quadratic.gradient[:] = -state.features[RIDGE, at, None] * coefficients - smoothing.gradient(coefficients)
+        quadratic.gradient[:] = -state.features[RIDGE, at, None] * coefficients - curves @ coefficients
     share = statistics.rows / (state.evidence[counters["leader"]] or 1)  # as if it had forgotten none
     usual = 2 * statistics.weight if loss.quadratic else quadratic.diagonal[0].sum() * share or statistics.weight
     squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(quadratic.gradient, coefficients))) * share
     quadratic.totals[[ROWS, ROW_WEIGHT, LOSS, CURVATURE]] = statistics.rows, statistics.weight, squares / 2, usual
     quadratic.totals[SQUARED_GRADIENT] = usual * (1 if loss.classifies else squares / (statistics.weight or 1))
-    basis = Basis.shifted(statistics.origin, objective.intercept)
-    solver = Newton.at(coefficients[:0], objective, Limits(), basis, statistics, best=quadratic, done=True)
-    solver.coefficients = coefficients  # only now, or else it would make a matrix for them all
-    solver.variances = smoothing.variances
-    solver.step = int(counters["step"])
-    return solver
+    quadratic.totals[MISTAKES] = statistics.weight
+    return quadratic
 
 
-def knowledge_of(solver: FullPass, layout: Layout) -> Quadratic | None:
-    """Its quadratic, if the rule newton can carry on from that."""
+def can_follow(solver: Solver, layout: Layout) -> bool:
+    """Whether the rule newton can carry on from a solver. It has no prior for the new levels of a large block."""
     size, objective = layout.width + layout.size, solver.objective
-    if size >= most_positions(objective.loss.outputs) - 1 or objective.l1 or objective.l2 or solver.strengths.any():
-        return None
-    quadratic = solver.knowledge(layout)
-    return (
-        quadratic
-        if quadratic and quadratic.whole and quadratic.weight and len(quadratic.coefficients) == size
-        else None
+    if size >= most_positions(objective.loss.outputs) - 1 or objective.l1 or objective.l2:
+        return False
+    summary = solver.summary(layout)
+    prior, rows = summary.prior(layout), summary.rows
+    open_ended = any(
+        b.kind in (Kind.WORDS, Kind.ENTRIES) or (b.kind is Kind.LEVELS and b.is_large) for b in prior.shrunk
     )
+    return bool(rows and rows.whole and rows.weight and len(rows.coefficients) == size and not open_ended)
 
 
-def from_full_pass(solver: FullPass, quadratic: Quadratic, layout: Layout) -> State:
-    """The prior is centred on the solver's coefficients, so they stay as they are, reference levels too."""
-    statistics, loss, basis = solver.statistics, solver.objective.loss, solver.basis
+def from_summary(summary: Summary, layout: Layout) -> State:
+    """Return the state that carries on from a summary. Its coefficients stay as they are, reference levels too."""
+    statistics, loss, basis, quadratic = summary.statistics, summary.objective.loss, summary.basis, summary.rows
+    assert quadratic
     size, outputs = quadratic.coefficients.shape
-    coefficients = basis.unmixed(grown(solver.settled(layout).coefficients, size))
+    coefficients, prior = basis.unmixed(summary.coefficients), summary.prior(layout)
     state = State.blank(layout.width, outputs, (np.inf,))
     masses = np.append(statistics.moments[TOTAL], grown(statistics.counts, layout.size)[: layout.size])
     standard = statistics.scaling(centered=True, standardized=True)
@@ -140,18 +147,20 @@ def from_full_pass(solver: FullPass, quadratic: Quadratic, layout: Layout) -> St
     sizes = np.append(np.hypot(spreads, shifts), np.ones(layout.size))
     extents = np.append(USUAL_EXTENT * spreads + shifts, np.zeros(layout.size))
     state.features[[COUNT, EXTENT], TARGET_AT] = statistics.rows, extents[0]
-    sizes[0] = extents[0] = solver.objective.intercept
-    smoothing, known = Smoothing(layout, solver.variances), masses * sizes != 0
-    for place in smoothing.places:  # a point of a grid that no row has come near has a weight from its neighbours
-        known[place] = True
+    sizes[0] = extents[0] = summary.objective.intercept
+    known = (
+        masses * sizes != 0
+    ) | prior.in_curves  # a point that no row has come near has a weight from its neighbours
     kept = np.append(0, 1 + np.flatnonzero(known[1:]))
     at, used = np.zeros(size, np.int64), 1 + len(kept)
     at[kept] = np.arange(INTERCEPT_AT, used)
     rows = np.where(masses > 0, masses * statistics.rows / statistics.weight, 1)
     ridges = prior_of(loss) * statistics.weight / statistics.rows * sizes**2
     ridges[0] = prior_of(loss, intercept=True) * statistics.weight / statistics.rows
+    shrinking = prior.ridge[:, 0] / np.append(prior.frame.inverse[:, 0], np.ones(layout.size)) ** 2
+    ridges = np.where(shrinking > 0, shrinking, ridges)
     state.features[:, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]
-    for factor, unseen in enumerate(solver.weights(layout).unseen):
+    for factor, unseen in enumerate(summary.unseen):
         levels = layout.width + layout.groups[factor]
         if len(levels := levels[at[levels] > 0]):
             state.factors[at[levels]] = factor
@@ -159,10 +168,12 @@ def from_full_pass(solver: FullPass, quadratic: Quadratic, layout: Layout) -> St
                 :, None
             ]
     state.dense_at[1:] = at[1 : layout.width]
-    state.counters["used"], state.counters["step"], state.evidence[0] = used, solver.step, statistics.rows
+    state.counters["used"], state.counters["step"], state.evidence[0] = used, summary.step, statistics.rows
     to_basis, curvature = basis.mixed(np.eye(size))[:, kept], quadratic.hessian().copy()
-    smoothing.add_to(curvature, 1.0, outputs)
-    roughness = np.vdot(coefficients, smoothing.gradient(coefficients))
+    for block, precision in prior.curves:
+        for k in range(outputs):
+            curvature[np.ix_(block.features * outputs + k, block.features * outputs + k)] += precision
+    roughness = 2 * prior.penalty(summary.coefficients)
     for k, (packed, pivots) in enumerate(zip(state.triangles[0], state.pivots[0], strict=True)):
         packed[[triangle.start_of(p) for p in range(INTERCEPT_AT, used)]] = coefficients[kept, k]
         pivots[INTERCEPT_AT:used] = ridges[kept]

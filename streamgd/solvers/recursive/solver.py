@@ -1,5 +1,6 @@
 """The rule newton as a solver. Once the model is too wide for it, SGD takes over."""
 
+import copy
 import math
 import sys
 from dataclasses import asdict, dataclass, field, replace
@@ -11,6 +12,7 @@ from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array, require
 from streamgd.batch import TARGET, Batch, Layout
 from streamgd.buffers import aligned, grown, zeros
+from streamgd.codec import decode, encode
 from streamgd.errors import DivergenceError, UsageError
 from streamgd.jit import Bound
 from streamgd.notes import Note, note
@@ -24,13 +26,12 @@ from streamgd.solvers.recursive import converting, margins, reshaping, steps, st
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
-from streamgd.solvers.repeating import Passes
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.precision import guess_precision
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.smoothing import Smoothing
 from streamgd.solvers.solver import NEWTON_RULE, Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import FILL, Weights, room_for
 
 _OUTLYING = 200.0  # times as far out as the third farthest of the first rows
@@ -107,38 +108,45 @@ class Recursive(Online):
     @classmethod
     def follows(cls, earlier: Solver, layout: Layout) -> bool:
         """Whether it can carry on from that solver."""
-        return isinstance(earlier, cls) or bool(
-            isinstance(earlier, Passes) and converting.knowledge_of(earlier.method, layout)
-        )
+        return isinstance(earlier, cls) or (not earlier.as_online() and converting.can_follow(earlier, layout))
 
     @classmethod
     def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
-        if isinstance(earlier, Passes):
-            sums, old = converting.knowledge_of(earlier.method, layout), earlier.statistics
-            assert sums
-            arrays = converting.from_full_pass(earlier.method, sums, layout)
-            statistics = Statistics(old.origin.copy(), old.moments.copy(), classes=old.classes.copy())
-            variances = earlier.method.variances
+        if isinstance(earlier, Recursive):
+            arrays, statistics, variances = earlier.arrays, earlier.columns, earlier.variances
         else:
-            assert isinstance(earlier, Recursive)
-            arrays, statistics = earlier.arrays, earlier.columns
-            variances = earlier.variances
+            summary, old = earlier.summary(layout), earlier.statistics
+            arrays, variances = converting.from_summary(summary, layout), converting.curve_variances(summary, layout)
+            statistics = Statistics(old.origin.copy(), old.moments.copy(), classes=old.classes.copy())
         arrays = reshaping.with_memories(arrays, _memories(request.method, request.finds_memory))
         objective = replace(request.objective, loss=earlier.objective.loss)
         variances = variances[:0] if request.method.memory else variances
         return cls(objective, request.method, request.finds_memory, statistics, arrays, variances=variances)
 
-    def as_passes(self, layout: Layout, matrix: bool) -> Passes:
-        smoothing = Smoothing(layout, self.variances)
-        return Passes(converting.as_full_pass(self.arrays, self.goal, self.columns, smoothing, matrix), scanned=True)
+    def summary(self, layout: Layout) -> Summary:
+        return self._summary(layout, self.is_exact)
+
+    def _summary(self, layout: Layout, matrix: bool) -> Summary:
+        basis, counts = (
+            Basis.shifted(self.columns.origin, self.goal.intercept),
+            converting.counts_of(self.arrays, layout.size),
+        )
+        statistics = replace(copy.deepcopy(self.columns), counts=counts, rows=converting.rows_of(self.arrays))
+        statistics.divisor = 1 if statistics.weight == statistics.rows else -1  # the weights themselves are gone
+        coefficients, shrinkage = (
+            converting.coefficients_of(self.arrays, layout.size),
+            converting.curve_shrinkage(self.variances, layout),
+        )
+        summary = Summary(
+            self.goal, basis, statistics, coefficients, self._weights(layout).unseen, None, shrinkage, step=self.step
+        )
+        return replace(summary, rows=converting.quadratic_of(self.arrays, summary, layout, matrix))
 
     def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> Epochs:
         """It predicts the same, and steps as if it had learned the rows itself."""
         known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
         layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
-        earlier = self.as_passes(layout, matrix=False)
-        new = Epochs.from_full_pass(earlier.method, replace(objective, loss=self.goal.loss), method, layout)
-        new.sgd.arrays.unseen[:] = self._weights(layout).unseen
+        new = Epochs.from_summary(self._summary(layout, False), replace(objective, loss=self.goal.loss), method, layout)
         new.sgd.arrays.outliers["count"] = self._counter("outliers")
         new.count_from(self.step, self.rows_seen)
         return new
@@ -169,7 +177,7 @@ class Recursive(Online):
     def state(self) -> State:
         return {
             "solver": self.name,
-            **self.goal.state(),
+            "objective": encode(self.goal),
             "method": asdict(self.method),
             **{name: getattr(self, name) for name in ("finds_memory", "last_step", "reading", "variances")},
             **{name: getattr(self.columns, name) for name in ("origin", "moments", "classes")},
@@ -178,7 +186,7 @@ class Recursive(Online):
 
     @classmethod
     def restore(cls, state: State, layout: Layout) -> Self:
-        objective, method = Objective.restore(state), Method(**state["method"])
+        objective, method = decode(Objective, state["objective"]), Method(**state["method"])
         finds_memory, width = bool(state["finds_memory"]), layout.width
         blank = parts.State.blank(width, objective.loss.outputs, _memories(method, finds_memory))
         origin, moments, classes = (np.array(state[name], float) for name in ("origin", "moments", "classes"))

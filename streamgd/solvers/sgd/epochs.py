@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -11,13 +11,12 @@ import numpy as np
 from streamgd.accumulator import Accumulator
 from streamgd.arrays import Array, require
 from streamgd.batch import TARGET, Batch, Layout
+from streamgd.codec import decode, encode
 from streamgd.errors import UsageError
 from streamgd.jit import Bound
 from streamgd.notes import Note, note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.repeating import Passes
 from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import starting, stored
 from streamgd.solvers.sgd.passes import Scaling, Stepping
@@ -25,6 +24,7 @@ from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.warm_start.summary import Summary
 
 _ENOUGH_UPDATES = 2_000_000
 _EPOCHS_OF_ENTRIES = 10
@@ -115,9 +115,8 @@ class Epochs(Online):
     @classmethod
     def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
         objective = replace(request.objective, loss=earlier.objective.loss)
-        if isinstance(earlier, Passes):
-            return cls.from_full_pass(earlier.method, objective, request.method, layout)
-        assert isinstance(earlier, Epochs)
+        if not isinstance(earlier, Epochs):
+            return cls.from_summary(earlier.summary(layout), objective, request.method, layout)
         # New rows that came up more often than the old ones did would crowd them out.
         most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
         new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
@@ -129,14 +128,14 @@ class Epochs(Online):
         return new
 
     @classmethod
-    def from_full_pass(cls, earlier: FullPass, objective: Objective, method: Method, layout: Layout) -> Self:
-        return cls(starting.taking_over(earlier, objective, method, layout), Progress(most=1))
+    def from_summary(cls, summary: Summary, objective: Objective, method: Method, layout: Layout) -> Self:
+        return cls(starting.from_summary(summary, objective, method, layout), Progress(most=1))
 
     def state(self) -> State:
         return {
             "solver": self.name,
-            **self.objective.state(),
-            "progress": asdict(self.progress),
+            "objective": encode(self.objective),
+            "progress": encode(self.progress),
             "steps": stored.state_of(self.sgd),
             "best": self.best and stored.state_of(self.best),
             "first_rows": self.first_rows,
@@ -144,12 +143,12 @@ class Epochs(Online):
 
     @classmethod
     def restore(cls, state: State, layout: Layout) -> Self:
-        objective, first_rows = Objective.restore(state), state["first_rows"]
+        objective, first_rows = decode(Objective, state["objective"]), state["first_rows"]
         sgd, best = (part and stored.restore(objective, part) for part in (state["steps"], state["best"]))
         for part in filter(None, (sgd, best)):
             require(len(part.arrays.levels) == len(layout.groups) - 1, len(part.statistics.origin) == layout.width)
         require(first_rows is None or first_rows.shape[1:] == (TARGET + layout.width,))
-        return cls(sgd, Progress(**state["progress"]), best, first_rows)
+        return cls(sgd, decode(Progress, state["progress"]), best, first_rows)
 
     def prepare(self, job: Job) -> Needs:
         request, progress, sample = job.request, self.progress, job.sample()

@@ -11,7 +11,6 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET
 from streamgd.jit import Lanes, helper, if_above, spans, total, within
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
-from streamgd.objective.objective import LEVEL_SPREAD
 from streamgd.solvers.sgd.rules import Adaptive, gain_of
 from streamgd.solvers.sgd.state import (
     COUNT,
@@ -28,6 +27,8 @@ from streamgd.solvers.sgd.state import (
 from streamgd.solvers.statistics import RARE, mean_and_variance
 from streamgd.solvers.weights import INVERSE
 
+LEVEL_SPREAD = 0.35
+"""How far apart levels are taken to lie: in standard deviations of the target, or in units of a logarithmic link."""
 _USUAL_RATE = Adaptive.rate
 _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64

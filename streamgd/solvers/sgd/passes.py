@@ -10,13 +10,13 @@ import numpy as np
 from streamgd.accumulator import Epoch, Extent, Renumbering, Verdict
 from streamgd.arrays import Array
 from streamgd.batch import Batch
-from streamgd.solvers.passes import Scan
 from streamgd.solvers.sgd.merging import Merger
 from streamgd.solvers.sgd.scales import bare_moments
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.starting import without_outliers
 from streamgd.solvers.sgd.tails import far_rows_early
 from streamgd.solvers.solver import Job
+from streamgd.solvers.sums.passes import Scan
 
 RUNNING = "running"
 """The curve of each row's loss before it is learned."""

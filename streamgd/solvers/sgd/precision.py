@@ -11,7 +11,10 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.errors import DivergenceError
-from streamgd.solvers.penalty import Penalty
+from streamgd.objective.links import IDENTITY
+from streamgd.solvers.prior.blocks import Kind
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.sgd.gains import LEVEL_SPREAD
 from streamgd.solvers.sgd.solver import SGD
 
 _WEAKEST = 0.002
@@ -47,12 +50,13 @@ def find_precision(solver: SGD, sample: Batch, layout: Layout) -> None:
             solver.arrays.penalties["entry_precision"] = precision
 
 
-def inherit_precision(solver: SGD, penalty: Penalty) -> None:
+def inherit_precision(solver: SGD, prior: Prior) -> None:
     """The prior that a full-pass fit has found for the usual feature, if it has shrunk any."""
-    [estimates], features = solver.arrays.estimates, np.concatenate(penalty.pools[penalty.bags])
-    if len(features) and estimates["squared_gradient"] > 0:
-        strength = np.median(penalty.ridge[features]) * penalty.statistics.evidence
-        of_levels = estimates["squared_gradient"] / estimates["curvature"] / penalty.prior_variance
+    [estimates], bags = solver.arrays.estimates, [b for b in prior.shrunk if b.kind in (Kind.WORDS, Kind.ENTRIES)]
+    if bags and estimates["squared_gradient"] > 0:
+        strength = np.median(prior.ridge[prior.marks(bags)]) * prior.observations / prior.weight
+        unit = prior.statistics.target_spread or 1.0 if prior.objective.loss.link is IDENTITY else 1.0
+        of_levels = estimates["squared_gradient"] / estimates["curvature"] / (LEVEL_SPREAD * unit) ** 2
         solver.arrays.penalties["entry_precision"] = max(_WEAKEST, strength / of_levels)
 
 

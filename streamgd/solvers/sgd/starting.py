@@ -6,13 +6,10 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
-from streamgd.buffers import grown
 from streamgd.objective.links import IDENTITY
-from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.quadratic import CURVATURE, LOSS, ROWS, SQUARED_GRADIENT, Quadratic
+from streamgd.solvers.prior.blocks import curve_name
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
@@ -22,9 +19,9 @@ from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.weights import CENTER, INVERSE, Weights
-
-_RUN_OFF = 1000.0  # times too little curvature
+from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, SQUARED_GRADIENT
+from streamgd.solvers.warm_start.summary import Summary
+from streamgd.solvers.weights import CENTER, INVERSE
 
 
 def from_sample(objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None) -> SGD:
@@ -108,19 +105,16 @@ def start_again_if_outliers(solver: SGD, values: Array) -> None:
     vars(solver).update(vars(fresh))
 
 
-def taking_over(other: FullPass, objective: Objective, method: Method, layout: Layout) -> SGD:
-    """A solver that predicts as `other` does, and steps as if it had learned the same rows itself."""
-    weights, sums, old, loss = other.weights(layout), other.knowledge(layout), other.statistics, objective.loss
+def from_summary(other: Summary, objective: Objective, method: Method, layout: Layout) -> SGD:
+    """Return a solver that predicts as the summary's does, and steps as if it had learned the same rows itself."""
+    weights, sums, old, loss = other.weights(layout), other.rows, other.statistics, objective.loss
     statistics = replace(old, moments=old.moments.copy(), classes=old.classes.copy(), counts=np.zeros(0))
     solver = SGD.blank(objective, method, statistics, len(layout.groups) - 1)
     statistics.rows = 0
     solver.grow(layout.size)
     solver.step = other.step
     arrays = solver.arrays
-    coefficients = grown(other.settled(layout).coefficients, layout.width + layout.size)
-    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(coefficients)
-    if sums and sums.totals[SQUARED_GRADIENT] * sums.totals[CURVATURE] > 0 and loss.link is not IDENTITY:
-        _bring_back(theta[layout.width :], weights, sums, loss, layout)
+    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(other.coefficients)
     solver.place(theta[: layout.width].T, theta[layout.width :])
     arrays.unseen[:] = weights.unseen
     arrays.penalties["entry_precision"] = usual_precision(layout)
@@ -135,25 +129,11 @@ def taking_over(other: FullPass, objective: Objective, method: Method, layout: L
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
         solver.imagine_history()
         if layout.bags:
-            inherit_precision(solver, other.penalty(layout))
-        if method.traits.second_order and not method.memory and len(other.freedoms):
-            _steady_curves(solver, other.freedoms, layout)
+            inherit_precision(solver, other.prior(layout))
+        freedoms = [other.shrinkage.degrees_of_freedom.get(curve_name(n)) for n in range(len(layout.grids))]
+        if method.traits.second_order and not method.memory and freedoms and None not in freedoms:
+            _steady_curves(solver, np.array(freedoms), layout)
     return solver
-
-
-def _bring_back(theta: Array, weights: Weights, sums: Quadratic, loss: Loss, layout: Layout) -> None:
-    """A level without events has run off. Steps would never bring it back, and its first event would throw the others.
-
-    So it comes back until its rows expect up to one event.
-    """
-    totals, growth = sums.totals, 1.0 if loss.classifies else max(loss.curvature_growth, 0.01)
-    of_an_event = totals[SQUARED_GRADIENT] / totals[CURVATURE] * sums.weight / totals[ROWS]
-    curvatures = grown(sums.diagonal[layout.width :], layout.size) + 1e-300
-    for levels, average in zip(layout.groups[: layout.plain], weights.unseen, strict=False):
-        usual = weights.counts[levels, None] * totals[CURVATURE] / sums.weight / loss.outputs
-        shortfall = usual * of_an_event / (usual + of_an_event) / curvatures[levels]
-        reach = np.log(np.where(shortfall > _RUN_OFF, shortfall, 1)) / growth
-        theta[levels] -= np.clip(theta[levels] - average, -reach, reach)
 
 
 def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:

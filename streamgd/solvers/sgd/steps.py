@@ -54,7 +54,7 @@ def learner(adaptive: bool, usual: bool) -> Kernel:
         context = Context(
             rule=_ADAPTIVE if adaptive else settings.rule,
             settings=reference(settings),
-            loss=RowLoss(loss.code, loss.parameter, 0.0, 0.0),
+            loss=loss,
             counters=local(state.counters[0]),
             minibatch=local(state.minibatch[0]),
             estimates=local(state.estimates[0]),

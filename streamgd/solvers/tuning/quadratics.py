@@ -4,7 +4,7 @@ For least squares these are the exact fits. For other losses each is one Newton 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.objective.objective import UNCHOSEN
-from streamgd.solvers.fullpass import FullPass
+from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.linear import Profile, lasso
-from streamgd.solvers.quadratic import LOSS, Quadratic
-from streamgd.solvers.tuning.path import PenaltyPath
+from streamgd.solvers.prior.path import PenaltyPath
+from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 _L1_IN_A_DECADE = 10
 _L2_IN_A_DECADE = 5
@@ -23,7 +23,8 @@ _ROUNDING = 1e-14
 _TOLERANCE = 1e-7  # of the loss: what a sweep of coordinate descent must gain
 
 
-class Candidates(NamedTuple):
+@dataclass(frozen=True)
+class Candidates:
     path: PenaltyPath
     """With the losses that the quadratics give."""
     points: Array
@@ -64,27 +65,27 @@ class _Training:
 
 
 class Quadratics:
-    def __init__(self, method: FullPass, folds: list[Fold], names: tuple[str, ...], layout: Layout) -> None:
-        """`method` has the sums of all folds together as those of its pass."""
+    def __init__(self, fit: Fit, folds: list[Fold], names: tuple[str, ...], layout: Layout) -> None:
+        """`fit` has the sums of all folds together as those of its pass."""
         self.folds = [replace(fold.own, matrix=fold.own.hessian()) for fold in folds]
         self.names = names
-        self.objective = method.objective
-        # All that is not being chosen, such as the shrinking of rare levels, is in this penalty.
+        self.objective = fit.objective
+        # All that is not being chosen, such as the shrinking of rare levels, is in this prior.
         rest = self.objective.penalised(dict.fromkeys(names, UNCHOSEN))
-        penalty, whole = replace(method, objective=rest).penalty(layout), method.running
-        self.frame = frame = penalty.frame
+        prior, whole = replace(fit, objective=rest).prior(layout), fit.sums
+        self.frame = frame = prior.frame
         self.coefficients = whole.coefficients
         outputs = whole.coefficients.shape[1]
-        bowl = np.kron(frame.matrix_to_standard(penalty.matrix(), 1), np.eye(outputs))
-        free = np.repeat(penalty.smooth | (np.arange(len(whole.coefficients)) == 0), outputs)
-        spread = method.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
+        penalty = np.kron(frame.matrix_to_standard(prior.matrix(), 1) / prior.weight, np.eye(outputs))
+        free = np.repeat(prior.in_curves | (np.arange(len(whole.coefficients)) == 0), outputs)
+        spread = fit.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
         self.trainings = []
         for fold in folds:
             quadratic = fold.others or _without(whole, fold.own)
             matrix = frame.matrix_to_standard(quadratic.hessian(), outputs) / quadratic.weight
             gradient = frame.gradient_to_standard(quadratic.gradient).ravel() / quadratic.weight
             pull = matrix @ frame.to_standard(quadratic.coefficients).ravel() - gradient
-            self.trainings.append(_Training(matrix + bowl, pull, free, spread))
+            self.trainings.append(_Training(matrix + penalty, pull, free, spread))
 
     def candidates(self) -> Candidates:
         """Along l1 for each l2, from the strongest penalty until the held-out loss has clearly turned."""
@@ -106,7 +107,7 @@ class Quadratics:
         return Candidates(path, np.stack(points, axis=2))
 
     def fits(self) -> Array:
-        """Each fold's, at the penalty that the method has."""
+        """Each fold's, at the penalty that the fit has."""
         return self._fits(self.objective.l1, (self.objective.l2 or 0.0) * ("l2" in self.names))
 
     def _fits(self, l1: float, l2: float) -> Array:

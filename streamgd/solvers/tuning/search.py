@@ -1,7 +1,7 @@
 """What a way of searching for the penalty is."""
 
-from dataclasses import replace
-from typing import ClassVar, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,37 +9,35 @@ from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.errors import DataError
 from streamgd.objective.objective import Limits
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.solver import Job, State
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.prior.path import PenaltyPath
+from streamgd.solvers.solver import Job
 from streamgd.solvers.tuning.passes import ByFold
-from streamgd.solvers.tuning.path import PenaltyPath
 
 
 class Found(NamedTuple):
     """Where things stand after a pass."""
 
-    method: FullPass
+    fit: Fit
     """The model so far."""
     search: "Search | None"
-    """None once the choice is made, and the method is left to converge."""
+    """None once the choice is made, and the fit is left to converge."""
     path: PenaltyPath | None = None
 
 
+@dataclass
 class Search:
     name: ClassVar[str]
 
-    def next_pass(self, method: FullPass, layout: Layout) -> ByFold:
+    def next_pass(self, fit: Fit, layout: Layout) -> ByFold:
         raise NotImplementedError
 
-    def after_pass(self, method: FullPass, job: Job) -> Found:
-        """This search and the method are left whole, for a checkpoint to save."""
+    def after_pass(self, fit: Fit, job: Job) -> Found:
+        """This search and the fit are left whole, for a checkpoint to save."""
         raise NotImplementedError
 
-    def state(self, method: FullPass) -> State:
-        raise NotImplementedError
-
-    @classmethod
-    def restore(cls, stored: State, method: FullPass, layout: Layout) -> Self:
+    def check(self, fit: Fit, layout: Layout) -> None:
+        """Raise ValueError unless a restored search suits the fit."""
         raise NotImplementedError
 
 

@@ -1,32 +1,33 @@
-"""A full-pass solver whose penalty is yet to be chosen. Once it is, a `Tuned` one takes its place."""
+"""A full-pass solver whose penalty is yet to be chosen. Once it is, a plain one takes its place."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.batch import FOLDS, Batch, Layout
 from streamgd.objective.objective import Objective
-from streamgd.solvers.fullpass import FullPass
-from streamgd.solvers.passes import SummingScan
-from streamgd.solvers.repeating import Passes
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.solver import Passes
+from streamgd.solvers.batch.start import from_sample
 from streamgd.solvers.solver import Job, Needs, Outcome, Request, Sampled, Solver, State
-from streamgd.solvers.start import from_sample
+from streamgd.solvers.sums.passes import SummingScan
 from streamgd.solvers.tuning.matrices import Matrices
 from streamgd.solvers.tuning.passes import ByFold
 from streamgd.solvers.tuning.search import Search
 from streamgd.solvers.tuning.trials import Trials
-from streamgd.solvers.tuning.tuned import Tuned
+from streamgd.solvers.warm_start.summary import Summary
 
 _LARGE = 700  # coefficients. Beyond, half as many folds save memory and time.
-_SEARCHES = {search.name: search for search in (Matrices, Trials)}
 
 
 @dataclass
-class Tuning(Tuned):
+class Tuning(Passes):
+    name: ClassVar[str] = "tuning"
+
     names: tuple[str, ...] = field(default=(), kw_only=True)
     search: Search | None = field(default=None, kw_only=True)
     """None during a scan that does not learn."""
@@ -36,80 +37,76 @@ class Tuning(Tuned):
         return cls(from_sample(request, sample.rows, layout, sample.complete), names=request.tuned)
 
     @classmethod
-    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Passes:  # type: ignore[override]
+    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Passes:
         """From a job that was stopped. It chooses on the rows that it has had, unless they come again."""
         assert isinstance(earlier, Tuning)
         plain, search = earlier._plain(), earlier.search
         if isinstance(search, Matrices) and not earlier.scanned and np.count_nonzero(search.weights) > 1:
-            method, _, path = search.solved(search.together(earlier.method), layout)
-            plain = Tuned(method, scanned=True, path=path)
+            fit, _, path = search.solved(search.together(earlier.fit), layout)
+            plain = Passes(fit, scanned=True, path=path)
         if not request.tuned or (plain.path and not rereads):
-            return Tuned.taking_over(plain, request.keeping(plain.objective), layout, rereads)
-        return cls(Passes.taking_over(plain, request, layout, rereads).method, names=request.tuned)
+            return Passes.taking_over(plain, request.keeping(plain.objective), layout, rereads)
+        return cls(Passes.taking_over(plain, request, layout, rereads).fit, names=request.tuned)
 
-    def _plain(self) -> Tuned:
+    def _plain(self) -> Passes:
         """The model so far. Until there is a choice it has no penalty, since a checkpoint cannot wait for one."""
-        method = self.method
+        fit = self.fit
         if isinstance(self.search, Matrices) and not self.scanned:
-            method = self.search.together(method)
+            fit = self.search.together(fit)
         if not self.path:
             defaults = {name: getattr(Objective, name) for name in self.names}
-            method = replace(method, objective=method.objective.penalised(defaults))
-        return Tuned(method, self.scanned, path=self.path)
+            fit = replace(fit, objective=fit.objective.penalised(defaults))
+        return Passes(fit, self.scanned, path=self.path)
 
     def outcome(self, layout: Layout) -> Outcome:
         return self._plain().outcome(layout)
 
     def prepare(self, job: Job) -> Needs:
         needs = super().prepare(job)
-        self.search = _search(self.names, self.method, job.layout) if self.method.learns_in_scan else None
+        self.search = _search(self.names, self.fit, job.layout) if self.fit.learns_in_scan else None
         return needs
 
-    def state(self) -> State:
-        search = self.search and {"kind": self.search.name, **self.search.state(self.method)}
-        return super().state() | {"tuning": {"names": list(self.names), "search": search}}
+    def summary(self, layout: Layout) -> Summary:
+        return self._plain().summary(layout)
 
     @classmethod
     def restore(cls, stored: State, layout: Layout) -> Self:
-        solver, tuning = super().restore(stored, layout), stored["tuning"]
-        solver.names = tuple(tuning["names"])
-        if search := tuning["search"]:
-            solver.search = _SEARCHES[search["kind"]].restore(search | {"names": solver.names}, solver.method, layout)
+        solver = super().restore(stored, layout)
+        if solver.search:
+            solver.search.check(solver.fit, layout)
         return solver
 
     def next_pass(self, job: Job) -> Accumulator | None:
         if self.search is None:
             return super().next_pass(job)
         if self.scanned:
-            return self.search.next_pass(self.method, job.layout)
+            return self.search.next_pass(self.fit, job.layout)
         assert isinstance(self.search, Matrices)
-        scans = [Passes(replace(self.method, running=fold)).next_pass(job) for fold in self.search.folds]
+        scans = [Passes(replace(self.fit, running=fold)).next_pass(job) for fold in self.search.folds]
         return _FoldedScan(
             [scan for scan in scans if isinstance(scan, SummingScan)], partial(self._give_up_matrix, job)
         )
 
     def _give_up_matrix(self, job: Job) -> Verdict | None:
         assert isinstance(self.search, Matrices)
-        self.method, self.search = self.search.together(self.method), None
+        self.fit, self.search = self.search.together(self.fit), None
         return self._outgrow(job)
 
-    def solved(self, job: Job) -> Solver:
+    def solved(self, job: Job) -> Passes:
         if self.search is None:
-            scanned = super().solved(job)
-            assert isinstance(scanned, Passes)
-            method = scanned.method
-            return replace(self, method=method, scanned=True, search=_search(self.names, method, job.layout))
-        method, search, path = self.search.after_pass(self.method, job)
+            fit = super().solved(job).fit
+            return replace(self, fit=fit, scanned=True, search=_search(self.names, fit, job.layout))
+        fit, search, path = self.search.after_pass(self.fit, job)
         if search is None:
-            return Tuned(method, scanned=True, path=path or self.path)
-        return replace(self, method=method, search=search, path=path or self.path)
+            return Passes(fit, scanned=True, path=path or self.path)
+        return replace(self, fit=fit, search=search, path=path or self.path)
 
 
-def _search(names: tuple[str, ...], method: FullPass, layout: Layout) -> Search:
-    if method.name != "newton":
-        return Trials.start(names, method)
-    large = (layout.width + layout.size) * method.objective.loss.outputs > _LARGE
-    return Matrices.start(names, method, FOLDS // 2 if large else FOLDS)
+def _search(names: tuple[str, ...], fit: Fit, layout: Layout) -> Search:
+    if not fit.method.newton:
+        return Trials.start(names, fit)
+    large = (layout.width + layout.size) * fit.objective.loss.outputs > _LARGE
+    return Matrices.start(names, fit, FOLDS // 2 if large else FOLDS)
 
 
 class _FoldedScan(ByFold):

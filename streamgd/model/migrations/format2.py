@@ -1,0 +1,178 @@
+"""Format 2 as format 3. They differ in how full-pass solvers, their prior and the covariance are stored."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.codec import decode, encode, pack_triangle
+from streamgd.features.encoder import Encoder
+from streamgd.model.file import Contents
+from streamgd.objective.objective import Objective
+from streamgd.solvers.batch.schur import NEVER, Schur
+from streamgd.solvers.batch.start import schur_for
+from streamgd.solvers.prior.blocks import curve_blocks, factor_name
+from streamgd.solvers.sums.quadratic import Quadratic
+
+Stored = dict[str, Any]
+_OBJECTIVE = ("loss", "l1", "l2", "intercept", "standardize")
+_TOO_FEW_ROWS = "There are too few rows for this many weights, so many models fit them. Try --l2 auto."
+_SEPARABLE = "The classes are all but separable, so the coefficients are large and unsure."
+
+
+def migrated(old: Contents) -> Contents:
+    results, job, learning = old["results"], old["job"], old["learning"]
+    results["notes"] = [_note(note) for note in results["notes"]]
+    if uncertainty := (results.get("errors") or {}).get("uncertainty"):
+        lower = np.zeros((len(uncertainty["estimates"]["kept"]),) * 2)
+        lower[np.tri(len(lower), dtype=bool)] = uncertainty["covariance"]
+        uncertainty["covariance"] = pack_triangle(lower)
+    if job and job.get("information"):
+        job["information"] = _information(job["information"])
+    repeats = bool(job and job["partial"] is not None and job["stage"] == "errors")  # those sums have another form
+    if learning and learning["solver"] in ("sgd", "recursive"):
+        learning = learning | {"objective": _picked(learning, *_OBJECTIVE)}
+    elif learning:
+        learning = _Solver(old).migrated(learning)
+        repeats |= bool((learning["fit"].get("running") or {}).get("cells"))
+    if repeats:
+        job["partial"] = None
+        job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
+    return old | {"learning": learning}
+
+
+def _picked(stored: Stored, *keys: str) -> Stored:
+    return {key: stored[key] for key in keys if key in stored}
+
+
+def _note(note: Stored) -> Stored:
+    if text := {"too few rows": _TOO_FEW_ROWS, "separable": _SEPARABLE}.get(note["code"]):
+        return {"code": "text", "text": text}
+    return note | {"code": "shrunk"} if note["code"] == "penalised" else note
+
+
+def _information(old: Stored) -> Stored:
+    return old | {"left_out": old["left_out"] > 0, "totals": old["totals"] or [], "complete": not old["factors"]}
+
+
+class _Solver:
+    """The migration of a full-pass solver, which needs to know the model's features and options."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.layout, options = Encoder.restore(contents["features"]).layout(), contents["options"]
+        asked = (options.get("errors") or options.get("cluster_by")) and options.get("errors") != "none"
+        self.inference = bool(asked or options.get("absorb"))
+
+    def migrated(self, old: Stored) -> Stored:
+        if old["solver"] == "absorb":
+            reduced = old["information"] and _information(old["information"])
+            return {
+                "solver": "passes",
+                "fit": self._absorbed(old),
+                "scanned": old["progress"]["scanned"],
+                "reduced": reduced,
+            }
+        new: Stored = {"solver": "passes", "fit": self._fit(old)} | _picked(old, "scanned", "piloted", "path")
+        if "tuning" not in old:
+            return new | {"fit": self._corrected(new["fit"])} if old["scanned"] else new
+        names, search = old["tuning"]["names"], old["tuning"]["search"]
+        if search and search["kind"] == "trials":
+            search = search | {"fits": [self._fit(fit) for fit in search["fits"]]}
+        elif search:
+            for key in ("folds", "others"):
+                search[key] = [_quadratic(sums, old["coefficients"]) for sums in search[key]]
+        return new | {
+            "solver": "tuning",
+            "names": names,
+            "search": search and search | {"name": search["kind"], "names": names},
+        }
+
+    def _corrected(self, fit: Stored) -> Stored:
+        """L-BFGS had yet to find Mundlak's correction, which now takes a pass that sums cells."""
+        if (
+            fit["method"]["name"] != "lbfgs"
+            or fit["progress"]["done"]
+            or fit["shrinkage"]["mundlak"]
+            or "earlier" in fit
+        ):
+            return fit
+        objective = decode(Objective, fit["objective"])
+        if not (schur := schur_for(objective, self.layout, fit["statistics"]["rows"], first_only=True)):
+            return fit
+        return fit | {"best": None} | self._stepping(schur, objective, fit["coefficients"])
+
+    def _stepping(self, schur: Schur, objective: Objective, coefficients: Array) -> Stored:
+        sums = Quadratic.empty(coefficients, schur.span(objective, self.layout.width, len(coefficients)))
+        return {"method": encode(schur), "running": encode(replace(sums, cells=schur.cells(self.layout)))}
+
+    def _shared(self, old: Stored) -> Stored:
+        statistics = old["statistics"]
+        unweighted = statistics["moments"][0, 0] == statistics["rows"]
+        return {
+            "objective": _picked(old, *_OBJECTIVE) | {"inference": self.inference},
+            "limits": old["limits"],
+            "basis": old["basis"] | {"intercept": old["intercept"]},
+            "statistics": statistics | {"divisor": 1 if unweighted else -1},
+        }
+
+    def _fit(self, old: Stored) -> Stored:
+        coefficients, done = old["coefficients"], old["done"]
+        sums = {key: _quadratic(old[key], coefficients) for key in ("running", "best", "earlier") if key in old}
+        if done:
+            sums.pop("running", None)
+        method = {
+            "newton": {"name": "cholesky"},
+            "lbfgs": {"name": "lbfgs"},
+            "bgd": {"name": "bgd", "rate": old.get("rate")},
+        }
+        progress = {"steps": old["step"]} | _picked(old, "passes", "first_loss", "information", "done", "converged")
+        return self._shared(old) | sums | {
+            "method": method[old["solver"]],
+            "shrinkage": self._shrinkage(old),
+            "progress": progress,
+            **_picked(old, "coefficients", "may_refine", "approximate", "earlier_classes", "class_offsets"),
+        }  # fmt: skip
+
+    def _shrinkage(self, old: Stored) -> Stored:
+        """A strength was the inverse of a variance. There was one for each factor, each sparse term and the rest."""
+        factors, bags = len(self.layout.groups) - 1, [f"sparse {n}" for n in range(len(self.layout.bags))]
+        names = [*map(factor_name, range(factors)), "hashed", *bags, "indicators"]
+        strengths = dict(zip(names, old["strengths"], strict=False))
+        validated = {name: own for name, own in zip(bags, old.get("validated", ()), strict=False) if own}
+        variances = {name: np.array([1 / own]) for name, own in (strengths | validated).items() if own}
+        reasons = {name: "validated" if name in validated else "wide" for name in variances}
+        curves, left = curve_blocks(self.layout), old["variances"]
+        for block in curves if len(left) else ():
+            assert block.components is not None
+            variances[block.name], left = np.split(left, [len(block.components)])
+            reasons[block.name] = "curve"
+        found = old["confounding"]
+        return {
+            "reasons": reasons,
+            "variances": variances,
+            "degrees_of_freedom": dict(zip([block.name for block in curves], old["freedoms"], strict=False)),
+            "mundlak": found if found and not found["directions"].shape[1] else None,
+        }
+
+    def _absorbed(self, old: Stored) -> Stored:
+        """It kept no sums. An unfinished fit goes on from its best coefficients, with a pass of its own."""
+        progress, layout = old["progress"], self.layout
+        coefficients = np.zeros((layout.width + layout.size, 1))
+        stored = old["coefficients"] if progress["done"] else old["best"]
+        coefficients[: len(stored), 0] = stored
+        coefficients[layout.width + np.flatnonzero(old["eventless"])] = NEVER
+        fit = self._shared(old) | {"coefficients": coefficients}
+        fit["progress"] = {"steps": progress["step"]} | _picked(progress, "passes", "done", "converged")
+        if progress["scanned"] and not progress["done"]:
+            return fit | self._stepping(Schur([*layout.absorbed]), decode(Objective, fit["objective"]), coefficients)
+        if progress["done"]:
+            return fit | {"method": encode(Schur([*layout.absorbed]))}
+        return fit | {"method": {"name": "lbfgs"}, "running": encode(Quadratic.empty(coefficients, 0))}
+
+
+def _quadratic(old: Stored, coefficients: Any) -> Stored:
+    """Predictions were not summed, and no row is known to have been predicted rightly."""
+    totals = np.append(old["totals"], [0.0, old["totals"][1]])
+    new = {"coefficients": old.get("coefficients", coefficients), "totals": totals, "matrix": old["curvature"]}
+    return new | _picked(old, "gradient", "diagonal", "constants", "blocks")

@@ -1,0 +1,134 @@
+"""What the fitting loop asks of a method of stepping. All losses and gradients are sums over the rows."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Layout
+from streamgd.objective.objective import Objective
+from streamgd.solvers.batch.preconditioning import Preconditioner
+from streamgd.solvers.prior.empirical_bayes import Posterior
+from streamgd.solvers.prior.mundlak import Mundlak
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.sums.cells import Cells
+from streamgd.solvers.sums.quadratic import LOSS, Quadratic
+
+if TYPE_CHECKING:
+    from streamgd.solvers.batch.reduction import Reduced
+
+NEAR = 1e-4
+"""A fit with no more than this share of its loss to gain is near its optimum, and its steps can be trusted."""
+_MOST_DENSE = 300  # coefficients whose whole curvature is worth summing in every pass
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where the loop stands."""
+
+    steps: int = 0
+    passes: int = 0
+    first_loss: float = 0.0
+    """The mean loss of the first pass."""
+    decrease: float = 0.0
+    """What the last step was predicted to gain, or 0 if it was refused."""
+    stride: float = 1.0
+    """The multiple of that step that was taken."""
+    linear: bool = False
+    """Newton's steps each gain a fixed share, as they do while a coefficient runs off to infinity."""
+    information: bool = False
+    """The fit is over, and a last pass finds the expected curvature, for standard errors."""
+    done: bool = False
+    converged: bool = False
+    separated: bool = False
+    """It has stopped at finite coefficients, though the optimum is infinite."""
+
+
+class Step(NamedTuple):
+    coefficients: Array
+    """The point that it leads to."""
+    decrease: float
+    """By how much the objective is predicted to fall."""
+    refine: bool = False
+    """It has lost digits to rounding, which another pass would regain."""
+    reduced: "Reduced | None" = None
+    """Of a Schur step, the system that it has solved."""
+
+
+@dataclass(frozen=True)
+class Method:
+    name: ClassVar[str]
+    """Its name in a model file."""
+    solver: ClassVar[str]
+    """Its name for `--solver`."""
+    most_passes: ClassVar[int]
+    newton: ClassVar[bool] = False
+    """Its step goes to the minimum of the quadratic."""
+    textbook: ClassVar[bool] = False
+    """It takes no prior but `--l1` and `--l2`."""
+
+    def check(self, shape: tuple[int, ...], width: int) -> None:
+        """Raise ValueError unless a restored method fits coefficients of this shape."""
+
+    def span(self, objective: Objective, width: int, size: int) -> int:
+        """Return for how many of `size` features a pass sums a matrix."""
+        return width if width * objective.loss.outputs <= _MOST_DENSE and not objective.l1 else 0
+
+    def blocks(self, objective: Objective, width: int) -> int:
+        """Return how many of `Quadratic.blocks` a pass sums."""
+        return 0
+
+    def cells(self, layout: Layout) -> Cells | None:
+        """Return the empty cells of a pass, if it sums any."""
+        return None
+
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: Progress) -> bool:
+        """Whether the point on trial is no worse than the best so far, but for rounding."""
+        return objective_at(sums, prior) <= objective_at(best, prior) * (1 + (1e-9 if self.newton else 1e-13))
+
+    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple["Method", Quadratic]:
+        """Return the method once it has seen a pass that was accepted, and the sums to step from."""
+        return self, sums
+
+    def posterior(self, sums: Quadratic, prior: Prior) -> Posterior:
+        return Preconditioner(sums, prior).posterior()
+
+    def rounds(self, sums: Quadratic, prior: Prior) -> int:
+        """Return how often the variances are worth updating before the next pass."""
+        return 1
+
+    def fits_from_levels(self, sums: Quadratic, prior: Prior, features: Array) -> Mundlak:
+        """Return these features' fits from the shrunk levels, if the sums allow. Each precision is a mean square."""
+        return Mundlak.none()
+
+    def step(self, sums: Quadratic, prior: Prior) -> Step:
+        raise NotImplementedError
+
+    def trusts(self, step: Step, sums: Quadratic, progress: Progress) -> bool:
+        """Whether a step is part of the model before a pass has tried it."""
+        refused = progress.steps < progress.passes
+        return self.newton and step.decrease <= sums.totals[LOSS] * (NEAR if refused else 1)
+
+    def tolerance(self, prior: Prior) -> float:
+        """Return the share of the loss below which a predicted decrease means convergence."""
+        raise NotImplementedError
+
+    def following(self) -> "Method":
+        """Return the method for the next pass."""
+        return self
+
+    def finished(self) -> "Method":
+        """Return the method without what only further steps need."""
+        return self
+
+
+def objective_at(sums: Quadratic, prior: Prior) -> float:
+    """Return the summed loss plus the penalty."""
+    return sums.loss * sums.weight + prior.penalty(sums.coefficients)
+
+
+def standard_gradient(sums: Quadratic, prior: Prior) -> Array:
+    """Return the gradient of the loss and the normal prior, in standard coordinates."""
+    frame = prior.frame
+    return np.asarray(frame.gradient_to_standard(sums.gradient) + prior.gradient(frame.to_standard(sums.coefficients)))

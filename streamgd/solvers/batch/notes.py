@@ -1,0 +1,76 @@
+"""What the summary says of a finished fit."""
+
+import numpy as np
+
+from streamgd.notes import Note, listed, note
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.schur import NEVER
+from streamgd.solvers.batch.start import MOST_COEFFICIENTS
+from streamgd.solvers.prior import defaults
+from streamgd.solvers.prior.blocks import Block, Kind
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.solver import Job
+
+_ALMOST_NONE = 0.03  # of a constant's loss
+_WHY = {
+    "sparse": "its features overlap",
+    "validated": "its features overlap, so held-out rows chose by how much",
+    "separation": "separation, where some rows are predicted perfectly, leaves no finite estimate",
+    "wide": "the model has thousands of coefficients",
+    "approximate": "the earlier rows are known only approximately",
+}
+
+
+def notes_of(fit: Fit, job: Job) -> list[Note]:
+    progress, request, layout, prior = fit.progress, job.request, job.layout, fit.prior(job.layout)
+    notes, separable = [], False
+    if progress.separated:
+        notes.append(note("separation"))
+    elif not progress.converged:
+        limit = "--max-steps" if progress.steps >= (request.limits.max_steps or float("inf")) else "--epochs"
+        notes.append(note("not converged", passes=progress.passes, limit=limit))
+    elif prior.degrees_of_freedom > prior.observations and not (prior.variances or fit.objective.l1):
+        notes.append(note("too few rows"))
+    elif separable := _is_all_but_separable(fit, prior):
+        notes.append(note("separable"))
+    if shrunk := _what_and_why(prior, job, separable):
+        notes.append(note("shrunk", terms=shrunk))
+    if count := sum(int((fit.coefficients[layout.width + layout.groups[n]] == NEVER).sum()) for n in layout.absorbed):
+        notes.append(note("no events", count=count))
+    if fit.approximate:
+        notes.append(note("approximate"))
+    if request.solver in MOST_COEFFICIENTS and request.solver not in ("auto", fit.method.solver):
+        notes.append(note("too wide", most=MOST_COEFFICIENTS[request.solver]))
+    return notes
+
+
+def _is_all_but_separable(fit: Fit, prior: Prior) -> bool:
+    """Whether classes are told apart almost perfectly, with too many rows for that to be chance."""
+    objective, classes = fit.objective, fit.statistics.classes[fit.statistics.classes > 0] / fit.statistics.weight
+    if not (objective.loss.classifies and fit.best) or objective.l1 or objective.l2:
+        return False
+    enough = prior.observations > 2 * (1 + sum(block.parameters for block in prior.blocks))
+    return enough and (fit.separates_classes or fit.best.loss < _ALMOST_NONE * -float(classes @ np.log(classes)))
+
+
+def _what_and_why(prior: Prior, job: Job, separable: bool) -> str:
+    groups: dict[str, list[Block]] = {}
+    for block in prior.shrunk:
+        if block.kind not in (Kind.CURVE, Kind.RIDGE):
+            reason = prior.shrinkage.reasons[block.name]
+            groups.setdefault("separation" if separable and reason == "thin" else reason, []).append(block)
+    parts = []
+    for reason, blocks in groups.items():
+        names = job.names(prior.marks(blocks).nonzero()[0])
+        parts.append(f"{listed([*map(repr, names)], 6)}, because {_WHY.get(reason) or _counted(reason, blocks, prior)}")
+    return "; ".join(parts)
+
+
+def _counted(reason: str, blocks: list[Block], prior: Prior) -> str:
+    if reason == "no events":
+        count = sum(defaults.levels_without_events(block, prior) for block in blocks)
+        lack = "lack a label" if prior.objective.loss.classifies else "have no events"
+        return f"{count:,} level(s) {lack} and so have no finite estimate (separation)"
+    coefficients, gain = defaults.classical_parameters(prior) * prior.objective.loss.free_outputs, prior.shrinkage.gain
+    few = f"{prior.observations:,.0f} rows are few for {coefficients:,.0f} coefficients"
+    return f"{few} (it saves about {gain / (1 + gain):.0%} of the loss on new rows)" if gain and gain < 1 else few

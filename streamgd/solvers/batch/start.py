@@ -1,0 +1,219 @@
+"""Which method a fit gets, and where it starts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import MANY_LEVELS, Batch, Layout
+from streamgd.buffers import grown
+from streamgd.errors import UsageError
+from streamgd.notes import listed
+from streamgd.objective.links import IDENTITY
+from streamgd.objective.objective import Objective
+from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.batch import growing
+from streamgd.solvers.batch.cholesky import Cholesky
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.gradient import GradientDescent
+from streamgd.solvers.batch.lbfgs import LBFGS
+from streamgd.solvers.batch.method import Method
+from streamgd.solvers.batch.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
+from streamgd.solvers.batch.schur import Schur
+from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
+from streamgd.solvers.solver import Job, Request, Sampled
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.warm_start.summary import Summary
+
+MOST_COEFFICIENTS = {"auto": MOST_IN_A_MATRIX, "newton": 5000}
+"""How large a model gets a matrix."""
+MOST_WITH_CURVES = 3000
+_MOST_ELIMINATED = 3  # factors. With more, nearly every row has a cell of its own.
+_MOST_CELLS = 5_000_000
+_MOST_SUMS = 1 << 23  # levels times features of the design
+_MOST_ABSORBED_SUMS = 1 << 28
+_LEAST_WORK = 3e7  # products in a step of conjugate gradients, which are allowed however few the rows are
+
+
+def most_coefficients(request: Request, layout: Layout) -> int:
+    """Curves gain more from a matrix than levels do, so they may make it larger."""
+    most, smooth = MOST_COEFFICIENTS[request.solver], sum(grid.size for grid in layout.grids)
+    return max(most, min(most + smooth * request.objective.loss.outputs, MOST_WITH_CURVES))
+
+
+def _method(request: Request, layout: Layout) -> Method:
+    """Return the method for the first read of the data, when not all levels are known."""
+    if request.solver == GradientDescent.solver:
+        if layout.grids:
+            raise UsageError("Curves are too stiff for --solver bgd. Leave it out, or give --solver lbfgs.")
+        return GradientDescent(request.rate)
+    if request.solver == LBFGS.solver or layout.absorbed:
+        return LBFGS()
+    coefficients = (layout.width + layout.size) * request.objective.loss.outputs
+    return Cholesky() if coefficients <= most_coefficients(request, layout) else LBFGS()
+
+
+def _large_factors(layout: Layout) -> list[int]:
+    return [n for n, group in enumerate(layout.groups[: layout.plain]) if len(group) > MANY_LEVELS]
+
+
+def schur_for(objective: Objective, layout: Layout, rows: int, first_only: bool) -> Schur | None:
+    """Return Schur's method, if the model has large factors and eliminating them is affordable."""
+    large = _large_factors(layout)
+    if objective.loss.outputs > 1 or objective.l1 or any(bag.favours_rare for bag in layout.bags):
+        return None
+    count = len(layout.without(large))
+    if not 0 < len(large) <= _MOST_ELIMINATED or count > MOST_IN_A_MATRIX or count * layout.size > _MOST_SUMS:
+        return None
+    work = max(_LEAST_WORK, 4 * rows) / max(1, (len(large) - 1) * count)
+    return Schur(large, min(_MOST_CELLS, work), first_only)
+
+
+def _absorbing(job: Job) -> Schur:
+    """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
+    layout, factors = job.layout, [*job.layout.absorbed]
+    if len(layout.without(factors)) > MOST_IN_A_MATRIX:
+        factors = sorted({*factors, *_large_factors(layout)})
+    _check_design(layout.without(factors), job)
+    return Schur(factors)
+
+
+def _check_design(features: Array, job: Job) -> None:
+    count, layout = len(features), job.layout
+    if count > MOST_IN_A_MATRIX or count * layout.size > _MOST_ABSORBED_SUMS:
+        largest = max((group for n, group in enumerate(layout.groups) if n not in layout.absorbed), key=len)
+        names = listed([*map(repr, job.names(layout.width + largest if len(largest) else features[1:]))])
+        raise UsageError(
+            f"{count:,} coefficients are too many beside {layout.size + layout.width - count:,} absorbed levels. "
+            f"Add {names} to --absorb or to --ignore, and give --start-over."
+        )
+
+
+def _new(request: Request, method: Method, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
+    if not statistics.rows and request.objective.loss.link is not IDENTITY:
+        statistics.outcomes = np.zeros((0, 0), bool)
+    return Fit(
+        objective=request.objective,
+        limits=request.limits,
+        method=method,
+        basis=basis,
+        statistics=statistics,
+        coefficients=coefficients,
+    )
+
+
+def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> Fit:
+    """Return the fit for the first read of the data. A `complete` sample has all of its rows."""
+    objective, method, statistics = request.objective, _method(request, layout), Statistics.about(sample)
+    basis = Basis.shifted(statistics.origin, objective.intercept)
+    if method.newton or layout.absorbed:
+        basis = basis.decorrelated(sample)
+    coefficients = constant_coefficients(objective, sample)
+    if objective.loss.robust:
+        coefficients = robust_pilot(objective, basis, sample, layout, objective.loss.parameter).coefficients
+    elif method.newton and objective.loss.quadratic and complete and sample.rows > 2 * len(coefficients):
+        # The pass then only corrects this fit, which keeps more digits.
+        coefficients = classical_fit(objective, basis, *numbers_only(sample)).coefficients
+    return _new(request, method, basis, statistics, coefficients).trying(coefficients)
+
+
+def piloted(request: Request, fit: Fit, sample: Sampled, layout: Layout) -> Fit | None:
+    """Return the fit moved to that of the sample, if the scan can then be its first pass."""
+    loss, rows = request.objective.loss, sample.rows
+    if not fit.method.newton or loss.quadratic or loss.outputs > 1 or request.initial is not None:
+        return None
+    indexed = layout.size or layout.bags or len(layout.groups) > 1  # the scan measures rows before they have indices
+    if indexed or sample.complete or not sample.spread or not _is_enough(rows, layout.width):
+        return None
+    if loss.classifies and not rows.class_weights(2).all():
+        return None
+    if loss.robust:  # which has had its pilot
+        return fit
+    return fit.starting_at(pilot(_for_a_sample(request.objective), fit.basis, rows, layout).coefficients)
+
+
+def _for_a_sample(objective: Objective) -> Objective:
+    """A pilot stands for many more rows, so its numbers need no prior."""
+    return replace(objective, inference=True)
+
+
+def _is_enough(sample: Batch, coefficients: int) -> bool:
+    return sample.rows > 20 * coefficients
+
+
+def from_summary(request: Request, summary: Summary, layout: Layout, rereads: bool) -> Fit:
+    """Return a fit that adds to what has been learned. With `rereads`, the rows of an unfinished job come again.
+
+    It keeps the old loss until `after_scan`, which follows any new labels.
+    """
+    loss, method, coefficients = summary.objective.loss, _method(request, layout), summary.coefficients
+    if method.newton and loss.quadratic and rereads:
+        method = LBFGS()  # Newton's method would be done after the new rows
+    elif method.newton and loss.quadratic:
+        coefficients = coefficients[: layout.width].copy()  # the scan measures rows before their levels have an index
+    request = request._replace(objective=replace(request.objective, loss=loss))
+    statistics = summary.statistics if summary.rows or rereads else Statistics.empty(summary.statistics.origin)
+    fit = _new(request, method, summary.basis, statistics, coefficients)
+    fit.shrinkage = summary.shrinkage_for(request.objective)
+    if summary.rows:
+        fit.earlier, fit.approximate, fit.earlier_classes = (
+            summary.rows,
+            not summary.is_exact,
+            statistics.classes.copy(),
+        )
+    return fit.trying(coefficients)
+
+
+def after_scan(job: Job, fit: Fit) -> Fit:
+    """Return the fit for the first learning pass, now that all levels, labels and scales are known."""
+    request, layout, statistics = job.request, job.layout, fit.statistics
+    objective = request.objective.penalised(fit.objective.penalties(request.tuned))  # as chosen in an earlier job
+    loss, size = objective.loss, layout.width + layout.size
+    if request.warm:
+        fit = growing.with_labels(fit, loss, layout)
+    method = _method(request, layout) if fit.method.newton else fit.method
+    fit = replace(fit, objective=objective, method=method)
+    if layout.absorbed:
+        fit.method = _absorbing(job)
+    elif isinstance(method, LBFGS) and not (fit.earlier or request.tuned):
+        fit.method = schur_for(objective, layout, statistics.rows, request.solver == LBFGS.solver) or method
+
+    coefficients = np.zeros((size, loss.outputs))
+    if request.warm or loss.robust:
+        coefficients = grown(fit.coefficients, size)
+    if request.initial is not None or (method.textbook and request.rate and not request.warm):
+        theta = np.full_like(coefficients, request.initial or 0.0)
+        theta[0] *= objective.intercept
+        scaling = statistics.scaling(objective.intercept, objective.standardize)
+        coefficients = Frame(fit.basis, scaling, layout.flags).from_standard(theta)
+    elif request.warm or loss.robust:
+        pass
+    elif method.newton and (sample := _sample_for_a_pilot(job, fit, coefficients.size)):
+        trial = pilot(_for_a_sample(objective), fit.basis, sample, layout)
+        curves = {
+            name: own for name, own in trial.shrinkage.variances.items() if trial.shrinkage.reasons[name] == "curve"
+        }
+        coefficients = trial.coefficients
+        fit.shrinkage = replace(fit.shrinkage, reasons=dict.fromkeys(curves, "curve"), variances=curves)
+    elif objective.intercept and loss.classifies:
+        one_row = statistics.weight / statistics.observations(objective.weight_kind)
+        coefficients[0] = loss.margins_of(statistics.classes + one_row)
+    elif objective.intercept:
+        coefficients[0] = fit.coefficients[0]
+    return fit.starting_at(coefficients, layout)
+
+
+def _sample_for_a_pilot(job: Job, fit: Fit, coefficients: int) -> Batch | None:
+    if fit.earlier:
+        return None
+    rows, complete, spread = job.sample()
+    worth_it = spread and not complete and _is_enough(rows, coefficients) and rows.rows < fit.statistics.rows / 2
+    return rows if worth_it else None
+
+
+def without_matrix(fit: Fit, keep_sums: bool) -> Fit:
+    """Return the fit with L-BFGS in place of the matrix. With `keep_sums`, the rows so far need not be read again."""
+    wide = replace(fit, method=LBFGS())
+    if keep_sums:
+        wide.earlier = fit.sums.plus(fit.earlier) if fit.earlier else fit.sums
+    return wide.trying(fit.coefficients)

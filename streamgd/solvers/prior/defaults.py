@@ -1,0 +1,146 @@
+"""Which blocks are shrunk when the user gives no `--l2`.
+
+People compare us with `lm` and `glm`, and must find the same numbers wherever those are good. So a block is shrunk only
+for one of these reasons:
+
+    curve        it is a curve
+    sparse       it is text, or a sparse column whose entries add up to the intercept
+    validated    held-out rows have chosen its variance
+    no events    a level lacks a label or an event, so its estimate is infinite
+    separation   some other combination of features has no finite estimate
+    wide         the model is too wide for a matrix
+    approximate  earlier rows are known only by a quadratic that is not exact
+    thin         shrinking would lower the held-out loss by more than a threshold
+"""
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.solvers.prior.blocks import Block, Kind
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.sums.quadratic import LOSS, Quadratic
+
+MOST_IN_A_MATRIX = 2000
+"""A model with more coefficients, counting each class's own, is wide."""
+_NEGLIGIBLE = 0.005  # of the held-out loss
+
+
+def threshold(coefficients: float) -> float:
+    """Return the gain from which shrinking is the default: 5%, or 1% for hundreds of coefficients, which few read."""
+    return float(np.interp(coefficients, [100, 200], [0.05, 0.01]))
+
+
+def with_reasons(prior: Prior, sums: Quadratic, approximate: bool) -> Prior:
+    """Return the prior with a reason for each block that may need one. "thin" stands until `gain` has been weighed."""
+    reasons = {block.name: reason for block in prior.classical if (reason := _need(block, prior))}
+    reasons |= prior.shrinkage.reasons
+    if prior.objective.l2 is None:
+        optional = [block for block in prior.blocks if reasons.get(block.name, "thin") == "thin"]
+        parameters = sum(block.parameters for block in prior.blocks if block.kind is not Kind.CURVE)
+        wide = parameters * prior.objective.loss.outputs > MOST_IN_A_MATRIX and not sums.whole
+        candidates = _candidates(optional, prior, sums)
+        if wide or approximate:
+            reasons |= {block.name: "wide" if wide else "approximate" for block in candidates}
+        elif prior.shrinkage.gain is None and candidates:
+            # A fit that spent nothing on the candidates would gain the most.
+            classical = classical_parameters(prior)
+            most = gain(prior, sums, classical, classical - sum(block.parameters for block in candidates))
+            if most >= threshold(classical * prior.objective.loss.free_outputs):
+                reasons |= {block.name: "thin" for block in candidates}
+    return prior.but(reasons=reasons)
+
+
+def _need(block: Block, prior: Prior) -> str | None:
+    """Return why a block needs a prior however many rows there are, if it does."""
+    if block.kind is Kind.CURVE:
+        return "curve"
+    if prior.objective.l2 is not None:
+        return None
+    if block.kind is Kind.WORDS:
+        return "sparse"
+    if prior.objective.l1:  # which keeps every estimate finite
+        return None
+    if block.kind is Kind.ENTRIES and _has_fixed_length(block, prior):
+        return "sparse"
+    return "no events" if levels_without_events(block, prior) else None
+
+
+def levels_without_events(block: Block, prior: Prior) -> int:
+    outcomes = prior.statistics.outcomes
+    if block.kind is not Kind.LEVELS or outcomes is None or len(outcomes) < prior.layout.size:
+        return 0
+    return int(np.count_nonzero(~outcomes[block.features - prior.layout.width].all(axis=1)))
+
+
+def _has_fixed_length(block: Block, prior: Prior) -> bool:
+    """Whether every row seems to have equally many entries, such as one for its user.
+
+    Unshrunk, an arbitrary one would get 0, and every new name would count as it.
+    """
+    length = prior.statistics.counts[block.features - prior.layout.width].sum() / prior.statistics.weight
+    return bool(round(length) and abs(length - round(length)) < 1e-9)
+
+
+def _candidates(blocks: list[Block], prior: Prior, sums: Quadratic) -> list[Block]:
+    """Leave out the small blocks that the user wants to be classical, or whose coefficients together cost little."""
+    small = [block for block in blocks if not block.is_large]
+    sizes = np.array([block.parameters for block in small])
+    if prior.objective.l1 or (prior.objective.inference and 1 + sizes.sum() < prior.observations):
+        return [block for block in blocks if block.is_large]
+    outputs = prior.objective.loss.free_outputs
+    affordable = min(_NEGLIGIBLE / _cost_of_a_parameter(prior, sums), MOST_IN_A_MATRIX) / outputs
+    return [block for block in blocks if block.is_large or sizes[sizes <= block.parameters].sum() > affordable]
+
+
+def _cost_of_a_parameter(prior: Prior, sums: Quadratic) -> float:
+    """Return the share of the held-out loss that fitting one parameter's noise adds: dispersion / (2 loss)."""
+    n, loss = prior.observations, float(sums.totals[LOSS])
+    if prior.objective.loss.quadratic or loss <= 0:
+        return 1 / n
+    dispersion = prior.dispersion(sums, loss)
+    if dispersion != prior.weight / n:  # an estimate has been corrected for the parameters, and the loss has not
+        dispersion *= max(1.0, n - prior.degrees_of_freedom) / n
+    return dispersion / (2 * loss)
+
+
+def _is_thin(block: Block, prior: Prior) -> bool:
+    return prior.shrinkage.reasons.get(block.name) == "thin"
+
+
+def awaits_weighing(prior: Prior) -> bool:
+    return prior.shrinkage.gain is None and "thin" in prior.shrinkage.reasons.values()
+
+
+def without_thin(prior: Prior) -> Prior:
+    """Return the prior of the classical fit, which keeps only the blocks that need one."""
+    thin = {block.name for block in prior.blocks if _is_thin(block, prior)}
+    reasons = {name: reason for name, reason in prior.shrinkage.reasons.items() if name not in thin}
+    variances = {name: own for name, own in prior.shrinkage.variances.items() if name not in thin}
+    edfs = {name: own for name, own in prior.shrinkage.degrees_of_freedom.items() if name not in thin}
+    return prior.but(reasons=reasons, variances=variances, degrees_of_freedom=edfs, mundlak=None) if thin else prior
+
+
+def classical_parameters(prior: Prior) -> float:
+    """Return k for each free output, by counting. Aliased coefficients make it too large."""
+    return without_thin(prior).degrees_of_freedom
+
+
+def gain(prior: Prior, sums: Quadratic, classical: float, shrunk: float) -> float:
+    """Return the share of the held-out loss that is saved by spending `shrunk` degrees of freedom, not `classical`.
+
+    For least squares that is about k / (n - k - 1) - edf / n, and for a likelihood the same times n over the deviance.
+    It is (k - edf) / n plus a term for uneven leverage, which a prior saves only if it takes a whole parameter away.
+    """
+    n, saved = prior.observations, classical - shrunk
+    if classical >= n - 1:
+        return np.inf
+    excess = saved / n + min(1, saved) * classical * (classical + 1) / (n * (n - classical - 1))
+    return excess * n * _cost_of_a_parameter(prior, sums) * prior.objective.loss.free_outputs
+
+
+def with_separation(prior: Prior, moving: Array) -> Prior:
+    """Return the prior with a reason for each classical block in which a marked coefficient is running off."""
+    if prior.objective.l2 is not None:
+        return prior
+    separated = {block.name: "separation" for block in prior.classical if moving[block.features].any()}
+    return prior.but(reasons=prior.shrinkage.reasons | separated)

@@ -1,0 +1,117 @@
+"""The curvature of a model with large factors, which would not fit a matrix.
+
+A cell is a combination of those factors' levels that occurs. The curvature among the levels is known from each cell's
+total, so only the other features, the design, need a matrix. This is for losses with one output.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamgd.arrays import Array, Integers, require, within
+from streamgd.batch import Batch, Layout
+from streamgd.solvers.sums.design import Design, Rows, slices, symmetric
+from streamgd.solvers.sums.tally import Tally
+
+CURVATURE, ROWS, WEIGHT = range(3)
+"""The sums that each cell has."""
+
+
+class DesignSums(NamedTuple):
+    """The share of a batch's work that any thread can do."""
+
+    rows: Rows
+    matrix: Array
+    curvatures: Array
+
+    @classmethod
+    def of(cls, batch: Batch, design: Design, curvatures: Array) -> Self:
+        rows, roots = design.rows(batch), np.sqrt(curvatures)[:, None]
+        matrix = np.zeros((len(design.features), len(design.features)))
+        for part in slices(batch.rows, batch.width):
+            rows.take(part).times(roots[part]).add_gram(matrix)
+        return cls(rows, matrix, curvatures)
+
+
+@dataclass
+class Cells:
+    factors: list[int]
+    """The factors whose levels are not in the design."""
+    features: Integers
+    """The features of the design: the dense ones first, then width + index."""
+    matrix: Array
+    """The lower triangle of the curvature among those."""
+    by_level: Array
+    """For each feature index, the curvature between that level and each feature of the design."""
+    tally: Tally
+    most: float
+    """With more cells than this, the sums are given up."""
+    outgrown: bool = False
+
+    @classmethod
+    def empty(cls, layout: Layout, factors: list[int], most: float) -> Self:
+        features = layout.without(factors)
+        matrix, by_level = np.zeros((len(features),) * 2), np.zeros((layout.size * bool(factors), len(features)))
+        return cls(factors, features, matrix, by_level, Tally.empty(len(factors), 3, np.int32), most)
+
+    def blank(self) -> Self:
+        """Return the same sums for no rows."""
+        tally = Tally.empty(len(self.factors), 3, np.int32)
+        return replace(self, matrix=np.zeros(self.matrix.shape), by_level=np.zeros(self.by_level.shape), tally=tally)
+
+    def check(self, layout: Layout) -> None:
+        """Raise ValueError unless restored sums fit these features."""
+        require(all(0 <= factor < layout.plain for factor in self.factors))
+        require(np.array_equal(self.features, layout.without(self.factors)))
+        require(self.matrix.shape == (len(self.features),) * 2)
+        require(self.by_level.shape == (layout.size * bool(self.factors), len(self.features)))
+        self.tally.check(len(self.factors), 3)
+        require(within(self.tally.keys, 0, layout.size))
+
+    def add_batch(self, batch: Batch, sums: DesignSums) -> None:
+        self.matrix += sums.matrix
+        if self.factors and not self.outgrown:
+            for factor in self.factors:
+                sums.rows.add_to(self.by_level, batch.levels[:, factor], sums.curvatures)
+            self._add_cells(
+                batch.levels[:, self.factors], np.column_stack([sums.curvatures, batch.weight > 0, batch.weight])
+            )
+
+    def add(self, other: Self) -> None:
+        self.matrix += other.matrix
+        self.by_level += other.by_level
+        self.outgrown |= other.outgrown
+        self._add_cells(other.tally.keys, other.tally.sums)
+
+    def _add_cells(self, levels: Array, sums: Array) -> None:
+        self.tally.add(levels, sums)
+        self.outgrown |= len(self.tally) > self.most
+        if self.outgrown:
+            self.tally = Tally.empty(len(self.factors), 3, np.int32)
+
+    def level_totals(self, values: Array) -> Array:
+        """Return for each feature index the sum of a value of each cell that has this level."""
+        keys = self.tally.keys
+        return np.bincount(keys.ravel(), np.repeat(values, keys.shape[1]), len(self.by_level))
+
+    def own_curvatures(self, totals: Array) -> Array:
+        """Return what the data tells of each level, given that the levels that share its cells are uncertain too.
+
+        A cell of curvature c gives 1 / (1 / c + sum of 1 / (total - c) over its other levels), where `totals` has each
+        level's curvature and prior precision. This is one round of belief propagation.
+        """
+        keys, curvatures = self.tally.keys, self.tally.sums[:, CURVATURE, None]
+        blurs = curvatures / np.maximum(totals[keys] - curvatures, 1e-9 * totals[keys] + 1e-300)
+        return np.bincount(
+            keys.ravel(), (curvatures / (1 + blurs.sum(axis=1, keepdims=True) - blurs)).ravel(), len(totals)
+        )
+
+    def times(self, step: Array) -> Array:
+        """Return the whole curvature times a step of all coefficients."""
+        design, levels = step[self.features], step[-len(self.by_level) :]
+        product = np.zeros_like(step)
+        in_cells = self.tally.sums[:, CURVATURE] * levels[self.tally.keys].sum(axis=1)
+        product[-len(levels) :] = self.by_level @ design + self.level_totals(in_cells)
+        product[self.features] = symmetric(self.matrix) @ design + levels @ self.by_level
+        return product

@@ -1,0 +1,158 @@
+"""Rows of the design matrix, and the sums of products that errors are made of."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch, Layout, Sparse
+from streamgd.buffers import pooled
+from streamgd.jit import kernel
+from streamgd.solvers.basis import Basis, Coordinates, mix
+from streamgd.solvers.weights import Row, expand, room_for
+
+_SLICE_VALUES = 1 << 17  # stay in the cache
+
+
+class Rows(NamedTuple):
+    """A matrix whose first columns are dense. The indices of the entries count all columns."""
+
+    dense: Array
+    entries: Sparse
+
+    @classmethod
+    def of(cls, dense: Array) -> Self:
+        return cls(dense, Sparse(np.zeros(len(dense) + 1, np.int64)))
+
+    def take(self, rows: slice) -> "Rows":
+        first, stop, _ = rows.indices(len(self.dense))
+        starts, indices, values = self.entries
+        entries = slice(starts[first], starts[stop])
+        return Rows(
+            self.dense[rows], Sparse(starts[first : stop + 1] - starts[first], indices[entries], values[entries])
+        )
+
+    def times(self, factors: Array) -> "Rows":
+        """Each row's Kronecker product with its row of factors, so that the outputs of a feature are neighbours."""
+        (starts, indices, values), outputs = self.entries, factors.shape[1]
+        dense = (self.dense[:, :, None] * factors[:, None]).reshape(len(factors), self.dense.shape[1] * outputs)
+        if not len(values):
+            return Rows(dense, self.entries)
+        values = values[:, None] * np.repeat(factors, np.diff(starts), axis=0)
+        indices = indices[:, None] * np.int32(outputs) + np.arange(outputs, dtype=np.int32)
+        return Rows(dense, Sparse(starts * outputs, indices.ravel(), values.ravel()))
+
+    def whole(self, columns: int) -> Array:
+        if columns == self.dense.shape[1]:
+            return self.dense
+        whole = np.zeros((len(self.dense), columns))
+        self.add_to(whole, np.arange(len(whole)), np.ones(len(whole)))
+        return whole
+
+    def add_to(self, sums: Array, places: Array, factors: Array) -> None:
+        """Add each row, times its factor, to the row of `sums` at its place."""
+        _add_to(self, np.ascontiguousarray(places, np.int64), np.ascontiguousarray(factors), sums)
+
+    def add_gram(self, matrix: Array) -> None:
+        """Add the rows' outer products to the lower triangle."""
+        width = self.dense.shape[1]
+        matrix[:width, :width] += self.dense.T @ self.dense
+        _add_entries(self, matrix)
+
+    def forms(self, matrix: Array) -> Array:
+        """x' matrix x for each row x."""
+        width = self.dense.shape[1]
+        forms = np.einsum("ij,ij->i", self.dense @ matrix[:width, :width], self.dense)
+        _add_forms(self, matrix, forms)
+        return np.asarray(forms)
+
+
+class Design(NamedTuple):
+    """The features that errors are about: all dense ones, in a basis, and then some of the indexed ones."""
+
+    basis: Basis
+    features: Array
+    """The dense ones first, then width + index."""
+    columns: Array
+    """For each feature index, its place among `features`, or -1."""
+
+    @classmethod
+    def of(cls, basis: Basis, features: Array, layout: Layout) -> Self:
+        columns = np.full(layout.width + layout.size, -1, np.int32)
+        columns[features] = np.arange(len(features))
+        return cls(basis, features, columns[layout.width :])
+
+    def rows(self, batch: Batch) -> Rows:
+        flagged = int(np.count_nonzero(batch.flags >= 0))
+        most = batch.levels.size + len(batch.sparse.indices) + batch.rows * flagged
+        dense = pooled((batch.rows, batch.width))
+        entries = Sparse(np.zeros(batch.rows + 1, np.int64), pooled((most,), np.int32), pooled((most,)))
+        count = int(_rows(batch, self.basis.coordinates, self.columns, Rows(dense, entries), room_for(batch)))
+        return Rows(dense, Sparse(entries.starts, entries.indices[:count], entries.values[:count]))
+
+
+def slices(rows: int, width: int) -> Iterator[slice]:
+    """Of so many rows that arrays of this width stay small. There is at least one."""
+    length = max(256, _SLICE_VALUES // width)
+    return (slice(start, start + length) for start in range(0, max(1, rows), length))
+
+
+def symmetric(lower: Array) -> Array:
+    return np.tril(lower) + np.tril(lower, -1).T
+
+
+@kernel
+def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: Rows, row: Row) -> int:
+    z, active, amounts = row
+    starts, indices, values = out.entries
+    z[0] = coordinates.intercept
+    count = 0
+    for i in range(len(batch.values)):
+        for c in range(expand(batch, i, coordinates.scaling, row)):
+            if 0 <= active[c] < len(columns) and columns[active[c]] >= 0:
+                indices[count] = columns[active[c]]
+                values[count] = amounts[c]
+                count += 1
+        starts[i + 1] = count
+        mix(z, coordinates.dependent, coordinates.mixes)
+        for j in range(len(z)):
+            out.dense[i, j] = z[j]
+    return count
+
+
+@kernel
+def _add_to(rows: Rows, places: Array, factors: Array, sums: Array) -> None:
+    starts, indices, values = rows.entries
+    for i in range(len(places)):
+        if places[i] >= 0:
+            for j in range(rows.dense.shape[1]):
+                sums[places[i], j] += factors[i] * rows.dense[i, j]
+            for entry in range(starts[i], starts[i + 1]):
+                sums[places[i], indices[entry]] += factors[i] * values[entry]
+
+
+@kernel
+def _add_entries(rows: Rows, matrix: Array) -> None:
+    starts, indices, values = rows.entries
+    for i in range(len(rows.dense)):
+        for entry in range(starts[i], starts[i + 1]):
+            line, value = matrix[indices[entry]], values[entry]
+            for j in range(rows.dense.shape[1]):
+                line[j] += value * rows.dense[i, j]
+            for other in range(starts[i], starts[i + 1]):
+                if indices[other] <= indices[entry]:
+                    line[indices[other]] += value * values[other]
+
+
+@kernel
+def _add_forms(rows: Rows, matrix: Array, forms: Array) -> None:
+    starts, indices, values = rows.entries
+    for i in range(len(forms)):
+        for entry in range(starts[i], starts[i + 1]):
+            line, product = matrix[indices[entry]], 0.0
+            for j in range(rows.dense.shape[1]):
+                product += 2 * line[j] * rows.dense[i, j]
+            for other in range(starts[i], starts[i + 1]):
+                product += line[indices[other]] * values[other]
+            forms[i] += values[entry] * product

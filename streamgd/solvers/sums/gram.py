@@ -1,0 +1,208 @@
+"""A short cut for plain numbers: all sums of a batch straight from its columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array
+from streamgd.batch import Batch
+from streamgd.buffers import pooled
+from streamgd.columns import Floats
+from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
+from streamgd.objective.links import LARGEST_LOG
+from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of
+from streamgd.solvers.statistics import WIDE, Moments
+from streamgd.solvers.sums.quadratic import (
+    LOSS,
+    MISTAKES,
+    PREDICTED,
+    SQUARED_GRADIENT,
+    TOTALS,
+    Measured,
+    Question,
+    mirror,
+)
+
+_TILE_ROWS = 136  # a tile of a narrow table stays in the first cache, and its rows do not share cache sets
+_BLAS_ROWS = 1000  # for a wide table BLAS is faster
+_SUMS, _SQUARES, _GRADIENTS = range(3)
+
+
+class _Columns(NamedTuple):
+    places: Array
+    """The address and the stride of each."""
+    origin: Array
+    rows: int
+
+
+class _Weighing(NamedTuple):
+    """What a loss needs whose curvature differs from row to row. For least squares it has no coefficients."""
+
+    loss: RowLoss
+    canonical: bool
+    coefficients: Array
+    totals: Array
+    sums: Array
+    """Of each line of the tile: its sum, its sum of squares and its product with the rows' gradients."""
+    lines: Array
+    out: Array
+
+
+def has_short_cut(question: Question) -> bool:
+    """Dependent columns, and least squares that starts near its optimum, keep digits that squaring would lose."""
+    loss, basis = question.loss, question.basis
+    usual = question.matrix and loss.outputs == 1 and not (question.information or question.design)
+    refines = loss.quadratic and question.coefficients[1:].any()
+    return bool(usual and basis.intercept and not len(basis.dependent) and not refines)
+
+
+def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | None:
+    """`summed` for rows that are bare, so that a spool gives the same bits as the source."""
+    indexed = batch.levels.size or len(batch.sparse.starts)
+    if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
+        return None
+    return summed(question, Floats.of_matrix(batch.dense))
+
+
+def summed(question: Question, columns: Floats) -> tuple[Moments, Measured] | None:
+    """What `Statistics.measure` and `Question.measure` would give, or None if a value is missing or too large.
+
+    The columns are the target and the numbers, of rows that have no weight, offset or level.
+    """
+    loss, rows, width, origin = question.loss, columns.rows, columns.width, question.basis.origin
+    target = columns.column(0)
+    if loss.classifies and target.max(initial=0) > 1:  # a third label
+        return None
+    size, length = (width + 4) // 4 * 4, _TILE_ROWS if width < WIDE else _BLAS_ROWS
+    weighing = _Weighing(
+        loss=row_loss_of(loss),
+        canonical=loss.canonical,
+        coefficients=question.coefficients[: 0 if loss.quadratic else width, 0].copy(),
+        totals=np.zeros(TOTALS),
+        sums=np.zeros((3, width + 1)),
+        lines=np.zeros((2, length)),
+        out=np.zeros((4, 1)),
+    )
+    gram, usual = _gram(_Columns(columns.places, origin, rows), weighing, pooled((size, length)))
+    if not gram.trace() + weighing.sums[_SQUARES].sum() < 1e200:
+        return None
+    z = np.arange(width)
+    z[0] = width  # the ones take the target's place
+    matrix, sums = gram[z][:, z], weighing.sums
+    value, squared_gradient, gradient = *weighing.totals[[LOSS, SQUARED_GRADIENT]], sums[_GRADIENTS, z]
+    if loss.quadratic:  # the products with the target say it all
+        level, sums = question.coefficients[0, 0] - origin[0], np.array([gram[width], gram.diagonal()])
+        value = gram[0, 0] - 2 * level * gram[width, 0] + level**2 * rows
+        squared_gradient = 4 * value
+        gradient = 2 * (level * gram[width, z] - gram[0, z])
+        matrix *= 2
+    seconds = target.sum() if loss.classifies else 0.0
+    classes = np.array([rows - seconds, seconds])[: loss.labels]
+    moments = Moments(np.array([np.full(width, float(rows)), *sums[:_GRADIENTS, :width]]), rows, usual, classes)
+    totals = np.array([rows, rows, value, squared_gradient, matrix[0, 0], 0, *weighing.totals[PREDICTED:]])
+    return moments, Measured(totals, np.array([gradient, matrix.diagonal()])[:, None], matrix, np.zeros((0, 3, 1)))
+
+
+def _gram(columns: _Columns, weighing: _Weighing, tile: Array) -> tuple[Array, Array]:
+    """The products of the tile's lines, and in a wide table how often each column has its origin."""
+    gram, width = np.zeros((len(tile), len(tile))), len(columns.places)
+    if width < WIDE:
+        _narrow_gram(columns, weighing, tile, gram)
+        mirror(gram)
+        return gram, np.zeros(0)
+    usual = np.zeros(width)
+    for start in range(0, columns.rows, _BLAS_ROWS):
+        _wide_tile(columns, start, weighing, tile, usual)
+        with np.errstate(all="ignore"):
+            gram += tile @ tile.T
+    return gram, usual
+
+
+@helper
+def _fill(columns: _Columns, start: int, tile: Array) -> int:
+    """A line of the tile for each column less its origin, then one of ones. The rest is zeros. Returns its rows."""
+    places, rows = columns.places, min(tile.shape[1], columns.rows - start)
+    for j in range(len(tile)):
+        line, filled = tile[j], rows if j <= len(places) else 0
+        if j < len(places):
+            column, stride, shift = pointer(places[j, 0], np.float64), places[j, 1], columns.origin[j]
+            for i in range(rows):
+                line[i] = column[(start + i) * stride] - shift
+        else:
+            line[:filled] = 1.0
+        line[filled:] = 0.0
+    return int(rows)
+
+
+@helper
+def _weigh(columns: _Columns, start: int, rows: int, weighing: _Weighing, tile: Array) -> None:
+    """Sum the loss and its gradient, and multiply each row by the root of its curvature."""
+    loss, canonical, coefficients, totals, sums, lines, out = weighing
+    if not len(coefficients) or out.shape[1] > 1:  # the second never holds, but lets the compiler drop softmax
+        return
+    gradients, roots, length = lines[0], lines[1], tile.shape[1]
+    for span in spans(0, length):
+        margins = 0 * tile[0][span] + coefficients[0]
+        for j in range(1, len(coefficients)):
+            margins += coefficients[j] * tile[j][span]
+        roots[span] = margins
+    target, stride = pointer(columns.places[0, 0], np.float64), columns.places[0, 1]
+    for i in range(rows):
+        out[MARGIN, 0] = roots[i]
+        totals[LOSS] += row_loss(loss, target[(start + i) * stride], out)
+        totals[SQUARED_GRADIENT] += out[GRADIENT, 0] ** 2
+        totals[MISTAKES] += abs(out[GRADIENT, 0]) >= 0.5
+        if not canonical:
+            totals[PREDICTED] += np.exp(min(out[MARGIN, 0], LARGEST_LOG))
+        gradients[i] = out[GRADIENT, 0]
+        roots[i] = np.sqrt(out[CURVATURE, 0])
+    for j in range(sums.shape[1]):
+        plain = squares = products = 0.0
+        for span in spans(0, length):
+            x = tile[j][span]
+            plain += x
+            squares += x * x
+            products += x * gradients[span]
+            tile[j][span] = x * roots[span]
+        sums[_SUMS, j] += total(plain)
+        sums[_SQUARES, j] += total(squares)
+        sums[_GRADIENTS, j] += total(products)
+
+
+@kernel
+def _wide_tile(columns: _Columns, start: int, weighing: _Weighing, tile: Array, usual: Array) -> None:
+    rows = _fill(columns, start, tile)
+    for j in range(len(usual)):
+        line, count = tile[j], 0
+        for i in range(rows):
+            count += line[i] == 0
+        usual[j] += count
+    _weigh(columns, start, rows, weighing, tile)
+
+
+@helper
+def _fetch_part(places: Array, j: int, start: int, part: int, parts: int) -> None:
+    """Start loading a little of two columns of the next tile, so that memory works while the products are summed."""
+    for c in range(j, min(j + 2, len(places))):
+        for i in range(8 * part, _TILE_ROWS, 8 * parts):
+            prefetch(pointer(places[c, 0], np.float64), (start + i) * places[c, 1])
+
+
+@kernel
+def _narrow_gram(columns: _Columns, weighing: _Weighing, tile: Array, gram: Array) -> None:
+    """The lower triangle, two by four at a time so that the sums stay in registers."""
+    places = columns.places
+    for start in range(0, columns.rows, _TILE_ROWS):
+        _weigh(columns, start, _fill(columns, start, tile), weighing, tile)
+        for j in range(0, len(places) + 1, 2):
+            for k in range(0, j + 1, 4):
+                _fetch_part(places, j, start + _TILE_ROWS, k // 4, j // 4 + 1)
+                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = 0.0
+                for i in range(_TILE_ROWS):
+                    a, b = tile[j, i], tile[j + 1, i]
+                    x0, x1, x2, x3 = tile[k, i], tile[k + 1, i], tile[k + 2, i], tile[k + 3, i]
+                    a0, a1, a2, a3 = a0 + a * x0, a1 + a * x1, a2 + a * x2, a3 + a * x3
+                    b0, b1, b2, b3 = b0 + b * x0, b1 + b * x1, b2 + b * x2, b3 + b * x3
+                for n, (upper, lower) in enumerate(((a0, b0), (a1, b1), (a2, b2), (a3, b3))):
+                    gram[j, k + n] += upper
+                    gram[j + 1, k + n] += lower
