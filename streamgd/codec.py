@@ -48,6 +48,8 @@ def decode(kind: type[T], stored: Any) -> T:
 
 def _decode(kind: Any, stored: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return stored
     if origin in (Union, UnionType):
         [inner] = set(arguments) - {NoneType}
         return None if stored is None else _decode(inner, stored)

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import Batch, Layout
+from streamgd.arrays import Array
+from streamgd.batch import Batch
 from streamgd.buffers import grown
-from streamgd.codec import decode, encode
 from streamgd.engine.place import Counts
 from streamgd.features.encoder import Encoder
 from streamgd.history import History
@@ -18,8 +17,6 @@ from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.solver import Outcome
-from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.weights import Weights
 
 if TYPE_CHECKING:
     from streamgd.model.intervals import Intervals
@@ -45,15 +42,6 @@ class Results(Counts):
     notes: list[Note] = field(default_factory=list)
     errors: dict[str, Any] | None = None
     """What the last job has found of the standard errors. docs/model-format.md lists the keys."""
-
-    def state(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        results = cls(**state)
-        results.history = History(results.history)
-        return results
 
 
 @dataclass
@@ -87,52 +75,3 @@ class Fitted:
             return loss.margins_of(statistics.means[:1])
         classes = grown(statistics.classes.copy(), loss.labels)
         return loss.margins_of(np.maximum(classes / (classes.sum() or 1), 1e-15))
-
-
-def outcome_state(outcome: Outcome) -> dict[str, Any]:
-    weights, statistics = outcome.weights, outcome.statistics
-    return {
-        "solver": outcome.solver,
-        "loss": encode(outcome.loss),
-        "calibration": outcome.calibration,
-        "scaling": weights.scaling,
-        "dense": weights.dense,
-        "indexed": weights.sparse,
-        "unseen": weights.unseen,
-        "counts": weights.counts,
-        "evidence": outcome.evidence,
-        "origin": statistics.origin,
-        "moments": statistics.moments,
-        "classes": statistics.classes,
-        "step": outcome.step,
-        "details": outcome.details,
-        "inferable": outcome.inferable,
-        "freedoms": outcome.freedoms,
-    }
-
-
-def restored_outcome(state: dict[str, Any], layout: Layout) -> Outcome:
-    loss, width = decode(Loss, state["loss"]), layout.width
-    shapes = {
-        "scaling": (3, width),
-        "dense": (loss.outputs, width),
-        "indexed": (layout.size, loss.outputs),
-        "unseen": (len(layout.groups) - 1, loss.outputs),
-        "counts": (layout.size,),
-        "origin": (width,),
-        "moments": (3, width),
-    }
-    require(*(state[key].shape == shape and state[key].dtype == float for key, shape in shapes.items()))
-    slope, intercept = map(float, state["calibration"])
-    return Outcome(
-        solver=str(state["solver"]),
-        loss=loss,
-        step=int(state["step"]),
-        weights=Weights(*(state[key] for key in ("scaling", "dense", "indexed", "unseen", "counts"))),
-        statistics=Statistics(state["origin"], state["moments"], classes=state["classes"]),
-        evidence=float(state["evidence"]),
-        details=dict(state["details"]),
-        calibration=(slope, intercept),
-        inferable=bool(state["inferable"]),
-        freedoms=np.array(state["freedoms"], float).ravel(),
-    )

@@ -169,6 +169,15 @@ class Frame:
         dense *= self.inverse
         return standard
 
+    def gradient_from_standard(self, standard: Array) -> Array:
+        gradient = standard.copy()
+        dense, (columns, flags) = gradient[: self.width], self._flags(standard)
+        dense /= self.inverse
+        dense += standard[0] * self.shift
+        dense[columns] -= standard[flags] * self.refill[columns]
+        gradient[self.basis.dependent] += self.basis.mixes @ dense
+        return gradient
+
     def matrix_to_standard(self, matrix: Array, outputs: int) -> Array:
         """A matrix of second derivatives, in which the outputs of one weight are neighbours."""
         for _ in range(2):

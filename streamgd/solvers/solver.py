@@ -1,13 +1,13 @@
 """What a solver is, what it is asked for, and what it may ask of the job that drives it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array
+from streamgd.arrays import Array, require
 from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.errors import UsageError
 from streamgd.history import History
@@ -149,6 +149,20 @@ class Outcome:
     """The solver may have standard errors."""
     freedoms: Array = field(default_factory=lambda: np.zeros(0))
     """The degrees of freedom of each curve and then each shrunk factor, as far as the solver knows them, or NaN."""
+
+    def for_serving(self) -> "Outcome":
+        """Return it without the statistics that only learning needs."""
+        statistics = self.statistics
+        return replace(self, statistics=Statistics(statistics.origin, statistics.moments, classes=statistics.classes))
+
+    def check(self, layout: Layout) -> None:
+        """Raise ValueError unless a restored model fits these features, since kernels check no index."""
+        weights, outputs, width = self.weights, self.loss.outputs, layout.width
+        require(weights.scaling.shape == (3, width), weights.dense.shape == (outputs, width))
+        require(weights.sparse.shape == (layout.size, outputs), weights.counts.shape == (layout.size,))
+        require(weights.unseen.shape == (len(layout.groups) - 1, outputs))
+        require(len(self.calibration) == 2, self.freedoms.ndim == 1)
+        self.statistics.check(width)
 
 
 class Solver:

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from streamgd.codec import decode, encode
 from streamgd.data import Source
 from streamgd.engine.spool import files_of
 from streamgd.errors import CheckpointError, ModelFileError
@@ -67,7 +68,7 @@ class Checkpoints:
             if not settings.start_over:
                 raise CheckpointError(f"{error.message} To set the checkpoint aside, give --start-over.") from None
             state = None
-        progress = Progress.restore(state.job) if state and state.job else None
+        progress = decode(Progress, state.job) if state and state.job else None
         if progress and progress.place.spool_path:
             self._folders.add(Path(progress.place.spool_path).parent)
         self._sweep_spools(progress)
@@ -75,7 +76,7 @@ class Checkpoints:
 
     def resumed(self, state: State, settings: Settings, source: Source) -> Progress | None:
         """Where the checkpoint's job stands, if this one repeats it."""
-        progress = Progress.restore(state.job) if state.job else None
+        progress = decode(Progress, state.job) if state.job else None
         obstacle = self._obstacle(progress, settings, source)
         if progress and not obstacle:
             progress.fingerprint = source.fingerprint()
@@ -125,7 +126,7 @@ class Checkpoints:
                     path.unlink(missing_ok=True)
 
     def save(self, state: State, progress: Progress) -> None:
-        storage.save(replace(state, job=progress.state()), self.path, whole=False)
+        storage.save(replace(state, job=encode(progress)), self.path, whole=False)
         self._sweep_spools(progress)
 
     def finish(self, state: State) -> None:

@@ -1,7 +1,7 @@
 """Where a job stands. A checkpoint is the training state plus this."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 from streamgd.engine.place import Place
 
@@ -20,12 +20,3 @@ class Progress:
     """The records of the files that the model will have learned when the job ends."""
     information: Any = None
     """The curvature for standard errors, if one pass has found it for another."""
-
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {"place": asdict(self.place)}
-
-    @classmethod
-    def restore(cls, state: dict[str, Any]) -> Self:
-        progress = cls(**state)
-        progress.place = Place(**state["place"])
-        return progress

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import require
+from streamgd.codec import decode, encode
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
-from streamgd.model.fitted import Results, outcome_state, restored_outcome
+from streamgd.model.fitted import Results
 from streamgd.model.migrations import sections_of
 from streamgd.notes import worded
 from streamgd.settings import Settings
-from streamgd.solvers.solver import Solver
+from streamgd.solvers.solver import Outcome, Solver
 from streamgd.training.state import State
 
 
@@ -47,11 +48,12 @@ def as_bytes(state: State) -> bytes:
 
 
 def _contents(state: State, whole: bool) -> file.Contents:
+    serves = state.outcome or (whole and state.has_learned)
     return {
         "options": state.settings.binding(),
         "features": state.encoder.state(),
-        "model": outcome_state(state.fitted().outcome) if state.outcome or (whole and state.has_learned) else None,
-        "results": state.counted().state(),
+        "model": encode(state.fitted().outcome.for_serving()) if serves else None,
+        "results": encode(state.counted()),
         "learning": state.solver.state() if state.has_learned else None,
         "files": state.files,
         "job": state.job,
@@ -66,7 +68,7 @@ def load(path: Path) -> State:
 def restored(stored: file.File) -> State:
     with stored.checking():
         section = sections_of(stored)
-        encoder, results = Encoder.restore(section("features")), Results.restore(section("results"))
+        encoder, results = Encoder.restore(section("features")), decode(Results, section("results"))
         state = State(Settings.of(**section("options")), encoder, results, section("files"), section("job"))
         require(*map(worded, results.notes))
         if (events := section("first_events")) is not None:
@@ -84,7 +86,8 @@ def restored(stored: file.File) -> State:
 
         learning = None
         if model := section("model"):
-            state.outcome, state.stored = restored_outcome(model, encoder.layout()), solver
+            state.outcome, state.stored = decode(Outcome, model), solver
+            state.outcome.check(encoder.layout())
             require(state.outcome.loss.labels >= len(encoder.target.labels))
         elif learning := section("learning"):
             state.solver = solver()

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from streamgd.codec import decode
 from streamgd.data import Source
 from streamgd.data.ledger import Again
 from streamgd.engine.place import Place
@@ -89,7 +90,7 @@ def _unlearned_spool(state: State) -> Place | None:
     """A stream's rows that were spooled, and that the model does not yet stand for, cannot be read again."""
     if not state.job:
         return None
-    job = Progress.restore(state.job)
+    job = decode(Progress, state.job)
     place = job.place
     pending = place.shuffles or not state.solver.stands_for_rows_read
     if not (pending and (job.fingerprint is None or place.adopted) and place.spool and place.spool_path):

@@ -55,6 +55,17 @@ def test_a_fit_without_residual_is_not_shrunk():
     assert [*streamgd.train(frame, "y").coefficients.values()] == pytest.approx([1, -2, *[0] * 8], abs=1e-8)
 
 
+@pytest.mark.parametrize("other", ["level", "number"])
+def test_a_prior_that_misses_the_signal_gives_way_to_the_classical_fit(other):
+    rng = np.random.default_rng(0)
+    frame, codes, years = numbers(200, 30), rng.integers(15, size=200), rng.normal(0, 5, 200)
+    slopes = rng.normal(size=15)[codes]
+    frame = frame.assign(year=2000 + years, other=[f"c{code}" for code in codes] if other == "level" else slopes)
+    frame["y"] += 0.4 * slopes * years
+    default, classical = (streamgd.train(frame, "y", interact="other:year", l2=l2) for l2 in (None, 0))
+    np.testing.assert_allclose(default.predict(frame), classical.predict(frame), atol=1e-6)
+
+
 def test_bgd_takes_no_prior():
     frame = numbers(120, 30)
     expected = sm.OLS(frame["y"], sm.add_constant(frame.drop(columns="y"))).fit().fittedvalues

@@ -39,7 +39,7 @@ def migrated(old: Contents) -> Contents:
     if repeats:
         job["partial"] = None
         job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
-    return old | {"learning": learning}
+    return old | {"learning": learning, "model": old.get("model") and _outcome(old["model"])}
 
 
 def _picked(stored: Stored, *keys: str) -> Stored:
@@ -50,6 +50,11 @@ def _note(note: Stored) -> Stored:
     if text := {"too few rows": _TOO_FEW_ROWS, "separable": _SEPARABLE}.get(note["code"]):
         return {"code": "text", "text": text}
     return note | {"code": "shrunk"} if note["code"] == "penalised" else note
+
+
+def _outcome(old: Stored) -> Stored:
+    weights = _picked(old, "scaling", "dense", "unseen", "counts") | {"sparse": old["indexed"]}
+    return old | {"weights": weights, "statistics": _picked(old, "origin", "moments", "classes")}
 
 
 def _information(old: Stored) -> Stored:
@@ -78,7 +83,8 @@ class _Solver:
             return new | {"fit": self._corrected(new["fit"])} if old["scanned"] else new
         names, search = old["tuning"]["names"], old["tuning"]["search"]
         if search and search["kind"] == "trials":
-            search = search | {"fits": [self._fit(fit) for fit in search["fits"]]}
+            trials = search | {"fits": [self._fit(fit) for fit in search["fits"]], "coefficients": old["coefficients"]}
+            search = search | {"trials": trials}
         elif search:
             for key in ("folds", "others"):
                 search[key] = [_quadratic(sums, old["coefficients"]) for sums in search[key]]

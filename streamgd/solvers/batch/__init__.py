@@ -1,1 +1,1 @@
-"""The solver that takes one step for each pass over the data. `fit.py` has its loop."""
+"""The solver that takes one step for each pass over the data. Start at `loop.py`."""

@@ -13,7 +13,6 @@ from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 _MULTIPLE = 0.35  # the prior spread of Mundlak's multiples, in standard deviations of the target or on a log scale
-_NO_RESIDUAL = 1e-12  # of the target's sum of squares
 
 
 def adapted(before: Prior, sums: Quadratic, method: Method, approximate: bool, near: bool) -> Prior:
@@ -36,14 +35,14 @@ def _estimated(prior: Prior, sums: Quadratic, method: Method) -> Prior:
 
 
 def _weighed(prior: Prior, sums: Quadratic, method: Method) -> Prior:
-    """Keep the prior only if it gains enough over the classical fit, and that leaves a residual."""
-    classical, loss, statistics = defaults.without_thin(prior), prior.objective.loss, prior.statistics
+    """Keep the prior only if it gains enough over the classical fit."""
+    classical, outputs = defaults.without_thin(prior), prior.objective.loss.free_outputs
     parameters, edf = classical.degrees_of_freedom, prior.degrees_of_freedom
-    gain, threshold = defaults.gain(prior, sums, parameters, edf), defaults.threshold(parameters * loss.free_outputs)
-    if gain >= threshold and loss.quadratic and method.newton and parameters < prior.observations:
-        residual = sums.at(method.step(sums, classical).coefficients).totals[LOSS]
-        if residual <= _NO_RESIDUAL * sums.weight * statistics.target_spread**2:
-            gain = 0.0
+    gain, threshold = defaults.gain(prior, sums, parameters, edf), defaults.threshold(parameters * outputs)
+    if gain >= threshold and method.newton and parameters < prior.observations:
+        losses = [float(sums.at(method.step(sums, own).coefficients).totals[LOSS]) for own in (prior, classical)]
+        bias = defaults.bias(prior, sums, *losses)
+        gain = gain - bias if bias < gain else 0.0
     return prior.but(gain=gain) if gain >= threshold else _estimated(classical.but(gain=gain), sums, method)
 
 

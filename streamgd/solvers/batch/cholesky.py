@@ -61,7 +61,7 @@ class Cholesky(Newton):
             root = covariance_root(sums, prior)
         except np.linalg.LinAlgError:  # the stand-in for earlier rows need not be convex
             return super().posterior(sums, prior)
-        gradient = sums.gradient + prior.matrix() @ sums.coefficients
+        gradient = sums.gradient + prior.gradient_in_basis(sums.coefficients)
         mean = sums.coefficients - (root.T @ (root @ gradient.ravel())).reshape(size, outputs)
         columns = frame.to_standard(np.ascontiguousarray(root.T).reshape(size, -1)).reshape(size, outputs, -1)
         covariances = {}
@@ -87,9 +87,8 @@ class Cholesky(Newton):
         if prior.objective.l1:
             return _lasso_step(sums, prior)
         (size, outputs), coefficients = sums.coefficients.shape, sums.coefficients.ravel()
-        matrix, gradient = prior.added_to(sums.hessian()), sums.gradient.ravel()
-        if prior.variances:
-            gradient = gradient + (prior.matrix() @ sums.coefficients).ravel()
+        matrix = prior.added_to(sums.hessian())
+        gradient = (sums.gradient + prior.gradient_in_basis(sums.coefficients)).ravel()
         factor, start = factored(matrix, sums, prior), np.zeros(size * outputs)
         start[factor.kept] = coefficients[factor.kept]
         if (dropped := coefficients - start).any():  # the others take over the work of a new reference

@@ -33,10 +33,14 @@ class Progress:
     """The mean loss of the first pass."""
     decrease: float = 0.0
     """What the last step was predicted to gain, or 0 if it was refused."""
+    rate: float | None = None
+    """That over the same for the step before, if the two compare."""
     stride: float = 1.0
-    """The multiple of that step that was taken."""
+    """The multiple of the last step that was taken."""
     linear: bool = False
     """Newton's steps each gain a fixed share, as they do while a coefficient runs off to infinity."""
+    added_to_targets: float = 0.0
+    """If given, this pass only finds a start. As in `glm`, each row's quadratic is taken at its target plus this."""
     information: bool = False
     """The fit is over, and a last pass finds the expected curvature, for standard errors."""
     done: bool = False
@@ -104,6 +108,10 @@ class Method:
 
     def step(self, sums: Quadratic, prior: Prior) -> Step:
         raise NotImplementedError
+
+    def first_point(self, sums: Quadratic, prior: Prior) -> Array:
+        """Return where to start, given the sums of a pass that took each row's quadratic at its own target."""
+        return self.step(sums, prior).coefficients
 
     def trusts(self, step: Step, sums: Quadratic, progress: Progress) -> bool:
         """Whether a step is part of the model before a pass has tried it."""

@@ -13,6 +13,7 @@ from streamgd.solvers.basis import Basis
 from streamgd.solvers.batch.cholesky import Cholesky
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.lbfgs import LBFGS
+from streamgd.solvers.batch.loop import after_pass
 from streamgd.solvers.batch.method import Method
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.mundlak import Mundlak
@@ -60,10 +61,15 @@ def _begun(objective: Objective, basis: Basis, sample: Batch, layout: Layout, me
     ).trying(coefficients)
 
 
+def _after_rows(fit: Fit, rows: Batch, layout: Layout) -> Fit:
+    fit.add_rows(rows, layout)
+    return after_pass(fit, layout)
+
+
 def classical_fit(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> Fit:
     """Return the least-squares fit with no prior but the user's."""
     objective = replace(objective, l2=objective.l2 or 0.0)
-    return _begun(objective, basis, sample, layout, Cholesky()).after_rows(sample, layout)
+    return _after_rows(_begun(objective, basis, sample, layout, Cholesky()), sample, layout)
 
 
 def pilot(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> Fit:
@@ -85,7 +91,7 @@ def _fitted(fit: Fit, sample: Batch, layout: Layout, steps: int) -> Fit:
         levels = {block.name: "no events" for block in fit.prior(layout).blocks if block.kind is Kind.LEVELS}
         fit = replace(fit, shrinkage=replace(fit.shrinkage, reasons=levels, mundlak=Mundlak.none()))
     for _ in range(steps):
-        fit = fit.after_rows(sample, layout)
+        fit = _after_rows(fit, sample, layout)
         progress = fit.progress
         # After a step that gained less than one row's loss, further ones would only let a rare indicator run away.
         within_noise = fit.best and 0 < progress.decrease * sample.rows < fit.best.totals[LOSS]

@@ -43,9 +43,9 @@ def reduced(
     """Return the system at these coefficients, given the loss and its gradient. `damping` adds to the diagonal."""
     features, width = cells.features, prior.layout.width
     damping = np.zeros(prior.size) if damping is None else damping
-    penalty = prior.matrix(features)
-    matrix = symmetric(cells.matrix) + penalty + np.diag(damping[features])
-    own = gradient[features] + penalty @ coefficients[features, 0]
+    gradient = gradient + prior.gradient_in_basis(coefficients)[:, 0]
+    matrix = symmetric(cells.matrix) + prior.matrix(features) + np.diag(damping[features])
+    own = gradient[features]
     count, squares = len(matrix), np.diag(matrix)
     if not cells.factors:
         return Reduced(cells, matrix, own, squares, np.zeros((0, count + 1)), np.zeros((0, count)), 0.0, True)
@@ -59,10 +59,9 @@ def reduced(
     whole[count, count] = 2 * loss
     if mundlak:
         whole[first:, first:] = mundlak.curvature(directions, ridge[:, None])
-    of_levels = gradient[width:] + prior.gradient(prior.frame.to_standard(coefficients))[width:, 0]
     effects = Effects(cells.tally.keys, cells.tally.sums[:, CURVATURE], ridge + damping[width:])
     enough = np.diag(whole) * (_EXACT if prior.layout.absorbed else _ROUGH)
-    fits, explained = effects.fits(np.column_stack([cells.by_level, of_levels, -pulls]), enough)
+    fits, explained = effects.fits(np.column_stack([cells.by_level, gradient[width:], -pulls]), enough)
     left = whole - explained
     multiples = np.linalg.solve(left[first:, first:], left[first:, :first])
     decrease = float(explained[count, count] + left[count, first:] @ multiples[:, count]) / 2

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import Layout
-from streamgd.objective.links import IDENTITY, LOG
+from streamgd.objective.links import IDENTITY
 from streamgd.solvers.batch import reduction
 from streamgd.solvers.batch.cholesky import ALMOST_FIXED, Newton
 from streamgd.solvers.batch.lbfgs import LBFGS
@@ -80,11 +80,17 @@ class Schur(Newton):
         return Mundlak(features, np.pad(fits, ((width, 0), (0, 0))), unexplained, squares / curvatures.sum())
 
     def step(self, sums: Quadratic, prior: Prior) -> Step:
+        return self._step(sums, prior, damped=prior.objective.loss.link is not IDENTITY)
+
+    def first_point(self, sums: Quadratic, prior: Prior) -> Array:
+        return self._step(sums, prior, damped=False).coefficients
+
+    def _step(self, sums: Quadratic, prior: Prior, damped: bool) -> Step:
         assert sums.cells
         features, width, gradient = sums.cells.features, prior.layout.width, sums.gradient[:, 0]
         damping = np.zeros(prior.size)
-        if prior.objective.loss.link is not IDENTITY:  # a rare level could be thrown too far to come back
-            own = gradient + prior.gradient(prior.frame.to_standard(sums.coefficients))[:, 0]
+        if damped:  # a rare level could be thrown too far to come back
+            own = gradient + prior.gradient_in_basis(sums.coefficients)[:, 0]
             damping[width:] = np.maximum(0, abs(own) / REACH - (sums.diagonal + prior.ridge)[:, 0])[width:]
         system = reduction.reduced(sums.cells, sums.coefficients, gradient, sums.totals[LOSS], prior, damping)
         factor = reduction.factored(system, prior)
@@ -94,18 +100,18 @@ class Schur(Newton):
         coefficients = sums.coefficients.copy()
         coefficients[features, 0] -= step
         coefficients[width:, 0] -= system.fits[:, -1] - system.fits[:, :-1] @ step
-        _place_absorbed(coefficients[:, 0], sums, prior)
+        _place_absorbed(coefficients[:, 0], sums, prior, damped)
         decrease = system.decrease + float(step @ (system.gradient - system.matrix @ step / 2))
         return Step(coefficients, decrease, refine=not system.converged, reduced=system)
 
 
-def _place_absorbed(coefficients: Array, sums: Quadratic, prior: Prior) -> None:
+def _place_absorbed(coefficients: Array, sums: Quadratic, prior: Prior, counts_events: bool) -> None:
     """Centre each factor's absorbed effects on 0, if there is an intercept, and put those without events far below."""
     layout, counts = prior.layout, prior.statistics.counts
     for factor in layout.absorbed:
         indices = layout.groups[factor][counts[layout.groups[factor]] > 0]
         levels, eventless = layout.width + indices, np.zeros(len(indices), bool)
-        if prior.objective.loss.link is LOG:  # the Poisson gradient is the curvature less the events
+        if counts_events:  # the Poisson gradient is the curvature less the events
             eventless = sums.gradient[levels, 0] >= sums.diagonal[levels, 0]
         if prior.objective.intercept and not eventless.all():
             mean = np.average(coefficients[levels[~eventless]], weights=counts[indices[~eventless]])

@@ -14,8 +14,8 @@ from streamgd.codec import decode, encode
 from streamgd.errors import DivergenceError
 from streamgd.notes import Note, note
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch import growing, start
-from streamgd.solvers.batch.cholesky import Cholesky, covariance_root
+from streamgd.solvers.batch import growing, loop, start
+from streamgd.solvers.batch.cholesky import covariance_root
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.notes import notes_of
 from streamgd.solvers.batch.validation import validated
@@ -84,7 +84,7 @@ class Passes(Solver):
         return Passes(start.from_summary(request, summary, layout, rereads), path=path)
 
     def summary(self, layout: Layout) -> Summary:
-        fit = self.fit.settled(layout)
+        fit = loop.settled(self.fit, layout)
         rows = fit.best or fit.earlier
         return Summary(
             objective=fit.objective,
@@ -146,14 +146,14 @@ class Passes(Solver):
         return Verdict.KEEP if lost else None
 
     def _loss_so_far(self, job: Job) -> float | None:
-        return self.fit.settled(job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
+        return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
     def solved(self, job: Job) -> "Passes":
         fit, request = self.fit, job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validated(fit, job)[0]
         if self.scanned or self.piloted or fit.learns_in_scan:
-            return self._after_pass(fit.after_pass(job.layout), job.layout)
+            return self._after_pass(loop.after_pass(fit, job.layout), job.layout)
         fit, fitted = validated(start.after_scan(job, fit), job)
         if fitted is not None and not (request.warm or request.initial is not None or fit.earlier):
             fit = fit.starting_at(fitted, job.layout)
@@ -205,7 +205,7 @@ class Passes(Solver):
             solver="absorb" if layout.absorbed else fit.method.solver,
             loss=fit.objective.loss,
             step=self.step,
-            weights=fit.weights(layout),
+            weights=loop.settled(fit, layout).weights(layout),
             statistics=fit.statistics,
             evidence=fit.statistics.weight,
             details=details,
@@ -221,13 +221,13 @@ class Passes(Solver):
             return "approximate"
         if progress.separated or (fit.separates_classes and not self.shrinkage.variances):
             return "separable"
-        unweighed = isinstance(fit.method, Cholesky) and fit.objective.loss.canonical == progress.information
+        unweighed = fit.has_matrix and fit.objective.loss.canonical == progress.information
         current = len(fit.coefficients) == layout.width + layout.size
         return "not converged" if unweighed or not (progress.converged and current) else None
 
     @property
     def has_information(self) -> bool:
-        return isinstance(self.fit.method, Cholesky) or self.reduced is not None
+        return self.fit.has_matrix or self.reduced is not None
 
     def information(self, layout: Layout) -> Information:
         from streamgd.solvers.inference.sources import of_matrix

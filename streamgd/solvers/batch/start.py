@@ -9,7 +9,7 @@ from streamgd.batch import MANY_LEVELS, Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import UsageError
 from streamgd.notes import listed
-from streamgd.objective.links import IDENTITY
+from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.batch import growing
@@ -175,6 +175,8 @@ def after_scan(job: Job, fit: Fit) -> Fit:
     fit = replace(fit, objective=objective, method=method)
     if layout.absorbed:
         fit.method = _absorbing(job)
+        if loss.link is LOG and request.limits.epochs != 1:  # from a constant, unshrunk effects would be thrown far
+            fit = fit.but(added_to_targets=0.1 * min(1.0, statistics.means[0] or 1.0))
     elif isinstance(method, LBFGS) and not (fit.earlier or request.tuned):
         fit.method = schur_for(objective, layout, statistics.rows, request.solver == LBFGS.solver) or method
 

@@ -9,9 +9,8 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.prior.prior import Prior
-from streamgd.solvers.sums.quadratic import PEARSON, Quadratic
+from streamgd.solvers.sums.quadratic import Quadratic
 
-_LEAST_GROWTH = 0.2  # below this, curvature says little of exposure
 _MOST_CONSULTED = 30_000  # coefficients of one factor
 
 
@@ -32,35 +31,19 @@ def unseen_levels(coefficients: Array, rows: Quadratic | None, prior: Prior) -> 
         if f in layout.absorbed and len(levels):
             expected = np.average(loss.expected(coefficients[levels]), axis=0, weights=counts[levels])
             unseen[f] = loss.margins_of(expected)
-        elif alike and (sloped or not rows):
-            unseen[f] = coefficients[levels].mean(axis=0)
-        elif rows and sloped and len(levels):
-            # A level and its slope make sense only together, so both get one linear average. It leaves out those
-            # that have run off, which have no curvature.
-            curvatures = rows.diagonal[sloped[0]].sum(axis=1) + 1e-300
-            unseen[f] = np.average(coefficients[levels], axis=0, weights=curvatures)
-        elif rows and len(levels):
+        elif not rows or (sloped and alike):
+            unseen[f] = coefficients[levels].mean(axis=0) if alike else means[f]
+        elif sloped and len(levels):  # a level and its slope make sense only together, so both get one linear average
+            unseen[f] = np.average(coefficients[levels], axis=0, weights=rows.diagonal[sloped[0]].sum(axis=1) + 1e-300)
+        elif len(levels) and loss.classifies:
             levels = levels[:: 1 + len(levels) * loss.outputs // _MOST_CONSULTED] if alike else levels
-            if loss.classifies:
-                rest = coefficients[0] + means[: layout.plain].sum(axis=0) - means[f]
-                factor = _Factor(coefficients[levels], counts[levels], float(rows.diagonal[levels].sum()))
-                unseen[f] = _average_of_classes(loss, factor, rest, statistics.classes, alike)
-            else:
-                top = coefficients[levels].max()
-                weights = None if alike else _exposures(loss, rows, levels, counts[levels])
-                unseen[f] = top + np.log(np.average(np.exp(coefficients[levels, 0] - top), weights=weights))
+            rest = coefficients[0] + means[: layout.plain].sum(axis=0) - means[f]
+            factor = _Factor(coefficients[levels], counts[levels], float(rows.diagonal[levels].sum()))
+            unseen[f] = _average_of_classes(loss, factor, rest, statistics.classes, alike)
+        elif len(levels):
+            top, weights = coefficients[levels].max(), None if alike else statistics.exposures[levels - layout.width]
+            unseen[f] = top + np.log(np.average(np.exp(coefficients[levels, 0] - top), weights=weights))
     return unseen
-
-
-def _exposures(loss: Loss, rows: Quadratic, levels: Array, counts: Array) -> Array:
-    """Under a log link, what each level's rows would expect without it, up to a common factor."""
-    growth, curvatures = loss.curvature_growth, rows.diagonal[levels, 0]
-    if growth < _LEAST_GROWTH:
-        return counts
-    if not rows.totals[PEARSON]:  # from the observed curvature to the expected one
-        curvatures = curvatures + (1 - growth) * rows.gradient[levels, 0]
-    logs = np.log(np.maximum(curvatures, 1e-300) / counts) / growth - rows.coefficients[levels, 0]
-    return np.asarray(counts * np.exp(logs - logs.max()))
 
 
 class _Factor(NamedTuple):

@@ -23,6 +23,8 @@ from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 MOST_IN_A_MATRIX = 2000
 """A model with more coefficients, counting each class's own, is wide."""
 _NEGLIGIBLE = 0.005  # of the held-out loss
+_NO_RESIDUAL = 1e-12  # of the target's sum of squares
+_CHANCE = 2.33  # standard deviations, which are exceeded once in a hundred
 
 
 def threshold(coefficients: float) -> float:
@@ -136,6 +138,22 @@ def gain(prior: Prior, sums: Quadratic, classical: float, shrunk: float) -> floa
         return np.inf
     excess = saved / n + min(1, saved) * classical * (classical + 1) / (n * (n - classical - 1))
     return excess * n * _cost_of_a_parameter(prior, sums) * prior.objective.loss.free_outputs
+
+
+def bias(prior: Prior, sums: Quadratic, shrunk_loss: float, classical_loss: float) -> float:
+    """Return the share of the held-out loss that the prior costs by missing a signal, such as one between like columns.
+
+    A prior that suits the data adds to the training deviance about 1 for each parameter that it saves: F = 1. This is
+    (F / F* - 1) (k - edf) / n, where F* is what chance can reach, by Fisher's normal approximation of log F.
+    """
+    classical, loss = without_thin(prior), prior.objective.loss
+    if loss.quadratic and classical_loss <= _NO_RESIDUAL * sums.weight * prior.statistics.target_spread**2:
+        return np.inf
+    saved = max(1.0, (classical.degrees_of_freedom - prior.degrees_of_freedom) * loss.free_outputs)
+    residual = prior.observations - classical.degrees_of_freedom
+    f = 2 * (shrunk_loss - classical_loss) / classical.dispersion(sums, classical_loss) / saved
+    by_chance = np.exp(_CHANCE * np.sqrt(2 / saved + 2 / max(1.0, residual)))
+    return float(max(0.0, f / by_chance - 1) * saved * _cost_of_a_parameter(prior, sums))
 
 
 def with_separation(prior: Prior, moving: Array) -> Prior:

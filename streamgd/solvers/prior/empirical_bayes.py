@@ -111,6 +111,8 @@ def started(prior: Prior, sums: Quadratic) -> Prior:
 
 def estimated(prior: Prior, sums: Quadratic, posterior_under: Callable[[Prior], Posterior], rounds: int) -> Prior:
     """Return the prior with better variances, or with the same ones if no change is worth following."""
+    if all(_is_fixed(block, prior) for block in prior.shrunk):
+        return prior
     last_gain, steps = np.inf, _STEPS_OF_LEVELS
     for _ in range(rounds):
         posterior = posterior_under(prior)

@@ -15,7 +15,7 @@ _SIGNIFICANT = 2.0  # standard errors
 @dataclass(frozen=True)
 class PenaltyPath:
     names: tuple[str, ...]
-    """Of the penalties that are chosen: l1, l2 or both."""
+    """Of the penalties that are chosen: l1, l2 or both, or blocks of the prior."""
     penalties: Array
     """Candidates by names. Stronger ones come first."""
     losses: Array

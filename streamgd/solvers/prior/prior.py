@@ -170,6 +170,9 @@ class Prior:
             gradient[block.features] = precision @ theta[block.features]
         return gradient
 
+    def gradient_in_basis(self, coefficients: Array) -> Array:
+        return self.frame.gradient_from_standard(self.gradient(self.frame.to_standard(coefficients)))
+
     def penalty(self, coefficients: Array) -> float:
         """Return the whole penalty of coefficients in the basis."""
         if not (self.variances or self.objective.l1):
@@ -189,9 +192,8 @@ class Prior:
             places = own.searchsorted(block.features)
             matrix[np.ix_(places, places)] = precision
         if self.ridge[:width].any() or self.ridge[width + self.layout.flags[self.layout.flags >= 0]].any():
-            dense = self.frame.among(own).to_standard(np.eye(len(own), width))  # on levels, the coordinates agree
-            matrix[:, :width] = matrix @ dense
-            matrix[:width] = dense.T @ matrix
+            frame = self.frame.among(own)  # on levels, the coordinates agree
+            matrix = frame.gradient_from_standard(frame.gradient_from_standard(matrix).T)
         return matrix
 
     def added_to(self, hessian: Array) -> Array:

@@ -208,6 +208,8 @@ class Question(NamedTuple):
     """How many to find, in place of a matrix: one for each output, or one in all."""
     design: Design | None = None
     """The design of the cells, if the pass sums any."""
+    added_to_targets: float = 0.0
+    """If given, each row's quadratic is taken at the logarithm of its target plus this."""
 
     def measure(self, batch: Batch) -> Measured:
         width, outputs = batch.width, self.loss.outputs
@@ -222,7 +224,7 @@ class Question(NamedTuple):
         )
         loss = row_loss_of(self.loss)
         dense, sparse = aligned(self.coefficients[:width].T), self.coefficients[width:]
-        model = _Model(loss, self.loss.canonical, self.information, self.matrix, dense, sparse)
+        model = _Model(loss, self.loss.canonical, self.information, self.added_to_targets, self.matrix, dense, sparse)
         tiled = self.matrix or self.blocks > 0
         length = (
             max(256, (size or width) // 2, _TILE_BYTES // (8 * (size or width * width)))
@@ -254,6 +256,7 @@ class _Model(NamedTuple):
     loss: RowLoss
     canonical: bool
     information: bool
+    added_to_targets: float
     matrix: bool
     dense: Array
     sparse: Array
@@ -291,7 +294,7 @@ def mirror(matrix: Array) -> None:
 @kernel
 def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
     intercept, scaling, dependent, mixes = coordinates
-    loss, canonical, information, matrix, dense, sparse = model
+    loss, canonical, information, added_to_targets, matrix, dense, sparse = model
     totals, sums, rows, tile = found
     outputs, width = dense.shape
     values, indices = batch.values, batch.levels
@@ -307,6 +310,10 @@ def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Foun
             out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k], z)
         add_indexed(out[MARGIN], sparse, sparse[:0], row, count)
         totals[LOSS] += weight * row_loss(loss, values[i, TARGET], out)
+        if added_to_targets:
+            margin, out[MARGIN, 0] = out[MARGIN, 0], np.log(values[i, TARGET] + added_to_targets)
+            row_loss(loss, values[i, TARGET], out)
+            out[GRADIENT, 0] += out[CURVE, 0] * (margin - out[MARGIN, 0])
         totals[ROWS] += weight > 0
         totals[ROW_WEIGHT] += weight
         if not canonical:

@@ -14,6 +14,7 @@ from streamgd.arrays import Array, require
 from streamgd.batch import Layout
 from streamgd.solvers.batch.adapting import adapted
 from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.loop import after_pass
 from streamgd.solvers.batch.method import objective_at
 from streamgd.solvers.batch.validation import validated
 from streamgd.solvers.prior.path import PenaltyPath
@@ -22,7 +23,7 @@ from streamgd.solvers.sums.passes import Summing
 from streamgd.solvers.sums.quadratic import Quadratic
 from streamgd.solvers.tuning.passes import ByFold, Losses
 from streamgd.solvers.tuning.quadratics import Candidates, Fold, Quadratics
-from streamgd.solvers.tuning.search import Found, Search, unending, with_rows
+from streamgd.solvers.tuning.search import Found, Search, with_rows
 
 _NEAR = 0.02  # of the objective. A fit with no more to gain gives quadratics that can be trusted.
 _SAME = 2e-3  # of the held-out loss
@@ -83,7 +84,7 @@ class Matrices(Search):
         """Least squares, given all folds `together`. Only a fit shows how far to shrink and smooth, so it repeats."""
         for _ in range(2):
             path = self._quadratics(fit, layout).candidates().path
-            solved = replace(fit, objective=path.applied(fit.objective)).after_pass(layout)
+            solved = after_pass(replace(fit, objective=path.applied(fit.objective)), layout)
             fit = replace(fit, shrinkage=solved.shrinkage)
             if not fit.shrinkage.variances:
                 break
@@ -94,13 +95,15 @@ class Matrices(Search):
         fit = self.together(fit)
         if fit.objective.loss.quadratic:
             return self.solved(validated(fit, job)[0], layout)
-        fit = read = replace(fit, limits=unending(limits))
+        fit = read = replace(
+            fit, limits=replace(limits, tol=0.0, stop_loss=None)
+        )  # it must go on while its penalty may change
         accepted = not fit.best or fit.method.accepts(fit.sums, fit.best, fit.prior(layout), fit.progress)
         path, settled = self._choice(fit, layout)
         if path:  # earlier points are no measure for a new objective. After a step too far, it starts from the best
             start = fit.best if fit.best and not accepted else fit.sums
             fit = replace(fit, objective=path.applied(fit.objective), best=None, running=start)
-        stepped = replace(fit, limits=limits if settled else fit.limits).after_pass(layout)
+        stepped = after_pass(replace(fit, limits=limits if settled else fit.limits), layout)
         if settled or stepped.progress.done:
             return Found(replace(stepped, limits=limits), None, path)
         new = replace(self.start(self.names, stepped, len(self.folds)), rounds=self.rounds + bool(self.candidates))

@@ -1,6 +1,6 @@
 """What a way of searching for the penalty is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.errors import DataError
-from streamgd.objective.objective import Limits
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.solver import Job
@@ -39,11 +38,6 @@ class Search:
     def check(self, fit: Fit, layout: Layout) -> None:
         """Raise ValueError unless a restored search suits the fit."""
         raise NotImplementedError
-
-
-def unending(limits: Limits) -> Limits:
-    """A fit that has converged must go on while its penalty may change."""
-    return replace(limits, tol=0.0, stop_loss=None)
 
 
 def with_rows(weights: Array, least: int) -> Array:

@@ -18,7 +18,7 @@ from streamgd.solvers.sums.passes import SummingScan
 from streamgd.solvers.tuning.matrices import Matrices
 from streamgd.solvers.tuning.passes import ByFold
 from streamgd.solvers.tuning.search import Search
-from streamgd.solvers.tuning.trials import Trials
+from streamgd.solvers.tuning.trials import TrialPasses
 from streamgd.solvers.warm_start.summary import Summary
 
 _LARGE = 700  # coefficients. Beyond, half as many folds save memory and time.
@@ -104,7 +104,7 @@ class Tuning(Passes):
 
 def _search(names: tuple[str, ...], fit: Fit, layout: Layout) -> Search:
     if not fit.method.newton:
-        return Trials.start(names, fit)
+        return TrialPasses.start(names, fit)
     large = (layout.width + layout.size) * fit.objective.loss.outputs > _LARGE
     return Matrices.start(names, fit, FOLDS // 2 if large else FOLDS)
 
