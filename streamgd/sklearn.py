@@ -36,7 +36,7 @@ _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
 _NARROW = 256  # columns. A sparse matrix with more is one sparse column, and costs only its non-zeros
 _SPARSE_ROWS = 1 << 14  # at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
-_ONLY_IN_FIT = ("curves", "interact", "solver", "epochs", "tol", "holdout", "shuffle", "errors")
+_ONLY_IN_FIT = ("curves", "interact", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
@@ -227,6 +227,7 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         tol: float | None = None,
         holdout: float | None = None,
         errors: str | None = None,
+        weight_kind: str | None = None,
         shuffle: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -297,6 +298,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         tol: float | None = None,
         holdout: float | None = None,
         errors: str | None = None,
+        weight_kind: str | None = None,
         shuffle: bool = True,
         random_state: int | np.random.RandomState | None = None,
         class_weight: dict[Any, float] | str | None = None,

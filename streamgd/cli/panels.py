@@ -73,7 +73,9 @@ def _along(axes: Any, axis: Axis, shares: Array) -> None:
             axes.set_xscale("log")
         else:
             axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(typical)))
-        axes.xaxis.set(major_formatter=ticker.EngFormatter(sep=""), minor_locator=ticker.NullLocator())
+        large = ticker.EngFormatter(sep="")  # its m for a thousandth would be read as a million
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}" if abs(value) < 1 else large(value))
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
     else:
         axes.locator_params(axis="x", nbins=_MOST_TICKS, integer=not (points % 1).any(), steps=[1, 2, 5, 10])
     density = shares / np.gradient(axes.xaxis.get_transform().transform(points))
