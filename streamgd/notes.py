@@ -22,7 +22,8 @@ _WORDS = {
     "best epoch": "Kept epoch {best} of {epochs}, which has the least held-out loss.",
     "goal not met": "Not converged: the loss had not met its goal after epoch {epochs}. Raise --epochs.",
     "not converged": "Not converged: stopped after pass {passes}. Raise {limit} for the exact fit.",
-    "too few rows": "There are too few rows for this many weights, so many models fit them. Leave out --l2 0.",
+    "too few rows": "There are too few rows for this many weights, so many models fit them. "
+    "Without --l2 0, --errors or --cluster-by, they are shrunk.",
     "separable": "The classes are all but separable. Look for a column that gives the target away.",
     "separation": "Stopped at finite weights, though separation leaves no finite optimum: some rows are predicted "
     "perfectly. The coefficients that do this mean nothing.",
@@ -30,8 +31,8 @@ _WORDS = {
     "shrunk": "Shrunk: {terms}. For the classical fit, give --l2 0.",
     "weights count": "The weights are whole numbers, so each counts as so many rows. For standard errors that do too, "
     "give --weight-kind counts. If they are survey weights or precisions, give --weight-kind relative.",
-    "weights relative": "The weights are taken as relative, so their scale changes nothing. If each stands for so many "
-    "rows, give --weight-kind counts.",
+    "weights relative": "The weights have fractions or a common divisor, so they are taken as relative, and their "
+    "scale changes nothing. If each stands for so many rows, give --weight-kind counts.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "weights only": "This solver takes only the earlier model's weights, as a place to start, so the fit is to the new "

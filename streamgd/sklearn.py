@@ -107,7 +107,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(X, y)
         return X, y, weights
 
-    def _fit(self, X: Any, y: Array, weights: Array | None, loss: str) -> Self:
+    def _fit(self, X: Any, y: Array, weights: Array | None, loss: str, weight_kind: str | None = None) -> Self:
         X = conform(X)[1] if isinstance(X, np.ndarray) else X
         features = next(self._tables(X[:1]))[1].schema.names
         taken = list(map(folded, features))
@@ -119,7 +119,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 table = table.append_column(target, from_numpy(y[rows].astype(float)))
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
-        options = self._options() | {"loss": loss, "seed": self._seed()}
+        options = self._options() | {"loss": loss, "seed": self._seed(), "weight_kind": self.weight_kind or weight_kind}
         settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
         lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) and not self._wide
         state = run(tables() if lazily else list(tables()), settings)
@@ -319,12 +319,13 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, positions = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs two classes or more, but y has one class.")
+        kind = "relative" if weights is None and self.class_weight is not None else None  # it adds no rows
         weights = self._weighted(y, weights)
         learned = np.unique(positions if weights is None else positions[weights != 0]).tolist()
         if not learned:
             raise ValueError("With this class_weight, every row has zero weight.")
         if len(learned) > 1:
-            return self._fit(X, positions, weights, self._loss())._named()
+            return self._fit(X, positions, weights, self._loss(), kind)._named()
         self.model_ = self._blank(self._loss(), learned)  # one class has no optimum, but a model can start from it
         return self._partial_fit(X, positions, weights, self.model_)._named()
 

@@ -47,6 +47,11 @@ class Statistics:
     """The greatest common divisor of the weights, 0 before the first, or -1 if one is no whole number."""
     outcomes: Integers | None = None
     """Whether each level has had each label, or for a number a target above 0. None if that is not being followed."""
+    follows_events: bool = False
+    """The next two are found, as they are under a log link."""
+    has_zero: bool = False
+    least_event: float = math.inf
+    """The smallest target above 0."""
 
     @classmethod
     def empty(cls, origin: Array) -> Self:
@@ -55,6 +60,7 @@ class Statistics:
     def blank(self) -> Self:
         """Return statistics of the same kind that have seen no row."""
         blank = self.empty(self.origin)
+        blank.follows_events = self.follows_events
         blank.outcomes = None if self.outcomes is None else np.zeros((0, 0), bool)
         return blank
 
@@ -144,7 +150,10 @@ class Statistics:
         self.rows += measured.rows
         self._add_usual(measured.usual)
         if self.divisor >= 0 and batch.rows:
-            self._add_divisor(_common_divisor(weight))
+            self._add_divisor(common_divisor(weight))
+        if self.follows_events:
+            targets = batch.target[weight > 0]
+            self._add_events(bool((targets == 0).any()), float(targets[targets > 0].min(initial=math.inf)))
         if (outcomes := self._outcomes(size, labels)) is not None and batch.levels.size:
             _mark_outcomes(batch.values, batch.levels, labels > 0, outcomes.view(np.uint8))
 
@@ -160,11 +169,15 @@ class Statistics:
         self.rows += other.rows
         self._add_usual(other.usual)
         self._add_divisor(other.divisor)
+        self._add_events(other.has_zero, other.least_event)
         if other.outcomes is None:
             self.outcomes = None
         elif (outcomes := self._outcomes(size, len(self.classes))) is not None:
             levels, columns = np.nonzero(other.outcomes)
             outcomes[indices[levels], labels[columns] if len(labels) else columns] = True
+
+    def _add_events(self, has_zero: bool, least: float) -> None:
+        self.has_zero, self.least_event = self.has_zero or has_zero, min(self.least_event, least)
 
     def _add_divisor(self, divisor: int) -> None:
         self.divisor = -1 if min(self.divisor, divisor) < 0 else math.gcd(self.divisor, divisor)
@@ -188,7 +201,8 @@ class Statistics:
         self.usual = np.insert(self.usual, places, 0) if len(self.usual) else self.usual
 
 
-def _common_divisor(weights: Array) -> int:
+def common_divisor(weights: Array) -> int:
+    """Return the greatest common divisor of the weights, or -1 if one is no whole number."""
     if (weights == 1).all():
         return 1
     if (weights != np.floor(weights)).any() or weights.max() > 2**53:

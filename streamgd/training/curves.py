@@ -34,7 +34,8 @@ def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
     if not len(table):
         return
     only_start = not (draws or sample.complete or sample.spread)
-    planner = Planner(Table(table), roles.curved, encoder.vocabulary.caseless, only_start)
+    counted = drawing.ungrouped(table, encoder.weight, settings.weight_kind)
+    planner = Planner(Table(counted), roles.curved, encoder.vocabulary.caseless, only_start)
     loss = recipe.loss(settings, encoder.target)
     knots = max(_FEWEST_KNOTS, min(MOST_KNOTS, _IN_CURVES // (loss.outputs * max(1, len(roles.curved)))))
     for column in map(roles.column, roles.curved):

@@ -9,7 +9,9 @@ from streamgd.arrays import Array, from_numpy
 from streamgd.data import Block
 from streamgd.engine.reading import Reading
 from streamgd.engine.shuffle import held_out
-from streamgd.schema import Sample
+from streamgd.features.terms.term import Table
+from streamgd.schema import Column, Sample
+from streamgd.solvers.statistics import common_divisor
 from streamgd.threads import ahead
 
 _ROWS = 1 << 16
@@ -42,6 +44,17 @@ def from_source(reading: Reading) -> pa.RecordBatch:
 
     blocks = (block for n in chosen for block in source.blocks(columns, *shards[n]))
     return _least(ahead(keyed, blocks, reading.threads(), not source.in_python), _wanted(len(columns)))
+
+
+def ungrouped(table: pa.RecordBatch, weight: str | None, weight_kind: str | None) -> pa.RecordBatch:
+    """Return each row as often as its weight, if that counts rows. Large weights are scaled down, but not to 0."""
+    if weight is None or weight_kind == "relative":
+        return table
+    weights = np.nan_to_num(Table(table).numbers(Column(weight, "number"))[0], posinf=0).clip(0)
+    if not weights.any() or not (weight_kind or common_divisor(weights) == 1):
+        return table
+    repeats = np.ceil(weights * min(1, _wanted(table.num_columns) / weights.sum())).astype(int)
+    return table.take(from_numpy(np.repeat(np.arange(len(table)), repeats)))
 
 
 def _wanted(columns: int) -> int:

@@ -8,6 +8,7 @@ from scipy import special
 from sklearn import linear_model, metrics
 
 import streamgd
+from streamgd.sklearn import StreamClassifier
 from streamgd.solvers.batch import start
 
 
@@ -66,6 +67,53 @@ def test_a_prior_that_misses_the_signal_gives_way_to_the_classical_fit(other):
     np.testing.assert_allclose(default.predict(frame), classical.predict(frame), atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_more_columns_than_rows_all_keep_a_coefficient(seed):
+    frame = numbers(530, 100, seed, spread=0).assign(y=lambda rows: rows["x0"] + rows["y"] / 10)
+    model = streamgd.train(frame[:30], "y")
+    assert all(model.coefficients.values()) and metrics.r2_score(frame["y"][30:], model.predict(frame[30:])) > -0.1
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_a_lone_event_is_not_taken_for_a_lack_of_noise(loss):
+    frame = pd.DataFrame({"x": np.arange(30.0), "y": [0] * 29 + [1]})
+    model = streamgd.train(frame, "y", loss=loss)
+    assert model.summary()["converged"] and model.predict(frame).sum() == pytest.approx(1, abs=1e-3)
+    assert "separation" in streamgd.train(frame, "y", loss=loss, l2=0).summary()["notes"][0]
+
+
+def test_inference_shrinks_only_the_number_that_separates():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"treated": rng.integers(2, size=3000), "exempt": rng.integers(2, size=3000)})
+    frame["y"] = (rng.random(3000) < 0.3 + 0.05 * frame["treated"]) & (frame["exempt"] == 0)
+    found, rest = streamgd.train(frame, "y", errors="classical").describe(), frame[frame["exempt"] == 0]
+    expected = sm.Logit(rest["y"], sm.add_constant(rest["treated"])).fit(disp=False)
+    assert found["posterior"] == ["exempt"]
+    assert found["p_values"]["treated"] == pytest.approx(expected.pvalues["treated"], rel=0.02)
+
+
+def test_inference_keeps_a_saturated_table_of_counts():
+    frame = pd.DataFrame({"u": list("aaabbb"), "v": list("cdecde"), "y": [120, 45, 300, 80, 90, 15]})
+    model = streamgd.train(frame, "y", loss="poisson", interact="u:v", errors="classical")
+    np.testing.assert_allclose(model.predict(frame), frame["y"], rtol=1e-6)
+
+
+def test_counted_rows_give_the_curve_of_the_rows_themselves():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": 18 + rng.gamma(2, 8, 5000).astype(int)})
+    rows["y"] = rng.random(5000) < 0.2 + 0.1 * np.sin(rows["age"] / 6)
+    groups = rows.value_counts().rename("n").reset_index()
+    grouped, plain = streamgd.train(groups, "y", weight="n", curves="age"), streamgd.train(rows, "y", curves="age")
+    np.testing.assert_allclose(grouped.margins(groups), plain.margins(groups), atol=1e-3)
+
+
+def test_a_class_weight_adds_no_rows():
+    frame = numbers(60, 20)
+    X, y = frame.drop(columns="y"), frame["y"] > 1
+    whole, other = (StreamClassifier(class_weight={False: 1, True: w}).fit(X, y).coef_ for w in (20, 20.01))
+    np.testing.assert_allclose(whole, other, atol=0.01)
+
+
 def test_bgd_takes_no_prior():
     frame = numbers(120, 30)
     expected = sm.OLS(frame["y"], sm.add_constant(frame.drop(columns="y"))).fit().fittedvalues
@@ -98,7 +146,7 @@ def test_rare_clicks_lose_nothing_to_a_constant(sites):
     assert own < constant
 
 
-@pytest.mark.parametrize("options", [{}, {"absorb": "i"}, {"errors": "robust"}, {"l2": 0}])
+@pytest.mark.parametrize("options", [{}, {"absorb": "i"}, {"errors": "robust"}, {"l2": 0}, {"tol": 1e-4}])
 @pytest.mark.parametrize("loss", ["poisson", "logistic"])
 def test_separation_by_two_columns_is_named_and_finite(options, loss):
     rng = np.random.default_rng(0)

@@ -15,13 +15,12 @@ from streamgd.solvers.warm_start import earlier
 
 def with_numbers(fit: Fit, place: int, typical: Array) -> Fit:
     """Return the fit with dense features that the earlier rows lacked."""
-    origin, mundlak = np.nan_to_num(typical), fit.shrinkage.mundlak
-    statistics = replace(fit.statistics)
+    origin, statistics = np.nan_to_num(typical), replace(fit.statistics)
     statistics.add_numbers(place, origin)
     return replace(
         fit,
         statistics=statistics,
-        shrinkage=replace(fit.shrinkage, mundlak=mundlak and mundlak.with_numbers(place, len(origin))),
+        shrinkage=fit.shrinkage.with_numbers(place, len(origin)),
         basis=fit.basis.with_numbers(place, origin),
         earlier=fit.earlier and earlier.with_numbers(fit.earlier, place, len(origin)),
     ).starting_at(np.insert(fit.coefficients, [place] * len(origin), 0, axis=0))

@@ -96,7 +96,7 @@ def _advance(fit: Fit, sums: Quadratic, before: Prior) -> tuple[Fit, Array]:
         return fit.but(converged=not refine and method.following() is method), step.coefficients
 
     is_settled = prior.equals(before) and not defaults.awaits_weighing(prior)
-    fit = replace(fit, progress=stopping.progress_after(fit, step, is_settled))
+    fit = replace(fit, progress=stopping.progress_after(fit, step, prior, is_settled))
     if is_settled and (moving := stopping.running_off(fit, step, prior)) is not None:
         return _after_separation(fit, moving, prior), sums.coefficients
     if is_settled and stopping.has_converged(fit, step, previous, prior):
@@ -106,8 +106,8 @@ def _advance(fit: Fit, sums: Quadratic, before: Prior) -> tuple[Fit, Array]:
 
 def _after_separation(fit: Fit, moving: Array, prior: Prior) -> Fit:
     """Give a prior to the blocks that are running off. If they can have none, stop where they are."""
-    held = defaults.with_separation(prior, moving).shrinkage
-    if held.reasons != prior.shrinkage.reasons:
+    held = defaults.with_separation(prior, moving)
+    if (held.reasons, held.separating) != (prior.shrinkage.reasons, prior.shrinkage.separating):
         return replace(fit, coefficients=fit.accepted.coefficients, shrinkage=held).but(decrease=0.0, linear=False)
     if not fit.progress.linear:  # only such steps are known to do what they predict
         fit = replace(fit, coefficients=fit.accepted.coefficients)

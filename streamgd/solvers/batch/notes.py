@@ -12,6 +12,7 @@ from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.solver import Job
 
 _ALMOST_NONE = 0.03  # of a constant's loss
+_AMPLE = 20  # rows for each coefficient
 _WHY = {
     "sparse": "its features overlap",
     "validated": "its features overlap, so held-out rows chose by how much",
@@ -69,8 +70,10 @@ def _what_and_why(prior: Prior, job: Job, separable: bool) -> str:
 def _counted(reason: str, blocks: list[Block], prior: Prior) -> str:
     if reason == "no events":
         count = sum(defaults.levels_without_events(block, prior) for block in blocks)
-        lack = "lack a label" if prior.objective.loss.classifies else "have no events"
-        return f"{count:,} level(s) {lack} and so have no finite estimate (separation)"
+        lack = "some class has no rows" if prior.objective.loss.classifies else "there are no events"
+        return f"{lack} in {count:,} of the levels, which leaves no finite estimate (separation)"
     coefficients, gain = defaults.classical_parameters(prior) * prior.objective.loss.free_outputs, prior.shrinkage.gain
-    few = f"{prior.observations:,.0f} rows are few for {coefficients:,.0f} coefficients"
+    rare_events = prior.objective.loss.classifies or prior.statistics.has_zero
+    lack = "have few events" if rare_events and prior.observations > _AMPLE * coefficients else "are few"
+    few = f"{prior.observations:,.0f} rows {lack} for {coefficients:,.0f} coefficients"
     return f"{few} (it saves about {gain / (1 + gain):.0%} of the loss on new rows)" if gain and gain < 1 else few

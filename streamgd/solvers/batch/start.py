@@ -92,6 +92,7 @@ def _check_design(features: Array, job: Job) -> None:
 def _new(request: Request, method: Method, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
     if not statistics.rows and request.objective.loss.link is not IDENTITY:
         statistics.outcomes = np.zeros((0, 0), bool)
+        statistics.follows_events = request.objective.loss.link is LOG
     return Fit(
         objective=request.objective,
         limits=request.limits,

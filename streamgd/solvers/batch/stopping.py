@@ -19,21 +19,28 @@ _EXTRAPOLATION = 3.0
 _STEADY = 0.05  # a step that changes no curvature by more than this share is one on a parabola, nearly
 _NEXT_TO_LAST = 1e-6  # of the loss. After such a step on a parabola, the next would gain about its square.
 _ROUNDING = 1e-10  # of the loss
+_STRIDING = 3e-3  # Steps towards infinity keep their length, and others fall below this.
 _MOVING = 0.02  # of the largest move
 
 
-def progress_after(fit: Fit, step: Step, settled: bool) -> Progress:
+def progress_after(fit: Fit, step: Step, prior: Prior, settled: bool) -> Progress:
     """Return the progress with this step's rate of convergence. Towards infinity, several steps are taken at once."""
     progress, sums, objective = fit.progress, fit.accepted, fit.objective
     rate = step.decrease / progress.decrease * np.exp(progress.stride - 1) if progress.decrease and settled else None
     may_run_off = fit.method.newton and objective.loss.link is not IDENTITY and not (objective.l1 or objective.l2)
+    may_run_off = may_run_off and bool(_moves(fit, step, prior).max() > _STRIDING)
     running = may_run_off and rate is not None and 0.25 < rate < 0.5
     # While all classes come apart, each step gains a fixed share of the loss instead.
     parting = may_run_off and objective.loss.classifies and sums.loss < 0.2
     parting = parting and 0.2 < step.decrease / sums.totals[LOSS] < 0.5
-    linear = running or (settled and progress.linear and (rate is None or rate >= 0.05))
+    linear = running or (may_run_off and settled and progress.linear and (rate is None or rate >= 0.05))
     stride = _EXTRAPOLATION if running or parting else 1.0
     return replace(progress, decrease=step.decrease, rate=rate, stride=stride, linear=bool(linear))
+
+
+def _moves(fit: Fit, step: Step, prior: Prior) -> Array:
+    """Return how far the step moves each feature's coefficients, in standard coordinates."""
+    return np.asarray(np.abs(prior.frame.to_standard(step.coefficients - fit.accepted.coefficients)).max(axis=1))
 
 
 def running_off(fit: Fit, step: Step, prior: Prior) -> Array | None:
@@ -46,14 +53,14 @@ def running_off(fit: Fit, step: Step, prior: Prior) -> Array | None:
         return None if fit.objective.l2 == 0 and step.decrease > 1e-3 * dispersion else np.ones(prior.size, bool)
     if step.decrease > max(1e-6 * dispersion, 1e-9 * sums.totals[LOSS]):  # an outlier's pull fades in the same way
         return None
-    moves = np.abs(prior.frame.to_standard(step.coefficients - sums.coefficients)).max(axis=1)
+    moves = _moves(fit, step, prior)
     return np.asarray(moves > _MOVING * moves[1:].max(initial=0))
 
 
 def has_converged(fit: Fit, step: Step, previous: Quadratic | None, prior: Prior) -> bool:
     """Whether the user's own test is met, or without `--tol`, the step would gain next to nothing."""
     sums, progress, loss = fit.accepted, fit.progress, fit.objective.loss
-    if fit.limits.satisfied(sums.loss, previous.loss if previous else None):
+    if fit.limits.satisfied(sums.loss, previous.loss if previous and not progress.linear else None):
         return True
     if fit.limits.tol is not None or progress.linear:
         return False

@@ -18,6 +18,8 @@ from streamgd.solvers.basis import Frame
 from streamgd.solvers.statistics import RARE, SUM_OF_SQUARES, Statistics
 from streamgd.solvers.weights import INVERSE
 
+SEPARATING = "separating"
+"""The name of the block of numbers that have no finite estimate."""
 _USUAL_IDF = 8.0
 _UNLIKE = 4.0  # times as common as the usual rare indicator
 
@@ -69,14 +71,16 @@ def curve_blocks(layout: Layout) -> list[Block]:
     ]
 
 
-def blocks_of(objective: Objective, statistics: Statistics, frame: Frame, layout: Layout) -> list[Block]:
+def blocks_of(
+    objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
+) -> list[Block]:
     """Return the blocks that have rows. The intercept and absorbed effects are in none: their variance is infinite."""
     curves, counts = curve_blocks(layout), grown(statistics.counts, layout.size)
     if objective.l2:
         free = np.concatenate([[0], *(curve.features for curve in curves)])
         features = np.delete(np.arange(layout.width + layout.size), free)
         return [Block("l2", Kind.RIDGE, features, len(features)), *curves]
-    blocks = _dense_blocks(objective, statistics, frame, layout)
+    blocks = _dense_blocks(objective, statistics, frame, layout, separating)
     for n, group in enumerate(layout.groups):
         if n not in layout.absorbed:
             levels = group[counts[group] > 0]
@@ -86,7 +90,9 @@ def blocks_of(objective: Objective, statistics: Statistics, frame: Frame, layout
     return [block for block in blocks if len(block.features)] + curves
 
 
-def _dense_blocks(objective: Objective, statistics: Statistics, frame: Frame, layout: Layout) -> list[Block]:
+def _dense_blocks(
+    objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
+) -> list[Block]:
     """Numbers count in standard deviations. Rare indicators count as 0 and 1, or rarity would pass for importance."""
     inverse = statistics.scaling(objective.intercept, standardized=True)[INVERSE]
     columns = 1 + np.flatnonzero(inverse[1:] > 0)
@@ -104,9 +110,11 @@ def _dense_blocks(objective: Objective, statistics: Statistics, frame: Frame, la
         np.append(unit * where_present, np.ones(len(flags))),
         np.append(unit / inverse[columns] ** 2, np.full(len(flags), 0.25)),  # no flag varies more
     )
+    apart = np.isin(features, separating)
+    parts = [("numbers", Kind.NUMBERS, ~rare & ~apart), ("indicators", Kind.INDICATORS, rare & ~apart)]
     return [
         Block(name, kind, features[own], int(own.sum()), scales[own, None])
-        for name, kind, own in (("numbers", Kind.NUMBERS, ~rare), ("indicators", Kind.INDICATORS, rare))
+        for name, kind, own in [*parts, (SEPARATING, Kind.NUMBERS, apart)]
     ]
 
 

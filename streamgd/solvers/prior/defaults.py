@@ -13,11 +13,13 @@ for one of these reasons:
     thin         shrinking would lower the held-out loss by more than a threshold
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.solvers.prior.blocks import Block, Kind
-from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.blocks import SEPARATING, Block, Kind
+from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 MOST_IN_A_MATRIX = 2000
@@ -87,7 +89,9 @@ def _candidates(blocks: list[Block], prior: Prior, sums: Quadratic) -> list[Bloc
     """Leave out the small blocks that the user wants to be classical, or whose coefficients together cost little."""
     small = [block for block in blocks if not block.is_large]
     sizes = np.array([block.parameters for block in small])
-    if prior.objective.l1 or (prior.objective.inference and 1 + sizes.sum() < prior.observations):
+    factors = [block.parameters for block in small if block.kind is Kind.LEVELS]
+    least_rank = 1 + sizes.sum() - sum(factors) + max(factors, default=0)  # factors may be nested
+    if prior.objective.l1 or (prior.objective.inference and least_rank <= prior.observations):
         return [block for block in blocks if block.is_large]
     outputs = prior.objective.loss.free_outputs
     affordable = min(_NEGLIGIBLE / _cost_of_a_parameter(prior, sums), MOST_IN_A_MATRIX) / outputs
@@ -156,9 +160,18 @@ def bias(prior: Prior, sums: Quadratic, shrunk_loss: float, classical_loss: floa
     return float(max(0.0, f / by_chance - 1) * saved * _cost_of_a_parameter(prior, sums))
 
 
-def with_separation(prior: Prior, moving: Array) -> Prior:
-    """Return the prior with a reason for each classical block in which a marked coefficient is running off."""
+def with_separation(prior: Prior, moving: Array) -> Shrinkage:
+    """Return the shrinkage with a reason for each classical block in which a marked coefficient is running off.
+
+    A user who wants inference gets a block of only the numbers that are.
+    """
+    shrinkage, width = prior.shrinkage, prior.layout.width
     if prior.objective.l2 is not None:
-        return prior
+        return shrinkage
+    moving = moving & prior.marks(prior.classical)
+    if prior.objective.inference and moving[:width].any():
+        separating = sorted({*shrinkage.separating, *np.flatnonzero(moving[:width]).tolist()})
+        shrinkage = replace(shrinkage, separating=separating, reasons=shrinkage.reasons | {SEPARATING: "separation"})
+        moving[:width] = False
     separated = {block.name: "separation" for block in prior.classical if moving[block.features].any()}
-    return prior.but(reasons=prior.shrinkage.reasons | separated)
+    return replace(shrinkage, reasons=shrinkage.reasons | separated)

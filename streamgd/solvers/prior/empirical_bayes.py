@@ -19,6 +19,7 @@ from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, Quadratic
 
 _RANGE = np.array([1e-3, 1e11])  # of a variance, over the curvature of all rows
+_MOST_FOR_EACH = 1e6  # times a diagonal block's features. A weaker prior would be lost in the rounding of a factor.
 _STRIDE = 30.0  # the most that a round changes a variance by, since all blocks move at once
 _STEPS, _STEPS_OF_LEVELS = 4, 25  # in a round, with other blocks held still. Levels do not overlap, so they can go far.
 _SPREAD = 1.0  # of the logarithms of the blocks' variances
@@ -122,9 +123,8 @@ def estimated(prior: Prior, sums: Quadratic, posterior_under: Callable[[Prior], 
         dispersion = prior.dispersion(sums, posterior.loss)
         free = [own for own in marginals if not _is_fixed(own.block, prior)]
         hyperprior = _Hyperprior.of([own for own in free if own.block.components is None], prior, dispersion)
-        limits = _RANGE / sums.totals[CURVATURE]
         updates = {
-            own.block.name: _updated(own, prior.variances[own.block.name], dispersion, hyperprior, limits, steps)
+            own.block.name: _updated(own, prior, dispersion, hyperprior, _limits(own.block, sums), steps)
             for own in free
         }
         gain = sum(update.gain for update in updates.values())
@@ -140,6 +140,11 @@ def estimated(prior: Prior, sums: Quadratic, posterior_under: Callable[[Prior], 
             steps = 1
         last_gain = gain
     return prior
+
+
+def _limits(block: Block, sums: Quadratic) -> Array:
+    most = np.inf if block.kind is Kind.CURVE else _MOST_FOR_EACH * len(block.features)
+    return np.asarray(np.minimum(_RANGE, most) / sums.totals[CURVATURE])
 
 
 def _is_fixed(block: Block, prior: Prior) -> bool:
@@ -204,8 +209,9 @@ class _Update(NamedTuple):
 
 
 def _updated(
-    marginal: _Marginal, start: Array, dispersion: float, hyperprior: _Hyperprior, limits: Array, steps: int
+    marginal: _Marginal, prior: Prior, dispersion: float, hyperprior: _Hyperprior, limits: Array, steps: int
 ) -> _Update:
+    start = prior.variances[marginal.block.name]
     least, most = np.clip([start / _STRIDE, start * _STRIDE], *limits)
     variances, moved, total = start, marginal, 0.0
     for step in range(steps if marginal.block.kind is Kind.LEVELS else min(steps, _STEPS)):

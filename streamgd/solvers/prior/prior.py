@@ -34,6 +34,8 @@ class Shrinkage:
     """For each block that is shrunk, the variance of each component over the dispersion."""
     degrees_of_freedom: dict[str, float] = field(default_factory=dict)
     """For each of those, the trace of its share of the hat matrix, summed over the outputs."""
+    separating: list[int] = field(default_factory=list)
+    """The dense features that have no finite estimate. They are a block, so that other numbers can stay classical."""
     mundlak: Mundlak | None = None
     """It is None until features have been tested for bias."""
     changes: int = 0
@@ -45,6 +47,11 @@ class Shrinkage:
         """Return the shrunk factors that have many levels and no multiplier."""
         large = [n for n, group in enumerate(layout.groups[: layout.plain]) if len(group) > MANY_LEVELS]
         return [n for n in large if factor_name(n) in self.variances]
+
+    def with_numbers(self, place: int, count: int) -> Self:
+        """Return the same for a model in which so many dense features have joined at this place."""
+        separating = [feature + count * (feature >= place) for feature in self.separating]
+        return replace(self, separating=separating, mundlak=self.mundlak and self.mundlak.with_numbers(place, count))
 
     def check(self, size: int) -> None:
         require(*(own.ndim == 1 and (own > 0).all() for own in self.variances.values()))
@@ -68,7 +75,7 @@ class Prior:
         cls, objective: Objective, statistics: Statistics, basis: Basis, layout: Layout, shrinkage: Shrinkage
     ) -> Self:
         frame = Frame(basis, statistics.scaling(objective.intercept, objective.standardize), layout.flags)
-        blocks = blocks_of(objective, statistics, frame, layout)
+        blocks = blocks_of(objective, statistics, frame, layout, shrinkage.separating)
         return cls(objective, statistics, layout, frame, blocks, shrinkage, statistics.weight or 1.0)
 
     def but(self, **changes: Any) -> Self:
@@ -243,5 +250,11 @@ class Prior:
         squared_gradient = 4 * max(0.0, loss) if family.quadratic else sums.totals[SQUARED_GRADIENT]
         residual = max(n - self.degrees_of_freedom, _LEAST_RESIDUAL * n)
         estimate = float(squared_gradient / sums.totals[CURVATURE] * self.weight / residual)
-        # A grouped row of counts may hold its group's mean, which hides the noise that counts must have.
-        return max(estimate, unit / 2 if grouped and family.likelihood and not family.dispersed else 1e-200)
+        least = 1e-200
+        if statistics.has_zero and statistics.least_event < np.inf:
+            # Few events can all be fitted exactly, but a sum of lumps is as noisy as its smallest lump.
+            power = family.parameter if family.dispersed else 1.0
+            least = unit * statistics.least_event ** (2 - power) / 2
+        if grouped and family.likelihood and not family.dispersed:  # a row may hold its group's mean
+            least = max(least, unit / 2)
+        return max(estimate, least)

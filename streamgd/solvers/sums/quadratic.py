@@ -23,7 +23,8 @@ from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand,
 TOTALS = 8
 ROWS, ROW_WEIGHT, LOSS, SQUARED_GRADIENT, CURVATURE, PEARSON, PREDICTED, MISTAKES = range(TOTALS)
 """The sums of a pass. PREDICTED is found only for a loss that is not canonical, whose predictions need not add up to
-the targets. MISTAKES is above 0 unless every row's own label has a probability of over a half."""
+the targets, and is 0 unless known for all rows. MISTAKES is above 0 unless every row's own label has a probability of
+over a half."""
 _TILE_BYTES = 1 << 19  # stays in the cache between the kernel that fills it and BLAS
 
 
@@ -137,10 +138,12 @@ class Quadratic:
         """These sums and those of other rows, whose matrix is cut or extended to the size of this one."""
         other = other.at(self.coefficients)
         other.widen(len(self.coefficients), self.span)
-        size = len(self.matrix)
+        size, totals = len(self.matrix), self.totals + other.totals
+        if any(own.weight and not own.totals[PREDICTED] for own in (self, other)):
+            totals[PREDICTED] = 0
         return Quadratic(
             self.coefficients,
-            self.totals + other.totals,
+            totals,
             self.gradient + other.gradient,
             self.diagonal + other.diagonal,
             self.matrix + other.matrix[:size, :size],

@@ -57,7 +57,11 @@ class Summary:
         if objective.l2 is None and not self.is_exact:
             kept |= {"approximate", "wide", "sparse"}
         names = [name for name in variances if reasons.get(name) in kept]
-        shrinkage = Shrinkage({name: reasons[name] for name in names}, {name: variances[name] for name in names})
+        shrinkage = Shrinkage(
+            {name: reasons[name] for name in names},
+            {name: variances[name] for name in names},
+            separating=self.shrinkage.separating,
+        )
         # Without the matrix, the correction would be found from the new rows alone.
         return (
             shrinkage
