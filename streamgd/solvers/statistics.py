@@ -101,6 +101,10 @@ class Statistics:
         return bool(np.isclose(self.target_spread**2, mean * (1 - mean), rtol=1e-9, atol=0))
 
     @property
+    def has_only_zeros(self) -> bool:
+        return self.has_zero and self.least_event == math.inf
+
+    @property
     def exposures(self) -> Array:
         return np.asarray(self.counts + grown(self.excess, len(self.counts)))
 

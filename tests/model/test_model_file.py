@@ -72,6 +72,12 @@ def test_files_of_format_2_open_whole_and_learn_on(name, tmp_path):
         assert model.summary()["rows_seen"] == expected["rows_seen"] + 1
 
 
+def test_a_tweedie_model_of_format_2_keeps_its_level_in_a_warm_start():
+    rows = pd.read_csv(FORMAT_2 / "houses.csv")
+    warm = streamgd.train(rows[:40], "cost", warm_start=FORMAT_2 / "tweedie.sgd")
+    assert warm.predict(rows).mean() == pytest.approx(rows["cost"].mean(), rel=0.1)
+
+
 @pytest.mark.parametrize("name", [name.removesuffix(".ckpt") for name in EXPECTED_2 if name.endswith(".ckpt")])
 def test_checkpoints_of_format_2_resume(name, tmp_path, monkeypatch, small_blocks):
     for part in (f"{name}.ckpt", "houses.csv"):

@@ -304,3 +304,8 @@ def test_the_order_of_thin_rows_changes_nothing(loss):
     frame["y"] = {"logistic": mean > 1, "poisson": rng.poisson(mean), "gamma": mean}.get(loss, frame["y"])
     first, second = (streamgd.train(rows, "y", loss=loss) for rows in (frame, frame.sample(frac=1, random_state=0)))
     np.testing.assert_allclose(first.margins(frame), second.margins(frame), atol=1e-6)
+
+
+def test_a_target_without_any_event_stops_and_says_so():
+    found = streamgd.train(numbers(40, 3).assign(y=0), "y", loss="poisson").summary()
+    assert not found["converged"] and [note[:25] for note in found["notes"]] == ["Stopped at finite weights"]

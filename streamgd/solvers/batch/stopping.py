@@ -54,7 +54,7 @@ def running_off(fit: Fit, step: Step, prior: Prior) -> Array | None:
     if step.decrease > max(1e-6 * dispersion, 1e-9 * sums.totals[LOSS]):  # an outlier's pull fades in the same way
         return None
     moves = _moves(fit, step, prior)
-    return np.asarray(moves > _MOVING * moves[1:].max(initial=0))
+    return np.asarray(moves > _MOVING * moves[1:].max(initial=_STRIDING))
 
 
 def has_converged(fit: Fit, step: Step, previous: Quadratic | None, prior: Prior) -> bool:

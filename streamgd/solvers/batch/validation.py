@@ -57,7 +57,7 @@ def validated(fit: Fit, job: Job) -> tuple[Fit, Array | None]:
         trials = trials.after_pass(np.array(scores), own)
     coefficients = np.zeros((layout.width + layout.size, fit.objective.loss.outputs))
     coefficients[np.append(np.arange(layout.width), layout.width + used)] = trials.coefficients
-    return penalised(fit, names, trials.path.penalties[trials.path.best]), coefficients
+    return penalised(fit, names, trials.path.vertex), coefficients
 
 
 def _overlapping(fit: Fit, layout: Layout) -> tuple[str, ...]:

@@ -39,6 +39,16 @@ class PenaltyPath:
         return int(self.means.argmin())
 
     @property
+    def vertex(self) -> Array:
+        """The lowest point of a parabola through the best candidate and its neighbours, in the log of the penalties."""
+        around = slice(self.best - 1, self.best + 2)
+        if len(losses := self.means[around]) < 3 or not np.isfinite(losses).all():
+            return np.asarray(self.penalties[self.best])
+        steps = np.log(self.penalties[around, 0] / self.penalties[self.best, 0])
+        square, slope, _ = np.polyfit(steps, losses, 2)
+        return np.asarray(self.penalties[self.best] * np.exp(np.clip(-slope / (2 * square), steps[2], steps[0])))
+
+    @property
     def chosen(self) -> dict[str, float]:
         return dict(zip(self.names, self.penalties[self.best].tolist(), strict=True))
 

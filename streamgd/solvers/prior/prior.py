@@ -251,10 +251,10 @@ class Prior:
         residual = max(n - self.degrees_of_freedom, _LEAST_RESIDUAL * n)
         estimate = float(squared_gradient / sums.totals[CURVATURE] * self.weight / residual)
         least = 1e-200
-        if statistics.has_zero and statistics.least_event < np.inf:
+        if statistics.has_zero:
             # Few events can all be fitted exactly, but a sum of lumps is as noisy as its smallest lump.
             power = family.parameter if family.dispersed else 1.0
-            least = unit * statistics.least_event ** (2 - power) / 2
+            least = unit * (1.0 if statistics.has_only_zeros else statistics.least_event) ** (2 - power) / 2
         if grouped and family.likelihood and not family.dispersed:  # a row may hold its group's mean
             least = max(least, unit / 2)
         return max(estimate, least)
