@@ -181,6 +181,11 @@ class Layout(NamedTuple):
     def width(self) -> int:
         return len(self.flags)
 
+    @property
+    def large_factors(self) -> list[int]:
+        """The factors that have many levels and no multiplier."""
+        return [n for n, group in enumerate(self.groups[: self.plain]) if len(group) > MANY_LEVELS]
+
     def without(self, factors: list[int]) -> Array:
         """Return all features but the levels of these factors: the dense ones first, then width + index."""
         used = np.ones(self.width + self.size, bool)

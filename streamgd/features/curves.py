@@ -62,9 +62,9 @@ class Planner:
 
         Unless that slope is the curve's chord, it ends where the tails begin. It would decide all of a long one.
         """
-        [column, *_], [axis, *others] = curve.columns, curve.axes
-        if others or column.kind != "number" or not isinstance(axis, Knots):
+        if (axis := curve.number_axis) is None:
             return None
+        [column] = curve.columns
         low, high = axis.knots[0], axis.knots[-1]
         first, last = np.quantile(self._values(column), [0.05, 0.95]).tolist()
         if not axis.chord and first < last and not (self.only_start and drift(self._values(column))):

@@ -23,7 +23,6 @@ from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restored
-from streamgd.features.terms.axes import Knots
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent, Clipped, Numbers
 from streamgd.features.terms.smooths import Smooth
@@ -120,9 +119,8 @@ class Encoder:
         """Return whether each row has a number beyond the range of its curve."""
         table, beyond = Table(rows), np.zeros(rows.num_rows, bool)
         for term in self.smooths:
-            [column, *_], [axis, *others] = term.columns, term.axes
-            if not others and column.kind == "number" and isinstance(axis, Knots):
-                [values] = table.numbers(column)
+            if (axis := term.number_axis) is not None:
+                [values] = table.numbers(term.columns[0])
                 beyond |= (values < axis.knots[0]) | (values > axis.knots[-1])
         return beyond
 

@@ -87,8 +87,7 @@ class Statistics:
         return float(self.moments[TOTAL, 0])
 
     def counts_rows(self, weight_kind: str | None) -> bool:
-        """Whether a weight stands for so many identical rows. Whole numbers with no common divisor are taken to."""
-        return weight_kind == "counts" if weight_kind else self.divisor in (0, 1)
+        return are_counts(weight_kind, self.divisor)
 
     def observations(self, weight_kind: str | None) -> float:
         """Return n: the total weight if weights count rows, and otherwise the number of rows."""
@@ -203,6 +202,11 @@ class Statistics:
         self.origin = np.insert(self.origin, places, origin)
         self.moments = np.insert(self.moments, places, 0, axis=1)
         self.usual = np.insert(self.usual, places, 0) if len(self.usual) else self.usual
+
+
+def are_counts(weight_kind: str | None, divisor: int) -> bool:
+    """Whether a weight stands for so many identical rows. Whole numbers with no common divisor are taken to."""
+    return weight_kind == "counts" if weight_kind else divisor in (0, 1)
 
 
 def common_divisor(weights: Array) -> int:

@@ -11,7 +11,7 @@ from streamgd.engine.reading import Reading
 from streamgd.engine.shuffle import held_out
 from streamgd.features.terms.term import Table
 from streamgd.schema import Column, Sample
-from streamgd.solvers.statistics import common_divisor
+from streamgd.solvers.statistics import are_counts, common_divisor
 from streamgd.threads import ahead
 
 _ROWS = 1 << 16
@@ -48,10 +48,10 @@ def from_source(reading: Reading) -> pa.RecordBatch:
 
 def ungrouped(table: pa.RecordBatch, weight: str | None, weight_kind: str | None) -> pa.RecordBatch:
     """Return each row as often as its weight, if that counts rows. Large weights are scaled down, but not to 0."""
-    if weight is None or weight_kind == "relative":
+    if weight is None:
         return table
     weights = np.nan_to_num(Table(table).numbers(Column(weight, "number"))[0], posinf=0).clip(0)
-    if not weights.any() or not (weight_kind or common_divisor(weights) == 1):
+    if not weights.any() or not are_counts(weight_kind, common_divisor(weights)):
         return table
     repeats = np.ceil(weights * min(1, _wanted(table.num_columns) / weights.sum())).astype(int)
     return table.take(from_numpy(np.repeat(np.arange(len(table)), repeats)))

@@ -9,7 +9,7 @@ import numpy as np
 from streamgd.arrays import Array, require
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
-from streamgd.features.terms.axes import AXES, Axis
+from streamgd.features.terms.axes import AXES, Axis, Knots
 from streamgd.features.terms.term import Event, Feature, Table, Term
 
 _JITTER = 1e-4  # of the variance. It makes a covariance invertible, and is too little to show.
@@ -29,6 +29,12 @@ class Smooth(Term):
     def __post_init__(self) -> None:
         self.axes = [_restored(axis) if isinstance(axis, dict) else axis for axis in self.axes]
         require(len(self.axes) == len(self.columns) in (1, 2))
+
+    @property
+    def number_axis(self) -> Knots | None:
+        """Its axis, if it is the curve of one number."""
+        [axis, *others] = self.axes
+        return axis if not others and self.columns[0].kind == "number" and isinstance(axis, Knots) else None
 
     @property
     def shape(self) -> tuple[int, ...]:

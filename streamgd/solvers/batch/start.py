@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Batch, Layout
+from streamgd.batch import Batch, Layout
 from streamgd.buffers import grown
 from streamgd.errors import UsageError
 from streamgd.notes import listed
@@ -53,13 +53,9 @@ def _method(request: Request, layout: Layout) -> Method:
     return Cholesky() if coefficients <= most_coefficients(request, layout) else LBFGS()
 
 
-def _large_factors(layout: Layout) -> list[int]:
-    return [n for n, group in enumerate(layout.groups[: layout.plain]) if len(group) > MANY_LEVELS]
-
-
 def schur_for(objective: Objective, layout: Layout, rows: int, first_only: bool) -> Schur | None:
     """Return Schur's method, if the model has large factors and eliminating them is affordable."""
-    large = _large_factors(layout)
+    large = layout.large_factors
     if objective.loss.outputs > 1 or objective.l1 or any(bag.favours_rare for bag in layout.bags):
         return None
     count = len(layout.without(large))
@@ -73,7 +69,7 @@ def _absorbing(job: Job) -> Schur:
     """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
     layout, factors = job.layout, [*job.layout.absorbed]
     if len(layout.without(factors)) > MOST_IN_A_MATRIX:
-        factors = sorted({*factors, *_large_factors(layout)})
+        factors = sorted({*factors, *layout.large_factors})
     _check_design(layout.without(factors), job)
     return Schur(factors)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.arrays import Array, require
-from streamgd.batch import MANY_LEVELS, Layout
+from streamgd.batch import Layout
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.linear import inverse_root
@@ -45,8 +45,7 @@ class Shrinkage:
 
     def large_factors(self, layout: Layout) -> list[int]:
         """Return the shrunk factors that have many levels and no multiplier."""
-        large = [n for n, group in enumerate(layout.groups[: layout.plain]) if len(group) > MANY_LEVELS]
-        return [n for n in large if factor_name(n) in self.variances]
+        return [n for n in layout.large_factors if factor_name(n) in self.variances]
 
     def with_numbers(self, place: int, count: int) -> Self:
         """Return the same for a model in which so many dense features have joined at this place."""
