@@ -23,6 +23,15 @@ def _public_url(url: re.Match[str]) -> str:
     return start + rest.partition("?")[0][credentials.end() if credentials else 0 :]
 
 
+def shown(value: object) -> str:
+    """Return a user's value as a message quotes it: short, and safe to print."""
+    try:
+        text = public(repr(value))  # before it is cut, which could hide a secret from the cleaner
+    except ValueError:  # Python spells no integer of over 4,300 digits
+        return "a number of thousands of digits"
+    return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
+
+
 def printable(text: str) -> str:
     """Text with its control codes spelt out."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +55,25 @@ def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, fl
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How the values of a column were written in the training data. None means that nothing showed it.
+
+    It settles what other data leaves open, such as whether 1.000 is a thousand.
+    """
+
+    decimal: str | None = None
+    decimal_stated: bool = False
+    """The user has named the decimal mark, so it counts even in a file with commas between its fields."""
+    currency: str | None = None
+    date_format: str | None = None
+    day_first: bool | None = None
+    level_type: str | None = None
+    """For levels that were stored as floats, booleans, times or durations, Arrow's name of the type: "float"."""
+    zone: str | None = None
+    """The time zone of such levels."""
+
+
+@dataclass(frozen=True)
 class Column:
     """A column and the Arrow type that it is decoded to.
 
@@ -69,6 +88,17 @@ class Column:
     name: str
     kind: Kind
     size: int = 1
+    notation: Notation = field(default=Notation(), compare=False)
+
+    def state(self) -> dict[str, Any]:
+        """Return the fields as a model file keeps them."""
+        notation = {key: value for key, value in vars(self.notation).items() if value != getattr(Notation, key)}
+        return {"name": self.name, "kind": self.kind, "size": self.size, **notation}
+
+    @classmethod
+    def restore(cls, state: dict[str, Any]) -> Self:
+        notation = dict(state)
+        return cls(notation.pop("name"), notation.pop("kind"), notation.pop("size"), Notation(**notation))
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import pyarrow as pa
 from streamgd.arrays import Array
 from streamgd.columns import float_addresses
 from streamgd.data.gathering import joined
-from streamgd.data.reader import Cells, Cursor, Fault, Piece, Raw, Typed
-from streamgd.data.values import arrow
-from streamgd.data.values.convert import Spelling, convert
+from streamgd.data.reader import Cursor, Piece, Raw, Typed
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
+from streamgd.values import arrow
+from streamgd.values.cells import Cells, Fault
+from streamgd.values.convert import Spelling, convert
 
 _PLAIN = Spelling()
 _MOST_LATE = 1000

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from streamgd.data.storage import File, reading
-from streamgd.data.values import arrow
 from streamgd.errors import DataError
+from streamgd.values import arrow
 
 LOG = "_delta_log"
 HARMLESS_FEATURES = {"timestampNtz", "typeWidening", "typeWidening-preview", "v2Checkpoint", "vacuumProtocolCheck"}

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from itertools import compress, filterfalse
-from numbers import Real
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +13,13 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy
 from streamgd.buffers import pooled
 from streamgd.data import matrices
-from streamgd.data.names import shown
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.data.reader import Cells
-from streamgd.data.values import arrow, sparse
 from streamgd.errors import DataError, UsageError
+from streamgd.messages import shown
 from streamgd.schema import folded
+from streamgd.values import arrow, sparse
+from streamgd.values.cells import Cells
+from streamgd.values.objects import cells_of_array, cells_of_objects, is_missing
 
 _ENTRY_BYTES = 20
 _NEIGHBOURS, _CACHED_ROWS = 32, 512
@@ -99,7 +99,7 @@ def _from_array(table: Array) -> Frame:
     def column(i: int) -> Cells:
         if plain:
             return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
-        return _from_numpy(table[:, i])
+        return cells_of_array(table[:, i])
 
     return Frame([f"x{i}" for i in range(table.shape[1])], len(table), column)
 
@@ -149,7 +149,7 @@ def _from_sequence(values: Any) -> Cells:
         return _from_pandas(values)
     if hasattr(values, "__arrow_c_stream__"):
         return Cells(arrow.whole(pa.chunked_array(values)))
-    return _from_numpy(values) if isinstance(values, np.ndarray) else _from_objects(list(values))
+    return cells_of_array(values) if isinstance(values, np.ndarray) else cells_of_objects(list(values))
 
 
 def _from_pandas(series: Any) -> Cells:
@@ -158,57 +158,9 @@ def _from_pandas(series: Any) -> Cells:
         return Cells(from_numpy(values, ~missing if missing.any() else None))
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
-    first = next(filterfalse(_is_missing_word, series), None) if series.dtype == object else None
+    first = next(filterfalse(is_missing, series), None) if series.dtype == object else None
     # Arrow would make a field of every key that any dict has, which suits only Spark's vectors.
     if not isinstance(first, Mapping | set) or {"type", "values"} <= set(first):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return Cells(arrow.whole(pa.array(series, from_pandas=True)))
-    return _from_objects(series.astype(object).where(series.notna(), None).tolist())
-
-
-def _from_numpy(values: Array) -> Cells:
-    if np.ma.isMaskedArray(values) or values.dtype.kind not in "biufMm" or values.ndim > 2:
-        return _from_objects(values.tolist())
-    if values.ndim == 2:
-        return Cells(pa.FixedSizeListArray.from_arrays(_from_numpy(values.ravel()).values, values.shape[1]))
-    if values.dtype.kind in "Mm":
-        ticks = from_numpy(values.astype(f"{values.dtype.kind}8[us]").view(np.int64), ~np.isnat(values))
-        return Cells(ticks.view(pa.timestamp("us") if values.dtype.kind == "M" else pa.duration("us")))
-    # A copy, since a generator may fill the same array again while its rows are still waiting.
-    native = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
-    return Cells(from_numpy(values.astype(native)))
-
-
-def _from_objects(values: list[Any]) -> Cells:
-    """Python objects. Dates, and numbers among words, go by their spelling, as in a CSV file."""
-    valid = np.array([not _is_missing_word(value) for value in values], bool)
-    given = list(compress(values, valid))
-    if not given:
-        return Cells(pa.nulls(len(values)))
-    cells = _from_given(given)
-    return cells._replace(values=arrow.spread(cells.values, valid))
-
-
-def _is_missing_word(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and value != value)
-
-
-def _is_map(value: Any) -> bool:
-    """pandas holds an Arrow map as a list of its items."""
-    return isinstance(value, Mapping | set | frozenset) or (isinstance(value, list) and tuple in map(type, value[:1]))
-
-
-def _from_given(values: list[Any]) -> Cells:
-    types = set(map(type, values))
-    if any(issubclass(one, Mapping | set | frozenset | list) for one in types) and any(map(_is_map, values)):
-        maps, fits = sparse.python_maps(values)
-        if fits.all():
-            return Cells(maps)
-    if all(issubclass(one, list | tuple | np.ndarray) for one in types):
-        offsets = from_numpy(np.cumsum([0, *map(len, values)], dtype=np.int32))
-        items = _from_objects([item for value in values for item in value]).values
-        return Cells(pa.ListArray.from_arrays(offsets, items))
-    if all(issubclass(one, Real | np.bool_) for one in types) and (dense := np.array(values)).dtype != object:
-        return _from_numpy(dense)
-    written = not all(issubclass(one, str) for one in types)
-    return Cells(arrow.strings(list(map(str, values))), written, decimal=".")
+    return cells_of_objects(series.astype(object).where(series.notna(), None).tolist())

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from streamgd.data.reader import Piece, Raw
-from streamgd.data.values import arrow
 from streamgd.errors import DataError
+from streamgd.values import arrow
 
 
 def worth_a_block(columns: int, least: float = 0.5) -> float:

@@ -12,10 +12,11 @@ import pyarrow as pa
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.data.reader import BLOCK_ROWS, Cells, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
+from streamgd.data.reader import BLOCK_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
 from streamgd.data.storage import File, reading
-from streamgd.data.values import arrow, sparse
 from streamgd.errors import DataError
+from streamgd.values import arrow, sparse
+from streamgd.values.cells import Cells
 
 MOST_JOINED = 256
 """How many small record batches may make one piece."""

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from streamgd.data.lakes import Folders, Lakes
-from streamgd.data.names import shown
 from streamgd.data.storage import File, Stream, for_each, reading
 from streamgd.errors import DataError, suggestion
-from streamgd.messages import public
+from streamgd.messages import public, shown
 
 URL = re.compile(r"[A-Za-z][\w+.-]+://")
 WILDCARD = re.compile(r"[*?[]")

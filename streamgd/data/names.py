@@ -1,4 +1,4 @@
-"""Column names: finding one however it is typed, and quoting users' text in messages."""
+"""Column names: finding one however it is typed."""
 
 import re
 from collections import defaultdict
@@ -6,18 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from streamgd.errors import DataError, suggestion
-from streamgd.messages import public
+from streamgd.messages import shown
 from streamgd.schema import folded
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 MAX_COLUMNS = 100_000
 LISTED = 12
-
-
-def shown(value: object) -> str:
-    """A user's value, short and safe to print."""
-    text = public(repr(value))  # before it is cut, which could hide a secret from the cleaner
-    return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
 
 
 def listed(names: Sequence[str], separator: str = ", ") -> str:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from streamgd.data.values.date_format import pattern_of
 from streamgd.errors import UsageError, check_choice
+from streamgd.values.date_format import pattern_of
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 

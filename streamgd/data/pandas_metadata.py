@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.data.values.arrow import whole
+from streamgd.values.arrow import whole
 
 
 class PandasMetadata(NamedTuple):

@@ -18,7 +18,6 @@ from streamgd.data.reader import (
     BLOCK_ROWS,
     RUN_BYTES,
     RUN_ROWS,
-    Cells,
     Cursor,
     Piece,
     Raw,
@@ -30,10 +29,11 @@ from streamgd.data.reader import (
 )
 from streamgd.data.relay import Batches, Strand, between, side_by_side, taken
 from streamgd.data.storage import File, reading
-from streamgd.data.values import arrow, sparse
-from streamgd.data.values.vectors import WIDE
 from streamgd.errors import DataError
 from streamgd.threads import allowed_cores
+from streamgd.values import arrow, sparse
+from streamgd.values.cells import Cells
+from streamgd.values.vectors import WIDE
 
 PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""

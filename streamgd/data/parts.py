@@ -15,10 +15,11 @@ from streamgd.data.headers import Header, Headers
 from streamgd.data.listing import partition_keys
 from streamgd.data.names import Names
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import START, Cells, Cursor, Piece, Raw, Reader, Wanted
+from streamgd.data.reader import START, Cursor, Piece, Raw, Reader, Wanted
 from streamgd.data.storage import File, for_each
-from streamgd.data.values import arrow
 from streamgd.schema import Kind
+from streamgd.values import arrow
+from streamgd.values.cells import Cells
 
 PROBES = 8
 KEPT_BYTES = 192 << 20

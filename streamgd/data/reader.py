@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.arrays import Array
 from streamgd.columns import ByName
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.schema import Kind
+from streamgd.values.cells import Cells, Fault
 
 BLOCK_ROWS = 65_536
 RUN_ROWS = 16_384
@@ -31,23 +31,6 @@ class Cursor(NamedTuple):
 
 
 START = Cursor()
-
-
-class Fault(NamedTuple):
-    """The rows that are bad for one reason, and the sentence for any one of them."""
-
-    rows: Array
-    explain: Callable[[int], str]
-
-
-class Cells(NamedTuple):
-    """A column as it is stored."""
-
-    values: pa.Array
-    written: bool = False
-    """The format has no types, so text may stand for numbers, booleans or dates."""
-    decimal: str | None = None
-    """The decimal mark of the file, if it has shown one."""
 
 
 class Typed(Mapping[str, Cells]):

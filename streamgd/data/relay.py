@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from streamgd.data.values import arrow
+from streamgd.values import arrow
 
 Batches = Generator[pa.RecordBatch, None, None]
 

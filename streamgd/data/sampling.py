@@ -16,12 +16,12 @@ from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
-from streamgd.data.values.convert import Spelling
-from streamgd.data.values.infer import infer
-from streamgd.data.values.spelling import find_spelling
+from streamgd.data.spelling import find_spelling
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
 from streamgd.threads import ahead, allowed_cores
+from streamgd.values.convert import Spelling
+from streamgd.values.infer import infer
 
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256

@@ -12,23 +12,12 @@ from streamgd.data.names import Names, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.parts import Part, Parts
-from streamgd.data.reader import (
-    BLOCK_ROWS,
-    RUN_BYTES,
-    RUN_ROWS,
-    Cells,
-    Cursor,
-    Piece,
-    Raw,
-    Reader,
-    Wanted,
-    even_size,
-    rows_in,
-)
-from streamgd.data.values.infer import infer
-from streamgd.data.values.spelling import find_spelling
+from streamgd.data.reader import BLOCK_ROWS, RUN_BYTES, RUN_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
+from streamgd.data.spelling import find_spelling
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column
+from streamgd.values.cells import Cells
+from streamgd.values.infer import infer
 
 
 def conform(

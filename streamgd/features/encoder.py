@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Self
 
@@ -397,7 +397,7 @@ class Encoder:
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
             "flags": self.flags,
-            "cluster": self.group and asdict(self.group),
+            "cluster": self.group and self.group.state(),
             "cluster_caseless": self.group_caseless,
             "absorbed": self.absorbed,
             "references": self.references,
@@ -413,7 +413,7 @@ class Encoder:
         target = Target.restore(state["target"])
         roles, starts = (state["weight"], state["offset"], state["ignored"]), [*map(int, state.get("grids", ()))]
         encoder = cls(target, terms, *roles, vocabulary, flags.copy(), starts=starts)
-        encoder.group = state.get("cluster") and Column(**state["cluster"])
+        encoder.group = state.get("cluster") and Column.restore(state["cluster"])
         encoder.group_caseless = bool(state.get("cluster_caseless"))
         encoder.absorbed = list(state.get("absorbed", ()))
         encoder.references = dict(state.get("references", {}))

@@ -14,11 +14,11 @@ from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 from streamgd.features.sentences import has_sentences
-from streamgd.features.target import quoted
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.term import Entries, Event, Evidence, Term
 from streamgd.features.values import Read, Values, column_for, is_missing, too_large
+from streamgd.messages import shown
 from streamgd.schema import LARGEST, Column, Sample, folded
 from streamgd.settings import Settings
 
@@ -46,7 +46,7 @@ class Parsed(NamedTuple):
 
 def as_dict(x: Any) -> dict[Any, Any]:
     if not hasattr(x, "items"):
-        raise DataError(f"A row is a dict of column names and values, not {quoted(x)}.")
+        raise DataError(f"A row is a dict of column names and values, not {shown(x)}.")
     return dict(x.items())
 
 
@@ -122,7 +122,7 @@ class Rows:
             for near in get_close_matches(folded(name), absent, cutoff=_NEAR):
                 if re.sub(r"\d", "", near) != re.sub(r"\d", "", folded(name)):  # as x11 is no misspelling of x12
                     raise DataError(
-                        f"The model has no column {quoted(name)}. Did you mean {absent[near]!r}? "
+                        f"The model has no column {shown(name)}. Did you mean {absent[near]!r}? "
                         f"If that is missing, give it as None."
                     )
         return strays

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, from_strings, to_numpy, validity
 from streamgd.errors import DataError, RowError, suggestion
-from streamgd.messages import public
+from streamgd.messages import shown
 from streamgd.schema import PADDING, Column
 
 MOST_CLASSES = 1000
@@ -39,11 +39,6 @@ def spelt(value: Any) -> str:
 
 def _whole(label: Any) -> Any:
     return int(label) if isinstance(label, float) and label.is_integer() else label
-
-
-def quoted(value: Any) -> str:
-    text = public(repr(value))
-    return text if len(text) <= 60 else text[:57] + "..."
 
 
 def looks_binary(labels: set[Any]) -> bool:
@@ -140,7 +135,7 @@ class Target:
 
     def fault(self, label: Any, known: Sequence[Any], admit: bool = True) -> str | None:
         """Why a new label cannot join the known ones."""
-        found = f"the target {self.column.name!r} is {quoted(label)}"
+        found = f"the target {self.column.name!r} is {shown(label)}"
         if not admit:
             return f"{found}, a label that the model was not trained on.{suggestion(spelt(label), map(spelt, known))}"
         if self.guessed and not looks_binary({*known, label}):
@@ -154,7 +149,7 @@ class Target:
         if len(known) < self.most_labels:
             return None
         if self.most_labels == 2:
-            return f"{found}, a third label after {quoted(known[0])} and {quoted(known[1])}. Give --loss softmax."
+            return f"{found}, a third label after {shown(known[0])} and {shown(known[1])}. Give --loss softmax."
         return f"{found}, and a model has at most {MOST_CLASSES:,} classes. If it is a quantity, make it a number."
 
     def as_arrow(self) -> pa.Array:
@@ -179,12 +174,12 @@ class Target:
             return 1
         raise DataError(
             f"--positive {self.positive!r} is not a label of {self.column.name!r}, which has "
-            f"{quoted(names[0])} and {quoted(names[1])}.{suggestion(self.positive, names)}"
+            f"{shown(names[0])} and {shown(names[1])}.{suggestion(self.positive, names)}"
         )
 
     def state(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"column": self.column.state()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
-        return replace(cls(**state), column=Column(**state["column"]))
+        return replace(cls(**state), column=Column.restore(state["column"]))

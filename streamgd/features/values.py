@@ -14,7 +14,8 @@ import numpy as np
 from streamgd.arrays import from_strings
 from streamgd.errors import DataError
 from streamgd.features.numbers import SECONDS_IN_A_DAY
-from streamgd.features.target import quoted, spelt
+from streamgd.features.target import spelt
+from streamgd.messages import shown
 from streamgd.schema import LARGEST, Column, python_entries
 
 Read = Callable[[Column, Any], float | None]
@@ -56,7 +57,7 @@ def column_for(name: str, value: Any) -> Column:
         return Column(name, "vector", len(value))
     if isinstance(value, numbers.Real | Decimal):
         return Column(name, "number")
-    raise DataError(f"{name!r} is {quoted(value)}, but a value must be a number, text, a date, a list, a dict or None.")
+    raise DataError(f"{name!r} is {shown(value)}, but a value must be a number, text, a date, a list, a dict or None.")
 
 
 def _length(value: Any) -> int:
@@ -70,7 +71,7 @@ def _since_epoch(value: dt.datetime) -> float:
 
 
 def too_large(name: str, value: Any) -> DataError:
-    return DataError(f"{name!r} is {quoted(value)}, which is too large to learn from.")
+    return DataError(f"{name!r} is {shown(value)}, which is too large to learn from.")
 
 
 class _Recent(dict[Any, Any]):
@@ -112,7 +113,7 @@ class Values:
         if column.kind != "vector":
             return [self.number(column, value)]
         if _length(value) != column.size:
-            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a list of {column.size} numbers.")
+            raise DataError(f"{column.name!r} is {shown(value)}, but it must be a list of {column.size} numbers.")
         return [self.number(Column(column.name, "number"), item) for item in value]
 
     def reader(self, column: Column) -> Callable[[Any], float]:
@@ -150,10 +151,10 @@ class Values:
 
     def _entries(self, column: Column, value: Any) -> list[tuple[str, float]]:
         if (entries := [] if is_missing(value) else python_entries(value, self.marks)) is None:
-            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a dict of numbers or a list of tags.")
+            raise DataError(f"{column.name!r} is {shown(value)}, but it must be a dict of numbers or a list of tags.")
         for name, amount in entries:
             if not abs(amount) <= LARGEST:
-                found = f"{column.name!r} has {amount:g} for {quoted(name)}"
+                found = f"{column.name!r} has {amount:g} for {shown(name)}"
                 raise DataError(f"{found}, but an entry must be a finite number of at most {LARGEST:g}.")
         return entries
 
@@ -166,7 +167,7 @@ class Values:
         if is_missing(value):
             return math.nan
         if not isinstance(value, str):
-            raise DataError(f"{column.name!r} is {quoted(value)}, but it must be a number.")
+            raise DataError(f"{column.name!r} is {shown(value)}, but it must be a number.")
         return self.number(column, self._read(column, value))
 
     def _seconds(self, column: Column, value: Any) -> float:

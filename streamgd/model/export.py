@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.data.values import missing
-from streamgd.data.values.text import MISSING
 from streamgd.errors import UsageError, check_choice
 from streamgd.features.sql.dialects import DIALECTS, Dialect
 from streamgd.features.sql.row import SOURCE, Marks, SqlRow
@@ -14,6 +12,8 @@ from streamgd.features.sql.syntax import clipped, identifier, inexact, nested, r
 from streamgd.model.fitted import Fitted
 from streamgd.model.sql_margins import PREFIX, Margins
 from streamgd.objective.links import LARGEST_LOG, LOG
+from streamgd.values import missing
+from streamgd.values.text import MISSING
 
 _LEAST_LOG = -600.0  # PostgreSQL fails where a result would round to 0
 _ORDER = "row_order"

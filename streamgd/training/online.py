@@ -15,14 +15,13 @@ from streamgd.batch import Batch
 from streamgd.errors import DataError, UsageError
 from streamgd.features.rows import Parsed, Row, Rows, as_dict
 from streamgd.features.sentences import has_sentences
-from streamgd.features.target import quoted
 from streamgd.features.terms.term import Event, Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
 from streamgd.interval import Interval
 from streamgd.jit import Bound
-from streamgd.messages import log
+from streamgd.messages import log, shown
 from streamgd.model import recipe
 from streamgd.notes import note
 from streamgd.schema import NAMED
@@ -206,7 +205,7 @@ class Learner:
         counts = self._state.results.ignored
         for key in keys:
             if key not in counts and len(counts) < _MOST_IGNORED:
-                log.warning("The model has no column %s, and ignores it. To learn it, set grow=True.", quoted(key))
+                log.warning("The model has no column %s, and ignores it. To learn it, set grow=True.", shown(key))
                 counts[key] = 0
             name = key if key in counts else "other keys"
             counts[name] = counts.get(name, 0) + rows
@@ -214,7 +213,7 @@ class Learner:
     def _learn_parsed(self, x: Row, y: Any, w: float) -> float:
         state, row, encoder = self._state, self._rows.parse(x, learning=True), self._state.encoder
         if not (weight := self._rows.values.number(tables.WEIGHT, w)) >= 0:
-            raise DataError(f"The weight is {quoted(w)}, but it must be a number from 0.")
+            raise DataError(f"The weight is {shown(w)}, but it must be a number from 0.")
         target = encoder.target if state.has_learned else tables.target_like(self._settings, encoder.target, y)
         labels, code = tables.coded(target, y, self._rows)
         if not weight:

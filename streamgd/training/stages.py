@@ -5,7 +5,7 @@ import pyarrow as pa
 from streamgd.accumulator import Accumulator
 from streamgd.errors import DataError
 from streamgd.features.references import check_references
-from streamgd.features.target import quoted
+from streamgd.messages import shown
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.notes import listed, note
 from streamgd.solvers.scores import Scores
@@ -110,7 +110,7 @@ def _check_rows(job: Job) -> None:
         raise DataError(f"{name} has no rows to learn from{f' ({reasons})' * bool(reasons)}.")
     if len(target.labels) == 1:
         raise DataError(
-            f"The target {target.column.name!r} is {quoted(target.labels[0])} in every row that was read from "
+            f"The target {target.column.name!r} is {shown(target.labels[0])} in every row that was read from "
             f"{name}. A classifier needs two labels."
         )
 

@@ -16,8 +16,9 @@ from streamgd.data.frames import as_frame
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_TABULAR, Row, Rows
-from streamgd.features.target import Target, quoted
+from streamgd.features.target import Target
 from streamgd.features.values import is_missing
+from streamgd.messages import shown
 from streamgd.model import recipe
 from streamgd.model.scoring import by_position
 from streamgd.schema import Column, Kind
@@ -57,13 +58,13 @@ def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
     if math.isnan(value := rows.values.number(replace(target.column, kind="number"), y)):
         raise DataError(NO_TARGET)
     if target.least is not None and value < target.least:
-        raise DataError(f"The target is {quoted(y)}, but {target.needs}.")
+        raise DataError(f"The target is {shown(y)}, but {target.needs}.")
     return [], value
 
 
 def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], float]:
     if (not isinstance(label, str | int | float) and not is_missing(label)) or label in (math.inf, -math.inf):
-        raise DataError(f"The target is {quoted(label)}, but a label must be text, a number or a boolean.")
+        raise DataError(f"The target is {shown(label)}, but a label must be text, a number or a boolean.")
     if is_missing(label) or label in target.missing or label in rows.values.marks:
         raise DataError(NO_TARGET)
     if target.proportions and isinstance(label, float) and 0 < label < 1:
@@ -140,7 +141,7 @@ def read_value(options: ReadOptions, column: Column, text: str) -> float | None:
     except DataError:
         wanted = {"time": "a date such as 2024-12-31, or a Unix time", "boolean": "true or false"}
         raise DataError(
-            f"{column.name!r} is {quoted(text)}, but it must be {wanted.get(column.kind, 'a number')}."
+            f"{column.name!r} is {shown(text)}, but it must be {wanted.get(column.kind, 'a number')}."
         ) from None
     return value
 

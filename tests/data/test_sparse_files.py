@@ -14,9 +14,9 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import streamgd
 from streamgd.data import ReadOptions, open_source
-from streamgd.data.values.vectors import SPARK_VECTOR
 from streamgd.errors import DataError
 from streamgd.schema import Column
+from streamgd.values.vectors import SPARK_VECTOR
 
 
 def matrix(rows=200, columns=3000):

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 from data.reading import kinds, read, saved, score
 
-from streamgd.data.values import numbers, text
 from streamgd.errors import DataError
 from streamgd.schema import Column
+from streamgd.values import numbers, text
 
 
 def column(folder, values, delimiter=","):

@@ -10,9 +10,9 @@ import pytest
 from data.reading import read, saved, score
 
 from streamgd.data import ReadOptions
-from streamgd.data.values import arrow, dates, numbers
 from streamgd.errors import DataError, UsageError
 from streamgd.schema import Column
+from streamgd.values import arrow, dates, numbers
 
 ZONES = [dt.UTC, *map(ZoneInfo, ["America/New_York", "Europe/Berlin", "America/Sao_Paulo", "Asia/Kathmandu"])]
 DAY, SECOND, MICROSECOND = 86_400, 1, 1e-6

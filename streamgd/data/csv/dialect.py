@@ -20,9 +20,9 @@ from streamgd.data.csv.records import (
 )
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
-from streamgd.data.values import arrow, numbers
 from streamgd.errors import DataError
 from streamgd.schema import folded
+from streamgd.values import arrow, numbers
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 1 << 16

@@ -6,7 +6,7 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data.csv.dialect import NUMBER, Dialect
 from streamgd.data.csv.records import Malformed, Records, split_fields
-from streamgd.data.values import arrow
+from streamgd.values import arrow
 
 SOUGHT = 8
 

@@ -13,9 +13,10 @@ from streamgd.arrays import Array
 from streamgd.data.csv import headers, quoting
 from streamgd.data.csv.dialect import Dialect
 from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Malformed, Records, count_lines, split_fields
-from streamgd.data.names import shown
-from streamgd.data.reader import Cells, Fault, Raw, Wanted
-from streamgd.data.values import arrow, text
+from streamgd.data.reader import Raw, Wanted
+from streamgd.messages import shown
+from streamgd.values import arrow, text
+from streamgd.values.cells import Cells, Fault
 
 NO_MARK = "\x01"
 """As the decimal mark, this lets pyarrow read whole numbers only."""

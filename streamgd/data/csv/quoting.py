@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.data.csv.records import BEYOND_CHANCE, LF, MARGIN, QUOTE, Quotes, Records
-from streamgd.data.values import arrow
+from streamgd.values import arrow
 
 HIDDEN_QUOTE, HIDDEN_ESCAPE = b"\x0f", b"\x0e"
 QUOTING = "doubled or backslash"

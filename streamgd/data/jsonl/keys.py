@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.json
 
 from streamgd.data.csv.records import line_ends
-from streamgd.data.values import arrow, vectors
 from streamgd.schema import SPARSE, folded
+from streamgd.values import arrow, vectors
 
 MAX_DEPTH = 64
 """Arrow's reader recurses once for each level, until the stack ends."""

@@ -28,14 +28,16 @@ from streamgd.data.jsonl.keys import (
     value_at,
 )
 from streamgd.data.jsonl.maps import find_maps
-from streamgd.data.names import check_width, listed, shown
+from streamgd.data.names import check_width, listed
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cells, Fault, Raw, Wanted
+from streamgd.data.reader import Raw, Wanted
 from streamgd.data.storage import File
 from streamgd.data.text import one_document
-from streamgd.data.values import arrow, sparse, text
 from streamgd.errors import DataError
+from streamgd.messages import shown
 from streamgd.schema import SPARSE, Kind, folded
+from streamgd.values import arrow, sparse, text
+from streamgd.values.cells import Cells, Fault
 
 HEAD_BYTES, PROBE_BYTES, TAIL_BYTES = 16 << 20, 1 << 17, 1 << 14
 MAP_BYTES = 1 << 17

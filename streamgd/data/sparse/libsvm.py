@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamgd.data.csv.records import Chunk
-from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cells, Raw, Wanted
+from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse.kernels import FAULT, OTHER_LABEL, SECOND, scan_libsvm
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader
 from streamgd.data.storage import File
-from streamgd.data.values import arrow, text
+from streamgd.messages import shown
+from streamgd.values import arrow, text
+from streamgd.values.cells import Cells
 
 
 class LibsvmReader(SparseReader):

@@ -14,15 +14,15 @@ from streamgd.buffers import pooled
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk
 from streamgd.data.csv.unpack import Packed
-from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cells, Fault
 from streamgd.data.sparse import kernels
 from streamgd.data.sparse.groups import as_columns, coded_names, room_for
 from streamgd.data.sparse.kernels import AT, END, FAULT, LABEL, LINE, NAME, NAME_END, NOTE, TARGET, Found
 from streamgd.data.sparse.words import PADDING, Text, surveyed
 from streamgd.data.storage import File
-from streamgd.data.values import arrow, text
+from streamgd.messages import shown
+from streamgd.values import arrow, text
+from streamgd.values.cells import Cells, Fault
 
 LABELS, FEATURES = "label", "features"
 SKIP = "Correct it, or pass --on-bad-rows skip."

@@ -9,16 +9,17 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of
 from streamgd.data.csv.records import Chunk
-from streamgd.data.names import shown
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cells, Fault, Raw, Wanted
+from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse import kernels
 from streamgd.data.sparse.kernels import END, FAULT, FIRST, OTHER_LABEL, SECOND, TARGET, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
 from streamgd.data.storage import File
-from streamgd.data.values import arrow
 from streamgd.errors import DataError
+from streamgd.messages import shown
 from streamgd.schema import folded
+from streamgd.values import arrow
+from streamgd.values.cells import Cells, Fault
 
 IMPORTANCE, INITIAL, TAG = "importance", "initial", "tag"
 OTHERS = "other namespaces"

@@ -36,5 +36,5 @@ def terms_of(name: str, columns: list[Column], evidence: Evidence) -> list[Term]
 
 def restored(state: dict[str, Any]) -> Term:
     fields = {key: value for key, value in state.items() if key != "kind"}
-    fields["columns"] = [Column(**column) for column in state["columns"]]
+    fields["columns"] = [Column.restore(column) for column in state["columns"]]
     return TERMS[state["kind"]](**fields)

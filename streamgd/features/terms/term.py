@@ -143,7 +143,7 @@ class Term:
 
     def state(self) -> dict[str, Any]:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"kind": self.kind} | own | {"columns": [dict(vars(column)) for column in self.columns]}
+        return {"kind": self.kind} | own | {"columns": [column.state() for column in self.columns]}
 
     def _where(self) -> Feature:
         texts_first = sorted(self.columns, key=lambda column: column.kind != "text")

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy, validity, with_nans
-from streamgd.data.values.arrow import characters, compute, from_floats, matches, replace, true, without
-from streamgd.data.values.dates import seconds
+from streamgd.values.arrow import characters, compute, from_floats, matches, replace, true, without
+from streamgd.values.dates import seconds
 
 SPACE = "[ \u00a0\u202f\u2009]"
 CURRENCIES = "$€£¥₹"

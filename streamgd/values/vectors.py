@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, with_nans
-from streamgd.data.values import arrow, numbers
 from streamgd.errors import RowError
+from streamgd.values import arrow, numbers
 
 SPARK_VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}

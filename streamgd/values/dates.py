@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
-from streamgd.data.values.arrow import compute, matches, present, strings, without
-from streamgd.data.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
-from streamgd.data.values.zones import in_utc
+from streamgd.values.arrow import compute, matches, present, strings, without
+from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
+from streamgd.values.zones import in_utc
 
 WEEKDAY = f"(?:(?:{'|'.join(WEEKDAYS)})[a-z]*,? )?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, with_nans
-from streamgd.data.values import arrow, dates, numbers, text
-from streamgd.data.values.vectors import is_spark_vector
+from streamgd.values import arrow, dates, numbers, text
+from streamgd.values.vectors import is_spark_vector
 
 
 def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:

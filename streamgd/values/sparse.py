@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
-from streamgd.data.names import shown
-from streamgd.data.values import arrow, numbers, text, vectors
-from streamgd.data.values.missing import without_missing
+from streamgd.messages import shown
 from streamgd.schema import LARGEST, SPARSE, python_entries
+from streamgd.values import arrow, numbers, text, vectors
+from streamgd.values.missing import without_missing
 
 
 def is_sparse(type: pa.DataType) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
-from streamgd.data.values.arrow import compute
+from streamgd.values.arrow import compute
 
 HOURS_EAST = {
     **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import from_numpy
-from streamgd.data.names import shown
-from streamgd.data.reader import Cells
-from streamgd.data.values import arrow, dates, numbers, sparse, text, vectors
-from streamgd.data.values.arrow import is_number, is_time
-from streamgd.data.values.missing import without_missing
 from streamgd.errors import DataError
+from streamgd.messages import shown
 from streamgd.schema import Column, Kind
+from streamgd.values import arrow, dates, numbers, sparse, text, vectors
+from streamgd.values.arrow import is_number, is_time
+from streamgd.values.cells import Cells
+from streamgd.values.missing import without_missing
 
 JUDGED = 2_000
 """How many values of a column are looked at."""

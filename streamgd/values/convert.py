@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
-from streamgd.data.names import shown
-from streamgd.data.reader import Cells, Fault
-from streamgd.data.values import arrow, dates, numbers, sparse, text, vectors
-from streamgd.data.values.missing import stands_for_missing, without_missing
 from streamgd.errors import RowError
+from streamgd.messages import shown
 from streamgd.schema import SPARSE, Column
+from streamgd.values import arrow, dates, numbers, sparse, text, vectors
+from streamgd.values.cells import Cells, Fault
+from streamgd.values.missing import stands_for_missing, without_missing
 
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""

@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, with_nans
-from streamgd.data.values.arrow import (
+from streamgd.jit import kernel
+from streamgd.schema import PADDING
+from streamgd.values.arrow import (
     among,
     characters,
     compute,
@@ -15,8 +17,6 @@ from streamgd.data.values.arrow import (
     true,
     without,
 )
-from streamgd.jit import kernel
-from streamgd.schema import PADDING
 
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
 MISSING = (

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from streamgd.data.options import ReadOptions
-from streamgd.data.values import arrow, dates
-from streamgd.data.values.convert import Spelling
-from streamgd.data.values.infer import all_words
-from streamgd.data.values.missing import without_missing
 from streamgd.schema import Column
+from streamgd.values import arrow, dates
+from streamgd.values.convert import Spelling
+from streamgd.values.infer import all_words
+from streamgd.values.missing import without_missing
 
 
 def find_spelling(column: Column, options: ReadOptions, runs: Iterable[pa.Array] = ()) -> Spelling:
