@@ -12,7 +12,8 @@ _WORDS = {
     "overlooked": "Left out {columns}, first met far into the data. To use such a key, name it in --features.",
     "free text": "{column!r} looks like free text, and is {treated}. To learn its words, give --text {column!r}.",
     "joined": "New since the model was last trained: {columns}. Earlier rows count as missing there.",
-    "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}.",
+    "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}. "
+    "To keep them apart, give --keep-case {column!r}.",
     "case kept": "{column!r} has levels that differ only by letter case, and are kept apart: {spellings}.",
     "no label": "Where the target is {word!r} it counts as missing. If that is a label, give --categorical {target!r}.",
     "hashed": "There were more levels than can be named, so the later ones share a hashed table.",

@@ -11,11 +11,13 @@ from typing import Any, Generic, Self, TypeVar, overload
 from streamgd.errors import UsageError
 from streamgd.files import local_path
 from streamgd.messages import KEYWORDS
+from streamgd.values.date_format import pattern_of
 
 Held = TypeVar("Held")
 Given = TypeVar("Given")
 Names = tuple[str, ...]
 AUTO = "auto"
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,12 @@ def number(wanted: str = "", holds: Callable[[float], bool] = lambda _: True) ->
     return Value(f"a number {wanted}".strip(), lambda x: _is_number(x) and holds(x), float, float)
 
 
-def whole(least: int) -> Value:
+def whole(least: int, most: int | None = None) -> Value:
     def holds(value: Any) -> bool:
-        return isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) < 2**63
+        is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        return is_whole and least <= int(value) <= (most or 2**63 - 1)
 
-    return Value(f"a whole number from {least}", holds, int, int)
+    return Value(f"a whole number from {least}" + (f" to {most}" if most else ""), holds, int, int)
 
 
 def or_auto(value: Value) -> Value:
@@ -80,9 +83,31 @@ def assigned(value: Any) -> Names:
     return listed(re.split(",(?=[^,]*=)", value) if isinstance(value, str) else value)
 
 
+def one_of(*words: str) -> Value:
+    return Value(" or ".join(map(repr, words)), lambda x: isinstance(x, str) and x in words, str)
+
+
+def _is_encoding(name: Any) -> bool:
+    try:
+        return bool("a".encode(name))
+    except (LookupError, ValueError, TypeError):
+        return False
+
+
+def _is_delimiter(given: Any) -> bool:
+    mark = _DELIMITERS.get(given, given) if isinstance(given, str) else ""
+    return len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'
+
+
 WORD = Value("text", lambda x: isinstance(x, str), str)
 NAMES = Value("column names", lambda x: isinstance(x, Iterable), listed, listed, many=True)
-WORDS = Value("words or numbers", lambda x: isinstance(x, Iterable | numbers.Real), listed, listed, many=True)
+WORDS = Value(
+    "words or numbers",
+    lambda x: isinstance(x, Iterable | numbers.Real),
+    lambda x: tuple(map(str.strip, listed(x))),
+    listed,
+    many=True,
+)
 LEVELS = Value(
     "COLUMN=LEVEL",
     lambda x: isinstance(x, Iterable) and all("=" in a for a in assigned(x)),
@@ -90,6 +115,9 @@ LEVELS = Value(
     assigned,
     many=True,
 )
+ENCODING = Value("a known encoding, such as cp1252, latin-1 or utf-16", _is_encoding, str)
+DELIMITER = Value("one ASCII character, or tab", _is_delimiter, lambda x: _DELIMITERS.get(x, x))
+DATE_FORMAT = Value("a pattern such as %d/%m/%Y", lambda x: isinstance(x, str) and "%" in x and pattern_of(x), str)
 LABEL = Value("a label", lambda _: True, lambda x: str(x).lower() if isinstance(x, bool) else str(x))
 PATH = Value("a path", lambda x: isinstance(x, str | PathLike), local_path)
 SWITCH = Value("True or False", lambda x: isinstance(x, Hashable) and x in (False, True), bool, None)

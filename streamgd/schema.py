@@ -1,14 +1,10 @@
 """What the readers and the encoder agree on: the kinds of column, and a sample of the data."""
 
 import unicodedata
-from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import lru_cache
-from numbers import Real
 from typing import Any, Literal, Self
 
-import numpy as np
 import pyarrow as pa
 
 Kind = Literal["number", "boolean", "time", "text", "vector", "sparse"]
@@ -19,6 +15,7 @@ NAMED = ("text", "sparse")
 SPARSE = pa.map_(pa.string(), pa.float64())
 LARGEST = 1e100
 """Beyond this, sums of squares could overflow."""
+SECONDS_IN_A_DAY = 86_400
 PADDING = " \t\r\n\0\u00a0\u3000"
 """Around a value, these are no part of it."""
 
@@ -29,31 +26,6 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, float]] | None:
-    """A sparse column's entries, from a dict, a list of its items or a list of tags.
-
-    Those that are missing or 0 are left out. None means that the row is something else.
-    """
-    if isinstance(row, Mapping):
-        row = row.items()
-    elif isinstance(row, set | frozenset):
-        row = sorted(row, key=str)  # the order of a sum decides its last bit
-    elif not (isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim)):
-        return None
-    entries = []
-    for item in row:
-        is_pair = isinstance(item, tuple) and len(item) == 2
-        value = item[1] if is_pair else item
-        if isinstance(value, str):
-            entries += [(f"{item[0]}={value}" if is_pair else str(value), 1.0)] * (value not in missing)
-        elif is_pair and isinstance(value, float | int | Real | Decimal | np.bool_):
-            huge = isinstance(value, int) and abs(value) > LARGEST  # float() may overflow
-            entries += [(str(item[0]), np.inf if huge else float(value))] * bool(value and value not in missing)
-        elif value is not None:
-            return None
-    return entries
-
-
 @dataclass(frozen=True)
 class Notation:
     """How the values of a column were written in the training data. None means that nothing showed it.
@@ -62,8 +34,8 @@ class Notation:
     """
 
     decimal: str | None = None
-    decimal_stated: bool = False
-    """The user has named the decimal mark, so it counts even in a file with commas between its fields."""
+    delimiter: str | None = None
+    """That of the files which had this decimal mark, or None if the user has named the mark for any file."""
     currency: str | None = None
     date_format: str | None = None
     day_first: bool | None = None

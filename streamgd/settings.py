@@ -10,6 +10,9 @@ from streamgd.errors import UsageError, check_choice, suggestion
 from streamgd.interval import Interval
 from streamgd.option import (
     AUTO,
+    DATE_FORMAT,
+    DELIMITER,
+    ENCODING,
     LABEL,
     LEVELS,
     NAMES,
@@ -24,6 +27,7 @@ from streamgd.option import (
     Names,
     Option,
     number,
+    one_of,
     or_auto,
     whole,
 )
@@ -51,14 +55,24 @@ class Reading:
     missing: Option[Names, str | float | Iterable[str | float] | None] = Option(
         "reading", "WORDS", WORDS, "further spellings of a missing value, such as -999", ()
     )
-    encoding: Text = Option("reading", "NAME", WORD, "of text, if it is not UTF-8: cp1252, utf-16, ...")
-    delimiter: Text = Option("reading", "CHAR", WORD, "between CSV fields, if it is not found")
-    quotes: Text = Option("reading", "doubled|backslash|none", WORD, "how a quote is written, if that is not found")
-    decimal: Text = Option("reading", ".|,", WORD, "the decimal mark, if it is ambiguous")
-    date_format: Text = Option("reading", "FORMAT", WORD, "such as %d/%m/%Y, if it is ambiguous")
-    latest_year: Count = Option("reading", "YEAR", whole(1000), "two-digit years are the hundred up to this one")
+    encoding: Text = Option("reading", "NAME", ENCODING, "of text, if it is not UTF-8: cp1252, utf-16, ...")
+    delimiter: Text = Option("reading", "CHAR", DELIMITER, "between CSV fields, if it is not found")
+    quotes: Text = Option(
+        "reading",
+        "doubled|backslash|none",
+        one_of("doubled", "backslash", "none"),
+        "how a quote is written, if that is not found",
+    )
+    decimal: Text = Option("reading", ".|,", one_of(".", ","), "the decimal mark, if it is ambiguous")
+    date_format: Text = Option("reading", "FORMAT", DATE_FORMAT, "such as %d/%m/%Y, if it is ambiguous")
+    latest_year: Count = Option("reading", "YEAR", whole(1000, 9999), "two-digit years are the hundred up to this one")
     on_bad_rows: Option[str, str] = Option(
-        "reading", "error|skip", WORD, "stop (the default), or count them and go on", "error", binding=False
+        "reading",
+        "error|skip",
+        one_of("error", "skip"),
+        "stop (the default), or count them and go on",
+        "error",
+        binding=False,
     )
     threads: Count = Option("job", "N", whole(1), "by default, one for each core", binding=False)
 
@@ -79,6 +93,7 @@ class Selection(Reading):
     features: Columns = Option("columns", "COLS", NAMES, "use only these (comma-separated)", ())
     ignore: Columns = Option("columns", "COLS", NAMES, "use all but these", ())
     categorical: Columns = Option("columns", "COLS", NAMES, "text as it stands, such as numbers that are codes", ())
+    keep_case: Columns = Option("columns", "COLS", NAMES, "text in which letter case matters, as in Mb and MB", ())
 
 
 @dataclass(kw_only=True)
@@ -136,7 +151,10 @@ class Settings(Learning, Selection, Running):
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
     weight_kind: Text = Option(
-        "columns", "counts|relative", WORD, "whether a weight stands for so many identical rows; whole numbers do"
+        "columns",
+        "counts|relative",
+        one_of("counts", "relative"),
+        "whether a weight stands for so many identical rows; whole numbers do",
     )
     errors: Text = Option(
         "errors", "KIND", WORD, "robust (the default for weights and counts), classical, analytic or none"
@@ -151,7 +169,11 @@ class Settings(Learning, Selection, Running):
         "warm start", "MODEL", PATH, "carry this model on with the files that it has not learned"
     )
     changed_files: Option[str, str] = Option(
-        "warm start", "error|skip|learn", WORD, "what to do with a learned file that has changed since", "error"
+        "warm start",
+        "error|skip|learn",
+        one_of("error", "skip", "learn"),
+        "what to do with a learned file that has changed since",
+        "error",
     )
     relearn: Switch = Option("warm start", "", SWITCH, "learn every file, though the model has learned it", False)
 
@@ -188,9 +210,6 @@ class Settings(Learning, Selection, Running):
     def __post_init__(self) -> None:
         if not isinstance(self.target, str):
             raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
-        check_choice("--on-bad-rows", self.on_bad_rows, ("error", "skip"))
-        check_choice("--changed-files", self.changed_files, ("error", "skip", "learn"))
-        check_choice("--weight-kind", self.weight_kind or "counts", ("counts", "relative"))
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
             raise UsageError(f"--cluster-by does not go with --errors {self.errors}: clustered errors are robust.")

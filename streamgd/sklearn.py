@@ -24,13 +24,13 @@ from streamgd.data import conform
 from streamgd.data.matrices import MATRIX, as_lists
 from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
-from streamgd.features.target import spelt
 from streamgd.notes import unconverged
 from streamgd.option import AUTO
 from streamgd.schema import folded
 from streamgd.settings import Settings
 from streamgd.training.online import MUTABLE
 from streamgd.training.train import run
+from streamgd.values.events import spelt
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
 _NARROW = 256  # columns. A sparse matrix with more is one sparse column, and costs only its non-zeros

@@ -6,8 +6,8 @@ import pytest
 
 from streamgd.arrays import with_nans
 from streamgd.columns import MISSING, TOO_LARGE, Floats, float_addresses
+from streamgd.features.inputs import Table
 from streamgd.features.numbers import as_rows, constant
-from streamgd.features.terms.term import Table
 
 
 def test_only_complete_floats_have_an_address():

@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.features.rows import Row
-from streamgd.features.target import MOST_CLASSES, spelt
+from streamgd.features.target import MOST_CLASSES
 from streamgd.files import local_path
 from streamgd.model import recipe, scoring
 from streamgd.model.file import File
@@ -27,6 +27,7 @@ from streamgd.training.many import TableLearner
 from streamgd.training.online import Learner, locked
 from streamgd.training.saving import Saver
 from streamgd.training.state import State
+from streamgd.values.events import spelt
 
 
 @dataclass(kw_only=True)

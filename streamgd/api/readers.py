@@ -13,14 +13,15 @@ from streamgd.arrays import from_numpy
 from streamgd.data import Block
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
-from streamgd.features.target import Target
+from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.messages import log
 from streamgd.notes import worded
 from streamgd.schema import LISTS, Column
 from streamgd.settings import Selection, Settings, only
 from streamgd.threads import ahead, allowed_cores
-from streamgd.training.roles import roles_of
+from streamgd.training.roles import roles_of, with_labels
 from streamgd.training.train import opened
+from streamgd.values.arrow import present
 
 _ROWS_AT_ONCE = 1024
 
@@ -58,10 +59,11 @@ def read_batches(
     with opened(data, settings) as source:
         roles = roles_of(source, settings)
         columns = [roles.column(roles.target), *roles.features]
+        labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
         for note in roles.notes:
             log.warning("%s", worded(note))
         blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
-        for table, counts in ahead(lambda block: _rows(block, columns), blocks, threads, not source.in_python):
+        for table, counts in ahead(lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python):
             skipped.update(counts)
             for start in range(0, len(table), batch_size or max(1, len(table))):
                 part = table.slice(start, batch_size)
@@ -91,15 +93,17 @@ def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str
         yield from zip(X.to_pylist(), y.to_pylist(), strict=True)
 
 
-def _rows(block: Block, columns: list[Column]) -> tuple[pa.Table, dict[str, int]]:
+def _rows(block: Block, columns: list[Column], labels: Target | None) -> tuple[pa.Table, dict[str, int]]:
+    """Return the rows of a block that have a target, and how many others there are for each reason."""
     table, bad, _ = block.decode()
     if columns[0].kind in LISTS:
         raise DataError(f"The target {columns[0].name!r} holds lists, but must be one number or label a row.")
-    text = columns[0].kind == "text"
-    used = ~np.isnan(
-        Target(columns[0]).distinct(table.column(0))[1] if text else floats(columns[0], table.column(0))[0]
-    )
     arrays = {column.name: _plain(column, array) for column, array in zip(columns, table.columns, strict=True)}
+    if labels:
+        arrays[columns[0].name] = labels.usual_spellings(table.column(0))
+        used = present(arrays[columns[0].name])
+    else:
+        used = ~np.isnan(floats(columns[0], table.column(0))[0])
     bad_rows = 0 if bad is None else int(bad.sum())
     used = used if bad is None else used & ~bad
     counts = {"bad": bad_rows, "without a target": int((~used).sum()) - bad_rows}

@@ -1,6 +1,6 @@
 """A block: one or more neighbouring pieces of the data, and how to decode them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -11,14 +11,14 @@ import pyarrow as pa
 from streamgd.arrays import Array
 from streamgd.columns import float_addresses
 from streamgd.data.gathering import joined
+from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cursor, Piece, Raw, Typed
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
 from streamgd.values import arrow
 from streamgd.values.cells import Cells, Fault
-from streamgd.values.convert import Spelling, convert
+from streamgd.values.parser import Parser
 
-_PLAIN = Spelling()
 _MOST_LATE = 1000
 _FEW = 8  # to replace a column takes a moment for each of the others
 
@@ -37,7 +37,7 @@ class Decoder:
     """Turns stored columns into canonical ones."""
 
     columns: Sequence[Column]
-    spellings: Mapping[str, Spelling]
+    options: ReadOptions
     skip: bool = False
     keep: Sequence[str] = ()
     late: set[str] = field(default_factory=set)
@@ -49,8 +49,9 @@ class Decoder:
     def decode(self, raw: Raw) -> Decoded:
         """Raises RowError for the first bad row, unless they are skipped."""
         converted, faults, bad = {}, list(raw.faults), None
-        for column in self._unready(raw):
-            converted[column.name], fault = convert(raw.columns[column.name], column, self._spelling(column))
+        for parser in self._unready(raw):
+            name = parser.column.name
+            converted[name], fault = parser.parse(raw.columns[name])
             faults += [fault] if fault else []
         if faults and not self.skip:
             raise _first(faults)
@@ -67,8 +68,10 @@ class Decoder:
         kept = [_as_stored(raw.columns[name]) for name in self.keep]
         return Decoded(table, bad, arrow.batch(kept, self.keep, raw.rows) if kept else None)
 
-    def _spelling(self, column: Column) -> Spelling:
-        return self.spellings.get(column.name, _PLAIN)
+    @cached_property
+    def _parsers(self) -> list[Parser]:
+        options = self.options
+        return [Parser(column, options.missing, options.latest_year, options.decimal) for column in self.columns]
 
     @cached_property
     def _names(self) -> list[str]:
@@ -76,14 +79,14 @@ class Decoder:
 
     @cached_property
     def _plain_numbers(self) -> Array:
-        return np.array([column.kind == "number" and not self._spelling(column).missing for column in self.columns])
+        return np.array([column.kind == "number" and not self.options.missing for column in self.columns])
 
-    def _unready(self, raw: Raw) -> Sequence[Column]:
-        """All columns, or the few of a typed batch that are not canonical already."""
+    def _unready(self, raw: Raw) -> Sequence[Parser]:
+        """Return the parsers of all columns, or of the few of a typed batch that are not canonical already."""
         if not (isinstance(raw.columns, Typed) and self.columns and list(raw.columns) == self._names):
-            return self.columns
+            return self._parsers
         others = np.flatnonzero(~(self._plain_numbers & (float_addresses(raw.columns.arrays.table) != 0)))
-        return [self.columns[j] for j in others.tolist()] if len(others) <= _FEW else self.columns
+        return [self._parsers[j] for j in others.tolist()] if len(others) <= _FEW else self._parsers
 
 
 def _first(faults: Sequence[Fault]) -> RowError:

@@ -19,7 +19,7 @@ from streamgd.messages import shown
 from streamgd.schema import folded
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Cells
-from streamgd.values.objects import cells_of_array, cells_of_objects, is_missing
+from streamgd.values.objects import cells_of_array, cells_of_objects, is_map, is_missing
 
 _ENTRY_BYTES = 20
 _NEIGHBOURS, _CACHED_ROWS = 32, 512
@@ -159,8 +159,8 @@ def _from_pandas(series: Any) -> Cells:
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
     first = next(filterfalse(is_missing, series), None) if series.dtype == object else None
-    # Arrow would make a field of every key that any dict has, which suits only Spark's vectors.
-    if not isinstance(first, Mapping | set) or {"type", "values"} <= set(first):
+    # Arrow would make a field of every key that any dict has.
+    if not is_map(first):
         with suppress(pa.ArrowException, OverflowError, TypeError):
             return Cells(arrow.whole(pa.array(series, from_pandas=True)))
     return cells_of_objects(series.astype(object).where(series.notna(), None).tolist())

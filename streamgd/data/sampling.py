@@ -16,12 +16,10 @@ from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
-from streamgd.data.spelling import find_spelling
 from streamgd.errors import DataError
-from streamgd.schema import Column, Sample
+from streamgd.schema import Column, Notation, Sample
 from streamgd.threads import ahead, allowed_cores
-from streamgd.values.convert import Spelling
-from streamgd.values.infer import infer
+from streamgd.values.infer import as_levels, infer, with_date_order
 
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256
@@ -40,7 +38,7 @@ class Sampler:
     def __init__(self, name: str, parts: Parts, headers: Headers, options: ReadOptions) -> None:
         self._headers = headers
         self._name, self._parts, self._options = name, parts, options
-        self._spellings: dict[Column, Spelling] = {}
+        self._dated: dict[tuple[Column, Notation], Column] = {}
 
     def sample(self, names: Sequence[str], text: Collection[str]) -> Sample:
         wanted = dict.fromkeys(names)
@@ -50,8 +48,9 @@ class Sampler:
         if not runs:
             raise DataError(f"{self._name} has no rows.")
         found = self._kinds([name for name in names if name not in text], [raw for _, raw in runs], complete)
-        columns = [found.get(name, Column(name, "text" if name in text else "number")) for name in names]
-        decoder = Decoder(columns, self.spellings(columns), skip=True)
+        found |= {name: as_levels(name, [raw.columns[name] for _, raw in runs]) for name in text}
+        columns = self.dated([found.get(name, Column(name, "number")) for name in names])
+        decoder = Decoder(columns, self._options, skip=True)
         most = None if complete else HEAD_ROWS // len(runs)
         enough = worth_a_block(len(columns), least=0.125)
         too_long = most and any(raw.rows > most for _, raw in runs)
@@ -155,16 +154,23 @@ class Sampler:
         return found
 
     def _infer(self, names: Sequence[str], runs: Sequence[Raw]) -> dict[str, Column]:
-        date_format, missing = self._options.date_format, self._options.missing
-        columns = (infer(n, [raw.columns[n] for raw in runs], date_format, missing) for n in names)
+        stated = self._options.date_format, self._options.missing, self._options.decimal
+        columns = (infer(name, [raw.columns[name] for raw in runs], *stated) for name in names)
         return {column.name: column for column in columns if column}
 
-    def spellings(self, columns: Sequence[Column]) -> dict[str, Spelling]:
-        """These depend on the data alone, so a resumed job or a worker reads dates as the first run did."""
-        for column in columns:
-            if column not in self._spellings:
-                self._spellings[column] = find_spelling(column, self._options, self._values_ahead(column.name))
-        return {column.name: self._spellings[column] for column in columns}
+    def dated(self, columns: Sequence[Column]) -> list[Column]:
+        """Return the columns, with those of times in the notation that this data has.
+
+        That depends on the data alone, so a resumed job or a worker reads dates as the first run did.
+        """
+        return [self._with_date_order(column) if column.kind == "time" else column for column in columns]
+
+    def _with_date_order(self, column: Column) -> Column:
+        if (key := (column, column.notation)) not in self._dated:
+            runs, options = self._values_ahead(column.name), self._options
+            found = with_date_order(column, options.date_format, options.missing, runs)
+            self._dated[key] = self._dated[found, found.notation] = found
+        return self._dated[key]
 
     def _values_ahead(self, name: str) -> Iterator[pa.Array]:
         for _, raw in self._ahead({name: None}):

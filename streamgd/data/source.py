@@ -125,7 +125,7 @@ class Source:
         needed = [column.name for column in columns if not (column.kind == "sparse" and self._columns.sparse)]
         self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
-        decoder = Decoder(columns, self._sampler.spellings(columns), skip, keep, self._late)
+        decoder = Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
         blanks = self._sampler.stored_types(keep)
         self._parts.last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.

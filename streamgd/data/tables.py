@@ -13,11 +13,10 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.parts import Part, Parts
 from streamgd.data.reader import BLOCK_ROWS, RUN_BYTES, RUN_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
-from streamgd.data.spelling import find_spelling
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column
 from streamgd.values.cells import Cells
-from streamgd.values.infer import infer
+from streamgd.values.infer import infer, with_date_order
 
 
 def conform(
@@ -39,9 +38,14 @@ def conform(
         columns = [
             infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names
         ]
-    spellings = {column.name: find_spelling(column, options) for column in columns}
+    columns = [
+        with_date_order(column, options.date_format, options.missing, [cells[column.name].values])
+        if column.kind == "time"
+        else column
+        for column in columns
+    ]
     try:
-        return list(columns), Decoder(columns, spellings).decode(Raw(cells, frame.rows)).table
+        return columns, Decoder(columns, options).decode(Raw(cells, frame.rows)).table
     except RowError as error:
         raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
     except pa.ArrowException as error:

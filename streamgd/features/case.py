@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, to_numpy, validity
+from streamgd.arrays import to_numpy, validity
+from streamgd.values.text import lowered
 
 _MOST_INSPECTED = 2000  # distinct values
 _SHORT = 3  # characters; in a code this short, such as Mb, one capital may well mean something
-_CHANCE = 5.0  # standard deviations
 
 
 class Casing(NamedTuple):
@@ -19,25 +19,20 @@ class Casing(NamedTuple):
     """The spellings that differ only by case, each group with its most common one first."""
 
 
-def casing(arrays: list[pa.Array], target: Array | None = None) -> Casing:
-    """From a sample of a column, and of the target as numbers."""
+def casing(arrays: list[pa.Array]) -> Casing:
+    """Return what a sample of a column shows of its letter case."""
     if not _has_capitals(arrays):
         return Casing(False, [])
-    import pyarrow.compute as pc
-
     coded = pa.concat_arrays([array.cast(pa.string()) for array in arrays]).dictionary_encode()
     spellings, valid = coded.dictionary, validity(coded.indices)
-    rows = slice(None) if valid is None else valid
-    spelling_of_row = to_numpy(coded.indices)[rows]
-    group_of = to_numpy(pc.utf8_lower(spellings).dictionary_encode().indices)
+    spelling_of_row = to_numpy(coded.indices)[slice(None) if valid is None else valid]
+    group_of = to_numpy(lowered(spellings).dictionary_encode().indices)
     counts, sizes = np.bincount(spelling_of_row, minlength=len(spellings)), np.bincount(group_of)
     groups: dict[int, list[str]] = {}
     for n in sorted(np.flatnonzero(sizes[group_of] > 1).tolist(), key=lambda n: -counts[n]):
         groups.setdefault(group_of[n], []).append(spellings[n].as_py())
     variants = list(groups.values())
     matters = _are_identifiers(spellings[:_MOST_INSPECTED].to_pylist()) or _are_symbols(variants, len(sizes))
-    if variants and target is not None and all(len(group[0]) <= _SHORT for group in variants):
-        matters = matters or _predicts(spelling_of_row, group_of, target[rows])
     return Casing(matters, variants)
 
 
@@ -65,18 +60,3 @@ def _are_symbols(variants: list[list[str]], levels: int) -> bool:
     """Such as the genotypes AA, Aa and aa, or an alphabet."""
     letters = sum(len(group[0]) == 1 for group in variants)
     return letters > 8 or (levels == 1 and any(len(group[0]) <= _SHORT for group in variants))
-
-
-def _predicts(spelling_of_row: Array, group_of: Array, target: Array) -> bool:
-    """Whether the spellings of a level have different targets: an F test."""
-    known = ~np.isnan(target)
-    spelling_of_row, target = spelling_of_row[known], target[known]
-
-    def residual(codes: Array) -> float:
-        means = np.bincount(codes, target) / np.maximum(np.bincount(codes), 1)
-        return float(((target - means[codes]) ** 2).sum())
-
-    extra = len(group_of) - len(set(group_of.tolist()))
-    apart, merged = residual(spelling_of_row), residual(group_of[spelling_of_row])
-    noise = max(apart, 1e-12 * float(target @ target)) / max(1, len(target) - len(group_of))
-    return bool(merged - apart > noise * (extra + _CHANCE * np.sqrt(2 * extra) + _CHANCE**2))

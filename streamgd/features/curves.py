@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
+from streamgd.features.inputs import Table
 from streamgd.features.terms.axes import PERIODS, Axis, CommonLevels, Cycle, Knots
 from streamgd.features.terms.knots import drift, knots_ahead, knots_of
 from streamgd.features.terms.numbers import Clipped
 from streamgd.features.terms.smooths import Smooth
-from streamgd.features.terms.term import Table
 from streamgd.schema import Column
 
 MOST_KNOTS = 32

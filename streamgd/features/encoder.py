@@ -18,6 +18,7 @@ from streamgd.errors import DataError, RowError
 from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
+from streamgd.features.inputs import Table
 from streamgd.features.lookup import Budget
 from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
@@ -26,7 +27,7 @@ from streamgd.features.terms import restored
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent, Clipped, Numbers
 from streamgd.features.terms.smooths import Smooth
-from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Table, Term
+from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Term
 from streamgd.features.usable import Demands, usable
 from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
 from streamgd.schema import Column, Sample, folded
@@ -192,6 +193,11 @@ class Encoder:
             wanted.append(self.group)
         return list({column.name: column for column in reversed(wanted)}.values())[::-1]
 
+    def has_level(self, word: str) -> bool:
+        """Return whether some factor, or the target, has learned this word."""
+        is_label = bool(self.target.labels) and self.target.position(word) is not None
+        return is_label or any(self.vocabulary.is_named(term.name, word) for term in self.factors)
+
     def may_read(self) -> list[str]:
         """The names of all columns that the terms can use."""
         return [name for term in self.terms for name in term.may_read()]
@@ -281,7 +287,7 @@ class Encoder:
     def _indexed(self, table: Table, values: Array, used: Array | None) -> Draft:
         """These values, and beside them the features that are known by an index."""
         levels = None
-        lookups = [self.vocabulary.find(term.name, term.levels(table), used) for term in self.factors]
+        lookups = [self.vocabulary.find(term.name, term.formula().levels(table), used) for term in self.factors]
         if not any(len(lookup.new_keys) for lookup in lookups):
             levels, lookups = indices_of(lookups, len(values)), []
         entries = [self._entries(term, table, used) for term in self.sparse]
@@ -296,7 +302,7 @@ class Encoder:
                 parts.append(table.floats([term.columns[0].name for term in terms]))
             else:
                 parts.append(Floats.of([values for term in terms for values in term.of_table(table)], table.rows))
-        return Floats.join([*parts, Floats.of([term.multipliers(table) for term in self.multiplied], table.rows)])
+        return Floats.join([*parts, Floats.of([term.formula().values(table) for term in self.multiplied], table.rows)])
 
     def _groups(self, table: Table, used: Array | None) -> Array:
         if not (self.group and self.group.name in table.arrays):

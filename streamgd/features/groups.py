@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.features.terms.term import Table
+from streamgd.features.inputs import Table
 from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import Column
 

@@ -7,9 +7,8 @@ from streamgd.arrays import Array, validity, with_nans
 from streamgd.buffers import pooled
 from streamgd.columns import Floats, copy_tile
 from streamgd.jit import LANES, kernel, spans, stream, transpose
-from streamgd.schema import Column
+from streamgd.schema import SECONDS_IN_A_DAY, Column
 
-SECONDS_IN_A_DAY = 86_400
 _TILE_ROWS = 64
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from streamgd.arrays import Array, strings_in
 from streamgd.buffers import pooled
 from streamgd.errors import RowError
-from streamgd.features.terms.term import JOINT, Entries
+from streamgd.features.formula import JOINT
+from streamgd.features.terms.term import Entries
 from streamgd.jit import helper, kernel
 
 _MOST_BYTES = 1 << 30

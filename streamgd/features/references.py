@@ -4,7 +4,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.errors import UsageError, suggestion
-from streamgd.features.terms.term import JOINT, Factor
+from streamgd.features.formula import JOINT
+from streamgd.features.terms.term import Factor
 from streamgd.features.vocabulary import Vocabulary
 
 _MOST_SUGGESTED = 10_000

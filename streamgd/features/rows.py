@@ -1,9 +1,7 @@
 """Dicts to batches of one row. This reads any row, and `walker` the usual ones faster."""
 
 import math
-import re
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,14 +11,16 @@ from streamgd.arrays import from_strings
 from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
+from streamgd.features.inputs import Event
 from streamgd.features.sentences import has_sentences
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.keys import Keys
-from streamgd.features.terms.term import Entries, Event, Evidence, Term
-from streamgd.features.values import Read, Values, column_for, is_missing, too_large
+from streamgd.features.terms.term import Entries, Evidence, Term
 from streamgd.messages import shown
 from streamgd.schema import LARGEST, Column, Sample, folded
 from streamgd.settings import Settings
+from streamgd.values.events import EventReader, column_for, is_blank, too_large
+from streamgd.values.text import NO_VALUE
 
 Row = Mapping[Any, Any]
 MOST_COLUMNS = 1000
@@ -30,7 +30,6 @@ MOST_TABULAR = 100
 """With more columns than this, rows that lack most of them are bags, whatever their values."""
 _FIRST_ENTRIES = 64
 _MOST_CACHED = 1 << 16
-_NEAR = 0.75  # as alike as "twon" and "town"
 
 
 class Parsed(NamedTuple):
@@ -44,18 +43,12 @@ class Parsed(NamedTuple):
     """The keys that a model which does not grow has no use for."""
 
 
-def as_dict(x: Any) -> dict[Any, Any]:
-    if not hasattr(x, "items"):
-        raise DataError(f"A row is a dict of column names and values, not {shown(x)}.")
-    return dict(x.items())
-
-
 class Rows:
     """Holds until the encoder gets another term."""
 
-    def __init__(self, encoder: Encoder, settings: Settings, grows: bool, read: Read) -> None:
+    def __init__(self, encoder: Encoder, settings: Settings, grows: bool) -> None:
         self.encoder, self.settings, self.grows = encoder, settings, grows
-        self.values = Values(read, settings.missing)
+        self.values = EventReader(settings.missing, settings.latest_year)
         self.sparse = not settings.standardize
         """A number that is absent counts as 0."""
         self.known = {column.name: column for column in encoder.columns}
@@ -63,6 +56,10 @@ class Rows:
         self.keys = next((term for term in encoder.terms if isinstance(term, Keys)), Keys(standardized=not self.sparse))
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
         self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
+        names = [folded(name) for name in (*self.foreign, *self.known) if name]
+        self.parents = {name[:n] for name in names for n, letter in enumerate(name) if letter == "."}
+        self.parents -= {folded(term.name) for term in encoder.sparse}
+        """The keys of inner objects whose own keys are columns, as `user` is for `user.age`."""
         self.has_keys = any(term is self.keys for term in encoder.terms)
         blank = encoder.no_rows()
         levels = np.zeros((1, blank.levels.shape[1]), np.int32)
@@ -70,6 +67,30 @@ class Rows:
         self._indices: dict[str, dict[str, int]] = {}
         if encoder.sparse:
             self._make_room(_FIRST_ENTRIES)
+
+    def is_parent(self, name: str) -> bool:
+        return bool(self.parents) and folded(name) in self.parents
+
+    def flattened(self, x: Row) -> Row:
+        """Return a plain dict, in which each inner object that holds columns has given way to these.
+
+        A row that is so already is returned itself.
+        """
+        if not hasattr(x, "items"):
+            raise DataError(f"A row is a dict of column names and values, not {shown(x)}.")
+        flat = dict(x.items())
+        parents = [key for key in flat if self.parents and self.is_parent(str(key)) and self._is_object(key, flat[key])]
+        for parent in parents:
+            inner = flat.pop(parent)
+            for key, value in inner.items() if isinstance(inner, Mapping) else ():
+                if flat.get(name := f"{parent}.{key}") is None:
+                    flat[name] = value
+                elif value is not None:
+                    raise DataError(f"The row has {shown(name)} twice: as a key, and inside {shown(parent)}.")
+        return self.flattened(flat) if parents else x if type(x) is dict else flat
+
+    def _is_object(self, key: Any, value: Any) -> bool:
+        return isinstance(value, Mapping) or (value is None and key not in self.known)
 
     def names_of(self, keys: Iterable[Any]) -> list[str]:
         names = list(map(str, keys))
@@ -113,33 +134,31 @@ class Rows:
         return shared == len(names) or shared > self.most_shared
 
     def strays(self, names: Collection[str]) -> list[str]:
-        """The names that a model which does not grow ignores. One that looks like an absent column's is refused."""
+        """Return the names that a model which does not grow ignores."""
         if self.grows:
             return []
-        strays = [n for n in names if n not in self.known and n not in self.foreign and n not in self.keys.known]
-        absent = {folded(name): name for name in self.known if name not in names} if strays else {}
-        for name in strays if absent else ():
-            for near in get_close_matches(folded(name), absent, cutoff=_NEAR):
-                if re.sub(r"\d", "", near) != re.sub(r"\d", "", folded(name)):  # as x11 is no misspelling of x12
-                    raise DataError(
-                        f"The model has no column {shown(name)}. Did you mean {absent[near]!r}? "
-                        f"If that is missing, give it as None."
-                    )
-        return strays
+        return [n for n in names if n not in self.known and n not in self.foreign and n not in self.keys.known]
+
+    def is_no_value(self, name: str, value: Any) -> bool:
+        """Return whether a value cannot begin a column, since it says nothing of its kind."""
+        return is_blank(value) or (isinstance(value, str) and value in NO_VALUE and name not in self.keys.known)
 
     def parse(self, x: Row, learning: bool) -> Parsed:
-        named, parsed = dict(zip(self.names_of(x), x.values(), strict=True)), self.values.parsed
+        items = list(x.items())  # at once, since another thread may change the row
+        named = dict(zip(self.names_of(key for key, _ in items), (value for _, value in items), strict=True))
+        parsed = self.values.value
         values = {
             name: parsed(column, named.get(name, 0 if self.sparse and column.kind == "number" else None))
             for name, column in self.known.items()
         }
         ignored = self.strays(named)
         others = [name for name in named if name not in self.known and name not in self.foreign and name not in ignored]
+        others = [name for name in others if not self.is_no_value(name, named[name])]
         shared = sum(name in self.known for name in named)
-        columns, keys, new = [], {}, [named[name] for name in others if not is_missing(named[name])]
+        columns, keys, new = [], {}, [named[name] for name in others]
         tabular = shared > self.most_shared or not (self.has_keys or self._are_words(new))
         for name in others:
-            if is_missing(named[name]) or not (learning or name in self.keys.known or self._is_late_key(named[name])):
+            if not (learning or name in self.keys.known or self._is_late_key(named[name])):
                 continue
             column = self.column_for(name, named[name])
             value = parsed(column, named[name])
@@ -149,7 +168,7 @@ class Rows:
             if name not in self.keys.known and (tabular or is_no_key):
                 columns.append(column)
                 values[name] = value
-            elif value and not is_missing(value := value if column.kind == "text" else value[0]):
+            elif value and not is_blank(value := value if column.kind == "text" else value[0]):
                 keys[name] = value
         row = Parsed(Event(values, keys), self._offset(named), columns, ignored)
         for place, value in enumerate(self._numbers(row.event) if len(self.encoder.terms) > len(self.known) else ()):
@@ -178,7 +197,7 @@ class Rows:
 
     def _numbers(self, event: Event) -> list[float]:
         dense = [value for term in self.encoder.dense for value in term.of_event(event)]
-        return dense + [term.multiplier(event) for term in self.encoder.multiplied]
+        return dense + [term.formula().value(event) for term in self.encoder.multiplied]
 
     def terms_for(self, columns: list[Column], first: Mapping[str, Any], keys: Collection[str] = ()) -> list[Term]:
         """The terms that the encoder lacks for these columns and sparse keys. `first` has the columns' first values."""
@@ -202,7 +221,7 @@ class Rows:
         values = np.array([[weight, row.offset, y, *self._numbers(event)]])
         if admit and math.isnan(values.sum()):
             encoder.admit_flags(np.flatnonzero(np.isnan(values[0, TARGET:])))
-        found = [self._indices_of(term.name, [term.level(event)], admit)[0] for term in encoder.factors]
+        found = [self._indices_of(term.name, [term.formula().level(event)], admit)[0] for term in encoder.factors]
         levels = np.array([found], np.int32)
         indices, amounts = [], []
         for term in encoder.sparse:

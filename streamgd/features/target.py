@@ -1,7 +1,6 @@
 """The target: a number, or one of several labels."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
@@ -12,29 +11,11 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, from_strings, to_numpy, validity
 from streamgd.errors import DataError, RowError, suggestion
 from streamgd.messages import shown
-from streamgd.schema import PADDING, Column
+from streamgd.schema import Column
+from streamgd.values.events import spelt
+from streamgd.values.text import NO_VALUE
 
 MOST_CLASSES = 1000
-_NO_LABEL = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-"""What programs write for a missing value. `None` is not among them, since people use it as a label."""
-
-
-def spelt(value: Any) -> str:
-    """A value as a level: 7, 7.0 and "7.0" are the same one. The readers do the same to whole columns."""
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str):
-        text = value.strip(PADDING)
-        if text in ("True", "TRUE", "False", "FALSE"):
-            return text.lower()
-        if text.endswith(".0") and re.fullmatch(r"-?[0-9]+\.0", text):
-            return text[:-2]
-        return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-    if isinstance(value, bool | np.bool_):
-        return "true" if value else "false"
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value)
 
 
 def _whole(label: Any) -> Any:
@@ -47,12 +28,12 @@ def looks_binary(labels: set[Any]) -> bool:
 
 def missing_labels(sampled: set[str]) -> list[str]:
     """The words that mean no label, in a target that has these values."""
-    others = sampled - {*_NO_LABEL}
+    others = sampled - {*NO_VALUE}
     answers = {word.casefold() for word in others} <= {"yes", "no"}
     codes = bool(others) and all(re.fullmatch("[A-Z]{2,4}", word) for word in others) and not answers
     # Among EU and APAC, or DE and FR, NA is a place. Beside one other label, it must be the second.
     is_label = "NA" in sampled and (codes or (len(others) == 1 and not answers))
-    return [word for word in _NO_LABEL if not (word == "NA" and (is_label or codes))]
+    return [word for word in NO_VALUE if not (word == "NA" and (is_label or codes))]
 
 
 @dataclass
@@ -92,6 +73,13 @@ class Target:
         positions = [np.nan if x in (None, "", *self.missing) or x != x else n for n, x in enumerate(labels)]
         indices, valid = to_numpy(coded.indices), validity(coded.indices)
         return labels, np.array([*positions, np.nan])[indices if valid is None else np.where(valid, indices, -1)]
+
+    def usual_spellings(self, array: pa.Array) -> pa.Array:
+        """Return text labels as the target spells them, with null for a word that is no label."""
+        found, positions = self.distinct(array)
+        usual, present = {self._key(label): label for label in self.labels}, ~np.isnan(positions)
+        words = from_strings([usual.get(self._key(label), label or "") for label in found])
+        return words.take(from_numpy(np.nan_to_num(positions).astype(np.int64), present))
 
     def numbered(self, array: pa.Array) -> tuple[list[Any] | None, Array]:
         """As `distinct`, unless no label is new: then None, and positions among all labels."""

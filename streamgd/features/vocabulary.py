@@ -30,6 +30,7 @@ from streamgd.features.lookup import (
     Strings,
 )
 from streamgd.jit import address
+from streamgd.values.text import lowered
 
 BUDGET = Budget()
 
@@ -103,12 +104,6 @@ def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Places) 
 def _beyond_ascii(strings: pa.Array) -> bool:
     """The hash lowers only the letters of ASCII. Arrow does the others."""
     return bool(np.frombuffer(strings.buffers()[2] or b"", np.uint8).max(initial=0) > 127)
-
-
-def _lower(strings: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
-    return pc.utf8_lower(strings)
 
 
 @dataclass
@@ -188,7 +183,7 @@ class Vocabulary:
         strings, indices = (array, _counting(len(array))) if every else entries_of(array)
         indices = indices if rows is None else indices[rows]
         caseless = owner in self.caseless
-        spelt = _lower(strings) if caseless and _beyond_ascii(strings) else strings
+        spelt = lowered(strings) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
         out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
         out.found[len(strings) if every else 0 :] = UNUSED
@@ -224,6 +219,11 @@ class Vocabulary:
         if admit:
             self.admit(levels)
         return int(levels.found[0])
+
+    def is_named(self, owner: str, level: str) -> bool:
+        """Return whether a level has an index of its own."""
+        index = self.index(owner, level, admit=False)
+        return index >= 0 and index not in self.hashed
 
     def _positions(self, owners: list[str]) -> list[Array]:
         numbers = self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners)))
@@ -273,13 +273,13 @@ class Vocabulary:
             within(np.diff(names[:, END], prepend=0), 0, 1 << 31),
         )
         if len(names):
-            strings, lowered = strings_in(text, names[:, END]), np.array([owner in caseless for owner in owners])
+            strings, folds = strings_in(text, names[:, END]), np.array([owner in caseless for owner in owners])
             strings.validate(full=True)
             if caseless and _beyond_ascii(strings):
                 import pyarrow.compute as pc
 
-                strings = pc.if_else(from_numpy(lowered[names[:, OWNER]]), _lower(strings), strings)
-            lookup.rehash(names, addresses(strings), np.array([*map(seed_of, owners)]), lowered)
+                strings = pc.if_else(from_numpy(folds[names[:, OWNER]]), lowered(strings), strings)
+            lookup.rehash(names, addresses(strings), np.array([*map(seed_of, owners)]), folds)
         counts = np.zeros(4, np.int64)
         counts[[NAMES, BYTES, SIZE, HASHED]] = len(names), len(text), size, hashed.start
         sizes = np.bincount(names[:, OWNER], minlength=len(owners))

@@ -33,6 +33,7 @@ class Api(NamedTuple):
     PyUnicode_AsUTF8AndSize: int
     PyUnicode_FromStringAndSize: int
     Py_DecRef: int
+    Py_IncRef: int
 
 
 @functools.cache

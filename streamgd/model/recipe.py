@@ -6,6 +6,7 @@ from typing import Any
 
 from streamgd.data import ReadOptions
 from streamgd.errors import DataError, UsageError, check_choice
+from streamgd.features.encoder import Encoder
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.objective.links import LOGIT
 from streamgd.objective.loss import Loss
@@ -36,21 +37,26 @@ def described(name: str, option: Option[Any, Any]) -> str:
     return option.about.replace("{choices}", f"{', '.join(most)} or {last}")
 
 
-def read_options(settings: Settings) -> ReadOptions:
+def read_options(settings: Settings, encoder: Encoder | None = None) -> ReadOptions:
+    """Return how to read data under these settings, for the model that has this encoder, if there is one."""
     given = {name: getattr(settings, name) for name in options_of(Reading)}
-    given |= {"threads": 1} if settings.on_cluster else {}  # each task has one
+    if settings.on_cluster:
+        given["threads"] = 1  # each task has one
+    if encoder:
+        notations = dict.fromkeys(column.notation for column in (*encoder.columns, encoder.target.column))
+        given |= {"notations": tuple(notations), "has_level": encoder.has_level}
     return ReadOptions(**given, ignore=settings.ignore, crossed=bool(settings.interact))
 
 
 def value_options(settings: Settings) -> ReadOptions:
-    """Those that say what values mean, and so hold for all data that a model meets."""
+    """Return the options that say what values mean, and so hold for all data that a model meets."""
     return ReadOptions(missing=settings.missing, latest_year=settings.latest_year)
 
 
-def scoring_options(trained: Settings, given: Settings) -> ReadOptions:
+def scoring_options(trained: Settings, encoder: Encoder, given: Settings) -> ReadOptions:
     missing = tuple(dict.fromkeys(trained.missing + given.missing))
     latest_year = given.latest_year or trained.latest_year
-    options = replace(read_options(given), missing=missing, latest_year=latest_year)
+    options = replace(read_options(given, encoder), missing=missing, latest_year=latest_year)
     return replace(options, ignore=trained.ignore, crossed=bool(trained.interact))
 
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.batch import TARGET, Batch
 from streamgd.errors import UsageError
-from streamgd.features.target import spelt
 from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.effects import effects
 from streamgd.model.error_kinds import reported_weights
@@ -21,6 +20,7 @@ from streamgd.notes import worded
 from streamgd.objective.links import LOG
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
+from streamgd.values.events import spelt
 
 _UNNAMED = ("intercept", "unseen level", "hashed", "curve", "surface")
 

@@ -48,7 +48,7 @@ class Scored(NamedTuple):
 @contextmanager
 def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
     required = [column.name for column in fitted.encoder.reads(False, ())]
-    with open_source(data, scoring_options(fitted.settings, given), required) as source:
+    with open_source(data, scoring_options(fitted.settings, fitted.encoder, given), required) as source:
         yield source
         for text in source.notes:
             log.warning("%s", text)

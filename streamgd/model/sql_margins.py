@@ -92,7 +92,11 @@ class Margins:
             effects = self._looked_up(
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )
-            yield [f"{effect} * {term.sql_multiplier(self.row)}" for effect in effects] if term.multiplied else effects
+            yield (
+                [f"{effect} * {term.formula().sql_value(self.row)}" for effect in effects]
+                if term.multiplied
+                else effects
+            )
 
     def _smooths(self) -> Iterator[list[str]]:
         encoder = self.fitted.encoder
@@ -106,7 +110,7 @@ class Margins:
             raise inexact(name, "it has more levels than can be named, and the rest are known only by a hash")
 
     def _key(self, term: Factor) -> str:
-        level = term.sql_level(self.row)
+        level = term.formula().sql_level(self.row)
         level = self.row.dialect.lower(level) if term.caseless else level
         if level in self.row.read:
             return level

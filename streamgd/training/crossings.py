@@ -13,9 +13,10 @@ from streamgd.batch import Sparse
 from streamgd.features.curves import Planner, Side
 from streamgd.features.encoder import Encoder
 from streamgd.features.grids import grid_entries
+from streamgd.features.inputs import Table
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.smooths import Smooth
-from streamgd.features.terms.term import Evidence, Table, Term
+from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
 from streamgd.schema import Column
 from streamgd.settings import Settings

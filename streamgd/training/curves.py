@@ -8,8 +8,9 @@ from streamgd.batch import Batch
 from streamgd.engine.reading import Reading
 from streamgd.features.curves import MOST_KNOTS, Planner
 from streamgd.features.encoder import Encoder
+from streamgd.features.inputs import Table
 from streamgd.features.sampling import looks_ordered
-from streamgd.features.terms.term import Evidence, Table
+from streamgd.features.terms.term import Evidence
 from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.batch.start import MOST_COEFFICIENTS, MOST_WITH_CURVES

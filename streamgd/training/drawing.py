@@ -9,7 +9,7 @@ from streamgd.arrays import Array, from_numpy
 from streamgd.data import Block
 from streamgd.engine.reading import Reading
 from streamgd.engine.shuffle import held_out
-from streamgd.features.terms.term import Table
+from streamgd.features.inputs import Table
 from streamgd.schema import Column, Sample
 from streamgd.solvers.statistics import are_counts, common_divisor
 from streamgd.threads import ahead

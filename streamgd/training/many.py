@@ -13,9 +13,9 @@ from streamgd.arrays import Array, entries_in, from_numpy, validity
 from streamgd.engine.reading import placed
 from streamgd.errors import DataError
 from streamgd.features.encoder import free_name
+from streamgd.features.inputs import Event
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_COLUMNS, Row
-from streamgd.features.terms.term import Event
 from streamgd.model.scoring import score_table
 from streamgd.schema import NAMED, Column
 from streamgd.training import beginning, tables
@@ -28,7 +28,8 @@ class TableLearner(Learner):
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
         if (dicts := tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
             return self._margins_of(dicts)
-        encoder, (columns, table, _) = self._state.encoder, tables.as_known(self._rows, X)
+        encoder, (columns, table, ignored) = self._state.encoder, tables.as_known(self._rows, X)
+        self._warn_of(ignored)
         if self._rows.keys.is_full and any(column.name not in self._rows.known for column in columns):
             return self._margins_of([x for x, *_ in tables.as_dicts(columns, table, None)])  # only these find late keys
         if not self._state.has_learned:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,10 +12,11 @@ import numpy as np
 
 from streamgd.arrays import from_strings
 from streamgd.batch import Batch
-from streamgd.errors import DataError, UsageError
-from streamgd.features.rows import Parsed, Row, Rows, as_dict
+from streamgd.errors import DataError, UsageError, suggestion
+from streamgd.features.inputs import Event
+from streamgd.features.rows import Parsed, Row, Rows
 from streamgd.features.sentences import has_sentences
-from streamgd.features.terms.term import Event, Term
+from streamgd.features.terms.term import Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
@@ -70,6 +71,7 @@ class Learner:
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
+        self._warned = set(state.results.ignored)
         if state.has_learned:
             state.outcome = state.fitted().outcome
         self._reshaped()
@@ -78,7 +80,7 @@ class Learner:
         """The model has other terms, or other settings."""
         state, settings = self._state, self._settings
         grows = not state.results.rows_read if settings.grow is None else settings.grow
-        self._rows = Rows(state.encoder, settings, grows, partial(tables.read_value, recipe.value_options(settings)))
+        self._rows = Rows(state.encoder, settings, grows)
         self._walker = Walker(self._rows)
         self._changed()
 
@@ -142,12 +144,14 @@ class Learner:
             return margin if margin == margin else self._margin_parsed(x)
 
     def _margin_parsed(self, x: Row) -> float:
-        if type(x) is not dict:
-            return self.margin_one(as_dict(x))
-        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        if (flat := self._rows.flattened(x)) is not x:
+            return self.margin_one(flat)
+        parsed = self._rows.parse(x, learning=False)
+        self._warn_of(parsed.ignored)
+        row = self._rows.encode(parsed, 0.0, 1.0, admit=False)
         if not self._state.has_learned:
             return 0.0
-        self._walker.meet(x)
+        self._walker.meet(list(x))
         if not self._rows.hold(row):
             self._forget_calls()
         lasting = self._predicting or self._learning  # or else a walker may not be worth making
@@ -186,8 +190,8 @@ class Learner:
             except _NOT_WALKED:
                 learned = math.nan
             if learned != 1:
-                if math.isnan(learned) and type(x) is not dict:
-                    return self.learn_one(as_dict(x), y, w)
+                if math.isnan(learned) and (flat := self._rows.flattened(x)) is not x:
+                    return self.learn_one(flat, y, w)
                 self._finish_learning(x, self._learn_parsed(x, y, w) if math.isnan(learned) else learned)
             if self._saver:
                 self._saver.count(self._state, 1)
@@ -196,18 +200,25 @@ class Learner:
         """Given what the solver's call or the walker has returned."""
         if learned < 0:
             raise self._resume().divergence()
-        if learned == 0:
+        if learned % HAD_STRAYS == 0:
             self._absorb(self._rows.batch.take(slice(1)))
-        elif learned >= HAD_STRAYS:
-            self._ignore(self._walker.strays(x), 1)
+        if learned >= HAD_STRAYS:
+            self._ignore(self._walker.strays(list(x)), 1)
+
+    def _warn_of(self, keys: list[str]) -> None:
+        """Say once of each key that the model ignores it."""
+        for key in keys:
+            if key not in self._warned and len(self._warned) < _MOST_IGNORED:
+                self._warned.add(key)
+                advice = suggestion(key, self._rows.known) or " To learn it, set grow=True."
+                log.warning("The model has no column %s, and ignores it.%s", shown(key), advice)
 
     def _ignore(self, keys: list[str], rows: int) -> None:
+        """Count the keys of rows that are learned without them."""
+        self._warn_of(keys)
         counts = self._state.results.ignored
         for key in keys:
-            if key not in counts and len(counts) < _MOST_IGNORED:
-                log.warning("The model has no column %s, and ignores it. To learn it, set grow=True.", shown(key))
-                counts[key] = 0
-            name = key if key in counts else "other keys"
+            name = key if key in counts or len(counts) < _MOST_IGNORED else "other keys"
             counts[name] = counts.get(name, 0) + rows
 
     def _learn_parsed(self, x: Row, y: Any, w: float) -> float:
@@ -228,7 +239,7 @@ class Learner:
         self._measure(row.event)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
-        self._walker.meet(x)
+        self._walker.meet(list(x))
         before = self._walker.shape
         batch = self._rows.encode(row, code, weight, admit=True)
         if online and not (new_label or terms):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
 from streamgd.data import Source
 from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
@@ -16,10 +15,10 @@ from streamgd.features.sampling import count_levels, uselessness
 from streamgd.features.sentences import is_better_as_words, is_free_text
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
-from streamgd.features.terms.term import Evidence, Table, Term
+from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
 from streamgd.notes import Note, listed, note
-from streamgd.schema import LISTS, Column, Sample
+from streamgd.schema import Column, Sample, folded
 from streamgd.settings import Settings
 
 _FEW_CLASSES = 3
@@ -53,7 +52,7 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     target = source.resolve(settings.target)
     pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact if text != "auto"))
     curved = [source.resolve(name) for name in settings.curves if name != "all"]
-    ignored, text = ({*map(source.resolve, names)} for names in (settings.ignore, settings.categorical))
+    ignored, text, _ = ({*map(source.resolve, n)} for n in (settings.ignore, settings.categorical, settings.keep_case))
     group = settings.cluster_by and source.resolve(settings.cluster_by)
     references = references_of(source, settings)
     if target in references:
@@ -148,10 +147,10 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     """It adds to the notes of the roles."""
     used = {feature.name for feature in roles.features}
     ignored = [name for name in source.names if name not in used]
-    encoder = Encoder(_target(source, settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
+    encoder = Encoder(_target(settings, roles), new_terms(settings, roles), roles.weight, roles.offset, ignored)
     encoder.group = roles.column(roles.group) if roles.group else None
     if encoder.group and encoder.group.kind == "text":
-        encoder.group_caseless = not _casings(roles, [encoder.group.name])[encoder.group.name].matters
+        encoder.group_caseless = not _casings(settings, roles, [encoder.group.name])[encoder.group.name].matters
     encoder.references = references_of(source, settings)
     if roles.absorbed:
         encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]
@@ -176,7 +175,7 @@ def _classes(target: Target, sample: Sample) -> tuple[int, bool]:
 def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     """Those of the roles' features and crossings."""
     texts = [column.name for column in roles.features if column.kind == "text" and column.name not in roles.free_text]
-    casings = _casings(roles, texts)
+    casings = _casings(settings, roles, texts)
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
     evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
     terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
@@ -191,9 +190,10 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     return terms
 
 
-def _casings(roles: Roles, names: list[str]) -> dict[str, Casing]:
-    target = _as_numbers(roles.column(roles.target), roles.sample)
-    return {name: casing([run.column(name) for run in roles.sample.runs], target) for name in names}
+def _casings(settings: Settings, roles: Roles, names: list[str]) -> dict[str, Casing]:
+    kept = {*map(folded, settings.keep_case)}
+    found = {name: casing([run.column(name) for run in roles.sample.runs]) for name in names}
+    return {name: own._replace(matters=True) if folded(name) in kept else own for name, own in found.items()}
 
 
 def _case_notes(name: str, found: Casing) -> list[Note]:
@@ -202,19 +202,7 @@ def _case_notes(name: str, found: Casing) -> list[Note]:
     return [note(code, column=name, spellings=listed(groups, between="; "))] if groups else []
 
 
-def _as_numbers(column: Column, sample: Sample) -> Array | None:
-    """The sampled target. Of labels, whether each is the first one."""
-    if column.kind in LISTS or not sample.runs:
-        return None
-    if column.kind != "text":
-        return np.concatenate([Table(run).numbers(column)[0] for run in sample.runs])
-    import pyarrow as pa
-
-    labels = pa.concat_arrays([run.column(column.name).cast(pa.string()) for run in sample.runs])
-    return np.asarray(Target(column).distinct(labels)[1] == 0, float)
-
-
-def _target(source: Source, settings: Settings, roles: Roles) -> Target:
+def _target(settings: Settings, roles: Roles) -> Target:
     column, sample = roles.column(roles.target), roles.sample
     target = recipe.target(settings, column, _has_labels(column, Evidence(settings, sample)))
     if column.kind != "text" or not sample.runs:
@@ -226,13 +214,19 @@ def _target(source: Source, settings: Settings, roles: Roles) -> Target:
             f"The target {column.name!r} is text, with {count:,} different values in {rows:,} rows. "
             "If it is a quantity, make it a number. If they are classes, give --loss softmax."
         )
-    if column.name in map(source.resolve, settings.categorical):
+    return with_labels(target, settings, roles)
+
+
+def with_labels(target: Target, settings: Settings, roles: Roles) -> Target:
+    """Return a text target with the words that are no label, and the usual spelling of each label that has several."""
+    name, arrays = roles.target, [run.column(roles.target) for run in roles.sample.runs]
+    if folded(name) in map(folded, settings.categorical):
         return target
     sampled = {label for array in arrays for label in target.distinct(array)[0] if label}
     missing = [word for word in missing_labels(sampled) if word != settings.positive]
-    roles.notes.extend(note("no label", word=word, target=column.name) for word in missing if word in sampled)
-    found = casing(arrays)
-    roles.notes.extend(_case_notes(column.name, found))
+    roles.notes.extend(note("no label", word=word, target=name) for word in missing if word in sampled)
+    found = _casings(settings, roles, [name])[name]
+    roles.notes.extend(_case_notes(name, found))
     usual = [] if found.matters else [spellings[0] for spellings in found.variants if spellings[0] not in missing]
     return replace(target, caseless=not found.matters, missing=missing, labels=usual[: target.most_labels])
 

@@ -11,18 +11,18 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
-from streamgd.data import ReadOptions, conform
+from streamgd.data import conform
 from streamgd.data.frames import as_frame
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.target import Target
-from streamgd.features.values import is_missing
 from streamgd.messages import shown
 from streamgd.model import recipe
 from streamgd.model.scoring import by_position
 from streamgd.schema import Column, Kind
 from streamgd.settings import Settings
+from streamgd.values.events import EPOCH, is_blank
 
 WEIGHT = Column("weight", "number")
 NO_TARGET = "The target is missing, so there is nothing to learn from this row."
@@ -63,9 +63,9 @@ def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
 
 
 def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], float]:
-    if (not isinstance(label, str | int | float) and not is_missing(label)) or label in (math.inf, -math.inf):
+    if (not isinstance(label, str | int | float) and not is_blank(label)) or label in (math.inf, -math.inf):
         raise DataError(f"The target is {shown(label)}, but a label must be text, a number or a boolean.")
-    if is_missing(label) or label in target.missing or label in rows.values.marks:
+    if is_blank(label) or label in target.missing or label in rows.values.marks:
         raise DataError(NO_TARGET)
     if target.proportions and isinstance(label, float) and 0 < label < 1:
         both = replace(target, labels=_coded_label(target, 0, rows)[0])
@@ -95,9 +95,18 @@ def as_known(rows: Rows, X: Any) -> Known:
         return Known(*conform(frame, [known[name] for name in names if name in known], options), ignored)
     columns, table = conform(frame, options=options)
     known |= {name: Column(name, "text") for name in rows.settings.text if name not in known}
-    found = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
+    by_first_value = [_as_in_events(rows, column, table.column(column.name)) for column in columns]
+    found = dict(zip(rows.names_of(column.name for column in columns), by_first_value, strict=True))
     wanted = [known.get(name) or found[name] for name in names if name in known or name not in rows.foreign]
     return Known(columns, table, []) if wanted == columns else Known(*conform(frame, wanted, options), [])
+
+
+def _as_in_events(rows: Rows, column: Column, values: pa.Array) -> Column:
+    """Return the column that a table's text would begin as events: numbers, if its first value is "2.5"."""
+    if column.kind != "text" or pa.types.is_dictionary(values.type) or column.name in rows.known:
+        return column
+    words = (word for value in values if not rows.is_no_value(column.name, word := value.as_py()))
+    return rows.column_for(column.name, next(words, ""))
 
 
 def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
@@ -134,22 +143,10 @@ def as_sparse_rows(rows: Rows, X: Any, learning: bool) -> list[Row] | None:
     return [zeros | dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in pairwise(matrix.indptr.tolist())]
 
 
-def read_value(options: ReadOptions, column: Column, text: str) -> float | None:
-    """A number, a boolean or a time in seconds, in any spelling that a file may have."""
-    try:
-        value: float | None = conform({column.name: [text]}, [column], options)[1].column(0)[0].as_py()
-    except DataError:
-        wanted = {"time": "a date such as 2024-12-31, or a Unix time", "boolean": "true or false"}
-        raise DataError(
-            f"{column.name!r} is {shown(text)}, but it must be {wanted.get(column.kind, 'a number')}."
-        ) from None
-    return value
-
-
 def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
     """Each row as the arguments of `learn_one`. A target is the table's last column."""
     times = [column.name for column in columns if column.kind == "time"]
     for n, row in enumerate(table.to_pylist()):
         label = row.popitem()[1] if table.num_columns > len(columns) else None
-        row |= {name: timedelta(seconds=row[name]) for name in times if not is_missing(row[name])}
+        row |= {name: EPOCH + timedelta(seconds=row[name]) for name in times if not is_blank(row[name])}
         yield row, label, 1.0 if weights is None else float(weights[n])

@@ -26,10 +26,12 @@ from streamgd.training.state import State
 _WORTH_SAVING = 5.0  # seconds. A checkpoint of less work would only be in the way once the data is mended.
 
 
-def opened(data: Any, settings: Settings) -> Source:
+def opened(data: Any, settings: Settings, earlier: State | None = None) -> Source:
+    """Open the data of a job, which may carry an `earlier` model on."""
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
     roles = filter(None, (settings.target, settings.weight, settings.offset))
-    return open_source(data, recipe.read_options(settings), [*roles, *settings.features, *crossed], settings.temp_dir)
+    options = recipe.read_options(settings, earlier.encoder if earlier else None)
+    return open_source(data, options, [*roles, *settings.features, *crossed], settings.temp_dir)
 
 
 def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: State | None = None) -> State:
@@ -47,7 +49,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
             stack.enter_context(checkpoints.locked())
         found = checkpoints.found(settings) if checkpoints else None
         earlier = _earlier(settings, found, earlier)
-        everything = stack.enter_context(opened(data, _reading(settings, earlier, found)))
+        everything = stack.enter_context(opened(data, _reading(settings, earlier, found), earlier))
         if checkpoints:
             checkpoints.protect(everything, settings)
         source, files, notes = warm.unlearned(everything, settings, earlier)

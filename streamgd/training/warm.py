@@ -28,7 +28,7 @@ from streamgd.training.state import State
 
 _TERMS = ("curves", "interact")
 _FIXED = (*_TERMS, "weight", "offset", "loss", "positive", *PARAMETERS, "intercept", "standardize")
-_ADDED_TO = ("ignore", "categorical", "text", "missing")
+_ADDED_TO = ("ignore", "categorical", "keep_case", "text", "missing")
 _OF_ERRORS = ("errors", "cluster_by", "absorb", "reference")
 _INHERITED = (*_FIXED, "features", "l1", "l2", "latest_year", "grow", "weight_kind", *_OF_ERRORS)
 
@@ -106,7 +106,7 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
     encoder, present = state.encoder, {folded(name): name for name in source.names}
     lists = {
         key: [name for name in getattr(settings, key) if folded(name) in present]
-        for key in ("features", "ignore", "categorical", "text")
+        for key in ("features", "ignore", "categorical", "keep_case", "text")
     }
     if settings.cluster_by and folded(settings.cluster_by) in present.keys() - map(folded, lists["features"]):
         lists["ignore"].append(settings.cluster_by)

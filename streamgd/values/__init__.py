@@ -1,1 +1,1 @@
-"""Stored values as the canonical type of their kind. Knows no files."""
+"""What a value means, wherever it comes from: a file, a table or an event. `parser.py` is the place to start."""

@@ -23,3 +23,5 @@ class Cells(NamedTuple):
     """The format has no types, so text may stand for numbers, booleans or dates."""
     decimal: str | None = None
     """The decimal mark of the file, if it has shown one."""
+    delimiter: str | None = None
+    """What stands between the fields of the file, if it is delimited text."""

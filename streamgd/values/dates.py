@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
+from streamgd.schema import SECONDS_IN_A_DAY
 from streamgd.values.arrow import compute, matches, present, strings, without
 from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
 from streamgd.values.zones import in_utc
@@ -35,7 +36,6 @@ COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d(?:[0-5]\d){1,2}"
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 UNIX_UNITS = (np.nan, *PER_SECOND.values())
-DAY_SECONDS = 86_400
 WORDS = {"month_name": MONTHS, "weekday_name": WEEKDAYS, "half": ("am", "pm")}
 SPREADSHEET_LATEST, POSIX_LATEST = 2029, 2068
 """The last year that two digits stand for, by the two usual conventions. Where they differ, neither is assumed."""
@@ -49,7 +49,7 @@ def seconds(array: pa.Array) -> Array:
     """A date, time, timestamp or duration array as seconds, with NaN for null."""
     ticks = to_numpy(array.view(pa.int32() if array.type.bit_width == 32 else pa.int64()))
     if pa.types.is_date32(array.type):
-        values = ticks * float(DAY_SECONDS)
+        values = ticks * float(SECONDS_IN_A_DAY)
     else:
         # Whole seconds apart from their fraction, so that every unit gives the same bits.
         per_second = PER_SECOND[getattr(array.type, "unit", "ms")]
@@ -122,7 +122,7 @@ def _parse(text: pa.Array, pattern: str, day_first: bool | None, latest_year: in
         parts["month"] = parts["other" if day_first else "first"]
         if day_first is None:
             parts["day"] = np.where(parts["day"] == parts["month"], parts["day"], np.nan)
-    values = _days(parts, latest_year) * DAY_SECONDS + _clock(parts) + parts.get("epoch", 0)
+    values = _days(parts, latest_year) * SECONDS_IN_A_DAY + _clock(parts) + parts.get("epoch", 0)
     values = np.where(present(groups["whole"]), values, np.nan)
     return values if zones is None or "zone_hour" in parts else in_utc(values, zones)
 

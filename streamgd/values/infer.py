@@ -1,6 +1,7 @@
-"""The kind of a column, from its type or from how its values are written."""
+"""The kind of a column and its notation, from its type or from how its values are written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from streamgd.arrays import from_numpy
 from streamgd.errors import DataError
 from streamgd.messages import shown
-from streamgd.schema import Column, Kind
+from streamgd.schema import Column, Kind, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.arrow import is_number, is_time
 from streamgd.values.cells import Cells
@@ -24,9 +25,13 @@ FEW_LEVELS = 20
 
 
 def infer(
-    name: str, runs: Sequence[Cells], date_format: str | None = None, missing: tuple[str, ...] = ()
+    name: str,
+    runs: Sequence[Cells],
+    date_format: str | None = None,
+    missing: tuple[str, ...] = (),
+    decimal: str | None = None,
 ) -> Column | None:
-    """The column that these runs of values belong to, or None if all are missing."""
+    """Return the column that these runs of values belong to, or None if all are missing."""
     runs = [cells._replace(values=without_missing(cells.values, missing)) for cells in runs]
     # Writers give a column without values whichever type they like.
     filled = [cells for cells in runs if cells.values.null_count < len(cells.values)]
@@ -37,13 +42,17 @@ def infer(
     if pa.types.is_dictionary(type):
         type = type.value_type
         if is_number(type):  # a category
-            return Column(name, "text")
+            return as_levels(name, runs)
     if arrow.is_text(type):
         alike = [cells.values for cells in runs if arrow.is_text(cells.values.type)]
         if not runs[0].written:
             return Column(name, "time" if _hold_iso_dates(alike) else "text")
         words = some_words(alike)
-        return Column(name, _written_kind(words, date_format)) if len(words) else None
+        if not len(words):
+            return None
+        if (kind := written_kind(words, date_format)) != "number":
+            return Column(name, kind)
+        return Column(name, kind, notation=_number_notation(words, runs[0], decimal))
     if is_number(type):
         return Column(name, "number")
     if type == pa.bool_() or is_time(type):
@@ -55,6 +64,50 @@ def infer(
     raise DataError(
         f"Column {shown(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
     )
+
+
+def as_levels(name: str, runs: Sequence[Cells]) -> Column:
+    """Return the column that takes these values as text, whatever they are."""
+    types = (cells.values.type for cells in runs if cells.values.null_count < len(cells.values))
+    type = next(types, pa.string())
+    type = type.value_type if pa.types.is_dictionary(type) else type
+    if pa.types.is_timestamp(type):
+        return Column(name, "text", notation=Notation(level_type=f"timestamp[{type.unit}]", zone=type.tz))
+    typed = pa.types.is_floating(type) or pa.types.is_temporal(type) or type == pa.bool_()
+    return Column(name, "text", notation=Notation(level_type=str(type) if typed else None))
+
+
+def _number_notation(words: pa.Array, cells: Cells, stated: str | None) -> Notation:
+    currency = next(iter(numbers.currencies_in(words)), None)
+    if cells.delimiter is None:
+        return Notation(currency=currency)
+    decimal = cells.decimal or numbers.decimal_mark(words)
+    return Notation(decimal, None if stated else cells.delimiter, currency)
+
+
+def with_date_order(column: Column, stated: str | None, missing: tuple[str, ...], runs: Iterable[pa.Array]) -> Column:
+    """Return a time column with the format and the order of day and month in which to read these values.
+
+    A format that the user has `stated` comes first, and then the column's own if it fits most values. Otherwise the
+    first date that can be read in only one way decides, and failing that the column's own order.
+    """
+    known, day_first = column.notation, dates.stated_order(stated)
+    for run in runs:
+        if day_first is not None or not (arrow.is_text(run.type) or is_number(run.type) or run.null_count == len(run)):
+            break
+        if not len(words := all_words(without_missing(run if arrow.is_text(run.type) else text.spelt(run), missing))):
+            continue
+        if not stated and known.date_format and _fits_most(words, known.date_format):
+            return column
+        if not arrow.matches(words[:100], dates.EITHER_ORDER).any():
+            break
+        day_first = dates.is_day_first(words)
+    notation = Notation(date_format=stated, day_first=known.day_first if day_first is None else day_first)
+    return replace(column, notation=notation)
+
+
+def _fits_most(words: pa.Array, date_format: str) -> bool:
+    return bool(np.isfinite(dates.parse_format(words, date_format, dates.POSIX_LATEST)).mean() > 0.5)
 
 
 def all_words(values: pa.Array) -> pa.Array:
@@ -91,9 +144,9 @@ def _hold_iso_dates(runs: Sequence[pa.Array]) -> bool:
     return False
 
 
-def _written_kind(words: pa.Array, date_format: str | None) -> Kind:
+def written_kind(words: pa.Array, date_format: str | None) -> Kind:
     """What most of the values are. The others will be bad rows: a stray word does not make a column text."""
-    if date_format and np.isfinite(dates.parse_format(words, date_format, dates.POSIX_LATEST)).mean() > 0.5:
+    if date_format and _fits_most(words, date_format):
         return "time"
     if arrow.matches(words, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?").all():
         return "number"

@@ -1,6 +1,8 @@
 """Numbers as people write them: either decimal mark, thousands separators, brackets, currency, per cent."""
 
+import math
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +27,16 @@ def _pattern(decimal: str) -> str:
 
 
 PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+
+
+def as_float(number: Any) -> float:
+    """Return one of Python's numbers as a float, which is infinite if it is too large."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf
+    except ValueError:  # Decimal("sNaN")
+        return math.nan
 
 
 def as_float64(array: pa.Array) -> pa.Array:
@@ -78,7 +90,7 @@ def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
         with suppress(pa.ArrowInvalid):
             return with_nans(text.cast(pa.float64()))
     bare = _bare(text)
-    readable = matches(bare, PATTERNS[decimal or "."]) & ~_in_second_currency(text)
+    readable = matches(bare, PATTERNS[decimal or "."])
     if decimal is None:
         readable &= ~matches(bare, EITHER_MARK)
     digits = replace(without(bare, ~readable), rf"[^-+\deE{decimal or '.'}]", "")
@@ -86,8 +98,13 @@ def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
     return np.where(true(compute().match_substring(text, "%")), values / 100, values)
 
 
-def _in_second_currency(text: pa.Array) -> Array:
-    """Amounts in another currency than the most frequent one, with which they cannot be compared."""
+def currencies_in(text: pa.Array) -> list[str]:
+    """Return the currency signs that the values have, the most frequent first."""
     raw = characters(text).tobytes()
-    used = sorted((sign for sign in CURRENCIES if sign.encode() in raw), key=lambda s: raw.count(s.encode()))
-    return matches(text, f".*[{''.join(used[:-1])}].*") if len(used) > 1 else np.zeros(len(text), bool)
+    used = [sign for sign in CURRENCIES if sign.encode()[-1:] in raw and sign.encode() in raw]
+    return sorted(used, key=lambda sign: -raw.count(sign.encode()))
+
+
+def in_currency(text: pa.Array, sign: str) -> Array:
+    """Return whether each value has this currency sign."""
+    return true(compute().match_substring(text, sign))

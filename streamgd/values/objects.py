@@ -1,8 +1,11 @@
 """Python's objects and NumPy's arrays as stored columns, so that a parser can read them as it reads a file's."""
 
+import datetime as dt
 from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
 from itertools import compress
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,13 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Cells
+from streamgd.values.vectors import SPARK_VECTOR
+
+_TYPED = (dt.date, dt.time, dt.timedelta, Decimal, bytes)
 
 
 def cells_of_array(values: Array) -> Cells:
+    """Return a NumPy array as a column. With two dimensions, it is a column of vectors."""
     if np.ma.isMaskedArray(values) or values.dtype.kind not in "biufMm" or values.ndim > 2:
         return cells_of_objects(values.tolist())
     if values.ndim == 2:
@@ -27,7 +34,7 @@ def cells_of_array(values: Array) -> Cells:
 
 
 def cells_of_objects(values: list[Any]) -> Cells:
-    """Python objects. Dates, and numbers among words, go by their spelling, as in a CSV file."""
+    """Return a list of Python's objects as a column. Values of several types go by their spelling, as in a CSV file."""
     valid = np.array([not is_missing(value) for value in values], bool)
     given = list(compress(values, valid))
     if not given:
@@ -37,17 +44,33 @@ def cells_of_objects(values: list[Any]) -> Cells:
 
 
 def is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and value != value)
+    """Return whether a value is None, or a NaN of any type: of floats, decimals, times or pandas."""
+    if isinstance(value, str | int | list | tuple | np.ndarray):
+        return False
+    try:
+        return value is None or bool(value != value)
+    except (TypeError, ArithmeticError):  # pandas.NA and Decimal("sNaN") refuse to be compared
+        return True
+    except ValueError:  # a whole column
+        return False
 
 
-def _is_map(value: Any) -> bool:
-    """pandas holds an Arrow map as a list of its items."""
+def is_spark_vector(value: Any) -> bool:
+    """Return whether a value is a dict with the fields of Spark's vector."""
+    return isinstance(value, Mapping) and "type" in value and isinstance(value.get("values"), list | np.ndarray)
+
+
+def is_map(value: Any) -> bool:
+    """Return whether a value is a dict, a set, or a list of items, as which pandas holds an Arrow map."""
     return isinstance(value, Mapping | set | frozenset) or (isinstance(value, list) and tuple in map(type, value[:1]))
 
 
 def _from_given(values: list[Any]) -> Cells:
     types = set(map(type, values))
-    if any(issubclass(one, Mapping | set | frozenset | list) for one in types) and any(map(_is_map, values)):
+    if all(map(is_spark_vector, values)):
+        with suppress(pa.ArrowException):
+            return Cells(pa.array(values, SPARK_VECTOR))
+    if any(issubclass(one, Mapping | set | frozenset | list) for one in types) and any(map(is_map, values)):
         maps, fits = sparse.python_maps(values)
         if fits.all():
             return Cells(maps)
@@ -55,7 +78,34 @@ def _from_given(values: list[Any]) -> Cells:
         offsets = from_numpy(np.cumsum([0, *map(len, values)], dtype=np.int32))
         items = cells_of_objects([item for value in values for item in value]).values
         return Cells(pa.ListArray.from_arrays(offsets, items))
-    if all(issubclass(one, Real | np.bool_) for one in types) and (dense := np.array(values)).dtype != object:
+    if types <= {np.datetime64} or types <= {np.timedelta64}:
+        return cells_of_array(np.array(values))
+    if all(issubclass(one, Real | np.bool_) for one in types) and _is_exact(dense := np.array(values), types):
         return cells_of_array(dense)
-    written = not all(issubclass(one, str) for one in types)
-    return Cells(arrow.strings(list(map(str, values))), written, decimal=".")
+    if all(issubclass(one, str) for one in types):
+        return Cells(arrow.strings(values))
+    if any(all(issubclass(one, kind) for one in types) for kind in _TYPED) and _are_alike(values):
+        with suppress(pa.ArrowException, ArithmeticError, TypeError):
+            return Cells(arrow.whole(pa.array(values)))
+    return Cells(arrow.strings(list(map(_written, values))), written=True, decimal=".")
+
+
+def _is_exact(dense: Array, types: set[type]) -> bool:
+    """Return whether NumPy has kept every digit. It makes floats of integers from 2^63 that stand beside others."""
+    whole = all(issubclass(one, Integral) for one in types)
+    return dense.dtype != object and not (whole and dense.dtype.kind == "f")
+
+
+def _are_alike(values: list[Any]) -> bool:
+    """Return whether Arrow can hold them in one type. It would cut a time that follows a date down to its day."""
+    return len({isinstance(value, dt.datetime) for value in values}) == 1
+
+
+def _written(value: Any) -> str:
+    """Return a value among others of another type as a text file would have it."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    try:
+        return str(value)
+    except ValueError:  # Python spells no integer of over 4,300 digits
+        return "inf"

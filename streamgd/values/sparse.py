@@ -1,13 +1,16 @@
 """Maps, lists of strings and Spark's wide vectors as sparse columns: named entries with numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
 from streamgd.messages import shown
-from streamgd.schema import LARGEST, SPARSE, python_entries
+from streamgd.schema import LARGEST, PADDING, SPARSE
 from streamgd.values import arrow, numbers, text, vectors
 from streamgd.values.missing import without_missing
 
@@ -70,6 +73,42 @@ def _as_text(names: pa.Array) -> tuple[pa.Array, Array | None]:
         plain = names.dictionary.cast(pa.binary()) if arrow.is_text(names.type) else names.dictionary
         names = plain.take(names.indices)
     return text.as_strings(names) if arrow.is_text(names.type) else (text.spelt(names), None)
+
+
+def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, float]] | None:
+    """Return the entries of a dict, a list of its items or a list of tags, or None if the row is something else.
+
+    Those that are missing or 0 are left out.
+    """
+    if isinstance(row, Mapping):
+        row = row.items()
+    elif isinstance(row, set | frozenset):
+        row = sorted(row, key=str)  # the order of a sum decides its last bit
+    elif not (isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim)):
+        return None
+    entries = []
+    for item in row:
+        is_pair = isinstance(item, tuple) and len(item) == 2
+        value = item[1] if is_pair else item
+        if isinstance(value, str):
+            if value.strip(PADDING) not in missing:
+                entries.append((f"{_name(item[0])}={value}" if is_pair else str(value), 1.0))
+        elif is_pair and isinstance(value, float | int | Real | Decimal | np.bool_):
+            if (amount := numbers.as_float(value)) and amount not in missing:
+                entries.append((_name(item[0]), amount))
+        elif value is not None:
+            return None
+    return entries
+
+
+def _name(key: Any) -> str:
+    """Return a dict's key as the key of an Arrow map is spelt."""
+    if isinstance(key, str | np.integer | tuple) or (type(key) is int and abs(key) <= LARGEST):
+        return str(key)
+    try:
+        return str(_as_text(arrow.whole(pa.array([key])))[0][0].as_py())
+    except (pa.ArrowException, OverflowError, TypeError):
+        return shown(key) if isinstance(key, int) else str(key)
 
 
 def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:

@@ -1,9 +1,11 @@
 """Text, and the one spelling that a level has in whichever format it comes."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, with_nans
+from streamgd.arrays import Array, from_numpy, from_strings, with_nans
 from streamgd.jit import kernel
 from streamgd.schema import PADDING
 from streamgd.values.arrow import (
@@ -26,13 +28,27 @@ MISSING = (
 )
 """How a missing value is spelt among numbers, booleans and dates. Among text, these are levels."""
 
+NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
+"""Those that programs write. `None` is not among them, since people use it as a label."""
+
 UTF8 = (
     r"(?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
     r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*"
 )
 _SPACE, _DOT, _ZERO, _F, _T, _E = b" .0FTe"
-FIRST_COMBINING_BYTE = 0xCC
-DECOMPOSED = r"(?s).*[\pM\x{1100}-\x{11ff}].*"
+_FIRST_COMBINING_BYTE = 0xCC
+_COMPOSABLE = (
+    r"(?s).*[\pM\x{374}\x{37e}\x{387}\x{958}-\x{95f}\x{9dc}-\x{9df}\x{a33}-\x{a5e}\x{b5c}\x{b5d}\x{f43}-\x{f69}"
+    r"\x{1100}-\x{11ff}\x{1f71}-\x{2001}\x{2126}-\x{212b}\x{2329}\x{232a}\x{2adc}\x{f900}-\x{fb4e}"
+    r"\x{1d15e}-\x{1d1c0}\x{2f800}-\x{2fa1d}].*"
+)
+"""Text with a character that Unicode's form NFC may change."""
+_SLOW_BYTES = 1000
+_HEAPED_MARKS = r"(?s).*\pM{31}.*"
+"""More marks in a row than any writing has (Unicode's annex 15). In a long value, to compose them is slow."""
+VARIATION_SELECTORS = "\ufe0e\ufe0f"
+"""They say only whether a symbol is drawn in colour."""
+_PLAIN_LEVEL = re.compile(r"(?!(?:True|TRUE|False|FALSE)$)[!-~](?:[ -~]*[!-~])?(?<!\.0)")
 
 
 def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
@@ -65,6 +81,11 @@ def are_levels(text: pa.Array) -> bool:
     return not text.null_count and bool(_are_levels(offsets(text), np.frombuffer(text.buffers()[2] or b"", np.uint8)))
 
 
+def is_level(text: str) -> bool:
+    """Return the same for one string."""
+    return (text.isalnum() and text.isascii() and text[0] not in "TF") or bool(_PLAIN_LEVEL.fullmatch(text))
+
+
 @kernel
 def _are_levels(bounds: Array, codes: Array) -> int:
     changed = suspect = False
@@ -89,8 +110,8 @@ def levels(text: pa.Array) -> pa.Array:
     """
     codes = characters(text)
     largest, raw = codes.max(initial=0), codes.tobytes()
-    if largest >= FIRST_COMBINING_BYTE and matches(text, DECOMPOSED).any():
-        text = compute().utf8_normalize(text, "NFC")
+    if largest >= _FIRST_COMBINING_BYTE and (rows := matches(text, _COMPOSABLE)).any():
+        text = _composed(text, rows)
     if largest > 0x7F and "\u00a0".encode() in raw:
         text = replace(text, "\u00a0", " ")
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
@@ -100,6 +121,24 @@ def levels(text: pa.Array) -> pa.Array:
         if capitals.any():
             text = compute().if_else(from_numpy(capitals), compute().ascii_lower(text), text)
     return without(text, (np.diff(offsets(text)) == 0) & present(text))
+
+
+def _composed(text: pa.Array, rows: Array) -> pa.Array:
+    """Return the text with these rows in the form NFC, but for any that has a heap of marks."""
+    if (long := rows & (np.diff(offsets(text)) > _SLOW_BYTES)).any():
+        rows[long] = ~matches(text.filter(from_numpy(long)), _HEAPED_MARKS)
+    return compute().coalesce(compute().utf8_normalize(without(text, ~rows), "NFC"), text)
+
+
+def lowered(text: pa.Array) -> pa.Array:
+    """Return levels in the form in which those that differ only by letter case are equal."""
+    text = compute().utf8_lower(text)
+    return replace(text, f"[{VARIATION_SELECTORS}]", "") if b"\xef\xb8" in characters(text).tobytes() else text
+
+
+def lowered_level(level: str) -> str:
+    """Return the same for one level."""
+    return level.lower() if level.isascii() else str(lowered(from_strings([level]))[0].as_py())
 
 
 def spelt(array: pa.Array) -> pa.Array:

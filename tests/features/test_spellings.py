@@ -34,14 +34,20 @@ def base_62(count, length, prefix=""):
 
 @pytest.mark.parametrize(
     "levels",
-    [["AA", "Aa", "aa"], ["Mb", "MB", "kB"], list(string.ascii_letters), base_62(150, 2), base_62(60, 5, "user_")],
-    ids=["genotypes", "units", "letters", "short identifiers", "identifiers"],
+    [["AA", "Aa", "aa"], list(string.ascii_letters), base_62(150, 2), base_62(60, 5, "user_")],
+    ids=["genotypes", "letters", "short identifiers", "identifiers"],
 )
 def test_case_is_kept_where_the_column_shows_that_it_matters(levels):
     levels = list(dict.fromkeys(levels))
     model = fitted(levels, [float(n) for n in range(len(levels))])
     assert model.predict({"c": levels}) == pytest.approx(range(len(levels)), abs=0.02)
     assert not next(feature for feature in model.features() if feature["kind"] == "unseen level")["caseless"]
+
+
+def test_case_is_kept_where_the_user_says_so():
+    assert "give keep_case='c'" in " ".join(fitted(["Mb", "MB", "kB"], [0.0, 1.0, 2.0]).summary()["notes"])
+    model = fitted(["Mb", "MB", "kB"], [0.0, 1.0, 2.0], keep_case="C")
+    assert model.predict({"c": ["Mb", "MB", "kB"]}) == pytest.approx([0, 1, 2], abs=0.02)
 
 
 def labelled(tmp_path, labels, **options):

@@ -41,16 +41,17 @@ def test_it_keeps_its_labels(model):
     assert (model.labels, pickle.dumps(model)) == (["barn", "flat", "villa"], before)
 
 
-def test_a_misspelt_key_is_named(model):
+def test_a_misspelt_key_is_named_once_and_stops_nothing(model, caplog):
     x = {"size": 900.0, "age": 0.01, "twon": "Hull"}
     for call in (
-        model.predict_one,
-        lambda x: model.learn_one(x, "flat"),
-        lambda x: model.margin_many(pd.DataFrame([x])),
+        lambda model: model.predict_one(x),
+        lambda model: model.learn_one(x, "flat"),
+        lambda model: model.margin_many(pd.DataFrame([x])),
     ):
-        with pytest.raises(streamgd.DataError, match=r"'twon'\. Did you mean 'town'"):
-            call(x)
-    assert model.margin_one(x | {"town": None}) == model.margin_one({"size": 900.0, "age": 0.01})
+        caplog.clear()
+        call(twin := pickle.loads(pickle.dumps(model))), call(twin)
+        assert caplog.messages == ["The model has no column 'twon', and ignores it. Did you mean 'town'?"]
+    assert model.margin_one(x) == model.margin_one({"size": 900.0, "age": 0.01})
 
 
 def test_text_is_read_as_a_files_would_be(frame):

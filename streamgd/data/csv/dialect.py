@@ -49,6 +49,8 @@ class Dialect:
     """What the user has said about quotes, or else QUOTING if every row has some."""
     missing: tuple[str, ...]
     """The user's own spellings of a missing value."""
+    has_level: Callable[[str], bool] | None
+    """Tells whether the model has learned a word as a level."""
 
 
 class Table(NamedTuple):
@@ -85,7 +87,7 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
     start = skipped + table.start
     return Dialect(
         delimiter=table.delimiter,
-        decimal=options.decimal or _decimal(table, head),
+        decimal=options.decimal or _decimal(table, head, options.usual_decimal(table.delimiter if width > 1 else None)),
         columns=_columns(table, width),
         width=width,
         start=start,
@@ -93,6 +95,7 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
         header=table.header,
         quotes=options.quotes or (QUOTING if table.always_quoted else None),
         missing=options.missing,
+        has_level=options.has_level,
     )
 
 
@@ -201,21 +204,24 @@ def _columns(table: Table, width: int) -> list[tuple[str, int]]:
     ]
 
 
-def _decimal(table: Table, head: bytes) -> str | None:
-    """What the values show. Failing that, a point, unless the file may come from where it is a comma."""
+def _decimal(table: Table, head: bytes, usual: str | None) -> str | None:
+    """Return the mark that the values show, or else the model's `usual` one.
+
+    Failing both it is a point, unless the file may come from where it is a comma.
+    """
     may_have_commas = table.delimiter != "," or b'"' in head
-    if table.delimiter != ";" and not (may_have_commas and "," in "".join(map("".join, table.rows))):
+    if table.delimiter != ";" and usual != "," and not (may_have_commas and "," in "".join(map("".join, table.rows))):
         return "."
     fields = [field for row in table.rows for field in row]
     commas = [field for field in fields if "," in field]
     points = [field for field in fields if "." in field and "," not in field]
     if table.delimiter == ",":
         # Here a decimal comma is rare, and "1,2" may be a list.
-        marks = [numbers.decimal_mark(arrow.strings(values)) for values in (commas, points)]
-        return "," if marks[0] == "," and marks[1] != "." else "."
+        by_commas, by_points = (numbers.decimal_mark(arrow.strings(values)) for values in (commas, points))
+        return "." if by_points == "." else by_commas or usual or "."
     mark = numbers.decimal_mark(arrow.strings(commas + points))
     doubtful = table.delimiter == ";" or numbers.ambiguous(arrow.strings(commas)).any()
-    return mark or (None if doubtful else ".")
+    return mark or usual or (None if doubtful else ".")
 
 
 def _check_is_text(name: str, header: list[str], head: bytes) -> None:

@@ -66,7 +66,7 @@ def rows_among(records: Records, dialect: Dialect) -> Array:
 def _raw(chunk: Chunk, arrays: list[pa.Array], rows: int, faults: list[Fault], dialect: Dialect, wanted: Wanted) -> Raw:
     if chunk.respelt:
         arrays = list(map(quoting.revealed, arrays))
-    cells = (Cells(array, written=True, decimal=dialect.decimal) for array in arrays)
+    cells = (Cells(array, written=True, decimal=dialect.decimal, delimiter=dialect.delimiter) for array in arrays)
     return Raw(dict(zip(wanted, cells, strict=False)), rows, faults)
 
 
@@ -163,14 +163,15 @@ def _may_have_blank_lines(column: pa.Array) -> bool:
 
 
 def _ends_with_totals(chunk: Chunk, dialect: Dialect) -> bool:
-    """Whether the last row starts with a word such as Total, which no row before it has."""
+    """Whether the last row starts with a word such as Total, which neither an earlier row nor the model has."""
     body = chunk.data.rstrip(b' \t\r\n"' + dialect.delimiter.encode())
     start = max(body.rfind(b"\n"), body.rfind(b"\r")) + 1
     fields = split_fields(chunk.data[start : start + TAIL_BYTES].decode(errors="replace"), dialect.delimiter)
     label, *others = [*filter(None, fields), ""]
     if not TOTAL.fullmatch(label) or not any(others) or not (start or chunk.offset):
         return False
-    return label.encode() not in body[:start] and start in Records(chunk.data, dialect.delimiter).bounds
+    is_level = label.encode() in body[:start] or (dialect.has_level and dialect.has_level(label))
+    return not is_level and start in Records(chunk.data, dialect.delimiter).bounds
 
 
 def _explain_totals(row: int) -> str:

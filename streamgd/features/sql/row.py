@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamgd.features.numbers import SECONDS_IN_A_DAY
 from streamgd.features.sql.dialects import Dialect
 from streamgd.features.sql.syntax import identifier, real
-from streamgd.schema import Column
+from streamgd.schema import SECONDS_IN_A_DAY, Column
 
 SOURCE = "source"
 """The table's alias. SQLite would take a bare name that is no column for a string."""

@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_strings, require, to_numpy, validity
 from streamgd.buffers import pooled
+from streamgd.features.formula import Formula
+from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
-from streamgd.features.terms.term import Event, Table
 from streamgd.jit import kernel
 from streamgd.schema import Column
+from streamgd.values.text import lowered
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 """In days."""
@@ -268,9 +270,7 @@ class CommonLevels(Axis):
         return {level: n for n, level in enumerate(self.keys(from_strings(self.levels)).to_pylist())}
 
     def keys(self, text: pa.Array) -> pa.Array:
-        import pyarrow.compute as pc
-
-        return pc.utf8_lower(text) if self.caseless else text
+        return lowered(text) if self.caseless else text
 
     def positions(self, table: Table, column: Column) -> Array:
         import pyarrow.compute as pc
@@ -282,15 +282,15 @@ class CommonLevels(Axis):
         return places.take(_or_else(coded.indices, len(found)))
 
     def position(self, event: Event, column: Column) -> float:
-        level = event.text(column)
-        if self.caseless:
-            level = level.lower() if level.isascii() else self.keys(from_strings([level]))[0].as_py()
-        return float(self._places.get(level, math.nan))
+        return float(self._places.get(self._key(column).level(event), math.nan))
+
+    def _key(self, column: Column) -> Formula:
+        return Formula(texts=[(column, self.caseless)])
 
     def sql_position(self, row: SqlRow, column: Column) -> str:
-        dialect, level = row.dialect, row.text(column)
+        dialect = row.dialect
         cases = [f"WHEN {dialect.literal(key)} THEN {n}" for key, n in self._places.items() if dialect.can_hold(key)]
-        return f"CASE {dialect.lower(level) if self.caseless else level} {' '.join(cases)} END"
+        return f"CASE {self._key(column).sql_level(row)} {' '.join(cases)} END"
 
     @property
     def stepwise(self) -> bool:

@@ -1,18 +1,15 @@
 """Crossings of two columns. A missing number is its column's mean here too, so that the terms agree."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 
-from streamgd.arrays import Array, from_strings
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import filled, real
+from streamgd.arrays import Array
+from streamgd.features.formula import JOINT, Formula
 from streamgd.features.terms.levels import Levels, level_name
-from streamgd.features.terms.term import JOINT, DenseTerm, Event, Evidence, Factor, Feature, Formula, Table
+from streamgd.features.terms.term import DenseTerm, Evidence, Factor, Feature
 from streamgd.schema import Column
 
 
@@ -32,14 +29,6 @@ def _typical_size(values: Array) -> float:
     return float(np.linalg.norm(usual if usual.any() else values) / np.sqrt(max(1, len(values)))) or 1.0
 
 
-def _filled(values: Array, fill: float | None) -> Array:
-    return values if fill is None else np.where(np.isnan(values), fill, values)
-
-
-def _filled_one(value: float, fill: float | None) -> float:
-    return fill if fill is not None and math.isnan(value) else value
-
-
 @dataclass
 class Product(DenseTerm):
     kind = "product"
@@ -57,21 +46,8 @@ class Product(DenseTerm):
     def features(self) -> list[Feature]:
         return [{"name": self.name, "kind": "product", **self._where(), "fills": self.fills}]
 
-    def of_table(self, table: Table) -> list[Array]:
-        first, second = (_filled(table.numbers(c)[0], fill) for c, fill in zip(self.columns, self.fills, strict=True))
-        with np.errstate(all="ignore"):
-            return [first * second]
-
-    def of_event(self, event: Event) -> list[float]:
-        parts = zip(self.columns, self.fills, strict=True)
-        return [math.prod(_filled_one(event.numbers(column)[0], fill) for column, fill in parts)]
-
-    def formula(self) -> Formula | None:
-        return Formula(numbers=[(column.name, fill) for column, fill in zip(self.columns, self.fills, strict=True)])
-
-    def sql_features(self, row: SqlRow) -> list[str]:
-        parts = zip(self.columns, self.fills, strict=True)
-        return [" * ".join(filled(row.numbers(column)[0], fill) for column, fill in parts)]
+    def formula(self) -> Formula:
+        return Formula(list(zip(self.columns, self.fills, strict=True)))
 
 
 @dataclass
@@ -107,18 +83,9 @@ class LevelSlopes(Levels):
     def scale_of(self, level: str) -> float:
         return self.scale
 
-    def multipliers(self, table: Table) -> Array:
-        return _filled(table.numbers(self.columns[1])[0], self.fill) / self.scale
-
-    def formula(self) -> Formula | None:
+    def formula(self) -> Formula:
         text, number = self.columns
-        return Formula([(number.name, self.fill)], self.scale, [(text.name, False)])
-
-    def multiplier(self, event: Event) -> float:
-        return _filled_one(event.numbers(self.columns[1])[0], self.fill) / self.scale
-
-    def sql_multiplier(self, row: SqlRow) -> str:
-        return f"({filled(row.numbers(self.columns[1])[0], self.fill)} / {real(self.scale)})"
+        return Formula([(number, self.fill)], self.scale, [(text, False)])
 
 
 @dataclass
@@ -142,28 +109,5 @@ class LevelPairs(Factor):
         name = ":".join(map(level_name, self.columns, parts))
         return {"name": name, "kind": "level", **self._where(), "level": [part or None for part in parts]}
 
-    def levels(self, table: Table) -> pa.Array:
-        import pyarrow.compute as pc
-
-        parts = [self._cased(column, table.text(column).cast(pa.string())) for column in self.columns]
-        return pc.binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
-
-    def level(self, event: Event) -> str:
-        parts = [event.text(column) for column in self.columns]
-        if self.lowered:
-            parts = [
-                self._cased(c, from_strings([part]))[0].as_py() for c, part in zip(self.columns, parts, strict=True)
-            ]
-        return JOINT.join(parts)
-
-    def formula(self) -> Formula | None:
-        return Formula(texts=[(column.name, column.name in self.lowered) for column in self.columns])
-
-    def sql_level(self, row: SqlRow) -> str:
-        parts = (row.dialect.lower(row.text(c)) if c.name in self.lowered else row.text(c) for c in self.columns)
-        return f" || {row.dialect.literal(JOINT)} || ".join(parts)
-
-    def _cased(self, column: Column, text: pa.Array) -> pa.Array:
-        import pyarrow.compute as pc
-
-        return pc.utf8_lower(text) if column.name in self.lowered else text
+    def formula(self) -> Formula:
+        return Formula(texts=[(column, column.name in self.lowered) for column in self.columns])

@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, from_strings, require, validity
 from streamgd.buffers import grown
+from streamgd.features.formula import JOINT
+from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
 from streamgd.features.terms.levels import level_name
-from streamgd.features.terms.term import JOINT, Entries, Event, Feature, SparseTerm, Table
+from streamgd.features.terms.term import Entries, Feature, SparseTerm
 from streamgd.jit import helper, kernel
 from streamgd.schema import Column
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-import pyarrow as pa
-
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.terms.term import Event, Evidence, Factor, Feature, Formula, Table
+from streamgd.features.formula import Formula
+from streamgd.features.terms.term import Evidence, Factor, Feature
 from streamgd.schema import Column
 
 
@@ -23,17 +21,8 @@ class Levels(Factor):
     def feature(self, level: str) -> Feature:
         return {"name": level_name(self.columns[0], level), "kind": "level", **self._where(), "level": level or None}
 
-    def levels(self, table: Table) -> pa.Array:
-        return table.text(self.columns[0])
-
-    def level(self, event: Event) -> str:
-        return event.text(self.columns[0])
-
-    def formula(self) -> Formula | None:
-        return Formula(texts=[(self.columns[0].name, False)])
-
-    def sql_level(self, row: SqlRow) -> str:
-        return row.text(self.columns[0])
+    def formula(self) -> Formula:
+        return Formula(texts=[(self.columns[0], False)])
 
 
 def level_name(column: Column, level: str) -> str:

@@ -4,14 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
 from streamgd.arrays import Array
-from streamgd.features.numbers import constant
+from streamgd.features.formula import Formula
+from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import clipped
-from streamgd.features.terms.term import DenseTerm, Event, Evidence, Feature, Formula, Table
-from streamgd.schema import LARGEST, Column
+from streamgd.features.terms.term import DenseTerm, Evidence, Feature
+from streamgd.schema import Column
 
 
 @dataclass
@@ -33,52 +31,34 @@ class Numbers(DenseTerm):
             return [about | {"name": f"{self.name}[{n}]", "index": n} for n in range(column.size)]
         return [about | {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if column.kind == "time" else about]
 
+    def formula(self) -> Formula | None:
+        """Return None for a vector, which is as many values as it has items."""
+        return None if self.columns[0].kind == "vector" else Formula([(self.columns[0], None)])
+
     def of_table(self, table: Table) -> list[Array]:
         return table.numbers(self.columns[0])
 
     def of_event(self, event: Event) -> list[float]:
         return event.numbers(self.columns[0])
 
-    def formula(self) -> Formula | None:
-        return None if self.columns[0].kind == "vector" else Formula(numbers=[(self.columns[0].name, None)])
-
     def sql_features(self, row: SqlRow) -> list[str]:
         return row.numbers(self.columns[0])
 
 
 @dataclass
-class Clipped(Numbers):
+class Clipped(DenseTerm):
     """A number with a curve. Its own slope holds only from `low` to `high`, so the model is flat beyond the data."""
 
     kind = "clipped"
-
     low: float
     high: float
 
-    @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        return None
-
-    @property
-    def bare(self) -> bool:
-        return False
-
     def features(self) -> list[Feature]:
-        return [feature | {"low": self.low, "high": self.high} for feature in super().features()]
+        [feature] = Numbers(self.name, self.columns).features()
+        return [feature | {"low": self.low, "high": self.high}]
 
-    def of_table(self, table: Table) -> list[Array]:
-        [values] = super().of_table(table)
-        return [np.where(np.abs(values) > LARGEST, values, np.clip(values, self.low, self.high))]  # still a bad row
-
-    def of_event(self, event: Event) -> list[float]:
-        [value] = super().of_event(event)
-        return [value if math.isnan(value) else min(max(value, self.low), self.high)]
-
-    def formula(self) -> Formula | None:
-        return None
-
-    def sql_features(self, row: SqlRow) -> list[str]:
-        return [clipped(value, self.low, self.high) for value in super().sql_features(row)]
+    def formula(self) -> Formula:
+        return Formula([(self.columns[0], None)], bounds=(self.low, self.high))
 
 
 @dataclass
@@ -93,14 +73,5 @@ class Absent(DenseTerm):
     def features(self) -> list[Feature]:
         return [{"name": self.name, "kind": "number", **self._where()}]
 
-    def of_table(self, table: Table) -> list[Array]:
-        return [constant(math.nan, table.rows)]
-
-    def of_event(self, event: Event) -> list[float]:
-        return [math.nan]
-
-    def formula(self) -> Formula | None:
+    def formula(self) -> Formula:
         return Formula(scale=math.nan)
-
-    def sql_features(self, row: SqlRow) -> list[str]:
-        return ["NULL"]

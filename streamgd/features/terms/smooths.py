@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array, require
+from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
 from streamgd.features.terms.axes import AXES, Axis, Knots
-from streamgd.features.terms.term import Event, Feature, Table, Term
+from streamgd.features.terms.term import Feature, Term
 
 _JITTER = 1e-4  # of the variance. It makes a covariance invertible, and is too little to show.
 

@@ -1,6 +1,5 @@
 """A sparse column, or its crossing with another column: a feature for each name that an entry has."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,14 +12,15 @@ from streamgd.arrays import Array, entries_in, from_numpy, from_strings
 from streamgd.buffers import pooled
 from streamgd.errors import RowError
 from streamgd.features.entries import Divided, divide, sizes_of
+from streamgd.features.formula import JOINT, Formula
+from streamgd.features.inputs import Event, Table
 from streamgd.features.pairs import paired
 from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import filled
 from streamgd.features.terms.levels import level_name
-from streamgd.features.terms.term import JOINT, DenseTerm, Entries, Event, Evidence, Feature, SparseTerm, Table
-from streamgd.features.values import too_large
+from streamgd.features.terms.term import DenseTerm, Entries, Evidence, Feature, SparseTerm
 from streamgd.features.vocabulary import Vocabulary
 from streamgd.schema import LARGEST, SPARSE, Column
+from streamgd.values.events import too_large
 
 _FIRST_ROWS, _FIRST_ENTRIES = 16, 1000
 
@@ -170,38 +170,28 @@ class EntryPairs(SparseColumn):
         name = ":".join(map(_part_name, self.columns, parts))
         return {"name": name, "kind": "entry", "column": self.name, "parts": self.may_read(), "entry": parts}
 
-    def _part(self, table: Table, column: Column) -> Entries:
-        import pyarrow.compute as pc
+    def _one_entry(self, column: Column) -> Formula:
+        """Return the name and the value of the entry that a level or a number is."""
+        return Formula(texts=[(column, self.lowered)]) if column.kind == "text" else Formula([(column, self.fill)])
 
+    def _part(self, table: Table, column: Column) -> Entries:
         if column.kind == "sparse":
             return _entries_of(table, column)
-        if column.kind == "text":
-            names = table.text(column).cast(pa.string()).fill_null(from_strings([""])[0])
-            return Entries(
-                np.arange(table.rows + 1), pc.utf8_lower(names) if self.lowered else names, np.ones(table.rows)
-            )
-        [values] = table.numbers(column)
-        values = np.where(np.isnan(values), self.fill, values)
-        return Entries(np.arange(table.rows + 1), pa.repeat(from_strings([""])[0], table.rows), values)
+        entry, blank = self._one_entry(column), from_strings([""])[0]
+        names = entry.levels(table).cast(pa.string()).fill_null(blank) if entry.texts else pa.repeat(blank, table.rows)
+        return Entries(np.arange(table.rows + 1), names, np.ascontiguousarray(entry.values(table)))
 
     def _part_in(self, event: Event, column: Column) -> list[tuple[str, float]]:
-        import pyarrow.compute as pc
-
         if column.kind == "sparse":
             return event.entries(column)
-        if column.kind == "text":
-            level = event.text(column)
-            return [(pc.utf8_lower(from_strings([level]))[0].as_py() if self.lowered else level, 1.0)]
-        [value] = event.numbers(column)
-        return [("", self.fill if math.isnan(value) else value)]
+        entry = self._one_entry(column)
+        return [(entry.level(event), entry.value(event))]
 
     def _sql_part(self, row: SqlRow, column: Column) -> str:
         if column.kind == "sparse":
             return row.entries(column)
-        if column.kind == "text":
-            level = row.text(column)
-            return f"SELECT {row.dialect.lower(level) if self.lowered else level} AS name, 1 AS amount"
-        return f"SELECT '' AS name, {filled(row.numbers(column)[0], self.fill)} AS amount"
+        entry = self._one_entry(column)
+        return f"SELECT {entry.sql_level(row) or row.dialect.literal('')} AS name, {entry.sql_value(row)} AS amount"
 
     def sql_listing(self, row: SqlRow) -> str | None:
         first, second = (self._sql_part(row, column) for column in self.columns)

@@ -1,16 +1,15 @@
 """What a term is: the one place that knows how its columns become features, from a table and from an event."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array
-from streamgd.columns import ByName, Floats, float_addresses
-from streamgd.features.numbers import constant, floats
+from streamgd.features.formula import Formula
+from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import inexact
 from streamgd.schema import Column, Sample
@@ -18,58 +17,6 @@ from streamgd.settings import Settings
 
 Feature = dict[str, Any]
 """An entry of `features` in `show --json`, without its weights. It has at least a `name` and a `kind`."""
-JOINT = "\x1f"
-"""Stands between the parts of a level, where it cannot be mistaken for their own text."""
-
-
-class Table:
-    """Rows in the canonical Arrow types. A column that is absent is missing in every row."""
-
-    def __init__(self, table: pa.RecordBatch) -> None:
-        self.arrays = ByName(table)
-        self.rows: int = table.num_rows
-        self.shared: dict[str, Any] = {}
-        """By a term's name, work that several of its methods need."""
-
-    def numbers(self, column: Column) -> list[Array]:
-        """An array of floats, or one for each item of a vector. NaN is missing, and a time is in days."""
-        if column.name in self.arrays:
-            return floats(column, self.arrays[column.name])
-        return [constant(np.nan, self.rows)] * column.size
-
-    def floats(self, names: Sequence[str]) -> Floats:
-        """Columns of the kind `number`. Most are taken where they lie."""
-        places, filled = np.ones((len(names), 2), np.int64), []
-        places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
-        if len(others := np.flatnonzero(places[:, 0] == 0)):
-            filled = [self.numbers(Column(names[j], "number"))[0] for j in others.tolist()]
-            places[others] = Floats.of(filled, self.rows).places
-        return Floats(places, self.rows, (self.arrays, filled))
-
-    @cached_property
-    def _addresses(self) -> Array:
-        return np.append(float_addresses(self.arrays.table), 0)
-
-    def text(self, column: Column) -> pa.Array:
-        return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
-
-
-class Event(NamedTuple):
-    """One row, in the same terms."""
-
-    values: dict[str, Any]
-    """By column: a list of floats, of names with their floats, or text, which is empty where missing."""
-    keys: dict[str, float | str]
-    """What a sparse row has beside the columns."""
-
-    def numbers(self, column: Column) -> list[float]:
-        return self.values[column.name]  # type: ignore[no-any-return]
-
-    def text(self, column: Column) -> str:
-        return self.values[column.name]  # type: ignore[no-any-return]
-
-    def entries(self, column: Column) -> list[tuple[str, float]]:
-        return self.values[column.name]  # type: ignore[no-any-return]
 
 
 class Evidence(NamedTuple):
@@ -87,16 +34,6 @@ class Evidence(NamedTuple):
         """The sampled values that are not missing."""
         values = np.concatenate([np.zeros(0), *(Table(run).numbers(column)[0] for run in self.sample.runs)])
         return np.asarray(values[np.isfinite(values)])
-
-
-class Formula(NamedTuple):
-    """A term that is simple enough for a kernel to find from an event: one value, one level, or both."""
-
-    numbers: Sequence[tuple[str, float | None]] = ()
-    scale: float = 1.0
-    """The value is the product of up to two columns, each with what stands for it where missing, over the scale."""
-    texts: Sequence[tuple[str, bool]] = ()
-    """The level is that of up to two columns, each with whether it is taken in lower case."""
 
 
 @dataclass
@@ -126,8 +63,16 @@ class Term:
         return [column.name for column in self.columns]
 
     def formula(self) -> Formula | None:
-        """Without one, events are read in Python, which takes ten times as long."""
+        """Return its definition, if it is one value or one level.
+
+        A term without one reads tables, events and SQL by methods of its own, and events take ten times as long.
+        """
         return None
+
+    def _defined(self) -> Formula:
+        if (formula := self.formula()) is None:
+            raise inexact(self.name, self.not_in_sql)
+        return formula
 
     @property
     def rows_to_measure(self) -> int:
@@ -163,10 +108,10 @@ class DenseTerm(Term):
         raise NotImplementedError
 
     def of_table(self, table: Table) -> list[Array]:
-        raise NotImplementedError
+        return [self._defined().values(table)]
 
     def of_event(self, event: Event) -> list[float]:
-        raise NotImplementedError
+        return [self._defined().value(event)]
 
     def common_entries(self) -> list[str] | None:
         """If its features are entries of a sparse column, their names."""
@@ -174,7 +119,7 @@ class DenseTerm(Term):
 
     def sql_features(self, row: SqlRow) -> list[str]:
         """An expression for each feature, which is NULL where that is missing."""
-        raise inexact(self.name, self.not_in_sql)
+        return [self._defined().sql_value(row)]
 
 
 @dataclass
@@ -202,23 +147,9 @@ class Factor(NamedTerm):
     multiplied: ClassVar[bool] = False
     """The feature's value is not 1 but a multiplier."""
 
-    def levels(self, table: Table) -> pa.Array:
+    def formula(self) -> Formula:
+        """Return the definition of its level, and of the multiplier if it has one."""
         raise NotImplementedError
-
-    def level(self, event: Event) -> str:
-        raise NotImplementedError
-
-    def multipliers(self, table: Table) -> Array:
-        raise NotImplementedError
-
-    def multiplier(self, event: Event) -> float:
-        raise NotImplementedError
-
-    def sql_level(self, row: SqlRow) -> str:
-        raise inexact(self.name, self.not_in_sql)
-
-    def sql_multiplier(self, row: SqlRow) -> str:
-        raise inexact(self.name, self.not_in_sql)
 
     def unseen(self) -> Feature:
         return {"name": f"{self.name} is new", "kind": "unseen level", **self._where(), "scale": self.scale_of("")}

@@ -1,7 +1,7 @@
 """The kernel that walks a dict, fills in a batch of one row, and runs a solver's kernel on it.
 
-It takes plain numbers itself, and asks `Values` what any other value means. Where a row would change the model's
-shape, or be refused, it gives up before anything has changed. What other code reads or writes while it runs is
+It takes plain numbers itself, and asks an `EventReader` what any other value means. Where a row would change the
+model's shape, or be refused, it gives up before anything has changed. What other code reads or writes while it runs is
 reached by address, since the compiler takes an array to be the kernel's alone.
 """
 
@@ -43,7 +43,7 @@ def walk(parts: Walk, then: Address) -> float:
     if np.int32(call(then.entry, then.block, then.block + 8, then.block + 16, 0)):
         raise IndexError
     result = pointer(then.block, np.float64)[0]
-    return float(result + HAD_STRAYS if plan.learning and tally.strays and result > 0 else result)
+    return float(result + HAD_STRAYS if plan.learning and tally.strays and result >= 0 else result)
 
 
 @helper

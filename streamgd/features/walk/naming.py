@@ -111,10 +111,7 @@ def _mean_magnitude(w: Walk, factors: int) -> int:
 def _add_key(w: Walk, n: int) -> int:
     """Of entry n. Returns its position, or -1 past the most."""
     entry, position = w.room.entries[n], call_1(w.api.PyDict_Size, w.objects.known)
-    if entry.key:
-        name = call_1(w.api.PyObject_Str, entry.key)  # the same object, whose hash is known
-    else:
-        name = call_2(w.api.PyUnicode_FromStringAndSize, w.room.text + entry.start, entry.length)
+    name = call_2(w.api.PyUnicode_FromStringAndSize, w.room.text + entry.start, entry.length)
     number = call_1(w.api.PyLong_FromSsize_t, position)
     added = False
     if name != 0 and number != 0 and position < MOST_KEYS and not call_2(w.api.PyDict_GetItem, w.objects.known, name):

@@ -8,11 +8,11 @@ from streamgd.arrays import Array
 from streamgd.features.lookup import Store
 from streamgd.jit.cpython import Api
 
-FOREIGN, STRAY, OTHER, NO_KEY = -1, -2, -3, -4
+FOREIGN, STRAY, OTHER, NO_KEY, PARENT = -1, -2, -3, -4, -5
 """In place of a column's number: one that the model left out, one that it ignores, one that may be a sparse key,
-and one that may not."""
-NUMBER, READ, LEVEL, CASED_LEVEL = range(4)
-"""The kinds of column. All values of the second go to its reader, and the last is wanted in lower case too."""
+one that may not, and one whose value may hold columns."""
+NUMBER, BOOLEAN, READ, LEVEL, CASED_LEVEL = range(5)
+"""The kinds of column. All values of READ go to its reader, and the last is wanted in lower case too."""
 CURSOR, KEY, VALUE, LENGTH = range(4)
 """The words in which CPython leaves what it finds."""
 
@@ -28,7 +28,6 @@ ENTRY = np.dtype(
         ("length", "i8"),
         ("position", "i8"),  # among the known keys, or -1
         ("key_hash", "i8"),
-        ("key", "i8"),  # the row's own object, if that is text and not yet known
         ("value", "f8"),  # NaN for text
     ]
 )

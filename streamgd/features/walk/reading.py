@@ -9,13 +9,15 @@ from streamgd.batch import TARGET, WEIGHT
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT
 from streamgd.features.walk.naming import hash_entry
 from streamgd.features.walk.parts import (
+    BOOLEAN,
     CASED_LEVEL,
     CURSOR,
     KEY,
     LEVEL,
     NO_KEY,
-    NUMBER,
     OTHER,
+    PARENT,
+    READ,
     STRAY,
     VALUE,
     Walk,
@@ -94,10 +96,14 @@ def read_row(w: Walk) -> bool:
     pointer(words, np.int64)[CURSOR] = 0
     while _next_item(w, x):
         key, value = pointer(words, np.int64)[KEY], pointer(words, np.int64)[VALUE]
-        if not _read_item(w, key, value):
+        # A reader runs Python code, in which the dict may drop its own references.
+        call_1(w.api.Py_IncRef, key)
+        call_1(w.api.Py_IncRef, value)
+        taken = _read_item(w, key, value)
+        call_1(w.api.Py_DecRef, key)
+        call_1(w.api.Py_DecRef, value)
+        if not taken:
             return False
-    if tally.strays and tally.columns < len(room.numbers) - 2:  # one may be a misspelling
-        return False
     return not (tally.new_keys and tally.columns > w.plan.most_shared)
 
 
@@ -124,14 +130,12 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
     if place >= 0:
         return _read_column(w, place, value)
     if place == OTHER:
-        if is_text:
-            return _read_key(w, key, value, key_hash, key)
         name = call_1(w.api.PyObject_Str, key)
-        taken = name != 0 and _read_key(w, name, value, key_hash, 0)
+        taken = name != 0 and _read_key(w, name, value, key_hash)
         call_1(w.api.Py_DecRef, name)
         return taken
     w.room.tally[0].strays += place == STRAY
-    return not (place == NO_KEY and w.plan.learning)
+    return not (place == PARENT or (place == NO_KEY and w.plan.learning))
 
 
 @helper
@@ -148,8 +152,8 @@ def _read_column(w: Walk, c: int, value: int) -> bool:
                 return False
             room.texts[text, 1] = room.tally[0].bytes - room.texts[text, 0]
         return True
-    number = _plain(w, value) if kind == NUMBER else math.inf
-    if number == math.inf:
+    number = math.inf if kind == READ else _plain(w, value)
+    if number == math.inf or (kind == BOOLEAN and number != 0 and number != 1):
         read = 0 if _has_failed(w) else reading(w, 2 * c, value)
         if not read:
             return False
@@ -181,8 +185,7 @@ def _add_number(w: Walk, number: float, position: int, index: int, key_hash: int
 
 
 @helper
-def _read_key(w: Walk, name: int, value: int, key_hash: int, own: int) -> bool:
-    """`own` is the name if that is the row's own object, or else 0."""
+def _read_key(w: Walk, name: int, value: int, key_hash: int) -> bool:
     tally = w.room.tally[0]
     found = call_2(w.api.PyDict_GetItem, w.objects.known, name)
     position = call_1(w.api.PyLong_AsSsize_t, found) if found else -1
@@ -202,7 +205,6 @@ def _read_key(w: Walk, name: int, value: int, key_hash: int, own: int) -> bool:
         fits = _add_number(w, number, position, -1, key_hash)
     if tally.entries == n:
         return fits
-    w.room.entries[n].key = own
     w.room.entries[n].start = start
     w.room.entries[n].length = tally.bytes - start
     hash_entry(w, n, start, tally.bytes - start)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.features.terms.term import JOINT
+from streamgd.features.formula import JOINT
 from streamgd.features.walk.parts import (
     LENGTH,
     Walk,

@@ -10,13 +10,25 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.buffers import grown, zeros
+from streamgd.features.formula import Formula
 from streamgd.features.rows import Rows
 from streamgd.features.terms.keys import MOST_KEYS
-from streamgd.features.terms.term import Formula, NamedTerm
+from streamgd.features.terms.term import NamedTerm
 from streamgd.features.vocabulary import seed_of
 from streamgd.features.walk import parts
 from streamgd.features.walk.kernel import walk
-from streamgd.features.walk.parts import CASED_LEVEL, FOREIGN, LEVEL, NO_KEY, NUMBER, OTHER, READ, STRAY
+from streamgd.features.walk.parts import (
+    BOOLEAN,
+    CASED_LEVEL,
+    FOREIGN,
+    LEVEL,
+    NO_KEY,
+    NUMBER,
+    OTHER,
+    PARENT,
+    READ,
+    STRAY,
+)
 from streamgd.features.walk.recent import carry_over
 from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
@@ -26,7 +38,7 @@ from streamgd.schema import Column
 Walk = Callable[..., float]
 _DICTS = (dict, Counter, defaultdict, OrderedDict)
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.float32, np.int32, np.bool_)
-_KINDS = {"number": NUMBER, "boolean": NUMBER, "time": READ, "text": LEVEL}
+_KINDS = {"number": NUMBER, "boolean": BOOLEAN, "time": READ, "text": LEVEL}
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOST_PLACES = 4096
 _TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32
@@ -41,13 +53,14 @@ class Walker:
         self._formulas = {id(term): term.formula() for term in encoder.terms if term is not rows.keys}
         self._columns = [*encoder.columns, Column(encoder.offset or "", "number")]
         self._numbers = {column.name: n for n, column in enumerate(encoder.columns)}
-        self._readers = [read for c in self._columns for read in (self._reader(c), rows.values.lowered_level)]
-        self._readers.append(rows.values.level)
+        self._readers = [rows.values.quick_reader(c, lowered) for c in self._columns for lowered in (False, True)]
+        self._readers.append(rows.values.quick_reader(Column("", "text")))
         self._places: dict[Any, int] = {}
         self._recent = np.zeros(0, parts.RECENT)
         self._kept: dict[bool, object] = {}
-        self._walks = all(self._formulas.values()) and encoder.offset not in self._numbers
-        names = [*rows.settings.text, *filter(None, rows.foreign), *rows.known]
+        simple = all(formula and not formula.bounds for formula in self._formulas.values())
+        self._walks = simple and encoder.offset not in self._numbers
+        names = [*rows.settings.text, *filter(None, rows.foreign), *rows.parents, *rows.known]
         self.meet([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
 
     def meet(self, keys: Iterable[Any]) -> None:
@@ -59,6 +72,8 @@ class Walker:
             [name] = rows.names_of([key])
             if name in rows.known or name == rows.encoder.offset:
                 self._places[key] = self._numbers.get(name, len(self._columns) - 1)
+            elif rows.is_parent(name):
+                self._places[key] = PARENT
             elif name in rows.foreign:
                 self._places[key] = FOREIGN
             elif name not in rows.keys.known and (name in rows.settings.text or not rows.grows):
@@ -110,7 +125,7 @@ class Walker:
             text_type=id(str),
             int_type=id(int),
             dict_types=np.array([*map(id, _DICTS)]),
-            number_types=np.array([*map(id, _NUMBERS)]),
+            number_types=np.array([id(kind) for kind in _NUMBERS if kind is not np.float32 or not len(plan.marks)]),
         )
         batch = rows.batch
         row = parts.Row(*(address(array) for array in (batch.values, batch.levels, *batch.sparse)))
@@ -129,9 +144,6 @@ class Walker:
         self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
         keys = parts.Keys(rows.keys.moments, self._recent)
         return as_builtin(walk.bound(parts.Walk(0, api(), objects, plan, row, room, keys, store), then.address))
-
-    def _reader(self, column: Column) -> Any:
-        return self._rows.values.level if column.kind == "text" else self._rows.values.reader(column)
 
     def _plan(self, learning: bool, most_names: int) -> parts.Plan:
         rows, encoder = self._rows, self._rows.encoder
@@ -160,16 +172,16 @@ class Walker:
 
     def _product(self, formula: Formula | None) -> tuple[Any, ...]:
         assert formula
-        factors = [(self._numbers[name], math.nan if fill is None else fill) for name, fill in formula.numbers]
+        factors = [(self._numbers[c.name], math.nan if fill is None else fill) for c, fill in formula.numbers]
         columns, fills = zip(*factors, *[(len(self._columns), 1.0)] * (2 - len(factors)), strict=True)
         return columns, fills, formula.scale
 
     def _owner(self, term: NamedTerm, kinds: Array) -> tuple[Any, ...]:
         """Also marks the columns that are wanted in lower case."""
         vocabulary, texts = self._rows.encoder.vocabulary, [-1, -1]
-        for n, (name, lowered) in enumerate((self._formulas.get(id(term)) or Formula()).texts):
-            texts[n] = 2 * self._numbers[name] + lowered
+        for n, (column, lowered) in enumerate((self._formulas.get(id(term)) or Formula()).texts):
+            texts[n] = 2 * self._numbers[column.name] + lowered
             if lowered or term.caseless:
-                kinds[self._numbers[name]] = CASED_LEVEL
+                kinds[self._numbers[column.name]] = CASED_LEVEL
         hashed = vocabulary.hashed.start * vocabulary.overflows(term.name)
         return vocabulary.owners.get(term.name, -1), seed_of(term.name), term.caseless, hashed, texts

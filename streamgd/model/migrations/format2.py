@@ -23,6 +23,7 @@ _SEPARABLE = "The classes are all but separable, so the coefficients are large a
 
 def migrated(old: Contents) -> Contents:
     results, job, learning = old["results"], old["job"], old["learning"]
+    _complete_terms(old["features"], old["options"])
     results["notes"] = [_note(note) for note in results["notes"]]
     if uncertainty := (results.get("errors") or {}).get("uncertainty"):
         lower = np.zeros((len(uncertainty["estimates"]["kept"]),) * 2)
@@ -40,6 +41,16 @@ def migrated(old: Contents) -> Contents:
         job["partial"] = None
         job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
     return old | {"learning": learning, "model": old.get("model") and _outcome(old["model"])}
+
+
+def _complete_terms(features: Stored, options: Stored) -> None:
+    """Give the columns the notation that the options state, and let words be cut as they were learned."""
+    stated = {"number": {"decimal": options.get("decimal")}, "time": {"date_format": options.get("date_format")}}
+    for column in [features["target"]["column"], *(own for term in features["terms"] for own in term["columns"])]:
+        column |= stated.get(column["kind"], {})
+    for term in features["terms"]:
+        if term["kind"] == "words":
+            term["plain"] = False
 
 
 def _picked(stored: Stored, *keys: str) -> Stored:

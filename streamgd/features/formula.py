@@ -1,0 +1,77 @@
+"""The definition of a simple term, and its evaluators for a table, an event and SQL.
+
+The kernel in `walk/` evaluates the same definition for the usual events.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array, from_strings
+from streamgd.features.inputs import Event, Table
+from streamgd.features.numbers import constant
+from streamgd.features.sql.row import SqlRow
+from streamgd.features.sql.syntax import clipped, filled, real
+from streamgd.schema import LARGEST, Column
+from streamgd.values import arrow, text
+
+JOINT = "\x1f"
+"""Stands between the parts of a level, where it cannot be mistaken for their own text."""
+
+
+class Formula(NamedTuple):
+    """One value, one level, or both: value = clip(x1 * x2 / scale), and level = text1 + JOINT + text2."""
+
+    numbers: Sequence[tuple[Column, float | None]] = ()
+    """Up to two columns, each with what stands for it where it is missing. With None, the value is then missing."""
+    scale: float = 1.0
+    texts: Sequence[tuple[Column, bool]] = ()
+    """Up to two columns, each with whether it is taken in lower case."""
+    bounds: tuple[float, float] | None = None
+
+    def values(self, table: Table) -> Array:
+        """Return the value of each row, with NaN where it is missing."""
+        values = None
+        with np.errstate(all="ignore"):
+            for column, fill in self.numbers:
+                [part] = table.numbers(column)
+                part = part if fill is None else np.where(np.isnan(part), fill, part)
+                values = part if values is None else values * part
+            values = constant(1.0, table.rows) if values is None else values
+            values = values if self.scale == 1 else values / self.scale
+        if self.bounds is None:
+            return values
+        return np.where(np.abs(values) > LARGEST, values, np.clip(values, *self.bounds))  # still a bad row
+
+    def value(self, event: Event) -> float:
+        value = 1.0
+        for column, fill in self.numbers:
+            [part] = event.numbers(column)
+            value *= fill if fill is not None and math.isnan(part) else part
+        value /= self.scale
+        return value if self.bounds is None or math.isnan(value) else min(max(value, self.bounds[0]), self.bounds[1])
+
+    def sql_value(self, row: SqlRow) -> str:
+        """Return an expression for the value, which is NULL where that is missing."""
+        value = " * ".join(filled(row.numbers(column)[0], fill) for column, fill in self.numbers) or "1"
+        value = value if self.scale == 1 else f"({value} / {real(self.scale)})"
+        return value if self.bounds is None else clipped(value, *self.bounds)
+
+    def levels(self, table: Table) -> pa.Array:
+        """Return the level of each row. A missing one is null or empty."""
+        parts = [table.text(column) for column, _ in self.texts]
+        if len(parts) == 1 and not self.texts[0][1]:
+            return parts[0]  # perhaps as a dictionary, whose levels are then looked up only once
+        parts = [part.cast(pa.string()) for part in parts]
+        parts = [text.lowered(part) if lowered else part for part, (_, lowered) in zip(parts, self.texts, strict=True)]
+        return arrow.compute().binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
+
+    def level(self, event: Event) -> str:
+        return JOINT.join(text.lowered_level(event.text(c)) if lowered else event.text(c) for c, lowered in self.texts)
+
+    def sql_level(self, row: SqlRow) -> str:
+        parts = (row.dialect.lower(row.text(column)) if lowered else row.text(column) for column, lowered in self.texts)
+        return f" || {row.dialect.literal(JOINT)} || ".join(parts)

@@ -1,0 +1,63 @@
+"""What terms read: many rows as a table, or one as an event. A row of a database is in `sql/row.py`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.arrays import Array
+from streamgd.columns import ByName, Floats, float_addresses
+from streamgd.features.numbers import constant, floats
+from streamgd.schema import Column
+
+
+class Table:
+    """Rows in the canonical Arrow types. A column that is absent is missing in every row."""
+
+    def __init__(self, table: pa.RecordBatch) -> None:
+        self.arrays = ByName(table)
+        self.rows: int = table.num_rows
+        self.shared: dict[str, Any] = {}
+        """By a term's name, work that several of its methods need."""
+
+    def numbers(self, column: Column) -> list[Array]:
+        """An array of floats, or one for each item of a vector. NaN is missing, and a time is in days."""
+        if column.name in self.arrays:
+            return floats(column, self.arrays[column.name])
+        return [constant(np.nan, self.rows)] * column.size
+
+    def floats(self, names: Sequence[str]) -> Floats:
+        """Columns of the kind `number`. Most are taken where they lie."""
+        places, filled = np.ones((len(names), 2), np.int64), []
+        places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
+        if len(others := np.flatnonzero(places[:, 0] == 0)):
+            filled = [self.numbers(Column(names[j], "number"))[0] for j in others.tolist()]
+            places[others] = Floats.of(filled, self.rows).places
+        return Floats(places, self.rows, (self.arrays, filled))
+
+    @cached_property
+    def _addresses(self) -> Array:
+        return np.append(float_addresses(self.arrays.table), 0)
+
+    def text(self, column: Column) -> pa.Array:
+        return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
+
+
+class Event(NamedTuple):
+    """One row, in the same terms."""
+
+    values: dict[str, Any]
+    """By column: a list of floats, of names with their floats, or text, which is empty where missing."""
+    keys: dict[str, float | str]
+    """What a sparse row has beside the columns."""
+
+    def numbers(self, column: Column) -> list[float]:
+        return self.values[column.name]  # type: ignore[no-any-return]
+
+    def text(self, column: Column) -> str:
+        return self.values[column.name]  # type: ignore[no-any-return]
+
+    def entries(self, column: Column) -> list[tuple[str, float]]:
+        return self.values[column.name]  # type: ignore[no-any-return]

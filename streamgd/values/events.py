@@ -1,0 +1,227 @@
+"""The values of an event. Plain numbers, levels and times are taken as they are, and all others go to the parser."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Callable, Hashable, Mapping
+from decimal import Decimal
+from functools import lru_cache, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.errors import DataError
+from streamgd.messages import shown
+from streamgd.schema import LARGEST, SECONDS_IN_A_DAY, Column
+from streamgd.values import arrow, infer, missing, text
+from streamgd.values.numbers import as_float
+from streamgd.values.objects import cells_of_objects, is_missing
+from streamgd.values.parser import Parser, noun
+from streamgd.values.sparse import python_entries
+
+_NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are quick to tell
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?")
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
+EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
+_MOST_RECENT = 1 << 12
+_ANY_TEXT = Column("", "text")
+
+
+def is_blank(value: Any) -> bool:
+    """Return whether a value is missing in a column of any kind."""
+    return not value if isinstance(value, str) else is_missing(value)
+
+
+def column_for(name: str, value: Any) -> Column:
+    """Return the column of a key whose first value is this."""
+    if isinstance(value, str):
+        return Column(name, "time" if _ISO_DATE.match(value) and _is_time(value) else _kind_of_word(value))
+    if isinstance(value, Mapping | set | frozenset | list | tuple | np.ndarray) and python_entries(value) is not None:
+        return Column(name, "sparse")
+    if type(value) in (float, int):
+        return Column(name, "number")
+    is_list = isinstance(value, list | tuple | Mapping) or np.ndim(value) == 1
+    if is_list or isinstance(value, (*_NUMBERS, dt.date, dt.time, dt.timedelta, np.datetime64, bytes)):
+        cells = cells_of_objects([value if isinstance(value, Hashable | list | Mapping) else list(value)])
+        if (column := infer.infer(name, [cells])) and (column.kind != "text" or isinstance(value, bytes)):
+            return column
+    raise DataError(f"{name!r} is {shown(value)}, but a value must be a number, text, a date, a list, a dict or None.")
+
+
+def _is_time(word: str) -> bool:
+    return bool(_ISO_DATE.fullmatch(word)) or infer.written_kind(arrow.strings([word]), None) == "time"
+
+
+def _kind_of_word(word: str) -> Any:
+    """Return the kind of a column that starts with this word. Digits alone are often an id, and stay a level."""
+    word = word.strip()
+    if word.isdigit() or not re.match(r"\W{0,3}\d", word):
+        return "text"
+    return "number" if infer.written_kind(arrow.strings([word]), None) == "number" else "text"
+
+
+def too_large(name: str, value: Any) -> DataError:
+    return DataError(f"{name!r} is {shown(value)}, which is too large to learn from.")
+
+
+def _since_epoch(value: dt.datetime) -> float:
+    """Return a time in seconds. One without a zone is in UTC."""
+    return (value - (EPOCH if value.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
+class _Recent(dict[Any, Any]):
+    """What a function has lately made of text and of codes. It takes half the time of an `lru_cache` with types."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def __missing__(self, value: Any) -> Any:
+        result = self._function(value)
+        if type(value) is str or (type(value) is int and value > 1):  # True would be taken for 1
+            if len(self) >= _MOST_RECENT:
+                self.clear()
+            self[value] = result
+        return result
+
+
+class EventReader:
+    """Reads single values for a model that has these spellings of a missing value and this last year."""
+
+    def __init__(self, missing_words: tuple[str, ...] = (), latest_year: int | None = None) -> None:
+        self._missing, self._latest_year = missing_words, latest_year
+        self.marks: set[Any] = set()
+        """The levels and the numbers that stand for a missing value."""
+        self._missing_times: set[float] = set()
+        if missing_words:
+            numbers = missing.numbers_of(missing_words)
+            self.marks = {*missing.levels_of(missing_words), *numbers[np.isfinite(numbers)].tolist()}
+            self._missing_times = {*missing.times_of(missing_words).tolist()}
+        self._remembered = lru_cache(1 << 16, typed=True)(self._parse)
+
+    def value(self, column: Column, value: Any) -> Any:
+        """Return text as a level, a sparse column as a list of names with floats, and others as a list of floats.
+
+        A missing level is empty, a missing float is NaN, and a time is in days.
+        """
+        if column.kind == "text":
+            return self.level(column, value)
+        if column.kind == "sparse":
+            return self._entries(column, value)
+        if column.kind == "vector":
+            return self._vector(column, value)
+        return [self._days(column, value) if column.kind == "time" else self.number(column, value)]
+
+    def quick_reader(self, column: Column, lowered: bool = False) -> Callable[[Any], Any]:
+        """Return a function from a value to its one level or float, which remembers recent ones."""
+        if column.kind == "time":
+            return self._time_reader(column)
+        read: Callable[[Any], Any] = partial(self.level if column.kind == "text" else self.number, column)
+        return _Recent((lambda value: text.lowered_level(read(value))) if lowered else read).__getitem__
+
+    def _time_reader(self, column: Column) -> Callable[[Any], float]:
+        last, days = None, math.nan  # a row is often predicted, and then learned
+
+        def read(value: Any) -> float:
+            nonlocal last, days
+            if value is not last:
+                days, last = self._days(column, value), value
+            return days
+
+        return read
+
+    def level(self, column: Column, value: Any) -> str:
+        if type(value) is str and text.is_level(value):
+            return "" if value in self.marks else value
+        if type(value) in (int, np.int64) and abs(value) <= LARGEST:
+            return "" if value in self.marks else str(value)
+        if isinstance(value, Mapping | set | list | np.ndarray):
+            raise self._misfit(column, value)
+        return self._parsed(column, value) or ""
+
+    def number(self, column: Column, value: Any) -> float:
+        """Return the value of a number or boolean column."""
+        is_plain = isinstance(value, _NUMBERS) and not isinstance(value, np.float32 | np.timedelta64)
+        if type(value) is str and column.notation.decimal != "," and _DECIMAL.fullmatch(value):
+            is_plain = True
+        if not is_plain or (column.kind == "boolean" and as_float(value) not in (0, 1)):
+            parsed = self._parsed(column, value)
+            number = math.nan if parsed is None else float(parsed)
+        elif (number := as_float(value)) in self.marks:
+            return math.nan
+        if abs(number) > LARGEST:
+            raise too_large(column.name, value)
+        return number
+
+    def _days(self, column: Column, value: Any) -> float:
+        if type(value) is dt.datetime or (isinstance(value, dt.datetime) and not is_missing(value)):
+            seconds = _since_epoch(value)
+        elif type(value) is dt.date:
+            seconds = (value - _NAIVE_EPOCH.date()).total_seconds()
+        elif type(value) is dt.timedelta:
+            seconds = value.total_seconds()
+        elif (moment := _from_iso(value, column)) is not None:
+            seconds = _since_epoch(moment)
+        elif (seconds := self._parsed(column, value)) is None:
+            return math.nan
+        return math.nan if seconds in self._missing_times else seconds / SECONDS_IN_A_DAY
+
+    def _vector(self, column: Column, value: Any) -> list[float]:
+        if not (isinstance(value, list | tuple) or np.ndim(value) == 1):
+            value = self._parsed(column, value) or [None] * column.size
+        if len(value) != column.size:
+            raise self._misfit(column, value)
+        item = Column(column.name, "number")
+        return [self.number(item, number) for number in value]
+
+    def _entries(self, column: Column, value: Any) -> list[tuple[str, float]]:
+        if (entries := python_entries(value, self.marks)) is None:
+            entries = self._parsed(column, value) or []
+        for name, amount in entries:
+            if not abs(amount) <= LARGEST:
+                found = f"{column.name!r} has {amount:g} for {shown(name)}"
+                raise DataError(f"{found}, but an entry must be a finite number of at most {LARGEST:g}.")
+        return entries
+
+    def _parsed(self, column: Column, value: Any) -> Any:
+        if is_blank(value):
+            return None
+        is_small = isinstance(value, Hashable) and not (isinstance(value, tuple | str | bytes) and len(value) > 100)
+        is_small &= not isinstance(value, tuple)
+        return self._remembered(column, value) if is_small else self._parse(column, value)
+
+    def _parse(self, column: Column, value: Any) -> Any:
+        """Return what the column's parser makes of a table that has only this value."""
+        cells = cells_of_objects([value])
+        if column.kind == "time":
+            column = infer.with_date_order(column, None, self._missing, [cells.values])
+        try:
+            values, fault = Parser(column, self._missing, self._latest_year).parse(cells)
+        except (DataError, pa.ArrowException):
+            raise self._misfit(column, value) from None
+        if fault:
+            raise self._misfit(column, value)
+        return values[0].as_py()
+
+    def _misfit(self, column: Column, value: Any) -> DataError:
+        wanted = {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
+        amount = f" in {column.notation.currency}" if column.notation.currency else ""
+        return DataError(
+            f"{column.name!r} is {shown(value)}, but it must be {wanted.get(column.kind, noun(column))}{amount}."
+        )
+
+
+def _from_iso(value: Any, column: Column) -> dt.datetime | None:
+    """Return the time that a string in ISO's form stands for, unless the column has a format that may claim it."""
+    if isinstance(value, str) and _ISO_DATE.fullmatch(value) and not (column.notation.date_format or "").count("%d-%m"):
+        try:
+            return dt.datetime.fromisoformat(value)
+        except ValueError:
+            pass
+    return None
+
+
+spelt: Callable[[Any], str] = partial(EventReader().level, _ANY_TEXT)
+"""Returns a value as a level: 7, 7.0 and "7.0" are the same one."""
