@@ -2,6 +2,7 @@ import functools
 import importlib
 
 import pytest
+from databases import dialect, postgresql  # noqa: F401
 from samples import houses
 
 from streamgd.cli import run

@@ -1,14 +1,8 @@
-"""A real engine runs the query, and gives what `predict` writes.
+"""A real engine runs the query, and gives what `predict` writes."""
 
-To try PostgreSQL too, install psycopg and put a connection string in STREAMGD_TEST_POSTGRES.
-"""
-
-import datetime as dt
-import json
 import os
 import sqlite3
 import unicodedata
-from contextlib import closing
 
 import duckdb
 import numpy as np
@@ -16,67 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from databases import ENGINES, TABLE, in_sqlite
 from samples import FEATURES, houses, streamgd_command
 
 import streamgd
 from streamgd.cli import run
 from streamgd.features import vocabulary
-
-TABLE = 'it\'s "rows"; --'
-POSTGRES = os.environ.get("STREAMGD_TEST_POSTGRES")
-
-
-def quoted(name):
-    return '"' + name.replace('"', '""') + '"'
-
-
-def in_duckdb(query, table):
-    with duckdb.connect(config={"threads": 2}) as database:
-        database.from_arrow(table).create_view(TABLE)
-        return fetched(database.execute(query))
-
-
-def in_sqlite(query, table):
-    def stored(value):
-        if isinstance(value, list):
-            return json.dumps(dict(value) if value and isinstance(value[0], tuple) else value)
-        return value.isoformat() if isinstance(value, dt.date | dt.time) else value
-
-    with closing(sqlite3.connect(":memory:")) as database:
-        database.execute(f"CREATE TABLE {quoted(TABLE)} ({', '.join(map(quoted, table.column_names))})")
-        rows = [[*map(stored, row.values())] for row in table.to_pylist()]
-        database.executemany(f"INSERT INTO {quoted(TABLE)} VALUES ({', '.join('?' * table.num_columns)})", rows)
-        return fetched(database.execute(query))
-
-
-def in_postgresql(query, table):
-    import psycopg
-
-    def stored(value, kind):
-        return json.dumps(dict(value)) if kind == "JSONB" and value is not None else value
-
-    kinds = [str(kind) for kind in duckdb.from_arrow(table).types]
-    kinds = [kind.replace("DOUBLE", "float8").replace("FLOAT", "real").replace("_NS", "") for kind in kinds]
-    kinds = ["JSONB" if kind.startswith("MAP") else kind for kind in kinds]
-    columns = ", ".join(f"{quoted(name)} {kind}" for name, kind in zip(table.column_names, kinds, strict=True))
-    with psycopg.connect(POSTGRES) as database:
-        database.execute(f"CREATE TEMPORARY TABLE {quoted(TABLE)} ({columns})")
-        with database.cursor().copy(f"COPY {quoted(TABLE)} FROM STDIN") as copy:
-            for row in table.to_pylist():
-                copy.write_row([*map(stored, row.values(), kinds)])
-        return fetched(database.execute(query))
-
-
-def fetched(cursor):
-    return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description])
-
-
-ENGINES = {"duckdb": in_duckdb, "sqlite": in_sqlite} | ({"postgresql": in_postgresql} if POSTGRES else {})
-
-
-@pytest.fixture(params=ENGINES)
-def dialect(request):
-    return request.param
 
 
 @pytest.fixture
