@@ -1,7 +1,7 @@
 """Real SQL engines. Each `in_` function stores an Arrow table as TABLE, runs a query, and returns a DataFrame.
 
-A test that takes the fixture `dialect` runs once for each engine, and calls `ENGINES[dialect]`. In `types` it may declare
-columns in the engine's own words, such as {"town": "TEXT COLLATE NOCASE"}.
+A test that takes the fixture `dialect` runs once for each engine, and calls `ENGINES[dialect]`. In `types` it may
+declare columns in the engine's own words, such as {"town": "TEXT COLLATE NOCASE"}.
 """
 
 import datetime as dt
@@ -119,7 +119,7 @@ def dialect(request):
 
 @pytest.fixture(scope="session")
 def postgresql():
-    """Run a throwaway server, which listens only on a socket in its own folder."""
+    """Run a throwaway server, which listens only on a socket in its own folder, and give its address."""
     debian = Path("/usr/lib/postgresql").glob("*/bin")
     initdb = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *map(str, debian)]))
     if not initdb:
@@ -142,6 +142,6 @@ def postgresql():
                 database.execute("CREATE EXTENSION citext")
                 options = "provider = icu, locale = 'und-u-ks-level1', deterministic = false"
                 database.execute(f"CREATE COLLATION caseless ({options})")
-            yield
+            yield _server["address"]
         finally:
             call("pg_ctl", "stop", "--mode=immediate")

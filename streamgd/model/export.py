@@ -1,19 +1,15 @@
 """A model as one SQL query, with the columns that `predict` writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from streamgd.errors import UsageError, check_choice
 from streamgd.features.sql.dialects import DIALECTS, Dialect
-from streamgd.features.sql.row import SOURCE, Marks, SqlRow
-from streamgd.features.sql.syntax import clipped, identifier, inexact, nested, real, total
+from streamgd.features.sql.row import SOURCE, SqlRow
+from streamgd.features.sql.syntax import clipped, inexact, nested, real, total
 from streamgd.model.fitted import Fitted
 from streamgd.model.sql_margins import PREFIX, Margins
 from streamgd.objective.links import LARGEST_LOG, LOG
-from streamgd.values import missing
-from streamgd.values.text import MISSING
 
 _LEAST_LOG = -600.0  # PostgreSQL fails where a result would round to 0
 _ORDER = "row_order"
@@ -21,40 +17,36 @@ _ORDER = "row_order"
 
 def as_sql(fitted: Fitted, table: str, dialect: str = "duckdb", keep: Sequence[str] = ()) -> str:
     check_choice("--dialect", dialect, DIALECTS)
-    vocabulary = fitted.encoder.vocabulary
-    letters = set(vocabulary.text.tobytes().decode())
-    row = SqlRow(DIALECTS[dialect](letters, MISSING), _marks(fitted.settings.missing))
+    letters = set(fitted.encoder.vocabulary.text.tobytes().decode())
+    # What joined later, or was a key of events, may have been a boolean or a duration.
+    first = [column for term in fitted.encoder.terms if not term.optional for column in term.columns]
+    numeric = {column.name for column in first if not column.notation.level_type}
+    row = SqlRow(DIALECTS[dialect](letters), fitted.settings.missing, numeric)
     kept = {name: row.kept(name) for name in dict.fromkeys(keep)}
     margins = Margins(fitted, row)
-    _check_names(row, keep)
     # Joins may reorder the rows, and without a key only their order tells which is which.
     ordered = bool(margins.tables) and not (keep or row.dialect.joins_keep_order)
     query = _Query(row.dialect, table, margins.tables, carried=[*kept.values(), *[_ORDER] * ordered])
     query.add("stored", row.read | ({_ORDER: "row_number() OVER ()"} if ordered else {}))
     columns = {alias: alias for alias in row.read}
-    query.add("spelt", columns | row.spelt if row.spelt else {})
+    query.add("checked", columns | row.checked if row.checked else {})
     query.add("keyed", columns | margins.keys if margins.keys else {})
     query.add("margins", {f"m{k}": margin for k, margin in enumerate(margins.calibrated())}, margins.joins)
     own = _classes(fitted, query) if fitted.loss.classifies else {"prediction": _quantity(fitted)}
     if clash := kept.keys() & own.keys():
         raise UsageError(f"Cannot keep {min(clash)!r}: the predictions have a column of that name.")
+    _check_names(row.dialect, [*keep, *(column.name for column in row.columns)], own)
     return query.text(kept | own) + f"\nORDER BY {_ORDER}" * ordered
 
 
-def _marks(words: tuple[str, ...]) -> Marks:
-    if not words:
-        return Marks()
-    numbers, seconds = (
-        values[np.isfinite(values)].tolist() for values in (missing.numbers_of(words), missing.times_of(words))
-    )
-    return Marks(missing.levels_of(words), numbers, seconds)
-
-
-def _check_names(row: SqlRow, keep: Sequence[str]) -> None:
+def _check_names(dialect: Dialect, read: Iterable[str], written: Iterable[str]) -> None:
     seen: dict[bytes, str] = {}
-    for name in [*keep, *(column.name for column in row.columns)] if row.dialect.ignores_case_of_names else ():
-        if (other := seen.setdefault(name.encode().lower(), name)) != name:
-            raise inexact(name, f"{row.dialect.name} takes it for the column {other!r}")
+    for name in read:
+        if (other := seen.setdefault(dialect.name_key(name), name)) != name:
+            raise inexact(name, f"{dialect.name} takes it for the column {other!r}")
+    for name in written:
+        if len(name.encode()) > dialect.longest_name:
+            raise inexact(name, f"{dialect.name} cuts a name after {dialect.longest_name} bytes")
 
 
 class _Query:
@@ -63,7 +55,7 @@ class _Query:
     def __init__(self, dialect: Dialect, table: str, tables: list[str], carried: list[str]) -> None:
         self.dialect = dialect
         self.carried = carried
-        self._source = f"{'.'.join(map(identifier, table.split('.')))} AS {SOURCE}"
+        self._source = f"{'.'.join(map(dialect.identifier, table.split('.')))} AS {SOURCE}"
         self._steps = [*tables]
 
     def add(self, name: str, columns: dict[str, str], joins: Sequence[str] = ()) -> None:
@@ -74,7 +66,7 @@ class _Query:
             self._source = name
 
     def text(self, columns: dict[str, str]) -> str:
-        select = self._select({identifier(name): value for name, value in columns.items()}, "")
+        select = self._select({self.dialect.identifier(name): value for name, value in columns.items()}, "")
         return "WITH " + ", ".join(self._steps) + "\n" + select
 
     def _select(self, columns: dict[str, str], indent: str) -> str:
@@ -107,5 +99,7 @@ def _classes(fitted: Fitted, query: _Query) -> dict[str, str]:
 
 def _label(dialect: Dialect, label: Any) -> str:
     if isinstance(label, str):
+        if not dialect.can_hold(label):
+            raise inexact(label, f"{dialect.name} has no text with a NUL")
         return dialect.literal(label)
     return real(label) if isinstance(label, float) else str(label).upper()

@@ -9,6 +9,7 @@ from streamgd.features.terms.term import Factor
 from streamgd.model.fitted import Fitted
 from streamgd.schema import Column
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
+from streamgd.values.text import lowered
 
 PREFIX = "streamgd_"
 """Of the names in a WITH clause, which would hide a table of the same name."""
@@ -82,13 +83,11 @@ class Margins:
             yield [f"(SELECT COALESCE(sum(amount * w{k}), 0) {joined})" for k in range(self.fitted.loss.outputs)]
 
     def _factors(self) -> Iterator[list[str]]:
-        import pyarrow.compute as pc
-
         encoder, vocabulary = self.fitted.encoder, self.fitted.encoder.vocabulary
         for term, unseen in zip(encoder.factors, self.weights.unseen, strict=True):
             self._check_named(term.name)
             [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
-            levels = (pc.utf8_lower(names) if term.caseless else names).to_pylist()
+            levels = (lowered(names) if term.caseless else names).to_pylist()
             effects = self._looked_up(
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )

@@ -1,16 +1,20 @@
 """A real engine runs the query, and gives what `predict` writes."""
 
+import datetime as dt
 import os
+import re
 import sqlite3
 import unicodedata
+from decimal import Decimal
 
 import duckdb
 import numpy as np
 import pandas as pd
+import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from databases import ENGINES, TABLE, in_sqlite
+from databases import ENGINES, FAILURES, TABLE, in_sqlite
 from samples import FEATURES, houses, streamgd_command
 
 import streamgd
@@ -20,13 +24,15 @@ from streamgd.features import vocabulary
 
 @pytest.fixture
 def agrees(dialect, tmp_path):
-    def check(model, data, keep=()):
+    def check(model, data, keep=(), types=None):
         table = data if isinstance(data, pa.Table) else pa.Table.from_pandas(data, preserve_index=False)
         paths = [str(tmp_path / name) for name in ("model.sgd", "rows.parquet", "out.parquet")]
         model.save(paths[0])
         pq.write_table(table, paths[1])
         assert run(["predict", *paths[:2], "--output", paths[2], *(f"--keep={name}" for name in keep)]) == 0
-        expected, found = pd.read_parquet(paths[2]), ENGINES[dialect](model.to_sql(TABLE, dialect, keep), table)
+        expected, query = pd.read_parquet(paths[2]), model.to_sql(TABLE, dialect, keep)
+        assert not re.search("[\0-\t\v-\x1f\x7f-\x9f\u202e]", query)
+        found = ENGINES[dialect](query, table, types)
         found = found.sort_values(list(keep), ignore_index=True)
         assert list(found) == list(expected)
         for name, values in expected.items():
@@ -36,6 +42,21 @@ def agrees(dialect, tmp_path):
                 assert list(found[name]) == list(values)
 
     return check
+
+
+@pytest.fixture
+def fails(dialect):
+    def check(model, data, message, types=None):
+        with pytest.raises(FAILURES, match=message):
+            ENGINES[dialect](model.to_sql(TABLE, dialect), pa.table(data), types)
+
+    return check
+
+
+def learned(values, **options):
+    """Return a model of the column c, in which each of the values has a target of its own, and their table."""
+    table = pa.table({"c": values, "y": np.arange(len(values)) ** 2 + 0.5})
+    return streamgd.train(pa.concat_tables([table] * 4), "y", l2=0.01, **options), table
 
 
 @pytest.mark.parametrize(
@@ -66,14 +87,23 @@ def test_every_loss_with_missing_values_and_unseen_levels(agrees, target, option
 
 
 def test_names_levels_and_labels_stay_text(agrees):
-    odd = ["it's", 'a "b"', "back\\slash\\", "'); DROP TABLE x; --", "line\r\nbreak", "\x1b[31m", "%s ? $1 :a", "/* c"]
-    frame = houses(300).assign(town=np.resize(odd, 300), style=lambda f: f["style"] + "'\"\\", id=range(300))
+    odd = [
+        "it's",
+        'a "b"',
+        "back\\slash\\",
+        "'); DROP TABLE x; --",
+        "line\r\nbreak",
+        "\x1b[31m",
+        "%s ? $1 :a",
+        "\u202e",
+    ]
+    frame = houses(300).assign(town=np.resize(odd, 300), style=lambda f: f["style"] + "'\"\\/*", id=range(300))
     names = {"size": 'odd "size"; --', "town": "select", "age": "c0", "id": "m0"}
     frame = frame.rename(columns=names)
     agrees(streamgd.train(frame, "style", features=[*names.values()][:3], l2=0.01), frame, keep=["m0"])
 
 
-def test_levels_are_respelt_as_the_readers_do(agrees):
+def test_levels_are_respelt_as_the_readers_do(agrees, dialect):
     rng = np.random.default_rng(0)
     towns = ["New York", "Zürich", "Москва", "İzmir", "7", "-7", "true", "7.5", "1-7"]
     frame = pd.DataFrame({"town": rng.choice(towns, 400), "genes": rng.choice(["AA", "Aa", "aa"], 400)})
@@ -83,21 +113,169 @@ def test_levels_are_respelt_as_the_readers_do(agrees):
     others = [
         " new\u00a0york\t",
         "ZÜRICH",
-        unicodedata.normalize("NFD", "ZÜrich"),
+        unicodedata.normalize("NFC" if dialect == "sqlite" else "NFD", "ZÜrich"),
         "Москва\u3000".upper(),
         "izmir",
         "7.0",
     ]
-    others += ["-7.0", "TRUE", "7.5.0", "1-7.0", "7.00", "", None]
+    others += ["-7.0", "TRUE", "7.5.0", "1-7.0", "7.00", "-.0", "York\ufe0f", "izmir\ufe0f", "", None]
     later = pa.Table.from_pandas(frame.assign(town=np.resize(np.array(others + towns, object), 400)))
     agrees(model, later.set_column(2, "code", pa.array(frame["code"].to_numpy())))
 
 
-def test_levels_that_are_floats_keep_all_their_digits(agrees):
+def test_levels_that_are_floats_keep_all_their_digits(agrees, fails, dialect):
     rng = np.random.default_rng(0)
     ages = [0.3, 0.1 + 0.2, 1 / 3, 21, *np.float32([19.67, 20.33, 19.16]).tolist(), *rng.uniform(1, 100, 40)]
-    frame = pd.DataFrame({"age": np.repeat(ages, 2), "y": rng.normal(size=2 * len(ages))})
-    agrees(streamgd.train(frame, "y", categorical="age"), frame)
+    model, table = learned(ages, categorical="c")
+    if dialect == "sqlite":
+        fails(model, table, "has 0.3, which is not a level that SQL can match")
+    else:
+        agrees(model, table)
+
+
+DAYS = [dt.datetime(2024, 1, 1), dt.datetime(1900, 1, 1), dt.datetime(2024, 2, 1, 10, 0, 30), None]
+LEVELS = {
+    "booleans": pa.array([True, False, None]),
+    "whole numbers": pa.array([-999, 0, 10, 2**63 - 1, None]),
+    "doubles": pa.array([2.5, -0.0, 100, -999, 0.0001, 999_999.5, 2.0**60, np.nan, None]),
+    "floats": pa.array([2.5, 0.125, -999, 2**24, None], pa.float32()),
+    "decimals": pa.array([*map(Decimal, ["1.50", "100", "0", "-0.05", "-999"]), None], pa.decimal128(9, 2)),
+    "dates": pa.array(DAYS).cast(pa.date32()),
+    "timestamps": pa.array(DAYS, pa.timestamp("ns")),
+    "times of day": pa.array([dt.time(0), dt.time(9, 30), None]),
+    "categories": pa.array(["a", "b", "-999", "-999.00"]).dictionary_encode(),
+    "scripts": pa.array(["हिन्दी", "கொ", "ெ", "ผู้", "한글", "Việt", "ΟΔΟΣ", "東京", "مُحَمَّد"]),
+}
+
+
+@pytest.mark.parametrize("missing", [[], ["-999.00", "1900-01-01T00:00:00", "true"]])
+@pytest.mark.parametrize("kind", LEVELS)
+def test_levels_of_other_types(agrees, kind, missing):
+    agrees(*learned(LEVELS[kind], categorical="c", missing=missing))
+
+
+def test_floats_are_levels_in_the_precision_that_was_learned(agrees, fails, dialect):
+    singles = pa.array([0.1, 2.5, 7], pa.float32())
+    model, _ = learned(singles, categorical="c")
+    agrees(model, pa.table({"c": [0.1, 2.5, 7]}))
+    if dialect == "sqlite":
+        fails(model, {"c": singles}, "not a level that SQL can match")
+    else:
+        agrees(model, pa.table({"c": singles}))
+        agrees(model, pa.table({"c": singles.cast(pa.float64())}))
+        agrees(learned(singles.cast(pa.float64()), categorical="c")[0], pa.table({"c": singles}))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0.5, 1e-5], [0.5, 1e21], [0.5, np.inf], [b"a", b"b"], [DAYS[0], dt.datetime(2024, 1, 1, 0, 0, 0, 500_000)]],
+    ids=str,
+)
+def test_levels_that_engines_spell_in_their_own_way_stop_the_query(fails, values):
+    fails(*learned(values, categorical="c"), 'column "c" has .*, which is not a level that SQL can match')
+
+
+@pytest.mark.parametrize(
+    "text", ["Zu\u0308rich", "ZU\u0308RICH", "Vi\u00ea\u0323t", "\u0b95\u0bc6\u0bbe", "\u212b", "a\0"]
+)
+def test_sqlite_stops_at_text_that_it_would_have_to_compose(text):
+    model, _ = learned(["Zürich", "Việt", "\u0b95\u0bca", "\u0b95\u0bc6", "\u0b95\u0bbe", "Å"], categorical="c")
+    with pytest.raises(sqlite3.OperationalError, match='column "c" has'):
+        in_sqlite(model.to_sql(TABLE, "sqlite"), pa.table({"c": [text]}))
+
+
+@pytest.mark.parametrize("levels", [3, 100])
+def test_a_collation_changes_nothing(agrees, dialect, levels):
+    collated = {
+        "duckdb": ["TEXT COLLATE NOCASE.NOACCENT"],
+        "sqlite": ["TEXT COLLATE NOCASE", "TEXT COLLATE RTRIM"],
+        "postgresql": ["text COLLATE caseless", "citext", "char(9)"],
+    }
+    genes = ["AA", "Aa", "aa", "áa", *(f"g{n}" for n in range(levels))]
+    table = pa.table(
+        {"c": genes * 9, "d": ["x", "X", "y"] * 3 * len(genes), "y": np.tile(np.arange(len(genes)) * 1.5, 9)}
+    )
+    model = streamgd.train(table, "y", categorical=["c", "d"], interact="c:d", missing="none", l2=0.01)
+    for kind in collated[dialect]:
+        agrees(model, pa.table({"c": [*genes, "NONE", "none", "ÁA"], "d": ["X"] * (levels + 7)}), types={"c": kind})
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_times_in_any_unit_where_duckdb_reads_parquet_in_place(tmp_path, unit):
+    rng, path = np.random.default_rng(0), tmp_path / "rows.parquet"
+    ticks = rng.integers(10**7, size=300)
+    times = pa.array(np.datetime64("2024-01-01", unit) + ticks)
+    pq.write_table(pa.table({"c": times, "y": rng.poisson(np.exp(ticks / 1e7))}), path)
+    model = streamgd.train(path, "y", loss="poisson")
+    with duckdb.connect() as database:
+        database.read_parquet(str(path)).create_view("rows")
+        found = database.execute(model.to_sql("rows")).fetchnumpy()["prediction"]
+    np.testing.assert_allclose(found, model.predict(path), rtol=1e-9)
+
+
+def test_durations_are_seconds(agrees, fails, dialect):
+    spans = [dt.timedelta(0), dt.timedelta(seconds=90.5), dt.timedelta(days=-40), None]
+    model, table = learned(spans)
+    agrees(model, table)
+    if dialect != "sqlite":
+        agrees(learned([dt.time(1), dt.time(2), dt.time(5)])[0], table)
+        fails(model, {"c": ["1 month"]}, "not a fixed number of seconds", {"c": "INTERVAL"})
+
+
+def test_values_that_predict_refuses_stop_the_query(agrees, fails, dialect):
+    model, _ = learned([True, False])
+    agrees(model, pa.table({"c": [0.0, 1.0, None]}))
+    agrees(model, pa.table({"c": [" TRUE", "0", "NA"]}))
+    fails(model, {"c": [1, 5]}, 'column "c" has 5, which is not true or false')
+    fails(model, {"c": ["yes"]}, 'column "c" has yes, which is not true or false')
+    for number in (np.inf, -1e200):
+        fails(learned([1.5, 2.5])[0], {"c": [1.0, number]}, 'column "c" has .*, which is not within')
+    fails(learned(["1,5", "2,25"], decimal=",")[0], {"c": ["1.000"]}, 'column "c" has 1.000, which is not stored as')
+    never = "2024-02-31" if dialect == "sqlite" else "infinity"
+    fails(learned(DAYS)[0], {"c": [never]}, 'column "c" has', {"c": "TIMESTAMP"})
+
+
+def test_a_vector_has_its_length(agrees, fails, dialect):
+    model, table = learned([[1.0, 2.0], [3.0, -9.0], [0.0, None], None], missing="-9")
+    agrees(model, table)
+    agrees(model, pa.table({"c": pa.array([[1.0, 2.0]], pa.list_(pa.float32(), 2))}))
+    for vector in ([1.0], [1.0, 2.0, 3.0], []):
+        fails(model, {"c": [[1.0, 2.0], vector]}, 'column "c" has .*, which is not a list of 2 numbers')
+    if dialect == "postgresql":
+        found = ENGINES[dialect](model.to_sql(TABLE, dialect), pa.table({"c": ["[0:1]={1,2}"]}), {"c": "float8[]"})
+        assert found["prediction"][0] == pytest.approx(model.predict(table)[0])
+
+
+def test_json_kept_as_text_is_read(fails, dialect):
+    carts = pa.array([[("tea", 2.0)], [("tea", 1.0), ("jam", 3.0)], [], None], pa.map_(pa.string(), pa.float64()))
+    model, table = learned(carts)
+    texts = pa.table({"c": ['{"tea": 2}', '{"tea": 1, "jam": 3.0}', "{}", None]})
+    np.testing.assert_allclose(
+        ENGINES[dialect](model.to_sql(TABLE, dialect), texts)["prediction"], model.predict(table)
+    )
+    fails(model, {"c": ['"tea"']}, "which is not a map or a list of tags")
+    fails(model, {"c": ["[1, 2]"]}, "which is not a tag")
+    fails(model, {"c": ['{"tea": 1e200}']}, "which is not within")
+
+
+def test_a_boolean_key_that_joined_late(agrees):
+    model = streamgd.Model()
+    events = [{"x": n % 3 + 0.5} | ({f"k{n % 90}": n % 4 > 0} if n > 5 else {}) for n in range(400)]
+    for n, event in enumerate(events):
+        model.learn_one(event, n % 5)
+    agrees(model, pa.Table.from_struct_array(pa.array(events[:30] + events[300:])))
+
+
+def test_postgresql_reads_enums_domains_constants_and_names_with_control_characters(postgresql):
+    table = pa.table({"a\\\n\x1b": ["x", "y", "y"], "b": [1.5, 2.5, 2.5], "c": ["u", "u", "v"], "y": [1.0, 2.0, 4.0]})
+    model = streamgd.train(table, "y", categorical="b", l2=0.01)
+    query = model.to_sql("rows", "postgresql")
+    assert "\x1b" not in query
+    with psycopg.connect(**postgresql) as database:
+        database.execute("CREATE TYPE pg_temp.letter AS ENUM ('y'); CREATE DOMAIN pg_temp.size AS float8")
+        columns = "'y'::pg_temp.letter AS \"a\\\n\x1b\", 2.5::pg_temp.size AS b, 'v' AS c"
+        database.execute(f"CREATE TEMPORARY VIEW rows AS SELECT {columns}")
+        assert database.execute(query).fetchone()[0] == pytest.approx(model.predict(table)[2])
 
 
 def test_words_for_missing_values(agrees, dialect):
@@ -186,7 +364,7 @@ def test_sqlite_stops_at_text_that_is_no_number_and_at_an_absent_column(frame):
     query = streamgd.train(frame, "price", features=["size"]).to_sql(TABLE, "sqlite")
     found = in_sqlite(query, pa.table({"size": ["12.5", "NA", "", None]}))["prediction"]
     assert found[0] != found[1] == found[2] == found[3]
-    with pytest.raises(sqlite3.OperationalError, match="not a number: 1,5"):
+    with pytest.raises(sqlite3.OperationalError, match='column "size" has 1,5, which is not a number'):
         in_sqlite(query, pa.table({"size": ["1,5"]}))
     with pytest.raises(sqlite3.OperationalError, match="no such column"):
         in_sqlite(query, pa.table({"area": [1.0]}))
@@ -201,6 +379,22 @@ def test_what_cannot_be_exact_is_refused(frame, monkeypatch):
     monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=2, always_named=1, buckets=64))
     with pytest.raises(streamgd.UsageError, match=r"'town' cannot be written exactly.*hash"):
         streamgd.train(frame, "price", features=["town"]).to_sql("t")
+
+
+def test_names_and_levels_that_an_engine_cannot_take_are_refused():
+    long = "é" * 32
+    with pytest.raises(streamgd.UsageError, match="cuts a name after 63 bytes"):
+        streamgd.train({"x": [1, 2, 3] * 4, "y": [long + k for k in "abc"] * 4}, "y").to_sql("t", "postgresql")
+    with pytest.raises(streamgd.UsageError, match="takes it for the column"):
+        streamgd.train({long + "a": [1, 2, 4], "y": [1, 2, 3.5]}, "y").to_sql("t", "postgresql", keep=long + "b")
+    with pytest.raises(streamgd.UsageError, match="NUL"):
+        streamgd.train({"x": [1, 2] * 4, "y": ["a\0b", "c"] * 4}, "y").to_sql("t", "postgresql")
+    for table, keep in (("t\x1b", ()), ("t", "a\nb")):
+        with pytest.raises(streamgd.UsageError, match="no safe way to write the name"):
+            learned([1.5, 2.5])[0].to_sql(table, keep=keep)
+    for values in (pa.array(DAYS, pa.timestamp("us", "UTC")), [dt.timedelta(1), dt.timedelta(2)]):
+        with pytest.raises(streamgd.UsageError, match="each engine spells in its own way"):
+            learned(values, categorical="c")[0].to_sql("t")
 
 
 def test_the_command_writes_utf8_whatever_the_locale(frame, tmp_path):

@@ -1,10 +1,13 @@
 """The SQL that all engines share."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from streamgd.errors import UsageError
 
+CONTROL = re.compile(r"([\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069])")
+"""What a terminal or an editor would act on, or what turns the direction of the text."""
 _FAN = 50  # engines limit an expression to a depth of 1,000, and a function to 100 arguments
 
 
@@ -21,10 +24,10 @@ def real(value: float) -> str:
     return f"({digits})" if digits.startswith("-") else digits
 
 
-def identifier(name: str) -> str:
-    if not name or "\0" in name:
-        raise UsageError(f"SQL has no way to write the name {name!r}.")
-    return '"' + name.replace('"', '""') + '"'
+def case(cases: dict[str, str], otherwise: str = "NULL") -> str:
+    """Return the value under the first condition that holds."""
+    whens = "".join(f"WHEN {condition} THEN {value} " for condition, value in cases.items())
+    return f"CASE {whens}ELSE {otherwise} END" if cases else otherwise
 
 
 def nested(parts: Sequence[str], join: Callable[[Sequence[str]], str]) -> str:
