@@ -40,7 +40,10 @@ class Notation:
     date_format: str | None = None
     day_first: bool | None = None
     level_type: str | None = None
-    """For levels that were stored as floats, booleans, times or durations, Arrow's name of the type: "float"."""
+    """For levels that were stored as floats, booleans, times or durations, Arrow's name of the type: "float".
+
+    A number that was stored as a duration has it too.
+    """
     zone: str | None = None
     """The time zone of such levels."""
 

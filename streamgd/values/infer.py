@@ -54,7 +54,7 @@ def infer(
             return Column(name, kind)
         return Column(name, kind, notation=_number_notation(words, runs[0], decimal))
     if is_number(type):
-        return Column(name, "number")
+        return Column(name, "number", notation=Notation(level_type=str(type) if pa.types.is_duration(type) else None))
     if type == pa.bool_() or is_time(type):
         return Column(name, "boolean" if type == pa.bool_() else "time")
     if any(sparse.is_sparse(cells.values.type) for cells in runs):  # lists that are all empty have any type

@@ -222,7 +222,7 @@ def test_durations_are_seconds(agrees, fails, dialect):
         fails(model, {"c": ["1 month"]}, "not a fixed number of seconds", {"c": "INTERVAL"})
 
 
-def test_values_that_predict_refuses_stop_the_query(agrees, fails, dialect):
+def test_values_that_predict_refuses_stop_the_query(agrees, fails, dialect, tmp_path):
     model, _ = learned([True, False])
     agrees(model, pa.table({"c": [0.0, 1.0, None]}))
     agrees(model, pa.table({"c": [" TRUE", "0", "NA"]}))
@@ -230,17 +230,22 @@ def test_values_that_predict_refuses_stop_the_query(agrees, fails, dialect):
     fails(model, {"c": ["yes"]}, 'column "c" has yes, which is not true or false')
     for number in (np.inf, -1e200):
         fails(learned([1.5, 2.5])[0], {"c": [1.0, number]}, 'column "c" has .*, which is not within')
-    fails(learned(["1,5", "2,25"], decimal=",")[0], {"c": ["1.000"]}, 'column "c" has 1.000, which is not stored as')
+    (tmp_path / "german.csv").write_text("c;y\n1,5;1\n2,25;2,5\n3;4\n")
+    fails(
+        streamgd.train(tmp_path / "german.csv", "y"), {"c": ["1.000"]}, 'column "c" has 1.000, which is not stored as'
+    )
     never = "2024-02-31" if dialect == "sqlite" else "infinity"
     fails(learned(DAYS)[0], {"c": [never]}, 'column "c" has', {"c": "TIMESTAMP"})
 
 
 def test_a_vector_has_its_length(agrees, fails, dialect):
     model, table = learned([[1.0, 2.0], [3.0, -9.0], [0.0, None], None], missing="-9")
+    if dialect != "sqlite":  # JSON has no NaN
+        agrees(model, pa.table({"c": [[np.nan, 1.0]]}))
     agrees(model, table)
     agrees(model, pa.table({"c": pa.array([[1.0, 2.0]], pa.list_(pa.float32(), 2))}))
-    for vector in ([1.0], [1.0, 2.0, 3.0], []):
-        fails(model, {"c": [[1.0, 2.0], vector]}, 'column "c" has .*, which is not a list of 2 numbers')
+    for vector in ([1.0], [1.0, 2.0, 3.0], [], [1.0, 1e200]):
+        fails(model, {"c": [[1.0, 2.0], vector]}, 'column "c" has .*, which is not a list of 2 finite numbers')
     if dialect == "postgresql":
         found = ENGINES[dialect](model.to_sql(TABLE, dialect), pa.table({"c": ["[0:1]={1,2}"]}), {"c": "float8[]"})
         assert found["prediction"][0] == pytest.approx(model.predict(table)[0])

@@ -1,5 +1,6 @@
 """Where SQL engines differ: in their types, in how they fail, and in what they know of Unicode."""
 
+import re
 import sys
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -9,8 +10,8 @@ from typing import ClassVar
 
 from streamgd.arrays import from_strings
 from streamgd.errors import UsageError
-from streamgd.features.sql.syntax import CONTROL, case, nested
-from streamgd.schema import PADDING
+from streamgd.features.sql.syntax import CONTROL, case, nested, real
+from streamgd.schema import LARGEST, PADDING
 from streamgd.values.text import MISSING, VARIATION_SELECTORS, lowered
 
 _PLANES_WITH_LETTERS = 3
@@ -30,8 +31,12 @@ class Dialect:
     longest_name: ClassVar[int] = sys.maxsize
     holds_nul: ClassVar[bool] = False
     joins_keep_order: ClassVar[bool] = False
+    by_number: ClassVar[re.Pattern[str]] = re.compile(rf"(?!\x1f){CONTROL.pattern}")
+    """What is written as a call. That is slow to plan, so the character that joins crossed levels is escaped."""
     char: ClassVar[str] = "chr"
     json: ClassVar[str] = "JSON"
+    from_first: ClassVar[str] = "[:]"
+    """Makes a list count its items as `item` does. One of PostgreSQL may start at any number."""
     greatest: ClassVar[str] = "GREATEST"
     bytewise: ClassVar[str] = ' COLLATE "C"'
     """Makes a comparison of text go by its bytes, whatever the collation of its column."""
@@ -50,12 +55,14 @@ class Dialect:
 
     def literal(self, text: str) -> str:
         """Write control characters by number, so that no terminal or editor acts on them."""
-        pieces = CONTROL.split(text)
+        pieces = self.by_number.split(text)
         parts = [f"{self.char}({ord(p)})" if n % 2 else self._quoted(p) for n, p in enumerate(pieces) if p]
         return nested(parts or ["''"], lambda group: f"({' || '.join(group)})")
 
     def _quoted(self, text: str) -> str:
-        return "'" + text.replace("'", "''") + "'"
+        """In a plain string, PostgreSQL's settings decide what a backslash means."""
+        escaped = text.replace("\\", "\\\\").replace("\x1f", r"\x1f")
+        return _plainly(text) if escaped == text else f"E{_plainly(escaped)}"
 
     def literals(self, texts: Iterable[str]) -> str:
         return f"({', '.join(map(self.literal, texts))})"
@@ -101,11 +108,12 @@ class Dialect:
         months = f"EXTRACT(YEAR FROM {interval}) <> 0 OR EXTRACT(MONTH FROM {interval}) <> 0"
         return case({months: self.failure(name, interval, "a fixed number of seconds")}, seconds)
 
-    def has_size(self, value: str, size: int) -> str:
+    def is_vector(self, value: str, size: int) -> str:
+        """Test for a list of so many numbers, of which none is too large."""
         raise NotImplementedError
 
-    def item(self, value: str, index: int) -> str:
-        raise NotImplementedError
+    def item(self, vector: str, index: int) -> str:
+        return f"{vector}[{index + 1}]"
 
     def as_json(self, value: str) -> str:
         """Return NULL for a value that is no map or list, or has parts that JSON would spell in its own way."""
@@ -160,8 +168,12 @@ class DuckDB(Dialect):
     def number(self, value: str, name: str, any_type: bool) -> str:
         # It drops `isnan` and `= 'NaN'` on the word of a Parquet file's statistics, which leave NaN out.
         number, interval = f"CAST({value} AS DOUBLE)", f"CAST({value} AS INTERVAL)"
-        duration = self._duration(interval, f"epoch_us({interval}) / 1e6", name)
-        return case({f"typeof({value}) = 'INTERVAL'": duration, f"isfinite({number}) OR isinf({number})": number})
+        cases = {f"isfinite({number}) OR isinf({number})": number}
+        if any_type:
+            cases = {
+                f"typeof({value}) = 'INTERVAL'": self._duration(interval, f"epoch_us({interval}) / 1e6", name)
+            } | cases
+        return case(cases)
 
     def seconds(self, value: str, name: str) -> str:
         # Its statistics for `epoch` are wrong unless the unit is microseconds, and the optimiser trusts them.
@@ -173,11 +185,9 @@ class DuckDB(Dialect):
         }
         return case({f"{value} IS NULL": "NULL"} | cases, f"epoch_us({value}) / 1e6")
 
-    def has_size(self, value: str, size: int) -> str:
-        return f"typeof({value}) LIKE '%]' AND len({value}) = {size}"
-
-    def item(self, value: str, index: int) -> str:
-        return f"{value}[{index + 1}]"
+    def is_vector(self, value: str, size: int) -> str:
+        large = f"list_filter(CAST({value} AS DOUBLE[]), lambda x: abs(x) > {real(LARGEST)} AND NOT isnan(x))"
+        return f"typeof({value}) LIKE '%]' AND len({value}) = {size} AND len({large}) = 0"
 
     def as_json(self, value: str) -> str:
         json, respelt = (
@@ -220,10 +230,6 @@ class PostgreSQL(Dialect):
     def name_key(self, name: str) -> bytes:
         return name.encode()[: self.longest_name].decode(errors="ignore").encode()
 
-    def _quoted(self, text: str) -> str:
-        """In a plain string, a server's settings decide what a backslash means."""
-        return "E" + super()._quoted(text.replace("\\", "\\\\")) if "\\" in text else super()._quoted(text)
-
     def _error(self, *parts: str) -> str:
         return f"CAST(CAST(concat({', '.join(parts)}) AS INTEGER) AS TEXT)"
 
@@ -259,11 +265,9 @@ class PostgreSQL(Dialect):
         }
         return case(cases, seconds)
 
-    def has_size(self, value: str, size: int) -> str:
-        return f"array_ndims({value}) = 1 AND cardinality({value}) = {size}"
-
-    def item(self, value: str, index: int) -> str:
-        return f"{value}[array_lower({value}, 1) + {index}]"
+    def is_vector(self, value: str, size: int) -> str:
+        large = f"SELECT FROM unnest({value}) AS x WHERE abs({self.number('x', '', False)}) > {real(LARGEST)}"
+        return f"array_ndims({value}) = 1 AND cardinality({value}) = {size} AND NOT EXISTS ({large})"
 
     def as_json(self, value: str) -> str:
         json = case({self.is_a(value, "text"): f"CAST(concat({value}) AS jsonb)"}, f"to_jsonb({value})")
@@ -295,10 +299,15 @@ class SQLite(Dialect):
     types: ClassVar = {"text": "text", "whole": "integer", "double": "real"}
     fence = " LIMIT -1 OFFSET 0"
     joins_keep_order = True  # and beside row_number() it would not index the weights
+    by_number = CONTROL
     char = "char"
     json = "TEXT"
+    from_first = ""
     greatest = "max"
     bytewise = " COLLATE BINARY"
+
+    def _quoted(self, text: str) -> str:
+        return _plainly(text)
 
     def _error(self, *parts: str) -> str:
         """A faulty JSON path is the one way for a query to fail with words of its own."""
@@ -341,11 +350,12 @@ class SQLite(Dialect):
         }
         return self._checked(value, name, cases, "an ISO time")
 
-    def has_size(self, value: str, size: int) -> str:
-        return f"json_array_length({value}) = {size}"
+    def is_vector(self, value: str, size: int) -> str:
+        large = f"SELECT 1 FROM json_each({value}) WHERE abs(atom) > {real(LARGEST)}"
+        return f"json_array_length({value}) = {size} AND NOT EXISTS ({large})"
 
-    def item(self, value: str, index: int) -> str:
-        return f"json_extract({value}, '$[{index}]')"
+    def item(self, vector: str, index: int) -> str:
+        return f"json_extract({vector}, '$[{index}]')"
 
     def as_json(self, value: str) -> str:
         return case({f"upper(json_type({value})) IN {_JSON_TYPES}": value})
@@ -390,6 +400,10 @@ class SQLite(Dialect):
             f"SELECT word FROM steps WHERE n = {len(self._capitals)}"
         )
         return case({_beyond_ascii(text): f"({loop})"}, f"lower({text})")
+
+
+def _plainly(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
 def _beyond_ascii(text: str) -> str:

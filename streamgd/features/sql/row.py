@@ -51,11 +51,11 @@ class SqlRow:
         """Return a float, or one for each item of a vector. NULL is missing, and a time is in days."""
         alias, stored, dialect, name = *self._alias(column), self.dialect, column.name
         if column.kind == "vector":
-            failure = dialect.failure(name, stored, f"a list of {column.size} numbers", "INTEGER")
-            fits = f"{stored} IS NULL OR {dialect.has_size(stored, column.size)}"
-            self.read[alias] = case({f"{case({fits: '1'}, failure)} = 1": stored})
-            items = (self._number(dialect.item(alias, index), column) for index in range(column.size))
-            return [self._finite(item, name) for item in items]
+            failure = dialect.failure(name, stored, f"a list of {column.size} finite numbers", "INTEGER")
+            # SQL has no name for the list's own type, so the failure stands in a condition.
+            sound = case({f"{stored} IS NULL OR {dialect.is_vector(stored, column.size)}": "TRUE"}, f"{failure} = 0")
+            self.read[alias] = case({sound: stored + dialect.from_first})
+            return [self._number(dialect.item(alias, index), column) for index in range(column.size)]
         if column.kind == "boolean":
             self.read[alias] = self._level(stored, column, "bool", "true or false")
             cases = {
@@ -174,7 +174,7 @@ class SqlRow:
                 return case(nan | cases)
             case "time":
                 clock = f"replace(replace({text}, 'T', ' '), ' 00:00:00', '')"
-                return case({" OR ".join(f"{clock} LIKE '{shape}'" for shape in _CLOCKS): clock})
+                return case({" OR ".join([f"{text} = ''", *(f"{clock} LIKE '{shape}'" for shape in _CLOCKS)]): clock})
         return text
 
 
