@@ -292,6 +292,16 @@ def test_words_for_missing_values(agrees, dialect):
     agrees(model, frame.assign(size=frame["size"].astype(str).where(frame.index % 3 > 0, "unknown")))
 
 
+def test_a_missing_number_that_was_rounded_to_32_bits_stops_the_query(fails):
+    fails(learned([1.5, 2.5, -999.9], missing="-999.9")[0], {"c": [float(np.float32(-999.9))]}, "rounded to 32 bits")
+
+
+def test_duckdb_stops_at_a_float_that_it_spells_with_a_digit_too_many():
+    model, table = learned(pa.array([0.5, 154438.125], pa.float32()), categorical="c")
+    with pytest.raises(duckdb.Error, match="not a level that SQL can match"):
+        ENGINES["duckdb"](model.to_sql(TABLE), table)
+
+
 def test_booleans_times_lists_and_nan(agrees):
     rng, rows = np.random.default_rng(0), 120
     absent = rng.random((4, rows)) < 0.1

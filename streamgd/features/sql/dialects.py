@@ -165,6 +165,11 @@ class DuckDB(Dialect):
     def is_a(self, value: str, family: str) -> str:
         return f"typeof({value}) SIMILAR TO '{self.types[family]}'"
 
+    def digits(self, number: str) -> str:
+        """A 32-bit float may get a ninth digit that it does not need."""
+        text = self.as_text(number)
+        return case({f"typeof({number}) = 'DOUBLE' OR length(ltrim(replace({text}, '.', ''), '-0')) < 9": text})
+
     def number(self, value: str, name: str, any_type: bool) -> str:
         # It drops `isnan` and `= 'NaN'` on the word of a Parquet file's statistics, which leave NaN out.
         number, interval = f"CAST({value} AS DOUBLE)", f"CAST({value} AS INTERVAL)"

@@ -1,6 +1,6 @@
 """A row of a database table, as terms see it. A value is read as `predict` would read it, or stops the query."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from streamgd.values.text import FALSE, MISSING, TRUE, spelt
 
 SOURCE = "source"
 """The table's alias. SQLite would take a bare name that is no column for a string."""
+_ROUNDED = "the mark for a missing value, but may be that mark rounded to 32 bits. Make it NULL"
 _CLOCKS = ("____-__-__", "____-__-__ __:__:__", "__:__:__")
 """The times that every engine spells as a level is spelt."""
 
@@ -22,15 +23,19 @@ class Marks:
     """What the user has said stands for a missing value, as each type of column would hold it."""
 
     def __init__(self, words: tuple[str, ...]) -> None:
-        self.numbers, self.seconds = (
+        numbers, seconds = (
             values[np.abs(values) <= LARGEST] for values in (missing.numbers_of(words), missing.times_of(words))
         )
-        self.singles = from_numpy(self.numbers).cast(pa.float32()).cast(pa.float64()).to_pylist()
+        self.numbers, self.seconds = numbers.tolist(), seconds.tolist()
+        singles = numbers[np.abs(numbers) < np.finfo(np.float32).max].astype(np.float32).astype(float)
+        self.rounded = sorted({*singles.tolist()} - {*self.numbers})
+        """Those that are other numbers in 32 bits, as -999.9 is."""
         levels = missing.levels_of(words)
         self.words = [*levels, *(f"{level}.0" for level in levels if level.removeprefix("-").isdigit())]
         self.words += [word for truth in (TRUE, FALSE) if truth[0] in levels for word in truth]
-        times = from_numpy(self.seconds[self.seconds % 1 == 0].astype(np.int64)).view(pa.timestamp("s"))
-        self.spellings = [*levels, *spelt(from_numpy(self.numbers)).to_pylist(), *spelt(times).to_pylist()]
+        times = from_numpy(seconds[seconds % 1 == 0].astype(np.int64)).view(pa.timestamp("s"))
+        self.spellings = [*spelt(from_numpy(numbers)).to_pylist(), *spelt(times).to_pylist(), *levels]
+        self.float_spellings = [*self.spellings, *spelt(from_numpy(singles)).to_pylist()]
 
 
 class SqlRow:
@@ -89,11 +94,9 @@ class SqlRow:
         self.read[alias] = case({f"{stored} IS NOT NULL": f"COALESCE({dialect.as_json(stored)}, {failure})"})
         present, faults = "word IS NOT NULL OR amount IS NOT NULL", {}
         if marks := self.marks:
-            word = _among(dialect.text("word", name), [*map(dialect.literal, marks.words)])
-            amount = _among("amount", [*map(real, marks.numbers)])
+            word, amount = self._among(dialect.text("word", name), marks.words), self._among("amount", marks.numbers)
             present = f"word IS NOT NULL AND NOT {word} OR amount IS NOT NULL AND NOT {amount}"
-            rounded = _among("amount", [real(x) for x in marks.singles if x not in marks.numbers and np.isfinite(x)])
-            faults[rounded] = dialect.failure(name, "amount", "clearly missing or present. Store it in 64 bits")
+            faults[self._among("amount", marks.rounded)] = dialect.failure(name, "amount", _ROUNDED)
         faults["tag IS NULL AND amount IS NOT NULL"] = dialect.failure(name, "amount", "a tag")
         amount = case(faults, f"COALESCE({self._finite('amount', name)}, 1)")
         level = f"COALESCE(tag || '=' || word, word, tag){dialect.bytewise}"
@@ -120,18 +123,16 @@ class SqlRow:
         if column.notation.decimal == ",":
             pointed = f"{dialect.is_a(stored, 'text')} AND {dialect.as_text(stored)} LIKE '%.%'"
             cases[pointed] = dialect.failure(name, stored, "stored as a number, as one with a decimal comma must be")
-        if self.marks and len(self.marks.numbers):
-            # -999.9 in 32 bits is not -999.9 in 64.
-            singles = _among(number, [real(x) for x in self.marks.singles if np.isfinite(x)])
-            cases[f"{dialect.is_a(stored, 'float')} AND {singles}"] = "NULL"
-            doubles = _among(number, [*map(real, self.marks.numbers)])
-            cases[f"NOT {dialect.is_a(stored, 'boolean')} AND {doubles}"] = "NULL"
+        if marks := self.marks:
+            cases[f"NOT {dialect.is_a(stored, 'boolean')} AND {self._among(number, marks.numbers)}"] = "NULL"
+            cases[f"{dialect.is_a(stored, 'float')} AND {self._among(number, marks.rounded)}"] = "NULL"
+            cases[self._among(number, [x for x in marks.rounded if x % 1])] = dialect.failure(name, stored, _ROUNDED)
         return case(cases, number)
 
     def _days(self, stored: str, column: Column) -> str:
         seconds, cases = self.dialect.seconds(stored, column.name), self._if_marked(stored, column.name)
         if self.marks:
-            cases[_among(seconds, [*map(real, self.marks.seconds)])] = "NULL"
+            cases[self._among(seconds, self.marks.seconds)] = "NULL"
         if (column.notation.date_format or "").startswith("%Y-%d"):
             cases[self.dialect.is_a(stored, "text")] = self.dialect.failure(column.name, "'text'", "an ISO time")
         return f"{case(cases, seconds)} / {real(SECONDS_IN_A_DAY)}"
@@ -140,7 +141,7 @@ class SqlRow:
         """Return the case of a word for a missing value. It comes first, since the word may be no number or time."""
         if not self.marks:
             return {}
-        marked = _among(self.dialect.text(stored, name), [*map(self.dialect.literal, self.marks.words)])
+        marked = self._among(self.dialect.text(stored, name), self.marks.words)
         return {f"{self.dialect.is_a(stored, 'text')} AND {marked}": "NULL"}
 
     def _level(self, stored: str, column: Column, level_type: str, what: str) -> str:
@@ -148,9 +149,9 @@ class SqlRow:
         dialect, cases = self.dialect, {f"{stored} IS NULL": "''"}
         for family, test in dialect.families(stored, level_type).items():
             level = self._spelt(stored, column.name, family, level_type)
-            if self.marks and family != "boolean":
-                marks = self.marks.words if family == "text" else self.marks.spellings
-                level = case({_among(level, [*map(dialect.literal, marks)]): "''"}, level)
+            if (marks := self.marks) and family != "boolean":
+                spellings = {"text": marks.words, "float": marks.float_spellings}.get(family, marks.spellings)
+                level = case({self._among(level, spellings): "''"}, level)
             cases[test] = level
         return f"COALESCE({case(cases)}, {dialect.failure(column.name, stored, what, 'TEXT')}){dialect.bytewise}"
 
@@ -177,6 +178,6 @@ class SqlRow:
                 return case({" OR ".join([f"{text} = ''", *(f"{clock} LIKE '{shape}'" for shape in _CLOCKS)]): clock})
         return text
 
-
-def _among(value: str, marks: list[str]) -> str:
-    return f"{value} IN ({', '.join(marks)})" if marks else "FALSE"
+    def _among(self, value: str, marks: Sequence[str | float]) -> str:
+        literals = [self.dialect.literal(mark) if isinstance(mark, str) else real(mark) for mark in marks]
+        return f"{value} IN ({', '.join(literals)})" if marks else "FALSE"
