@@ -1,16 +1,19 @@
 """The text of a file as UTF-8 bytes, whatever it is compressed with or was encoded in."""
 
+import bz2
 import codecs
+import io
+import lzma
 import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from streamgd.data.csv.streams import decompressed
 from streamgd.data.storage import File, reading
 from streamgd.errors import DataError
 
@@ -22,6 +25,11 @@ CODECS = {
     rb"\xfd7zXZ": "xz",
     rb"PK\x03\x04": "zip",
 }
+DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": partial(lzma.LZMADecompressor, lzma.FORMAT_XZ),
+}
+"""Arrow has no xz, and fails on an empty bzip2 stream that others follow."""
 SKIP_STEP = 4 << 20
 
 
@@ -33,6 +41,31 @@ class Text:
     """Returns fewer bytes than asked for only at the end."""
     share: Callable[[], float]
     """About how much of the file has been read."""
+
+
+class _Streams(io.RawIOBase):
+    """Compressed streams in a row, as one file. `lzma.open` and `bz2.open` take a damaged later one for the end."""
+
+    def __init__(self, stored: Any, new_decompressor: Callable[[], Any]) -> None:
+        self._stored, self._new_decompressor = stored, new_decompressor
+        self._decompressor = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        unpacked = b""
+        while not unpacked:
+            data = b""
+            if self._decompressor.eof:
+                if not (data := self._decompressor.unused_data or self._stored.read(1 << 16)):
+                    return 0
+                self._decompressor = self._new_decompressor()
+            elif self._decompressor.needs_input and not (data := self._stored.read(1 << 16)):
+                raise EOFError("it ends in the middle of a compressed stream")
+            unpacked = self._decompressor.decompress(data, min(len(buffer), 1 << 18))
+        buffer[: len(unpacked)] = unpacked
+        return len(unpacked)
 
 
 class Packed:
@@ -57,8 +90,10 @@ class Packed:
                 # zipfile reads far ahead, so the place in the archive says little.
                 stream, size = self._only_member(stored)
                 position = stack.enter_context(stream).tell
+            elif self.codec in DECOMPRESSORS:
+                stream = io.BufferedReader(_Streams(stored, DECOMPRESSORS[self.codec]))
             elif self.codec:
-                stream = stack.enter_context(decompressed(stored, self.codec))
+                stream = stack.enter_context(pa.input_stream(stored, self.codec))
             if self.encoding:
                 stream = pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
             if self.seekable:
