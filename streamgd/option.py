@@ -99,6 +99,13 @@ def _is_delimiter(given: Any) -> bool:
     return len(mark) == 1 and mark.isascii() and mark not in '"\r\n\0'
 
 
+def _assigns_once(value: Any) -> bool:
+    if not isinstance(value, Iterable):
+        return False
+    pairs = assigned(value)
+    return len({pair.partition("=")[0] for pair in pairs if "=" in pair}) == len(pairs)
+
+
 WORD = Value("text", lambda x: isinstance(x, str), str)
 NAMES = Value("column names", lambda x: isinstance(x, Iterable), listed, listed, many=True)
 WORDS = Value(
@@ -108,13 +115,7 @@ WORDS = Value(
     listed,
     many=True,
 )
-LEVELS = Value(
-    "COLUMN=LEVEL",
-    lambda x: isinstance(x, Iterable) and all("=" in a for a in assigned(x)),
-    assigned,
-    assigned,
-    many=True,
-)
+LEVELS = Value("COLUMN=LEVEL, once for each column", _assigns_once, assigned, assigned, many=True)
 ENCODING = Value("a known encoding, such as cp1252, latin-1 or utf-16", _is_encoding, str)
 DELIMITER = Value("one ASCII character, or tab", _is_delimiter, lambda x: _DELIMITERS.get(x, x))
 DATE_FORMAT = Value("a pattern such as %d/%m/%Y", lambda x: isinstance(x, str) and "%" in x and pattern_of(x), str)

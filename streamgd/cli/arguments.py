@@ -77,6 +77,15 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
+class _Once(argparse.Action):
+    """Store an option's one value. argparse's own action lets a second value replace the first in silence."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if self.dest in namespace:
+            parser.error(f"{flag} takes one value, but is given more than once")
+        setattr(namespace, self.dest, value)
+
+
 def overview() -> list[str]:
     return [
         "usage: streamgd COMMAND ...",
@@ -125,7 +134,7 @@ def _about(name: str, option: Option[Any, Any]) -> str:
 def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:
     if option.value.typed is None:
         return {"action": "store_false" if option.default else "store_true"}
-    return {"metavar": option.metavar, "type": option.value.typed, "action": "extend" if option.value.many else "store"}
+    return {"metavar": option.metavar, "type": option.value.typed, "action": "extend" if option.value.many else _Once}
 
 
 def _with_negatives_attached(arguments: list[str]) -> list[str]:

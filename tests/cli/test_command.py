@@ -38,6 +38,15 @@ def test_regression_from_training_to_metrics(cli, frame):
     assert "measured against town=York" in cli("show m")[1]
 
 
+@pytest.mark.parametrize(
+    "twice", ["--weight cost --weight age", "--cluster-by=town --cluster-by age", "--reference town=York,town=Bath"]
+)
+def test_a_second_value_does_not_replace_the_first(cli, twice):
+    status, _, said = cli(f"{TRAIN}price {twice}")
+    assert status == 2
+    assert twice[:8] in said
+
+
 def test_classification_from_training_to_metrics(cli, frame):
     frame.assign(sold=np.where(frame["sold"], "gone", "kept")).to_csv("a.csv", index=False)
     cli(TRAIN + "sold --positive gone --weight cost")
