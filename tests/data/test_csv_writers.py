@@ -88,12 +88,15 @@ def test_stated_backslashes_also_escape_themselves(tmp_path):
 
 
 @pytest.mark.parametrize("value", ['5"', 'a 5", bent', '"', 'say "a"\nand "b",c', '{"a":1,"b":"c"}'])
-def test_the_first_escaped_quote_may_come_late(value, tmp_path):
+def test_a_first_escaped_quote_below_the_first_lines_needs_the_option(value, tmp_path):
     rows = [(1.0, "plain", "row")] * 12_000
     rows[7_000] = (2.0, value, "x")
     path = saved(tmp_path, by_spark(rows, ","))
-    assert score(path, COLUMNS) == rows
-    assert sharded(path, block_bytes=9_000) == rows
+    with pytest.raises(DataError, match=r"line 7002: .*--quotes backslash"):
+        score(path, COLUMNS, on_bad_rows="skip")
+    assert sharded(path, quotes="backslash", block_bytes=9_000) == rows
+    rows[3] = rows[7_000]
+    assert sharded(saved(tmp_path, by_spark(rows, ",")), block_bytes=9_000) == rows
 
 
 def test_a_value_may_end_with_a_backslash(tmp_path):
@@ -108,7 +111,7 @@ def with_strays(strays, delimiter, count):
 
 @pytest.mark.parametrize("delimiter", "\t|")
 @pytest.mark.parametrize(
-    "strays", [{100: '"tall', 4500: 'of 5"'}, {0: '"'}, {5999: '"tall'}, {7: '"a', 8: '"b', 20: 'c" d'}]
+    "strays", [{100: '"tall', 4500: 'of 5"'}, {0: '"'}, {9: '"Al" Y', 5999: '"tall'}, {7: '"a', 8: '"b', 20: 'c" d'}]
 )
 def test_stray_quotes_between_tabs_are_part_of_their_values(strays, delimiter, tmp_path):
     rows, text = with_strays(strays, delimiter, 6000)
@@ -117,7 +120,23 @@ def test_stray_quotes_between_tabs_are_part_of_their_values(strays, delimiter, t
     assert sharded(path, block_bytes=7_000) == rows
 
 
-@pytest.mark.parametrize("last", [12, 450])
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("late", [['"tall'], ['"Al" Y'], ['"tall', 'of 5"'], ['"tall', *["a"] * 50, 'of 5"']])
+def test_stray_quotes_below_the_first_lines_need_the_option(late, delimiter, tmp_path):
+    rows, text = with_strays(dict(enumerate(late, 5900)), delimiter, 6000)
+    path = saved(tmp_path, text)
+    with pytest.raises(DataError, match=r"line 5902: a quote .*--quotes none"):
+        read(path, on_bad_rows="skip")
+    assert read(path, quotes="none") == rows
+
+
+def test_a_file_that_quotes_its_values_may_not_swallow_many_rows(tmp_path):
+    text = with_strays({1: '"a, b"', 10: '"tall', 50: 'of 5"'}, ",", 60)[1]
+    with pytest.raises(DataError, match=r"line 12: .*look like rows"):
+        read(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("last", [11, 450])
 def test_stray_quotes_between_commas_are_refused_until_explained(last, tmp_path):
     rows, text = with_strays({10: '"tall', last: 'of 5"'}, ",", 600)
     path = saved(tmp_path, text)
@@ -178,6 +197,7 @@ def test_joined_files_keep_their_lines_and_need_one_order(tmp_path):
 
 def test_a_row_may_equal_the_header(tmp_path):
     assert len(read(saved(tmp_path, "a,b\na,b\nb,a\na,a\nb,b\n"))) == 4
+    assert len(read(saved(tmp_path, "a,b\na,a\nb,b\na,b\n"), block_bytes=1)) == 3
     assert len(read(saved(tmp_path, "0,1\n0,1\n5,6\n"))) == 2
 
 
@@ -189,15 +209,16 @@ PACKERS = {
 }
 
 
-@pytest.mark.parametrize("padding", [0, 1, 100_000])
 @pytest.mark.parametrize("codec", PACKERS)
-def test_several_streams_are_read_whole(codec, padding, tmp_path):
+def test_several_streams_are_read_whole(codec, tmp_path):
     rows = random_rows(random.Random(1), 30) + [(1.0, "x" * 300_000, "y")] * 2
     text = by_csv(rows, ",").encode()
-    streams = [PACKERS[codec](part) + bytes(padding) for part in (text[:9], b"", text[9:700], text[700:])]
+    streams = [PACKERS[codec](part) for part in (text[:9], b"", text[9:700], text[700:])]
     if codec == "zstd":
         streams.insert(1, b"\x50\x2a\x4d\x18\x02\x00\x00\x00hi")  # a skippable frame
     assert score(saved(tmp_path, b"".join(streams)), COLUMNS) == rows
+    with pytest.raises(DataError, match="cut off or damaged"):
+        score(saved(tmp_path, bytes(4).join(streams)), COLUMNS)
 
 
 @pytest.mark.parametrize("codec", PACKERS)

@@ -8,16 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from streamgd.data.csv.quoting import QUOTING, revealed_text, standardised
-from streamgd.data.csv.records import (
-    BEYOND_CHANCE,
-    LIMIT,
-    LINE_BREAK,
-    MAX_RECORD_BYTES,
-    Records,
-    count_lines,
-    split_fields,
-)
+from streamgd.data.csv.quoting import QuotedValues, Quoting, guess_style, revealed_text
+from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.errors import DataError
@@ -45,8 +37,9 @@ class Dialect:
     """The lines before the first row."""
     header: list[str]
     """The fields of the header, as they are written."""
-    quotes: str | None
-    """What the user has said about quotes, or else QUOTING if every row has some."""
+    header_is_distinct: bool
+    """The header can be told from a row, if it comes again."""
+    quoting: Quoting
     missing: tuple[str, ...]
     """The user's own spellings of a missing value."""
     has_level: Callable[[str], bool] | None
@@ -63,7 +56,7 @@ class Table(NamedTuple):
     start: int
     row_names: bool
     """Each row starts with a name that has no field in the header, as R writes it."""
-    always_quoted: bool
+    quoting: Quoting
 
     @property
     def names(self) -> list[str]:
@@ -93,7 +86,8 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
         start=start,
         lines=count_lines(head[:start]),
         header=table.header,
-        quotes=options.quotes or (QUOTING if table.always_quoted else None),
+        header_is_distinct=_is_distinct(table.header, table.rows),
+        quoting=table.quoting,
         missing=options.missing,
         has_level=options.has_level,
     )
@@ -125,9 +119,9 @@ def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
 def _read_as(
     name: str, head: bytes, whole: bool, delimiter: str, known: set[str], options: ReadOptions
 ) -> Table | None:
-    first_width = LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1
-    check_width(name, first_width)
-    records = Records(standardised(head, whole, delimiter, first_width, options.quotes), delimiter)
+    check_width(name, LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1)
+    quoting = Quoting(options.quotes or guess_style(head, whole, delimiter), stated=bool(options.quotes))
+    records = Records(quoting.standardised(head), delimiter)
     cut_short = not whole and records.quotes.inside_after[-1:].any()
     rows, indices = [], []
     bounds = records.bounds[: min(len(records) - cut_short, HEAD_RECORDS) + 1].tolist()
@@ -151,8 +145,11 @@ def _read_as(
     if delimiter == " " and not options.delimiter and not (is_table and (matched or quoted)):
         return None  # spaces are in all text
     score = (matched, is_table, agreement, len(header))
-    always_quoted = len(body) > BEYOND_CHANCE and all(b'"' in records[below] for below in indices[index + 1 :])
-    return Table(score, delimiter, header, body, int(records.bounds[indices[index] + 1]), row_names, always_quoted)
+    header_start, start = records.bounds[indices[index] : indices[index] + 2].tolist()
+    if b'"' in records.data:
+        in_use = QuotedValues(records.data[header_start:], delimiter).show_quoting(width).any()
+        quoting = quoting._replace(in_use=bool(in_use))
+    return Table(score, delimiter, header, body, start, row_names, quoting)
 
 
 def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bool:
@@ -184,6 +181,14 @@ def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
             break
         table_began |= full and len(row) == usual and not any(map(NUMBER.fullmatch, row))
     return best, best_score[0]
+
+
+def _is_distinct(header: list[str], rows: list[list[str]]) -> bool:
+    """Return whether the header has several names, one of which is neither a number nor a value in the rows."""
+    names = {name for name in header if name and not NUMBER.fullmatch(name)}
+    in_order = sorted(header)
+    rows_with_names = (row for row in rows if not names.isdisjoint(row) and sorted(row) != in_order)
+    return len(header) > 1 and bool(names.difference(*rows_with_names))
 
 
 def _width(header: list[str], rows: list[list[str]]) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.data.csv.dialect import NUMBER, Dialect
+from streamgd.data.csv.dialect import Dialect
 from streamgd.data.csv.records import Malformed, Records, split_fields
 from streamgd.values import arrow
 
@@ -12,10 +12,8 @@ SOUGHT = 8
 
 
 def may_repeat(data: bytes, dialect: Dialect) -> bool:
-    """A header of one name, or of numbers, cannot be told from a row."""
-    if len(dialect.header) < 2 or all(NUMBER.fullmatch(name) for name in dialect.header if name):
-        return False
-    return all(name in data for name in _sought(dialect))
+    """Return whether the text has the header's names, and so needs a closer look."""
+    return dialect.header_is_distinct and all(name in data for name in _sought(dialect))
 
 
 def repeated(records: Records, dialect: Dialect) -> Array:
@@ -35,8 +33,6 @@ def repeated(records: Records, dialect: Dialect) -> Array:
         fields = split_fields(record.decode("utf-8-sig", "replace").rstrip("\r\n"), dialect.delimiter)
         if sorted(fields) == sorted(dialect.header):
             (found if fields == dialect.header else reordered)[candidates[codes == code]] = True
-    if (found | reordered).any() and _names_are_values(texts.filter(from_numpy(~found & ~reordered)), dialect):
-        return np.zeros(len(records), bool)
     if reordered.any():
         raise Malformed(
             int(records.bounds[reordered.argmax()]),
@@ -48,14 +44,3 @@ def repeated(records: Records, dialect: Dialect) -> Array:
 def _sought(dialect: Dialect) -> list[bytes]:
     """Long names are the least likely to be in a value. A quote in a name may be spelt in several ways."""
     return [name.partition('"')[0].encode() for name in sorted(dialect.header, key=len, reverse=True)[:SOUGHT]]
-
-
-def _names_are_values(others: pa.Array, dialect: Dialect) -> bool:
-    """Whether other rows have every name as a value, as they may under the header a,b."""
-    edge = rf"\x{ord(dialect.delimiter):02x}\r\n"
-    for name in filter(None, _sought(dialect)):
-        literal = "".join(rf"\x{byte:02x}" for byte in name)
-        pattern = rf'(?:^|[{edge}])[ "]*{literal}[ "]*(?:$|[{edge}])'
-        if not to_numpy(arrow.compute().match_substring_regex(others, pattern)).any():
-            return False
-    return True

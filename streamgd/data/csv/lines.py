@@ -52,7 +52,7 @@ class LineReader(Reader):
     def row_starts(self, chunk: Chunk) -> Array:
         """The byte at which each row of a chunk starts."""
 
-    def standardised(self, data: bytes, ended: bool) -> bytes:
+    def standardised(self, data: bytes) -> bytes:
         """Text of the same length in which records are to be found."""
         return data
 
@@ -168,7 +168,7 @@ class LineReader(Reader):
             if line is None or first + line.end() >= target:
                 return None
             first, data = first + line.end(), data[line.end() :]
-        data = self.standardised(data, False)
+        data = self.standardised(data)
         if first and self.delimiter:
             quotes = Quotes(np.frombuffer(data, np.uint8), self.delimiter)
             if len(quotes.starts) and first + quotes.known_from >= target:

@@ -12,7 +12,7 @@ import pyarrow.csv
 from streamgd.arrays import Array
 from streamgd.data.csv import headers, quoting
 from streamgd.data.csv.dialect import Dialect
-from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Malformed, Records, count_lines, split_fields
+from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Records, count_lines, split_fields
 from streamgd.data.reader import Raw, Wanted
 from streamgd.messages import shown
 from streamgd.values import arrow, text
@@ -37,15 +37,15 @@ def parse(chunk: Chunk, dialect: Dialect, wanted: Wanted) -> Raw:
     totals = chunk.closing and _ends_with_totals(chunk, dialect)
     with suppress(pa.ArrowInvalid):
         table = _read_quickly(data, dialect, wanted, quoted)
-        if quoted and (_lines(data) != len(table) or chunk.final):
-            _check_quotes(Records(data, delimiter), dialect)
+        if quoted and (_lines(data) != len(table) or not quoting.are_paired(data, delimiter)):
+            dialect.quoting.check(data, delimiter, dialect.width)
         arrays = [arrow.whole(column) for column in table.columns]
         blank = dialect.width == 1 and _may_have_blank_lines(arrays[0])
         if not totals and not blank and not _may_have_header(data, dialect, wanted):
             return _raw(chunk, arrays, len(table), [], dialect, wanted)
 
+    dialect.quoting.check(data, delimiter, dialect.width)
     records = Records(data, delimiter)
-    _check_quotes(records, dialect)
     chosen = rows_among(records, dialect)
     rows = np.flatnonzero(chosen)
     fits = records.widths == dialect.width
@@ -138,21 +138,6 @@ def _unpadded(data: bytes, delimiter: str) -> bytes:
 
 def _lines(data: bytes) -> int:
     return count_lines(data) + (not data.endswith((b"\r", b"\n")))
-
-
-def _check_quotes(records: Records, dialect: Dialect) -> None:
-    if (position := records.unclosed_quote()) is not None:
-        raise Malformed(
-            position,
-            "a quote opens here that is not properly closed, and would swallow the rows below. "
-            "Close it, or pass --quotes none if quotes mean nothing in this file.",
-        )
-    if dialect.quotes is None and (position := records.quoted_rows(dialect.width)) is not None:
-        raise Malformed(
-            position,
-            "a quote opens here and closes some lines below, but the lines between look like rows. "
-            "Pass --quotes none if they are rows, or --quotes doubled if they are one value.",
-        )
 
 
 def _may_have_blank_lines(column: pa.Array) -> bool:

@@ -1,92 +1,162 @@
-r"""Text whose quotes follow another convention, as text that follows RFC 4180.
+r"""What quotes mean in a file: one guess from its first lines, and a check that the rest agrees.
 
-Spark and R write a quote inside a value as \", and many writers of tab-separated files give quotes no meaning.
-Such quotes are hidden behind control characters before records are cut, and put back in the parsed values.
-The text keeps its length, so offsets and line numbers hold. Each block is judged by itself, since the first
-such quote may come anywhere.
+Records are cut and parsed as in RFC 4180, where a quote inside a value is doubled. Spark and R write \" instead, and
+many writers of tab-separated files give quotes no meaning. Such quotes are hidden behind control characters, and put
+back in the parsed values. The text keeps its length, so offsets and line numbers hold.
 """
 
-import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from streamgd.data.csv.records import BEYOND_CHANCE, LF, MARGIN, QUOTE, Quotes, Records
+from streamgd.arrays import Array
+from streamgd.data.csv.records import CR, LF, QUOTE, SPACE, Malformed, Quotes, line_ends
 from streamgd.values import arrow
 
 HIDDEN_QUOTE, HIDDEN_ESCAPE = b"\x0f", b"\x0e"
-QUOTING = "doubled or backslash"
-"""The quotes of a writer that is seen to use them, and so leaves none astray."""
 NEED_QUOTES = ",; "
 """Values often hold these delimiters, so a writer that uses one must quote, and a stray quote is damage."""
+BEYOND_CHANCE = 20
+"""So many lines of prose do not have a field for each column by chance."""
 
 
-def standardised(data: bytes, ended: bool, delimiter: str, width: int, quotes: str | None) -> bytes:
-    """`data` starts with a record, and stops anywhere unless the text has `ended`."""
-    if quotes == "doubled" or b'"' not in data:
-        return data
-    if quotes == "none":
-        return data.replace(b'"', HIDDEN_QUOTE)
-    if quotes == "backslash":
-        return _without_escapes(data, HIDDEN_ESCAPE + b"\\")
-    if b"\\" in data and b'\\"' in data:
-        unescaped = _without_escapes(data, b"\\\\")  # R does not double a backslash, so two stay two
-        gain = _irregular(data, delimiter) - _irregular(unescaped, delimiter)
-        if (gain or _misfits(data, delimiter, width) - _misfits(unescaped, delimiter, width)) > 0:
-            return unescaped
-    return data if quotes or delimiter in NEED_QUOTES else _without_strays(data, ended, delimiter, width)
+class Quoting(NamedTuple):
+    style: str
+    """One of the values of --quotes."""
+    stated: bool = False
+    """The user has named the style."""
+    in_use: bool = False
+    """The first lines show that the writer quotes values, and so is unlikely to leave a quote astray."""
+
+    def standardised(self, data: bytes) -> bytes:
+        """Return the text with those quotes hidden that RFC 4180 would misread."""
+        if self.style == "none":
+            return data.replace(b'"', HIDDEN_QUOTE)
+        if self.style == "doubled" or b"\\" not in data:
+            return data
+        # R does not double a backslash, so two stay two unless the user has said that they are an escape.
+        two_backslashes = HIDDEN_ESCAPE + b"\\" if self.stated else b"\\\\"
+        return two_backslashes.join(part.replace(b'\\"', HIDDEN_ESCAPE + HIDDEN_QUOTE) for part in data.split(b"\\\\"))
+
+    def check(self, data: bytes, delimiter: str, width: int) -> None:
+        """Raise Malformed at a quote that does not fit the style, in records that have been standardised."""
+        if b'"' not in data:
+            return
+        if self.style == "doubled" and not self.stated and _has_escapes(data, delimiter):
+            raise Malformed(
+                data.index(b'\\"'),
+                "a quote follows a backslash here, as none does in the first lines. "
+                "Pass --quotes backslash if that escapes it, as in files from Spark and R, or else --quotes doubled.",
+            )
+        values = QuotedValues(data, delimiter)
+        if (unclosed := values.never_closed | (values.misclosed & values.span_lines)).any():
+            raise Malformed(
+                int(values.starts[unclosed][0]),
+                "a quote opens here that is not properly closed, and would swallow the rows below. "
+                "Close it, or pass --quotes none if quotes mean nothing in this file.",
+            )
+        if self.stated:
+            return
+        if values.misclosed.any():
+            raise Malformed(
+                int(values.starts[values.misclosed][0]),
+                "a quote opens here and closes before the end of its field. "
+                "Pass --quotes none if quotes mean nothing in this file, or --quotes doubled to drop these two.",
+            )
+        if (like_rows := values.rows(width) > (BEYOND_CHANCE if self.in_use else 0)).any():
+            raise Malformed(
+                int(values.starts[like_rows][0]),
+                "a quote opens here and closes on a later line, but these lines look like rows. "
+                "Pass --quotes none if they are rows, or --quotes doubled if they are one value.",
+            )
 
 
-def _without_escapes(data: bytes, two_backslashes: bytes) -> bytes:
-    parts = (part.replace(b'\\"', HIDDEN_ESCAPE + HIDDEN_QUOTE) for part in data.split(b"\\\\"))
-    return two_backslashes.join(parts)
+class QuotedValues:
+    """The values between quotes in some records. Each array has an element for each value."""
+
+    def __init__(self, data: bytes, delimiter: str) -> None:
+        self._codes = codes = np.frombuffer(data + b"\n", np.uint8)
+        self._delimiter = ord(delimiter)
+        quotes = Quotes(codes, delimiter)
+        opening = np.flatnonzero(quotes.inside_after)
+        self.starts, self.ends = quotes.starts[opening], np.append(quotes.ends, len(data))[opening + 1]
+        self.never_closed = opening + 1 == len(quotes.starts)
+        following = codes[self.ends]
+        field_ends = (self._delimiter, CR, LF)
+        if not np.isin(following, field_ends).all():  # padding may follow the quote
+            solid = np.flatnonzero((codes > SPACE) | np.isin(codes, field_ends))
+            following = codes[solid[np.searchsorted(solid, self.ends)]]
+        self.misclosed = ~np.isin(following, field_ends)
+        self.strays = len(quotes.starts) - 2 * np.count_nonzero(~self.misclosed & ~self.never_closed)
+        """How many quotes neither open a value nor close it at the end of its field."""
+        self._breaks = line_ends(codes)
+        self.first_lines = np.searchsorted(self._breaks, self.starts)
+        self._last_lines = np.searchsorted(self._breaks, self.ends - 1)
+        self.span_lines = self.first_lines < self._last_lines
+
+    def _delimiters_before(self, positions: Array) -> Array:
+        return np.searchsorted(np.flatnonzero(self._codes == self._delimiter), positions)
+
+    def line_widths(self) -> Array:
+        """Return the number of fields that each line would have if quotes meant nothing."""
+        return np.diff(self._delimiters_before(self._breaks), prepend=0) + 1
+
+    def rows(self, width: int) -> Array:
+        """Return how many rows each value would swallow if its quotes were strays, or 0 if its lines are unlike rows.
+
+        They are like rows if the first and last have enough fields, and most have exactly one for each column.
+        """
+        if width < 2 or not self.span_lines.any():
+            return np.zeros(len(self.starts), int)
+        widths, first, last = self.line_widths(), self.first_lines, self._last_lines
+        fitting, split = np.cumsum(np.r_[0, widths == width]), np.cumsum(np.r_[0, widths > 1])
+        rows = fitting[last + 1] - fitting[first]
+        like_rows = (widths[first] >= width) & (widths[last] >= width) & (2 * rows > split[last + 1] - split[first])
+        return np.where(self.span_lines & like_rows, rows, 0)
+
+    def show_quoting(self, width: int) -> Array:
+        """Return which values only a writer that quotes would give: names, and those with a delimiter or line break."""
+        before, through = self._delimiters_before(np.array([self.starts, self.ends]))
+        needed = self.span_lines | (before < through) | (self.first_lines == 0)
+        return np.asarray(needed & ~self.misclosed & ~self.never_closed & (self.rows(width) == 0))
 
 
-def _irregular(data: bytes, delimiter: str) -> int:
-    """How many quotes neither open a value nor close it."""
+def guess_style(head: bytes, whole: bool, delimiter: str) -> str:
+    """Return what quotes mean in the first lines of a file, which are all its lines if `whole`.
+
+    They are doubled, unless backslashes explain them better. Between tabs or bars they mean nothing, if one is astray
+    in a file that does not otherwise quote, and the lines from there on are all equally wide.
+    """
+    if b'"' not in head:
+        return "doubled"
+    style = "backslash" if _has_escapes(head, delimiter) else "doubled"
+    if delimiter in NEED_QUOTES:
+        return style
+    values = QuotedValues(Quoting(style).standardised(head), delimiter)
+    widths = values.line_widths()
+    width = int(np.bincount(widths[widths > 1], minlength=1).argmax())
+    astray = values.misclosed | (values.never_closed & whole) | (values.rows(width) > BEYOND_CHANCE)
+    if not astray.any() or values.show_quoting(width).any():
+        return style
+    lines = head.splitlines()[values.first_lines[astray][0] :]
+    return "none" if {line.count(delimiter.encode()) + 1 for line in lines if line.strip()} == {width} else style
+
+
+def _has_escapes(data: bytes, delimiter: str) -> bool:
+    """Return whether fewer quotes are astray if a backslash escapes them."""
+    if b"\\" not in data or b'\\"' not in data:  # the search for one byte is many times faster
+        return False
+    unescaped = Quoting("backslash").standardised(data)
+    return bool(QuotedValues(unescaped, delimiter).strays < QuotedValues(data, delimiter).strays)
+
+
+def are_paired(data: bytes, delimiter: str) -> bool:
+    """Return whether the quotes open and close whole fields in turn. This spares most text a closer look."""
     codes = np.frombuffer(data, np.uint8)
-    quotes = Quotes(codes, delimiter)
-    closes = quotes.ends[1:][quotes.inside_after[:-1]]
-    ends_field = np.isin(np.append(codes, np.uint8(LF))[closes], list(b"\r\n" + delimiter.encode()))
-    return len(quotes.starts) - 2 * int(ends_field.sum())
-
-
-def _misfits(data: bytes, delimiter: str, width: int) -> int:
-    records = Records(data, delimiter)
-    return int((records.filled(width) & (records.widths != width)).sum())
-
-
-def _quotes_span_fields(data: bytes, delimiter: str) -> bool:
-    """Whether a field or line ends between the quotes of a pair. Most text is spared a closer look by this."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == ord(delimiter)
-    ends |= codes == LF
-    return bool(np.logical_or.reduceat(ends, np.flatnonzero(codes == QUOTE))[::2].any())
-
-
-def _without_strays(data: bytes, ended: bool, delimiter: str, width: int) -> bytes:
-    """If every line is a row as it stands, and quotes would undo that, hide those that their field leaves open."""
-    mark = delimiter.encode()
-    if not _quotes_span_fields(data, delimiter):
-        return data
-    lines = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
-    first_lines = lines[:MARGIN].splitlines()[:-1]  # where values do span lines, these mostly show it
-    if width < 2 or any(line.count(mark) != width - 1 for line in first_lines if line.strip()):
-        return data
-    records = Records(data if ended else lines, delimiter)
-    fits = records.blank_lines | (records.line_widths == width)
-    if not len(records.quotes.starts) or not fits[: len(records.breaks)].all():
-        return data
-    still_open = not ended and bool(records.quotes.inside_after[-1])
-    misfits = (records.widths != width) & records.filled(width)
-    swallowed = (records.line_widths - 1).sum() - (records.widths - 1).sum()
-    stray = records.unclosed_quote()
-    broken = stray is not None and not (still_open and stray == records.quotes.starts[-1])
-    if not (broken or swallowed >= BEYOND_CHANCE or misfits[: len(records) - still_open].any()):
-        return data
-    ends = re.escape(mark) + rb"\r\n"
-    left_open = rb'"(?<![^%s]")(?=(?:[^"%s]++|"")*+[%s])' % (ends, ends, ends)
-    return re.sub(left_open, HIDDEN_QUOTE, data)
+    quotes = np.flatnonzero(codes == QUOTE)
+    outer = codes.take(quotes[::2] - 1, mode="clip").tobytes() + codes.take(quotes[1::2] + 1, mode="clip").tobytes()
+    return len(quotes) % 2 == 0 and not outer.translate(None, b'"\r\n' + delimiter.encode())
 
 
 def revealed(values: pa.Array) -> pa.Array:

@@ -6,7 +6,6 @@ from streamgd.arrays import Array
 from streamgd.data.csv.dialect import find_dialect
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.parse import parse, rows_among
-from streamgd.data.csv.quoting import standardised
 from streamgd.data.csv.records import Chunk, Records
 from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
@@ -22,8 +21,8 @@ class CsvReader(LineReader):
         super().__init__(packed, options, self.dialect.delimiter, self.dialect.start, self.dialect.lines)
         self.names = [name for name, _ in self.dialect.columns]
 
-    def standardised(self, data: bytes, ended: bool) -> bytes:
-        return standardised(data, ended, self.dialect.delimiter, self.dialect.width, self.dialect.quotes)
+    def standardised(self, data: bytes) -> bytes:
+        return self.dialect.quoting.standardised(data)
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
         return parse(chunk, self.dialect, wanted)

@@ -14,8 +14,6 @@ MAX_RECORD_BYTES = 16 << 20
 LIMIT = f"{MAX_RECORD_BYTES >> 20} MiB, which is the limit"
 MARGIN = 1 << 14
 LINE_BREAK = re.compile(rb"\r\n?|\n")
-SUSPICIOUS, BEYOND_CHANCE = 4, 20
-"""How many times the lines of a quoted value must fit the table before they are doubted, or taken for rows."""
 
 
 class Malformed(Exception):
@@ -106,7 +104,7 @@ def cut(
     delimiter: str | None,
     size: int,
     offset: int = 0,
-    standardised: Callable[[bytes, bool], bytes] = lambda data, ended: data,
+    standardised: Callable[[bytes], bytes] = lambda data: data,
 ) -> Iterator[Chunk]:
     """Whole records, cut at the first start of one at or after each multiple of `size`.
 
@@ -123,7 +121,7 @@ def cut(
                 exhausted = len(data) < wanted
             ended = len(data) < wanted
             stored = data[:wanted]
-            text = standardised(stored, ended)
+            text = standardised(stored)
             end = next_record(text, target, delimiter) if target <= len(text) else None
             if ended or (end is not None and end < len(text)):
                 break
@@ -144,8 +142,7 @@ class Records:
         self.data, self.delimiter = data, delimiter
         self.codes = np.frombuffer(data, np.uint8)
         self.quotes = Quotes(self.codes, delimiter)
-        self.breaks = line_ends(self.codes)
-        ends = self.quotes.outside(self.breaks) + 1
+        ends = self.quotes.outside(line_ends(self.codes)) + 1
         self.bounds = np.r_[0, ends[ends < len(data)], len(data)] if data else np.zeros(1, np.int64)
 
     def __len__(self) -> int:
@@ -158,16 +155,6 @@ class Records:
     def widths(self) -> Array:
         delimiters = self.quotes.outside(np.flatnonzero(self.codes == ord(self.delimiter)))
         return np.diff(np.searchsorted(delimiters, self.bounds)) + 1
-
-    @cached_property
-    def line_widths(self) -> Array:
-        """The fields in each line, if quotes meant nothing."""
-        delimiters = np.flatnonzero(self.codes == ord(self.delimiter))
-        return np.diff(np.searchsorted(delimiters, np.r_[0, self.breaks, len(self.codes)])) + 1
-
-    @cached_property
-    def blank_lines(self) -> Array:
-        return ~np.logical_or.reduceat(np.append(self.codes > SPACE, False), np.r_[0, self.breaks + 1])
 
     def rows(self, width: int) -> Array:
         """Which records are rows: those that are filled, and those with an empty field for each column."""
@@ -182,53 +169,6 @@ class Records:
 
     def only(self, chosen: Array) -> bytes:
         return self.data if chosen.all() else self.codes[np.repeat(chosen, np.diff(self.bounds))].tobytes()
-
-    @cached_property
-    def _quoted(self) -> tuple[Array, Array]:
-        """Where the quoted stretches that close start and end."""
-        closed = np.flatnonzero(self.quotes.inside_after[:-1])
-        return self.quotes.starts[closed], self.quotes.ends[closed + 1]
-
-    @cached_property
-    def _quoted_lines(self) -> tuple[Array, Array]:
-        """The first and last line of each."""
-        starts, ends = self._quoted
-        return np.searchsorted(self.breaks, starts), np.searchsorted(self.breaks, ends)
-
-    def unclosed_quote(self) -> int | None:
-        """Where a quote opens that swallows lines: it never closes, or closes in the middle of a field."""
-        starts, ends = self._quoted
-        spans_lines = np.less(*self._quoted_lines)
-        following = np.append(self.codes, np.uint8(LF))[ends]
-        doubtful = spans_lines & ~np.isin(following, (ord(self.delimiter), CR, LF))
-        padded = re.compile(rb" +(?:[\r\n%s]|\Z)" % re.escape(self.delimiter.encode()))
-        for start, end in zip(starts[doubtful], ends[doubtful], strict=True):
-            if not padded.match(self.data, end):
-                return int(start)
-        return int(self.quotes.starts[-1]) if self.quotes.inside_after[-1:].any() else None
-
-    def quoted_rows(self, width: int) -> int | None:
-        """Where a quoted value opens whose lines look like rows, as they do between two stray quotes."""
-        starts, ends = self._quoted
-        first, last = self._quoted_lines
-        if width < 2 or (first == last).all():
-            return None
-        line = last[(first < last).argmax()]
-        some_last_line = self.data[slice(*np.append(self.breaks, len(self.data))[line - 1 : line + 1])]
-        if some_last_line.count(self.delimiter.encode()) < width - 1 and (last - first).max() < BEYOND_CHANCE:
-            return None  # the same answer as below, at a fraction of the cost
-        delimiters = np.flatnonzero(self.codes == ord(self.delimiter))
-        inside = np.searchsorted(delimiters, ends) - np.searchsorted(delimiters, starts)
-        fits = self.line_widths == width
-        fitting, filled = np.cumsum(fits), np.cumsum(~self.blank_lines)
-        between = np.maximum(last - 1, first)
-        rows = fitting[between] - fitting[first]
-        like_rows = (first < last) & (rows >= 0.9 * (filled[between] - filled[first]))
-        # The outer lines may have more delimiters, in other quotes.
-        like_rows &= (fits[first] & fits[last]) | ((rows >= BEYOND_CHANCE) & (self.line_widths[last] >= width))
-        has_prose = (~like_rows & ((first < last) | (inside > 0))).any()
-        doubtful = like_rows & (rows >= BEYOND_CHANCE if has_prose else inside >= SUSPICIOUS)
-        return int(starts[doubtful.argmax()]) if doubtful.any() else None
 
 
 def split_fields(record: str, delimiter: str) -> list[str]:
