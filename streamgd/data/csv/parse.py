@@ -131,7 +131,7 @@ def _unpadded(data: bytes, delimiter: str) -> bytes:
     if b'"' not in data or b" " not in data or delimiter == " ":
         return data
     codes = np.frombuffer(data, np.uint8)
-    if not ((codes[:-1] == SPACE) & (codes[1:] == QUOTE)).any():
+    if not ((codes[:-1] == SPACE) & (codes[1:] == QUOTE)).any() or quoting.are_paired(data, delimiter):
         return data
     return re.sub(rb'(?<![^%s\r\n]) *+("(?:[^"]++|"")*+")' % re.escape(delimiter.encode()), rb"\1", data)
 
