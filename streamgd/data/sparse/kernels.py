@@ -15,6 +15,8 @@ from streamgd.data.sparse.words import (
     MINUS,
     PLUS,
     QUOTE,
+    SPACE,
+    TAB,
     ZERO,
     Text,
     after_blanks,
@@ -171,8 +173,15 @@ def scan_libsvm(text: Text, out: Found) -> None:
 
 @helper
 def _vowpal_head(text: Text, p: int, out: Found, row: int) -> int:
-    """The last word is the tag if it starts with an apostrophe or touches the bar."""
-    words = 0
+    """The last word is the tag if it starts with an apostrophe or touches the bar.
+
+    What stands before the first tab is dropped, as Vowpal Wabbit drops it.
+    """
+    words, tab = 0, p
+    while byte_at(text, tab) == SPACE or not ends_word(byte_at(text, tab), BAR):
+        tab += 1
+    if byte_at(text, tab) == TAB:
+        p = after_blanks(text, tab)
     while not ends_word(byte_at(text, p), BAR):
         end = word_end(text, p, BAR)
         following = after_blanks(text, end)

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamgd.data.csv.records import Chunk
+from streamgd.data.csv.records import Chunk, Malformed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted
-from streamgd.data.sparse.kernels import FAULT, OTHER_LABEL, SECOND, scan_libsvm
+from streamgd.data.sparse.kernels import AT, FAULT, LABEL_END, LINE, OTHER_LABEL, SECOND, scan_libsvm
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader
 from streamgd.data.storage import File
 from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells
+
+WEIGHTED = (
+    "XGBoost's label:weight is not read. To learn with such weights, convert the file to Vowpal Wabbit's format "
+    r"with sed -E 's/:([^ ]+)( qid:[^ ]+)?/ \1 |/'."
+)
 
 
 class LibsvmReader(SparseReader):
@@ -25,6 +30,8 @@ class LibsvmReader(SparseReader):
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
         lines = self.scanned(chunk.data)
+        if LABELS in wanted and not chunk.offset and lines.count and not lines.rows[:, LABEL_END].any():
+            raise Malformed(int(lines.rows[0, LINE]), f"the first lines start with a pair, not a label. {WEIGHTED}")
         columns = {
             LABELS: lines.labels,
             FEATURES: lambda: Cells(lines.entries(np.zeros(lines.count, np.int32), 1)[0]),
@@ -37,4 +44,6 @@ class LibsvmReader(SparseReader):
         word = shown(lines.word(row))
         if lines.rows[row, FAULT] == OTHER_LABEL:
             return f"{word} is a multilabel target, but a model learns one label or number for each row."
+        if lines.rows[row, AT] == lines.rows[row, LINE]:
+            return f"{word} is neither a label nor an index and a finite number. {WEIGHTED}"
         return f"{word} is not an index and a finite number, such as 12:0.5. {SKIP}"

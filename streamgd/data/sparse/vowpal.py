@@ -78,7 +78,7 @@ class VowpalReader(SparseReader):
     def explain(self, lines: Lines, row: int) -> str:
         fault, line = lines.rows[row, FAULT], lines.line(row)
         if (what := _other_label(line)) or fault == OTHER_LABEL:
-            head = shown(line.partition("|")[0].strip())
+            head = shown(_head(line).strip())
             return f"{head} is {what or 'no label'}, but a model learns one number or class for each line."
         return f"{shown(lines.word(row))} {PROBLEMS[fault]} {SKIP}"
 
@@ -117,9 +117,13 @@ def _differ(values: Array, usual: float) -> Array:
     return np.asarray((values != usual) & ~np.isnan(values))
 
 
+def _head(line: str) -> str:
+    """Return what stands before the first bar, and after the first tab if that comes earlier."""
+    return line.partition("|")[0].split("\t", 1)[-1].lstrip()
+
+
 def _other_label(line: str) -> str | None:
-    head, bar, _ = line.partition("|")
-    head = re.sub(r"'\S*\s*$|\S+$", "", head) if bar else ""
+    head = re.sub(r"'\S*\s*$|\S+$", "", _head(line)) if "|" in line else ""
     return next((what for pattern, what in OTHER_LABELS.items() if re.match(pattern, head)), None)
 
 
