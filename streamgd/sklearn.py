@@ -33,7 +33,11 @@ from streamgd.training.train import run
 from streamgd.values.events import spelt
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
-_NARROW = 256  # columns. A sparse matrix with more is one sparse column, and costs only its non-zeros
+_NARROW = 256
+"""A sparse matrix with more columns is one sparse column, and costs only its non-zeros.
+
+One with fewer is made dense: as a sparse column, it gave `partial_fit` up to 2.5 times the log loss.
+"""
 _SPARSE_ROWS = 1 << 14  # at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
 _ONLY_IN_FIT = ("curves", "interact", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
