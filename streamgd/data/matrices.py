@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy
+from streamgd.arrays import Array, from_numpy
 from streamgd.errors import DataError
 
 MATRIX = "x"
@@ -25,8 +25,16 @@ def compressed_rows(matrix: Any) -> Any:
     return matrix.tocsr()
 
 
-def as_lists(matrix: Any) -> pa.Array:
-    """Each row's keys and values, also of a dense array. They are copies, since a generator may fill it again."""
+def used_columns(matrix: Any) -> Array:
+    """Return the columns of a matrix or a dense array that have an entry, in order."""
+    if isinstance(matrix, np.ndarray):
+        return np.flatnonzero(matrix.any(axis=0))
+    matrix = compressed_rows(matrix)
+    return np.unique(matrix.indices[matrix.data != 0])
+
+
+def as_lists(matrix: Any, first: int = 0) -> pa.Array:
+    """Return each row's values, with keys that count from `first`. They are copies, as a generator may refill it."""
     if isinstance(matrix, np.ndarray):
         rows, indices = np.nonzero(matrix)
         starts, values = np.searchsorted(rows, np.arange(len(matrix) + 1)), matrix[rows, indices]
@@ -34,7 +42,7 @@ def as_lists(matrix: Any) -> pa.Array:
         matrix = compressed_rows(matrix)
         starts, indices, values = matrix.indptr, matrix.indices, matrix.data
     entries = pa.StructArray.from_arrays(
-        [from_numpy(indices.copy()), from_numpy(values.astype(float))], ["key", "value"]
+        [from_numpy(indices + first), from_numpy(values.astype(float))], ["key", "value"]
     )
     return pa.LargeListArray.from_arrays(from_numpy(starts.astype(np.int64)), entries)
 

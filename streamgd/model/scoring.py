@@ -21,6 +21,7 @@ from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
 from streamgd.messages import log
+from streamgd.model import indices
 from streamgd.model.fitted import Fitted
 from streamgd.model.metrics import Metrics, calibrated, with_unseen_levels
 from streamgd.model.recipe import scoring_options
@@ -49,6 +50,7 @@ class Scored(NamedTuple):
 def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
     required = [column.name for column in fitted.encoder.reads(False, ())]
     with open_source(data, scoring_options(fitted.settings, fitted.encoder, given), required) as source:
+        indices.check_counts_alike(fitted.encoder, source)
         yield source
         for text in source.notes:
             log.warning("%s", text)
@@ -69,7 +71,10 @@ def by_position(encoder: Encoder, data: Any) -> Any:
     if not (names and (matrices.is_matrix(data) or (isinstance(data, np.ndarray) and data.ndim == 2))):
         return data
     if [column.kind for column in encoder.columns] == ["sparse"]:
-        return {names[0]: matrices.as_lists(data) if isinstance(data, np.ndarray) else data}
+        first = 0
+        if indices.has_libsvm_columns(encoder):
+            first = indices.first_index(encoder, matrices.used_columns(data), data.shape[-1])
+        return {names[0]: matrices.as_lists(data, first) if first or isinstance(data, np.ndarray) else data}
     if matrices.is_matrix(data):
         return matrices.as_columns(data, [*names, encoder.target.column.name])
     if names[0] == "x0":

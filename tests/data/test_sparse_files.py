@@ -62,6 +62,9 @@ LINES = {
     "-1 0.5 row|a:2 x:3 y|b z |a x": (-1, 0.5, 0, "row", [("x", 6), ("y", 2), ("x", 1)], [("z", 1)], []),
     "1 2|b é": (1, 1, 0, "2", [], [("é", 1)], []),
     "1 'row |b\tx\ty:0 ": (1, 1, 0, "row", [], [("x", 1)], []),
+    "1007\t1 2 |a x": (1, 2, 0, None, [("x", 1)], [], []),
+    "a b:c\t -1\t2 'row|a x": (-1, 2, 0, "row", [("x", 1)], [], []),
+    "1007\t|a x": (None, 1, 0, None, [("x", 1)], [], []),
     "| x #y |": (None, 1, 0, None, [], [], [("x", 1), ("#y", 1)]),
     "'row |a:2 town:york :3 :4": (None, 1, 0, "row", [("town:york", 1), ("0", 6), ("1", 8)], [], []),
 }
@@ -91,6 +94,7 @@ def test_vowpal_wabbit_lines(tmp_path):
         ("1 1:2", "1 qid:x 1:2", "'qid:x' is not"),
         ("1 1:2", "1 1:1e101", "1e\\+101 for '1'"),
         ("1 1:2", "1,2 1:2", "multilabel"),
+        ("1 1:2", "-1:0.5 1:2", "label:weight is not read"),
         ("1 1:2", "one 1:2", "'one', which is not a number"),
         ("1 | x:2", "1 x:2", "no | before"),
         ("1 | x:2", "1 heavy | x", "'heavy' is no importance weight"),
@@ -123,6 +127,48 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, good, bad, words):
 def test_other_kinds_of_label_are_refused_by_name(tmp_path, text, words):
     with pytest.raises(DataError, match=f"line 1: .*{words}"):
         read(saved(tmp_path, text * 3), expected=["label"], on_bad_rows="skip")
+
+
+@pytest.mark.parametrize("row_id", ["100{}", "row-{}", "2024-01-01 10:{}"])
+def test_a_row_id_before_a_tab_is_not_the_label(tmp_path, row_id):
+    path = saved(tmp_path, "".join(f"{row_id.format(n)}\t{2 * n} |a x:{n}\n" for n in range(30)), "rows")
+    assert streamgd.train(path, "label").predict(path) == pytest.approx(2 * np.arange(30), abs=1e-6)
+
+
+@pytest.mark.parametrize("label", ["1", "-1", "2.5"])
+def test_a_weight_after_a_libsvm_label_is_refused_by_name(tmp_path, label):
+    path = saved(tmp_path, f"{label}:0.5 3:1\n0:2 4:1\n" * 9, "rows")
+    with pytest.raises(DataError, match=r"line 1: .*label:weight"):
+        streamgd.train(path, "label", on_bad_rows="skip")
+
+
+@pytest.mark.parametrize(("width", "density"), [(6, 0.9), (40, 0.2), (3000, 0.002)])
+def test_a_libsvm_file_and_its_matrix_are_scored_alike_or_refused(tmp_path, width, density):
+    X = sparse.random_array((300, width), density=density, rng=0, format="csr")
+    y, path, test = X @ np.random.default_rng(0).normal(size=width), str(tmp_path / "a"), str(tmp_path / "b")
+    dump_svmlight_file(X, y, path, zero_based=False)
+    dump_svmlight_file(X[:100], y[:100], test, zero_based=False)
+    model = streamgd.train(path, "label")
+    for file in (path, test):
+        expected = model.predict(file)
+        for zero_based in (False, True):
+            loaded = load_svmlight_file(file, zero_based=zero_based)[0]
+            assert model.predict(loaded) == pytest.approx(expected)
+            assert model.predict(loaded.toarray()) == pytest.approx(expected)
+    of_matrix = streamgd.train({"features": X, "label": y}, "label")
+    assert of_matrix.predict(X[:100]) == pytest.approx(expected)
+    with pytest.raises(DataError, match=r"from 1.*load_svmlight_file"):
+        of_matrix.predict(path)
+    dump_svmlight_file(X[:100], y[:100], test)
+    assert of_matrix.predict(test) == pytest.approx(expected)
+
+
+def test_a_matrix_that_may_count_either_way_needs_its_name(tmp_path):
+    model = streamgd.train(saved(tmp_path, "1 1:1\n2 2:1\n3 3:1\n" * 20), "label")
+    X = sparse.csr_array([[0, 1, 0]])
+    with pytest.raises(DataError, match="zero_based=True"):
+        model.predict(X)
+    assert model.predict({"features": X}) == pytest.approx([1], abs=0.01)
 
 
 @pytest.mark.parametrize("text", ["id | label\n1 | 2\n", "2020 | label\n1 | 2\n", "x y|label\n1|2\n"])
