@@ -95,12 +95,16 @@ class QuotedValues:
         self._last_lines = np.searchsorted(self._breaks, self.ends - 1)
         self.span_lines = self.first_lines < self._last_lines
 
-    def _delimiters_before(self, positions: Array) -> Array:
-        return np.searchsorted(np.flatnonzero(self._codes == self._delimiter), positions)
+    def _count_before(self, code: int, positions: Array) -> Array:
+        return np.searchsorted(np.flatnonzero(self._codes == code), positions)
+
+    def _count_inside(self, code: int) -> Array:
+        before, through = self._count_before(code, np.array([self.starts + 1, self.ends - 1]))
+        return np.asarray(through - before)
 
     def line_widths(self) -> Array:
         """Return the number of fields that each line would have if quotes meant nothing."""
-        return np.diff(self._delimiters_before(self._breaks), prepend=0) + 1
+        return np.diff(self._count_before(self._delimiter, self._breaks), prepend=0) + 1
 
     def rows(self, width: int) -> Array:
         """Return how many rows each value would swallow if its quotes were strays, or 0 if its lines are unlike rows.
@@ -116,9 +120,9 @@ class QuotedValues:
         return np.where(self.span_lines & like_rows, rows, 0)
 
     def show_quoting(self, width: int) -> Array:
-        """Return which values only a writer that quotes would give: names, and those with a delimiter or line break."""
-        before, through = self._delimiters_before(np.array([self.starts, self.ends]))
-        needed = self.span_lines | (before < through) | (self.first_lines == 0)
+        """Return which values show a writer that quotes: names, and those with a delimiter, quote or line break."""
+        needed = self.span_lines | (self._count_inside(self._delimiter) > 0) | (self._count_inside(QUOTE) > 1)
+        needed |= self.first_lines == 0
         return np.asarray(needed & ~self.misclosed & ~self.never_closed & (self.rows(width) == 0))
 
 
