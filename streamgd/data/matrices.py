@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.errors import DataError
 
 MATRIX = "x"
@@ -26,11 +26,11 @@ def compressed_rows(matrix: Any) -> Any:
 
 
 def used_columns(matrix: Any) -> Array:
-    """Return the columns of a matrix or a dense array that have an entry, in order."""
+    """Return the columns of a matrix or a dense array that have an entry."""
     if isinstance(matrix, np.ndarray):
         return np.flatnonzero(matrix.any(axis=0))
     matrix = compressed_rows(matrix)
-    return np.unique(matrix.indices[matrix.data != 0])
+    return to_numpy(from_numpy(matrix.indices[matrix.data != 0]).unique())
 
 
 def as_lists(matrix: Any, first: int = 0) -> pa.Array:

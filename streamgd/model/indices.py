@@ -4,16 +4,19 @@ An entry is named by its index. A matrix counts from 0 and most libsvm files fro
 `load_svmlight_file` moves such a file down to 0. The indices that the model has learned mostly show such a shift.
 """
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, entries_in, from_strings, to_numpy
-from streamgd.data import Source
+from streamgd.data import Source, matrices
 from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 from streamgd.values import arrow
 
 LABEL, FEATURES = "label", "features"
+SAMPLED_ENTRIES = 1 << 15
 
 
 def has_libsvm_columns(encoder: Encoder) -> bool:
@@ -22,13 +25,13 @@ def has_libsvm_columns(encoder: Encoder) -> bool:
     return columns == [(FEATURES, "sparse")] and encoder.target.column.name == LABEL
 
 
-def first_index(encoder: Encoder, used: Array, width: int) -> int:
-    """Return the model's index for a matrix's first column, 0 or 1, given the columns that have entries."""
-    known = _known(encoder)
-    if not len(known) or not len(used) or known.min() == 0:
+def first_index(encoder: Encoder, matrix: Any) -> int:
+    """Return the model's index for a matrix's first column, 0 or 1."""
+    known, width = _known(encoder), matrix.shape[-1]
+    if not len(known) or known.min() == 0 or not len(used := matrices.used_columns(matrix)):
         return 0
     gain, certain = _gain(known, used, 1)
-    uses_first, spare_columns = used[0] == 0, width - known.max()
+    uses_first, spare_columns = used.min() == 0, width - known.max()
     if certain:
         return int(gain > 0)
     if (uses_first and spare_columns <= 0) or (gain > 0 and spare_columns == 0):
@@ -48,10 +51,9 @@ def check_counts_alike(encoder: Encoder, source: Source) -> None:
         return
     if source.names != [LABEL, FEATURES] or not len(known := _known(encoder)):
         return
-    sample = source.sample([FEATURES])
-    if not sample.runs or sample.columns[0].kind != "sparse":
+    if (block := next(source.blocks(encoder.columns), None)) is None:
         return
-    used = _as_indices(pa.chunked_array([entries_in(run[0])[1] for run in sample.runs]).unique())
+    used = _as_indices(entries_in(block.decode().table[0])[1][:SAMPLED_ENTRIES].unique())
     if not len(used) or used.min() == 0:
         return
     gain, certain = _gain(known, used, -1)
@@ -63,8 +65,8 @@ def check_counts_alike(encoder: Encoder, source: Source) -> None:
 
 
 def _known(encoder: Encoder) -> Array:
-    common = from_strings([name for term in encoder.sparse if term.name == FEATURES for name in term.common_entries()])
-    return _as_indices(pa.concat_arrays([common, *encoder.vocabulary.levels([FEATURES])]))
+    common = next((term.common_entries() for term in encoder.dense if term.name == FEATURES), None) or []
+    return _as_indices(pa.concat_arrays([from_strings(common), *encoder.vocabulary.levels([FEATURES])]))
 
 
 def _as_indices(names: pa.Array) -> Array:

@@ -71,9 +71,7 @@ def by_position(encoder: Encoder, data: Any) -> Any:
     if not (names and (matrices.is_matrix(data) or (isinstance(data, np.ndarray) and data.ndim == 2))):
         return data
     if [column.kind for column in encoder.columns] == ["sparse"]:
-        first = 0
-        if indices.has_libsvm_columns(encoder):
-            first = indices.first_index(encoder, matrices.used_columns(data), data.shape[-1])
+        first = indices.first_index(encoder, data) if indices.has_libsvm_columns(encoder) else 0
         return {names[0]: matrices.as_lists(data, first) if first or isinstance(data, np.ndarray) else data}
     if matrices.is_matrix(data):
         return matrices.as_columns(data, [*names, encoder.target.column.name])
