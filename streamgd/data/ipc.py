@@ -165,12 +165,14 @@ class IpcReader(Reader):
 
         span = (slices[0].span[0], slices[-1].span[1]) if self.file.size else None
         size = sum(one.batch.nbytes for one in slices)
-        bulk = 4 * sum(len(one.batch) for one in slices) / self.block_rows
-        return Piece(start, end, lambda: size, span, read, partial(self._place, start, before), bulk)
+        rows = sum(len(one.batch) for one in slices)
+        return Piece(
+            start, end, lambda: size, span, read, partial(self._place, start, before), rows, 4 * rows / self.block_rows
+        )
 
     def _place(self, start: Cursor, before: int | None, row: int) -> str:
         if before is None:
-            earlier = takewhile(lambda one: (one.number, one.row) < start[1:], self._slices({}, Cursor()))
+            earlier = takewhile(lambda one: (one.number, one.row) < start[1:3], self._slices({}, Cursor()))
             before = sum(len(one.batch) for one in earlier)
         return f"{self.name}, row {before + row + 1}"
 

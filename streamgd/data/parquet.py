@@ -1,5 +1,6 @@
 """Parquet files, read a batch at a time so that memory stays flat however large a row group is."""
 
+import copy
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
@@ -91,6 +92,12 @@ class ParquetReader(Reader):
     @property
     def footprint(self) -> int:
         return super().footprint + 12 * int(self.metadata.serialized_size)
+
+    def limited(self, rows: int) -> Reader:
+        """The footer tells only the mean length of a list, though the long ones may all lie together."""
+        reader = copy.copy(self)
+        reader.block_rows = min(rows, self.block_rows)
+        return reader
 
     def _row_bytes(self, group: Any) -> float:
         values = group.num_rows * group.num_columns
@@ -244,6 +251,7 @@ class ParquetReader(Reader):
             (start.offset / self.rows, after / self.rows),
             read,
             lambda row: f"{self.name}, row {start.offset + row + 1}",
+            most_rows=rows,
             bulk=4 * rows / self.block_rows,
         )
 

@@ -1,5 +1,6 @@
 """The files or tables of a source, in order, each with the columns that its folders add."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from streamgd.arrays import from_numpy
 from streamgd.data.formats import open_reader
+from streamgd.data.gathering import split
 from streamgd.data.headers import Header, Headers
 from streamgd.data.listing import partition_keys
 from streamgd.data.names import Names
@@ -56,10 +58,12 @@ class Part:
             sparse=reader.sparse,
         )
 
-    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks) -> Iterator[Piece]:
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks, most: int) -> Iterator[Piece]:
+        """Yield the pieces between two cursors, split where they have far more than `most` rows."""
         names, stored = self._translate(wanted)
-        pieces = self.reader.pieces(stored, start, stop)
-        for piece in self._file.unchanged(pieces) if self._file else pieces:
+        pieces = self.reader.limited(most).pieces(stored, start._replace(row=0), stop)
+        slices = (some for piece in pieces for some in split(piece, most) if some.start >= start)
+        for piece in self._file.unchanged(slices) if self._file else slices:
             yield replace(piece, read=partial(self._read, piece, names, blanks))
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
@@ -152,13 +156,18 @@ class Parts(ABC):
         return [self[index] for index in self.probed]
 
     def pieces(
-        self, wanted: Wanted, start: Cursor = START, stop: Cursor | None = None, blanks: Blanks | None = None
+        self,
+        wanted: Wanted,
+        start: Cursor = START,
+        stop: Cursor | None = None,
+        blanks: Blanks | None = None,
+        most: int = sys.maxsize,
     ) -> Iterator[Piece]:
         for index in count(start.file):
             first = max(start, Cursor(index))
             if (stop is not None and first >= stop) or (part := self.get(index)) is None:
                 return
-            yield from part.pieces(wanted, first, stop, blanks or {})
+            yield from part.pieces(wanted, first, stop, blanks or {}, most)
 
     def fraction(self, piece: Piece) -> float | None:
         """The share of all the data that lies before the end of a piece."""

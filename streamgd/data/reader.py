@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamgd.columns import ByName
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.schema import Kind
+from streamgd.schema import Column, Kind
 from streamgd.values.cells import Cells, Fault
 
 BLOCK_ROWS = 65_536
@@ -28,6 +28,8 @@ class Cursor(NamedTuple):
     block: int = 0
     offset: int = 0
     """Bytes since the header in text, and rows in other formats. Only the reader gives it meaning."""
+    row: int = 0
+    """The rows that are done of the piece that starts there, if it was split. Readers never see these."""
 
 
 START = Cursor()
@@ -56,6 +58,16 @@ class Raw(NamedTuple):
     late: Sequence[str] = ()
     """Some of the columns that these rows have, though their reader does not list them."""
 
+    def sliced(self, first: int, after: int) -> "Raw":
+        """Return the rows from `first` up to `after`, without copying them."""
+
+        def moved(fault: Fault) -> Fault:
+            return Fault(fault.rows[first:after], lambda row: fault.explain(first + row))
+
+        columns = {name: cells._replace(values=cells.values[first:after]) for name, cells in self.columns.items()}
+        faults = [moved(fault) for fault in self.faults if fault.rows[first:after].any()]
+        return self._replace(columns=columns, rows=after - first, faults=faults)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -69,6 +81,8 @@ class Piece:
     """The share of the file that lies before its start, and before its end."""
     read: Callable[[], Raw]
     place: Callable[[int], str]
+    most_rows: int
+    """It has no more rows than this, which is known without reading it."""
     bulk: float = math.inf
     """Its size with all columns, read or not, in full pieces of text. A small one is gathered with its neighbours."""
     groups: Sequence[int] = ()
@@ -108,6 +122,10 @@ class Reader(ABC):
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
         """A short piece as near to `share` of the way through as is cheap to reach, if there are rows."""
 
+    def limited(self, rows: int) -> "Reader":
+        """Return a reader whose pieces have at most so many rows, if that saves memory. Longer ones are split later."""
+        return self
+
     def cuts(self, file: int, size: int) -> list[Cursor]:
         """Starts of pieces, about `size` stored bytes apart, at which reading can begin at once."""
         return []
@@ -120,6 +138,11 @@ class Reader(ABC):
 def rows_in(size: int, row_bytes: float, most: int) -> int:
     """How many rows fit into `size` bytes."""
     return max(1, min(most, int(size / max(row_bytes, 1))))
+
+
+def rows_decoded_in(size: int, columns: Sequence[Column]) -> int:
+    """Return how many rows fit into `size` bytes once they are decoded. A missing value takes as much as any other."""
+    return rows_in(size, 8 * sum(column.size for column in columns), size)
 
 
 def even_size(rows: int, most: int) -> int:

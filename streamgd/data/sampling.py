@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from streamgd.arrays import entries_in, from_numpy
 from streamgd.data.block import Block, Decoder
-from streamgd.data.gathering import gathered, worth_a_block
+from streamgd.data.gathering import gathered, split, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import PROBES, Parts
-from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted
+from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted, rows_decoded_in
 from streamgd.errors import DataError
 from streamgd.schema import Column, Notation, Sample
 from streamgd.threads import ahead, allowed_cores
@@ -23,6 +23,8 @@ from streamgd.values.infer import as_levels, infer, with_date_order
 
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256
+DECODED_BYTES = 4 * WHOLE_BYTES
+"""A sample that would grow beyond this in decoding is thinned to WHOLE_BYTES."""
 HEAD_ROWS = PROBES * RUN_ROWS
 LOOKAHEAD_BYTES = 256 << 20
 STREAM_LOOKAHEAD_BYTES = 32 << 20
@@ -51,6 +53,9 @@ class Sampler:
         found |= {name: as_levels(name, [raw.columns[name] for _, raw in runs]) for name in text}
         columns = self.dated([found.get(name, Column(name, "number")) for name in names])
         decoder = Decoder(columns, self._options, skip=True)
+        rows = sum(raw.rows for _, raw in runs) if complete else self._estimate_rows(runs)
+        if sum(raw.rows for _, raw in runs) > rows_decoded_in(DECODED_BYTES, columns):
+            runs, complete = _thinned(runs, rows_decoded_in(WHOLE_BYTES, columns)), False
         most = None if complete else HEAD_ROWS // len(runs)
         enough = worth_a_block(len(columns), least=0.125)
         too_long = most and any(raw.rows > most for _, raw in runs)
@@ -59,7 +64,6 @@ class Sampler:
         if not (tables := [table for table in tables if len(table)]):
             for pieces in groups:  # the first bad row says more than an empty sample would
                 Block(pieces, replace(decoder, skip=False)).decode()
-        rows = sum(raw.rows for _, raw in runs) if complete else self._estimate_rows(runs)
         if self._options.crossed and (step := 1 + _pairs(tables, columns) // MOST_PAIRS) > 1:
             tables = [table.take(from_numpy(np.arange(0, len(table), step))) for table in tables]
             complete = False
@@ -203,6 +207,13 @@ def _with_rows(piece: Piece) -> tuple[Piece, Raw]:
 
 def _as_read(piece: Piece, raw: Raw) -> Piece:
     return replace(piece, read=lambda: raw)
+
+
+def _thinned(runs: Sequence[tuple[Piece, Raw]], rows: int) -> list[tuple[Piece, Raw]]:
+    """Return short runs from all over these, with about so many rows together."""
+    pieces = [piece for run in runs for piece in split(_as_read(*run), max(1, rows // PROBES))]
+    step = -(-sum(raw.rows for _, raw in runs) // rows)
+    return [_with_rows(piece) for piece in pieces[::step]]
 
 
 def _pairs(tables: Sequence[pa.RecordBatch], columns: Sequence[Column]) -> int:

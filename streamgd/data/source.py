@@ -10,7 +10,7 @@ from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts, Parts
-from streamgd.data.reader import START, Cursor
+from streamgd.data.reader import START, Cursor, rows_decoded_in
 from streamgd.data.sampling import Sampler
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
@@ -130,7 +130,8 @@ class Source:
         self._parts.last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
         enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
-        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, blanks), enough):
+        most = rows_decoded_in(4 * self._options.block_bytes, columns)
+        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, blanks, most), enough):
             yield Block(pieces, decoder, self._parts.fraction(pieces[-1]))
 
     def _use(self, names: Sequence[str]) -> None:

@@ -99,6 +99,7 @@ class TableReader(Reader):
             (first / rows, after / rows),
             lambda: raw,
             lambda row: f"{self.name}, row {first + row + 1}",
+            raw.rows,
         )
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
 from streamgd.batch import HELD_OUT, Batch
 from streamgd.data import Block, Cursor, Source, conform
-from streamgd.data.reader import even_size
+from streamgd.data.reader import even_size, rows_decoded_in
+from streamgd.data.sampling import DECODED_BYTES
 from streamgd.engine.folds import folds_of
 from streamgd.engine.place import Counts
 from streamgd.errors import DataError, RowError
@@ -148,6 +149,10 @@ class Reading:
         sample = self.source.sample([c.name for c in columns], [c.name for c in columns if c.kind == "text"])
         if sample.columns == columns:
             return sample
+        most = rows_decoded_in(DECODED_BYTES, columns)
+        if sum(map(len, sample.runs)) > most:  # a column without a value in the sample may stand for long vectors
+            runs = [run[: -(-most // len(sample.runs))] for run in sample.runs]
+            sample = replace(sample, runs=runs, complete=False)
         try:
             return replace(sample, runs=[_conformed(run, sample.columns, columns) for run in sample.runs])
         except DataError:  # the pass over the data can say where

@@ -25,7 +25,7 @@ Keyed = tuple[Array, pa.RecordBatch]
 
 def from_sample(sample: Sample) -> pa.RecordBatch:
     rng = np.random.default_rng(0)
-    return _least(((rng.random(len(run)), run) for run in sample.runs), _wanted(len(sample.columns)))
+    return _least(((rng.random(len(run)), run) for run in sample.runs), _wanted(sum(c.size for c in sample.columns)))
 
 
 def from_source(reading: Reading) -> pa.RecordBatch:
@@ -36,14 +36,14 @@ def from_source(reading: Reading) -> pa.RecordBatch:
 
     def keyed(block: Block) -> Keyed:
         table, bad, _ = block.decode()
-        place = (block.start.file, block.start.block)
+        place = (block.start.file, block.start.block, block.start.row)
         keys = np.random.default_rng(place).random(len(table))
         if settings.holdout:
             keys[held_out(block.origins(), settings.holdout, settings.seed)] = np.inf
         return keys if bad is None else np.where(bad, np.inf, keys), table
 
     blocks = (block for n in chosen for block in source.blocks(columns, *shards[n]))
-    return _least(ahead(keyed, blocks, reading.threads(), not source.in_python), _wanted(len(columns)))
+    return _least(ahead(keyed, blocks, reading.threads(), not source.in_python), _wanted(sum(c.size for c in columns)))
 
 
 def ungrouped(table: pa.RecordBatch, weight: str | None, weight_kind: str | None) -> pa.RecordBatch:

@@ -99,9 +99,9 @@ class LineReader(Reader):
                         span = share, after / self.length if self.packed.seekable else text.share()
                         share = span[1]
                     read, place = partial(self._read, chunk, lines, wanted), partial(self._place, chunk, lines)
-                    yield Piece(
-                        start, end, chunk.data.__len__, span, read, place, bulk=len(chunk.data) / self.block_bytes
-                    )
+                    rows = 1 + int(np.count_nonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n")))
+                    bulk = len(chunk.data) / self.block_bytes
+                    yield Piece(start, end, chunk.data.__len__, span, read, place, rows, bulk)
                     start = end
                     if lines is not None:
                         lines += count_lines(chunk.data)
