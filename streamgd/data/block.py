@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.columns import float_addresses
 from streamgd.data.gathering import joined
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cursor, Piece, Raw, Typed
+from streamgd.data.reader import Cursor, Origin, Piece, Raw, Typed
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column, Kind
 from streamgd.values import arrow
@@ -112,6 +112,8 @@ class Block:
     decoder: Decoder
     fraction: float | None = None
     """The share of the whole data that has been read after this block."""
+    by_block: bool = False
+    """Rows are numbered within each block of the file, in all formats."""
 
     @property
     def start(self) -> Cursor:
@@ -157,11 +159,15 @@ class Block:
         lengths = self._lengths[:-1] if len(self.pieces) > 1 else []
         return partial(_place, [piece.place for piece in self.pieces], lengths)
 
-    def origins(self) -> Iterator[tuple[int, int, int]]:
-        """The file, number and rows of each stretch of the block. Gathering does not change these."""
+    def origins(self) -> Iterator[Origin]:
+        """Yield where the rows come from. Gathering, splitting and sharing among workers do not change that."""
         for piece, length in zip(self.pieces, self._lengths, strict=True):
-            for number, rows in enumerate(piece.groups or [length], piece.start.block):
-                yield piece.start.file, number, rows
+            file, block, _, first = piece.start
+            if piece.rows_before and not self.by_block:
+                yield Origin(file, 0, piece.rows_before() + first, length)
+            else:
+                for number, rows in enumerate(piece.groups or [length], block):
+                    yield Origin(file, number, first, rows)
 
 
 def _place(places: Sequence[Callable[[int], str]], lengths: Sequence[int], row: int) -> str:

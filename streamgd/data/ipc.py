@@ -1,10 +1,9 @@
 """Arrow IPC files and streams, which include Feather. A cursor holds a record batch's number and a row in it."""
 
 import os
-import struct
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import count, takewhile
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,6 +21,7 @@ MOST_JOINED = 256
 """How many small record batches may make one piece."""
 LIST_VALUES = 64
 """A guess at the length of a list whose type does not give it."""
+_MARGIN = 4096  # bytes, for padding and the marks at the end of a file
 
 
 class Slice(NamedTuple):
@@ -31,28 +31,35 @@ class Slice(NamedTuple):
     row: int
     batch: pa.RecordBatch
     span: tuple[float, float]
+    passed: int | None
+    """The rows of the earlier record batches, unless these were passed over by seeking."""
 
 
-def _is_joined(stream: Any) -> bool:
-    """By `cat`. The last file's footer then fits the first file's rows, if the two are laid out alike."""
+def _is_joined(stream: Any, schema: pa.Schema) -> bool:
+    """Tell whether files were joined by `cat`. The last one's footer may then fit the rows of the first.
 
-    def numbers(layout: str, at: int) -> tuple[int, ...]:
-        return struct.unpack_from(f"<{layout}", footer, at)
-
+    A last file that long would start about as far before its footer as those rows end after the start.
+    """
     size = stream.seek(0, os.SEEK_END)
     stream.seek(size - 10)
-    length = int.from_bytes(stream.read(4), "little")
-    stream.seek(size - 10 - length)
-    footer = stream.read(length)
-    # The footer is a flatbuffer, which pyarrow has verified. Its fourth field says where each record batch lies.
-    [table] = numbers("I", 0)
-    fields = table - numbers("i", table)[0]
-    if numbers("H", fields)[0] < 12 or not (field := numbers("H", fields + 10)[0]):
+    footer = int.from_bytes(stream.read(4), "little")
+    # Through Python, reading moves the position, which then tells where the last column of the last batch ends.
+    stored = [position for position, type in enumerate(schema.types) if type != pa.null()]
+    options = pa.ipc.IpcReadOptions(included_fields=stored[-1:], use_threads=False)
+    reader = pa.ipc.open_file(pa.PythonFile(stream, "r"), options=options)
+    if not reader.num_record_batches:
         return False
-    blocks = table + field + numbers("I", table + field)[0]
-    end = max((sum(numbers("qi4xq", blocks + 4 + 24 * n)) for n in range(numbers("I", blocks)[0])), default=size)
-    stream.seek(min(size, end + length))
-    return b"ARROW1ARROW1" in stream.read(64)
+    reader.get_batch(reader.num_record_batches - 1)
+    stream.seek(max(0, size - footer - stream.tell() - _MARGIN))
+    return b"ARROW1ARROW1" in stream.read(2 * _MARGIN)
+
+
+@lru_cache(maxsize=64)
+def _first_rows(file: File) -> list[int]:
+    """Return the rows before each record batch. It takes a pass over one column, which a worker makes only once."""
+    with reading(file.name), file.open() as stream:
+        reader = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(included_fields=[0], use_threads=False))
+        return [0, *accumulate(len(reader.get_batch(number)) for number in range(reader.num_record_batches))]
 
 
 class IpcReader(Reader):
@@ -72,7 +79,7 @@ class IpcReader(Reader):
                 file.allow_seeking()
             with file.open() as stream:
                 reader = pa.ipc.open_file(stream) if seekable else pa.ipc.open_stream(stream)
-                if seekable and _is_joined(stream):
+                if seekable and _is_joined(stream, reader.schema):
                     raise DataError(f"{self.name} is several Arrow files joined together. Give them apart.")
             self.names = reader.schema.names
         if any(map(sparse.fits, reader.schema.types)):
@@ -87,24 +94,21 @@ class IpcReader(Reader):
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
         held: list[Slice] = []
         rows = 0
-        # Rows are counted as they pass, since a pipe cannot be read again to find one's number.
-        before = 0 if start == Cursor(start.file) else None
         for more in self._slices(wanted, start):
             # Small batches are never joined across a multiple of `joined`, so reading can begin at any of those.
             parted = held and more.number // self.joined > held[0].number // self.joined
             if parted or rows + len(more.batch) > self.block_rows:
                 end = Cursor(start.file, more.number, more.row)
-                yield self._piece(wanted, held, start, end, before)
+                yield self._piece(wanted, held, start, end)
                 if stop is not None and end >= stop:
                     return
-                before = None if before is None else before + rows
                 start = end
                 held = []
                 rows = 0
             held.append(more)
             rows += len(more.batch)
         if held:
-            yield self._piece(wanted, held, start, Cursor(start.file + 1), before)
+            yield self._piece(wanted, held, start, Cursor(start.file + 1))
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
         if not self.batches:
@@ -126,55 +130,59 @@ class IpcReader(Reader):
         )
         read = self._stream_batches if self.batches is None else self._file_batches
         with reading(self.name), self.file.open() as stream:
-            for number, _, batch, (low, high) in read(stream, options, start.block):
+            for number, _, batch, (low, high), passed in read(stream, options, start.block):
                 batch.validate(full=True)  # pyarrow trusts a batch's offsets, and damaged ones would crash it
                 rows = len(batch)
                 size = even_size(rows, self.block_rows)
                 for row in range(start.offset if number == start.block else 0, rows, size):
                     after = high if row + size >= rows else low + (high - low) * (row + size) / rows
                     span = low + (high - low) * row / rows, after
-                    yield Slice(number, row, batch.slice(row, size), span)
+                    yield Slice(number, row, batch.slice(row, size), span, passed)
 
     def _file_batches(self, stream: Any, options: Any, first: int) -> Iterator[Slice]:
         reader = pa.ipc.open_file(stream, options=options)
         batches = reader.num_record_batches
+        passed = 0
         for number in range(first, batches):
-            yield Slice(number, 0, reader.get_batch(number), (number / batches, (number + 1) / batches))
+            batch = reader.get_batch(number)
+            yield Slice(number, 0, batch, (number / batches, (number + 1) / batches), None if first else passed)
+            passed += len(batch)
 
     def _stream_batches(self, stream: Any, options: Any, first: int) -> Iterator[Slice]:
         reader = pa.ipc.open_stream(stream, options=options)
-        size = self.file.size or 1
-        for number in count():
-            position = stream.tell()
-            if (batch := next(reader, None)) is None:
-                break
+        size, position, passed = self.file.size or 1, stream.tell(), 0
+        for number, batch in enumerate(reader):
             if number >= first:
-                yield Slice(number, 0, batch, (position / size, stream.tell() / size))
-        # pyarrow says nothing of a stream that is cut between two batches, or of what follows its end.
-        if stream.tell() == position:
-            raise EOFError("it has no end-of-stream marker")
-        if stream.read(1):
+                yield Slice(number, 0, batch, (position / size, stream.tell() / size), passed)
+            position = stream.tell()
+            passed += len(batch)
+        if stream.read(1):  # pyarrow says nothing of what follows the end marker
             raise DataError(f"{self.name} goes on after the end of its Arrow stream. Give each stream as a file.")
 
-    def _piece(self, wanted: Wanted, slices: list[Slice], start: Cursor, end: Cursor, before: int | None) -> Piece:
+    def _piece(self, wanted: Wanted, slices: list[Slice], start: Cursor, end: Cursor) -> Piece:
+        number, first, _, _, passed = slices[0]
+        rows = sum(len(one.batch) for one in slices)
+        size = sum(one.batch.nbytes for one in slices)
+
         def read() -> Raw:
             with reading(self.name):
                 joined = {name: arrow.joined([one.batch[name] for one in slices]) for name in wanted}
-                columns = {name: Cells(self.pandas.restored(name, values)) for name, values in joined.items()}
-            return Raw(columns, sum(len(one.batch) for one in slices))
+                return Raw({name: Cells(self.pandas.restored(name, values)) for name, values in joined.items()}, rows)
 
-        span = (slices[0].span[0], slices[-1].span[1]) if self.file.size else None
-        size = sum(one.batch.nbytes for one in slices)
-        rows = sum(len(one.batch) for one in slices)
+        def rows_before() -> int:
+            return first + (_first_rows(self.file)[number] if passed is None else passed)
+
         return Piece(
-            start, end, lambda: size, span, read, partial(self._place, start, before), rows, 4 * rows / self.block_rows
+            start,
+            end,
+            lambda: size,
+            (slices[0].span[0], slices[-1].span[1]) if self.file.size else None,
+            read,
+            lambda row: f"{self.name}, row {rows_before() + row + 1}",
+            most_rows=rows,
+            bulk=4 * rows / self.block_rows,
+            rows_before=rows_before,
         )
-
-    def _place(self, start: Cursor, before: int | None, row: int) -> str:
-        if before is None:
-            earlier = takewhile(lambda one: (one.number, one.row) < start[1:3], self._slices({}, Cursor()))
-            before = sum(len(one.batch) for one in earlier)
-        return f"{self.name}, row {before + row + 1}"
 
 
 def _values(type: pa.DataType) -> int:

@@ -253,6 +253,7 @@ class ParquetReader(Reader):
             lambda row: f"{self.name}, row {start.offset + row + 1}",
             most_rows=rows,
             bulk=4 * rows / self.block_rows,
+            rows_before=lambda: start.offset,
         )
 
     def cuts(self, file: int, size: int) -> list[Cursor]:

@@ -35,6 +35,18 @@ class Cursor(NamedTuple):
 START = Cursor()
 
 
+class Origin(NamedTuple):
+    """Neighbouring rows, by their numbers in a stretch of a file.
+
+    The stretch is the whole file, except in text. There it is one block, since nobody knows how many rows come before.
+    """
+
+    file: int
+    stretch: int
+    first: int
+    rows: int
+
+
 class Typed(Mapping[str, Cells]):
     """Columns that come as one batch of their own types. It is handed on whole where little needs converting."""
 
@@ -85,6 +97,8 @@ class Piece:
     """It has no more rows than this, which is known without reading it."""
     bulk: float = math.inf
     """Its size with all columns, read or not, in full pieces of text. A small one is gathered with its neighbours."""
+    rows_before: Callable[[], int] | None = None
+    """The number of the file's rows before `start`, in a format where that can be known from any place."""
     groups: Sequence[int] = ()
     """If it spans several of the file's numbered blocks, the rows of each."""
 

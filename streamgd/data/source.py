@@ -1,5 +1,6 @@
 """A source: all the data of a job, as blocks that each have an address."""
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -41,6 +42,8 @@ class Source:
         """Its tables come from the caller's own code, which must run on the caller's thread."""
         self.paths = [path for file in parts.files if (path := file.local_path())]
         """The local files that are read."""
+        self.by_block = False
+        """Rows are cut into blocks and dealt to folds as by the release that began the job, which is being resumed."""
         self._parts = parts
         self._options = options
         self._whole = whole
@@ -130,9 +133,9 @@ class Source:
         self._parts.last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
         enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
-        most = rows_decoded_in(4 * self._options.block_bytes, columns)
+        most = sys.maxsize if self.by_block else rows_decoded_in(4 * self._options.block_bytes, columns)
         for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, blanks, most), enough):
-            yield Block(pieces, decoder, self._parts.fraction(pieces[-1]))
+            yield Block(pieces, decoder, self._parts.fraction(pieces[-1]), self.by_block)
 
     def _use(self, names: Sequence[str]) -> None:
         """Some files may lack a column, but one that no file has is an error."""

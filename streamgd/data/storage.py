@@ -69,6 +69,9 @@ class File:
     _etag: bytes | None = None
     _magic: bytes | None = None
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.size, self.modified))
+
     def open(self) -> Any:
         """A binary file at its start."""
         if self.filesystem is None:

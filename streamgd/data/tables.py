@@ -100,6 +100,7 @@ class TableReader(Reader):
             lambda: raw,
             lambda row: f"{self.name}, row {first + row + 1}",
             raw.rows,
+            rows_before=lambda: first,
         )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import FIRST_FOLD, FOLDS, HELD_OUT
 from streamgd.data import Block
-from streamgd.engine.shuffle import dealt_folds, held_out, share_of_groups
+from streamgd.engine.shuffle import dealt_folds, folds_by_block, held_out, share_of_groups
 from streamgd.features.encoder import Draft
 from streamgd.settings import Settings
 
@@ -19,5 +19,6 @@ def folds_of(draft: Draft, block: Block, settings: Settings) -> Array:
         folds = (draws * (1 << 40)).astype(np.int64) % FOLDS  # its last digits say nothing of its first
     else:
         held = held_out(block.origins(), settings.holdout or 0, seed)[used]
-        folds = dealt_folds(block.origins(), FOLDS, seed)[used] if settings.tuned else np.zeros(0, int)
+        deal = folds_by_block if block.by_block else dealt_folds
+        folds = deal(block.origins(), FOLDS, seed)[used] if settings.tuned else np.zeros(0, int)
     return np.where(held, HELD_OUT, FIRST_FOLD + folds if settings.tuned else 0).astype(np.int8)

@@ -34,6 +34,8 @@ class Place:
     learned: int = 0
     """Those that can be learned from."""
 
+    by_block: bool = False
+    """The job began in format 1 or 2, where a row's fold went by its block. It must keep its folds to the end."""
     shuffles: bool = False
     """An epoch draws its rows from all over the spool."""
     round_size: int = 0

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.data.reader import Origin
 
 WINDOW_BYTES = 32 << 20
 _STRATA = 1024
@@ -18,16 +19,31 @@ def permutation(rows: int, seed: int, epoch: int) -> Array:
     return np.random.default_rng([seed, _ORDER, epoch]).permutation(rows)
 
 
-def held_out(origins: Iterable[tuple[int, int, int]], share: float, seed: int) -> Array:
-    """It goes by a row's file and numbered block, so it is the same however the rows are gathered or shared out."""
-    draws = [np.random.default_rng([seed, _HOLDOUT, file, block]).random(rows) for file, block, rows in origins]
+def held_out(origins: Iterable[Origin], share: float, seed: int) -> Array:
+    """Return which rows are held out. Each row has its own draw, which depends on its origin alone."""
+    draws = [_draws([seed, _HOLDOUT, file, stretch], first, rows) for file, stretch, first, rows in origins]
     return np.concatenate(draws) < share
 
 
-def dealt_folds(origins: Iterable[tuple[int, int, int]], folds: int, seed: int) -> Array:
-    """As many rows for each fold. Blocks start at different ones, or short blocks would leave the last empty."""
-    draws = [(np.random.default_rng([seed, _FOLDS, file, block]), rows) for file, block, rows in origins]
+def dealt_folds(origins: Iterable[Origin], folds: int, seed: int) -> Array:
+    """Return the fold of each row. Each round of `folds` rows gives one to every fold, beginning at a random one."""
+    found = []
+    for file, stretch, first, rows in origins:
+        rounds, turns = np.divmod(first % folds + np.arange(rows), folds)
+        shifts = (folds * _draws([seed, _FOLDS, file, stretch], first // folds, rows // folds + 2)).astype(int)
+        found.append((shifts[rounds] + turns) % folds)
+    return np.concatenate(found)
+
+
+def folds_by_block(origins: Iterable[Origin], folds: int, seed: int) -> Array:
+    """Return the folds that the jobs in checkpoints of format 2 have been using."""
+    draws = [(np.random.default_rng([seed, _FOLDS, file, block]), rows) for file, block, _, rows in origins]
     return np.concatenate([(rng.permutation(rows) + rng.integers(folds)) % folds for rng, rows in draws])
+
+
+def _draws(key: list[int], first: int, count: int) -> Array:
+    """Return some of the random numbers from 0 to 1 that a key stands for, without making the earlier ones."""
+    return np.random.Generator(np.random.PCG64(key).advance(first)).random(count)
 
 
 def share_of_groups(keys: Array, seed: int) -> Array:

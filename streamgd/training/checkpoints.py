@@ -80,6 +80,7 @@ class Checkpoints:
         obstacle = self._obstacle(progress, settings, source)
         if progress and not obstacle:
             progress.fingerprint = source.fingerprint()
+            source.by_block = progress.place.by_block
             return progress
         if settings.warm_start and settings.warm_start.resolve() == self.path.resolve():
             return None

@@ -2,13 +2,14 @@
 
 import io
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from data.reading import kinds, read, rows_of, saved
+from data.reading import contents, kinds, read, rows_of, saved
 
 from streamgd.data import ReadOptions, conform, open_source
 from streamgd.errors import DataError
@@ -43,9 +44,7 @@ def test_batches_of_any_size_resume_and_share(new, tmp_path):
         assert rows_of([again]) == rows_of([block])
         assert again.place(0) == block.place(0) == f"{source.name}, row {rows_of([block])[0][0] + 1:.0f}"
     shared = [block for start, stop in source.shards(1) for block in source.blocks(columns, start, stop)]
-    assert rows_of(shared) == rows_of(blocks)
-    ours, theirs = ([rows for block in some for *_, rows in block.origins()] for some in (shared, blocks))
-    assert ours == theirs
+    assert contents(shared) == (rows_of(blocks), [(0, 0, n) for n in range(sum(sizes))])
 
 
 def test_a_stream_whose_batches_have_their_own_dictionaries(tmp_path):
@@ -56,16 +55,25 @@ def test_a_stream_whose_batches_have_their_own_dictionaries(tmp_path):
 
 
 @pytest.mark.parametrize("new", WRITERS)
-def test_a_file_that_is_cut_off_anywhere_is_refused(new, tmp_path):
+def test_a_file_that_is_cut_off_is_refused_unless_it_is_a_stream_between_batches(new, tmp_path):
     content = written(new, numbered([5, 5]))
-    for size in range(8, len(content), 8):
-        with pytest.raises(DataError, match="cut off"):
-            read(saved(tmp_path, content[:size]))
+    whole = {}
+    if new is pa.ipc.new_stream:
+        whole = {len(written(new, numbered([5] * count))) - 8: 5 * count for count in (1, 2)}
+    for size in range(8, len(content), 4):
+        path = saved(tmp_path, content[:size])
+        if size in whole:
+            assert read(path) == [(n,) for n in range(whole[size])]
+        else:
+            with pytest.raises(DataError, match=r"cut off|has no rows"):
+                read(path)
 
 
-def test_joined_streams_are_refused(tmp_path):
-    with pytest.raises(DataError, match="goes on after the end"):
-        read(saved(tmp_path, written(pa.ipc.new_stream, numbered([5])) * 2))
+@pytest.mark.parametrize(("marker", "message"), [(8, "goes on after the end"), (0, "cannot be read")])
+def test_joined_streams_are_refused(marker, message, tmp_path):
+    content = written(pa.ipc.new_stream, numbered([5]))
+    with pytest.raises(DataError, match=message):
+        read(saved(tmp_path, content[: len(content) - 8 + marker] * 2))
 
 
 @pytest.mark.parametrize("form", ["parquet", "feather", "frame", "table"])
@@ -97,10 +105,16 @@ def test_int96_timestamps_far_from_now(tmp_path):
         assert read(tmp_path / "t") == [(time.timestamp(),) for time in times]
 
 
-def test_files_joined_by_cat_are_refused(tmp_path):
-    table, path = pa.table({"v": [1.0, 2.0, 3.0]}), tmp_path / "one.arrow"
-    with pa.ipc.new_file(path, table.schema) as writer:
-        writer.write_table(table, max_chunksize=2)
-    assert len(read(path)) == 3
-    with pytest.raises(DataError, match="several Arrow files"):
-        read(saved(tmp_path, 2 * path.read_bytes(), "joined.arrow"))
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("last", [np.ones(9_000), ["a", "b", None] * 3_000, [[1, 2]] * 9_000, pa.nulls(9_000)])
+def test_files_joined_by_cat_are_refused(compression, last, tmp_path):
+    table = pa.table({"v": np.arange(9_000.0), "last": last})
+
+    def content(rows):
+        new = partial(pa.ipc.new_file, options=pa.ipc.IpcWriteOptions(compression=compression))
+        return written(new, table[:rows].to_batches(3_000))
+
+    assert len(read(saved(tmp_path, content(9_000)))) == 9_000
+    for lengths in ([9_000, 9_000], [3_000] * 3, [9_000, 3_000], [3_000, 9_000], [9_000, 5_000]):
+        with pytest.raises(DataError, match=r"several Arrow files|cannot be read"):
+            read(saved(tmp_path, b"".join(map(content, lengths))))

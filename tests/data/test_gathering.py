@@ -30,14 +30,17 @@ def scattered(folder, kind, table=TABLE):
 def test_small_pieces_keep_their_addresses(tmp_path, kind):
     source = open_source(scattered(tmp_path, kind), ReadOptions(block_bytes=3000))
     blocks = list(source.blocks(COLUMNS))
-    origins = [(0, n, 10) if kind == "groups" else (n, 0, 10) for n in range(60)]
+    origins = [(0, 0, n) if kind == "groups" else (n // 10, 0, n % 10) for n in range(600)]
     assert 1 < len(blocks) < 12
     assert contents(blocks) == (ROWS, origins)
     assert [block.end for block in source.blocks(COLUMNS, blocks[0].end)] == [block.end for block in blocks[1:]]
     inside = Cursor(0, 13, 130) if kind == "groups" else Cursor(13)  # as in a released checkpoint
-    assert contents(source.blocks(COLUMNS, inside)) == (ROWS[130:], origins[13:])
+    assert contents(source.blocks(COLUMNS, inside)) == (ROWS[130:], origins[130:])
     shared = [block for shard in source.shards(1000) for block in source.blocks(COLUMNS, *shard)]
     assert contents(shared) == (ROWS, origins)
+    source.by_block = True  # as when a released checkpoint is resumed
+    released = [(0, n // 10, n % 10) for n in range(600)] if kind == "groups" else origins
+    assert contents(source.blocks(COLUMNS)) == (ROWS, released)
 
 
 @pytest.mark.parametrize(

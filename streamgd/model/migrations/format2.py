@@ -29,6 +29,8 @@ def migrated(old: Contents) -> Contents:
         lower = np.zeros((len(uncertainty["estimates"]["kept"]),) * 2)
         lower[np.tri(len(lower), dtype=bool)] = uncertainty["covariance"]
         uncertainty["covariance"] = pack_triangle(lower)
+    if job:
+        job["place"]["by_block"] = True
     if job and job.get("information"):
         job["information"] = _information(job["information"])
     repeats = bool(job and job["partial"] is not None and job["stage"] == "errors")  # those sums have another form
