@@ -1,22 +1,24 @@
-"""Delta tables. `deltalake` says which files make up a table, and they are then read like any Parquet files."""
+"""Delta tables. `deltalake` gives a table's files and columns, and the files are then read like any Parquet files."""
 
-import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streamgd.data.storage import File, reading
+from streamgd.data.names import Names
+from streamgd.data.storage import File, partition_keys, reading
 from streamgd.errors import DataError
-from streamgd.values import arrow
 
 LOG = "_delta_log"
 HARMLESS_FEATURES = {"timestampNtz", "typeWidening", "typeWidening-preview", "v2Checkpoint", "vacuumProtocolCheck"}
 """What a reader can ignore. Any other feature is refused, unless the table shows that it is not in use."""
+_ELSEWHERE = re.compile(r"/|\.\./|[A-Za-z][\w+.-]*:/")
+"""How the path of a file outside the table's folder starts. deltalake does not resolve these either."""
 
 
 class DeltaTable:
@@ -26,32 +28,50 @@ class DeltaTable:
         self.name = name
         self._folder = folder
         self._filesystem = filesystem
+        with self._opened(history=False) as table:
+            actions, metadata = _actions(table), table.metadata()
+            self._check_features(table, actions)
+            self._version = table.version()
+            self.columns = Names(name, [field.name for field in table.schema().fields])
+        self.prefix = f"delta:{metadata.id}/"
+        """How the places of its files start, wherever the table is moved."""
+        self.partitions = {key: actions[f"partition.{key}"].combine_chunks() for key in metadata.partition_columns}
+        self._rows = {place: row for row, place in enumerate(self._places(actions))}
+        self.places = set(self._rows)
+        self._unseen = set(self._rows)
+
+    @contextmanager
+    def _opened(self, history: bool) -> Iterator[Any]:
+        """Yield deltalake's table. Without `history`, its earlier versions may be out of reach."""
         try:
             import deltalake
         except ImportError:
             raise DataError(
-                f"{name} is a Delta table, which needs deltalake. Install streamgd with its delta extra."
+                f"{self.name} is a Delta table, which needs deltalake. Install streamgd with its delta extra."
             ) from None
         try:
-            with tempfile.TemporaryDirectory() as copy:
-                table = deltalake.DeltaTable(self._copy_log(Path(copy)) if filesystem else folder)
-                actions = pa.RecordBatchReader.from_stream(table.get_add_actions(flatten=True)).read_all()
-                self._check_features(table, actions)
-                metadata = table.metadata()
+            with reading(self.name), tempfile.TemporaryDirectory() as copy:
+                yield deltalake.DeltaTable(self._copy_log(Path(copy), history) if self._filesystem else self._folder)
         except deltalake.exceptions.DeltaError as error:
             cause = " ".join(str(error).split())[:300].rstrip(".")
-            raise DataError(f"{name} is a Delta table whose log cannot be read: {cause}.") from None
-        self.prefix = f"delta:{metadata.id}/"
-        """How the places of its files start, wherever the table is moved."""
-        columns = {key: actions[f"partition.{key}"] for key in metadata.partition_columns if len(actions)}
-        self.partitions = set(columns)
-        self.text_partitions = {key for key, column in columns.items() if arrow.is_text(column.type)}
-        values = {key: column.cast(pa.string()).to_pylist() for key, column in columns.items()}
-        self._keys = {
-            unquote(path): {key: values[key][row] for key in values}
-            for row, path in enumerate(actions["path"].to_pylist())
-        }
-        self._unseen = set(self._keys)
+            raise DataError(f"{self.name} is a Delta table whose log cannot be read: {cause}.") from None
+
+    def _copy_log(self, copy: Path, history: bool) -> Path:
+        """deltalake takes no pyarrow file system, and would look for credentials in its own way. So it gets a copy."""
+        from pyarrow import fs
+
+        infos = self._filesystem.get_file_info(fs.FileSelector(f"{self._folder}/{LOG}", recursive=True))
+        # Names start with their version in 20 digits, so they sort by it. Those that start with _ are only hints.
+        infos = [info for info in infos if info.is_file and not info.base_name.startswith("_")]
+        checkpoints = [info.base_name[:20] for info in infos if re.match(r"\d{20}\.checkpoint\.", info.base_name)]
+        first = "" if history else max(checkpoints, default="")
+        for info in infos:
+            inner = Path(info.path.removeprefix(f"{self._folder}/"))
+            if ".." not in inner.parts and info.base_name >= first:
+                (copy / inner).parent.mkdir(parents=True, exist_ok=True)
+                with self._filesystem.open_input_stream(info.path) as stream:
+                    (copy / inner).write_bytes(stream.read())
+        return copy
 
     def _check_features(self, table: Any, actions: pa.Table) -> None:
         features = set(table.protocol().reader_features or ()) - HARMLESS_FEATURES - {"columnMapping"}
@@ -60,6 +80,8 @@ class DeltaTable:
         vectors = [actions[name] for name in actions.column_names if name.startswith("deletion_vector")]
         if vectors and all(column.null_count == len(column) for column in vectors):
             features.discard("deletionVectors")
+        if any(map(_ELSEWHERE.match, actions["path"].to_pylist())):
+            features.add("files outside its folder, as a shallow clone does")
         if features:
             words = " and ".join(re.sub("(?=[A-Z])", " ", feature).lower() for feature in sorted(features))
             raise DataError(
@@ -67,83 +89,58 @@ class DeltaTable:
                 "Export it to Parquet, or pass its record batches from Python."
             )
 
-    def _log(self) -> tuple[Any, list[Any]]:
-        """The file system of the log, and its files in order."""
-        from pyarrow import fs
-
-        filesystem = self._filesystem or fs.LocalFileSystem()
-        infos = filesystem.get_file_info(fs.FileSelector(f"{self._folder}/{LOG}", recursive=True))
-        return filesystem, sorted((info for info in infos if info.is_file), key=lambda info: info.path)
-
-    def _copy_log(self, copy: Path) -> Path:
-        """With a copy from the last checkpoint on, deltalake needs no credentials of its own."""
-        filesystem, infos = self._log()
-        first = 0
-        if hint := next((info for info in infos if info.base_name == "_last_checkpoint"), None):
-            with filesystem.open_input_stream(hint.path) as stream:
-                first = json.loads(stream.read())["version"]
-        for info in infos:
-            version = info.base_name.partition(".")[0]
-            inner = Path(info.path.removeprefix(f"{self._folder}/"))
-            if ".." not in inner.parts and (not version.isdigit() or int(version) >= first):
-                (copy / inner).parent.mkdir(parents=True, exist_ok=True)
-                with filesystem.open_input_stream(info.path) as stream:
-                    (copy / inner).write_bytes(stream.read())
-        return copy
-
-    def _inner(self, file: File) -> str:
-        return file.path.removeprefix(f"{self._folder}/")
-
-    def adopt(self, file: File) -> bool:
-        """Whether a file is part of the table. If so, it gets the table's values for the partitions."""
-        inner = self._inner(file)
-        if inner not in self._keys:
-            return False
-        file.keys = file.keys | self._keys[inner]
-        file.table = self
-        self._unseen.discard(inner)
-        return True
-
-    def check_complete(self, listed: str) -> None:
-        """After all the files of a folder have been offered, none of the table's may be lacking from it."""
-        for inner in sorted(self._unseen):
-            if f"{self._folder}/{inner}".startswith(f"{listed}/"):
-                raise DataError(f"{self.name} is a Delta table whose file {inner} is missing, or is stored elsewhere.")
+    def _places(self, actions: pa.Table) -> list[str]:
+        return [self.prefix + unquote(path) for path in actions["path"].to_pylist()]
 
     def place_of(self, file: File) -> str:
-        return self.prefix + self._inner(file)
-
-    def places(self) -> set[str]:
-        return {self.prefix + inner for inner in self._keys}
+        return self.prefix + file.path.removeprefix(f"{self._folder}/")
 
     def name_of(self, place: str) -> str:
         return f"{self.name}/{place.removeprefix(self.prefix)}"
 
-    def made_from(self, removed: set[str]) -> set[str]:
-        """The places of the files that may hold rows of these removed ones, as after compaction or an update."""
-        if not removed:
-            return set()
-        commits = list(self._commits())
-        derived = set(removed)
-        if removed.difference(*(gone for _, gone in commits)):
-            # That commit has left the log, so any file that is as old may have come from it.
-            known = self.places().union(*(gone for _, gone in commits))
-            derived |= known.difference(*(added for added, _ in commits))
-        for added, gone in commits:
-            if not derived.isdisjoint(gone):
-                derived |= added
-        return derived
+    def partition_value(self, file: File, key: str) -> pa.Array:
+        """Return the one value that a partition column has in a file, in the type that the schema gives it."""
+        return self.partitions[key].slice(self._rows[self.place_of(file)], 1)
 
-    def _commits(self) -> Iterator[tuple[set[str], set[str]]]:
-        """The places that each commit added and removed, which deltalake's history does not give."""
-        with reading(self.name):
-            filesystem, infos = self._log()
-            for info in infos:
-                if re.search(rf"/{LOG}/\d{{20}}\.json$", info.path):
-                    with filesystem.open_input_stream(info.path) as stream:
-                        actions = [json.loads(line) for line in stream.read().splitlines() if line.strip()]
-                    added, gone = (
-                        {self.prefix + unquote(action[verb]["path"]) for action in actions if action.get(verb)}
-                        for verb in ("add", "remove")
-                    )
-                    yield added, gone
+    def adopt(self, file: File) -> bool:
+        """Return whether a file is part of the table. If so, the log gives its partitions, and not its folders."""
+        place = self.place_of(file)
+        if place not in self._rows:
+            return False
+        inside = partition_keys(place)
+        file.keys = {key: value for key, value in file.keys.items() if key not in inside}
+        file.keys |= {key: self.partition_value(file, key).cast(pa.string())[0].as_py() for key in self.partitions}
+        file.table = self
+        self._unseen.discard(place)
+        return True
+
+    def check_complete(self, was_listed: Callable[[str], bool]) -> None:
+        """Refuse a table if the listing of a folder or glob should have found a file of it, and did not."""
+        for inner in sorted(place.removeprefix(self.prefix) for place in self._unseen):
+            if was_listed(f"{self._folder}/{inner}"):
+                raise DataError(f"{self.name} is a Delta table whose file {inner} is missing.")
+
+    def before_last_removal(self, places: set[str]) -> set[str]:
+        """Return those of these files that may hold rows of removed ones, as after compaction or an update.
+
+        They are all but those that came after the last version that removed a file.
+        """
+        from deltalake.exceptions import DeltaError
+
+        later = self.places
+        with self._opened(history=True) as table:
+            for version in reversed(range(self._version)):
+                try:
+                    table.load_as_version(version)
+                    earlier = set(self._places(_actions(table)))
+                except DeltaError:  # that version has left the log
+                    break
+                if places.isdisjoint(later) or not earlier <= later:
+                    break
+                later = earlier
+        return places & later
+
+
+def _actions(table: Any) -> pa.Table:
+    """Return a row for each file of the version that is loaded."""
+    return pa.RecordBatchReader.from_stream(table.get_add_actions(flatten=True)).read_all()

@@ -16,12 +16,14 @@ class Header(NamedTuple):
     partitions: tuple[str, ...]
     above: tuple[str, ...]
     """Those that are read only if they are asked for, as of a folder run=3 above all the data."""
+    declared: tuple[str, ...]
+    """All the columns of the Delta table that it is in. Perhaps no file has some of them yet."""
     index_names: tuple[str, ...]
     """The stored columns that their writer marked as the row index."""
     weight: str | None
     offset: str | None
     sparse: bool
-    """As a reader has them."""
+    """These three are the reader's own."""
 
 
 class Headers:
@@ -30,7 +32,8 @@ class Headers:
         for number, header in enumerate(headers):
             self._files[header].append(number)
         self.count = sum(map(len, self._files.values()))
-        self.names = _union((*header.stored, *header.partitions) for header in self._files)
+        present = [(*header.stored, *header.partitions) for header in self._files]
+        self.names = _union([*present, *(header.declared for header in self._files)])
         check_width(owner, len(self.names))
         self.known = Names(owner, _union([self.names, *(header.above for header in self._files)]))
         marked = {folded(name) for header in self._files for name in header.index_names}
@@ -54,15 +57,17 @@ class Headers:
         usual = max(self._files, key=lambda header: (bool(header.stored), len(self._files[header])))
         shared = set(map(folded, usual.stored))
         for header, files in self._files.items():
-            if header.stored and shared.isdisjoint(map(folded, header.stored)):
+            if header.stored and not header.declared and shared.isdisjoint(map(folded, header.stored)):
                 raise DataError(
                     f"{file_names[files[0]]} has no column in common with {file_names[self._files[usual][0]]}. "
                     "Give each a header, or name only the files that hold the data, as with '*.csv'."
                 )
 
     def notes(self, names: Iterable[str], noun: str) -> list[str]:
+        if self.sparse:
+            return []
         lacking: dict[int, list[str]] = defaultdict(list)
-        for name in () if self.sparse else names:
+        for name in names:
             if (holders := self.holders(name)) or name not in self.known:
                 lacking[self.count - len(holders)].append(name)
         return [

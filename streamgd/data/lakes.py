@@ -1,6 +1,7 @@
 """Table formats that keep a log. Their folders also hold files that are no longer part of the table."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
@@ -25,16 +26,15 @@ class Lakes:
     def __init__(self) -> None:
         self._tables: dict[str, DeltaTable | None] = {}
 
-    def current(self, files: list[File], folders: Folders | None, whole: str | None) -> list[File]:
-        """The files, without those that a table has removed. They are all those of the folder `whole`, if any."""
+    def current(self, files: list[File], folders: Folders | None, was_listed: Callable[[str], bool]) -> list[File]:
+        """Return the files without those that are in the folder of a table, but are no part of it."""
         kept = []
         for file in files:
             table = self._table_around(dirname(file.path), file, folders)
             if table is None or table.adopt(file):
                 kept.append(file)
-        if whole is not None:
-            for table in filter(None, dict.fromkeys(self._tables.values())):
-                table.check_complete(whole)
+        for table in filter(None, dict.fromkeys(self._tables.values())):
+            table.check_complete(was_listed)
         return kept
 
     def _table_around(self, folder: str, file: File, folders: Folders | None) -> DeltaTable | None:

@@ -1,32 +1,17 @@
-"""Which files a model has learned, so that a job that is run again learns no row twice."""
+"""Files beside their records: those of a checkpoint before a resume, and those of a model before a warm start."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from streamgd.data.fingerprints import digest
-from streamgd.data.listing import partition_keys
-from streamgd.data.storage import File, for_each
+from streamgd.data.record import PIECE_BYTES, Record
+from streamgd.data.storage import File, for_each, partition_keys, reading
 
-PIECE_BYTES = 1 << 18
-"""A file of up to four pieces is digested whole."""
-HEAD_SIZES = [1 << power for power in range(8, 17)]
+PIECES = 4
 
 Again = Literal["none", "changed", "all"]
 """Which of the files that are not new are to be learned all the same."""
-
-
-class Record(NamedTuple):
-    """A file as it was when it was learned. Models store these as lists, so new fields go last."""
-
-    place: str
-    partition: dict[str, str | None]
-    size: int
-    modified: int | None
-    digest: str
-    head: str
-    """A digest of its first rows, by which it is found again when it has both moved and grown."""
 
 
 class Verdicts(NamedTuple):
@@ -39,17 +24,61 @@ class Verdicts(NamedTuple):
     """What to remember once the new files have been learned."""
 
 
+def _digest(file: File, piece_bytes: int = PIECE_BYTES) -> str:
+    """Return a digest of a few pieces from the start of a file to its end. A short file is digested whole."""
+    if piece_bytes not in file.digests:
+        last = max(0, (file.size or 0) - piece_bytes)
+        found = hashlib.sha256()
+        with reading(file.name), file.open() as stream:
+            for offset in sorted({last * step // (PIECES - 1) for step in range(PIECES)}):
+                stream.seek(offset)
+                found.update(stream.read(piece_bytes))
+        file.digests[piece_bytes] = found.hexdigest()[:32]
+    return file.digests[piece_bytes]
+
+
+def for_checkpoint(file: File, piece_bytes: int = PIECE_BYTES) -> Record:
+    """Return a file's record with its place below the folder that the user named, so that the folder may move."""
+    digest = _digest(file, piece_bytes)
+    return Record(file.relative, partition_keys(file.relative), file.size, file.modified, digest, piece_bytes)
+
+
+def first_change(files: Sequence[File], stored: Iterable[Sequence[Any]], trust_times: bool) -> str | None:
+    """Return a clause that says how these files differ from those of a checkpoint, or None."""
+    records = [Record(*fields) for fields in stored]
+    renamed = _changed_names([record.place for record in records], [file.relative for file in files])
+    if renamed and (trust_times or len(records) != len(files)):
+        return renamed
+    current = list(for_each(lambda file: for_checkpoint(file, records[0].piece_bytes), files))
+    for old, now in zip(records, current, strict=True):
+        if old.partition != now.partition:
+            return f"{old.place} moved to another partition, {now.place}"
+        if change := old.change(now, trust_times):
+            return change
+    return None
+
+
+def _changed_names(before: list[str], after: list[str]) -> str | None:
+    if before == after:
+        return None
+    removed, added = sorted(set(before) - set(after)), sorted(set(after) - set(before))
+    if removed and added:
+        return f"{removed[0]} was replaced by {added[0]}"
+    if removed or added:
+        return f"{removed[0]} was removed" if removed else f"{added[0]} was added"
+    return "the files come in another order" if len(before) == len(after) else "the number of files changed"
+
+
 def compare(files: Sequence[File], stored: Iterable[Sequence[Any]], again: Again) -> Verdicts:
-    """Files are compared only with the records, so two new files with equal contents are both new."""
+    """Sort files by a model's records. They are compared only with those, so two equal new files are both new."""
     records = [Record(*fields) for fields in stored]
     verdicts = Verdicts([], [], [], [], [])
     rewritten: set[str] = set()
     for table in dict.fromkeys(file.table for file in files if file.table):
         learned = {record.place for record in records if record.place.startswith(table.prefix)}
-        removed = learned - table.places()
-        if again == "none":
+        if again == "none" and (removed := learned - table.places):
             verdicts.removed.extend(sorted(map(table.name_of, removed)))
-            rewritten |= table.made_from(removed)
+            rewritten |= table.before_last_removal(table.places - learned)
     ledger = _Ledger(records, rewritten)
     seen = []
     for file, (verdict, record) in zip(files, for_each(ledger.judge, files), strict=True):
@@ -65,35 +94,27 @@ class _Ledger:
     def __init__(self, records: list[Record], rewritten: set[str]) -> None:
         self._records = records
         self._rewritten = rewritten
-        self._index: dict[str, list[Record]] = defaultdict(list)
+        self._index: dict[str | None, list[Record]] = defaultdict(list)
         for record in records:
-            for key in (record.place, record.digest, record.head):
+            for key in (record.place, record.digest):
                 self._index[key].append(record)
 
     def judge(self, file: File) -> tuple[str, Record | None]:
+        """Return "learned", "changed" or "new", and the record to keep. An untouched file is not opened."""
         if file.size is None:
             return "new", None
-        place = file.table.place_of(file) if file.table else file.place()
-        partition = partition_keys(file.path) | file.keys
-        here = self._find(place, partition)
+        now = Record(file.place(), partition_keys(file.path) | file.keys, file.size, file.modified)
+        here = self._find(now.place, now.partition)
         for record in here:
-            if record.size == file.size and record.modified == file.modified:
+            if not record.change(now):
                 return "learned", record
-        heads = _heads(file)
-        now = Record(place, partition, file.size, file.modified, digest(file, PIECE_BYTES), heads[-1] if heads else "")
-        if any(record.size == file.size for record in self._find(now.digest, partition)):
+        now = now._replace(digest=_digest(file))
+        if any(not record.change(now, trust_times=False) for record in self._find(now.digest, now.partition)):
             return "learned", now
-        shorter = (record for head in heads for record in self._find(head, partition) if record.size < now.size)
-        if (
-            here
-            or place in self._rewritten
-            or any(digest(file, PIECE_BYTES, record.size) == record.digest for record in shorter)
-        ):
-            return "changed", now
-        return "new", now
+        return "changed" if here or now.place in self._rewritten else "new", now
 
-    def _find(self, key: str, partition: dict[str, str | None]) -> list[Record]:
-        """The records with this place or digest, but for those of other partitions."""
+    def _find(self, key: str | None, partition: dict[str, str | None]) -> list[Record]:
+        """Return the records with this place or digest, but for those of other partitions."""
         return [
             record
             for record in self._index.get(key, ())
@@ -110,10 +131,3 @@ class _Ledger:
 
 def _identity(record: Record) -> tuple[object, ...]:
     return record.digest, record.size, *record.partition.items()
-
-
-def _heads(file: File) -> list[str]:
-    """Digests of ever longer starts of a file. Every file of a folder starts with the header, so that is too short."""
-    start = file.peek(HEAD_SIZES[-1])
-    sizes = [size for size in HEAD_SIZES if size <= len(start) and start.count(b"\n", 0, size) > 2]
-    return [hashlib.sha256(start[:size]).hexdigest()[:16] for size in sizes]

@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 from itertools import compress
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from streamgd.data.delta import LOG
 from streamgd.data.lakes import Folders, Lakes
-from streamgd.data.storage import File, Stream, for_each, reading
+from streamgd.data.storage import File, Stream, for_each, partition_keys, reading
 from streamgd.errors import DataError, suggestion
 from streamgd.messages import public, shown
 
@@ -22,7 +22,6 @@ WILDCARD = re.compile(r"[*?[]")
 NOT_DATA = (".sgd", ".ckpt", ".lock", ".spool", ".tmp", ".crc", "_$folder$")
 SURELY_DATA = (".csv", ".tsv", ".parquet", ".gz", ".zst", ".bz2", ".xz", ".zip")
 MODEL_MAGIC = b"streamgd"
-HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 BRACKETS = str.maketrans({"[": "%5B", "]": "%5D"})
 
 
@@ -30,9 +29,12 @@ class Listing(NamedTuple):
     files: list[File]
     named: bool = False
     """It is one file, given by its name."""
-    whole: str | None = None
-    """The folder of which these are all the files."""
+    pattern: str = ""
+    """An absolute glob, for which these are all the files that it matches or that are in a folder that it matches."""
     folders: Folders | None = None
+
+    def covers(self, path: str) -> bool:
+        return bool(self.pattern) and _fits(path.split("/"), self.pattern.rstrip("/").split("/"))
 
 
 def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[File]:
@@ -42,12 +44,13 @@ def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[File]:
         name = public(location)
         with reading(name):
             listing = _list(location, temp_dir)
-            found = listing.files if listing.named else _data_files(listing.files)
-            if not found:
-                raise DataError(f"{name} holds no data files.")
+            found = data = listing.files if listing.named else _data_files(listing.files)
             # A shell turns a glob into names, but one name alone is surely the file that is meant.
             if not listing.named or (len(locations) > 1 and location.endswith(".parquet")):
-                found = lakes.current(found, listing.folders, listing.whole)
+                logs = [file for file in listing.files if _is_log(file)]  # these show a table that lacks all its files
+                found = lakes.current(data + logs, listing.folders, listing.covers)
+            if not data:
+                raise DataError(f"{name} holds no data files.")
         files += found
     if not files:
         raise DataError(f"{public(locations[0])} is in a Delta table, but has none of the table's current files.")
@@ -70,7 +73,7 @@ def _local(location: str, temp_dir: Path | None) -> Listing:
     if not path.exists() and location.startswith("~"):
         path = path.expanduser()
     if path.is_dir():
-        return Listing([_local_file(found, path) for found in _walk(path)], whole=_absolute(path))
+        return Listing([_local_file(found, path) for found in _walk(path)], pattern=glob.escape(_absolute(path)))
     if path.exists():
         if not stat.S_ISREG(path.stat().st_mode):
             return Listing([Stream(location, path.open("rb"), temp_dir, owned=True)], named=True)
@@ -82,8 +85,9 @@ def _local(location: str, temp_dir: Path | None) -> Listing:
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if not matches:
         raise DataError(f"No file matches {location!r}.")
+    pattern = "/".join([glob.escape(_absolute(root)).rstrip("/"), *path.relative_to(root).parts])
     paths = {found for match in matches for found in (_walk(match) if match.is_dir() else [match])}
-    return Listing([_local_file(found, root) for found in paths])
+    return Listing([_local_file(found, root) for found in paths], pattern=pattern)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -92,6 +96,8 @@ def _walk(folder: Path) -> Iterator[Path]:
         if path.is_dir():
             if not _is_hidden_folder(path.name):
                 yield from _walk(path)
+            elif path.name == LOG:
+                yield path
         elif not _is_hidden(path.name) and (path.is_file() or not path.exists()):
             yield path
 
@@ -152,7 +158,7 @@ def _remote(url: str, filesystem: Any, path: str) -> Listing:
         if info.is_file and (root == pattern or _fits(info.path.split("/"), pattern.split("/")))
     ]
     folders = {info.path for info in infos if not info.is_file}
-    return Listing(files, whole=root if root == pattern else None, folders=Folders(root, folders))
+    return Listing(files, pattern=glob.escape(root) if root == pattern else pattern, folders=Folders(root, folders))
 
 
 def _fixed_part(pattern: str) -> str:
@@ -179,6 +185,11 @@ def _is_hidden_folder(name: str) -> bool:
     return "=" not in name and (name.startswith((".", "_")) or name.endswith(".tmp"))
 
 
+def _is_log(file: File) -> bool:
+    """Tell whether the first hidden part of a path is the log of a Delta table."""
+    return LOG in file.relative and next(filter(_is_hidden_folder, file.relative.split("/")), None) == LOG
+
+
 def _data_files(files: list[File]) -> list[File]:
     def is_data(file: File) -> bool:
         *folders, name = file.relative.split("/")
@@ -187,10 +198,3 @@ def _data_files(files: list[File]) -> list[File]:
         return name.lower().endswith(SURELY_DATA) or file.peek(len(MODEL_MAGIC)) != MODEL_MAGIC
 
     return sorted(compress(files, for_each(is_data, files)), key=lambda file: file.relative.split("/"))
-
-
-def partition_keys(path: str) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
-    return {
-        unquote(key): None if value == HIVE_NULL else unquote(value) for key, is_pair, value in pairs if key and is_pair
-    }

@@ -14,11 +14,10 @@ from streamgd.arrays import from_numpy
 from streamgd.data.formats import open_reader
 from streamgd.data.gathering import split
 from streamgd.data.headers import Header, Headers
-from streamgd.data.listing import partition_keys
 from streamgd.data.names import Names
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import START, Cursor, Piece, Raw, Reader, Wanted
-from streamgd.data.storage import File, for_each
+from streamgd.data.storage import File, for_each, partition_keys
 from streamgd.schema import Kind
 from streamgd.values import arrow
 from streamgd.values.cells import Cells
@@ -44,14 +43,17 @@ class Part:
         self.reader = reader
         self._file = file
         self._strict = strict
-        own = Names(reader.name, reader.names)
+        table = file.table if file else None
+        # The schema of a Delta table decides which columns there are, whatever its files still hold.
+        own = Names(reader.name, [name for name in reader.names if name in table.columns] if table else reader.names)
         self._keys = {key: value for key, value in (file.keys if file else {}).items() if key not in own}
         further = [*self._keys, *reader.unlisted]
-        self._names = Names(reader.name, [*reader.names, *further]) if further else own
+        self._names = Names(reader.name, [*own.names, *further]) if further else own
         self.header = Header(
-            stored=tuple(reader.names),
+            stored=tuple(own.names),
             partitions=tuple(key for key in self._keys if key in listed),
             above=(*(key for key in self._keys if key not in listed), *reader.unlisted),
+            declared=tuple(table.columns.names) if table else (),
             index_names=reader.pandas.index_names,
             weight=reader.weight,
             offset=reader.offset,
@@ -106,13 +108,14 @@ class Part:
         return raw._replace(columns=columns)
 
     def _constant(self, key: str, rows: int) -> Cells:
-        values = pa.DictionaryArray.from_arrays(
-            from_numpy(np.zeros(rows, np.int32)), arrow.strings([self._keys[key] or ""])
-        )
-        # A folder's name has no type, unless its writer recorded one.
-        table = self._file and self._file.table
-        is_text = key in self.reader.pandas.categorical or (table and key in table.text_partitions)
-        return Cells(values, written=not is_text, decimal=".")
+        """Return the column of a partition. A folder's name has no type, unless its writer recorded one."""
+        file, zeros = self._file, from_numpy(np.zeros(rows, np.int32))
+        written = key not in self.reader.pandas.categorical
+        if file and file.table and key in file.table.partitions:
+            value, written = file.table.partition_value(file, key), False
+            if not arrow.is_text(value.type):
+                return Cells(value.take(zeros))
+        return Cells(pa.DictionaryArray.from_arrays(zeros, arrow.strings([self._keys[key] or ""])), written, ".")
 
 
 class Parts(ABC):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from streamgd.data import fingerprints, ledger
+from streamgd.data import ledger
 from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers
@@ -13,6 +13,7 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor, rows_decoded_in
 from streamgd.data.sampling import Sampler
+from streamgd.data.storage import for_each
 from streamgd.errors import DataError
 from streamgd.schema import Column, Sample
 
@@ -159,7 +160,7 @@ class Source:
 
     def fingerprint(self) -> Any:
         """What `changes` needs in order to tell later whether this is the same data, fit for JSON."""
-        return fingerprints.take(self._parts.files) if self.resumable else None
+        return list(map(list, for_each(ledger.for_checkpoint, self._parts.files))) if self.resumable else None
 
     def changes(self, fingerprint: Any, trust_times: bool = True) -> str | None:
         """A clause that says what has changed since the fingerprint was taken, or None.
@@ -168,7 +169,7 @@ class Source:
         """
         if not self.resumable or fingerprint is None:
             return "data from a stream or from memory cannot be told to be the same"
-        return fingerprints.changes(fingerprint, self.fingerprint(), trust_times)
+        return ledger.first_change(self._parts.files, fingerprint, trust_times)
 
     def compare(self, records: Iterable[Sequence[Any]] = (), again: ledger.Again = "none") -> Comparison:
         """Sort the files by the records of an earlier comparison. With none, all are new.

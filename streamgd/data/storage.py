@@ -15,9 +15,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streamgd.data.record import Record
 from streamgd.errors import DataError, StreamgdError
 from streamgd.messages import public
 
@@ -30,6 +32,7 @@ REQUESTS = 16
 CHECK_SECONDS = 1.0
 """How often a store is asked whether the object that is being read has been replaced."""
 MAGIC_BYTES = 16
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 T = TypeVar("T")
 
@@ -66,7 +69,9 @@ class File:
     keys: dict[str, str | None] = field(default_factory=dict)
     """The values that folders such as year=2024 give to all its rows."""
     table: "DeltaTable | None" = None
-    _etag: bytes | None = None
+    digests: dict[int, str] = field(default_factory=dict)
+    """Those that have been taken, by the size of their pieces."""
+    _etag: str | None = None
     _magic: bytes | None = None
 
     def __hash__(self) -> int:
@@ -79,11 +84,9 @@ class File:
             return pa.OSFile(os.fsencode(self.path))
         file = self.filesystem.open_input_file(self.path)
         # A store's times are in whole seconds, so it is the tag that tells one upload from the next.
-        etag = {key.lower(): value for key, value in file.metadata().items()}.get("etag")
+        etag = next((value.hex() for key, value in file.metadata().items() if key.lower() == "etag"), None)
         self._etag = self._etag or etag
-        if file.size() != self.size or etag != self._etag:
-            file.close()
-            raise self._changed()
+        self._expect(size=file.size(), digest=etag)
         return file
 
     def check(self) -> None:
@@ -93,11 +96,12 @@ class File:
                 self.open().close()
                 return
             status = os.stat(self.path)  # noqa: PTH116
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.modified):
-            raise self._changed()
+        self._expect(size=status.st_size, modified=status.st_mtime_ns)
 
-    def _changed(self) -> DataError:
-        return DataError(f"{self.name} changed while it was being read. Run again when nothing writes to it.")
+    def _expect(self, **found: Any) -> None:
+        listed = Record(self.name, self.keys, self.size, self.modified, self._etag)
+        if listed.change(listed._replace(**found)):
+            raise DataError(f"{self.name} changed while it was being read. Run again when nothing writes to it.")
 
     def unchanged(self, pieces: Iterator[T]) -> Iterator[T]:
         """Passes on what is read from the file, for as long as the file stays the same."""
@@ -115,6 +119,8 @@ class File:
 
     def place(self) -> str:
         """Where it is, however its path was spelt."""
+        if self.table:
+            return self.table.place_of(self)
         return self.name if self.filesystem else os.path.realpath(self.path)
 
     def local_path(self) -> Path | None:
@@ -137,6 +143,14 @@ class File:
 
     def close(self) -> None:
         pass
+
+
+def partition_keys(path: str) -> dict[str, str | None]:
+    """Return the values that the folders of a path, such as year=2024, give."""
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {
+        unquote(key): None if value == HIVE_NULL else unquote(value) for key, is_pair, value in pairs if key and is_pair
+    }
 
 
 def for_each(look: Callable[[File], T], files: Sequence[File]) -> Iterator[T]:

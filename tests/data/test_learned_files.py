@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from data.reading import rows_of, saved
 
+import streamgd
 from streamgd.data import ReadOptions, open_source
 
 
@@ -70,11 +71,24 @@ def test_other_contents_at_the_same_place_stay_changed(content, night, tmp_path)
     assert night(tmp_path) == night(tmp_path) == ("", "a", "")
 
 
-def test_a_file_that_has_grown_and_moved_is_changed(night, tmp_path):
-    header = "n," + ",".join(f"column{n}" for n in range(99)) + "\n"
-    night([saved(tmp_path, numbers(0), "log"), saved(tmp_path, header, "no rows")])
-    later = [saved(tmp_path, numbers(0, 900), "log.1"), saved(tmp_path, header + "1," * 99 + "1\n", "rows")]
-    assert night(later) == ("", "log.1", "rows")
+def test_a_file_that_has_grown_and_moved_is_new(night, tmp_path):
+    night(saved(tmp_path, numbers(0), "log"))
+    assert night(saved(tmp_path, numbers(0, 900), "log.1")) == ("", "", "log.1")
+
+
+@pytest.mark.parametrize("name", ["least-squares.sgd", "least-squares.sgd.ckpt"])
+def test_the_records_of_format_2_still_tell_files_apart(name, tmp_path, small_blocks):
+    stored = Path(__file__).parent.parent / "stored" / "2"
+    data, model = Path(shutil.copy(stored / "houses.csv", tmp_path)), tmp_path / "least-squares.sgd"
+    options = streamgd.load(shutil.copy(stored / name, tmp_path)).options
+    if name.endswith(".ckpt"):
+        content = data.read_bytes()
+        data.write_bytes(content[:200] + content[200:].replace(b"1", b"2", 1))
+        with pytest.raises(streamgd.CheckpointError, match=r"houses\.csv was modified\. To begin"):
+            streamgd.train(data, **options, model=model, same_data=True)
+        data.write_bytes(content)
+        streamgd.train(data, **options, model=model, same_data=True)
+    assert streamgd.train(data, options["target"], warm_start=model).summary()["rows"] == 840
 
 
 def test_learning_files_again(night, tmp_path):

@@ -92,6 +92,23 @@ def test_a_delta_table(store, tmp_path):
             store.put(f"tables/delta/{path.relative_to(tmp_path)}", path.read_bytes())
     assert sorted(read(store.url("tables"))) == [(3, "a"), (4, "b"), (5, "a"), (6, "b")]
     assert sorted(read(store.url("tables/delta/k=b/*.parquet"), ["n"])) == [(4,), (6,)]
+    store.put("tables/delta/_delta_log/_last_checkpoint", "")
+    assert len(read(store.url("tables"))) == 4
+
+
+def test_a_delta_table_that_was_compacted_after_it_was_learned(store, tmp_path):
+    def uploaded():
+        for path in tmp_path.rglob("*.*"):
+            store.put(f"compacted/{path.relative_to(tmp_path)}", path.read_bytes())
+        return open_source(store.url("compacted"), ReadOptions())
+
+    for number in (1, 2):
+        write_deltalake(tmp_path, pa.table({"n": [number]}), mode="append")
+    records = uploaded().compare().records
+    DeltaTable(tmp_path).optimize.compact()
+    write_deltalake(tmp_path, pa.table({"n": [3]}), mode="append")
+    DeltaTable(tmp_path).create_checkpoint()
+    assert rows_of(uploaded().compare(records).unlearned.blocks(COLUMNS)) == [(3,)]
 
 
 @pytest.mark.parametrize("blocks_before", [0, 1])

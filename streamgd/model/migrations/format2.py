@@ -1,4 +1,4 @@
-"""Format 2 as format 3. They differ in how full-pass solvers, their prior and the covariance are stored."""
+"""Format 2 as format 3. They differ in how full-pass solvers, their prior, the covariance and files are stored."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.codec import decode, encode, pack_triangle
+from streamgd.data.record import Record
+from streamgd.data.storage import partition_keys
 from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
 from streamgd.objective.objective import Objective
@@ -31,6 +33,8 @@ def migrated(old: Contents) -> Contents:
         uncertainty["covariance"] = pack_triangle(lower)
     if job:
         job["place"]["by_block"] = True
+        job["files"] = _learned_files(job.get("files", []))
+        job["fingerprint"] = job["fingerprint"] and [_read_file(*entry) for entry in job["fingerprint"]]
     if job and job.get("information"):
         job["information"] = _information(job["information"])
     repeats = bool(job and job["partial"] is not None and job["stage"] == "errors")  # those sums have another form
@@ -42,7 +46,18 @@ def migrated(old: Contents) -> Contents:
     if repeats:
         job["partial"] = None
         job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
-    return old | {"learning": learning, "model": old.get("model") and _outcome(old["model"])}
+    model = old.get("model") and _outcome(old["model"])
+    return old | {"learning": learning, "model": model, "files": _learned_files(old["files"])}
+
+
+def _learned_files(records: list[list[Any]]) -> list[list[Any]]:
+    """A record ended with a digest of the file's first rows."""
+    return [list(Record(*record[:5])) for record in records]
+
+
+def _read_file(name: str, size: int, modified: int | None, partition: str, digest: str | None) -> list[Any]:
+    """A checkpoint had records of its own, with digests of smaller pieces for some of its files."""
+    return list(Record(name, partition_keys(name), size, modified, digest, piece_bytes=1 << 14))
 
 
 def _complete_terms(features: Stored, options: Stored) -> None:
