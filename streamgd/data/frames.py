@@ -1,7 +1,7 @@
 """Tables of any library as Arrow columns, each converted only when it is asked for."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import filterfalse
@@ -13,7 +13,9 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy
 from streamgd.buffers import pooled
 from streamgd.data import matrices
+from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
+from streamgd.data.rows import RowReader
 from streamgd.errors import DataError, UsageError
 from streamgd.messages import shown
 from streamgd.schema import folded
@@ -46,7 +48,19 @@ def is_table(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__")
 
 
-def as_frame(table: Any) -> Frame:
+def is_row(data: Any) -> bool:
+    """Return whether this is a dict of one row's values, and not a dict of columns."""
+    if not isinstance(data, Mapping) or matrices.is_matrix(data):
+        return False
+    return not data or not all(map(_is_column, data.values()))
+
+
+def _is_column(values: Any) -> bool:
+    return matrices.is_matrix(values) or (hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping))
+
+
+def as_frame(table: Any, expected: Sequence[str] = ()) -> Frame:
+    """Return a table, or an iterable of rows, as a frame. `expected` names the columns of the model that reads it."""
     if isinstance(table, Frame):
         return table
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -70,9 +84,11 @@ def as_frame(table: Any) -> Frame:
         return _from_mapping(table)
     if hasattr(table, "__arrow_c_stream__"):
         return as_frame(batches_of(table).read_all())
+    if isinstance(table, Iterable) and (rows := list(table)) and isinstance(rows[0], Mapping):
+        return _from_rows(rows, expected)
     raise UsageError(
         f"Data is a path, a URL, an Arrow, pandas, Polars, NumPy or SciPy table, a dict of columns, or an iterable "
-        f"of tables, not {type(table).__name__}."
+        f"of tables or of dict rows, not {type(table).__name__}."
     )
 
 
@@ -81,6 +97,15 @@ def batches_of(stream: Any) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowException as error:
         raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
+
+
+def _from_rows(rows: list[Any], expected: Sequence[str]) -> Frame:
+    reader = RowReader("the table", rows, ReadOptions(), expected)
+    raw = reader.read(rows, dict.fromkeys(reader.names))
+    for fault in raw.faults:
+        row = int(fault.rows.argmax())
+        raise DataError(f"the table, row {row + 1}: {fault.explain(row)}")
+    return Frame(reader.names, len(rows), lambda i: raw.columns[reader.names[i]])
 
 
 def _from_array(table: Array) -> Frame:
@@ -127,10 +152,10 @@ def _from_data_frame(table: Any) -> Frame:
 
 def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     for name, values in table.items():
-        if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+        if not _is_column(values):
             raise DataError(
                 f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}. "
-                f"Put rows into a table first, as pandas.DataFrame(rows) does."
+                "Put a single row into a list."
             )
     columns = list(table.values())
     lengths = sorted({values.shape[0] if matrices.is_matrix(values) else len(values) for values in columns}) or [0]

@@ -6,11 +6,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from streamgd.data.frames import batches_of, is_table
+from streamgd.data.frames import batches_of, is_row, is_table
 from streamgd.data.listing import list_files
 from streamgd.data.matrices import as_columns, is_matrix
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts
+from streamgd.data.rows import RowParts
 from streamgd.data.source import Source
 from streamgd.data.tables import StreamedParts, TableParts
 from streamgd.errors import DataError, UsageError
@@ -18,7 +19,7 @@ from streamgd.messages import public
 
 
 def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), temp_dir: Path | None = None) -> Source:
-    """Open paths, folders, globs, URLs, "-", a table or an iterable of tables.
+    """Open paths, folders, globs, URLs, "-", a table, or an iterable of tables or of rows.
 
     `expected` names columns that are known to be there, by which a text's header is found.
     `temp_dir` takes the copy of a Parquet or zip file that comes through a pipe.
@@ -34,11 +35,14 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     items = iter(data)
     first = list(islice(items, 1))
     if not first:
-        raise DataError("The data has no rows: it holds no file and no table.")
+        raise DataError("The data has no rows: it holds no file, table or row.")
     if _is_location(first[0]):
         return _open_files([*first, *items], options, expected, temp_dir)
     if isinstance(data, list | tuple):
-        return Source("the data", TableParts(data, options), options)
+        parts = RowParts(data, options, expected) if any(map(is_row, data)) else TableParts(data, options)
+        return Source("the data", parts, options)
+    if is_row(first[0]):
+        return Source("the data", RowParts(chain(first, items), options, expected), options)
     return Source("the data", StreamedParts(chain(first, items), options), options)
 
 

@@ -84,7 +84,7 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
 def as_known(rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds. A row index counts only if it is named."""
     encoder, options = rows.encoder, recipe.value_options(rows.settings)
-    frame = as_frame(by_position(encoder, X))
+    frame = as_frame(by_position(encoder, X), list(rows.known))
     unused = set(frame.index_names) - {*rows.known, *rows.settings.text, encoder.offset}
     names = [name for name in rows.names_of(frame.names) if name not in unused]
     if encoder.offset and encoder.offset not in names:

@@ -31,7 +31,10 @@ def opened(data: Any, settings: Settings, earlier: State | None = None) -> Sourc
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
     roles = filter(None, (settings.target, settings.weight, settings.offset))
     options = recipe.read_options(settings, earlier.encoder if earlier else None)
-    return open_source(data, options, [*roles, *settings.features, *crossed], settings.temp_dir)
+    named = [*roles, *settings.features, *crossed, *settings.categorical, *settings.text]
+    if earlier:
+        named += [column.name for column in earlier.encoder.reads(False, ())]
+    return open_source(data, options, named, settings.temp_dir)
 
 
 def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: State | None = None) -> State:

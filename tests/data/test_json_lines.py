@@ -197,3 +197,93 @@ def test_a_line_with_both_spellings_beyond_the_sample_is_refused(tmp_path, monke
     lines = '{"t": 1}\n{"T": 2}\n' * 80_000
     with pytest.raises(DataError, match=r"line 160001.*'t' and 'T'"):
         read(saved(tmp_path, lines + '{"t": 1, "T": 7}\n' + lines[:180_000]))
+
+
+IDS = {
+    "unsigned": [2**63 + 1, 2**63 + 2, 7],
+    "beyond 64 bits": [10**30 + 1, 10**30 + 2, -1],
+    "beside a fraction": [0.5, 2**53 + 1, 2**53 + 3],
+}
+
+
+@pytest.mark.parametrize("filler", [0, 1200])
+@pytest.mark.parametrize("case", IDS)
+def test_long_integers_keep_their_digits(case, filler, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "HEAD_BYTES", 1)
+    ids = [1] * filler + IDS[case]
+    path = saved(tmp_path, gzip.compress(lines(*({"id": n, "pad": "." * 1000} for n in ids)).encode(), 1))
+    assert read(path, ["id"], text=["id"]) == [(str(n),) for n in ids]
+    [block] = open_source(path, ReadOptions()).blocks([], keep=["id"])
+    assert block.decode().kept["id"].to_pylist() == list(map(str, ids))
+
+
+def test_a_dotted_key_and_an_inner_key_are_one_column(tmp_path, monkeypatch):
+    flat, inner = {"a.b": 1}, {"a": {"b": 2.5}}
+    assert read(saved(tmp_path, lines(flat, inner))) == [(1,), (2.5,)]
+    monkeypatch.setattr(reader, "HEAD_BYTES", 1)
+    for usual, before in [(flat, 0), (flat, 1200), (inner, 1200)]:
+        text = lines(usual | {"pad": "." * 1000}) * before + lines(flat | inner)
+        with pytest.raises(DataError, match=f"line {before + 1}: 'a.b' is both a key and a key inside an object"):
+            read(saved(tmp_path, gzip.compress(text.encode(), 1)))
+
+
+def bag(rng, keys):
+    return {f"k{n}": rng.randrange(4) for n in rng.sample(range(keys), rng.randrange(4))}
+
+
+@pytest.mark.parametrize("keys", [4, 15, 5000])
+@pytest.mark.parametrize("always", [{}, {"bias": 1}])
+def test_bags_are_maps(keys, always, tmp_path):
+    rng = random.Random(0)
+    carts = [bag(rng, keys + 10 * len(always)) | always for _ in range(5000)] + [{"new": 2.5}]
+    path = saved(tmp_path, lines(*({"cart": cart} for cart in carts)))
+    found = [dict(cart) for (cart,) in read(path, ["cart"], block_bytes=30_000)]
+    assert found == [{key: value for key, value in cart.items() if value} for cart in carts]
+
+
+def test_records_with_optional_keys_are_columns_and_names_decide(tmp_path):
+    rng = random.Random(0)
+    path = saved(tmp_path, lines(*({"user": {"k9": 1} | bag(rng, 6), "cart": bag(rng, 6)} for _ in range(200))))
+
+    def names(*expected, **options):
+        return {name.rstrip("0123456789") for name in open_source(path, ReadOptions(**options), expected).names}
+
+    assert names() == {"user.k", "cart"}
+    assert names("user", "cart.k1") == {"user", "cart.k"}
+    assert names(ignore=("cart.k1",)) == {"user.k", "cart.k"}
+
+
+def test_a_map_whose_first_line_stands_alone(tmp_path):
+    rows = [{"cart": {f"k{n}": 1}, "pad": "." * 70_000} for n in range(3)]
+    assert read(saved(tmp_path, lines(*rows)), ["cart"]) == [([(f"k{n}", 1)],) for n in range(3)]
+
+
+@pytest.mark.parametrize("own", [lambda n: {f"k{n}": 1}, lambda n: {"a": {f"k{n}": {"b": 1}}}])
+def test_a_key_for_each_line_is_refused_unless_columns_are_chosen(own, tmp_path):
+    path = saved(tmp_path, lines(*({"x": n, "y": 2 * n} | own(n) for n in range(1500))))
+    with pytest.raises(DataError, match=r"keys of which a row has only a few.*limit is 1,000"):
+        streamgd.train(path, "y")
+    assert streamgd.train(path, "y", features="x").coefficients["x"] == pytest.approx(2)
+
+
+def test_short_lines_with_many_absent_keys_come_in_small_pieces(tmp_path):
+    full = {f"k{n}": 0 for n in range(100)}
+    path = saved(tmp_path, lines(full, *({"k0": n} for n in range(1, 1000))))
+    source, columns = open_source(path, ReadOptions(block_bytes=10_000)), [Column(name, "number") for name in full]
+    blocks = list(source.blocks(columns))
+    assert max(block.decode().table.nbytes for block in blocks) < 100_000
+    rows = rows_of(blocks[:3]) + rows_of(source.blocks(columns, blocks[2].end))
+    assert [row[0] for row in rows] == list(range(1000))
+
+
+@pytest.mark.parametrize("option", ["categorical", "text"])
+def test_an_option_that_names_a_key_makes_columns_of_its_object(option, tmp_path):
+    rows = ({"user": {f"k{n % 4}": f"w{n % 3}"}, "y": n % 12} for n in range(120))
+    model = streamgd.train(saved(tmp_path, lines(*rows)), "y", **{option: "user.k1"})
+    assert "user.k0=w0" in model.coefficients or "user.k0=w1" in model.coefficients
+
+
+def test_a_warm_start_reads_an_object_as_its_model_did(tmp_path):
+    model = streamgd.train(saved(tmp_path, lines(*({"cart": {f"k{n % 4}": 1}, "y": n % 4} for n in range(40)))), "y")
+    later = saved(tmp_path, lines(*({"cart": {"k1": n}, "y": n} for n in range(40))), "later.jsonl")
+    assert streamgd.train(later, "y", warm_start=model).coefficients.keys() == model.coefficients.keys()

@@ -56,6 +56,10 @@ class LineReader(Reader):
         """Text of the same length in which records are to be found."""
         return data
 
+    def divided(self, chunks: Iterator[Chunk], wanted: Wanted) -> Iterator[tuple[Chunk, int]]:
+        """Yield the chunks that become pieces, each with the bytes that it counts for."""
+        return ((chunk, len(chunk.data)) for chunk in chunks)
+
     def samples(self, head: int, probe: int, found: Callable[[], bool]) -> Iterator[bytes]:
         """Lines in which to look for columns: the start, runs from all over the rest, and more until all are found."""
         with self.packed.open(self.start) as opened:
@@ -91,7 +95,8 @@ class LineReader(Reader):
         share = start.offset / self.length if self.packed.seekable and self.length else 0.0
         with self.packed.open(self.start + start.offset) as text:
             try:
-                for chunk in cut(text.read, self.delimiter, size, start.offset, self.standardised):
+                chunks = cut(text.read, self.delimiter, size, start.offset, self.standardised)
+                for chunk, weight in self.divided(chunks, wanted):
                     after = chunk.offset + len(chunk.data)
                     end = Cursor(start.file + 1) if chunk.final else self._cursor(start.file, after)
                     span = None
@@ -100,8 +105,7 @@ class LineReader(Reader):
                         share = span[1]
                     read, place = partial(self._read, chunk, lines, wanted), partial(self._place, chunk, lines)
                     rows = 1 + int(np.count_nonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n")))
-                    bulk = len(chunk.data) / self.block_bytes
-                    yield Piece(start, end, chunk.data.__len__, span, read, place, rows, bulk)
+                    yield Piece(start, end, partial(int, weight), span, read, place, rows, weight / self.block_bytes)
                     start = end
                     if lines is not None:
                         lines += count_lines(chunk.data)

@@ -1,1 +1,1 @@
-"""JSON Lines: bytes to objects to columns."""
+"""JSON Lines, and the columns of dicts in general, whether they were parsed from lines or given in Python."""

@@ -1,150 +1,270 @@
-"""The columns of JSON objects. Those of an inner object are named as in user.age."""
+"""Which columns some dicts have, and of what types. The key of an inner object is named as in user.age."""
 
-import json
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import chain, filterfalse
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
-from streamgd.data.csv.records import line_ends
-from streamgd.schema import SPARSE, folded
-from streamgd.values import arrow, vectors
+from streamgd.data.names import check_width
+from streamgd.data.reader import Wanted
+from streamgd.errors import DataError
+from streamgd.schema import SPARSE, Kind, folded
+from streamgd.values import vectors
+from streamgd.values.objects import is_missing
+
+Path = tuple[Any, ...]
+"""The keys that lead from a row to a value."""
+Record = Mapping[Any, Any]
 
 MAX_DEPTH = 64
-"""Arrow's reader recurses once for each level, until the stack ends."""
-EMPTY_LIST = pa.list_(pa.null())
+MAX_RARE_COLUMNS = 1000
+EXACT = 2**53
+"""A float64 holds every integer below this."""
+LISTS, MAPPINGS = (list, tuple, np.ndarray), (dict, Mapping)
+NULL, FLOAT, VECTOR, EMPTY_LIST = pa.null(), pa.float64(), pa.list_(pa.float64()), pa.list_(pa.null())
+WIDENING = [pa.int64(), pa.uint64(), FLOAT]
 
 
-class Key(NamedTuple):
-    path: tuple[str, ...]
-    type: pa.DataType
+@dataclass
+class Objects:
+    """What the sample has shown of the objects under one key."""
+
+    counts: Counter[Any] = field(default_factory=Counter)
+    """How many objects have each key."""
+    filled: int = 0
+    most_keys: int = 0
+
+    def add(self, objects: Sequence[Record]) -> None:
+        self.counts.update(chain.from_iterable(objects))
+        self.filled += sum(map(bool, objects))
+        self.most_keys = max([self.most_keys, *map(len, objects)])
+
+    def are_maps(self) -> bool:
+        """Return whether under a tenth of the keys are usual, which is to be in three quarters of the objects."""
+        return 10 * sum(4 * count >= 3 * self.filled for count in self.counts.values()) < len(self.counts)
 
 
-def read_objects(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
-    """The keys of `schema`, or all. Raises ArrowInvalid unless each line that is not empty is one object."""
-    codes = np.frombuffer(data, np.uint8)
-    firsts = codes[np.r_[0, line_ends(codes[:-1]) + 1]] if data else codes
-    firsts = firsts[(firsts != ord("\r")) & (firsts != ord("\n"))]
-    if not len(firsts) or (firsts != ord("{")).any():
-        raise pa.ArrowInvalid("a line does not start an object")
-    if schema is None and _depth(data) > MAX_DEPTH:
-        raise pa.ArrowInvalid("values are nested too deeply")
-    table = pyarrow.json.read_json(
-        pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "ignore"),
-    )
-    if len(table) != len(firsts):  # to Arrow, a line break is a space like any other
-        raise pa.ArrowInvalid("objects and lines differ")
-    return table
+class Keys:
+    """The columns that a sample of rows has shown.
 
+    `expected` are the columns that a model or the options name, and `ignored` those that are to be left out.
+    """
 
-def _depth(data: bytes) -> int:
-    """At least as deep as values are nested, on any line."""
-    codes = np.frombuffer(data.translate(None, bytes(set(range(256)) - set(b"[]{}\n"))), np.uint8)
-    levels = np.cumsum(np.isin(codes, list(b"[{")).astype(np.int32) - np.isin(codes, list(b"]}")))
-    return int((levels - np.minimum.accumulate(np.minimum(levels, 0))).max(initial=0))
+    def __init__(self, owner: str, expected: Iterable[str], ignored: Iterable[str]) -> None:
+        self.types: dict[Path, pa.DataType] = {}
+        """Each key that is a column keeps the first type that its values show, but numbers may widen."""
+        self._owner, self._expected = owner, set(map(folded, expected))
+        named = {*self._expected, *map(folded, ignored)}
+        self._records = {name[:n] for name in named for n, mark in enumerate(name) if mark == "."}
+        """The folded names of objects that are no maps: a key of theirs is named, or holds an object or a list."""
+        self._objects: dict[Path, Objects] = defaultdict(Objects)
+        self._paths: dict[str, list[Path]] = {}
+        """The keys of `types`, by their folded names."""
+        self._apart: set[str] = set()
+        """The folded names for which one row has several values."""
 
+    def add(self, records: Sequence[Record]) -> None:
+        """Take in more of the sample."""
+        self._objects[()].add(records)
+        for key, values in by_key(records).items():
+            self._add_values(values, (key,))
+        check_width(self._owner, len(self.types))
+        self._paths = {}
+        for path in self.types:
+            self._paths.setdefault(_folded_name(path), []).append(path)
+        for name, paths in self._respelt().items():
+            given = [[value is not None for value in values_at(records, path)] for path in paths]
+            if (np.sum(given, axis=0) > 1).any():
+                self._apart.add(name)
 
-def object_in(line: bytes) -> dict[str, Any] | None:
-    with suppress(ValueError, RecursionError):
-        record = json.loads(line)
-        return record if isinstance(record, dict) else None
-    return None
+    def _add_values(self, values: list[Any], path: Path) -> None:
+        objects = only_objects(values) if len(path) < MAX_DEPTH else []
+        if objects and not _is_spark_vector(objects[0]):
+            values = [value for value in values if not (isinstance(value, MAPPINGS) or is_missing(value))]
+            self._add_objects(objects, path, may_be_map=len(objects) > len(values))
+        known = self.types.get(path, NULL)
+        if known in WIDENING and (found := type_of(values)) in WIDENING:
+            self.types[path] = max(known, found, key=WIDENING.index)
+        elif known in (NULL, EMPTY_LIST):
+            if (found := type_of(values)) != NULL:
+                self.types[path] = found
+            elif known == NULL and path in self._objects:  # an object that is sometimes null is no column itself
+                self.types.pop(path, None)
+            else:
+                self.types[path] = known
 
-
-def value_at(record: Any, path: tuple[str, ...]) -> Any:
-    for name in path:
-        record = record.get(name) if isinstance(record, dict) else None
-    return record
-
-
-def find_keys(data: bytes, keys: dict[str, Key], maps: Collection[tuple[str, ...]]) -> None:
-    """Add the keys in these lines. Each keeps the first type that a value shows."""
-    found = None
-    if not maps:  # Arrow would make a column of each of their keys
-        with suppress(pa.ArrowInvalid, UnicodeError):
-            found = list(_leaves(read_objects(data).schema, ()))
-    if found is None:
-        records = filter(None, map(object_in, data.splitlines()))
-        found = list(dict.fromkeys(key for record in records for key in _keys_in(record, (), maps)))
-    for key in found:
-        name = ".".join(key.path)
-        if name not in keys or (keys[name].type in (pa.null(), EMPTY_LIST) and key.type != pa.null()):
-            keys[name] = key
-    # A key that is null in some chunks, and an object in others, is no column itself.
-    for name in {".".join(key.path[:length]) for key in keys.values() for length in range(1, len(key.path))}:
-        if name in keys and keys[name].type == pa.null():
-            del keys[name]
-
-
-def respellings(keys: dict[str, Key], samples: Iterable[bytes]) -> list[list[str]]:
-    """Keys that differ only in letter case or spaces and stand for each other: no line has values for two."""
-    alike: dict[str, list[str]] = {}
-    for name, key in keys.items():
-        if not pa.types.is_nested(key.type):
-            alike.setdefault(folded(name), []).append(name)
-    groups = [names for names in alike.values() if len(names) > 1]
-    for data in samples if groups else ():
-        for record in map(object_in, data.splitlines()):
-            groups = [own for own in groups if sum(value_at(record, keys[name].path) is not None for name in own) < 2]
-        if not groups:
-            break
-    return groups
-
-
-def _leaves(fields: Iterable[pa.Field], above: tuple[str, ...]) -> Iterator[Key]:
-    for field in fields:
-        path, type = (*above, field.name), field.type
-        if vectors.is_spark_vector(type):
-            yield Key(path, vectors.SPARK_VECTOR)
-        elif pa.types.is_struct(type):
-            yield from _leaves(type, path)
-        elif arrow.is_list(type) and arrow.is_number(type.value_type):
-            yield Key(path, pa.list_(pa.float64()))
-        elif arrow.is_list(type) and pa.types.is_timestamp(type.value_type):
-            yield Key(path, pa.list_(pa.string()))
+    def _add_objects(self, objects: Sequence[Record], path: Path, may_be_map: bool) -> None:
+        seen, name = self._objects[path], _folded_name(path)
+        if self.types.get(path) == SPARSE:
+            if len(seen.counts) <= MAX_RARE_COLUMNS:
+                seen.add(objects)
+            return
+        seen.add(objects)
+        inner = by_key(objects)
+        if any(issubclass(kind, MAPPINGS + LISTS) for kind in set(map(type, chain.from_iterable(inner.values())))):
+            self._records.add(name)
+        if may_be_map and name not in self._records and (name in self._expected or seen.are_maps()):
+            for key in seen.counts:
+                self.types.pop((*path, key), None)
+            self.types[path] = SPARSE
         else:
-            yield Key(path, pa.string() if pa.types.is_timestamp(type) else type)
+            for key, values in inner.items():
+                self._add_values(values, (*path, key))
 
+    def _respelt(self) -> dict[str, list[Path]]:
+        """Return the keys that stand for each other so far, by their folded name."""
+        return {name: paths for name, paths in self._paths.items() if len(paths) > 1 and name not in self._apart}
 
-def _keys_in(record: dict[str, Any], above: tuple[str, ...], maps: Collection[tuple[str, ...]]) -> Iterator[Key]:
-    """What `_leaves` gives, where types differ from line to line."""
-    for name, value in record.items():
-        path = (*above, name.encode(errors="replace").decode())
-        if path in maps:
-            yield Key(path, SPARSE)
-        elif isinstance(value, dict) and {"type", "values"} <= value.keys() <= set(vectors.SPARK_VECTOR.names):
-            yield Key(path, vectors.SPARK_VECTOR)
-        elif isinstance(value, dict) and len(path) < MAX_DEPTH:
-            yield from _keys_in(value, path, maps)
-        elif isinstance(value, list):
-            yield Key(
-                path, pa.list_(pa.string() if isinstance(value[0], str) else pa.float64()) if value else EMPTY_LIST
+    def all_types(self, most: float) -> dict[Path, pa.DataType] | None:
+        """Return `types` with each map as a struct of its keys so far, or None if that makes over `most` fields."""
+        maps = {path: self._objects[path].counts for path in self._objects if self.types.get(path) == SPARSE}
+        if len(self.types) + sum(map(len, maps.values())) > most:
+            return None
+        return self.types | {path: pa.struct({name_of((k,)): FLOAT for k in keys}) for path, keys in maps.items()}
+
+    def has_expected(self) -> bool:
+        """Return whether every expected column has been seen."""
+        return self._expected <= self._paths.keys()
+
+    def is_settled(self) -> bool:
+        """Return whether only a new key or a new type could change the columns."""
+        return not self._respelt()
+
+    def names(self) -> tuple[list[str], tuple[str, ...]]:
+        """Return the names of the columns, and the other spellings that some of them have."""
+        others = {name_of(path): name_of(first) for first, *rest in self._respelt().values() for path in rest}
+        names = dict.fromkeys(map(name_of, self.types))
+        listed = [name for name in names if others.get(name, name) == name]
+        return listed, tuple(name for name in names if others.get(name, name) != name)
+
+    def sources(self, wanted: Wanted) -> dict[str, dict[Path, pa.DataType]]:
+        """Return the keys under which each wanted column may have its value, with the type to read there."""
+        self._check_rare(wanted)
+        asked, sources = Counter(map(folded, wanted)), {}
+        for name, kind in wanted.items():
+            paths = self._paths.get(alike := folded(name), [])
+            if alike in self._apart or asked[alike] > 1:
+                paths = [path for path in paths if name_of(path) == name]
+            # A name with dots has two spellings, of which the sample may have shown one or none.
+            spellings: list[Path] = [(name,)]
+            parts = tuple(name.split("."))
+            if self.types.get(parts[:1], NULL) in (NULL, SPARSE):
+                spellings.append(parts)
+            sources[name] = {path: NULL for path in spellings if path not in self._objects}
+            for path in paths or spellings:
+                sources[name][path] = _read_as(self.types.get(path, SPARSE if path in self._objects else NULL), kind)
+        return sources
+
+    def _check_rare(self, names: Collection[str]) -> None:
+        """Refuse keys that are data rather than columns. As columns, their cost grows with the square of the rows."""
+        unnamed = sum(folded(name) not in self._expected for name in names) if len(names) > MAX_RARE_COLUMNS else 0
+        if unnamed > MAX_RARE_COLUMNS and unnamed > 100 * max(seen.most_keys for seen in self._objects.values()):
+            raise DataError(
+                f"{self._owner} has {unnamed:,} keys of which a row has only a few, and the limit is "
+                f"{MAX_RARE_COLUMNS:,}. Put their numbers into one inner object, which is read as a map, "
+                "or choose columns with --features."
             )
-        else:
-            yield Key(path, TYPES.get(type(value), pa.null()))
+
+    def late(self, objects: Sequence[Record], above: Path = ()) -> Iterator[str]:
+        """Yield the names of the values in these objects that belong to no known column."""
+        for key, values in by_key(objects).items():
+            if self.types.get(path := (*above, key), NULL) != NULL:
+                continue
+            if len(path) < MAX_DEPTH and (inner := only_objects(values)):
+                yield from self.late(inner, path)
+            elif path not in self.types and any(value is not None for value in values):
+                yield name_of(path)
 
 
-TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+def name_of(path: Path) -> str:
+    """Return the name of a key's column."""
+    return ".".join(map(str, path)).encode(errors="replace").decode()
 
 
-def schema_of(keys: Iterable[Key]) -> pa.Schema:
-    """Raises ArrowInvalid for a map, or if a key is asked for both as a value and as an object."""
-    groups: dict[str, list[Key]] = {}
-    for key in keys:
-        if key.type == SPARSE:
-            raise pa.ArrowInvalid("Arrow reads no object as a map")
-        groups.setdefault(key.path[0], []).append(Key(key.path[1:], key.type))
-    fields = {}
-    for name, inner in groups.items():
-        if all(key.path for key in inner):
-            fields[name] = pa.struct(schema_of(inner))
-        elif len(inner) == 1:
-            fields[name] = inner[0].type
-        else:
-            raise pa.ArrowInvalid(f"{name} has two types")
-    return pa.schema(fields)
+def _folded_name(path: Path) -> str:
+    return folded(name_of(path))
+
+
+def values_at(records: Sequence[Record], path: Path) -> list[Any]:
+    """Return each row's value under a key, or None."""
+    values = [record.get(path[0]) for record in records]
+    for key in path[1:]:
+        values = [value.get(key) if value is not None and isinstance(value, MAPPINGS) else None for value in values]
+    return values
+
+
+def only_objects(values: list[Any]) -> list[Record]:
+    """Return those of the values that are dicts."""
+    kinds = {kind for kind in set(map(type, values)) if issubclass(kind, Mapping)}
+    return [value for value in values if type(value) in kinds] if kinds else []
+
+
+def by_key(objects: Iterable[Record]) -> dict[Any, list[Any]]:
+    """Return the values that the objects have for each key."""
+    values = defaultdict(list)
+    for one in objects:
+        for key, value in one.items():
+            values[key].append(value)
+    return values
+
+
+def type_of(values: list[Any], depth: int = 0) -> pa.DataType:
+    """Return the type that the first of these values shows, wide enough for all their numbers.
+
+    `depth` counts the lists and objects that they lie in, within one column.
+    """
+    first = next(filterfalse(is_missing, values), None)
+    if first is None or depth > MAX_DEPTH:
+        return NULL
+    if isinstance(first, bool | np.bool_):
+        return pa.bool_()
+    if isinstance(first, int | float | np.number | Decimal):
+        return _number_type(values, depth)
+    if isinstance(first, Mapping) and _is_spark_vector(first):
+        return vectors.SPARK_VECTOR
+    if isinstance(first, Mapping) and depth:
+        return pa.struct({name_of((k,)): type_of(own, depth + 1) for k, own in by_key(only_objects(values)).items()})
+    if _is_list(first):
+        items = [item for value in values if _is_list(value) for item in value]
+        are_pairs = items and isinstance(items[0], tuple)  # as Arrow and pandas give a map
+        return SPARSE if are_pairs else pa.list_(type_of(items, depth + 1))
+    if isinstance(first, Mapping | set | frozenset):
+        return SPARSE
+    return pa.string()
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, LISTS) and getattr(value, "ndim", 1) > 0
+
+
+def _is_spark_vector(value: Record) -> bool:
+    return {"type", "values"} <= value.keys() <= set(vectors.SPARK_VECTOR.names)
+
+
+def _number_type(values: list[Any], depth: int) -> pa.DataType:
+    """Return the narrowest type of number. Inside a list, only identifiers stay integers."""
+    if float in set(map(type, values)):
+        return FLOAT
+    integers = [value for value in values if type(value) is int]
+    low, high = min(integers, default=0), max(integers, default=0)
+    if depth and max(-low, high) < EXACT:
+        return FLOAT
+    if low >= -(2**63) and high < 2**63:
+        return pa.int64()
+    return pa.uint64() if low >= 0 and high < 2**64 else FLOAT
+
+
+def _read_as(type: pa.DataType, kind: Kind | None) -> pa.DataType:
+    """Return the type in which to read a key, from the type that it has shown and the kind that it will become."""
+    if kind == "number" and type in (NULL, *WIDENING):
+        return FLOAT
+    if kind == "vector" and type != vectors.SPARK_VECTOR:
+        return VECTOR
+    if type == EMPTY_LIST or (kind == "sparse" and not pa.types.is_nested(type)):
+        return SPARSE
+    return pa.string() if type == NULL else type

@@ -1,0 +1,103 @@
+"""Dict rows mean what the same rows mean in a file."""
+
+import csv
+import datetime as dt
+import json
+import weakref
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from data.reading import kinds, read, saved, score
+
+import streamgd
+from streamgd.errors import DataError
+from streamgd.schema import Column
+
+ROWS = [
+    {
+        "x": n / 4 if n % 5 else n,
+        "zip": f"0{n % 3}134",
+        "id": 2**63 + n % 2,
+        "day": f"2024-01-{n % 28 + 1:02}",
+        "user": {"age": n % 7, **({"os": "ios"} if n % 3 else {})},
+        "cart": {f"k{n % 6}": n % 4 + 1},
+        "tags": ["a", "b"][: n % 3],
+        "v": [n % 2, n % 11 / 2],
+        "y": n % 7 + n / 4 + n % 13,
+        **({"flag": n % 4 == 0} if n % 2 == 0 else {}),
+    }
+    for n in range(200)
+]
+
+
+@pytest.mark.parametrize("given", [list, iter])
+def test_rows_give_the_model_of_their_json_lines(given, tmp_path):
+    path = saved(tmp_path, "\n".join(map(json.dumps, ROWS)))
+    assert read(given(ROWS), block_bytes=5000) == read(path)
+    model, expected = streamgd.train(given(ROWS), "y"), streamgd.train(path, "y")
+    assert model.coefficients == pytest.approx(expected.coefficients)
+    assert model.predict(given(ROWS)) == pytest.approx(expected.predict(path))
+    assert model.evaluate(given(ROWS))["rmse"] == pytest.approx(expected.evaluate(path)["rmse"])
+    assert list(streamgd.read_rows(given(ROWS), "y")) == list(streamgd.read_rows(path, "y"))
+
+
+def test_a_dict_reader_gives_the_rows_of_its_file(tmp_path):
+    path = saved(tmp_path, "x,zip,day,ok,word\n1.5,02134,2024-01-31,true,NA\n,94110,,FALSE,b\nNA,,2024-02-01,,\n")
+    assert read(csv.DictReader(path.read_text().splitlines())) == read(path)
+    assert read(csv.DictReader(["x;y", "1.000,5;2"], delimiter=";"), decimal=",") == [(1000.5, 2)]
+
+
+def test_values_of_python_and_numpy():
+    first = {"day": dt.date(1970, 1, 2), "price": Decimal("1.50"), "n": np.int8(3), "v": np.ones(2, "f4"), 7: {"a"}}
+    second = {"day": float("nan"), "price": 2, "n": None, "v": (Decimal(2), 3), 7: set()}
+    assert kinds([first, second]) == ["time", "number", "number", "vector", "sparse"]
+    assert read([first, second]) == [(86_400, 1.5, 3, [1, 1], [("a", 1)]), (None, 2, None, [2, 3], [])]
+
+
+@pytest.mark.parametrize("given", [list, iter])
+@pytest.mark.parametrize("bad", [{"x": "two"}, {"x": 10**5000}, {"v": "ab"}, {"x": 1, None: ["2"]}, [1]], ids=type)
+def test_a_bad_row_is_named_or_skipped(bad, given):
+    rows, columns = [{"x": 1, "v": [1, 2]}] * 30 + [bad], [Column("x", "number"), Column("v", "vector", 2)]
+    with pytest.raises(DataError, match=r"the data, row 31: .*--on-bad-rows skip"):
+        score(given(rows), columns, block_bytes=1000)
+    assert score(given(rows), columns, on_bad_rows="skip")[29:] == [(1, [1, 2]), (None, None)]
+
+
+def test_a_key_that_comes_late_in_an_iterator_is_named():
+    rows = [{"x": n % 5, "y": n % 5} for n in range(10_100)] + [{"user": {"age": n}, "y": 3 * n} for n in range(50)]
+    assert any("Left out 'user.age'" in note for note in streamgd.train(iter(rows), "y").summary()["notes"])
+    for model in streamgd.train(rows, "y"), streamgd.train(iter(rows), "y", features=["x", "user.age"]):
+        assert model.coefficients["user.age"] == pytest.approx(3)
+
+
+def test_an_iterator_may_reuse_its_dict_and_is_not_held():
+    class Word(str):
+        pass
+
+    alive, counts = weakref.WeakSet(), []
+
+    def rows():
+        row = {}
+        for n in range(40_000):
+            row["word"] = Word(n)
+            alive.add(row["word"])
+            counts.append(len(alive))
+            yield row
+
+    assert score(rows(), [Column("word", "text")], block_bytes=50_000) == [(str(n),) for n in range(40_000)]
+    assert max(counts) < 15_000
+
+
+def test_dicts_of_columns_stay_tables():
+    assert read([{"x": [1, 2]}, {"x": np.array([3])}]) == [(1,), (2,), (3,)]
+    assert read([{"v": [1, 2]}, {"v": [3, 4], "x": 5}]) == [([1, 2], None), ([3, 4], 5)]
+
+
+def test_learn_many_takes_rows():
+    rows = [{"x": str(n % 7), "user": {"os": "ab"[n % 2]}} for n in range(50)]
+    table, y = {"x": [n % 7 for n in range(50)], "user.os": ["a", "b"] * 25}, np.arange(50.0) % 7
+    model, expected = streamgd.Model(), streamgd.Model()
+    model.learn_many(iter(rows), y)
+    expected.learn_many(table, y)
+    assert model.coefficients == expected.coefficients
