@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from databases import ENGINES, FAILURES, TABLE
 
 import streamgd
 
@@ -23,6 +24,7 @@ LATER = dt.datetime(2024, 2, 1, 0, 0, 0, 500_000)
 AWKWARD = {
     "decimal levels": ([Decimal("2.25"), Decimal("1.50")], pa.decimal128(5, 2), LEVELS),
     "whole decimal levels": ([Decimal("70.00"), Decimal("-7.00")], pa.decimal128(5, 2), LEVELS),
+    "decimal zeros": ([Decimal(0), Decimal(1)], pa.decimal128(12, 9), LEVELS),
     "small float levels": ([0.5, 1e-5], None, LEVELS),
     "tiny and huge float levels": ([1e-9, 1e22], None, LEVELS),
     "whole float levels": ([7.0, 1e14], None, LEVELS),
@@ -41,7 +43,7 @@ AWKWARD = {
     "words for truth": (["TRUE", "Trues"], None, {}),
     "loose accents": (["Zu\u0308rich", "\u212bre"], None, {}),
     "a heart": (["\u2764\ufe0f", "\u0130yi"], None, {}),
-    "a heap of marks": (["a" + "\u0301\u0316" * 600, "a"], None, {}),
+    "a heap of marks": (["a" + "\u0301\u0316" * 200, "a"], None, {}),
     "a word that means missing": (["unknown ", "known"], None, {"missing": "unknown"}),
     "a code that means missing": ([-999, 5], None, LEVELS | {"missing": "-999.0"}),
     "decimals": ([Decimal("0.10"), Decimal("1.50")], pa.decimal128(5, 2), {}),
@@ -80,6 +82,33 @@ def test_a_value_is_the_same_in_tables_files_and_events(case, tmp_path):
         [model.predict_one({"c": value}) for value in objects],
         [model.predict_one(x) for x, _ in rows],
     ):
+        np.testing.assert_allclose(found, TARGETS, atol=1e-6)
+
+
+INEXACT_IN_SQL = {
+    "small float levels",
+    "tiny and huge float levels",
+    "levels in milliseconds",
+    "levels with a zone",
+    "clock levels",
+    "duration levels",
+    "bytes",
+    "decimal zeros",
+    "single float levels",
+    "dates as text",
+    "a heap of marks",
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_a_value_is_the_same_in_sql_or_stops_the_query(case, dialect):
+    model, table = trained(case)
+    rows = pa.table({"c": [*map(str, table["c"].to_pylist())]}) if case == "uuids" else table
+    try:
+        found = ENGINES[dialect](model.to_sql(TABLE, dialect), rows)["prediction"]
+    except (streamgd.UsageError, *FAILURES):
+        assert case in INEXACT_IN_SQL or (case, dialect) == ("loose accents", "sqlite")
+    else:
         np.testing.assert_allclose(found, TARGETS, atol=1e-6)
 
 
@@ -197,12 +226,13 @@ def test_a_known_level_is_no_row_of_totals(tmp_path):
     [
         ("booleans", 5),
         ("booleans", 0.5),
+        ("bytes", "a" + "\u0301\u0316" * 100_000),
         ("booleans", "5"),
         ("decimals", 10**5000),
         ("dates as text", 10**5000),
         ("maps", {1: 10**5000}),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_a_table_refuses_an_event_refuses(case, value):
     model, table = trained(case)

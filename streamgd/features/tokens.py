@@ -18,6 +18,8 @@ from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.features.lookup import Slices, Strings, extent
 from streamgd.features.vocabulary import addresses, entries_of
 from streamgd.jit import helper, kernel, pointer
+from streamgd.values import arrow
+from streamgd.values.text import VARIATION_SELECTORS
 
 PIECE = 4
 """The characters in a piece of a word, where the spaces at its ends count."""
@@ -34,6 +36,7 @@ _CHARACTERS = np.zeros((1 << 21, 16), np.uint8)
 _PAGE = 128
 _GROWTH = 3  # a character's new spelling has at most this many times its bytes
 _BLANK = 32
+_VARIANTS = {"\u0130": "i", "\u0131": "i", "i\u0307": "i"} | dict.fromkeys(VARIATION_SELECTORS, "")
 
 
 class Tokens(NamedTuple):
@@ -84,8 +87,18 @@ def _describe_page(code: int) -> None:
     _CHARACTERS[first : first + _PAGE, _KIND] = [*map(_kind, characters)]  # last, as other threads may be reading
 
 
-def cut(texts: pa.Array) -> Tokens:
-    array, entries = entries_of(texts)
+def _plain(texts: pa.Array) -> pa.Array:
+    """Return the texts with `_VARIANTS` replaced. A search for one byte first spares most text the work."""
+    raw = arrow.characters(texts.dictionary if pa.types.is_dictionary(texts.type) else texts).tobytes()
+    for variant, usual in _VARIANTS.items():
+        if variant.encode()[-1:] in raw and variant.encode() in raw:
+            texts = arrow.compute().replace_substring(texts.cast(pa.string()), variant, usual)
+    return texts
+
+
+def cut(texts: pa.Array, plain: bool = True) -> Tokens:
+    """Return the tokens of each text. If `plain`, the variants of a letter or a symbol are one."""
+    array, entries = entries_of(_plain(texts) if plain else texts)
     strings, rows = addresses(array), len(entries)
     size = int(_size(strings, entries))
     text = pooled(((_GROWTH + 1) * size + rows + 16,), np.uint8)

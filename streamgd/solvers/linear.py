@@ -116,11 +116,15 @@ class Profile:
     def __init__(self, matrix: Array, free: Array) -> None:
         own, across = matrix[np.ix_(free, free)], matrix[np.ix_(free, ~free)]
         scale = 1 / np.sqrt(np.where(own.diagonal() > 0, own.diagonal(), np.inf))
-        scales = np.outer(scale, scale)
+        values, vectors = np.linalg.eigh(own * np.outer(scale, scale))
+        real = values > 1e-12 * values.max(initial=0)
+        # The inverse is root root'. To multiply by it in halves loses only half as many digits.
+        root = scale[:, None] * vectors[:, real] / np.sqrt(values[real])
+        half = root.T @ across
         self.free = free
-        self._inverse = np.linalg.pinv(own * scales, 1e-12, hermitian=True) * scales
-        self._following = self._inverse @ across
-        self.matrix = matrix[np.ix_(~free, ~free)] - across.T @ self._following
+        self._inverse = root @ root.T
+        self._following = root @ half
+        self.matrix = matrix[np.ix_(~free, ~free)] - half.T @ half
 
     def gradient(self, whole: Array) -> Array:
         return np.asarray(whole[~self.free] - whole[self.free] @ self._following)

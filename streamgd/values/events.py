@@ -206,7 +206,8 @@ class EventReader:
         return values[0].as_py()
 
     def _misfit(self, column: Column, value: Any) -> DataError:
-        wanted = {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
+        wanted = {"text": f"text, with at most {text.MOST_MARKS} combining marks in a row"}
+        wanted |= {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
         amount = f" in {column.notation.currency}" if column.notation.currency else ""
         return DataError(
             f"{column.name!r} is {shown(value)}, but it must be {wanted.get(column.kind, noun(column))}{amount}."

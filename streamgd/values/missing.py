@@ -28,7 +28,9 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         return arrow.without(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
     if arrow.is_text(array.type):
         words = text.as_strings(array)[0]
-        rows = arrow.among(text.levels(text.trimmed(words)), levels_of(missing))
+        rows = arrow.among(
+            text.levels(text.trimmed(arrow.without(words, text.heaps_of_marks(words)))), levels_of(missing)
+        )
         # Arrow cannot take rows from the layouts that Polars uses.
         return arrow.without(words if str(array.type).endswith("view") else array, rows)
     if arrow.is_time(array.type):

@@ -94,8 +94,12 @@ class Parser:
 
     def _from_text(self, array: pa.Array, source: Cells) -> Converted:
         kind, (words, undecodable) = self.column.kind, text.as_strings(array)
+        if kind == "text" and text.are_levels(words):
+            return words, undecodable
         if kind == "text":
-            return words if text.are_levels(words) else text.levels(text.trimmed(words)), undecodable
+            heaped = text.heaps_of_marks(words)
+            levels = text.levels(text.trimmed(arrow.without(words, heaped)))
+            return levels, heaped if undecodable is None else heaped | undecodable
         words = text.without_missing_words(words)
         if kind == "boolean":
             values = text.booleans(words)
@@ -217,6 +221,9 @@ def _explain(array: pa.Array, column: Column, row: int) -> str:
                 f"column {shown(column.name)} has {shown(value)}, which is not UTF-8. "
                 "Name the encoding of a text file with --encoding, such as --encoding cp1252."
             )
+    if column.kind == "text":
+        marks = f"more than {text.MOST_MARKS} combining marks in a row"
+        return f"column {shown(column.name)} has {marks}, which is the limit. Correct it, or {SKIP}."
     found = f"column {shown(column.name)} has {shown(value)}, which is not"
     if column.kind == "number" and str(value).strip(" +-").lower() in ("inf", "infinity"):
         return f"{found} a finite number. Correct it, or {SKIP}."

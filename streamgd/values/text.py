@@ -43,9 +43,8 @@ _COMPOSABLE = (
     r"\x{1d15e}-\x{1d1c0}\x{2f800}-\x{2fa1d}].*"
 )
 """Text with a character that Unicode's form NFC may change."""
-_SLOW_BYTES = 1000
-_HEAPED_MARKS = r"(?s).*\pM{31}.*"
-"""More marks in a row than any writing has (Unicode's annex 15). In a long value, to compose them is slow."""
+MOST_MARKS = 500
+"""The limit on combining marks in a row, since to put them in order takes quadratic time."""
 VARIATION_SELECTORS = "\ufe0e\ufe0f"
 """They say only whether a symbol is drawn in colour."""
 _PLAIN_LEVEL = re.compile(r"(?!(?:True|TRUE|False|FALSE)$)[!-~](?:[ -~]*[!-~])?(?<!\.0)")
@@ -110,8 +109,8 @@ def levels(text: pa.Array) -> pa.Array:
     """
     codes = characters(text)
     largest, raw = codes.max(initial=0), codes.tobytes()
-    if largest >= _FIRST_COMBINING_BYTE and (rows := matches(text, _COMPOSABLE)).any():
-        text = _composed(text, rows)
+    if largest >= _FIRST_COMBINING_BYTE and matches(text, _COMPOSABLE).any():
+        text = compute().utf8_normalize(text, "NFC")
     if largest > 0x7F and "\u00a0".encode() in raw:
         text = replace(text, "\u00a0", " ")
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
@@ -123,11 +122,13 @@ def levels(text: pa.Array) -> pa.Array:
     return without(text, (np.diff(offsets(text)) == 0) & present(text))
 
 
-def _composed(text: pa.Array, rows: Array) -> pa.Array:
-    """Return the text with these rows in the form NFC, but for any that has a heap of marks."""
-    if (long := rows & (np.diff(offsets(text)) > _SLOW_BYTES)).any():
-        rows[long] = ~matches(text.filter(from_numpy(long)), _HEAPED_MARKS)
-    return compute().coalesce(compute().utf8_normalize(without(text, ~rows), "NFC"), text)
+def heaps_of_marks(text: pa.Array) -> Array:
+    """Return whether each value has more than MOST_MARKS combining marks in a row."""
+    heaped = np.diff(offsets(text)) > 2 * MOST_MARKS
+    if not heaped.any() or characters(text).max() < _FIRST_COMBINING_BYTE:
+        return np.zeros(len(text), bool)
+    marks = replace(without(text, ~heaped), r"\pM", "\x01")
+    return true(compute().match_substring(marks, "\x01" * (MOST_MARKS + 1)))
 
 
 def lowered(text: pa.Array) -> pa.Array:
@@ -144,7 +145,7 @@ def lowered_level(level: str) -> str:
 def spelt(array: pa.Array) -> pa.Array:
     """Numbers, booleans or dates as a CSV file would have them."""
     if pa.types.is_decimal(array.type):
-        return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+        return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$|^(0)E-\d+$", r"\1\2")
     if pa.types.is_floating(array.type):
         values = with_nans(array)
         integral = (np.abs(values) < 2**63) & (values == np.rint(values))

@@ -15,12 +15,9 @@ from streamgd.features.sentences import examples
 from streamgd.features.terms.term import Entries, Evidence, Feature, SparseTerm
 from streamgd.features.vocabulary import seed_of
 from streamgd.schema import Column, Sample
-from streamgd.values import arrow
-from streamgd.values.text import VARIATION_SELECTORS
 
 _SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
 _COUNTED = 2 << 20  # bytes of a sample
-_VARIANTS = {"\u0130": "i", "\u0131": "i", "i\u0307": "i"} | dict.fromkeys(VARIATION_SELECTORS, "")
 
 
 @dataclass
@@ -74,17 +71,6 @@ class Words(SparseTerm):
         return self._entries(from_strings([event.text(self.columns[0])]))
 
     def _entries(self, texts: pa.Array) -> Entries:
-        starts, names = tokens.named(
-            tokens.cut(_plain(texts) if self.plain else texts), seed_of(self.name), self.pieces
-        )
+        starts, names = tokens.named(tokens.cut(texts, self.plain), seed_of(self.name), self.pieces)
         counts = np.diff(starts)
         return Entries(starts, names, np.repeat(1 / np.sqrt(np.maximum(counts, 1)), counts))
-
-
-def _plain(texts: pa.Array) -> pa.Array:
-    """Return the texts with `_VARIANTS` replaced. A search for one byte first spares most text the work."""
-    raw = arrow.characters(texts.dictionary if pa.types.is_dictionary(texts.type) else texts).tobytes()
-    for variant, usual in _VARIANTS.items():
-        if variant.encode()[-1:] in raw and variant.encode() in raw:
-            texts = arrow.compute().replace_substring(texts.cast(pa.string()), variant, usual)
-    return texts

@@ -135,5 +135,5 @@ def covariance_root(sums: Quadratic, prior: Prior) -> Array:
     """Return R such that R'R is the inverse of H + S, with a little more curvature for the sake of aliased features."""
     matrix = prior.added_to(sums.hessian())
     diagonal = np.einsum("ii->i", matrix)
-    diagonal += 1e-9 * diagonal + 1e-30 * sums.totals[CURVATURE]
+    diagonal += 1e-9 * diagonal + np.where(diagonal > 0, 0, 1e-30 * sums.totals[CURVATURE])
     return inverse_root(matrix)

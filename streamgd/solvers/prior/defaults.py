@@ -25,7 +25,6 @@ from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 MOST_IN_A_MATRIX = 2000
 """A model with more coefficients, counting each class's own, is wide."""
 _NEGLIGIBLE = 0.005  # of the held-out loss
-_NO_RESIDUAL = 1e-12  # of the target's sum of squares
 _CHANCE = 2.33  # standard deviations, which are exceeded once in a hundred
 
 
@@ -151,7 +150,7 @@ def bias(prior: Prior, sums: Quadratic, shrunk_loss: float, classical_loss: floa
     (F / F* - 1) (k - edf) / n, where F* is what chance can reach, by Fisher's normal approximation of log F.
     """
     classical, loss = without_thin(prior), prior.objective.loss
-    if loss.quadratic and classical_loss <= _NO_RESIDUAL * sums.weight * prior.statistics.target_spread**2:
+    if loss.quadratic and classical_loss <= prior.rounding(sums):
         return np.inf
     saved = max(1.0, (classical.degrees_of_freedom - prior.degrees_of_freedom) * loss.free_outputs)
     residual = prior.observations - classical.degrees_of_freedom

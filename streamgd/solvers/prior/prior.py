@@ -21,6 +21,7 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import CURVATURE, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.weights import CENTER, INVERSE
 
+_NO_RESIDUAL = 1e-12  # of the target's sum of squares
 _LEAST_RESIDUAL = 0.05  # of the rows
 
 
@@ -237,6 +238,10 @@ class Prior:
         classical = self.objective.intercept + absorbed + sum(block.parameters for block in self.classical)
         return classical + shrunk / self.objective.loss.free_outputs
 
+    def rounding(self, sums: Quadratic) -> float:
+        """Return the sum of squared errors below which a fit is exact, and its loss is only rounding."""
+        return float(_NO_RESIDUAL * sums.weight * self.statistics.target_spread**2)
+
     def dispersion(self, sums: Quadratic, loss: float) -> float:
         """Return phi, such that the summed `loss` over phi is a negative log-likelihood.
 
@@ -246,7 +251,7 @@ class Prior:
         unit, grouped = self.weight / n, statistics.observations(self.objective.weight_kind) > statistics.rows
         if family.classifies and (family.outputs > 1 or grouped or statistics.has_binary_target):
             return unit
-        squared_gradient = 4 * max(0.0, loss) if family.quadratic else sums.totals[SQUARED_GRADIENT]
+        squared_gradient = 4 * max(self.rounding(sums), loss) if family.quadratic else sums.totals[SQUARED_GRADIENT]
         residual = max(n - self.degrees_of_freedom, _LEAST_RESIDUAL * n)
         estimate = float(squared_gradient / sums.totals[CURVATURE] * self.weight / residual)
         least = 1e-200

@@ -45,6 +45,9 @@ class _Training:
         self.profile = Profile(matrix, free)
         self.gradient = -pull
         self.matrix = self.profile.matrix
+        own = self.matrix.diagonal()
+        self.curvatures = np.where(own > _ROUNDING * matrix.diagonal()[~free], own, 0)
+        """0 for a coefficient that the free ones can stand in for, as the intercept can for a constant."""
         self.pull = self.profile.gradient(pull)
         self.enough = _TOLERANCE * loss
         self.slopes = np.zeros(len(self.pull))
@@ -116,7 +119,7 @@ class Quadratics:
 
     def _curvatures(self) -> tuple[float, float]:
         """The greatest and the least that a coefficient has. Without standardising they lie far apart."""
-        diagonal = np.max([training.matrix.diagonal() for training in self.trainings], axis=0)
+        diagonal = np.max([training.curvatures for training in self.trainings], axis=0)
         real = diagonal[diagonal > _ROUNDING * diagonal.max(initial=0)]
         return (float(real.max()), float(real.min())) if real.max(initial=0) > _ROUNDING**2 else (1.0, 1.0)
 
