@@ -22,7 +22,7 @@ from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.solver import NEWTON_RULE, Request
 
 _FIRST_ORDER = ("l1", "l2", "batch_size", "schedule", "learning_rate", "t0", "t1", "initial_theta")
-_WIDE_MEMORY = 10_000  # what "auto" means to SGD, which takes over a wide model
+_WIDE_MEMORY = 10_000  # what "auto" means for the dense weights of SGD, which takes over a wide model
 CHOICES: dict[str, Collection[str]] = {
     "loss": LOSSES,
     "solver": SOLVERS,
@@ -222,4 +222,5 @@ def method(settings: Settings) -> Method:
         schedule = "constant"
     rates = (settings.learning_rate or rule.rate, settings.t0 or usual.t0, settings.t1 or usual.t1)
     memory = _WIDE_MEMORY if isinstance(settings.memory, str) else settings.memory
-    return Method(name, settings.schedule or schedule, *rates, settings.batch_size or 1, memory)
+    finds_memory = isinstance(settings.memory, str)
+    return Method(name, settings.schedule or schedule, *rates, settings.batch_size or 1, memory, finds_memory)

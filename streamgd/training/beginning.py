@@ -3,10 +3,9 @@
 So while that is open, the events are kept. If later ones show that the first choice was wrong, the model starts again.
 """
 
-from statistics import median
 from typing import Any
 
-from streamgd.features.rows import LARGEST_COUNT, Parsed, Rows
+from streamgd.features.rows import Parsed, Rows
 from streamgd.features.terms.term import Term
 
 MOST_EVENTS = 32
@@ -15,12 +14,11 @@ FirstEvents = list[list[Any]]
 
 
 def in_doubt(row: dict[str, Any]) -> bool:
-    """Whether it may be a bag of words, or is a lone text."""
+    """Return whether a row may be a bag, since it has only numbers and no 0, or is a lone text."""
     values = [value for value in row.values() if value is not None]
     if len(values) == 1 and isinstance(values[0], str):
         return True
-    small = all(isinstance(value, float | int) and 0 < value <= LARGEST_COUNT for value in values)
-    return bool(values and small and median(values) <= 1)
+    return bool(values) and all(isinstance(value, float | int) and value for value in values)
 
 
 def as_kept(rows: Rows, row: Parsed) -> dict[str, Any] | None:

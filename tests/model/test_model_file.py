@@ -33,11 +33,10 @@ def test_stored_checkpoints_resume(tmp_path, name):
     shutil.copy(STORED / f"{name}.ckpt", tmp_path)
     finished = streamgd.load(STORED / name)
     options = finished.options | {"latest_year": None}  # as they were given
-    if finished.summary()["solver"] != "sgd":  # today's full-pass fits have more digits than the stored ones
-        finished = streamgd.train(STORED / "houses.csv", **options)
+    finished = streamgd.train(STORED / "houses.csv", **options)  # today's fits are not the stored ones to the digit
     model = streamgd.train(STORED / "houses.csv", **options, model=tmp_path / name, same_data=True)
     data = STORED / "houses.csv"
-    if finished.summary()["solver"] == "sgd":  # its steps have changed since
+    if finished.summary()["solver"] == "sgd":  # its first steps were those of its release
         assert model.summary()["holdout_loss"] < 1.01 * finished.summary()["holdout_loss"]
     else:
         np.testing.assert_allclose(model.margins(data), finished.margins(data), atol=1e-6)

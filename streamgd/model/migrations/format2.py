@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.buffers import grown
 from streamgd.codec import decode, encode, pack_triangle
 from streamgd.data.record import Record
 from streamgd.data.storage import partition_keys
@@ -15,6 +16,10 @@ from streamgd.objective.objective import Objective
 from streamgd.solvers.batch.schur import NEVER, Schur
 from streamgd.solvers.batch.start import schur_for
 from streamgd.solvers.prior.blocks import curve_blocks, factor_name
+from streamgd.solvers.sgd import stored
+from streamgd.solvers.sgd.placing import believe
+from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.sgd.state import COUNT, State
 from streamgd.solvers.sums.quadratic import Quadratic
 
 Stored = dict[str, Any]
@@ -40,6 +45,8 @@ def migrated(old: Contents) -> Contents:
     repeats = bool(job and job["partial"] is not None and job["stage"] == "errors")  # those sums have another form
     if learning and learning["solver"] in ("sgd", "recursive"):
         learning = learning | {"objective": _picked(learning, *_OBJECTIVE)}
+        if learning["solver"] == "sgd":
+            learning |= {key: learning[key] and _with_beliefs(learning[key], old) for key in ("steps", "best")}
     elif learning:
         learning = _Solver(old).migrated(learning)
         repeats |= bool((learning["fit"].get("running") or {}).get("cells"))
@@ -70,8 +77,26 @@ def _complete_terms(features: Stored, options: Stored) -> None:
             term["plain"] = False
 
 
-def _picked(stored: Stored, *keys: str) -> Stored:
-    return {key: stored[key] for key in keys if key in stored}
+def _picked(record: Stored, *keys: str) -> Stored:
+    return {key: record[key] for key in keys if key in record}
+
+
+def _with_beliefs(steps: Stored, old: Contents) -> Stored:
+    """Return SGD's state with the same weights, of which the rule adaptive now keeps the sparse ones as beliefs."""
+    blank = State.blank(1, len(steps["dense"]), len(steps["levels"]), 4)
+    steps = steps | {name: getattr(blank, name) for name in ("blocks", "centers", "owners")}
+    if steps["method"]["rule"] != "adaptive":
+        return steps
+    objective = decode(Objective, _picked(old["learning"], *_OBJECTIVE))
+    value, _, average, count, *_ = steps["sparse"]
+    fields = [count if field == COUNT else np.zeros_like(count) for field in range(Method(**steps["method"]).fields)]
+    steps |= {"sparse": fields, "owners": np.zeros(len(count), np.int32), "touched": blank.touched}
+    steps["minibatch"]["touched"] = 0
+    solver, layout = stored.restore(objective, steps), Encoder.restore(old["features"]).layout()
+    solver.resize(layout.size)
+    weights = grown(np.where((value == 0) & (objective.l1 > 0), 0.0, average)[: layout.size], layout.size)
+    believe(solver.arrays, weights, None, objective, layout)
+    return stored.state_of(solver)
 
 
 def _note(note: Stored) -> Stored:

@@ -14,7 +14,6 @@ from streamgd.solvers.recursive.state import (
     EXTENT,
     INTERCEPT_AT,
     MASS,
-    NO_FACTOR,
     RIDGE,
     SQUARES,
     TARGET_AT,
@@ -52,14 +51,6 @@ def coefficients_of(state: State, size: int) -> Array:
 def counts_of(state: State, size: int) -> Array:
     at = positions(state, size)[len(state.dense_at) :]
     return np.where(at > 0, state.features[MASS, at], 0.0)
-
-
-def entry_sizes(state: State) -> tuple[Array, Array, int]:
-    """For each indexed feature that is no level, its mean square where present and its rows. Then all the rows."""
-    at = state.indexed_at[state.indexed_at > 0]
-    at = at[(state.factors[at] == NO_FACTOR) & (state.features[MASS, at] > 0)]
-    squares, masses, counts = state.features[[SQUARES, MASS, COUNT]]
-    return squares[at] / masses[at], counts[at], int(counts[INTERCEPT_AT])
 
 
 def noise_of(state: State) -> tuple[float | None, float]:

@@ -27,7 +27,6 @@ from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
 from streamgd.solvers.sgd.epochs import Epochs, Progress
-from streamgd.solvers.sgd.precision import guess_precision
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.solver import NEWTON_RULE, Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
@@ -156,16 +155,12 @@ class Recursive(Online):
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
         layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
         if not self.columns.weight:  # it has not even an intercept to hand over
-            new = Epochs.from_row(self.goal, self.method, first := rows.take(slice(1)), layout)
-            guess_precision(new.sgd, first.sparse.values**2)
+            new = Epochs.from_row(self.goal, self.method, rows.take(slice(1)), layout)
             new.count_from(self.step, self.rows_seen)
             return new
         if self.goal.loss.link is IDENTITY:  # the others have a prior already
             reshaping.steady(self.arrays)
-        new = self.as_epochs(layout, self.goal, self.method)
-        if len(rows.sparse.starts) and not len(self.variances):  # or else the entries may be those of curves
-            guess_precision(new.sgd, *converting.entry_sizes(self.arrays))
-        return new
+        return self.as_epochs(layout, self.goal, self.method)
 
     def _groups(self, factors: int) -> list[Array]:
         """The indices of each factor's levels, in the order of their positions."""

@@ -122,7 +122,7 @@ class Epochs(Online):
         new = cls(earlier.sgd, Progress(most=most), first_rows=None if request.warm else earlier.first_rows)
         if request.method.memory and not new.sgd.method.memory:
             starting.loosen_curves(new.sgd, layout)
-        new.sgd.configure(objective, request.method)
+        new.sgd.configure(objective, request.method, layout)
         new.sgd.leave_job()
         new.sgd.resize(layout.size)
         return new
@@ -179,7 +179,7 @@ class Epochs(Online):
         if request.solver == self.name or request.method.memory:
             return 1
         enough = np.clip(round(_ENOUGH_UPDATES / (job.rows or _ENOUGH_UPDATES)), 1, 500)
-        if self.sgd.arrays.penalties["entry_precision"][0]:  # a row of words and classes is worth many updates
+        if job.layout.bags:  # a row of words and classes is worth many updates
             enough = np.clip(round(enough / max(1, self.objective.loss.outputs / 10)), 1, _EPOCHS_OF_ENTRIES)
         return float(min(enough, self.progress.most or enough))
 

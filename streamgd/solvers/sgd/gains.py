@@ -9,20 +9,22 @@ import math
 
 from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET
-from streamgd.jit import Lanes, helper, if_above, spans, total, within
+from streamgd.jit import Lanes, helper, spans, total, within
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
+from streamgd.solvers.sgd.beliefs import overlap_of, revise
 from streamgd.solvers.sgd.rules import Adaptive, gain_of
 from streamgd.solvers.sgd.state import (
     COUNT,
     CURVATURES,
     EXPLAINED,
     GAIN,
-    QUANTITY,
     SQUARES,
     VALUE,
     Context,
     Features,
     learning_rate,
+    usual_curvature,
+    usual_dispersion,
 )
 from streamgd.solvers.statistics import RARE, mean_and_variance
 from streamgd.solvers.weights import INVERSE
@@ -32,9 +34,8 @@ LEVEL_SPREAD = 0.35
 _USUAL_RATE = Adaptive.rate
 _LEAST_NEWTON_STEPS = 2.0
 _FIRST_ROWS = 64
-_SMALL = 0.5
 _LARGE = 4.0
-_SQUARES, _COUNT, _MANY = range(3)
+_SQUARES, _COUNT, _EXCESS = range(3)
 _ENDLESS = 1e300  # the squares and the count of a feature that has no index, which leave it no gain
 
 
@@ -52,10 +53,7 @@ def refresh(c: Context) -> None:
     counters, estimates, one_pass = c.counters, c.estimates, c.settings.one_pass
     interval = 1 + int(min(counters.seen / 64, 1023))
     counters.due = counters.rows + interval
-    if estimates.curvature:
-        estimates.dispersion = estimates.squared_gradient / estimates.curvature + 1e-100
-    else:
-        estimates.dispersion = math.sqrt(estimates.squared_gradient) * estimates.unit + 1e-100
+    estimates.dispersion = usual_dispersion(estimates)
     passes = counters.seen / one_pass if one_pass else 1.0
     c.penalties.shrinkage = estimates.dispersion / (LEVEL_SPREAD * estimates.unit) ** 2 * passes
     for k in range(len(c.state.dense)):
@@ -75,11 +73,11 @@ def _find_gains(c: Context, w: Array) -> None:
         if c.rule.second_order and w[GAIN, j] * curvature > most:
             w[GAIN, j] = most / curvature
         elif c.settings.standardize and c.counters.seen > _FIRST_ROWS:
-            w[GAIN, j] = max(w[GAIN, j], least_gain(c, c.counters.seen))
+            w[GAIN, j] = max(w[GAIN, j], _least_gain(c, c.counters.seen))
 
 
 @helper
-def least_gain(c: Context, rows: Lanes) -> Lanes:
+def _least_gain(c: Context, rows: Lanes) -> Lanes:
     """With a gain far below Newton's, a rare feature never gets to a large effect. A parabola is sure of the way."""
     if not (c.rule.second_order and c.settings.quadratic):
         return 0.0
@@ -113,69 +111,30 @@ def _shrink_indicators(c: Context, interval: int) -> None:
 
 
 @helper
-def _level_gain(c: Context, squares: Lanes, count: Lanes, many: Lanes, rate: float) -> Lanes:
-    """`many` is above 0 where the factor has many levels."""
-    of_many = gain = gain_of(c.rule.code, squares + _floor(c, count))
-    if c.rule.second_order and c.settings.shrinks:
-        of_many = _bayes_gain(c, squares, c.penalties.shrinkage, rate)
-    return if_above(many, 0.0, of_many, max(gain, least_gain(c, count)))
+def gathered_gain(c: Context, w: Array) -> Lanes:
+    """Return the gain of a sparse weight at the end of a mini-batch."""
+    return gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
 
 
 @helper
-def gathered_gain(c: Context, w: Array, rate: float, many: bool) -> Lanes:
-    """Of a sparse weight at the end of a mini-batch. A quantity has no least gain, as in `_entry_gain`."""
-    if c.rule.second_order and w[QUANTITY]:
-        return gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
-    return _level_gain(c, w[SQUARES], w[COUNT], 1.0 if many else 0.0, rate)
+def _sparse_leverage(c: Context, k: int, count: int) -> float:
+    """Find the gains of the row's sparse weights, many at once, since each takes a root and a division.
 
-
-@helper
-def entry_precision(c: Context) -> float:
-    held = c.rule.second_order and c.settings.shrinks
-    return float(c.penalties.shrinkage * c.penalties.entry_precision if held else 0.0)
-
-
-@helper
-def _entry_gain(c: Context, squares: Lanes, count: Lanes, amount: Lanes, prior: float) -> Lanes:
-    """Of a sparse feature that is no level.
-
-    No sample may have shown how large a quantity is, so a large one learns as in units that make it usual. It gets
-    no least gain, with which a small value would throw a weight that large ones then multiply. Under a prior, small
-    entries such as a long text's words start with larger steps, but none is larger than the prior allows.
+    No sample may have shown how large an entry is, so a large one learns as in units that make it usual.
     """
-    size = max(amount, -amount)
-    excess = scale = 1.0
-    least = of_quantity = least_gain(c, count)
-    if c.settings.standardize:
-        excess = scale = max(1.0, size / _LARGE)
-        of_quantity = if_above(amount, 1.0, 0.0, if_above(1.0, amount, 0.0, least))  # it has one only at 1
-    if prior:
-        scale = excess * min(1.0, size / _SMALL)
-        of_quantity = if_above(size, _LARGE, of_quantity, least)
-    gain = max(gain_of(c.rule.code, squares + _floor(c, count) * scale * scale + 1e-200), of_quantity)
-    return gain / (excess + prior * gain)
-
-
-@helper
-def _sparse_leverage(c: Context, k: int, count: int, rate: float) -> float:
-    """Finds the gains of the row's sparse weights, many at once, since each takes a root and a division."""
     _, active, amounts = c.room.features.row
     held, gains, factors = c.room.held, c.room.gains[k], len(c.state.levels)
     for a in range(count):
         held[_SQUARES, a] = held[_COUNT, a] = _ENDLESS
+        held[_EXCESS, a] = max(1.0, abs(amounts[a]) / _LARGE) if a >= factors and c.settings.standardize else 1.0
         if active[a] >= 0:
             held[_SQUARES, a] = c.state.sparse[active[a], k, SQUARES]
             held[_COUNT, a] = c.state.sparse[active[a], k, COUNT]
-    for a in range(factors):
-        held[_MANY, a] = c.state.levels[a] - MANY_LEVELS
-    pushes, prior = 0.0, entry_precision(c) * rate
-    for span in spans(0, factors):
-        amount = within(amounts, span, factors)
-        gains[span] = gain = _level_gain(c, held[_SQUARES][span], held[_COUNT][span], held[_MANY][span], rate)
-        pushes += gain * amount * amount
-    for span in spans(factors, count):
-        amount = within(amounts, span, count)
-        gains[span] = gain = _entry_gain(c, held[_SQUARES][span], held[_COUNT][span], amount, prior)
+    pushes = 0.0
+    for span in spans(0, count):
+        amount, excess = within(amounts, span, count), held[_EXCESS][span]
+        squares = held[_SQUARES][span] + _floor(c, held[_COUNT][span]) * excess * excess
+        gains[span] = gain = gain_of(c.rule.code, squares) / excess
         pushes += gain * amount * amount
     return total(pushes)
 
@@ -194,19 +153,30 @@ def dense_leverage(c: Context, k: int, features: Features) -> float:
 
 @helper
 def damping(c: Context, values: Array, relative: float, rate: float, count: int) -> float:
-    """The share of its gradient that the row applies. Also finds the gains of its sparse weights."""
+    """Return the share of its gradient that the row applies to weights that take steps.
+
+    It also finds the gains of its sparse weights or, if they are beliefs, revises them.
+    """
     state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
     _, active, amounts = c.room.features.row
-    step, least = rate * relative * min(2, len(state.dense)), 1.0
+    step, least = relative * min(2, len(state.dense)), 1.0
     for k in range(len(state.dense)):
-        leverage = shared = dense_leverage(c, k, c.room.features)
-        if count:
-            leverage += _sparse_leverage(c, k, count, rate)
-        for a in range(count if batch_size > 1 else 0):
-            if active[a] >= 0:
-                shared += gains[k, a] * amounts[a] ** 2 * state.sparse[active[a], k, COUNT] / c.counters.seen
+        leverage = shared = rate * dense_leverage(c, k, c.room.features)
+        if count and c.rule.second_order:
+            leverage += c.room.variances[k]
+        elif count:
+            leverage += rate * _sparse_leverage(c, k, count)
+            for a in range(count if batch_size > 1 else 0):
+                if active[a] >= 0:
+                    shared += rate * gains[k, a] * amounts[a] ** 2 * state.sparse[active[a], k, COUNT] / c.counters.seen
         curvature = out[CURVATURE, k]
         kept = implicit_share(c, values, out, k, step * leverage)
+        if count and c.rule.second_order:
+            # The curvature of the parabola that would lead to the same place as the implicit step.
+            secant = curvature if c.settings.likelihood else usual_curvature(c.estimates)
+            secant *= overlap_of(len(state.dense))
+            secant = max(secant, (1 / kept - 1) / (step * leverage)) if kept < 1 else secant
+            revise(c, k, count, relative * out[GRADIENT, k], relative * secant, leverage * step / relative, relative)
         if batch_size > 1:
             # The other rows push too. Their share must not depend on this row's target, or it would bias.
             usual = expected_curvature(c.loss, out[MARGIN, k], curvature)

@@ -4,8 +4,8 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, TARGET
 from streamgd.jit import helper
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, row_loss
-from streamgd.solvers.sgd.margins import reported
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, EXTRA, VALUE, Context
+from streamgd.solvers.sgd.margins import reported, sparse_weight
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, EXTRA, FIRST_FACTOR, VALUE, Context
 
 _ALL_ROWS = 8192
 _GOLDEN = 40_503  # 2^16 / the golden ratio, whose multiples fall in step with no period of the data
@@ -21,8 +21,8 @@ def welcome(c: Context) -> None:
         state.levels[a] += 1
         for k in range(len(state.dense)):
             if state.levels[a] == MANY_LEVELS + 1:
-                state.unseen[a, k] = 0
-            if not c.rule.textbook:
+                state.unseen[a, k] = state.centers[k, FIRST_FACTOR + a]
+            if not (c.rule.textbook or c.rule.second_order):
                 state.sparse[active[a], k, VALUE] = state.sparse[active[a], k, AVERAGE] = state.unseen[a, k]
             if c.rule.lazy:
                 state.sparse[active[a], k, EXTRA] = state.unseen[a, k]
@@ -55,8 +55,12 @@ def follow_unseen(c: Context, values: Array, share: float) -> None:
 @helper
 def _distance(c: Context, factor: int, k: int) -> float:
     """Of the weight of the row's level from that of an unseen one."""
-    w = c.state.sparse[c.room.features.row.active[factor], k]
-    weight = reported(not c.rule.textbook, c.settings.l1 > 0, w[VALUE] * c.penalties.decay, w[AVERAGE])
+    index = c.room.features.row.active[factor]
+    if c.rule.second_order:
+        weight = sparse_weight(c, k, VALUE, index, factor)
+    else:
+        w = c.state.sparse[index, k]
+        weight = reported(not c.rule.textbook, c.settings.l1 > 0, w[VALUE] * c.penalties.decay, w[AVERAGE])
     return float(weight - c.state.unseen[factor, k])
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from streamgd.arrays import Array
 from streamgd.batch import OFFSET, Batch
-from streamgd.jit import helper, kernel
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE
+from streamgd.jit import helper, kernel, reference
+from streamgd.solvers.sgd.beliefs import block_at, mean_of
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE, Context
 from streamgd.solvers.weights import Row, dense_dot, expand
 
 
@@ -15,12 +16,17 @@ class Reader(NamedTuple):
     """The parts of a state that predictions come from."""
 
     averaged: bool
-    keeps_zeros: bool
+    believes: bool
+    l1: float
+    counters: Array
     penalties: Array
     scaling: Array
     dense: Array
     sparse: Array
     unseen: Array
+    blocks: Array
+    centers: Array
+    owners: Array
 
 
 @helper
@@ -30,60 +36,80 @@ def reported(averaged: bool, keeps_zeros: bool, value: float, average: float) ->
 
 
 @helper
-def product(dense: Array, sparse: Array, field: int, row: Row, count: int, decay: float) -> float:
-    """Of a row and one field of one output's weights."""
+def sparse_weight(c: Context, k: int, field: int, index: int, a: int) -> float:
+    """Return the weight in output k of a row's a-th sparse feature, as it is (VALUE) or on average (AVERAGE)."""
+    state, w = c.state, c.state.sparse[index, k]
+    if c.rule.second_order:
+        block = block_at(a, len(state.levels))
+        return mean_of(w, block, state.blocks, state.centers, k, c.settings.l1 * c.counters.seen)
+    return float(w[field])
+
+
+@helper
+def margin_of(c: Context, k: int, field: int, row: Row, count: int) -> float:
+    """Return the product of a row and those weights."""
     summed = 0.0
     for a in range(count):
         if row.active[a] >= 0:
-            summed += sparse[row.active[a], field] * row.amounts[a]
-    return decay * summed + dense_dot(dense[field], row.z)
+            summed += sparse_weight(c, k, field, row.active[a], a) * row.amounts[a]
+    return float(summed * (c.penalties.decay if c.rule.textbook else 1.0) + dense_dot(c.state.dense[k, field], row.z))
+
+
+@helper
+def _dense_weight(reader: Reader, k: int, j: int) -> float:
+    return reported(reader.averaged, reader.l1 > 0, reader.dense[k, VALUE, j], reader.dense[k, AVERAGE, j])
+
+
+@helper
+def _sparse_weight(reader: Reader, s: int, k: int) -> float:
+    w = reader.sparse[s, k]
+    if reader.believes:
+        return mean_of(w, reader.owners[s], reader.blocks, reader.centers, k, reader.l1 * reader.counters[0].seen)
+    return reported(reader.averaged, reader.l1 > 0, w[VALUE] * reader.penalties[0].decay, w[AVERAGE])
 
 
 @kernel
-def report(reader: Reader, out_dense: Array, out_sparse: Array, counts: Array) -> None:
-    averaged, keeps_zeros, penalties, _, dense, sparse, _ = reader
-    decay = penalties[0].decay
-    for k in range(len(dense)):
-        for j in range(dense.shape[2]):
-            out_dense[k, j] = reported(averaged, keeps_zeros, dense[k, VALUE, j], dense[k, AVERAGE, j])
-    for s in range(len(sparse)):
-        counts[s] = sparse[s, 0, COUNT]
-        for k in range(len(dense)):
-            out_sparse[s, k] = reported(averaged, keeps_zeros, sparse[s, k, VALUE] * decay, sparse[s, k, AVERAGE])
+def report(parts: Reader, out_dense: Array, out_sparse: Array, counts: Array) -> None:
+    reader = reference(parts)
+    for k in range(len(reader.dense)):
+        for j in range(reader.dense.shape[2]):
+            out_dense[k, j] = _dense_weight(reader, k, j)
+    for s in range(len(reader.sparse)):
+        counts[s] = reader.sparse[s, 0, COUNT]
+        for k in range(len(reader.dense)):
+            out_sparse[s, k] = _sparse_weight(reader, s, k)
 
 
 @kernel
-def settle(reader: Reader, at_averages: bool) -> None:
+def settle(parts: Reader, at_averages: bool) -> None:
     """Make the state of a finished job quick to store. Weights that are moved to their averages are stored once."""
-    _, keeps_zeros, _, _, dense, sparse, _ = reader
-    for k in range(len(dense) if at_averages else 0):
-        for j in range(dense.shape[2]):
-            w = dense[k, :, j]
-            w[VALUE] = w[AVERAGE] = reported(True, keeps_zeros, w[VALUE], w[AVERAGE])
-    for s in range(len(sparse)):
-        for k in range(len(dense)):
-            w = sparse[s, k]
+    reader = reference(parts)
+    for k in range(len(reader.dense) if at_averages else 0):
+        for j in range(reader.dense.shape[2]):
+            reader.dense[k, VALUE, j] = reader.dense[k, AVERAGE, j] = _dense_weight(reader, k, j)
+    for s in range(0 if reader.believes else len(reader.sparse)):
+        for k in range(len(reader.dense)):
+            w = reader.sparse[s, k]
             if at_averages:
-                w[VALUE] = w[AVERAGE] = reported(True, keeps_zeros, w[VALUE], w[AVERAGE])
+                w[VALUE] = w[AVERAGE] = _sparse_weight(reader, s, k)
             if 1e-30 < w[SQUARES] < 1e30:  # they only set gains, and with fewer digits take half the file
                 w[SQUARES] = np.float32(w[SQUARES])
 
 
 @kernel
-def first_margins(reader: Reader, batch: Batch, out: Array, row: Row) -> float:
-    """The margins of one row, straight from the state: a report would cost the model's whole width."""
-    averaged, keeps_zeros, penalties, scaling, dense, sparse, unseen = reader
+def first_margins(parts: Reader, batch: Batch, out: Array, row: Row) -> float:
+    """Find the margins of one row straight from the state, since a report would cost the model's whole width."""
+    reader = reference(parts)
     z, active, amounts = row
     z[0] = 1
-    count = expand(batch, 0, scaling, row)
-    for k in range(len(dense)):
+    count = expand(batch, 0, reader.scaling, row)
+    for k in range(len(reader.dense)):
         out[k] = batch.values[0, OFFSET]
         for j in range(len(z)):
-            out[k] += reported(averaged, keeps_zeros, dense[k, VALUE, j], dense[k, AVERAGE, j]) * z[j]
+            out[k] += _dense_weight(reader, k, j) * z[j]
         for a in range(count):
-            if 0 <= active[a] < len(sparse) and sparse[active[a], k, COUNT] > 0:
-                w = sparse[active[a], k]
-                out[k] += reported(averaged, keeps_zeros, w[VALUE] * penalties[0].decay, w[AVERAGE]) * amounts[a]
-            elif a < len(unseen):
-                out[k] += unseen[a, k] * amounts[a]
+            if 0 <= active[a] < len(reader.sparse) and reader.sparse[active[a], k, COUNT] > 0:
+                out[k] += _sparse_weight(reader, active[a], k) * amounts[a]
+            elif a < len(reader.unseen):
+                out[k] += reader.unseen[a, k] * amounts[a]
     return float(out[0])

@@ -7,7 +7,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import Layout
 from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, SQUARES, VALUE, State
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, PRECISION, SHIFT, SQUARES, VALUE, State
 from streamgd.solvers.sgd.tails import farthest
 
 _COUNTED = {
@@ -42,6 +42,7 @@ class Merger:
             for name in getattr(merged, record).dtype.names:
                 _approach(getattr(merged, record)[name], getattr(other, record)[name], share)
         _approach(merged.unseen, other.unseen, share)
+        _approach(merged.blocks, other.blocks, share)
         np.maximum(merged.extents, other.extents, out=merged.extents)
         np.maximum(merged.multiplier_extents, other.multiplier_extents, out=merged.multiplier_extents)
         self._add_dense(other, share)
@@ -63,6 +64,11 @@ class Merger:
 
     def _add_sparse(self, other: State) -> None:
         ours, theirs, first = (state.sparse.transpose(2, 0, 1) for state in (self._merged, other, self._start))
+        if self._solver.believes:
+            np.copyto(self._merged.owners, other.owners, where=ours[COUNT, :, 0] == 0)
+            for field in (SHIFT, PRECISION, COUNT):  # these are sums over rows
+                ours[field] += theirs[field] - first[field]
+            return
         for field in (*self._sums, COUNT):
             ours[field] += theirs[field] - first[field]
         gained = theirs[COUNT] - first[COUNT]

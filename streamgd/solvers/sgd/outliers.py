@@ -12,7 +12,7 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import MARGIN, row_loss
-from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.margins import margin_of, sparse_weight
 from streamgd.solvers.sgd.rescaling import mean_weight_of, restart_averages
 from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, Context
 from streamgd.solvers.statistics import TOTAL
@@ -106,7 +106,7 @@ def _judge_far(c: Context, values: Array, count: int, target_excess: float) -> i
     """Compare the row's loss with what it would be if its far features, or else its target, were just average."""
     state, features, out = c.state, c.room.features, c.room.spare
     for k in range(len(state.dense)):
-        out[MARGIN, k] = values[OFFSET] + product(state.dense[k], state.sparse[:, k], VALUE, features.row, count, 1.0)
+        out[MARGIN, k] = values[OFFSET] + margin_of(c, k, VALUE, features.row, count)
     loss = row_loss(c.loss, values[TARGET], out)
     excess = _take_out_far_features(c, out)
     if max(excess, target_excess) <= 1:
@@ -141,7 +141,7 @@ def _take_out_far_features(c: Context, out: Array) -> float:
         excess = abs(amounts[a]) / _limit(state.multiplier_extents[a]) if active[a] >= 0 else 0.0
         largest = max(largest, excess)
         for k in range(len(state.dense) if excess > 1 else 0):
-            out[MARGIN, k] -= state.sparse[active[a], k, VALUE] * amounts[a]
+            out[MARGIN, k] -= sparse_weight(c, k, VALUE, active[a], a) * amounts[a]
     return largest
 
 

@@ -13,7 +13,7 @@ from streamgd.arrays import Array
 from streamgd.batch import MANY_LEVELS, Layout
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, State
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, PRECISION, PRIOR, SETTING, SHIFT, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
@@ -30,7 +30,7 @@ class Earlier(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, state: State, statistics: Statistics, layout: Layout) -> "Earlier":
+    def of(cls, state: State, statistics: Statistics, sparse: Array, layout: Layout) -> "Earlier":
         indices = _joined(_groups(layout))
         return cls(
             counters=state.counters.copy(),
@@ -38,7 +38,7 @@ class Earlier(NamedTuple):
             scaling=state.scaling.copy(),
             dense=state.dense[:, AVERAGE].copy(),
             indices=indices,
-            sparse=state.sparse[indices, :, AVERAGE],
+            sparse=sparse[indices],
             counts=state.sparse[indices, 0, COUNT],
         )
 
@@ -59,7 +59,10 @@ class _Curvature(NamedTuple):
         return np.asarray(self.weight * (self.diagonal * vector + self.means * others))
 
 
-def pool(earlier: Earlier, state: State, statistics: Statistics, objective: Objective, layout: Layout) -> None:
+def pool(
+    earlier: Earlier, state: State, statistics: Statistics, objective: Objective, sparse: Array, layout: Layout
+) -> None:
+    """Weigh the old and the new rows in the state, whose averaged sparse weights are now `sparse`."""
     before, now = earlier.counters[0], state.counters[0]
     if now["distinct"] <= before["distinct"] or statistics.weight <= earlier.moments[0, 0] or not before["distinct"]:
         return
@@ -83,13 +86,17 @@ def pool(earlier: Earlier, state: State, statistics: Statistics, objective: Obje
     of_new = curvature(statistics.moments - earlier.moments, new_rows, new_counts / new_seen)
 
     old = np.vstack([_rescaled(earlier, state.scaling), old_sparse[indices]])
-    both = np.vstack([state.dense[:, AVERAGE].T, state.sparse[indices, :, AVERAGE]])
+    both = np.vstack([state.dense[:, AVERAGE].T, sparse[indices]])
     odds = np.divide(old_counts, new_counts, out=np.zeros(len(indices)), where=new_counts > 0)
     odds = np.append(np.full(width, before["averaged"] / new_seen), odds)
     for k, moved in enumerate((both - old).T):  # the old fit lies this far behind the average, and the new one ahead
         change = _solved(of_old, of_new, of_new.times(moved * odds) - of_old.times(moved))
         state.dense[k, AVERAGE] += change[:width]
-        state.sparse[indices, k, AVERAGE] += change[width:]
+        if len(state.owners):  # they are beliefs
+            priors = state.blocks[PRIOR, SETTING, state.owners[indices]]
+            state.sparse[indices, k, SHIFT] += change[width:] * (state.sparse[indices, k, PRECISION] + priors)
+        else:
+            state.sparse[indices, k, AVERAGE] += change[width:]
         for factor, group in enumerate(groups[: layout.plain]):
             if (counts := state.sparse[group, 0, COUNT]).any():
                 state.unseen[factor, k] += np.average(change[owners == 1 + factor], weights=counts)

@@ -5,7 +5,16 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.batch import TARGET
 from streamgd.objective.loss import Loss
-from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, PENDING, SQUARES, VALUE, State
+from streamgd.solvers.sgd.state import (
+    AVERAGE,
+    CURVATURES,
+    EXTRA,
+    FIRST_FACTOR,
+    PENDING,
+    SQUARES,
+    VALUE,
+    State,
+)
 
 
 def with_numbers(state: State, places: list[int]) -> State:
@@ -21,10 +30,15 @@ def with_numbers(state: State, places: list[int]) -> State:
 
 
 def with_factor(state: State, place: int) -> State:
+    state.counters["due"] = 0
+    block = FIRST_FACTOR + place
     return state._replace(
         levels=np.insert(state.levels, place, 0),
         unseen=np.insert(state.unseen, place, 0, axis=0),
         multiplier_extents=np.insert(state.multiplier_extents, place, 0),
+        blocks=np.insert(state.blocks, block, State.blank(1, 1, 0, 4).blocks[..., 0], axis=2),
+        centers=np.insert(state.centers, block, 0, axis=1),
+        owners=state.owners + (state.owners >= block),
     )
 
 
@@ -43,6 +57,7 @@ def with_labels(state: State, old: Loss, new: Loss) -> State:
         along=state.along.take(kept, 0),
         sparse=state.sparse.take(kept, 1),
         unseen=state.unseen.take(kept, 1),
+        centers=state.centers.take(kept, 0),
     )
     state.counters["due"] = state.tail.sizes[:] = 0
     state.sparse[:, factors == 0, SQUARES] = 0
@@ -53,6 +68,7 @@ def with_labels(state: State, old: Loss, new: Loss) -> State:
 
 def _multiplied(state: State, factors: Array) -> State:
     state.unseen[:] *= factors
+    state.centers[:] *= factors[:, None]
     for field in (VALUE, AVERAGE, EXTRA, PENDING):
         state.dense[:, field] *= factors[:, None]
         state.along[:, field] *= factors[:, None]

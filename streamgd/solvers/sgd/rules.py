@@ -20,7 +20,7 @@ class Traits(NamedTuple):
     mean_squares: bool = False
     """It keeps the mean of the squared gradients, not their sum."""
     second_order: bool = False
-    """It keeps nothing that depends on earlier gains, so a gain may give way to Newton's or Bayes'."""
+    """A dense weight's gain may give way to Newton's, and a sparse weight is a belief: see `beliefs`."""
 
 
 class Rule:
@@ -52,7 +52,10 @@ class Rule:
 
 
 class Adaptive(Rule):
-    """AdaGrad (Duchi, Hazan and Singer 2011): value -= rate * gradient / sqrt(sum of squared gradients)."""
+    """AdaGrad for dense weights (Duchi, Hazan and Singer 2011), and a Gaussian belief about each sparse one.
+
+    value -= rate * gradient / sqrt(sum of squared gradients)
+    """
 
     name = "adaptive"
     traits = Traits(second_order=True)

@@ -22,14 +22,23 @@ class Method:
     t1: float = 50.0
     batch_size: int = 1
     memory: int | None = None
+    finds_memory: bool = False
+    """Beliefs forget as fast as their blocks have learned to, and `memory` is for the other weights."""
 
     @property
     def traits(self) -> Traits:
         return traits_of(self.rule)
 
     @property
+    def ages_beliefs(self) -> bool:
+        """Whether beliefs forget by the rows that pass."""
+        return bool(self.memory) and not self.finds_memory
+
+    @property
     def fields(self) -> int:
         """How many numbers a sparse weight takes."""
+        if self.traits.second_order:
+            return 8 if self.ages_beliefs else 4
         return 8 if self.traits.extra or self.batch_size > 1 else 4
 
 
@@ -71,10 +80,13 @@ class Settings(NamedTuple):
     batch_size: int
     memory: float
     forgets: bool
+    ages_beliefs: bool
     # The course
     last_step: int
     measured: bool
     one_pass: float
+    reverts: bool
+    """Rows come once and in their own order, so a belief that fades goes back towards its prior's mean."""
     pools: bool
     """Averages count earlier jobs' rows as much as this one's."""
     recency: float
@@ -86,7 +98,7 @@ class Settings(NamedTuple):
     def of(cls, objective: Objective, method: Method, course: Course, pools: bool) -> "Settings":
         loss = objective.loss
         # Rows in their own order may drift, so the model keeps closer to the present.
-        in_order = 64.0 if loss.link is LOG else math.inf
+        in_order = 64.0 if loss.link is LOG or method.memory else math.inf
         return cls(
             l1=float(objective.l1),
             l2=float(objective.l2 or 0),
@@ -108,9 +120,11 @@ class Settings(NamedTuple):
             batch_size=method.batch_size,
             memory=float(method.memory or math.inf),
             forgets=bool(method.memory),
+            ages_beliefs=method.ages_beliefs,
             last_step=min(course.last_step or sys.maxsize, sys.maxsize),
             measured=course.measured,
             one_pass=float(course.one_pass),
+            reverts=not (course.shuffled or course.one_pass or objective.l1 or objective.l2 is not None),
             pools=pools,
             recency=3.0 if course.shuffled else 16.0,
             newton_steps=6.0 if course.shuffled else in_order,

@@ -15,7 +15,9 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd import reshaping, tails
+from streamgd.solvers.sgd.beliefs import HELD, repeats
 from streamgd.solvers.sgd.margins import Reader, first_margins, report, settle
+from streamgd.solvers.sgd.placing import believe
 from streamgd.solvers.sgd.pooling import Earlier, pool
 from streamgd.solvers.sgd.rescaling import rescale_now
 from streamgd.solvers.sgd.rules import Adaptive
@@ -25,6 +27,9 @@ from streamgd.solvers.sgd.state import (
     COUNT,
     CURVATURES,
     EXTRA,
+    LAST_VISIT,
+    LOGARITHM,
+    PRIOR,
     SQUARES,
     TAIL_ROWS,
     VALUE,
@@ -60,7 +65,7 @@ class SGD:
         arrays.scaling[:, 0] = statistics.scaling(centered=True, standardized=True)[:, 0]
         arrays.counters["observed"] = statistics.rows
         solver = cls(objective, method, statistics, arrays)
-        solver.configure(objective, method)
+        solver.configure(objective, method, None)
         return solver
 
     @property
@@ -104,21 +109,33 @@ class SGD:
         arrays = (self.arrays.dense, self.arrays.sparse)
         return all(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)) for array in arrays)
 
-    def configure(self, objective: Objective, method: Method) -> None:
-        """Take up other settings from the next row on."""
+    @property
+    def believes(self) -> bool:
+        """Whether its sparse weights are beliefs."""
+        return self.method.traits.second_order
+
+    def configure(self, objective: Objective, method: Method, layout: Layout | None) -> None:
+        """Take up other settings from the next row on. Only to change the rule or the batch takes the layout."""
         if (method.rule, method.batch_size) != (self.method.rule, self.method.batch_size):
+            assert layout
             self.flush()
-            dense, sparse, _ = self._reported()
-            counts = self.arrays.sparse[:, :, COUNT]
+            weights, believed = self.weights(layout), self.believes
             self.method = method
-            self.arrays = self.arrays._replace(sparse=zeros((*sparse.shape, method.fields)))
-            self.arrays.sparse[:, :, COUNT] = counts
-            self.arrays.penalties["decay"] = 1
-            self.arrays.dense[:, EXTRA] = self.arrays.counters["due"] = 0
-            self.place(dense, sparse)
-            self.imagine_history()
+            if not (believed and self.believes):
+                blank = zeros((*weights.sparse.shape, method.fields))
+                self.arrays = self.arrays._replace(sparse=blank, owners=np.zeros(0, np.int32))
+                self.arrays.centers[:] = 0
+                self.arrays.sparse[:, :, COUNT] = weights.counts[:, None]
+                self.arrays.penalties["decay"] = 1
+                self.arrays.dense[:, EXTRA] = self.arrays.counters["due"] = 0
+                self.grow(0)
+                self.place(weights.dense, weights.sparse, layout)
         self.objective = objective
         self.method = method
+        if (old := self.arrays.sparse).shape[2] != method.fields:  # beliefs have gained or lost a memory
+            self.arrays = self.arrays._replace(sparse=zeros((*old.shape[:2], method.fields)))
+            self.arrays.sparse[:, :, : COUNT + 1] = old[:, :, : COUNT + 1]
+            self.arrays.sparse[:, :, LAST_VISIT:] = self.rows_seen
         if objective.l1 or objective.l2 or method.traits.textbook:  # penalties are applied column by column
             self.arrays = self.arrays._replace(
                 directions=self.arrays.directions[:0], along=self.arrays.along[:, :, :1].copy()
@@ -128,6 +145,9 @@ class SGD:
 
     def leave_job(self) -> None:
         """The next rows are new ones, in their own order."""
+        if self.course.one_pass and self.objective.l2 is None:  # the prior stays as strong as the epochs have made it
+            logarithms, passes = self.arrays.blocks[PRIOR, LOGARITHM], self.evidence / self.course.one_pass
+            logarithms -= np.log([repeats(block, passes) for block in range(len(logarithms))])
         self.course = Course()
         self.earlier = None
 
@@ -135,20 +155,24 @@ class SGD:
         """Be told what is known of the rows to come: the fields of `Course`."""
         self.course = replace(self.course, **changes)  # type: ignore[arg-type]
 
-    def place(self, dense: Array, sparse: Array) -> None:
-        for kind in (VALUE, AVERAGE, EXTRA)[: 2 + self.method.traits.lazy]:
-            self.arrays.dense[:, kind] = dense
-            self.arrays.sparse[:, :, kind] = sparse
+    def place(self, dense: Array, sparse: Array, layout: Layout, precisions: Array | None = None) -> None:
+        """Take these weights, with the memory that the counted rows would have left if the weights were at rest.
 
-    def imagine_history(self) -> None:
-        """Set the rule's own memory to what typical gradients would have left, with the weights at rest."""
+        `precisions` has the curvature of those rows by each sparse weight, where that is known.
+        """
         arrays, traits, estimates = self.arrays, self.method.traits, self.arrays.estimates[0]
         square = estimates["squared_gradient"]
-        for dense in (arrays.dense, arrays.along):
-            dense[:, SQUARES] = square * (1 if traits.mean_squares else self.evidence)
-            dense[:, CURVATURES] = estimates["curvature"] * self.evidence
+        arrays.dense[:, VALUE] = arrays.dense[:, AVERAGE] = dense
+        for part in (arrays.dense, arrays.along):
+            part[:, SQUARES] = square * (1 if traits.mean_squares else self.evidence)
+            part[:, CURVATURES] = estimates["curvature"] * self.evidence
+        if self.believes:
+            believe(arrays, sparse, precisions, self.objective, layout)
+            return
+        arrays.sparse[:, :, VALUE] = arrays.sparse[:, :, AVERAGE] = sparse
         arrays.sparse[:, :, SQUARES] = square * (1 if traits.mean_squares else arrays.sparse[:, :, COUNT])
         if traits.lazy:
+            arrays.dense[:, EXTRA] = dense
             l1, l2 = self.objective.l1, self.objective.l2 or 0
             unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
             for w in (arrays.dense[:, :, 1:].transpose(0, 2, 1), arrays.sparse):
@@ -162,15 +186,18 @@ class SGD:
         statistics.moments = aligned(statistics.moments)
         if (added := size - len(arrays.sparse)) > 0:
             arrays = arrays._replace(sparse=grown(arrays.sparse, size))
-            if self.initial:
+            if self.initial and not self.believes:
                 arrays.sparse[-added:, :, VALUE] = self.initial / arrays.penalties["decay"]
-        if self.method.batch_size > 1:
+        if self.believes:
+            arrays = arrays._replace(owners=grown(arrays.owners, len(arrays.sparse)))
+        elif self.method.batch_size > 1:
             arrays = arrays._replace(touched=grown(arrays.touched, len(arrays.sparse)))
         self.arrays = arrays
 
     def resize(self, size: int) -> None:
         """Have just so many, without the room that events have kept for new ones."""
-        self.arrays = self.arrays._replace(sparse=self.arrays.sparse[:size], touched=self.arrays.touched[:size])
+        by_index = {name: getattr(self.arrays, name)[:size] for name in ("sparse", "owners", "touched")}
+        self.arrays = self.arrays._replace(**by_index)
         self.grow(size)
 
     def add_numbers(self, place: int, first_values: Array) -> None:
@@ -182,7 +209,7 @@ class SGD:
         self.grow(0)
 
     def add_text(self, place: int) -> None:
-        self.arrays = reshaping.with_factor(self.arrays, place)
+        self.arrays = reshaping.with_factor(self.arrays, place).aligned()
 
     def relabel(self, loss: Loss) -> None:
         """Follow a new label: it may turn out to be the positive one, or add a class."""
@@ -191,7 +218,7 @@ class SGD:
             self.flush()
         self.arrays = reshaping.with_labels(self.arrays, old, loss)
         self._outgrow_earlier()
-        self.configure(replace(self.objective, loss=loss), self.method)
+        self.configure(replace(self.objective, loss=loss), self.method, None)
 
     def _outgrow_earlier(self) -> None:
         if self.earlier:  # with no rows to its name, it leaves the plain averages as they are
@@ -231,6 +258,8 @@ class SGD:
             out=np.empty((4, outputs)),
             gains=np.empty((outputs, len(features.row.active) + LANES)),
             held=np.ones((3, len(features.row.active) + LANES)),
+            variances=np.zeros(outputs),
+            beliefs=np.ones((outputs, HELD, len(features.row.active) + LANES)),
             tail=tail,
             replayed=replayed,
             spare=np.empty((4, outputs)),
@@ -262,7 +291,7 @@ class SGD:
         changed = bool(self.earlier)
         self.grow(layout.size)
         if self.earlier:
-            pool(self.earlier, self.arrays, self.statistics, self.objective, layout)
+            pool(self.earlier, self.arrays, self.statistics, self.objective, self.weights(layout).sparse, layout)
         if self.objective.loss.link is LOG and self.arrays.tail.sizes.any():
             self.expect(last_step=None)
             self.flush(replays=4 * TAIL_ROWS)
@@ -292,12 +321,17 @@ class SGD:
         arrays = self.arrays
         return Reader(
             averaged=not self.method.traits.textbook,
-            keeps_zeros=self.objective.l1 > 0,
+            believes=self.believes,
+            l1=float(self.objective.l1),
+            counters=arrays.counters,
             penalties=arrays.penalties,
             scaling=aligned(arrays.scaling),
             dense=arrays.dense,
             sparse=arrays.sparse,
             unseen=arrays.unseen,
+            blocks=aligned(arrays.blocks),
+            centers=aligned(arrays.centers),
+            owners=arrays.owners,
         )
 
     def _reported(self) -> tuple[Array, Array, Array]:

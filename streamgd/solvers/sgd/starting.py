@@ -13,11 +13,20 @@ from streamgd.solvers.prior.blocks import curve_name
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.sgd.pooling import Earlier
-from streamgd.solvers.sgd.precision import find_precision, inherit_precision, usual_precision
 from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.state import COUNT, CURVATURES, DENSE_FIELDS, EXPLAINED, SQUARES, VALUE
+from streamgd.solvers.sgd.state import (
+    AVERAGE,
+    COUNT,
+    CURVATURES,
+    DENSE_FIELDS,
+    EXPLAINED,
+    EXTRA,
+    SQUARES,
+    VALUE,
+    usual_dispersion,
+)
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, SQUARED_GRADIENT
 from streamgd.solvers.warm_start.summary import Summary
@@ -36,7 +45,6 @@ def from_sample(objective: Objective, method: Method, sample: Batch, layout: Lay
     solver = _begun(SGD.blank(objective, method, statistics, len(layout.groups) - 1), layout, initial, sample)
     statistics.rows = 0  # the solver counts from here on
     _study(solver, sample, layout)
-    find_precision(solver, sample, layout)
     return solver
 
 
@@ -62,9 +70,10 @@ def _begun(solver: SGD, layout: Layout, initial: float | None, rows: Batch | Non
     if initial is None and rows is not None and not solver.method.traits.textbook:
         start[:, 0] = objective.loss.constant(rows)
     start[:, 0] *= objective.intercept
-    solver.place(start, np.zeros((0, objective.loss.outputs)))
+    arrays.dense[:, VALUE] = arrays.dense[:, AVERAGE] = start
+    if solver.method.traits.lazy:
+        arrays.dense[:, EXTRA] = start
     solver.initial = initial or 0.0
-    arrays.penalties["entry_precision"] = usual_precision(layout)
     return solver
 
 
@@ -115,9 +124,7 @@ def from_summary(other: Summary, objective: Objective, method: Method, layout: L
     solver.step = other.step
     arrays = solver.arrays
     theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(other.coefficients)
-    solver.place(theta[: layout.width].T, theta[layout.width :])
     arrays.unseen[:] = weights.unseen
-    arrays.penalties["entry_precision"] = usual_precision(layout)
     arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
     if sums and old.rows:
         total = sums.weight * loss.outputs
@@ -127,25 +134,22 @@ def from_summary(other: Summary, objective: Objective, method: Method, layout: L
         arrays.estimates["squared_error"] = loss.parameter**2 * loss.robust  # Huber's threshold is the usual error
         arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
-        solver.imagine_history()
-        if layout.bags:
-            inherit_precision(solver, other.prior(layout))
-        freedoms = [other.shrinkage.degrees_of_freedom.get(curve_name(n)) for n in range(len(layout.grids))]
-        if method.traits.second_order and not method.memory and freedoms and None not in freedoms:
-            _steady_curves(solver, np.array(freedoms), layout)
+    arrays.estimates["unit"] = old.target_spread or 1.0 if loss.link is IDENTITY and old.weight else 1.0
+    arrays.estimates["dispersion"] = usual_dispersion(arrays.estimates[0])
+    precisions = sums.diagonal[layout.width :] * old.rows / old.weight if sums and old.rows else None
+    freedoms = [other.shrinkage.degrees_of_freedom.get(curve_name(n), np.nan) for n in range(len(layout.grids))]
+    steadies = solver.believes and not method.memory and freedoms and np.isfinite(freedoms).all()
+    if steadies and precisions is not None:
+        # Beliefs do not smooth, so a point of a grid is as sure as all the rows behind a degree of freedom make it.
+        for (start, size, _), degrees_of_freedom in zip(layout.grids, freedoms, strict=True):
+            least = arrays.estimates["curvature"] * solver.evidence / max(1.0, degrees_of_freedom)
+            precisions[start : start + size] = np.maximum(precisions[start : start + size], least)
+    arrays.sparse[:, :, COUNT] = np.maximum(arrays.sparse[:, :, COUNT], 1e-9 * (theta[layout.width :] != 0))
+    solver.place(theta[: layout.width].T, theta[layout.width :], layout, precisions)
+    if steadies and precisions is not None:  # the curves' straight parts
+        slowness = Adaptive.rate * arrays.estimates["unit"] * arrays.estimates["curvature"]
+        arrays.dense[:, SQUARES] = np.maximum(arrays.dense[:, SQUARES], (slowness * solver.evidence) ** 2)
     return solver
-
-
-def _steady_curves(solver: SGD, freedoms: Array, layout: Layout) -> None:
-    """Steps do not smooth, so a point of a grid takes Newton's for all the rows behind a degree of freedom."""
-    [estimates] = solver.arrays.estimates
-    unit = solver.statistics.target_spread or 1.0 if solver.objective.loss.link is IDENTITY else 1.0
-    slowness, dense = Adaptive.rate * unit * estimates["curvature"], solver.arrays.dense
-    dense[:, SQUARES] = np.maximum(dense[:, SQUARES], (slowness * solver.evidence) ** 2)  # the curves' straight parts
-    for (start, size, _), degrees_of_freedom in zip(layout.grids, freedoms, strict=True):
-        points = solver.arrays.sparse[start : start + size]
-        rows = np.maximum(points[..., COUNT], solver.evidence / max(1.0, degrees_of_freedom))
-        points[..., SQUARES] = np.maximum(points[..., SQUARES], (slowness * rows) ** 2)
 
 
 def loosen_curves(solver: SGD, layout: Layout) -> None:
@@ -154,9 +158,6 @@ def loosen_curves(solver: SGD, layout: Layout) -> None:
         return
     square, dense = solver.arrays.estimates["squared_gradient"], solver.arrays.dense
     dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * solver.evidence)
-    for start, size, _ in layout.grids:
-        points = solver.arrays.sparse[start : start + size]
-        points[..., SQUARES] = np.minimum(points[..., SQUARES], square * points[..., COUNT])
 
 
 def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
@@ -166,6 +167,6 @@ def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
     solver.grow(layout.size)
     _study(solver, without_outliers(sample.take(sample.weight > 0), solver.objective), layout)
     if solver.evidence and not solver.method.memory:
-        solver.earlier = Earlier.of(solver.arrays, solver.statistics, layout)
+        solver.earlier = Earlier.of(solver.arrays, solver.statistics, solver.weights(layout).sparse, layout)
         solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
         loosen_curves(solver, layout)

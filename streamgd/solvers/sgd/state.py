@@ -1,5 +1,6 @@
 """What changes while SGD learns: a small record for each concern, and the arrays of weights."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,14 @@ VALUE, SQUARES, AVERAGE, COUNT, EXTRA, PENDING, PENDING_MASS, PENDING_COUNT = ra
 GAIN, CURVATURES, EXPLAINED = COUNT, PENDING_MASS, PENDING_COUNT
 """Dense weights share their counts. In those places they keep their gain between refreshes, their summed
 curvature, and the share of their column's variance that a factor explains."""
-QUANTITY = EXTRA
-"""A second-order rule has no extra. In mini-batches it notes there that a sparse feature is not always 1."""
+SHIFT, PRECISION, TRACE, LAST_VISIT = VALUE, SQUARES, AVERAGE, PENDING_COUNT
+"""The fields of a sparse weight that is a belief: see `beliefs`. The last is there only under a `memory`."""
+ENTRIES, FIRST_FACTOR = 0, 1
+"""The numbers of the blocks."""
+PRIOR, FADE = range(2)
+"""What a block learns."""
+SETTING, LOGARITHM, SQUARED_GRADIENTS, GRADIENT_SUM, SQUARE_SUM = range(5)
+"""For each: its value in use, the logarithm that is learned, AdaGrad's sum, and the sums since the last step."""
 DENSE_FIELDS = 8
 TAIL_ROWS = 32
 
@@ -50,8 +57,7 @@ ESTIMATES = np.dtype(
 PENALTIES = np.dtype(
     [
         ("mass", "f8"),  # the rows seen, after damping
-        ("shrinkage", "f8"),  # the precision of the prior on rare features
-        ("entry_precision", "f8"),  # of the prior on the features of sparse terms, as a multiple of that. 0 is none
+        ("shrinkage", "f8"),  # the precision of the prior that rules without beliefs put on rare features
         ("decay", "f8"),  # Bottou's common factor of all sparse weights, so that plain L2 costs only the non-zeros
     ]
 )
@@ -114,6 +120,12 @@ class State(NamedTuple):
     """How many levels each factor has shown."""
     unseen: Array
     """For each factor and output, the weight of a new level."""
+    blocks: Array
+    """What the blocks of beliefs learn, by its five fields, by blocks."""
+    centers: Array
+    """For each output and block, the mean of the prior."""
+    owners: Array
+    """For each belief that has learned, its block."""
     touched: Array
     """The sparse weights that the mini-batch under way has used: twice the index, plus 1 for one of many levels."""
     directions: Array
@@ -139,12 +151,16 @@ class State(NamedTuple):
             sparse=zeros((0, outputs, fields)),
             levels=np.zeros(factors, np.int64),
             unseen=zeros((factors, outputs)),
+            blocks=np.zeros((2, 5, FIRST_FACTOR + factors)),
+            centers=np.zeros((outputs, FIRST_FACTOR + factors)),
+            owners=np.zeros(0, np.int32),
             touched=np.zeros(0, np.int64),
             directions=np.zeros((0, width)),
             along=np.zeros((outputs, DENSE_FIELDS, 1)),
             tail=Tail.empty(width),
         )
         state.estimates["unit"] = state.penalties["decay"] = state.calibration["slope"] = 1
+        state.blocks[PRIOR, SETTING] = 1
         return state
 
     def aligned(self) -> "State":
@@ -155,6 +171,8 @@ class State(NamedTuple):
             dense=aligned(self.dense),
             directions=aligned(self.directions),
             along=aligned(self.along),
+            blocks=aligned(self.blocks),
+            centers=aligned(self.centers),
         )
 
 
@@ -181,6 +199,10 @@ class Room(NamedTuple):
     """For each output, those of the row's sparse weights."""
     held: Array
     """What they are found from."""
+    variances: Array
+    """For each output, what its beliefs add to the variance of the margin."""
+    beliefs: Array
+    """For each output, what is held of the beliefs about the row's sparse weights."""
     tail: Batch
     replayed: Features
     spare: Array
@@ -207,6 +229,20 @@ class Context(NamedTuple):
 def newest_share(recency: float, mass: float, of: float) -> float:
     """The newest value's share of an average that leans to the latest (polynomial decay)."""
     return min(1.0, recency * mass / (of + (recency - 1) * mass))
+
+
+@helper
+def usual_dispersion(estimates: Any) -> float:
+    """Return the mean squared gradient over the mean curvature. A loss without curvature has its unit instead."""
+    if estimates["curvature"]:
+        return float(estimates["squared_gradient"] / estimates["curvature"] + 1e-100)
+    return float(math.sqrt(estimates["squared_gradient"]) * estimates["unit"] + 1e-100)
+
+
+@helper
+def usual_curvature(estimates: Any) -> float:
+    """Return the mean curvature, or for a loss with a kink about that of its mean over the rows."""
+    return float(estimates["curvature"] or math.sqrt(estimates["squared_gradient"]) / estimates["unit"] / 2)
 
 
 @helper

@@ -8,11 +8,12 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch, reference
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss
+from streamgd.solvers.sgd.beliefs import recall, refresh_blocks
 from streamgd.solvers.sgd.calibration import calibrate
 from streamgd.solvers.sgd.directions import project
 from streamgd.solvers.sgd.gains import damping, refresh
 from streamgd.solvers.sgd.levels import follow_unseen, welcome
-from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.margins import margin_of
 from streamgd.solvers.sgd.outliers import BELIEVED, OUTLIER, judge
 from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale, restart_averages
 from streamgd.solvers.sgd.rules import Adaptive, traits_of
@@ -21,7 +22,7 @@ from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, S
 from streamgd.solvers.sgd.tails import LARGE, NO_ROW, keep, next_turn, replay, size_of
 from streamgd.solvers.sgd.updates import finish_step, take_row
 from streamgd.solvers.statistics import add_moments
-from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, expand, fetch
+from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, dense_dot, expand, fetch
 
 DIVERGED = -1
 _ADAPTIVE = traits_of(Adaptive.name)
@@ -172,9 +173,15 @@ def _learn_row(c: Context, values: Array, count: int, due: bool) -> bool:
     state, settings, counters, out = c.state, c.settings, c.counters, c.room.out
     row, weight, y = c.room.features.row, values[WEIGHT], values[TARGET]
     welcome(c)
+    if due and c.rule.second_order:
+        refresh_blocks(c, count)
     for k in range(len(state.dense)):
-        decay = c.penalties.decay if c.rule.textbook else 1.0
-        out[MARGIN, k] = values[OFFSET] + product(state.dense[k], state.sparse[:, k], VALUE, row, count, decay)
+        if c.rule.second_order:
+            margin, c.room.variances[k] = recall(c, k, count) if count else (0.0, 0.0)
+            margin += dense_dot(state.dense[k, VALUE], row.z)
+        else:
+            margin = margin_of(c, k, VALUE, row, count)
+        out[MARGIN, k] = values[OFFSET] + margin
     loss = row_loss(c.loss, y, out)
     if not math.isfinite(loss):
         return False
@@ -227,9 +234,7 @@ def _follow_predictions(c: Context, values: Array, count: int, relative: float) 
     state, margin, seen = c.state, c.room.out[MARGIN, 0], c.counters.seen
     predicted = margin
     if not c.rule.textbook:
-        predicted = values[OFFSET] + product(
-            state.dense[0], state.sparse[:, 0], AVERAGE, c.room.features.row, count, 1.0
-        )
+        predicted = values[OFFSET] + margin_of(c, 0, AVERAGE, c.room.features.row, count)
     if c.settings.classifies:
         truth = values[TARGET] if c.loss.parameter else 1 - values[TARGET]
         calibrate(state.calibration[0], predicted, truth, newest_share(4.0, relative, seen + 20))

@@ -19,7 +19,7 @@ from streamgd.solvers.statistics import Statistics
 _RECORDS = ("counters", "minibatch", "estimates", "penalties", "outliers", "replay", "calibration")
 _ARRAYS = (
     *("scaling", "extents", "multiplier_extents", "dense", "sparse"),
-    *("levels", "unseen", "touched", "directions", "along"),
+    *("levels", "unseen", "blocks", "centers", "owners", "touched", "directions", "along"),
 )
 
 
@@ -82,6 +82,7 @@ def _check(solver: SGD, blank: State) -> None:
     width, size, directions = len(statistics.origin), len(arrays.sparse), len(arrays.directions)
     shapes = {
         "sparse": (size, loss.outputs, solver.method.fields),
+        "owners": (size if solver.believes else 0,),
         "touched": (arrays.minibatch["touched"][0],),
         "directions": (directions, width),
         "along": (loss.outputs, DENSE_FIELDS, 1 + directions),
@@ -99,6 +100,7 @@ def _check(solver: SGD, blank: State) -> None:
         within(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
         within(tail.lengths, 0, tail.indices.shape[1] + 1) and within(arrays.replay["turn"], 0, TAIL_ROWS),
     )
+    require(within(arrays.owners, 0, arrays.blocks.shape[2]))
     if earlier := solver.earlier:
         require(
             earlier.moments.shape == earlier.scaling.shape == (3, earlier.dense.shape[1]),

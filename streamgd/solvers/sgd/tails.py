@@ -12,7 +12,7 @@ from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import GRADIENT, MARGIN, row_loss
 from streamgd.solvers.sgd.directions import add_multiple, project, shift
 from streamgd.solvers.sgd.gains import dense_leverage, implicit_share
-from streamgd.solvers.sgd.margins import product
+from streamgd.solvers.sgd.margins import margin_of
 from streamgd.solvers.sgd.rescaling import mean_weight_of
 from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Context, Features, Tail, learning_rate
 from streamgd.solvers.statistics import Statistics
@@ -113,13 +113,13 @@ def replay(c: Context, place: int, share: float) -> None:
     project(state.directions, features.row.z, features.u)
     count, y = tail.lengths[place], values[TARGET]
     tail.sizes[place] = size_of(features)
-    out[MARGIN, 0] = values[OFFSET] + product(state.dense[0], state.sparse[:, 0], VALUE, features.row, count, 1.0)
+    out[MARGIN, 0] = values[OFFSET] + margin_of(c, 0, VALUE, features.row, count)
     row_loss(c.loss, y, out)
     leverage = dense_leverage(c, 0, features)
     step = learning_rate(c) * share * values[WEIGHT] / mean_weight_of(c)
     step *= out[GRADIENT, 0] * implicit_share(c, values, out, 0, step * leverage)
     margin = out[MARGIN, 0] - step * leverage
-    average = values[OFFSET] + product(state.dense[0], state.sparse[:, 0], AVERAGE, features.row, count, 1.0)
+    average = values[OFFSET] + margin_of(c, 0, AVERAGE, features.row, count)
     _turn_into_path(c, features)
     path = features.row.z
     shift(c.rule, state.dense[0], path, -step)

@@ -7,7 +7,7 @@ from streamgd.batch import MANY_LEVELS
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import entry_precision, gathered_gain, least_gain
+from streamgd.solvers.sgd.gains import gathered_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -18,7 +18,6 @@ from streamgd.solvers.sgd.state import (
     PENDING,
     PENDING_COUNT,
     PENDING_MASS,
-    QUANTITY,
     SQUARES,
     VALUE,
     Context,
@@ -50,8 +49,6 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
     if c.rule.textbook and c.settings.batch_size == 1:
         _decay_sparse(c, rate, mass)
     share = relative / c.counters.seen if c.rule.mean_squares else 0.0
-    # In a first epoch the prior on entries is in their gains. Rows that come again would outweigh that.
-    pull = entry_precision(c) * mass if c.settings.one_pass else 0.0
     for k in range(len(state.dense)):
         push, curvature = factor * out[GRADIENT, k], relative * out[CURVATURE, k]
         _gather(c.rule, state.dense[k], 0, z[0], push, curvature, share)
@@ -60,34 +57,24 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
         for m in spans(1, len(features.u)):
             _gather(c.rule, state.along[k], m, features.u[m], push, curvature, share)
         step = _Step(rate, relative, mass, push)
-        for a in range(factors):  # apart from the others, which spares each level their tests
+        for a in range(0 if c.rule.second_order else count):
             if active[a] >= 0:
-                _take_sparse(c, step, a, k, state.levels[a] > MANY_LEVELS, 0.0)
-        for a in range(factors, count):
-            if active[a] >= 0:
-                _take_sparse(c, step, a, k, False, pull)
+                _take_sparse(c, step, a, k, a < factors and state.levels[a] > MANY_LEVELS)
 
 
 @helper
-def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool, pull: float) -> None:
+def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool) -> None:
     rate, relative, mass, push = step
     _, active, amounts = c.room.features.row
     w, gradient = c.state.sparse[active[a], k], push * amounts[a]
     _count_sparse(c, w, gradient, relative)
     if c.settings.batch_size == 1:
-        if pull:
-            gradient += min(pull / w[COUNT], 1 / (rate * c.room.gains[k, a])) * w[VALUE]
         gain = 1.0 if c.rule.textbook else c.room.gains[k, a]
-        if c.rule.second_order and not many and gain * abs(gradient) > 1:
-            # Or else a huge error would throw the weight, and its square then pin it there.
-            gain = min(gain, max(1 / abs(gradient), least_gain(c, w[COUNT])))
         _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
     else:
         if k == 0 and w[PENDING_COUNT] == 0:
             c.state.touched[c.minibatch.touched] = 2 * active[a] + many
             c.minibatch.touched += 1
-        if c.rule.second_order and amounts[a] != 1 and a >= len(c.state.levels):
-            w[QUANTITY] = 1
         w[PENDING] += gradient
         w[PENDING_MASS] += mass
         w[PENDING_COUNT] += relative
@@ -128,9 +115,6 @@ def _move_sparse(
     """A sparse weight pays the penalties of the rows that lack it too, when it next occurs."""
     rule, settings = c.rule, c.settings
     shrunk = many and settings.shrinks
-    if rule.second_order and shrunk and not settings.penalises and not settings.one_pass:  # the prior is in the gain
-        w[VALUE] = w[AVERAGE] = w[VALUE] - rate * gain * gradient
-        return
     decay = c.penalties.decay if rule.textbook else 1.0
     extra = w[EXTRA] if rule.extra else 0.0
     value, extra = move(rule.code, w[VALUE] * decay, extra, gradient, gain, rate, rows / w[COUNT])
@@ -190,6 +174,6 @@ def _finish_sparse(c: Context, rate: float) -> None:
         many = entry % 2 == 1
         for k in range(len(c.state.dense)):
             w = c.state.sparse[entry // 2, k]
-            gain = gathered_gain(c, w, rate, many)
+            gain = gathered_gain(c, w)
             _move_sparse(c, w, w[PENDING], gain, rate, w[PENDING_COUNT], w[PENDING_MASS], many)
             w[PENDING] = w[PENDING_MASS] = w[PENDING_COUNT] = 0
