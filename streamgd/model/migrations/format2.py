@@ -47,6 +47,8 @@ def migrated(old: Contents) -> Contents:
         learning = learning | {"objective": _picked(learning, *_OBJECTIVE)}
         if learning["solver"] == "sgd":
             learning |= {key: learning[key] and _with_beliefs(learning[key], old) for key in ("steps", "best")}
+        else:
+            learning["features"] = _with_scales(learning["features"])
     elif learning:
         learning = _Solver(old).migrated(learning)
         repeats |= bool((learning["fit"].get("running") or {}).get("cells"))
@@ -55,6 +57,13 @@ def migrated(old: Contents) -> Contents:
         job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
     model = old.get("model") and _outcome(old["model"])
     return old | {"learning": learning, "model": model, "files": _learned_files(old["files"])}
+
+
+def _with_scales(features: Array) -> Array:
+    """The rule newton had five numbers for each feature. Its mean square stands in for its recent scale."""
+    wider = np.pad(features, ((0, 6), (0, 0)))
+    np.divide(features[2], features[1], out=wider[7], where=features[1] > 0)
+    return wider
 
 
 def _learned_files(records: list[list[Any]]) -> list[list[Any]]:

@@ -14,7 +14,9 @@ from streamgd.solvers.recursive.state import (
     EXTENT,
     INTERCEPT_AT,
     MASS,
+    PRECISION,
     RIDGE,
+    SCALE,
     SQUARES,
     TARGET_AT,
     State,
@@ -59,7 +61,8 @@ def noise_of(state: State) -> tuple[float | None, float]:
     pivots, features = state.pivots[counters["leader"], 0], state.features[:, INTERCEPT_AT : counters["used"]]
     rank = np.count_nonzero(pivots[INTERCEPT_AT : counters["used"]] * features[COUNT] > _ALIASED * features[SQUARES])
     weight = features[MASS, 0] / features[COUNT, 0] if features[COUNT, 0] else 1.0
-    degrees_of_freedom = state.evidence[counters["leader"]] - rank
+    # Under a prior the pivot includes the penalty, which makes up for what the coefficients have fitted.
+    degrees_of_freedom = state.evidence[counters["leader"]] - (1 if counters["shrunk"] else rank)
     return pivots[TARGET_AT] / (2 * weight * degrees_of_freedom) if degrees_of_freedom >= 1 else None, weight
 
 
@@ -85,23 +88,25 @@ def curve_shrinkage(variances: Array, layout: Layout) -> Shrinkage:
 def quadratic_of(state: State, summary: Summary, layout: Layout, matrix: bool) -> Quadratic:
     """Return the loss of the rows that have been learned. Only for one output can it have the `matrix`.
 
-    The triangles hold the prior as if it were rows, so it is taken out again.
+    The triangles hold the weak prior and that of curves as if they were rows, so these are taken out again.
     """
     [counters], loss, statistics = state.counters, summary.objective.loss, summary.statistics
     pivots, coefficients = state.pivots[counters["leader"]], summary.coefficients
     quadratic, at = Quadratic.empty(coefficients, 0), positions(state, layout.size)
-    for k, packed in enumerate(state.triangles[counters["leader"]]):
+    alone = counters["leader"] + state.live - len(state.kept)
+    for k, packed in enumerate(state.triangles[alone]):
         rows = triangle.unpacked(packed, counters["used"])
         rows[:, TARGET_AT] = 0
         # Not by BLAS, whose threads would spin for a tenth of a second while further events are learned.
-        curvature = np.einsum("ij,ik->jk", rows, rows * pivots[k, : len(rows), None])
+        curvature = np.einsum("ij,ik->jk", rows, rows * state.pivots[alone, k, : len(rows), None])
         curvature -= np.diag(state.features[RIDGE, : len(rows)])
         quadratic.diagonal[:, k] = np.maximum(curvature[at, at], 0)
     if matrix:
         curves = summary.prior(layout).matrix()
         quadratic.matrix = curvature[np.ix_(at, at)] - curves
         quadratic.diagonal[:, 0] = np.maximum(np.diag(quadratic.matrix), 0)
-        quadratic.gradient[:] = -state.features[RIDGE, at, None] * coefficients - curves @ coefficients
+        ridges = state.features[RIDGE, at] + state.features[PRECISION, at]
+        quadratic.gradient[:] = -ridges[:, None] * coefficients - curves @ coefficients
     share = statistics.rows / (state.evidence[counters["leader"]] or 1)  # as if it had forgotten none
     usual = 2 * statistics.weight if loss.quadratic else quadratic.diagonal[0].sum() * share or statistics.weight
     squares = max(0.0, pivots[0, TARGET_AT] + float(np.vdot(quadratic.gradient, coefficients))) * share
@@ -150,7 +155,9 @@ def from_summary(summary: Summary, layout: Layout) -> State:
     ridges[0] = prior_of(loss, intercept=True) * statistics.weight / statistics.rows
     shrinking = prior.ridge[:, 0] / np.append(prior.frame.inverse[:, 0], np.ones(layout.size)) ** 2
     ridges = np.where(shrinking > 0, shrinking, ridges)
-    state.features[:, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]
+    state.features[: RIDGE + 1, at[kept]] = np.array([rows, masses, masses * sizes**2, extents, ridges])[:, kept]
+    state.features[SCALE, at[kept]] = sizes[kept] ** 2
+    state.counters["finds_prior"] = False
     for factor, unseen in enumerate(summary.unseen):
         levels = layout.width + layout.groups[factor]
         if len(levels := levels[at[levels] > 0]):

@@ -6,8 +6,18 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, Batch
 from streamgd.jit import helper, kernel, reference, spans, total
 from streamgd.objective.losses import MARGIN
-from streamgd.solvers.recursive.state import FIRST_FREE, INTERCEPT_AT, MASS, Columns, Context, Room, Settings, State
-from streamgd.solvers.recursive.triangle import leverage, solve
+from streamgd.solvers.recursive.state import (
+    COUNT,
+    FIRST_FREE,
+    INTERCEPT_AT,
+    MASS,
+    Columns,
+    Context,
+    Room,
+    Settings,
+    State,
+)
+from streamgd.solvers.recursive.triangle import leverage, rotate, solve
 from streamgd.solvers.statistics import mean_and_variance
 from streamgd.solvers.weights import CENTER, expand
 
@@ -15,6 +25,11 @@ from streamgd.solvers.weights import CENTER, expand
 @helper
 def used_of(c: Context) -> int:
     return int(c.state.counters[0].used)
+
+
+@helper
+def mean_weight_of(c: Context) -> float:
+    return float(c.state.features[MASS, INTERCEPT_AT] / c.state.features[COUNT, INTERCEPT_AT])
 
 
 @helper
@@ -45,6 +60,30 @@ def copy_row(c: Context) -> None:
 def leverage_of(c: Context, fit: int, k: int) -> float:
     copy_row(c)
     return leverage(c.state.triangles[fit, k], c.state.pivots[fit, k], c.room.spare, used_of(c))
+
+
+@helper
+def unit_row(c: Context, position: int) -> None:
+    """Make `spare` the row that has only this feature, and a target of 0."""
+    for j in spans(0, position + 1):
+        c.room.spare[j] = 0.0
+    c.room.spare[position] = 1.0
+
+
+@helper
+def variance_of(c: Context, fit: int, k: int, position: int) -> float:
+    """Return the variance of a coefficient, over the dispersion."""
+    unit_row(c, position)
+    return leverage(c.state.triangles[fit, k], c.state.pivots[fit, k], c.room.spare, position + 1)
+
+
+@helper
+def add_precision(c: Context, fit: int, position: int, precision: float) -> None:
+    """Draw a coefficient towards 0."""
+    c.room.solved[fit] = 0
+    for k in range(c.state.pivots.shape[1]):
+        unit_row(c, position)
+        rotate(c.state.triangles[fit, k], c.state.pivots[fit, k], c.room.spare, position + 1, precision)
 
 
 @helper

@@ -6,9 +6,19 @@ from streamgd.arrays import Array
 from streamgd.buffers import zeros
 from streamgd.objective.loss import Loss
 from streamgd.solvers.recursive import triangle
-from streamgd.solvers.recursive.state import COUNT, EXTENT, FIRST_FREE, INTERCEPT_AT, MASS, RIDGE, SQUARES, State
+from streamgd.solvers.recursive.state import (
+    COUNT,
+    EXTENT,
+    INTERCEPT_AT,
+    LAST,
+    MEAN,
+    PRECISION,
+    RIDGE,
+    SCALE,
+    SQUARES,
+    State,
+)
 
-_STEADYING = 10.0  # rows, where there are as many weights as rows
 _SHARED = ("counters", "features", "factors", "first_rows", "dense_at", "indexed_at")
 
 
@@ -22,11 +32,12 @@ def with_memories(state: State, memories: tuple[float, ...]) -> State:
     if np.array_equal(new.kept, state.kept):
         return state
     new.shifts[:] = state.shifts
-    new.triangles[:] = state.triangles[leader]
+    sources = np.repeat([leader, len(state.kept) + leader], len(memories))
+    new.triangles[:] = state.triangles[sources]
     new.triangles[:, 0, triangle.start_of(INTERCEPT_AT)] += state.counters["correction"]
     new.evidence[:] = np.minimum(state.evidence[leader], np.add(memories, 1) / 2)
     shares = new.evidence / state.evidence[leader] if state.evidence[leader] else np.ones(len(memories))
-    new.pivots[:] = state.pivots[leader] * shares[:, None, None]
+    new.pivots[:] = state.pivots[sources] * np.tile(shares, 2)[:, None, None]
     new.counters["leader"] = new.counters["correction"] = 0
     return new
 
@@ -45,20 +56,9 @@ def with_labels(state: State, old: Loss, new: Loss, memories: tuple[float, ...])
     wider.pivots[:, known:, :used] = state.features[RIDGE, :used]
     if old.outputs == 1:
         wider.triangles[:, :2, targets] *= np.array([[-0.5], [0.5]] if old.parameter else [[0.5], [-0.5]])
-    wider.triangles[:, known:, targets[0]] = -np.log1p(state.evidence)[:, None]
+    wider.triangles[:, known:, targets[0]] = -np.log1p(np.tile(state.evidence, 2))[:, None]
+    wider.counters["due"] = 0
     return wider._replace(evidence=state.evidence, scores=state.scores)
-
-
-def steady(state: State) -> None:
-    """Shrink what few rows have decided, which SGD would take long to undo. With many it does next to nothing."""
-    [counters], features = state.counters, state.features
-    used, rows = int(counters["used"]), max(1.0, features[COUNT, INTERCEPT_AT])
-    squares = np.full(used, features[MASS, INTERCEPT_AT] / rows)
-    dense = state.dense_at[state.dense_at > 0]
-    squares[dense] = features[SQUARES, dense] / features[COUNT, dense]
-    ridges = _STEADYING * min(1.0, used / rows) ** 3 * squares[FIRST_FREE:]
-    for packed, pivots in zip(state.triangles[counters["leader"]], state.pivots[counters["leader"]], strict=True):
-        triangle.take_rows(packed, pivots, np.eye(used)[FIRST_FREE:], ridges, zeros(pivots.shape))
 
 
 def rescale(state: State, positions: Array, factors: Array) -> None:
@@ -69,8 +69,8 @@ def rescale(state: State, positions: Array, factors: Array) -> None:
     rows, columns = np.tril_indices(used)
     state.triangles[:, :, triangle.places(used)] *= by_position[rows] / by_position[columns]
     state.pivots[:, :, :used] /= by_position**2
-    state.features[[SQUARES, RIDGE], :used] /= by_position**2
-    state.features[EXTENT, :used] /= by_position
+    state.features[[SQUARES, RIDGE, PRECISION, SCALE], :used] /= by_position**2
+    state.features[[EXTENT, MEAN, LAST], :used] /= by_position
 
 
 def add_constant(state: State, factor: int, prior: float) -> int:
@@ -81,7 +81,8 @@ def add_constant(state: State, factor: int, prior: float) -> int:
     features = state.features[:, position]
     features[:] = state.features[:, INTERCEPT_AT]
     features[RIDGE] = prior * features[SQUARES] / features[COUNT]
-    for fit, k in np.ndindex(state.pivots.shape[:2]):
+    features[[SCALE, MEAN, LAST]] = 1, 0.5, 1
+    for fit, k in np.ndindex(state.live, state.pivots.shape[1]):
         packed, pivots = state.triangles[fit, k], state.pivots[fit, k]
         rows, weights = triangle.unpacked(packed, position + 1), pivots[: position + 1].copy()
         rows[:position, position] = rows[:position, INTERCEPT_AT]

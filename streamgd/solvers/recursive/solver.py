@@ -158,8 +158,6 @@ class Recursive(Online):
             new = Epochs.from_row(self.goal, self.method, rows.take(slice(1)), layout)
             new.count_from(self.step, self.rows_seen)
             return new
-        if self.goal.loss.link is IDENTITY:  # the others have a prior already
-            reshaping.steady(self.arrays)
         return self.as_epochs(layout, self.goal, self.method)
 
     def _groups(self, factors: int) -> list[Array]:
@@ -299,7 +297,10 @@ class Recursive(Online):
             classifies=loss.classifies,
             identity_link=loss.link is IDENTITY,
             intercept=self.goal.intercept,
+            dispersed=loss.dispersed or not loss.likelihood,
+            most_dispersion=loss.parameter**2 if loss.robust else math.inf,
             guarded=self.goal.standardize,
+            shrinks=bool(self._counter("finds_prior")) and self.goal.l2 is None,
             prior=prior_of(loss),
             intercept_prior=prior_of(loss, intercept=True),
             most=most_positions(loss.outputs),
@@ -310,6 +311,7 @@ class Recursive(Online):
             row=room_for(rows),
             x=zeros(shape[2:]),
             spare=zeros(shape[2:]),
+            shares=np.zeros((2, shape[2])),
             theta=zeros(shape),
             solved=np.zeros(shape[0], np.int64),
             out=np.zeros((4, loss.outputs)),

@@ -16,9 +16,11 @@ from streamgd.solvers.weights import Row
 MOST_POSITIONS = 168
 TARGET_AT, INTERCEPT_AT, FIRST_FREE = range(3)
 """Positions. The target's also stands for "none"."""
-COUNT, MASS, SQUARES, EXTENT, RIDGE = range(5)
+COUNT, MASS, SQUARES, EXTENT, RIDGE, PRECISION, STRENGTH, SCALE, MEAN, LAST, CHANGES = range(11)
 """Of the rows in which a position is not 0: their number, their weight, and their weighted sum of squares.
-Then its largest value, and the precision of the prior on its coefficient."""
+Then its largest value, the precision of the weak prior that its coefficient always has, that of the first prior, and
+the same for a scale of 1. Then, over the latest rows in which its value changed: its scale, the mean, the last value,
+and their number. A scale is the square of two standard deviations, which is 1 for an indicator (Gelman 2008)."""
 NO_FACTOR = -1
 FEW_VALUES = 16
 
@@ -34,6 +36,10 @@ COUNTERS = np.dtype(
         ("used", "i8"),  # positions
         ("leader", "i8"),  # the fit that predicts
         ("correction", "f8"),  # what is added to its margin
+        ("finds_prior", "i8"),  # whether it began without a fit to files
+        ("shrunk", "i8"),  # whether it is under the first prior now
+        ("due", "i8"),  # rows until that is updated
+        ("information", "f8"),  # rows, of which one with an all but certain label or count is less than 1
         ("first_rows", "i8"),  # how many have been kept
         ("outliers", "i8"),
         ("far_target", "f8"),  # the last that nothing explained
@@ -49,7 +55,7 @@ def most_positions(outputs: int) -> int:
 
 
 def prior_of(loss: Loss, intercept: bool = False) -> float:
-    """The precision of a coefficient's prior, in rows. Under the identity link it only settles what is aliased."""
+    """The precision of the weak prior, in rows. Under the identity link it only settles what is aliased."""
     if loss.link is IDENTITY:
         return 1e-18 if intercept else 1e-9
     return 0.02 if intercept else 0.2
@@ -59,7 +65,7 @@ class State(NamedTuple):
     counters: Array
     triangles: Array
     pivots: Array
-    """For each fit and output. Classes are coupled only through their gradients."""
+    """For each fit and output, then for each fit's twin: see `prior`. Classes are coupled only by their gradients."""
     kept: Array
     """The share of its knowledge that each fit keeps from one row to the next."""
     evidence: Array
@@ -83,22 +89,27 @@ class State(NamedTuple):
         room = -(-most_positions(outputs) // 8) * 8
         state = cls(
             counters=np.zeros(1, COUNTERS),
-            triangles=zeros((fits, outputs, start_of(room))),
-            pivots=zeros((fits, outputs, room)),
+            triangles=zeros((2 * fits, outputs, start_of(room))),
+            pivots=zeros((2 * fits, outputs, room)),
             kept=1 - 2 / (np.array(memories, float) + 1),
             evidence=np.zeros(fits),
             scores=np.zeros(fits + rates),
             corrections=np.zeros(rates),
-            features=np.zeros((5, MOST_POSITIONS)),
+            features=np.zeros((CHANGES + 1, MOST_POSITIONS)),
             factors=np.full(MOST_POSITIONS, NO_FACTOR),
             shifts=np.zeros((outputs, MOST_POSITIONS)),
             first_rows=np.zeros((0, width)),
             dense_at=np.zeros(width, np.int64),
             indexed_at=zeros((0,), np.int64),
         )
-        state.counters["used"] = FIRST_FREE
+        state.counters["used"], state.counters["finds_prior"] = FIRST_FREE, True
         state.triangles[:, :, [start_of(i) + i for i in range(room)]] = 1
         return state
+
+    @property
+    def live(self) -> int:
+        """How many triangles are in use for each output."""
+        return len(self.kept) * (2 if self.counters["shrunk"][0] else 1)
 
 
 class Settings(NamedTuple):
@@ -109,7 +120,12 @@ class Settings(NamedTuple):
     classifies: bool
     identity_link: bool
     intercept: bool
+    dispersed: bool
+    """The noise has a size of its own, which the mean does not imply."""
+    most_dispersion: float
+    """The squares of a robust loss's working responses overstate its noise."""
     guarded: bool
+    shrinks: bool
     prior: float
     intercept_prior: float
     most: int
@@ -123,6 +139,8 @@ class Room(NamedTuple):
     x: Array
     """The row by position."""
     spare: Array
+    shares: Array
+    """What each position adds to the two sums that update the prior."""
     theta: Array
     solved: Array
     """For each fit, whether `theta` is up to date."""

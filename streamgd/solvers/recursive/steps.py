@@ -6,16 +6,32 @@ from streamgd.arrays import Array
 from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.jit import helper, kernel, reference, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, row_loss
-from streamgd.solvers.recursive.margins import copy_row, leverage_of, margin_of, place, update_theta, used_of
+from streamgd.solvers.recursive.margins import (
+    add_precision,
+    copy_row,
+    leverage_of,
+    margin_of,
+    mean_weight_of,
+    place,
+    unit_row,
+    update_theta,
+    used_of,
+    variance_of,
+)
+from streamgd.solvers.recursive.prior import follow_prior
 from streamgd.solvers.recursive.state import (
+    CHANGES,
     CORRECTION_RATES,
     COUNT,
     EXTENT,
     FEW_VALUES,
     INTERCEPT_AT,
+    LAST,
     MASS,
+    MEAN,
     NO_FACTOR,
     RIDGE,
+    SCALE,
     SQUARES,
     TARGET_AT,
     Columns,
@@ -33,7 +49,8 @@ _SURPRISING = 6.0**2  # a squared studentised residual
 _ROUGHLY = 10.0
 _ACCIDENTS = 2
 _SCORES_KEPT = 0.97
-_LEAST_PIVOT = 0.01  # in rows: what a fit that forgets always keeps, lest one row throw a coefficient far
+_RECENT_CHANGES = 32
+_LEAST_PRECISION = 0.01  # in rows: what a fit that forgets always keeps, lest one row throw a coefficient far
 _LEAST_CURVATURE = 1e-12
 
 
@@ -66,29 +83,23 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
             counters.outliers += 1
             continue
         if lacking:
-            _give_positions(c, count, batch.levels.shape[1], values[WEIGHT])
+            _give_positions(c, count, batch.levels.shape[1])
         _observe(c, values, far)
+        follow_prior(c)
         _learn_row(c, values)
         counters.step += 1
     return len(batch.values)
 
 
 @helper
-def _give_positions(c: Context, count: int, factors: int, weight: float) -> None:
-    """A row's entries share one column's prior, or else many rare ones would each be free to explain the row."""
+def _give_positions(c: Context, count: int, factors: int) -> None:
     state, row = c.state, c.room.row
     for j in range(1, len(row.z)):
         if row.z[j] != 0 and not state.dense_at[j]:
             state.dense_at[j] = _new_position(c, row.z[j], NO_FACTOR)
-    entries = 0.0
-    for a in range(factors, count):
-        entries += min(1.0, row.amounts[a] ** 2)
     for a in range(count):
         if row.active[a] >= 0 and not state.indexed_at[row.active[a]] and row.amounts[a] != 0:
-            position = _new_position(c, row.amounts[a], a if a < factors else NO_FACTOR)
-            state.indexed_at[row.active[a]] = position
-            if a >= factors and not c.settings.identity_link:
-                _strengthen_prior(c, position, c.settings.prior * weight * max(1.0, entries))
+            state.indexed_at[row.active[a]] = _new_position(c, row.amounts[a], a if a < factors else NO_FACTOR)
 
 
 @helper
@@ -151,7 +162,7 @@ def _is_in_a_heavy_tail(c: Context, values: Array) -> bool:
 
 @helper
 def _observe(c: Context, values: Array, far: bool) -> None:
-    """Follow the size of each feature, and keep the prior on its coefficient in step with that."""
+    """Follow the size of each feature, and keep the weak prior on its coefficient in step with that."""
     features, classes, weight = c.state.features, c.columns.classes, values[WEIGHT]
     if c.settings.quadratic or not far:
         add_moments(values[TARGET:], weight, c.columns.origin, c.columns.moments)
@@ -161,6 +172,8 @@ def _observe(c: Context, values: Array, far: bool) -> None:
     elif len(classes):
         classes[int(values[TARGET])] += weight
     for p in range(used_of(c)):
+        if c.room.x[p] != features[LAST, p] and p != TARGET_AT:
+            _follow_scale(features, p, c.room.x[p])
         size = _size_at(c, values, p)
         if size == 0 and p != INTERCEPT_AT:
             continue
@@ -174,44 +187,52 @@ def _observe(c: Context, values: Array, far: bool) -> None:
         if p == INTERCEPT_AT:
             wanted = c.settings.intercept_prior * features[MASS, p]
         if p != TARGET_AT and wanted > 2 * features[RIDGE, p] * features[COUNT, p]:
-            _strengthen_prior(c, p, wanted / features[COUNT, p])
+            for fit in range(_live(c)):
+                if c.state.kept[fit % len(c.state.kept)] == 1 or not features[RIDGE, p]:  # else `_forget` sees to it
+                    add_precision(c, fit, p, wanted / features[COUNT, p] - features[RIDGE, p])
+            features[RIDGE, p] = wanted / features[COUNT, p]
 
 
 @helper
-def _strengthen_prior(c: Context, position: int, ridge: float) -> None:
-    """By a row that has only this feature, and a target of 0."""
-    state, row = c.state, c.room.spare
-    for fit in range(len(state.kept)):
-        c.room.solved[fit] = 0
-        for k in range(state.pivots.shape[1]):
-            for j in spans(0, position + 1):
-                row[j] = 0.0
-            row[position] = 1.0
-            added = ridge - state.features[RIDGE, position]
-            rotate(state.triangles[fit, k], state.pivots[fit, k], row, position + 1, added)
-    state.features[RIDGE, position] = ridge
+def _follow_scale(features: Array, p: int, x: float) -> None:
+    """Count only changes, so that a rare or stuck feature keeps its scale. Before its first value it was 0."""
+    features[CHANGES, p] += 1
+    share = 1 / (features[CHANGES, p] + 1) if features[CHANGES, p] < _RECENT_CHANGES else 1 / _RECENT_CHANGES
+    distance = x - features[MEAN, p]
+    features[MEAN, p] += share * distance
+    features[SCALE, p] = (1 - share) * (features[SCALE, p] + 4 * share * distance * distance)
+    features[LAST, p] = x
+
+
+@helper
+def _live(c: Context) -> int:
+    return len(c.state.kept) * (2 if c.state.counters[0].shrunk else 1)
 
 
 @helper
 def _learn_row(c: Context, values: Array) -> None:
     state, out, row, weight = c.state, c.room.out, c.room.spare, values[WEIGHT]
-    fits = len(state.kept)
+    fits, information = len(state.kept), 0.0
     for fit in range(fits):
         if fits > 1 or not c.settings.quadratic:
             _score(c, fit, _predict(c, values, fit), weight)
         if fits > 1 and fit == 0 and c.settings.identity_link:
             _follow_residual(c, values)
         if state.kept[fit] < 1:
-            _forget(c, fit)
+            for twin in range(fit, _live(c), fits):
+                _forget(c, twin, state.kept[fit])
         for k in range(out.shape[1]):
             response, curvature = values[TARGET], 2.0
             if not c.settings.quadratic:
                 response, curvature = _working_response(c, values, fit, k)
-            copy_row(c)
-            row[TARGET_AT] = response - values[OFFSET]
-            rotate(state.triangles[fit, k], state.pivots[fit, k], row, used_of(c), weight * curvature)
+            information += 4 * curvature
+            for twin in range(fit, _live(c), fits):
+                copy_row(c)
+                row[TARGET_AT] = response - values[OFFSET]
+                rotate(state.triangles[twin, k], state.pivots[twin, k], row, used_of(c), weight * curvature)
+                c.room.solved[twin] = 0
         state.evidence[fit] = state.evidence[fit] * state.kept[fit] + 1
-        c.room.solved[fit] = 0
+    state.counters[0].information += 1.0 if c.settings.dispersed else min(1.0, information / (fits * out.shape[1]))
     if fits > 1:
         _choose_leader(c)
 
@@ -281,15 +302,30 @@ def _working_response(c: Context, values: Array, fit: int, k: int) -> tuple[floa
 
 
 @helper
-def _forget(c: Context, fit: int) -> None:
-    """Scaling the pivots leaves the coefficients where they are."""
-    state, features = c.state, c.state.features
+def _forget(c: Context, fit: int, kept: float) -> None:
+    """Scale the pivots, which leaves the coefficients where they are. Then keep one from becoming too uncertain.
+
+    They take turns. A row that agrees with the fit makes up what one lacks, in the present scale of its feature.
+    The intercept lies at an origin that the data may have left, so the row's own margin stands in for it.
+    """
+    state, row, used = c.state, c.room.spare, used_of(c)
+    p = INTERCEPT_AT + state.counters[0].rows % (used - INTERCEPT_AT)
+    least = max(_LEAST_PRECISION, c.settings.prior) * mean_weight_of(c) * state.features[SCALE, p]
     for k in range(state.pivots.shape[1]):
         pivots = state.pivots[fit, k]
-        pivots[TARGET_AT] *= state.kept[fit]
-        for p in range(INTERCEPT_AT, used_of(c)):
-            least = min(pivots[p], _LEAST_PIVOT * features[SQUARES, p] / features[COUNT, p])
-            pivots[p] = max(pivots[p] * state.kept[fit], least, features[RIDGE, p])
+        for j in spans(0, used):
+            pivots[j] *= kept
+        variance = leverage_of(c, fit, k) if p == INTERCEPT_AT else variance_of(c, fit, k, p)
+        if least * variance <= 1:
+            continue
+        update_theta(c, fit)
+        if p == INTERCEPT_AT:
+            copy_row(c)
+            row[TARGET_AT] = margin_of(c, fit, k)
+        else:
+            unit_row(c, p)
+            row[TARGET_AT] = c.room.theta[fit, k, p]
+        rotate(state.triangles[fit, k], pivots, row, used if p == INTERCEPT_AT else p + 1, least - 1 / variance)
 
 
 @helper

@@ -10,14 +10,15 @@ from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, State, most_positions
 
 _WHOLE = ("evidence", "scores", "corrections", "dense_at")
-_BY_POSITION = ("pivots", "features", "factors", "shifts")
+_BY_POSITION = ("features", "factors", "shifts")
 
 
 def state_of(state: State) -> dict[str, Any]:
     [counters] = state.counters
     return {
         "counters": dict(zip(counters.dtype.names, counters.item(), strict=True)),
-        "triangles": state.triangles[:, :, triangle.places(counters["used"])],
+        "triangles": state.triangles[: state.live, :, triangle.places(counters["used"])],
+        "pivots": state.pivots[: state.live, :, : counters["used"]],
         **{name: getattr(state, name) for name in _WHOLE},
         **{name: getattr(state, name)[..., : counters["used"]] for name in _BY_POSITION},
         "first_rows": state.first_rows,
@@ -33,9 +34,10 @@ def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
     state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64), first_rows=first_rows)
     for name in state.counters.dtype.names or ():
         state.counters[name] = stored["counters"].get(name, 0)
-    used, (fits, outputs, _) = int(state.counters["used"][0]), state.pivots.shape
+    used, fits, outputs = int(state.counters["used"][0]), len(state.kept), state.pivots.shape[1]
     require(FIRST_FREE <= used <= most_positions(outputs), within(state.counters["leader"], 0, fits))
-    state.triangles[:, :, triangle.places(used)] = stored["triangles"]
+    state.triangles[: state.live, :, triangle.places(used)] = stored["triangles"]
+    state.pivots[: state.live, :, :used] = stored["pivots"]
     for name in _WHOLE:
         getattr(state, name)[:] = stored[name]
     for name in _BY_POSITION:
