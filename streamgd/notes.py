@@ -11,6 +11,8 @@ _WORDS = {
     "left out": "Left out {column!r}: it is {reason}. To use it, name it in --features.",
     "overlooked": "Left out {columns}, first met far into the data. To use such a key, name it in --features.",
     "free text": "{column!r} looks like free text, and is {treated}. To learn its words, give --text {column!r}.",
+    "ids": "Taken as quantities, though they look like ids: {columns}. For a weight for each value, give "
+    "--categorical.",
     "joined": "New since the model was last trained: {columns}. Earlier rows count as missing there.",
     "case merged": "In {column!r}, spellings that differ only by letter case are one level: {spellings}. "
     "To keep them apart, give --keep-case {column!r}.",
@@ -74,7 +76,7 @@ def worded(note: Note) -> str:
 
 def is_warning(note: Note) -> bool:
     """Mere advice stays in the summary."""
-    return bool(note["code"] not in ("curves", "weights count", "weights relative"))
+    return bool(note["code"] not in ("curves", "ids", "weights count", "weights relative"))
 
 
 def unconverged(notes: list[Note]) -> list[str]:

@@ -62,6 +62,7 @@ class _Estimator(base.Estimator):
         if model.classifies != cls._classifies:
             raise UsageError(f"{path} needs {'SGDClassifier' if model.classifies else 'SGDRegressor'}.load.")
         options = model.options | {"fit_intercept": model.options["intercept"]}
+        options["interact"] = [pair for pair in options["interact"] if pair != "auto"]  # the model has those it found
         known = inspect.signature(cls).parameters
         estimator = cls(**{name: value for name, value in options.items() if name in known and value is not None})
         if learning := {name: value for name, value in changes.items() if name not in _SAVING}:
@@ -98,6 +99,10 @@ class _Estimator(base.Estimator):
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """The same as `learn_one` on each row in turn."""
         self.model.learn_many(X, y, w)
+
+    def sample_one(self, x: Row) -> float:
+        """A draw from the posterior of the row's mean, or of the probability of the label that sorts last."""
+        return self.model.sample_one(x)
 
     def predict_many(self, X: Any) -> Any:
         """A series from the library that the data frame is from, or else an array."""
@@ -162,6 +167,10 @@ class SGDRegressor(_Estimator, base.Regressor):
         checkpoint_every: str | int = "30s",
         grow: bool | None = None,
         text: str | list[str] | None = None,
+        categorical: str | list[str] | None = None,
+        interact: str | list[str] | None = None,
+        missing: str | float | list[str | float] | None = None,
+        seed: int | None = None,
     ) -> None:
         self._start(dict(locals()))
 
@@ -218,6 +227,10 @@ class SGDClassifier(_Estimator, base.Classifier):
         checkpoint_every: str | int = "30s",
         grow: bool | None = None,
         text: str | list[str] | None = None,
+        categorical: str | list[str] | None = None,
+        interact: str | list[str] | None = None,
+        missing: str | float | list[str | float] | None = None,
+        seed: int | None = None,
     ) -> None:
         self._start(dict(locals()))
 

@@ -179,7 +179,9 @@ class Settings(Learning, Selection, Running):
 
     solver: Option[str, str] = Option("solver", "NAME", WORD, "{choices}", "auto")
     shuffle: Switch = Option("solver", "", SWITCH, "shuffle the rows for sgd", True)
-    seed: Option[int, int | None] = Option("solver", "N", whole(0), "for shuffling, the holdout and folds (0)", 0)
+    seed: Option[int, int | None] = Option(
+        "solver", "N", whole(0), "for shuffling, the holdout, folds and draws (0)", 0
+    )
 
     epochs: Count = Option("stopping", "N", whole(1), "the most passes that learn")
     max_steps: Count = Option("stopping", "N", whole(1), "the most updates")
@@ -255,6 +257,16 @@ def options_of(group: type) -> dict[str, Option[Any, Any]]:
 
 
 OPTIONS = options_of(Settings)
+
+
+@dataclass(kw_only=True)
+class Streaming(Learning):
+    """What a new model that learns events takes."""
+
+    categorical: Columns = OPTIONS["categorical"]
+    interact: Columns = OPTIONS["interact"]
+    missing: Option[Names, str | float | Iterable[str | float] | None] = OPTIONS["missing"]
+    seed: Option[int, int | None] = OPTIONS["seed"]
 
 
 def only(group: type, user: str, **options: Any) -> Settings:

@@ -25,7 +25,7 @@ from streamgd.data.matrices import MATRIX, as_lists
 from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
 from streamgd.notes import unconverged
-from streamgd.option import AUTO
+from streamgd.option import AUTO, listed
 from streamgd.schema import folded
 from streamgd.settings import Settings
 from streamgd.training.online import MUTABLE
@@ -40,7 +40,7 @@ One with fewer is made dense: as a sparse column, it gave `partial_fit` up to 2.
 """
 _SPARSE_ROWS = 1 << 14  # at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
-_ONLY_IN_FIT = ("curves", "interact", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
+_ONLY_IN_FIT = ("curves", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
@@ -134,8 +134,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _awaits_terms(self) -> bool:
-        """Knots and crossings come from data, so the first rows are fitted as a whole."""
-        return bool(self.curves or self.interact) and not hasattr(self, "model_")
+        """Knots and crossings that are to be found come from data, so the first rows are fitted as a whole."""
+        return bool(self.curves or AUTO in listed(self.interact or ())) and not hasattr(self, "model_")
 
     def _blank(self, loss: str, labels: list[int] | None) -> Model:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
@@ -220,6 +220,7 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         power: float | None = None,
         delta: float | None = None,
         text: str | list[str] | None = None,
+        categorical: str | list[str] | None = None,
         fit_intercept: bool = True,
         standardize: bool = True,
         solver: str = "auto",
@@ -291,6 +292,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         l1: float | str = 0.0,
         l2: float | str | None = None,
         text: str | list[str] | None = None,
+        categorical: str | list[str] | None = None,
         fit_intercept: bool = True,
         standardize: bool = True,
         solver: str = "auto",
@@ -368,7 +370,7 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         weights = self._weighted(y, weights)
         if self._awaits_terms:
             if len(np.unique(y if weights is None else y[weights != 0])) < len(known):
-                raise ValueError("With curves or interact, the first call to partial_fit needs rows of every class.")
+                raise ValueError("With curves or interact='auto', partial_fit first needs rows of every class.")
             return self._fit(X, np.searchsorted(known, y), weights, self._loss())._named()
         model = self._blank(self._loss(), list(range(len(known)))) if first else self.model_
         try:

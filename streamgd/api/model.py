@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import blake2b
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ from streamgd.api.keywords import keywords_of, method_keywords_of
 from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
-from streamgd.features.rows import Row
+from streamgd.features.rows import Row, pairs_of
 from streamgd.features.target import MOST_CLASSES
 from streamgd.files import local_path
 from streamgd.model import recipe, scoring
@@ -21,7 +23,7 @@ from streamgd.model.report import Report, summary
 from streamgd.objective.links import IDENTITY
 from streamgd.option import SHARE, Option, listed
 from streamgd.schema import Column
-from streamgd.settings import Learning, Reading, Running, Settings, only
+from streamgd.settings import Reading, Running, Settings, Streaming, only
 from streamgd.training import storage, tables
 from streamgd.training.many import TableLearner
 from streamgd.training.online import Learner, locked
@@ -31,7 +33,7 @@ from streamgd.values.events import spelt
 
 
 @dataclass(kw_only=True)
-class Events(Learning):
+class Events(Streaming):
     """The arguments of `Model`."""
 
     target: str = field(default="y", kw_only=False)
@@ -61,16 +63,23 @@ class Model(TableLearner):
         >>> round(model.predict_one({"size": 100}))
         240
         """
-        only(Learning, "a model that learns online", target=target, **options)
+        only(Streaming, "a model that learns online", target=target, **options)
         recipe.check(settings := Settings.of(target, **options))
         if settings.tuned:
             raise UsageError(f"{settings.tuned[0]}='auto' needs all rows at once. For events, give a number.")
+        if "auto" in settings.interact:
+            raise UsageError("interact='auto' needs all rows at once. For events, name the pairs, as in 'shop:price'.")
+        if lone := [text for text in settings.interact if ":" not in text]:
+            raise UsageError(f"interact takes pairs of columns such as 'shop:price', not {lone[0]!r}.")
+        if both := {*settings.text} & {*settings.categorical, *(name for pair in pairs_of(settings) for name in pair)}:
+            raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
         if recipe.lacks_threshold(settings):
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
         blank = recipe.target(settings, Column(target, "number"), has_labels=False)
         if labels is not None and recipe.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
-        super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=[]))
+        is_table = settings.categorical or settings.interact  # or else the first rows may turn out to be bags
+        super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=None if is_table else []))
         for label in labels if labels is not None and blank.most_labels else ():
             blank.labels, _ = tables.coded(blank, label, self._rows)
         self._changed()
@@ -89,13 +98,13 @@ class Model(TableLearner):
         storage.save(self._state, local_path(path))
 
     @locked
-    def __getstate__(self) -> tuple[bytes, Any, int]:
+    def __getstate__(self) -> tuple[Any, ...]:
         saver = self._saver
-        return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step
+        return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step, self._draws
 
-    def __setstate__(self, state: tuple[bytes, Any, int]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         Learner.__init__(self, storage.restored(File(state[0], "The pickled model")))
-        _, checkpoint, self._first_step = state
+        _, checkpoint, self._first_step, self._draws, *_ = *state, 0  # an earlier release counted no draws
         self._saver = checkpoint and Saver(*checkpoint)
 
     def __repr__(self) -> str:
@@ -240,10 +249,11 @@ class Model(TableLearner):
         with self._lock:
             margin = self.margin_one(x)
             if with_dist:
-                from statistics import NormalDist
-
                 unlearned = self._loss.quadratic and not self._state.has_learned
-                return NormalDist(margin, 1.0 if unlearned else self._spread())
+                spread = 1.0 if unlearned else self._spread(noisy=True) if self._loss.quadratic else None
+                if spread is None:
+                    raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
+                return NormalDist(margin, spread)
             expected = self._expected(margin)
             if self._codes is None:
                 return expected[0]
@@ -251,6 +261,23 @@ class Model(TableLearner):
             tied = self._loss.outputs == 1 and expected[0] == expected[1]
             chosen = 1 - int(self._loss.parameter) if tied else expected.index(max(expected))
             return labels[min(chosen, len(labels) - 1)] if labels else None
+
+    @locked
+    def sample_one(self, x: Row) -> float:
+        """A draw from the posterior of the row's mean, or of the probability of the positive one of two labels.
+
+        For Thompson sampling, choose the action whose draw is largest. A draw changes nothing that is learned.
+        """
+        loss, margin = self._loss, self.margin_one(x)
+        if loss.outputs > 1 or not loss.smooth:
+            raise UsageError(f"sample_one is for numbers or two labels under a smooth loss, not the {loss.name} loss.")
+        if (spread := self._spread(noisy=False) if self._state.has_learned else 1.0) is None:
+            raise UsageError("sample_one needs the rule newton or adaptive, which know how sure they are.")
+        # The step is part of the key, so that a model for each action, or one that is loaded again, draws afresh.
+        self._draws += 1
+        key = blake2b(f"{self._settings.seed} {self.step} {self._draws}".encode(), digest_size=6)
+        margin += spread * NormalDist().inv_cdf((int.from_bytes(key.digest()) + 0.5) / 2**48)
+        return loss.link.expected_one([margin], positive=0)[0]
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """The probability of each label that has been seen, for a dict of values by column."""

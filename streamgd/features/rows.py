@@ -10,10 +10,11 @@ import numpy as np
 from streamgd.arrays import from_strings
 from streamgd.batch import TARGET, Batch, Sparse
 from streamgd.errors import DataError
-from streamgd.features.encoder import Encoder
+from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
 from streamgd.features.sentences import has_sentences
 from streamgd.features.terms import terms_of
+from streamgd.features.terms.crossings import crossing_from_row
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.term import Entries, Evidence, Term
 from streamgd.messages import shown
@@ -43,6 +44,11 @@ class Parsed(NamedTuple):
     """The keys that a model which does not grow has no use for."""
 
 
+def pairs_of(settings: Settings) -> list[tuple[str, str]]:
+    """Return each way to read the crossings as two names, since a name may hold a colon itself."""
+    return [(text[:n], text[n + 1 :]) for text in settings.interact for n, letter in enumerate(text) if letter == ":"]
+
+
 class Rows:
     """Holds until the encoder gets another term."""
 
@@ -52,6 +58,10 @@ class Rows:
         self.sparse = not settings.standardize
         """A number that is absent counts as 0."""
         self.known = {column.name: column for column in encoder.columns}
+        self.texts = {*settings.text, *settings.categorical}
+        self.crossed = {name for pair in pairs_of(settings) for name in pair}
+        self.declared = self.texts | self.crossed
+        """The names that the settings give a role, which are therefore never sparse keys."""
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
         self.keys = next((term for term in encoder.terms if isinstance(term, Keys)), Keys(standardized=not self.sparse))
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
@@ -124,7 +134,7 @@ class Rows:
     def column_for(self, name: str, value: Any) -> Column:
         if name in self.keys.known:
             return self.keys.column(name)
-        return Column(name, "text") if name in self.settings.text else column_for(name, value)
+        return Column(name, "text") if name in self.texts else column_for(name, value)
 
     def tabular(self, names: set[str]) -> bool:
         """Whether rows with these keys can be encoded as one table, with the same result."""
@@ -141,6 +151,8 @@ class Rows:
 
     def is_no_value(self, name: str, value: Any) -> bool:
         """Return whether a value cannot begin a column, since it says nothing of its kind."""
+        if isinstance(value, str | Real) and value in self.values.marks:
+            return True
         return is_blank(value) or (isinstance(value, str) and value in NO_VALUE and name not in self.keys.known)
 
     def parse(self, x: Row, learning: bool) -> Parsed:
@@ -164,7 +176,7 @@ class Rows:
             value = parsed(column, named[name])
             if column.kind == "sparse" and not value:
                 continue
-            is_no_key = name in self.settings.text or column.kind in ("time", "vector", "sparse")
+            is_no_key = name in self.declared or column.kind in ("time", "vector", "sparse")
             if name not in self.keys.known and (tabular or is_no_key):
                 columns.append(column)
                 values[name] = value
@@ -201,12 +213,21 @@ class Rows:
 
     def terms_for(self, columns: list[Column], first: Mapping[str, Any], keys: Collection[str] = ()) -> list[Term]:
         """The terms that the encoder lacks for these columns and sparse keys. `first` has the columns' first values."""
-        texts = [c.name for c in columns if c.kind == "text" and has_sentences([first.get(c.name, "")])]
+        texts = [c.name for c in columns if c.kind == "text" and self.is_prose(c.name, first)]
         alone = len(texts) == len(columns) and not self.encoder.terms and not self.settings.text
         sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
         evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text)
         terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
+        new = {column.name: column for column in columns}
+        known = self.known | new
+        for pair in dict.fromkeys(pairs_of(self.settings)):
+            if known.keys() >= {*pair} and new.keys() & pair:
+                name = free_name(":".join(pair), [term.name for term in (*self.encoder.terms, *terms)])
+                terms.append(crossing_from_row(name, [known[part] for part in pair], first))
         return [*terms, self.keys] if keys and not self.has_keys else terms
+
+    def is_prose(self, name: str, first: Mapping[str, Any]) -> bool:
+        return name not in self.declared and has_sentences([first.get(name, "")])
 
     def as_free_text(self, texts: list[str]) -> list[Term]:
         """Terms for the model's one column, if these values of it are sentences."""

@@ -47,10 +47,8 @@ def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online
 
 
 def spreading(solver: Solver, request: Request, layout: Layout) -> Online | None:
-    """A solver that knows how sure this one's predictions are. This one is left as it is."""
-    if isinstance(solver, Recursive) or not (request.allows_newton and Recursive.follows(solver, layout)):
-        return solver.as_online()
-    return Recursive.taking_over(solver, request, layout, rereads=False)
+    """Return a solver that knows how sure this one's predictions are. This one is left as it is."""
+    return solver.as_online() or (None if layout.absorbed else carry_on_online(solver, request, layout))
 
 
 def _check_can_learn_on(layout: Layout) -> None:

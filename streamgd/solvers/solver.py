@@ -288,6 +288,9 @@ class Solver:
     def add_text(self, place: int) -> None:
         """Take in a factor that the earlier rows lacked."""
 
+    def add_slopes(self, place: int) -> None:
+        """Take in a last factor, whose multiplier was 0 in the earlier rows."""
+
     @property
     def counts_earlier_rows_as_missing(self) -> bool:
         """It wants `were_missing` for each feature that joins."""
@@ -346,6 +349,10 @@ class Online(Solver):
 
     def spreading(self, row: Batch) -> Spread | None:
         """A call that finds the standard deviation of the target of whichever row is in that batch, if it can."""
+        return None
+
+    def doubting(self, row: Batch) -> Spread | None:
+        """The same for the posterior of the row's first margin, which leaves out the noise."""
         return None
 
     def divergence(self) -> Exception:

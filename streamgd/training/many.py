@@ -13,7 +13,7 @@ from streamgd.arrays import Array, entries_in, from_numpy, validity
 from streamgd.engine.reading import placed
 from streamgd.errors import DataError
 from streamgd.features.encoder import free_name
-from streamgd.features.inputs import Event
+from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_COLUMNS, Row
 from streamgd.model.scoring import score_table
@@ -89,8 +89,8 @@ class TableLearner(Learner):
                 self._resume()
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
-            first = {c.name: [v[0] for v in floats(c, part.column(c.name))] for c in joining if c.kind not in NAMED}
-            first |= {c.name: part.column(c.name)[0].as_py() for c in joining if c.kind in NAMED}
+            crossed = [c for c in self._rows.known.values() if joining and c.name in self._rows.crossed]
+            first = {column.name: _first_of(column, part) for column in (*crossed, *joining)}
             self._add_terms(self._rows.terms_for(joining, first), first)
             if start in measured:
                 entries = {c.name: part.column(c.name)[0].as_py() for c in columns if c.kind == "sparse"}
@@ -124,6 +124,13 @@ class TableLearner(Learner):
         self._state.first_events = None
         self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
         self._learn_each(zip(dicts, targets.to_pylist(), weights.tolist(), strict=True))
+
+
+def _first_of(column: Column, table: pa.RecordBatch) -> Any:
+    """Return the column's value in the first row, as an event has it."""
+    if column.kind not in NAMED:
+        return [values[0] for values in Table(table).numbers(column)]
+    return table.column(column.name)[0].as_py() if column.name in table.schema.names else ""
 
 
 def _has_entries(array: pa.Array) -> Array:

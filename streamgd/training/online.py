@@ -13,10 +13,10 @@ import numpy as np
 from streamgd.arrays import from_strings
 from streamgd.batch import Batch
 from streamgd.errors import DataError, UsageError, suggestion
+from streamgd.features.ids import id_notes
 from streamgd.features.inputs import Event
 from streamgd.features.rows import Parsed, Row, Rows
-from streamgd.features.sentences import has_sentences
-from streamgd.features.terms.term import Term
+from streamgd.features.terms.term import DenseTerm, Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
@@ -25,7 +25,6 @@ from streamgd.jit import Bound
 from streamgd.messages import log, shown
 from streamgd.model import recipe
 from streamgd.notes import note
-from streamgd.schema import NAMED
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers import carrying
 from streamgd.solvers.solver import Online, Spread
@@ -71,6 +70,7 @@ class Learner:
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
+        self._draws = 0
         self._warned = set(state.results.ignored)
         if state.has_learned:
             state.outcome = state.fitted().outcome
@@ -101,7 +101,8 @@ class Learner:
         """The feature indices that `_learning` has room for."""
         self._predicting: Bound | None = None
         self._walk_to_predict: Walk = _give_up
-        self._spreading: Spread | None = None
+        self._spreading: dict[bool, Spread | None] = {}
+        """With and without the noise."""
 
     @locked
     def checkpoint(self, path: str | Path | None, every: str | int = "30s") -> None:
@@ -162,15 +163,15 @@ class Learner:
             self._walk_to_predict = self._walker.bound(self._predicting) or _give_up
         return self._predicting.run()
 
-    def _spread(self) -> float:
-        """Of the target of the row that has just been predicted."""
-        if not self._spreading:
-            state, request = self._state, recipe.request(self._settings, self._loss)
+    def _spread(self, noisy: bool) -> float | None:
+        """Return the standard deviation of the target, or else the margin, of the row that has just been predicted."""
+        if noisy not in self._spreading:
+            state, row = self._state, self._rows.batch
+            request = recipe.request(self._settings, self._loss)._replace(warm=False)
             online = self._online or carrying.spreading(state.solver, request, state.encoder.layout())
-            self._spreading = online.spreading(self._rows.batch) if online else None
-        if not self._spreading:
-            raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
-        return self._spreading()
+            self._spreading[noisy] = online and (online.spreading(row) if noisy else online.doubting(row))
+        spread = self._spreading[noisy]
+        return spread() if spread else None
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learn from one row.
@@ -233,9 +234,10 @@ class Learner:
             replace(target, labels=labels).positive_position()  # it may refuse the labels
         if state.first_events is not None and self._has_begun_again(row, code, weight):
             return self._learn_parsed(x, y, w)
+        terms = self._rows.terms_for(row.columns, row.event.values, row.event.keys)
         online = self._resume() if state.has_learned else None
         encoder.target, target.labels = target, labels
-        self._add_terms(terms := self._rows.terms_for(row.columns, row.event.values, row.event.keys), row.event.values)
+        self._add_terms(terms, row.event.values)
         self._measure(row.event)
         self._ignore(row.ignored, 1)
         encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
@@ -283,14 +285,16 @@ class Learner:
         return max(1, least, names, min(4 * names, 16 * least))
 
     def _add_terms(self, terms: list[Term], first: dict[str, Any]) -> None:
-        """`first` has the first values of their columns."""
+        """`first` has their columns' values in the row with which they join."""
         if terms:
-            columns = [column for term in terms for column in term.columns if column.kind not in NAMED]
-            self._state.add_terms(terms, [value for column in columns for value in first[column.name]])
-            self._state.results.notes += [
+            state, event = self._state, Event(first, {})
+            state.add_terms(terms, [v for term in terms if isinstance(term, DenseTerm) for v in term.of_event(event)])
+            plain = [term.columns[0] for term in terms if len(term.columns) == 1]
+            state.results.notes += id_notes(plain, lambda column: np.array(event.numbers(column)))
+            state.results.notes += [
                 note("free text", column=term.name, treated="taken as levels")
-                for term in self._state.encoder.factors
-                if isinstance(first.get(term.name), str) and term in terms and has_sentences([first[term.name]])
+                for term in state.encoder.factors
+                if isinstance(first.get(term.name), str) and term in terms and self._rows.is_prose(term.name, first)
             ]
             self._reshaped()
 

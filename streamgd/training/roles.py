@@ -11,6 +11,7 @@ from streamgd.data import Source
 from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
 from streamgd.features.encoder import NO_BUDGET, Encoder
+from streamgd.features.ids import id_notes
 from streamgd.features.sampling import count_levels, uselessness
 from streamgd.features.sentences import is_better_as_words, is_free_text
 from streamgd.features.target import Target, looks_binary, missing_labels
@@ -178,6 +179,7 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     casings = _casings(settings, roles, texts)
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
     evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
+    roles.notes.extend(id_notes([c for c in roles.features if c.name not in roles.curved], evidence.numbers))
     terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
     for pair in dict.fromkeys([*roles.pairs, *(parts for parts in roles.absorbed if len(parts) > 1)]):
         parts, name = [roles.column(name) for name in pair], ":".join(pair)

@@ -106,6 +106,10 @@ class State:
         factors = encoder.factors[plain : len(encoder.factors) - len(encoder.multiplied)]
         for place in range(plain, plain + len(factors)):
             solver.add_text(place)
+        for place in range(
+            len(encoder.factors) - sum(term in encoder.multiplied for term in terms), len(encoder.factors)
+        ):
+            solver.add_slopes(place)
         if solver.counts_earlier_rows_as_missing:
             encoder.admit_flags(np.arange(width, len(encoder.flags)))
             levels = [encoder.vocabulary.index(term.name, "", admit=True) for term in factors]

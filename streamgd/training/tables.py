@@ -85,7 +85,7 @@ def as_known(rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds. A row index counts only if it is named."""
     encoder, options = rows.encoder, recipe.value_options(rows.settings)
     frame = as_frame(by_position(encoder, X), list(rows.known))
-    unused = set(frame.index_names) - {*rows.known, *rows.settings.text, encoder.offset}
+    unused = set(frame.index_names) - {*rows.known, *rows.declared, encoder.offset}
     names = [name for name in rows.names_of(frame.names) if name not in unused]
     if encoder.offset and encoder.offset not in names:
         raise DataError(f"The model needs its offset, {encoder.offset!r}.")
@@ -94,7 +94,7 @@ def as_known(rows: Rows, X: Any) -> Known:
     if all(name in known or name in rows.foreign or name in ignored for name in names):
         return Known(*conform(frame, [known[name] for name in names if name in known], options), ignored)
     columns, table = conform(frame, options=options)
-    known |= {name: Column(name, "text") for name in rows.settings.text if name not in known}
+    known |= {name: Column(name, "text") for name in rows.texts if name not in known}
     by_first_value = [_as_in_events(rows, column, table.column(column.name)) for column in columns]
     found = dict(zip(rows.names_of(column.name for column in columns), by_first_value, strict=True))
     wanted = [known.get(name) or found[name] for name in names if name in known or name not in rows.foreign]

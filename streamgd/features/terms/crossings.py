@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.errors import UsageError
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.terms.levels import Levels, level_name
-from streamgd.features.terms.term import DenseTerm, Evidence, Factor, Feature
+from streamgd.features.terms.term import DenseTerm, Evidence, Factor, Feature, Term
 from streamgd.schema import Column
 
 
@@ -111,3 +112,14 @@ class LevelPairs(Factor):
 
     def formula(self) -> Formula:
         return Formula(texts=[(column, column.name in self.lowered) for column in self.columns])
+
+
+def crossing_from_row(name: str, columns: list[Column], first: Mapping[str, Any]) -> Term:
+    """Return the crossing of columns that come with events. With no means to go by, one row's values must do."""
+    if any(column.kind in ("vector", "sparse") for column in columns):
+        raise UsageError(f"A new model cannot cross lists or maps, as in {name}. Train it on a file first.")
+    if _texts(columns) != 1:
+        return LevelPairs(name, columns) if _texts(columns) else Product(name, columns, [None, None])
+    text, number = sorted(columns, key=lambda column: column.kind != "text")
+    [value] = np.nan_to_num(first.get(number.name, [0.0])).tolist()
+    return LevelSlopes(name, [text, number], abs(value) or 1.0, value)

@@ -60,7 +60,7 @@ class Walker:
         self._kept: dict[bool, object] = {}
         simple = all(formula and not formula.bounds for formula in self._formulas.values())
         self._walks = simple and encoder.offset not in self._numbers
-        names = [*rows.settings.text, *filter(None, rows.foreign), *rows.parents, *rows.known]
+        names = [*rows.declared, *filter(None, rows.foreign), *rows.parents, *rows.known]
         self.meet([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
 
     def meet(self, keys: Iterable[Any]) -> None:
@@ -76,7 +76,7 @@ class Walker:
                 self._places[key] = PARENT
             elif name in rows.foreign:
                 self._places[key] = FOREIGN
-            elif name not in rows.keys.known and (name in rows.settings.text or not rows.grows):
+            elif name not in rows.keys.known and (name in rows.declared or not rows.grows):
                 self._places[key] = NO_KEY if rows.grows else STRAY
             elif not self._meets_keys:
                 self._places[key] = OTHER

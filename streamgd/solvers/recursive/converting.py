@@ -55,15 +55,15 @@ def counts_of(state: State, size: int) -> Array:
     return np.where(at > 0, state.features[MASS, at], 0.0)
 
 
-def noise_of(state: State) -> tuple[float | None, float]:
-    """For least squares: the variance of a usual row's error, once there are rows enough, and that row's weight."""
+def dispersion_of(state: State) -> tuple[float | None, float]:
+    """Return the dispersion of a usual row, once there are rows enough, and that row's weight."""
     [counters] = state.counters
     pivots, features = state.pivots[counters["leader"], 0], state.features[:, INTERCEPT_AT : counters["used"]]
     rank = np.count_nonzero(pivots[INTERCEPT_AT : counters["used"]] * features[COUNT] > _ALIASED * features[SQUARES])
     weight = features[MASS, 0] / features[COUNT, 0] if features[COUNT, 0] else 1.0
     # Under a prior the pivot includes the penalty, which makes up for what the coefficients have fitted.
     degrees_of_freedom = state.evidence[counters["leader"]] - (1 if counters["shrunk"] else rank)
-    return pivots[TARGET_AT] / (2 * weight * degrees_of_freedom) if degrees_of_freedom >= 1 else None, weight
+    return pivots[TARGET_AT] / (weight * degrees_of_freedom) if degrees_of_freedom >= 1 else None, weight
 
 
 def rows_of(state: State) -> int:

@@ -6,7 +6,7 @@ The rows choose v by MacKay's update, with the dispersion s and the degrees of f
     v = (sum(scale * beta^2) + 2 u) / (edf + 2)        precision = s * scale / v
 
 For a block, u is the v of all blocks together. For that, it is the value at which the features explain as much as the
-noise does, or under a link one unit of the margin.
+noise does, or under a link give the margin a standard deviation of 2.
 
 Taking a prior out of a triangle would cost digits. So meanwhile each fit has a twin that holds the rows alone.
 """
@@ -30,7 +30,7 @@ ROWS_FOR_A_WEIGHT = 10
 _TRUST = 2.0  # the degrees of freedom that u counts for
 _GROWTH = 1 / 8  # of the rows, between two updates
 _ROUNDING = 1e-24  # of a squared target
-CURV = 0.25
+_LINK_VARIANCE = 4.0  # of the margin, before the rows have said anything
 _FEW_ROWS = 4
 
 
@@ -122,7 +122,7 @@ def _update_strengths(c: Context) -> None:
         all_squares += squares[p]
         all_freedom += freedoms[p]
         size += features[COUNT, p] / features[COUNT, INTERCEPT_AT] / 4  # a scale is four times a variance
-    unit = 2 * mean_weight_of(c) if c.settings.identity_link else (dispersion or mean_weight_of(c)) * CURV
+    unit = 2 * mean_weight_of(c) if c.settings.identity_link else (dispersion or mean_weight_of(c)) / _LINK_VARIANCE
     overall = (all_squares + _TRUST / (unit * max(size, 0.25))) / (all_freedom + _TRUST)
     features[STRENGTH, INTERCEPT_AT] = 1 / overall
     for p in range(FIRST_FREE, used):

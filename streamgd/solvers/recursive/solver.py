@@ -298,7 +298,7 @@ class Recursive(Online):
             identity_link=loss.link is IDENTITY,
             intercept=self.goal.intercept,
             dispersed=loss.dispersed or not loss.likelihood,
-            most_dispersion=loss.parameter**2 if loss.robust else math.inf,
+            most_dispersion=_most_dispersion(loss),
             guarded=self.goal.standardize,
             shrinks=bool(self._counter("finds_prior")) and self.goal.l2 is None,
             prior=prior_of(loss),
@@ -370,22 +370,37 @@ class Recursive(Online):
         return margins.first_margins.bound(row, out, *self._arguments(row))
 
     def spreading(self, row: Batch) -> Spread | None:
-        """The classical spread of a new target. A level that has not been met adds the target's whole variance."""
-        if not self.goal.loss.quadratic:
-            return None
+        doubt = self.doubting(row)
+        return (lambda: math.hypot(doubt(), math.sqrt(self._dispersion()[0] / 2))) if self.goal.loss.quadratic else None
+
+    def doubting(self, row: Batch) -> Spread:
+        """A level that has not been met adds the target's whole variance, or under a link 1."""
         if not self._room:
             self._grow(0)
         unseen = np.zeros(1)
         leverage = margins.first_leverage.bound(row, unseen, *self._arguments(row))
 
-        def spread() -> float:
-            variance = self.columns.target_spread**2 or 1.0
-            noise, weight = converting.noise_of(self.arrays)
-            return math.sqrt(
-                (variance if noise is None else noise) * (1 + 2 * weight * leverage.run()) + variance * unseen[0]
-            )
+        def doubt() -> float:
+            dispersion, weight = self._dispersion()
+            return math.sqrt(dispersion * weight * leverage.run() + self._margin_variance() * unseen[0])
 
-        return spread
+        return doubt
+
+    def _margin_variance(self) -> float:
+        return self.columns.target_spread**2 or 1.0 if self.goal.loss.link is IDENTITY else 1.0
+
+    def _dispersion(self) -> tuple[float, float]:
+        """Return that of a usual row, which for least squares is twice the noise's variance, and the row's weight."""
+        loss, (estimate, weight) = self.goal.loss, converting.dispersion_of(self.arrays)
+        if loss.classifies:
+            return 1.0, weight
+        if not estimate:  # rows are too few, or the target has not varied
+            return 2 * self._margin_variance(), weight
+        return min(estimate, _most_dispersion(loss)), weight
+
+
+def _most_dispersion(loss: Loss) -> float:
+    return loss.parameter**2 if loss.robust else math.inf
 
 
 def _memories(method: Method, finds_memory: bool) -> tuple[float, ...]:

@@ -183,13 +183,12 @@ def _observe(c: Context, values: Array, far: bool) -> None:
         features[MASS, p] += weight
         features[SQUARES, p] += weight * size * size
         features[EXTENT, p] = max(features[EXTENT, p], size)
-        wanted = c.settings.prior * features[SQUARES, p]
+        wanted = c.settings.prior * min(features[SQUARES, p], features[SCALE, p] * features[MASS, p])
         if p == INTERCEPT_AT:
             wanted = c.settings.intercept_prior * features[MASS, p]
         if p != TARGET_AT and wanted > 2 * features[RIDGE, p] * features[COUNT, p]:
             for fit in range(_live(c)):
-                if c.state.kept[fit % len(c.state.kept)] == 1 or not features[RIDGE, p]:  # else `_forget` sees to it
-                    add_precision(c, fit, p, wanted / features[COUNT, p] - features[RIDGE, p])
+                add_precision(c, fit, p, wanted / features[COUNT, p] - features[RIDGE, p])
             features[RIDGE, p] = wanted / features[COUNT, p]
 
 
@@ -306,6 +305,7 @@ def _forget(c: Context, fit: int, kept: float) -> None:
     """Scale the pivots, which leaves the coefficients where they are. Then keep one from becoming too uncertain.
 
     They take turns. A row that agrees with the fit makes up what one lacks, in the present scale of its feature.
+    It gives back no more than has faded, or a coefficient from before a change of unit would be held fast.
     The intercept lies at an origin that the data may have left, so the row's own margin stands in for it.
     """
     state, row, used = c.state, c.room.spare, used_of(c)
@@ -318,6 +318,7 @@ def _forget(c: Context, fit: int, kept: float) -> None:
         variance = leverage_of(c, fit, k) if p == INTERCEPT_AT else variance_of(c, fit, k, p)
         if least * variance <= 1:
             continue
+        lacking = min(least - 1 / variance, (kept ** (INTERCEPT_AT - used) - 1) / variance)
         update_theta(c, fit)
         if p == INTERCEPT_AT:
             copy_row(c)
@@ -325,7 +326,7 @@ def _forget(c: Context, fit: int, kept: float) -> None:
         else:
             unit_row(c, p)
             row[TARGET_AT] = c.room.theta[fit, k, p]
-        rotate(state.triangles[fit, k], pivots, row, used if p == INTERCEPT_AT else p + 1, least - 1 / variance)
+        rotate(state.triangles[fit, k], pivots, row, used if p == INTERCEPT_AT else p + 1, lacking)
 
 
 @helper

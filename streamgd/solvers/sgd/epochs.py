@@ -19,10 +19,11 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import starting, stored
+from streamgd.solvers.sgd.doubt import margin_variance
 from streamgd.solvers.sgd.passes import Scaling, Stepping
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, State
+from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 
@@ -282,6 +283,9 @@ class Epochs(Online):
     def add_text(self, place: int) -> None:
         self.sgd.add_text(place)
 
+    def add_slopes(self, place: int) -> None:
+        self.sgd.add_text(place)
+
     def relabel(self, loss: Loss) -> None:
         if loss.classifies and loss != self.objective.loss:
             self.sgd.relabel(loss)
@@ -304,6 +308,12 @@ class Epochs(Online):
 
     def predicting(self, row: Batch, margins: Array) -> Bound:
         return self.sgd.predicting(row, margins)
+
+    def doubting(self, row: Batch) -> Spread | None:
+        if not self.sgd.believes:
+            return None
+        variance = margin_variance(self.sgd, row)
+        return lambda: math.sqrt(variance.run())
 
     def divergence(self) -> Exception:
         return self.sgd.divergence()
