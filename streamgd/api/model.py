@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
@@ -249,6 +248,8 @@ class Model(TableLearner):
         with self._lock:
             margin = self.margin_one(x)
             if with_dist:
+                from statistics import NormalDist
+
                 unlearned = self._loss.quadratic and not self._state.has_learned
                 spread = 1.0 if unlearned else self._spread(noisy=True) if self._loss.quadratic else None
                 if spread is None:
@@ -268,6 +269,8 @@ class Model(TableLearner):
 
         For Thompson sampling, choose the action whose draw is largest. A draw changes nothing that is learned.
         """
+        from statistics import NormalDist
+
         loss, margin = self._loss, self.margin_one(x)
         if loss.outputs > 1 or not loss.smooth:
             raise UsageError(f"sample_one is for numbers or two labels under a smooth loss, not the {loss.name} loss.")

@@ -169,7 +169,9 @@ class Learner:
             state, row = self._state, self._rows.batch
             request = recipe.request(self._settings, self._loss)._replace(warm=False)
             online = self._online or carrying.spreading(state.solver, request, state.encoder.layout())
-            self._spreading[noisy] = online and (online.spreading(row) if noisy else online.doubting(row))
+            if online is None:
+                return None
+            self._spreading[noisy] = online.spreading(row) if noisy else online.doubting(row)
         spread = self._spreading[noisy]
         return spread() if spread else None
 

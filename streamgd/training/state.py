@@ -9,6 +9,7 @@ import numpy as np
 from streamgd.arrays import Array
 from streamgd.errors import UsageError
 from streamgd.features.encoder import Encoder
+from streamgd.features.inputs import Event
 from streamgd.features.terms.term import Term
 from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
@@ -86,6 +87,7 @@ class State:
         """With these terms, and with nothing learned but the labels."""
         self.encoder = Encoder(self.encoder.target)
         self._solver = self.stored = self.outcome = None
+        self.results.notes = []
         self.add_terms(terms, [])
 
     def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:
@@ -93,7 +95,7 @@ class State:
         encoder = self.encoder
         width, plain = len(encoder.flags), len(encoder.factors) - len(encoder.multiplied)
         solver = self.solver if self.has_learned else None
-        had_sparse = bool(encoder.sparse)
+        had_sparse, had_factors = bool(encoder.sparse), len(encoder.factors)
         encoder.add(terms)
         if not had_sparse:
             encoder.set_budget()
@@ -106,12 +108,13 @@ class State:
         factors = encoder.factors[plain : len(encoder.factors) - len(encoder.multiplied)]
         for place in range(plain, plain + len(factors)):
             solver.add_text(place)
-        for place in range(
-            len(encoder.factors) - sum(term in encoder.multiplied for term in terms), len(encoder.factors)
-        ):
+        for place in range(len(factors) + had_factors, len(encoder.factors)):
             solver.add_slopes(place)
         if solver.counts_earlier_rows_as_missing:
             encoder.admit_flags(np.arange(width, len(encoder.flags)))
-            levels = [encoder.vocabulary.index(term.name, "", admit=True) for term in factors]
+            missing = Event({column.name: "" for term in factors for column in term.columns}, {})
+            levels = [
+                encoder.vocabulary.index(term.name, term.formula().level(missing), admit=True) for term in factors
+            ]
             for index in (*encoder.flags[width:].tolist(), *levels):
                 solver.were_missing(index)

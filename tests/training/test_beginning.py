@@ -58,7 +58,7 @@ def test_counts_of_words_give_the_batch_fit():
 
 def test_weighted_words_show_by_their_number_and_no_event_is_lost():
     events = bags(36, size=4, weigh=lambda rng: rng.random())
-    model = learned(events)
+    model = learned(events, streamgd.Model(l2=0))
     assert model.summary()["columns"] == []
     assert [model.predict_one(x) for x, _ in events] == pytest.approx([y for _, y in events], abs=1e-4)
 

@@ -142,7 +142,7 @@ def test_a_mark_for_missing_values_holds_from_the_first_event():
 
 @pytest.mark.parametrize("options", [{"interact": "auto"}, {"interact": "a"}, {"interact": "a:b", "text": "a"}])
 def test_roles_that_events_cannot_have_are_refused(options):
-    with pytest.raises(streamgd.UsageError, match="interact|crossed"):
+    with pytest.raises(streamgd.UsageError, match=r"interact|crossed"):
         streamgd.Model(**options)
 
 

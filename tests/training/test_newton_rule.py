@@ -38,10 +38,13 @@ def design_of(frame):
     return np.column_stack([numbers.fillna(0), numbers.isna(), frame["far"] - 1e9, indicators]).astype(float)
 
 
-@pytest.mark.parametrize("rows", [30, 45, 70, 2000])
-def test_the_model_is_the_weighted_batch_fit_of_the_events_so_far(rows):
+@pytest.mark.parametrize(("rows", "l2"), [(30, 0), (45, 0), (70, 0), (150, None), (2000, None)])
+def test_the_model_is_the_weighted_batch_fit_of_the_events_so_far(rows, l2):
     frame, weights = awkward(2000)[:rows], np.random.default_rng(1).uniform(0.2, 3, rows)
-    model, X = learned(streamgd.Model(), frame, weights=weights), np.column_stack([np.ones(rows), design_of(frame)])
+    model, X = (
+        learned(streamgd.Model(l2=l2), frame, weights=weights),
+        np.column_stack([np.ones(rows), design_of(frame)]),
+    )
     expected = X @ np.linalg.lstsq(X * weights[:, None] ** 0.5, frame["y"] * weights**0.5, rcond=1e-10)[0]
     events = frame.drop(columns="y").to_dict("records")
     np.testing.assert_allclose([model.predict_one(x) for x in events], expected, atol=1e-6)

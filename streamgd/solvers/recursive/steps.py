@@ -217,9 +217,10 @@ def _learn_row(c: Context, values: Array) -> None:
             _score(c, fit, _predict(c, values, fit), weight)
         if fits > 1 and fit == 0 and c.settings.identity_link:
             _follow_residual(c, values)
-        if state.kept[fit] < 1:
+        kept = max(state.kept[fit], 1 - 2 / used_of(c))  # fewer rows than weights would decide nothing
+        if kept < 1:
             for twin in range(fit, _live(c), fits):
-                _forget(c, twin, state.kept[fit])
+                _forget(c, twin, kept)
         for k in range(out.shape[1]):
             response, curvature = values[TARGET], 2.0
             if not c.settings.quadratic:
@@ -230,7 +231,7 @@ def _learn_row(c: Context, values: Array) -> None:
                 row[TARGET_AT] = response - values[OFFSET]
                 rotate(state.triangles[twin, k], state.pivots[twin, k], row, used_of(c), weight * curvature)
                 c.room.solved[twin] = 0
-        state.evidence[fit] = state.evidence[fit] * state.kept[fit] + 1
+        state.evidence[fit] = state.evidence[fit] * kept + 1
     state.counters[0].information += 1.0 if c.settings.dispersed else min(1.0, information / (fits * out.shape[1]))
     if fits > 1:
         _choose_leader(c)
@@ -310,7 +311,8 @@ def _forget(c: Context, fit: int, kept: float) -> None:
     """
     state, row, used = c.state, c.room.spare, used_of(c)
     p = INTERCEPT_AT + state.counters[0].rows % (used - INTERCEPT_AT)
-    least = max(_LEAST_PRECISION, c.settings.prior) * mean_weight_of(c) * state.features[SCALE, p]
+    left = kept ** (used - INTERCEPT_AT)  # after a round of turns
+    least = max(_LEAST_PRECISION, c.settings.prior) * mean_weight_of(c) * state.features[SCALE, p] / left
     for k in range(state.pivots.shape[1]):
         pivots = state.pivots[fit, k]
         for j in spans(0, used):
@@ -318,7 +320,7 @@ def _forget(c: Context, fit: int, kept: float) -> None:
         variance = leverage_of(c, fit, k) if p == INTERCEPT_AT else variance_of(c, fit, k, p)
         if least * variance <= 1:
             continue
-        lacking = min(least - 1 / variance, (kept ** (INTERCEPT_AT - used) - 1) / variance)
+        lacking = min(least - 1 / variance, (1 / left - 1) / variance)
         update_theta(c, fit)
         if p == INTERCEPT_AT:
             copy_row(c)
