@@ -1,5 +1,6 @@
 """Dates and times, typed or as people write them, as seconds since 1970 in UTC."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -8,10 +9,8 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
 from streamgd.schema import SECONDS_IN_A_DAY
 from streamgd.values.arrow import compute, matches, present, strings, without
-from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAYS, pattern_of
-from streamgd.values.zones import in_utc
+from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAY, WEEKDAYS, pattern_of
 
-WEEKDAY = f"(?:(?:{'|'.join(WEEKDAYS)})[a-z]*,? )?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 YEAR = r"(?:(?P<year>\d{4})|(?P<short_year>\d\d))"
 CLOCK = (
@@ -24,8 +23,8 @@ DATES = (
     r"(?P<first>\d\d?)-(?P<other>\d\d?)-(?P<year>\d{4})",
     r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
     r"(?P<day>[0-3]\d)\.(?P<month>[01]\d)\.(?P<short_year>\d\d)",
-    rf"{WEEKDAY}{DAY}\.?[- /]?{MONTH},?[- /]?{YEAR}",
-    rf"{WEEKDAY}{MONTH} {DAY},? {YEAR}",
+    rf"(?:{WEEKDAY},? )?{DAY}\.?[- /]?{MONTH},?[- /]?{YEAR}",
+    rf"(?:{WEEKDAY},? )?{MONTH} {DAY},? {YEAR}",
 )
 PATTERNS = (*(f"(?i){date}(?:(?:t|,? +){CLOCK})?" for date in DATES), f"(?i){CLOCK}")
 ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
@@ -36,7 +35,19 @@ COMPACT = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d(?:[0-5]\d){1,2}"
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 UNIX_UNITS = (np.nan, *PER_SECOND.values())
-WORDS = {"month_name": MONTHS, "weekday_name": WEEKDAYS, "half": ("am", "pm")}
+HOURS_EAST = {
+    **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
+    **{"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8},
+    **{"AKDT": -8, "AKST": -9, "HST": -10, "MSK": 3, "HKT": 8, "JST": 9, "KST": 9},
+    **{"AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
+WORDS: dict[str, Mapping[str, float]] = {
+    "month_name": {name.upper(): number for number, name in enumerate(MONTHS, 1)},
+    "weekday_name": {name.upper(): number for number, name in enumerate(WEEKDAYS)},
+    "half": {"AM": 0, "PM": 1},
+    "zone": HOURS_EAST,
+}
+"""The parts of a date that are words, and the number that each word stands for."""
 SPREADSHEET_LATEST, POSIX_LATEST = 2029, 2068
 """The last year that two digits stand for, by the two usual conventions. Where they differ, neither is assumed."""
 YEARLESS = 1900
@@ -114,33 +125,28 @@ def parse_times(
 
 
 def _parse(text: pa.Array, pattern: str, day_first: bool | None, latest_year: int | None) -> Array:
-    groups = _groups(text, pattern)
-    zones = groups.pop("zone", None)
-    parts = {name: _as_numbers(name, group) for name, group in groups.items()}
+    parts = _parts(text, pattern)
     if "first" in parts:
         parts["day"] = parts["first" if day_first else "other"]
         parts["month"] = parts["other" if day_first else "first"]
         if day_first is None:
             parts["day"] = np.where(parts["day"] == parts["month"], parts["day"], np.nan)
     values = _days(parts, latest_year) * SECONDS_IN_A_DAY + _clock(parts) + parts.get("epoch", 0)
-    values = np.where(present(groups["whole"]), values, np.nan)
-    return values if zones is None or "zone_hour" in parts else in_utc(values, zones)
-
-
-def _groups(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
-    """The named groups of a pattern, and an empty one, "whole", that is null where the pattern does not match."""
-    found = compute().extract_regex(text, f"^(?P<whole>)(?:{pattern})$")
-    return dict(zip(found.type.names, found.flatten(), strict=True))
+    return np.asarray(values + parts["matched"])
 
 
 def _parts(text: pa.Array, pattern: str) -> Parts:
-    return {name: _as_numbers(name, group) for name, group in _groups(text, pattern).items()}
+    """Return the named groups of a pattern as numbers, and "matched", which is 0 where it matches and else NaN."""
+    found = compute().extract_regex(text, f"^(?P<whole>)(?:{pattern})$")  # Arrow needs at least one group
+    parts = {name: _as_numbers(name, group) for name, group in zip(found.type.names, found.flatten(), strict=True)}
+    return parts | {"matched": np.where(present(found), 0.0, np.nan)}
 
 
 def _as_numbers(name: str, group: pa.Array) -> Array:
     """NaN where the group is empty."""
     if name in WORDS:
-        return with_nans(compute().index_in(compute().ascii_lower(group), strings(WORDS[name])))
+        positions = compute().index_in(compute().ascii_upper(group), strings(list(WORDS[name])))
+        return with_nans(from_numpy(np.array(list(WORDS[name].values()))).take(positions))
     digits = np.nan_to_num(with_nans(compute().binary_length(group)))
     values = with_nans(without(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
     return values / 10**digits if name == "fraction" else values
@@ -150,7 +156,7 @@ def _days(parts: Parts, latest_year: int | None) -> Array:
     """Days since 1970, with NaN for a date that does not exist."""
     year = _year(parts, latest_year)
     if year is None:
-        return np.asarray(_days_in(np.full(len(parts["whole"]), YEARLESS), parts) - _first_day(YEARLESS, 1))
+        return np.asarray(_days_in(np.array([YEARLESS]), parts) - _first_day(YEARLESS, 1))
     return np.where(np.isnan(year), np.nan, _days_in(year, parts))
 
 
@@ -170,7 +176,7 @@ def _days_in(year: Array, parts: Parts) -> Array:
         return _days_by_week(year, parts, week)
     if "day_of_year" in parts:
         return _within(_first_day(year, 1), parts["day_of_year"] - 1, _first_day(year, 13))
-    month = parts["month_name"] + 1 if "month_name" in parts else parts.get("month", np.ones(1))
+    month = parts.get("month_name", parts.get("month", np.ones(1)))
     days = _within(_first_day(year, month), parts.get("day", np.ones(1)) - 1, _first_day(year, month + 1))
     return np.where((month >= 1) & (month <= 12), days, np.nan)
 
@@ -207,5 +213,7 @@ def _clock(parts: Parts) -> Array:
     twelve = ~np.isnan(half)
     exists = (hour <= np.where(twelve, 12, 24)) & (minute < 60) & (second < 61)
     hour = np.where(twelve, hour % 12 + 12 * half, hour)
+    if "zone_hour" not in parts:
+        hour = hour - parts.get("zone", 0)
     minutes = (hour - zone_hour) * 60 + minute - np.copysign(zone_minute, zone_hour)
     return np.where(exists, minutes * 60 + second + fraction, np.nan)

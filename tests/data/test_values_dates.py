@@ -50,7 +50,7 @@ def parsed(words, date_format=None, day_first=None):
     ],
 )
 def test_a_format_reads_what_strftime_writes(date_format, unit):
-    times = moments(ZONES if "%z" in date_format.lower() else [dt.UTC])
+    times = moments(ZONES if "%z" in date_format else ZONES[:3] if "%Z" in date_format else [dt.UTC])
     expected = np.array([time.timestamp() for time in times])
     values = parsed([time.strftime(date_format) for time in times], date_format)
     assert values == pytest.approx(expected if unit == MICROSECOND else expected // unit * unit, rel=0, abs=1e-6)
@@ -79,14 +79,21 @@ def test_a_damaged_date_is_read_as_python_reads_it_or_not_at_all():
 
 @pytest.mark.parametrize(
     ("word", "date_format"),
-    [("20230230", "%Y%m%d"), ("2023366", "%Y%j"), ("2023-W53", "%G-W%V"), ("2023 10h XYZ", "%Y %Hh %Z")],
+    [
+        ("20230230", "%Y%m%d"),
+        ("2023366", "%Y%j"),
+        ("2023-W53", "%G-W%V"),
+        ("2023 10h Europe/Berlin", "%Y %Hh %Z"),
+        ("2023 10h XYZ", "%Y %Hh %Z"),
+    ],
 )
 def test_what_does_not_exist_in_a_format(word, date_format):
     assert np.isnan(parsed([word], date_format)).all()
 
 
-def test_zones_by_place_and_dates_without_a_year():
-    assert parsed(["1970-01-02 01h Europe/Berlin"], "%F %Hh %Z").tolist() == [DAY]
+def test_zones_and_dates_without_a_year():
+    assert parsed(["1970-01-02 09:30 ACST"], "%F %R %Z").tolist() == [DAY]
+    assert parsed(["1970-01-02 00h Europe/Berlin"], "%F %Hh Europe/Berlin").tolist() == [DAY]
     assert parsed(["0130"], "%H%M").tolist() == [5400]
     assert parsed(["Feb 02"], "%b %d").tolist() == [32 * DAY]
 
