@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ from streamgd.buffers import pooled
 from streamgd.data import matrices
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.data.rows import RowReader
+from streamgd.data.reader import Frame, Raw, Wanted
+from streamgd.data.rows import frame_of
 from streamgd.errors import DataError, UsageError
 from streamgd.messages import shown
 from streamgd.schema import folded
@@ -25,20 +26,6 @@ from streamgd.values.objects import cells_of_array, cells_of_objects, is_map, is
 
 _ENTRY_BYTES = 20
 _NEIGHBOURS, _CACHED_ROWS = 32, 512
-
-
-class Frame(NamedTuple):
-    names: list[str]
-    rows: int
-    column: Callable[[int], Cells]
-    index_names: tuple[str, ...] = ()
-    """The columns that are a row index."""
-    sparse_bytes: int = 0
-    """About what its sparse columns take, as far as that is cheap to tell."""
-
-    @property
-    def row_bytes(self) -> float:
-        return 8 * len(self.names) + self.sparse_bytes / max(1, self.rows)
 
 
 def is_table(data: Any) -> bool:
@@ -67,7 +54,7 @@ def as_frame(table: Any, expected: Sequence[str] = ()) -> Frame:
         pandas = PandasMetadata.of(table.schema)
         names = table.schema.names
         size = sum(table.column(i).nbytes for i, type in enumerate(table.schema.types) if sparse.fits(type))
-        return Frame(
+        return _of_columns(
             names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names, size
         )
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
@@ -85,7 +72,7 @@ def as_frame(table: Any, expected: Sequence[str] = ()) -> Frame:
     if hasattr(table, "__arrow_c_stream__"):
         return as_frame(batches_of(table).read_all())
     if isinstance(table, Iterable) and (rows := list(table)) and isinstance(rows[0], Mapping):
-        return _from_rows(rows, expected)
+        return frame_of(rows, ReadOptions(), expected)
     raise UsageError(
         f"Data is a path, a URL, an Arrow, pandas, Polars, NumPy or SciPy table, a dict of columns, or an iterable "
         f"of tables or of dict rows, not {type(table).__name__}."
@@ -99,13 +86,19 @@ def batches_of(stream: Any) -> pa.RecordBatchReader:
         raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
 
 
-def _from_rows(rows: list[Any], expected: Sequence[str]) -> Frame:
-    reader = RowReader("the table", rows, ReadOptions(), expected)
-    raw = reader.read(rows, dict.fromkeys(reader.names))
-    for fault in raw.faults:
-        row = int(fault.rows.argmax())
-        raise DataError(f"the table, row {row + 1}: {fault.explain(row)}")
-    return Frame(reader.names, len(rows), lambda i: raw.columns[reader.names[i]])
+def _of_columns(
+    names: list[str], rows: int, column: Callable[[int], Cells], index_names: tuple[str, ...] = (), nested: int = 0
+) -> Frame:
+    """Return a frame that converts a column, by its position, when it is first read."""
+    positions, converted = {name: position for position, name in enumerate(names)}, cache(column)
+
+    def read(wanted: Wanted, part: slice) -> Raw:
+        columns = {name: converted(positions[name]) for name in wanted}
+        if (count := len(range(rows)[part])) < rows:
+            columns = {name: cells._replace(values=cells.values[part]) for name, cells in columns.items()}
+        return Raw(columns, count)
+
+    return Frame(names, rows, read, index_names, nested)
 
 
 def _from_array(table: Array) -> Frame:
@@ -126,7 +119,7 @@ def _from_array(table: Array) -> Frame:
             return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
         return cells_of_array(table[:, i])
 
-    return Frame([f"x{i}" for i in range(table.shape[1])], len(table), column)
+    return _of_columns([f"x{i}" for i in range(table.shape[1])], len(table), column)
 
 
 def _is_plain(dtype: Any) -> bool:
@@ -147,7 +140,7 @@ def _from_data_frame(table: Any) -> Frame:
             return _from_pandas(series()[position])
         return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
 
-    return Frame([*names, *levels], len(table), column, tuple(levels))
+    return _of_columns([*names, *levels], len(table), column, tuple(levels))
 
 
 def _from_mapping(table: Mapping[Any, Any]) -> Frame:
@@ -162,7 +155,7 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     if len(lengths) > 1:
         raise DataError(f"The columns differ in length, from {lengths[0]:,} to {lengths[-1]:,} rows.")
     size = sum(_ENTRY_BYTES * values.nnz for values in columns if matrices.is_matrix(values))
-    return Frame(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), sparse_bytes=size)
+    return _of_columns(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), nested=size)
 
 
 def _from_sequence(values: Any) -> Cells:

@@ -22,15 +22,21 @@ class Header(NamedTuple):
     """The stored columns that their writer marked as the row index."""
     weight: str | None
     offset: str | None
+    any_offset: str | None
     sparse: bool
-    """These three are the reader's own."""
+    cheap: bool
+    """These five are the reader's own."""
 
 
 class Headers:
-    def __init__(self, owner: str, headers: Iterable[Header]) -> None:
+    def __init__(self, owner: str, files: Iterable[tuple[str, Header]]) -> None:
+        """`files` are the name and header of each."""
         self._files: dict[Header, list[int]] = defaultdict(list)
-        for number, header in enumerate(headers):
+        first_names: dict[Header, str] = {}
+        for number, (name, header) in enumerate(files):
             self._files[header].append(number)
+            first_names.setdefault(header, name)
+        self._check_related(first_names)
         self.count = sum(map(len, self._files.values()))
         present = [(*header.stored, *header.partitions) for header in self._files]
         self.names = _union([*present, *(header.declared for header in self._files)])
@@ -41,25 +47,27 @@ class Headers:
         self.weight = next((header.weight for header in self._files if header.weight), None)
         self.offset = next((header.offset for header in self._files if header.offset), None)
         self.sparse = all(header.sparse for header in self._files)
+        self.any_offset = self.offset or (next(iter(self._files)).any_offset if self.sparse else None)
+        self.cheap = all(header.cheap for header in self._files)
         self._holders: dict[str, list[list[int]]] = defaultdict(list)
         if len(self._files) > 1:
-            for header, files in self._files.items():
+            for header, numbers in self._files.items():
                 for name in set(map(folded, (*header.stored, *header.partitions, *header.above))):
-                    self._holders[name].append(files)
+                    self._holders[name].append(numbers)
 
     def holders(self, name: str) -> list[int]:
         """The files that have a column which other files lack. Empty if all have it, or none."""
         groups = self._holders.get(folded(name), [])
         return [] if len(groups) == len(self._files) else sorted(number for files in groups for number in files)
 
-    def check_related(self, file_names: list[str]) -> None:
+    def _check_related(self, first_names: dict[Header, str]) -> None:
         """A file that shares no column with the usual one is not more of the same data, or has no header."""
         usual = max(self._files, key=lambda header: (bool(header.stored), len(self._files[header])))
         shared = set(map(folded, usual.stored))
-        for header, files in self._files.items():
+        for header, name in first_names.items():
             if header.stored and not header.declared and shared.isdisjoint(map(folded, header.stored)):
                 raise DataError(
-                    f"{file_names[files[0]]} has no column in common with {file_names[self._files[usual][0]]}. "
+                    f"{name} has no column in common with {first_names[usual]}. "
                     "Give each a header, or name only the files that hold the data, as with '*.csv'."
                 )
 

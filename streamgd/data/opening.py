@@ -11,9 +11,9 @@ from streamgd.data.listing import list_files
 from streamgd.data.matrices import as_columns, is_matrix
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts
-from streamgd.data.rows import RowParts
+from streamgd.data.rows import frame_of, frames_of
 from streamgd.data.source import Source
-from streamgd.data.tables import StreamedParts, TableParts
+from streamgd.data.tables import TableParts
 from streamgd.errors import DataError, UsageError
 from streamgd.messages import public
 
@@ -31,19 +31,20 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     if _is_location(data):
         data = [data]
     if is_table(data) or not isinstance(data, Iterable):
-        return Source("the table", TableParts([data], options), options)
+        return Source("the table", TableParts([data], options, "the table"), options)
     items = iter(data)
     first = list(islice(items, 1))
     if not first:
         raise DataError("The data has no rows: it holds no file, table or row.")
     if _is_location(first[0]):
         return _open_files([*first, *items], options, expected, temp_dir)
-    if isinstance(data, list | tuple):
-        parts = RowParts(data, options, expected) if any(map(is_row, data)) else TableParts(data, options)
-        return Source("the data", parts, options)
-    if is_row(first[0]):
-        return Source("the data", RowParts(chain(first, items), options, expected), options)
-    return Source("the data", StreamedParts(chain(first, items), options), options)
+    if not isinstance(data, list | tuple):
+        data = chain(first, items)
+        if is_row(first[0]):
+            return Source("the data", TableParts(frames_of(data, options, expected), options, "the data"), options)
+    elif any(map(is_row, data)):
+        return Source("the data", TableParts([frame_of(data, options, expected)], options, "the data"), options)
+    return Source("the data", TableParts(data, options), options)
 
 
 def _is_location(data: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, count
@@ -13,7 +13,7 @@ import pyarrow as pa
 from streamgd.arrays import from_numpy
 from streamgd.data.formats import open_reader
 from streamgd.data.gathering import split
-from streamgd.data.headers import Header, Headers
+from streamgd.data.headers import Header
 from streamgd.data.names import Names
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import START, Cursor, Piece, Raw, Reader, Wanted
@@ -22,13 +22,11 @@ from streamgd.schema import Kind
 from streamgd.values import arrow
 from streamgd.values.cells import Cells
 
-PROBES = 8
+KEPT_FILES = 8
 KEPT_BYTES = 192 << 20
 KEPT_FILE_BYTES = 4 << 20
-"""Opening a small file is much of the work of reading it, so readers are kept, up to so many bytes in all."""
-
-Blanks = Mapping[str, pa.DataType]
-"""The types of columns, for the files that lack them."""
+"""Opening a small file is much of the work of reading it, so readers are kept: the first few, and small ones up to
+so many bytes in all."""
 
 
 class Part:
@@ -57,21 +55,23 @@ class Part:
             index_names=reader.pandas.index_names,
             weight=reader.weight,
             offset=reader.offset,
+            any_offset=reader.any_offset,
             sparse=reader.sparse,
+            cheap=reader.cheap,
         )
 
-    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, blanks: Blanks, most: int) -> Iterator[Piece]:
+    def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, most: int) -> Iterator[Piece]:
         """Yield the pieces between two cursors, split where they have far more than `most` rows."""
         names, stored = self._translate(wanted)
         pieces = self.reader.limited(most).pieces(stored, start._replace(row=0), stop)
         slices = (some for piece in pieces for some in split(piece, most) if some.start >= start)
         for piece in self._file.unchanged(slices) if self._file else slices:
-            yield replace(piece, read=partial(self._read, piece, names, blanks))
+            yield replace(piece, read=partial(self._read, piece, names))
 
     def run(self, wanted: Wanted, file: int, share: float) -> Piece | None:
         names, stored = self._translate(wanted)
         piece = self.reader.run(stored, file, share)
-        return piece and replace(piece, read=partial(self._read, piece, names, {}))
+        return piece and replace(piece, read=partial(self._read, piece, names))
 
     def ranges(self, names: Sequence[str]) -> dict[str, tuple[float, float]]:
         own, stored = self._translate(dict.fromkeys(names))
@@ -93,14 +93,14 @@ class Part:
                 stored[own] = None if own in stored else wanted[name]
         return names, stored
 
-    def _read(self, piece: Piece, names: Mapping[str, str | None], blanks: Blanks) -> Raw:
+    def _read(self, piece: Piece, names: Mapping[str, str | None]) -> Raw:
         raw = piece.read()
         if list(raw.columns) == list(names) == list(names.values()):
             return raw
         columns = {}
         for name, own in names.items():
             if own is None:
-                columns[name] = Cells(pa.nulls(raw.rows, blanks.get(name)))
+                columns[name] = Cells(pa.nulls(raw.rows))
             elif own in self._keys:
                 columns[name] = self._constant(own, raw.rows)
             else:
@@ -128,10 +128,11 @@ class Parts(ABC):
         """A part, or None past the last one."""
 
     @abstractmethod
-    def scan(self, owner: str) -> Headers:
-        """The headers of all the parts that can be looked at in advance."""
+    def scan(self) -> Iterable[Part]:
+        """Return all the parts that can be looked at in advance."""
 
-    def last_pass(self) -> None:  # noqa: B027
+    @abstractmethod
+    def last_pass(self) -> None:
         """From now on, what can be read only once need not be remembered."""
 
     def close(self) -> None:
@@ -145,32 +146,18 @@ class Parts(ABC):
         return part
 
     @cached_property
-    def probed(self) -> list[int]:
-        """The first part, the last, and a few between."""
-        last = len(self.sizes or [0]) - 1
-        return sorted({last * step // (PROBES - 1) for step in range(PROBES)})
-
-    @cached_property
     def starts(self) -> list[int]:
         """The stored bytes before each part, and in all."""
         return [0, *accumulate(self.sizes or [])]
 
-    def some(self) -> list[Part]:
-        return [self[index] for index in self.probed]
-
     def pieces(
-        self,
-        wanted: Wanted,
-        start: Cursor = START,
-        stop: Cursor | None = None,
-        blanks: Blanks | None = None,
-        most: int = sys.maxsize,
+        self, wanted: Wanted, start: Cursor = START, stop: Cursor | None = None, most: int = sys.maxsize
     ) -> Iterator[Piece]:
         for index in count(start.file):
             first = max(start, Cursor(index))
             if (stop is not None and first >= stop) or (part := self.get(index)) is None:
                 return
-            yield from part.pieces(wanted, first, stop, blanks or {}, most)
+            yield from part.pieces(wanted, first, stop, most)
 
     def fraction(self, piece: Piece) -> float | None:
         """The share of all the data that lies before the end of a piece."""
@@ -205,35 +192,24 @@ class FileParts(Parts):
     def get(self, index: int) -> Part | None:
         if index >= len(self.files):
             return None
-        part = self._open.get(index) or self._part(self.files[index])
-        if index in self.probed or self.files[index].size is None:
-            self._open[index] = part
-        return part
+        return self._open.get(index) or self._part(self.files[index])
 
     def _part(self, file: File) -> Part:
         return Part(open_reader(file, self._options, self._expected), file, self._listed_keys)
 
-    def scan(self, owner: str) -> Headers:
-        headers = Headers(owner, self._headers())
-        headers.check_related([file.name for file in self.files])
-        return headers
-
-    def _headers(self) -> Iterator[Header]:
+    def scan(self) -> Iterator[Part]:
         room = KEPT_BYTES
-        opened = {id(self.files[index]): part for index, part in self._open.items()}
-        for index, part in enumerate(for_each(lambda file: opened.get(id(file)) or self._part(file), self.files)):
+        for index, part in enumerate(for_each(self._part, self.files)):
             size = self.files[index].size
-            if size is None or index in self.probed or (size <= KEPT_FILE_BYTES and room > 0):
+            if size is None or index < KEPT_FILES or (size <= KEPT_FILE_BYTES and room > 0):
                 self._open[index] = part
                 room -= part.reader.footprint
-            yield part.header
+            yield part
 
     def __getstate__(self) -> dict[str, object]:
         """A worker opens the few files of its task, which is quicker than to unpickle the readers of all."""
-        return vars(self) | {"_open": {index: part for index, part in self._open.items() if index in self.probed}}
+        return vars(self) | {"_open": {index: part for index, part in self._open.items() if index < KEPT_FILES}}
 
     def last_pass(self) -> None:
-        for index, file in enumerate(self.files):
-            if file.size is None:
-                self.get(index)  # its header is a look too
-                file.last_pass()
+        for file in self.files:
+            file.last_pass()

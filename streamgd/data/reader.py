@@ -81,6 +81,21 @@ class Raw(NamedTuple):
         return self._replace(columns=columns, rows=after - first, faults=faults)
 
 
+class Frame(NamedTuple):
+    """A table in memory, or some dict rows."""
+
+    names: list[str]
+    rows: int
+    read: Callable[[Wanted, slice], Raw]
+    """Returns some columns of some rows."""
+    index_names: tuple[str, ...] = ()
+    """The columns that are a row index."""
+    nested_bytes: int = 0
+    """About what its sparse columns or its dicts take, as far as that is cheap to tell."""
+    first_row: int | None = None
+    """For dict rows, how many have come before these."""
+
+
 @dataclass(frozen=True)
 class Piece:
     """Neighbouring rows of one file. `read` does the heavy work, on any thread."""

@@ -14,13 +14,14 @@ from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, split, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
-from streamgd.data.parts import PROBES, Parts
+from streamgd.data.parts import Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted, rows_decoded_in
 from streamgd.errors import DataError
 from streamgd.schema import Column, Notation, Sample
 from streamgd.threads import ahead, allowed_cores
 from streamgd.values.infer import as_levels, infer, with_date_order
 
+PROBES = 8
 WHOLE_BYTES = 16 << 20
 WHOLE_PARTS = 256
 DECODED_BYTES = 4 * WHOLE_BYTES
@@ -127,15 +128,6 @@ class Sampler:
                 if piece := next(filter(None, runs), None):
                     visited.add(piece.start.file)
                     yield piece
-
-    def stored_types(self, names: Sequence[str]) -> dict[str, pa.DataType]:
-        """The types that the columns which some files lack have in the others."""
-        types = {}
-        for name in names:
-            for piece in self._holding({name: None}, set()):
-                cells = piece.read().columns[name]
-                types[name] = pa.string() if cells.written else cells.values.type
-        return types
 
     def _ahead(self, wanted: Wanted) -> Iterator[tuple[Piece, Raw]]:
         """Ever more of the data, for a question that the first rows may leave open."""

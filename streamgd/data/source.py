@@ -54,7 +54,7 @@ class Source:
 
     @cached_property
     def _headers(self) -> Headers:
-        return self._parts.scan(self.name)
+        return Headers(self.name, ((part.reader.name, part.header) for part in self._parts.scan()))
 
     @property
     def _columns(self) -> Headers:
@@ -86,8 +86,7 @@ class Source:
     @property
     def any_offset(self) -> str | None:
         """The same even if no offset has been seen, where all files can have one."""
-        first, *others = {part.reader.any_offset for part in self._parts.some()}
-        return self.offset or (None if others else first)
+        return self._columns.any_offset
 
     @property
     def notes(self) -> list[str]:
@@ -103,7 +102,7 @@ class Source:
     @property
     def cheap(self) -> bool:
         """Reading it again costs little."""
-        return self.repeatable and all(part.reader.cheap for part in self._parts.some())
+        return self.repeatable and self._headers.cheap
 
     def resolve(self, name: str) -> str:
         """A column's name as the data has it."""
@@ -130,12 +129,11 @@ class Source:
         self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
         decoder = Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
-        blanks = self._sampler.stored_types(keep)
         self._parts.last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
         enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
         most = sys.maxsize if self.by_block else rows_decoded_in(4 * self._options.block_bytes, columns)
-        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, blanks, most), enough):
+        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, most), enough):
             yield Block(pieces, decoder, self._parts.fraction(pieces[-1]), self.by_block)
 
     def _use(self, names: Sequence[str]) -> None:

@@ -1,21 +1,30 @@
 """Tables in memory, and iterables of them, as the parts of a source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from streamgd.data.block import Decoder
-from streamgd.data.frames import Frame, as_frame
-from streamgd.data.headers import Headers
+from streamgd.data.frames import as_frame
 from streamgd.data.names import Names, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.parts import Part, Parts
-from streamgd.data.reader import BLOCK_ROWS, RUN_BYTES, RUN_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
+from streamgd.data.reader import (
+    BLOCK_ROWS,
+    RUN_BYTES,
+    RUN_ROWS,
+    Cursor,
+    Frame,
+    Piece,
+    Reader,
+    Wanted,
+    even_size,
+    rows_in,
+)
 from streamgd.errors import DataError, RowError
 from streamgd.schema import Column
-from streamgd.values.cells import Cells
 from streamgd.values.infer import infer, with_date_order
 
 
@@ -29,11 +38,11 @@ def conform(
         names = [name for name in frame.names if name not in frame.index_names]
     else:
         names = [column.name for column in columns]
-    positions = {name: position for position, name in enumerate(frame.names)}
     own = names
-    if len(positions) < len(frame.names) or not positions.keys() >= set(names):
+    if len(present := set(frame.names)) < len(frame.names) or not present.issuperset(names):
         own = list(map(Names("the table", frame.names).resolve, names))
-    cells = {name: frame.column(positions[found]) for name, found in zip(names, own, strict=True)}
+    raw = frame.read(dict.fromkeys(own), slice(None))
+    cells = {name: raw.columns[found] for name, found in zip(names, own, strict=True)}
     if columns is None:
         columns = [
             infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names
@@ -45,7 +54,7 @@ def conform(
         for column in columns
     ]
     try:
-        return columns, Decoder(columns, options).decode(Raw(cells, frame.rows)).table
+        return columns, Decoder(columns, options).decode(raw._replace(columns=cells)).table
     except RowError as error:
         raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
     except pa.ArrowException as error:
@@ -53,22 +62,17 @@ def conform(
 
 
 class TableReader(Reader):
-    cheap = True
-
     def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
+        self.cheap = frame.first_row is None
         self.pandas = PandasMetadata(frame.index_names)
-        options = options.for_sparse_columns() if frame.sparse_bytes else options
-        self.block_rows = rows_in(4 * options.block_bytes, frame.row_bytes, BLOCK_ROWS)
-        self._positions = {name: position for position, name in enumerate(self.names)}
-        self._converted: dict[str, Cells] = {}
+        options = options.for_sparse_columns() if frame.nested_bytes else options
+        self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes(frame.names), BLOCK_ROWS)
 
-    def convert(self, names: Iterable[str]) -> dict[str, Cells]:
-        for name in names:
-            if name not in self._converted:
-                self._converted[name] = self.frame.column(self._positions[name])
-        return self._converted
+    def row_bytes(self, names: Collection[str]) -> float:
+        """Return about the memory that a row of these columns takes."""
+        return 8 * len(names) + self.frame.nested_bytes / max(1, self.frame.rows)
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Piece]:
         for row in range(start.offset, self.frame.rows, self.block_rows):
@@ -81,76 +85,53 @@ class TableReader(Reader):
         rows = self.frame.rows
         if not rows:
             return None
-        size = even_size(rows, rows_in(RUN_BYTES, self._row_bytes(wanted), RUN_ROWS))
+        size = even_size(rows, rows_in(RUN_BYTES, self.row_bytes(wanted), RUN_ROWS))
         return self._piece(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
-
-    def _row_bytes(self, wanted: Wanted) -> float:
-        return self.frame.row_bytes - 8 * (len(self.names) - len(wanted))
 
     def _piece(self, wanted: Wanted, start: Cursor, size: int) -> Piece:
         rows, first = self.frame.rows, start.offset
         after = min(first + size, rows)
-        whole = self.convert(wanted)
-        raw = Raw({n: whole[n]._replace(values=whole[n].values[first:after]) for n in wanted}, after - first)
+        raw = self.frame.read(wanted, slice(first, after))
         return Piece(
             start,
             Cursor(start.file + 1) if after == rows else Cursor(start.file, start.block + 1, after),
-            lambda: int(self._row_bytes(wanted) * raw.rows),
+            lambda: int(self.row_bytes(wanted) * raw.rows),
             (first / rows, after / rows),
             lambda: raw,
-            lambda row: f"{self.name}, row {first + row + 1}",
+            lambda row: f"{self.name}, row {(self.frame.first_row or 0) + first + row + 1}",
             raw.rows,
             rows_before=lambda: first,
         )
 
 
 class TableParts(Parts):
-    """Tables that are all at hand."""
+    """A list of tables, or an iterator of them. Those that an iterator gives before the last pass wait for it."""
 
-    def __init__(self, tables: Sequence[Any], options: ReadOptions) -> None:
-        frames = [as_frame(table) for table in tables]
-        names = ["the table"] if len(frames) == 1 else [f"table {n + 1}" for n in range(len(frames))]
-        self._parts = [Part(TableReader(n, f, options)) for n, f in zip(names, frames, strict=True)]
-        self.sizes = [int(frame.row_bytes * frame.rows) for frame in frames]
-
-    def scan(self, owner: str) -> Headers:
-        headers = Headers(owner, (part.header for part in self._parts))
-        headers.check_related([part.reader.name for part in self._parts])
-        return headers
-
-    def get(self, index: int) -> Part | None:
-        return self._parts[index] if index < len(self._parts) else None
-
-
-class StreamedParts(Parts):
-    """Tables that pass once. Those that are looked at before the last pass wait for it."""
-
-    def __init__(self, tables: Iterable[Any], options: ReadOptions) -> None:
-        self._tables, self._options = iter(tables), options
+    def __init__(self, tables: Iterable[Any], options: ReadOptions, name: str | None = None) -> None:
+        """Without a `name` for them all, the tables are numbered."""
+        self._readers = (TableReader(name or f"table {n}", as_frame(one), options) for n, one in enumerate(tables, 1))
         self._waiting: dict[int, Part] = {}
-        self._pulled, self._remember = 0, True
-        self._first = self[0]
+        self._remember = True
+        if isinstance(tables, list | tuple):
+            readers = list(self._readers)
+            self._waiting = dict(enumerate(map(Part, readers)))
+            self.sizes = [int(reader.row_bytes(reader.names) * reader.frame.rows) for reader in readers]
+        self._pulled = len(self._waiting)
 
     def get(self, index: int) -> Part | None:
         if index == self._pulled:
-            try:
-                table = next(self._tables)
-            except StopIteration:
+            if (reader := next(self._readers, None)) is None:
                 return None
-            reader = TableReader(f"table {index + 1}", as_frame(table), self._options)
-            if self._remember:
-                reader.convert(reader.names)  # before the next table can overwrite this one
+            if self._remember and reader.frame.first_row is None:  # convert it before the next can overwrite it
+                reader.frame.read(dict.fromkeys(reader.names), slice(None))
             self._waiting[index] = Part(reader, strict=True)
             self._pulled += 1
         if index not in self._waiting:
-            raise DataError("An iterator of tables cannot be read twice.")
-        return self._waiting[index] if self._remember else self._waiting.pop(index)
+            raise DataError("An iterator cannot be read twice.")
+        return self._waiting[index] if self._remember or self.sizes else self._waiting.pop(index)
 
-    def scan(self, owner: str) -> Headers:
-        return Headers(owner, [self._first.header])
-
-    def some(self) -> list[Part]:
-        return [self._first]
+    def scan(self) -> Iterable[Part]:
+        return self._waiting.values() if self.sizes else [self[0]]
 
     def last_pass(self) -> None:
         self._remember = False

@@ -97,6 +97,8 @@ def _standard_output() -> Iterator[BinaryIO]:
 
 
 def _plain(array: pa.Array) -> pa.Array:
+    if array.type == pa.null():  # this file lacks a kept column, but the next may have it
+        return array.cast(pa.string())
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 

@@ -35,11 +35,14 @@ def test_rows_of_a_file_without_the_target_are_counted(form, tmp_path):
     assert streamgd.train(data, target="y").coefficients["x"] == pytest.approx(2)
 
 
-def test_a_kept_column_has_one_type_in_all_files(tmp_path):
-    pq.write_table(pa.table({"x": [1]}), tmp_path / "a")
-    pq.write_table(pa.table({"x": [2], "id": [7]}), tmp_path / "b")
-    blocks = open_source(tmp_path, ReadOptions()).blocks([Column("x", "number")], keep=["id"])
-    assert pa.Table.from_batches(block.decode().kept for block in blocks).to_pydict() == {"id": [None, 7]}
+@pytest.mark.parametrize(("lacking", "ids"), [("a", [None, "7"]), ("c", [7, None])])
+def test_a_kept_column_is_text_if_the_first_file_lacks_it(lacking, ids, cli, tmp_path):
+    streamgd.train({"x": [1, 2, 3], "y": [2.5, 4.5, 6.5]}, "y", model=tmp_path / "m")
+    (tmp_path / "rows").mkdir()
+    pq.write_table(pa.table({"x": [1]}), tmp_path / "rows" / lacking)
+    pq.write_table(pa.table({"x": [2], "id": [7]}), tmp_path / "rows" / "b")
+    assert cli("predict m rows --keep id --output out.parquet")[0] == 0
+    assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == ids
 
 
 def test_a_column_that_no_file_has_is_refused(tmp_path):

@@ -55,7 +55,7 @@ class Keys:
     `expected` are the columns that a model or the options name, and `ignored` those that are to be left out.
     """
 
-    def __init__(self, owner: str, expected: Iterable[str], ignored: Iterable[str]) -> None:
+    def __init__(self, owner: str, expected: Sequence[str], ignored: Iterable[str]) -> None:
         self.types: dict[Path, pa.DataType] = {}
         """Each key that is a column keeps the first type that its values show, but numbers may widen."""
         self._owner, self._expected = owner, set(map(folded, expected))
@@ -65,8 +65,8 @@ class Keys:
         self._objects: dict[Path, Objects] = defaultdict(Objects)
         self._paths: dict[str, list[Path]] = {}
         """The keys of `types`, by their folded names."""
-        self._apart: set[str] = set()
-        """The folded names for which one row has several values."""
+        self._apart = {name for name, count in Counter(map(folded, set(expected))).items() if count > 1}
+        """The folded names for which one row has several values, or a model several columns."""
 
     def add(self, records: Sequence[Record]) -> None:
         """Take in more of the sample."""
@@ -135,20 +135,18 @@ class Keys:
         """Return whether only a new key or a new type could change the columns."""
         return not self._respelt()
 
-    def names(self) -> tuple[list[str], tuple[str, ...]]:
-        """Return the names of the columns, and the other spellings that some of them have."""
-        others = {name_of(path): name_of(first) for first, *rest in self._respelt().values() for path in rest}
-        names = dict.fromkeys(map(name_of, self.types))
-        listed = [name for name in names if others.get(name, name) == name]
-        return listed, tuple(name for name in names if others.get(name, name) != name)
+    def names(self) -> list[str]:
+        """Return the names of the columns. Of the spellings that stand for each other, that is the first."""
+        respelt = {path for _, *others in self._respelt().values() for path in others}
+        return list(dict.fromkeys(name_of(path) for path in self.types if path not in respelt))
 
     def sources(self, wanted: Wanted) -> dict[str, dict[Path, pa.DataType]]:
         """Return the keys under which each wanted column may have its value, with the type to read there."""
         self._check_rare(wanted)
-        asked, sources = Counter(map(folded, wanted)), {}
+        sources = {}
         for name, kind in wanted.items():
             paths = self._paths.get(alike := folded(name), [])
-            if alike in self._apart or asked[alike] > 1:
+            if alike in self._apart:
                 paths = [path for path in paths if name_of(path) == name]
             # A name with dots has two spellings, of which the sample may have shown one or none.
             spellings: list[Path] = [(name,)]

@@ -44,7 +44,7 @@ class JsonLinesReader(LineReader):
             self._add_keys(data)
             if number == 0 and b"\n" not in data.strip() and self._is_document(data):
                 raise one_document(self.name)
-        self.names, self.unlisted = self.keys.names()
+        self.names = self.keys.names()
         if not self.names:
             raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
         if any(map(sparse.fits, self.keys.types.values())):
