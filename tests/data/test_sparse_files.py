@@ -66,7 +66,7 @@ LINES = {
     "a b:c\t -1\t2 'row|a x": (-1, 2, 0, "row", [("x", 1)], [], []),
     "1007\t|a x": (None, 1, 0, None, [("x", 1)], [], []),
     "| x #y |": (None, 1, 0, None, [], [], [("x", 1), ("#y", 1)]),
-    "'row |a:2 town:york :3 :4": (None, 1, 0, "row", [("town:york", 1), ("0", 6), ("1", 8)], [], []),
+    "'row |a:2 town:york": (None, 1, 0, "row", [("town:york", 1)], [], []),
 }
 
 
@@ -101,6 +101,7 @@ def test_vowpal_wabbit_lines(tmp_path):
         ("1 | x:2", "1 2 3 4 | x", "'4' is no importance weight"),
         ("1 | x:2", "1 | x:1.2.3", "'x:1.2.3' has no finite number"),
         ("1 | x:2", "1 | x:", "'x:' has no finite number"),
+        ("1 | x:2", "1 | :3", "':3' has .* no name"),
         ("1 | x:2", "1 | x:inf", "'x:inf' has no finite number"),
         ("1 | x:2", "1 |:big x", "scale of its namespace"),
         ("1 | x:2", "1 | caf\xe9", "not UTF-8"),
@@ -126,7 +127,9 @@ def test_a_bad_line_is_named_or_skipped(tmp_path, good, bad, words):
 )
 def test_other_kinds_of_label_are_refused_by_name(tmp_path, text, words):
     with pytest.raises(DataError, match=f"line 1: .*{words}"):
-        read(saved(tmp_path, text * 3), expected=["label"], on_bad_rows="skip")
+        streamgd.train(saved(tmp_path, text * 3), "label")
+    with pytest.raises(DataError):
+        streamgd.train(saved(tmp_path, text * 3), "label", on_bad_rows="skip")
 
 
 @pytest.mark.parametrize("row_id", ["100{}", "row-{}", "2024-01-01 10:{}"])

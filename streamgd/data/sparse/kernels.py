@@ -117,18 +117,6 @@ def _add_entry(out: Entries, entry: int, name: int, length: int, value: float) -
 
 
 @helper
-def _add_numbered(out: Entries, entry: int, number: int, value: float) -> int:
-    length = 1
-    while number >= 10**length:
-        length += 1
-    end = out.offsets[entry + 1] = out.offsets[entry] + length
-    for digit in range(length):
-        out.names[end - 1 - digit] = ZERO + number // 10**digit % 10
-    out.values[entry] = value
-    return entry + (value != 0)
-
-
-@helper
 def _libsvm_head(text: Text, p: int, out: Found, row: int) -> int:
     end = word_end(text, p, HASH)
     if not holds(text, p, end, COLON):
@@ -213,7 +201,6 @@ def _is_word(text: Text, p: int) -> bool:
 @helper
 def _vowpal_entries(text: Text, p: int, scale: float, out: Entries, entry: int) -> tuple[int, int]:
     """Returns where it stopped, which is at a word only if that is bad, and the number of the next entry."""
-    nameless = 0
     while True:
         end = name_end(text, p)
         if byte_at(text, end) != COLON:
@@ -229,8 +216,7 @@ def _vowpal_entries(text: Text, p: int, scale: float, out: Entries, entry: int) 
             elif end > p:
                 entry = _add_entry(out, entry, text.start + p, end - p, value * scale)
             else:
-                entry = _add_numbered(out, entry, nameless, value * scale)
-                nameless += 1
+                return p, entry
             end = after
         if not is_blank(byte_at(text, end)):
             return end, entry

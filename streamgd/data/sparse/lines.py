@@ -26,7 +26,6 @@ from streamgd.values.cells import Cells, Fault
 
 LABELS, FEATURES = "label", "features"
 SKIP = "Correct it, or pass --on-bad-rows skip."
-_LONGEST_NUMBER = 10  # digits, of the name that an entry gets if it has none
 Scan = Callable[[Text, Found], object]
 
 
@@ -34,12 +33,12 @@ class Lines:
     def __init__(self, data: bytes, scan: Scan) -> None:
         self.data = data
         self._text, self._census, self._memory = surveyed(data)
-        stops, breaks, bars, colons, _ = self._census
+        stops, breaks, bars, _ = self._census
         self._found = Found(
             rows=np.empty((breaks, kernels.NOTE_END + 1), np.int32),
             numbers=np.empty((breaks, kernels.THIRD + 1)),
             groups=np.empty((breaks + bars, END + 1), np.int32),
-            entries=room_for(stops, len(data) + _LONGEST_NUMBER * colons),
+            entries=room_for(stops, len(data)),
             counts=np.zeros(2, np.int64),
         )
         scan(self._text, self._found)

@@ -1,6 +1,5 @@
 """Vowpal Wabbit's text format. Each namespace is a column."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -12,10 +11,9 @@ from streamgd.data.csv.records import Chunk
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse import kernels
-from streamgd.data.sparse.kernels import END, FAULT, FIRST, OTHER_LABEL, SECOND, TARGET, THIRD
+from streamgd.data.sparse.kernels import END, FAULT, FIRST, SECOND, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
 from streamgd.data.storage import File
-from streamgd.errors import DataError
 from streamgd.messages import shown
 from streamgd.schema import folded
 from streamgd.values import arrow
@@ -26,18 +24,13 @@ OTHERS = "other namespaces"
 """The column of the namespaces that have none of their own, since they come too late or are too many."""
 HEAD_BYTES, PROBE_BYTES = 1 << 20, 1 << 15
 MOST_NAMESPACES = 1000
-FIRST_LINES = 1000
 PROBLEMS = {
     kernels.NO_BAR: "starts a line that has no | before its features.",
     kernels.BAD_HEAD: "is no importance weight, initial prediction or tag. A tag starts with ' or touches the |.",
-    kernels.BAD_ENTRY: "has no finite number after its colon.",
+    kernels.BAD_ENTRY: "has no finite number after its colon, or no name before it.",
     kernels.BAD_SCALE: "has no finite number as the scale of its namespace.",
-}
-OTHER_LABELS = {
-    r"(shared|ccb|slates)\s": "part of a multi-line example",
-    r"ca\s|.*:\S*:": "a contextual bandit label",
-    r".*:": "a cost-sensitive label",
-    r".*,": "a multilabel target",
+    kernels.OTHER_LABEL: "is part of a contextual bandit, cost-sensitive, multilabel or multi-line example, "
+    "but a model learns one number or class for each line.",
 }
 
 
@@ -54,8 +47,6 @@ class VowpalReader(SparseReader):
         missing = set(map(folded, expected)) - {LABELS, OTHERS, *self.unlisted}
         for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(folded, counts))):
             lines = self.scanned(data)
-            if not size:
-                self._refuse_other_labels(lines)
             size += len(data)
             names, codes = _namespaces(lines)
             counts.update(dict(zip(names, np.bincount(codes).tolist(), strict=True)))
@@ -67,20 +58,8 @@ class VowpalReader(SparseReader):
             self.names.append(OTHERS)
             self.weight = IMPORTANCE
 
-    def _refuse_other_labels(self, lines: Lines) -> None:
-        """A few such lines are bad rows, but skipping is no cure for a file of them."""
-        faults, labels = lines.rows[:FIRST_LINES, FAULT], lines.numbers[:FIRST_LINES, TARGET]
-        others = [row for row in np.flatnonzero(faults).tolist() if _other_label(lines.line(row))]
-        if len(others) > np.count_nonzero(~np.isnan(labels) & (faults == 0)):
-            place = self._line(0, lines.data[: lines.rows[others[0], kernels.LINE]], 0)
-            raise DataError(f"{place}: {self.explain(lines, others[0])}")
-
     def explain(self, lines: Lines, row: int) -> str:
-        fault, line = lines.rows[row, FAULT], lines.line(row)
-        if (what := _other_label(line)) or fault == OTHER_LABEL:
-            head = shown(_head(line).strip())
-            return f"{head} is {what or 'no label'}, but a model learns one number or class for each line."
-        return f"{shown(lines.word(row))} {PROBLEMS[fault]} {SKIP}"
+        return f"{shown(lines.word(row))} {PROBLEMS[lines.rows[row, FAULT]]} {SKIP}"
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
         lines = self.scanned(chunk.data)
@@ -115,16 +94,6 @@ class VowpalReader(SparseReader):
 
 def _differ(values: Array, usual: float) -> Array:
     return np.asarray((values != usual) & ~np.isnan(values))
-
-
-def _head(line: str) -> str:
-    """Return what stands before the first bar, and after the first tab if that comes earlier."""
-    return line.partition("|")[0].split("\t", 1)[-1].lstrip()
-
-
-def _other_label(line: str) -> str | None:
-    head = re.sub(r"'\S*\s*$|\S+$", "", _head(line)) if "|" in line else ""
-    return next((what for pattern, what in OTHER_LABELS.items() if re.match(pattern, head)), None)
 
 
 def _namespaces(lines: Lines) -> tuple[list[str], Array]:

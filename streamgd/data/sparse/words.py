@@ -30,7 +30,6 @@ class Census(NamedTuple):
     stops: int
     breaks: int
     bars: int
-    colons: int
     beyond_ascii: int
 
 
@@ -51,7 +50,7 @@ def _survey(start: int, stops: Array, counts: Array) -> None:
         breaks = bytes_between(at, LF, LF) | bytes_between(at, CR, CR)
         bars, colons = bytes_between(at, BAR, BAR), bytes_between(at, COLON, COLON)
         stops[n] = breaks | bars | colons | bytes_between(at, SPACE, SPACE) | bytes_between(at, TAB, TAB)
-        for sort, bits in enumerate((stops[n], breaks, bars, colons, bytes_between(at, 0x80, 0xFF))):
+        for sort, bits in enumerate((stops[n], breaks, bars, bytes_between(at, 0x80, 0xFF))):
             counts[sort] += count_ones(bits)
 
 
