@@ -122,7 +122,7 @@ class Reader(ABC):
     """One file or table. Between calls it holds nothing open."""
 
     name: str
-    names: list[str]
+    names: Sequence[str]
     unlisted: tuple[str, ...] = ()
     """Further columns, which are read only if they are asked for."""
     weight: str | None = None

@@ -10,12 +10,10 @@ from streamgd.data.csv.records import Chunk, Records
 from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted
-from streamgd.data.storage import File
 
 
 class CsvReader(LineReader):
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
-        packed = Packed(file, options.encoding)
+    def __init__(self, packed: Packed, options: ReadOptions, expected: Sequence[str]) -> None:
         with packed.open() as text:
             self.dialect = find_dialect(packed.file.name, text.read, options, expected)
         super().__init__(packed, options, self.dialect.delimiter, self.dialect.start, self.dialect.lines)

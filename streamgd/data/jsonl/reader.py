@@ -1,6 +1,5 @@
 """JSON Lines: one object on each line. Arrow reads a chunk at once, and Python reads those that Arrow cannot."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -11,17 +10,16 @@ from streamgd.arrays import Array, with_nans
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk, count_lines, line_ends
 from streamgd.data.csv.unpack import Packed
+from streamgd.data.formats import one_document
 from streamgd.data.jsonl.columns import Sources, as_cells, columns_of
 from streamgd.data.jsonl.keys import EXACT, FLOAT, NULL, Keys, Path
 from streamgd.data.jsonl.parse import as_maps, column_at, object_in, objects_in, read_table
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted, rows_in
-from streamgd.data.storage import File
-from streamgd.data.text import one_document
 from streamgd.errors import DataError
 from streamgd.messages import shown
 from streamgd.schema import SPARSE
-from streamgd.values import arrow, sparse, text
+from streamgd.values import arrow, sparse
 from streamgd.values.cells import Fault
 
 HEAD_BYTES, PROBE_BYTES, TAIL_BYTES = 16 << 20, 1 << 17, 1 << 14
@@ -34,10 +32,7 @@ EXPANSION = 4
 class JsonLinesReader(LineReader):
     open_ended = True
 
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
-        packed = Packed(file, options.encoding)
-        with packed.open() as opened:
-            start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
+    def __init__(self, packed: Packed, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(packed, options, None, start, 0)
         self.keys, self.decimal = Keys(self.name, expected, options.ignore), options.decimal
         for number, data in enumerate(self.samples(HEAD_BYTES, PROBE_BYTES, self.keys.has_expected)):
@@ -118,10 +113,9 @@ class JsonLinesReader(LineReader):
             return None
         columns = {}
         for name, own in sources.items():
-            arrays = [column_at(table, path) for path, type in own.items() if type != NULL]
-            if wanted[name] != "number" and any(map(_may_be_rounded, arrays)):
-                return None
-            if (array := _either(arrays)) is None:
+            path, *others = (path for path, type in own.items() if type != NULL)
+            array = column_at(table, path)
+            if others or (wanted[name] != "number" and _may_be_rounded(array)):
                 return None
             columns[name] = as_cells(as_maps(array) if SPARSE in own.values() else array, wanted[name], self.decimal)
         return Raw(columns, len(table))
@@ -138,17 +132,6 @@ class JsonLinesReader(LineReader):
             return f"the line {line} is not one JSON object. Correct it, or pass --on-bad-rows skip."
 
         return raw._replace(faults=[Fault(broken, explain), *raw.faults]) if broken.any() else raw
-
-
-def _either(arrays: list[pa.Array]) -> pa.Array | None:
-    """Return each row's value under whichever spelling of the key it has, or None if that needs a closer look."""
-    if len(arrays) == 1:
-        return arrays[0]
-    if any(pa.types.is_nested(array.type) for array in arrays) or np.sum([*map(arrow.present, arrays)], 0).max() > 1:
-        return None
-    if len({array.type for array in arrays}) > 1:
-        arrays = [text.spelt(array) for array in arrays]
-    return arrow.compute().coalesce(*arrays)
 
 
 def _may_be_rounded(array: pa.Array) -> bool:

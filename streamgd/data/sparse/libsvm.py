@@ -1,15 +1,11 @@
 """The format of libsvm and SVMlight. An entry is named by its index as it is written, so either base serves."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from streamgd.data.csv.records import Chunk, Malformed
-from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse.kernels import AT, FAULT, LABEL_END, LINE, OTHER_LABEL, SECOND, scan_libsvm
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader
-from streamgd.data.storage import File
 from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells
@@ -23,10 +19,7 @@ WEIGHTED = (
 class LibsvmReader(SparseReader):
     scan = scan_libsvm
     unlisted = ("qid", "comment")
-
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(file, options)
-        self.names = [LABELS, FEATURES]
+    names = (LABELS, FEATURES)
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
         lines = self.scanned(chunk.data)

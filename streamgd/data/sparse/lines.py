@@ -1,9 +1,8 @@
 """What the two formats share: a chunk of lines, scanned, from which columns are taken."""
 
-import codecs
 import re
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from streamgd.data.sparse import kernels
 from streamgd.data.sparse.groups import as_columns, coded_names, room_for
 from streamgd.data.sparse.kernels import AT, END, FAULT, LABEL, LINE, NAME, NAME_END, NOTE, TARGET, Found
 from streamgd.data.sparse.words import PADDING, Text, surveyed
-from streamgd.data.storage import File
 from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells, Fault
@@ -100,10 +98,7 @@ class Lines:
 class SparseReader(LineReader):
     scan: ClassVar[Scan]
 
-    def __init__(self, file: File, options: ReadOptions) -> None:
-        packed = Packed(file, options.encoding)
-        with packed.open() as opened:
-            start = len(codecs.BOM_UTF8) if opened.read(3) == codecs.BOM_UTF8 else 0
+    def __init__(self, packed: Packed, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(packed, options.for_sparse_columns(), None, start, 0)
 
     @abstractmethod

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of
 from streamgd.data.csv.records import Chunk
+from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse import kernels
 from streamgd.data.sparse.kernels import END, FAULT, FIRST, SECOND, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
-from streamgd.data.storage import File
 from streamgd.messages import shown
 from streamgd.schema import folded
 from streamgd.values import arrow
@@ -40,8 +40,8 @@ class VowpalReader(SparseReader):
     any_offset = INITIAL
     open_ended = sparse = True
 
-    def __init__(self, file: File, options: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(file, options)
+    def __init__(self, packed: Packed, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(packed, start, options, expected)
         self._ignored = set(map(folded, options.ignore))
         counts, size = Counter[str](), 0
         missing = set(map(folded, expected)) - {LABELS, OTHERS, *self.unlisted}
