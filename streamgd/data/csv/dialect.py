@@ -4,9 +4,9 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from operator import itemgetter
 
 from streamgd.data.csv.quoting import QuotedValues, Quoting, guess_style, revealed_text
 from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
@@ -25,45 +25,29 @@ NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    decimal: str | None
-    """None if the first lines leave it open."""
     columns: list[tuple[str, int]]
     """Each name with the position of its field."""
     width: int
     """The fields in a row."""
     start: int
     """The bytes before the first row."""
-    lines: int
-    """The lines before the first row."""
     header: list[str]
     """The fields of the header, as they are written."""
     header_is_distinct: bool
     """The header can be told from a row, if it comes again."""
     quoting: Quoting
-    missing: tuple[str, ...]
-    """The user's own spellings of a missing value."""
-    has_level: Callable[[str], bool] | None
-    """Tells whether the model has learned a word as a level."""
+    options: ReadOptions
+    decimal: str | None = None
+    """None if the first lines leave it open."""
 
 
-class Table(NamedTuple):
-    """One way to read the first lines."""
-
-    score: tuple[int, bool, float, int]
-    delimiter: str
-    header: list[str]
-    rows: list[list[str]]
-    start: int
-    row_names: bool
-    """Each row starts with a name that has no field in the header, as R writes it."""
-    quoting: Quoting
-
-    @property
-    def names(self) -> list[str]:
-        return [""] * self.row_names + self.header
+Rows = list[list[str]]
 
 
-def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]) -> Dialect:
+def find_dialect(
+    name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]
+) -> tuple[Dialect, int]:
+    """Return the dialect that explains the first lines best, and the number of lines before the first row."""
     head, whole = _head(name, read)
     skipped = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     delimiters = options.delimiter or _candidates(head)
@@ -71,26 +55,14 @@ def find_dialect(name: str, read: Callable[[int], bytes], options: ReadOptions, 
         delimiters, skipped = options.delimiter or stated[1].decode(), skipped + stated.end()
     known = {folded(column) for column in expected}
     readings = (_read_as(name, head[skipped:], whole, delimiter, known, options) for delimiter in delimiters)
-    table = max(filter(None, readings), key=lambda table: table.score, default=None)
-    if table is None:
+    best = max(filter(None, readings), key=itemgetter(0), default=None)
+    if best is None:
         cause = "is empty: it has no header and no rows" if whole else "has no header in its first lines"
         raise DataError(f"{name} {cause}.")
-    _check_is_text(name, table.header, head)
-    width = _width(table.names, table.rows)
-    start = skipped + table.start
-    return Dialect(
-        delimiter=table.delimiter,
-        decimal=options.decimal or _decimal(table, head, options.usual_decimal(table.delimiter if width > 1 else None)),
-        columns=_columns(table, width),
-        width=width,
-        start=start,
-        lines=count_lines(head[:start]),
-        header=table.header,
-        header_is_distinct=_is_distinct(table.header, table.rows),
-        quoting=table.quoting,
-        missing=options.missing,
-        has_level=options.has_level,
-    )
+    _, dialect, rows = best
+    _check_is_text(name, dialect.header, head)
+    dialect = replace(dialect, start=skipped + dialect.start, decimal=options.decimal or _decimal(dialect, rows, head))
+    return dialect, count_lines(head[: dialect.start])
 
 
 def _candidates(head: bytes) -> str:
@@ -118,7 +90,8 @@ def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
 
 def _read_as(
     name: str, head: bytes, whole: bool, delimiter: str, known: set[str], options: ReadOptions
-) -> Table | None:
+) -> tuple[tuple[float, ...], Dialect, Rows] | None:
+    """Return how well a delimiter explains the first lines, the dialect that it gives, and the rows."""
     check_width(name, LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1)
     quoting = Quoting(options.quotes or guess_style(head, whole, delimiter), stated=bool(options.quotes))
     records = Records(quoting.standardised(head), delimiter)
@@ -138,10 +111,10 @@ def _read_as(
     header = rows[index]
     body = [row for row in rows[index + 1 :] if row != header]
     quoted = all(records[below].startswith(b'"') for below in indices[index : index + 2])
-    row_names = _has_row_names(header, body, quoted)
-    width = _width([""] * row_names + header, body)
+    names = ["", *header] if _has_row_names(header, body, quoted) else header
+    width = _width(names, body)
     agreement = sum(len(row) == width for row in body) / len(body) if body else 1.0
-    is_table = len(header) + row_names > 1 and agreement >= 0.5
+    is_table = len(names) > 1 and agreement >= 0.5
     if delimiter == " " and not options.delimiter and not (is_table and (matched or quoted)):
         return None  # spaces are in all text
     score = (matched, is_table, agreement, len(header))
@@ -149,11 +122,12 @@ def _read_as(
     if b'"' in records.data:
         in_use = QuotedValues(records.data[header_start:], delimiter).show_quoting(width).any()
         quoting = quoting._replace(in_use=bool(in_use))
-    return Table(score, delimiter, header, body, start, row_names, quoting)
+    columns = _columns(names[:width], body)
+    return score, Dialect(delimiter, columns, width, start, header, _is_distinct(header, body), quoting, options), body
 
 
-def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bool:
-    """Whether the rows have one field more than the header, and start with names that differ."""
+def _has_row_names(header: list[str], rows: Rows, quoted: bool) -> bool:
+    """Return whether each row starts with a name of its own that has no field in the header, as R writes it."""
     longer = [row for row in rows if len(row) == len(header) + 1]
     if len(longer) <= 0.9 * len(rows) or not any(row[-1] for row in longer) or not header[0]:
         return False
@@ -165,7 +139,7 @@ def _has_row_names(header: list[str], rows: list[list[str]], quoted: bool) -> bo
     return (quoted or plain) and all(names) and len(set(names)) == len(names)
 
 
-def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
+def _header(rows: Rows, known: set[str]) -> tuple[int, int]:
     """The first row with most of the known names, or else the first that is as full as the rows below."""
     usual = Counter(len(row) for row in reversed(rows[len(rows) // 2 :])).most_common(1)[0][0]
     fullest = usual - min(row.count("") for row in rows if len(row) == usual)
@@ -183,7 +157,7 @@ def _header(rows: list[list[str]], known: set[str]) -> tuple[int, int]:
     return best, best_score[0]
 
 
-def _is_distinct(header: list[str], rows: list[list[str]]) -> bool:
+def _is_distinct(header: list[str], rows: Rows) -> bool:
     """Return whether the header has several names, one of which is neither a number nor a value in the rows."""
     names = {name for name in header if name and not NUMBER.fullmatch(name)}
     in_order = sorted(header)
@@ -191,7 +165,7 @@ def _is_distinct(header: list[str], rows: list[list[str]]) -> bool:
     return len(header) > 1 and bool(names.difference(*rows_with_names))
 
 
-def _width(header: list[str], rows: list[list[str]]) -> int:
+def _width(header: list[str], rows: Rows) -> int:
     """The header's, unless only it or only the rows end with delimiters."""
     if not rows:
         return len(header)
@@ -200,32 +174,33 @@ def _width(header: list[str], rows: list[list[str]]) -> int:
     return len(header) if any(spare) else usual
 
 
-def _columns(table: Table, width: int) -> list[tuple[str, int]]:
+def _columns(names: list[str], rows: Rows) -> list[tuple[str, int]]:
     """A column without a name is named as pandas does, and left out if it is also empty."""
     return [
         (revealed_text(name) or f"Unnamed: {position}", position)
-        for position, name in enumerate(table.names[:width])
-        if name or any(position < len(row) and row[position] for row in table.rows)
+        for position, name in enumerate(names)
+        if name or any(position < len(row) and row[position] for row in rows)
     ]
 
 
-def _decimal(table: Table, head: bytes, usual: str | None) -> str | None:
-    """Return the mark that the values show, or else the model's `usual` one.
+def _decimal(dialect: Dialect, rows: Rows, head: bytes) -> str | None:
+    """Return the mark that the values show, or else the model's usual one.
 
     Failing both it is a point, unless the file may come from where it is a comma.
     """
-    may_have_commas = table.delimiter != "," or b'"' in head
-    if table.delimiter != ";" and usual != "," and not (may_have_commas and "," in "".join(map("".join, table.rows))):
+    usual = dialect.options.usual_decimal(dialect.delimiter if dialect.width > 1 else None)
+    may_have_commas = dialect.delimiter != "," or b'"' in head
+    if dialect.delimiter != ";" and usual != "," and not (may_have_commas and "," in "".join(map("".join, rows))):
         return "."
-    fields = [field for row in table.rows for field in row]
+    fields = [field for row in rows for field in row]
     commas = [field for field in fields if "," in field]
     points = [field for field in fields if "." in field and "," not in field]
-    if table.delimiter == ",":
+    if dialect.delimiter == ",":
         # Here a decimal comma is rare, and "1,2" may be a list.
         by_commas, by_points = (numbers.decimal_mark(arrow.strings(values)) for values in (commas, points))
         return "." if by_points == "." else by_commas or usual or "."
     mark = numbers.decimal_mark(arrow.strings(commas + points))
-    doubtful = table.delimiter == ";" or numbers.ambiguous(arrow.strings(commas)).any()
+    doubtful = dialect.delimiter == ";" or numbers.ambiguous(arrow.strings(commas)).any()
     return mark or usual or (None if doubtful else ".")
 
 

@@ -35,7 +35,7 @@ def repeated(records: Records, dialect: Dialect) -> Array:
             (found if fields == dialect.header else reordered)[candidates[codes == code]] = True
     if reordered.any():
         raise Malformed(
-            int(records.bounds[reordered.argmax()]),
+            records.data[: records.bounds[reordered.argmax()]],
             "the header comes again, with its columns in another order. Pass the files that were joined one by one.",
         )
     return found

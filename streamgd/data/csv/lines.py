@@ -7,19 +7,7 @@ from functools import partial
 import numpy as np
 
 from streamgd.arrays import Array
-from streamgd.data.csv.records import (
-    LIMIT,
-    LINE_BREAK,
-    MARGIN,
-    Chunk,
-    Malformed,
-    Quotes,
-    Records,
-    RecordTooLong,
-    count_lines,
-    cut,
-    next_record,
-)
+from streamgd.data.csv.records import LINE_BREAK, MARGIN, Chunk, Malformed, Quotes, count_lines, cut, next_record
 from streamgd.data.csv.unpack import SKIP_STEP, Packed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cursor, Piece, Raw, Reader, Wanted
@@ -109,14 +97,8 @@ class LineReader(Reader):
                     start = end
                     if lines is not None:
                         lines += count_lines(chunk.data)
-            except RecordTooLong as error:
-                if self.delimiter is None:
-                    position, cause = error.data.rfind(b"\n") + 1, ""
-                else:
-                    position = int(Records(error.data, self.delimiter).bounds[-2])
-                    cause = " It may have a quote that is never closed: see --quotes."
-                line = self._line(error.offset, error.data[:position], lines)
-                raise DataError(f"{line}: this row is longer than {LIMIT}.{cause}") from None
+            except Malformed as error:
+                raise DataError(f"{self._line(start.offset, error.before, lines)}: {error}") from None
 
     def _cursor(self, file: int, offset: int) -> Cursor:
         return Cursor(file, offset // self.block_bytes, offset)
@@ -126,7 +108,7 @@ class LineReader(Reader):
             with reading(self.name):
                 return self.parse(chunk, wanted)
         except Malformed as error:
-            raise DataError(f"{self._line(chunk.offset, chunk.data[: error.position], lines)}: {error}") from None
+            raise DataError(f"{self._line(chunk.offset, error.before, lines)}: {error}") from None
 
     def _place(self, chunk: Chunk, lines: int | None, row: int) -> str:
         starts = self.row_starts(chunk)

@@ -73,7 +73,7 @@ def _raw(chunk: Chunk, arrays: list[pa.Array], rows: int, faults: list[Fault], d
 def _may_have_header(data: bytes, dialect: Dialect, wanted: Wanted) -> bool:
     """Of a chunk that pyarrow has read. It would have refused a name among numbers, which saves the search."""
     for name, kind in wanted.items():
-        is_value = name in text.MISSING or name in dialect.missing or FLOAT.fullmatch(name)
+        is_value = name in text.MISSING or name in dialect.options.missing or FLOAT.fullmatch(name)
         if kind == "number" and not is_value and name in dialect.header:
             return False
     return headers.may_repeat(data, dialect)
@@ -111,7 +111,7 @@ def _read(
         pyarrow.csv.ConvertOptions(
             column_types=types,
             include_columns=list(types),
-            null_values=[*missing, *dialect.missing],
+            null_values=[*missing, *dialect.options.missing],
             decimal_point=dialect.decimal or NO_MARK,
         ),
     )
@@ -155,7 +155,8 @@ def _ends_with_totals(chunk: Chunk, dialect: Dialect) -> bool:
     label, *others = [*filter(None, fields), ""]
     if not TOTAL.fullmatch(label) or not any(others) or not (start or chunk.offset):
         return False
-    is_level = label.encode() in body[:start] or (dialect.has_level and dialect.has_level(label))
+    has_level = dialect.options.has_level
+    is_level = label.encode() in body[:start] or (has_level and has_level(label))
     return not is_level and start in Records(chunk.data, dialect.delimiter).bounds
 
 

@@ -45,14 +45,14 @@ class Quoting(NamedTuple):
             return
         if self.style == "doubled" and not self.stated and _has_escapes(data, delimiter):
             raise Malformed(
-                data.index(b'\\"'),
+                data[: data.index(b'\\"')],
                 "a quote follows a backslash here, as none does in the first lines. "
                 "Pass --quotes backslash if that escapes it, as in files from Spark and R, or else --quotes doubled.",
             )
         values = QuotedValues(data, delimiter)
         if (unclosed := values.never_closed | (values.misclosed & values.span_lines)).any():
             raise Malformed(
-                int(values.starts[unclosed][0]),
+                data[: values.starts[unclosed][0]],
                 "a quote opens here that is not properly closed, and would swallow the rows below. "
                 "Close it, or pass --quotes none if quotes mean nothing in this file.",
             )
@@ -60,13 +60,13 @@ class Quoting(NamedTuple):
             return
         if values.misclosed.any():
             raise Malformed(
-                int(values.starts[values.misclosed][0]),
+                data[: values.starts[values.misclosed][0]],
                 "a quote opens here and closes before the end of its field. "
                 "Pass --quotes none if quotes mean nothing in this file, or --quotes doubled to drop these two.",
             )
         if (like_rows := values.rows(width) > (BEYOND_CHANCE if self.in_use else 0)).any():
             raise Malformed(
-                int(values.starts[like_rows][0]),
+                data[: values.starts[like_rows][0]],
                 "a quote opens here and closes on a later line, but these lines look like rows. "
                 "Pass --quotes none if they are rows, or --quotes doubled if they are one value.",
             )

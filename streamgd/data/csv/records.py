@@ -17,11 +17,11 @@ LINE_BREAK = re.compile(rb"\r\n?|\n")
 
 
 class Malformed(Exception):
-    """A fault at a byte of a chunk, after which its rows cannot be counted."""
+    """A fault in a chunk, after which its rows cannot be counted. `before` is the text of the chunk up to there."""
 
-    def __init__(self, position: int, message: str) -> None:
+    def __init__(self, before: bytes, message: str) -> None:
         super().__init__(message)
-        self.position = position
+        self.before = before
 
 
 class Quotes:
@@ -94,11 +94,6 @@ class Chunk(NamedTuple):
     """Its bytes may have been standardised."""
 
 
-class RecordTooLong(Exception):
-    def __init__(self, offset: int, data: bytes) -> None:
-        self.offset, self.data = offset, data
-
-
 def cut(
     read: Callable[[int], bytes],
     delimiter: str | None,
@@ -126,7 +121,9 @@ def cut(
             if ended or (end is not None and end < len(text)):
                 break
             if len(text) - target > MAX_RECORD_BYTES:
-                raise RecordTooLong(offset, text)
+                start = Records(text, delimiter).bounds[-2] if delimiter else text.rfind(b"\n") + 1
+                cause = " It may have a quote that is never closed: see --quotes." if delimiter else ""
+                raise Malformed(text[:start], f"this row is longer than {LIMIT}.{cause}")
             wanted = target + min(4 * (len(text) - target), MAX_RECORD_BYTES + 1)
         if not data:
             return

@@ -24,7 +24,9 @@ class LibsvmReader(SparseReader):
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:
         lines = self.scanned(chunk.data)
         if LABELS in wanted and not chunk.offset and lines.count and not lines.rows[:, LABEL_END].any():
-            raise Malformed(int(lines.rows[0, LINE]), f"the first lines start with a pair, not a label. {WEIGHTED}")
+            raise Malformed(
+                chunk.data[: lines.rows[0, LINE]], f"the first lines start with a pair, not a label. {WEIGHTED}"
+            )
         columns = {
             LABELS: lines.labels,
             FEATURES: lambda: Cells(lines.entries(np.zeros(lines.count, np.int32), 1)[0]),
