@@ -44,10 +44,13 @@ class Headers:
         self.known = Names(owner, _union([self.names, *(header.above for header in self._files)]))
         marked = {folded(name) for header in self._files for name in header.index_names}
         self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or folded(name) in marked}
+        """Saved row indexes, known by their headers or marked by their writers."""
         self.weight = next((header.weight for header in self._files if header.weight), None)
         self.offset = next((header.offset for header in self._files if header.offset), None)
+        """The columns that the format means as the rows' weights and offsets."""
         self.sparse = all(header.sparse for header in self._files)
         self.any_offset = self.offset or (next(iter(self._files)).any_offset if self.sparse else None)
+        """The column of offsets even if none has been seen, where all files can have one."""
         self.cheap = all(header.cheap for header in self._files)
         self._holders: dict[str, list[list[int]]] = defaultdict(list)
         if len(self._files) > 1:

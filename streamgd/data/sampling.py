@@ -163,14 +163,10 @@ class Sampler:
 
     def _with_date_order(self, column: Column) -> Column:
         if (key := (column, column.notation)) not in self._dated:
-            runs, options = self._values_ahead(column.name), self._options
-            found = with_date_order(column, options.date_format, options.missing, runs)
+            runs = (raw.columns[column.name].values for _, raw in self._ahead({column.name: None}))
+            found = with_date_order(column, self._options.date_format, self._options.missing, runs)
             self._dated[key] = self._dated[found, found.notation] = found
         return self._dated[key]
-
-    def _values_ahead(self, name: str) -> Iterator[pa.Array]:
-        for _, raw in self._ahead({name: None}):
-            yield raw.columns[name].values
 
     def _estimate_rows(self, runs: Sequence[tuple[Piece, Raw]]) -> int | None:
         sizes = self._parts.sizes

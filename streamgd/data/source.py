@@ -53,64 +53,46 @@ class Source:
         self._late: set[str] = set()
 
     @cached_property
-    def _headers(self) -> Headers:
+    def _scanned(self) -> Headers:
         return Headers(self.name, ((part.reader.name, part.header) for part in self._parts.scan()))
 
     @property
-    def _columns(self) -> Headers:
-        return self._whole or self._headers
+    def headers(self) -> Headers:
+        """What the files say of their columns, before any row is read."""
+        return self._whole or self._scanned
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self.name, self._parts, self._headers, self._options)
+        return Sampler(self.name, self._parts, self._scanned, self._options)
 
     @property
     def names(self) -> list[str]:
         """The columns that any file has."""
-        return self._columns.names
-
-    @property
-    def index_names(self) -> set[str]:
-        """Saved row indexes, known by their headers or marked by their writers."""
-        return self._columns.index_names
-
-    @property
-    def weight(self) -> str | None:
-        """The column that the files' format means as the rows' weights."""
-        return self._columns.weight
-
-    @property
-    def offset(self) -> str | None:
-        return self._columns.offset
-
-    @property
-    def any_offset(self) -> str | None:
-        """The same even if no offset has been seen, where all files can have one."""
-        return self._columns.any_offset
+        return self.headers.names
 
     @property
     def notes(self) -> list[str]:
         """What the user should know about how the data was read."""
-        names = self._used or [name for name in self.names if name not in self.index_names]
-        return self._headers.notes(names, "tables" if self.in_python else "files")
+        names = self._used or [name for name in self.names if name not in self.headers.index_names]
+        return self._scanned.notes(names, "tables" if self.in_python else "files")
 
     @property
     def overlooked(self) -> list[str]:
         """Columns that have turned up while reading, and that no sample had shown."""
-        return sorted(name for name in self._late.copy() if name not in self._columns.known)
+        return sorted(name for name in self._late.copy() if name not in self.headers.known)
 
     @property
     def cheap(self) -> bool:
         """Reading it again costs little."""
-        return self.repeatable and self._headers.cheap
+        return self.repeatable and self._scanned.cheap
 
     def resolve(self, name: str) -> str:
         """A column's name as the data has it."""
-        return self._columns.known.resolve(name)
+        return self.headers.known.resolve(name)
 
     def sample(self, names: Sequence[str], text: Collection[str] = ()) -> Sample:
         """Some rows of these columns, and their kinds. Those in `text` are text whatever they hold."""
-        listed = [name for name in names if name in self._columns.known or not self._columns.sparse]
+        listed = [name for name in names if name in self.headers.known or not self.headers.sparse]
         self._use(listed)
         forced = set(map(self.resolve, text))
         return self._sampler.sample(names, {name for name in listed if self.resolve(name) in forced})
@@ -125,7 +107,7 @@ class Source:
         """The blocks between two cursors, with the `keep` columns beside them as they are stored."""
         if start != START and not self.repeatable:
             raise DataError(f"{self.name} can only be read from its start.")
-        needed = [column.name for column in columns if not (column.kind == "sparse" and self._columns.sparse)]
+        needed = [column.name for column in columns if not (column.kind == "sparse" and self.headers.sparse)]
         self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
         decoder = Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
@@ -139,13 +121,13 @@ class Source:
     def _use(self, names: Sequence[str]) -> None:
         """Some files may lack a column, but one that no file has is an error."""
         for name in names:
-            if name not in self._columns.known:
+            if name not in self.headers.known:
                 self.resolve(name)
         self._used |= dict.fromkeys(names)
 
     def shards(self, size: int) -> list[tuple[Cursor, Cursor | None]]:
         """Ranges of about `size` stored bytes, which together hold the rows of one read, with the same origins."""
-        self._headers  # noqa: B018  # scanned here once, not again by every worker
+        self._scanned  # noqa: B018  # scanned here once, not again by every worker
         starts, pending = [START], 0
         for index, stored in enumerate(self._parts.sizes or []):
             if pending and pending + stored > size:
@@ -178,7 +160,7 @@ class Source:
         unlearned: Source | None = self
         if isinstance(self._parts, FileParts) and len(verdicts.new) < len(self._parts.files):
             chosen = self._parts.only(verdicts.new)
-            unlearned = Source(self.name, chosen, self._options, self._columns) if verdicts.new else None
+            unlearned = Source(self.name, chosen, self._options, self.headers) if verdicts.new else None
         return Comparison(
             learned=[file.name for file in verdicts.learned],
             changed=[file.name for file in verdicts.changed] + verdicts.removed,

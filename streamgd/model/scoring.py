@@ -58,10 +58,11 @@ def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
 
 def _for_source(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
     """Offsets that the files' format gives count, even if the training data had none."""
-    if encoder.offset or not source.any_offset or source.any_offset in (*trained.ignore, *encoder.may_read()):
+    offset = source.headers.any_offset
+    if encoder.offset or not offset or offset in (*trained.ignore, *encoder.may_read()):
         return encoder
     encoder = copy.copy(encoder)
-    encoder.offset = source.any_offset
+    encoder.offset = offset
     return encoder
 
 

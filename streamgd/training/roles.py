@@ -65,8 +65,8 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     named = list(dict.fromkeys([*named, *(parts[0] for parts in absorbed if len(parts) == 1)]))
     codes = [name for parts in absorbed for name in parts] + ([group] if group and group not in named else [])
     text |= {*codes, *references}
-    weight = _role(source, settings.weight, source.weight, {target, *ignored, *named})
-    offset = _role(source, settings.offset, source.offset, {target, weight, *ignored, *named})
+    weight = _role(source, settings.weight, source.headers.weight, {target, *ignored, *named})
+    offset = _role(source, settings.offset, source.headers.offset, {target, weight, *ignored, *named})
     crossed = {name for pair in pairs for name in pair}
     free_text = list(dict.fromkeys(map(source.resolve, settings.text)))
     if both := {*free_text} & (text | crossed):
@@ -78,7 +78,7 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     if both := ignored & {*named}:
         raise UsageError(f"{min(both)!r} is to be both used and ignored.")
     others = [] if settings.features else [n for n in source.names if n not in {*special, *ignored, *codes}]
-    left_out = dict.fromkeys(source.index_names & {*others} - {*named, *taken}, "a saved row index")
+    left_out = dict.fromkeys(source.headers.index_names & {*others} - {*named, *taken}, "a saved row index")
     names = [name for name in dict.fromkeys([*others, *named]) if name not in left_out and name not in taken]
     sample = source.sample(list(dict.fromkeys([*special, *names, *codes])), {*text, *free_text})
     columns = {column.name: column for column in sample.columns}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, strings_in, to_numpy, validity
+from streamgd.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
 
 _TEXTS = {
     kind.id
@@ -26,10 +26,7 @@ def compute() -> Any:
 
 
 def strings(values: Sequence[str | None]) -> pa.Array:
-    encoded = [(value or "").encode(errors="replace") for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    array = pa.Array.from_buffers(pa.string(), len(values), buffers)
+    array = from_strings([value or "" for value in values])
     return without(array, np.array([value is None for value in values], bool))
 
 

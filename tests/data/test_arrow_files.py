@@ -83,7 +83,7 @@ def test_pandas_categories_and_indexes(form, tmp_path):
     data = {"frame": frame, "table": pa.table(frame)}.get(form, tmp_path / "data")
     if form in ("parquet", "feather"):
         getattr(frame, f"to_{form}")(data)
-    assert open_source(data, ReadOptions()).index_names == {"shop", "week"}
+    assert open_source(data, ReadOptions()).headers.index_names == {"shop", "week"}
     assert kinds(data) == ["text", "number", "number"]
     assert read(data) == [("10", 7, 1), (None, 8, 3), ("20", 9, 4)]
     assert conform(frame)[0] == [Column("size", "text")]

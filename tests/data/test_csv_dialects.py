@@ -143,7 +143,7 @@ def test_one_column(tmp_path):
 
 def test_a_saved_index_is_known_by_its_header(tmp_path):
     source = open_source(saved(tmp_path, ",Unnamed: 0.1,id,y\n0,0,0,5\n1,1,1,6\n"), ReadOptions())
-    assert source.index_names == {"Unnamed: 0", "Unnamed: 0.1"}
+    assert source.headers.index_names == {"Unnamed: 0", "Unnamed: 0.1"}
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ R_TABLES = {
 @pytest.mark.parametrize("form", R_TABLES)
 def test_row_names_from_r_are_a_saved_index(form, expected, tmp_path):
     path = saved(tmp_path, R_TABLES[form])
-    assert open_source(path, ReadOptions(), expected).index_names == {"Unnamed: 0"}
+    assert open_source(path, ReadOptions(), expected).headers.index_names == {"Unnamed: 0"}
     assert read(path, ["size", "the name"], expected) == [(1.5, 'a "b"'), (None, "c"), (4, "d")]
 
 

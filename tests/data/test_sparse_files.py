@@ -76,7 +76,7 @@ def test_vowpal_wabbit_lines(tmp_path):
         *LINES.values()
     ]
     with open_source(path, ReadOptions()) as source:
-        assert (source.names, source.weight, source.offset) == (
+        assert (source.names, source.headers.weight, source.headers.offset) == (
             ["label", "a", "b", "features"],
             "importance",
             "initial",
@@ -183,7 +183,7 @@ def test_a_namespace_that_comes_late_is_kept_unless_it_is_ignored(tmp_path):
     text = "1 |a a_rather_long_name_of_a_feature\n" * 40_000 + "2 5 |a x |late y:2 |id 7\n"
     path = saved(tmp_path, gzip.compress(text.encode(), 1))
     with open_source(path, ReadOptions(ignore=("id",))) as source:
-        columns = source.sample([*source.names, source.weight]).columns
+        columns = source.sample([*source.names, source.headers.weight]).columns
         assert rows_of(source.blocks(columns))[-1] == (2, [("x", 1)], [("late^y", 2)], 5)
     assert read(path, ["late"], expected=["late"])[-1] == ([("y", 2)],)
 
