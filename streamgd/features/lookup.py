@@ -17,6 +17,7 @@ UNUSED, UNKNOWN = -2, -1
 GROUP = 256
 """So many strings or rows are worked on together, which keeps them in the cache."""
 _AHEAD = 12
+_TILE_ROWS = 128
 
 
 class Strings(NamedTuple):
@@ -126,16 +127,17 @@ def extent(strings: Strings, entry: int) -> tuple[int, int]:
 
 @kernel
 def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Places, out: Found) -> int:
-    """Look up the strings that the rows use, in their order. `found` is all UNUSED at first.
+    """Look up the strings that the rows use, in their order, if they are UNUSED in `found`.
 
-    With `every`, the rows are the strings. Returns how many have no index: `entries` and `keys` start with these.
+    With `every`, the rows are the entries in turn. Returns how many have no index: `entries` and `keys` start with these.
     """
     used = missed = 0
     for i in range(0 if every else len(indices)):
-        out.entries[used] = entry = indices[i]
-        used += out.found[entry] == UNUSED
-        out.found[entry] = UNKNOWN
-    used = strings.size if every else used
+        entry = np.uint32(indices[i])
+        if out.found[entry] == UNUSED:
+            out.entries[used], out.found[entry] = entry, UNKNOWN
+            used += 1
+    used = len(indices) if every else used
     for first in range(0, used, GROUP):  # so that the keys of those that are found never leave the cache
         count = min(GROUP, used - first)
         for n in range(count):
@@ -269,8 +271,13 @@ def index(names: Array, table: Array) -> None:
 @kernel
 def gather(columns: Array, levels: Array) -> None:
     """levels[i, c] = found[indices[i]], where columns[c] holds the addresses of `indices` and `found`."""
-    for start in range(0, len(levels), GROUP):
-        for c in range(len(columns)):
-            indices, found = pointer(columns[c, 0], np.uint32), pointer(columns[c, 1], np.int32)
-            for i in range(start, min(start + GROUP, len(levels))):
-                levels[i, c] = found[indices[i]]
+    rows, width = levels.shape
+    for start in range(0, rows, _TILE_ROWS):
+        for c in range(width):
+            indices, found = pointer(columns[c, 0] + 4 * start, np.uint32), pointer(columns[c, 1], np.int32)
+            tile = pointer(levels.ctypes.data + 4 * start * width, np.int32)
+            for i in range(_TILE_ROWS, 2 * _TILE_ROWS, 16):  # these are too many streams for the processor to follow
+                prefetch(indices, i)
+                prefetch(tile, (width + c - 1) * _TILE_ROWS + i)
+            for i in range(min(_TILE_ROWS, rows - start)):
+                tile[i * width + c] = found[indices[i]]

@@ -33,6 +33,9 @@ from streamgd.jit import address
 from streamgd.values.text import lowered
 
 BUDGET = Budget()
+_MOST_ENTRIES_FOR_A_ROW = 4
+"""A dictionary is looked up as a whole, unless the rows at hand can use only a small part of it."""
+_NONE = np.zeros(0, np.int64)
 
 
 class Lookup(NamedTuple):
@@ -126,6 +129,7 @@ class Vocabulary:
         self._table = np.zeros((0, 2), np.int64)
         self._indices: tuple[int, dict[str, Array]] = 0, {}
         self._hashed = np.zeros(0, int)
+        self._dictionaries: dict[str, list[tuple[pa.Array, Array]]] = {}
         self._make_room(0)
 
     def _make_room(self, more: int) -> None:
@@ -175,19 +179,44 @@ class Vocabulary:
 
     def find(self, owner: str, array: pa.Array | Slices, rows: Array | None = None) -> Lookup:
         """Look up a text array, or those of its rows in a mask."""
-        hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
-        table = Places(self._table, hashed, self.budget.buckets)
         if isinstance(array, Slices):
-            return _find_slices(owner, array, rows, table)
-        every = rows is None and array.type == pa.string() and len(array) > GROUP and not array.null_count
-        strings, indices = (array, _counting(len(array))) if every else entries_of(array)
+            return _find_slices(owner, array, rows, self._places(owner))
+        if rows is None and array.type == pa.string() and len(array) > GROUP and not array.null_count:
+            return self._find(owner, array, _counting(len(array)), every=True)
+        strings, indices = entries_of(array)
         indices = indices if rows is None else indices[rows]
+        if not pa.types.is_dictionary(array.type) or len(strings) > _MOST_ENTRIES_FOR_A_ROW * len(indices):
+            return self._find(owner, strings, indices)
+        known = self._in_dictionary(owner, strings)
+        if known[: len(strings) + bool(array.null_count)].min(initial=0) >= 0:
+            return Lookup(owner, strings, indices, known, _NONE, _NONE)
+        return self._find(owner, strings, indices, known=known)
+
+    def _places(self, owner: str) -> Places:
+        hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
+        return Places(self._table, hashed, self.budget.buckets)
+
+    def _in_dictionary(self, owner: str, dictionary: pa.Array) -> Array:
+        """Return the index of each entry and of null, or UNUSED. An index never changes, so later batches reuse it."""
+        recent = self._dictionaries.get(owner, [])
+        for earlier, known in recent:
+            if earlier.equals(dictionary):
+                return known
+        levels = self._find(owner, dictionary, _counting(len(dictionary) + 1), every=True)
+        levels.found[levels.new_entries] = UNUSED
+        self._dictionaries[owner] = [(dictionary, levels.found), *recent[:1]]
+        return levels.found
+
+    def _find(
+        self, owner: str, strings: pa.Array, indices: Array, every: bool = False, known: Array | int = UNUSED
+    ) -> Lookup:
         caseless = owner in self.caseless
         spelt = lowered(strings) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
         out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
-        out.found[len(strings) if every else 0 :] = UNUSED
-        new = int(lookup.find(indices, every, addresses(spelt), Owner(seed_of(owner), caseless), table, out))
+        out.found[len(indices) if every else 0 :] = known
+        hashing = Owner(seed_of(owner), caseless)
+        new = int(lookup.find(indices, every, addresses(spelt), hashing, self._places(owner), out))
         return Lookup(owner, strings, indices, out.found, out.entries[:new].copy(), out.keys[:new].copy(), every)
 
     def admit(self, levels: Lookup) -> None:

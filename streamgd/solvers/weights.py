@@ -246,11 +246,25 @@ def _add_columns(places: Array, flags: Array, model: _Model, start: int, count: 
 def _add_row(batch: Batch, places: Array, model: _Model, i: int, margins: Array, row: Row) -> None:
     """The share of row i's levels and sparse entries."""
     factors, multipliers = batch.levels.shape[1], len(places) - TARGET - len(batch.flags)
+    if len(margins) == 1 and not (multipliers or len(batch.sparse.starts)) and len(model.unseen) >= factors:
+        margins[0] += _sum_of_levels(batch.levels, i, model)
+        return
     fetch(model.sparse, batch.levels, i + AHEAD, 0, len(margins))
     for c in range(max(0, factors - multipliers), factors):
         address, stride = places[len(places) - factors + c]
         row.amounts[c] = pointer(address, np.float64)[i * stride]
     add_indexed(margins, model.sparse, model.unseen, row, _list_indexed(batch, i, row))
+
+
+@helper
+def _sum_of_levels(levels: Array, i: int, model: _Model) -> float:
+    """The same for a model with one output and plain factors, in half the time."""
+    weights, later, summed = pointer(model.sparse.ctypes.data, np.float64), min(i + 3 * AHEAD, len(levels) - 1), 0.0
+    for c in range(levels.shape[1]):
+        prefetch(weights, levels[later, c])
+        index = np.uint32(levels[i, c])
+        summed += weights[index] if index < len(model.sparse) else model.unseen[c, 0]
+    return summed
 
 
 @kernel
