@@ -10,7 +10,7 @@ from streamgd.jit import helper, kernel, pointer, prefetch
 
 NAMES, BYTES, SIZE, HASHED = range(4)
 """A vocabulary's counts. HASHED is the first index of the hashed table, or 0 while there is none."""
-KEY, OWNER, INDEX, END = range(4)
+OWNER, INDEX, END = range(3)
 """What is kept of each name."""
 UNUSED, UNKNOWN = -2, -1
 """In place of an index: no row has the string, or it has no index yet."""
@@ -103,7 +103,7 @@ def give_name(store: Store, owner: int, key: int, address: int, length: int) -> 
     for p in range(length):
         text[counts[BYTES] + p] = pointer(address, np.uint8)[p]
     index, name, place = counts[SIZE], names[counts[NAMES]], _probe(table, key)
-    name[KEY], name[OWNER], name[INDEX], name[END] = key, owner, index, counts[BYTES] + length
+    name[OWNER], name[INDEX], name[END] = owner, index, counts[BYTES] + length
     table[place, 0], table[place, 1] = key, index + 1
     counts[NAMES], counts[BYTES], counts[SIZE] = counts[NAMES] + 1, name[END], index + 1
     sizes[owner] += 1
@@ -129,7 +129,7 @@ def extent(strings: Strings, entry: int) -> tuple[int, int]:
 def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Places, out: Found) -> int:
     """Look up the strings that the rows use, in their order, if they are UNUSED in `found`.
 
-    With `every`, the rows are the entries in turn. Returns how many have no index: `entries` and `keys` start with these.
+    With `every`, the rows are the entries. Returns how many have no index: `entries` and `keys` start with these.
     """
     used = missed = 0
     for i in range(0 if every else len(indices)):
@@ -253,19 +253,30 @@ def add(entries: Array, keys: Array, found: Array, strings: Strings, owner: int,
 
 
 @kernel
-def rehash(names: Array, strings: Strings, seeds: Array, caseless: Array) -> None:
-    for n in range(len(names)):
-        start, length = extent(strings, n)
-        owner = names[n, OWNER]
-        names[n, KEY] = key_of(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
+def rehash(names: Array, strings: Strings, seeds: Array, caseless: Array, cells: Array, table: Array) -> None:
+    """Put stored names into a table. `cells` is room for a group of its rows."""
+    for first in range(0, len(names), GROUP):
+        count = min(GROUP, len(names) - first)
+        for n in range(count):
+            start, length = extent(strings, first + n)
+            owner = names[first + n, OWNER]
+            cells[n, 0] = key_of(Owner(seeds[owner], caseless[owner]), strings.data + start, length)
+            cells[n, 1] = names[first + n, INDEX] + 1
+            prefetch(table, 2 * (cells[n, 0] & (len(table) - 1)))
+        _insert(cells, count, table)
 
 
 @kernel
-def index(names: Array, table: Array) -> None:
-    for n in range(len(names)):
-        prefetch(table, 2 * (names[min(n + _AHEAD, len(names) - 1), KEY] & (len(table) - 1)))
-        place = _probe(table, names[n, KEY])
-        table[place, 0], table[place, 1] = names[n, KEY], names[n, INDEX] + 1
+def move(smaller: Array, table: Array) -> None:
+    _insert(smaller, len(smaller), table)
+
+
+@helper
+def _insert(cells: Array, count: int, table: Array) -> None:
+    for n in range(count):
+        if cells[n, 1]:
+            place = _probe(table, cells[n, 0])
+            table[place, 0], table[place, 1] = cells[n, 0], cells[n, 1]
 
 
 @kernel

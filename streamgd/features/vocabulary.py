@@ -117,7 +117,7 @@ class Vocabulary:
     owners: dict[str, int] = field(default_factory=dict)
     sizes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     counts: Array = field(default_factory=lambda: np.zeros(4, np.int64))
-    name_room: Array = field(default_factory=lambda: np.zeros((0, 4), np.int64))
+    name_room: Array = field(default_factory=lambda: np.zeros((0, 3), np.int32))
     text_room: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
     """Of these two, `counts` says how much is in use."""
     caseless: set[str] = field(default_factory=set)
@@ -135,8 +135,8 @@ class Vocabulary:
     def _make_room(self, more: int) -> None:
         if (needed := 3 * (len(self.names) + more) // 2 + 8) > len(self._table):
             table = np.zeros((1 << needed.bit_length(), 2), np.int64)
-            if len(self.names):
-                lookup.index(self.names, table)
+            if len(self._table):
+                lookup.move(self._table, table)
             self._table = table
 
     @property
@@ -265,9 +265,10 @@ class Vocabulary:
         counted, found = self._indices
         if counted != len(self.names):  # names are only ever added, and to sort a million takes a while
             every = list(self.owners)
-            found = {owner: self.names[own, INDEX] for owner, own in zip(every, self._positions(every), strict=True)}
+            indices = self.names[:, INDEX].astype(np.int64)
+            found = {owner: indices[own] for owner, own in zip(every, self._positions(every), strict=True)}
             self._indices = len(self.names), found
-        return [found.get(owner, self.names[:0, INDEX]) for owner in owners]
+        return [found.get(owner, _NONE) for owner in owners]
 
     def levels(self, owners: list[str]) -> list[pa.Array]:
         """The names that go with `indices`. A missing level is the empty string."""
@@ -281,8 +282,8 @@ class Vocabulary:
             "first_hashed": self.hashed.start,
             "terms": list(self.owners),
             "term": self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners))),
-            "index": self.names[:, INDEX].astype(np.int32),
-            "end": self.names[:, END].astype(np.int32),
+            "index": self.names[:, INDEX].copy(),
+            "end": self.names[:, END].copy(),
             "text": self.text,
         }
 
@@ -291,28 +292,30 @@ class Vocabulary:
         """Raises ValueError unless the parts fit together, since kernels check no index."""
         owners, text, size = state["terms"], state["text"], state["size"]
         budget = Budget(**{key: int(value) for key, value in state["budget"].items()})
-        names = np.zeros((len(state["index"]), 4), np.int64)
-        for place, key in ((OWNER, "term"), (INDEX, "index"), (END, "end")):
-            names[:, place] = state[key]
+        term, index, end = state["term"], state["index"], state["end"]
         hashed = range(state["first_hashed"], state["first_hashed"] + budget.buckets * (state["first_hashed"] > 0))
         require(
-            text.dtype == np.uint8 and text.shape == (names[-1, END] if len(names) else 0,),
+            term.shape == index.shape == end.shape == (len(end),),
+            text.dtype == np.uint8 and text.shape == (end[-1] if len(end) else 0,),
             min(budget) > 0 and 0 <= hashed.start <= hashed.stop <= size < 1 << 31,
-            within(names[:, INDEX], 0, size) and within(names[:, OWNER], 0, len(set(owners))),
-            within(np.diff(names[:, END], prepend=0), 0, 1 << 31),
+            within(index, 0, size) and within(term, 0, len(set(owners))) and within(end, 0, 1 << 31),
+            (end[1:] >= end[:-1]).all(),
         )
+        counts = np.zeros(4, np.int64)
+        counts[[NAMES, BYTES, SIZE, HASHED]] = len(end), len(text), size, hashed.start
+        numbers, sizes = {owner: n for n, owner in enumerate(owners)}, np.bincount(term, minlength=len(owners))
+        names = np.stack([term, index, end], axis=1, dtype=np.int32)
+        vocabulary = cls(budget, numbers, sizes, counts, names, text.copy(), caseless)
         if len(names):
-            strings, folds = strings_in(text, names[:, END]), np.array([owner in caseless for owner in owners])
+            strings, folds = strings_in(text, end), np.array([owner in caseless for owner in owners])
             strings.validate(full=True)
             if caseless and _beyond_ascii(strings):
                 import pyarrow.compute as pc
 
-                strings = pc.if_else(from_numpy(folds[names[:, OWNER]]), lowered(strings), strings)
-            lookup.rehash(names, addresses(strings), np.array([*map(seed_of, owners)]), folds)
-        counts = np.zeros(4, np.int64)
-        counts[[NAMES, BYTES, SIZE, HASHED]] = len(names), len(text), size, hashed.start
-        sizes = np.bincount(names[:, OWNER], minlength=len(owners))
-        return cls(budget, {owner: n for n, owner in enumerate(owners)}, sizes, counts, names, text.copy(), caseless)
+                strings = pc.if_else(from_numpy(folds[term]), lowered(strings), strings)
+            seeds, cells = np.array([*map(seed_of, owners)]), np.empty((GROUP, 2), np.int64)
+            lookup.rehash(names, addresses(strings), seeds, folds, cells, vocabulary._table)
+        return vocabulary
 
 
 def indices_of(lookups: list[Lookup], rows: int) -> Array:

@@ -5,12 +5,12 @@ import math
 import struct
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ _ZSTD = pa.Codec("zstd", 1)
 _WORTH_PACKING, _WORTH_THREADS = 2048, 1 << 20  # bytes
 _PROBE, _FRAME = 512, 1 << 18  # values
 
+T = TypeVar("T")
 Contents = dict[str, Any]
 """Sections by name, each of JSON values and arrays in dicts and lists."""
 
@@ -86,11 +87,8 @@ class _Writer:
     def packed(self) -> list[list[memoryview]]:
         """The bytes to store for each array. A large one has several frames, which threads share."""
         frames = [[values[n : n + _FRAME] for n in range(0, len(values), _FRAME)] for values in self.distinct]
-        # Once Python is exiting, as when `atexit` saves a model, no thread can start.
-        threaded = threading.main_thread().is_alive() and sum(a.nbytes for a in self.distinct) > _WORTH_THREADS
-        with ThreadPoolExecutor(allowed_cores()) as pool:
-            done = (pool.map if threaded else map)(_packed, chain.from_iterable(frames))
-            packed = [list(islice(done, len(own))) for own in frames]
+        done = iter(_for_each(_packed, chain.from_iterable(frames), sum(a.nbytes for a in self.distinct)))
+        packed = [list(islice(done, len(own))) for own in frames]
         return [
             own if a.nbytes >= _WORTH_PACKING and sum(map(len, own)) < 0.9 * a.nbytes else [_bytes_of(a).data]
             for a, own in zip(self.distinct, packed, strict=True)
@@ -105,6 +103,15 @@ class _Writer:
             for entry, n in self._entries
         ]
         return entries, list(chain.from_iterable(stored))
+
+
+def _for_each(function: Callable[[Any], T], items: Iterable[Any], size: int) -> list[T]:
+    """Return the results in order. Threads share the work if its `size` in bytes is worth it."""
+    # Once Python is exiting, as when `atexit` saves a model, no thread can start.
+    if size <= _WORTH_THREADS or not threading.main_thread().is_alive():
+        return list(map(function, items))
+    with ThreadPoolExecutor(allowed_cores()) as pool:
+        return list(pool.map(function, items))
 
 
 def _bytes_of(values: Array) -> Array:
@@ -126,7 +133,10 @@ def read(path: Path) -> "File":
     try:
         with path.open("rb") as file:
             start = file.peek(len(MAGIC))[: len(MAGIC)]
-            return File(file.read() if start == MAGIC else start, str(path))
+            if start != MAGIC:
+                return File(start, str(path))
+            # Without a size, `read` would copy everything once more. A pipe has none.
+            return File(file.read(path.stat().st_size) + file.read(), str(path))
     except OSError as error:
         raise ModelFileError(f"Cannot read the model {path}: {error.strerror}.") from None
 
@@ -173,13 +183,14 @@ class File:
             ) from None
 
     def section(self, name: str) -> Any:
-        for entry in self.header["arrays"]:
+        entries = [entry for entry in self.header["arrays"] if entry["path"][0] == name]
+        arrays = _for_each(self.array, entries, sum(entry.get("zstd", 0) for entry in entries))
+        for entry, array in zip(entries, arrays, strict=True):
             *way, last = entry["path"]
-            if entry["path"][0] == name:
-                holder = self.header["contents"]
-                for key in way:
-                    holder = holder[key]
-                holder[last] = self.array(entry) if entry["shape"] else self.array(entry).item()
+            holder = self.header["contents"]
+            for key in way:
+                holder = holder[key]
+            holder[last] = array if entry["shape"] else array.item()
         return self.header["contents"].pop(name, None)
 
     def array(self, entry: dict[str, Any]) -> Array:
@@ -188,7 +199,9 @@ class File:
         data = self._body[entry["offset"] :]
         if "zstd" in entry:
             data = _ZSTD.decompress(data[: entry["zstd"]], math.prod(shape) * dtype.itemsize)
-        values = np.frombuffer(data, dtype.newbyteorder("<"), math.prod(shape))
+        values = np.frombuffer(data, dtype.newbyteorder("<"), math.prod(shape)).reshape(shape)
+        if values.flags.writeable and values.nbytes > _WORTH_THREADS:  # just unpacked, and too large to copy idly
+            return values.astype(dtype, copy=False)
         array = zeros(shape, dtype)
-        array.reshape(-1)[:] = values
+        array[...] = values
         return array
