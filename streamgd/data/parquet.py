@@ -41,6 +41,8 @@ PREFETCH_BYTES = 128 << 20
 SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 """How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
 MAX_DICTIONARY_BYTES = 8 << 20
+_BLOCKS_READ_WHOLE = 4
+"""pyarrow holds ten times a dictionary's size while it reads. In a row group this short, all indices take less."""
 SHORT_ROWS, COLUMNS_AT_ONCE = 4096, 256
 """pyarrow takes some 80 kB for each column that it is reading. So a short, wide row group is read a part at a time."""
 _LONG_TEXT = 40  # bytes
@@ -60,6 +62,17 @@ def _is_joined(stream: Any, metadata: Any) -> bool:
         return False
     start = stream.seek(max(0, unclaimed - _MOST_INDEX_BYTES))
     return b"PAR1PAR1" in stream.read(unclaimed - start)
+
+
+def _shares(wanted: Wanted, most: int) -> list[Wanted]:
+    columns, count = list(wanted.items()), min(len(wanted), most)
+    return [dict(columns[n * len(columns) // count : (n + 1) * len(columns) // count]) for n in range(count)]
+
+
+def _in_parts(parquet: pq.ParquetFile, group: int, names: list[str], columns: int) -> pa.RecordBatch:
+    """Return a whole row group, which is read so many columns at a time."""
+    parts = (names[n : n + columns] for n in range(0, len(names), columns))
+    return side_by_side([arrow.as_batch(parquet.read_row_group(group, part, False)) for part in parts])
 
 
 class ParquetReader(Reader):
@@ -165,14 +178,20 @@ class ParquetReader(Reader):
 
     def _in_group(self, wanted: Wanted, start: Cursor, group: int) -> list[Piece]:
         rows, skipped = self._group_rows(group), start.offset - self.first_rows[group]
-        size, columns = even_size(rows, self.block_rows), list(wanted.items())
+        size = even_size(rows, self.block_rows)
         cuts = [skipped, *range(skipped - skipped % size + size, rows, size), rows]
-        count = max(1, min(len(columns), len(cuts) - 1, self.most_strands))
-        shares = [dict(columns[n * len(columns) // count : (n + 1) * len(columns) // count]) for n in range(count)]
-        strands = [Strand(between(self._batches(share, group, size, whole_group=True), cuts)) for share in shares]
+        count = min(len(cuts) - 1, self.most_strands)
+        whole = self._coded(wanted, group) if 1 < self._blocks_in(group) <= _BLOCKS_READ_WHOLE else {}
+        others = {name: kind for name, kind in wanted.items() if name not in whole}
+        shares = [(share, rows) for share in _shares(whole, count)]
+        shares += [(share, size) for share in _shares(others, count)]
+        strands = [
+            Strand(between(self._batches(share, group, length, whole_group=True), cuts))
+            for share, length in shares or [({}, size)]
+        ]
         pieces = []
         for number, (first, after) in enumerate(pairwise(cuts)):
-            pieces.append(self._piece(start, after - first, partial(taken, strands, number)))
+            pieces.append(self._piece(start, after - first, partial(taken, strands, number, list(wanted))))
             start = pieces[-1].end
         return pieces
 
@@ -209,15 +228,18 @@ class ParquetReader(Reader):
         """Of about this size. pyarrow also ends a batch where a dictionary does."""
         small = self.metadata.row_group(group).total_byte_size <= PREFETCH_BYTES
         prefetch = self.file.filesystem is not None and whole_group and small
-        coded = [name for name in wanted if wanted[name] == "text" and self._is_coded(name, group)]
-        names, short = list(wanted), self._group_rows(group) <= SHORT_ROWS
+        names, coded, rows = list(wanted), list(self._coded(wanted, group)), self._group_rows(group)
         with self.file.open() as stream:
             parquet = self._opened(stream, prefetch, coded)
-            if short and small and len(names) > COLUMNS_AT_ONCE:
-                parts = (names[n : n + COLUMNS_AT_ONCE] for n in range(0, len(names), COLUMNS_AT_ONCE))
-                yield side_by_side([arrow.as_batch(parquet.read_row_group(group, part, False)) for part in parts])
+            if rows <= SHORT_ROWS and small and len(names) > COLUMNS_AT_ONCE:
+                yield _in_parts(parquet, group, names, COLUMNS_AT_ONCE)
+            elif coded and size == rows > self.block_rows and not prefetch:
+                yield _in_parts(parquet, group, names, 1)
             else:
                 yield from parquet.iter_batches(size, [group], names, use_threads=False)
+
+    def _coded(self, wanted: Wanted, group: int) -> Wanted:
+        return {name: kind for name, kind in wanted.items() if kind == "text" and self._is_coded(name, group)}
 
     def _is_coded(self, name: str, group: int) -> bool:
         """Text stored as a dictionary. In a large chunk that outgrew it, pyarrow's copy would keep growing."""

@@ -60,14 +60,14 @@ class Strand:
             return batch
 
 
-def taken(strands: Sequence[Strand], number: int) -> pa.RecordBatch:
-    """That batch of all strands. Those that no other thread is in go first."""
+def taken(strands: Sequence[Strand], number: int, names: Sequence[str]) -> pa.RecordBatch:
+    """Return these columns of that batch of the strands. Those that no other thread is in go first."""
     left, batches = list(strands), {}
     while left:
         strand = min(left, key=lambda strand: strand.busy)
         left.remove(strand)
         batches[strand] = strand.take(number)
-    return side_by_side([batches[strand] for strand in strands])
+    return side_by_side([batches[strand] for strand in strands]).select(names)
 
 
 def side_by_side(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

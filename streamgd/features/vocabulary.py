@@ -57,6 +57,14 @@ class Lookup(NamedTuple):
         return self.found[: len(self.indices)] if self.one_each else self.found.take(self.indices)
 
 
+class _Dictionary(NamedTuple):
+    strings: pa.Array
+    known: Array
+    """For each string, and then for null: its index, or UNUSED."""
+    complete: bool
+    """Every string has an index."""
+
+
 def addresses(strings: pa.Array | Slices) -> Strings:
     if isinstance(strings, Slices):
         return Strings(address(strings.extents), address(strings.text), len(strings.extents), stride=2)
@@ -129,8 +137,11 @@ class Vocabulary:
         self._table = np.zeros((0, 2), np.int64)
         self._indices: tuple[int, dict[str, Array]] = 0, {}
         self._hashed = np.zeros(0, int)
-        self._dictionaries: dict[str, list[tuple[pa.Array, Array]]] = {}
+        self._dictionaries: dict[str, list[_Dictionary]] = {}
         self._make_room(0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_dictionaries": {}}
 
     def _make_room(self, more: int) -> None:
         if (needed := 3 * (len(self.names) + more) // 2 + 8) > len(self._table):
@@ -187,8 +198,8 @@ class Vocabulary:
         indices = indices if rows is None else indices[rows]
         if not pa.types.is_dictionary(array.type) or len(strings) > _MOST_ENTRIES_FOR_A_ROW * len(indices):
             return self._find(owner, strings, indices)
-        known = self._in_dictionary(owner, strings)
-        if known[: len(strings) + bool(array.null_count)].min(initial=0) >= 0:
+        _, known, complete = self._dictionary(owner, strings)
+        if complete and (known[-1] >= 0 or not array.null_count):
             return Lookup(owner, strings, indices, known, _NONE, _NONE)
         return self._find(owner, strings, indices, known=known)
 
@@ -196,16 +207,17 @@ class Vocabulary:
         hashed = self.overflows(owner) * self.hashed.start  # before the table is read, which may grow meanwhile
         return Places(self._table, hashed, self.budget.buckets)
 
-    def _in_dictionary(self, owner: str, dictionary: pa.Array) -> Array:
-        """Return the index of each entry and of null, or UNUSED. An index never changes, so later batches reuse it."""
+    def _dictionary(self, owner: str, strings: pa.Array) -> _Dictionary:
+        """Look up a whole dictionary, unless that has just been done. A level's index never changes."""
         recent = self._dictionaries.get(owner, [])
-        for earlier, known in recent:
-            if earlier.equals(dictionary):
-                return known
-        levels = self._find(owner, dictionary, _counting(len(dictionary) + 1), every=True)
+        for dictionary in recent:
+            if dictionary.strings.equals(strings):
+                return dictionary
+        levels = self._find(owner, strings, _counting(len(strings) + 1), every=True)
         levels.found[levels.new_entries] = UNUSED
-        self._dictionaries[owner] = [(dictionary, levels.found), *recent[:1]]
-        return levels.found
+        dictionary = _Dictionary(strings, levels.found, not (levels.new_entries[:1] < len(strings)).any())
+        self._dictionaries[owner] = [dictionary, *recent[:1]]  # threads may be in two row groups at once
+        return dictionary
 
     def _find(
         self, owner: str, strings: pa.Array, indices: Array, every: bool = False, known: Array | int = UNUSED

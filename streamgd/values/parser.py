@@ -50,6 +50,8 @@ class Parser:
     """The decimal mark that the user has named for this data."""
     _currencies: set[str] = field(default_factory=set)
     """The signs that have been met, if the notation has none."""
+    _checked: pa.Array | None = None
+    """The last dictionary whose levels needed no change. Neighbouring batches often share one."""
 
     def parse(self, cells: Cells) -> tuple[pa.Array, Fault | None]:
         """Return the canonical values, and the rows that are bad.
@@ -83,12 +85,15 @@ class Parser:
         if self.column.kind != "text":
             plain = dictionary.cast(pa.binary()) if arrow.is_text(dictionary.type) else dictionary
             return self._converted(plain.take(array.indices), source)
+        if array.type == _CODED and (checked := self._checked) is not None and checked.equals(dictionary):
+            return array, None
         levels, bad = self._converted(dictionary, source)
         if bad is not None:
             bad = arrow.true(from_numpy(bad).take(array.indices))
         if levels.null_count or not (levels is dictionary or levels.equals(dictionary)):
             return text.with_levels(array.indices, levels), bad
         if array.type == _CODED:
+            self._checked = dictionary  # a bad value would have become null
             return array, bad
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), levels, safe=False), bad
 
