@@ -60,14 +60,15 @@ class Strand:
             return batch
 
 
-def taken(strands: Sequence[Strand], number: int, names: Sequence[str]) -> pa.RecordBatch:
+def taken(strands: Sequence[Strand], number: int, names: list[str]) -> pa.RecordBatch:
     """Return these columns of that batch of the strands. Those that no other thread is in go first."""
     left, batches = list(strands), {}
     while left:
         strand = min(left, key=lambda strand: strand.busy)
         left.remove(strand)
         batches[strand] = strand.take(number)
-    return side_by_side([batches[strand] for strand in strands]).select(names)
+    batch = side_by_side([batches[strand] for strand in strands])
+    return batch if batch.schema.names == names else batch.select(names)
 
 
 def side_by_side(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

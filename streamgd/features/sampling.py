@@ -20,11 +20,14 @@ def uselessness(column: Column, sample: Sample) -> str | None:
         return "empty"
     if column.kind != "text" or present < _ENOUGH_ROWS:
         return None
-    repeats = max(0, present - count_levels(arrays))
     # A level has more chances to repeat in the whole data than in a sample of it.
     rows = sum(len(array) for array in arrays)
     chances = 1 if sample.complete else (sample.estimated_rows or 10 * rows) / rows
-    return "different on nearly every row" if repeats / present * chances <= _FEW_REPEATS else None
+    for some in (arrays[:1], arrays):  # as a rule the first run has enough repeats
+        repeats = sum(len(array) - array.null_count for array in some) - count_levels(some)
+        if repeats / present * chances > _FEW_REPEATS:
+            return None
+    return "different on nearly every row"
 
 
 def count_levels(arrays: list[pa.Array]) -> int:

@@ -196,7 +196,8 @@ class Vocabulary:
             return self._find(owner, array, _counting(len(array)), every=True)
         strings, indices = entries_of(array)
         indices = indices if rows is None else indices[rows]
-        if not pa.types.is_dictionary(array.type) or len(strings) > _MOST_ENTRIES_FOR_A_ROW * len(indices):
+        coded = pa.types.is_dictionary(array.type) and len(strings) <= _MOST_ENTRIES_FOR_A_ROW * len(indices)
+        if not (coded and owner in self.owners):
             return self._find(owner, strings, indices)
         _, known, complete = self._dictionary(owner, strings)
         if complete and (known[-1] >= 0 or not array.null_count):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.arrays import Array, from_numpy, to_numpy
 from streamgd.data import Block, Source, matrices, open_source
 from streamgd.data.block import Decoded
 from streamgd.engine.cluster import Cluster
@@ -137,7 +137,10 @@ def _expected(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
     if not loss.classifies:
         return {"prediction": from_numpy(expected[:, 0], used)}
     chosen = np.minimum(loss.chosen(margins), len(target.labels) - 1)
-    columns = {"prediction": target.as_arrow().take(from_numpy(chosen, used))}
+    if pa.types.is_string((labels := target.as_arrow()).type):
+        columns = {"prediction": labels.take(from_numpy(chosen, used))}
+    else:  # Arrow's `take` is slow to import
+        columns = {"prediction": from_numpy(to_numpy(labels)[chosen], used)}
     if len(target.labels) <= 2:
         return columns | {"probability": from_numpy(expected[:, target.positive_position()], used)}
     names = {f"probability_{target.labels[n]}": n for n in target.sorted_labels()}

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from data.reading import kinds, read, saved, score
 
+import streamgd
 from streamgd.data import ReadOptions, open_source
 from streamgd.errors import DataError
 from streamgd.schema import Column
@@ -99,3 +100,24 @@ def test_hive_partitions(tmp_path):
     rows = [(1, 2023, "São Paulo"), (2, 2024, None)]
     assert read(lake) == read(f"{lake}/*/*/*.parquet") == read(sorted(lake.rglob("*.parquet"))) == rows
     assert read(lake / "year=2024", ["year", "run"]) == [(2024, 3)]
+
+
+@pytest.mark.parametrize("group_rows", [140_000, 280_000])
+def test_blocks_that_share_a_dictionary_are_read_as_plain_text_is(tmp_path, group_rows):
+    """New levels, nulls and a spelling to mend each turn up late in a row group."""
+    rng, rows = np.random.default_rng(0), 280_000
+    late = np.arange(rows) > 250_000
+    user, shop = np.arange(rows) // 100, rng.integers(3, size=rows)
+    columns = {
+        "user": pa.array(user).cast(pa.string()),
+        "x": rng.normal(size=rows),
+        "shop": pa.array(["a", "b", "c", " a"]).take(pa.array(shop + late, mask=late & (user % 2 == 0))),
+        "day": pa.array(["mon", "tue"]).take(pa.array(user % 2, mask=late & (shop == 0))),
+        "y": rng.normal(size=rows) + shop + user % 7,
+    }
+    coded = written(tmp_path, columns, "coded.parquet", row_group_size=group_rows)
+    plain = written(tmp_path, columns, "plain.parquet", row_group_size=group_rows, use_dictionary=False)
+    expected = streamgd.train(plain, target="y", solver="sgd", epochs=1, threads=1)
+    model = streamgd.train(coded, target="y", solver="sgd", epochs=1, threads=3)
+    assert model.coefficient_table() == expected.coefficient_table()
+    np.testing.assert_array_equal(model.predict(coded), expected.predict(plain))
