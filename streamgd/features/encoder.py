@@ -236,6 +236,7 @@ class Encoder:
         known = {feature["name"]: mean for feature, mean, is_complete in complete if is_complete}
         for term in self.terms:
             term.settle(known)
+        self.vocabulary.forget_dictionaries()
         self.__post_init__()
 
     def bare_columns(self, rows: pa.RecordBatch) -> Floats | None:

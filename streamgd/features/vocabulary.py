@@ -143,6 +143,9 @@ class Vocabulary:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_dictionaries": {}}
 
+    def forget_dictionaries(self) -> None:
+        self._dictionaries = {}
+
     def _make_room(self, more: int) -> None:
         if (needed := 3 * (len(self.names) + more) // 2 + 8) > len(self._table):
             table = np.zeros((1 << needed.bit_length(), 2), np.int64)
@@ -295,8 +298,8 @@ class Vocabulary:
             "first_hashed": self.hashed.start,
             "terms": list(self.owners),
             "term": self.names[:, OWNER].astype(np.min_scalar_type(len(self.owners))),
-            "index": self.names[:, INDEX].copy(),
-            "end": self.names[:, END].copy(),
+            "index": self.names[:, INDEX],
+            "end": self.names[:, END],
             "text": self.text,
         }
 

@@ -42,12 +42,11 @@ def pieces(contents: Contents, compact: bool) -> Iterator[bytes | memoryview]:
     """Checkpoints are not `compact`, which takes time."""
     writer = _Writer(compact)
     outline = writer.without_arrays(contents, [])
-    entries, body = writer.laid_out(writer.packed() if compact else [[_bytes_of(a).data] for a in writer.distinct])
+    entries, body = writer.laid_out(writer.packed() if compact else [*map(_frames, writer.distinct)])
     header = {"contents": outline, "arrays": entries}
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     checksum = 0
-    parts: list[bytes | memoryview] = [_START.pack(MAGIC, VERSION, len(text)), text, *body]
-    for piece in parts:
+    for piece in chain([_START.pack(MAGIC, VERSION, len(text)), text], (_bytes_of(frame).data for frame in body)):
         checksum = zlib.crc32(piece, checksum)
         yield piece
     yield _CHECKSUM.pack(checksum)
@@ -84,19 +83,19 @@ class _Writer:
         self.distinct.append(values)
         return len(self.distinct) - 1
 
-    def packed(self) -> list[list[memoryview]]:
-        """The bytes to store for each array. A large one has several frames, which threads share."""
-        frames = [[values[n : n + _FRAME] for n in range(0, len(values), _FRAME)] for values in self.distinct]
+    def packed(self) -> list[list[Array]]:
+        """The frames to store for each array. Threads share those of a large one."""
+        frames = [*map(_frames, self.distinct)]
         done = iter(_for_each(_packed, chain.from_iterable(frames), sum(a.nbytes for a in self.distinct)))
         packed = [list(islice(done, len(own))) for own in frames]
         return [
-            own if a.nbytes >= _WORTH_PACKING and sum(map(len, own)) < 0.9 * a.nbytes else [_bytes_of(a).data]
+            own if a.nbytes >= _WORTH_PACKING and sum(map(len, own)) < 0.9 * a.nbytes else _frames(a)
             for a, own in zip(self.distinct, packed, strict=True)
         ]
 
-    def laid_out(self, stored: list[list[memoryview]]) -> tuple[list[dict[str, Any]], list[memoryview]]:
+    def laid_out(self, stored: list[list[Array]]) -> tuple[list[dict[str, Any]], list[Array]]:
         """Each array's entry in the header, and the body."""
-        sizes = [sum(map(len, own)) for own in stored]
+        sizes = [sum(frame.nbytes for frame in own) for own in stored]
         offsets = [0, *accumulate(sizes)]
         entries = [
             entry | {"offset": offsets[n]} | ({"zstd": sizes[n]} if sizes[n] < self.distinct[n].nbytes else {})
@@ -114,12 +113,17 @@ def _for_each(function: Callable[[Any], T], items: Iterable[Any], size: int) -> 
         return list(pool.map(function, items))
 
 
+def _frames(values: Array) -> list[Array]:
+    """Return its slices. Where values do not lie together, only one slice at a time is then copied."""
+    return [values[n : n + _FRAME] for n in range(0, len(values), _FRAME)]
+
+
 def _bytes_of(values: Array) -> Array:
     return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
 
 
-def _packed(values: Array) -> memoryview:
-    return memoryview(_ZSTD.compress(_bytes_of(values), asbytes=True))
+def _packed(values: Array) -> Array:
+    return np.frombuffer(_ZSTD.compress(_bytes_of(values), asbytes=True), np.uint8)
 
 
 def is_foreign(path: Path) -> bool:
