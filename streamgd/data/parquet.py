@@ -40,7 +40,8 @@ PREFETCH_BYTES = 128 << 20
 """A remote row group up to this size is fetched at once, in few large reads."""
 SKIP_BYTES, LAST_SKIP_BYTES = 12 << 20, 72 << 20
 """How much a sample may decode and throw away to get to a run inside a row group, or to the last rows."""
-MAX_DICTIONARY_BYTES = 8 << 20
+MAX_DICTIONARY_BYTES = 1 << 20
+"""Most writers go on in plain text from this size."""
 _BLOCKS_READ_WHOLE = 4
 """pyarrow holds ten times a dictionary's size while it reads. In a row group this short, all indices take less."""
 SHORT_ROWS, COLUMNS_AT_ONCE = 4096, 256
@@ -242,11 +243,11 @@ class ParquetReader(Reader):
         return {name: kind for name, kind in wanted.items() if kind == "text" and self._is_coded(name, group)}
 
     def _is_coded(self, name: str, group: int) -> bool:
-        """Text stored as a dictionary. In a large chunk that outgrew it, pyarrow's copy would keep growing."""
+        """Text stored as a dictionary. In a chunk that outgrew it, pyarrow would hash each further value into it."""
         if name not in self.leaves:
             return False
         chunk = self.metadata.row_group(group).column(self.leaves[name])
-        bounded = chunk.total_uncompressed_size <= MAX_DICTIONARY_BYTES + 2 * chunk.num_values
+        bounded = chunk.total_uncompressed_size <= MAX_DICTIONARY_BYTES + 3 * chunk.num_values
         return bool(chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and bounded)
 
     def _piece(self, start: Cursor, rows: int, decode: Callable[[], pa.RecordBatch], blocks: int = 1) -> Piece:

@@ -46,7 +46,8 @@ def pieces(contents: Contents, compact: bool) -> Iterator[bytes | memoryview]:
     header = {"contents": outline, "arrays": entries}
     text = json.dumps(header, separators=(",", ":"), allow_nan=False).encode()
     checksum = 0
-    for piece in chain([_START.pack(MAGIC, VERSION, len(text)), text], (_bytes_of(frame).data for frame in body)):
+    head: list[bytes | memoryview] = [_START.pack(MAGIC, VERSION, len(text)), text]
+    for piece in chain(head, (_bytes_of(frame).data for frame in body)):
         checksum = zlib.crc32(piece, checksum)
         yield piece
     yield _CHECKSUM.pack(checksum)

@@ -67,7 +67,7 @@ class Logit(Link):
         signs = np.array([-1.0, 1.0] if positive else [1.0, -1.0])
         with np.errstate(over="ignore"):
             by_label = np.multiply.outer(-signs, margins[..., 0])  # NumPy is slow along an axis of two
-            return np.moveaxis(1 / (1 + np.exp(by_label)), 0, -1)
+            return np.asarray(np.moveaxis(1 / (1 + np.exp(by_label)), 0, -1))
 
     def expected_one(self, margins: list[float], positive: int) -> list[float]:
         odds = math.exp(-abs(margins[0]))
