@@ -83,7 +83,7 @@ def ahead(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _failed(error: Exception) -> Future[Any]:
+def _failed(error: BaseException) -> Future[Any]:
     future: Future[Any] = Future()
     future.set_exception(error)
     return future
@@ -115,7 +115,7 @@ def _drawn_by_thread(
                 room.acquire()
                 if stopped.is_set():
                     return
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:  # a pipe raises a signal after its last rows
             waiting.put(_failed(error))
         waiting.put(None)
 

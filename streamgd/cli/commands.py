@@ -60,7 +60,7 @@ def predict(
         if given.on_cluster:
             found = write_parts(fitted, source, given, keep, output)
         else:
-            found = write(fitted, scoring.scored(fitted, source, given, keep), output, source.name, given.threads)
+            found = write(fitted, scoring.scored(fitted, source, given, keep), output, source, given.threads)
     if found["bad"]:
         terminal.say(f"Bad rows, which have an empty prediction: {found['bad']:,}.")
     if found["unseen"]:

@@ -35,9 +35,11 @@ def open_reader(file: File, options: ReadOptions, expected: Sequence[str]) -> Re
     for magic, name in FORMATS.items():
         if start.startswith(magic):
             return cast(Reader, resolve_name(name)(file, options, expected))
-    packed = Packed(file, options.encoding)
+    packed = Packed(file, options.encoding, options.patience)
     with packed.open() as text:
         marked = text.read(HEAD_BYTES)
+        while text.lull() and b"\n" not in marked.lstrip():
+            marked += text.read(HEAD_BYTES - len(marked))
     head = marked.removeprefix(codecs.BOM_UTF8)
     if ORC.match(head):
         raise DataError(f"{file.name} is an ORC file, which cannot be read. Convert it to Parquet.")

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from streamgd.data.delta import LOG
 from streamgd.data.lakes import Folders, Lakes
-from streamgd.data.storage import File, Stream, for_each, partition_keys, reading
+from streamgd.data.storage import File, for_each, partition_keys, reading
+from streamgd.data.stream import Stream
 from streamgd.errors import DataError, suggestion
 from streamgd.messages import public, shown
 

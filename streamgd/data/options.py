@@ -11,6 +11,8 @@ from streamgd.settings import Reading
 @dataclass(kw_only=True)
 class ReadOptions(Reading):
     block_bytes: int = 4 << 20
+    patience: float = 0.2
+    """The seconds for which rows from a pipe may wait for those after them."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out, for a format in which they would otherwise join another."""
     crossed: bool = False

@@ -116,6 +116,8 @@ class Piece:
     """The number of the file's rows before `start`, in a format where that can be known from any place."""
     groups: Sequence[int] = ()
     """If it spans several of the file's numbered blocks, the rows of each."""
+    lull: bool = False
+    """A pipe has nothing more for now, so a look at the data ends here."""
 
 
 class Reader(ABC):

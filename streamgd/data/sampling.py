@@ -101,7 +101,7 @@ class Sampler:
                 return head, False
             head.append(piece)
             size -= own
-            if size < 0 and piece.end.file == piece.start.file:
+            if piece.lull or (size < 0 and piece.end.file == piece.start.file):
                 return head, False
         return head, True
 
@@ -135,7 +135,7 @@ class Sampler:
         for piece in chain(self._spread(wanted), self._parts.pieces(wanted)):
             yield piece, piece.read()
             left -= max(piece.size(), (piece.start.offset == 0) * LOOKAHEAD_BYTES // LOOKAHEAD_PARTS)
-            if left <= 0:
+            if left <= 0 or piece.lull:
                 return
 
     def _kinds(self, names: Sequence[str], runs: Sequence[Raw], complete: bool) -> dict[str, Column]:

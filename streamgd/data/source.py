@@ -14,7 +14,7 @@ from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor, rows_decoded_in
 from streamgd.data.sampling import Sampler
 from streamgd.data.storage import for_each
-from streamgd.errors import DataError
+from streamgd.errors import DataError, Interrupted
 from streamgd.schema import Column, Sample
 
 
@@ -168,6 +168,10 @@ class Source:
             unlearned=unlearned,
             records=[list(record) for record in verdicts.records],
         )
+
+    def stop(self, signal: Interrupted) -> bool:
+        """Ask a pipe that is being read to raise the signal after the rows that it has taken. Says whether it will."""
+        return any(file.stop(signal) for file in self._parts.files)
 
     def close(self) -> None:
         self._parts.close()

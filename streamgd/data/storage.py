@@ -1,26 +1,22 @@
-"""Where bytes come from: a local file, an object in a store, or a stream that passes only once."""
+"""Where bytes come from: a local file, or an object in a store."""
 
-import io
 import lzma
 import os
-import shutil
-import stat
-import tempfile
 import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from streamgd.data.record import Record
-from streamgd.errors import DataError, StreamgdError
+from streamgd.errors import DataError, Interrupted, StreamgdError
 from streamgd.messages import public
 
 if TYPE_CHECKING:
@@ -51,6 +47,18 @@ def reading(name: str) -> Iterator[None]:
         of_content = getattr(error, "errno", None) is None and "://" not in name
         advice = " It may be cut off or damaged." if of_content else ""
         raise DataError(f"{name} cannot be read: {cause}.{advice}") from None
+
+
+@dataclass(frozen=True)
+class Text:
+    """An open text."""
+
+    read: Callable[[int], bytes]
+    """Returns fewer bytes than asked for only at the end, or at a lull."""
+    share: Callable[[], float]
+    """About how much of the file has been read."""
+    lull: Callable[[], bool] = lambda: False
+    """Whether the last read was cut short because a pipe was slow. More may come."""
 
 
 @dataclass
@@ -135,6 +143,14 @@ class File:
         self._magic = start[:MAGIC_BYTES]
         return start[:size]
 
+    def follow(self, offset: int, patience: float) -> Text | None:
+        """Return a pipe's text from `offset` on, in reads that wait for about `patience` seconds at most."""
+        return None
+
+    def stop(self, signal: Interrupted) -> bool:
+        """Ask a pipe to hand on the rows that it has taken, and then raise the signal. Says whether it will."""
+        return False
+
     def allow_seeking(self) -> None:
         """Called by formats that cannot be read from front to back."""
 
@@ -160,79 +176,3 @@ def for_each(look: Callable[[File], T], files: Sequence[File]) -> Iterator[T]:
         return
     with ThreadPoolExecutor(REQUESTS) as pool:
         yield from pool.map(look, files)
-
-
-class Stream(File):
-    """Standard input or a pipe. What is read before the last pass is remembered, so no row is lost."""
-
-    def __init__(self, name: str, stream: IO[bytes], temp_dir: Path | None, owned: bool) -> None:
-        super().__init__(name, name, name)
-        self._stream, self._temp_dir, self._owned = stream, temp_dir, owned
-        self._seen = bytearray()
-        self._remember = True
-        self._forgot = False
-        self._copy: IO[bytes] | None = None
-
-    def open(self) -> Any:
-        if self._copy is not None:
-            self._copy.seek(0)
-            return os.fdopen(os.dup(self._copy.fileno()), "rb", buffering=0)
-        if self._forgot:
-            raise DataError(f"{self.name} cannot be read twice.")
-        return io.BufferedReader(_Replay(self))
-
-    def check(self) -> None:
-        pass
-
-    def local_path(self) -> Path | None:
-        """The file that a shell has redirected to standard input."""
-        with suppress(OSError, ValueError):
-            if stat.S_ISREG(os.fstat(self._stream.fileno()).st_mode):
-                return Path(f"/dev/fd/{self._stream.fileno()}")
-        return None
-
-    def read_at(self, position: int, size: int) -> bytes:
-        if position < len(self._seen):
-            return bytes(self._seen[position : position + size])
-        data = self._stream.read(size)
-        if self._remember:
-            self._seen += data
-        else:
-            self._seen, self._forgot = bytearray(), True
-        return data
-
-    def allow_seeking(self) -> None:
-        if self._copy is None:
-            copy = tempfile.TemporaryFile(dir=self._temp_dir)  # noqa: SIM115
-            self.last_pass()
-            shutil.copyfileobj(self.open(), copy)
-            copy.flush()
-            self._copy = copy
-
-    def last_pass(self) -> None:
-        self._remember = False
-
-    def close(self) -> None:
-        if self._copy is not None:
-            self._copy.close()
-        if self._owned:
-            self._stream.close()
-
-
-class _Replay(io.RawIOBase):
-    """A stream from its start."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._stream, self._position = stream, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read_at(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

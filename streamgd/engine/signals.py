@@ -2,10 +2,14 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from streamgd.errors import Interrupted, StreamgdError
+
+
+def _interrupted(number: int) -> Interrupted:
+    return Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
 
 
 class Signals:
@@ -14,6 +18,8 @@ class Signals:
         self._holding = False
         self.torn = False
         """An unforeseen error has left a change half made."""
+        self.defer: Callable[[Interrupted], bool] = lambda _: False
+        """Offers a signal to whoever has rows to hand on first, and says whether that one will raise it."""
 
     @contextmanager
     def caught(self) -> Iterator[None]:
@@ -28,12 +34,13 @@ class Signals:
                 signal.signal(number, handler)
 
     def _arrive(self, number: int, _frame: object) -> None:
-        self._pending = number
-        self._raise()
+        if not self.defer(_interrupted(number)):
+            self._pending = number
+            self._raise()
 
     def _raise(self) -> None:
         if self._pending and not self._holding:
-            raise Interrupted(f"Stopped by {signal.Signals(self._pending).name}.", self._pending)
+            raise _interrupted(self._pending)
 
     @contextmanager
     def held(self) -> Iterator[None]:

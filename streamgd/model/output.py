@@ -31,13 +31,14 @@ _FORMULA = r"(?s)^(\s*[=@+-]|[\t\r])."  # how text starts that a spreadsheet wou
 _SIGNED_NUMBER = r"^ *[+-][.,]?\d[\d., ]*([eE][+-]?\d+)?%? *$"
 
 
-def write(fitted: Fitted, parts: Iterable[Scored], path: Path | None, source: str, threads: int | None) -> Oddities:
+def write(fitted: Fitted, parts: Iterable[Scored], path: Path | None, source: Source, threads: int | None) -> Oddities:
     """Write to a file that appears only when complete, or to stdout."""
     suffix, oddities = path.suffix.lower() if path and path.suffix else ".csv", Counter[str]()
     check_choice("The suffix of --output", suffix, WRITERS)
+    threads = threads or allowed_cores() if source.repeatable else 1  # a pipe's answers must not wait for its next rows
     with replacing(path) if path else _standard_output() as file:
-        if not _written(_tables(fitted, parts, oddities), suffix, file, threads or allowed_cores()):
-            raise DataError(f"{source} has no rows.")
+        if not _written(_tables(fitted, parts, oddities), suffix, file, threads):
+            raise DataError(f"{source.name} has no rows.")
     return oddities
 
 
@@ -120,8 +121,10 @@ def _csv(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, threads: int
     csv.writer(header, lineterminator="\n").writerow(names)
     rows = max(1, MOST_CELLS // len(names))
     tables = (table[some] for table in chain([first], rest) for some in sliced(len(table), rows))
-    blocks = chain([header.getvalue().encode()], ahead(_lines, tables, threads, background=False))
-    file.writelines(map(_for_a_terminal, blocks) if file.isatty() else blocks)
+    lines = ahead(_lines, tables, threads, background=False) if threads > 1 else map(_lines, tables)
+    for block in chain([header.getvalue().encode()], lines):
+        file.write(_for_a_terminal(block) if file.isatty() else block)
+        file.flush()
 
 
 def _for_a_terminal(block: bytes | pa.Buffer) -> bytes:

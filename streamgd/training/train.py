@@ -1,5 +1,6 @@
 """Training from start to finish: lock, plan or resume, run, save."""
 
+import math
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -12,6 +13,7 @@ from streamgd.engine.signals import Signals
 from streamgd.engine.workers import connected
 from streamgd.errors import DivergenceError, Interrupted, StreamgdError, UsageError
 from streamgd.files import occupy_standard_descriptors
+from streamgd.interval import Interval
 from streamgd.messages import log
 from streamgd.model import recipe
 from streamgd.notes import note
@@ -24,17 +26,18 @@ from streamgd.training.plan import from_scratch
 from streamgd.training.state import State
 
 _WORTH_SAVING = 5.0  # seconds. A checkpoint of less work would only be in the way once the data is mended.
+_MOST_PATIENCE = 60.0  # seconds
 
 
-def opened(data: Any, settings: Settings, earlier: State | None = None) -> Source:
-    """Open the data of a job, which may carry an `earlier` model on."""
+def opened(data: Any, settings: Settings, earlier: State | None = None, patience: float | None = None) -> Source:
+    """Open the data of a job, which may carry an `earlier` model on, and may wait so many seconds for a pipe."""
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
     roles = filter(None, (settings.target, settings.weight, settings.offset))
     options = recipe.read_options(settings, earlier.encoder if earlier else None)
     named = [*roles, *settings.features, *crossed, *settings.categorical, *settings.text]
     if earlier:
         named += [column.name for column in earlier.encoder.reads(False, ())]
-    return open_source(data, options, named, settings.temp_dir)
+    return open_source(data, replace(options, patience=patience or options.patience), named, settings.temp_dir)
 
 
 def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: State | None = None) -> State:
@@ -52,7 +55,10 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
             stack.enter_context(checkpoints.locked())
         found = checkpoints.found(settings) if checkpoints else None
         earlier = _earlier(settings, found, earlier)
-        everything = stack.enter_context(opened(data, _reading(settings, earlier, found), earlier))
+        # More rows make a better sample and equal blocks, so they wait for as long as no checkpoint misses them.
+        patience = min(Interval(settings.checkpoint_every).seconds, _MOST_PATIENCE) if checkpoints else math.inf
+        everything = stack.enter_context(opened(data, _reading(settings, earlier, found), earlier, patience))
+        signals.defer = everything.stop
         if checkpoints:
             checkpoints.protect(everything, settings)
         source, files, notes = warm.unlearned(everything, settings, earlier)

@@ -9,6 +9,7 @@ from data.reading import rows_of, saved, score
 
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.csv import parse, records
+from streamgd.data.storage import Text
 from streamgd.errors import DataError
 from streamgd.schema import Column
 
@@ -25,11 +26,11 @@ def test_any_bytes_are_cut_only_between_records(seed, monkeypatch):
     monkeypatch.setattr(records, "MARGIN", rng.choice([1, 4, 30]))
     data = "".join(rng.choices('a,"\n\r ', [6, 3, rng.choice([0, 0.2, 3]), 2, 1, 1], k=500)).encode()
     size = rng.randint(1, 80)
-    chunks = list(records.cut(io.BytesIO(data).read, ",", size))
+    chunks = list(records.cut(Text(io.BytesIO(data).read, float), ",", size))
     assert b"".join(chunk.data for chunk in chunks) == data
     assert [row for chunk in chunks for row in parsed(chunk.data)] == parsed(data)
     for index, chunk in enumerate(chunks):
-        rest = records.cut(io.BytesIO(data[chunk.offset :]).read, ",", size, chunk.offset)
+        rest = records.cut(Text(io.BytesIO(data[chunk.offset :]).read, float), ",", size, chunk.offset)
         assert [later[:3] for later in rest] == [later[:3] for later in chunks[index:]]
 
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
@@ -12,6 +12,7 @@ from streamgd.data.csv.quoting import QuotedValues, Quoting, guess_style, reveal
 from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
+from streamgd.data.storage import Text
 from streamgd.errors import DataError
 from streamgd.schema import folded
 from streamgd.values import arrow, numbers
@@ -44,11 +45,9 @@ class Dialect:
 Rows = list[list[str]]
 
 
-def find_dialect(
-    name: str, read: Callable[[int], bytes], options: ReadOptions, expected: Sequence[str]
-) -> tuple[Dialect, int]:
+def find_dialect(name: str, text: Text, options: ReadOptions, expected: Sequence[str]) -> tuple[Dialect, int]:
     """Return the dialect that explains the first lines best, and the number of lines before the first row."""
-    head, whole = _head(name, read)
+    head, whole = _head(name, text)
     skipped = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     delimiters = options.delimiter or _candidates(head)
     if stated := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', head[skipped:], re.IGNORECASE):
@@ -73,14 +72,18 @@ def _candidates(head: bytes) -> str:
     return marks if any(mark.encode() in first_line for mark in marks) else marks + " "
 
 
-def _head(name: str, read: Callable[[int], bytes]) -> tuple[bytes, bool]:
+def _head(name: str, text: Text) -> tuple[bytes, bool]:
     """At least a few whole lines, and whether they are all."""
     head, size = b"", HEAD_BYTES
     while True:
-        head += read(size - len(head))
+        head += text.read(size - len(head))
+        end = max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1
+        if text.lull():  # a header and a row must do
+            if count_lines(head.lstrip()) > 1:
+                return head[:end], False
+            continue
         if len(head) < size:
             return head, True
-        end = max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1
         if end and (size > MAX_RECORD_BYTES or count_lines(head) > 8):
             return head[:end], False
         if size > MAX_RECORD_BYTES:

@@ -51,12 +51,12 @@ class LineReader(Reader):
     def samples(self, head: int, probe: int, found: Callable[[], bool]) -> Iterator[bytes]:
         """Lines in which to look for columns: the start, runs from all over the rest, and more until all are found."""
         with self.packed.open(self.start) as opened:
-            for chunk in cut(opened.read, None, 1 << 20):
+            for chunk in cut(opened, None, 1 << 20):
                 yield chunk.data
                 end = chunk.offset + len(chunk.data)
                 if end >= head and self.packed.seekable and chunk.offset < head:
                     yield from self._probes(head, probe)
-                if end >= (head if self.file.size is None or found() else SEARCH_BYTES):
+                if end >= (head if self.file.size is None or found() else SEARCH_BYTES) or (chunk.lull and found()):
                     return
 
     def _probes(self, start: int, size: int) -> Iterator[bytes]:
@@ -83,7 +83,7 @@ class LineReader(Reader):
         share = start.offset / self.length if self.packed.seekable and self.length else 0.0
         with self.packed.open(self.start + start.offset) as text:
             try:
-                chunks = cut(text.read, self.delimiter, size, start.offset, self.standardised)
+                chunks = cut(text, self.delimiter, size, start.offset, self.standardised)
                 for chunk, weight in self.divided(chunks, wanted):
                     after = chunk.offset + len(chunk.data)
                     end = Cursor(start.file + 1) if chunk.final else self._cursor(start.file, after)
@@ -93,7 +93,8 @@ class LineReader(Reader):
                         share = span[1]
                     read, place = partial(self._read, chunk, lines, wanted), partial(self._place, chunk, lines)
                     rows = 1 + int(np.count_nonzero(np.frombuffer(chunk.data, np.uint8) == ord("\n")))
-                    yield Piece(start, end, partial(int, weight), span, read, place, rows, weight / self.block_bytes)
+                    bulk = weight / self.block_bytes
+                    yield Piece(start, end, partial(int, weight), span, read, place, rows, bulk, lull=chunk.lull)
                     start = end
                     if lines is not None:
                         lines += count_lines(chunk.data)

@@ -15,7 +15,7 @@ from streamgd.data.reader import Raw, Wanted
 class CsvReader(LineReader):
     def __init__(self, packed: Packed, options: ReadOptions, expected: Sequence[str]) -> None:
         with packed.open() as text:
-            self.dialect, lines = find_dialect(packed.file.name, text.read, options, expected)
+            self.dialect, lines = find_dialect(packed.file.name, text, options, expected)
         super().__init__(packed, options, self.dialect.delimiter, self.dialect.start, lines)
         self.names = [name for name, _ in self.dialect.columns]
 

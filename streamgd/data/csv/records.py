@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.arrays import Array
+from streamgd.data.storage import Text
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'
 MAX_RECORD_BYTES = 16 << 20
@@ -83,6 +84,14 @@ def next_record(data: bytes, target: int, delimiter: str | None) -> int | None:
     return start + int(ends[0]) + 1 if len(ends) else None
 
 
+def _last_record_end(data: bytes, delimiter: str | None) -> int | None:
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes == LF)
+    if delimiter is not None and b'"' in data:
+        ends = Quotes(codes, delimiter).outside(ends)
+    return int(ends[-1]) + 1 if len(ends) else None
+
+
 class Chunk(NamedTuple):
     offset: int
     data: bytes
@@ -92,10 +101,12 @@ class Chunk(NamedTuple):
     """Nothing but blank rows follows."""
     respelt: bool = False
     """Its bytes may have been standardised."""
+    lull: bool = False
+    """It is all that a slow pipe has given so far."""
 
 
 def cut(
-    read: Callable[[int], bytes],
+    source: Text,
     delimiter: str | None,
     size: int,
     offset: int = 0,
@@ -103,7 +114,8 @@ def cut(
 ) -> Iterator[Chunk]:
     """Whole records, cut at the first start of one at or after each multiple of `size`.
 
-    The cuts thus do not depend on where reading began. `read` is at `offset`, the start of a record.
+    The cuts thus do not depend on where reading began. `source` is at `offset`, the start of a record.
+    A lull in a pipe cuts after the last whole record.
     """
     data, exhausted = b"", False
     blank = b' \t\r\n"' + (delimiter or "").encode()
@@ -111,12 +123,18 @@ def cut(
         target = size - offset % size
         wanted = target + MARGIN
         while True:
+            lull = False
             if not exhausted and len(data) < wanted:
-                data += read(wanted - len(data))
-                exhausted = len(data) < wanted
-            ended = len(data) < wanted
+                data += source.read(wanted - len(data))
+                lull = source.lull()
+                exhausted = len(data) < wanted and not lull
+            ended = len(data) < wanted and not lull
             stored = data[:wanted]
             text = standardised(stored)
+            if lull and (end := _last_record_end(text, delimiter)):
+                break
+            if lull:
+                continue
             end = next_record(text, target, delimiter) if target <= len(text) else None
             if ended or (end is not None and end < len(text)):
                 break
@@ -128,7 +146,7 @@ def cut(
         if not data:
             return
         chunk, data = text[:end], data[end:] if end else b""
-        yield Chunk(offset, chunk, ended and not data, ended and not data.strip(blank), text is not stored)
+        yield Chunk(offset, chunk, ended and not data, ended and not data.strip(blank), text is not stored, lull)
         offset += len(chunk)
 
 

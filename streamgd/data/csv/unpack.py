@@ -8,13 +8,12 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from streamgd.data.storage import File, reading
+from streamgd.data.storage import File, Text, reading
 from streamgd.errors import DataError
 
 CODECS = {
@@ -31,16 +30,6 @@ DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 """Arrow has no xz, and fails on an empty bzip2 stream that others follow."""
 SKIP_STEP = 4 << 20
-
-
-@dataclass(frozen=True)
-class Text:
-    """An open text."""
-
-    read: Callable[[int], bytes]
-    """Returns fewer bytes than asked for only at the end."""
-    share: Callable[[], float]
-    """About how much of the file has been read."""
 
 
 class _Streams(io.RawIOBase):
@@ -71,8 +60,8 @@ class _Streams(io.RawIOBase):
 class Packed:
     """A text file, and how it is packed."""
 
-    def __init__(self, file: File, encoding: str | None) -> None:
-        self.file = file
+    def __init__(self, file: File, encoding: str | None, patience: float) -> None:
+        self.file, self.patience = file, patience
         start = file.peek(16)
         self.codec = next((codec for magic, codec in CODECS.items() if re.match(magic, start)), None)
         self.encoding = None if codecs.lookup(encoding or "utf-8").name.startswith("utf-8") else encoding
@@ -82,6 +71,9 @@ class Packed:
     def open(self, offset: int = 0) -> Iterator[Text]:
         """The text from `offset` on. What cannot seek is read up to there."""
         with reading(self.file.name), ExitStack() as stack:
+            if not (self.codec or self.encoding) and (followed := self.file.follow(offset, self.patience)):
+                yield followed
+                return
             if self.codec == "zip":
                 self.file.allow_seeking()
             stored = stream = stack.enter_context(self.file.open())

@@ -88,7 +88,8 @@ class JsonLinesReader(LineReader):
                 cuts = (line_ends(np.frombuffer(data, np.uint8)[:-1])[most - 1 :: most] + 1).tolist()
             for start, end in pairwise([0, *cuts, len(data)]):
                 last = end == len(data)
-                part = Chunk(chunk.offset + start, data[start:end], chunk.final and last, chunk.closing and last)
+                flags = {name: last and getattr(chunk, name) for name in ("final", "closing", "lull")}
+                part = Chunk(chunk.offset + start, data[start:end], **flags)
                 yield part, max(end - start, (count_lines(part.data) if cuts else lines) * row_bytes // EXPANSION)
 
     def parse(self, chunk: Chunk, wanted: Wanted) -> Raw:

@@ -1,0 +1,81 @@
+"""Pipes that are slow, and stay open."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+import streamgd
+
+
+@contextmanager
+def running(*arguments):
+    command = [sys.executable, "-m", "streamgd", *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        watchdog = threading.Timer(120, process.kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            process.kill()
+
+
+def send(process, text):
+    process.stdin.write(text)
+    process.stdin.flush()
+
+
+@pytest.mark.parametrize(("header", "row"), [("", '{{"x": {}}}\n'), ("note,x\n", '"two\nlines",{}\n')])
+def test_predict_answers_each_row_as_it_comes(tmp_path, header, row):
+    streamgd.train({"x": [*range(50)], "y": [*range(0, 100, 2)]}, "y", model=tmp_path / "m")
+    with running("predict", tmp_path / "m", "-") as process:
+        send(process, header + row.format(1))
+        assert process.stdout.readline() == "prediction\n"
+        for x in range(1, 6):
+            following = row.format(x + 1)
+            send(process, following[:5])  # a row that is not whole yet
+            assert float(process.stdout.readline()) == pytest.approx(2 * x)
+            send(process, following[5:])
+        process.stdin.close()
+        assert float(process.stdout.read()) == pytest.approx(12)
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--memory", 10_000]])
+def test_a_signal_loses_no_row_that_was_taken_from_the_pipe(tmp_path, options):
+    with running("train", "-", "--target", "y", "--model", tmp_path / "m", *options) as process:
+        send(process, "x,y\n" + "".join(f"{n % 17},{2 * (n % 17)}\n" for n in range(30_000)))
+        send(process, "\n" * 200_000 + "3,")  # more than a pipe holds, so all rows have been taken
+        process.terminate()
+        assert process.wait() == 128 + signal.SIGTERM
+    saved = streamgd.load(tmp_path / "m.ckpt")
+    assert saved.summary()["rows_read"] == 30_000
+    assert saved.predict_one({"x": 5}) == pytest.approx(10, abs=0.01)
+
+
+def test_an_idle_pipe_is_checkpointed(tmp_path):
+    saved = tmp_path / "m.ckpt"
+    with running("train", "-", "--target", "y", "--model", tmp_path / "m", "--checkpoint-every", "200ms") as process:
+        for rows in (100, 200):
+            send(process, "".join(json.dumps({"x": n % 17, "y": n % 17 + n % 3}) + "\n" for n in range(100)))
+            while not (saved.exists() and streamgd.load(saved).summary()["rows_read"] == rows):
+                assert process.poll() is None
+                time.sleep(0.05)
+
+
+def test_read_rows_does_not_wait_for_the_next_row(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR), "w", buffering=1) as pipe:
+        pipe.write("x,y\n1.5,3\n")
+        rows = streamgd.read_rows(tmp_path / "pipe", "y")
+        assert next(rows) == ({"x": 1.5}, 3)
+        pipe.write("2.5,5\n")
+        assert next(rows) == ({"x": 2.5}, 5)
+    assert not list(rows)
