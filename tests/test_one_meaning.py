@@ -10,6 +10,7 @@ import uuid
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -203,9 +204,77 @@ def test_rows_of_strings_give_a_new_model_its_numbers_and_leave_ids_levels(tmp_p
     targets, one, many = [float(row.pop("y")) for row in rows], streamgd.Model(), streamgd.Model()
     for row, y in zip(rows, targets, strict=True):
         one.learn_one(row, y)
-    many.learn_many(pa.Table.from_pylist(rows), targets)
+    many.learn_many(rows, targets)
     for model in (one, many):
         assert model.predict_one({"x": "300.5", "user": "101"}) == pytest.approx(601)
+
+
+@pytest.mark.parametrize(
+    "codes", [("3.10", "3.1", "3.9"), ("250.01", "V45.81", "E880"), ("NA", "EU", "AS"), ("2024-01-31", "2024-02-01")]
+)
+def test_what_the_readers_give_as_levels_is_learned_as_levels(codes, tmp_path):
+    path = written(tmp_path / "a.csv", "c,y", [f"{code},{n * n}" for n, code in enumerate(codes)] * 5)
+    one, many = streamgd.Model(), streamgd.Model()
+    for x, y in streamgd.read_rows(path, "y", categorical="c"):
+        one.learn_one(pickle.loads(pickle.dumps(x)), y)
+    for X, y in streamgd.read_batches(path, "y", categorical="c"):
+        many.learn_many(X, y)
+    assert one.coefficients == many.coefficients
+    assert one.coefficients.keys() == {f"c={code}" for code in codes}
+
+
+@pytest.mark.parametrize("first", ["+4412345", "$10", "(1)", "-1", "004.2", "1e5", "2.5"])
+def test_only_a_plain_decimal_in_an_event_begins_a_number(first):
+    one, many = streamgd.Model(), streamgd.Model()
+    one.learn_one({"c": first}, 1)
+    many.learn_many({"c": [first]}, [1])
+    assert [*one.coefficients, *many.coefficients] == ["c" if first == "2.5" else f"c={first}", f"c={first}"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [Decimal("1.50"), 1e-5, "a"],
+        list(pd.period_range("2024-01", periods=3, freq="M")),
+        [np.int32(7), np.uint8(8), np.str_(" M\u00fcnchen")],
+        [-0.0, 1e18, uuid.UUID(int=5)],
+    ],
+    ids=range(4),
+)
+def test_objects_are_the_same_levels_in_a_frame_and_in_rows(values):
+    model = streamgd.train(pd.DataFrame({"c": values * 20, "y": [1, 5, 9] * 20}), "y", l2=0, **LEVELS)
+    rows = [{"c": value} for value in values]
+    for found in model.predict(rows), model.predict({"c": values}), [*map(model.predict_one, rows)]:
+        assert found == pytest.approx([1, 5, 9])
+    with pytest.raises(streamgd.DataError, match="single value"):
+        model.predict_one({"c": ("a", "b")})
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"2024-01-31T10:00:0{n}.{123456789 * n:09}+01:00" for n in range(8)],
+        np.datetime64("2024-01-31", "ms") + 1234567 * np.arange(8),
+        1234567 * np.arange(8).astype("m8[ms]"),
+        np.linspace(0, 1, 16, dtype="f4").reshape(8, 2) ** 2,
+    ],
+    ids=range(4),
+)
+def test_fine_times_and_numpy_values_are_read_alike_in_events(values):
+    model = streamgd.train({"c": values, "y": np.arange(8.0)}, "y", l2=0)
+    assert [model.predict_one({"c": value}) for value in values] == pytest.approx(
+        model.predict({"c": values}), abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("options", [{}, LEVELS])
+@pytest.mark.parametrize("mark", ["0", "false"])
+def test_a_boolean_is_no_mark_of_a_missing_value(mark, options):
+    values = [True, False, None]
+    model = streamgd.train({"c": values * 20, "y": [1, 5, 9] * 20}, "y", l2=0, missing=mark, **options)
+    rows = [{"c": value} for value in values * 3]
+    for found in model.predict(rows), [*map(model.predict_one, rows)]:
+        assert found == pytest.approx([1, 5, 9] * 3)
 
 
 def test_rows_have_the_labels_that_training_has(tmp_path):

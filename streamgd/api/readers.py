@@ -20,8 +20,10 @@ from streamgd.schema import LISTS, Column
 from streamgd.settings import Selection, Settings, only
 from streamgd.threads import ahead, allowed_cores
 from streamgd.training.roles import roles_of, with_labels
+from streamgd.training.tables import LEVELS_MARK
 from streamgd.training.train import opened
 from streamgd.values.arrow import present
+from streamgd.values.events import events_of
 
 _ROWS_AT_ONCE = 1024
 
@@ -90,7 +92,7 @@ def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str
     ({'x': 1.0}, 2.0)
     """
     for X, y in read_batches(data, target, batch_size=_ROWS_AT_ONCE, **options):
-        yield from zip(X.to_pylist(), y.to_pylist(), strict=True)
+        yield from zip(events_of(X), y.to_pylist(), strict=True)
 
 
 def _rows(block: Block, columns: list[Column], labels: Target | None) -> tuple[pa.Table, dict[str, int]]:
@@ -107,7 +109,10 @@ def _rows(block: Block, columns: list[Column], labels: Target | None) -> tuple[p
     bad_rows = 0 if bad is None else int(bad.sum())
     used = used if bad is None else used & ~bad
     counts = {"bad": bad_rows, "without a target": int((~used).sum()) - bad_rows}
-    return pa.table(arrays) if used.all() else pa.table(arrays).filter(from_numpy(used)), counts
+    marks = {column.name: LEVELS_MARK for column in columns if column.kind == "text"}
+    schema = pa.schema(pa.field(name, array.type, metadata=marks.get(name)) for name, array in arrays.items())
+    rows = pa.table(arrays, schema)
+    return rows if used.all() else rows.filter(from_numpy(used)), counts
 
 
 def _plain(column: Column, array: pa.Array) -> pa.Array:

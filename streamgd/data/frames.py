@@ -1,7 +1,7 @@
 """Tables of any library as Arrow columns, each converted only when it is asked for."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import filterfalse
@@ -13,10 +13,8 @@ import pyarrow as pa
 from streamgd.arrays import Array, from_numpy
 from streamgd.buffers import pooled
 from streamgd.data import matrices
-from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Frame, Raw, Wanted
-from streamgd.data.rows import frame_of
 from streamgd.errors import DataError, UsageError
 from streamgd.messages import shown
 from streamgd.schema import folded
@@ -43,11 +41,12 @@ def is_row(data: Any) -> bool:
 
 
 def _is_column(values: Any) -> bool:
-    return matrices.is_matrix(values) or (hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping))
+    is_sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return matrices.is_matrix(values) or (is_sized and not isinstance(values, str | bytes | Mapping))
 
 
-def as_frame(table: Any, expected: Sequence[str] = ()) -> Frame:
-    """Return a table, or an iterable of rows, as a frame. `expected` names the columns of the model that reads it."""
+def as_frame(table: Any) -> Frame:
+    """Return a table of any library as a frame."""
     if isinstance(table, Frame):
         return table
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -71,8 +70,6 @@ def as_frame(table: Any, expected: Sequence[str] = ()) -> Frame:
         return _from_mapping(table)
     if hasattr(table, "__arrow_c_stream__"):
         return as_frame(batches_of(table).read_all())
-    if isinstance(table, Iterable) and (rows := list(table)) and isinstance(rows[0], Mapping):
-        return frame_of(rows, ReadOptions(), expected)
     raise UsageError(
         f"Data is a path, a URL, an Arrow, pandas, Polars, NumPy or SciPy table, a dict of columns, or an iterable "
         f"of tables or of dict rows, not {type(table).__name__}."

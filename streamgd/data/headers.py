@@ -1,8 +1,8 @@
 """The columns of all the files of a source, and which of the files have them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Self
 
 from streamgd.data.names import INDEX_NAME, Names, check_width, listed
 from streamgd.errors import DataError
@@ -25,7 +25,14 @@ class Header(NamedTuple):
     any_offset: str | None
     sparse: bool
     cheap: bool
-    """These five are the reader's own."""
+    maps: tuple[str, ...] | None
+    """These six are the reader's own."""
+
+    def with_maps(self, maps: Collection[str]) -> Self:
+        """Return the header with each of these maps, by its folded name, in place of the columns of its keys."""
+        if self.maps is None or not maps:
+            return self
+        return self._replace(stored=tuple(dict.fromkeys(enclosing(name, maps) or name for name in self.stored)))
 
 
 class Headers:
@@ -33,8 +40,11 @@ class Headers:
         """`files` are the name and header of each."""
         self._files: dict[Header, list[int]] = defaultdict(list)
         first_names: dict[Header, str] = {}
-        for number, (name, header) in enumerate(files):
-            self._files[header].append(number)
+        files = list(files)
+        self.maps = {folded(name) for _, header in files for name in header.maps or ()}
+        """An object that is a map in one file is one in all."""
+        for number, (name, own) in enumerate(files):
+            self._files[header := own.with_maps(self.maps)].append(number)
             first_names.setdefault(header, name)
         self._check_related(first_names)
         self.count = sum(map(len, self._files.values()))
@@ -86,6 +96,11 @@ class Headers:
             f"{listed(columns, ' or ')}, so the values there are missing."
             for count, columns in sorted(lacking.items())
         ]
+
+
+def enclosing(name: str, maps: Collection[str]) -> str | None:
+    """Return the map that holds a key, as `cart` holds `cart.tea`, if its folded name is among these."""
+    return next((name[:n] for n, mark in enumerate(name) if mark == "." and folded(name[:n]) in maps), None)
 
 
 def _union(headers: Iterable[Iterable[str]]) -> list[str]:

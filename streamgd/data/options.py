@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from streamgd.schema import Notation
+from streamgd.schema import Column
 from streamgd.settings import Reading
 
 
@@ -17,8 +17,8 @@ class ReadOptions(Reading):
     """Columns to leave out, for a format in which they would otherwise join another."""
     crossed: bool = False
     """Columns will be crossed."""
-    notations: Sequence[Notation] = ()
-    """Those that the model's columns have."""
+    columns: Sequence[Column] = ()
+    """The model's own, with those that data may lack."""
     has_level: Callable[[str], bool] | None = None
     """Tells whether the model has learned a word as a level."""
 
@@ -28,5 +28,10 @@ class ReadOptions(Reading):
 
     def usual_decimal(self, delimiter: str | None) -> str | None:
         """Return the decimal mark that the model has met in files with this delimiter, or with any if it is None."""
-        alike = (one for one in self.notations if delimiter is None or one.delimiter in (None, delimiter))
+        notations = (column.notation for column in self.columns)
+        alike = (one for one in notations if delimiter is None or one.delimiter in (None, delimiter))
         return next((one.decimal for one in alike if one.decimal), None)
+
+    def decimal_in_strings(self) -> str | None:
+        """Return the decimal mark of JSON's strings, or None if the model has met commas, and leaves it to a column."""
+        return self.decimal or (None if any(column.notation.decimal == "," for column in self.columns) else ".")

@@ -58,6 +58,7 @@ class Part:
             any_offset=reader.any_offset,
             sparse=reader.sparse,
             cheap=reader.cheap,
+            maps=reader.maps,
         )
 
     def pieces(self, wanted: Wanted, start: Cursor, stop: Cursor | None, most: int) -> Iterator[Piece]:

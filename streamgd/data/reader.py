@@ -132,6 +132,8 @@ class Reader(ABC):
     """The columns that the format means as the rows' weights and offsets."""
     any_offset: str | None = None
     """The column of offsets, even where none has been seen. It is 0 in a row that gives none."""
+    maps: tuple[str, ...] | None = None
+    """In a format that can read an inner object as a map or as columns, the objects that it has found to be maps."""
     pandas = PandasMetadata()
     open_ended = False
     """It may hold columns that `names` does not list, and can be asked for any."""

@@ -14,6 +14,7 @@ from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Frame, Raw, Wanted, rows_in
 from streamgd.messages import shown
 from streamgd.values.cells import Fault
+from streamgd.values.objects import copied
 
 HEAD_ROWS, HEAD_BYTES = 10_000, 32 << 20
 """The rows of an iterator that settle its columns, and the memory that they may take."""
@@ -21,7 +22,7 @@ HEAD_ROWS, HEAD_BYTES = 10_000, 32 << 20
 
 def frame_of(rows: Sequence[Any], options: ReadOptions, expected: Sequence[str]) -> Frame:
     """Return a list of rows as a frame with the keys of them all."""
-    keys = Keys("the data", expected, options.ignore)
+    keys = Keys("the data", expected, options)
     for first in range(0, len(rows), HEAD_ROWS):
         keys.add(list(filter(_is_sound, rows[first : first + HEAD_ROWS])))
     return _frame(rows, keys, options, 0)
@@ -29,9 +30,8 @@ def frame_of(rows: Sequence[Any], options: ReadOptions, expected: Sequence[str])
 
 def frames_of(rows: Iterable[Any], options: ReadOptions, expected: Sequence[str]) -> Iterator[Frame]:
     """Yield an iterator of rows as frames. The first has the rows that settle the columns."""
-    keys, first_row = Keys("the data", expected, options.ignore), 0
-    # Copies, since a generator may fill the same dict again.
-    rows = (dict(row) if isinstance(row, dict) else row for row in rows)
+    keys, first_row = Keys("the data", expected, options), 0
+    rows = map(copied, rows)
     batch = list(islice(rows, 100))
     most = rows_in(HEAD_BYTES, _mean_bytes(batch), sys.maxsize)
     step = min(most, HEAD_ROWS)
@@ -47,7 +47,7 @@ def frames_of(rows: Iterable[Any], options: ReadOptions, expected: Sequence[str]
 
 
 def _frame(rows: Sequence[Any], keys: Keys, options: ReadOptions, first_row: int) -> Frame:
-    read = partial(_read, rows, keys, options.decimal, first_row > 0)
+    read = partial(_read, rows, keys, options.decimal_in_strings(), first_row > 0)
     size = len(rows) * _mean_bytes(rows) // 4  # as text, which takes about a quarter of the memory of objects
     return Frame(keys.names(), len(rows), read, (), size, first_row)
 

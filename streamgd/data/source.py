@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from streamgd.data import ledger
 from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, worth_a_block
-from streamgd.data.headers import Headers
+from streamgd.data.headers import Headers, enclosing
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor, rows_decoded_in
@@ -79,7 +79,8 @@ class Source:
     @property
     def overlooked(self) -> list[str]:
         """Columns that have turned up while reading, and that no sample had shown."""
-        return sorted(name for name in self._late.copy() if name not in self.headers.known)
+        known, maps = self.headers.known, self.headers.maps
+        return sorted(name for name in self._late.copy() if name not in known and not enclosing(name, maps))
 
     @property
     def cheap(self) -> bool:

@@ -96,7 +96,7 @@ class Encoder:
         self.columns = list(dict.fromkeys(column for term in self.terms for column in term.columns))
         self.features = [feature for term in self.dense for feature in term.features()]
         """The dense ones, without the intercept."""
-        self.vocabulary.caseless = {term.name for term in self.named if term.caseless}
+        self.vocabulary.caseless = {term.name: term.keeps_selectors for term in self.named if term.caseless}
         self.vocabulary.sparse = {term.name for term in self.sparse}
         if added := 1 + len(self.features) - len(self.flags):
             self.flags = np.append(self.flags, np.full(added, -1, np.int32))
@@ -414,7 +414,7 @@ class Encoder:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         terms = [restored(term) for term in state["terms"]]
-        caseless = {term.name for term in terms if isinstance(term, NamedTerm) and term.caseless}
+        caseless = {term.name: term.keeps_selectors for term in terms if isinstance(term, NamedTerm) and term.caseless}
         vocabulary, flags = Vocabulary.restore(state["vocabulary"], caseless), state["flags"]
         require(flags.dtype == np.int32 and flags.ndim == 1 and within(flags, -1, vocabulary.size))
         target = Target.restore(state["target"])

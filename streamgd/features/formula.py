@@ -4,8 +4,8 @@ The kernel in `walk/` evaluates the same definition for the usual events.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from streamgd.features.sql.syntax import clipped, filled, real
 from streamgd.schema import LARGEST, Column
 from streamgd.values import arrow, text
 
+T = TypeVar("T")
 JOINT = "\x1f"
 """Stands between the parts of a level, where it cannot be mistaken for their own text."""
 
@@ -62,16 +63,17 @@ class Formula(NamedTuple):
 
     def levels(self, table: Table) -> pa.Array:
         """Return the level of each row. A missing one is null or empty."""
-        parts = [table.text(column) for column, _ in self.texts]
-        if len(parts) == 1 and not self.texts[0][1]:
-            return parts[0]  # perhaps as a dictionary, whose levels are then looked up only once
-        parts = [part.cast(pa.string()) for part in parts]
-        parts = [text.lowered(part) if lowered else part for part, (_, lowered) in zip(parts, self.texts, strict=True)]
+        if len(self.texts) == 1 and not self.texts[0][1]:
+            return table.text(self.texts[0][0])  # perhaps as a dictionary, whose levels are then looked up only once
+        parts = self._parts(lambda column: table.text(column).cast(pa.string()), text.lowered)
         return arrow.compute().binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
 
     def level(self, event: Event) -> str:
-        return JOINT.join(text.lowered_level(event.text(c)) if lowered else event.text(c) for c, lowered in self.texts)
+        return JOINT.join(self._parts(event.text, text.lowered_level))
 
     def sql_level(self, row: SqlRow) -> str:
-        parts = (row.dialect.lower(row.text(column)) if lowered else row.text(column) for column, lowered in self.texts)
-        return f" || {row.dialect.literal(JOINT)} || ".join(parts)
+        return f" || {row.dialect.literal(JOINT)} || ".join(self._parts(row.text, row.dialect.lower))
+
+    def _parts(self, read: Callable[[Column], T], lower: Callable[[T, bool], T]) -> list[T]:
+        """Return the parts of the level, given how an evaluator reads a column and puts it in lower case."""
+        return [lower(read(c), c.notation.keeps_selectors) if lowered else read(c) for c, lowered in self.texts]

@@ -14,7 +14,7 @@ def group_keys(table: Table, column: Column, caseless: bool) -> Array:
         [values] = table.numbers(column)
         return np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64)  # one NaN, and no -0.0
     # To an empty vocabulary every level is new, so it tells their hashes.
-    lookup = Vocabulary(caseless={column.name} if caseless else set()).find(column.name, table.text(column))
+    lookup = Vocabulary(caseless={column.name: False} if caseless else {}).find(column.name, table.text(column))
     keys = np.zeros(len(lookup.found), np.int64)
     keys[lookup.new_entries] = lookup.new_keys
     return np.asarray(keys[lookup.indices])

@@ -151,9 +151,10 @@ class Rows:
 
     def is_no_value(self, name: str, value: Any) -> bool:
         """Return whether a value cannot begin a column, since it says nothing of its kind."""
-        if isinstance(value, str | Real) and value in self.values.marks:
+        if isinstance(value, str | Real) and not isinstance(value, bool) and value in self.values.marks:
             return True
-        return is_blank(value) or (isinstance(value, str) and value in NO_VALUE and name not in self.keys.known)
+        is_word = type(value) is str and value in NO_VALUE
+        return is_blank(value) or (is_word and name not in self.keys.known and name not in self.texts)
 
     def parse(self, x: Row, learning: bool) -> Parsed:
         items = list(x.items())  # at once, since another thread may change the row

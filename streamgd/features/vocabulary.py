@@ -128,8 +128,11 @@ class Vocabulary:
     name_room: Array = field(default_factory=lambda: np.zeros((0, 3), np.int32))
     text_room: Array = field(default_factory=lambda: np.zeros(0, np.uint8))
     """Of these two, `counts` says how much is in use."""
-    caseless: set[str] = field(default_factory=set)
-    """The owners whose levels are the same in any letter case. The first spelling is kept as the name."""
+    caseless: dict[str, bool] = field(default_factory=dict)
+    """The owners whose levels are the same in any letter case, each with whether variation selectors count.
+
+    The first spelling is kept as the name.
+    """
     sparse: set[str] = field(default_factory=set)
     """The owners that are sparse terms."""
 
@@ -227,7 +230,7 @@ class Vocabulary:
         self, owner: str, strings: pa.Array, indices: Array, every: bool = False, known: Array | int = UNUSED
     ) -> Lookup:
         caseless = owner in self.caseless
-        spelt = lowered(strings) if caseless and _beyond_ascii(strings) else strings
+        spelt = lowered(strings, self.caseless[owner]) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
         out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
         out.found[len(indices) if every else 0 :] = known
@@ -304,7 +307,7 @@ class Vocabulary:
         }
 
     @classmethod
-    def restore(cls, state: dict[str, Any], caseless: set[str]) -> Self:
+    def restore(cls, state: dict[str, Any], caseless: dict[str, bool]) -> Self:
         """Raises ValueError unless the parts fit together, since kernels check no index."""
         owners, text, size = state["terms"], state["text"], state["size"]
         budget = Budget(**{key: int(value) for key, value in state["budget"].items()})
@@ -328,7 +331,9 @@ class Vocabulary:
             if caseless and _beyond_ascii(strings):
                 import pyarrow.compute as pc
 
-                strings = pc.if_else(from_numpy(folds[term]), lowered(strings), strings)
+                for keeps in set(caseless.values()):
+                    alike = np.array([caseless.get(owner) == keeps for owner in owners])
+                    strings = pc.if_else(from_numpy(alike[term]), lowered(strings, keeps), strings)
             seeds, cells = np.array([*map(seed_of, owners)]), np.empty((GROUP, 2), np.int64)
             lookup.rehash(names, addresses(strings), seeds, folds, cells, vocabulary._table)
         return vocabulary

@@ -43,8 +43,7 @@ def read_options(settings: Settings, encoder: Encoder | None = None) -> ReadOpti
     if settings.on_cluster:
         given["threads"] = 1  # each task has one
     if encoder:
-        notations = dict.fromkeys(column.notation for column in (*encoder.columns, encoder.target.column))
-        given |= {"notations": tuple(notations), "has_level": encoder.has_level}
+        given |= {"columns": (*encoder.columns, encoder.target.column), "has_level": encoder.has_level}
     return ReadOptions(**given, ignore=settings.ignore, crossed=bool(settings.interact))
 
 

@@ -87,7 +87,7 @@ class Margins:
         for term, unseen in zip(encoder.factors, self.weights.unseen, strict=True):
             self._check_named(term.name)
             [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
-            levels = (lowered(names) if term.caseless else names).to_pylist()
+            levels = (lowered(names, term.keeps_selectors) if term.caseless else names).to_pylist()
             effects = self._looked_up(
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )
@@ -110,7 +110,7 @@ class Margins:
 
     def _key(self, term: Factor) -> str:
         level = term.formula().sql_level(self.row)
-        level = self.row.dialect.lower(level) if term.caseless else level
+        level = self.row.dialect.lower(level, term.keeps_selectors) if term.caseless else level
         if level in self.row.read:
             return level
         alias = f"k{len(self.keys)}"

@@ -26,7 +26,7 @@ class TableLearner(Learner):
     @locked
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        if (dicts := tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
+        if (dicts := tables.as_dict_rows(X) or tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
             return self._margins_of(dicts)
         encoder, (columns, table, ignored) = self._state.encoder, tables.as_known(self._rows, X)
         self._warn_of(ignored)
@@ -52,8 +52,12 @@ class TableLearner(Learner):
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learn from a table or an array, exactly as `learn_one` would from each of its rows in turn."""
         state, encoder = self._state, self._state.encoder
+        if (dicts := tables.as_dict_rows(X)) is not None:
+            return self._learn_each(self._events(dicts, y, w))
         if (dicts := tables.as_sparse_rows(self._rows, X, learning=True)) is not None:
-            return self._learn_sparse(dicts, y, w)
+            events, state.first_events = self._events(dicts, y, w), None
+            self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
+            return self._learn_each(events)
         (columns, table, ignored), target, targets, weights = tables.prepared(self._rows, state.has_learned, X, y, w)
         new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
         name = free_name(target.column.name, table.schema.names)
@@ -115,15 +119,14 @@ class TableLearner(Learner):
         if len(rest := table[done:]):
             self.learn_many(rest.select(range(len(columns))), rest.columns[-1], weights[done:])
 
-    def _learn_sparse(self, dicts: list[Row], y: Any, w: Any) -> None:
+    def _events(self, dicts: list[Row], y: Any, w: Any) -> Iterable[tuple[Row, Any, float]]:
+        """Return the arguments of `learn_one` for each row, once all targets and weights have been checked."""
         _, targets, weights = tables.targets_of(self._rows, self._state.has_learned, len(dicts), y, w)
         if targets.null_count:
             raise DataError(tables.NO_TARGET)
         if not ((weights := np.ones(len(dicts)) if weights is None else weights) >= 0).all():
             raise DataError("A weight is missing or negative, but each must be a number from 0.")
-        self._state.first_events = None
-        self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
-        self._learn_each(zip(dicts, targets.to_pylist(), weights.tolist(), strict=True))
+        return zip(dicts, targets.to_pylist(), weights.tolist(), strict=True)
 
 
 def _first_of(column: Column, table: pa.RecordBatch) -> Any:

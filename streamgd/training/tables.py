@@ -1,7 +1,7 @@
 """The arguments of `learn_one` and `learn_many`, checked and put into the encoder's types."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamgd.arrays import Array
 from streamgd.data import conform
-from streamgd.data.frames import as_frame
+from streamgd.data.frames import as_frame, is_table
 from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_TABULAR, Row, Rows
@@ -22,9 +22,13 @@ from streamgd.model import recipe
 from streamgd.model.scoring import by_position
 from streamgd.schema import Column, Kind
 from streamgd.settings import Settings
-from streamgd.values.events import EPOCH, is_blank
+from streamgd.values.cells import Cells
+from streamgd.values.events import EPOCH, events_of, is_blank
+from streamgd.values.objects import copied
 
 WEIGHT = Column("weight", "number")
+LEVELS_MARK = {b"streamgd": b"text"}
+"""The metadata of an Arrow field that `read_batches` has read as text. It stays text, even if it looks like dates."""
 NO_TARGET = "The target is missing, so there is nothing to learn from this row."
 
 
@@ -84,7 +88,10 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
 def as_known(rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds. A row index counts only if it is named."""
     encoder, options = rows.encoder, recipe.value_options(rows.settings)
-    frame = as_frame(by_position(encoder, X), list(rows.known))
+    frame = as_frame(by_position(encoder, X))
+    for name in filter(rows.is_parent, frame.names):
+        if name not in rows.known:
+            _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
     unused = set(frame.index_names) - {*rows.known, *rows.declared, encoder.offset}
     names = [name for name in rows.names_of(frame.names) if name not in unused]
     if encoder.offset and encoder.offset not in names:
@@ -94,19 +101,19 @@ def as_known(rows: Rows, X: Any) -> Known:
     if all(name in known or name in rows.foreign or name in ignored for name in names):
         return Known(*conform(frame, [known[name] for name in names if name in known], options), ignored)
     columns, table = conform(frame, options=options)
-    known |= {name: Column(name, "text") for name in rows.texts if name not in known}
-    by_first_value = [_as_in_events(rows, column, table.column(column.name)) for column in columns]
-    found = dict(zip(rows.names_of(column.name for column in columns), by_first_value, strict=True))
+    marked = [field.name for field in X.schema if field.metadata == LEVELS_MARK] if isinstance(X, pa.Table) else []
+    known |= {name: Column(name, "text") for name in (*rows.texts, *marked) if name not in known}
+    found = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
     wanted = [known.get(name) or found[name] for name in names if name in known or name not in rows.foreign]
     return Known(columns, table, []) if wanted == columns else Known(*conform(frame, wanted, options), [])
 
 
-def _as_in_events(rows: Rows, column: Column, values: pa.Array) -> Column:
-    """Return the column that a table's text would begin as events: numbers, if its first value is "2.5"."""
-    if column.kind != "text" or pa.types.is_dictionary(values.type) or column.name in rows.known:
-        return column
-    words = (word for value in values if not rows.is_no_value(column.name, word := value.as_py()))
-    return rows.column_for(column.name, next(words, ""))
+def _check_is_flat(name: str, cells: Cells) -> None:
+    if cells.written or pa.types.is_nested(cells.values.type):
+        raise DataError(
+            f"Column {shown(name)} holds objects, whose keys the model has as columns of their own. "
+            "Flatten the table, as pandas.json_normalize does, or give its rows as a list of dicts."
+        )
 
 
 def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
@@ -130,6 +137,14 @@ def targets_of(rows: Rows, has_learned: bool, count: int, y: Any, w: Any) -> tup
     return target, targets.column(0), weights
 
 
+def as_dict_rows(X: Any) -> list[Row] | None:
+    """Return the rows of a list or an iterator of dicts, or None if this is something else."""
+    if is_table(X) or hasattr(X, "__arrow_c_stream__") or not isinstance(X, Iterable):
+        return None
+    rows = X if isinstance(X, list) else list(map(copied, X))
+    return rows if rows and isinstance(rows[0], Mapping) else None
+
+
 def as_sparse_rows(rows: Rows, X: Any, learning: bool) -> list[Row] | None:
     """The non-zeros of a frame of pandas' sparse columns, as River's bags of words are, if they are to be keys."""
     begins = learning and rows.grows and not rows.encoder.terms
@@ -146,7 +161,7 @@ def as_sparse_rows(rows: Rows, X: Any, learning: bool) -> list[Row] | None:
 def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
     """Each row as the arguments of `learn_one`. A target is the table's last column."""
     times = [column.name for column in columns if column.kind == "time"]
-    for n, row in enumerate(table.to_pylist()):
+    for n, row in enumerate(events_of(table)):
         label = row.popitem()[1] if table.num_columns > len(columns) else None
         row |= {name: EPOCH + timedelta(seconds=row[name]) for name in times if not is_blank(row[name])}
         yield row, label, 1.0 if weights is None else float(weights[n])

@@ -8,26 +8,56 @@ from decimal import Decimal
 from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from streamgd.errors import DataError
 from streamgd.messages import shown
-from streamgd.schema import LARGEST, SECONDS_IN_A_DAY, Column
-from streamgd.values import arrow, infer, missing, text
+from streamgd.schema import LARGEST, PADDING, SECONDS_IN_A_DAY, Column, Kind
+from streamgd.values import arrow, dates, infer, missing, text
 from streamgd.values.numbers import as_float
 from streamgd.values.objects import cells_of_objects, is_missing
 from streamgd.values.parser import Parser, noun
 from streamgd.values.sparse import python_entries
 
 _NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are quick to tell
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?")
+_SPELT_BY_PYTHON = {int, UUID, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
+"""As levels, these are what `str` makes of them."""
+MARKED_BY_TYPE = (bool, np.bool_, np.float32)
+"""Whether these are marks of a missing value is not a matter of their value in 64 bits."""
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}|(\.\d{7,9}))?)?(?:Z|[+-]\d\d:\d\d)?)?")
+"""Its group is a fraction that is too fine for Python's times."""
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?")
+_FRACTION = re.compile(r"-?(?:0|[1-9]\d*)?\.\d+(?:[eE][-+]?\d+)?", re.ASCII)
+"""What begins a number column. Digits alone, or with a leading zero or other signs, are often codes."""
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 _MOST_RECENT = 1 << 12
+_NOT_CLEARLY_TEXT = rf"{_FRACTION.pattern}|\d{{4}}-\d\d-\d\d.*"
 _ANY_TEXT = Column("", "text")
+
+
+class Level(str):
+    """A value of a column that is known to be text. It begins levels, even if it looks like a number or a date."""
+
+    __slots__ = ()
+
+
+def events_of(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    """Return the rows of a table as dicts, in which text cannot be taken for anything else."""
+    rows: list[dict[str, Any]] = table.to_pylist()
+    for field, values in zip(table.schema, table.columns, strict=True):
+        if not arrow.is_text(field.type):
+            continue
+        words = arrow.whole(values.cast(pa.string()))
+        unclear, raw = arrow.among(words, text.NO_VALUE), arrow.characters(words).tobytes()
+        if b"." in raw or b"-" in raw:  # most text is spared the pattern
+            unclear |= arrow.matches(words, _NOT_CLEARLY_TEXT)
+        for n in np.flatnonzero(unclear).tolist():
+            rows[n][field.name] = Level(rows[n][field.name])
+    return rows
 
 
 def is_blank(value: Any) -> bool:
@@ -38,7 +68,7 @@ def is_blank(value: Any) -> bool:
 def column_for(name: str, value: Any) -> Column:
     """Return the column of a key whose first value is this."""
     if isinstance(value, str):
-        return Column(name, "time" if _ISO_DATE.match(value) and _is_time(value) else _kind_of_word(value))
+        return Column(name, "text" if isinstance(value, Level) else _kind_of_word(value))
     if isinstance(value, Mapping | set | frozenset | list | tuple | np.ndarray) and python_entries(value) is not None:
         return Column(name, "sparse")
     if type(value) in (float, int):
@@ -51,16 +81,11 @@ def column_for(name: str, value: Any) -> Column:
     raise DataError(f"{name!r} is {shown(value)}, but a value must be a number, text, a date, a list, a dict or None.")
 
 
-def _is_time(word: str) -> bool:
-    return bool(_ISO_DATE.fullmatch(word)) or infer.written_kind(arrow.strings([word]), None) == "time"
-
-
-def _kind_of_word(word: str) -> Any:
-    """Return the kind of a column that starts with this word. Digits alone are often an id, and stay a level."""
-    word = word.strip()
-    if word.isdigit() or not re.match(r"\W{0,3}\d", word):
-        return "text"
-    return "number" if infer.written_kind(arrow.strings([word]), None) == "number" else "text"
+def _kind_of_word(word: str) -> Kind:
+    """Return the kind of a column that starts with this word."""
+    if _ISO_DATE.fullmatch(word) or (_ISO_DATE.match(word) and dates.look_like_times(arrow.strings([word]))[0]):
+        return "time"
+    return "number" if _FRACTION.fullmatch(word.strip(PADDING)) else "text"
 
 
 def too_large(name: str, value: Any) -> DataError:
@@ -80,7 +105,7 @@ class _Recent(dict[Any, Any]):
 
     def __missing__(self, value: Any) -> Any:
         result = self._function(value)
-        if type(value) is str or (type(value) is int and value > 1):  # True would be taken for 1
+        if type(value) in (str, Level) or (type(value) is int and value > 1):  # True would be taken for 1
             if len(self) >= _MOST_RECENT:
                 self.clear()
             self[value] = result
@@ -119,7 +144,8 @@ class EventReader:
         if column.kind == "time":
             return self._time_reader(column)
         read: Callable[[Any], Any] = partial(self.level if column.kind == "text" else self.number, column)
-        return _Recent((lambda value: text.lowered_level(read(value))) if lowered else read).__getitem__
+        keeps = column.notation.keeps_selectors
+        return _Recent((lambda value: text.lowered_level(read(value), keeps)) if lowered else read).__getitem__
 
     def _time_reader(self, column: Column) -> Callable[[Any], float]:
         last, days = None, math.nan  # a row is often predicted, and then learned
@@ -133,19 +159,25 @@ class EventReader:
         return read
 
     def level(self, column: Column, value: Any) -> str:
-        if type(value) is str and text.is_level(value):
-            return "" if value in self.marks else value
-        if type(value) in (int, np.int64) and abs(value) <= LARGEST:
-            return "" if value in self.marks else str(value)
-        if isinstance(value, Mapping | set | list | np.ndarray):
+        if isinstance(value, str) and text.is_level(word := value.strip(PADDING)):
+            return "" if word in self.marks else word
+        if type(value) in _SPELT_BY_PYTHON and (type(value) is not int or abs(value) <= LARGEST):
+            return "" if value in self.marks or (word := str(value)) in self.marks else word
+        is_double = isinstance(value, float) and column.notation.level_type not in ("float", "halffloat")
+        if is_double and value.is_integer() and abs(value) < 2**63:
+            return self.level(column, int(value))
+        if isinstance(value, Mapping | set | list | tuple | np.ndarray):
             raise self._misfit(column, value)
         return self._parsed(column, value) or ""
 
     def number(self, column: Column, value: Any) -> float:
         """Return the value of a number or boolean column."""
-        is_plain = isinstance(value, _NUMBERS) and not isinstance(value, np.float32 | np.timedelta64)
-        if type(value) is str and column.notation.decimal != "," and _DECIMAL.fullmatch(value):
-            is_plain = True
+        if type(value) is str:
+            is_plain = column.notation.decimal != "," and bool(_DECIMAL.fullmatch(value))
+        else:
+            if type(value := _from_numpy(value)) is dt.timedelta and column.kind == "number":
+                value = value.total_seconds()
+            is_plain = isinstance(value, _NUMBERS) and not (self.marks and isinstance(value, MARKED_BY_TYPE))
         if not is_plain or (column.kind == "boolean" and as_float(value) not in (0, 1)):
             parsed = self._parsed(column, value)
             number = math.nan if parsed is None else float(parsed)
@@ -156,14 +188,15 @@ class EventReader:
         return number
 
     def _days(self, column: Column, value: Any) -> float:
+        value = _from_numpy(value)
         if type(value) is dt.datetime or (isinstance(value, dt.datetime) and not is_missing(value)):
             seconds = _since_epoch(value)
         elif type(value) is dt.date:
             seconds = (value - _NAIVE_EPOCH.date()).total_seconds()
         elif type(value) is dt.timedelta:
             seconds = value.total_seconds()
-        elif (moment := _from_iso(value, column)) is not None:
-            seconds = _since_epoch(moment)
+        elif (written := _from_iso(value, column)) is not None:
+            seconds = written
         elif (seconds := self._parsed(column, value)) is None:
             return math.nan
         return math.nan if seconds in self._missing_times else seconds / SECONDS_IN_A_DAY
@@ -173,6 +206,8 @@ class EventReader:
             value = self._parsed(column, value) or [None] * column.size
         if len(value) != column.size:
             raise self._misfit(column, value)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and not self.marks:
+            value = value.tolist()
         item = Column(column.name, "number")
         return [self.number(item, number) for number in value]
 
@@ -206,22 +241,32 @@ class EventReader:
         return values[0].as_py()
 
     def _misfit(self, column: Column, value: Any) -> DataError:
-        wanted = {"text": f"text, with at most {text.MOST_MARKS} combining marks in a row"}
-        wanted |= {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
+        wanted = {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
+        marks = f"text with at most {text.MOST_MARKS} combining marks in a row"
+        wanted["text"] = marks if isinstance(value, str) else "text or another single value"
         amount = f" in {column.notation.currency}" if column.notation.currency else ""
         return DataError(
             f"{column.name!r} is {shown(value)}, but it must be {wanted.get(column.kind, noun(column))}{amount}."
         )
 
 
-def _from_iso(value: Any, column: Column) -> dt.datetime | None:
-    """Return the time that a string in ISO's form stands for, unless the column has a format that may claim it."""
-    if isinstance(value, str) and _ISO_DATE.fullmatch(value) and not (column.notation.date_format or "").count("%d-%m"):
-        try:
-            return dt.datetime.fromisoformat(value)
-        except ValueError:
-            pass
-    return None
+def _from_numpy(value: Any) -> Any:
+    """Return one of NumPy's times or durations as Python's, and any other value as it is."""
+    if type(value) in (np.datetime64, np.timedelta64):
+        return value.astype(f"{value.dtype.kind}8[us]").item()
+    return value
+
+
+def _from_iso(value: Any, column: Column) -> float | None:
+    """Return the seconds that a string in ISO's form stands for, unless the column has a format that may claim it."""
+    found = isinstance(value, str) and _ISO_DATE.fullmatch(value)
+    if not found or "%d-%m" in (column.notation.date_format or ""):
+        return None
+    try:
+        moment = dt.datetime.fromisoformat(value)
+    except ValueError:
+        return None
+    return _since_epoch(moment.replace(microsecond=0)) + float(found[1]) if found[1] else _since_epoch(moment)
 
 
 spelt: Callable[[Any], str] = partial(EventReader().level, _ANY_TEXT)

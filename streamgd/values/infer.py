@@ -80,7 +80,7 @@ def as_levels(name: str, runs: Sequence[Cells]) -> Column:
 def _number_notation(words: pa.Array, cells: Cells, stated: str | None) -> Notation:
     currency = next(iter(numbers.currencies_in(words)), None)
     if cells.delimiter is None:
-        return Notation(currency=currency)
+        return Notation(stated, currency=currency)
     decimal = cells.decimal or numbers.decimal_mark(words)
     return Notation(decimal, None if stated else cells.delimiter, currency)
 

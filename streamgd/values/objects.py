@@ -1,7 +1,7 @@
 """Python's objects and NumPy's arrays as stored columns, so that a parser can read them as it reads a file's."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import compress
@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.arrays import Array, from_numpy
-from streamgd.values import arrow, sparse
+from streamgd.values import arrow, sparse, text
 from streamgd.values.cells import Cells
 from streamgd.values.vectors import SPARK_VECTOR
 
 _TYPED = (dt.date, dt.time, dt.timedelta, Decimal, bytes)
+_FIXED = {str, int, float, bool, type(None)}
 
 
 def cells_of_array(values: Array) -> Cells:
@@ -35,6 +36,8 @@ def cells_of_array(values: Array) -> Cells:
 
 def cells_of_objects(values: list[Any]) -> Cells:
     """Return a list of Python's objects as a column. Values of several types go by their spelling, as in a CSV file."""
+    if np.ndarray in set(map(type, values)):
+        values = [value[()] if type(value) is np.ndarray else value for value in values]  # np.array(1) is a number
     valid = np.array([not is_missing(value) for value in values], bool)
     given = list(compress(values, valid))
     if not given:
@@ -53,6 +56,15 @@ def is_missing(value: Any) -> bool:
         return True
     except ValueError:  # a whole column
         return False
+
+
+def copied(value: Any, depth: int = 64) -> Any:
+    """Return a row with copies of all the dicts, lists and arrays in it, since a generator may fill those again."""
+    if isinstance(value, dict) and depth:
+        return {key: one if type(one) in _FIXED else copied(one, depth - 1) for key, one in value.items()}
+    if isinstance(value, list) and depth:
+        return [one if type(one) in _FIXED else copied(one, depth - 1) for one in value]
+    return value.copy() if isinstance(value, set | np.ndarray) else value
 
 
 def is_spark_vector(value: Any) -> bool:
@@ -82,12 +94,28 @@ def _from_given(values: list[Any]) -> Cells:
         return cells_of_array(np.array(values))
     if all(issubclass(one, Real | np.bool_) for one in types) and _is_exact(dense := np.array(values), types):
         return cells_of_array(dense)
+    if all(one.__name__ == "Period" for one in types):  # pandas stores these by their numbers
+        return cells_of_array(np.array([value.ordinal for value in values]))
     if all(issubclass(one, str) for one in types):
         return Cells(arrow.strings(values))
     if any(all(issubclass(one, kind) for one in types) for kind in _TYPED) and _are_alike(values):
         with suppress(pa.ArrowException, ArithmeticError, TypeError):
             return Cells(arrow.whole(pa.array(values)))
-    return Cells(arrow.strings(list(map(_written, values))), written=True, decimal=".")
+    return Cells(spellings(values, _written), written=True, decimal=".")
+
+
+def spellings(values: list[Any], spell: Callable[[Any], str | None]) -> pa.Array:
+    """Return values of several types as text: floats and decimals as in a column of their own, others by `spell`."""
+    words = list(map(spell, values))
+    for kind in set(map(type, values)):
+        if issubclass(kind, float | np.floating | Decimal):
+            rows = [n for n, value in enumerate(values) if type(value) is kind and not is_missing(value)]
+            own = [values[n] for n in rows]
+            with suppress(pa.ArrowException, ArithmeticError, TypeError):
+                typed = pa.array(own) if issubclass(kind, Decimal) else cells_of_array(np.array(own)).values
+                for n, word in zip(rows, text.spelt(typed).to_pylist(), strict=True):
+                    words[n] = word
+    return arrow.strings(words)
 
 
 def _is_exact(dense: Array, types: set[type]) -> bool:

@@ -1,6 +1,6 @@
 """Text, and the one spelling that a level has in whichever format it comes."""
 
-import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +47,7 @@ MOST_MARKS = 500
 """The limit on combining marks in a row, since to put them in order takes quadratic time."""
 VARIATION_SELECTORS = "\ufe0e\ufe0f"
 """They say only whether a symbol is drawn in colour."""
-_PLAIN_LEVEL = re.compile(r"(?!(?:True|TRUE|False|FALSE)$)[!-~](?:[ -~]*[!-~])?(?<!\.0)")
+_CAPITALS = TRUE[1:] + FALSE[1:]
 
 
 def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
@@ -81,8 +81,9 @@ def are_levels(text: pa.Array) -> bool:
 
 
 def is_level(text: str) -> bool:
-    """Return the same for one string."""
-    return (text.isalnum() and text.isascii() and text[0] not in "TF") or bool(_PLAIN_LEVEL.fullmatch(text))
+    """Return the same for one string that has been trimmed."""
+    composed = text.isascii() or (len(text) <= MOST_MARKS and unicodedata.is_normalized("NFC", text))
+    return composed and text.isprintable() and text[-2:] != ".0" and text not in _CAPITALS
 
 
 @kernel
@@ -116,7 +117,7 @@ def levels(text: pa.Array) -> pa.Array:
     if b"." in raw and true(compute().ends_with(text, ".0")).any():
         text = replace(text, r"^(-?\d+)\.0$", r"\1")
     if b"T" in raw or b"F" in raw:
-        capitals = among(text, TRUE[1:] + FALSE[1:])
+        capitals = among(text, _CAPITALS)
         if capitals.any():
             text = compute().if_else(from_numpy(capitals), compute().ascii_lower(text), text)
     return without(text, (np.diff(offsets(text)) == 0) & present(text))
@@ -131,15 +132,17 @@ def heaps_of_marks(text: pa.Array) -> Array:
     return true(compute().match_substring(marks, "\x01" * (MOST_MARKS + 1)))
 
 
-def lowered(text: pa.Array) -> pa.Array:
+def lowered(text: pa.Array, keeps_selectors: bool = False) -> pa.Array:
     """Return levels in the form in which those that differ only by letter case are equal."""
     text = compute().utf8_lower(text)
-    return replace(text, f"[{VARIATION_SELECTORS}]", "") if b"\xef\xb8" in characters(text).tobytes() else text
+    if keeps_selectors or b"\xef\xb8" not in characters(text).tobytes():
+        return text
+    return replace(text, f"[{VARIATION_SELECTORS}]", "")
 
 
-def lowered_level(level: str) -> str:
+def lowered_level(level: str, keeps_selectors: bool) -> str:
     """Return the same for one level."""
-    return level.lower() if level.isascii() else str(lowered(from_strings([level]))[0].as_py())
+    return level.lower() if level.isascii() else str(lowered(from_strings([level]), keeps_selectors)[0].as_py())
 
 
 def spelt(array: pa.Array) -> pa.Array:

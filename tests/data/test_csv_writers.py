@@ -121,7 +121,7 @@ def test_stray_quotes_between_tabs_are_part_of_their_values(strays, delimiter, t
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-@pytest.mark.parametrize("late", [['"tall'], ['"Al" Y'], ['"tall', 'of 5"'], ['"tall', *["a"] * 50, 'of 5"']])
+@pytest.mark.parametrize("late", [['"tall'], ['"Al" Y'], ['"tall', *["a"] * 50, 'of 5"']])
 def test_stray_quotes_below_the_first_lines_need_the_option(late, delimiter, tmp_path):
     rows, text = with_strays(dict(enumerate(late, 5900)), delimiter, 6000)
     path = saved(tmp_path, text)
@@ -136,7 +136,7 @@ def test_a_file_that_quotes_its_values_may_not_swallow_many_rows(tmp_path):
         read(saved(tmp_path, text))
 
 
-@pytest.mark.parametrize("last", [11, 450])
+@pytest.mark.parametrize("last", [30, 450])
 def test_stray_quotes_between_commas_are_refused_until_explained(last, tmp_path):
     rows, text = with_strays({10: '"tall', last: 'of 5"'}, ",", 600)
     path = saved(tmp_path, text)
@@ -153,6 +153,19 @@ def test_prose_may_look_like_rows_by_chance(delimiter, tmp_path):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([NAMES[:2], *rows])
     assert read(saved(tmp_path, text.getvalue())) == rows
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("text_first", [False, True])
+@pytest.mark.parametrize("plain_rows", [0, 9000])
+@pytest.mark.parametrize(
+    "value", ["1 Main St\nTown, ST", "Well, fine.\nAgain", "la, la\nla la\n" * 30 + "la, la"], ids=len
+)
+def test_valid_values_that_span_lines_are_read(value, plain_rows, text_first, delimiter, tmp_path):
+    rows = [("y", "note"), *[(1.0, "plain")] * plain_rows, *[(2.0, value.replace(",", delimiter))] * 3]
+    rows, text = [row[::-1] if text_first else row for row in rows], io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    assert read(saved(tmp_path, text.getvalue())) == rows[1:]
 
 
 R_TABLES = {

@@ -7,6 +7,7 @@ import weakref
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from data.reading import kinds, read, saved, score
 
@@ -21,7 +22,7 @@ ROWS = [
         "id": 2**63 + n % 2,
         "day": f"2024-01-{n % 28 + 1:02}",
         "user": {"age": n % 7, **({"os": "ios"} if n % 3 else {})},
-        "cart": {f"k{n % 6}": n % 4 + 1},
+        "cart": {f"k{n % 70}": n % 4 + 1},
         "tags": ["a", "b"][: n % 3],
         "v": [n % 2, n % 11 / 2],
         "y": n % 7 + n / 4 + n % 13,
@@ -94,10 +95,66 @@ def test_dicts_of_columns_stay_tables():
     assert read([{"v": [1, 2]}, {"v": [3, 4], "x": 5}]) == [([1, 2], None), ([3, 4], 5)]
 
 
-def test_learn_many_takes_rows():
-    rows = [{"x": str(n % 7), "user": {"os": "ab"[n % 2]}} for n in range(50)]
-    table, y = {"x": [n % 7 for n in range(50)], "user.os": ["a", "b"] * 25}, np.arange(50.0) % 7
-    model, expected = streamgd.Model(), streamgd.Model()
-    model.learn_many(iter(rows), y)
-    expected.learn_many(table, y)
-    assert model.coefficients == expected.coefficients
+def refilled(rows):
+    """Yield the rows in one dict, whose inner dict and list are filled again too."""
+    row = {"user": {}, "v": [0, 0]}
+    for source in rows:
+        row["user"]["age"], row["v"][:], row["y"] = source["user"]["age"], source["v"], source["y"]
+        yield row
+
+
+def test_an_iterator_may_reuse_what_is_inside_its_rows():
+    assert read(refilled(ROWS)) == [(row["user"]["age"], row["v"], row["y"]) for row in ROWS]
+
+
+@pytest.mark.parametrize("given", [list, iter, refilled])
+def test_learn_many_takes_rows_as_learn_one_does(given):
+    rows = [row | {"n": str(n % 7), "region": ["NA", "EU", "AS"][n % 3]} for n, row in enumerate(ROWS[:40])]
+    one, many, y = streamgd.Model(), streamgd.Model(), np.arange(40.0) % 7
+    for row, target in zip(given(rows), y, strict=True):
+        one.learn_one(row, target)
+    many.learn_many(given(rows), y)
+    assert many.coefficients == one.coefficients
+    assert many.margin_many(given(rows)).ravel().tolist() == [one.margin_one(row) for row in given(rows)]
+
+
+def test_a_column_of_dicts_is_refused_by_a_model_that_has_their_keys():
+    model = streamgd.train(ROWS, "y", features=["x", "user.age"])
+    for users in [{"age": 1}, {"age": 2}], [{"age": 1, "home": {}}, None], pa.array([{"age": 1}, None]):
+        with pytest.raises(DataError, match=r"'user' holds objects.*json_normalize"):
+            model.margin_many({"x": [1, 2], "user": users})
+
+
+@pytest.mark.parametrize("joined", ["from events", "by warm start"])
+def test_a_map_that_has_joined_is_read_from_rows_and_lines(joined, tmp_path):
+    model = streamgd.train({"z": [1, 2, 3] * 9, "y": [1, 2, 4] * 9}, "y")
+    rows = [{"z": n % 3, "u": {f"k{n % 80}": 1}, "y": n % 80} for n in range(240)]
+    if joined == "by warm start":
+        model = streamgd.train(rows, "y", warm_start=model)
+    else:
+        model.configure(grow=True)
+        for row in rows:
+            model.learn_one({"z": row["z"], "u": row["u"]}, row["y"])
+    expected = [model.predict_one(row) for row in rows[:9:3]]
+    assert len(set(expected)) == 3
+    for data in rows[:9:3], saved(tmp_path, "\n".join(map(json.dumps, rows[:9:3]))):
+        assert model.predict(data) == pytest.approx(expected)
+        assert streamgd.train(data, "y", warm_start=model).coefficients.keys() == model.coefficients.keys()
+
+
+@pytest.mark.parametrize("as_rows", [False, True])
+def test_strings_in_rows_and_lines_have_the_decimal_mark_of_the_model(as_rows, tmp_path):
+    lines = ["x;y", *(f"{n},5;{n},5" for n in range(30))]
+    data = list(csv.DictReader(lines, delimiter=";")) if as_rows else saved(tmp_path, "\n".join(lines))
+    model = streamgd.train(data, "y", decimal=",")
+    for values, expected in {("1.250",): [1250], ("2,5", 1.25, "1.250", 7, True): [2.5, 1.25, 1250, 7, 1]}.items():
+        rows = [{"x": value} for value in values]
+        path = saved(tmp_path, "\n".join(map(json.dumps, rows)), "rows.jsonl")
+        for found in model.predict(rows), model.predict(path), model.margin_many(rows).ravel():
+            assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("value", [True, np.True_, np.array(1)], ids=repr)
+def test_a_row_may_have_any_single_value_for_a_number(value):
+    model = streamgd.train({"x": [0, 1, 2], "y": [0, 5, 10]}, "y")
+    assert [*model.predict([{"x": value}]), *model.predict({"x": [value]})] == pytest.approx([5, 5])

@@ -231,7 +231,7 @@ def bag(rng, keys):
     return {f"k{n}": rng.randrange(4) for n in rng.sample(range(keys), rng.randrange(4))}
 
 
-@pytest.mark.parametrize("keys", [4, 15, 5000])
+@pytest.mark.parametrize("keys", [70, 5000])
 @pytest.mark.parametrize("always", [{}, {"bias": 1}])
 def test_bags_are_maps(keys, always, tmp_path):
     rng = random.Random(0)
@@ -243,7 +243,7 @@ def test_bags_are_maps(keys, always, tmp_path):
 
 def test_records_with_optional_keys_are_columns_and_names_decide(tmp_path):
     rng = random.Random(0)
-    path = saved(tmp_path, lines(*({"user": {"k9": 1} | bag(rng, 6), "cart": bag(rng, 6)} for _ in range(200))))
+    path = saved(tmp_path, lines(*({"user": {"k9": 1} | bag(rng, 6), "cart": bag(rng, 90)} for _ in range(200))))
 
     def names(*expected, **options):
         return {name.rstrip("0123456789") for name in open_source(path, ReadOptions(**options), expected).names}
@@ -254,8 +254,24 @@ def test_records_with_optional_keys_are_columns_and_names_decide(tmp_path):
 
 
 def test_a_map_whose_first_line_stands_alone(tmp_path):
-    rows = [{"cart": {f"k{n}": 1}, "pad": "." * 70_000} for n in range(3)]
-    assert read(saved(tmp_path, lines(*rows)), ["cart"]) == [([(f"k{n}", 1)],) for n in range(3)]
+    rows = [{"cart": {f"k{n}": 1}, "pad": "." * 70_000} for n in range(70)]
+    assert read(saved(tmp_path, lines(*rows)), ["cart"]) == [([(f"k{n}", 1)],) for n in range(70)]
+
+
+def test_a_record_whose_keys_take_turns_keeps_its_columns(tmp_path):
+    users = [[{"age": 20 + n % 50}, {"income": 1000 * (n % 37)}, {"page": "ab"[n % 2]}][n % 3] for n in range(300)]
+    path = saved(tmp_path, lines(*({"user": user, "y": user.get("age", 45)} for user in users)))
+    assert streamgd.train(path, "y").predict(path) == pytest.approx([user.get("age", 45) for user in users])
+
+
+@pytest.mark.parametrize("small", ["a.jsonl", "c.jsonl"])
+def test_an_object_that_is_a_map_in_one_file_is_one_in_all(small, tmp_path):
+    rows = [{"cart": {f"k{n % 80}": 1 + n % 3}, "y": n % 80 * (1 + n % 3)} for n in range(400)]
+    paths = sorted([saved(tmp_path, lines(*rows), "b.jsonl"), saved(tmp_path, lines(*rows[:5]), small)])
+    model = streamgd.train(paths, "y", l2=0)
+    assert model.coefficients == pytest.approx({f"cart[k{n}]": n for n in range(80)}, abs=1e-4)
+    assert not any("no column" in note for note in model.summary()["notes"])
+    assert model.predict(tmp_path / small) == pytest.approx([model.predict_one(row) for row in rows[:5]])
 
 
 @pytest.mark.parametrize("own", [lambda n: {f"k{n}": 1}, lambda n: {"a": {f"k{n}": {"b": 1}}}])
@@ -278,12 +294,12 @@ def test_short_lines_with_many_absent_keys_come_in_small_pieces(tmp_path):
 
 @pytest.mark.parametrize("option", ["categorical", "text"])
 def test_an_option_that_names_a_key_makes_columns_of_its_object(option, tmp_path):
-    rows = ({"user": {f"k{n % 4}": f"w{n % 3}"}, "y": n % 12} for n in range(120))
+    rows = ({"user": {f"k{n % 70}": f"w{n % 3}"}, "y": n % 12} for n in range(420))
     model = streamgd.train(saved(tmp_path, lines(*rows)), "y", **{option: "user.k1"})
     assert "user.k0=w0" in model.coefficients or "user.k0=w1" in model.coefficients
 
 
 def test_a_warm_start_reads_an_object_as_its_model_did(tmp_path):
-    model = streamgd.train(saved(tmp_path, lines(*({"cart": {f"k{n % 4}": 1}, "y": n % 4} for n in range(40)))), "y")
+    model = streamgd.train(saved(tmp_path, lines(*({"cart": {f"k{n % 70}": 1}, "y": n % 4} for n in range(140)))), "y")
     later = saved(tmp_path, lines(*({"cart": {"k1": n}, "y": n} for n in range(40))), "later.jsonl")
     assert streamgd.train(later, "y", warm_start=model).coefficients.keys() == model.coefficients.keys()

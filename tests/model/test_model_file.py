@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from databases import ENGINES, TABLE
 from samples import FEATURES, houses
 
 import streamgd
@@ -69,6 +71,15 @@ def test_files_of_format_2_open_whole_and_learn_on(name, tmp_path):
         assert np.abs(warm.margins(data) - model.margins(data)).mean() < 0.2 * model.margins(data).std()
         model.learn_one(row := {"size": 1000, "age": 0.01, "town": "Rye"}, model.predict_one(row))
         assert model.summary()["rows_seen"] == expected["rows_seen"] + 1
+
+
+def test_levels_of_format_2_that_differ_by_a_variation_selector_stay_apart(dialect, tmp_path):
+    streamgd.load(FORMAT_2 / "hearts.sgd").save(tmp_path / "m")
+    rows = pa.table({"c": ["\u2764\ufe0f", "\u2764", "YORK"] * 2, "x": [0.0] * 3 + [1.0] * 3})
+    model = streamgd.load(tmp_path / "m")
+    in_sql = ENGINES[dialect](model.to_sql(TABLE, dialect), rows)["prediction"]
+    for found in model.predict(rows), [*map(model.predict_one, rows.to_pylist())], in_sql:
+        np.testing.assert_allclose(found, [1, 5, 9, 2, 7, 12], atol=1e-6)
 
 
 def test_a_tweedie_model_of_format_2_keeps_its_level_in_a_warm_start():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
 
-from streamgd.data.csv.quoting import QuotedValues, Quoting, guess_style, revealed_text
+from streamgd.data.csv.quoting import Quoting, guess_style, revealed_text
 from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
@@ -121,10 +121,7 @@ def _read_as(
     if delimiter == " " and not options.delimiter and not (is_table and (matched or quoted)):
         return None  # spaces are in all text
     score = (matched, is_table, agreement, len(header))
-    header_start, start = records.bounds[indices[index] : indices[index] + 2].tolist()
-    if b'"' in records.data:
-        in_use = QuotedValues(records.data[header_start:], delimiter).show_quoting(width).any()
-        quoting = quoting._replace(in_use=bool(in_use))
+    start = int(records.bounds[indices[index] + 1])
     columns = _columns(names[:width], body)
     return score, Dialect(delimiter, columns, width, start, header, _is_distinct(header, body), quoting, options), body
 

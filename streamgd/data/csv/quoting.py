@@ -26,8 +26,6 @@ class Quoting(NamedTuple):
     """One of the values of --quotes."""
     stated: bool = False
     """The user has named the style."""
-    in_use: bool = False
-    """The first lines show that the writer quotes values, and so is unlikely to leave a quote astray."""
 
     def standardised(self, data: bytes) -> bytes:
         """Return the text with those quotes hidden that RFC 4180 would misread."""
@@ -64,7 +62,7 @@ class Quoting(NamedTuple):
                 "a quote opens here and closes before the end of its field. "
                 "Pass --quotes none if quotes mean nothing in this file, or --quotes doubled to drop these two.",
             )
-        if (like_rows := values.rows(width) > (BEYOND_CHANCE if self.in_use else 0)).any():
+        if (like_rows := values.rows(width) > BEYOND_CHANCE).any():
             raise Malformed(
                 data[: values.starts[like_rows][0]],
                 "a quote opens here and closes on a later line, but these lines look like rows. "
@@ -109,14 +107,15 @@ class QuotedValues:
     def rows(self, width: int) -> Array:
         """Return how many rows each value would swallow if its quotes were strays, or 0 if its lines are unlike rows.
 
-        They are like rows if the first and last have enough fields, and most have exactly one for each column.
+        They are like rows if the first and last have enough fields, and nine in ten have one for each column.
         """
         if width < 2 or not self.span_lines.any():
             return np.zeros(len(self.starts), int)
         widths, first, last = self.line_widths(), self.first_lines, self._last_lines
-        fitting, split = np.cumsum(np.r_[0, widths == width]), np.cumsum(np.r_[0, widths > 1])
-        rows = fitting[last + 1] - fitting[first]
-        like_rows = (widths[first] >= width) & (widths[last] >= width) & (2 * rows > split[last + 1] - split[first])
+        is_filled = np.diff(self._breaks, prepend=-1) > len(b"\r\n")
+        fitting, filled = np.cumsum(np.r_[0, widths == width]), np.cumsum(np.r_[0, is_filled])
+        rows, lines = fitting[last + 1] - fitting[first], filled[last + 1] - filled[first]
+        like_rows = (widths[first] >= width) & (widths[last] >= width) & (10 * rows >= 9 * lines)
         return np.where(self.span_lines & like_rows, rows, 0)
 
     def show_quoting(self, width: int) -> Array:

@@ -1,8 +1,10 @@
 """Dicts as columns. Single values go by their spelling, since JSON has no dates and writers differ on "7" and 7."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from itertools import chain
 from types import NoneType
@@ -19,14 +21,15 @@ from streamgd.messages import shown
 from streamgd.schema import SPARSE, Kind
 from streamgd.values import arrow, sparse, text
 from streamgd.values.cells import Cells, Fault
-from streamgd.values.objects import cells_of_objects, is_missing
+from streamgd.values.numbers import as_float
+from streamgd.values.objects import cells_of_objects, is_missing, spellings
 
 Sources = Mapping[str, Mapping[Path, pa.DataType]]
 """For each column, the keys under which it may have its value, and their types."""
 
 
 def columns_of(records: Sequence[Record], sources: Sources, wanted: Wanted, decimal: str | None) -> Raw:
-    """Return the wanted columns of these rows. `decimal` is the mark of the numbers that are written as strings."""
+    """Return the wanted columns of these rows. `decimal` is the mark of numbers in strings, if it is settled."""
     present = set(chain.from_iterable(records))
     columns, faults = {}, []
     for name, types in sources.items():
@@ -75,10 +78,10 @@ def _explain_other(name: str, values: list[Any], type: pa.DataType, row: int) ->
 
 def as_cells(array: pa.Array, kind: Kind | None, decimal: str | None) -> Cells:
     """Return a column of JSON's values, of any one type, as a text file would have it."""
-    if pa.types.is_nested(array.type):
+    if pa.types.is_nested(array.type) or (array.type == pa.bool_() and kind in ("number", "boolean", "text")):
         return Cells(array)
     if array.type == pa.string():
-        return Cells(array.view(pa.binary()), written=True, decimal=decimal or ".")  # it may not be UTF-8
+        return Cells(array.view(pa.binary()), written=True, decimal=decimal)  # it may not be UTF-8
     return Cells(array if kind == "number" and array.type == FLOAT else text.spelt(array), written=True, decimal=".")
 
 
@@ -87,6 +90,8 @@ def _single(values: list[Any], kind: Kind | None, decimal: str | None) -> Cells:
     types = set(map(type, values)) - {NoneType}
     if types <= {str}:
         return as_cells(arrow.strings(values), kind, decimal)
+    if types == {bool}:
+        return as_cells(cells_of_objects(values).values, kind, decimal)
     if types == {float} or (kind == "number" and types <= {int, float}):
         with suppress(OverflowError):
             return as_cells(_floats(values), kind, decimal)
@@ -95,10 +100,18 @@ def _single(values: list[Any], kind: Kind | None, decimal: str | None) -> Cells:
             return as_cells(arrow.strings([None if value is None else str(value) for value in values]), kind, ".")
     if not any(issubclass(one, (str, int, float, Mapping, *LISTS)) for one in types):
         return cells_of_objects(values)
-    floats = [value for value in values if isinstance(value, float)]
-    spelt = iter(text.spelt(_floats(floats)).to_pylist())
-    words = [next(spelt) if isinstance(value, float) else _word(value) for value in values]
-    return Cells(arrow.strings(words), written=True, decimal=".")
+    if kind == "number":
+        return as_cells(arrow.strings(list(map(_number_word, values))), kind, decimal)
+    return Cells(spellings(values, _word), written=True, decimal=".")
+
+
+def _number_word(value: Any) -> str | None:
+    """Return a number that stands among strings in a spelling that needs no decimal mark: 1.25 is 125e-2."""
+    is_number = isinstance(value, float | bool | Decimal | np.floating | np.bool_)
+    if not (is_number and math.isfinite(number := as_float(value))):
+        return _word(value)
+    digits, exponent = f"{number:.16e}".split("e")
+    return f"{digits.replace('.', '')}e{int(exponent) - 16}"
 
 
 def _floats(values: Any) -> pa.Array:
@@ -107,7 +120,7 @@ def _floats(values: Any) -> pa.Array:
 
 
 def _word(value: Any) -> str | None:
-    """Return the spelling of any value but a float."""
+    """Return the spelling of a value, or None if it is missing."""
     if isinstance(value, str):
         return value
     try:

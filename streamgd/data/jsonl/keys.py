@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.data.names import check_width
+from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Wanted
 from streamgd.errors import DataError
 from streamgd.schema import SPARSE, Kind, folded
@@ -23,6 +24,8 @@ Record = Mapping[Any, Any]
 
 MAX_DEPTH = 64
 MAX_RARE_COLUMNS = 1000
+MANY_KEYS = 64
+"""With fewer, columns cost little, and can express whatever a map can."""
 EXACT = 2**53
 """A float64 holds every integer below this."""
 LISTS, MAPPINGS = (list, tuple, np.ndarray), (dict, Mapping)
@@ -45,27 +48,30 @@ class Objects:
         self.most_keys = max([self.most_keys, *map(len, objects)])
 
     def are_maps(self) -> bool:
-        """Return whether under a tenth of the keys are usual, which is to be in three quarters of the objects."""
-        return 10 * sum(4 * count >= 3 * self.filled for count in self.counts.values()) < len(self.counts)
+        """Return whether there are many keys, of which the average object has at most a quarter."""
+        return len(self.counts) >= MANY_KEYS and 4 * self.counts.total() <= len(self.counts) * self.filled
 
 
 class Keys:
     """The columns that a sample of rows has shown.
 
-    `expected` are the columns that a model or the options name, and `ignored` those that are to be left out.
+    `expected` are the columns that must be there. The names of those, and of a model's, tell maps from records.
     """
 
-    def __init__(self, owner: str, expected: Sequence[str], ignored: Iterable[str]) -> None:
+    def __init__(self, owner: str, expected: Sequence[str], options: ReadOptions) -> None:
         self.types: dict[Path, pa.DataType] = {}
         """Each key that is a column keeps the first type that its values show, but numbers may widen."""
         self._owner, self._expected = owner, set(map(folded, expected))
-        named = {*self._expected, *map(folded, ignored)}
+        names = {*expected, *(column.name for column in options.columns)}
+        self._named = set(map(folded, names))
+        self._maps = {folded(column.name) for column in options.columns if column.kind == "sparse"}
+        named = {*self._named, *map(folded, options.ignore)}
         self._records = {name[:n] for name in named for n, mark in enumerate(name) if mark == "."}
         """The folded names of objects that are no maps: a key of theirs is named, or holds an object or a list."""
         self._objects: dict[Path, Objects] = defaultdict(Objects)
         self._paths: dict[str, list[Path]] = {}
         """The keys of `types`, by their folded names."""
-        self._apart = {name for name, count in Counter(map(folded, set(expected))).items() if count > 1}
+        self._apart = {name for name, count in Counter(map(folded, names)).items() if count > 1}
         """The folded names for which one row has several values, or a model several columns."""
 
     def add(self, records: Sequence[Record]) -> None:
@@ -108,7 +114,8 @@ class Keys:
         inner = by_key(objects)
         if any(issubclass(kind, MAPPINGS + LISTS) for kind in set(map(type, chain.from_iterable(inner.values())))):
             self._records.add(name)
-        if may_be_map and name not in self._records and (name in self._expected or seen.are_maps()):
+        may_be_map &= name not in self._records
+        if name in self._maps or (may_be_map and (name in self._named or seen.are_maps())):
             for key in seen.counts:
                 self.types.pop((*path, key), None)
             self.types[path] = SPARSE
@@ -140,6 +147,10 @@ class Keys:
         respelt = {path for _, *others in self._respelt().values() for path in others}
         return list(dict.fromkeys(name_of(path) for path in self.types if path not in respelt))
 
+    def maps(self) -> tuple[str, ...]:
+        """Return the names of the objects that are maps."""
+        return tuple(name_of(path) for path in self._objects if self.types.get(path) == SPARSE)
+
     def sources(self, wanted: Wanted) -> dict[str, dict[Path, pa.DataType]]:
         """Return the keys under which each wanted column may have its value, with the type to read there."""
         self._check_rare(wanted)
@@ -160,7 +171,7 @@ class Keys:
 
     def _check_rare(self, names: Collection[str]) -> None:
         """Refuse keys that are data rather than columns. As columns, their cost grows with the square of the rows."""
-        unnamed = sum(folded(name) not in self._expected for name in names) if len(names) > MAX_RARE_COLUMNS else 0
+        unnamed = sum(folded(name) not in self._named for name in names) if len(names) > MAX_RARE_COLUMNS else 0
         if unnamed > MAX_RARE_COLUMNS and unnamed > 100 * max(seen.most_keys for seen in self._objects.values()):
             raise DataError(
                 f"{self._owner} has {unnamed:,} keys of which a row has only a few, and the limit is "

@@ -34,12 +34,12 @@ class JsonLinesReader(LineReader):
 
     def __init__(self, packed: Packed, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(packed, options, None, start, 0)
-        self.keys, self.decimal = Keys(self.name, expected, options.ignore), options.decimal
+        self.keys, self.decimal = Keys(self.name, expected, options), options.decimal_in_strings()
         for number, data in enumerate(self.samples(HEAD_BYTES, PROBE_BYTES, self.keys.has_expected)):
             self._add_keys(data)
             if number == 0 and b"\n" not in data.strip() and self._is_document(data):
                 raise one_document(self.name)
-        self.names = self.keys.names()
+        self.names, self.maps = self.keys.names(), self.keys.maps()
         if not self.names:
             raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
         if any(map(sparse.fits, self.keys.types.values())):

@@ -131,8 +131,10 @@ class Dialect:
     def _composed(self, text: str, value: str, name: str) -> str:
         raise NotImplementedError
 
-    def lower(self, text: str) -> str:
+    def lower(self, text: str, keeps_selectors: bool) -> str:
         """Do what `lowered` does, wherever the result can be a level of the model."""
+        if keeps_selectors:
+            return self._lower(text)
         for selector in VARIATION_SELECTORS:
             text = f"replace({text}, {self.char}({ord(selector)}), '')"
         return self._lower(text)

@@ -55,6 +55,8 @@ def _distances(points: Array) -> Array:
 @dataclass
 class Axis:
     kind: ClassVar[str]
+    keeps_selectors = False
+    """The same as for its term, which sets it."""
 
     shares: list[float] = field(default_factory=list, kw_only=True)
     """Of the sampled rows, at each point."""
@@ -270,7 +272,7 @@ class CommonLevels(Axis):
         return {level: n for n, level in enumerate(self.keys(from_strings(self.levels)).to_pylist())}
 
     def keys(self, text: pa.Array) -> pa.Array:
-        return lowered(text) if self.caseless else text
+        return lowered(text, self.keeps_selectors) if self.caseless else text
 
     def positions(self, table: Table, column: Column) -> Array:
         import pyarrow.compute as pc

@@ -30,6 +30,8 @@ class Smooth(Term):
     def __post_init__(self) -> None:
         self.axes = [_restored(axis) if isinstance(axis, dict) else axis for axis in self.axes]
         require(len(self.axes) == len(self.columns) in (1, 2))
+        for axis in self.axes:
+            axis.keeps_selectors = self.keeps_selectors
 
     @property
     def number_axis(self) -> Knots | None:

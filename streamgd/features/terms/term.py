@@ -59,6 +59,11 @@ class Term:
         """The columns to ask of data that has these."""
         return [column for column in self.columns if not self.optional or column.name in available]
 
+    @property
+    def keeps_selectors(self) -> bool:
+        """Return whether its levels keep their variation selectors in lower case."""
+        return any(column.notation.keeps_selectors for column in self.columns)
+
     def may_read(self) -> list[str]:
         return [column.name for column in self.columns]
 

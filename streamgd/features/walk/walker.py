@@ -34,6 +34,7 @@ from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api
 from streamgd.schema import Column
+from streamgd.values.events import MARKED_BY_TYPE
 
 Walk = Callable[..., float]
 _DICTS = (dict, Counter, defaultdict, OrderedDict)
@@ -125,7 +126,7 @@ class Walker:
             text_type=id(str),
             int_type=id(int),
             dict_types=np.array([*map(id, _DICTS)]),
-            number_types=np.array([id(kind) for kind in _NUMBERS if kind is not np.float32 or not len(plan.marks)]),
+            number_types=np.array([id(kind) for kind in _NUMBERS if not (len(plan.marks) and kind in MARKED_BY_TYPE)]),
         )
         batch = rows.batch
         row = parts.Row(*(address(array) for array in (batch.values, batch.levels, *batch.sparse)))

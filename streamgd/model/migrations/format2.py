@@ -77,8 +77,9 @@ def _read_file(name: str, size: int, modified: int | None, partition: str, diges
 
 
 def _complete_terms(features: Stored, options: Stored) -> None:
-    """Give the columns the notation that the options state, and let words be cut as they were learned."""
+    """Give the columns the notation that the options state, and let text be matched as it was learned."""
     stated = {"number": {"decimal": options.get("decimal")}, "time": {"date_format": options.get("date_format")}}
+    stated["text"] = {"keeps_selectors": True}
     for column in [features["target"]["column"], *(own for term in features["terms"] for own in term["columns"])]:
         column |= stated.get(column["kind"], {})
     for term in features["terms"]:
