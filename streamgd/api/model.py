@@ -95,6 +95,8 @@ class Model(TableLearner):
         if self._saver:  # or an older checkpoint could land on this
             self._saver.wait()
         storage.save(self._state, local_path(path))
+        if self._saver:
+            self._saver.saved(local_path(path))
 
     @locked
     def __getstate__(self) -> tuple[Any, ...]:

@@ -4,16 +4,16 @@ import ctypes
 import functools
 import pickle
 import struct
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from streamgd.forks import Locks
 from streamgd.jit import flags
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
-_loading = threading.Lock()
+_loading = Locks().new()
 _word_at, _HEADER = ctypes.c_int64.from_address, object.__basicsize__
 
 

@@ -1,7 +1,6 @@
 """Learning and predicting one row at a time, with the kernels that train on files."""
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
@@ -20,6 +19,7 @@ from streamgd.features.terms.term import DenseTerm, Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
 from streamgd.files import local_path
+from streamgd.forks import Locks
 from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.messages import log, shown
@@ -34,6 +34,7 @@ from streamgd.training.state import State
 
 MUTABLE = set(options_of(Stepping))
 """The options that may change between two rows."""
+_LOCKS = Locks()
 _MOST_IGNORED = 100
 _LEAST_SPARE = 8192  # feature indices
 _NOT_WALKED = (DataError, TypeError, ValueError, ArithmeticError)  # Python then reads the row, and words any fault
@@ -65,7 +66,7 @@ class Learner:
     def __init__(self, state: State) -> None:
         self._state = state
         self._settings = recipe.for_events(state.settings)
-        self._lock = threading.RLock()
+        self._lock = _LOCKS.new()
         self._saver: Saver | None = None
         self._online: Online | None = None
         """The solver, once it has been made ready for events."""
