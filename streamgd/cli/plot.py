@@ -20,6 +20,8 @@ _CURVES = {
     "running": ("each row before it is learned", GREY),
     "training": ("training rows", BLUE),
     "holdout": ("held-out rows", ORANGE),
+    "progressive": ("each event before it is learned", "seagreen"),
+    "constant": ("a constant, on the same events", "black"),
 }
 
 
@@ -80,12 +82,13 @@ def _label(feature: dict[str, Any], classes: list[Any]) -> str:
 def _learning(axes: Any, fit: Fitted) -> None:
     from matplotlib.ticker import EngFormatter
 
+    curves = fit.results.curves()
     for name, (label, colour) in _CURVES.items():
-        if points := fit.results.history.get(name):
+        if points := curves.get(name):
             axes.plot(*zip(*points, strict=True), marker="o" * (len(points) < 40), color=colour, label=label)
-    losses = [loss for points in fit.results.history.values() for _, loss in points]
+    losses = [loss for points in curves.values() for _, loss in points]
     if not losses:
-        axes.text(0.5, 0.5, "No pass over a file has been recorded.", ha="center", transform=axes.transAxes)
+        axes.text(0.5, 0.5, "No loss has been recorded.", ha="center", transform=axes.transAxes)
     else:
         axes.legend(frameon=False)
         if max(losses) > 100 * min(losses) > 0:

@@ -77,6 +77,8 @@ def summary(about: dict[str, Any]) -> list[str]:
     trained = f"on a sample of {rows:,} training rows" if (rows := about["training_loss_rows"]) else "in training"
     for key, words in (("training_loss", trained), ("holdout_loss", "held out")):
         lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""
+    if about["progressive_loss"] is not None:
+        lines["loss"] += f", {about['progressive_loss']:.6g} progressive ({about['progressive_baseline']:.6g} for a constant)"
     if about["ignored_keys"]:
         lines["ignored"] = _listed([f"{key} ({count:,})" for key, count in about["ignored_keys"].items()])
     if not about["finished"]:

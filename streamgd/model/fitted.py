@@ -13,6 +13,7 @@ from streamgd.engine.place import Counts
 from streamgd.features.encoder import Encoder
 from streamgd.history import History
 from streamgd.model.metrics import best_constant, mean_is_best
+from streamgd.model.progressive import Progressive
 from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
@@ -39,9 +40,15 @@ class Results(Counts):
     ignored: dict[str, int] = field(default_factory=dict)
     """How many events had each key that the model has no use for."""
     history: History = field(default_factory=History)
+    progressive: Progressive | None = None
+    """The losses of the events that have been learned one by one."""
     notes: list[Note] = field(default_factory=list)
     errors: dict[str, Any] | None = None
     """What the last job has found of the standard errors. docs/model-format.md lists the keys."""
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        """Return the learning curves of files and of events."""
+        return {**self.history, **(self.progressive.curves() if self.progressive else {})}
 
 
 @dataclass

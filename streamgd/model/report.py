@@ -242,7 +242,7 @@ class Report:
             result["posterior"] = [feature["name"] for feature in features if "posterior" in feature]
         if self.layout.grids:
             result["terms"] = [effect.summary() for effect in effects(features)]
-        return result | {"features": [intercept, *features], "history": self.fit.results.history}
+        return result | {"features": [intercept, *features], "history": self.fit.results.curves()}
 
     def table(self) -> list[dict[str, Any]]:
         """A row for each coefficient and class. What a coefficient lacks is None."""
@@ -308,6 +308,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
     if loss.classifies and not loss.likelihood:
         details["calibration"] = list(outcome.calibration)
     details |= outcome.details
+    progressive, constant = results.progressive.means() if results.progressive else (None, None)
     return result | details | {
         "finished": fit.finished,
         "step": outcome.step,
@@ -321,6 +322,8 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "training_loss": results.loss,
         "training_loss_rows": results.loss_rows,
         "holdout_loss": results.holdout_loss,
+        "progressive_loss": progressive,
+        "progressive_baseline": constant,
         "columns": [column | sizes.get(column["name"], {}) for column in columns],
         "curves": list(dict.fromkeys(t.columns[0].name for t in encoder.smooths if len(t.columns) == 1)),
         "weight": encoder.weight,

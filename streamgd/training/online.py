@@ -24,6 +24,7 @@ from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.messages import log, shown
 from streamgd.model import recipe
+from streamgd.model.progressive import Progressive
 from streamgd.notes import note
 from streamgd.settings import Stepping, options_of
 from streamgd.solvers import carrying
@@ -253,13 +254,21 @@ class Learner:
                 self._forget_calls()
                 spare = self._spare()
                 self._room = size + spare + batch.width  # for the flags of what goes missing
-                self._learning = online.learning(self._rows.batch, self._room)
+                self._learning = self._scoring_and_learning(online)
                 if self._learning and state.first_events is None:
                     self._walk_to_learn = self._walker.bound(self._learning, spare, self._codes) or _give_up
             if self._learning:
                 return self._learning.run()
         self._absorb(batch)
         return 1
+
+    def _scoring_and_learning(self, online: Online) -> Bound | None:
+        """Return the solver's call that learns the row in the batch, with the progressive loss taken first."""
+        row, results, margins = self._rows.batch, self._state.results, np.zeros(self._loss.outputs)
+        if not (learning := online.learning(row, self._room)):
+            return None
+        results.progressive = results.progressive or Progressive(self._state.rows_seen)
+        return results.progressive.scoring(self._loss, row, margins, online.predicting(row, margins), learning)
 
     def _has_begun_again(self, row: Parsed, code: float, weight: float) -> bool:
         """Keep one of the first events, or else learn the earlier ones anew with the terms that it calls for."""

@@ -87,7 +87,7 @@ class State:
         """With these terms, and with nothing learned but the labels."""
         self.encoder = Encoder(self.encoder.target)
         self._solver = self.stored = self.outcome = None
-        self.results.notes = []
+        self.results.notes, self.results.progressive = [], None
         self.add_terms(terms, [])
 
     def add_terms(self, terms: list[Term], typical: Sequence[float]) -> None:

@@ -1,0 +1,147 @@
+"""The progressive loss: each event is scored before it is learned, and so is a constant that learns beside it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgd.arrays import Array, require
+from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.buffers import grown
+from streamgd.jit import Bound, helper, kernel, pointer
+from streamgd.jit.kernel import Address
+from streamgd.jit.marks import call
+from streamgd.objective.links import LARGEST_LOG, LOG
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import GRADIENT, MARGIN, REACH, RowLoss, row_loss, row_loss_of
+
+_ROWS, _WEIGHT, _LOSS, _CONSTANT_LOSS = range(4)
+_FIRST_POINT, _GROWTH, _POINTS = 32, 1.25, 100  # each point of the curve has a quarter more rows than the one before
+_MEAN, _RATE, _QUANTILE, _SHARES, _MAJORITY = range(5)
+
+
+@dataclass
+class Progressive:
+    start: int = 0
+    """The rows that the model had seen before its first event."""
+    totals: Array = field(default_factory=lambda: np.zeros(4))
+    """The rows scored, their weight, and the summed losses of the model and of the constant."""
+    points: Array = field(default_factory=lambda: np.zeros((_POINTS, 4)))
+    """The same for each stretch of the learning curve."""
+    sums: Array = field(default_factory=lambda: np.zeros(2))
+    """What the constant has learned: see `_teach_constant`."""
+
+    def __post_init__(self) -> None:
+        require(self.totals.shape == (4,), self.points.shape == (_POINTS, 4), self.sums.ndim == 1, len(self.sums) > 1)
+        require(self.totals[_ROWS] >= 0)
+
+    def means(self, since: Array | float = 0.0) -> tuple[float, float] | tuple[None, None]:
+        """Return the mean losses of the model and of the constant, over the rows since `totals` were as given."""
+        _, weight, loss, constant = (self.totals - since).tolist()
+        return (loss / weight, constant / weight) if weight > 0 else (None, None)
+
+    def curves(self) -> dict[str, list[list[float]]]:
+        """Return the two learning curves, as pairs of rows seen and mean loss."""
+        points = self.points[self.points[:, _WEIGHT] > 0]
+        rows = self.start + points[:, _ROWS].cumsum()
+        columns = {"progressive": _LOSS, "constant": _CONSTANT_LOSS}
+        return {name: np.c_[rows, points[:, n] / points[:, _WEIGHT]].tolist() for name, n in columns.items()}
+
+    def scoring(self, loss: Loss, row: Batch, margins: Array, predicting: Bound, learning: Bound) -> Bound:
+        """Return a call that scores whichever row is in that batch, and then does what `learning` does."""
+        if not (predicting.address and learning.address):  # kernels that run as Python cannot call each other
+            return learning
+        self.sums = grown(self.sums, loss.labels)
+        if loss.classifies:
+            kind = _SHARES if loss.smooth else _MAJORITY
+        else:
+            kind = _QUANTILE if loss.robust else _RATE if loss.link is LOG else _MEAN
+        tally = _Tally(kind, row_loss_of(loss), self.totals, self.points, self.sums, np.zeros((4, loss.outputs)))
+        bound = _score_and_learn.bound(tally, row.values, margins.ctypes.data, predicting.address, learning.address)
+        vars(bound)["callees"] = margins, predicting, learning  # it has only their addresses
+        return bound
+
+
+class _Tally(NamedTuple):
+    kind: int
+    """Of the best constant."""
+    loss: RowLoss
+    totals: Array
+    points: Array
+    sums: Array
+    out: Array
+
+
+@kernel
+def _score_and_learn(tally: _Tally, values: Array, margins: int, predicting: Address, learning: Address) -> float:
+    weight, offset, y, out = values[0, WEIGHT], values[0, OFFSET], values[0, TARGET], tally.out
+    if weight > 0:
+        _run(predicting)
+        for k in range(out.shape[1]):
+            out[MARGIN, k] = pointer(margins, np.float64)[k]
+        loss = row_loss(tally.loss, y, out)
+        for k in range(out.shape[1]):
+            out[MARGIN, k] = offset + _constant(tally, k)
+        constant_loss = row_loss(tally.loss, y, out)
+        if math.isfinite(loss + constant_loss):
+            point = min(_POINTS - 1, int(math.log(1 + tally.totals[_ROWS] / _FIRST_POINT) / math.log(_GROWTH)))
+            _add(tally.totals, weight, loss, constant_loss)
+            _add(tally.points[point], weight, loss, constant_loss)
+            _teach_constant(tally, weight, offset, y)
+    return _run(learning)
+
+
+@helper
+def _run(bound: Address) -> float:
+    if np.int32(call(bound.entry, bound.block, bound.block + 8, bound.block + 16, 0)):
+        raise IndexError
+    return float(pointer(bound.block, np.float64)[0])
+
+
+@helper
+def _add(sums: Array, weight: float, loss: float, constant_loss: float) -> None:
+    sums[_ROWS] += 1
+    sums[_WEIGHT] += weight
+    sums[_LOSS] += weight * loss
+    sums[_CONSTANT_LOSS] += weight * constant_loss
+
+
+@helper
+def _constant(tally: _Tally, k: int) -> float:
+    """Return the constant's margin in output k. Half a row is added to each count, so that none is 0."""
+    sums, rows = tally.sums, tally.totals[_ROWS]
+    if not rows:
+        return 0.0
+    half = tally.totals[_WEIGHT] / rows / 2
+    if tally.kind == _MEAN:
+        return float(sums[0] / sums[1])
+    if tally.kind == _RATE:
+        return math.log((sums[0] or half) / sums[1])
+    if tally.kind == _QUANTILE:
+        return float(sums[0])
+    if tally.out.shape[1] > 1:
+        return math.log(sums[k] + half)
+    odds = math.log((sums[1] + half) / (sums[0] + half)) * (1 if tally.loss.parameter else -1)
+    return odds if tally.kind == _SHARES else math.copysign(1.0, odds)
+
+
+@helper
+def _teach_constant(tally: _Tally, weight: float, offset: float, y: float) -> None:
+    """The sums are a mean's numerator and denominator, each label's weight, or a quantile and its mean error."""
+    sums, out, rows = tally.sums, tally.out, tally.totals[_ROWS]
+    if tally.kind == _MEAN:
+        sums[0] += weight * (y - offset)
+        sums[1] += weight
+    elif tally.kind == _RATE:
+        sums[0] += weight * y
+        sums[1] += weight * math.exp(min(max(offset, -LARGEST_LOG), LARGEST_LOG))
+    elif tally.kind == _QUANTILE:  # Robbins and Monro's steps, which never pass the row's own target
+        sums[1] += (out[REACH, 0] - sums[1]) / rows
+        step = out[REACH, 0] if rows == 1 else abs(out[GRADIENT, 0]) * sums[1] / math.sqrt(rows)
+        sums[0] -= math.copysign(min(step, out[REACH, 0]), out[GRADIENT, 0])
+    elif out.shape[1] > 1:
+        sums[int(y)] += weight
+    else:  # the target may be a proportion
+        sums[0] += weight * (1 - y)
+        sums[1] += weight * y
