@@ -258,12 +258,13 @@ class Model(TableLearner):
                     raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
                 return NormalDist(margin, spread)
             expected = self._expected(margin)
-            if self._codes is None:
-                return expected[0]
-            labels = self._state.encoder.target.labels
-            tied = self._loss.outputs == 1 and expected[0] == expected[1]
-            chosen = 1 - int(self._loss.parameter) if tied else expected.index(max(expected))
-            return labels[min(chosen, len(labels) - 1)] if labels else None
+            return expected[0] if self._codes is None else self._likeliest(expected)
+
+    def _likeliest(self, probabilities: list[float]) -> Any:
+        labels = self._state.encoder.target.labels
+        tied = self._loss.outputs == 1 and probabilities[0] == probabilities[1]
+        chosen = 1 - int(self._loss.parameter) if tied else probabilities.index(max(probabilities))
+        return labels[min(chosen, len(labels) - 1)] if labels else None
 
     @locked
     def sample_one(self, x: Row) -> float:

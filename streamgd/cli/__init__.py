@@ -29,7 +29,8 @@ def _stop(number: int, _frame: object) -> NoReturn:
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments, once it is sure that their paths are local, and that no result will be printed into an input."""
     paths = {name: local_path(value) for name, value in given.items() if isinstance(value, Path)}
-    data = [Path("/dev/stdin" if name == "-" else name) for name in given.get("data", ())]
+    names = [given["stream"]] if "stream" in given else given.get("data", ())
+    data = [Path("/dev/stdin" if name == "-" else name) for name in names]
     protect_inputs(STANDARD_OUTPUT, [*data, *(path for name, path in paths.items() if name != "output")])
     return given | paths
 

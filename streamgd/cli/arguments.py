@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from streamgd.errors import UsageError, check_choice, suggestion
-from streamgd.option import NAMES, PATH, SHARE, SWITCH, WORD, Option
-from streamgd.settings import OPTIONS, Running, options_of
+from streamgd.option import NAMES, PATH, SHARE, SWITCH, WORD, Option, whole
+from streamgd.settings import OPTIONS, Running, Streaming, options_of
 
 MOST_SHOWN = 150
+MOST_WAITING = 100_000
 _GROUPS = ("required", "columns", "model", "errors", "warm start", "solver", "stopping", "output", "job", "reading")
 
 
@@ -30,6 +31,19 @@ _COMMANDS = {
             **OPTIONS,
             "json": _JSON,
             "quiet": Option("output", "", SWITCH, "show no progress and no summary"),
+        },
+    ),
+    "learn": _Command(
+        "Answer each row of a live stream, and learn it once its target has come.",
+        "MODEL [DATA]",
+        {
+            "target": Option("required", "COL", WORD, "the column to predict"),
+            "id": Option("columns", "COL", WORD, "a row without a target waits for a line with this id and the target"),
+            **options_of(Streaming),
+            "grow": Option("columns", "", SWITCH, "let rows add columns and labels to a model from train too"),
+            "max_waiting": Option("job", "N", whole(1), f"past this, the oldest rows are dropped ({MOST_WAITING:,})"),
+            "checkpoint_every": OPTIONS["checkpoint_every"],
+            "quiet": Option("output", "", SWITCH, "show no counts and no loss"),
         },
     ),
     "predict": _Command(
@@ -105,11 +119,13 @@ def parse(name: str, arguments: list[str]) -> dict[str, Any]:
     options = {key: option for key, option in command.options.items() if option.group}
     flags = {key: option.flag_for(key) for key, option in options.items()}
     required = {key: f"{flags[key]} {option.metavar}" for key, option in options.items() if option.group == "required"}
-    usage = " ".join(["%(prog)s", command.positionals.replace("DATA", "DATA..."), *required.values(), "[options]"])
+    usage = " ".join(["%(prog)s", re.sub("DATA$", "DATA...", command.positionals), *required.values(), "[options]"])
     parser = _Parser(f"streamgd {name}", usage, command.about, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     if "MODEL" in command.positionals:
         parser.add_argument("path", type=Path, metavar="MODEL", help="a model, or a job's checkpoint")
-    if "DATA" in command.positionals:
+    if "[DATA]" in command.positionals:
+        parser.add_argument("stream", nargs="?", metavar="DATA", help="JSON Lines or CSV; by default, standard input")
+    elif "DATA" in command.positionals:
         parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders, globs, URLs, or - for a pipe")
     groups = {title: parser.add_argument_group(title) for title in _GROUPS}
     helping = bool({"-h", "--help"} & {*arguments})

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamgd.cli import terminal, texts
-from streamgd.cli.arguments import MOST_SHOWN
-from streamgd.errors import StreamgdError, check_choice
+from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
+from streamgd.errors import DataError, StreamgdError, check_choice
 from streamgd.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.notes import unconverged
 from streamgd.settings import Settings
@@ -35,6 +36,35 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         )
     elif warnings := unconverged(fitted.results.notes):
         terminal.say(*warnings)
+
+
+def learn(
+    path: Path,
+    target: str,
+    stream: str = "-",
+    id: str | None = None,
+    max_waiting: int = MOST_WAITING,
+    checkpoint_every: str | int = "30s",
+    quiet: bool = False,
+    **options: Any,
+) -> None:
+    from streamgd.api.live import Live
+    from streamgd.cli.learn import Loop
+    from streamgd.cli.lines import Lines
+    from streamgd.training.checkpoints import Checkpoints
+
+    with Checkpoints(path, None).locked():
+        model = Live.at(path, target, id, max_waiting, options)
+        model.keep_at(path, checkpoint_every)
+        with _opened(stream) as file:
+            Loop(model, Lines(file.fileno()), quiet).run()
+
+
+def _opened(stream: str) -> FileIO:
+    try:
+        return FileIO(0, closefd=False) if stream == "-" else FileIO(Path(stream).expanduser())
+    except OSError as error:
+        raise DataError(f"Cannot read {stream}: {error.strerror}.") from None
 
 
 def predict(
@@ -122,4 +152,6 @@ def plot(path: Path, output: Path) -> None:
     draw(_fitted(path), output)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {c.__name__: c for c in (train, predict, evaluate, show, export, plot)}
+COMMANDS: dict[str, Callable[..., None]] = {
+    c.__name__: c for c in (train, learn, predict, evaluate, show, export, plot)
+}

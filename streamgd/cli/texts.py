@@ -78,7 +78,9 @@ def summary(about: dict[str, Any]) -> list[str]:
     for key, words in (("training_loss", trained), ("holdout_loss", "held out")):
         lines["loss"] += f", {about[key]:.6g} {words}" if about[key] is not None else ""
     if about["progressive_loss"] is not None:
-        lines["loss"] += f", {about['progressive_loss']:.6g} progressive ({about['progressive_baseline']:.6g} for a constant)"
+        lines["loss"] += (
+            f", {about['progressive_loss']:.6g} progressive ({about['progressive_baseline']:.6g} for a constant)"
+        )
     if about["ignored_keys"]:
         lines["ignored"] = _listed([f"{key} ({count:,})" for key, count in about["ignored_keys"].items()])
     if not about["finished"]:

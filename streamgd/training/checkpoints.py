@@ -36,12 +36,12 @@ class Checkpoints:
             raise ModelFileError(f"Cannot write {self.model}: the folder {self.model.parent} does not exist.")
         for path in (self.model, self.path):
             if path.exists() and not path.is_file():
-                raise ModelFileError(f"Cannot write {path}: it is not a file. Give --model the name of one.")
+                raise ModelFileError(f"Cannot write {path}: it is not a file. Give the model the name of one.")
         lock = filelock.FileLock(f"{self.model.resolve()}.lock")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise CheckpointError(f"Another job is training {self.model}. Wait, or choose another --model.") from None
+            raise CheckpointError(f"Another job is training {self.model}. Wait, or choose another path.") from None
         except OSError as error:
             raise ModelFileError(f"Cannot write {self.model}: {error.strerror}.") from None
         try:

@@ -16,6 +16,7 @@ from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
+from streamgd.training.waiting import Waiting
 
 if TYPE_CHECKING:
     from streamgd.solvers.inference.information import Information
@@ -32,6 +33,8 @@ class State:
     """In a checkpoint, where the job stands."""
     first_events: list[list[Any]] | None = None
     """Those of a new online model, while they may have to be learned again."""
+    waiting: Waiting = field(default_factory=Waiting)
+    """The rows that `streamgd learn` has answered, and whose targets are yet to come."""
     outcome: Outcome | None = None
     """The solver's, for as long as that does not learn. A model that only serves never opens its solver."""
     stored: Callable[[], Solver] | None = None

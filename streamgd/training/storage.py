@@ -15,6 +15,7 @@ from streamgd.notes import worded
 from streamgd.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
 from streamgd.training.state import State
+from streamgd.training.waiting import Waiting
 
 
 def save(state: State, path: Path, whole: bool = True) -> None:
@@ -58,6 +59,7 @@ def _contents(state: State, whole: bool) -> file.Contents:
         "files": state.files,
         "job": state.job,
         "first_events": state.first_events,
+        "waiting": state.waiting.state() if state.waiting.rows else None,
     }
 
 
@@ -74,6 +76,8 @@ def restored(stored: file.File) -> State:
         if (events := section("first_events")) is not None:
             state.first_events = [[dict(x), float(y), float(w)] for x, y, w in events]
             require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events if encoder.target.most_labels))
+        if (waiting := section("waiting")) is not None:
+            state.waiting = Waiting.restore(waiting)
 
         def solver() -> Solver:
             from streamgd.solvers import carrying  # a new job, or a model that only serves, starts sooner without it
