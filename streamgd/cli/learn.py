@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from streamgd.api.live import Live, as_json
 from streamgd.arrays import Array
@@ -71,13 +71,19 @@ class Loop:
                 return
             answer = model.take(row)
         except (DataError, UsageError) as error:
-            model.counts["bad lines"] += 1
-            answer = {model.id: row.get(model.id)} if model.id and row else {}
-            answer |= {"error": str(error), "line": self._number}
+            answer = self._refusal(row, str(error))
+        except RecursionError:  # values are read before anything changes
+            answer = self._refusal(row, "The line is nested too deeply.")
         else:
             model.count(1)
         if answer:
             self._answers.append(f"{as_json(answer)}\n")
+
+    def _refusal(self, row: dict[str, Any] | None, reason: str) -> dict[str, Any]:
+        """Count a bad line and return its answer, which has its id if that could be read."""
+        self._model.counts["bad lines"] += 1
+        name, answer = self._model.id, {"error": reason, "line": self._number}
+        return {name: row[name], **answer} if row and name and type(row.get(name)) in (str, int) else answer
 
     def _flush(self) -> None:
         text, self._answers = "".join(self._answers), []

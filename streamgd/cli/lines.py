@@ -96,9 +96,9 @@ class Parser:
 def _object(text: str) -> dict[str, Any]:
     try:
         row = json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise DataError(
-            f"The line is not valid JSON: {getattr(error, 'msg', 'it is too large or too deep')}."
+            f"The line is not valid JSON: {getattr(error, 'msg', 'a number has too many digits')}."
         ) from None
     if not isinstance(row, dict):
         raise DataError("The line is not a JSON object.")

@@ -15,6 +15,7 @@ from streamgd.jit.marks import call
 from streamgd.objective.links import LARGEST_LOG, LOG
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import GRADIENT, MARGIN, REACH, RowLoss, row_loss, row_loss_of
+from streamgd.objective.regression import Huber
 
 _ROWS, _WEIGHT, _LOSS, _CONSTANT_LOSS = range(4)
 _FIRST_POINT, _GROWTH, _POINTS = 32, 1.25, 100  # each point of the curve has a quarter more rows than the one before
@@ -57,7 +58,10 @@ class Progressive:
             kind = _SHARES if loss.smooth else _MAJORITY
         else:
             kind = _QUANTILE if loss.robust else _RATE if loss.link is LOG else _MEAN
-        tally = _Tally(kind, row_loss_of(loss), self.totals, self.points, self.sums, np.zeros((4, loss.outputs)))
+        steepest = float(loss.parameter) if isinstance(loss, Huber) else 1.0
+        tally = _Tally(
+            kind, steepest, row_loss_of(loss), self.totals, self.points, self.sums, np.zeros((4, loss.outputs))
+        )
         bound = _score_and_learn.bound(tally, row.values, margins.ctypes.data, predicting.address, learning.address)
         vars(bound)["callees"] = margins, predicting, learning  # it has only their addresses
         return bound
@@ -66,6 +70,8 @@ class Progressive:
 class _Tally(NamedTuple):
     kind: int
     """Of the best constant."""
+    steepest: float
+    """A bound on the gradient of a robust loss."""
     loss: RowLoss
     totals: Array
     points: Array
@@ -84,6 +90,8 @@ def _score_and_learn(tally: _Tally, values: Array, margins: int, predicting: Add
         for k in range(out.shape[1]):
             out[MARGIN, k] = offset + _constant(tally, k)
         constant_loss = row_loss(tally.loss, y, out)
+        if not tally.totals[_ROWS]:  # the constant knows nothing yet, and a guess of 0 could outweigh all later rows
+            constant_loss = loss
         if math.isfinite(loss + constant_loss):
             point = min(_POINTS - 1, int(math.log(1 + tally.totals[_ROWS] / _FIRST_POINT) / math.log(_GROWTH)))
             _add(tally.totals, weight, loss, constant_loss)
@@ -137,8 +145,10 @@ def _teach_constant(tally: _Tally, weight: float, offset: float, y: float) -> No
         sums[0] += weight * y
         sums[1] += weight * math.exp(min(max(offset, -LARGEST_LOG), LARGEST_LOG))
     elif tally.kind == _QUANTILE:  # Robbins and Monro's steps, which never pass the row's own target
-        sums[1] += (out[REACH, 0] - sums[1]) / rows
-        step = out[REACH, 0] if rows == 1 else abs(out[GRADIENT, 0]) * sums[1] / math.sqrt(rows)
+        step = out[REACH, 0]
+        if rows > 1:
+            sums[1] += (out[REACH, 0] - sums[1]) / (rows - 1)
+            step = abs(out[GRADIENT, 0]) / tally.steepest * sums[1] / math.sqrt(rows)
         sums[0] -= math.copysign(min(step, out[REACH, 0]), out[GRADIENT, 0])
     elif out.shape[1] > 1:
         sums[int(y)] += weight

@@ -69,10 +69,10 @@ def test_a_bad_line_is_answered_and_counted(learn):
     good = [{"id": n, "x": n, "y": 2 * n} for n in range(5)]
     unread = ['{"x": 1', "[1]", "[" * 100_000, '{"x": "\udcff"}', json.dumps({"x": "a" * 5_000_000})]
     unlearned = [{"id": "a", "x": "many", "y": 1}, {"id": "b", "x": 1, "y": "few"}, {"id": [1], "x": 1}, {"id": "c"}]
-    unlearned.append({"id": "d", "x": 1, "y": 1, "new": "\ud800"})
+    unlearned.append('{"id": "d", "x": 1, "y": 1, "new": ' + "[" * 700 + "]" * 700 + "}")
     answers, messages = learn(['2, "y": 4}', *good, *unread, *unlearned, {"id": "last", "x": 10}])
     assert [answer["line"] for answer in answers if "error" in answer] == [1, *range(7, 17)]
-    assert [answer["id"] for answer in answers[11:]] == ["a", "b", [1], "c", "d", "last"]
+    assert [answer.get("id") for answer in answers[11:]] == ["a", "b", None, "c", "d", "last"]
     assert "6 rows answered, 5 learned, 1 waiting, bad lines: 11." in messages
     assert streamgd.load("m").summary()["rows"] == 5
 
