@@ -207,6 +207,7 @@ def request(settings: Settings, loss: Loss) -> Request:
         initial=settings.initial_theta,
         tuned=settings.tuned,
         seed=settings.seed,
+        on_cluster=settings.on_cluster,
         allows_newton=not _against_newton(settings),
         asks_newton=_asks_newton(settings),
         finds_memory=settings.memory == AUTO,

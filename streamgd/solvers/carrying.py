@@ -4,6 +4,7 @@ from streamgd.batch import Batch, Layout
 from streamgd.errors import UsageError
 from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.choice import SOLVERS
+from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Online, Request, Solver, State
@@ -57,5 +58,5 @@ def _check_can_learn_on(layout: Layout) -> None:
 
 
 def restore(state: State, layout: Layout) -> Solver:
-    kinds: dict[str, type[Solver]] = {kind.name: kind for kind in (Passes, Tuning, Epochs, Recursive)}
+    kinds: dict[str, type[Solver]] = {kind.name: kind for kind in (Passes, Tuning, Epochs, FirstEpoch, Recursive)}
     return kinds[state["solver"]].restore(state, layout)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.batch import Layout
+from streamgd.solvers import polishing
 from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Request, Sampled, Solver
@@ -51,7 +52,11 @@ def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
         return Recursive.start(request, sample, layout)
     free = request.solver == "auto" and not layout.absorbed
     steps = request.steps or (free and _too_wide_for_passes(request, sample, layout))
-    return (Epochs if steps else SOLVERS[request.solver].kind).start(request, sample, layout)
+    if steps:
+        return Epochs.start(request, sample, layout)
+    if free and not sample.complete and polishing.suits(request, layout):
+        return polishing.FirstEpoch.start(request, sample, layout)
+    return SOLVERS[request.solver].kind.start(request, sample, layout)
 
 
 def _too_wide_for_passes(request: Request, sample: Sampled, layout: Layout) -> bool:

@@ -54,6 +54,7 @@ class Request(NamedTuple):
     tuned: tuple[str, ...] = ()
     """The penalties that cross-validation is to choose."""
     seed: int = 0
+    on_cluster: bool = False
 
     def keeping(self, earlier: Objective) -> "Request":
         """A model's rows cannot be put into folds once they are learned, so it stays with the penalty that it has."""

@@ -25,7 +25,7 @@ from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.passes import PilotedScan, Scan, Summing, SummingScan
+from streamgd.solvers.sums.passes import PilotedScan, Recounting, Scan, Summing, SummingScan
 from streamgd.solvers.sums.quadratic import LOSS
 from streamgd.solvers.warm_start.summary import Summary
 
@@ -44,6 +44,8 @@ class Passes(Solver):
     """The penalties that cross-validation has tried."""
     reduced: Information | None = None
     """What standard errors need of the last Schur step, whose cells are not kept."""
+    recount: Statistics | None = None
+    """The statistics that the pass under way finds, to replace the rough ones that an epoch of SGD has left."""
 
     @property
     def objective(self) -> Objective:
@@ -70,6 +72,13 @@ class Passes(Solver):
         fit = start.from_sample(request, sample.rows, layout, sample.complete)
         piloted = start.piloted(request, fit, sample, layout)
         return cls(piloted or fit, piloted=bool(piloted))
+
+    @classmethod
+    def polishing(cls, fit: Fit) -> Self:
+        """Return a solver that needs no scan, since another has read the data and brought the fit this far."""
+        recount = Statistics.empty(fit.statistics.origin)
+        start.follow_outcomes(recount, fit.objective)
+        return cls(fit, scanned=True, recount=recount)
 
     @classmethod
     def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "Passes":
@@ -105,6 +114,8 @@ class Passes(Solver):
     def restore(cls, state: State, layout: Layout) -> Self:
         solver = decode(cls, state)
         solver.fit.check(layout)
+        if solver.recount:
+            solver.recount.check(layout.width)
         if solver.path:
             solver.path.check()
         if solver.reduced:
@@ -125,7 +136,8 @@ class Passes(Solver):
             if fit.progress.done:
                 return None
             fit.sums.widen(size := layout.width + layout.size, fit.span(size))
-            return Summing(fit.sums, fit.question(layout), self.passes + 1)
+            summing = Summing(fit.sums, fit.question(layout), self.passes + 1)
+            return Recounting(self.recount, summing) if self.recount else summing
         if not (fit.learns_in_scan or self.piloted):
             return Scan(fit.statistics)
         question = fit.question(layout)  # it is asked before the rows' levels have an index
@@ -149,7 +161,7 @@ class Passes(Solver):
         return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
     def solved(self, job: Job) -> "Passes":
-        fit, request = self.fit, job.request
+        fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validated(fit, job)[0]
         if self.scanned or self.piloted or fit.learns_in_scan:

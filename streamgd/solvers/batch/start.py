@@ -65,6 +65,15 @@ def schur_for(objective: Objective, layout: Layout, rows: int, first_only: bool)
     return Schur(large, min(_MOST_CELLS, work), first_only)
 
 
+def is_wide_by_its_indices(request: Request, layout: Layout) -> bool:
+    """Whether the numbers are few, and the levels and entries too many for a matrix and for Schur's method."""
+    objective = request.objective
+    if layout.absorbed or layout.size * objective.loss.outputs <= most_coefficients(request, layout):
+        return False
+    few_numbers = LBFGS().span(objective, layout.width, layout.width) > 0
+    return few_numbers and not schur_for(objective, layout, rows=0, first_only=False)
+
+
 def _absorbing(job: Job) -> Schur:
     """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
     layout, factors = job.layout, [*job.layout.absorbed]
@@ -85,10 +94,15 @@ def _check_design(features: Array, job: Job) -> None:
         )
 
 
-def _new(request: Request, method: Method, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
-    if not statistics.rows and request.objective.loss.link is not IDENTITY:
+def follow_outcomes(statistics: Statistics, objective: Objective) -> None:
+    """Let statistics that have seen no row find all that this loss needs."""
+    if not statistics.rows and objective.loss.link is not IDENTITY:
         statistics.outcomes = np.zeros((0, 0), bool)
-        statistics.follows_events = request.objective.loss.link is LOG
+        statistics.follows_events = objective.loss.link is LOG
+
+
+def _new(request: Request, method: Method, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
+    follow_outcomes(statistics, request.objective)
     return Fit(
         objective=request.objective,
         limits=request.limits,

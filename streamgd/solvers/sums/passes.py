@@ -143,6 +143,24 @@ class Summing(Accumulator):
         self.quadratic.add(other.quadratic)
 
 
+class Recounting(Scan):
+    """A pass that also finds the statistics, where the first read was no scan."""
+
+    learns = True
+
+    def __init__(self, statistics: Statistics, summing: Summing) -> None:
+        super().__init__(statistics)
+        self.summing = summing
+        self.activity = summing.activity
+
+    def measure(self, batch: Batch) -> Any:
+        return super().measure(batch), self.summing.measure(batch)
+
+    def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
+        super().update(batch, measured[0], extent)
+        self.summing.update(batch, measured[1], extent)
+
+
 def _bare_sums(question: Question, columns: Floats) -> Measured | None:
     found = summed(question, columns)
     return found[1] if found else None

@@ -1,0 +1,122 @@
+"""The default for big wide data: one epoch of SGD in the first read, and then full passes if they would gain enough."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from streamgd.accumulator import Accumulator
+from streamgd.batch import Batch, Layout
+from streamgd.notes import Note, note
+from streamgd.objective.objective import Limits
+from streamgd.solvers.batch import start
+from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.batch.lbfgs import LBFGS
+from streamgd.solvers.batch.solver import Passes
+from streamgd.solvers.prior.blocks import Kind
+from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.screening import Residuals
+from streamgd.solvers.sgd import certainty
+from streamgd.solvers.sgd.directions import standardised
+from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.solver import Job, Needs, Outcome, Request
+from streamgd.solvers.warm_start.summary import Summary
+
+_WORTH_PASSES = 4e-4  # of the loss. The true gain can be five times the estimate.
+_WORTH_A_STEP = 1e-4  # the same. L-BFGS has several times as much left to gain as its next step predicts.
+
+
+def suits(request: Request, layout: Layout) -> bool:
+    """Whether only a good model is asked for, Newton's step is out of reach, and beliefs make a good start.
+
+    They do not smooth curves. They learn one variance for all sparse columns, which passes cannot correct, and which is
+    reliable only where the noise is known, as that of labels is.
+    """
+    objective, loss = request.objective, request.objective.loss
+    if objective.l1 or objective.l2 is not None or objective.inference or request.initial is not None:
+        return False
+    if request.limits != Limits(epochs=request.limits.epochs) or request.on_cluster or not request.shuffled:
+        return False
+    if not loss.likelihood or layout.grids or len(layout.bags) > (1 if loss.classifies else 0):
+        return False
+    return start.is_wide_by_its_indices(request, layout)
+
+
+@dataclass
+class FirstEpoch(Epochs):
+    """An epoch of SGD. Unless that has come near the full fit, it hands the job over to the fitting loop."""
+
+    name: ClassVar[str] = "first epoch"
+
+    def prepare(self, job: Job) -> Needs:
+        """Levels take few passes or none, which is too few to pay for a spool."""
+        return super().prepare(job)._replace(rereads=True, many=bool(job.layout.bags))
+
+    def end_pass(self, done: Accumulator, job: Job) -> None:
+        super().end_pass(done, job)
+        if self.passes:
+            self.progress.stage = "done"
+
+    def next_pass(self, job: Job) -> Accumulator | None:
+        if not self.passes:
+            return super().next_pass(job)
+        if job.request.limits.epochs == 1 or self._is_near_the_fit(job):
+            return None
+        passes = Passes.polishing(self._as_fit(job))
+        job.hand_over(passes)
+        return passes.next_pass(job)
+
+    def end_job(self, job: Job) -> list[Note]:
+        cut_short = job.request.limits.epochs == 1 and not self._is_near_the_fit(job)
+        notes = super().end_job(job)
+        return [*notes, note("not converged", passes=1, limit="--epochs")] if cut_short else notes
+
+    def outcome(self, layout: Layout) -> Outcome:
+        return replace(super().outcome(layout), solver=Epochs.name)
+
+    def _is_near_the_fit(self, job: Job) -> bool:
+        """The full fit has all rows, so an epoch that has passed over an outlier is not near it."""
+        if self.sgd.outliers or (shortfall := certainty.shortfall(self.sgd)) >= _WORTH_PASSES:
+            return False
+        return shortfall + self._shortfall_of_numbers(job.sample().rows, job.layout) < _WORTH_PASSES
+
+    def _shortfall_of_numbers(self, rows: Batch, layout: Layout) -> float:
+        """Return the share of the sample's loss that Newton's step in the dense weights would save, beyond chance.
+
+        It saves g' H^-1 g / 2. At the full fit, the mean of that is the same summed over each row's own gradient.
+        """
+        weights = self.sgd.weights(layout)
+        residuals = Residuals.of(self.objective.loss, weights, rows, layout)
+        if not 0 < residuals.loss < np.inf:
+            return np.inf
+        z = np.column_stack([np.full(rows.rows, self.objective.intercept), standardised(rows, weights.scaling)[:, 1:]])
+        saved = by_chance = 0.0
+        for gradients, curvatures in zip(residuals.gradient, residuals.curvature, strict=True):
+            inverse, gradient = np.linalg.pinv(z.T * curvatures @ z, 1e-10, hermitian=True), gradients @ z
+            saved += gradient @ inverse @ gradient / 2
+            by_chance += float(np.vdot(inverse, z.T * gradients**2 @ z)) / 2
+        by_chance *= 1 + np.sqrt(2 / weights.dense.size)  # one standard deviation of a chi-square more
+        return float(max(0.0, saved - by_chance) / residuals.loss)
+
+    def _as_fit(self, job: Job) -> Fit:
+        """Return a fit that starts at the means of the beliefs, and under the variances that they have learned."""
+        layout, sgd = job.layout, self.sgd
+        weights, mean_weight = sgd.weights(layout), sgd.loss_totals[1] / sgd.evidence
+        summary = Summary.of_weights(self.objective, weights, self.statistics.origin, layout)
+        fit = replace(
+            start.from_summary(job.request, summary, layout, rereads=False),
+            method=LBFGS(least_tolerance=_WORTH_A_STEP),
+            statistics=replace(self.statistics, counts=weights.counts * mean_weight, rows=self.rows_seen),
+        )
+        reasons, variances = {}, {}
+        for block in fit.prior(layout).blocks:
+            if block.is_large and block.features[0] >= layout.width:
+                indices = block.features - layout.width
+                counts, precisions = weights.counts[indices], mean_weight * certainty.prior_precisions(sgd, indices)
+                # Words have unequal variances here. The prior of a usual row's margin stays as wide as it was.
+                variances[block.name] = np.array(
+                    [(counts / precisions).sum() / (counts / np.ravel(block.scales)).sum()]
+                )
+                # Empirical Bayes refines the variances of levels, but misjudges those of features that overlap.
+                reasons[block.name] = "validated" if block.kind in (Kind.WORDS, Kind.ENTRIES) else "wide"
+        return replace(fit, shrinkage=Shrinkage(reasons, variances)).but(steps=1, passes=1)
