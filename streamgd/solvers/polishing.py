@@ -13,6 +13,7 @@ from streamgd.solvers.batch import start
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.lbfgs import LBFGS
 from streamgd.solvers.batch.solver import Passes
+from streamgd.solvers.batch.validation import renumbered
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.screening import Residuals
@@ -86,7 +87,9 @@ class FirstEpoch(Epochs):
         It saves g' H^-1 g / 2. At the full fit, the mean of that is the same summed over each row's own gradient.
         """
         weights = self.sgd.weights(layout)
-        residuals = Residuals.of(self.objective.loss, weights, rows, layout)
+        rows, used, _ = renumbered(rows, layout)  # which spares copies of millions of weights
+        weights = replace(weights, sparse=weights.sparse[used])
+        residuals = Residuals.of(self.objective.loss, weights, rows, layout._replace(flags=rows.flags))
         if not 0 < residuals.loss < np.inf:
             return np.inf
         z = np.column_stack([np.full(rows.rows, self.objective.intercept), standardised(rows, weights.scaling)[:, 1:]])

@@ -42,9 +42,8 @@ def validated(fit: Fit, job: Job) -> tuple[Fit, Array | None]:
     if _OUTGROWN * rows.rows <= min(earlier, _FEW_ROWS):  # too few to speak for the earlier ones
         return fit, None
 
-    used, numbers = _used(rows, layout), np.full(layout.size + 1, -1, np.int32)
-    numbers[used] = np.arange(len(used))
-    rows, own = _renumbered(rows, numbers), _within(layout, numbers)
+    rows, used, numbers = renumbered(rows, layout)
+    own = _within(layout, numbers)
     first = _fit_for(rows, own, fit)
     if rows.rows < _LEAST_ROWS or not folds.any():
         first.add_rows(rows, own)
@@ -117,9 +116,12 @@ def _used(batch: Batch, layout: Layout) -> Array:
     return np.flatnonzero(used[:-1])
 
 
-def _renumbered(batch: Batch, numbers: Array) -> Batch:
+def renumbered(batch: Batch, layout: Layout) -> tuple[Batch, Array, Array]:
+    """Return the rows with only the features that they use, those features' indices, and each index's new number."""
+    used, numbers = _used(batch, layout), np.full(layout.size + 1, -1, np.int32)
+    numbers[used] = np.arange(len(used))
     sparse = batch.sparse._replace(indices=numbers[batch.sparse.indices])
-    return batch._replace(levels=numbers[batch.levels], flags=numbers[batch.flags], sparse=sparse)
+    return batch._replace(levels=numbers[batch.levels], flags=numbers[batch.flags], sparse=sparse), used, numbers
 
 
 def _within(layout: Layout, numbers: Array) -> Layout:
