@@ -86,10 +86,11 @@ class FirstEpoch(Epochs):
 
         It saves g' H^-1 g / 2. At the full fit, the mean of that is the same summed over each row's own gradient.
         """
-        weights = self.sgd.weights(layout)
+        self.sgd.grow(layout.size)
         rows, used, _ = renumbered(rows, layout)  # which spares copies of millions of weights
-        weights = replace(weights, sparse=weights.sparse[used])
-        residuals = Residuals.of(self.objective.loss, weights, rows, layout._replace(flags=rows.flags))
+        own = Layout(len(used), rows.flags, groups=[], plain=0)
+        weights = certainty.with_only(self.sgd, used).weights(own)
+        residuals = Residuals.of(self.objective.loss, weights, rows, own)
         if not 0 < residuals.loss < np.inf:
             return np.inf
         z = np.column_stack([np.full(rows.rows, self.objective.intercept), standardised(rows, weights.scaling)[:, 1:]])

@@ -1,5 +1,7 @@
 """What the beliefs say of their own fit, for a solver that may carry on from them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streamgd.arrays import Array
@@ -12,6 +14,12 @@ _MOST_CONSULTED = 100_000  # features
 def prior_precisions(sgd: SGD, indices: Array) -> Array:
     """Return the precision of the prior of each of these features, for rows whose mean weight is 1."""
     return np.asarray(sgd.arrays.blocks[PRIOR, SETTING][sgd.arrays.owners[indices]])
+
+
+def with_only(sgd: SGD, indices: Array) -> SGD:
+    """Return a solver to read weights from, which has only these beliefs, numbered from 0."""
+    arrays = sgd.arrays
+    return replace(sgd, arrays=arrays._replace(sparse=arrays.sparse[indices], owners=arrays.owners[indices]))
 
 
 def shortfall(sgd: SGD) -> float:
