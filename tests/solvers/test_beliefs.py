@@ -46,9 +46,10 @@ def test_keys_that_say_nothing_cost_little_beside_a_constant(scale):
 
 
 @pytest.mark.parametrize("memory", [None, "auto", 2000])
-def test_levels_follow_a_drift(memory):
+@pytest.mark.parametrize("course", [np.cos, lambda t: np.sign(2 - t)], ids=["slow", "sudden"])
+def test_levels_follow_a_drift(memory, course):
     X, effects, rng = visits(40_000, 300, [1])
-    y = effects * np.cos(np.linspace(0, np.pi, len(X))) + 0.3 * rng.normal(size=len(X))
+    y = effects * course(np.linspace(0, np.pi, len(X))) + 0.3 * rng.normal(size=len(X))
     model = streamgd.Model(memory=memory)
     model.learn_many(X, y)
     assert np.std(model.predict(X) + effects) < 0.25  # the mean of all rows would leave 1

@@ -44,7 +44,9 @@ _DEVIATION, _VARIANCE, _PRECISION, _TRACE, _PRIOR, _FADE = range(HELD)
 """What is held of each of a row's weights: z s, s, n, the trace, and its block's p and fade."""
 _PRIOR_RATE, _FADE_RATE = 0.5, 1.0  # of AdaGrad, on the logarithms
 WIDEST = 14.0  # how far the logarithm of a variance may go from 0
-FIRST_FADE, _MOST_FADE = math.log(1e-4), math.log(0.5)
+FIRST_FADE, _MOST_FADE = math.log(1e-5), math.log(0.5)
+_ASLEEP = -6.0  # the logarithm of a variance that leaves its weights next to nothing
+_RECENT_STEPS = 64
 _CERTAIN = 1e200  # the precision of a feature that has no index
 _LEAST_NOISE = 1e-8  # of the target's variance, so that a fit without residuals keeps finite variances
 
@@ -204,9 +206,13 @@ def refresh_blocks(c: Context, count: int) -> None:
         prior, fade = blocks[PRIOR, :, block], blocks[FADE, :, block]
         if not prior[SQUARED_GRADIENTS] + prior[SQUARE_SUM]:  # at first, a row's sparse weights add up to one unit
             prior[LOGARITHM], fade[LOGARITHM] = -math.log(max(1.0, size)), FIRST_FADE
-        # A row that comes again has been learned, and no longer tests the prior.
-        _step(prior, _PRIOR_RATE if settings.shrinks and not settings.one_pass else 0.0, WIDEST, estimates.dispersion)
-        _step(fade, 0.0 if keeps else _FADE_RATE, _MOST_FADE, estimates.dispersion)
+        if settings.reverts and prior[LOGARITHM] < _ASLEEP:
+            _keep_awake(prior)
+            _keep_awake(fade)
+        # A row that comes again has been learned. It no longer tests the prior, and more fade would only overfit it.
+        _step(c, prior, _PRIOR_RATE if settings.shrinks and not settings.one_pass else 0.0, WIDEST)
+        most_fade = fade[LOGARITHM] if settings.one_pass else _MOST_FADE
+        _step(c, fade, 0.0 if keeps else _FADE_RATE, most_fade)
         prior[SETTING] = noise * math.exp(-prior[LOGARITHM])
         prior[SETTING] *= repeats(block, passes) if settings.shrinks else 1.0
         prior[SETTING] += settings.l2 * c.counters.seen
@@ -214,10 +220,17 @@ def refresh_blocks(c: Context, count: int) -> None:
 
 
 @helper
-def _step(learned: Array, rate: float, most: float, dispersion: float) -> None:
+def _keep_awake(learned: Array) -> None:
+    """Let AdaGrad forget. Gradients vanish with the variance, and a block in a stream could then never come back."""
+    if learned[SQUARE_SUM]:
+        learned[SQUARED_GRADIENTS] = min(learned[SQUARED_GRADIENTS], _RECENT_STEPS * learned[SQUARE_SUM])
+
+
+@helper
+def _step(c: Context, learned: Array, rate: float, most: float) -> None:
     """Take AdaGrad's step for the rows since the last. Their curvature damps it, so that it cannot overshoot."""
     learned[SQUARED_GRADIENTS] += learned[SQUARE_SUM]
-    curvature = learned[SQUARE_SUM] / (dispersion + 1e-100)
+    curvature = learned[SQUARE_SUM] / (c.estimates.dispersion + 1e-100)
     step = rate * learned[GRADIENT_SUM] / (math.sqrt(learned[SQUARED_GRADIENTS] + 1e-300) + rate * curvature)
     learned[LOGARITHM] = min(max(learned[LOGARITHM] - step, -WIDEST), most)
     learned[GRADIENT_SUM] = learned[SQUARE_SUM] = 0.0
