@@ -20,7 +20,7 @@ SGD = ("--solver", "sgd")
 def draw(results: dict[tuple[str, str], list[Cost]]) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 6.5), dpi=100, layout="constrained")
+    figure = Figure((8, 7.5), dpi=100, layout="constrained")
     panels = figure.subplots(len(results), sharex=True)
     for axes, ((job, peer), costs) in zip(panels, results.items(), strict=True):
         seconds = [each.seconds for each in costs[:3]]
@@ -43,6 +43,7 @@ def main() -> None:
         ("20M x 32 Parquet, rounded, exact", "River"): (packed, (), script("peers", "river", packed)),
         ("4M x 32 CSV, exact", "Vowpal Wabbit"): (text, (), script("peers", "vowpal_wabbit", text)),
         ("4M clicks, Parquet, SGD", "Vowpal Wabbit"): (clicks, SGD, script("peers", "vowpal_wabbit", clicks_as_text)),
+        ("4M clicks, Parquet, auto", "Vowpal Wabbit"): (clicks, (), script("peers", "vowpal_wabbit", clicks_as_text)),
     }
     results, rows = {}, []
     for name, (data, options, peer) in jobs.items():
