@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 import streamgd
 from streamgd.cli import run
-from streamgd.threads import allowed_cores
+from streamgd.core.threads import allowed_cores
 
 NUMBERS, MIXED = "--features x,z", "--features x,z,holes,town,user"
 JOBS = [  # those of one line share most of their kernels

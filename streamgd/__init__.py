@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamgd.errors import (
+from streamgd.core.errors import (
     CheckpointError,
     DataError,
     DivergenceError,

@@ -4,7 +4,7 @@ import math
 import re
 import time
 
-from streamgd.errors import UsageError
+from streamgd.core.errors import UsageError
 
 
 class Interval:

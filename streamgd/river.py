@@ -10,7 +10,7 @@ from river import base
 
 from streamgd.api.keywords import documented
 from streamgd.api.model import Model, load
-from streamgd.errors import UsageError
+from streamgd.core.errors import UsageError
 from streamgd.features.rows import Row
 from streamgd.objective.losses import PARAMETERS
 from streamgd.training.online import MUTABLE

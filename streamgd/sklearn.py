@@ -19,15 +19,15 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from streamgd.api.keywords import documented
 from streamgd.api.model import Model
-from streamgd.arrays import Array, from_numpy
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.errors import UsageError
+from streamgd.core.notes import unconverged
+from streamgd.core.schema import folded
 from streamgd.data import conform
 from streamgd.data.matrices import MATRIX, as_lists
-from streamgd.errors import UsageError
 from streamgd.features.encoder import free_name
-from streamgd.notes import unconverged
-from streamgd.option import AUTO, listed
-from streamgd.schema import folded
-from streamgd.settings import Settings
+from streamgd.options.option import AUTO, listed
+from streamgd.options.settings import Settings
 from streamgd.training.online import MUTABLE
 from streamgd.training.train import run
 from streamgd.values.events import spelt

@@ -7,7 +7,45 @@ from samples import houses
 
 from streamgd.cli import run
 from streamgd.data import ReadOptions
-from streamgd.engine import shuffle
+
+# The limits that a test may lower, so that a few rows take the path of a large job.
+LIMITS = {
+    "text_probes": "streamgd.data.csv.lines.PROBES",
+    "csv_cached_bytes": "streamgd.data.csv.parse.CACHED_BYTES",
+    "record_margin": "streamgd.data.csv.records.MARGIN",
+    "json_head_bytes": "streamgd.data.jsonl.reader.HEAD_BYTES",
+    "json_probe_bytes": "streamgd.data.jsonl.reader.PROBE_BYTES",
+    "whole_sample_bytes": "streamgd.data.sampling.WHOLE_BYTES",
+    "sample_head_rows": "streamgd.data.sampling.HEAD_ROWS",
+    "whole_sample_files": "streamgd.data.sampling.WHOLE_PARTS",
+    "shards_in_a_task": "streamgd.engine.cluster._SHARDS_IN_A_HAND",
+    "cluster_checkpoints": "streamgd.engine.cluster._CHECKPOINTS",
+    "shard_bytes": "streamgd.engine.workers._SHARD_BYTES",
+    "tasks_for_a_thread": "streamgd.engine.workers._TASKS_FOR_A_THREAD",
+    "connect_seconds": "streamgd.engine.workers._CONNECT_SECONDS",
+    "shared_text_weights": "streamgd.features.encoder._SHARED_WEIGHTS",
+    "fewest_text_features": "streamgd.features.encoder._FEWEST_FEATURES",
+    "weights": "streamgd.features.encoder.MOST_WEIGHTS",
+    "pairs": "streamgd.data.sampling.MOST_PAIRS",
+    "vocabulary": "streamgd.features.vocabulary.BUDGET",
+    "scoring_cells": "streamgd.model.scoring._CELLS_IN_A_PART",
+    "dense_cells": "streamgd.sklearn._DENSE_CELLS",
+    "schur_cells": "streamgd.solvers.batch.start._MOST_CELLS",
+    "weights_for_passes": "streamgd.solvers.choice._MOST_FOR_PASSES",
+    "quick_save": "streamgd.training.saving._QUICK",
+    "shuffle_bytes": "streamgd.engine.shuffle.WINDOW_BYTES",
+}
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """Sets limits by their names in LIMITS, for the rest of the test."""
+
+    def lower(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(LIMITS[name], value)
+
+    return lower
 
 
 @pytest.fixture
@@ -16,11 +54,11 @@ def frame():
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def small_blocks(monkeypatch, limits):
     """A few hundred rows then span many blocks and shuffle windows."""
     small = functools.partial(ReadOptions, block_bytes=2048)
     monkeypatch.setattr(importlib.import_module("streamgd.model.recipe"), "ReadOptions", small)
-    monkeypatch.setattr(shuffle, "WINDOW_BYTES", 4096)
+    limits(shuffle_bytes=4096)
 
 
 @pytest.fixture

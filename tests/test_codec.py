@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
-from streamgd.arrays import Array, Integers
-from streamgd.codec import LOWER_TRIANGLE, TRANSIENT, decode, encode
+from streamgd.core.arrays import Array, Integers
+from streamgd.core.codec import LOWER_TRIANGLE, TRANSIENT, decode, encode
 
 
 @dataclass

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamgd.arrays import with_nans
-from streamgd.columns import MISSING, TOO_LARGE, Floats, float_addresses
+from streamgd.batches.columns import MISSING, TOO_LARGE, Floats, float_addresses
+from streamgd.core.arrays import with_nans
 from streamgd.features.inputs import Table
 from streamgd.features.numbers import as_rows, constant
 

@@ -98,9 +98,9 @@ def test_the_example_of_sparse_data_runs():
     assert "cart[tea]" in names["online"].coefficients
 
 
-def test_the_documented_hash_finds_the_weights_of_unnamed_levels(cli, monkeypatch):
+def test_the_documented_hash_finds_the_weights_of_unnamed_levels(cli, limits):
     names, _ = run_page(cli, "docs/model-format.md")
-    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=2, always_named=1, buckets=64))
+    limits(vocabulary=vocabulary.Budget(names=2, always_named=1, buckets=64))
     users = ["é" * (n % 20) + str(n % 100) for n in range(600)]
     frame = houses().assign(user=users)
     model = streamgd.train(frame, "price", features=["user"], interact=["user:size"])

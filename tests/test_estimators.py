@@ -122,8 +122,8 @@ def test_a_loaded_model_explains_itself_and_takes_any_frame(frame, tmp_path):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, lambda X: X])
-def test_coefficients_agree_with_scikit_learn(frame, monkeypatch, form):
-    monkeypatch.setattr(streamgd.sklearn, "_DENSE_CELLS", 1000)
+def test_coefficients_agree_with_scikit_learn(frame, limits, form):
+    limits(dense_cells=1000)
     X = design(frame, standardized=True)
     pairs = [
         (StreamRegressor(), LinearRegression(), "price"),

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from streamgd.threads import ahead
+from streamgd.core.threads import ahead
 
 
 @pytest.mark.parametrize("background", [False, True])

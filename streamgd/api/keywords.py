@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
 from streamgd.model.recipe import described
-from streamgd.settings import OPTIONS
+from streamgd.options.settings import OPTIONS
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from streamgd.api.model import Model
-from streamgd.errors import DataError, UsageError
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.messages import shown
 from streamgd.interval import Interval
-from streamgd.messages import shown
 from streamgd.model.progressive import Progressive
-from streamgd.settings import Settings, flag
+from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
 from streamgd.training.online import MUTABLE
 from streamgd.training.saving import Saver

@@ -9,20 +9,20 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.api.keywords import keywords_of, method_keywords_of
-from streamgd.arrays import Array
-from streamgd.errors import UsageError
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError
+from streamgd.core.files import local_path
+from streamgd.core.schema import Column
 from streamgd.features.encoder import Encoder
 from streamgd.features.rows import Row, pairs_of
 from streamgd.features.target import MOST_CLASSES
-from streamgd.files import local_path
 from streamgd.model import recipe, scoring
 from streamgd.model.file import File
 from streamgd.model.metrics import calibrated
 from streamgd.model.report import Report, summary
 from streamgd.objective.links import IDENTITY
-from streamgd.option import SHARE, Option, listed
-from streamgd.schema import Column
-from streamgd.settings import Reading, Running, Settings, Streaming, only
+from streamgd.options.option import SHARE, Option, listed
+from streamgd.options.settings import Reading, Running, Settings, Streaming, only
 from streamgd.training import storage, tables
 from streamgd.training.many import TableLearner
 from streamgd.training.online import Learner, locked

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.api.keywords import keywords_of
-from streamgd.arrays import from_numpy
+from streamgd.core.arrays import from_numpy
+from streamgd.core.errors import DataError
+from streamgd.core.messages import log
+from streamgd.core.notes import worded
+from streamgd.core.schema import LISTS, Column
+from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data import Block
-from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
-from streamgd.messages import log
-from streamgd.notes import worded
-from streamgd.schema import LISTS, Column
-from streamgd.settings import Selection, Settings, only
-from streamgd.threads import ahead, allowed_cores
+from streamgd.options.settings import Selection, Settings, only
 from streamgd.training.roles import roles_of, with_labels
 from streamgd.training.tables import LEVELS_MARK
 from streamgd.training.train import opened

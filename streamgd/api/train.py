@@ -5,10 +5,10 @@ from typing import Any
 
 from streamgd.api.keywords import keywords_of
 from streamgd.api.model import Model
-from streamgd.messages import log
+from streamgd.core.messages import log
+from streamgd.core.notes import is_warning, worded
 from streamgd.model.file import File
-from streamgd.notes import is_warning, worded
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.training import storage
 from streamgd.training.train import run
 

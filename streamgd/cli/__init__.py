@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 from streamgd.cli.arguments import overview, parse
 from streamgd.cli.commands import COMMANDS
 from streamgd.cli.terminal import prepare_streams, result, say
-from streamgd.errors import Interrupted, StreamgdError, UsageError
-from streamgd.files import STANDARD_OUTPUT, local_path, protect_inputs
-from streamgd.messages import command_line, log
+from streamgd.core.errors import Interrupted, StreamgdError, UsageError
+from streamgd.core.files import STANDARD_OUTPUT, local_path, protect_inputs
+from streamgd.core.messages import command_line, log
 
 
 class _Notes(logging.Handler):

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from streamgd.errors import UsageError, check_choice, suggestion
-from streamgd.option import NAMES, PATH, SHARE, SWITCH, WORD, Option, whole
-from streamgd.settings import OPTIONS, Running, Streaming, options_of
+from streamgd.core.errors import UsageError, check_choice, suggestion
+from streamgd.options.option import NAMES, PATH, SHARE, SWITCH, WORD, Option, whole
+from streamgd.options.settings import OPTIONS, Running, Streaming, options_of
 
 MOST_SHOWN = 150
 MOST_WAITING = 100_000

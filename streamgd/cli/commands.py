@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from streamgd.cli import terminal, texts
 from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
-from streamgd.errors import DataError, StreamgdError, check_choice
-from streamgd.files import STANDARD_OUTPUT, protect_inputs
-from streamgd.notes import unconverged
-from streamgd.settings import Settings
+from streamgd.core.errors import DataError, StreamgdError, check_choice
+from streamgd.core.files import STANDARD_OUTPUT, protect_inputs
+from streamgd.core.notes import unconverged
+from streamgd.options.settings import Settings
 
 if TYPE_CHECKING:
     from streamgd.model.fitted import Fitted

@@ -5,12 +5,12 @@ import time
 from typing import Any, NamedTuple
 
 from streamgd.api.live import Live, as_json
-from streamgd.arrays import Array
 from streamgd.cli import terminal
 from streamgd.cli.lines import Lines, Parser
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.files import writing
 from streamgd.engine.signals import Signals
-from streamgd.errors import DataError, UsageError
-from streamgd.files import writing
 
 _IDLE_SECONDS = 0.1
 _TERMINAL_SECONDS, _LOG_SECONDS = 2.0, 15.0

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from streamgd.errors import DataError
+from streamgd.core.errors import DataError
 
 _LONGEST_LINE = 1 << 22  # bytes
 _READ = 1 << 16  # bytes

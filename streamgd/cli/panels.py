@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.messages import printable
+from streamgd.core.arrays import Array
+from streamgd.core.messages import printable
 from streamgd.model.effects import Effect, Values
 
 Axis = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 from streamgd.cli.panels import BLUE, GREY, ORANGE, in_panels, panel, short
 from streamgd.cli.plot_path import draw_path
-from streamgd.errors import StreamgdError, check_choice
-from streamgd.files import replacing
+from streamgd.core.errors import StreamgdError, check_choice
+from streamgd.core.files import replacing
 from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.report import Report

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from streamgd.files import occupy_standard_descriptors, writing
-from streamgd.messages import printable, public
+from streamgd.core.files import occupy_standard_descriptors, writing
+from streamgd.core.messages import printable, public
 
 if TYPE_CHECKING:
     from streamgd.training.job import Status

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
-from streamgd.columns import float_addresses
+from streamgd.batches.columns import float_addresses
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DataError, RowError
+from streamgd.core.schema import Column, Kind
 from streamgd.data.gathering import joined
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cursor, Origin, Piece, Raw, Typed
-from streamgd.errors import DataError, RowError
-from streamgd.schema import Column, Kind
 from streamgd.values import arrow
 from streamgd.values.cells import Cells, Fault
 from streamgd.values.parser import Parser

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streamgd.core.errors import DataError
 from streamgd.data.names import Names
 from streamgd.data.storage import File, partition_keys, reading
-from streamgd.errors import DataError
 
 LOG = "_delta_log"
 HARMLESS_FEATURES = {"timestampNtz", "typeWidening", "typeWidening-preview", "v2Checkpoint", "vacuumProtocolCheck"}

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import cast
 
+from streamgd.core.errors import DataError
 from streamgd.data.csv.reader import CsvReader
 from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Reader
 from streamgd.data.sparse.detect import sparse_reader
 from streamgd.data.storage import File
-from streamgd.errors import DataError
 
 FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PAR1": "streamgd.data.parquet:ParquetReader",

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.messages import shown
+from streamgd.core.schema import folded
 from streamgd.data import matrices
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Frame, Raw, Wanted
-from streamgd.errors import DataError, UsageError
-from streamgd.messages import shown
-from streamgd.schema import folded
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Cells
 from streamgd.values.objects import cells_of_array, cells_of_objects, is_map, is_missing

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+from streamgd.core.errors import DataError
 from streamgd.data.reader import Piece, Raw, even_size
-from streamgd.errors import DataError
 from streamgd.values import arrow
 
 

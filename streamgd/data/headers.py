@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import folded
 from streamgd.data.names import INDEX_NAME, Names, check_width, listed
-from streamgd.errors import DataError
-from streamgd.schema import folded
 
 
 class Header(NamedTuple):

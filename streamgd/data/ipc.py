@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from streamgd.core.errors import DataError
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import BLOCK_ROWS, Cursor, Piece, Raw, Reader, Wanted, even_size, rows_in
 from streamgd.data.storage import File, reading
-from streamgd.errors import DataError
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Cells
 

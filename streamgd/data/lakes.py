@@ -6,9 +6,9 @@ from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
 
+from streamgd.core.errors import DataError
 from streamgd.data.delta import LOG, DeltaTable
 from streamgd.data.storage import File
-from streamgd.errors import DataError
 
 ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 

@@ -11,12 +11,12 @@ from itertools import compress
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
+from streamgd.core.errors import DataError, suggestion
+from streamgd.core.messages import public, shown
 from streamgd.data.delta import LOG
 from streamgd.data.lakes import Folders, Lakes
 from streamgd.data.storage import File, for_each, partition_keys, reading
 from streamgd.data.stream import Stream
-from streamgd.errors import DataError, suggestion
-from streamgd.messages import public, shown
 
 URL = re.compile(r"[A-Za-z][\w+.-]+://")
 WILDCARD = re.compile(r"[*?[]")

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.errors import DataError
+from streamgd.core.arrays import Array, from_numpy, to_numpy
+from streamgd.core.errors import DataError
 
 MATRIX = "x"
 """The name of a matrix that is a whole table."""

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from streamgd.errors import DataError, suggestion
-from streamgd.messages import shown
-from streamgd.schema import folded
+from streamgd.core.errors import DataError, suggestion
+from streamgd.core.messages import shown
+from streamgd.core.schema import folded
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 MAX_COLUMNS = 100_000

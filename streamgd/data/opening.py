@@ -6,6 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.messages import public
 from streamgd.data.frames import batches_of, is_row, is_table
 from streamgd.data.listing import list_files
 from streamgd.data.matrices import as_columns, is_matrix
@@ -14,8 +16,6 @@ from streamgd.data.parts import FileParts
 from streamgd.data.rows import frame_of, frames_of
 from streamgd.data.source import Source
 from streamgd.data.tables import TableParts
-from streamgd.errors import DataError, UsageError
-from streamgd.messages import public
 
 
 def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), temp_dir: Path | None = None) -> Source:

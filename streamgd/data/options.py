@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from streamgd.schema import Column
-from streamgd.settings import Reading
+from streamgd.core.schema import Column
+from streamgd.options.settings import Reading
 
 
 @dataclass(kw_only=True)

@@ -12,6 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streamgd.core.errors import DataError
+from streamgd.core.threads import allowed_cores
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
@@ -30,8 +32,6 @@ from streamgd.data.reader import (
 )
 from streamgd.data.relay import Batches, Strand, between, side_by_side, taken
 from streamgd.data.storage import File, reading
-from streamgd.errors import DataError
-from streamgd.threads import allowed_cores
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Cells
 from streamgd.values.vectors import WIDE

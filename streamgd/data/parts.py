@@ -10,7 +10,8 @@ from itertools import accumulate, count
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy
+from streamgd.core.arrays import from_numpy
+from streamgd.core.schema import Kind
 from streamgd.data.formats import open_reader
 from streamgd.data.gathering import split
 from streamgd.data.headers import Header
@@ -18,7 +19,6 @@ from streamgd.data.names import Names
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import START, Cursor, Piece, Raw, Reader, Wanted
 from streamgd.data.storage import File, for_each, partition_keys
-from streamgd.schema import Kind
 from streamgd.values import arrow
 from streamgd.values.cells import Cells
 

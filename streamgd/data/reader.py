@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.columns import ByName
+from streamgd.batches.columns import ByName
+from streamgd.core.schema import Column, Kind
 from streamgd.data.pandas_metadata import PandasMetadata
-from streamgd.schema import Column, Kind
 from streamgd.values.cells import Cells, Fault
 
 BLOCK_ROWS = 65_536

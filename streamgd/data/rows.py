@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from streamgd.core.messages import shown
 from streamgd.data.jsonl.columns import columns_of
 from streamgd.data.jsonl.keys import LISTS, MAPPINGS, Keys, Record
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Frame, Raw, Wanted, rows_in
-from streamgd.messages import shown
 from streamgd.values.cells import Fault
 from streamgd.values.objects import copied
 

@@ -9,16 +9,16 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import entries_in, from_numpy
+from streamgd.core.arrays import entries_in, from_numpy
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column, Notation, Sample
+from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, split, worth_a_block
 from streamgd.data.headers import Headers
 from streamgd.data.options import ReadOptions
 from streamgd.data.parts import Parts
 from streamgd.data.reader import RUN_ROWS, Piece, Raw, Wanted, rows_decoded_in
-from streamgd.errors import DataError
-from streamgd.schema import Column, Notation, Sample
-from streamgd.threads import ahead, allowed_cores
 from streamgd.values.infer import as_levels, infer, with_date_order
 
 PROBES = 8

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from streamgd.core.errors import DataError, Interrupted
+from streamgd.core.schema import Column, Sample
 from streamgd.data import ledger
 from streamgd.data.block import Block, Decoder
 from streamgd.data.gathering import gathered, worth_a_block
@@ -14,8 +16,6 @@ from streamgd.data.parts import FileParts, Parts
 from streamgd.data.reader import START, Cursor, rows_decoded_in
 from streamgd.data.sampling import Sampler
 from streamgd.data.storage import for_each
-from streamgd.errors import DataError, Interrupted
-from streamgd.schema import Column, Sample
 
 
 class Comparison(NamedTuple):

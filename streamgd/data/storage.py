@@ -15,9 +15,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streamgd.core.errors import DataError, Interrupted, StreamgdError
+from streamgd.core.messages import public
 from streamgd.data.record import Record
-from streamgd.errors import DataError, Interrupted, StreamgdError
-from streamgd.messages import public
 
 if TYPE_CHECKING:
     from streamgd.data.delta import DeltaTable

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from streamgd.core.errors import DataError, Interrupted
 from streamgd.data.storage import File, Text, reading
-from streamgd.errors import DataError, Interrupted
 
 _LEAST_LOOK = 1.0  # seconds for which a pipe is given to show its columns
 _QUIET = 0.01  # the share of the patience after which a pipe counts as quiet

@@ -5,6 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamgd.core.errors import DataError, RowError
+from streamgd.core.schema import Column
 from streamgd.data.block import Decoder
 from streamgd.data.frames import as_frame
 from streamgd.data.names import Names, check_width
@@ -23,8 +25,6 @@ from streamgd.data.reader import (
     even_size,
     rows_in,
 )
-from streamgd.errors import DataError, RowError
-from streamgd.schema import Column
 from streamgd.values.infer import infer, with_date_order
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Epoch
+from streamgd.batches.accumulator import Accumulator, Epoch
+from streamgd.core.errors import DataError
 from streamgd.engine.executor import Executor, Supervisor
 from streamgd.engine.local import Local
 from streamgd.engine.place import Counts, Place
@@ -16,7 +17,6 @@ from streamgd.engine.reading import Reading, Shard
 from streamgd.engine.shuffle import dealt
 from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import FAN_IN, Workers, branches
-from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 
 _SHARDS_IN_A_HAND = 32  # a task of an epoch takes these from all over the data

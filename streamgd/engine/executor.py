@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from streamgd.accumulator import Accumulator
+from streamgd.batches.accumulator import Accumulator
 from streamgd.engine.place import Counts, Place
 from streamgd.engine.reading import Reading
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import FIRST_FOLD, FOLDS, HELD_OUT
+from streamgd.batches.batch import FIRST_FOLD, FOLDS, HELD_OUT
+from streamgd.core.arrays import Array
 from streamgd.data import Block
 from streamgd.engine.shuffle import dealt_folds, folds_by_block, held_out, share_of_groups
 from streamgd.features.encoder import Draft
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 
 
 def folds_of(draft: Draft, block: Block, settings: Settings) -> Array:

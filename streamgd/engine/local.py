@@ -7,16 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Epoch, Verdict
-from streamgd.arrays import Array
+from streamgd.batches.accumulator import Accumulator, Epoch, Verdict
+from streamgd.core.arrays import Array
+from streamgd.core.errors import CheckpointError, DataError
+from streamgd.core.threads import ahead
 from streamgd.data import Block
 from streamgd.engine.executor import Executor
 from streamgd.engine.place import Counts
 from streamgd.engine.reading import Part, Shard, counted
 from streamgd.engine.shuffle import permutation
 from streamgd.engine.spooling import Spooler
-from streamgd.errors import CheckpointError, DataError
-from streamgd.threads import ahead
 
 _SLICE = 16_384  # rows of a shuffle window between chances to checkpoint
 

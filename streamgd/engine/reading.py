@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
-from streamgd.batch import HELD_OUT, Batch
+from streamgd.batches.accumulator import Accumulator, Epoch, Extent, Verdict
+from streamgd.batches.batch import HELD_OUT, Batch
+from streamgd.core.errors import DataError, RowError
+from streamgd.core.schema import Column, Sample
+from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data import Block, Cursor, Source, conform
 from streamgd.data.reader import even_size, rows_decoded_in
 from streamgd.data.sampling import DECODED_BYTES
 from streamgd.engine.folds import folds_of
 from streamgd.engine.place import Counts
-from streamgd.errors import DataError, RowError
 from streamgd.features.encoder import Draft, Encoder
-from streamgd.schema import Column, Sample
-from streamgd.settings import Settings
-from streamgd.threads import ahead, allowed_cores
+from streamgd.options.settings import Settings
 
 Shard = tuple[Cursor, Cursor | None]
 WHOLE: Shard = (Cursor(), None)

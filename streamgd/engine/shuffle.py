@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.data.reader import Origin
 
 WINDOW_BYTES = 32 << 20

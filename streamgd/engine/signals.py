@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from streamgd.errors import Interrupted, StreamgdError
+from streamgd.core.errors import Interrupted, StreamgdError
 
 
 def _interrupted(number: int) -> Interrupted:

@@ -11,10 +11,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Sparse
-from streamgd.buffers import pooled
-from streamgd.errors import StreamgdError
+from streamgd.batches.batch import Batch, Sparse
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array
+from streamgd.core.errors import StreamgdError
 from streamgd.features.encoder import Encoder
 
 PARTS = ("values", "levels", "fold", "ends", "indices", "amounts", "group")

@@ -6,15 +6,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Protocol
 
-from streamgd.accumulator import Accumulator
-from streamgd.batch import Batch
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import Batch
+from streamgd.core.errors import CheckpointError
+from streamgd.core.messages import log
 from streamgd.engine.executor import Supervisor
 from streamgd.engine.place import Place
 from streamgd.engine.reading import WHOLE, Reading, Shard
 from streamgd.engine.shuffle import Windows
 from streamgd.engine.spool import NoRoom, Spool, check_room, exists, fixed_bytes
-from streamgd.errors import CheckpointError
-from streamgd.messages import log
 
 
 class Names(Protocol):

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from streamgd.core.errors import StreamgdError, UsageError
+from streamgd.core.messages import log, public
+from streamgd.core.threads import single_threaded_blas
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
 from streamgd.engine.reading import Shard
 from streamgd.engine.spool import NoRoom
-from streamgd.errors import StreamgdError, UsageError
-from streamgd.messages import log, public
-from streamgd.settings import Settings
-from streamgd.threads import single_threaded_blas
+from streamgd.options.settings import Settings
 
 _CONNECT_SECONDS = 10
 _ALONE_SECONDS = 300  # without any worker

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import to_numpy, validity
+from streamgd.core.arrays import to_numpy, validity
 from streamgd.values.text import lowered
 
 _MOST_INSPECTED = 2000  # distinct values

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.inputs import Table
 from streamgd.features.terms.axes import PERIODS, Axis, CommonLevels, Cycle, Knots
 from streamgd.features.terms.knots import drift, knots_ahead, knots_of
 from streamgd.features.terms.numbers import Clipped
 from streamgd.features.terms.smooths import Smooth
-from streamgd.schema import Column
 
 MOST_KNOTS = 32
 _ACROSS = 12  # knots on a side of a surface

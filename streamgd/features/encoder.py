@@ -9,12 +9,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.accumulator import Renumbering
-from streamgd.arrays import Array, from_strings, require, validity, within
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
-from streamgd.buffers import pooled
-from streamgd.columns import MISSING, Floats
-from streamgd.errors import DataError, RowError
+from streamgd.batches.accumulator import Renumbering
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
+from streamgd.batches.buffers import pooled
+from streamgd.batches.columns import MISSING, Floats
+from streamgd.core.arrays import Array, from_strings, require, validity, within
+from streamgd.core.errors import DataError, RowError
+from streamgd.core.schema import Column, Sample, folded
 from streamgd.features.entries import side_by_side
 from streamgd.features.grids import grid_entries
 from streamgd.features.groups import group_keys
@@ -30,7 +31,6 @@ from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Term
 from streamgd.features.usable import Demands, usable
 from streamgd.features.vocabulary import Lookup, Vocabulary, indices_of
-from streamgd.schema import Column, Sample, folded
 
 NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
 _SHARED_WEIGHTS = 6_000_000

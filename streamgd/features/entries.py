@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.batch import Sparse
-from streamgd.buffers import pooled
+from streamgd.batches.batch import Sparse
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.features.vocabulary import Lookup
 from streamgd.jit import address, kernel, pointer
 

@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_strings
+from streamgd.core.arrays import Array, from_strings
+from streamgd.core.schema import LARGEST, Column
 from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import constant
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import clipped, filled, real
-from streamgd.schema import LARGEST, Column
 from streamgd.values import arrow, text
 
 T = TypeVar("T")

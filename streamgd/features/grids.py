@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Sparse
-from streamgd.buffers import pooled
+from streamgd.batches.batch import Sparse
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
 
 _START, _OUTER, _INNER, _OUTER_AT, _INNER_AT = range(5)

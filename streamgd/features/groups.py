@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.inputs import Table
 from streamgd.features.vocabulary import Vocabulary
-from streamgd.schema import Column
 
 
 def group_keys(table: Table, column: Column, caseless: bool) -> Array:

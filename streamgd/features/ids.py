@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.notes import Note, listed, note
-from streamgd.schema import Column
+from streamgd.core.arrays import Array
+from streamgd.core.notes import Note, listed, note
+from streamgd.core.schema import Column
 
 _ID_WORDS = {"id", "code", "key", "zip", "zipcode", "postcode", "sku", "uid", "userid", "itemid", "movieid"}
 _THINGS = {"user", "item", "customer", "product", "shop", "store", "movie", "film", "account", "category"}

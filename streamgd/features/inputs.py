@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
-from streamgd.columns import ByName, Floats, float_addresses
+from streamgd.batches.columns import ByName, Floats, float_addresses
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.numbers import constant, floats
-from streamgd.schema import Column
 
 
 class Table:

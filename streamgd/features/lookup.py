@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.jit import helper, kernel, pointer, prefetch
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, validity, with_nans
-from streamgd.buffers import pooled
-from streamgd.columns import Floats, copy_tile
+from streamgd.batches.buffers import pooled
+from streamgd.batches.columns import Floats, copy_tile
+from streamgd.core.arrays import Array, validity, with_nans
+from streamgd.core.schema import SECONDS_IN_A_DAY, Column
 from streamgd.jit import LANES, kernel, spans, stream, transpose
-from streamgd.schema import SECONDS_IN_A_DAY, Column
 
 _TILE_ROWS = 64
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array, strings_in
-from streamgd.buffers import pooled
-from streamgd.errors import RowError
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, strings_in
+from streamgd.core.errors import RowError
 from streamgd.features.formula import JOINT
 from streamgd.features.terms.term import Entries
 from streamgd.jit import helper, kernel

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.errors import UsageError, suggestion
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError, suggestion
 from streamgd.features.formula import JOINT
 from streamgd.features.terms.term import Factor
 from streamgd.features.vocabulary import Vocabulary

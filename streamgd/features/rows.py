@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import from_strings
-from streamgd.batch import TARGET, Batch, Sparse
-from streamgd.errors import DataError
+from streamgd.batches.batch import TARGET, Batch, Sparse
+from streamgd.core.arrays import from_strings
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.schema import LARGEST, Column, Sample, folded
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
 from streamgd.features.sentences import has_sentences
@@ -17,9 +19,7 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.crossings import crossing_from_row
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.term import Entries, Evidence, Term
-from streamgd.messages import shown
-from streamgd.schema import LARGEST, Column, Sample, folded
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.values.events import EventReader, column_for, is_blank, too_large
 from streamgd.values.text import NO_VALUE
 

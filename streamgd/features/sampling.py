@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batch import TARGET, Batch
+from streamgd.batches.batch import TARGET, Batch
+from streamgd.core.schema import Column, Sample
 from streamgd.features.vocabulary import Vocabulary
-from streamgd.schema import Column, Sample
 
 _ENOUGH_ROWS = 100
 _FEW_REPEATS = 0.05

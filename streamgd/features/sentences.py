@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from streamgd.batch import MANY_LEVELS
+from streamgd.batches.batch import MANY_LEVELS
+from streamgd.core.schema import Column, Sample
 from streamgd.features import tokens
 from streamgd.features.sampling import count_levels, uselessness
-from streamgd.schema import Column, Sample
 
 _LEAST_WORDS = 3
 _LEAST_WORDS_ALONE = 1.5

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, to_numpy, validity
-from streamgd.errors import DataError, RowError, suggestion
-from streamgd.messages import shown
-from streamgd.schema import Column
+from streamgd.core.arrays import Array, from_numpy, from_strings, to_numpy, validity
+from streamgd.core.errors import DataError, RowError, suggestion
+from streamgd.core.messages import shown
+from streamgd.core.schema import Column
 from streamgd.values.events import spelt
 from streamgd.values.text import NO_VALUE
 

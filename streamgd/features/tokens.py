@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array
 from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.features.lookup import Slices, Strings, extent
 from streamgd.features.vocabulary import addresses, entries_of

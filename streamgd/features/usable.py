@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT
-from streamgd.columns import TOO_LARGE
-from streamgd.errors import RowError
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT
+from streamgd.batches.columns import TOO_LARGE
+from streamgd.core.arrays import Array
+from streamgd.core.errors import RowError
+from streamgd.core.schema import LARGEST
 from streamgd.features.target import Target
-from streamgd.schema import LARGEST
 
 
 class Demands(NamedTuple):

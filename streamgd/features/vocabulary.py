@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
-from streamgd.buffers import grown, pooled
+from streamgd.batches.buffers import grown, pooled
+from streamgd.core.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
 from streamgd.features import lookup
 from streamgd.features.hashing import Owner
 from streamgd.features.lookup import (

@@ -16,8 +16,8 @@ import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
 
-from streamgd.errors import StreamgdError
-from streamgd.files import replacing
+from streamgd.core.errors import StreamgdError
+from streamgd.core.files import replacing
 from streamgd.jit import flags
 
 _PACKAGE = Path(__file__).parents[1]

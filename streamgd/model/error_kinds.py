@@ -9,7 +9,7 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Fitted
 from streamgd.objective.links import LOG
 from streamgd.objective.loss import Loss
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.weights import Weights
 
 

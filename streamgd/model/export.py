@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from streamgd.errors import UsageError, check_choice
+from streamgd.core.errors import UsageError, check_choice
 from streamgd.features.sql.dialects import DIALECTS, Dialect
 from streamgd.features.sql.row import SOURCE, SqlRow
 from streamgd.features.sql.syntax import clipped, inexact, nested, real, total

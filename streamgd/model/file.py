@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, require
-from streamgd.buffers import zeros
-from streamgd.errors import ModelFileError, StreamgdError
-from streamgd.files import replacing
-from streamgd.threads import allowed_cores
+from streamgd.batches.buffers import zeros
+from streamgd.core.arrays import Array, require
+from streamgd.core.errors import ModelFileError, StreamgdError
+from streamgd.core.files import replacing
+from streamgd.core.threads import allowed_cores
 
 MAGIC, VERSION = b"streamgd", 3
 _START, _CHECKSUM = struct.Struct("<8sIQ"), struct.Struct("<I")

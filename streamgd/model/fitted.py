@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
-from streamgd.buffers import grown
+from streamgd.batches.batch import Batch
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
+from streamgd.core.history import History
+from streamgd.core.notes import Note
 from streamgd.engine.place import Counts
 from streamgd.features.encoder import Encoder
-from streamgd.history import History
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.model.progressive import Progressive
-from streamgd.notes import Note
 from streamgd.objective.loss import Loss
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Outcome
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_strings, to_numpy
+from streamgd.core.arrays import Array, entries_in, from_strings, to_numpy
+from streamgd.core.errors import DataError
 from streamgd.data import Source, matrices
-from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 from streamgd.values import arrow
 

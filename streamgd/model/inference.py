@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.codec import decode
+from streamgd.core.codec import decode
+from streamgd.core.notes import note, worded
 from streamgd.model.error_kinds import counts_rows, current_record
 from streamgd.model.fitted import Fitted
-from streamgd.notes import note, worded
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.totals import Totals

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
-from streamgd.errors import UsageError
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError
 from streamgd.model.fitted import Fitted
 from streamgd.model.inference import Inference
 from streamgd.objective.loss import Loss

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.solver import Outcome

@@ -12,18 +12,18 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from streamgd.arrays import from_strings
+from streamgd.core.arrays import from_strings
+from streamgd.core.errors import DataError, UsageError, check_choice
+from streamgd.core.files import replacing, replacing_folder, writing
+from streamgd.core.messages import printable
+from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
 from streamgd.engine.reading import MOST_CELLS, Shard, sliced
 from streamgd.engine.workers import connected
-from streamgd.errors import DataError, UsageError, check_choice
-from streamgd.files import replacing, replacing_folder, writing
-from streamgd.messages import printable
 from streamgd.model.fitted import Fitted
 from streamgd.model.scoring import Scored, predictions, scored
-from streamgd.settings import Settings
-from streamgd.threads import ahead, allowed_cores
+from streamgd.options.settings import Settings
 
 Oddities = Counter[str]
 """How many rows were `bad`, had an `unseen` level, or had a number `beyond` its curve."""

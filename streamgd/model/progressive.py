@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
-from streamgd.buffers import grown
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array, require
 from streamgd.jit import Bound, helper, kernel, pointer
 from streamgd.jit.kernel import Address
 from streamgd.jit.marks import call

@@ -4,17 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from streamgd.core.errors import DataError, UsageError, check_choice
+from streamgd.core.schema import LISTS, Column
 from streamgd.data import ReadOptions
-from streamgd.errors import DataError, UsageError, check_choice
 from streamgd.features.encoder import Encoder
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.objective.links import LOGIT
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import UNCHOSEN, Limits, Objective
-from streamgd.option import AUTO, Option
-from streamgd.schema import LISTS, Column
-from streamgd.settings import OPTIONS, Reading, Settings, flag, options_of
+from streamgd.options.option import AUTO, Option
+from streamgd.options.settings import OPTIONS, Reading, Settings, flag, options_of
 from streamgd.solvers.choice import SOLVERS, STEP_OPTIONS
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
-from streamgd.batch import TARGET, Batch
-from streamgd.errors import UsageError
+from streamgd.batches.batch import TARGET, Batch
+from streamgd.core.arrays import Array, from_numpy, to_numpy
+from streamgd.core.errors import UsageError
+from streamgd.core.notes import worded
 from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.effects import effects
 from streamgd.model.error_kinds import reported_weights
 from streamgd.model.fitted import Fitted
-from streamgd.notes import worded
 from streamgd.objective.links import LOG
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE

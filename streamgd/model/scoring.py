@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
+from streamgd.core.arrays import Array, from_numpy, to_numpy
+from streamgd.core.errors import DataError
+from streamgd.core.messages import log
+from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data import Block, Source, matrices, open_source
 from streamgd.data.block import Decoded
 from streamgd.engine.cluster import Cluster
@@ -17,16 +20,13 @@ from streamgd.engine.local import Local
 from streamgd.engine.place import Place
 from streamgd.engine.reading import MOST_CELLS, WHOLE, Reading, Shard, encoded, placed, sliced
 from streamgd.engine.workers import connected
-from streamgd.errors import DataError
 from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
-from streamgd.messages import log
 from streamgd.model import indices
 from streamgd.model.fitted import Fitted
 from streamgd.model.metrics import Metrics, calibrated, with_unseen_levels
 from streamgd.model.recipe import scoring_options
-from streamgd.settings import Settings
-from streamgd.threads import ahead, allowed_cores
+from streamgd.options.settings import Settings
 
 _CELLS_IN_A_PART = 1 << 22
 """A part is written as a row group, and Parquet's writer holds a record of each column of each until it ends."""

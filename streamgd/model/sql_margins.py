@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import inexact, real, total
 from streamgd.features.terms.term import Factor
 from streamgd.model.fitted import Fitted
-from streamgd.schema import Column
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 from streamgd.values.text import lowered
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.objective.links import LOGIT, MULTINOMIAL
 from streamgd.objective.loss import Derivatives, Loss
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 
 LARGEST_LOG = 200.0
 """Keeps the square of an exponential finite."""

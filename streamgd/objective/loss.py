@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import TARGET, Batch
+from streamgd.batches.batch import TARGET, Batch
+from streamgd.core.arrays import Array, require
 from streamgd.objective.links import IDENTITY, MULTINOMIAL, Link
 
 Derivatives = tuple[float, float, float, float]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, switch
 from streamgd.objective.classification import SURE, Hinge, Logistic, Softmax
 from streamgd.objective.loss import Loss

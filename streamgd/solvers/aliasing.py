@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
-from streamgd.buffers import grown
+from streamgd.batches.batch import Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
 from streamgd.objective.links import LOG
 from streamgd.objective.loss import Loss
 from streamgd.solvers.basis import Basis

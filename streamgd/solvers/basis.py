@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require, within
-from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import aligned, grown
+from streamgd.batches.batch import TARGET, Batch, Layout
+from streamgd.batches.buffers import aligned, grown
+from streamgd.core.arrays import Array, Integers, require, within
 from streamgd.jit import helper
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights, dot

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.solvers.screening import Residuals
 
 _MOST_ROWS = 4096

@@ -1,7 +1,7 @@
 """Which solver learns events, and which carries on from an earlier one or from a stored state."""
 
-from streamgd.batch import Batch, Layout
-from streamgd.errors import UsageError
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.errors import UsageError
 from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.polishing import FirstEpoch

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
 from streamgd.solvers import polishing
 from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.sgd.epochs import Epochs

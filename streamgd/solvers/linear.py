@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.weights import dot
 

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator
-from streamgd.batch import Batch, Layout
-from streamgd.notes import Note, note
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Limits
 from streamgd.solvers.batch import start
 from streamgd.solvers.batch.fit import Fit

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout, Sparse
+from streamgd.batches.batch import Batch, Layout, Sparse
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.objective.classification import Logistic
 from streamgd.objective.loss import Loss

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array, require
-from streamgd.batch import MANY_LEVELS, Batch, Layout
-from streamgd.errors import UsageError
-from streamgd.history import History
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import MANY_LEVELS, Batch, Layout
+from streamgd.core.arrays import Array, require
+from streamgd.core.errors import UsageError
+from streamgd.core.history import History
+from streamgd.core.notes import Note
 from streamgd.jit import Bound
-from streamgd.notes import Note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.prior.prior import Shrinkage

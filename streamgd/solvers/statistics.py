@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require
-from streamgd.batch import TARGET, WEIGHT, Batch, Sparse
-from streamgd.buffers import aligned, grown
+from streamgd.batches.batch import TARGET, WEIGHT, Batch, Sparse
+from streamgd.batches.buffers import aligned, grown
+from streamgd.core.arrays import Array, Integers, require
 from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.objective.links import LARGEST_LOG
 from streamgd.solvers.weights import AHEAD, CENTER, FILL, INVERSE, fetch

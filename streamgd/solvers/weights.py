@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
-from streamgd.buffers import aligned
-from streamgd.columns import TOO_LARGE, Floats, copy_tile
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
+from streamgd.batches.buffers import aligned
+from streamgd.batches.columns import TOO_LARGE, Floats, copy_tile
+from streamgd.core.arrays import Array
+from streamgd.core.schema import LARGEST
 from streamgd.jit import Bound, filled, helper, kernel, pointer, prefetch, spans, total, within
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import MARGIN, RowLoss, row_loss, row_loss_of
-from streamgd.schema import LARGEST
 
 CENTER, FILL, INVERSE = range(3)
 """The rows of a scaling: a number x becomes (x - center) * inverse, and a missing one counts as fill."""

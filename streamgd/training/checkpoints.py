@@ -8,13 +8,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from streamgd.codec import decode, encode
+from streamgd.core.codec import decode, encode
+from streamgd.core.errors import CheckpointError, ModelFileError
+from streamgd.core.files import protect_inputs, sweep
 from streamgd.data import Source
 from streamgd.engine.spool import files_of
-from streamgd.errors import CheckpointError, ModelFileError
-from streamgd.files import protect_inputs, sweep
 from streamgd.model.file import is_foreign
-from streamgd.settings import Settings, flag
+from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
 from streamgd.training.progress import Progress
 from streamgd.training.state import State

@@ -8,8 +8,9 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
-from streamgd.batch import Sparse
+from streamgd.batches.batch import Sparse
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.schema import Column
 from streamgd.features.curves import Planner, Side
 from streamgd.features.encoder import Encoder
 from streamgd.features.grids import grid_entries
@@ -18,8 +19,7 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
-from streamgd.schema import Column
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.screening import Residuals, Trial, left_by_fit, take_step, trial
 
 _MOST_CROSSINGS = 16

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from streamgd.batch import Batch
+from streamgd.batches.batch import Batch
 from streamgd.engine.reading import Reading
 from streamgd.features.curves import MOST_KNOTS, Planner
 from streamgd.features.encoder import Encoder

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.schema import Column, Sample
+from streamgd.core.threads import ahead
 from streamgd.data import Block
 from streamgd.engine.reading import Reading
 from streamgd.engine.shuffle import held_out
 from streamgd.features.inputs import Table
-from streamgd.schema import Column, Sample
 from streamgd.solvers.statistics import are_counts, common_divisor
-from streamgd.threads import ahead
 
 _ROWS = 1 << 16
 _VALUES = 1 << 22

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from streamgd.accumulator import Accumulator
-from streamgd.batch import Batch
-from streamgd.codec import decode, encode
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import Batch
+from streamgd.core.codec import decode, encode
 from streamgd.model.error_kinds import counts_rows, errors_kind, needs_pass
 from streamgd.model.metrics import best_constant
 from streamgd.objective.links import LOGIT

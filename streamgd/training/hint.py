@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamgd.core.notes import Note, listed, note
 from streamgd.engine.reading import encoded
-from streamgd.notes import Note, listed, note
 from streamgd.solvers.bends import bends, glimpse
 from streamgd.solvers.screening import Residuals
 from streamgd.training.job import Job

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from streamgd.accumulator import Accumulator
+from streamgd.batches.accumulator import Accumulator
+from streamgd.core.notes import note
 from streamgd.model.error_kinds import errors_kind, needs_pass
-from streamgd.notes import note
 from streamgd.objective.links import LOG
 from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
 from streamgd.training.job import Job

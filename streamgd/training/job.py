@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array
 from streamgd.data import Source
 from streamgd.engine.cluster import Cluster
 from streamgd.engine.executor import Executor, Supervisor
@@ -19,7 +19,7 @@ from streamgd.engine.workers import Workers
 from streamgd.features.sampling import looks_ordered
 from streamgd.interval import Interval
 from streamgd.model import recipe
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Request, Sampled, Solver
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.progress import Progress

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, validity
+from streamgd.core.arrays import Array, entries_in, from_numpy, validity
+from streamgd.core.errors import DataError
+from streamgd.core.schema import NAMED, Column
 from streamgd.engine.reading import placed
-from streamgd.errors import DataError
 from streamgd.features.encoder import free_name
 from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_COLUMNS, Row
 from streamgd.model.scoring import score_table
-from streamgd.schema import NAMED, Column
 from streamgd.training import beginning, tables
 from streamgd.training.online import Learner, locked
 

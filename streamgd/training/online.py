@@ -9,24 +9,24 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from streamgd.arrays import from_strings
-from streamgd.batch import Batch
-from streamgd.errors import DataError, UsageError, suggestion
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import from_strings
+from streamgd.core.errors import DataError, UsageError, suggestion
+from streamgd.core.files import local_path
+from streamgd.core.forks import Locks
+from streamgd.core.messages import log, shown
+from streamgd.core.notes import note
 from streamgd.features.ids import id_notes
 from streamgd.features.inputs import Event
 from streamgd.features.rows import Parsed, Row, Rows
 from streamgd.features.terms.term import DenseTerm, Term
 from streamgd.features.walk.kernel import HAD_STRAYS
 from streamgd.features.walk.walker import Walk, Walker
-from streamgd.files import local_path
-from streamgd.forks import Locks
 from streamgd.interval import Interval
 from streamgd.jit import Bound
-from streamgd.messages import log, shown
 from streamgd.model import recipe
 from streamgd.model.progressive import Progressive
-from streamgd.notes import note
-from streamgd.settings import Stepping, options_of
+from streamgd.options.settings import Stepping, options_of
 from streamgd.solvers import carrying
 from streamgd.solvers.solver import Online, Spread
 from streamgd.training import beginning, tables

@@ -1,14 +1,14 @@
 """How a job begins: a sample of the data decides the columns, the loss, the solver and whether to spool."""
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Sample
 from streamgd.data import Source
 from streamgd.engine.reading import Reading, encoded
-from streamgd.errors import DataError
 from streamgd.model import recipe
 from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
-from streamgd.schema import Sample
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers import choice
 from streamgd.solvers.batch.pilot import huber_threshold
 from streamgd.solvers.bends import glimpse

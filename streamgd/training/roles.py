@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.notes import Note, listed, note
+from streamgd.core.schema import Column, Sample, folded
 from streamgd.data import Source
-from streamgd.errors import DataError, UsageError
 from streamgd.features.case import Casing, casing
 from streamgd.features.encoder import NO_BUDGET, Encoder
 from streamgd.features.ids import id_notes
@@ -18,9 +20,7 @@ from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
-from streamgd.notes import Note, listed, note
-from streamgd.schema import Column, Sample, folded
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 
 _FEW_CLASSES = 3
 

@@ -3,8 +3,8 @@
 import threading
 from pathlib import Path
 
+from streamgd.core.messages import log
 from streamgd.interval import Interval
-from streamgd.messages import log
 from streamgd.model import file
 from streamgd.training import storage
 from streamgd.training.state import State

@@ -2,12 +2,12 @@
 
 import pyarrow as pa
 
-from streamgd.accumulator import Accumulator
-from streamgd.errors import DataError
+from streamgd.batches.accumulator import Accumulator
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.notes import listed, note
 from streamgd.features.references import check_references
-from streamgd.messages import shown
 from streamgd.model.metrics import best_constant, mean_is_best
-from streamgd.notes import listed, note
 from streamgd.solvers.scores import Scores
 from streamgd.training import inference
 from streamgd.training.hint import hint

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.errors import UsageError
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError
 from streamgd.features.encoder import Encoder
 from streamgd.features.inputs import Event
 from streamgd.features.terms.term import Term
 from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
 from streamgd.training.waiting import Waiting
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import require
-from streamgd.codec import decode, encode
+from streamgd.core.arrays import require
+from streamgd.core.codec import decode, encode
+from streamgd.core.notes import worded
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
 from streamgd.model.fitted import Results
 from streamgd.model.migrations import sections_of
-from streamgd.notes import worded
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
 from streamgd.training.state import State
 from streamgd.training.waiting import Waiting

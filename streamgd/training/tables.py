@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.schema import Column, Kind
 from streamgd.data import conform
 from streamgd.data.frames import as_frame, is_table
-from streamgd.errors import DataError
 from streamgd.features.numbers import floats
 from streamgd.features.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.target import Target
-from streamgd.messages import shown
 from streamgd.model import recipe
 from streamgd.model.scoring import by_position
-from streamgd.schema import Column, Kind
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.values.cells import Cells
 from streamgd.values.events import EPOCH, events_of, is_blank
 from streamgd.values.objects import copied

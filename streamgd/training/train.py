@@ -8,17 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamgd.core.errors import DivergenceError, Interrupted, StreamgdError, UsageError
+from streamgd.core.files import occupy_standard_descriptors
+from streamgd.core.messages import log
+from streamgd.core.notes import note
+from streamgd.core.threads import single_threaded_blas
 from streamgd.data import Source, open_source
 from streamgd.engine.signals import Signals
 from streamgd.engine.workers import connected
-from streamgd.errors import DivergenceError, Interrupted, StreamgdError, UsageError
-from streamgd.files import occupy_standard_descriptors
 from streamgd.interval import Interval
-from streamgd.messages import log
 from streamgd.model import recipe
-from streamgd.notes import note
-from streamgd.settings import Settings
-from streamgd.threads import single_threaded_blas
+from streamgd.options.settings import Settings
 from streamgd.training import stages, storage, warm
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.job import Job, Means, Watch

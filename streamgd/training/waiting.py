@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 
 _MOST_CHARACTERS = 1 << 28
 

@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Any
 
-from streamgd.codec import decode
+from streamgd.core.codec import decode
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.messages import log
+from streamgd.core.notes import Note, listed, note
+from streamgd.core.schema import folded
 from streamgd.data import Source
 from streamgd.data.ledger import Again
 from streamgd.engine.place import Place
 from streamgd.engine.reading import encoded
 from streamgd.engine.spool import exists
-from streamgd.errors import DataError, UsageError
 from streamgd.features.terms.term import typical_values
-from streamgd.messages import log
 from streamgd.model import recipe
 from streamgd.model.fitted import Results
-from streamgd.notes import Note, listed, note
 from streamgd.objective.losses import PARAMETERS
-from streamgd.schema import folded
-from streamgd.settings import Settings, flag
+from streamgd.options.settings import Settings, flag
 from streamgd.solvers.solver import Sampled
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
+from streamgd.core.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
 
 _TEXTS = {
     kind.id

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 
 
 class Fault(NamedTuple):

@@ -7,7 +7,7 @@ Python's takes seven times as long as these patterns.
 import re
 from functools import cache
 
-from streamgd.errors import UsageError
+from streamgd.core.errors import UsageError
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")

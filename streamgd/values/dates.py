@@ -6,8 +6,8 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
-from streamgd.schema import SECONDS_IN_A_DAY
+from streamgd.core.arrays import Array, from_numpy, to_numpy, with_nans
+from streamgd.core.schema import SECONDS_IN_A_DAY
 from streamgd.values.arrow import compute, matches, present, strings, without
 from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAY, WEEKDAYS, pattern_of
 

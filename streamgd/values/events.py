@@ -13,9 +13,9 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from streamgd.errors import DataError
-from streamgd.messages import shown
-from streamgd.schema import LARGEST, PADDING, SECONDS_IN_A_DAY, Column, Kind
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.schema import LARGEST, PADDING, SECONDS_IN_A_DAY, Column, Kind
 from streamgd.values import arrow, dates, infer, missing, text
 from streamgd.values.numbers import as_float
 from streamgd.values.objects import cells_of_objects, is_missing

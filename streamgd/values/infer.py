@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy
-from streamgd.errors import DataError
-from streamgd.messages import shown
-from streamgd.schema import Column, Kind, Notation
+from streamgd.core.arrays import from_numpy
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.schema import Column, Kind, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.arrow import is_number, is_time
 from streamgd.values.cells import Cells

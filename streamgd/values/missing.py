@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, with_nans
+from streamgd.core.arrays import Array, from_numpy, with_nans
 from streamgd.values import arrow, dates, numbers, text
 from streamgd.values.vectors import is_spark_vector
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, validity, with_nans
+from streamgd.core.arrays import Array, from_numpy, to_numpy, validity, with_nans
 from streamgd.values.arrow import characters, compute, from_floats, matches, replace, true, without
 from streamgd.values.dates import seconds
 

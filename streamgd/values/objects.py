@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.core.arrays import Array, from_numpy
 from streamgd.values import arrow, sparse, text
 from streamgd.values.cells import Cells
 from streamgd.values.vectors import SPARK_VECTOR

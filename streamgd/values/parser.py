@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy, with_nans
-from streamgd.errors import RowError
-from streamgd.messages import shown
-from streamgd.schema import LISTS, SPARSE, Column, Notation
+from streamgd.core.arrays import Array, from_numpy, to_numpy, with_nans
+from streamgd.core.errors import RowError
+from streamgd.core.messages import shown
+from streamgd.core.schema import LISTS, SPARSE, Column, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.cells import Cells, Fault
 from streamgd.values.missing import stands_for_missing, without_missing

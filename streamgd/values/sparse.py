@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
-from streamgd.messages import shown
-from streamgd.schema import LARGEST, PADDING, SPARSE
+from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
+from streamgd.core.messages import shown
+from streamgd.core.schema import LARGEST, PADDING, SPARSE
 from streamgd.values import arrow, numbers, text, vectors
 from streamgd.values.missing import without_missing
 

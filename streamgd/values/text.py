@@ -5,9 +5,9 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, with_nans
+from streamgd.core.arrays import Array, from_numpy, from_strings, with_nans
+from streamgd.core.schema import PADDING
 from streamgd.jit import kernel
-from streamgd.schema import PADDING
 from streamgd.values.arrow import (
     among,
     characters,

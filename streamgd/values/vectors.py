@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, with_nans
-from streamgd.errors import RowError
+from streamgd.core.arrays import Array, from_numpy, with_nans
+from streamgd.core.errors import RowError
 from streamgd.values import arrow, numbers
 
 SPARK_VECTOR = pa.struct(

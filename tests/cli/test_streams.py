@@ -16,8 +16,8 @@ import pytest
 from samples import command
 
 import streamgd
-from streamgd.files import replacing
-from streamgd.messages import public
+from streamgd.core.files import replacing
+from streamgd.core.messages import public
 
 ROWS = "x,y\n1,2\n2,4\n3,6\n"
 URL = "s3://AKIAKEY:hunter2/x@bucket/m.csv?token=opensesame"
@@ -121,7 +121,7 @@ def test_a_log_is_appended_to(shell, cli, tmp_path, output):
 
 
 def test_a_writer_removes_what_a_killed_one_left_but_not_what_a_live_one_has(shell, tmp_path):
-    script = "import os, pathlib, streamgd.files as f\nwith f.replacing(pathlib.Path('p.csv')): os._exit(9)"
+    script = "import os, pathlib, streamgd.core.files as f\nwith f.replacing(pathlib.Path('p.csv')): os._exit(9)"
     with replacing(tmp_path / "p.csv") as live:
         live.write(b"the last to finish")
         subprocess.run([sys.executable, "-c", script])
@@ -177,7 +177,7 @@ def test_a_stream_that_is_needed_and_fails_gets_one_line(shell, line, words):
 
 
 def test_a_file_does_not_take_the_place_of_a_closed_stream(tmp_path):
-    script = "import os, pathlib, streamgd.files as f\nos.closerange(0, 3)\n"
+    script = "import os, pathlib, streamgd.core.files as f\nos.closerange(0, 3)\n"
     script += "with f.replacing(pathlib.Path('out')) as file: file.write(b'%d' % file.fileno())"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert int((tmp_path / "out").read_text()) > 2

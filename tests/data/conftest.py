@@ -1,6 +1,6 @@
 import pytest
 
-from streamgd.messages import command_line
+from streamgd.core.messages import command_line
 
 
 @pytest.fixture(autouse=True)

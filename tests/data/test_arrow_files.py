@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 from data.reading import contents, kinds, read, rows_of, saved
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, conform, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 WRITERS = [pa.ipc.new_file, pa.ipc.new_stream]
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 from data.reading import read, saved, score
 
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError, UsageError
-from streamgd.schema import Column
 
 CLEAN = "size,country,price\n1234.5,NA,3\n20,Côte,-4.25\n7,DE,5\n"
 ROWS = [(1234.5, "NA", 3), (20, "Côte", -4.25), (7, "DE", 5)]

@@ -7,11 +7,11 @@ import random
 import pytest
 from data.reading import rows_of, saved, score
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.data.csv import parse, records
+from streamgd.data.csv import records
 from streamgd.data.storage import Text
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 COLUMNS = [Column("n", "number"), Column("a", "text"), Column("b", "text")]
 
@@ -21,9 +21,9 @@ def parsed(data):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_bytes_are_cut_only_between_records(seed, monkeypatch):
+def test_any_bytes_are_cut_only_between_records(seed, limits):
     rng = random.Random(seed)
-    monkeypatch.setattr(records, "MARGIN", rng.choice([1, 4, 30]))
+    limits(record_margin=rng.choice([1, 4, 30]))
     data = "".join(rng.choices('a,"\n\r ', [6, 3, rng.choice([0, 0.2, 3]), 2, 1, 1], k=500)).encode()
     size = rng.randint(1, 80)
     chunks = list(records.cut(Text(io.BytesIO(data).read, float), ",", size))
@@ -65,14 +65,14 @@ def test_blocks_hold_the_rows_and_know_their_lines(seed, tmp_path):
 
 
 @pytest.mark.parametrize(("cell", "level"), [("x", "x"), ('"x\r\ny"', "x\r\ny"), ("x" * 200, "x" * 200)])
-def test_the_steps_in_which_a_block_is_parsed_change_nothing(cell, level, tmp_path, monkeypatch):
+def test_the_steps_in_which_a_block_is_parsed_change_nothing(cell, level, tmp_path, limits):
     numbers = {"-1": -1, ".5": 0.5, "NA": None, "-nan": None, "2": 2}
     for last in ("3", "-", "."):
         lines = [f"{number},{cell},z\r\n" for number in [*numbers] * 4 + [last]]
         path = saved(tmp_path, "n,a,b\r\n" + "".join(lines))
         expected = [(n, level, "z") for n in [*numbers.values()] * 4 + [3 if last == "3" else None]]
         for step in range(20, 50):
-            monkeypatch.setattr(parse, "CACHED_BYTES", step)
+            limits(csv_cached_bytes=step)
             assert score(path, COLUMNS) == expected
 
 

@@ -15,9 +15,9 @@ import pyarrow.csv
 import pytest
 from data.reading import kinds, read, rows_of, saved, score
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 COLUMNS = [Column("amount", "number"), Column("note", "text"), Column("other note", "text")]
 NAMES = [column.name for column in COLUMNS]

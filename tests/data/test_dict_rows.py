@@ -12,8 +12,8 @@ import pytest
 from data.reading import kinds, read, saved, score
 
 import streamgd
-from streamgd.errors import DataError
-from streamgd.schema import Column
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 
 ROWS = [
     {

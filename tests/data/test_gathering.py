@@ -8,9 +8,9 @@ import pytest
 from data.reading import contents, rows_of
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import Cursor, ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 COLUMNS = [Column("y", "number"), Column("town", "text")]
 TABLE = pa.table({"y": np.arange(600.0), "town": [f"t{n % 7}" for n in range(600)]})

@@ -14,10 +14,9 @@ import pytest
 from data.reading import kinds, read, rows_of, saved, score
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.data.jsonl import reader
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 
 def lines(*records):
@@ -96,9 +95,8 @@ def test_spark_vectors(tmp_path):
     assert read(saved(tmp_path, lines({"v": dense}, {"v": sparse}))) == [([1, 2],), ([0, 3],)]
 
 
-def test_keys_and_types_that_come_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "HEAD_BYTES", 1 << 20)
-    monkeypatch.setattr("streamgd.data.csv.lines.PROBES", 2)
+def test_keys_and_types_that_come_late(tmp_path, limits):
+    limits(json_head_bytes=1 << 20, text_probes=2)
     filler = lines({"x": 1, "pad": "." * 1000}) * 1400
     path = saved(tmp_path, filler + lines({"x": 1.5, "rare": 2}) + filler + lines({"x": "2", "late": "a"}))
     assert open_source(path, ReadOptions()).names == ["x", "pad", "late"]
@@ -106,8 +104,8 @@ def test_keys_and_types_that_come_late(tmp_path, monkeypatch):
     assert (len(rows), rows[1400], rows[-1]) == (2802, (1.5, 2, None), (2, None, "a"))
 
 
-def test_a_key_that_begins_after_the_sample_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "HEAD_BYTES", 1 << 20)
+def test_a_key_that_begins_after_the_sample_is_named(tmp_path, limits):
+    limits(json_head_bytes=1 << 20)
     x, late = np.random.default_rng(0).normal(size=(2, 4000))
     rows = [{"x": a, "y": a, "pad": "." * 1000} for a in x]
     for row, b in zip(rows[2500:], late, strict=False):
@@ -191,9 +189,8 @@ def test_two_spellings_stay_apart_for_a_model_that_has_both(tmp_path):
     assert list(predicted) == pytest.approx([model.predict_one({"t": 1}), model.predict_one({"T": 1})])
 
 
-def test_a_line_with_both_spellings_beyond_the_sample_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamgd.data.jsonl.reader.HEAD_BYTES", 1)
-    monkeypatch.setattr("streamgd.data.jsonl.reader.PROBE_BYTES", 30)
+def test_a_line_with_both_spellings_beyond_the_sample_is_refused(tmp_path, limits):
+    limits(json_head_bytes=1, json_probe_bytes=30)
     lines = '{"t": 1}\n{"T": 2}\n' * 80_000
     with pytest.raises(DataError, match=r"line 160001.*'t' and 'T'"):
         read(saved(tmp_path, lines + '{"t": 1, "T": 7}\n' + lines[:180_000]))
@@ -208,8 +205,8 @@ IDS = {
 
 @pytest.mark.parametrize("filler", [0, 1200])
 @pytest.mark.parametrize("case", IDS)
-def test_long_integers_keep_their_digits(case, filler, tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "HEAD_BYTES", 1)
+def test_long_integers_keep_their_digits(case, filler, tmp_path, limits):
+    limits(json_head_bytes=1)
     ids = [1] * filler + IDS[case]
     path = saved(tmp_path, gzip.compress(lines(*({"id": n, "pad": "." * 1000} for n in ids)).encode(), 1))
     assert read(path, ["id"], text=["id"]) == [(str(n),) for n in ids]
@@ -217,10 +214,10 @@ def test_long_integers_keep_their_digits(case, filler, tmp_path, monkeypatch):
     assert block.decode().kept["id"].to_pylist() == list(map(str, ids))
 
 
-def test_a_dotted_key_and_an_inner_key_are_one_column(tmp_path, monkeypatch):
+def test_a_dotted_key_and_an_inner_key_are_one_column(tmp_path, limits):
     flat, inner = {"a.b": 1}, {"a": {"b": 2.5}}
     assert read(saved(tmp_path, lines(flat, inner))) == [(1,), (2.5,)]
-    monkeypatch.setattr(reader, "HEAD_BYTES", 1)
+    limits(json_head_bytes=1)
     for usual, before in [(flat, 0), (flat, 1200), (inner, 1200)]:
         text = lines(usual | {"pad": "." * 1000}) * before + lines(flat | inner)
         with pytest.raises(DataError, match=f"line {before + 1}: 'a.b' is both a key and a key inside an object"):

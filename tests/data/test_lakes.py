@@ -12,9 +12,9 @@ from data.reading import kinds, read, rows_of, saved
 from deltalake import DeltaTable, Field, write_deltalake
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 
 def append(table, *numbers, **options):

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from data.reading import read, rows_of
 
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, conform, open_source
-from streamgd.errors import DataError, UsageError
-from streamgd.schema import Column
 
 DATA = {
     "n": [1, None],

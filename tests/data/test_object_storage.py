@@ -16,10 +16,10 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 from moto.server import ThreadedMotoServer
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.listing import list_files
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 KEY, SECRET = "testingkey", "testingsecret"
 COLUMNS = [Column("n", "number")]

@@ -8,9 +8,9 @@ import pytest
 from data.reading import kinds, read, saved, score
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 
 def written(folder, columns, name="data.parquet", **options):

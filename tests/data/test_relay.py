@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.relay import between
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 
 @pytest.mark.parametrize("size", [1, 7, 10, 100])

@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 import pytest
 from data.reading import contents, kinds, read, rows_of, saved
 
-from streamgd.data import Cursor, ReadOptions, open_source, sampling
-from streamgd.errors import DataError
-from streamgd.schema import Column
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
+from streamgd.data import Cursor, ReadOptions, open_source
 
 COLUMNS = [Column("n", "number"), Column("level", "text")]
 
@@ -90,8 +90,8 @@ def test_a_small_sample_is_the_whole(data):
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "arrow", "csv.gz", "table"])
-def test_a_large_sample_spans_the_data_where_it_can_seek(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1 << 20)
+def test_a_large_sample_spans_the_data_where_it_can_seek(form, tmp_path, limits):
+    limits(whole_sample_bytes=1 << 20)
     count = 600_000
     big = pa.table({"n": np.arange(count) + 10**6})
     data = big if form == "table" else saved(tmp_path, encoded(big, form, 200_000))
@@ -104,15 +104,15 @@ def test_a_large_sample_spans_the_data_where_it_can_seek(form, tmp_path, monkeyp
     assert sample.estimated_rows == pytest.approx(count, rel=0.3 if form == "csv.gz" else 0.001)
 
 
-def test_an_empty_column_is_looked_up_further_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1 << 10)
+def test_an_empty_column_is_looked_up_further_on(tmp_path, limits):
+    limits(whole_sample_bytes=1 << 10)
     path = saved(tmp_path, gzip.compress(b"y,late\n" + b"1,\n" * 200_000 + b"2,word\n"))
     assert kinds(path, block_bytes=1 << 16) == ["number", "text"]
 
 
 @pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet", "arrow", "arrows"])
-def test_a_sample_of_standard_input_loses_no_rows(form, monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1 << 10)
+def test_a_sample_of_standard_input_loses_no_rows(form, monkeypatch, limits):
+    limits(whole_sample_bytes=1 << 10)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(encoded(table(0, 30_000), form, 5_000))))
     with open_source("-", ReadOptions(block_bytes=20_000), ["n"]) as source:
         sample = source.sample(source.names)

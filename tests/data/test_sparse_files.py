@@ -13,9 +13,9 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 from streamgd.values.vectors import SPARK_VECTOR
 
 

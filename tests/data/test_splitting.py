@@ -11,9 +11,9 @@ from data.reading import contents
 from engine.test_resume import killed_after
 
 import streamgd
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
-from streamgd.errors import DataError
-from streamgd.schema import Column
 
 FORMS = ["table", "parquet", "arrow", "jsonl"]
 

@@ -6,14 +6,14 @@ import pytest
 from data.reading import read, saved, score
 
 import streamgd
-from streamgd.data import ReadOptions, open_source, sampling
-from streamgd.errors import DataError
-from streamgd.schema import Column
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
+from streamgd.data import ReadOptions, open_source
 
 
 @pytest.mark.parametrize("holder", [0, 17, 39])
-def test_a_column_of_one_file_is_found_and_sampled(holder, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_PARTS", 4)
+def test_a_column_of_one_file_is_found_and_sampled(holder, tmp_path, limits):
+    limits(whole_sample_files=4)
     for number in range(40):
         content = f"y,day,shop\n{number},31/01/2024,a\n" if number == holder else f"Y\n{number}\n"
         saved(tmp_path, content, f"{number:02}.csv")

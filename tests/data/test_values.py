@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 from data.reading import kinds, read, saved, score
 
-from streamgd.errors import DataError
-from streamgd.schema import Column
+from streamgd.core.errors import DataError
+from streamgd.core.schema import Column
 from streamgd.values import numbers, text
 
 

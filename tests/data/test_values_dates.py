@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 from data.reading import read, saved, score
 
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions
-from streamgd.errors import DataError, UsageError
-from streamgd.schema import Column
 from streamgd.values import arrow, dates, numbers
 
 ZONES = [dt.UTC, *map(ZoneInfo, ["America/New_York", "Europe/Berlin", "America/Sao_Paulo", "Asia/Kathmandu"])]

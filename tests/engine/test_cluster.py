@@ -14,8 +14,7 @@ from distributed import Client, LocalCluster
 from samples import FEATURES, houses, streamgd_command
 
 import streamgd
-from streamgd.engine import cluster, workers
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.solvers.batch import start
 from streamgd.training.train import run
 
@@ -30,12 +29,9 @@ def client():
 
 
 @pytest.fixture
-def parts(tmp_path, monkeypatch):
+def parts(tmp_path, limits):
     """Sorted by label, with a level, gaps and a wider scale that only one shard has, and that the sample misses."""
-    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
-    monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 6)
-    monkeypatch.setattr(cluster, "_CHECKPOINTS", 3)
-    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+    limits(shard_bytes=(1, 1), shards_in_a_task=6, cluster_checkpoints=3, whole_sample_bytes=100)
     frame = houses(24_000, gaps=False).sort_values("sold", ignore_index=True)
     frame.loc[4100:4300, "town"], frame.loc[4500:4600, "age"] = "Rye", np.nan
     frame.loc[4700:4800, "size"] *= 2
@@ -79,22 +75,19 @@ def test_errors_give_the_local_answer(client, parts, options):
         assert spread[key] == pytest.approx(local[key])
 
 
-def test_a_tree_gives_the_same_bits_however_it_is_cut_into_tasks(client, parts, monkeypatch):
-    monkeypatch.setattr(cluster, "_CHECKPOINTS", 0)
+def test_a_tree_gives_the_same_bits_however_it_is_cut_into_tasks(client, parts, limits):
+    limits(cluster_checkpoints=0)
     found = []
     for tasks in (1, 100):
-        monkeypatch.setattr(workers, "_TASKS_FOR_A_THREAD", tasks)
+        limits(tasks_for_a_thread=tasks)
         found.append(streamgd.train(parts, "price", features=FEATURES, client=client).coefficients)
     assert found[0] == found[1]
     assert found[0] == pytest.approx(streamgd.train(parts, "price", features=FEATURES).coefficients, rel=1e-9)
 
 
 @pytest.mark.parametrize("late", [None, "missing value", "label"])
-def test_a_first_read_that_also_learns_gives_the_local_answer(client, tmp_path, monkeypatch, late):
-    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
-    monkeypatch.setattr(cluster, "_CHECKPOINTS", 0)
-    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
-    monkeypatch.setattr(streamgd.data.sampling, "HEAD_ROWS", 2000)
+def test_a_first_read_that_also_learns_gives_the_local_answer(client, tmp_path, limits, late):
+    limits(shard_bytes=(1, 1), cluster_checkpoints=0, whole_sample_bytes=100, sample_head_rows=2000)
     x, noise = np.random.default_rng(0).normal(size=(2, 20_000))
     rows = pd.DataFrame({"x": x, "y": np.where(x > noise, "a", "b")})
     if late:
@@ -162,8 +155,8 @@ def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client
     client.wait_for_workers(2)
 
 
-def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, monkeypatch):
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.3)
+def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, limits):
+    limits(connect_seconds=0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"
@@ -189,9 +182,8 @@ def test_scoring_on_a_cluster_gives_the_local_answer(client, parts, cli, tmp_pat
     assert "something other than earlier predictions" in cli(f"{line}{out}")[2]
 
 
-def test_sgd_passes_over_outliers_and_a_warm_start_keeps_the_old_rows(client, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
-    monkeypatch.setattr(cluster, "_SHARDS_IN_A_HAND", 2)
+def test_sgd_passes_over_outliers_and_a_warm_start_keeps_the_old_rows(client, tmp_path, limits):
+    limits(shard_bytes=(1, 1), shards_in_a_task=2)
     model, rng = tmp_path / "m.sgd", np.random.default_rng(0)
     for day, (slope, pooled) in enumerate([(1, 1), (3, 2)]):
         (folder := tmp_path / f"day{day}").mkdir()
@@ -206,8 +198,8 @@ def test_sgd_passes_over_outliers_and_a_warm_start_keeps_the_old_rows(client, tm
 
 
 @pytest.mark.parametrize("target", ["y", "yes"])
-def test_sgd_finds_the_same_scales_in_bare_columns_as_in_batches(client, tmp_path, monkeypatch, target):
-    monkeypatch.setattr(workers, "_SHARD_BYTES", (1, 1))
+def test_sgd_finds_the_same_scales_in_bare_columns_as_in_batches(client, tmp_path, limits, target):
+    limits(shard_bytes=(1, 1))
     for n in range(4):
         x, z, noise = np.random.default_rng(n).normal(n, 1, (3, 2000))
         rows = pd.DataFrame({"x": x, "z": np.exp(z), "y": x + noise, "yes": x > noise, "one": 1.0})
@@ -251,8 +243,8 @@ def test_a_worker_with_another_installation_is_named(client, parts, other, said)
         client.run(install, real, workers=[address])
 
 
-def test_sparse_text_gives_the_local_answer(client, tmp_path, monkeypatch, small_blocks):
-    monkeypatch.setattr(workers, "_SHARD_BYTES", (4096, 4096))
+def test_sparse_text_gives_the_local_answer(client, tmp_path, limits, small_blocks):
+    limits(shard_bytes=(4096, 4096))
     rng = np.random.default_rng(0)
     words = np.sort(rng.integers(30, size=(400, 2)), axis=0)
     lines = (f"{a % 3 + b % 2 + rng.normal()} {1 + a % 2} |a w{a} x:{rng.normal()} |b w{b}\n" for a, b in words)

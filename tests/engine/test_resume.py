@@ -14,8 +14,7 @@ import pytest
 from samples import FEATURES, command, houses, streamgd_command
 
 import streamgd
-from streamgd.data import sampling
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.training.train import run
 
 
@@ -69,9 +68,9 @@ JOBS = {
 
 @pytest.mark.parametrize(("form", "whole_sample"), [("parquet", False), ("csv", True), ("csv.gz", False)])
 @pytest.mark.parametrize("job", JOBS)
-def test_resuming_after_every_batch(tmp_path, small_blocks, monkeypatch, job, form, whole_sample):
+def test_resuming_after_every_batch(tmp_path, small_blocks, limits, job, form, whole_sample):
     if not whole_sample:
-        monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+        limits(whole_sample_bytes=100)
     (data := tmp_path / "data").mkdir()
     write_parts(data, form)
     options = JOBS[job] | {"checkpoint_every": 1 if "sgd" not in job and "rule" not in JOBS[job] else 15}
@@ -184,8 +183,8 @@ def test_changed_settings_and_data_are_refused(folder):
 
 
 @pytest.mark.parametrize("target", ["price", "sold"])
-def test_a_stream_is_never_resumed_but_can_be_carried_on(tmp_path, monkeypatch, target):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 2000)
+def test_a_stream_is_never_resumed_but_can_be_carried_on(tmp_path, limits, target):
+    limits(whole_sample_bytes=2000)
     frame, job = houses(1000), {"target": target, "model": tmp_path / "m"}
 
     def parts(first):

@@ -9,7 +9,7 @@ from streamgd.engine import reading
 from streamgd.model import output, scoring
 
 
-def test_slices_give_the_same_fit_and_predictions(cli, monkeypatch):
+def test_slices_give_the_same_fit_and_predictions(cli, monkeypatch, limits):
     rng = np.random.default_rng(0)
     label = rng.integers(0, 6, 500)
     frame = pd.DataFrame({"x": label + rng.normal(size=500), "town": rng.choice(list("abc"), 500)})
@@ -25,7 +25,7 @@ def test_slices_give_the_same_fit_and_predictions(cli, monkeypatch):
     *losses, predictions = outcomes()
     for module in (reading, scoring, output):
         monkeypatch.setattr(module, "MOST_CELLS", 600)
-    monkeypatch.setattr(scoring, "_CELLS_IN_A_PART", 900)
+    limits(scoring_cells=900)
     *sliced_losses, sliced_predictions = outcomes()
     assert sliced_losses == pytest.approx(losses, rel=1e-9)
     pd.testing.assert_frame_equal(sliced_predictions, predictions, rtol=1e-7)

@@ -121,9 +121,8 @@ def test_knots_cover_the_range_and_are_not_wasted_on_a_tie():
 
 
 @pytest.mark.parametrize("form", ["parquet", "csv.gz", "stream"])
-def test_sorted_data_whose_sample_misleads(form, tmp_path, monkeypatch):
-    monkeypatch.setattr("streamgd.data.sampling.WHOLE_BYTES", 1 << 14)
-    monkeypatch.setattr("streamgd.data.sampling.HEAD_ROWS", 800)
+def test_sorted_data_whose_sample_misleads(form, tmp_path, limits):
+    limits(whole_sample_bytes=1 << 14, sample_head_rows=800)
     frame, data = wavy(20_000).sort_values("x"), tmp_path / f"sorted.{form}"
     if form == "stream":
         data = (frame[start : start + 500] for start in range(0, 20_000, 500))

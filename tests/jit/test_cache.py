@@ -14,7 +14,7 @@ from streamgd.jit import cache, compiler, flags, helper, kernel
 SCRIPT = """
 import sys
 import numpy as np
-from streamgd.buffers import aligned
+from streamgd.batches.buffers import aligned
 from streamgd.jit import helper, kernel, spans, total, within
 
 @helper

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from streamgd.buffers import aligned, zeros
+from streamgd.batches.buffers import aligned, zeros
 from streamgd.jit import (
     bytes_between,
     copy_record,

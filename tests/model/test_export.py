@@ -385,13 +385,13 @@ def test_sqlite_stops_at_text_that_is_no_number_and_at_an_absent_column(frame):
         in_sqlite(query, pa.table({"area": [1.0]}))
 
 
-def test_what_cannot_be_exact_is_refused(frame, monkeypatch):
+def test_what_cannot_be_exact_is_refused(frame, limits):
     with pytest.raises(streamgd.UsageError, match="takes it for the column 'Size'"):
         streamgd.train(frame, "price", features=["size"]).to_sql("t", keep="Size")
     reviews = frame.assign(review=frame["town"] + " is a fine town")
     with pytest.raises(streamgd.UsageError, match=r"'review' cannot be written exactly.*free text"):
         streamgd.train(reviews, "price", features=["review"], text=["review"]).to_sql("t")
-    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=2, always_named=1, buckets=64))
+    limits(vocabulary=vocabulary.Budget(names=2, always_named=1, buckets=64))
     with pytest.raises(streamgd.UsageError, match=r"'town' cannot be written exactly.*hash"):
         streamgd.train(frame, "price", features=["town"]).to_sql("t")
 

@@ -10,7 +10,6 @@ from samples import FEATURES, houses
 from sklearn import metrics
 
 import streamgd
-from streamgd.data import sampling
 
 
 def test_a_column_keeps_its_name_and_a_made_up_name_gives_way():
@@ -86,8 +85,8 @@ def test_the_training_loss_is_the_saved_models(frame, options, target, loss, met
     assert model.summary()["training_loss"] is None
 
 
-def test_after_sgd_on_large_data_the_training_loss_is_that_of_a_sample(monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+def test_after_sgd_on_large_data_the_training_loss_is_that_of_a_sample(limits):
+    limits(whole_sample_bytes=100)
     frame = houses(150_000)
     model = streamgd.train(frame, "sold", features=FEATURES, solver="sgd")
     assert 1000 < model.summary()["training_loss_rows"] < len(frame)

@@ -7,15 +7,14 @@ from samples import FEATURES, design, houses, least_squares
 from sklearn import linear_model
 
 import streamgd
-from streamgd.data import sampling
 from streamgd.features import vocabulary
 from streamgd.solvers.batch import start
 
 
 @pytest.fixture
-def small_sample(monkeypatch):
+def small_sample(limits):
     """Most rows then come after the sample, as in a large stream."""
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 2000)
+    limits(whole_sample_bytes=2000)
 
 
 def stream(frame, rows=50):
@@ -153,10 +152,10 @@ def test_a_model_that_outgrows_its_matrix_carries_on(small_sample, monkeypatch, 
 
 
 @pytest.mark.parametrize("solver", ["auto", "sgd"])
-def test_levels_past_the_budget_share_a_hashed_table(monkeypatch, tmp_path, solver):
+def test_levels_past_the_budget_share_a_hashed_table(limits, tmp_path, solver):
     frame = ratings(20_000, 600).assign(shop=np.repeat(["a", "b"], 10_000))
     named = streamgd.train(frame, "y").evaluate(frame)["rmse"]
-    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=250, always_named=10, buckets=1 << 14))
+    limits(vocabulary=vocabulary.Budget(names=250, always_named=10, buckets=1 << 14))
     streamgd.train(frame, "y", solver=solver, model=tmp_path / "m")
     model = streamgd.load(tmp_path / "m")
     assert len(model.coefficients) == 253

@@ -10,8 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
 
 import streamgd
-from streamgd.data import sampling
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.training.train import run
 
 COLUMNS = [*"abcd"]
@@ -19,8 +18,8 @@ SPREAD = 0.5
 
 
 @pytest.fixture(autouse=True)
-def all_data_is_big(monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+def all_data_is_big(limits):
+    limits(whole_sample_bytes=100)
 
 
 def visits(rows, seed=0, nested=False):

@@ -246,10 +246,10 @@ def test_schur_steps_and_the_whole_matrix_agree(loss, monkeypatch):
     assert np.abs(model.margins(frame) - expected).mean() < 0.05 * expected.std()
 
 
-def test_with_too_many_cells_lbfgs_takes_over(monkeypatch):
+def test_with_too_many_cells_lbfgs_takes_over(limits):
     frame = panel().assign(x=np.random.default_rng(1).normal(size=12_000))
     expected = streamgd.train(frame, "y").predict(frame)
-    monkeypatch.setattr(start, "_MOST_CELLS", 1000)
+    limits(schur_cells=1000)
     model = streamgd.train(frame, "y")
     assert model.summary()["solver"] == "lbfgs"
     assert np.abs(model.predict(frame) - expected).mean() < 0.02 * expected.std()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from streamgd.batch import Batch, Sparse
+from streamgd.batches.batch import Batch, Sparse
 from streamgd.objective.classification import Logistic, Softmax
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.sums.quadratic import Quadratic, Question

@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 import streamgd
-from streamgd.batch import Batch, Layout
+from streamgd.batches.batch import Batch, Layout
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd import starting

@@ -10,7 +10,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import streamgd
 from streamgd.engine.shuffle import dealt_folds
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.solvers.batch import start
 from streamgd.training.train import run
@@ -138,9 +138,9 @@ def test_only_the_seed_changes_the_folds(tmp_path, small_blocks, target):
 
 
 @pytest.mark.parametrize(("loss", "most"), [("squared", 2000), ("logistic", 2000), ("squared", 45)])
-def test_a_stream_and_one_that_outgrows_its_matrix(monkeypatch, loss, most):
+def test_a_stream_and_one_that_outgrows_its_matrix(monkeypatch, limits, loss, most):
     monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", most)
-    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+    limits(whole_sample_bytes=100)
     X, targets = few_matter(2400)
     frame = X.assign(y=targets[loss], town=[f"t{n % (2 if n < 100 else 9)}" for n in range(2400)])
     model = streamgd.train((frame[n : n + 50] for n in range(0, 400, 50)), "y", loss=loss, l1="auto")
@@ -165,8 +165,8 @@ def test_learning_on_keeps_the_chosen_penalty(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["price", "sold"])
-def test_a_stream_that_was_stopped_carries_on_and_chooses(tmp_path, monkeypatch, target):
-    monkeypatch.setattr(streamgd.data.sampling, "WHOLE_BYTES", 100)
+def test_a_stream_that_was_stopped_carries_on_and_chooses(tmp_path, limits, target):
+    limits(whole_sample_bytes=100)
     frame, calls = houses(600), itertools.count()
 
     def stop(_):

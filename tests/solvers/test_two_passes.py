@@ -9,17 +9,15 @@ import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
 import streamgd
-from streamgd.data import sampling
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.training.train import run
 
 ROWS = 120_000
 
 
 @pytest.fixture(autouse=True)
-def small_sample(monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 2000)
-    monkeypatch.setattr(sampling, "HEAD_ROWS", 8000)
+def small_sample(limits):
+    limits(whole_sample_bytes=2000, sample_head_rows=8000)
 
 
 def numbers(columns=3, rows=ROWS):

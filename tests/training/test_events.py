@@ -14,10 +14,8 @@ import pandas as pd
 import pytest
 
 import streamgd
-from streamgd.features import vocabulary
 from streamgd.features.lookup import Budget
 from streamgd.features.walk.walker import Walker
-from streamgd.training import saving
 
 
 def table_row(rng, n):
@@ -106,8 +104,8 @@ def test_threads_share_a_model():
     assert (model.step, model.coefficients["x"]) == (6000, pytest.approx(2, abs=0.01))
 
 
-def test_keys_go_on_into_the_hashed_table(monkeypatch):
-    monkeypatch.setattr(vocabulary, "BUDGET", Budget(names=100, always_named=50, buckets=1 << 14))
+def test_keys_go_on_into_the_hashed_table(limits):
+    limits(vocabulary=Budget(names=100, always_named=50, buckets=1 << 14))
     rng, model = random.Random(0), streamgd.Model()
     for _ in range(6000):
         words = rng.sample(range(300), 3)
@@ -118,8 +116,8 @@ def test_keys_go_on_into_the_hashed_table(monkeypatch):
     assert np.median(effects) == pytest.approx(1, abs=0.1)
 
 
-def test_a_large_checkpoint_is_a_copy_that_a_thread_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_QUICK", 0)
+def test_a_large_checkpoint_is_a_copy_that_a_thread_writes(tmp_path, limits):
+    limits(quick_save=0)
     events = [({"x": n % 7, "id": f"u{n}"}, n % 3) for n in range(450)]
     model, twin = streamgd.Model(), streamgd.Model()
     model.checkpoint(tmp_path / "m", every=300)

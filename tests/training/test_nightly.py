@@ -6,7 +6,6 @@ import pytest
 from samples import FEATURES, houses
 
 import streamgd
-from streamgd.data import sampling
 
 
 @pytest.fixture
@@ -54,9 +53,9 @@ def test_a_file_that_has_changed_is_named_and_not_learned_twice(nights):
 
 
 @pytest.mark.parametrize("whole_sample", [True, False])
-def test_columns_join_when_they_get_values(nights, monkeypatch, whole_sample):
+def test_columns_join_when_they_get_values(nights, limits, whole_sample):
     if not whole_sample:
-        monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+        limits(whole_sample_bytes=100)
     rng = np.random.default_rng(0)
     days = [day(0).assign(rooms=np.nan, agent=None), day(1), day(2)]
     days[1] = days[1].assign(rooms=rng.normal(1e6, 1, 300), agent=rng.choice(["Ann", "Bo"], 300), new=rng.random(300))

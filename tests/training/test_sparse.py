@@ -13,9 +13,8 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 
 import streamgd
-from streamgd.data import sampling
 from streamgd.features import vocabulary
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.training.train import opened
 
@@ -89,8 +88,8 @@ def test_a_warm_start_takes_the_weights_and_namespaces_that_a_file_brings(tmp_pa
 
 
 @pytest.mark.parametrize("options", [{"solver": "lbfgs", "epochs": 2}, {"solver": "sgd", "epochs": 2}])
-def test_resuming_and_threads_change_no_bit(tmp_path, small_blocks, monkeypatch, options):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 100)
+def test_resuming_and_threads_change_no_bit(tmp_path, small_blocks, limits, options):
+    limits(whole_sample_bytes=100)
     (data := tmp_path / "shop.vw").write_text(shop(30)[0])
     options |= {"features": (), "interact": "cart:user", "checkpoint_every": 4}
     unbroken, kills = killed_after(10**9, data, "label", threads=1, **options), 0
@@ -113,8 +112,8 @@ def test_a_matrix_is_learned_as_its_rows_are():
 
 
 @pytest.mark.parametrize("names", [10**6, 100])
-def test_estimators_have_a_coefficient_for_each_column_of_a_wide_matrix(monkeypatch, names):
-    monkeypatch.setattr(vocabulary, "BUDGET", vocabulary.Budget(names=names, always_named=1, buckets=512))
+def test_estimators_have_a_coefficient_for_each_column_of_a_wide_matrix(limits, names):
+    limits(vocabulary=vocabulary.Budget(names=names, always_named=1, buckets=512))
     X, y = matrix()
     for fitted in (StreamRegressor(l2=1e-3).fit(X, y), StreamRegressor().partial_fit(X, y)):
         np.testing.assert_allclose(X @ fitted.coef_ + fitted.intercept_, fitted.predict(X.toarray()), atol=1e-9)
@@ -191,8 +190,8 @@ def test_a_first_row_that_is_too_wide_for_newton_gives_the_intercept():
     assert abs(model.predict({"tags": rows["tags"][50:]}) - 1000).max() < 5
 
 
-def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_PAIRS", 1000)
+def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, limits):
+    limits(pairs=1000)
     (tmp_path / "rows.vw").write_text("1 |a some_long_word another_long_word and_a_third |b x\n" * 12_000)
     with opened(tmp_path / "rows.vw", Settings.of("label", interact="a:b")) as source:
         sample = source.sample(source.names)

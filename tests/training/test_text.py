@@ -18,11 +18,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import streamgd
-from streamgd.data import sampling
-from streamgd.features import encoder, tokens
+from streamgd.features import tokens
 from streamgd.features.terms.words import Words
 from streamgd.sklearn import StreamClassifier
-from streamgd.solvers import choice
 
 DOCUMENTED = {}
 for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/model-format.md").read_text(), re.S):
@@ -148,9 +146,8 @@ def test_estimators_take_text():
     assert fitted.score(test[["text", "x"]], test["y"]) > 0.8
 
 
-def test_many_classes_share_a_table_and_their_common_words_keep_names(monkeypatch):
-    monkeypatch.setattr(encoder, "_SHARED_WEIGHTS", 0)
-    monkeypatch.setattr(choice, "_MOST_FOR_PASSES", 50_000)
+def test_many_classes_share_a_table_and_their_common_words_keep_names(limits):
+    limits(shared_text_weights=0, weights_for_passes=50_000)
     rows = corpus(1500, 0, 5)
     model = streamgd.train(rows.assign(text=rows["text"].where(rows.index < 1490, "the very last")), "y")
     assert model.summary()["solver"] == "sgd" and model.summary()["columns"][0]["levels"] == 8192
@@ -158,17 +155,15 @@ def test_many_classes_share_a_table_and_their_common_words_keep_names(monkeypatc
     assert model.evaluate(corpus(500, 1, 5))["accuracy"] > 0.8
 
 
-def test_the_table_allows_for_classes_that_a_sample_of_sorted_data_misses(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "WHOLE_BYTES", 1)
-    monkeypatch.setattr(encoder, "_SHARED_WEIGHTS", 600_000)
-    monkeypatch.setattr(encoder, "_FEWEST_FEATURES", 1)
+def test_the_table_allows_for_classes_that_a_sample_of_sorted_data_misses(tmp_path, limits):
+    limits(whole_sample_bytes=1, shared_text_weights=600_000, fewest_text_features=1)
     corpus(1500, 0, 30).to_parquet(tmp_path / "d.parquet", row_group_size=20)
     about = streamgd.train(tmp_path / "d.parquet", "y", solver="sgd").summary()
     assert 2 * about["columns"][0]["levels"] * len(about["labels"]) <= 600_000
 
 
-def test_too_many_classes_times_words_are_refused(monkeypatch):
-    monkeypatch.setattr(encoder, "MOST_WEIGHTS", 10_000)
+def test_too_many_classes_times_words_are_refused(limits):
+    limits(weights=10_000)
     with pytest.raises(streamgd.DataError, match=r"5 classes times [\d,]+ features are more than the 10,000"):
         streamgd.train(corpus(300, 0, 5), "y")
 

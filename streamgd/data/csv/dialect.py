@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import folded
 from streamgd.data.csv.quoting import Quoting, guess_style, revealed_text
 from streamgd.data.csv.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
 from streamgd.data.names import MAX_COLUMNS, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.storage import Text
-from streamgd.errors import DataError
-from streamgd.schema import folded
 from streamgd.values import arrow, numbers
 
 DELIMITERS = ",;\t|"

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, to_numpy
+from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.data.csv.dialect import Dialect
 from streamgd.data.csv.records import Malformed, Records, split_fields
 from streamgd.values import arrow

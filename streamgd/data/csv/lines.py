@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DataError
 from streamgd.data.csv.records import LINE_BREAK, MARGIN, Chunk, Malformed, Quotes, count_lines, cut, next_record
 from streamgd.data.csv.unpack import SKIP_STEP, Packed
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Cursor, Piece, Raw, Reader, Wanted
 from streamgd.data.storage import reading
-from streamgd.errors import DataError
 
 RUN_BYTES = 3 << 17
 WINDOW = 4 * MARGIN

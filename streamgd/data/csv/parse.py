@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.messages import shown
 from streamgd.data.csv import headers, quoting
 from streamgd.data.csv.dialect import Dialect
 from streamgd.data.csv.records import QUOTE, SPACE, Chunk, Records, count_lines, split_fields
 from streamgd.data.reader import Raw, Wanted
-from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells, Fault
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.data.csv.records import CR, LF, QUOTE, SPACE, Malformed, Quotes, line_ends
 from streamgd.values import arrow
 

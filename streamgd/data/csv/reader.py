@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.data.csv.dialect import find_dialect
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.parse import parse, rows_among

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.data.storage import Text
 
 QUOTE, SPACE, TAB, CR, LF = b'" \t\r\n'

@@ -13,8 +13,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamgd.core.errors import DataError
 from streamgd.data.storage import File, Text, reading
-from streamgd.errors import DataError
 
 CODECS = {
     rb"\x1f\x8b": "gzip",

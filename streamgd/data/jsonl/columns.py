@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.messages import shown
+from streamgd.core.schema import SPARSE, Kind
 from streamgd.data.jsonl.keys import FLOAT, LISTS, VECTOR, Path, Record, name_of, values_at
 from streamgd.data.jsonl.parse import column_at, read_table
 from streamgd.data.reader import Raw, Wanted
-from streamgd.messages import shown
-from streamgd.schema import SPARSE, Kind
 from streamgd.values import arrow, sparse, text
 from streamgd.values.cells import Cells, Fault
 from streamgd.values.numbers import as_float

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from streamgd.core.errors import DataError
+from streamgd.core.schema import SPARSE, Kind, folded
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Wanted
-from streamgd.errors import DataError
-from streamgd.schema import SPARSE, Kind, folded
 from streamgd.values import vectors
 from streamgd.values.objects import is_missing
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from streamgd.arrays import from_numpy, maps_of, with_nans
+from streamgd.core.arrays import from_numpy, maps_of, with_nans
+from streamgd.core.schema import SPARSE
 from streamgd.data.csv.records import line_ends
 from streamgd.data.jsonl.keys import Path
-from streamgd.schema import SPARSE
 from streamgd.values import arrow
 
 

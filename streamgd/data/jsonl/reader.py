@@ -6,7 +6,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, with_nans
+from streamgd.core.arrays import Array, with_nans
+from streamgd.core.errors import DataError
+from streamgd.core.messages import shown
+from streamgd.core.schema import SPARSE
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk, count_lines, line_ends
 from streamgd.data.csv.unpack import Packed
@@ -16,9 +19,6 @@ from streamgd.data.jsonl.keys import EXACT, FLOAT, NULL, Keys, Path
 from streamgd.data.jsonl.parse import as_maps, column_at, object_in, objects_in, read_table
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Raw, Wanted, rows_in
-from streamgd.errors import DataError
-from streamgd.messages import shown
-from streamgd.schema import SPARSE
 from streamgd.values import arrow, sparse
 from streamgd.values.cells import Fault
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from streamgd.schema import folded
+from streamgd.core.schema import folded
 
 LIBSVM, VOWPAL = "streamgd.data.sparse.libsvm:LibsvmReader", "streamgd.data.sparse.vowpal:VowpalReader"
 PACKED = r"(\.(gz|bz2|xz|zst|lz4|zip))?$"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, maps_of
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, maps_of
 from streamgd.data.sparse.kernels import END, FIRST, NAME, NAME_END, ROW, Entries, copy_bytes
 from streamgd.data.sparse.words import PADDING, Text, eight_at
 from streamgd.jit import address, helper, kernel, pointer

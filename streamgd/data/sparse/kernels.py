@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.data.sparse.words import (
     BAR,
     COLON,

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from streamgd.core.messages import shown
 from streamgd.data.csv.records import Chunk, Malformed
 from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse.kernels import AT, FAULT, LABEL_END, LINE, OTHER_LABEL, SECOND, scan_libsvm
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader
-from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells
 

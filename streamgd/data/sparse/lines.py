@@ -8,8 +8,9 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, strings_in
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, from_numpy, strings_in
+from streamgd.core.messages import shown
 from streamgd.data.csv.lines import LineReader
 from streamgd.data.csv.records import Chunk
 from streamgd.data.csv.unpack import Packed
@@ -18,7 +19,6 @@ from streamgd.data.sparse import kernels
 from streamgd.data.sparse.groups import as_columns, coded_names, room_for
 from streamgd.data.sparse.kernels import AT, END, FAULT, LABEL, LINE, NAME, NAME_END, NOTE, TARGET, Found
 from streamgd.data.sparse.words import PADDING, Text, surveyed
-from streamgd.messages import shown
 from streamgd.values import arrow, text
 from streamgd.values.cells import Cells, Fault
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, from_strings, maps_of
+from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings, maps_of
+from streamgd.core.messages import shown
+from streamgd.core.schema import folded
 from streamgd.data.csv.records import Chunk
 from streamgd.data.csv.unpack import Packed
 from streamgd.data.options import ReadOptions
@@ -14,8 +16,6 @@ from streamgd.data.reader import Raw, Wanted
 from streamgd.data.sparse import kernels
 from streamgd.data.sparse.kernels import END, FAULT, FIRST, SECOND, THIRD
 from streamgd.data.sparse.lines import FEATURES, LABELS, SKIP, Lines, SparseReader, numbers_or
-from streamgd.messages import shown
-from streamgd.schema import folded
 from streamgd.values import arrow
 from streamgd.values.cells import Cells, Fault
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array
 from streamgd.jit import address, bytes_between, count_ones, helper, kernel, pointer, trailing_zeros
 
 PADDING = 128

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
-from streamgd.arrays import from_strings
-from streamgd.errors import UsageError
+from streamgd.core.arrays import from_strings
+from streamgd.core.errors import UsageError
+from streamgd.core.schema import LARGEST, PADDING
 from streamgd.features.sql.syntax import CONTROL, case, nested, real
-from streamgd.schema import LARGEST, PADDING
 from streamgd.values.text import MISSING, VARIATION_SELECTORS, lowered
 
 _PLANES_WITH_LETTERS = 3

@@ -5,10 +5,10 @@ from collections.abc import Container, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import from_numpy
+from streamgd.core.arrays import from_numpy
+from streamgd.core.schema import LARGEST, SECONDS_IN_A_DAY, Column
 from streamgd.features.sql.dialects import Dialect
 from streamgd.features.sql.syntax import case, inexact, real
-from streamgd.schema import LARGEST, SECONDS_IN_A_DAY, Column
 from streamgd.values import missing
 from streamgd.values.text import FALSE, MISSING, TRUE, spelt
 

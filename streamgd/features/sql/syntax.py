@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from streamgd.errors import UsageError
+from streamgd.core.errors import UsageError
 
 CONTROL = re.compile(r"([\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069])")
 """What a terminal or an editor would act on, or what turns the direction of the text."""

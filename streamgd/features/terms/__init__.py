@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamgd.core.schema import Column
 from streamgd.features.terms.crossings import LevelPairs, LevelSlopes, Product
 from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.levels import Levels
@@ -10,7 +11,6 @@ from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.sparse import EntryPairs, SparseColumn
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.features.terms.words import Words
-from streamgd.schema import Column
 
 _KINDS = (
     Numbers,

@@ -14,14 +14,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_strings, require, to_numpy, validity
-from streamgd.buffers import pooled
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, from_strings, require, to_numpy, validity
+from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real
 from streamgd.jit import kernel
-from streamgd.schema import Column
 from streamgd.values.text import lowered
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}

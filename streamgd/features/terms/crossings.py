@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.errors import UsageError
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError
+from streamgd.core.schema import Column
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.terms.levels import Levels, level_name
 from streamgd.features.terms.term import DenseTerm, Evidence, Factor, Feature, Term
-from streamgd.schema import Column
 
 
 def _texts(columns: list[Column]) -> int | None:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, require, validity
-from streamgd.buffers import grown
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array, from_numpy, from_strings, require, validity
+from streamgd.core.schema import Column
 from streamgd.features.formula import JOINT
 from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
@@ -17,7 +18,6 @@ from streamgd.features.sql.syntax import real
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import Entries, Feature, SparseTerm
 from streamgd.jit import helper, kernel
-from streamgd.schema import Column
 
 MOST_KEYS = 1 << 18
 """So many keep their kind and have a scale. Later ones are only names in the vocabulary, or hashed."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 
 _BY_RANGE = 0.3  # of the knots. The others go by the rows.
 _REACH = 1000  # times the range of a stream's start

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.terms.term import Evidence, Factor, Feature
-from streamgd.schema import Column
 
 
 @dataclass

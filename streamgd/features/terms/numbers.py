@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.term import DenseTerm, Evidence, Feature
-from streamgd.schema import Column
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array, require
+from streamgd.core.arrays import Array, require
 from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import real

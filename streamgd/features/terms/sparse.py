@@ -8,9 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, entries_in, from_numpy, from_strings
-from streamgd.buffers import pooled
-from streamgd.errors import RowError
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings
+from streamgd.core.errors import RowError
+from streamgd.core.schema import LARGEST, SPARSE, Column
 from streamgd.features.entries import Divided, divide, sizes_of
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.inputs import Event, Table
@@ -19,7 +20,6 @@ from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import DenseTerm, Entries, Evidence, Feature, SparseTerm
 from streamgd.features.vocabulary import Vocabulary
-from streamgd.schema import LARGEST, SPARSE, Column
 from streamgd.values.events import too_large
 
 _FIRST_ROWS, _FIRST_ENTRIES = 16, 1000

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column, Sample
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.sql.row import SqlRow
 from streamgd.features.sql.syntax import inexact
-from streamgd.schema import Column, Sample
-from streamgd.settings import Settings
+from streamgd.options.settings import Settings
 
 Feature = dict[str, Any]
 """An entry of `features` in `show --json`, without its weights. It has at least a `name` and a `kind`."""

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array, from_numpy, from_strings, to_numpy
+from streamgd.core.arrays import Array, from_numpy, from_strings, to_numpy
+from streamgd.core.schema import Column, Sample
 from streamgd.features import tokens
 from streamgd.features.inputs import Event, Table
 from streamgd.features.lookup import Slices
 from streamgd.features.sentences import examples
 from streamgd.features.terms.term import Entries, Evidence, Feature, SparseTerm
 from streamgd.features.vocabulary import seed_of
-from streamgd.schema import Column, Sample
 
 _SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
 _COUNTED = 2 << 20  # bytes of a sample

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from streamgd.batch import OFFSET, TARGET
+from streamgd.batches.batch import OFFSET, TARGET
+from streamgd.core.schema import LARGEST
 from streamgd.features.terms.keys import scale
 from streamgd.features.walk.naming import admit, look_up, name_levels
 from streamgd.features.walk.parts import (
@@ -20,7 +21,6 @@ from streamgd.features.walk.recent import remember
 from streamgd.jit import helper, kernel, pointer, reference
 from streamgd.jit.kernel import Address
 from streamgd.jit.marks import call
-from streamgd.schema import LARGEST
 
 HAD_STRAYS = 2
 """Is added to the solver's result."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.features.hashing import Owner, key_of
 from streamgd.features.lookup import BYTES, NAMES, bucket, give_name, index_of
 from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude

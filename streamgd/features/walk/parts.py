@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.features.lookup import Store
 from streamgd.jit.cpython import Api
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, WEIGHT
+from streamgd.batches.batch import TARGET, WEIGHT
+from streamgd.core.arrays import Array
+from streamgd.core.schema import LARGEST
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT
 from streamgd.features.walk.naming import hash_entry
 from streamgd.features.walk.parts import (
@@ -27,7 +28,6 @@ from streamgd.features.walk.texts import append_joint, append_read, append_text,
 from streamgd.jit import helper, pointer, prefetch
 from streamgd.jit.cpython import call_1, call_2, type_of
 from streamgd.jit.marks import call, call_for_float
-from streamgd.schema import LARGEST
 
 _SPREAD = 0x2545F4914F6CDD1D  # makes a hash of an integer that no other has
 

@@ -1,6 +1,6 @@
 """A cache of the keys that have been met, by Python's own hash of each."""
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel
 
 

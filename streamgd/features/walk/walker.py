@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.buffers import grown, zeros
+from streamgd.batches.buffers import grown, zeros
+from streamgd.core.arrays import Array
+from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.rows import Rows
 from streamgd.features.terms.keys import MOST_KEYS
@@ -33,7 +34,6 @@ from streamgd.features.walk.recent import carry_over
 from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api
-from streamgd.schema import Column
 from streamgd.values.events import MARKED_BY_TYPE
 
 Walk = Callable[..., float]

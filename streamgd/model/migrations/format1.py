@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.batch import Layout
-from streamgd.codec import pack_triangle
+from streamgd.batches.batch import Layout
+from streamgd.core.codec import pack_triangle
 from streamgd.model.file import Contents, File
 from streamgd.model.migrations.format1_sgd import upgraded
 from streamgd.solvers.solver import Outcome

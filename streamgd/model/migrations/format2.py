@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.buffers import grown
-from streamgd.codec import decode, encode, pack_triangle
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
+from streamgd.core.codec import decode, encode, pack_triangle
 from streamgd.data.record import Record
 from streamgd.data.storage import partition_keys
 from streamgd.features.encoder import Encoder

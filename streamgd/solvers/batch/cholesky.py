@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers import aliasing

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import Batch, Layout
-from streamgd.buffers import grown
-from streamgd.codec import TRANSIENT
+from streamgd.batches.batch import Batch, Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import TRANSIENT
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.batch.method import Method, Progress, Step

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.errors import DivergenceError
+from streamgd.core.errors import DivergenceError
 from streamgd.objective.objective import Objective
 from streamgd.solvers.batch.method import Method, Progress, Step, standard_gradient
 from streamgd.solvers.prior.prior import Prior

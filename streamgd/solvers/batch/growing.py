@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
-from streamgd.buffers import grown
+from streamgd.batches.batch import Batch, Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.statistics import TOTAL, Statistics

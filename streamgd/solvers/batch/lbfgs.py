@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array, require
+from streamgd.core.arrays import Array, require
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers.batch.method import Method, Progress, Step, standard_gradient

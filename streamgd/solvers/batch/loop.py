@@ -13,9 +13,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
-from streamgd.errors import DivergenceError
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DivergenceError
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.batch import stopping
 from streamgd.solvers.batch.adapting import adapted

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.batch.preconditioning import Preconditioner
 from streamgd.solvers.prior.empirical_bayes import Posterior

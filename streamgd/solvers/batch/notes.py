@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.notes import Note, listed, note
+from streamgd.core.notes import Note, listed, note
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.schur import NEVER
 from streamgd.solvers.batch.start import MOST_COEFFICIENTS

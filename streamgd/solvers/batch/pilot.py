@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, WEIGHT, Batch, Layout
+from streamgd.batches.batch import TARGET, WEIGHT, Batch, Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Limits, Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis

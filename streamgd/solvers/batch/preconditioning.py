@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.prior.blocks import Block, Kind

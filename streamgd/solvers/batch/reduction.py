@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.solvers import aliasing
 from streamgd.solvers.linear import Factor
 from streamgd.solvers.prior.prior import Prior

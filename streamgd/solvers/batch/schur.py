@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.batch import reduction
 from streamgd.solvers.batch.cholesky import ALMOST_FIXED, Newton

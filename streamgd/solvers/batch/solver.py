@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Verdict
-from streamgd.arrays import Array
-from streamgd.batch import Layout
-from streamgd.buffers import grown
-from streamgd.codec import decode, encode
-from streamgd.errors import DivergenceError
-from streamgd.notes import Note, note
+from streamgd.batches.accumulator import Accumulator, Verdict
+from streamgd.batches.batch import Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
+from streamgd.core.codec import decode, encode
+from streamgd.core.errors import DivergenceError
+from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Objective
 from streamgd.solvers.batch import growing, loop, start
 from streamgd.solvers.batch.cholesky import covariance_root

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
-from streamgd.buffers import grown
-from streamgd.errors import UsageError
-from streamgd.notes import listed
+from streamgd.batches.batch import Batch, Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
+from streamgd.core.errors import UsageError
+from streamgd.core.notes import listed
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.method import Progress, Step

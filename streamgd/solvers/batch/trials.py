@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Limits
 from streamgd.solvers.batch import loop
 from streamgd.solvers.batch.fit import Fit

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS
+from streamgd.batches.batch import MANY_LEVELS
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.prior.prior import Prior

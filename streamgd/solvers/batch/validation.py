@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.lbfgs import LBFGS, MOST_IN_A_SPECTRUM
 from streamgd.solvers.batch.method import Progress

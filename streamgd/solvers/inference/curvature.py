@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.arrays import require
-from streamgd.batch import Batch, Layout
-from streamgd.codec import decode, encode
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import require
+from streamgd.core.codec import decode, encode
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.derivatives import Derivatives, derivatives
 from streamgd.solvers.inference.sums import Summed

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, WEIGHT, Batch
+from streamgd.batches.batch import TARGET, WEIGHT, Batch
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require, within
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array, Integers, require, within
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.sums.design import Design
 

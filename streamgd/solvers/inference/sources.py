@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.batch import cholesky, reduction
 from streamgd.solvers.batch.fit import Fit

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.accumulator import Extent, Renumbering
-from streamgd.arrays import Array, require, within
-from streamgd.batch import Batch, Sparse
+from streamgd.batches.accumulator import Extent, Renumbering
+from streamgd.batches.batch import Batch, Sparse
+from streamgd.core.arrays import Array, require, within
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.derivatives import derivatives
 from streamgd.solvers.inference.sums import Summed, without_levels

@@ -4,10 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.arrays import Array, require
-from streamgd.batch import Batch
-from streamgd.codec import decode, encode
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import decode, encode
 from streamgd.solvers.sums.tally import Tally
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.accumulator import Extent
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.accumulator import Extent
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.objective.links import LOG, LOGIT
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.derivatives import derivatives

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import Batch, Layout
-from streamgd.codec import LOWER_TRIANGLE
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.objective.loss import Loss
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.inference.information import Estimates, Information

@@ -10,9 +10,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Bag, Layout
-from streamgd.buffers import grown
+from streamgd.batches.batch import MANY_LEVELS, Bag, Layout
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
 from streamgd.solvers.statistics import RARE, SUM_OF_SQUARES, Statistics

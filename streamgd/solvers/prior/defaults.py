@@ -17,7 +17,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.solvers.prior.blocks import SEPARATING, Block, Kind
 from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic

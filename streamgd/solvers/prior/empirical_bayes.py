@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, Quadratic

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require, within
+from streamgd.core.arrays import Array, Integers, require, within
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
+from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Objective
 
 _CLEARLY_WORSE = 1.02  # times the least loss

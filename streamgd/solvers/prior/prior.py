@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, require
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.linear import inverse_root

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
-from streamgd.buffers import grown, zeros
+from streamgd.batches.batch import Layout
+from streamgd.batches.buffers import grown, zeros
+from streamgd.core.arrays import Array
 from streamgd.solvers.prior.blocks import Kind, curve_blocks
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.recursive import triangle

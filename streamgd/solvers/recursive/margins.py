@@ -2,8 +2,8 @@
 
 import math
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, Batch
+from streamgd.batches.batch import OFFSET, TARGET, Batch
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference, spans, total
 from streamgd.objective.losses import MARGIN
 from streamgd.solvers.recursive.state import (

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from streamgd.accumulator import Accumulator, Epoch, Extent, Verdict
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.accumulator import Accumulator, Epoch, Extent, Verdict
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.solvers.solver import Job
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.buffers import zeros
+from streamgd.batches.buffers import zeros
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.state import (

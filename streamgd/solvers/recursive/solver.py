@@ -8,14 +8,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array, require
-from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import aligned, grown, zeros
-from streamgd.codec import decode, encode
-from streamgd.errors import DivergenceError, UsageError
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import TARGET, Batch, Layout
+from streamgd.batches.buffers import aligned, grown, zeros
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import decode, encode
+from streamgd.core.errors import DivergenceError, UsageError
+from streamgd.core.notes import Note, note
 from streamgd.jit import Bound
-from streamgd.notes import Note, note
 from streamgd.objective.classification import Logistic
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss

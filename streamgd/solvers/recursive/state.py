@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.buffers import zeros
+from streamgd.batches.buffers import zeros
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import RowLoss

@@ -2,8 +2,8 @@
 
 import math
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, row_loss
 from streamgd.solvers.recursive.margins import (

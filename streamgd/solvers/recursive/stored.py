@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import require, within
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import require, within
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, State, most_positions
 

@@ -7,7 +7,7 @@ the newest position is eliminated first: a new one just adds a row.
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, spans, total
 
 

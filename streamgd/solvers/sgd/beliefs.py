@@ -19,7 +19,7 @@ what they said may no longer hold. Shuffled rows leave the mean where it is.
 
 import math
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import Lanes, helper, spans, total, within
 from streamgd.solvers.sgd.state import (
     COUNT,

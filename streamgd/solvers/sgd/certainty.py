@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import COUNT, PRECISION, PRIOR, SETTING, usual_dispersion
 

@@ -6,8 +6,8 @@ along it moves the columns' weights. The model stays the same model, and other d
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans
 from streamgd.objective.links import LOG
 from streamgd.objective.objective import Objective

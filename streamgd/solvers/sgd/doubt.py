@@ -1,6 +1,6 @@
 """How sure the rule `adaptive` is of a margin, if its weights are taken to be independent."""
 
-from streamgd.batch import Batch
+from streamgd.batches.batch import Batch
 from streamgd.jit import Bound, kernel, reference
 from streamgd.solvers.sgd.beliefs import block_at
 from streamgd.solvers.sgd.solver import SGD

@@ -8,13 +8,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array, require
-from streamgd.batch import TARGET, Batch, Layout
-from streamgd.codec import decode, encode
-from streamgd.errors import UsageError
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import TARGET, Batch, Layout
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import decode, encode
+from streamgd.core.errors import UsageError
+from streamgd.core.notes import Note, note
 from streamgd.jit import Bound
-from streamgd.notes import Note, note
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.solvers.scores import Scores

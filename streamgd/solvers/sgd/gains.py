@@ -7,8 +7,8 @@ the gradient by about 1 / (1 + q h).
 
 import math
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, TARGET
+from streamgd.batches.batch import MANY_LEVELS, TARGET
+from streamgd.core.arrays import Array
 from streamgd.jit import Lanes, helper, spans, total, within
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
 from streamgd.solvers.sgd.beliefs import overlap_of, revise

@@ -1,7 +1,7 @@
 """Levels that are new: where their weights start, and what stands in for one that was never learned."""
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, TARGET
+from streamgd.batches.batch import MANY_LEVELS, TARGET
+from streamgd.core.arrays import Array
 from streamgd.jit import helper
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, row_loss
 from streamgd.solvers.sgd.margins import reported, sparse_weight

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, Batch
+from streamgd.batches.batch import OFFSET, Batch
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference
 from streamgd.solvers.sgd.beliefs import block_at, mean_of
 from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE, Context

@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, PRECISION, SHIFT, SQUARES, VALUE, State
 from streamgd.solvers.sgd.tails import farthest

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET
+from streamgd.batches.batch import OFFSET, TARGET
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import MARGIN, row_loss
 from streamgd.solvers.sgd.margins import margin_of, sparse_weight

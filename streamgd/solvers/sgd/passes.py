@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.accumulator import Epoch, Extent, Renumbering, Verdict
-from streamgd.arrays import Array
-from streamgd.batch import Batch
+from streamgd.batches.accumulator import Epoch, Extent, Renumbering, Verdict
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array
 from streamgd.solvers.sgd.merging import Merger
 from streamgd.solvers.sgd.scales import bare_moments
 from streamgd.solvers.sgd.solver import SGD

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.beliefs import FIRST_FADE, WIDEST, noise_of, overlap_of
 from streamgd.solvers.sgd.state import (

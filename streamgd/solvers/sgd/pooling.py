@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, Layout
+from streamgd.batches.batch import MANY_LEVELS, Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.state import AVERAGE, COUNT, PRECISION, PRIOR, SETTING, SHIFT, State

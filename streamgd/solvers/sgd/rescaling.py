@@ -2,7 +2,7 @@
 
 import math
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.settings import Settings

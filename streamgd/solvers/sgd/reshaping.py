@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET
+from streamgd.batches.batch import TARGET
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.sgd.state import (
     AVERAGE,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.columns import Floats
+from streamgd.batches.columns import Floats
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
 from streamgd.solvers.sgd.outliers import blank_outliers
 from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, WIDE, Moments

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, Batch, Layout
-from streamgd.buffers import aligned, grown, pooled, zeros
-from streamgd.errors import DivergenceError
+from streamgd.batches.batch import TARGET, Batch, Layout
+from streamgd.batches.buffers import aligned, grown, pooled, zeros
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DivergenceError
 from streamgd.jit import LANES, Bound
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.loss import Loss

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS, TARGET, Batch, Layout
+from streamgd.batches.batch import MANY_LEVELS, TARGET, Batch, Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame

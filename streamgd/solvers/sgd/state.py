@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import TARGET, Batch
-from streamgd.buffers import aligned, zeros
+from streamgd.batches.batch import TARGET, Batch
+from streamgd.batches.buffers import aligned, zeros
+from streamgd.core.arrays import Array
 from streamgd.jit import helper
 from streamgd.objective.losses import RowLoss
 from streamgd.solvers.sgd.rules import Traits

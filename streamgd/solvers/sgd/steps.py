@@ -4,8 +4,8 @@ import functools
 import math
 from typing import NamedTuple
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
+from streamgd.core.arrays import Array
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch, reference
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss
 from streamgd.solvers.sgd.beliefs import recall, refresh_blocks

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.arrays import Array, require, within
-from streamgd.buffers import zeros
+from streamgd.batches.buffers import zeros
+from streamgd.core.arrays import Array, require, within
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.pooling import Earlier
 from streamgd.solvers.sgd.rules import RULES

@@ -6,8 +6,8 @@ for them. So the farthest are kept and learned again in turn, at the weight that
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import GRADIENT, MARGIN, row_loss
 from streamgd.solvers.sgd.directions import add_multiple, project, shift

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from streamgd.arrays import Array
-from streamgd.batch import MANY_LEVELS
+from streamgd.batches.batch import MANY_LEVELS
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
 from streamgd.solvers.sgd.directions import shift_along

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require, within
-from streamgd.batch import Batch, Layout
+from streamgd.batches.batch import Batch, Layout
+from streamgd.core.arrays import Array, Integers, require, within
 from streamgd.solvers.sums.design import Design, Rows, slices, symmetric
 from streamgd.solvers.sums.tally import Tally
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch, Layout, Sparse
-from streamgd.buffers import pooled
+from streamgd.batches.batch import Batch, Layout, Sparse
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.basis import Basis, Coordinates, mix
 from streamgd.solvers.weights import Row, expand, room_for

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
-from streamgd.buffers import pooled
-from streamgd.columns import Floats
+from streamgd.batches.batch import Batch
+from streamgd.batches.buffers import pooled
+from streamgd.batches.columns import Floats
+from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
 from streamgd.objective.links import LARGEST_LOG
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss, row_loss_of

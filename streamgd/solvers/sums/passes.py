@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.batch import Batch
-from streamgd.columns import Floats
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batches.batch import Batch
+from streamgd.batches.columns import Floats
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.gram import has_short_cut, summed, summed_rows
 from streamgd.solvers.sums.quadratic import Measured, Quadratic, Question

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require, within
-from streamgd.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
-from streamgd.buffers import aligned, grown, pooled, zeros
-from streamgd.codec import LOWER_TRIANGLE
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
+from streamgd.batches.buffers import aligned, grown, pooled, zeros
+from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.jit import kernel, spans
 from streamgd.objective.links import LARGEST_LOG
 from streamgd.objective.loss import Loss

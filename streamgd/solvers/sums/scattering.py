@@ -5,9 +5,9 @@ They run in the order of the rows, since their sums would be too wide to hand fr
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
-from streamgd.buffers import pooled, zeros
+from streamgd.batches.batch import Batch
+from streamgd.batches.buffers import pooled, zeros
+from streamgd.core.arrays import Array
 from streamgd.jit import LANES, helper, kernel, pointer, spans
 from streamgd.solvers.basis import Coordinates, mix
 from streamgd.solvers.weights import AHEAD, Row, expand, fetch, fetch_entries, room_for

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require
-from streamgd.buffers import grown
-from streamgd.codec import TRANSIENT
+from streamgd.batches.buffers import grown
+from streamgd.core.arrays import Array, Integers, require
+from streamgd.core.codec import TRANSIENT
 from streamgd.jit import helper, kernel, prefetch
 
 _AHEAD = 12

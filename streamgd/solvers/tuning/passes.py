@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.arrays import Array
-from streamgd.batch import FIRST_FOLD, Batch
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batches.batch import FIRST_FOLD, Batch
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.weights import Weights, row_losses

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import UNCHOSEN
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.linear import Profile, lasso

@@ -5,9 +5,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
-from streamgd.errors import DataError
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
+from streamgd.core.errors import DataError
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.solver import Job

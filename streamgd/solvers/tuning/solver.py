@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator, Extent, Renumbering, Verdict
-from streamgd.batch import FOLDS, Batch, Layout
+from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
+from streamgd.batches.batch import FOLDS, Batch, Layout
 from streamgd.objective.objective import Objective
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.solver import Passes

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.accumulator import Accumulator
-from streamgd.arrays import Array, require
-from streamgd.batch import Layout
+from streamgd.batches.accumulator import Accumulator
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array, require
 from streamgd.solvers.batch.fit import Fit
 from streamgd.solvers.batch.trials import FOLDS, Trials
 from streamgd.solvers.solver import Job

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.statistics import Statistics

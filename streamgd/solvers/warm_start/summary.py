@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.arrays import Array
-from streamgd.batch import Layout
+from streamgd.batches.batch import Layout
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.prior.prior import Prior, Shrinkage

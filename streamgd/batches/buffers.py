@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 from streamgd.jit import address
 
 _LINE = 64

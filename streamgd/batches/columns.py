@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
+from streamgd.core.schema import LARGEST
 from streamgd.jit import address, helper, kernel, pointer, prefetch
-from streamgd.schema import LARGEST
 
 MISSING, TOO_LARGE = 1, 2
 _AHEAD = 16  # columns

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.arrays import Array
+from streamgd.core.arrays import Array
 
 WEIGHT, OFFSET, TARGET = 0, 1, 2
 """The first places of a row of `Batch.values`."""

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
-from streamgd.arrays import Array
-from streamgd.batch import Batch
-from streamgd.columns import Floats
+from streamgd.batches.batch import Batch
+from streamgd.batches.columns import Floats
+from streamgd.core.arrays import Array
 
 
 class Extent(NamedTuple):

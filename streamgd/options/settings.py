@@ -6,9 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from streamgd.errors import UsageError, check_choice, suggestion
+from streamgd.core.errors import UsageError, check_choice, suggestion
 from streamgd.interval import Interval
-from streamgd.option import (
+from streamgd.options.option import (
     AUTO,
     DATE_FORMAT,
     DELIMITER,

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
-from streamgd.arrays import Array, Integers, require
+from streamgd.core.arrays import Array, Integers, require
 
 TRANSIENT = {"stored": False}
 """The metadata of a field that is not stored. It comes back as its default."""

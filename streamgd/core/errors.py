@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from streamgd.messages import for_caller, public
+from streamgd.core.messages import for_caller, public
 
 
 class StreamgdError(Exception):

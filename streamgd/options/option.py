@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Generic, Self, TypeVar, overload
 
-from streamgd.errors import UsageError
-from streamgd.files import local_path
-from streamgd.messages import KEYWORDS
+from streamgd.core.errors import UsageError
+from streamgd.core.files import local_path
+from streamgd.core.messages import KEYWORDS
 from streamgd.values.date_format import pattern_of
 
 Held = TypeVar("Held")

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from streamgd.errors import StreamgdError, UsageError
+from streamgd.core.errors import StreamgdError, UsageError
 
 STANDARD_OUTPUT = Path("/dev/stdout")
 _MOST_LINKS = 40

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streamgd.messages import for_caller
+from streamgd.core.messages import for_caller
 
 Note = dict[str, Any]
 
