@@ -11,9 +11,9 @@ from river import base
 from streamgd.api.keywords import documented
 from streamgd.api.model import Model, load
 from streamgd.core.errors import UsageError
-from streamgd.features.rows import Row
+from streamgd.features.events.rows import Row
 from streamgd.objective.losses import PARAMETERS
-from streamgd.training.online import MUTABLE
+from streamgd.training.online.learner import MUTABLE
 
 _SAVING = ("checkpoint", "checkpoint_every")
 

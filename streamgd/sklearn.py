@@ -28,7 +28,7 @@ from streamgd.data.matrices import MATRIX, as_lists
 from streamgd.features.encoder import free_name
 from streamgd.options.option import AUTO, listed
 from streamgd.options.settings import Settings
-from streamgd.training.online import MUTABLE
+from streamgd.training.online.learner import MUTABLE
 from streamgd.training.train import run
 from streamgd.values.events import spelt
 

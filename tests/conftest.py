@@ -32,7 +32,7 @@ LIMITS = {
     "dense_cells": "streamgd.sklearn._DENSE_CELLS",
     "schur_cells": "streamgd.solvers.batch.start._MOST_CELLS",
     "weights_for_passes": "streamgd.solvers.choice._MOST_FOR_PASSES",
-    "quick_save": "streamgd.training.saving._QUICK",
+    "quick_save": "streamgd.training.online.saving._QUICK",
     "shuffle_bytes": "streamgd.engine.shuffle.WINDOW_BYTES",
 }
 

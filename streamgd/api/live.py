@@ -12,9 +12,9 @@ from streamgd.interval import Interval
 from streamgd.model.progressive import Progressive
 from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
-from streamgd.training.online import MUTABLE
-from streamgd.training.saving import Saver
-from streamgd.training.waiting import Waiting
+from streamgd.training.online.learner import MUTABLE
+from streamgd.training.online.saving import Saver
+from streamgd.training.online.waiting import Waiting
 
 as_json = json.JSONEncoder(separators=(",", ":")).encode
 

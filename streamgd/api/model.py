@@ -14,7 +14,7 @@ from streamgd.core.errors import UsageError
 from streamgd.core.files import local_path
 from streamgd.core.schema import Column
 from streamgd.features.encoder import Encoder
-from streamgd.features.rows import Row, pairs_of
+from streamgd.features.events.rows import Row, pairs_of
 from streamgd.features.target import MOST_CLASSES
 from streamgd.model import recipe, scoring
 from streamgd.model.file import File
@@ -23,10 +23,11 @@ from streamgd.model.report import Report, summary
 from streamgd.objective.links import IDENTITY
 from streamgd.options.option import SHARE, Option, listed
 from streamgd.options.settings import Reading, Running, Settings, Streaming, only
-from streamgd.training import storage, tables
-from streamgd.training.many import TableLearner
-from streamgd.training.online import Learner, locked
-from streamgd.training.saving import Saver
+from streamgd.training import storage
+from streamgd.training.online import tables
+from streamgd.training.online.learner import Learner, locked
+from streamgd.training.online.many import TableLearner
+from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
 from streamgd.values.events import spelt
 

@@ -19,8 +19,8 @@ from streamgd.data import Block
 from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.options.settings import Selection, Settings, only
+from streamgd.training.online.tables import LEVELS_MARK
 from streamgd.training.roles import roles_of, with_labels
-from streamgd.training.tables import LEVELS_MARK
 from streamgd.training.train import opened
 from streamgd.values.arrow import present
 from streamgd.values.events import events_of

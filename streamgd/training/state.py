@@ -16,7 +16,7 @@ from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
-from streamgd.training.waiting import Waiting
+from streamgd.training.online.waiting import Waiting
 
 if TYPE_CHECKING:
     from streamgd.solvers.inference.information import Information

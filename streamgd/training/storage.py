@@ -14,8 +14,8 @@ from streamgd.model.fitted import Results
 from streamgd.model.migrations import sections_of
 from streamgd.options.settings import Settings
 from streamgd.solvers.solver import Outcome, Solver
+from streamgd.training.online.waiting import Waiting
 from streamgd.training.state import State
-from streamgd.training.waiting import Waiting
 
 
 def save(state: State, path: Path, whole: bool = True) -> None:

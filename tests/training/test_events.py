@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 import streamgd
+from streamgd.features.events.walk.walker import Walker
 from streamgd.features.lookup import Budget
-from streamgd.features.walk.walker import Walker
 
 
 def table_row(rng, n):

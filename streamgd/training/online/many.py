@@ -14,12 +14,12 @@ from streamgd.core.errors import DataError
 from streamgd.core.schema import NAMED, Column
 from streamgd.engine.reading import placed
 from streamgd.features.encoder import free_name
+from streamgd.features.events.rows import MOST_COLUMNS, Row
 from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import floats
-from streamgd.features.rows import MOST_COLUMNS, Row
 from streamgd.model.scoring import score_table
-from streamgd.training import beginning, tables
-from streamgd.training.online import Learner, locked
+from streamgd.training.online import beginning, tables
+from streamgd.training.online.learner import Learner, locked
 
 
 class TableLearner(Learner):

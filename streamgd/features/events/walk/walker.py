@@ -11,14 +11,10 @@ import numpy as np
 from streamgd.batches.buffers import grown, zeros
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
-from streamgd.features.formula import Formula
-from streamgd.features.rows import Rows
-from streamgd.features.terms.keys import MOST_KEYS
-from streamgd.features.terms.term import NamedTerm
-from streamgd.features.vocabulary import seed_of
-from streamgd.features.walk import parts
-from streamgd.features.walk.kernel import walk
-from streamgd.features.walk.parts import (
+from streamgd.features.events.rows import Rows
+from streamgd.features.events.walk import parts
+from streamgd.features.events.walk.kernel import walk
+from streamgd.features.events.walk.parts import (
     BOOLEAN,
     CASED_LEVEL,
     FOREIGN,
@@ -30,7 +26,11 @@ from streamgd.features.walk.parts import (
     READ,
     STRAY,
 )
-from streamgd.features.walk.recent import carry_over
+from streamgd.features.events.walk.recent import carry_over
+from streamgd.features.formula import Formula
+from streamgd.features.terms.keys import MOST_KEYS
+from streamgd.features.terms.term import NamedTerm
+from streamgd.features.vocabulary import seed_of
 from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api

@@ -16,12 +16,12 @@ from streamgd.core.files import local_path
 from streamgd.core.forks import Locks
 from streamgd.core.messages import log, shown
 from streamgd.core.notes import note
+from streamgd.features.events.rows import Parsed, Row, Rows
+from streamgd.features.events.walk.kernel import HAD_STRAYS
+from streamgd.features.events.walk.walker import Walk, Walker
 from streamgd.features.ids import id_notes
 from streamgd.features.inputs import Event
-from streamgd.features.rows import Parsed, Row, Rows
 from streamgd.features.terms.term import DenseTerm, Term
-from streamgd.features.walk.kernel import HAD_STRAYS
-from streamgd.features.walk.walker import Walk, Walker
 from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.model import recipe
@@ -29,8 +29,8 @@ from streamgd.model.progressive import Progressive
 from streamgd.options.settings import Stepping, options_of
 from streamgd.solvers import carrying
 from streamgd.solvers.solver import Online, Spread
-from streamgd.training import beginning, tables
-from streamgd.training.saving import Saver
+from streamgd.training.online import beginning, tables
+from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
 
 MUTABLE = set(options_of(Stepping))

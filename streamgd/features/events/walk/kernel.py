@@ -11,13 +11,13 @@ import numpy as np
 
 from streamgd.batches.batch import OFFSET, TARGET
 from streamgd.core.schema import LARGEST
-from streamgd.features.terms.keys import scale
-from streamgd.features.walk.naming import admit, look_up, name_levels
-from streamgd.features.walk.parts import (
+from streamgd.features.events.walk.naming import admit, look_up, name_levels
+from streamgd.features.events.walk.parts import (
     Walk,
 )
-from streamgd.features.walk.reading import read_roles, read_row
-from streamgd.features.walk.recent import remember
+from streamgd.features.events.walk.reading import read_roles, read_row
+from streamgd.features.events.walk.recent import remember
+from streamgd.features.terms.keys import scale
 from streamgd.jit import helper, kernel, pointer, reference
 from streamgd.jit.kernel import Address
 from streamgd.jit.marks import call

@@ -5,7 +5,7 @@ So while that is open, the events are kept. If later ones show that the first ch
 
 from typing import Any
 
-from streamgd.features.rows import Parsed, Rows
+from streamgd.features.events.rows import Parsed, Rows
 from streamgd.features.terms.term import Term
 
 MOST_EVENTS = 32

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streamgd.features.formula import JOINT
-from streamgd.features.walk.parts import (
+from streamgd.features.events.walk.parts import (
     LENGTH,
     Walk,
 )
+from streamgd.features.formula import JOINT
 from streamgd.jit import helper, pointer
 from streamgd.jit.cpython import call_1, call_2
 

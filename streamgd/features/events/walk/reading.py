@@ -7,9 +7,8 @@ import numpy as np
 from streamgd.batches.batch import TARGET, WEIGHT
 from streamgd.core.arrays import Array
 from streamgd.core.schema import LARGEST
-from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT
-from streamgd.features.walk.naming import hash_entry
-from streamgd.features.walk.parts import (
+from streamgd.features.events.walk.naming import hash_entry
+from streamgd.features.events.walk.parts import (
     BOOLEAN,
     CASED_LEVEL,
     CURSOR,
@@ -23,8 +22,9 @@ from streamgd.features.walk.parts import (
     VALUE,
     Walk,
 )
-from streamgd.features.walk.recent import place_among, remember
-from streamgd.features.walk.texts import append_joint, append_read, append_text, reading
+from streamgd.features.events.walk.recent import place_among, remember
+from streamgd.features.events.walk.texts import append_joint, append_read, append_text, reading
+from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT
 from streamgd.jit import helper, pointer, prefetch
 from streamgd.jit.cpython import call_1, call_2, type_of
 from streamgd.jit.marks import call, call_for_float

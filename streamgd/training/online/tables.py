@@ -16,8 +16,8 @@ from streamgd.core.messages import shown
 from streamgd.core.schema import Column, Kind
 from streamgd.data import conform
 from streamgd.data.frames import as_frame, is_table
+from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.numbers import floats
-from streamgd.features.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.target import Target
 from streamgd.model import recipe
 from streamgd.model.scoring import by_position
