@@ -30,7 +30,7 @@ LIMITS = {
     "vocabulary": "streamgd.features.vocabulary.BUDGET",
     "scoring_cells": "streamgd.model.scoring._CELLS_IN_A_PART",
     "dense_cells": "streamgd.sklearn._DENSE_CELLS",
-    "schur_cells": "streamgd.solvers.batch.start._MOST_CELLS",
+    "schur_cells": "streamgd.solvers.full_pass.start._MOST_CELLS",
     "weights_for_passes": "streamgd.solvers.choice._MOST_FOR_PASSES",
     "quick_save": "streamgd.training.online.saving._QUICK",
     "shuffle_bytes": "streamgd.engine.shuffle.WINDOW_BYTES",

@@ -2,8 +2,8 @@
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.errors import UsageError
-from streamgd.solvers.batch.solver import Passes
 from streamgd.solvers.choice import SOLVERS
+from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs

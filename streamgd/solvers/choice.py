@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.batches.batch import Layout
 from streamgd.solvers import polishing
-from streamgd.solvers.batch.solver import Passes
+from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.sgd.epochs import Epochs
 from streamgd.solvers.solver import Request, Sampled, Solver
 

@@ -9,11 +9,11 @@ from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Limits
-from streamgd.solvers.batch import start
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.lbfgs import LBFGS
-from streamgd.solvers.batch.solver import Passes
-from streamgd.solvers.batch.validation import renumbered
+from streamgd.solvers.full_pass import start
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.lbfgs import LBFGS
+from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.full_pass.validation import renumbered
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.screening import Residuals

@@ -12,7 +12,7 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.batch.pilot import rough_fit
+from streamgd.solvers.full_pass.pilot import rough_fit
 from streamgd.solvers.sums.quadratic import LOSS, Question
 from streamgd.solvers.weights import FILL, Weights
 

@@ -13,7 +13,7 @@ from streamgd.features.sampling import looks_ordered
 from streamgd.features.terms.term import Evidence
 from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.batch.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
+from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
 from streamgd.solvers.weights import INVERSE, Weights
 from streamgd.training import drawing
 from streamgd.training.crossings import Search

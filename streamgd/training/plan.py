@@ -10,8 +10,8 @@ from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
 from streamgd.options.settings import Settings
 from streamgd.solvers import choice
-from streamgd.solvers.batch.pilot import huber_threshold
 from streamgd.solvers.bends import glimpse
+from streamgd.solvers.full_pass.pilot import huber_threshold
 from streamgd.solvers.solver import Sampled
 from streamgd.training.job import Job, Means
 from streamgd.training.progress import Progress

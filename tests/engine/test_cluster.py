@@ -15,7 +15,7 @@ from samples import FEATURES, houses, streamgd_command
 
 import streamgd
 from streamgd.options.settings import Settings
-from streamgd.solvers.batch import start
+from streamgd.solvers.full_pass import start
 from streamgd.training.train import run
 
 pytestmark = pytest.mark.xdist_group("cluster")

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import streamgd
-from streamgd.solvers.batch import start
+from streamgd.solvers.full_pass import start
 
 
 def panel(workers=120, firms=15, years=6, seed=0):

@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 import streamgd
 from streamgd.features import vocabulary
-from streamgd.solvers.batch import start
+from streamgd.solvers.full_pass import start
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from sklearn import linear_model, metrics
 
 import streamgd
 from streamgd.sklearn import StreamClassifier
-from streamgd.solvers.batch import start
+from streamgd.solvers.full_pass import start
 
 
 def numbers(rows, columns, seed=0, spread=0.2):

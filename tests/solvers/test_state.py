@@ -6,8 +6,8 @@ import pytest
 
 import streamgd
 from streamgd.model import file
-from streamgd.solvers.batch import start
-from streamgd.solvers.batch.solver import Passes
+from streamgd.solvers.full_pass import start
+from streamgd.solvers.full_pass.solver import Passes
 
 
 def stored(solver):

@@ -12,7 +12,7 @@ import streamgd
 from streamgd.engine.shuffle import dealt_folds
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
-from streamgd.solvers.batch import start
+from streamgd.solvers.full_pass import start
 from streamgd.training.train import run
 
 

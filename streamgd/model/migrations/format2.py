@@ -13,8 +13,8 @@ from streamgd.data.storage import partition_keys
 from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch.schur import NEVER, Schur
-from streamgd.solvers.batch.start import schur_for
+from streamgd.solvers.full_pass.schur import NEVER, Schur
+from streamgd.solvers.full_pass.start import schur_for
 from streamgd.solvers.prior.blocks import curve_blocks, factor_name
 from streamgd.solvers.sgd import stored
 from streamgd.solvers.sgd.placing import believe

@@ -7,10 +7,10 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.batch import cholesky, reduction
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.reduction import Reduced
-from streamgd.solvers.batch.schur import NEVER
+from streamgd.solvers.full_pass import cholesky, reduction
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.reduction import Reduced
+from streamgd.solvers.full_pass.schur import NEVER
 from streamgd.solvers.inference.curvature import Curvature
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals

@@ -12,11 +12,11 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
-from streamgd.solvers.batch.adapting import adapted
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.loop import after_pass
-from streamgd.solvers.batch.method import objective_at
-from streamgd.solvers.batch.validation import validated
+from streamgd.solvers.full_pass.adapting import adapted
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.loop import after_pass
+from streamgd.solvers.full_pass.method import objective_at
+from streamgd.solvers.full_pass.validation import validated
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.solver import Job
 from streamgd.solvers.sums.passes import Summing

@@ -12,7 +12,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import UNCHOSEN
-from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.linear import Profile, lasso
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic

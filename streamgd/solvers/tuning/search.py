@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
-from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.solver import Job
 from streamgd.solvers.tuning.passes import ByFold

@@ -10,9 +10,9 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.batches.batch import FOLDS, Batch, Layout
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.solver import Passes
-from streamgd.solvers.batch.start import from_sample
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.full_pass.start import from_sample
 from streamgd.solvers.solver import Job, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.sums.passes import SummingScan
 from streamgd.solvers.tuning.matrices import Matrices

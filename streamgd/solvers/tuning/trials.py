@@ -8,8 +8,8 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.trials import FOLDS, Trials
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.trials import FOLDS, Trials
 from streamgd.solvers.solver import Job
 from streamgd.solvers.sums.passes import Summing
 from streamgd.solvers.tuning.passes import ByFold, Losses

@@ -14,11 +14,11 @@ from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError
 from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch import growing, loop, start
-from streamgd.solvers.batch.cholesky import covariance_root
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.notes import notes_of
-from streamgd.solvers.batch.validation import validated
+from streamgd.solvers.full_pass import growing, loop, start
+from streamgd.solvers.full_pass.cholesky import covariance_root
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.notes import notes_of
+from streamgd.solvers.full_pass.validation import validated
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.prior.blocks import curve_name, factor_name
 from streamgd.solvers.prior.path import PenaltyPath

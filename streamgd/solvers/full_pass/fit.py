@@ -11,8 +11,8 @@ from streamgd.core.arrays import Array, require
 from streamgd.core.codec import TRANSIENT
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.batch.method import Method, Progress, Step
-from streamgd.solvers.batch.unseen import unseen_levels
+from streamgd.solvers.full_pass.method import Method, Progress, Step
+from streamgd.solvers.full_pass.unseen import unseen_levels
 from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import Design

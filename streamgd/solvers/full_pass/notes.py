@@ -3,9 +3,9 @@
 import numpy as np
 
 from streamgd.core.notes import Note, listed, note
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.schur import NEVER
-from streamgd.solvers.batch.start import MOST_COEFFICIENTS
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.schur import NEVER
+from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS
 from streamgd.solvers.prior import defaults
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.prior import Prior

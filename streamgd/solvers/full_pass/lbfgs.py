@@ -12,8 +12,8 @@ import numpy as np
 from streamgd.core.arrays import Array, require
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch.method import Method, Progress, Step, standard_gradient
-from streamgd.solvers.batch.preconditioning import REACH, Preconditioner, Spectrum
+from streamgd.solvers.full_pass.method import Method, Progress, Step, standard_gradient
+from streamgd.solvers.full_pass.preconditioning import REACH, Preconditioner, Spectrum
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic

@@ -12,11 +12,11 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.batch import reduction
-from streamgd.solvers.batch.cholesky import ALMOST_FIXED, Newton
-from streamgd.solvers.batch.lbfgs import LBFGS
-from streamgd.solvers.batch.method import Method, Step
-from streamgd.solvers.batch.preconditioning import REACH, Preconditioner
+from streamgd.solvers.full_pass import reduction
+from streamgd.solvers.full_pass.cholesky import ALMOST_FIXED, Newton
+from streamgd.solvers.full_pass.lbfgs import LBFGS
+from streamgd.solvers.full_pass.method import Method, Step
+from streamgd.solvers.full_pass.preconditioning import REACH, Preconditioner
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Prior

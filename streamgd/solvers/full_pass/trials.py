@@ -13,10 +13,10 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Limits
-from streamgd.solvers.batch import loop
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.method import Progress, objective_at
-from streamgd.solvers.batch.preconditioning import entry_curvature
+from streamgd.solvers.full_pass import loop
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.method import Progress, objective_at
+from streamgd.solvers.full_pass.preconditioning import entry_curvature
 from streamgd.solvers.prior.empirical_bayes import estimated
 from streamgd.solvers.prior.path import PenaltyPath
 

@@ -10,11 +10,11 @@ from streamgd.core.arrays import Array
 from streamgd.objective.objective import Limits, Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.batch.cholesky import Cholesky
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.lbfgs import LBFGS
-from streamgd.solvers.batch.loop import after_pass
-from streamgd.solvers.batch.method import Method
+from streamgd.solvers.full_pass.cholesky import Cholesky
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.lbfgs import LBFGS
+from streamgd.solvers.full_pass.loop import after_pass
+from streamgd.solvers.full_pass.method import Method
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.statistics import Statistics

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.method import Progress, Step
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.method import Progress, Step
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, Quadratic
 

@@ -12,8 +12,8 @@ from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers import aliasing
-from streamgd.solvers.batch.method import Method, Progress, Step, objective_at
-from streamgd.solvers.batch.preconditioning import REACH
+from streamgd.solvers.full_pass.method import Method, Progress, Step, objective_at
+from streamgd.solvers.full_pass.preconditioning import REACH
 from streamgd.solvers.linear import Factor, inverse_root, lasso
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.empirical_bayes import Posterior

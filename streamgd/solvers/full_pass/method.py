@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch.preconditioning import Preconditioner
+from streamgd.solvers.full_pass.preconditioning import Preconditioner
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Prior
@@ -16,7 +16,7 @@ from streamgd.solvers.sums.cells import Cells
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 if TYPE_CHECKING:
-    from streamgd.solvers.batch.reduction import Reduced
+    from streamgd.solvers.full_pass.reduction import Reduced
 
 NEAR = 1e-4
 """A fit with no more than this share of its loss to gain is near its optimum, and its steps can be trusted."""

@@ -8,7 +8,7 @@ from streamgd.batches.batch import Batch, Layout
 from streamgd.batches.buffers import grown
 from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
-from streamgd.solvers.batch.fit import Fit
+from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.statistics import TOTAL, Statistics
 from streamgd.solvers.warm_start import earlier
 

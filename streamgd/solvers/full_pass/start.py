@@ -12,14 +12,14 @@ from streamgd.core.notes import listed
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.batch import growing
-from streamgd.solvers.batch.cholesky import Cholesky
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.gradient import GradientDescent
-from streamgd.solvers.batch.lbfgs import LBFGS
-from streamgd.solvers.batch.method import Method
-from streamgd.solvers.batch.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
-from streamgd.solvers.batch.schur import Schur
+from streamgd.solvers.full_pass import growing
+from streamgd.solvers.full_pass.cholesky import Cholesky
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.gradient import GradientDescent
+from streamgd.solvers.full_pass.lbfgs import LBFGS
+from streamgd.solvers.full_pass.method import Method
+from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
+from streamgd.solvers.full_pass.schur import Schur
 from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
 from streamgd.solvers.solver import Job, Request, Sampled
 from streamgd.solvers.statistics import Statistics

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.batch.method import Method
+from streamgd.solvers.full_pass.method import Method
 from streamgd.solvers.prior import defaults, empirical_bayes
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.prior import Prior

@@ -10,10 +10,10 @@ import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.lbfgs import LBFGS, MOST_IN_A_SPECTRUM
-from streamgd.solvers.batch.method import Progress
-from streamgd.solvers.batch.trials import FOLDS, Trials, penalised, row_curvatures
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.lbfgs import LBFGS, MOST_IN_A_SPECTRUM
+from streamgd.solvers.full_pass.method import Progress
+from streamgd.solvers.full_pass.trials import FOLDS, Trials, penalised, row_curvatures
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Shrinkage

@@ -17,10 +17,10 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DivergenceError
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.batch import stopping
-from streamgd.solvers.batch.adapting import adapted
-from streamgd.solvers.batch.fit import Fit
-from streamgd.solvers.batch.method import NEAR, objective_at, standard_gradient
+from streamgd.solvers.full_pass import stopping
+from streamgd.solvers.full_pass.adapting import adapted
+from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.method import NEAR, objective_at, standard_gradient
 from streamgd.solvers.prior import defaults
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, PREDICTED, Quadratic

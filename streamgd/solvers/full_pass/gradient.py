@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.core.errors import DivergenceError
 from streamgd.objective.objective import Objective
-from streamgd.solvers.batch.method import Method, Progress, Step, standard_gradient
+from streamgd.solvers.full_pass.method import Method, Progress, Step, standard_gradient
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import Quadratic
 
