@@ -222,7 +222,7 @@ class Model(TableLearner):
         20.0
         >>> database.close()
         """
-        from streamgd.model.export import as_sql
+        from streamgd.sql.query import as_sql
 
         return as_sql(self._state.fitted(), table, dialect, listed(keep))
 

@@ -139,7 +139,7 @@ def show(path: Path, json: bool = False, all: bool = False, covariance: bool = F
 
 
 def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:
-    from streamgd.model.export import as_sql
+    from streamgd.sql.query import as_sql
 
     check_choice("--format", format, ["sql"])
     terminal.result_as_code(as_sql(_fitted(path), table, dialect, keep))

@@ -1,6 +1,6 @@
-"""The definition of a simple term, and its evaluators for a table, an event and SQL.
+"""The definition of a simple term, and its evaluators for a table and an event.
 
-The kernel in `walk/` evaluates the same definition for the usual events.
+The kernel in `walk/` evaluates the same definition for the usual events, and `sql/terms.py` writes it in SQL.
 """
 
 import math
@@ -14,8 +14,6 @@ from streamgd.core.arrays import Array, from_strings
 from streamgd.core.schema import LARGEST, Column
 from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import constant
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import clipped, filled, real
 from streamgd.values import arrow, text
 
 T = TypeVar("T")
@@ -55,25 +53,16 @@ class Formula(NamedTuple):
         value /= self.scale
         return value if self.bounds is None or math.isnan(value) else min(max(value, self.bounds[0]), self.bounds[1])
 
-    def sql_value(self, row: SqlRow) -> str:
-        """Return an expression for the value, which is NULL where that is missing."""
-        value = " * ".join(filled(row.numbers(column)[0], fill) for column, fill in self.numbers) or "1"
-        value = value if self.scale == 1 else f"({value} / {real(self.scale)})"
-        return value if self.bounds is None else clipped(value, *self.bounds)
-
     def levels(self, table: Table) -> pa.Array:
         """Return the level of each row. A missing one is null or empty."""
         if len(self.texts) == 1 and not self.texts[0][1]:
             return table.text(self.texts[0][0])  # perhaps as a dictionary, whose levels are then looked up only once
-        parts = self._parts(lambda column: table.text(column).cast(pa.string()), text.lowered)
+        parts = self.level_parts(lambda column: table.text(column).cast(pa.string()), text.lowered)
         return arrow.compute().binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
 
     def level(self, event: Event) -> str:
-        return JOINT.join(self._parts(event.text, text.lowered_level))
+        return JOINT.join(self.level_parts(event.text, text.lowered_level))
 
-    def sql_level(self, row: SqlRow) -> str:
-        return f" || {row.dialect.literal(JOINT)} || ".join(self._parts(row.text, row.dialect.lower))
-
-    def _parts(self, read: Callable[[Column], T], lower: Callable[[T, bool], T]) -> list[T]:
+    def level_parts(self, read: Callable[[Column], T], lower: Callable[[T, bool], T]) -> list[T]:
         """Return the parts of the level, given how an evaluator reads a column and puts it in lower case."""
         return [lower(read(c), c.notation.keeps_selectors) if lowered else read(c) for c, lowered in self.texts]

@@ -8,7 +8,6 @@ import math
 from bisect import bisect_right
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,8 +18,6 @@ from streamgd.core.arrays import Array, from_strings, require, to_numpy, validit
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import real
 from streamgd.jit import kernel
 from streamgd.values.text import lowered
 
@@ -28,7 +25,7 @@ PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 """In days."""
 _ROUGH = 0.4
 _WIDEST = 100  # usual steps. An outlier must not squeeze all other knots into one place.
-_MONDAY = -3.0  # the last one before 1970
+MONDAY = -3.0  # the last one before 1970
 
 
 class Shapes(NamedTuple):
@@ -70,10 +67,6 @@ class Axis:
         raise NotImplementedError
 
     def position(self, event: Event, column: Column) -> float:
-        raise NotImplementedError
-
-    def sql_position(self, row: SqlRow, column: Column) -> str:
-        """NULL for a value that has no position."""
         raise NotImplementedError
 
     @property
@@ -143,29 +136,20 @@ class Knots(Axis):
         return np.array(self.knots, float)
 
     @property
-    def _if_missing(self) -> float:
+    def if_missing(self) -> float:
         return float(len(self.knots)) if self.missing else math.nan
 
     def positions(self, table: Table, column: Column) -> Array:
         positions = pooled((table.rows,))
-        _among_knots(np.ascontiguousarray(table.numbers(column)[0], float), self._knots, self._if_missing, positions)
+        _among_knots(np.ascontiguousarray(table.numbers(column)[0], float), self._knots, self.if_missing, positions)
         return positions
 
     def position(self, event: Event, column: Column) -> float:
         value, knots = event.numbers(column)[0], self.knots
         if math.isnan(value):
-            return self._if_missing
+            return self.if_missing
         lower = bisect_right(knots, value, 1, len(knots) - 1) - 1
         return lower + min(max((value - knots[lower]) / (knots[lower + 1] - knots[lower]), 0.0), 1.0)
-
-    def sql_position(self, row: SqlRow, column: Column) -> str:
-        [value], knots = row.numbers(column), self.knots
-        cases = [f"WHEN {value} < {real(knots[0])} THEN 0"]
-        for n, (low, high) in enumerate(pairwise(knots)):
-            cases.append(f"WHEN {value} < {real(high)} THEN {n} + ({value} - {real(low)}) / {real(high - low)}")
-        return (
-            f"CASE {' '.join(cases)} WHEN {value} IS NOT NULL THEN {len(knots) - 1} ELSE {real(self._if_missing)} END"
-        )
 
     def _on_both_scales(self) -> tuple[Shapes, Array]:
         """A function of a skewed number may be smooth in its rank, or in the number itself."""
@@ -223,7 +207,7 @@ class Cycle(Axis):
 
     def of_days(self, days: Any) -> Any:
         if self.stepwise:  # a day has one value from midnight to midnight
-            return np.floor(days - _MONDAY) % 7
+            return np.floor(days - MONDAY) % 7
         # A day in a float is exact only to microseconds, which would put a whole hour beside its point.
         return np.round(days * (self.points / PERIODS[self.period]), 6) % self.points
 
@@ -232,12 +216,6 @@ class Cycle(Axis):
 
     def position(self, event: Event, column: Column) -> float:
         return float(self.of_days(event.numbers(column)[0]))
-
-    def sql_position(self, row: SqlRow, column: Column) -> str:
-        [days], points = row.numbers(column), real(self.points)
-        turned = f"(floor({days} * {real(self.points / PERIODS[self.period])} * 1e6 + 5e-1) / 1e6)"
-        turned = f"floor({days} - {real(_MONDAY)})" if self.stepwise else turned
-        return f"{turned} - {points} * floor({turned} / {points})"
 
     @property
     def stepwise(self) -> bool:
@@ -268,7 +246,7 @@ class CommonLevels(Axis):
         return len(self.levels)
 
     @cached_property
-    def _places(self) -> dict[str, int]:
+    def places(self) -> dict[str, int]:
         return {level: n for n, level in enumerate(self.keys(from_strings(self.levels)).to_pylist())}
 
     def keys(self, text: pa.Array) -> pa.Array:
@@ -280,19 +258,14 @@ class CommonLevels(Axis):
         text = table.text(column)
         coded = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
         found = pc.index_in(self.keys(coded.dictionary), self.keys(from_strings(self.levels)))
-        places = np.append(_or_else(found, np.nan), self._places.get("", np.nan))
+        places = np.append(_or_else(found, np.nan), self.places.get("", np.nan))
         return places.take(_or_else(coded.indices, len(found)))
 
     def position(self, event: Event, column: Column) -> float:
-        return float(self._places.get(self._key(column).level(event), math.nan))
+        return float(self.places.get(self.formula(column).level(event), math.nan))
 
-    def _key(self, column: Column) -> Formula:
+    def formula(self, column: Column) -> Formula:
         return Formula(texts=[(column, self.caseless)])
-
-    def sql_position(self, row: SqlRow, column: Column) -> str:
-        dialect = row.dialect
-        cases = [f"WHEN {dialect.literal(key)} THEN {n}" for key, n in self._places.items() if dialect.can_hold(key)]
-        return f"CASE {self._key(column).sql_level(row)} {' '.join(cases)} END"
 
     @property
     def stepwise(self) -> bool:

@@ -13,8 +13,6 @@ from streamgd.core.arrays import Array, from_numpy, from_strings, require, valid
 from streamgd.core.schema import Column
 from streamgd.features.formula import JOINT
 from streamgd.features.inputs import Event, Table
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import real
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import Entries, Feature, SparseTerm
 from streamgd.jit import helper, kernel
@@ -96,7 +94,7 @@ class Keys(SparseTerm):
     def column(self, key: str) -> Column:
         return Column(key, "text" if self.moments[self.known[key], COUNT] == TEXT else "number")
 
-    def _is_number(self, level: str) -> bool:
+    def is_number(self, level: str) -> bool:
         return level in self.known or JOINT not in level
 
     def reads(self, available: Collection[str]) -> list[Column]:
@@ -109,7 +107,7 @@ class Keys(SparseTerm):
         return None
 
     def feature(self, level: str) -> Feature:
-        if self._is_number(level):
+        if self.is_number(level):
             return {"name": level, "kind": "sparse number", "column": level}
         key, _, text = level.partition(JOINT)
         return {"name": level_name(Column(key, "text"), text), "kind": "level", "column": key, "level": text}
@@ -132,15 +130,6 @@ class Keys(SparseTerm):
             (key + JOINT + value, 1.0) if isinstance(value, str) else (key, value / self.scale_of(key))
             for key, value in event.keys.items()
         ]
-
-    def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
-        return [self._sql_entry(row, name) for name in names]
-
-    def _sql_entry(self, row: SqlRow, name: str) -> str:
-        if self._is_number(name):
-            return f"COALESCE({row.numbers(Column(name, 'number'))[0]} / {real(self.scale_of(name))}, 0)"
-        key, _, text = name.partition(JOINT)
-        return f"CASE {row.text(Column(key, 'text'))} WHEN {row.dialect.literal(text)} THEN 1 ELSE 0 END"
 
     def entries(self, table: Table) -> Entries:
         import pyarrow.compute as pc

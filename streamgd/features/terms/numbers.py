@@ -8,7 +8,6 @@ from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.term import DenseTerm, Evidence, Feature
 
 
@@ -40,9 +39,6 @@ class Numbers(DenseTerm):
 
     def of_event(self, event: Event) -> list[float]:
         return event.numbers(self.columns[0])
-
-    def sql_features(self, row: SqlRow) -> list[str]:
-        return row.numbers(self.columns[0])
 
 
 @dataclass

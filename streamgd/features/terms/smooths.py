@@ -8,8 +8,6 @@ import numpy as np
 
 from streamgd.core.arrays import Array, require
 from streamgd.features.inputs import Event, Table
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import real
 from streamgd.features.terms.axes import AXES, Axis, Knots
 from streamgd.features.terms.term import Feature, Term
 
@@ -53,15 +51,6 @@ class Smooth(Term):
     def position(self, event: Event) -> list[float]:
         return [axis.position(event, column) for axis, column in zip(self.axes, self.columns, strict=True)]
 
-    def sql_positions(self, row: SqlRow) -> list[str]:
-        return [axis.sql_position(row, column) for axis, column in zip(self.axes, self.columns, strict=True)]
-
-    def sql_value(self, positions: list[str], weights: Array) -> str:
-        """What it adds to a margin, given a name for each position."""
-        rows = weights.reshape(-1, self.shape[-1])
-        lines = [_sql_between(self.axes[-1], positions[-1], [*map(real, row)]) for row in rows]
-        return _sql_between(self.axes[0], positions[0], lines) if len(self.axes) == 2 else lines[0]
-
     def prior(self) -> Array:
         """Covariances to be mixed, from smooth to rough. Each has a variance of 1 over the rows.
 
@@ -95,14 +84,6 @@ class Smooth(Term):
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"axes": [axis.state() for axis in self.axes]}
-
-
-def _sql_between(axis: Axis, position: str, values: list[str]) -> str:
-    cases = []
-    for n, value in enumerate(values):
-        mixed = f"({n + 1} - {position}) * {value} + ({position} - {n}) * {values[(n + 1) % len(values)]}"
-        cases.append(f"WHEN {position} < {n + 1} THEN {value if axis.stepwise else mixed}")
-    return f"CASE {' '.join(cases)} ELSE 0 END"
 
 
 def _restored(state: dict[str, Any]) -> Axis:

@@ -16,7 +16,6 @@ from streamgd.features.entries import Divided, divide, sizes_of
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.pairs import paired
-from streamgd.features.sql.row import SqlRow
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.term import DenseTerm, Entries, Evidence, Feature, SparseTerm
 from streamgd.features.vocabulary import Vocabulary
@@ -125,9 +124,6 @@ class SparseColumn(DenseTerm, SparseTerm):
             table.shared[self.name] = dense, Entries(out.starts, names, out.values[:kept])
         return table.shared[self.name]  # type: ignore[no-any-return]
 
-    def sql_listing(self, row: SqlRow) -> str | None:
-        return row.entries(self.columns[0])
-
     def of_event(self, event: Event) -> list[float]:
         sums = dict.fromkeys(self.common, 0.0)
         for name, value in self._stored_in(event) if sums else ():
@@ -170,34 +166,22 @@ class EntryPairs(SparseColumn):
         name = ":".join(map(_part_name, self.columns, parts))
         return {"name": name, "kind": "entry", "column": self.name, "parts": self.may_read(), "entry": parts}
 
-    def _one_entry(self, column: Column) -> Formula:
+    def one_entry(self, column: Column) -> Formula:
         """Return the name and the value of the entry that a level or a number is."""
         return Formula(texts=[(column, self.lowered)]) if column.kind == "text" else Formula([(column, self.fill)])
 
     def _part(self, table: Table, column: Column) -> Entries:
         if column.kind == "sparse":
             return _entries_of(table, column)
-        entry, blank = self._one_entry(column), from_strings([""])[0]
+        entry, blank = self.one_entry(column), from_strings([""])[0]
         names = entry.levels(table).cast(pa.string()).fill_null(blank) if entry.texts else pa.repeat(blank, table.rows)
         return Entries(np.arange(table.rows + 1), names, np.ascontiguousarray(entry.values(table)))
 
     def _part_in(self, event: Event, column: Column) -> list[tuple[str, float]]:
         if column.kind == "sparse":
             return event.entries(column)
-        entry = self._one_entry(column)
+        entry = self.one_entry(column)
         return [(entry.level(event), entry.value(event))]
-
-    def _sql_part(self, row: SqlRow, column: Column) -> str:
-        if column.kind == "sparse":
-            return row.entries(column)
-        entry = self._one_entry(column)
-        return f"SELECT {entry.sql_level(row) or row.dialect.literal('')} AS name, {entry.sql_value(row)} AS amount"
-
-    def sql_listing(self, row: SqlRow) -> str | None:
-        first, second = (self._sql_part(row, column) for column in self.columns)
-        once = f" WHERE a.name <= b.name{row.dialect.bytewise}" * (self.columns[0] == self.columns[1])
-        name = f"a.name || {row.dialect.literal(JOINT)} || b.name"
-        return f"SELECT {name} AS name, a.amount * b.amount AS amount FROM ({first}) AS a, ({second}) AS b{once}"
 
     def _stored(self, table: Table) -> Entries:
         first, second = (self._part(table, column) for column in self.columns)

@@ -11,8 +11,6 @@ from streamgd.core.arrays import Array
 from streamgd.core.schema import Column, Sample
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import inexact
 from streamgd.options.settings import Settings
 
 Feature = dict[str, Any]
@@ -42,8 +40,6 @@ class Term:
 
     kind: ClassVar[str]
     """Its name in the model file."""
-    not_in_sql: ClassVar[str] = "SQL lacks the means"
-    """Why it cannot be exported, if it does not write its own SQL."""
 
     name: str
     columns: list[Column]
@@ -70,13 +66,13 @@ class Term:
     def formula(self) -> Formula | None:
         """Return its definition, if it is one value or one level.
 
-        A term without one reads tables, events and SQL by methods of its own, and events take ten times as long.
+        A term without one reads tables and events by methods of its own, and events take ten times as long.
         """
         return None
 
     def _defined(self) -> Formula:
-        if (formula := self.formula()) is None:
-            raise inexact(self.name, self.not_in_sql)
+        formula = self.formula()
+        assert formula is not None
         return formula
 
     @property
@@ -121,10 +117,6 @@ class DenseTerm(Term):
     def common_entries(self) -> list[str] | None:
         """If its features are entries of a sparse column, their names."""
         return None
-
-    def sql_features(self, row: SqlRow) -> list[str]:
-        """An expression for each feature, which is NULL where that is missing."""
-        return [self._defined().sql_value(row)]
 
 
 @dataclass
@@ -183,17 +175,6 @@ class SparseTerm(NamedTerm):
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]] | Entries:
         raise NotImplementedError
-
-    def sql_listing(self, row: SqlRow) -> str | None:
-        """Where the data names the features: a query for the `name` and unscaled `amount` of a row's entries.
-
-        It stands in for `sql_entries`, and for the `sql_features` of the entries that are common.
-        """
-        return None
-
-    def sql_entries(self, row: SqlRow, names: list[str]) -> list[str]:
-        """An expression for the value of each of these features, which is 0 where the row lacks it."""
-        raise inexact(self.name, self.not_in_sql)
 
     def usual_names(self, sample: Sample, most: int) -> Any:
         """Where only so many features can keep their names, those that should, as in `Entries`. Or None."""

@@ -25,7 +25,6 @@ class Words(SparseTerm):
     """Each of a text's n different names has the value 1 / sqrt(n), so that long and short texts count alike."""
 
     kind = "words"
-    not_in_sql = "it is free text, which a database would cut into other words"
     most_features = 1 << 18
     favours_rare = True
 

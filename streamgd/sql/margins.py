@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
-from streamgd.features.sql.row import SqlRow
-from streamgd.features.sql.syntax import inexact, real, total
 from streamgd.features.terms.term import Factor
 from streamgd.model.fitted import Fitted
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
+from streamgd.sql import terms
+from streamgd.sql.row import SqlRow
+from streamgd.sql.syntax import inexact, real, total
 from streamgd.values.text import lowered
 
 PREFIX = "streamgd_"
@@ -55,7 +56,7 @@ class Margins:
                 self._common[term.name] = dict(zip(common, slopes[places], strict=True))
                 yield [*map(real, -scaling[CENTER, places] @ slopes[places])]
                 continue
-            for j, value in zip(places, term.sql_features(self.row), strict=True):
+            for j, value in zip(places, terms.dense_features(term, self.row), strict=True):
                 flag = self.weights.sparse[encoder.flags[j]] if encoder.flags[j] >= 0 else 0.0
                 if_missing = slopes[j] * (scaling[FILL, j] - scaling[CENTER, j]) + flag
                 yield [
@@ -68,11 +69,11 @@ class Margins:
         for term in encoder.sparse:
             [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
             weights = dict(zip(names.to_pylist(), self.weights.sparse[indices], strict=True))
-            if listing := term.sql_listing(self.row):
+            if listing := terms.entries_query(term, self.row):
                 unscaled = {name: own / term.scale_of(name) for name, own in weights.items()}
                 yield from self._summed(listing, unscaled | self._common.get(term.name, {}))
             else:
-                for value, own in zip(term.sql_entries(self.row, [*weights]), weights.values(), strict=True):
+                for value, own in zip(terms.named_features(term, [*weights], self.row), weights.values(), strict=True):
                     yield [f"{real(weight)} * {value}" if weight else "" for weight in own]
             self._check_named(term.name)
 
@@ -92,7 +93,7 @@ class Margins:
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )
             yield (
-                [f"{effect} * {term.formula().sql_value(self.row)}" for effect in effects]
+                [f"{effect} * {terms.formula_value(term.formula(), self.row)}" for effect in effects]
                 if term.multiplied
                 else effects
             )
@@ -100,16 +101,18 @@ class Margins:
     def _smooths(self) -> Iterator[list[str]]:
         encoder = self.fitted.encoder
         for term, start in zip(encoder.smooths, encoder.starts, strict=True):
-            positions = {f"k{len(self.keys) + n}": own for n, own in enumerate(term.sql_positions(self.row))}
+            positions = {f"k{len(self.keys) + n}": own for n, own in enumerate(terms.smooth_positions(term, self.row))}
             self.keys |= positions
-            yield [term.sql_value([*positions], own) for own in self.weights.sparse[start : start + term.size].T]
+            yield [
+                terms.smooth_value(term, [*positions], own) for own in self.weights.sparse[start : start + term.size].T
+            ]
 
     def _check_named(self, name: str) -> None:
         if self.fitted.encoder.vocabulary.overflows(name):
             raise inexact(name, "it has more levels than can be named, and the rest are known only by a hash")
 
     def _key(self, term: Factor) -> str:
-        level = term.formula().sql_level(self.row)
+        level = terms.formula_level(term.formula(), self.row)
         level = self.row.dialect.lower(level, term.keeps_selectors) if term.caseless else level
         if level in self.row.read:
             return level

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from streamgd.core.arrays import from_numpy
 from streamgd.core.schema import LARGEST, SECONDS_IN_A_DAY, Column
-from streamgd.features.sql.dialects import Dialect
-from streamgd.features.sql.syntax import case, inexact, real
+from streamgd.sql.dialects import Dialect
+from streamgd.sql.syntax import case, inexact, real
 from streamgd.values import missing
 from streamgd.values.text import FALSE, MISSING, TRUE, spelt
 

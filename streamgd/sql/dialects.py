@@ -11,7 +11,7 @@ from typing import ClassVar
 from streamgd.core.arrays import from_strings
 from streamgd.core.errors import UsageError
 from streamgd.core.schema import LARGEST, PADDING
-from streamgd.features.sql.syntax import CONTROL, case, nested, real
+from streamgd.sql.syntax import CONTROL, case, nested, real
 from streamgd.values.text import MISSING, VARIATION_SELECTORS, lowered
 
 _PLANES_WITH_LETTERS = 3

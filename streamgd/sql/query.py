@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from streamgd.core.errors import UsageError, check_choice
-from streamgd.features.sql.dialects import DIALECTS, Dialect
-from streamgd.features.sql.row import SOURCE, SqlRow
-from streamgd.features.sql.syntax import clipped, inexact, nested, real, total
 from streamgd.model.fitted import Fitted
-from streamgd.model.sql_margins import PREFIX, Margins
 from streamgd.objective.links import LARGEST_LOG, LOG
+from streamgd.sql.dialects import DIALECTS, Dialect
+from streamgd.sql.margins import PREFIX, Margins
+from streamgd.sql.row import SOURCE, SqlRow
+from streamgd.sql.syntax import clipped, inexact, nested, real, total
 
 _LEAST_LOG = -600.0  # PostgreSQL fails where a result would round to 0
 _ORDER = "row_order"

@@ -1,1 +1,0 @@
-"""Columns in SQL, read as the readers would read them."""
