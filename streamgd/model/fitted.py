@@ -17,7 +17,7 @@ from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.model.progressive import Progressive
 from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
-from streamgd.solvers.solver import Outcome
+from streamgd.solvers.interface.outcome import Outcome
 
 if TYPE_CHECKING:
     from streamgd.model.intervals import Intervals

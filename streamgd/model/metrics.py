@@ -9,7 +9,7 @@ from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
-from streamgd.solvers.solver import Outcome
+from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20

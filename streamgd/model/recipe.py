@@ -16,10 +16,10 @@ from streamgd.objective.objective import UNCHOSEN, Limits, Objective
 from streamgd.options.option import AUTO, Option
 from streamgd.options.settings import OPTIONS, Reading, Settings, flag, options_of
 from streamgd.solvers.choice import SOLVERS, STEP_OPTIONS
+from streamgd.solvers.interface.request import NEWTON_RULE, Request
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.solver import NEWTON_RULE, Request
 
 _FIRST_ORDER = ("l1", "l2", "batch_size", "schedule", "learning_rate", "t0", "t1", "initial_theta")
 _WIDE_MEMORY = 10_000  # what "auto" means for the dense weights of SGD, which takes over a wide model

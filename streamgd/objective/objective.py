@@ -23,7 +23,27 @@ class Objective:
     inference: bool = False
     """The user wants standard errors, so numbers and small factors get no prior unless their estimate needs one."""
 
-    def penalised(self, penalties: Mapping[str, Any]) -> Self:
+    @property
+    def estimates_prior(self) -> bool:
+        """Whether the data is to decide the prior, since the user gave no `--l2`."""
+        return self.l2 is None
+
+    @property
+    def forbids_prior(self) -> bool:
+        """Whether the user asked for the classical fit, with `--l2 0`."""
+        return self.l2 == 0
+
+    @property
+    def ridge(self) -> float:
+        """The strength of the L2 penalty on the mean loss, or 0 if there is none."""
+        return float(self.l2 or 0)
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether an L1 or L2 penalty is given or being tuned. A prior that the data decides does not count."""
+        return bool(self.l1 or self.l2)
+
+    def with_penalties(self, penalties: Mapping[str, Any]) -> Self:
         return replace(self, **penalties)
 
     def penalties(self, names: tuple[str, ...] = ("l1", "l2")) -> dict[str, float]:

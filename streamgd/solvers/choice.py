@@ -7,13 +7,14 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.solvers import polishing
 from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import Sampled, Solver
 from streamgd.solvers.sgd.epochs import Epochs
-from streamgd.solvers.solver import Request, Sampled, Solver
 
 STEP_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
 
 
-class Offer(NamedTuple):
+class Capabilities(NamedTuple):
     """What a value of `--solver` gives, and what goes with it."""
 
     kind: type[Solver]
@@ -28,11 +29,11 @@ class Offer(NamedTuple):
 
 
 SOLVERS = {
-    "auto": Offer(Passes, steps=None, exact=True, curvature=True),
-    "newton": Offer(Passes, options=(), exact=True, curvature=True),
-    "lbfgs": Offer(Passes, options=(), exact=True),
-    "bgd": Offer(Passes, options=("learning_rate",)),
-    Epochs.name: Offer(Epochs, steps=True),
+    "auto": Capabilities(Passes, steps=None, exact=True, curvature=True),
+    "newton": Capabilities(Passes, options=(), exact=True, curvature=True),
+    "lbfgs": Capabilities(Passes, options=(), exact=True),
+    "bgd": Capabilities(Passes, options=("learning_rate",)),
+    Epochs.name: Capabilities(Epochs, steps=True),
 }
 _MOST_FOR_PASSES = 2_200_000  # weights
 _FEW_NEW = 0.05

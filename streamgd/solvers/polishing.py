@@ -14,13 +14,15 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
 from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.full_pass.validation import renumbered
+from streamgd.solvers.interface.outcome import Outcome
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import JobView, Needs
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.prior import Shrinkage
-from streamgd.solvers.screening import Residuals
+from streamgd.solvers.screening.residuals import Residuals
 from streamgd.solvers.sgd import certainty
 from streamgd.solvers.sgd.directions import standardised
 from streamgd.solvers.sgd.epochs import Epochs
-from streamgd.solvers.solver import Job, Needs, Outcome, Request
 from streamgd.solvers.warm_start.summary import Summary
 
 _WORTH_PASSES = 4e-4  # of the loss. The true gain can be five times the estimate.
@@ -34,7 +36,7 @@ def suits(request: Request, layout: Layout) -> bool:
     reliable only where the noise is known, as that of labels is.
     """
     objective, loss = request.objective, request.objective.loss
-    if objective.l1 or objective.l2 is not None or objective.inference or request.initial is not None:
+    if objective.l1 or not objective.estimates_prior or objective.inference or request.initial is not None:
         return False
     if request.limits != Limits(epochs=request.limits.epochs) or request.on_cluster or not request.shuffled:
         return False
@@ -49,16 +51,16 @@ class FirstEpoch(Epochs):
 
     name: ClassVar[str] = "first epoch"
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         """Levels take few passes or none, which is too few to pay for a spool."""
         return super().prepare(job)._replace(rereads=True, many=bool(job.layout.bags))
 
-    def end_pass(self, done: Accumulator, job: Job) -> None:
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
         super().end_pass(done, job)
         if self.passes:
             self.progress.stage = "done"
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         if not self.passes:
             return super().next_pass(job)
         if job.request.limits.epochs == 1 or self._is_near_the_fit(job):
@@ -67,7 +69,7 @@ class FirstEpoch(Epochs):
         job.hand_over(passes)
         return passes.next_pass(job)
 
-    def end_job(self, job: Job) -> list[Note]:
+    def end_job(self, job: JobView) -> list[Note]:
         cut_short = job.request.limits.epochs == 1 and not self._is_near_the_fit(job)
         notes = super().end_job(job)
         return [*notes, note("not converged", passes=1, limit="--epochs")] if cut_short else notes
@@ -75,7 +77,7 @@ class FirstEpoch(Epochs):
     def outcome(self, layout: Layout) -> Outcome:
         return replace(super().outcome(layout), solver=Epochs.name)
 
-    def _is_near_the_fit(self, job: Job) -> bool:
+    def _is_near_the_fit(self, job: JobView) -> bool:
         """The full fit has all rows, so an epoch that has passed over an outlier is not near it."""
         if self.sgd.outliers or (shortfall := certainty.shortfall(self.sgd)) >= _WORTH_PASSES:
             return False
@@ -102,7 +104,7 @@ class FirstEpoch(Epochs):
         by_chance *= 1 + np.sqrt(2 / weights.dense.size)  # one standard deviation of a chi-square more
         return float(max(0.0, saved - by_chance) / residuals.loss)
 
-    def _as_fit(self, job: Job) -> Fit:
+    def _as_fit(self, job: JobView) -> Fit:
         """Return a fit that starts at the means of the beliefs, and under the variances that they have learned."""
         layout, sgd = job.layout, self.sgd
         weights, mean_weight = sgd.weights(layout), sgd.loss_totals[1] / sgd.evidence

@@ -8,7 +8,7 @@ from streamgd.batches.accumulator import Accumulator, Extent, Renumbering
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
-from streamgd.solvers.solver import Losses
+from streamgd.solvers.interface.outcome import MeanLosses
 from streamgd.solvers.weights import Weights, row_losses
 
 
@@ -47,6 +47,6 @@ class Scores(Accumulator):
         self.sums = np.array(state, float).reshape(4)
 
     @property
-    def losses(self) -> Losses:
+    def losses(self) -> MeanLosses:
         loss, weight, held_loss, held_weight = self.state()
-        return Losses(loss / weight if weight else None, held_loss / held_weight if held_weight else None)
+        return MeanLosses(loss / weight if weight else None, held_loss / held_weight if held_weight else None)

@@ -133,7 +133,7 @@ class Statistics:
         usual = np.zeros(batch.width if batch.width >= WIDE else 0)
         return Moments(moments, int(_measure(batch.values, aligned(self.origin), moments, usual)), usual)
 
-    def absorb(self, batch: Batch, measured: Moments, size: int, labels: int) -> None:
+    def add_batch(self, batch: Batch, measured: Moments, size: int, labels: int) -> None:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
         self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels)
         if batch.levels.size or not measured.rows:  # the second compiles it

@@ -56,14 +56,14 @@ class Weights:
     def margins(self, batch: Batch, values: Floats | None = None) -> Array:
         """`values` stand in for the batch's own. A row that has one too large, or lacks its offset, gets NaN."""
         margins = np.empty((batch.rows, len(self.dense)))
-        self.predicting(batch, margins, values).run()
+        self.bind_predict(batch, margins, values).run()
         return margins
 
-    def predicting(self, batch: Batch, margins: Array, values: Floats | None = None) -> Bound:
+    def bind_predict(self, batch: Batch, margins: Array, values: Floats | None = None) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
         outputs, values = len(self.dense), values or Floats.of_matrix(batch.values)
         model = _Model(*map(np.ascontiguousarray, (self.scaling, self.dense, self.sparse, self.unseen)))
-        room = _Room(room_for(batch), np.zeros(_TILE_ROWS), np.zeros((outputs, _TILE_ROWS)))
+        room = _Room(scratch_for(batch), np.zeros(_TILE_ROWS), np.zeros((outputs, _TILE_ROWS)))
         return _margins.bound(batch, values.places, model, margins.reshape(batch.rows, outputs), room)
 
 
@@ -74,7 +74,7 @@ def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:
     return losses
 
 
-class Row(NamedTuple):
+class RowFeatures(NamedTuple):
     """The features of one row, which `expand` fills in."""
 
     z: Array
@@ -84,13 +84,13 @@ class Row(NamedTuple):
     """The indices of the others, and their values."""
 
 
-def room_for(batch: Batch) -> Row:
+def scratch_for(batch: Batch) -> RowFeatures:
     most = batch.levels.shape[1] + batch.sparse.longest + batch.width
-    return Row(aligned(np.zeros(batch.width)), np.empty(most, np.int64), np.ones(most))
+    return RowFeatures(aligned(np.zeros(batch.width)), np.empty(most, np.int64), np.ones(most))
 
 
 @helper
-def expand(batch: Batch, i: int, scaling: Array, row: Row) -> int:
+def expand(batch: Batch, i: int, scaling: Array, row: RowFeatures) -> int:
     """Fill in row i, but for `z[0]`, and return how many of its features are known by an index.
 
     The factors' levels come first, in place, then the sparse entries, then the flags of what is missing.
@@ -116,7 +116,7 @@ def expand(batch: Batch, i: int, scaling: Array, row: Row) -> int:
 
 
 @helper
-def _list_indexed(batch: Batch, i: int, row: Row) -> int:
+def _list_indexed(batch: Batch, i: int, row: RowFeatures) -> int:
     """The levels, without their multipliers, and the sparse entries. Returns how many they are."""
     _, active, amounts = row
     count = batch.levels.shape[1]
@@ -165,7 +165,7 @@ def fetch_entries(array: Array, batch: Batch, i: int, first: int, stride: int) -
 
 
 @helper
-def add_indexed(margins: Array, sparse: Array, unseen: Array, row: Row, count: int) -> None:
+def add_indexed(margins: Array, sparse: Array, unseen: Array, row: RowFeatures, count: int) -> None:
     """Add the share of the features that are known by an index. A feature's outputs are neighbours in memory."""
     _, active, amounts = row
     if len(margins) == 1:
@@ -195,7 +195,7 @@ class _Model(NamedTuple):
 
 
 class _Room(NamedTuple):
-    row: Row
+    row: RowFeatures
     line: Array
     sums: Array
     """For each output and each row of a tile."""
@@ -243,7 +243,7 @@ def _add_columns(places: Array, flags: Array, model: _Model, start: int, count: 
 
 
 @helper
-def _add_row(batch: Batch, places: Array, model: _Model, i: int, margins: Array, row: Row) -> None:
+def _add_row(batch: Batch, places: Array, model: _Model, i: int, margins: Array, row: RowFeatures) -> None:
     """The share of row i's levels and sparse entries."""
     factors, multipliers = batch.levels.shape[1], len(places) - TARGET - len(batch.flags)
     if len(margins) == 1 and not (multipliers or len(batch.sparse.starts)) and len(model.unseen) >= factors:

@@ -20,7 +20,8 @@ from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
-from streamgd.solvers.screening import Residuals, Trial, left_by_fit, take_step, trial
+from streamgd.solvers.screening.residuals import Residuals, residuals_of_rough_fit
+from streamgd.solvers.screening.terms import TermScore, subtract_term, trial
 
 _MOST_CROSSINGS = 16
 _MOST_POINTS = 320
@@ -90,7 +91,7 @@ class Search:
             gain = 0.0
             while len(chosen) < _MOST_CROSSINGS and (best := self._best(candidates, residuals, least, room)):
                 term, found = best
-                take_step(self._entries(term), found.step, residuals)
+                subtract_term(self._entries(term), found.step, residuals)
                 chosen.append(term)
                 self._points += term.size
                 gain += found.gain
@@ -103,9 +104,9 @@ class Search:
 
     def _best(
         self, candidates: list[_Candidate], residuals: Residuals, least: float, room: int
-    ) -> tuple[Smooth, Trial] | None:
+    ) -> tuple[Smooth, TermScore] | None:
         """Takes it from the list. Gains mostly fall as terms are chosen, so only the leaders are tried again."""
-        trials: dict[str, Trial] = {}
+        trials: dict[str, TermScore] = {}
         while fitting := [candidate for candidate in candidates if self._points + candidate.term.size <= room]:
             leader = max(fitting, key=lambda candidate: candidate.gain)
             if not leader.gain:
@@ -147,4 +148,4 @@ class Search:
         encoder.add([*chosen])
         rows = encoder.finish(encoder.draft(self.rows, skip=True), admit=True)
         objective = recipe.request(self.settings, recipe.loss(self.settings, encoder.target)).objective
-        return left_by_fit(objective, rows, encoder.layout())
+        return residuals_of_rough_fit(objective, rows, encoder.layout())

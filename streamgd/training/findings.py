@@ -11,11 +11,11 @@ from streamgd.model.error_kinds import counts_rows, errors_kind, needs_pass
 from streamgd.model.metrics import best_constant
 from streamgd.objective.links import LOGIT
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.inference import curvature, sources, spread, totals
+from streamgd.solvers.inference import curvature, meat, sources, totals
+from streamgd.solvers.inference.accumulators import CombinedPass
 from streamgd.solvers.inference.derivatives import bandwidth_for
 from streamgd.solvers.inference.information import Information
-from streamgd.solvers.inference.sums import Together
-from streamgd.solvers.inference.uncertainty import Spread, Uncertainty
+from streamgd.solvers.inference.uncertainty import Meat, Uncertainty
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.cells import Cells
 from streamgd.solvers.sums.design import Design
@@ -37,21 +37,21 @@ def due_pass(job: Job) -> Accumulator:
     sample = job.sample().rows if sampled else state.encoder.no_rows()
     bandwidth = bandwidth_for(loss, weights, sample, state.results.rows)
     parts: dict[str, Accumulator] = {
-        "totals": totals.Totalling(totals.Asked(loss, weights, bandwidth, _constant(job, sample)))
+        "totals": totals.TotalsPass(totals.TotalsParameters(loss, weights, bandwidth, _constant(job, sample)))
     }
     gradients = None
     if not (solver.has_information or job.progress.information):
         parts["curvature"] = curving = _curvature(job, weights, sample, bandwidth)
         assert curving.question
         if not curving.cells.factors:  # beside shrunk levels the gradients need their fits, and so a pass of their own
-            gradients = spread.Asked(loss, weights, curving.question.design, [], [])
+            gradients = meat.MeatParameters(loss, weights, curving.question.design, [], [])
     elif errors_kind(state) != "classical":
         gradients = _gradient_question(job, weights)
     if gradients and errors_kind(state) != "classical":
-        parts["spread"] = (spread.ClusterSpread if settings.cluster_by else spread.RowSpread)(
+        parts["spread"] = (meat.ClusterMeatPass if settings.cluster_by else meat.RowMeatPass)(
             gradients._replace(counts=counts_rows(settings) and not settings.cluster_by)
         )
-    return Together(parts)
+    return CombinedPass(parts)
 
 
 def _constant(job: Job, sample: Batch) -> float:
@@ -62,22 +62,22 @@ def _constant(job: Job, sample: Batch) -> float:
     return best_constant(loss, sample) if loss.link is LOGIT else float(loss.constant(sample)[0])
 
 
-def _curvature(job: Job, weights: Weights, sample: Batch, bandwidth: float) -> curvature.Curvature:
+def _curvature(job: Job, weights: Weights, sample: Batch, bandwidth: float) -> curvature.CurvaturePass:
     solver, layout = job.state.solver, job.layout
     factors = solver.shrinkage.large_factors(layout)
     basis = Basis.shifted(solver.statistics.origin, solver.objective.intercept).decorrelated(sample)
     design = Design.of(basis, layout.without(factors), layout)
     work = max(1, (len(factors) - 1) * len(design.features))
     most = math.inf if job.state.settings.asks_for_errors else min(_MOST_CELLS, _MOST_WORK / work)
-    asked = curvature.Asked(job.state.loss, weights, design, bandwidth)
-    return curvature.Curvature(asked, Cells.empty(layout, factors, most), layout)
+    asked = curvature.CurvatureParameters(job.state.loss, weights, design, bandwidth)
+    return curvature.CurvaturePass(asked, Cells.empty(layout, factors, most), layout)
 
 
-def _gradient_question(job: Job, weights: Weights) -> spread.Asked:
+def _gradient_question(job: Job, weights: Weights) -> meat.MeatParameters:
     found, layout = _information(job), job.layout
     levels = [layout.groups[factor] for factor in found.factors]
     design = found.estimates.design(layout)
-    return spread.Asked(job.state.loss, weights, design, found.factors, levels, found.fits, found.left_out)
+    return meat.MeatParameters(job.state.loss, weights, design, found.factors, levels, found.fits, found.left_out)
 
 
 def _information(job: Job) -> Information:
@@ -90,11 +90,11 @@ def _information(job: Job) -> Information:
 
 def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None]:
     """Entries for the record of the errors, or else the information that a further pass needs."""
-    assert isinstance(done, Together)
+    assert isinstance(done, CombinedPass)
     state, layout = job.state, job.layout
     totalling, curving, spreading = (done.parts.get(name) for name in ("totals", "curvature", "spread"))
-    assert isinstance(totalling, totals.Totalling)
-    if isinstance(curving, curvature.Curvature):
+    assert isinstance(totalling, totals.TotalsPass)
+    if isinstance(curving, curvature.CurvaturePass):
         if curving.cells.outgrown:
             return {"reason": "costly"}, None
         solver, asked = state.solver, curving.question
@@ -111,13 +111,13 @@ def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None
     return _concluded(job, found, totalling.totals, _spread(spreading)), None
 
 
-def _spread(done: Accumulator | None) -> Spread | None:
-    if isinstance(done, spread.ClusterSpread):
-        return Spread(done.matrix(), done.clusters, done.nested)
-    return Spread(done.matrix()) if isinstance(done, spread.RowSpread) else None
+def _spread(done: Accumulator | None) -> Meat | None:
+    if isinstance(done, meat.ClusterMeatPass):
+        return Meat(done.matrix(), done.clusters, done.nested)
+    return Meat(done.matrix()) if isinstance(done, meat.RowMeatPass) else None
 
 
-def _concluded(job: Job, found: Information, sums: totals.Totals, gradients: Spread | None) -> Entries:
+def _concluded(job: Job, found: Information, sums: totals.Totals, gradients: Meat | None) -> Entries:
     uncertainty = Uncertainty.of(job.state.loss, found, sums, gradients, counts_rows(job.state.settings))
     if uncertainty is None:
         return {"reason": "one cluster" if gradients and gradients.clusters == 1 else "too few rows"}

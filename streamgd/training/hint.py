@@ -4,8 +4,8 @@ import numpy as np
 
 from streamgd.core.notes import Note, listed, note
 from streamgd.engine.reading import encoded
-from streamgd.solvers.bends import bends, glimpse
-from streamgd.solvers.screening import Residuals
+from streamgd.solvers.screening.nonlinearity import find_nonlinearity, subsample
+from streamgd.solvers.screening.residuals import Residuals
 from streamgd.training.job import Job
 
 _MUCH = 0.05  # of the loss
@@ -19,14 +19,14 @@ def hint(job: Job) -> list[Note]:
     bendy = any(feature["kind"] in ("number", "time") for feature in features)
     if settings.curves or settings.warm_start or not (bendy and loss.smooth) or job.layout.size > _MOST_FEATURES:
         return []
-    rows = job.glimpse or glimpse(encoded(state.encoder, job.reading.sample(), admit=False))  # after a resume
+    rows = job.glimpse or subsample(encoded(state.encoder, job.reading.sample(), admit=False))  # after a resume
     if not rows.weight.any() or loss.robust:
         return []
     with np.errstate(all="ignore"):
         residuals = Residuals.of(loss, outcome.weights, rows, job.layout)
         if not residuals.loss > _EXACT * rows.target.var() * rows.weight.sum():
             return []
-        found = bends(rows, residuals)
+        found = find_nonlinearity(rows, residuals)
     names = [repr(features[n]["name"]) for n in found.features if features[n]["kind"] in ("number", "time")]
     if not (names and found.gain > _MUCH):
         return []

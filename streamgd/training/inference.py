@@ -21,7 +21,7 @@ def _obstacle(job: Job) -> str | None:
         return "curves"
     if not (loss.likelihood or loss.robust):
         return "no likelihood"
-    if reason := solver.obstacle(layout):
+    if reason := solver.why_no_errors(layout):
         return reason
     if errors_kind(state) is None:
         return "not asked"

@@ -20,7 +20,8 @@ from streamgd.features.sampling import looks_ordered
 from streamgd.interval import Interval
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
-from streamgd.solvers.solver import Request, Sampled, Solver
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import Sampled, Solver
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.progress import Progress
 from streamgd.training.state import State

@@ -10,9 +10,9 @@ from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
 from streamgd.options.settings import Settings
 from streamgd.solvers import choice
-from streamgd.solvers.bends import glimpse
 from streamgd.solvers.full_pass.pilot import huber_threshold
-from streamgd.solvers.solver import Sampled
+from streamgd.solvers.interface.solver import Sampled
+from streamgd.solvers.screening.nonlinearity import subsample
 from streamgd.training.job import Job, Means
 from streamgd.training.progress import Progress
 from streamgd.training.roles import new_encoder, roles_of
@@ -44,7 +44,7 @@ def from_scratch(means: Means) -> Job:
     state = State(settings.but(), encoder, Results(notes=roles.notes))
     state.solver = choice.start(recipe.request(settings, recipe.loss(settings, encoder.target)), sample, layout)
     job = Job(state, new_progress(source, means.given), means)
-    job.glimpse = glimpse(sample.rows)
+    job.glimpse = subsample(sample.rows)
     return begun(job, sample, roles.sample)
 
 

@@ -15,7 +15,8 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
-from streamgd.solvers.solver import Outcome, Solver
+from streamgd.solvers.interface.outcome import Outcome
+from streamgd.solvers.interface.solver import Solver
 from streamgd.training.online.waiting import Waiting
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class State:
 
     def _information(self) -> "Information | str":
         solver, layout = self.solver, self.encoder.layout()
-        return solver.obstacle(layout) or (solver.information(layout) if solver.has_information else "not asked")
+        return solver.why_no_errors(layout) or (solver.information(layout) if solver.has_information else "not asked")
 
     def begin_again(self, terms: list[Term]) -> None:
         """With these terms, and with nothing learned but the labels."""
@@ -110,7 +111,7 @@ class State:
             solver.add_numbers(width, np.array(typical))
         factors = encoder.factors[plain : len(encoder.factors) - len(encoder.multiplied)]
         for place in range(plain, plain + len(factors)):
-            solver.add_text(place)
+            solver.add_factor(place)
         for place in range(len(factors) + had_factors, len(encoder.factors)):
             solver.add_slopes(place)
         if solver.counts_earlier_rows_as_missing:
@@ -120,4 +121,4 @@ class State:
                 encoder.vocabulary.index(term.name, term.formula().level(missing), admit=True) for term in factors
             ]
             for index in (*encoder.flags[width:].tolist(), *levels):
-                solver.were_missing(index)
+                solver.mark_missing_so_far(index)

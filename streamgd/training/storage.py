@@ -13,7 +13,8 @@ from streamgd.model import file
 from streamgd.model.fitted import Results
 from streamgd.model.migrations import sections_of
 from streamgd.options.settings import Settings
-from streamgd.solvers.solver import Outcome, Solver
+from streamgd.solvers.interface.outcome import Outcome
+from streamgd.solvers.interface.solver import Solver
 from streamgd.training.online.waiting import Waiting
 from streamgd.training.state import State
 
@@ -80,10 +81,10 @@ def restored(stored: file.File) -> State:
             state.waiting = Waiting.restore(waiting)
 
         def solver() -> Solver:
-            from streamgd.solvers import carrying  # a new job, or a model that only serves, starts sooner without it
+            from streamgd.solvers import hand_over  # a new job, or a model that only serves, starts sooner without it
 
             with stored.checking():
-                found = carrying.restore(learning or section("learning"), encoder.layout())
+                found = hand_over.restore(learning or section("learning"), encoder.layout())
                 require(found.objective.loss.labels >= len(encoder.target.labels) or state.job)
                 require(found.objective.loss.classifies == bool(encoder.target.most_labels))
                 return found

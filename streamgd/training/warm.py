@@ -18,7 +18,7 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Results
 from streamgd.objective.losses import PARAMETERS
 from streamgd.options.settings import Settings, flag
-from streamgd.solvers.solver import Sampled
+from streamgd.solvers.interface.solver import Sampled
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means
 from streamgd.training.plan import begun, new_progress
@@ -61,7 +61,7 @@ def unchanged(state: State, given: Settings) -> State:
 
 
 def warm_started(state: State, means: Means) -> Job:
-    from streamgd.solvers import carrying  # other jobs start sooner without it
+    from streamgd.solvers import hand_over  # other jobs start sooner without it
 
     source, settings, progress = means.source, inherited(means.given, state), new_progress(means.source, means.given)
     if adopted := None if means.workers else _unlearned_spool(state):
@@ -71,7 +71,7 @@ def warm_started(state: State, means: Means) -> Job:
     state.settings, state.job, state.first_events = settings.but(), None, None
     state.results = Results(counted.rows, counted.rows_seen, constant=counted.constant, ignored=counted.ignored)
     request = recipe.request(settings, recipe.loss(settings, state.encoder.target))
-    state.solver = carrying.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
+    state.solver = hand_over.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
     if online := state.solver.as_online():
         online.count_from(online.step, counted.rows_seen)
     elif not state.solver.statistics.rows:  # only the weights carry over

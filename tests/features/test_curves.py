@@ -14,7 +14,7 @@ from streamgd.features.terms.knots import knots_of
 from streamgd.model.effects import effects
 from streamgd.model.report import Report
 from streamgd.sklearn import StreamClassifier, StreamRegressor
-from streamgd.solvers.linear import inverse_root
+from streamgd.solvers.algebra.factorisation import inverse_root
 
 GRID = pd.DataFrame({"x": np.linspace(-2.8, 2.8, 57), "z": 0.0})
 

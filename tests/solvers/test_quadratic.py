@@ -7,7 +7,7 @@ from scipy.special import softmax
 from streamgd.batches.batch import Batch, Sparse
 from streamgd.objective.classification import Logistic, Softmax
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.sums.quadratic import Quadratic, Question
+from streamgd.solvers.sums.quadratic import PassParameters, Quadratic
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3, 5, 7])
@@ -20,7 +20,7 @@ def test_the_matrix_with_levels_and_entries_in_any_order(outputs):
     sparse = Sparse(np.arange(0, 2 * rows + 1, 2), entries.ravel(), amounts[:, 2:].ravel())
     batch = Batch(values, levels, np.full(width, -1, np.int32), sparse)
     coefficients, basis = rng.normal(0, 0.5, (width + size, outputs)), Basis.shifted(np.zeros(width), True)
-    question = Question(Softmax(0.0, outputs) if outputs > 1 else Logistic(1.0), basis, coefficients, matrix=True)
+    question = PassParameters(Softmax(0.0, outputs) if outputs > 1 else Logistic(1.0), basis, coefficients, matrix=True)
     quadratic = Quadratic.empty(coefficients, len(coefficients))
     quadratic.add_batch(batch, question.measure(batch), basis)
 

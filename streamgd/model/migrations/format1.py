@@ -10,7 +10,7 @@ from streamgd.batches.batch import Layout
 from streamgd.core.codec import pack_triangle
 from streamgd.model.file import Contents, File
 from streamgd.model.migrations.format1_sgd import upgraded
-from streamgd.solvers.solver import Outcome
+from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import Weights
 
 _JOINT = "\x1f"

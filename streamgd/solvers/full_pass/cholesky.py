@@ -11,10 +11,11 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
-from streamgd.solvers import aliasing
+from streamgd.solvers.algebra import aliasing
+from streamgd.solvers.algebra.factorisation import CholeskyFactor, inverse_root
+from streamgd.solvers.algebra.lasso import lasso
 from streamgd.solvers.full_pass.method import Method, Progress, Step, objective_at
 from streamgd.solvers.full_pass.preconditioning import REACH
-from streamgd.solvers.linear import Factor, inverse_root, lasso
 from streamgd.solvers.prior.blocks import Kind
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
@@ -100,7 +101,9 @@ class Cholesky(Newton):
             reach = np.where(np.arange(len(start)) < prior.layout.width * outputs, np.inf, REACH + abs(start) / 2)
             if (abs(step) > reach).any():
                 definite = int(prior.in_curves.sum()) * outputs
-                step = Factor(matrix + np.diag(abs(gradient) / reach), factor.kept, definite=definite).solve(gradient)
+                step = CholeskyFactor(matrix + np.diag(abs(gradient) / reach), factor.kept, definite=definite).solve(
+                    gradient
+                )
         return Step(
             (start - step).reshape(size, outputs),
             decrease=float(gradient @ step) / 2,
@@ -118,7 +121,7 @@ def _lasso_step(sums: Quadratic, prior: Prior) -> Step:
     return Step(coefficients, objective_at(sums, prior) - objective_at(sums.at(coefficients), prior))
 
 
-def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None = None) -> Factor:
+def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None = None) -> CholeskyFactor:
     """Return the factor of H + S. What comes last in it becomes the reference, such as the most common class."""
     (size, outputs), statistics, curves = sums.coefficients.shape, prior.statistics, prior.in_curves
     features = aliasing.order(prior.objective.loss, statistics, prior.layout, fixed)
@@ -128,7 +131,9 @@ def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None =
     floors = np.repeat(floor[:, None], outputs, axis=1)
     if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
         floors[~prior.marks(prior.shrunk), classes[-1]] = np.inf
-    return Factor(matrix, (features[:, None] * outputs + classes).ravel(), floors.ravel(), int(curves.sum()) * outputs)
+    return CholeskyFactor(
+        matrix, (features[:, None] * outputs + classes).ravel(), floors.ravel(), int(curves.sum()) * outputs
+    )
 
 
 def covariance_root(sums: Quadratic, prior: Prior) -> Array:

@@ -16,7 +16,7 @@ from streamgd.solvers.full_pass.unseen import unseen_levels
 from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import Design
-from streamgd.solvers.sums.quadratic import MISTAKES, Quadratic, Question
+from streamgd.solvers.sums.quadratic import MISTAKES, PassParameters, Quadratic
 from streamgd.solvers.weights import Weights
 
 
@@ -86,14 +86,16 @@ class Fit:
     def starting_at(self, coefficients: Array, layout: Layout | None = None) -> Self:
         return replace(self, coefficients=coefficients).trying(coefficients, layout)
 
-    def question(self, layout: Layout) -> Question:
+    def question(self, layout: Layout) -> PassParameters:
         """Return what the pass under way is to find out."""
         sums, coefficients = self.sums, self.sums.coefficients
         if len(self.class_offsets):
             coefficients = np.vstack([coefficients[0] + self.class_offsets, coefficients[1:]])
         blocks = self.method.blocks(self.objective, layout.width)
         design = Design.of(self.basis, sums.cells.features, layout) if sums.cells else None
-        question = Question(self.objective.loss, self.basis, coefficients, sums.span > 0, self.progress.information)
+        question = PassParameters(
+            self.objective.loss, self.basis, coefficients, sums.span > 0, self.progress.information
+        )
         return question._replace(blocks=blocks, design=design, added_to_targets=self.progress.added_to_targets)
 
     def add_rows(self, rows: Batch, layout: Layout) -> None:
@@ -111,7 +113,7 @@ class Fit:
     def separates_classes(self) -> bool:
         """Whether the best point has every row's label right, with no penalty from the user to hold it back."""
         loss = self.objective.loss
-        if not (loss.classifies and self.best) or self.best.totals[MISTAKES] or self.objective.l1 or self.objective.l2:
+        if not (loss.classifies and self.best) or self.best.totals[MISTAKES] or self.objective.is_penalised:
             return False
         return loss.outputs > 1 or self.statistics.has_binary_target
 

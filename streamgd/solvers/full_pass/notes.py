@@ -6,10 +6,10 @@ from streamgd.core.notes import Note, listed, note
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.schur import NEVER
 from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS
+from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior import defaults
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.prior import Prior
-from streamgd.solvers.solver import Job
 
 _ALMOST_NONE = 0.03  # of a constant's loss
 _AMPLE = 20  # rows for each coefficient
@@ -22,7 +22,7 @@ _WHY = {
 }
 
 
-def notes_of(fit: Fit, job: Job) -> list[Note]:
+def notes_of(fit: Fit, job: JobView) -> list[Note]:
     progress, request, layout, prior = fit.progress, job.request, job.layout, fit.prior(job.layout)
     notes, separable = [], False
     if progress.separated:
@@ -48,13 +48,13 @@ def notes_of(fit: Fit, job: Job) -> list[Note]:
 def _is_all_but_separable(fit: Fit, prior: Prior) -> bool:
     """Whether classes are told apart almost perfectly, with too many rows for that to be chance."""
     objective, classes = fit.objective, fit.statistics.classes[fit.statistics.classes > 0] / fit.statistics.weight
-    if not (objective.loss.classifies and fit.best) or objective.l1 or objective.l2:
+    if not (objective.loss.classifies and fit.best) or objective.is_penalised:
         return False
     enough = prior.observations > 2 * (1 + sum(block.parameters for block in prior.blocks))
     return enough and (fit.separates_classes or fit.best.loss < _ALMOST_NONE * -float(classes @ np.log(classes)))
 
 
-def _what_and_why(prior: Prior, job: Job, separable: bool) -> str:
+def _what_and_why(prior: Prior, job: JobView, separable: bool) -> str:
     groups: dict[str, list[Block]] = {}
     for block in prior.shrunk:
         if block.kind not in (Kind.CURVE, Kind.RIDGE):

@@ -48,7 +48,7 @@ def numbers_only(sample: Batch) -> tuple[Batch, Layout]:
 
 def _begun(objective: Objective, basis: Basis, sample: Batch, layout: Layout, method: Method) -> Fit:
     statistics = Statistics.about(sample)
-    statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
+    statistics.add_batch(sample, statistics.measure(sample), layout.size, objective.loss.labels)
     coefficients = constant_coefficients(objective, sample)
     return Fit(
         objective=objective,
@@ -68,7 +68,7 @@ def _after_rows(fit: Fit, rows: Batch, layout: Layout) -> Fit:
 
 def classical_fit(objective: Objective, basis: Basis, sample: Batch, layout: Layout) -> Fit:
     """Return the least-squares fit with no prior but the user's."""
-    objective = replace(objective, l2=objective.l2 or 0.0)
+    objective = replace(objective, l2=objective.ridge)
     return _after_rows(_begun(objective, basis, sample, layout, Cholesky()), sample, layout)
 
 
@@ -87,7 +87,7 @@ def rough_fit(objective: Objective, sample: Batch, layout: Layout) -> Fit:
 
 def _fitted(fit: Fit, sample: Batch, layout: Layout, steps: int) -> Fit:
     """Levels are always shrunk, since a rare one may have no events in the sample."""
-    if fit.objective.l2 is None and not fit.objective.loss.quadratic:
+    if fit.objective.estimates_prior and not fit.objective.loss.quadratic:
         levels = {block.name: "no events" for block in fit.prior(layout).blocks if block.kind is Kind.LEVELS}
         fit = replace(fit, shrinkage=replace(fit.shrinkage, reasons=levels, mundlak=Mundlak.none()))
     for _ in range(steps):

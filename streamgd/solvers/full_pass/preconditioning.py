@@ -13,7 +13,7 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.linear import Factor
+from streamgd.solvers.algebra.factorisation import CholeskyFactor
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.prior import Prior
@@ -110,7 +110,7 @@ class Preconditioner:
         for block in bags:  # a rare word moves with the others in its row, and so meets the curvature of them all
             curvature[block.features] += entry_curvature(block, sums, prior) * block.scales
         inverse = _reciprocal(curvature)
-        if not (dense := self._dense) or (self.spectrum and (bags or prior.objective.l2 == 0)):
+        if not (dense := self._dense) or (self.spectrum and (bags or prior.objective.forbids_prior)):
             return lambda vector: inverse * vector
         # Every column of levels adds up to the intercept. Centring them removes that overlap.
         shares = np.zeros_like(inverse)
@@ -146,7 +146,7 @@ class Preconditioner:
         outputs, size = self.diagonal.shape[1], self.diagonal[: self.width].size
         matrix = self.prior.frame.matrix_to_standard(self.sums.hessian(), outputs)[:size, :size]
         matrix += np.diag(np.repeat(self.prior.ridge[: self.width], outputs))
-        factor = Factor(matrix, np.arange(size))
+        factor = CholeskyFactor(matrix, np.arange(size))
         return _Inverse(
             lambda vector: factor.solve(vector.ravel()).reshape(vector.shape),
             lambda: factor.inverse_diagonal().reshape(self.width, outputs),

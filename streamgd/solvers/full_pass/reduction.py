@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.solvers import aliasing
-from streamgd.solvers.linear import Factor
+from streamgd.solvers.algebra import aliasing
+from streamgd.solvers.algebra.factorisation import CholeskyFactor
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.cells import CURVATURE, Cells
 from streamgd.solvers.sums.design import symmetric
@@ -71,7 +71,7 @@ def reduced(
     return Reduced(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, effects.converged)
 
 
-def factored(system: Reduced, prior: Prior, coefficients: Array | None = None) -> Factor:
+def factored(system: Reduced, prior: Prior, coefficients: Array | None = None) -> CholeskyFactor:
     """Return the factor without the aliased features. Those that are 0 among `coefficients` stay the references."""
     features, statistics = system.cells.features, prior.statistics
     places, fixed = np.full(prior.size, -1), np.zeros(prior.size, bool)
@@ -84,7 +84,7 @@ def factored(system: Reduced, prior: Prior, coefficients: Array | None = None) -
     if prior.layout.absorbed:
         floors[0] = np.inf
     while True:
-        factor = Factor(system.matrix, order[order >= 0], floors)
+        factor = CholeskyFactor(system.matrix, order[order >= 0], floors)
         lost = (np.diag(factor.lower) / factor.scale) ** 2 < noise[factor.kept]
         if not lost.any():
             return factor

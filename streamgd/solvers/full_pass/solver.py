@@ -20,12 +20,14 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.notes import notes_of
 from streamgd.solvers.full_pass.validation import validated
 from streamgd.solvers.inference.information import Information
+from streamgd.solvers.interface.outcome import MeanLosses, Outcome
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import JobView, Needs, Sampled, Solver, State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.prior.prior import Shrinkage
-from streamgd.solvers.solver import Job, Losses, Needs, Outcome, Request, Sampled, Solver, State
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.passes import PilotedScan, Recounting, Scan, Summing, SummingScan
+from streamgd.solvers.sums.passes import PilotedScan, RecountingPass, Scan, SummingPass, SummingScan
 from streamgd.solvers.sums.quadratic import LOSS
 from streamgd.solvers.warm_start.summary import Summary
 
@@ -81,7 +83,7 @@ class Passes(Solver):
         return cls(fit, scanned=True, recount=recount)
 
     @classmethod
-    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "Passes":
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "Passes":
         """From a solver that steps row by row only the weights carry over, unless its summary is exact."""
         summary, path = earlier.summary(layout), None
         if isinstance(earlier, Passes):
@@ -122,7 +124,7 @@ class Passes(Solver):
             solver.reduced.check(layout)
         return solver
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         sample = job.sample()
         fit = self.fit = growing.with_origins(self.fit, sample.rows) if job.request.warm else self.fit
         fit.may_refine = job.repeatable or sample.complete
@@ -130,14 +132,14 @@ class Passes(Solver):
         drawn = bool(job.layout.bags) and not sample.spread and not fit.method.newton  # to validate the prior
         return Needs(rereads, many=not fit.method.newton, shuffles=drawn)
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         fit, layout = self.fit, job.layout
         if self.scanned:
             if fit.progress.done:
                 return None
             fit.sums.widen(size := layout.width + layout.size, fit.span(size))
-            summing = Summing(fit.sums, fit.question(layout), self.passes + 1)
-            return Recounting(self.recount, summing) if self.recount else summing
+            summing = SummingPass(fit.sums, fit.question(layout), self.passes + 1)
+            return RecountingPass(self.recount, summing) if self.recount else summing
         if not (fit.learns_in_scan or self.piloted):
             return Scan(fit.statistics)
         question = fit.question(layout)  # it is asked before the rows' levels have an index
@@ -148,7 +150,7 @@ class Passes(Solver):
         scan.loss_so_far = partial(self._loss_so_far, job)
         return scan
 
-    def _outgrow(self, job: Job) -> Verdict | None:
+    def _outgrow(self, job: JobView) -> Verdict | None:
         """A stream's rows so far live on in their sums, and the rest are spooled."""
         if self.piloted:  # it is a plain scan from here on
             self.piloted = False
@@ -157,10 +159,10 @@ class Passes(Solver):
         self.fit = start.without_matrix(self.fit, keep_sums=lost)
         return Verdict.KEEP if lost else None
 
-    def _loss_so_far(self, job: Job) -> float | None:
+    def _loss_so_far(self, job: JobView) -> float | None:
         return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
-    def solved(self, job: Job) -> "Passes":
+    def solved(self, job: JobView) -> "Passes":
         fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validated(fit, job)[0]
@@ -181,7 +183,7 @@ class Passes(Solver):
             solver.fit.best = replace(fit.best, cells=None)
         return solver
 
-    def end_pass(self, done: Accumulator, job: Job) -> None:
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
         first_loss, loss = self.fit.progress.first_loss, self.fit.loss
         if not done.learns:
             return
@@ -189,7 +191,7 @@ class Passes(Solver):
             job.history["training"] = [[0, first_loss]] if first_loss != loss else []
         job.history.record("training", job.rows_seen, loss or 0.0)
 
-    def end_job(self, job: Job) -> list[Note]:
+    def end_job(self, job: JobView) -> list[Note]:
         notes = notes_of(self.fit, job)
         if self.path:
             chosen = " and ".join(f"--{name} {value:.4g}" for name, value in self.path.chosen.items())
@@ -197,8 +199,8 @@ class Passes(Solver):
         return notes
 
     @property
-    def losses(self) -> Losses:
-        return Losses(self.fit.loss if self.fit.knows_loss or not self.fit.progress.done else None)
+    def losses(self) -> MeanLosses:
+        return MeanLosses(self.fit.loss if self.fit.knows_loss or not self.fit.progress.done else None)
 
     @property
     def stands_for_rows_read(self) -> bool:
@@ -225,9 +227,9 @@ class Passes(Solver):
             freedoms=np.array(freedoms),
         )
 
-    def obstacle(self, layout: Layout) -> str | None:
+    def why_no_errors(self, layout: Layout) -> str | None:
         fit, progress = self.fit, self.fit.progress
-        if fit.objective.l1 or fit.objective.l2:
+        if fit.objective.is_penalised:
             return "penalised"
         if fit.approximate:
             return "approximate"
@@ -265,5 +267,5 @@ class Passes(Solver):
     def counts_earlier_rows_as_missing(self) -> bool:
         return True
 
-    def were_missing(self, index: int) -> None:
+    def mark_missing_so_far(self, index: int) -> None:
         self.fit = growing.with_constant(self.fit, index)

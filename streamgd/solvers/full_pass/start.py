@@ -20,8 +20,9 @@ from streamgd.solvers.full_pass.lbfgs import LBFGS
 from streamgd.solvers.full_pass.method import Method
 from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
 from streamgd.solvers.full_pass.schur import Schur
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import JobView, Sampled
 from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
-from streamgd.solvers.solver import Job, Request, Sampled
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 
@@ -74,7 +75,7 @@ def is_wide_by_its_indices(request: Request, layout: Layout) -> bool:
     return few_numbers and not schur_for(objective, layout, rows=0, first_only=False)
 
 
-def _absorbing(job: Job) -> Schur:
+def _absorbing(job: JobView) -> Schur:
     """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
     layout, factors = job.layout, [*job.layout.absorbed]
     if len(layout.without(factors)) > MOST_IN_A_MATRIX:
@@ -83,7 +84,7 @@ def _absorbing(job: Job) -> Schur:
     return Schur(factors)
 
 
-def _check_design(features: Array, job: Job) -> None:
+def _check_design(features: Array, job: JobView) -> None:
     count, layout = len(features), job.layout
     if count > MOST_IN_A_MATRIX or count * layout.size > _MOST_ABSORBED_SUMS:
         largest = max((group for n, group in enumerate(layout.groups) if n not in layout.absorbed), key=len)
@@ -175,10 +176,10 @@ def from_summary(request: Request, summary: Summary, layout: Layout, rereads: bo
     return fit.trying(coefficients)
 
 
-def after_scan(job: Job, fit: Fit) -> Fit:
+def after_scan(job: JobView, fit: Fit) -> Fit:
     """Return the fit for the first learning pass, now that all levels, labels and scales are known."""
     request, layout, statistics = job.request, job.layout, fit.statistics
-    objective = request.objective.penalised(fit.objective.penalties(request.tuned))  # as chosen in an earlier job
+    objective = request.objective.with_penalties(fit.objective.penalties(request.tuned))  # as chosen in an earlier job
     loss, size = objective.loss, layout.width + layout.size
     if request.warm:
         fit = growing.with_labels(fit, loss, layout)
@@ -216,7 +217,7 @@ def after_scan(job: Job, fit: Fit) -> Fit:
     return fit.starting_at(coefficients, layout)
 
 
-def _sample_for_a_pilot(job: Job, fit: Fit, coefficients: int) -> Batch | None:
+def _sample_for_a_pilot(job: JobView, fit: Fit, coefficients: int) -> Batch | None:
     if fit.earlier:
         return None
     rows, complete, spread = job.sample()

@@ -27,7 +27,7 @@ def progress_after(fit: Fit, step: Step, prior: Prior, settled: bool) -> Progres
     """Return the progress with this step's rate of convergence. Towards infinity, several steps are taken at once."""
     progress, sums, objective = fit.progress, fit.accepted, fit.objective
     rate = step.decrease / progress.decrease * np.exp(progress.stride - 1) if progress.decrease and settled else None
-    may_run_off = fit.method.newton and objective.loss.link is not IDENTITY and not (objective.l1 or objective.l2)
+    may_run_off = fit.method.newton and objective.loss.link is not IDENTITY and not objective.is_penalised
     may_run_off = may_run_off and bool(_moves(fit, step, prior).max() > _STRIDING)
     running = may_run_off and rate is not None and 0.25 < rate < 0.5
     # While all classes come apart, each step gains a fixed share of the loss instead.
@@ -50,7 +50,7 @@ def running_off(fit: Fit, step: Step, prior: Prior) -> Array | None:
         return None
     dispersion = prior.dispersion(sums, sums.totals[LOSS])
     if separates:  # with no prior to take over, the fit goes on until it is all but perfect
-        return None if fit.objective.l2 == 0 and step.decrease > 1e-3 * dispersion else np.ones(prior.size, bool)
+        return None if fit.objective.forbids_prior and step.decrease > 1e-3 * dispersion else np.ones(prior.size, bool)
     if step.decrease > max(1e-6 * dispersion, 1e-9 * sums.totals[LOSS]):  # an outlier's pull fades in the same way
         return None
     moves = _moves(fit, step, prior)

@@ -86,7 +86,7 @@ def penalised(fit: Fit, names: tuple[str, ...], penalties: Array) -> Fit:
     """Return the fit with these penalties."""
     given, shrinkage = dict(zip(names, penalties.tolist(), strict=True)), fit.shrinkage
     if names[0] in ("l1", "l2"):
-        return replace(fit, objective=fit.objective.penalised(given))
+        return replace(fit, objective=fit.objective.with_penalties(given))
     variances = shrinkage.variances | {name: np.array([1 / precision]) for name, precision in given.items()}
     reasons = shrinkage.reasons | dict.fromkeys(names, "validated")
     return replace(fit, shrinkage=replace(shrinkage, reasons=reasons, variances=variances))

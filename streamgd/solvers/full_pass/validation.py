@@ -14,10 +14,10 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS, MOST_IN_A_SPECTRUM
 from streamgd.solvers.full_pass.method import Progress
 from streamgd.solvers.full_pass.trials import FOLDS, Trials, penalised, row_curvatures
+from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior.blocks import Block, Kind
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Shrinkage
-from streamgd.solvers.solver import Job
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import ROWS
 from streamgd.solvers.weights import row_losses
@@ -30,7 +30,7 @@ _MOST_ENTRIES = 2_500_000
 _CHEAP_OUTPUTS = 10  # more make an entry count for more
 
 
-def validated(fit: Fit, job: Job) -> tuple[Fit, Array | None]:
+def validated(fit: Fit, job: JobView) -> tuple[Fit, Array | None]:
     """Return the fit with the variances that are due, and the coefficients of any fit that was made on the way."""
     layout = job.layout
     names, earlier = _overlapping(fit, layout), fit.earlier.totals[ROWS] if fit.earlier else 0
@@ -61,7 +61,11 @@ def validated(fit: Fit, job: Job) -> tuple[Fit, Array | None]:
 
 def _overlapping(fit: Fit, layout: Layout) -> tuple[str, ...]:
     """Return the names of the blocks to validate: text, and those too wide for their curvature to be known."""
-    if fit.objective.l2 is not None or fit.method.textbook or not (layout.bags or layout.width > MOST_IN_A_SPECTRUM):
+    if (
+        not fit.objective.estimates_prior
+        or fit.method.textbook
+        or not (layout.bags or layout.width > MOST_IN_A_SPECTRUM)
+    ):
         return ()
     prior, statistics = fit.prior(layout), fit.statistics
 
@@ -92,7 +96,7 @@ def _dealt(rows: Batch, share: float, seed: int) -> tuple[Batch, Array]:
 def _fit_for(rows: Batch, layout: Layout, whole: Fit) -> Fit:
     """Return a new fit to the sample. As an approximate one, it weighs no block against its classical fit."""
     statistics = Statistics.empty(whole.statistics.origin)
-    statistics.absorb(rows, statistics.measure(rows), layout.size, whole.objective.loss.labels)
+    statistics.add_batch(rows, statistics.measure(rows), layout.size, whole.objective.loss.labels)
     statistics.divisor = whole.statistics.divisor
     fit = replace(whole, method=LBFGS(), statistics=statistics, shrinkage=Shrinkage(mundlak=Mundlak.none()))
     fit = replace(fit, progress=Progress(), best=None, earlier=None, approximate=True, class_offsets=np.zeros(0))

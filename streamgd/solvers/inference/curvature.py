@@ -9,27 +9,27 @@ from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import require
 from streamgd.core.codec import decode, encode
 from streamgd.objective.loss import Loss
+from streamgd.solvers.inference.accumulators import NamedSums
 from streamgd.solvers.inference.derivatives import Derivatives, derivatives
-from streamgd.solvers.inference.sums import Summed
 from streamgd.solvers.sums.cells import Cells, DesignSums
 from streamgd.solvers.sums.design import Design
 from streamgd.solvers.weights import Weights
 
 
-class Asked(NamedTuple):
+class CurvatureParameters(NamedTuple):
     loss: Loss
     weights: Weights
     design: Design
     bandwidth: float
 
 
-class Curvature(Accumulator):
+class CurvaturePass(Accumulator):
     """It is for one output. Its memory grows with the cells."""
 
-    activity = Summed.activity
+    activity = NamedSums.activity
 
-    def __init__(self, question: Asked, cells: Cells, layout: Layout | None) -> None:
-        self.question: Asked | None = question
+    def __init__(self, question: CurvatureParameters, cells: Cells, layout: Layout | None) -> None:
+        self.question: CurvatureParameters | None = question
         self.cells, self.layout = cells, layout
         self.gradient = np.zeros(len(question.design.basis.origin) + len(question.design.columns))
 

@@ -11,7 +11,7 @@ from streamgd.solvers.full_pass import cholesky, reduction
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.reduction import Reduced
 from streamgd.solvers.full_pass.schur import NEVER
-from streamgd.solvers.inference.curvature import Curvature
+from streamgd.solvers.inference.curvature import CurvaturePass
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.prior.prior import Prior
@@ -115,7 +115,7 @@ def _with_absorbed(found: Information, sums: cells.Cells, eventless: Array, prio
     return replace(found, rows_left_out=statistics.rows - rows, weight_left_out=statistics.weight - weight)
 
 
-def of_pass(sums: Curvature, totals: Totals, prior: Prior) -> Information:
+def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
     """For a solver that keeps no curvature. Its coefficients may be short of the optimum, and have no references."""
     assert sums.question
     weights, features, layout = sums.question.weights, sums.cells.features, prior.layout

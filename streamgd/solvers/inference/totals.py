@@ -10,8 +10,8 @@ from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.objective.links import LOG, LOGIT
 from streamgd.objective.loss import Loss
+from streamgd.solvers.inference.accumulators import NamedSums
 from streamgd.solvers.inference.derivatives import derivatives
-from streamgd.solvers.inference.sums import Summed
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
 
@@ -49,7 +49,7 @@ class Totals(NamedTuple):
         return totals
 
 
-class Asked(NamedTuple):
+class TotalsParameters(NamedTuple):
     loss: Loss
     weights: Weights
     bandwidth: float
@@ -57,10 +57,10 @@ class Asked(NamedTuple):
     """About the best margin beside the offset."""
 
 
-class Totalling(Summed):
-    question: Asked
+class TotalsPass(NamedSums):
+    question: TotalsParameters
 
-    def __init__(self, question: Asked) -> None:
+    def __init__(self, question: TotalsParameters) -> None:
         super().__init__(question)
         self.arrays = {"totals": np.zeros(len(Totals._fields)), "null": np.zeros(2)}
 

@@ -19,7 +19,7 @@ from streamgd.solvers.sums.design import slices, symmetric
 _SILENT = 1e-6  # of the spread that a coefficient's curvature implies
 
 
-class Spread(NamedTuple):
+class Meat(NamedTuple):
     """The summed outer products of the gradients, of rows or of clusters."""
 
     matrix: Array
@@ -47,7 +47,7 @@ class Uncertainty:
     """It covers every coefficient, so predictions have errors too."""
 
     @classmethod
-    def of(cls, loss: Loss, found: Information, totals: Totals, spread: Spread | None, counts: bool) -> Self | None:
+    def of(cls, loss: Loss, found: Information, totals: Totals, spread: Meat | None, counts: bool) -> Self | None:
         """Classical errors, unless there is a spread. None if no degree of freedom is left."""
         observations = totals.weight if counts else totals.rows
         used = observations - (found.weight_left_out if counts else found.rows_left_out)

@@ -76,7 +76,7 @@ def blocks_of(
 ) -> list[Block]:
     """Return the blocks that have rows. The intercept and absorbed effects are in none: their variance is infinite."""
     curves, counts = curve_blocks(layout), grown(statistics.counts, layout.size)
-    if objective.l2:
+    if objective.ridge:
         free = np.concatenate([[0], *(curve.features for curve in curves)])
         features = np.delete(np.arange(layout.width + layout.size), free)
         return [Block("l2", Kind.RIDGE, features, len(features)), *curves]

@@ -37,7 +37,7 @@ def with_reasons(prior: Prior, sums: Quadratic, approximate: bool) -> Prior:
     """Return the prior with a reason for each block that may need one. "thin" stands until `gain` has been weighed."""
     reasons = {block.name: reason for block in prior.classical if (reason := _need(block, prior))}
     reasons |= prior.shrinkage.reasons
-    if prior.objective.l2 is None and not prior.statistics.has_only_zeros:
+    if prior.objective.estimates_prior and not prior.statistics.has_only_zeros:
         optional = [block for block in prior.blocks if reasons.get(block.name, "thin") == "thin"]
         parameters = sum(block.parameters for block in prior.blocks if block.kind is not Kind.CURVE)
         wide = parameters * prior.objective.loss.outputs > MOST_IN_A_MATRIX and not sums.whole
@@ -57,7 +57,7 @@ def _need(block: Block, prior: Prior) -> str | None:
     """Return why a block needs a prior however many rows there are, if it does."""
     if block.kind is Kind.CURVE:
         return "curve"
-    if prior.objective.l2 is not None or prior.statistics.has_only_zeros:
+    if not prior.objective.estimates_prior or prior.statistics.has_only_zeros:
         return None
     if block.kind is Kind.WORDS:
         return "sparse"
@@ -165,7 +165,7 @@ def with_separation(prior: Prior, moving: Array) -> Shrinkage:
     A user who wants inference gets a block of only the numbers that are.
     """
     shrinkage, width = prior.shrinkage, prior.layout.width
-    if prior.objective.l2 is not None:
+    if not prior.objective.estimates_prior:
         return shrinkage
     moving = moving & prior.marks(prior.classical)
     if prior.objective.inference and moving[:width].any():

@@ -53,7 +53,7 @@ class PenaltyPath:
         return dict(zip(self.names, self.penalties[self.best].tolist(), strict=True))
 
     def applied(self, objective: Objective) -> Objective:
-        return objective.penalised(self.chosen)
+        return objective.with_penalties(self.chosen)
 
     def _errors(self, losses: Array) -> Array:
         """The standard error of the mean of each row of summed losses, from how the folds differ."""

@@ -13,8 +13,8 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Objective
+from streamgd.solvers.algebra.factorisation import inverse_root
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.linear import inverse_root
 from streamgd.solvers.prior.blocks import Block, Kind, blocks_of, factor_name
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.statistics import Statistics
@@ -90,7 +90,7 @@ class Prior:
     def variances(self) -> dict[str, Array]:
         """The variances of all blocks that are shrunk."""
         own = self.shrinkage.variances | (
-            {"l2": np.array([1 / (l2 * self.weight)])} if (l2 := self.objective.l2) else {}
+            {"l2": np.array([1 / (l2 * self.weight)])} if (l2 := self.objective.ridge) else {}
         )
         return {block.name: own[block.name] for block in self.blocks if block.name in own}
 

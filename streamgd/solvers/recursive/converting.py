@@ -5,6 +5,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.batches.buffers import grown, zeros
 from streamgd.core.arrays import Array
+from streamgd.solvers.interface.solver import Solver
 from streamgd.solvers.prior.blocks import Kind, curve_blocks
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.recursive import triangle
@@ -24,7 +25,6 @@ from streamgd.solvers.recursive.state import (
     prior_of,
 )
 from streamgd.solvers.sgd.outliers import USUAL_EXTENT
-from streamgd.solvers.solver import Solver
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, MISTAKES, ROW_WEIGHT, ROWS, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.warm_start.summary import Summary
@@ -119,7 +119,7 @@ def quadratic_of(state: State, summary: Summary, layout: Layout, matrix: bool) -
 def can_follow(solver: Solver, layout: Layout) -> bool:
     """Whether the rule newton can carry on from a solver. It has no prior for the new levels of a large block."""
     size, objective = layout.width + layout.size, solver.objective
-    if size >= most_positions(objective.loss.outputs) - 1 or objective.l1 or objective.l2:
+    if size >= most_positions(objective.loss.outputs) - 1 or objective.is_penalised:
         return False
     summary = solver.summary(layout)
     prior, rows = summary.prior(layout), summary.rows

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from streamgd.batches.accumulator import Accumulator, Epoch, Extent, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
-from streamgd.solvers.solver import Job
+from streamgd.solvers.interface.solver import JobView
 
 
 class InOrder(Epoch):
@@ -13,7 +13,7 @@ class InOrder(Epoch):
     number = 0
     shuffled = False
 
-    def __init__(self, take: Callable[[Batch, int, Job], tuple[int, Accumulator | None]], job: Job) -> None:
+    def __init__(self, take: Callable[[Batch, int, JobView], tuple[int, Accumulator | None]], job: JobView) -> None:
         self._take = take
         self._job = job
         self._successor: Accumulator | None = None

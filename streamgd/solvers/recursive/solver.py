@@ -22,22 +22,24 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis
+from streamgd.solvers.interface.outcome import Outcome
+from streamgd.solvers.interface.request import NEWTON_RULE, Request
+from streamgd.solvers.interface.solver import Deviation, JobView, Needs, OnlineSolver, Sampled, Solver, State
 from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
 from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.solver import NEWTON_RULE, Job, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
-from streamgd.solvers.weights import FILL, Weights, room_for
+from streamgd.solvers.weights import FILL, Weights, scratch_for
 
 _OUTLYING = 200.0  # times as far out as the third farthest of the first rows
 
 
 @dataclass
-class Recursive(Online):
+class Recursive(OnlineSolver):
     name: ClassVar[str] = "recursive"
     remembers_rows: ClassVar[bool] = True
     cheap_to_score: ClassVar[bool] = False
@@ -54,7 +56,7 @@ class Recursive(Online):
     variances: Array = field(default_factory=lambda: np.zeros(0))
     """Of the curves' prior, which a fit to files has left in the triangles. Empty once they have begun to forget it."""
     _joining: list[int] = field(default_factory=list)
-    """The factor of each feature that `were_missing` is about to be told of."""
+    """The factor of each feature that `mark_missing_so_far` is about to be told of."""
     _room: parts.Room | None = None
 
     @property
@@ -110,7 +112,7 @@ class Recursive(Online):
         return isinstance(earlier, cls) or (not earlier.as_online() and converting.can_follow(earlier, layout))
 
     @classmethod
-    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
         if isinstance(earlier, Recursive):
             arrays, statistics, variances = earlier.arrays, earlier.columns, earlier.variances
         else:
@@ -191,17 +193,17 @@ class Recursive(Online):
         require((variances > 0).all())
         return cls(objective, method, finds_memory, statistics, arrays, last_step, bool(state["reading"]), variances)
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         if job.on_cluster:
             raise UsageError("--rule newton and --memory auto learn one row after another, so not on a cluster.")
         self.last_step = job.request.limits.max_steps and self.step + job.request.limits.max_steps
         self.reading = True
         return Needs(rereads=job.request.holdout)
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         return InOrder(self.take_or_leave, job) if self.reading else None
 
-    def take_or_leave(self, batch: Batch, size: int, job: Job) -> tuple[int, Accumulator | None]:
+    def take_or_leave(self, batch: Batch, size: int, job: JobView) -> tuple[int, Accumulator | None]:
         """How many of a job's rows it has learned, and if the next is too wide, the pass that takes over."""
         done = self.take(batch, size, job.request.objective.loss)
         if done == batch.rows or not self.has_learned_every_row:
@@ -211,10 +213,10 @@ class Recursive(Online):
         job.hand_over(successor)
         return done, successor.next_pass(job)
 
-    def end_pass(self, done: Accumulator, job: Job) -> None:
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
         self.reading = False
 
-    def end_job(self, job: Job) -> list[Note]:
+    def end_job(self, job: JobView) -> list[Note]:
         return [note("outliers", count=self._counter("outliers"))] * bool(self._counter("outliers"))
 
     @property
@@ -260,7 +262,7 @@ class Recursive(Online):
         )
         self._joining += [NO_FACTOR] * len(typical)
 
-    def add_text(self, place: int) -> None:
+    def add_factor(self, place: int) -> None:
         self.arrays.factors[self.arrays.factors >= place] += 1
         self._joining.append(place)
 
@@ -268,7 +270,7 @@ class Recursive(Online):
     def counts_earlier_rows_as_missing(self) -> bool:
         return True
 
-    def were_missing(self, index: int) -> None:
+    def mark_missing_so_far(self, index: int) -> None:
         factor, loss = self._joining.pop(0), self.goal.loss
         if self.columns.weight and self._counter("used") < most_positions(loss.outputs):
             self._grow(index + 1)
@@ -300,7 +302,7 @@ class Recursive(Online):
             dispersed=loss.dispersed or not loss.likelihood,
             most_dispersion=_most_dispersion(loss),
             guarded=self.goal.standardize,
-            shrinks=bool(self._counter("finds_prior")) and self.goal.l2 is None,
+            shrinks=bool(self._counter("finds_prior")) and self.goal.estimates_prior,
             prior=prior_of(loss),
             intercept_prior=prior_of(loss, intercept=True),
             most=most_positions(loss.outputs),
@@ -308,7 +310,7 @@ class Recursive(Online):
         )
         scaling = Basis.shifted(statistics.origin, self.goal.intercept).scaling
         self._room = self._room or parts.Room(
-            row=room_for(rows),
+            row=scratch_for(rows),
             x=zeros(shape[2:]),
             spare=zeros(shape[2:]),
             shares=np.zeros((2, shape[2])),
@@ -318,9 +320,9 @@ class Recursive(Online):
             single=np.zeros((4, 1)),
         )
         columns = parts.Columns(scaling, statistics.origin, statistics.moments, statistics.classes)
-        return settings, columns, self.arrays, self._room._replace(row=room_for(rows))
+        return settings, columns, self.arrays, self._room._replace(row=scratch_for(rows))
 
-    def learn(self, batch: Batch, size: int, loss: Loss) -> Online:
+    def learn(self, batch: Batch, size: int, loss: Loss) -> OnlineSolver:
         done = self.take(batch, size, loss)
         if done == batch.rows:
             return self
@@ -361,19 +363,19 @@ class Recursive(Online):
         self._grow(size)
         return steps.learn.bound(rows, *self._arguments(rows))
 
-    def learning(self, row: Batch, size: int) -> Bound | None:
+    def bind_learn(self, row: Batch, size: int) -> Bound | None:
         return self._learning(row, size)
 
-    def predicting(self, row: Batch, out: Array) -> Bound:
+    def bind_predict(self, row: Batch, out: Array) -> Bound:
         if not self._room:
             self._grow(0)
         return margins.first_margins.bound(row, out, *self._arguments(row))
 
-    def spreading(self, row: Batch) -> Spread | None:
-        doubt = self.doubting(row)
+    def bind_target_deviation(self, row: Batch) -> Deviation | None:
+        doubt = self.bind_margin_deviation(row)
         return (lambda: math.hypot(doubt(), math.sqrt(self._dispersion()[0] / 2))) if self.goal.loss.quadratic else None
 
-    def doubting(self, row: Batch) -> Spread:
+    def bind_margin_deviation(self, row: Batch) -> Deviation:
         """A level that has not been met adds the target's whole variance, or under a link 1."""
         if not self._room:
             self._grow(0)

@@ -11,7 +11,7 @@ from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import RowLoss
 from streamgd.solvers.recursive.triangle import start_of
-from streamgd.solvers.weights import Row
+from streamgd.solvers.weights import RowFeatures
 
 MOST_POSITIONS = 168
 TARGET_AT, INTERCEPT_AT, FIRST_FREE = range(3)
@@ -135,7 +135,7 @@ class Settings(NamedTuple):
 class Room(NamedTuple):
     """What kernels work in. None of it is stored."""
 
-    row: Row
+    row: RowFeatures
     x: Array
     """The row by position."""
     spare: Array

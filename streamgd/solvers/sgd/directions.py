@@ -39,7 +39,7 @@ def standardised(sample: Batch, scaling: Array) -> Array:
 def narrow_directions(z: Array, objective: Objective) -> Array:
     """The eigenvectors of the correlations that have the least variance, each scaled to make that 1."""
     rows, width = z.shape
-    if width > MOST_COLUMNS or rows < 10 * width or objective.l1 or objective.l2:
+    if width > MOST_COLUMNS or rows < 10 * width or objective.is_penalised:
         return np.zeros((0, width))
     products = z.T @ z / rows
     # The sample's own spreads, since a rare large value that it lacks makes no column narrow.

@@ -5,16 +5,16 @@ from streamgd.jit import Bound, kernel, reference
 from streamgd.solvers.sgd.beliefs import block_at
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import CURVATURES, PRECISION, PRIOR, SETTING, State, usual_curvature, usual_dispersion
-from streamgd.solvers.weights import Row, expand, room_for
+from streamgd.solvers.weights import RowFeatures, expand, scratch_for
 
 
 def margin_variance(sgd: SGD, row: Batch) -> Bound:
     """Return a call that finds the variance of the first margin of whichever row is in that batch."""
-    return first_variance.bound(sgd.arrays.aligned(), row, room_for(row), sgd.objective.loss.classifies)
+    return first_variance.bound(sgd.arrays.aligned(), row, scratch_for(row), sgd.objective.loss.classifies)
 
 
 @kernel
-def first_variance(parts: State, batch: Batch, row: Row, classifies: bool) -> float:
+def first_variance(parts: State, batch: Batch, row: RowFeatures, classifies: bool) -> float:
     """A weight's variance is the dispersion over its precision. A dense one has a prior of one usual row."""
     state, estimates = reference(parts), parts.estimates[0]
     z, active, amounts = row

@@ -17,13 +17,15 @@ from streamgd.core.notes import Note, note
 from streamgd.jit import Bound
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
+from streamgd.solvers.interface.outcome import MeanLosses, Outcome
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import Deviation, JobView, Needs, OnlineSolver, Sampled, Solver, State
 from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import starting, stored
 from streamgd.solvers.sgd.doubt import margin_variance
 from streamgd.solvers.sgd.passes import Scaling, Stepping
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.solver import Job, Losses, Needs, Online, Outcome, Request, Sampled, Solver, Spread, State
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 
@@ -56,7 +58,7 @@ class Progress:
 
 
 @dataclass
-class Epochs(Online):
+class Epochs(OnlineSolver):
     name: ClassVar[str] = "sgd"
     cheap_to_score: ClassVar[bool] = False
 
@@ -114,7 +116,7 @@ class Epochs(Online):
         return cls(sgd, first_rows=np.zeros((0, TARGET + first.width)) if guarded else None)
 
     @classmethod
-    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
         objective = replace(request.objective, loss=earlier.objective.loss)
         if not isinstance(earlier, Epochs):
             return cls.from_summary(earlier.summary(layout), objective, request.method, layout)
@@ -151,7 +153,7 @@ class Epochs(Online):
         require(first_rows is None or first_rows.shape[1:] == (TARGET + layout.width,))
         return cls(sgd, decode(Progress, state["progress"]), best, first_rows)
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         request, progress, sample = job.request, self.progress, job.sample()
         steps = request.limits.max_steps
         if steps and job.on_cluster:
@@ -168,7 +170,7 @@ class Epochs(Online):
         progress.mark = self.sgd.loss_totals
         return Needs(rereads=self._most_epochs(job) > 1 or _scores_epochs(request), many=True, shuffles=shuffles)
 
-    def _most_epochs(self, job: Job) -> float:
+    def _most_epochs(self, job: JobView) -> float:
         """Asked for by name it runs one, unless another option says when to stop."""
         request = job.request
         if request.limits.epochs:
@@ -184,7 +186,7 @@ class Epochs(Online):
             enough = np.clip(round(enough / max(1, self.objective.loss.outputs / 10)), 1, _EPOCHS_OF_ENTRIES)
         return float(min(enough, self.progress.most or enough))
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         match self.progress.stage:
             case "scan" if job.on_cluster:
                 return Scaling(self.sgd, partial(self._follow_labels, job))
@@ -197,17 +199,17 @@ class Epochs(Online):
                 return Scores(self.objective.loss, self.sgd.weights(job.layout))
         return None
 
-    def _follow_labels(self, job: Job) -> None:
+    def _follow_labels(self, job: JobView) -> None:
         self.relabel(job.request.objective.loss)
 
-    def solved(self, job: Job) -> Solver:
+    def solved(self, job: JobView) -> Solver:
         if self.progress.stage != "scan" or job.on_cluster or job.request.warm:
             return self
         new = self.start(job.request, job.sample(), job.layout)  # the spool gives a better sample than the first
         new.progress = copy.deepcopy(self.progress)
         return new
 
-    def end_pass(self, done: Accumulator, job: Job) -> None:
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
         progress = self.progress
         if progress.stage == "scan":
             self._follow_labels(job)
@@ -226,7 +228,7 @@ class Epochs(Online):
         over = self.passes >= self._most_epochs(job) or self.step >= (progress.last_step or math.inf)
         progress.stage = "done" if over or progress.satisfied or not (job.repeatable or job.spooled) else "epoch"
 
-    def _take_scores(self, losses: Losses, job: Job) -> None:
+    def _take_scores(self, losses: MeanLosses, job: JobView) -> None:
         progress, training = self.progress, losses.training or 0.0
         progress.satisfied = job.request.limits.satisfied(training, progress.losses[0])
         progress.losses = list(losses)
@@ -239,7 +241,7 @@ class Epochs(Online):
                 progress.best_losses = list(losses)
             progress.satisfied |= self.passes - progress.best_epoch >= _PATIENCE
 
-    def end_job(self, job: Job) -> list[Note]:
+    def end_job(self, job: JobView) -> list[Note]:
         progress, limits, notes = self.progress, job.request.limits, []
         if self.sgd.exploded(_EXPLOSION):
             raise self.divergence()
@@ -256,8 +258,8 @@ class Epochs(Online):
         return notes + [note("outliers", count=self.sgd.outliers)] * bool(self.sgd.outliers)
 
     @property
-    def losses(self) -> Losses:
-        return Losses(*self.progress.losses)
+    def losses(self) -> MeanLosses:
+        return MeanLosses(*self.progress.losses)
 
     @property
     def has_learned_every_row(self) -> bool:
@@ -280,17 +282,17 @@ class Epochs(Online):
         if self.first_rows is not None:
             self.first_rows = np.pad(self.first_rows, ((0, 0), (0, len(typical))), constant_values=np.nan)
 
-    def add_text(self, place: int) -> None:
-        self.sgd.add_text(place)
+    def add_factor(self, place: int) -> None:
+        self.sgd.add_factor(place)
 
     def add_slopes(self, place: int) -> None:
-        self.sgd.add_text(place)
+        self.sgd.add_factor(place)
 
     def relabel(self, loss: Loss) -> None:
         if loss.classifies and loss != self.objective.loss:
             self.sgd.relabel(loss)
 
-    def learn(self, batch: Batch, size: int, loss: Loss) -> Online:
+    def learn(self, batch: Batch, size: int, loss: Loss) -> OnlineSolver:
         self.relabel(loss)
         if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
             head = batch.take(slice(_FIRST_ROWS - len(early)))
@@ -303,13 +305,13 @@ class Epochs(Online):
         self.sgd.learn(batch, size)
         return self
 
-    def learning(self, row: Batch, size: int) -> Bound | None:
-        return self.sgd.learning(row, size, _ONLY_ROW) if self.first_rows is None else None
+    def bind_learn(self, row: Batch, size: int) -> Bound | None:
+        return self.sgd.bind_learn(row, size, _ONLY_ROW) if self.first_rows is None else None
 
-    def predicting(self, row: Batch, margins: Array) -> Bound:
-        return self.sgd.predicting(row, margins)
+    def bind_predict(self, row: Batch, margins: Array) -> Bound:
+        return self.sgd.bind_predict(row, margins)
 
-    def doubting(self, row: Batch) -> Spread | None:
+    def bind_margin_deviation(self, row: Batch) -> Deviation | None:
         if not self.sgd.believes:
             return None
         variance = margin_variance(self.sgd, row)

@@ -9,7 +9,7 @@ from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference
 from streamgd.solvers.sgd.beliefs import block_at, mean_of
 from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE, Context
-from streamgd.solvers.weights import Row, dense_dot, expand
+from streamgd.solvers.weights import RowFeatures, dense_dot, expand
 
 
 class Reader(NamedTuple):
@@ -46,7 +46,7 @@ def sparse_weight(c: Context, k: int, field: int, index: int, a: int) -> float:
 
 
 @helper
-def margin_of(c: Context, k: int, field: int, row: Row, count: int) -> float:
+def margin_of(c: Context, k: int, field: int, row: RowFeatures, count: int) -> float:
     """Return the product of a row and those weights."""
     summed = 0.0
     for a in range(count):
@@ -97,7 +97,7 @@ def settle(parts: Reader, at_averages: bool) -> None:
 
 
 @kernel
-def first_margins(parts: Reader, batch: Batch, out: Array, row: Row) -> float:
+def first_margins(parts: Reader, batch: Batch, out: Array, row: RowFeatures) -> float:
     """Find the margins of one row straight from the state, since a report would cost the model's whole width."""
     reader = reference(parts)
     z, active, amounts = row

@@ -10,12 +10,12 @@ import numpy as np
 from streamgd.batches.accumulator import Epoch, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
+from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.sgd.merging import Merger
 from streamgd.solvers.sgd.scales import bare_moments
 from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.starting import without_outliers
 from streamgd.solvers.sgd.tails import far_rows_early
-from streamgd.solvers.solver import Job
 from streamgd.solvers.sums.passes import Scan
 
 RUNNING = "running"
@@ -53,13 +53,13 @@ class Scaling(Scan):
 
 
 class Stepping(Epoch):
-    def __init__(self, sgd: SGD, job: Job, number: int, mark: list[float]) -> None:
+    def __init__(self, sgd: SGD, job: JobView, number: int, mark: list[float]) -> None:
         """`mark` has the summed loss and weight at the last point of the curve, and is kept up to date."""
         self.sgd = sgd
         self.number = number
         self.shuffled = job.request.shuffled
         self.activity = f"Epoch {number + 1}"
-        self._job: Job | None = job
+        self._job: JobView | None = job
         self._mark = mark
         self._labels = -1
         self._merger: Merger | None = None

@@ -54,7 +54,7 @@ def believe(state: State, weights: Array, precisions: Array | None, objective: O
     for _ in range(_ROUNDS):  # one imagined weight stands for the variance at which a new block starts
         freedoms = by_block(precisions / (precisions + noise / variances[block, None]))
         variances = np.clip((squares + start) / (freedoms + 1), np.exp(-WIDEST), np.exp(WIDEST))
-    priors = noise / variances + (objective.l2 or 0.0) * counters["seen"]
+    priors = noise / variances + objective.ridge * counters["seen"]
     prior = priors[block, None]
     blocks[:] = 0
     blocks[PRIOR, LOGARITHM], blocks[PRIOR, SETTING] = np.log(variances), priors

@@ -101,9 +101,9 @@ class Settings(NamedTuple):
         in_order = 64.0 if loss.link is LOG or method.memory else math.inf
         return cls(
             l1=float(objective.l1),
-            l2=float(objective.l2 or 0),
-            penalises=bool(objective.l1 or objective.l2),
-            shrinks=objective.l2 is None,
+            l2=objective.ridge,
+            penalises=objective.is_penalised,
+            shrinks=objective.estimates_prior,
             intercept=objective.intercept,
             standardize=objective.standardize,
             quadratic=loss.quadratic,
@@ -124,7 +124,7 @@ class Settings(NamedTuple):
             last_step=min(course.last_step or sys.maxsize, sys.maxsize),
             measured=course.measured,
             one_pass=float(course.one_pass),
-            reverts=not (course.shuffled or course.one_pass or objective.l1 or objective.l2 is not None),
+            reverts=not (course.shuffled or course.one_pass or objective.l1 or not objective.estimates_prior),
             pools=pools,
             recency=3.0 if course.shuffled else 16.0,
             newton_steps=6.0 if course.shuffled else in_order,

@@ -41,7 +41,7 @@ from streamgd.solvers.sgd.state import (
 )
 from streamgd.solvers.sgd.steps import DIVERGED, Task, is_usual, learner
 from streamgd.solvers.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.solvers.weights import Weights, room_for
+from streamgd.solvers.weights import Weights, scratch_for
 
 
 @dataclass
@@ -136,7 +136,7 @@ class SGD:
             self.arrays = self.arrays._replace(sparse=zeros((*old.shape[:2], method.fields)))
             self.arrays.sparse[:, :, : COUNT + 1] = old[:, :, : COUNT + 1]
             self.arrays.sparse[:, :, LAST_VISIT:] = self.rows_seen
-        if objective.l1 or objective.l2 or method.traits.textbook:  # penalties are applied column by column
+        if objective.is_penalised or method.traits.textbook:  # penalties are applied column by column
             self.arrays = self.arrays._replace(
                 directions=self.arrays.directions[:0], along=self.arrays.along[:, :, :1].copy()
             )
@@ -145,7 +145,9 @@ class SGD:
 
     def leave_job(self) -> None:
         """The next rows are new ones, in their own order."""
-        if self.course.one_pass and self.objective.l2 is None:  # the prior stays as strong as the epochs have made it
+        if (
+            self.course.one_pass and self.objective.estimates_prior
+        ):  # the prior stays as strong as the epochs have made it
             logarithms, passes = self.arrays.blocks[PRIOR, LOGARITHM], self.evidence / self.course.one_pass
             logarithms -= np.log([repeats(block, passes) for block in range(len(logarithms))])
         self.course = Course()
@@ -173,7 +175,7 @@ class SGD:
         arrays.sparse[:, :, SQUARES] = square * (1 if traits.mean_squares else arrays.sparse[:, :, COUNT])
         if traits.lazy:
             arrays.dense[:, EXTRA] = dense
-            l1, l2 = self.objective.l1, self.objective.l2 or 0
+            l1, l2 = self.objective.l1, self.objective.ridge
             unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
             for w in (arrays.dense[:, :, 1:].transpose(0, 2, 1), arrays.sparse):
                 step = self.method.rate * unit * arrays.penalties["mass"] / np.sqrt(w[..., SQUARES] + square + 1e-200)
@@ -208,7 +210,7 @@ class SGD:
         self._outgrow_earlier()
         self.grow(0)
 
-    def add_text(self, place: int) -> None:
+    def add_factor(self, place: int) -> None:
         self.arrays = reshaping.with_factor(self.arrays, place).aligned()
 
     def relabel(self, loss: Loss) -> None:
@@ -243,7 +245,7 @@ class SGD:
     def _columns(self) -> Columns:
         return Columns(self.statistics.origin, self.statistics.moments, self.statistics.classes)
 
-    def learning(self, batch: Batch, size: int, order: Array, closing: int = 0) -> Bound:
+    def bind_learn(self, batch: Batch, size: int, order: Array, closing: int = 0) -> Bound:
         """A call that learns rows. It holds until the solver grows or is configured."""
         self.grow(size)
         flags = batch.width if batch.rows == 1 else np.count_nonzero(batch.flags >= 0)  # one row may be filled again
@@ -251,7 +253,7 @@ class SGD:
         self.arrays = arrays = self.arrays._replace(tail=tails.with_room(self.arrays.tail, int(most_sparse)))
         outputs, settings, tail = len(arrays.dense), self._settings, tails.as_batch(arrays.tail)
         features, replayed = (
-            Features(room_for(rows), aligned(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
+            Features(scratch_for(rows), aligned(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
         )
         room = Room(
             features=features,
@@ -271,7 +273,7 @@ class SGD:
     def learn(self, batch: Batch, size: int, order: Array | None = None, closing: int = 0) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
         order = np.arange(batch.rows) if order is None else order
-        if (learned := self.learning(batch, size, order, closing).run()) == DIVERGED:
+        if (learned := self.bind_learn(batch, size, order, closing).run()) == DIVERGED:
             raise self.divergence()
         return min(int(learned), len(order))
 
@@ -348,6 +350,6 @@ class SGD:
         np.copyto(sparse, 0, where=(counts == 0)[:, None])
         return Weights.of(self.arrays.scaling, dense, sparse, self.arrays.unseen.copy(), counts, layout)
 
-    def predicting(self, row: Batch, margins: Array) -> Bound:
+    def bind_predict(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
-        return first_margins.bound(self._reader, row, margins, room_for(row))
+        return first_margins.bound(self._reader, row, margins, scratch_for(row))

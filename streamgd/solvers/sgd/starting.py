@@ -40,7 +40,7 @@ def from_sample(objective: Objective, method: Method, sample: Batch, layout: Lay
         sample = sample.take(sample.weight > 0)
     if not method.traits.textbook:
         sample = without_outliers(sample, objective)
-    statistics.absorb(sample, statistics.measure(sample), layout.size, objective.loss.labels)
+    statistics.add_batch(sample, statistics.measure(sample), layout.size, objective.loss.labels)
     statistics.counts = np.zeros(0)
     solver = _begun(SGD.blank(objective, method, statistics, len(layout.groups) - 1), layout, initial, sample)
     statistics.rows = 0  # the solver counts from here on

@@ -13,7 +13,7 @@ from streamgd.objective.losses import RowLoss
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.schedules import scheduled
 from streamgd.solvers.sgd.settings import Settings
-from streamgd.solvers.weights import Row
+from streamgd.solvers.weights import RowFeatures
 
 VALUE, SQUARES, AVERAGE, COUNT, EXTRA, PENDING, PENDING_MASS, PENDING_COUNT = range(8)
 """A sparse weight has the first four fields in half a cache line, and all eight if its method needs them."""
@@ -187,7 +187,7 @@ class Columns(NamedTuple):
 class Features(NamedTuple):
     """Room for one row: its own features, and how far it lies along each direction."""
 
-    row: Row
+    row: RowFeatures
     u: Array
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array, Integers, require, within
-from streamgd.solvers.sums.design import Design, Rows, slices, symmetric
+from streamgd.solvers.sums.design import Design, DesignRows, slices, symmetric
 from streamgd.solvers.sums.tally import Tally
 
 CURVATURE, ROWS, WEIGHT = range(3)
@@ -21,7 +21,7 @@ CURVATURE, ROWS, WEIGHT = range(3)
 class DesignSums(NamedTuple):
     """The share of a batch's work that any thread can do."""
 
-    rows: Rows
+    rows: DesignRows
     matrix: Array
     curvatures: Array
 

@@ -10,12 +10,12 @@ from streamgd.batches.buffers import pooled
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.basis import Basis, Coordinates, mix
-from streamgd.solvers.weights import Row, expand, room_for
+from streamgd.solvers.weights import RowFeatures, expand, scratch_for
 
 _SLICE_VALUES = 1 << 17  # stay in the cache
 
 
-class Rows(NamedTuple):
+class DesignRows(NamedTuple):
     """A matrix whose first columns are dense. The indices of the entries count all columns."""
 
     dense: Array
@@ -25,23 +25,23 @@ class Rows(NamedTuple):
     def of(cls, dense: Array) -> Self:
         return cls(dense, Sparse(np.zeros(len(dense) + 1, np.int64)))
 
-    def take(self, rows: slice) -> "Rows":
+    def take(self, rows: slice) -> "DesignRows":
         first, stop, _ = rows.indices(len(self.dense))
         starts, indices, values = self.entries
         entries = slice(starts[first], starts[stop])
-        return Rows(
+        return DesignRows(
             self.dense[rows], Sparse(starts[first : stop + 1] - starts[first], indices[entries], values[entries])
         )
 
-    def times(self, factors: Array) -> "Rows":
+    def times(self, factors: Array) -> "DesignRows":
         """Each row's Kronecker product with its row of factors, so that the outputs of a feature are neighbours."""
         (starts, indices, values), outputs = self.entries, factors.shape[1]
         dense = (self.dense[:, :, None] * factors[:, None]).reshape(len(factors), self.dense.shape[1] * outputs)
         if not len(values):
-            return Rows(dense, self.entries)
+            return DesignRows(dense, self.entries)
         values = values[:, None] * np.repeat(factors, np.diff(starts), axis=0)
         indices = indices[:, None] * np.int32(outputs) + np.arange(outputs, dtype=np.int32)
-        return Rows(dense, Sparse(starts * outputs, indices.ravel(), values.ravel()))
+        return DesignRows(dense, Sparse(starts * outputs, indices.ravel(), values.ravel()))
 
     def whole(self, columns: int) -> Array:
         if columns == self.dense.shape[1]:
@@ -83,13 +83,13 @@ class Design(NamedTuple):
         columns[features] = np.arange(len(features))
         return cls(basis, features, columns[layout.width :])
 
-    def rows(self, batch: Batch) -> Rows:
+    def rows(self, batch: Batch) -> DesignRows:
         flagged = int(np.count_nonzero(batch.flags >= 0))
         most = batch.levels.size + len(batch.sparse.indices) + batch.rows * flagged
         dense = pooled((batch.rows, batch.width))
         entries = Sparse(np.zeros(batch.rows + 1, np.int64), pooled((most,), np.int32), pooled((most,)))
-        count = int(_rows(batch, self.basis.coordinates, self.columns, Rows(dense, entries), room_for(batch)))
-        return Rows(dense, Sparse(entries.starts, entries.indices[:count], entries.values[:count]))
+        count = int(_rows(batch, self.basis.coordinates, self.columns, DesignRows(dense, entries), scratch_for(batch)))
+        return DesignRows(dense, Sparse(entries.starts, entries.indices[:count], entries.values[:count]))
 
 
 def slices(rows: int, width: int) -> Iterator[slice]:
@@ -103,7 +103,7 @@ def symmetric(lower: Array) -> Array:
 
 
 @kernel
-def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: Rows, row: Row) -> int:
+def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: DesignRows, row: RowFeatures) -> int:
     z, active, amounts = row
     starts, indices, values = out.entries
     z[0] = coordinates.intercept
@@ -122,7 +122,7 @@ def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: Rows, row
 
 
 @kernel
-def _add_to(rows: Rows, places: Array, factors: Array, sums: Array) -> None:
+def _add_to(rows: DesignRows, places: Array, factors: Array, sums: Array) -> None:
     starts, indices, values = rows.entries
     for i in range(len(places)):
         if places[i] >= 0:
@@ -133,7 +133,7 @@ def _add_to(rows: Rows, places: Array, factors: Array, sums: Array) -> None:
 
 
 @kernel
-def _add_entries(rows: Rows, matrix: Array) -> None:
+def _add_entries(rows: DesignRows, matrix: Array) -> None:
     starts, indices, values = rows.entries
     for i in range(len(rows.dense)):
         for entry in range(starts[i], starts[i + 1]):
@@ -146,7 +146,7 @@ def _add_entries(rows: Rows, matrix: Array) -> None:
 
 
 @kernel
-def _add_forms(rows: Rows, matrix: Array, forms: Array) -> None:
+def _add_forms(rows: DesignRows, matrix: Array, forms: Array) -> None:
     starts, indices, values = rows.entries
     for i in range(len(forms)):
         for entry in range(starts[i], starts[i + 1]):

@@ -18,8 +18,8 @@ from streamgd.solvers.sums.quadratic import (
     PREDICTED,
     SQUARED_GRADIENT,
     TOTALS,
-    Measured,
-    Question,
+    BatchSums,
+    PassParameters,
     mirror,
 )
 
@@ -48,7 +48,7 @@ class _Weighing(NamedTuple):
     out: Array
 
 
-def has_short_cut(question: Question) -> bool:
+def has_short_cut(question: PassParameters) -> bool:
     """Dependent columns, and least squares that starts near its optimum, keep digits that squaring would lose."""
     loss, basis = question.loss, question.basis
     usual = question.matrix and loss.outputs == 1 and not (question.information or question.design)
@@ -56,7 +56,7 @@ def has_short_cut(question: Question) -> bool:
     return bool(usual and basis.intercept and not len(basis.dependent) and not refines)
 
 
-def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | None:
+def sum_batch(question: PassParameters, batch: Batch) -> tuple[Moments, BatchSums] | None:
     """`summed` for rows that are bare, so that a spool gives the same bits as the source."""
     indexed = batch.levels.size or len(batch.sparse.starts)
     if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
@@ -64,8 +64,8 @@ def summed_rows(question: Question, batch: Batch) -> tuple[Moments, Measured] | 
     return summed(question, Floats.of_matrix(batch.dense))
 
 
-def summed(question: Question, columns: Floats) -> tuple[Moments, Measured] | None:
-    """What `Statistics.measure` and `Question.measure` would give, or None if a value is missing or too large.
+def summed(question: PassParameters, columns: Floats) -> tuple[Moments, BatchSums] | None:
+    """What `Statistics.measure` and `PassParameters.measure` would give, or None if a value is missing or too large.
 
     The columns are the target and the numbers, of rows that have no weight, offset or level.
     """
@@ -100,7 +100,7 @@ def summed(question: Question, columns: Floats) -> tuple[Moments, Measured] | No
     classes = np.array([rows - seconds, seconds])[: loss.labels]
     moments = Moments(np.array([np.full(width, float(rows)), *sums[:_GRADIENTS, :width]]), rows, usual, classes)
     totals = np.array([rows, rows, value, squared_gradient, matrix[0, 0], 0, *weighing.totals[PREDICTED:]])
-    return moments, Measured(totals, np.array([gradient, matrix.diagonal()])[:, None], matrix, np.zeros((0, 3, 1)))
+    return moments, BatchSums(totals, np.array([gradient, matrix.diagonal()])[:, None], matrix, np.zeros((0, 3, 1)))
 
 
 def _gram(columns: _Columns, weighing: _Weighing, tile: Array) -> tuple[Array, Array]:

@@ -12,8 +12,8 @@ from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdi
 from streamgd.batches.batch import Batch
 from streamgd.batches.columns import Floats
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.gram import has_short_cut, summed, summed_rows
-from streamgd.solvers.sums.quadratic import Measured, Quadratic, Question
+from streamgd.solvers.sums.gram import has_short_cut, sum_batch, summed
+from streamgd.solvers.sums.quadratic import BatchSums, PassParameters, Quadratic
 
 
 class Scan(Accumulator):
@@ -26,7 +26,7 @@ class Scan(Accumulator):
         return self.statistics.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
-        self.statistics.absorb(batch, measured, *extent)
+        self.statistics.add_batch(batch, measured, *extent)
         return None
 
     def blank(self) -> Self:
@@ -45,7 +45,9 @@ class SummingScan(Scan):
     activity = "Pass 1"
     learns = True
 
-    def __init__(self, statistics: Statistics, quadratic: Quadratic, question: Question, most: int, bare: bool) -> None:
+    def __init__(
+        self, statistics: Statistics, quadratic: Quadratic, question: PassParameters, most: int, bare: bool
+    ) -> None:
         """With `bare`, nothing else needs the rows as a batch."""
         super().__init__(statistics)
         self.quadratic: Quadratic | None = quadratic
@@ -96,12 +98,14 @@ class SummingScan(Scan):
 class PilotedScan(SummingScan):
     """Other losses learn in the first read too, if they have only dense features and a fit to a sample to start at."""
 
-    def __init__(self, statistics: Statistics, quadratic: Quadratic, question: Question, most: int, bare: bool) -> None:
+    def __init__(
+        self, statistics: Statistics, quadratic: Quadratic, question: PassParameters, most: int, bare: bool
+    ) -> None:
         super().__init__(statistics, quadratic, question, most, bare)
         self.takes_short_cut = has_short_cut(question)
 
     def measure(self, batch: Batch) -> Any:
-        found = summed_rows(self.question, batch) if self.takes_short_cut else None
+        found = sum_batch(self.question, batch) if self.takes_short_cut else None
         return *(found or super().measure(batch)), batch.target.copy()
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
@@ -110,12 +114,12 @@ class PilotedScan(SummingScan):
         return super().update(batch, measured, extent)
 
 
-class Summing(Accumulator):
+class SummingPass(Accumulator):
     """The loss and its derivatives at the coefficients on trial."""
 
     learns = True
 
-    def __init__(self, quadratic: Quadratic, question: Question, number: int) -> None:
+    def __init__(self, quadratic: Quadratic, question: PassParameters, number: int) -> None:
         self.quadratic = quadratic
         self.question = question
         self.activity = f"Pass {number}"
@@ -123,7 +127,7 @@ class Summing(Accumulator):
             self.short_cut = partial(_bare_sums, question)
 
     def measure(self, batch: Batch) -> Any:
-        found = summed_rows(self.question, batch) if self.short_cut else None
+        found = sum_batch(self.question, batch) if self.short_cut else None
         return found[1] if found else self.question.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
@@ -143,12 +147,12 @@ class Summing(Accumulator):
         self.quadratic.add(other.quadratic)
 
 
-class Recounting(Scan):
+class RecountingPass(Scan):
     """A pass that also finds the statistics, where the first read was no scan."""
 
     learns = True
 
-    def __init__(self, statistics: Statistics, summing: Summing) -> None:
+    def __init__(self, statistics: Statistics, summing: SummingPass) -> None:
         super().__init__(statistics)
         self.summing = summing
         self.activity = summing.activity
@@ -161,6 +165,6 @@ class Recounting(Scan):
         self.summing.update(batch, measured[1], extent)
 
 
-def _bare_sums(question: Question, columns: Floats) -> Measured | None:
+def _bare_sums(question: PassParameters, columns: Floats) -> BatchSums | None:
     found = summed(question, columns)
     return found[1] if found else None

@@ -17,8 +17,17 @@ from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvat
 from streamgd.solvers.basis import Basis, Coordinates, mix
 from streamgd.solvers.sums.cells import Cells, DesignSums
 from streamgd.solvers.sums.design import Design
-from streamgd.solvers.sums.scattering import add_class_pairs, scatter, scatter_with_matrix
-from streamgd.solvers.weights import AHEAD, Row, add_indexed, dense_dot, expand, fetch, fetch_entries, room_for
+from streamgd.solvers.sums.sparse_kernels import add_class_pairs, scatter, scatter_with_matrix
+from streamgd.solvers.weights import (
+    AHEAD,
+    RowFeatures,
+    add_indexed,
+    dense_dot,
+    expand,
+    fetch,
+    fetch_entries,
+    scratch_for,
+)
 
 TOTALS = 8
 ROWS, ROW_WEIGHT, LOSS, SQUARED_GRADIENT, CURVATURE, PEARSON, PREDICTED, MISTAKES = range(TOTALS)
@@ -104,9 +113,9 @@ class Quadratic:
             )
             places = np.arange(start, len(self.matrix))
             self.matrix[places, places] = self.diagonal.ravel()[places]
-            self.spell_out_constants()
+            self.expand_constants()
 
-    def spell_out_constants(self) -> None:
+    def expand_constants(self) -> None:
         """Give them the intercept's row and column, if the matrix reaches that far."""
         if len(self.constants) and self.whole:
             source, outputs = np.arange(self.span), self.coefficients.shape[1]
@@ -166,7 +175,7 @@ class Quadratic:
         else:
             self.matrix[np.ix_(rows, rows)] += other.hessian()
 
-    def add_batch(self, batch: Batch, measured: "Measured", basis: Basis) -> None:
+    def add_batch(self, batch: Batch, measured: "BatchSums", basis: Basis) -> None:
         width, size = batch.width, len(measured.matrix)
         self.totals += measured.totals
         self.gradient[:width] += measured.dense[0].T
@@ -175,12 +184,12 @@ class Quadratic:
         self.blocks, coordinates = _sum(self.blocks, measured.blocks), basis.coordinates
         if len(self.coefficients) > width or not measured.totals[ROWS]:  # the second compiles it
             parts = (batch, coordinates, measured.rows, self.gradient, self.diagonal)
-            scatter_with_matrix(*parts, self.matrix) if self.whole else scatter(*parts, room_for(batch))
+            scatter_with_matrix(*parts, self.matrix) if self.whole else scatter(*parts, scratch_for(batch))
         if self.cells and measured.design:
             self.cells.add_batch(batch, measured.design)
 
 
-class Measured(NamedTuple):
+class BatchSums(NamedTuple):
     """The costly share of a batch's sums, which any thread can work out."""
 
     totals: Array
@@ -197,7 +206,7 @@ def _sum(first: Array, second: Array) -> Array:
     return first + second if first.size and second.size else first if first.size else second
 
 
-class Question(NamedTuple):
+class PassParameters(NamedTuple):
     """What a pass finds out."""
 
     loss: Loss
@@ -214,11 +223,11 @@ class Question(NamedTuple):
     added_to_targets: float = 0.0
     """If given, each row's quadratic is taken at the logarithm of its target plus this."""
 
-    def measure(self, batch: Batch) -> Measured:
+    def measure(self, batch: Batch) -> BatchSums:
         width, outputs = batch.width, self.loss.outputs
         size, rows = width * outputs * self.matrix, pooled((batch.rows, 3, outputs))
         blocks = np.zeros((self.blocks, width, width))
-        out = Measured(
+        out = BatchSums(
             np.zeros(TOTALS),
             aligned(np.zeros((2, outputs, width))),
             np.zeros((size, size)),
@@ -235,7 +244,7 @@ class Question(NamedTuple):
             else max(1, batch.rows)
         )
         tile, coordinates = pooled((length * tiled, outputs if self.matrix else 1, width)), self.basis.coordinates
-        room, gram = (room_for(batch), np.zeros((4, outputs))), out.matrix
+        room, gram = (scratch_for(batch), np.zeros((4, outputs))), out.matrix
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]
             _measure(part, coordinates, model, _Found(out.totals, out.dense, rows, tile), *room)
@@ -295,7 +304,9 @@ def mirror(matrix: Array) -> None:
 
 
 @kernel
-def _measure(batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: Row, out: Array) -> None:
+def _measure(
+    batch: Batch, coordinates: Coordinates, model: _Model, found: _Found, row: RowFeatures, out: Array
+) -> None:
     intercept, scaling, dependent, mixes = coordinates
     loss, canonical, information, added_to_targets, matrix, dense, sparse = model
     totals, sums, rows, tile = found

@@ -17,9 +17,9 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.loop import after_pass
 from streamgd.solvers.full_pass.method import objective_at
 from streamgd.solvers.full_pass.validation import validated
+from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior.path import PenaltyPath
-from streamgd.solvers.solver import Job
-from streamgd.solvers.sums.passes import Summing
+from streamgd.solvers.sums.passes import SummingPass
 from streamgd.solvers.sums.quadratic import Quadratic
 from streamgd.solvers.tuning.passes import ByFold, Losses
 from streamgd.solvers.tuning.quadratics import Candidates, Fold, Quadratics
@@ -53,11 +53,14 @@ class Matrices(Search):
     def next_pass(self, fit: Fit, layout: Layout) -> ByFold:
         question = fit.question(layout)
         parts: list[tuple[list[int], Accumulator]]
-        parts = [([k], Summing(fold, question, fit.progress.passes + 1)) for k, fold in enumerate(self.folds)]
+        parts = [([k], SummingPass(fold, question, fit.progress.passes + 1)) for k, fold in enumerate(self.folds)]
         for k, quadratic in enumerate(self.others):
             others = [fold for fold in range(len(self.folds)) if fold != k]
             parts.append(
-                (others, Summing(quadratic, replace(fit, running=quadratic).question(layout), fit.progress.passes + 1))
+                (
+                    others,
+                    SummingPass(quadratic, replace(fit, running=quadratic).question(layout), fit.progress.passes + 1),
+                )
             )
         for k, points in enumerate(self.candidates.points if self.candidates else ()):
             parts.append(([k], Losses(fit.objective.loss, fit.basis, points, self.scores[k])))
@@ -90,7 +93,7 @@ class Matrices(Search):
                 break
         return Found(solved, None, path)
 
-    def after_pass(self, fit: Fit, job: Job) -> Found:
+    def after_pass(self, fit: Fit, job: JobView) -> Found:
         layout, limits = job.layout, job.request.limits
         fit = self.together(fit)
         if fit.objective.loss.quadratic:

@@ -12,8 +12,8 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import UNCHOSEN
+from streamgd.solvers.algebra.lasso import Profile, lasso
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.linear import Profile, lasso
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
@@ -74,7 +74,7 @@ class Quadratics:
         self.names = names
         self.objective = fit.objective
         # All that is not being chosen, such as the shrinking of rare levels, is in this prior.
-        rest = self.objective.penalised(dict.fromkeys(names, UNCHOSEN))
+        rest = self.objective.with_penalties(dict.fromkeys(names, UNCHOSEN))
         prior, whole = replace(fit, objective=rest).prior(layout), fit.sums
         self.frame = frame = prior.frame
         self.coefficients = whole.coefficients
@@ -111,7 +111,7 @@ class Quadratics:
 
     def fits(self) -> Array:
         """Each fold's, at the penalty that the fit has."""
-        return self._fits(self.objective.l1, (self.objective.l2 or 0.0) * ("l2" in self.names))
+        return self._fits(self.objective.l1, self.objective.ridge * ("l2" in self.names))
 
     def _fits(self, l1: float, l2: float) -> Array:
         thetas = (training.fit(l1, l2).reshape(self.coefficients.shape) for training in self.trainings)

@@ -9,8 +9,8 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior.path import PenaltyPath
-from streamgd.solvers.solver import Job
 from streamgd.solvers.tuning.passes import ByFold
 
 
@@ -31,7 +31,7 @@ class Search:
     def next_pass(self, fit: Fit, layout: Layout) -> ByFold:
         raise NotImplementedError
 
-    def after_pass(self, fit: Fit, job: Job) -> Found:
+    def after_pass(self, fit: Fit, job: JobView) -> Found:
         """This search and the fit are left whole, for a checkpoint to save."""
         raise NotImplementedError
 

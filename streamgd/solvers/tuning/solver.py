@@ -13,7 +13,9 @@ from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.full_pass.start import from_sample
-from streamgd.solvers.solver import Job, Needs, Outcome, Request, Sampled, Solver, State
+from streamgd.solvers.interface.outcome import Outcome
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import JobView, Needs, Sampled, Solver, State
 from streamgd.solvers.sums.passes import SummingScan
 from streamgd.solvers.tuning.matrices import Matrices
 from streamgd.solvers.tuning.passes import ByFold
@@ -37,7 +39,7 @@ class Tuning(Passes):
         return cls(from_sample(request, sample.rows, layout, sample.complete), names=request.tuned)
 
     @classmethod
-    def taking_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Passes:
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Passes:
         """From a job that was stopped. It chooses on the rows that it has had, unless they come again."""
         assert isinstance(earlier, Tuning)
         plain, search = earlier._plain(), earlier.search
@@ -45,8 +47,8 @@ class Tuning(Passes):
             fit, _, path = search.solved(search.together(earlier.fit), layout)
             plain = Passes(fit, scanned=True, path=path)
         if not request.tuned or (plain.path and not rereads):
-            return Passes.taking_over(plain, request.keeping(plain.objective), layout, rereads)
-        return cls(Passes.taking_over(plain, request, layout, rereads).fit, names=request.tuned)
+            return Passes.take_over(plain, request.with_penalties_of(plain.objective), layout, rereads)
+        return cls(Passes.take_over(plain, request, layout, rereads).fit, names=request.tuned)
 
     def _plain(self) -> Passes:
         """The model so far. Until there is a choice it has no penalty, since a checkpoint cannot wait for one."""
@@ -55,13 +57,13 @@ class Tuning(Passes):
             fit = self.search.together(fit)
         if not self.path:
             defaults = {name: getattr(Objective, name) for name in self.names}
-            fit = replace(fit, objective=fit.objective.penalised(defaults))
+            fit = replace(fit, objective=fit.objective.with_penalties(defaults))
         return Passes(fit, self.scanned, path=self.path)
 
     def outcome(self, layout: Layout) -> Outcome:
         return self._plain().outcome(layout)
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         needs = super().prepare(job)
         self.search = _search(self.names, self.fit, job.layout) if self.fit.learns_in_scan else None
         return needs
@@ -76,7 +78,7 @@ class Tuning(Passes):
             solver.search.check(solver.fit, layout)
         return solver
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         if self.search is None:
             return super().next_pass(job)
         if self.scanned:
@@ -87,12 +89,12 @@ class Tuning(Passes):
             [scan for scan in scans if isinstance(scan, SummingScan)], partial(self._give_up_matrix, job)
         )
 
-    def _give_up_matrix(self, job: Job) -> Verdict | None:
+    def _give_up_matrix(self, job: JobView) -> Verdict | None:
         assert isinstance(self.search, Matrices)
         self.fit, self.search = self.search.together(self.fit), None
         return self._outgrow(job)
 
-    def solved(self, job: Job) -> Passes:
+    def solved(self, job: JobView) -> Passes:
         if self.search is None:
             fit = super().solved(job).fit
             return replace(self, fit=fit, scanned=True, search=_search(self.names, fit, job.layout))

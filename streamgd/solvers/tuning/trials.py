@@ -10,8 +10,8 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.trials import FOLDS, Trials
-from streamgd.solvers.solver import Job
-from streamgd.solvers.sums.passes import Summing
+from streamgd.solvers.interface.solver import JobView
+from streamgd.solvers.sums.passes import SummingPass
 from streamgd.solvers.tuning.passes import ByFold, Losses
 from streamgd.solvers.tuning.search import Found, Search, with_rows
 
@@ -35,11 +35,11 @@ class TrialPasses(Search):
         parts: list[tuple[list[int], Accumulator]] = []
         for k, own in enumerate(self.trials.fits):
             others = [fold for fold in range(FOLDS) if fold != k]
-            parts.append((others, Summing(own.sums, own.question(layout), fit.progress.passes + 1)))
+            parts.append((others, SummingPass(own.sums, own.question(layout), fit.progress.passes + 1)))
             parts.append(([k], Losses(own.objective.loss, own.basis, own.coefficients[:, None], self.scores[k])))
         return ByFold(FOLDS, parts)
 
-    def after_pass(self, fit: Fit, job: Job) -> Found:
+    def after_pass(self, fit: Fit, job: JobView) -> Found:
         with_rows(self.scores[:, 1], 1)
         with_rows(np.array([own.sums.weight for own in self.trials.fits]), len(self.scores))
         passes, epochs = fit.progress.passes + 1, fit.limits.epochs

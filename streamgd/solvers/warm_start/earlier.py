@@ -34,7 +34,7 @@ def with_constant(rows: Quadratic, feature: int) -> Quadratic:
     new.gradient[feature] = new.gradient[0]
     new.diagonal[feature] = new.diagonal[0]
     new.constants = np.append(new.constants, feature)
-    new.spell_out_constants()
+    new.expand_constants()
     return new
 
 

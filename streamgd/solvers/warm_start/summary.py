@@ -53,8 +53,8 @@ class Summary:
     def shrinkage_for(self, objective: Objective) -> Shrinkage:
         """Return what a fit to more rows keeps of the prior. All that the sums can show, it decides anew."""
         reasons, variances = self.shrinkage.reasons, self.shrinkage.variances
-        kept = {"curve"} if objective.l2 is not None else {"curve", "validated", "separation"}
-        if objective.l2 is None and not self.is_exact:
+        kept = {"curve"} if not objective.estimates_prior else {"curve", "validated", "separation"}
+        if objective.estimates_prior and not self.is_exact:
             kept |= {"approximate", "wide", "sparse"}
         names = [name for name in variances if reasons.get(name) in kept]
         shrinkage = Shrinkage(
@@ -65,6 +65,6 @@ class Summary:
         # Without the matrix, the correction would be found from the new rows alone.
         return (
             shrinkage
-            if self.is_exact or objective.l2 is not None
+            if self.is_exact or not objective.estimates_prior
             else replace(shrinkage, mundlak=self.shrinkage.mundlak)
         )

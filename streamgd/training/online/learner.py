@@ -27,8 +27,8 @@ from streamgd.jit import Bound
 from streamgd.model import recipe
 from streamgd.model.progressive import Progressive
 from streamgd.options.settings import Stepping, options_of
-from streamgd.solvers import carrying
-from streamgd.solvers.solver import Online, Spread
+from streamgd.solvers import hand_over
+from streamgd.solvers.interface.solver import Deviation, OnlineSolver
 from streamgd.training.online import beginning, tables
 from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
@@ -69,7 +69,7 @@ class Learner:
         self._settings = recipe.for_events(state.settings)
         self._lock = _LOCKS.new()
         self._saver: Saver | None = None
-        self._online: Online | None = None
+        self._online: OnlineSolver | None = None
         """The solver, once it has been made ready for events."""
         self._first_step = 0
         self._draws = 0
@@ -103,7 +103,7 @@ class Learner:
         """The feature indices that `_learning` has room for."""
         self._predicting: Bound | None = None
         self._walk_to_predict: Walk = _give_up
-        self._spreading: dict[bool, Spread | None] = {}
+        self._spreading: dict[bool, Deviation | None] = {}
         """With and without the noise."""
 
     @locked
@@ -125,12 +125,12 @@ class Learner:
         if was_online:
             self._resume()
 
-    def _resume(self) -> Online:
+    def _resume(self) -> OnlineSolver:
         """Make the solver ready for events, whichever has brought the model here."""
         state = self._state
         if self._online is None:
             request, rows_seen = recipe.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
-            state.solver = self._online = carrying.carry_on_online(state.solver, request, state.encoder.layout())
+            state.solver = self._online = hand_over.carry_on_online(state.solver, request, state.encoder.layout())
             self._online.count_from(self._online.step, rows_seen)
             state.settings, state.job = self._settings, None
             state.results.loss = state.results.loss_rows = state.results.holdout_loss = None
@@ -160,7 +160,7 @@ class Learner:
         lasting = self._predicting or self._learning  # or else a walker may not be worth making
         if not self._predicting:
             source = self._online or self._state.fitted().outcome.weights
-            self._predicting = source.predicting(self._rows.batch, self._margins)
+            self._predicting = source.bind_predict(self._rows.batch, self._margins)
         if lasting and self._walk_to_predict is _give_up:
             self._walk_to_predict = self._walker.bound(self._predicting) or _give_up
         return self._predicting.run()
@@ -170,10 +170,10 @@ class Learner:
         if noisy not in self._spreading:
             state, row = self._state, self._rows.batch
             request = recipe.request(self._settings, self._loss)._replace(warm=False)
-            online = self._online or carrying.spreading(state.solver, request, state.encoder.layout())
+            online = self._online or hand_over.solver_for_deviations(state.solver, request, state.encoder.layout())
             if online is None:
                 return None
-            self._spreading[noisy] = online.spreading(row) if noisy else online.doubting(row)
+            self._spreading[noisy] = online.bind_target_deviation(row) if noisy else online.bind_margin_deviation(row)
         spread = self._spreading[noisy]
         return spread() if spread else None
 
@@ -262,13 +262,13 @@ class Learner:
         self._absorb(batch)
         return 1
 
-    def _scoring_and_learning(self, online: Online) -> Bound | None:
+    def _scoring_and_learning(self, online: OnlineSolver) -> Bound | None:
         """Return the solver's call that learns the row in the batch, with the progressive loss taken first."""
         row, results, margins = self._rows.batch, self._state.results, np.zeros(self._loss.outputs)
-        if not (learning := online.learning(row, self._room)):
+        if not (learning := online.bind_learn(row, self._room)):
             return None
         results.progressive = results.progressive or Progressive(self._state.rows_seen)
-        return results.progressive.scoring(self._loss, row, margins, online.predicting(row, margins), learning)
+        return results.progressive.scoring(self._loss, row, margins, online.bind_predict(row, margins), learning)
 
     def _has_begun_again(self, row: Parsed, code: float, weight: float) -> bool:
         """Keep one of the first events, or else learn the earlier ones anew with the terms that it calls for."""
@@ -326,7 +326,7 @@ class Learner:
         loss = recipe.loss(self._settings, state.encoder.target)
         if not state.has_learned:
             request, first = recipe.request(self._settings, loss), batch.take(slice(1))
-            state.solver = self._online = carrying.start_online(request, first, state.encoder.layout())
+            state.solver = self._online = hand_over.start_online(request, first, state.encoder.layout())
             self._online.count_from(self._first_step, 0)
         online = self._resume()
         try:

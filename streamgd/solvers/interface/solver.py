@@ -1,70 +1,28 @@
-"""What a solver is, what it is asked for, and what it may ask of the job that drives it."""
+"""What a solver is, and what it may ask of the job that drives it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
-
-import numpy as np
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import MANY_LEVELS, Batch, Layout
-from streamgd.core.arrays import Array, require
-from streamgd.core.errors import UsageError
+from streamgd.core.arrays import Array
 from streamgd.core.history import History
 from streamgd.core.notes import Note
 from streamgd.jit import Bound
 from streamgd.objective.loss import Loss
-from streamgd.objective.objective import Limits, Objective
+from streamgd.objective.objective import Objective
+from streamgd.solvers.interface.outcome import MeanLosses, Outcome
+from streamgd.solvers.interface.request import Request
 from streamgd.solvers.prior.prior import Shrinkage
-from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
-from streamgd.solvers.weights import Weights
 
 if TYPE_CHECKING:
     from streamgd.solvers.inference.information import Information
 
 State = dict[str, Any]
 """JSON values and arrays, in dicts and lists."""
-Spread = Callable[[], float]
-NEWTON_RULE = "newton"
-"""The rule that is a solver of its own."""
-
-
-class Request(NamedTuple):
-    """What the user asks for."""
-
-    solver: str
-    """Its name, or auto."""
-    objective: Objective
-    limits: Limits
-    method: Method = Method()
-    steps: bool = False
-    """An option or the loss calls for steps row by row."""
-    shuffled: bool = True
-    holdout: bool = False
-    warm: bool = False
-    rate: float | None = None
-    initial: float | None = None
-    """The value at which every coefficient starts."""
-    allows_newton: bool = False
-    """No option calls for another rule."""
-    asks_newton: bool = False
-    finds_memory: bool = False
-    tuned: tuple[str, ...] = ()
-    """The penalties that cross-validation is to choose."""
-    seed: int = 0
-    on_cluster: bool = False
-
-    def keeping(self, earlier: Objective) -> "Request":
-        """A model's rows cannot be put into folds once they are learned, so it stays with the penalty that it has."""
-        kept = earlier.penalties(self.tuned)
-        if lacking := [name for name in self.tuned if name not in kept]:
-            raise UsageError(
-                f"--{lacking[0]} auto needs all the rows, and this model has been trained without that penalty. "
-                "Give a number, or train without --warm-start."
-            )
-        return self._replace(objective=self.objective.penalised(kept), tuned=())
+Deviation = Callable[[], float]
 
 
 class Sampled(NamedTuple):
@@ -86,14 +44,7 @@ class Needs(NamedTuple):
     """Rows must be drawn from all over the data."""
 
 
-class Losses(NamedTuple):
-    """The mean losses of a solver's model as it stands, where they are known."""
-
-    training: float | None = None
-    holdout: float | None = None
-
-
-class Job(Protocol):
+class JobView(Protocol):
     history: History
 
     @property
@@ -131,41 +82,6 @@ class Job(Protocol):
         """The terms that have these coefficients: the dense ones first, then width + index."""
 
 
-@dataclass
-class Outcome:
-    """All that scoring and reports need of a solver."""
-
-    solver: str
-    loss: Loss
-    step: int
-    weights: Weights
-    statistics: Statistics
-    evidence: float
-    """The rows, in the units of the counts of `weights`."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """The solver's own entries in the summary."""
-    calibration: tuple[float, float] = (1.0, 0.0)
-    """The slope and intercept that turn a margin into the link's scale."""
-    inferable: bool = False
-    """The solver may have standard errors."""
-    freedoms: Array = field(default_factory=lambda: np.zeros(0))
-    """The degrees of freedom of each curve and then each shrunk factor, as far as the solver knows them, or NaN."""
-
-    def for_serving(self) -> "Outcome":
-        """Return it without the statistics that only learning needs."""
-        statistics = self.statistics
-        return replace(self, statistics=Statistics(statistics.origin, statistics.moments, classes=statistics.classes))
-
-    def check(self, layout: Layout) -> None:
-        """Raise ValueError unless a restored model fits these features, since kernels check no index."""
-        weights, outputs, width = self.weights, self.loss.outputs, layout.width
-        require(weights.scaling.shape == (3, width), weights.dense.shape == (outputs, width))
-        require(weights.sparse.shape == (layout.size, outputs), weights.counts.shape == (layout.size,))
-        require(weights.unseen.shape == (len(layout.groups) - 1, outputs))
-        require(len(self.calibration) == 2, self.freedoms.ndim == 1)
-        self.statistics.check(width)
-
-
 class Solver:
     """A job runs the pass that `next_pass` gives, takes `solved` in this one's place, and calls `end_pass`."""
 
@@ -201,7 +117,7 @@ class Solver:
         raise NotImplementedError
 
     @classmethod
-    def taking_over(cls, earlier: "Solver", request: Request, layout: Layout, rereads: bool) -> "Solver":
+    def take_over(cls, earlier: "Solver", request: Request, layout: Layout, rereads: bool) -> "Solver":
         """One that adds to what another has learned. With `rereads`, the rows of its unfinished job come again."""
         raise NotImplementedError
 
@@ -217,28 +133,28 @@ class Solver:
     def state(self) -> State:
         raise NotImplementedError
 
-    def prepare(self, job: Job) -> Needs:
+    def prepare(self, job: JobView) -> Needs:
         """Before a job's first pass."""
         raise NotImplementedError
 
-    def next_pass(self, job: Job) -> Accumulator | None:
+    def next_pass(self, job: JobView) -> Accumulator | None:
         """The pass that is under way or due, or None once it is done."""
         raise NotImplementedError
 
-    def solved(self, job: Job) -> "Solver":
+    def solved(self, job: JobView) -> "Solver":
         """After a pass, the work that takes long. This one is left whole, for a checkpoint to save."""
         return self
 
-    def end_pass(self, done: Accumulator, job: Job) -> None:
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
         """After `solved`, the changes that must be whole."""
 
-    def end_job(self, job: Job) -> list[Note]:
+    def end_job(self, job: JobView) -> list[Note]:
         """Once `next_pass` has given None."""
         return []
 
     @property
-    def losses(self) -> Losses:
-        return Losses()
+    def losses(self) -> MeanLosses:
+        return MeanLosses()
 
     @property
     def rows_seen(self) -> int | None:
@@ -260,9 +176,9 @@ class Solver:
     def outcome(self, layout: Layout) -> Outcome:
         raise NotImplementedError
 
-    def obstacle(self, layout: Layout) -> str | None:
+    def why_no_errors(self, layout: Layout) -> str | None:
         """Why its model can have no standard errors. `notes.py` has the words for each reason."""
-        if self.objective.l1 or self.objective.l2:
+        if self.objective.is_penalised:
             return "penalised"
         sizes = [*map(len, layout.groups), sum(len(bag.indices) for bag in layout.bags)]
         return "shrunk by steps" if max(sizes) > MANY_LEVELS else None
@@ -286,7 +202,7 @@ class Solver:
         """Take in dense features that the earlier rows lacked."""
         raise NotImplementedError
 
-    def add_text(self, place: int) -> None:
+    def add_factor(self, place: int) -> None:
         """Take in a factor that the earlier rows lacked."""
 
     def add_slopes(self, place: int) -> None:
@@ -294,18 +210,18 @@ class Solver:
 
     @property
     def counts_earlier_rows_as_missing(self) -> bool:
-        """It wants `were_missing` for each feature that joins."""
+        """It wants `mark_missing_so_far` for each feature that joins."""
         return False
 
-    def were_missing(self, index: int) -> None:
+    def mark_missing_so_far(self, index: int) -> None:
         """All earlier rows had the feature of this index: a new column's missing flag or missing level."""
 
-    def as_online(self) -> "Online | None":
+    def as_online(self) -> "OnlineSolver | None":
         """Itself, if it can learn events."""
         return None
 
 
-class Online(Solver):
+class OnlineSolver(Solver):
     """A solver that also learns one event at a time."""
 
     remembers_rows: ClassVar[bool] = False
@@ -315,7 +231,7 @@ class Online(Solver):
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
         raise NotImplementedError
 
-    def as_online(self) -> "Online | None":
+    def as_online(self) -> "OnlineSolver | None":
         return self
 
     def count_from(self, step: int, rows_seen: int) -> None:
@@ -326,7 +242,7 @@ class Online(Solver):
         """As in its outcome."""
         return 1.0, 0.0
 
-    def learn(self, batch: Batch, size: int, loss: Loss) -> "Online":
+    def learn(self, batch: Batch, size: int, loss: Loss) -> "OnlineSolver":
         """Learn rows in their order, given how many feature indices and which labels there are now.
 
         Returns the solver that carries on, which is another if the model has outgrown this one.
@@ -336,7 +252,7 @@ class Online(Solver):
     def rescale(self, indices: Array, factors: Array) -> None:
         """These features, which few rows have had, are from now on divided by these factors."""
 
-    def learning(self, row: Batch, size: int) -> Bound | None:
+    def bind_learn(self, row: Batch, size: int) -> Bound | None:
         """A call that does the same for whichever row is in that batch, and returns 1.
 
         It returns 0 if it has left the row to `learn`, and less on divergence. It holds until the solver changes
@@ -344,15 +260,15 @@ class Online(Solver):
         """
         raise NotImplementedError
 
-    def predicting(self, row: Batch, margins: Array) -> Bound:
+    def bind_predict(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of whichever row is in that batch, and returns the first."""
         raise NotImplementedError
 
-    def spreading(self, row: Batch) -> Spread | None:
+    def bind_target_deviation(self, row: Batch) -> Deviation | None:
         """A call that finds the standard deviation of the target of whichever row is in that batch, if it can."""
         return None
 
-    def doubting(self, row: Batch) -> Spread | None:
+    def bind_margin_deviation(self, row: Batch) -> Deviation | None:
         """The same for the posterior of the row's first margin, which leaves out the noise."""
         return None
 

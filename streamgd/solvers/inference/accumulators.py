@@ -11,7 +11,7 @@ from streamgd.core.codec import decode, encode
 from streamgd.solvers.sums.tally import Tally
 
 
-class Summed(Accumulator):
+class NamedSums(Accumulator):
     """Named arrays and tallies, which add up across workers."""
 
     activity = "Standard errors"
@@ -46,10 +46,10 @@ class Summed(Accumulator):
             self.tallies[name].check(tally.keys.shape[1], tally.sums.shape[1])
 
 
-class Together(Accumulator):
+class CombinedPass(Accumulator):
     """Several accumulators in one pass. Any of them may stop it."""
 
-    activity = Summed.activity
+    activity = NamedSums.activity
 
     def __init__(self, parts: dict[str, Accumulator]) -> None:
         self.parts = parts

@@ -9,16 +9,16 @@ from streamgd.batches.accumulator import Extent, Renumbering
 from streamgd.batches.batch import Batch, Sparse
 from streamgd.core.arrays import Array, require, within
 from streamgd.objective.loss import Loss
+from streamgd.solvers.inference.accumulators import NamedSums, without_levels
 from streamgd.solvers.inference.derivatives import derivatives
-from streamgd.solvers.inference.sums import Summed, without_levels
-from streamgd.solvers.sums.design import Design, Rows, slices, symmetric
+from streamgd.solvers.sums.design import Design, DesignRows, slices, symmetric
 from streamgd.solvers.sums.tally import Tally
 from streamgd.solvers.weights import Weights
 
 _NO_CLUSTER = np.iinfo(np.int64).min  # the bits of -0.0, which is no row's key
 
 
-class Asked(NamedTuple):
+class MeatParameters(NamedTuple):
     loss: Loss
     weights: Weights
     design: Design
@@ -41,7 +41,7 @@ class Asked(NamedTuple):
         """How many of the columns are dense."""
         return self.columns if self.fits.size else len(self.design.basis.origin) * self.loss.outputs
 
-    def gradients(self, batch: Batch) -> Iterator[tuple[Batch, Rows]]:
+    def gradients(self, batch: Batch) -> Iterator[tuple[Batch, DesignRows]]:
         """Each row's gradient by the design's coefficients, a slice of the rows at a time."""
         batch = without_levels(batch, self.factors, self.left_out)
         if not batch.weight.all():
@@ -54,14 +54,14 @@ class Asked(NamedTuple):
             rows = self.design.rows(own)
             if self.fits.size:
                 fitted = sum(self.fits.take(own.levels[:, factor], axis=0) for factor in self.factors)
-                rows = Rows.of(rows.whole(self.columns) - fitted)
+                rows = DesignRows.of(rows.whole(self.columns) - fitted)
             yield own, rows.times(gradient[part])
 
 
-class RowSpread(Summed):
-    question: Asked
+class RowMeatPass(NamedSums):
+    question: MeatParameters
 
-    def __init__(self, question: Asked) -> None:
+    def __init__(self, question: MeatParameters) -> None:
         super().__init__(question)
         self.arrays = {"matrix": np.zeros((question.columns, question.columns))}
 
@@ -78,12 +78,12 @@ class RowSpread(Summed):
         return symmetric(self.arrays["matrix"])
 
 
-class ClusterSpread(Summed):
+class ClusterMeatPass(NamedSums):
     """A cluster takes memory for its dense columns, and for those levels that its rows have."""
 
-    question: Asked
+    question: MeatParameters
 
-    def __init__(self, question: Asked) -> None:
+    def __init__(self, question: MeatParameters) -> None:
         super().__init__(question)
         self.tallies = {"clusters": Tally.empty(1, question.width), "entries": Tally.empty(2, 1, np.int32)}
         self.arrays = {"straddling": np.zeros(len(question.factors))}
@@ -99,11 +99,11 @@ class ClusterSpread(Summed):
         """For each of the factors, whether no level has rows in two clusters."""
         return np.asarray(self.arrays["straddling"] == 0)
 
-    def measure(self, batch: Batch) -> list[tuple[Batch, Rows]] | None:
+    def measure(self, batch: Batch) -> list[tuple[Batch, DesignRows]] | None:
         """Gradients that are much wider than the batch wait for `update`, which takes them a slice at a time."""
         return list(self.question.gradients(batch)) if self.question.width <= 4 * batch.values.shape[1] else None
 
-    def update(self, batch: Batch, measured: list[tuple[Batch, Rows]] | None, extent: Extent) -> None:
+    def update(self, batch: Batch, measured: list[tuple[Batch, DesignRows]] | None, extent: Extent) -> None:
         for part, (dense, entries) in measured or self.question.gradients(batch):
             positions = self.tallies["clusters"].add(part.group[:, None], dense)
             keys = np.column_stack([np.repeat(positions, np.diff(entries.starts)), entries.indices])
@@ -139,6 +139,6 @@ class ClusterSpread(Summed):
         entries, matrix = self.tallies["entries"], np.zeros((self.question.columns, self.question.columns))
         order = np.argsort(entries.keys[:, 0], kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(entries.keys[:, 0], minlength=self.clusters)))
-        sums = Rows(self.tallies["clusters"].sums, Sparse(starts, entries.keys[order, 1], entries.sums[order, 0]))
+        sums = DesignRows(self.tallies["clusters"].sums, Sparse(starts, entries.keys[order, 1], entries.sums[order, 0]))
         sums.add_gram(matrix)
         return symmetric(matrix)

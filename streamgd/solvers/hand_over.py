@@ -4,10 +4,11 @@ from streamgd.batches.batch import Batch, Layout
 from streamgd.core.errors import UsageError
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import OnlineSolver, Solver, State
 from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs
-from streamgd.solvers.solver import Online, Request, Solver, State
 from streamgd.solvers.tuning.solver import Tuning
 
 
@@ -15,8 +16,8 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
     """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
     _check_can_learn_on(layout)
     if isinstance(earlier, Tuning) and not request.steps:
-        return Tuning.taking_over(earlier, request, layout, rereads)
-    request = request.keeping(earlier.objective)
+        return Tuning.take_over(earlier, request, layout, rereads)
+    request = request.with_penalties_of(earlier.objective)
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
     if request.steps:
@@ -29,25 +30,25 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
         )
     if kind is Epochs and isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
-    return kind.taking_over(earlier, request, layout, rereads)
+    return kind.take_over(earlier, request, layout, rereads)
 
 
-def start_online(request: Request, first: Batch, layout: Layout) -> Online:
+def start_online(request: Request, first: Batch, layout: Layout) -> OnlineSolver:
     narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
     return (Recursive if narrow else Epochs).from_event(request, first, layout)
 
 
-def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online:
+def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> OnlineSolver:
     _check_can_learn_on(layout)
-    request = request.keeping(earlier.objective)
+    request = request.with_penalties_of(earlier.objective)
     if request.allows_newton and Recursive.follows(earlier, layout):
-        return Recursive.taking_over(earlier, request, layout, rereads=False)
+        return Recursive.take_over(earlier, request, layout, rereads=False)
     if isinstance(earlier, Recursive):
         return earlier.as_epochs(layout, request.objective, request.method)
-    return Epochs.taking_over(earlier, request, layout, rereads=False)
+    return Epochs.take_over(earlier, request, layout, rereads=False)
 
 
-def spreading(solver: Solver, request: Request, layout: Layout) -> Online | None:
+def solver_for_deviations(solver: Solver, request: Request, layout: Layout) -> OnlineSolver | None:
     """Return a solver that knows how sure this one's predictions are. This one is left as it is."""
     return solver.as_online() or (None if layout.absorbed else carry_on_online(solver, request, layout))
 

@@ -10,11 +10,13 @@ from streamgd.batches.buffers import pooled, zeros
 from streamgd.core.arrays import Array
 from streamgd.jit import LANES, helper, kernel, pointer, spans
 from streamgd.solvers.basis import Coordinates, mix
-from streamgd.solvers.weights import AHEAD, Row, expand, fetch, fetch_entries, room_for
+from streamgd.solvers.weights import AHEAD, RowFeatures, expand, fetch, fetch_entries, scratch_for
 
 
 @kernel
-def scatter(batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, row: Row) -> None:
+def scatter(
+    batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, row: RowFeatures
+) -> None:
     width, outputs = len(row.z), rows.shape[2]
     for i in range(len(rows)):
         fetch(gradient, batch.levels, i + AHEAD, width, outputs)
@@ -41,7 +43,7 @@ def scatter_with_matrix(
     sums = pooled((size, size, pairs if pairs == 1 else pairs + -pairs % LANES)) if pairs else matrix[:, :, None]
     if pairs:
         sums[:] = 0
-    _scatter_products(batch, coordinates, rows, gradient, diagonal, sums, zeros(sums.shape[2:]), room_for(batch))
+    _scatter_products(batch, coordinates, rows, gradient, diagonal, sums, zeros(sums.shape[2:]), scratch_for(batch))
     if pairs:
         add_class_pairs(sums, matrix)
 
@@ -55,7 +57,7 @@ def _scatter_products(
     diagonal: Array,
     sums: Array,
     curves: Array,
-    row: Row,
+    row: RowFeatures,
 ) -> None:
     """With its features in order, a row's products fall into the lower triangle. `curves` is room for its own."""
     intercept, scaling, dependent, mixes = coordinates
@@ -107,7 +109,7 @@ def add_class_pairs(sums: Array, matrix: Array) -> None:
 
 
 @helper
-def _put_in_order(row: Row, count: int) -> int:
+def _put_in_order(row: RowFeatures, count: int) -> int:
     """Turn indices into rising places among all coefficients, and return how many there are. Most rise already."""
     z, active, amounts = row
     kept = 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
-from streamgd.solvers.screening import Residuals
+from streamgd.solvers.screening.residuals import Residuals
 
 _MOST_ROWS = 4096
 _MOST_VALUES = 1 << 16
@@ -16,21 +16,21 @@ _MOST_BENDS = 6
 _CHANCE = 48.0  # a chi-square of twelve degrees of freedom gets this large three times in a million
 
 
-class Bends(NamedTuple):
+class Nonlinearity(NamedTuple):
     features: list[int]
     """Their places among the dense ones."""
     gain: float
     """The share of the loss that curves would save."""
 
 
-def glimpse(sample: Batch) -> Batch:
+def subsample(sample: Batch) -> Batch:
     """As many rows as are quick to look at."""
     rows = min(_MOST_ROWS, _MOST_VALUES // sample.width, sample.rows)
     chosen = np.random.default_rng(0).choice(sample.rows, rows * (rows >= _FEWEST_ROWS), replace=False)
     return sample.take(np.sort(chosen))
 
 
-def bends(rows: Batch, residuals: Residuals) -> Bends:
+def find_nonlinearity(rows: Batch, residuals: Residuals) -> Nonlinearity:
     """Bins of the residuals point out the columns, and a fit of broken lines in those says how much is to gain."""
     values = np.ascontiguousarray(rows.dense.T[1:])
     edges = np.sort(values, axis=1)[:, np.arange(1, _BINS) * rows.rows // _BINS]
@@ -40,13 +40,13 @@ def bends(rows: Batch, residuals: Residuals) -> Bends:
     surprises = np.max([_surprises(cells, gradient - gradient.mean()) for gradient in residuals.gradient], axis=0)
     order = np.argsort(-surprises, kind="stable")[:_MOST_BENDS]
     if not (count := np.count_nonzero(surprises[order] > _CHANCE)):
-        return Bends([], 0.0)
+        return Nonlinearity([], 0.0)
     # A penalty, or stopping early, leaves slopes among the residuals. Those are no curves.
     lines = np.nan_to_num(values[order] - edges[order, :1])
     lines = np.vstack([np.ones(rows.rows), lines, np.isnan(values[order])])
     hinges = np.fmax(0, values[order, None] - edges[order, ::2, None]).reshape(-1, rows.rows)
     gain = _gain(np.vstack([lines, hinges]), residuals) - _gain(lines, residuals)
-    return Bends(order[:count].tolist(), gain / residuals.loss)
+    return Nonlinearity(order[:count].tolist(), gain / residuals.loss)
 
 
 def _surprises(cells: Array, gradient: Array) -> Array:

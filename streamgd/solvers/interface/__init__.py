@@ -1,0 +1,1 @@
+"""What a solver is. Start at `solver.py`."""

@@ -1,0 +1,1 @@
+"""Quick tests of what a linear fit has missed."""
