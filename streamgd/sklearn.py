@@ -24,7 +24,7 @@ from streamgd.core.errors import UsageError
 from streamgd.core.notes import unconverged
 from streamgd.core.schema import folded
 from streamgd.data import conform
-from streamgd.data.matrices import MATRIX, as_lists
+from streamgd.data.memory.matrices import MATRIX, as_lists
 from streamgd.features.encoder import free_name
 from streamgd.options.option import AUTO, listed
 from streamgd.options.settings import Settings

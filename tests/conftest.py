@@ -10,14 +10,14 @@ from streamgd.data import ReadOptions
 
 # The limits that a test may lower, so that a few rows take the path of a large job.
 LIMITS = {
-    "text_probes": "streamgd.data.csv.lines.PROBES",
-    "csv_cached_bytes": "streamgd.data.csv.parse.CACHED_BYTES",
-    "record_margin": "streamgd.data.csv.records.MARGIN",
-    "json_head_bytes": "streamgd.data.jsonl.reader.HEAD_BYTES",
-    "json_probe_bytes": "streamgd.data.jsonl.reader.PROBE_BYTES",
+    "text_probes": "streamgd.data.formats.text.reader.PROBES",
+    "csv_cached_bytes": "streamgd.data.formats.csv.parse.CACHED_BYTES",
+    "record_margin": "streamgd.data.formats.text.records.MARGIN",
+    "json_head_bytes": "streamgd.data.formats.jsonl.reader.HEAD_BYTES",
+    "json_probe_bytes": "streamgd.data.formats.jsonl.reader.PROBE_BYTES",
     "whole_sample_bytes": "streamgd.data.sampling.WHOLE_BYTES",
     "sample_head_rows": "streamgd.data.sampling.HEAD_ROWS",
-    "whole_sample_files": "streamgd.data.sampling.WHOLE_PARTS",
+    "whole_sample_files": "streamgd.data.sampling.WHOLE_FILES",
     "shards_in_a_task": "streamgd.engine.cluster._SHARDS_IN_A_HAND",
     "cluster_checkpoints": "streamgd.engine.cluster._CHECKPOINTS",
     "shard_bytes": "streamgd.engine.workers._SHARD_BYTES",

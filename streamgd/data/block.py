@@ -1,4 +1,4 @@
-"""A block: one or more neighbouring pieces of the data, and how to decode them."""
+"""A block: one or more neighbouring chunks of the data, and how to decode them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +12,9 @@ from streamgd.batches.columns import float_addresses
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, Kind
+from streamgd.data.chunk import Chunk, Cursor, Origin, RawTable, TypedColumns
 from streamgd.data.gathering import joined
 from streamgd.data.options import ReadOptions
-from streamgd.data.reader import Cursor, Origin, Piece, Raw, Typed
 from streamgd.values import arrow
 from streamgd.values.cells import Cells, Fault
 from streamgd.values.parser import Parser
@@ -46,7 +46,7 @@ class Decoder:
     def wanted(self) -> dict[str, Kind | None]:
         return {column.name: column.kind for column in self.columns} | dict.fromkeys(self.keep)
 
-    def decode(self, raw: Raw) -> Decoded:
+    def decode(self, raw: RawTable) -> Decoded:
         """Raises RowError for the first bad row, unless they are skipped."""
         converted, faults, bad = {}, list(raw.faults), None
         for parser in self._unready(raw):
@@ -55,7 +55,7 @@ class Decoder:
             faults += [fault] if fault else []
         if faults and not self.skip:
             raise _first(faults)
-        if isinstance(raw.columns, Typed) and len(converted) < len(self.columns):
+        if isinstance(raw.columns, TypedColumns) and len(converted) < len(self.columns):
             table = raw.columns.arrays.table
             for name, values in converted.items():
                 table = table.set_column(raw.columns.arrays.positions[name], name, values)
@@ -81,9 +81,9 @@ class Decoder:
     def _plain_numbers(self) -> Array:
         return np.array([column.kind == "number" and not self.options.missing for column in self.columns])
 
-    def _unready(self, raw: Raw) -> Sequence[Parser]:
+    def _unready(self, raw: RawTable) -> Sequence[Parser]:
         """Return the parsers of all columns, or of the few of a typed batch that are not canonical already."""
-        if not (isinstance(raw.columns, Typed) and self.columns and list(raw.columns) == self._names):
+        if not (isinstance(raw.columns, TypedColumns) and self.columns and list(raw.columns) == self._names):
             return self._parsers
         others = np.flatnonzero(~(self._plain_numbers & (float_addresses(raw.columns.arrays.table) != 0)))
         return [self._parsers[j] for j in others.tolist()] if len(others) <= _FEW else self._parsers
@@ -108,7 +108,7 @@ def _as_stored(cells: Cells) -> pa.Array:
 class Block:
     """Cheap to make. `decode` may run on any thread, in any order, also after the source is closed."""
 
-    pieces: Sequence[Piece]
+    chunks: Sequence[Chunk]
     decoder: Decoder
     fraction: float | None = None
     """The share of the whole data that has been read after this block."""
@@ -117,20 +117,20 @@ class Block:
 
     @property
     def start(self) -> Cursor:
-        return self.pieces[0].start
+        return self.chunks[0].start
 
     @property
     def end(self) -> Cursor:
-        return self.pieces[-1].end
+        return self.chunks[-1].end
 
     @cached_property
     def _lengths(self) -> list[int]:
-        """The rows of each piece. `decode` finds them on its way."""
-        return [piece.read().rows for piece in self.pieces]
+        """The rows of each chunk. `decode` finds them on its way."""
+        return [chunk.read().rows for chunk in self.chunks]
 
     def decode(self) -> Decoded:
-        """Names the place of whatever is wrong."""
-        raws = [piece.read() for piece in self.pieces]
+        """ColumnNames the place of whatever is wrong."""
+        raws = [chunk.read() for chunk in self.chunks]
         self._lengths = [raw.rows for raw in raws]
         if len(self.decoder.late) < _MOST_LATE:
             self.decoder.late.update(name for raw in raws for name in raw.late)
@@ -156,17 +156,17 @@ class Block:
 
         It does not hold on to decoded values.
         """
-        lengths = self._lengths[:-1] if len(self.pieces) > 1 else []
-        return partial(_place, [piece.place for piece in self.pieces], lengths)
+        lengths = self._lengths[:-1] if len(self.chunks) > 1 else []
+        return partial(_place, [chunk.place for chunk in self.chunks], lengths)
 
     def origins(self) -> Iterator[Origin]:
         """Yield where the rows come from. Gathering, splitting and sharing among workers do not change that."""
-        for piece, length in zip(self.pieces, self._lengths, strict=True):
-            file, block, _, first = piece.start
-            if piece.rows_before and not self.by_block:
-                yield Origin(file, 0, piece.rows_before() + first, length)
+        for chunk, length in zip(self.chunks, self._lengths, strict=True):
+            file, block, _, first = chunk.start
+            if chunk.rows_before and not self.by_block:
+                yield Origin(file, 0, chunk.rows_before() + first, length)
             else:
-                for number, rows in enumerate(piece.groups or [length], block):
+                for number, rows in enumerate(chunk.group_rows or [length], block):
                     yield Origin(file, number, first, rows)
 
 

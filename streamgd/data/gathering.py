@@ -1,4 +1,4 @@
-"""Pieces are brought to the size of a block.
+"""Chunks are brought to the size of a block.
 
 Small ones are gathered, so that the work which is done for each column of a block is done less often. Those that
 would grow too large in decoding, as when a column of long vectors is mostly missing, are split.
@@ -11,53 +11,54 @@ from functools import partial
 from itertools import groupby
 
 from streamgd.core.errors import DataError
-from streamgd.data.reader import Piece, Raw, even_size
+from streamgd.data.chunk import Chunk, RawTable
+from streamgd.data.sizes import even_size
 from streamgd.values import arrow
 
 
 def worth_a_block(columns: int, least: float = 0.5) -> float:
-    """The bulk from which a piece stands alone. Wide rows need more of it."""
+    """The relative_size from which a chunk stands alone. Wide rows need more of it."""
     return min(max(least, columns / 1024), 3)
 
 
-def split(piece: Piece, most: int) -> Iterator[Piece]:
-    """Yield a piece, or its slices of up to `most` rows if it may have over twice as many. It is then read at once."""
-    if piece.most_rows <= 2 * most:
-        yield replace(piece, bulk=max(piece.bulk, piece.most_rows / (2 * most)))
+def split(chunk: Chunk, most: int) -> Iterator[Chunk]:
+    """Yield a chunk, or its slices of up to `most` rows if it may have over twice as many. It is then read at once."""
+    if chunk.max_rows <= 2 * most:
+        yield replace(chunk, relative_size=max(chunk.relative_size, chunk.max_rows / (2 * most)))
         return
-    raw = piece.read()
+    raw = chunk.read()
     size = even_size(raw.rows, most)
     for first in range(0, max(1, raw.rows), size):
-        yield _slice(piece, raw, first, min(first + size, raw.rows))
+        yield _slice(chunk, raw, first, min(first + size, raw.rows))
 
 
-def _slice(piece: Piece, raw: Raw, first: int, after: int) -> Piece:
+def _slice(chunk: Chunk, raw: RawTable, first: int, after: int) -> Chunk:
     return replace(
-        piece,
-        start=piece.start._replace(row=first),
-        end=piece.end if after == raw.rows else piece.start._replace(row=after),
+        chunk,
+        start=chunk.start._replace(row=first),
+        end=chunk.end if after == raw.rows else chunk.start._replace(row=after),
         read=partial(raw.sliced, first, after),
-        place=lambda row: piece.place(first + row),
-        most_rows=after - first,
-        bulk=math.inf,
+        place=lambda row: chunk.place(first + row),
+        max_rows=after - first,
+        relative_size=math.inf,
     )
 
 
-def gathered(pieces: Iterable[Piece], enough: float) -> Iterator[list[Piece]]:
-    """Neighbouring pieces. Reading that begins at any of these lists gives the same later ones."""
-    held: list[Piece] = []
-    bulk = 0.0
+def gathered(chunks: Iterable[Chunk], enough: float) -> Iterator[list[Chunk]]:
+    """Neighbouring chunks. Reading that begins at any of these lists gives the same later ones."""
+    held: list[Chunk] = []
+    relative_size = 0.0
     try:
-        for piece in pieces:
-            if held and piece.bulk >= enough:
+        for chunk in chunks:
+            if held and chunk.relative_size >= enough:
                 yield held
                 held = []
-            held.append(piece)
-            bulk += piece.bulk
-            if bulk >= enough:
+            held.append(chunk)
+            relative_size += chunk.relative_size
+            if relative_size >= enough:
                 yield held
                 held = []
-                bulk = 0.0
+                relative_size = 0.0
     except DataError:
         if held:
             yield held  # their faults come first
@@ -66,7 +67,7 @@ def gathered(pieces: Iterable[Piece], enough: float) -> Iterator[list[Piece]]:
         yield held
 
 
-def joined(raws: Sequence[Raw]) -> Iterator[Raw]:
+def joined(raws: Sequence[RawTable]) -> Iterator[RawTable]:
     """The same rows, with neighbours that are stored alike as one."""
     if len(raws) == 1:
         yield raws[0]
@@ -77,10 +78,10 @@ def joined(raws: Sequence[Raw]) -> Iterator[Raw]:
             name: cells._replace(values=arrow.joined([raw.columns[name].values for raw in alike]))
             for name, cells in first.columns.items()
         }
-        yield Raw(columns, sum(raw.rows for raw in alike)) if others else first
+        yield RawTable(columns, sum(raw.rows for raw in alike)) if others else first
 
 
-def _form(raw: Raw) -> object:
+def _form(raw: RawTable) -> object:
     """Rows with faults are like no others. Nor are those that have yet to show their file's decimal mark."""
     form = [(cells.values.type, cells.written, cells.decimal) for cells in raw.columns.values()]
     return object() if raw.faults or any(written and not decimal for _, written, decimal in form) else form

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from streamgd.core.errors import DataError
 from streamgd.core.schema import folded
-from streamgd.data.names import INDEX_NAME, Names, check_width, listed
+from streamgd.data.names import INDEX_NAME, ColumnNames, check_width, listed
 
 
 class Header(NamedTuple):
@@ -51,7 +51,7 @@ class Headers:
         present = [(*header.stored, *header.partitions) for header in self._files]
         self.names = _union([*present, *(header.declared for header in self._files)])
         check_width(owner, len(self.names))
-        self.known = Names(owner, _union([self.names, *(header.above for header in self._files)]))
+        self.known = ColumnNames(owner, _union([self.names, *(header.above for header in self._files)]))
         marked = {folded(name) for header in self._files for name in header.index_names}
         self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or folded(name) in marked}
         """Saved row indexes, known by their headers or marked by their writers."""

@@ -33,7 +33,7 @@ def _indexed(names: tuple[str, ...]) -> tuple[dict[str, list[str]], set[str]]:
     return dict(alike), {found[0] for found in alike.values() if len(found) == 1}
 
 
-class Names:
+class ColumnNames:
     """The columns of a file or table, which messages call `owner`."""
 
     def __init__(self, owner: str, names: Iterable[str]) -> None:

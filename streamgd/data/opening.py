@@ -8,14 +8,14 @@ from typing import Any
 
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.messages import public
-from streamgd.data.frames import batches_of, is_row, is_table
-from streamgd.data.listing import list_files
-from streamgd.data.matrices import as_columns, is_matrix
+from streamgd.data.files.listing import list_files
+from streamgd.data.memory.frames import batches_of, is_row, is_table
+from streamgd.data.memory.matrices import as_columns, is_matrix
+from streamgd.data.memory.rows import frame_of, frames_of
+from streamgd.data.memory.tables import TablesInMemory
 from streamgd.data.options import ReadOptions
-from streamgd.data.parts import FileParts
-from streamgd.data.rows import frame_of, frames_of
 from streamgd.data.source import Source
-from streamgd.data.tables import TableParts
+from streamgd.data.source_files import ListedFiles
 
 
 def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), temp_dir: Path | None = None) -> Source:
@@ -31,7 +31,7 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     if _is_location(data):
         data = [data]
     if is_table(data) or not isinstance(data, Iterable):
-        return Source("the table", TableParts([data], options, "the table"), options)
+        return Source("the table", TablesInMemory([data], options, "the table"), options)
     items = iter(data)
     first = list(islice(items, 1))
     if not first:
@@ -41,10 +41,10 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
     if not isinstance(data, list | tuple):
         data = chain(first, items)
         if is_row(first[0]):
-            return Source("the data", TableParts(frames_of(data, options, expected), options, "the data"), options)
+            return Source("the data", TablesInMemory(frames_of(data, options, expected), options, "the data"), options)
     elif any(map(is_row, data)):
-        return Source("the data", TableParts([frame_of(data, options, expected)], options, "the data"), options)
-    return Source("the data", TableParts(data, options), options)
+        return Source("the data", TablesInMemory([frame_of(data, options, expected)], options, "the data"), options)
+    return Source("the data", TablesInMemory(data, options), options)
 
 
 def _is_location(data: Any) -> bool:
@@ -61,4 +61,4 @@ def _open_files(given: list[Any], options: ReadOptions, expected: Sequence[str],
     name = files[0].name if len(files) == 1 else public(locations[0])
     if len(locations) > 1:
         name += f" (with {len(locations) - 1:,} more)"
-    return Source(name, FileParts(files, options, expected), options)
+    return Source(name, ListedFiles(files, options, expected), options)

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, Self
 
 from streamgd.core.errors import DataError, Interrupted
 from streamgd.core.schema import Column, Sample
-from streamgd.data import ledger
 from streamgd.data.block import Block, Decoder
+from streamgd.data.chunk import START, Cursor
+from streamgd.data.files import changes
+from streamgd.data.files.changes import Again
+from streamgd.data.files.file import for_each
 from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers, enclosing
 from streamgd.data.options import ReadOptions
-from streamgd.data.parts import FileParts, Parts
-from streamgd.data.reader import START, Cursor, rows_decoded_in
 from streamgd.data.sampling import Sampler
-from streamgd.data.storage import for_each
+from streamgd.data.sizes import rows_decoded_in
+from streamgd.data.source_files import ListedFiles, SourceFiles
 
 
 class Comparison(NamedTuple):
@@ -31,7 +33,7 @@ class Comparison(NamedTuple):
 
 
 class Source:
-    def __init__(self, name: str, parts: Parts, options: ReadOptions, whole: Headers | None = None) -> None:
+    def __init__(self, name: str, parts: SourceFiles, options: ReadOptions, whole: Headers | None = None) -> None:
         self.name = name
         """For messages. Never holds credentials."""
         self.repeatable = parts.sizes is not None
@@ -112,12 +114,12 @@ class Source:
         self._use([*needed, *keep])
         skip = self._options.on_bad_rows == "skip"
         decoder = Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
-        self._parts.last_pass()
+        self._parts.start_last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
         enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
         most = sys.maxsize if self.by_block else rows_decoded_in(4 * self._options.block_bytes, columns)
-        for pieces in gathered(self._parts.pieces(decoder.wanted(), start, stop, most), enough):
-            yield Block(pieces, decoder, self._parts.fraction(pieces[-1]), self.by_block)
+        for chunks in gathered(self._parts.chunks(decoder.wanted(), start, stop, most), enough):
+            yield Block(chunks, decoder, self._parts.fraction(chunks[-1]), self.by_block)
 
     def _use(self, names: Sequence[str]) -> None:
         """Some files may lack a column, but one that no file has is an error."""
@@ -135,13 +137,13 @@ class Source:
                 starts.append(Cursor(index))
                 pending = 0
             if stored > size:
-                starts += self._parts[index].reader.cuts(index, size)
+                starts += self._parts[index].reader.shard_starts(index, size)
             pending += stored
         return list(zip(starts, [*starts[1:], None], strict=True))
 
     def fingerprint(self) -> Any:
         """What `changes` needs in order to tell later whether this is the same data, fit for JSON."""
-        return list(map(list, for_each(ledger.for_checkpoint, self._parts.files))) if self.resumable else None
+        return list(map(list, for_each(changes.for_checkpoint, self._parts.files))) if self.resumable else None
 
     def changes(self, fingerprint: Any, trust_times: bool = True) -> str | None:
         """A clause that says what has changed since the fingerprint was taken, or None.
@@ -150,16 +152,16 @@ class Source:
         """
         if not self.resumable or fingerprint is None:
             return "data from a stream or from memory cannot be told to be the same"
-        return ledger.first_change(self._parts.files, fingerprint, trust_times)
+        return changes.first_change(self._parts.files, fingerprint, trust_times)
 
-    def compare(self, records: Iterable[Sequence[Any]] = (), again: ledger.Again = "none") -> Comparison:
+    def compare(self, records: Iterable[Sequence[Any]] = (), again: Again = "none") -> Comparison:
         """Sort the files by the records of an earlier comparison. With none, all are new.
 
         `again` counts the changed files, or all, as new. What they held before is still remembered.
         """
-        verdicts = ledger.compare(self._parts.files, records, again)
+        verdicts = changes.compare(self._parts.files, records, again)
         unlearned: Source | None = self
-        if isinstance(self._parts, FileParts) and len(verdicts.new) < len(self._parts.files):
+        if isinstance(self._parts, ListedFiles) and len(verdicts.new) < len(self._parts.files):
             chosen = self._parts.only(verdicts.new)
             unlearned = Source(self.name, chosen, self._options, self.headers) if verdicts.new else None
         return Comparison(

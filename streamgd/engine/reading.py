@@ -14,8 +14,8 @@ from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, Sample
 from streamgd.core.threads import ahead, allowed_cores
 from streamgd.data import Block, Cursor, Source, conform
-from streamgd.data.reader import even_size, rows_decoded_in
 from streamgd.data.sampling import DECODED_BYTES
+from streamgd.data.sizes import even_size, rows_decoded_in
 from streamgd.engine.folds import folds_of
 from streamgd.engine.place import Counts
 from streamgd.features.encoder import Draft, Encoder

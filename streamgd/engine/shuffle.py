@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.data.reader import Origin
+from streamgd.data.chunk import Origin
 
 WINDOW_BYTES = 32 << 20
 _STRATA = 1024

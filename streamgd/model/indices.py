@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, entries_in, from_strings, to_numpy
 from streamgd.core.errors import DataError
-from streamgd.data import Source, matrices
+from streamgd.data import Source
+from streamgd.data.memory import matrices
 from streamgd.features.encoder import Encoder
 from streamgd.values import arrow
 

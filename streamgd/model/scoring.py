@@ -13,8 +13,9 @@ from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.core.errors import DataError
 from streamgd.core.messages import log
 from streamgd.core.threads import ahead, allowed_cores
-from streamgd.data import Block, Source, matrices, open_source
+from streamgd.data import Block, Source, open_source
 from streamgd.data.block import Decoded
+from streamgd.data.memory import matrices
 from streamgd.engine.cluster import Cluster
 from streamgd.engine.local import Local
 from streamgd.engine.place import Place

@@ -36,7 +36,7 @@ def from_source(reading: Reading) -> pa.RecordBatch:
 
     def keyed(block: Block) -> Keyed:
         table, bad, _ = block.decode()
-        place = (block.start.file, block.start.block, block.start.row)
+        place = (block.start.file, block.start.chunk, block.start.row)
         keys = np.random.default_rng(place).random(len(table))
         if settings.holdout:
             keys[held_out(block.origins(), settings.holdout, settings.seed)] = np.inf

@@ -9,7 +9,7 @@ from streamgd.core.messages import log
 from streamgd.core.notes import Note, listed, note
 from streamgd.core.schema import folded
 from streamgd.data import Source
-from streamgd.data.ledger import Again
+from streamgd.data.files.changes import Again
 from streamgd.engine.place import Place
 from streamgd.engine.reading import encoded
 from streamgd.engine.spool import exists

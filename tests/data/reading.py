@@ -32,7 +32,7 @@ def kinds(data, **options):
 
 
 def contents(blocks):
-    """The rows and their origins, which are the same however pieces are gathered."""
+    """The rows and their origins, which are the same however chunks are gathered."""
     blocks = list(blocks)
     origins = [origin for block in blocks for origin in block.origins()]
     return rows_of(blocks), [(file, stretch, first + n) for file, stretch, first, rows in origins for n in range(rows)]

@@ -8,8 +8,8 @@ import numpy as np
 from streamgd.batches.buffers import grown
 from streamgd.core.arrays import Array
 from streamgd.core.codec import decode, encode, pack_triangle
-from streamgd.data.record import Record
-from streamgd.data.storage import partition_keys
+from streamgd.data.files.file import partition_keys
+from streamgd.data.files.record import FileRecord
 from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
 from streamgd.objective.objective import Objective
@@ -68,12 +68,12 @@ def _with_scales(features: Array) -> Array:
 
 def _learned_files(records: list[list[Any]]) -> list[list[Any]]:
     """A record ended with a digest of the file's first rows."""
-    return [list(Record(*record[:5])) for record in records]
+    return [list(FileRecord(*record[:5])) for record in records]
 
 
 def _read_file(name: str, size: int, modified: int | None, partition: str, digest: str | None) -> list[Any]:
     """A checkpoint had records of its own, with digests of smaller pieces for some of its files."""
-    return list(Record(name, partition_keys(name), size, modified, digest, piece_bytes=1 << 14))
+    return list(FileRecord(name, partition_keys(name), size, modified, digest, piece_bytes=1 << 14))
 
 
 def _complete_terms(features: Stored, options: Stored) -> None:

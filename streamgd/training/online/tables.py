@@ -15,7 +15,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import Column, Kind
 from streamgd.data import conform
-from streamgd.data.frames import as_frame, is_table
+from streamgd.data.memory.frames import as_frame, is_table
 from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target

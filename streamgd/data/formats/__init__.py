@@ -1,0 +1,1 @@
+"""StoredFile formats."""

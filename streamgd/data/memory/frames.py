@@ -1,0 +1,196 @@
+"""Tables of any library as Arrow columns, each converted only when it is asked for."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import filterfalse
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamgd.batches.buffers import pooled
+from streamgd.core.arrays import Array, from_numpy
+from streamgd.core.errors import DataError, UsageError
+from streamgd.core.messages import shown
+from streamgd.core.schema import folded
+from streamgd.data.chunk import RawTable, Wanted
+from streamgd.data.memory import matrices
+from streamgd.data.pandas_metadata import PandasMetadata
+from streamgd.values import arrow, sparse
+from streamgd.values.cells import Cells
+from streamgd.values.objects import cells_of_array, cells_of_objects, is_map, is_missing
+
+_ENTRY_BYTES = 20
+_NEIGHBOURS, _CACHED_ROWS = 32, 512
+
+
+class Frame(NamedTuple):
+    """A table in memory, or some dict rows."""
+
+    names: list[str]
+    rows: int
+    read: Callable[[Wanted, slice], RawTable]
+    """Returns some columns of some rows."""
+    index_names: tuple[str, ...] = ()
+    """The columns that are a row index."""
+    nested_bytes: int = 0
+    """About what its sparse columns or its dicts take, as far as that is cheap to tell."""
+    first_row: int | None = None
+    """For dict rows, how many have come before these."""
+
+
+def is_table(data: Any) -> bool:
+    """A whole table, as opposed to a stream of them."""
+    if isinstance(data, Mapping | np.ndarray) or matrices.is_matrix(data):
+        return True
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__")
+
+
+def is_row(data: Any) -> bool:
+    """Return whether this is a dict of one row's values, and not a dict of columns."""
+    if not isinstance(data, Mapping) or matrices.is_matrix(data):
+        return False
+    return not data or not all(map(_is_column, data.values()))
+
+
+def _is_column(values: Any) -> bool:
+    is_sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return matrices.is_matrix(values) or (is_sized and not isinstance(values, str | bytes | Mapping))
+
+
+def as_frame(table: Any) -> Frame:
+    """Return a table of any library as a frame."""
+    if isinstance(table, Frame):
+        return table
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        pandas = PandasMetadata.of(table.schema)
+        names = table.schema.names
+        size = sum(table.column(i).nbytes for i, type in enumerate(table.schema.types) if sparse.fits(type))
+        return _of_columns(
+            names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names, size
+        )
+    if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
+        return _from_data_frame(table)
+    if isinstance(table, np.ndarray):
+        if table.dtype.names:
+            return as_frame({name: table[name] for name in table.dtype.names})
+        if table.ndim != 2:
+            raise DataError(f"A NumPy table needs two dimensions, rows and columns, not {table.ndim}.")
+        return _from_array(table)
+    if matrices.is_matrix(table):  # before dicts, since one of its formats is one
+        return _from_mapping(matrices.as_columns(table))
+    if isinstance(table, Mapping):
+        return _from_mapping(table)
+    if hasattr(table, "__arrow_c_stream__"):
+        return as_frame(batches_of(table).read_all())
+    raise UsageError(
+        f"Data is a path, a URL, an Arrow, pandas, Polars, NumPy or SciPy table, a dict of columns, or an iterable "
+        f"of tables or of dict rows, not {type(table).__name__}."
+    )
+
+
+def batches_of(stream: Any) -> pa.RecordBatchReader:
+    try:
+        return pa.RecordBatchReader.from_stream(stream)
+    except pa.ArrowException as error:
+        raise DataError(f"This {type(stream).__name__} is not a table: {error}") from None
+
+
+def _of_columns(
+    names: list[str], rows: int, column: Callable[[int], Cells], index_names: tuple[str, ...] = (), nested: int = 0
+) -> Frame:
+    """Return a frame that converts a column, by its position, when it is first read."""
+    positions, converted = {name: position for position, name in enumerate(names)}, cache(column)
+
+    def read(wanted: Wanted, part: slice) -> RawTable:
+        columns = {name: converted(positions[name]) for name in wanted}
+        if (count := len(range(rows)[part])) < rows:
+            columns = {name: cells._replace(values=cells.values[part]) for name, cells in columns.items()}
+        return RawTable(columns, count)
+
+    return Frame(names, rows, read, index_names, nested)
+
+
+def _from_array(table: Array) -> Frame:
+    """Rows lie together in memory, so neighbouring numbers are copied out at once, a few rows at a time."""
+
+    @cache
+    def neighbours(first: int) -> Array:
+        part = table[:, first : first + _NEIGHBOURS]
+        columns = pooled(part.shape[::-1], part.dtype)
+        for row in range(0, len(part), _CACHED_ROWS):
+            columns[:, row : row + _CACHED_ROWS] = part[row : row + _CACHED_ROWS].T
+        return columns
+
+    plain = _is_plain(table.dtype) and not np.ma.isMaskedArray(table)
+
+    def column(i: int) -> Cells:
+        if plain:
+            return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
+        return cells_of_array(table[:, i])
+
+    return _of_columns([f"x{i}" for i in range(table.shape[1])], len(table), column)
+
+
+def _is_plain(dtype: Any) -> bool:
+    """Numbers that Arrow holds as NumPy does."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.isnative and dtype.itemsize <= 8
+
+
+def _from_data_frame(table: Any) -> Frame:
+    """A named index follows the columns, as in the file that pandas would write."""
+    names = list(map(str, table.columns))
+    taken = set(map(folded, names)) if any(table.index.names) else set()
+    levels = [name for name in table.index.names if name and isinstance(name, str) and folded(name) not in taken]
+
+    series = cache(lambda: [own for _, own in table.items()])  # in a third of the time that `iloc` takes
+
+    def column(position: int) -> Cells:
+        if position < len(names):
+            return _from_pandas(series()[position])
+        return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
+
+    return _of_columns([*names, *levels], len(table), column, tuple(levels))
+
+
+def _from_mapping(table: Mapping[Any, Any]) -> Frame:
+    for name, values in table.items():
+        if not _is_column(values):
+            raise DataError(
+                f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}. "
+                "Put a single row into a list."
+            )
+    columns = list(table.values())
+    lengths = sorted({values.shape[0] if matrices.is_matrix(values) else len(values) for values in columns}) or [0]
+    if len(lengths) > 1:
+        raise DataError(f"The columns differ in length, from {lengths[0]:,} to {lengths[-1]:,} rows.")
+    size = sum(_ENTRY_BYTES * values.nnz for values in columns if matrices.is_matrix(values))
+    return _of_columns(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), nested=size)
+
+
+def _from_sequence(values: Any) -> Cells:
+    if matrices.is_matrix(values):
+        return Cells(matrices.as_lists(values))
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return Cells(arrow.whole(values))
+    if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
+        return _from_pandas(values)
+    if hasattr(values, "__arrow_c_stream__"):
+        return Cells(arrow.whole(pa.chunked_array(values)))
+    return cells_of_array(values) if isinstance(values, np.ndarray) else cells_of_objects(list(values))
+
+
+def _from_pandas(series: Any) -> Cells:
+    if _is_plain(series.dtype):  # in a quarter of the time that Arrow takes
+        missing = np.isnan(values := series.values)
+        return Cells(from_numpy(values, ~missing if missing.any() else None))
+    if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
+        series = series.cat.rename_categories(str)
+    first = next(filterfalse(is_missing, series), None) if series.dtype == object else None
+    # Arrow would make a field of every key that any dict has.
+    if not is_map(first):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            return Cells(arrow.whole(pa.array(series, from_pandas=True)))
+    return cells_of_objects(series.astype(object).where(series.notna(), None).tolist())

@@ -1,0 +1,128 @@
+"""Tables in memory, and iterables of them, as the parts of a source."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from streamgd.core.errors import DataError, RowError
+from streamgd.core.schema import Column
+from streamgd.data.block import Decoder
+from streamgd.data.chunk import Chunk, Cursor, Wanted
+from streamgd.data.memory.frames import Frame, as_frame
+from streamgd.data.names import ColumnNames, check_width
+from streamgd.data.options import ReadOptions
+from streamgd.data.pandas_metadata import PandasMetadata
+from streamgd.data.reader import Reader
+from streamgd.data.sizes import BLOCK_ROWS, SAMPLE_CHUNK_BYTES, SAMPLE_CHUNK_ROWS, even_size, rows_in
+from streamgd.data.source_files import SourceFile, SourceFiles
+from streamgd.values.infer import infer, with_date_order
+
+
+def conform(
+    table: Any, columns: Sequence[Column] | None = None, options: ReadOptions | None = None
+) -> tuple[list[Column], pa.RecordBatch]:
+    """One table in the canonical types of these columns, or of all its own."""
+    options = options or ReadOptions()
+    frame = as_frame(table)
+    if columns is None:
+        names = [name for name in frame.names if name not in frame.index_names]
+    else:
+        names = [column.name for column in columns]
+    own = names
+    if len(present := set(frame.names)) < len(frame.names) or not present.issuperset(names):
+        own = list(map(ColumnNames("the table", frame.names).resolve, names))
+    raw = frame.read(dict.fromkeys(own), slice(None))
+    cells = {name: raw.columns[found] for name, found in zip(names, own, strict=True)}
+    if columns is None:
+        columns = [
+            infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names
+        ]
+    columns = [
+        with_date_order(column, options.date_format, options.missing, [cells[column.name].values])
+        if column.kind == "time"
+        else column
+        for column in columns
+    ]
+    try:
+        return columns, Decoder(columns, options).decode(raw._replace(columns=cells)).table
+    except RowError as error:
+        raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
+    except pa.ArrowException as error:
+        raise DataError(f"The table cannot be decoded: {error}") from None
+
+
+class TableReader(Reader):
+    def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
+        check_width(name, len(frame.names))
+        self.name, self.names, self.frame = name, frame.names, frame
+        self.cheap = frame.first_row is None
+        self.pandas = PandasMetadata(frame.index_names)
+        options = options.for_sparse_columns() if frame.nested_bytes else options
+        self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes(frame.names), BLOCK_ROWS)
+
+    def row_bytes(self, names: Collection[str]) -> float:
+        """Return about the memory that a row of these columns takes."""
+        return 8 * len(names) + self.frame.nested_bytes / max(1, self.frame.rows)
+
+    def chunks(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Chunk]:
+        for row in range(start.offset, self.frame.rows, self.block_rows):
+            start = Cursor(start.file, row // self.block_rows, row)
+            if stop is not None and start >= stop:
+                return
+            yield self._chunk(wanted, start, self.block_rows)
+
+    def sample_chunk(self, wanted: Wanted, file: int, share: float) -> Chunk | None:
+        rows = self.frame.rows
+        if not rows:
+            return None
+        size = even_size(rows, rows_in(SAMPLE_CHUNK_BYTES, self.row_bytes(wanted), SAMPLE_CHUNK_ROWS))
+        return self._chunk(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
+
+    def _chunk(self, wanted: Wanted, start: Cursor, size: int) -> Chunk:
+        rows, first = self.frame.rows, start.offset
+        after = min(first + size, rows)
+        raw = self.frame.read(wanted, slice(first, after))
+        return Chunk(
+            start,
+            Cursor(start.file + 1) if after == rows else Cursor(start.file, start.chunk + 1, after),
+            lambda: int(self.row_bytes(wanted) * raw.rows),
+            (first / rows, after / rows),
+            lambda: raw,
+            lambda row: f"{self.name}, row {(self.frame.first_row or 0) + first + row + 1}",
+            raw.rows,
+            rows_before=lambda: first,
+        )
+
+
+class TablesInMemory(SourceFiles):
+    """A list of tables, or an iterator of them. Those that an iterator gives before the last pass wait for it."""
+
+    def __init__(self, tables: Iterable[Any], options: ReadOptions, name: str | None = None) -> None:
+        """Without a `name` for them all, the tables are numbered."""
+        self._readers = (TableReader(name or f"table {n}", as_frame(one), options) for n, one in enumerate(tables, 1))
+        self._waiting: dict[int, SourceFile] = {}
+        self._remember = True
+        if isinstance(tables, list | tuple):
+            readers = list(self._readers)
+            self._waiting = dict(enumerate(map(SourceFile, readers)))
+            self.sizes = [int(reader.row_bytes(reader.names) * reader.frame.rows) for reader in readers]
+        self._pulled = len(self._waiting)
+
+    def get(self, index: int) -> SourceFile | None:
+        if index == self._pulled:
+            if (reader := next(self._readers, None)) is None:
+                return None
+            if self._remember and reader.frame.first_row is None:  # convert it before the next can overwrite it
+                reader.frame.read(dict.fromkeys(reader.names), slice(None))
+            self._waiting[index] = SourceFile(reader, strict=True)
+            self._pulled += 1
+        if index not in self._waiting:
+            raise DataError("An iterator cannot be read twice.")
+        return self._waiting[index] if self._remember or self.sizes else self._waiting.pop(index)
+
+    def scan(self) -> Iterable[SourceFile]:
+        return self._waiting.values() if self.sizes else [self[0]]
+
+    def start_last_pass(self) -> None:
+        self._remember = False
