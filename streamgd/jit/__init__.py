@@ -3,11 +3,12 @@
 Importing Numba takes longer than training on millions of rows. So a kernel's machine code is kept on disk,
 and is called through ctypes, which also releases the GIL.
 
+Start at `kernel.py`, which has the decorator, and `primitives.py`, which lists what a kernel may call.
 To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE_JIT=1, which runs kernels as Python.
 """
 
 from streamgd.jit.kernel import Bound, Kernel, address, kernel
-from streamgd.jit.marks import (
+from streamgd.jit.primitives import (
     LANES,
     Lanes,
     bytes_between,

@@ -1,4 +1,7 @@
-"""A bound kernel as a function built into Python, which is called in a tenth of the time that ctypes takes."""
+"""Wraps a bound kernel as a built-in Python function, which is called in a tenth of the time that ctypes takes.
+
+The kernel that reads events uses this, since it runs once for each event.
+"""
 
 import ctypes
 import functools
@@ -8,7 +11,7 @@ from typing import Any
 
 from streamgd.jit.kernel import Bound
 
-_FASTCALL = 0x80
+_FASTCALL = 0x80  # CPython's METH_FASTCALL: the function gets its arguments as a C array
 
 
 class _Definition(ctypes.Structure):
@@ -18,9 +21,10 @@ class _Definition(ctypes.Structure):
 
 
 def as_builtin(bound: Bound) -> Callable[..., float]:
-    """The kernel holds the GIL, and its first argument becomes the address of the function's own arguments.
+    """Return a built-in function that runs the bound kernel, and holds the GIL while it does.
 
-    The function returns NaN if the kernel raises, and raises what a call of `cpython` has left.
+    The kernel's first argument is replaced by the address of the C array of the function's own arguments.
+    The function returns NaN if the kernel raises. It raises any exception that a call of CPython's API has set.
     """
     assert bound.address
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
@@ -30,7 +34,10 @@ def as_builtin(bound: Bound) -> Callable[..., float]:
 
 @functools.cache
 def _definition() -> tuple[_Definition, Any]:
-    """Of `function(self, arguments, count)`, whose `self` is a tuple that starts with an `Address`."""
+    """Compile the C function `f(self, arguments, count)`, and return its definition and the engine that owns its code.
+
+    Its `self` is a tuple that starts with the two fields of the `Address` of the kernel to run.
+    """
     from llvmlite import ir
 
     from streamgd.jit.cache import new_engine
@@ -41,6 +48,7 @@ def _definition() -> tuple[_Definition, Any]:
     code = ir.IRBuilder(function.append_basic_block())
 
     def call(target: Any, result: Any, *arguments: Any) -> Any:
+        """Emit a call of the function at an address, or of the one with this name in CPython's API."""
         if isinstance(target, str):
             target = word(ctypes.cast(getattr(ctypes.pythonapi, target), ctypes.c_void_p).value)
         shape = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -1,4 +1,8 @@
-"""From a Python function to an object file, with Numba. Only a process that finds no cached code imports this."""
+"""Compiles a Python function to an object file, with Numba. Only a process that finds no cached code imports this.
+
+The function and its helpers are inlined into one *entry*, which takes the address of the packed arguments.
+The *kinds* of the arguments are as `kernel.py` describes them.
+"""
 
 import ctypes
 from collections.abc import Callable, Iterator
@@ -16,9 +20,9 @@ from numba.extending import intrinsic, register_jitable
 
 from streamgd.jit import flags, intrinsics, references, vectors  # noqa: F401  (the last three register with Numba)
 from streamgd.jit.indexing import UnsignedIndices
-from streamgd.jit.marks import HELPERS, helper
+from streamgd.jit.primitives import HELPERS, helper
 
-_STRIDES = 6  # their place in Numba's record of an array
+_STRIDES = 6  # the index of the field of strides in Numba's record of an array
 _OPTIONS = {
     "_nrt": False,  # no allocation and no reference counts, so the code needs nothing of Numba's to run
     "error_model": "numpy",
@@ -39,7 +43,7 @@ class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
 
 
 class _Inlined(Compiler):  # type: ignore[misc]
-    """For a part of a kernel, which runs only as it is inlined in the entry."""
+    """The compiler of helpers, whose code is only ever inlined into an entry."""
 
     def define_pipelines(self) -> Any:
         self.state.library = _LinkedOnly(self.state.targetctx.codegen(), "part")
@@ -50,7 +54,10 @@ class _Inlined(Compiler):  # type: ignore[misc]
 
 
 class _WithoutAliases(_Inlined):
-    """Knowing that no two arrays overlap, LLVM keeps values in registers and leaves out a check before each loop."""
+    """The compiler of a kernel's body, which also tells LLVM that no two arrays overlap.
+
+    LLVM then keeps values in registers, and leaves out a check before each loop.
+    """
 
     def define_pipelines(self) -> Any:
         self.state.flags.noalias = True
@@ -58,8 +65,8 @@ class _WithoutAliases(_Inlined):
 
 
 @contextmanager
-def _configured(**settings: Any) -> Iterator[None]:
-    """Numba's settings belong to the whole process, which may have other uses for it."""
+def _numba_settings(**settings: Any) -> Iterator[None]:
+    """Change Numba's settings within the context only, since the process may have other uses for Numba."""
     before = {name: getattr(numba.config, name) for name in settings}
     vars(numba.config).update(settings)
     try:
@@ -69,11 +76,14 @@ def _configured(**settings: Any) -> Iterator[None]:
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[bytes, bool]:
-    """A line with the entry's symbol, followed by the object file. Also whether it runs where Numba is not loaded."""
+def compile_kernel(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[bytes, bool]:
+    """Return the function's code, and whether that runs where Numba is not loaded.
+
+    The code is a line with the entry's symbol, followed by the object file.
+    """
     numba.config.reload_config()  # left to the compiler, this would undo what is set below
-    with _configured(DISABLE_JIT=False, BOUNDSCHECK=flags.CHECKED):
-        result = _entry(function, kinds)
+    with _numba_settings(DISABLE_JIT=False, BOUNDSCHECK=flags.CHECKED):
+        result = _compile_entry(function, kinds)
     _, _, (code, _) = result.library.serialize_using_object_code()
     module = binding.parse_assembly(result.library.get_llvm_str())
     called = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
@@ -81,14 +91,15 @@ def compiled(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[byte
     return result.fndesc.llvm_func_name.encode() + b"\n" + code, stands_alone
 
 
-def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
+def _compile_entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     """Compile `status f(double *result, void **error, void *arguments)`, which is Numba's own convention."""
     while HELPERS:
         register_jitable(**_OPTIONS, pipeline_class=_Inlined)(HELPERS.pop())
     body = numba.njit(**_OPTIONS, pipeline_class=_WithoutAliases)(function)
-    arguments = numba.types.Tuple([_type(kind) for kind in kinds])
+    arguments = numba.types.Tuple([_numba_type(kind) for kind in kinds])
 
     def load(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        """Emit the code that reads the tuple of arguments from an address."""
         loaded = builder.load(builder.inttoptr(values[0], context.get_value_type(arguments).as_pointer()))
         for path, (dtype, dimensions, packed) in _arrays(kinds):
             if packed:  # as a constant, the last stride lets loops vectorise
@@ -102,19 +113,19 @@ def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
         return _as_float(body(*unpacked(address)))
 
     # The parts are optimised only once they are in the entry, where LLVM sees them together.
-    with _configured(OPT=type(numba.config.OPT)(0)):
+    with _numba_settings(OPT=type(numba.config.OPT)(0)):
         body.compile(arguments.types)
     # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
-    _unroll(False)
+    _allow_unrolling(False)
     try:
         [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
     finally:
-        _unroll(True)
+        _allow_unrolling(True)
     return result
 
 
-def _unroll(allowed: bool) -> None:
-    """Loops whose length is not a constant. LLVM's options belong to the whole process too."""
+def _allow_unrolling(allowed: bool) -> None:
+    """Allow or forbid LLVM, in the whole process, to unroll loops whose length is not a constant."""
     binding.set_option("streamgd", f"-force-vector-interleave={0 if allowed else 1}")
     binding.set_option("streamgd", f"-unroll-runtime={int(allowed)}")
 
@@ -126,16 +137,17 @@ def _as_float(result: Any) -> float:
     return float(result)
 
 
-def _type(kind: Any) -> Any:
+def _numba_type(kind: Any) -> Any:
+    """Return Numba's type for a kind of argument."""
     if isinstance(kind, str):
         return numba.float64 if kind == "d" else numba.int64
     if isinstance(kind[0], type):
-        return numba.types.BaseTuple.from_types([_type(member) for member in kind[2]], kind[0])
+        return numba.types.BaseTuple.from_types([_numba_type(member) for member in kind[2]], kind[0])
     return numba.types.Array(numba.from_dtype(kind[0]), kind[1], "A")
 
 
 def _arrays(kinds: tuple[Any, ...]) -> Iterator[tuple[list[int], Any]]:
-    """Each array among the arguments, and the way to it through any named tuples."""
+    """Yield the path and the kind of each array among the arguments. A path has an index for each nested tuple."""
     for n, kind in enumerate(kinds):
         if isinstance(kind[0], type):
             yield from (([n, *path], array) for path, array in _arrays(kind[2]))

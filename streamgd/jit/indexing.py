@@ -1,4 +1,7 @@
-"""In a kernel only a constant index may count from the end. To allow it for all would cost a test at each access."""
+"""A compiler pass that spares each access to an array the test for a negative index.
+
+So in a kernel only a constant index may count from the end.
+"""
 
 from typing import Any
 
@@ -9,6 +12,8 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class UnsignedIndices(FunctionPass):  # type: ignore[misc]
+    """Retypes the variable indices of arrays as unsigned."""
+
     _name = "streamgd_unsigned_indices"
 
     def __init__(self) -> None:
@@ -24,6 +29,7 @@ class UnsignedIndices(FunctionPass):  # type: ignore[misc]
 
 
 def _unsigned(index: Any) -> Any:
+    """Return the type of an index, or of a tuple of them, with its integers made unsigned."""
     if isinstance(index, types.BaseTuple):
         return types.BaseTuple.from_types([*map(_unsigned, index)])
     return types.uintp if isinstance(index, types.Integer) else index

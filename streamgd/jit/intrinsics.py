@@ -1,4 +1,7 @@
-"""The code of the marks that deal with memory and bits."""
+"""Tells Numba how to compile the primitives that deal with memory and bits. `primitives.py` says what each means.
+
+For each one, `type_callable` gives the types, and a function under `lower_builtin` emits the LLVM code.
+"""
 
 from typing import Any
 
@@ -7,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from streamgd.jit import marks
-from streamgd.jit.marks import bytes_between, copy_record, count_ones, local, pointer, prefetch, trailing_zeros
+from streamgd.jit import primitives
+from streamgd.jit.primitives import bytes_between, copy_record, count_ones, local, pointer, prefetch, trailing_zeros
 
 type_callable(prefetch)(lambda _context: lambda array, index: types.void)
 type_callable(pointer)(lambda _context: lambda address, dtype: types.CPointer(dtype.instance_type))
@@ -17,12 +20,12 @@ type_callable(copy_record)(lambda _context: lambda source, destination: types.vo
 type_callable(bytes_between)(lambda _context: lambda address, low, high: types.int64(types.int64, *[types.uint8] * 2))
 type_callable(trailing_zeros)(lambda _context: lambda word: types.int64(types.int64))
 type_callable(count_ones)(lambda _context: lambda word: types.int64(types.int64))
-type_callable(marks.call)(lambda _context: lambda function, a, b, c, d: types.int64(*[types.int64] * 5))
-type_callable(marks.call_for_float)(lambda _context: lambda function, a: types.float64(types.int64, types.int64))
+type_callable(primitives.call)(lambda _context: lambda function, a, b, c, d: types.int64(*[types.int64] * 5))
+type_callable(primitives.call_for_float)(lambda _context: lambda function, a: types.float64(types.int64, types.int64))
 
 
-@lower_builtin(marks.call, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
-@lower_builtin(marks.call_for_float, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
+@lower_builtin(primitives.call, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
+@lower_builtin(primitives.call_for_float, types.VarArg(types.Integer))  # type: ignore[untyped-decorator]
 def _call_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     address, *words = values
     shape = ir.FunctionType(context.get_value_type(signature.return_type), [word.type for word in words])
@@ -30,12 +33,13 @@ def _call_address(context: Any, builder: Any, signature: Any, values: Any) -> An
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    """Call one of LLVM's own functions."""
+    """Emit a call of the LLVM intrinsic of this name, which returns the type `result`."""
     shape = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), arguments)
 
 
-def repeated(builder: Any, value: Any, lanes: int) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector that has the value in each of its lanes."""
     empty = ir.VectorType(value.type, lanes)(ir.Undefined)
     first = builder.insert_element(empty, value, cgutils.int32_t(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, lanes)(None))
@@ -45,8 +49,8 @@ def repeated(builder: Any, value: Any, lanes: int) -> Any:
 def _bytes_between(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     address, low, high = values
     codes = builder.load(builder.inttoptr(address, ir.VectorType(low.type, 64).as_pointer()), align=1)
-    above = builder.sub(codes, repeated(builder, low, 64))
-    inside = builder.icmp_unsigned("<=", above, repeated(builder, builder.sub(high, low), 64))
+    above = builder.sub(codes, broadcast(builder, low, 64))
+    inside = builder.icmp_unsigned("<=", above, broadcast(builder, builder.sub(high, low), 64))
     return builder.bitcast(inside, address.type)
 
 
@@ -58,11 +62,13 @@ lower_builtin(count_ones, types.Integer)(lambda _context, builder, _signature, v
 @lower_builtin(prefetch, types.CPointer, types.Integer)  # type: ignore[untyped-decorator]
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, data = signature.args[0], values[0]
-    data = context.make_array(kind)(context, builder, data).data if isinstance(kind, types.Array) else data
+    if isinstance(kind, types.Array):
+        data = context.make_array(kind)(context, builder, data).data
     address = builder.bitcast(
         builder.gep(data, [context.cast(builder, values[1], signature.args[1], types.intp)]), cgutils.voidptr_t
     )
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(cgutils.int32_t, (0, 3, 1)))
+    hints = map(cgutils.int32_t, (0, 3, 1))  # for reading, into every level of the cache, as data
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *hints)
     return context.get_dummy_value()
 
 

@@ -1,4 +1,8 @@
-"""Calling compiled code with arrays and numbers."""
+"""The `kernel` decorator, and the calling of compiled code with arrays and numbers.
+
+A call packs its arguments into one block of 8-byte words, and passes the block's address through ctypes. Code is
+loaded from `cache.py` for each combination of *kinds* of argument, which `_flatten` describes.
+"""
 
 import ctypes
 import functools
@@ -18,17 +22,17 @@ _word_at, _HEADER = ctypes.c_int64.from_address, object.__basicsize__
 
 
 class Address(NamedTuple):
-    """Where another kernel finds a bound call. The block has the result, an exception, and then the arguments."""
+    """The two addresses that another kernel needs to run a bound call."""
 
-    entry: int
-    block: int
+    entry: int  # of the machine code
+    block: int  # of the words that hold the result, an exception, and then the arguments
 
 
 class Bound(Protocol):
     """A call with its arguments in place, which is cheap to repeat."""
 
     address: Address | None
-    """None where kernels run as Python."""
+    """Where the call lies in memory, or None if kernels run as Python."""
 
     def run(self) -> float: ...
 
@@ -40,6 +44,8 @@ class _Raised(ctypes.Structure):
 
 
 class _Compiled:
+    """A bound call of machine code."""
+
     def __init__(self, name: str, entry: Any, block: Any, arguments: object) -> None:
         self.address: Address | None = Address(ctypes.c_void_p.from_buffer(entry).value or 0, ctypes.addressof(block))
         self._name = name
@@ -53,6 +59,7 @@ class _Compiled:
         return self._block[0]  # type: ignore[no-any-return]
 
     def _exception(self) -> Exception:
+        """Return the exception that the kernel has raised, with the kernel's name in its message."""
         raised = ctypes.POINTER(_Raised).from_buffer(self._block, 8).contents
         kind, words, _ = pickle.loads(ctypes.string_at(raised.pickled, raised.size))  # a constant of our own code
         said = "".join(f": {word}" for word in words)
@@ -60,6 +67,8 @@ class _Compiled:
 
 
 class _Interpreted:
+    """A bound call of the Python function itself, under NUMBA_DISABLE_JIT."""
+
     address: Address | None = None
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
@@ -72,7 +81,7 @@ class _Interpreted:
 
 
 class Kernel:
-    """Takes arrays, integers, floats and named tuples of these, and returns a float.
+    """A compiled function that takes arrays, integers, floats and named tuples of these, and returns a float.
 
     It cannot allocate, so scratch space is passed in. An array that is written must overlap no other.
     """
@@ -82,47 +91,54 @@ class Kernel:
         self._entries: dict[tuple[Any, ...], tuple[Callable[..., int], struct.Struct]] = {}
 
     def __call__(self, *arguments: Any) -> float:
-        return self.bound(*arguments).run()
+        return self.bind(*arguments).run()
 
-    def bound(self, *arguments: Any) -> Bound:
+    def bind(self, *arguments: Any) -> Bound:
+        """Return a call with these arguments in place. Each run sees what the arrays hold by then."""
         if flags.INTERPRETED:
             return _Interpreted(self._function, arguments)
         words: list[Any] = [0.0, 0]  # the result, and an exception
-        kinds = tuple([_flattened(argument, words) for argument in arguments])
+        kinds = tuple([_flatten(argument, words) for argument in arguments])
         entry, layout = self._entries.get(kinds) or self._load(kinds, words)
         block = (ctypes.c_double * len(words))()
         layout.pack_into(block, 0, *words)
         return _Compiled(self._function.__name__, entry, block, arguments)
 
     def _load(self, kinds: tuple[Any, ...], words: list[Any]) -> tuple[Callable[..., int], struct.Struct]:
-        from streamgd.jit.cache import address_of
+        """Load the code for these kinds of argument, and return its entry and the layout of its block."""
+        from streamgd.jit.cache import load_code
 
         layout = struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words))
         with _loading:
             if kinds not in self._entries:
-                self._entries[kinds] = _ENTRY(address_of(self._function, kinds)), layout
+                self._entries[kinds] = _ENTRY(load_code(self._function, kinds)), layout
         return self._entries[kinds]
 
 
-def _flattened(argument: Any, words: list[Any]) -> Any:
-    """Append an argument's words as Numba lays them out, and return its kind."""
-    if isinstance(argument, np.ndarray):  # an array that has no owner
+def _flatten(argument: Any, words: list[Any]) -> Any:
+    """Append an argument's words to `words`, as Numba lays them out, and return the argument's kind.
+
+    The kind of an array is (dtype, dimensions, whether its last axis is contiguous), that of a named tuple is
+    (class, field names, kinds of the fields), that of a float is "d", and that of an integer is "q".
+    """
+    if isinstance(argument, np.ndarray):
         size, itemsize, shape, strides = argument.size, argument.itemsize, argument.shape, argument.strides
-        words += (0, 0, size, itemsize, address(argument), *shape, *strides)
+        words += (0, 0, size, itemsize, address(argument), *shape, *strides)  # the zeros say that it has no owner
         return argument.dtype, len(shape), strides[-1] == itemsize or shape[-1] < 2 or not size
     if isinstance(argument, tuple):
-        return type(argument), argument._fields, tuple([_flattened(member, words) for member in argument])  # type: ignore[attr-defined]
+        return type(argument), argument._fields, tuple([_flatten(member, words) for member in argument])  # type: ignore[attr-defined]
     words.append(argument)
     return "d" if isinstance(argument, float) else "q"
 
 
 def address(array: np.ndarray[Any, Any]) -> int:
-    """`array.ctypes.data` in a fifth of the time. In NumPy's C API it is the first word after the object's header."""
+    """Return the address of an array's data, in a fifth of the time that `array.ctypes.data` takes."""
+    # In NumPy's C API it is the first word after the object's header.
     return _word_at(id(array) + _HEADER).value
 
 
 def _as_compiled(argument: Any) -> Any:
-    """An argument as compiled code sees it: a record has attributes, and a number overflows or divides by 0 quietly."""
+    """Convert an argument to act as in compiled code: records have attributes, and arithmetic never raises."""
     if isinstance(argument, np.ndarray):
         return argument.view((np.record, argument.dtype)) if argument.dtype.names else argument
     if isinstance(argument, tuple):
@@ -131,4 +147,5 @@ def _as_compiled(argument: Any) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:
+    """Make a function a `Kernel`, which is compiled or loaded when it is first called."""
     return Kernel(function)

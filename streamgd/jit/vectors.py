@@ -1,7 +1,9 @@
-"""The code of `spans` and its vectors.
+"""Tells Numba how to compile `spans`, and the primitives and operators on vectors of `LANES` floats.
 
 A row is short. Vectorising a loop over one by itself, LLVM spends more on checks for overlap and on a scalar
-remainder than on the work.
+remainder than on the work. So kernels use vectors explicitly.
+
+`type_callable` gives the types of a primitive, and a function under `lower_builtin` emits its LLVM code.
 """
 
 import math
@@ -16,26 +18,26 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from streamgd.jit.intrinsics import call, repeated
-from streamgd.jit.marks import LANES, filled, if_above, spans, stream, total, transpose, within
+from streamgd.jit.intrinsics import broadcast, call
+from streamgd.jit.primitives import LANES, filled, if_above, spans, stream, total, transpose, within
 
 _DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutils.intp_t, LANES)
 _SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """A number that meets a vector stands for one with that number in each lane."""
+    """Numba's type for `LANES` floats. A number converts to a vector that has it in each lane."""
 
     def can_convert_from(self, _context: Any, other: Any) -> Any:
         return Conversion.safe if isinstance(other, types.Number) else None
 
 
 class Span(types.Type):  # type: ignore[misc]
-    pass
+    """Numba's type for an index that picks `LANES` consecutive floats."""
 
 
 class Spans(types.SimpleIteratorType):  # type: ignore[misc]
-    pass
+    """Numba's type for the iterator that `spans` returns."""
 
 
 _VECTOR, _SPAN = Vector("vector"), Span("span")
@@ -51,10 +53,12 @@ register_model(Spans)(
 
 @lower_cast(types.Number, Vector)  # type: ignore[untyped-decorator]
 def _from_number(context: Any, builder: Any, kind: Any, _vector: Any, value: Any) -> Any:
-    return repeated(builder, context.cast(builder, value, kind, types.float64), LANES)
+    return broadcast(builder, context.cast(builder, value, kind, types.float64), LANES)
 
 
-def _on_vectors(function: Any, count: int, generate: Callable[..., Any], result: Any = _VECTOR) -> None:
+def _define(function: Any, count: int, generate: Callable[..., Any], result: Any = _VECTOR) -> None:
+    """Let a function of `count` arguments take vectors. `generate(builder, *values)` emits its code."""
+
     def typed(*kinds: Any) -> Any:
         return result(*[_VECTOR] * count) if _VECTOR in kinds else None
 
@@ -74,13 +78,13 @@ def _total(builder: Any, vector: Any) -> Any:
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _function in (getattr(operator, _name), getattr(operator, f"i{_name}")):
-        _on_vectors(_function, 2, lambda builder, a, b, name=_instruction: getattr(builder, name)(a, b, flags=_FLAGS))
-_on_vectors(operator.neg, 1, lambda builder, a: builder.fneg(a))
-_on_vectors(math.sqrt, 1, lambda builder, a: call(builder, f"llvm.sqrt.{_SUFFIX}", _DOUBLES, a))
-_on_vectors(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
-_on_vectors(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
-_on_vectors(total, 1, _total, types.float64)
-_on_vectors(filled, 2, _filled)
+        _define(_function, 2, lambda builder, a, b, name=_instruction: getattr(builder, name)(a, b, flags=_FLAGS))
+_define(operator.neg, 1, lambda builder, a: builder.fneg(a))
+_define(math.sqrt, 1, lambda builder, a: call(builder, f"llvm.sqrt.{_SUFFIX}", _DOUBLES, a))
+_define(min, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
+_define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+_define(total, 1, _total, types.float64)
+_define(filled, 2, _filled)
 type_callable(filled)(lambda _context: lambda value, fill: value(value, value) if value == types.float64 else None)
 lower_builtin(filled, types.Float, types.Float)(lambda _context, builder, _signature, values: _filled(builder, *values))
 
@@ -126,8 +130,8 @@ def _next(context: Any, builder: Any, _signature: Any, values: Any, result: Any)
     builder.store(builder.add(start, start.type(LANES), flags=["nsw"]), state.next)
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any, stop: Any = None) -> Any:
-    """The address of a span, of which nothing from `stop` on will be touched."""
+def _span_address(context: Any, builder: Any, signature: Any, values: Any, stop: Any = None) -> Any:
+    """Emit the address of a span, and its check if indices are checked. Nothing from `stop` on will be touched."""
     array, start = context.make_array(signature.args[0])(context, builder, values[0]), values[1]
     address = builder.gep(array.data, [start], inbounds=True)
     if context.enable_boundscheck:
@@ -144,18 +148,18 @@ def _place(context: Any, builder: Any, signature: Any, values: Any, stop: Any = 
 
 @lower_builtin(operator.getitem, types.Array, Span)  # type: ignore[untyped-decorator]
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(_place(context, builder, signature, values), align=8)
+    return builder.load(_span_address(context, builder, signature, values), align=8)
 
 
 @lower_builtin(operator.setitem, types.Array, Span, Vector)  # type: ignore[untyped-decorator]
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    builder.store(values[2], _place(context, builder, signature, values), align=8)
+    builder.store(values[2], _span_address(context, builder, signature, values), align=8)
     return context.get_dummy_value()
 
 
 @lower_builtin(stream, types.Array, Span, Vector)  # type: ignore[untyped-decorator]
 def _stream(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    store = builder.store(values[2], _place(context, builder, signature, values), align=8 * LANES)
+    store = builder.store(values[2], _span_address(context, builder, signature, values), align=8 * LANES)
     store.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
     return context.get_dummy_value()
 
@@ -178,14 +182,14 @@ def _transpose(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @lower_builtin(within, types.Array, Span, types.Integer)  # type: ignore[untyped-decorator]
 def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address = _place(context, builder, signature, values, stop=values[2])
+    address = _span_address(context, builder, signature, values, stop=values[2])
     left, vector = builder.sub(values[2], values[1]), cgutils.alloca_once(builder, _DOUBLES)
     # Some processors have no masked load, so only the last span takes one.
     with builder.if_else(builder.icmp_signed(">=", left, left.type(LANES))) as (whole, part):
         with whole:
             builder.store(builder.load(address, align=8), vector)
         with part:
-            mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), repeated(builder, left, LANES))
+            mask = builder.icmp_signed("<", _INDICES(list(range(LANES))), broadcast(builder, left, LANES))
             arguments = (address, cgutils.int32_t(8), mask, _DOUBLES(None))
             builder.store(call(builder, f"llvm.masked.load.{_SUFFIX}.p0", _DOUBLES, *arguments), vector)
     return builder.load(vector)

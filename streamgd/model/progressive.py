@@ -11,7 +11,7 @@ from streamgd.batches.buffers import grown
 from streamgd.core.arrays import Array, require
 from streamgd.jit import Bound, helper, kernel, pointer
 from streamgd.jit.kernel import Address
-from streamgd.jit.marks import call
+from streamgd.jit.primitives import call
 from streamgd.objective.links import LARGEST_LOG, LOG
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import GRADIENT, MARGIN, REACH, RowLoss, row_loss, row_loss_of
@@ -62,7 +62,7 @@ class Progressive:
         tally = _Tally(
             kind, steepest, row_loss_of(loss), self.totals, self.points, self.sums, np.zeros((4, loss.outputs))
         )
-        bound = _score_and_learn.bound(tally, row.values, margins.ctypes.data, predicting.address, learning.address)
+        bound = _score_and_learn.bind(tally, row.values, margins.ctypes.data, predicting.address, learning.address)
         vars(bound)["callees"] = margins, predicting, learning  # it has only their addresses
         return bound
 

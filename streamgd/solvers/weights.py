@@ -64,7 +64,7 @@ class Weights:
         outputs, values = len(self.dense), values or Floats.of_matrix(batch.values)
         model = _Model(*map(np.ascontiguousarray, (self.scaling, self.dense, self.sparse, self.unseen)))
         room = _Room(scratch_for(batch), np.zeros(_TILE_ROWS), np.zeros((outputs, _TILE_ROWS)))
-        return _margins.bound(batch, values.places, model, margins.reshape(batch.rows, outputs), room)
+        return _margins.bind(batch, values.places, model, margins.reshape(batch.rows, outputs), room)
 
 
 def row_losses(loss: Loss, batch: Batch, margins: Array) -> Array:

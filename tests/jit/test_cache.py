@@ -47,8 +47,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(folder, monkeypatch):
-    made, compiled = [], compiler.compiled
-    monkeypatch.setattr(compiler, "compiled", lambda *arguments: made.append(1) or compiled(*arguments))
+    made, compile_kernel = [], compiler.compile_kernel
+    monkeypatch.setattr(compiler, "compile_kernel", lambda *arguments: made.append(1) or compile_kernel(*arguments))
     return made
 
 

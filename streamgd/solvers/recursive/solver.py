@@ -361,7 +361,7 @@ class Recursive(OnlineSolver):
 
     def _learning(self, rows: Batch, size: int) -> Bound:
         self._grow(size)
-        return steps.learn.bound(rows, *self._arguments(rows))
+        return steps.learn.bind(rows, *self._arguments(rows))
 
     def bind_learn(self, row: Batch, size: int) -> Bound | None:
         return self._learning(row, size)
@@ -369,7 +369,7 @@ class Recursive(OnlineSolver):
     def bind_predict(self, row: Batch, out: Array) -> Bound:
         if not self._room:
             self._grow(0)
-        return margins.first_margins.bound(row, out, *self._arguments(row))
+        return margins.first_margins.bind(row, out, *self._arguments(row))
 
     def bind_target_deviation(self, row: Batch) -> Deviation | None:
         doubt = self.bind_margin_deviation(row)
@@ -380,7 +380,7 @@ class Recursive(OnlineSolver):
         if not self._room:
             self._grow(0)
         unseen = np.zeros(1)
-        leverage = margins.first_leverage.bound(row, unseen, *self._arguments(row))
+        leverage = margins.first_leverage.bind(row, unseen, *self._arguments(row))
 
         def doubt() -> float:
             dispersion, weight = self._dispersion()

@@ -10,7 +10,7 @@ from streamgd.solvers.weights import RowFeatures, expand, scratch_for
 
 def margin_variance(sgd: SGD, row: Batch) -> Bound:
     """Return a call that finds the variance of the first margin of whichever row is in that batch."""
-    return first_variance.bound(sgd.arrays.aligned(), row, scratch_for(row), sgd.objective.loss.classifies)
+    return first_variance.bind(sgd.arrays.aligned(), row, scratch_for(row), sgd.objective.loss.classifies)
 
 
 @kernel

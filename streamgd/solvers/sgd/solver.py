@@ -268,7 +268,7 @@ class SGD:
         )
         learn = learner(self.method.rule == Adaptive.name, is_usual(settings, outputs))
         loss = row_loss_of(self.objective.loss)
-        return learn.bound(Task(batch, order, closing), settings, loss, self._columns, arrays, room)
+        return learn.bind(Task(batch, order, closing), settings, loss, self._columns, arrays, room)
 
     def learn(self, batch: Batch, size: int, order: Array | None = None, closing: int = 0) -> int:
         """Learn rows, and return how many: fewer than all only at the limit on steps."""
@@ -352,4 +352,4 @@ class SGD:
 
     def bind_predict(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
-        return first_margins.bound(self._reader, row, margins, scratch_for(row))
+        return first_margins.bind(self._reader, row, margins, scratch_for(row))

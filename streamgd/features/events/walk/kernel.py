@@ -20,7 +20,7 @@ from streamgd.features.events.walk.recent import remember
 from streamgd.features.terms.keys import scale
 from streamgd.jit import helper, kernel, pointer, reference
 from streamgd.jit.kernel import Address
-from streamgd.jit.marks import call
+from streamgd.jit.primitives import call
 
 HAD_STRAYS = 2
 """Is added to the solver's result."""

@@ -14,7 +14,7 @@ from streamgd.features.lookup import BYTES, NAMES, bucket, give_name, index_of
 from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude
 from streamgd.jit import helper, prefetch
 from streamgd.jit.cpython import call_1, call_2
-from streamgd.jit.marks import call
+from streamgd.jit.primitives import call
 
 
 @helper

@@ -27,7 +27,7 @@ from streamgd.features.events.walk.texts import append_joint, append_read, appen
 from streamgd.features.terms.keys import COUNT, MOST_KEYS, TEXT
 from streamgd.jit import helper, pointer, prefetch
 from streamgd.jit.cpython import call_1, call_2, type_of
-from streamgd.jit.marks import call, call_for_float
+from streamgd.jit.primitives import call, call_for_float
 
 _SPREAD = 0x2545F4914F6CDD1D  # makes a hash of an integer that no other has
 

@@ -144,7 +144,7 @@ class Walker:
         )
         self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
         keys = parts.Keys(rows.keys.moments, self._recent)
-        return as_builtin(walk.bound(parts.Walk(0, api(), objects, plan, row, room, keys, store), then.address))
+        return as_builtin(walk.bind(parts.Walk(0, api(), objects, plan, row, room, keys, store), then.address))
 
     def _plan(self, learning: bool, most_names: int) -> parts.Plan:
         rows, encoder = self._rows, self._rows.encoder

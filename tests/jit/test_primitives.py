@@ -1,4 +1,4 @@
-"""Arguments and marks mean the same in compiled code as in Python."""
+"""Arguments and primitives mean the same in compiled code as in Python."""
 
 import math
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def scaled_row(outer, out):
 def test_nested_tuples_and_strided_arrays(view):
     matrix = np.arange(24.0).reshape(4, 6)[view]
     out = np.zeros(matrix.shape[1])
-    call = scaled_row.bound(Outer(1, Inner(matrix, 2.0)), out)
+    call = scaled_row.bind(Outer(1, Inner(matrix, 2.0)), out)
     matrix += 1  # a bound call sees the arrays as they are when it runs
     assert call.run() == 0
     np.testing.assert_array_equal(out, matrix[1] / 2)
