@@ -8,7 +8,7 @@ from streamgd.batches.batch import Layout
 from streamgd.solvers import polishing
 from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import Sampled, Solver
+from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.solvers.sgd.epochs import Epochs
 
 STEP_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
@@ -41,7 +41,7 @@ _LARGE = 16_000  # features
 _GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 
 
-def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
+def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
     """The solvers that other options call for are imported on demand, since most jobs start sooner without them."""
     if request.tuned:
         from streamgd.solvers.tuning.solver import Tuning
@@ -60,7 +60,7 @@ def start(request: Request, sample: Sampled, layout: Layout) -> Solver:
     return SOLVERS[request.solver].kind.start(request, sample, layout)
 
 
-def _too_wide_for_passes(request: Request, sample: Sampled, layout: Layout) -> bool:
+def _too_wide_for_passes(request: Request, sample: EncodedSample, layout: Layout) -> bool:
     """For each class and sparse feature, L-BFGS holds some forty numbers and SGD four."""
     loss, rows = request.objective.loss, sample.rows
     if not (loss.classifies and layout.bags) or request.objective.l1:

@@ -4,8 +4,10 @@ from streamgd.batches.batch import Batch, Layout
 from streamgd.core.errors import UsageError
 from streamgd.solvers.choice import SOLVERS
 from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import OnlineSolver, Solver, State
+from streamgd.solvers.interface.solver import Solver
+from streamgd.solvers.interface.storing import State
 from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs
@@ -50,7 +52,9 @@ def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online
 
 def solver_for_deviations(solver: Solver, request: Request, layout: Layout) -> OnlineSolver | None:
     """Return a solver that knows how sure this one's predictions are. This one is left as it is."""
-    return solver.as_online() or (None if layout.absorbed else carry_on_online(solver, request, layout))
+    if isinstance(solver, OnlineSolver):
+        return solver
+    return None if layout.absorbed else carry_on_online(solver, request, layout)
 
 
 def _check_can_learn_on(layout: Layout) -> None:

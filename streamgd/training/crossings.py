@@ -21,7 +21,7 @@ from streamgd.features.terms.term import Evidence, Term
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.solvers.screening.residuals import Residuals, residuals_of_rough_fit
-from streamgd.solvers.screening.terms import TermScore, subtract_term, trial
+from streamgd.solvers.screening.terms import TermScore, score_term, subtract_term
 
 _MOST_CROSSINGS = 16
 _MOST_POINTS = 320
@@ -114,8 +114,12 @@ class Search:
             if found := trials.get(leader.term.name):
                 candidates.remove(leader)
                 return leader.term, found
-            found = trials[leader.term.name] = trial(self._entries(leader.term), leader.term.shapes(_SHAPES), residuals)
-            leader.gain = found.gain if found.evidence > least and found.gain > leader.least_gain(self._points) else 0.0
+            found = trials[leader.term.name] = score_term(
+                self._entries(leader.term), leader.term.shapes(_SHAPES), residuals
+            )
+            leader.gain = (
+                found.gain if found.log_bayes_factor > least and found.gain > leader.least_gain(self._points) else 0.0
+            )
         return None
 
     def _shortlist(self, terms: list[Smooth], residuals: Residuals) -> list[Smooth]:
@@ -124,7 +128,9 @@ class Search:
             return terms
         step = 1 + len(terms) * len(self.rows) // (1 << 25)
         fewer = residuals.thinned(step)
-        evidence = [trial(self._entries(term, step), term.shapes(_SHAPES // 4), fewer).evidence for term in terms]
+        evidence = [
+            score_term(self._entries(term, step), term.shapes(_SHAPES // 4), fewer).log_bayes_factor for term in terms
+        ]
         return [terms[n] for n in np.argsort(-np.array(evidence), kind="stable")[:_SHORTLIST]]
 
     def _relevance(self, side: Side) -> float:

@@ -11,7 +11,8 @@ from streamgd.model.error_kinds import counts_rows, errors_kind, needs_pass
 from streamgd.model.metrics import best_constant
 from streamgd.objective.links import LOGIT
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.inference import curvature, meat, sources, totals
+from streamgd.solvers.full_pass import fit_information
+from streamgd.solvers.inference import curvature, meat, totals
 from streamgd.solvers.inference.accumulators import CombinedPass
 from streamgd.solvers.inference.derivatives import bandwidth_for
 from streamgd.solvers.inference.information import Information
@@ -42,9 +43,9 @@ def due_pass(job: Job) -> Accumulator:
     gradients = None
     if not (solver.has_information or job.progress.information):
         parts["curvature"] = curving = _curvature(job, weights, sample, bandwidth)
-        assert curving.question
+        assert curving.parameters
         if not curving.cells.factors:  # beside shrunk levels the gradients need their fits, and so a pass of their own
-            gradients = meat.MeatParameters(loss, weights, curving.question.design, [], [])
+            gradients = meat.MeatParameters(loss, weights, curving.parameters.design, [], [])
     elif errors_kind(state) != "classical":
         gradients = _gradient_question(job, weights)
     if gradients and errors_kind(state) != "classical":
@@ -97,11 +98,11 @@ def of_pass(job: Job, done: Accumulator) -> tuple[Entries | None, Entries | None
     if isinstance(curving, curvature.CurvaturePass):
         if curving.cells.outgrown:
             return {"reason": "costly"}, None
-        solver, asked = state.solver, curving.question
+        solver, asked = state.solver, curving.parameters
         assert asked
         statistics = replace(solver.statistics, rows=state.results.rows, counts=asked.weights.counts)
         prior = Prior.of(solver.objective, statistics, asked.design.basis, layout, solver.shrinkage)
-        found = sources.of_pass(curving, totalling.totals, prior)
+        found = fit_information.of_pass(curving, totalling.totals, prior)
     elif needs_pass(state):
         found = _information(job)
     else:  # classical errors wait until they are shown

@@ -21,7 +21,7 @@ from streamgd.interval import Interval
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import Sampled, Solver
+from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.progress import Progress
 from streamgd.training.state import State
@@ -67,7 +67,7 @@ class Job(Supervisor):
             Cluster(*parts, workers=means.workers) if means.workers else Local(*parts, self.spooler)
         )
         self.estimated_rows: int | None = None
-        self.sampled: Sampled | None = None
+        self.sampled: EncodedSample | None = None
         """The plan's sample, while it is worth its memory."""
         self.glimpse: Batch | None = None
         """A few of its rows, to check the finished model on."""
@@ -107,17 +107,17 @@ class Job(Supervisor):
     def hand_over(self, solver: Solver) -> None:
         self.state.solver = solver
 
-    def sample(self) -> Sampled:
+    def sample(self) -> EncodedSample:
         """Where a spool is not sure to exist, the result must not depend on it."""
         place, spool = self.progress.place, self.spooler.spool
         if place.needs_spool and spool and place.spool:
             windows = self.spooler.windows()
             rows = spool.read(windows.spans(self.state.settings.seed, 0, 0)).training()
-            return Sampled(rows, complete=windows.count == 1, spread=True)
+            return EncodedSample(rows, complete=windows.count == 1, spread=True)
         if self.sampled:
             return self.sampled
         sample = self.reading.sample()
-        return Sampled(encoded(self.state.encoder, sample, admit=False), sample.complete, sample.spread)
+        return EncodedSample(encoded(self.state.encoder, sample, admit=False), sample.complete, sample.spread)
 
     def looks_ordered(self) -> bool:
         sample = self.sample()

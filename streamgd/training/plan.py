@@ -11,7 +11,7 @@ from streamgd.objective.links import IDENTITY
 from streamgd.options.settings import Settings
 from streamgd.solvers import choice
 from streamgd.solvers.full_pass.pilot import huber_threshold
-from streamgd.solvers.interface.solver import Sampled
+from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.screening.nonlinearity import subsample
 from streamgd.training.job import Job, Means
 from streamgd.training.progress import Progress
@@ -27,7 +27,7 @@ def from_scratch(means: Means) -> Job:
     roles = roles_of(source, settings)
     encoder = new_encoder(source, settings, roles)
     encoder.admit_usual_names(roles.sample)
-    sample = Sampled(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
+    sample = EncodedSample(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
     if roles.curved or roles.find_pairs:
         from streamgd.training.curves import add_smooth_terms
 
@@ -52,7 +52,7 @@ def new_progress(source: Source, given: Settings) -> Progress:
     return Progress(given.binding(), source.fingerprint(), given.on_cluster)
 
 
-def begun(job: Job, sampled: Sampled, sample: Sample) -> Job:
+def begun(job: Job, sampled: EncodedSample, sample: Sample) -> Job:
     """Tell the solver of the job, and open a spool if its passes need one or gain from one."""
     source, place = job.means.source, job.progress.place
     job.sampled, job.estimated_rows = sampled, sample.estimated_rows

@@ -8,6 +8,7 @@ from streamgd.core.messages import shown
 from streamgd.core.notes import listed, note
 from streamgd.features.references import check_references
 from streamgd.model.metrics import best_constant, mean_is_best
+from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.scores import Scores
 from streamgd.training import inference
 from streamgd.training.hint import hint
@@ -34,7 +35,7 @@ class Solving(Stage):
     def after_pass(self, job: Job, done: Accumulator) -> None:
         _check_rows(job)
         check_references(job.state.encoder.references, job.state.encoder.vocabulary)
-        solver, results = job.state.solver.solved(job), job.state.results
+        solver, results = job.state.solver.solve(job), job.state.results
         with job.held():
             job.state.solver = solver
             solver.end_pass(done, job)
@@ -132,7 +133,7 @@ def _conclude(job: Job) -> None:
         state.files = job.progress.files
     else:
         results.rows = min(results.rows, results.rows_seen)
-    if state.encoder.weight and not state.solver.as_online():
+    if state.encoder.weight and not isinstance(state.solver, OnlineSolver):
         counts, given = state.solver.statistics.counts_rows(state.settings.weight_kind), state.settings.weight_kind
         results.weight_kind = "counts" if counts else "relative"
         if not given and state.solver.statistics.weight != state.solver.statistics.rows:

@@ -18,7 +18,8 @@ from streamgd.model import recipe
 from streamgd.model.fitted import Results
 from streamgd.objective.losses import PARAMETERS
 from streamgd.options.settings import Settings, flag
-from streamgd.solvers.interface.solver import Sampled
+from streamgd.solvers.interface.online import OnlineSolver
+from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means
 from streamgd.training.plan import begun, new_progress
@@ -72,7 +73,7 @@ def warm_started(state: State, means: Means) -> Job:
     state.results = Results(counted.rows, counted.rows_seen, constant=counted.constant, ignored=counted.ignored)
     request = recipe.request(settings, recipe.loss(settings, state.encoder.target))
     state.solver = hand_over.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
-    if online := state.solver.as_online():
+    if isinstance(online := state.solver, OnlineSolver):
         online.count_from(online.step, counted.rows_seen)
     elif not state.solver.statistics.rows:  # only the weights carry over
         state.results.rows = 0
@@ -83,7 +84,9 @@ def warm_started(state: State, means: Means) -> Job:
         state.encoder.references = references_of(source, settings)
     job = Job(state, progress, means)
     sample = job.reading.sample()
-    return begun(job, Sampled(encoded(state.encoder, sample), sample.complete and not adopted, sample.spread), sample)
+    return begun(
+        job, EncodedSample(encoded(state.encoder, sample), sample.complete and not adopted, sample.spread), sample
+    )
 
 
 def _unlearned_spool(state: State) -> Place | None:

@@ -26,12 +26,12 @@ def test_restoring_before_and_after_every_pass_changes_no_bit(monkeypatch, metho
     frame["y"] = {"squared": y, "logistic": y > 0, "softmax": np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])]}[loss]
     monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100 if method == "schur" else 2000)
     solver = "lbfgs" if method == "lbfgs" else "auto"
-    expected, solved = streamgd.train(frame, "y", solver=solver).margins(frame), Passes.solved
+    expected, solved = streamgd.train(frame, "y", solver=solver).margins(frame), Passes.solve
 
     def interrupted(solver, job):
         return Passes.restore(stored(solved(Passes.restore(stored(solver), job.layout), job)), job.layout)
 
-    monkeypatch.setattr(Passes, "solved", interrupted)
+    monkeypatch.setattr(Passes, "solve", interrupted)
     np.testing.assert_array_equal(streamgd.train(frame, "y", solver=solver).margins(frame), expected)
 
 

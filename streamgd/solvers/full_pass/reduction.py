@@ -61,14 +61,14 @@ def reduced(
         whole[first:, first:] = mundlak.curvature(directions, ridge[:, None])
     effects = Effects(cells.tally.keys, cells.tally.sums[:, CURVATURE], ridge + damping[width:])
     enough = np.diag(whole) * (_EXACT if prior.layout.absorbed else _ROUGH)
-    fits, explained = effects.fits(np.column_stack([cells.by_level, gradient[width:], -pulls]), enough)
+    fits, explained, converged = effects.fit(np.column_stack([cells.by_level, gradient[width:], -pulls]), enough)
     left = whole - explained
     multiples = np.linalg.solve(left[first:, first:], left[first:, :first])
     decrease = float(explained[count, count] + left[count, first:] @ multiples[:, count]) / 2
     left = left[:first, :first] - left[:first, first:] @ multiples
     if mundlak:
         fits = fits[:, :first] - fits[:, first:] @ multiples
-    return Reduced(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, effects.converged)
+    return Reduced(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, converged)
 
 
 def factored(system: Reduced, prior: Prior, coefficients: Array | None = None) -> CholeskyFactor:

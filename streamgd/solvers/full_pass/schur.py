@@ -75,7 +75,7 @@ class Schur(Newton):
         squares = np.einsum("pk,pk->k", symmetric(cells.matrix) @ columns, columns)
         curvatures = cells.tally.sums[:, CURVATURE]
         effects = Effects(cells.tally.keys, curvatures, ALMOST_FIXED * prior.ridge[width:, 0])
-        fits, explained = effects.fits(cells.by_level @ columns, 1e-9 * squares)
+        fits, explained, _ = effects.fit(cells.by_level @ columns, 1e-9 * squares)
         unexplained = np.maximum(squares - np.diag(explained), 0)
         return Mundlak(features, np.pad(fits, ((width, 0), (0, 0))), unexplained, squares / curvatures.sum())
 

@@ -22,7 +22,8 @@ from streamgd.solvers.full_pass.validation import validated
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.interface.outcome import MeanLosses, Outcome
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import JobView, Needs, Sampled, Solver, State
+from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
+from streamgd.solvers.interface.storing import State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
 from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.prior.prior import Shrinkage
@@ -70,7 +71,7 @@ class Passes(Solver):
         return self.fit.progress.passes
 
     @classmethod
-    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+    def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Self:
         fit = start.from_sample(request, sample.rows, layout, sample.complete)
         piloted = start.piloted(request, fit, sample, layout)
         return cls(piloted or fit, piloted=bool(piloted))
@@ -162,7 +163,7 @@ class Passes(Solver):
     def _loss_so_far(self, job: JobView) -> float | None:
         return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
-    def solved(self, job: JobView) -> "Passes":
+    def solve(self, job: JobView) -> "Passes":
         fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validated(fit, job)[0]
@@ -176,7 +177,7 @@ class Passes(Solver):
     def _after_pass(self, fit: Fit, layout: Layout) -> "Passes":
         solver, step = Passes(replace(fit, last_step=None), scanned=True, path=self.path), fit.last_step
         if fit.progress.converged and step and step.reduced and fit.objective.loss.canonical:
-            from streamgd.solvers.inference.sources import of_schur
+            from streamgd.solvers.full_pass.fit_information import of_schur
 
             solver.reduced = of_schur(fit, step.reduced, layout)
         if fit.best and (fit.progress.done or not fit.objective.loss.quadratic):  # no later step needs its cells
@@ -244,7 +245,7 @@ class Passes(Solver):
         return self.fit.has_matrix or self.reduced is not None
 
     def information(self, layout: Layout) -> Information:
-        from streamgd.solvers.inference.sources import of_matrix
+        from streamgd.solvers.full_pass.fit_information import of_matrix
 
         return self.reduced or of_matrix(self.fit, layout)
 

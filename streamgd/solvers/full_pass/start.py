@@ -21,7 +21,7 @@ from streamgd.solvers.full_pass.method import Method
 from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
 from streamgd.solvers.full_pass.schur import Schur
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import JobView, Sampled
+from streamgd.solvers.interface.solver import EncodedSample, JobView
 from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
@@ -129,7 +129,7 @@ def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool)
     return _new(request, method, basis, statistics, coefficients).trying(coefficients)
 
 
-def piloted(request: Request, fit: Fit, sample: Sampled, layout: Layout) -> Fit | None:
+def piloted(request: Request, fit: Fit, sample: EncodedSample, layout: Layout) -> Fit | None:
     """Return the fit moved to that of the sample, if the scan can then be its first pass."""
     loss, rows = request.objective.loss, sample.rows
     if not fit.method.newton or loss.quadratic or loss.outputs > 1 or request.initial is not None:

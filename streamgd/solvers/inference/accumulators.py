@@ -16,17 +16,17 @@ class NamedSums(Accumulator):
 
     activity = "Standard errors"
 
-    def __init__(self, question: Any) -> None:
-        self.question = question
+    def __init__(self, parameters: Any) -> None:
+        self.parameters = parameters
         self.arrays: dict[str, Array] = {}
         self.tallies: dict[str, Tally] = {}
 
     def blank(self) -> Self:
-        return type(self)(self.question)
+        return type(self)(self.parameters)
 
     def close(self) -> None:
-        """The driver has the question already."""
-        self.question = None
+        """The driver has the parameters already."""
+        self.parameters = None
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         for name, array in self.arrays.items():

@@ -28,14 +28,14 @@ class CurvaturePass(Accumulator):
 
     activity = NamedSums.activity
 
-    def __init__(self, question: CurvatureParameters, cells: Cells, layout: Layout | None) -> None:
-        self.question: CurvatureParameters | None = question
+    def __init__(self, parameters: CurvatureParameters, cells: Cells, layout: Layout | None) -> None:
+        self.parameters: CurvatureParameters | None = parameters
         self.cells, self.layout = cells, layout
-        self.gradient = np.zeros(len(question.design.basis.origin) + len(question.design.columns))
+        self.gradient = np.zeros(len(parameters.design.basis.origin) + len(parameters.design.columns))
 
     def measure(self, batch: Batch) -> tuple[Derivatives, DesignSums]:
-        assert self.question
-        loss, weights, design, bandwidth = self.question
+        assert self.parameters
+        loss, weights, design, bandwidth = self.parameters
         found = derivatives(loss, batch, weights.margins(batch), bandwidth)
         return found, DesignSums.of(batch, design, found.information)
 
@@ -50,11 +50,11 @@ class CurvaturePass(Accumulator):
         return Verdict.STOP if self.cells.outgrown else None
 
     def blank(self) -> Self:
-        assert self.question
-        return type(self)(self.question, self.cells.blank(), None)
+        assert self.parameters
+        return type(self)(self.parameters, self.cells.blank(), None)
 
     def close(self) -> None:
-        self.question = None
+        self.parameters = None
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         self.cells.add(other.cells)

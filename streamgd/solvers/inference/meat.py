@@ -59,15 +59,15 @@ class MeatParameters(NamedTuple):
 
 
 class RowMeatPass(NamedSums):
-    question: MeatParameters
+    parameters: MeatParameters
 
-    def __init__(self, question: MeatParameters) -> None:
-        super().__init__(question)
-        self.arrays = {"matrix": np.zeros((question.columns, question.columns))}
+    def __init__(self, parameters: MeatParameters) -> None:
+        super().__init__(parameters)
+        self.arrays = {"matrix": np.zeros((parameters.columns, parameters.columns))}
 
     def measure(self, batch: Batch) -> Array:
         matrix = np.zeros_like(self.arrays["matrix"])
-        for _, rows in self.question.gradients(batch):
+        for _, rows in self.parameters.gradients(batch):
             rows.add_gram(matrix)
         return matrix
 
@@ -81,13 +81,13 @@ class RowMeatPass(NamedSums):
 class ClusterMeatPass(NamedSums):
     """A cluster takes memory for its dense columns, and for those levels that its rows have."""
 
-    question: MeatParameters
+    parameters: MeatParameters
 
-    def __init__(self, question: MeatParameters) -> None:
-        super().__init__(question)
-        self.tallies = {"clusters": Tally.empty(1, question.width), "entries": Tally.empty(2, 1, np.int32)}
-        self.arrays = {"straddling": np.zeros(len(question.factors))}
-        self._homes = np.full(len(question.design.columns) * bool(question.factors), _NO_CLUSTER)
+    def __init__(self, parameters: MeatParameters) -> None:
+        super().__init__(parameters)
+        self.tallies = {"clusters": Tally.empty(1, parameters.width), "entries": Tally.empty(2, 1, np.int32)}
+        self.arrays = {"straddling": np.zeros(len(parameters.factors))}
+        self._homes = np.full(len(parameters.design.columns) * bool(parameters.factors), _NO_CLUSTER)
         """By feature index, a cluster in which the level has a row."""
 
     @property
@@ -101,15 +101,15 @@ class ClusterMeatPass(NamedSums):
 
     def measure(self, batch: Batch) -> list[tuple[Batch, DesignRows]] | None:
         """Gradients that are much wider than the batch wait for `update`, which takes them a slice at a time."""
-        return list(self.question.gradients(batch)) if self.question.width <= 4 * batch.values.shape[1] else None
+        return list(self.parameters.gradients(batch)) if self.parameters.width <= 4 * batch.values.shape[1] else None
 
     def update(self, batch: Batch, measured: list[tuple[Batch, DesignRows]] | None, extent: Extent) -> None:
-        for part, (dense, entries) in measured or self.question.gradients(batch):
+        for part, (dense, entries) in measured or self.parameters.gradients(batch):
             positions = self.tallies["clusters"].add(part.group[:, None], dense)
             keys = np.column_stack([np.repeat(positions, np.diff(entries.starts)), entries.indices])
             self.tallies["entries"].add(keys, entries.values[:, None])
             for n in np.flatnonzero(self.nested).tolist():
-                self._visit(n, part.levels[:, self.question.factors[n]], part.group)
+                self._visit(n, part.levels[:, self.parameters.factors[n]], part.group)
 
     def _visit(self, n: int, levels: Array, clusters: Array) -> None:
         new = self._homes[levels] == _NO_CLUSTER
@@ -122,7 +122,7 @@ class ClusterMeatPass(NamedSums):
         self.tallies["entries"].add(np.column_stack([positions[entries.keys[:, 0]], entries.keys[:, 1]]), entries.sums)
         self.arrays["straddling"] += other.arrays["straddling"]
         for n in np.flatnonzero(self.nested).tolist():
-            levels = self.question.levels[n]
+            levels = self.parameters.levels[n]
             levels = levels[other._homes[levels] != _NO_CLUSTER]
             self._visit(n, levels, other._homes[levels])
 
@@ -133,10 +133,10 @@ class ClusterMeatPass(NamedSums):
         super().restore(state)
         self._homes[:] = state["homes"]
         positions, columns = self.tallies["entries"].keys.T
-        require(within(positions, 0, self.clusters), within(columns, self.question.width, self.question.columns))
+        require(within(positions, 0, self.clusters), within(columns, self.parameters.width, self.parameters.columns))
 
     def matrix(self) -> Array:
-        entries, matrix = self.tallies["entries"], np.zeros((self.question.columns, self.question.columns))
+        entries, matrix = self.tallies["entries"], np.zeros((self.parameters.columns, self.parameters.columns))
         order = np.argsort(entries.keys[:, 0], kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(entries.keys[:, 0], minlength=self.clusters)))
         sums = DesignRows(self.tallies["clusters"].sums, Sparse(starts, entries.keys[order, 1], entries.sums[order, 0]))

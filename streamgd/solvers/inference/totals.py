@@ -58,14 +58,14 @@ class TotalsParameters(NamedTuple):
 
 
 class TotalsPass(NamedSums):
-    question: TotalsParameters
+    parameters: TotalsParameters
 
-    def __init__(self, question: TotalsParameters) -> None:
-        super().__init__(question)
+    def __init__(self, parameters: TotalsParameters) -> None:
+        super().__init__(parameters)
         self.arrays = {"totals": np.zeros(len(Totals._fields)), "null": np.zeros(2)}
 
     def measure(self, batch: Batch) -> tuple[Totals, list[float]]:
-        loss, weights, bandwidth, constant = self.question
+        loss, weights, bandwidth, constant = self.parameters
         batch = batch if batch.weight.all() else batch.take(batch.weight > 0)
         found = derivatives(loss, batch, weights.margins(batch), bandwidth)
         null = derivatives(loss, batch, np.repeat(batch.offset[:, None] + constant, loss.outputs, axis=1))
@@ -96,7 +96,7 @@ class TotalsPass(NamedSums):
     @property
     def totals(self) -> Totals:
         totals = Totals(*self.arrays["totals"].tolist())
-        return totals._replace(null_loss=totals.null_loss - _gain(self.question.loss, *self.arrays["null"].tolist()))
+        return totals._replace(null_loss=totals.null_loss - _gain(self.parameters.loss, *self.arrays["null"].tolist()))
 
 
 def _gain(loss: Loss, gradient: float, curvature: float) -> float:

@@ -22,9 +22,11 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis
+from streamgd.solvers.interface.online import Deviation, OnlineSolver
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import NEWTON_RULE, Request
-from streamgd.solvers.interface.solver import Deviation, JobView, Needs, OnlineSolver, Sampled, Solver, State
+from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
+from streamgd.solvers.interface.storing import State
 from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
@@ -102,14 +104,16 @@ class Recursive(OnlineSolver):
         return cls(request.objective, request.method, request.finds_memory, Statistics.about(first), arrays)
 
     @classmethod
-    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Solver:
+    def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Solver:
         narrow = cls.has_room(request.objective.loss, layout.width - 1 + layout.size)
         return cls.from_event(request, sample.rows, layout) if narrow else Epochs.start(request, sample, layout)
 
     @classmethod
     def follows(cls, earlier: Solver, layout: Layout) -> bool:
         """Whether it can carry on from that solver."""
-        return isinstance(earlier, cls) or (not earlier.as_online() and converting.can_follow(earlier, layout))
+        return isinstance(earlier, cls) or (
+            not isinstance(earlier, OnlineSolver) and converting.can_follow(earlier, layout)
+        )
 
     @classmethod
     def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:

@@ -13,7 +13,7 @@ _VARIANCES = np.logspace(-1, 7, 33)  # in units of the noise along a term's main
 
 
 class TermScore(NamedTuple):
-    evidence: float
+    log_bayes_factor: float
     """The log of how much more probable the term makes the data."""
     gain: float
     """The share of the noise that it would explain in other rows."""
@@ -21,7 +21,7 @@ class TermScore(NamedTuple):
     """Its coefficients for each output."""
 
 
-def trial(entries: Sparse, shapes: Array, residuals: Residuals) -> TermScore:
+def score_term(entries: Sparse, shapes: Array, residuals: Residuals) -> TermScore:
     """`shapes` are the term's likeliest functions, as columns whose products make its prior.
 
     The noise of each is measured on the rows that it rests on, so that neither an outlier nor uneven noise

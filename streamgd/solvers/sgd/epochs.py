@@ -17,9 +17,11 @@ from streamgd.core.notes import Note, note
 from streamgd.jit import Bound
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
+from streamgd.solvers.interface.online import Deviation, OnlineSolver
 from streamgd.solvers.interface.outcome import MeanLosses, Outcome
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import Deviation, JobView, Needs, OnlineSolver, Sampled, Solver, State
+from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
+from streamgd.solvers.interface.storing import State
 from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import starting, stored
 from streamgd.solvers.sgd.doubt import margin_variance
@@ -98,7 +100,7 @@ class Epochs(OnlineSolver):
         self.sgd.rows_seen = rows_seen
 
     @classmethod
-    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+    def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Self:
         sgd = starting.from_sample(request.objective, request.method, sample.rows, layout, request.initial)
         sgd.expect(measured=sample.complete)
         return cls(sgd)
@@ -202,7 +204,7 @@ class Epochs(OnlineSolver):
     def _follow_labels(self, job: JobView) -> None:
         self.relabel(job.request.objective.loss)
 
-    def solved(self, job: JobView) -> Solver:
+    def solve(self, job: JobView) -> Solver:
         if self.progress.stage != "scan" or job.on_cluster or job.request.warm:
             return self
         new = self.start(job.request, job.sample(), job.layout)  # the spool gives a better sample than the first

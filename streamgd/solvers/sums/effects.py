@@ -1,7 +1,7 @@
-"""Least-squares fits from the levels of large factors, without a matrix among the levels.
+"""Least-squares fits from the levels of large factors, without a matrix among the levels. The Schur step needs them.
 
 A cell is a combination of levels that occurs. The largest factor is eliminated exactly, and the others are found by
-conjugate gradients, each step of which reads the cells once.
+preconditioned conjugate gradients, each step of which reads the cells once.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,25 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 
-_MOST_STEPS = 20_000
+_MOST_STEPS = 20_000  # only a guard: the caller is told, and refines the step
 _TOGETHER = 8  # columns, which fill a cache line
 
 
+class LevelFits(NamedTuple):
+    """The fits of some columns from the levels."""
+
+    effects: Array
+    """For each feature index and column, the level's effect."""
+    explained: Array
+    """The part of the columns' products with each other that the fits explain."""
+    converged: bool
+
+
 class _Cells(NamedTuple):
-    """In runs that share a level of the largest factor."""
+    """The cells, sorted into runs that share a level of the largest factor."""
 
     starts: Array
+    """The first cell of each run, and then the number of cells."""
     totals: Array
     """For each run, its curvature and penalty."""
     curvatures: Array
@@ -27,6 +38,8 @@ class _Cells(NamedTuple):
 
 
 class Effects:
+    """The system C x = b, where C is the curvature among the levels of some factors plus a ridge."""
+
     def __init__(self, levels: Array, curvatures: Array, ridge: Array) -> None:
         """`levels` has a row of feature indices for each cell, and `ridge` a penalty for each index."""
         size = len(ridge)
@@ -45,41 +58,41 @@ class Effects:
         self._cells = _Cells(np.append(0, np.cumsum(np.bincount(runs))), totals, curvatures, others)
         self._ridge = ridge[self._rest, None]
         self._longest = int(np.diff(self._cells.starts).max(initial=0))
-        whole, left = (self._by_level(values) for values in (curvatures, curvatures * (1 - curvatures / totals[runs])))
+        whole, left = self._by_level(curvatures), self._by_level(curvatures * (1 - curvatures / totals[runs]))
         # A level whose rows the largest factor explains in full has nothing left to fit.
-        self._inverse = np.divide(1, left, where=left > 1e-12 * whole, out=np.zeros_like(left))
-        self.converged = True
+        self._preconditioner = np.divide(1, left, where=left > 1e-12 * whole, out=np.zeros_like(left))
 
     def _by_level(self, values: Array) -> Array:
+        """Return for each level of the smaller factors its ridge plus the sum of its cells' values."""
         others = self._cells.others
         sums = np.bincount(others.ravel(), np.repeat(values, others.shape[1]), len(self._rest))
         return np.asarray(sums[:, None] + self._ridge)
 
-    def fits(self, sums: Array, enough: Array) -> tuple[Array, Array]:
-        """The effects that fit some columns, given their sums by level and a negligible sum of squares for each.
-
-        Also returns the products between the columns that the fits explain.
-        """
+    def fit(self, sums: Array, enough: Array) -> LevelFits:
+        """Fit some columns, given their weighted sums by level and for each a sum of squares that is negligible."""
+        converged = True
         fits, residuals = np.zeros_like(sums), np.zeros((len(self._rest), sums.shape[1]))
         for start in range(0, sums.shape[1], _TOGETHER):
             columns = slice(start, start + _TOGETHER)
             first, rest = (np.ascontiguousarray(sums[indices, columns]) for indices in (self._first, self._rest))
             means = first / self._cells.totals[:, None]
             _spread(self._cells, -means, rest)
-            solution, residuals[:, columns] = self._solved(rest, enough[columns])
+            solution, residuals[:, columns], solved = self._conjugate_gradients(rest, enough[columns])
+            converged &= solved
             _gather(self._cells, -solution, first)
             fits[self._first, columns] = first / self._cells.totals[:, None]
             fits[self._rest, columns] = solution
         # With the residuals' share, the error in the products is the square of that in the fits.
         explained = sums.T @ fits + fits[self._rest].T @ residuals
-        return fits, (explained + explained.T) / 2
+        return LevelFits(fits, (explained + explained.T) / 2, converged)
 
-    def _solved(self, residuals: Array, enough: Array) -> tuple[Array, Array]:
-        solution, direction = np.zeros_like(residuals), self._inverse * residuals
+    def _conjugate_gradients(self, residuals: Array, enough: Array) -> tuple[Array, Array, bool]:
+        """Return the smaller factors' effects for these right-hand sides, the residuals, and whether all converged."""
+        solution, direction = np.zeros_like(residuals), self._preconditioner * residuals
         left = _dots(residuals, direction)
         for _ in range(_MOST_STEPS):
             if not (moving := left > enough).any():
-                return solution, residuals
+                return solution, residuals, True
             product = self._ridge * direction
             product[:, moving] += self._product(np.ascontiguousarray(direction[:, moving]))
             curvature = _dots(direction, product)
@@ -87,26 +100,27 @@ class Effects:
             step = np.divide(left, curvature, where=moving, out=np.zeros_like(left))
             solution += step * direction
             residuals = residuals - step * product
-            descent, before = self._inverse * residuals, left
+            descent, before = self._preconditioner * residuals, left
             left = _dots(residuals, descent) * moving
             direction = descent + np.divide(left, before, where=moving, out=np.zeros_like(left)) * direction
-        self.converged = False
-        return solution, residuals
+        return solution, residuals, False
 
     def _product(self, vectors: Array) -> Array:
+        """Return the vectors times the curvature that is left once the largest factor is eliminated."""
         product = np.zeros_like(vectors)
         _multiply(self._cells, vectors, product, np.zeros(self._longest))
         return product
 
 
 def _dots(first: Array, second: Array) -> Array:
+    """Return the inner product of each column of the first with the same column of the second."""
     return np.asarray(np.einsum("pk,pk->k", first, second))
 
 
 def without_information(levels: Array, rows: Array, size: int) -> Array:
-    """Marks each feature index that has no row left, once the levels of a single row are left out with their rows.
+    """Return a mask of the feature indices that have no row left once singletons are dropped, given each cell's rows.
 
-    Such a row is fitted exactly, and tells nothing else. Leaving it out can make more such levels.
+    A singleton is a level's only row. It is fitted exactly, and tells nothing else. Dropping it can make more of them.
     """
     while True:
         counts = np.bincount(levels.ravel(), np.repeat(rows, levels.shape[1]), size)
@@ -118,7 +132,7 @@ def without_information(levels: Array, rows: Array, size: int) -> Array:
 
 @kernel
 def _spread(cells: _Cells, first: Array, rest: Array) -> None:
-    """Add the curvature between the other levels and those of the largest factor, times `first`."""
+    """Add to `rest` the curvature between the other levels and those of the largest factor, times `first`."""
     for run in range(len(cells.totals)):
         for cell in range(cells.starts[run], cells.starts[run + 1]):
             for c in range(cells.others.shape[1]):
@@ -128,7 +142,7 @@ def _spread(cells: _Cells, first: Array, rest: Array) -> None:
 
 @kernel
 def _gather(cells: _Cells, rest: Array, first: Array) -> None:
-    """The transpose of `_spread`."""
+    """Add to `first` the same curvature, transposed, times `rest`."""
     for run in range(len(cells.totals)):
         for cell in range(cells.starts[run], cells.starts[run + 1]):
             for c in range(cells.others.shape[1]):
@@ -138,7 +152,7 @@ def _gather(cells: _Cells, rest: Array, first: Array) -> None:
 
 @kernel
 def _multiply(cells: _Cells, vectors: Array, out: Array, changes: Array) -> None:
-    """Add the curvature that the largest factor leaves among the other levels, times the vectors."""
+    """Add to `out` the vectors times the curvature that the largest factor leaves. `changes` is scratch for a run."""
     starts, totals, curvatures, others = cells
     for run in range(len(totals)):
         first, stop = starts[run], starts[run + 1]

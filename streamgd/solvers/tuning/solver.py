@@ -15,7 +15,8 @@ from streamgd.solvers.full_pass.solver import Passes
 from streamgd.solvers.full_pass.start import from_sample
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import Request
-from streamgd.solvers.interface.solver import JobView, Needs, Sampled, Solver, State
+from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
+from streamgd.solvers.interface.storing import State
 from streamgd.solvers.sums.passes import SummingScan
 from streamgd.solvers.tuning.matrices import Matrices
 from streamgd.solvers.tuning.passes import ByFold
@@ -35,7 +36,7 @@ class Tuning(Passes):
     """None during a scan that does not learn."""
 
     @classmethod
-    def start(cls, request: Request, sample: Sampled, layout: Layout) -> Self:
+    def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Self:
         return cls(from_sample(request, sample.rows, layout, sample.complete), names=request.tuned)
 
     @classmethod
@@ -94,9 +95,9 @@ class Tuning(Passes):
         self.fit, self.search = self.search.together(self.fit), None
         return self._outgrow(job)
 
-    def solved(self, job: JobView) -> Passes:
+    def solve(self, job: JobView) -> Passes:
         if self.search is None:
-            fit = super().solved(job).fit
+            fit = super().solve(job).fit
             return replace(self, fit=fit, scanned=True, search=_search(self.names, fit, job.layout))
         fit, search, path = self.search.after_pass(self.fit, job)
         if search is None:

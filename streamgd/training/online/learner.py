@@ -28,7 +28,7 @@ from streamgd.model import recipe
 from streamgd.model.progressive import Progressive
 from streamgd.options.settings import Stepping, options_of
 from streamgd.solvers import hand_over
-from streamgd.solvers.interface.solver import Deviation, OnlineSolver
+from streamgd.solvers.interface.online import Deviation, OnlineSolver
 from streamgd.training.online import beginning, tables
 from streamgd.training.online.saving import Saver
 from streamgd.training.state import State

@@ -117,8 +117,8 @@ def _with_absorbed(found: Information, sums: cells.Cells, eventless: Array, prio
 
 def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
     """For a solver that keeps no curvature. Its coefficients may be short of the optimum, and have no references."""
-    assert sums.question
-    weights, features, layout = sums.question.weights, sums.cells.features, prior.layout
+    assert sums.parameters
+    weights, features, layout = sums.parameters.weights, sums.cells.features, prior.layout
     system = reduction.reduced(sums.cells, _in_basis(weights, prior), sums.gradient, totals.pearson / 2, prior)
     references = np.zeros(0, np.int64)
     if prior.objective.intercept:
