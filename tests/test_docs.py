@@ -12,7 +12,7 @@ import pytest
 from samples import FEATURES, houses
 
 import streamgd
-from streamgd.features import vocabulary
+from streamgd.features.vocabulary import vocabulary
 
 ROOT = Path(__file__).parents[1]
 

@@ -411,7 +411,7 @@ class Model(TableLearner):
         if not self._state.has_learned:
             return [("intercept", 1.0, 0.0)]
         self.margin_one(x)
-        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, admit=False)
+        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, insert=False)
         return self._report().contributions(row, int(self._margins.argmax()))
 
     @method_keywords_of(Running)

@@ -16,8 +16,8 @@ from streamgd.data.chunk import Chunk, Cursor, Origin, RawTable, TypedColumns
 from streamgd.data.gathering import joined
 from streamgd.data.options import ReadOptions
 from streamgd.values import arrow
-from streamgd.values.cells import Cells, Fault
 from streamgd.values.parser import Parser
+from streamgd.values.stored import Fault, StoredColumn
 
 _MOST_LATE = 1000
 _FEW = 8  # to replace a column takes a moment for each of the others
@@ -64,7 +64,7 @@ class Decoder:
         if self.skip:
             bad = np.logical_or.reduce([np.zeros(raw.rows, bool), *(fault.rows for fault in faults)])
         if faults and bad is not None:
-            table = arrow.batch([arrow.without(values, bad) for values in table.columns], self._names, raw.rows)
+            table = arrow.batch([arrow.with_nulls(values, bad) for values in table.columns], self._names, raw.rows)
         kept = [_as_stored(raw.columns[name]) for name in self.keep]
         return Decoded(table, bad, arrow.batch(kept, self.keep, raw.rows) if kept else None)
 
@@ -95,7 +95,7 @@ def _first(faults: Sequence[Fault]) -> RowError:
     return RowError(fault.explain(row), row)
 
 
-def _as_stored(cells: Cells) -> pa.Array:
+def _as_stored(cells: StoredColumn) -> pa.Array:
     if not cells.written:
         return cells.values
     try:
@@ -146,7 +146,7 @@ class Block:
         if len(parts) == 1:
             return parts[0]
         tables, bad, _ = zip(*parts, strict=True)
-        arrays = [arrow.joined(arrays) for arrays in zip(*(table.columns for table in tables), strict=True)]
+        arrays = [arrow.concatenate(arrays) for arrays in zip(*(table.columns for table in tables), strict=True)]
         table = arrow.batch(arrays, tables[0].schema.names, before)
         return Decoded(table, np.concatenate(bad) if self.decoder.skip else None, None)
 

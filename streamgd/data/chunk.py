@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from streamgd.batches.columns import ByName
 from streamgd.core.schema import Kind
-from streamgd.values.cells import Cells, Fault
+from streamgd.values.stored import Fault, StoredColumn
 
 Wanted = Mapping[str, Kind | None]
 """Columns by their names in the file, each with the kind it will become, or None for "as stored"."""
@@ -41,14 +41,14 @@ class Origin(NamedTuple):
     rows: int
 
 
-class TypedColumns(Mapping[str, Cells]):
+class TypedColumns(Mapping[str, StoredColumn]):
     """Columns that come as one batch of their own types. It is handed on whole where little needs converting."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
         self.arrays = ByName(table)
 
-    def __getitem__(self, name: str) -> Cells:
-        return Cells(self.arrays[name])
+    def __getitem__(self, name: str) -> StoredColumn:
+        return StoredColumn(self.arrays[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.arrays)
@@ -58,7 +58,7 @@ class TypedColumns(Mapping[str, Cells]):
 
 
 class RawTable(NamedTuple):
-    columns: Mapping[str, Cells]
+    columns: Mapping[str, StoredColumn]
     rows: int
     faults: Sequence[Fault] = ()
     late: Sequence[str] = ()

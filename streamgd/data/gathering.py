@@ -75,7 +75,7 @@ def joined(raws: Sequence[RawTable]) -> Iterator[RawTable]:
     for _, group in groupby((raw._replace(columns=dict(raw.columns)) for raw in raws), _form):
         first, *others = alike = list(group)
         columns = {
-            name: cells._replace(values=arrow.joined([raw.columns[name].values for raw in alike]))
+            name: cells._replace(values=arrow.concatenate([raw.columns[name].values for raw in alike]))
             for name, cells in first.columns.items()
         }
         yield RawTable(columns, sum(raw.rows for raw in alike)) if others else first

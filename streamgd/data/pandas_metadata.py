@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.values.arrow import whole
+from streamgd.values.arrow import as_array
 
 
 class PandasMetadata(NamedTuple):
@@ -25,7 +25,7 @@ class PandasMetadata(NamedTuple):
 
     def restored(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         """Parquet gives a category of numbers back as plain numbers."""
-        values = whole(column)
+        values = as_array(column)
         if name in self.categorical and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
             return values.dictionary_encode()
         return values

@@ -21,7 +21,7 @@ from streamgd.data.names import ColumnNames
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Reader
 from streamgd.values import arrow
-from streamgd.values.cells import Cells
+from streamgd.values.stored import StoredColumn
 
 KEPT_FILES = 8
 KEPT_BYTES = 192 << 20
@@ -104,22 +104,22 @@ class SourceFile:
         columns = {}
         for name, own in names.items():
             if own is None:
-                columns[name] = Cells(pa.nulls(raw.rows))
+                columns[name] = StoredColumn(pa.nulls(raw.rows))
             elif own in self._keys:
                 columns[name] = self._constant(own, raw.rows)
             else:
                 columns[name] = raw.columns[own]
         return raw._replace(columns=columns)
 
-    def _constant(self, key: str, rows: int) -> Cells:
+    def _constant(self, key: str, rows: int) -> StoredColumn:
         """Return the column of a partition. A folder's name has no type, unless its writer recorded one."""
         file, zeros = self._file, from_numpy(np.zeros(rows, np.int32))
         written = key not in self.reader.pandas.categorical
         if file and file.table and key in file.table.partitions:
             value, written = file.table.partition_value(file, key), False
             if not arrow.is_text(value.type):
-                return Cells(value.take(zeros))
-        return Cells(pa.DictionaryArray.from_arrays(zeros, arrow.strings([self._keys[key] or ""])), written, ".")
+                return StoredColumn(value.take(zeros))
+        return StoredColumn(pa.DictionaryArray.from_arrays(zeros, arrow.strings([self._keys[key] or ""])), written, ".")
 
 
 class SourceFiles(ABC):

@@ -6,11 +6,11 @@ from streamgd.batches.batch import FIRST_FOLD, FOLDS, HELD_OUT
 from streamgd.core.arrays import Array
 from streamgd.data import Block
 from streamgd.engine.shuffle import dealt_folds, folds_by_block, held_out, share_of_groups
-from streamgd.features.encoder import Draft
+from streamgd.features.encoder import PendingBatch
 from streamgd.options.settings import Settings
 
 
-def folds_of(draft: Draft, block: Block, settings: Settings) -> Array:
+def folds_of(draft: PendingBatch, block: Block, settings: Settings) -> Array:
     """A row's fold depends on the seed, and on its cluster or else its place."""
     seed, used = settings.seed, slice(None) if draft.used is None else draft.used
     if len(draft.group):

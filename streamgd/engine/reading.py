@@ -18,7 +18,7 @@ from streamgd.data.sampling import DECODED_BYTES
 from streamgd.data.sizes import even_size, rows_decoded_in
 from streamgd.engine.folds import folds_of
 from streamgd.engine.place import Counts
-from streamgd.features.encoder import Draft, Encoder
+from streamgd.features.encoder import Encoder, PendingBatch
 from streamgd.options.settings import Settings
 
 Shard = tuple[Cursor, Cursor | None]
@@ -54,7 +54,7 @@ class Part(NamedTuple):
     counts: Counts
     fraction: float | None
     end: Cursor | None = None
-    pending: tuple[Draft, Callable[[int], str]] | None = None
+    pending: tuple[PendingBatch, Callable[[int], str]] | None = None
     """In the first read: what is still to be admitted, and where each of its rows is."""
 
 
@@ -93,12 +93,12 @@ class Reading:
         encoder, settings = self.encoder, self.settings
         table, bad, _ = block.decode()
         if accumulator.short_cut and bad is None and not settings.holdout:
-            columns = encoder.bare_columns(table)
+            columns = encoder.plain_columns(table)
             if columns and columns.rows and (measured := accumulator.short_cut(columns)):
                 counts = Counts(rows=table.num_rows, rows_read=table.num_rows)
                 return Part(encoder.no_rows(), measured, counts, block.fraction, block.end)
         with placed(block.place):
-            draft = encoder.draft(table, bad, settings.on_bad_rows == "skip")
+            draft = encoder.prepare(table, bad, settings.on_bad_rows == "skip")
             if settings.holdout or settings.tuned:
                 draft = draft._replace(fold=folds_of(draft, block, settings))
             if first:
@@ -110,7 +110,7 @@ class Reading:
                     group=draft.group,
                 )
             else:
-                batch = encoder.finish(draft, admit=False)
+                batch = encoder.finish(draft, insert=False)
         counts = replace(counted(batch), rows_read=table.num_rows, skipped=dict(draft.skipped))
         measured = self.measure(accumulator, batch, first)
         return Part(batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None)
@@ -141,7 +141,7 @@ class Reading:
         if part.pending is None:
             return part.batch
         with placed(part.pending[1]):
-            return self.encoder.finish(part.pending[0], admit=True)
+            return self.encoder.finish(part.pending[0], insert=True)
 
     def sample(self) -> Sample:
         """Of the encoder's columns, in its kinds."""
@@ -171,10 +171,10 @@ def _conformed(run: pa.RecordBatch, found: list[Column], wanted: list[Column]) -
     return pa.RecordBatch.from_arrays(arrays, [column.name for column in wanted])
 
 
-def encoded(encoder: Encoder, sample: Sample, admit: bool = True) -> Batch:
+def encoded(encoder: Encoder, sample: Sample, insert: bool = True) -> Batch:
     """The sample as one batch. A faulty row is left to the pass over the data, which can say where it is."""
     batches = [encoder.no_rows()]
     for run in sample.runs:
         with suppress(RowError):
-            batches.append(encoder.finish(encoder.draft(run, skip=True), admit))
+            batches.append(encoder.finish(encoder.prepare(run, skip=True), insert))
     return Batch.join(batches)

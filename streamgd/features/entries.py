@@ -8,7 +8,7 @@ import pyarrow as pa
 from streamgd.batches.batch import Sparse
 from streamgd.batches.buffers import pooled
 from streamgd.core.arrays import Array, from_numpy, to_numpy
-from streamgd.features.vocabulary import Lookup
+from streamgd.features.vocabulary.vocabulary import Lookup
 from streamgd.jit import address, kernel, pointer
 
 _COMMON = 0.5  # of the rows

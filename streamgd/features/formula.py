@@ -57,11 +57,11 @@ class Formula(NamedTuple):
         """Return the level of each row. A missing one is null or empty."""
         if len(self.texts) == 1 and not self.texts[0][1]:
             return table.text(self.texts[0][0])  # perhaps as a dictionary, whose levels are then looked up only once
-        parts = self.level_parts(lambda column: table.text(column).cast(pa.string()), text.lowered)
+        parts = self.level_parts(lambda column: table.text(column).cast(pa.string()), text.lower_case)
         return arrow.compute().binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
 
     def level(self, event: Event) -> str:
-        return JOINT.join(self.level_parts(event.text, text.lowered_level))
+        return JOINT.join(self.level_parts(event.text, text.lower_case_level))
 
     def level_parts(self, read: Callable[[Column], T], lower: Callable[[T, bool], T]) -> list[T]:
         """Return the parts of the level, given how an evaluator reads a column and puts it in lower case."""

@@ -81,16 +81,16 @@ class Target:
         words = from_strings([usual.get(self._key(label), label or "") for label in found])
         return words.take(from_numpy(np.nan_to_num(positions).astype(np.int64), present))
 
-    def numbered(self, array: pa.Array) -> tuple[list[Any] | None, Array]:
+    def encode(self, array: pa.Array) -> tuple[list[Any] | None, Array]:
         """As `distinct`, unless no label is new: then None, and positions among all labels."""
         labels, positions = self.distinct(array)
         if not {*labels} <= {*self.labels} or np.isnan(positions).any():
             return labels, positions
         if labels != self.labels:
-            self.number(labels, positions, admit=False)
+            self.renumber(labels, positions, insert=False)
         return None, positions
 
-    def number(self, labels: list[Any], positions: Array, admit: bool) -> None:
+    def renumber(self, labels: list[Any], positions: Array, insert: bool) -> None:
         """Turn positions among a batch's own labels into positions among all."""
         below, known = positions.astype(np.intp), {self._key(label): n for n, label in enumerate(self.labels)}
         if all(self._key(label) in known for label in labels) and (below == positions).all():
@@ -101,7 +101,7 @@ class Target:
         new = [n for n in used if self._key(labels[n]) not in known][: 4 * self.most_labels]
         for row, n in sorted((int(np.argmax((below == n) | (above == n))), n) for n in new):
             if self._key(labels[n]) not in known:
-                if fault := self.fault(labels[n], joined, admit):
+                if fault := self.fault(labels[n], joined, insert):
                     raise RowError(fault, row)
                 known[self._key(labels[n])] = len(joined)
                 joined.append(labels[n])
@@ -121,10 +121,10 @@ class Target:
                 return known.index(key(label))
         return None
 
-    def fault(self, label: Any, known: Sequence[Any], admit: bool = True) -> str | None:
+    def fault(self, label: Any, known: Sequence[Any], insert: bool = True) -> str | None:
         """Why a new label cannot join the known ones."""
         found = f"the target {self.column.name!r} is {shown(label)}"
-        if not admit:
+        if not insert:
             return f"{found}, a label that the model was not trained on.{suggestion(spelt(label), map(spelt, known))}"
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."

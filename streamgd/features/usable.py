@@ -13,7 +13,7 @@ from streamgd.core.schema import LARGEST
 from streamgd.features.target import Target
 
 
-class Demands(NamedTuple):
+class RowRules(NamedTuple):
     target: Target
     weighted: bool
     skip: bool
@@ -21,8 +21,8 @@ class Demands(NamedTuple):
     name_of: Callable[[int], str]
 
 
-def usable(
-    values: Array, odd: Array, bad: Array | None, demands: Demands, unplaced: Array | None
+def usable_rows(
+    values: Array, odd: Array, bad: Array | None, demands: RowRules, unplaced: Array | None
 ) -> tuple[Array | None, dict[str, int]]:
     """Those of a batch's rows, or None for all, and how many others there are for each reason.
 
@@ -51,7 +51,7 @@ def usable(
     return ~(bad | aimless | weightless | unplaced) if skipped else None, skipped
 
 
-def _faults(values: Array, odd: Array, demands: Demands) -> list[tuple[int, Array, str]]:
+def _faults(values: Array, odd: Array, demands: RowRules) -> list[tuple[int, Array, str]]:
     """Each with its column, its rows and the reason."""
     suspects, target = np.flatnonzero(odd & TOO_LARGE).tolist(), demands.target
     faults = [(j, np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in suspects]

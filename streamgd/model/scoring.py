@@ -21,6 +21,7 @@ from streamgd.engine.local import Local
 from streamgd.engine.place import Place
 from streamgd.engine.reading import MOST_CELLS, WHOLE, Reading, Shard, encoded, placed, sliced
 from streamgd.engine.workers import connected
+from streamgd.features.curves.ranges import beyond_curves
 from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
 from streamgd.model import indices
@@ -86,11 +87,11 @@ def by_position(encoder: Encoder, data: Any) -> Any:
 
 def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Array | None = None) -> Scored:
     """`bad` marks the rows that could not be read, if such rows are skipped. Those with a faulty value then are too."""
-    batch, values = encoder.to_score(table)
+    batch, values = encoder.encode_for_scoring(table)
     margins, variances = fitted.outcome.weights.margins(batch, values), np.zeros(0)
     faulty = np.isnan(margins[:, 0])
     if bad is None and faulty.any():
-        encoder.draft(table)  # it refuses the same values, and names the first
+        encoder.prepare(table)  # it refuses the same values, and names the first
     used = None
     if bad is not None and (faulty := faulty | bad).any():
         margins[faulty], used = np.nan, ~faulty
@@ -98,7 +99,7 @@ def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Ar
         with np.errstate(all="ignore"):
             variances = np.where(faulty, np.nan, fitted.intervals.variances(batch._replace(values=as_rows(values)[0])))
     unseen = with_unseen_levels(batch.levels if used is None else batch.levels[used])
-    beyond = int(np.count_nonzero(encoder.beyond_curves(table) & ~faulty)) if encoder.smooths else 0
+    beyond = int(np.count_nonzero(beyond_curves(encoder, table) & ~faulty)) if encoder.smooths else 0
     return Scored(margins, used, unseen, variances, beyond)
 
 
@@ -155,7 +156,7 @@ def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
         encoder = copy.copy(_for_source(fitted.encoder, source, fitted.settings))
         encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
         reading, place = Reading(source, encoder, given), Place(first_read=False)
-        constant = fitted.baseline(lambda: encoded(encoder, reading.sample(), admit=False))
+        constant = fitted.baseline(lambda: encoded(encoder, reading.sample(), insert=False))
         positive = target.positive_position() if len(target.labels) == 2 else None
         metrics = Metrics(fitted.outcome, constant, positive)
         workers = stack.enter_context(connected(given, source)) if given.on_cluster else None

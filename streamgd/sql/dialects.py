@@ -12,7 +12,7 @@ from streamgd.core.arrays import from_strings
 from streamgd.core.errors import UsageError
 from streamgd.core.schema import LARGEST, PADDING
 from streamgd.sql.syntax import CONTROL, case, nested, real
-from streamgd.values.text import MISSING, VARIATION_SELECTORS, lowered
+from streamgd.values.text import MISSING, VARIATION_SELECTORS, lower_case
 
 _PLANES_WITH_LETTERS = 3
 _NO_BREAK_SPACE = 0xA0
@@ -146,8 +146,8 @@ class Dialect:
     def _capitals(self) -> dict[str, str]:
         """Beyond ASCII, each character that is lowered to one of the letters."""
         candidates = [c for c in map(chr, range(128, _PLANES_WITH_LETTERS << 16)) if c.lower() != c]
-        wanted = set(lowered(from_strings(list(self.letters))).to_pylist())
-        pairs = zip(candidates, lowered(from_strings(candidates)).to_pylist(), strict=True)
+        wanted = set(lower_case(from_strings(list(self.letters))).to_pylist())
+        pairs = zip(candidates, lower_case(from_strings(candidates)).to_pylist(), strict=True)
         return {capital: small for capital, small in pairs if small in wanted}
 
 

@@ -10,7 +10,7 @@ from streamgd.solvers.weights import CENTER, FILL, INVERSE
 from streamgd.sql import terms
 from streamgd.sql.row import SqlRow
 from streamgd.sql.syntax import inexact, real, total
-from streamgd.values.text import lowered
+from streamgd.values.text import lower_case
 
 PREFIX = "streamgd_"
 """Of the names in a WITH clause, which would hide a table of the same name."""
@@ -88,7 +88,7 @@ class Margins:
         for term, unseen in zip(encoder.factors, self.weights.unseen, strict=True):
             self._check_named(term.name)
             [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
-            levels = (lowered(names, term.keeps_selectors) if term.caseless else names).to_pylist()
+            levels = (lower_case(names, term.keeps_selectors) if term.caseless else names).to_pylist()
             effects = self._looked_up(
                 self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
             )

@@ -10,7 +10,7 @@ from streamgd.core.schema import LARGEST, SECONDS_IN_A_DAY, Column
 from streamgd.sql.dialects import Dialect
 from streamgd.sql.syntax import case, inexact, real
 from streamgd.values import missing
-from streamgd.values.text import FALSE, MISSING, TRUE, spelt
+from streamgd.values.text import FALSE, MISSING, TRUE, format_values
 
 SOURCE = "source"
 """The table's alias. SQLite would take a bare name that is no column for a string."""
@@ -34,8 +34,8 @@ class Marks:
         self.words = [*levels, *(f"{level}.0" for level in levels if level.removeprefix("-").isdigit())]
         self.words += [word for truth in (TRUE, FALSE) if truth[0] in levels for word in truth]
         times = from_numpy(seconds[seconds % 1 == 0].astype(np.int64)).view(pa.timestamp("s"))
-        self.spellings = [*spelt(from_numpy(numbers)).to_pylist(), *spelt(times).to_pylist(), *levels]
-        self.float_spellings = [*self.spellings, *spelt(from_numpy(singles)).to_pylist()]
+        self.spellings = [*format_values(from_numpy(numbers)).to_pylist(), *format_values(times).to_pylist(), *levels]
+        self.float_spellings = [*self.spellings, *format_values(from_numpy(singles)).to_pylist()]
 
 
 class SqlRow:

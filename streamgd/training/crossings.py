@@ -11,13 +11,13 @@ import pyarrow as pa
 from streamgd.batches.batch import Sparse
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.schema import Column
-from streamgd.features.curves import Planner, Side
+from streamgd.features.curves.planner import Planner, Side
 from streamgd.features.encoder import Encoder
-from streamgd.features.grids import grid_entries
 from streamgd.features.inputs import Table
 from streamgd.features.terms import terms_of
+from streamgd.features.terms.grids import grid_entries
 from streamgd.features.terms.smooths import Smooth
-from streamgd.features.terms.term import Evidence, Term
+from streamgd.features.terms.term import Term, TermContext
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.solvers.screening.residuals import Residuals, residuals_of_rough_fit
@@ -49,17 +49,17 @@ class Search:
         self.planner = planner
         self.encoder = encoder
         self.settings = settings
-        draft = encoder.draft(table, skip=True)
+        draft = encoder.prepare(table, skip=True)
         self.rows = table if draft.used is None else table.filter(from_numpy(draft.used))
         # From here on the encoder knows the labels and levels of these rows.
-        self._target = encoder.finish(draft, admit=True).target.copy()
+        self._target = encoder.finish(draft, insert=True).target.copy()
         self._table = Table(self.rows)
         self._points = 0
         """Those of the terms that have been chosen."""
         self._positions: dict[int, Array] = {}
 
     def crossings(
-        self, columns: list[Column], taken: list[tuple[str, str]], evidence: Evidence, room: int
+        self, columns: list[Column], taken: list[tuple[str, str]], evidence: TermContext, room: int
     ) -> list[Term]:
         """Two numbers without curves are crossed as their product."""
         terms: list[Term] = []
@@ -152,6 +152,6 @@ class Search:
     def _fit(self, chosen: list[Smooth]) -> Residuals | None:
         encoder = copy.deepcopy(self.encoder)
         encoder.add([*chosen])
-        rows = encoder.finish(encoder.draft(self.rows, skip=True), admit=True)
+        rows = encoder.finish(encoder.prepare(self.rows, skip=True), insert=True)
         objective = recipe.request(self.settings, recipe.loss(self.settings, encoder.target)).objective
         return residuals_of_rough_fit(objective, rows, encoder.layout())

@@ -6,11 +6,12 @@ import numpy as np
 
 from streamgd.batches.batch import Batch
 from streamgd.engine.reading import Reading
-from streamgd.features.curves import MOST_KNOTS, Planner
+from streamgd.features.curves.planner import MOST_KNOTS, Planner
+from streamgd.features.curves.ranges import extrapolate_slopes
 from streamgd.features.encoder import Encoder
 from streamgd.features.inputs import Table
-from streamgd.features.sampling import looks_ordered
-from streamgd.features.terms.term import Evidence
+from streamgd.features.sample.order import looks_ordered
+from streamgd.features.terms.term import TermContext
 from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
@@ -51,7 +52,7 @@ def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
         factors = {term.name for term in encoder.factors}
         columns = [column for column in roles.features if column.kind != "text" or column.name in factors]
         room = _room(reading, recipe.loss(settings, encoder.target).outputs)
-        encoder.add(search.crossings(columns, taken, Evidence(settings, sample), room))
+        encoder.add(search.crossings(columns, taken, TermContext(settings, sample), room))
 
 
 def let_lines_go_on(encoder: Encoder, weights: Weights) -> None:
@@ -67,7 +68,7 @@ def let_lines_go_on(encoder: Encoder, weights: Weights) -> None:
             )
             if bend <= _STRAIGHT**2 * line:
                 lines.append(name)
-    encoder.let_go_on(lines)
+    extrapolate_slopes(encoder, lines)
 
 
 def _room(reading: Reading, outputs: int) -> int:

@@ -16,7 +16,7 @@ from streamgd.engine.reading import Reading, encoded
 from streamgd.engine.signals import Signals
 from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import Workers
-from streamgd.features.sampling import looks_ordered
+from streamgd.features.sample.order import looks_ordered
 from streamgd.interval import Interval
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
@@ -117,7 +117,7 @@ class Job(Supervisor):
         if self.sampled:
             return self.sampled
         sample = self.reading.sample()
-        return EncodedSample(encoded(self.state.encoder, sample, admit=False), sample.complete, sample.spread)
+        return EncodedSample(encoded(self.state.encoder, sample, insert=False), sample.complete, sample.spread)
 
     def looks_ordered(self) -> bool:
         sample = self.sample()

@@ -4,6 +4,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.schema import Sample
 from streamgd.data import Source
 from streamgd.engine.reading import Reading, encoded
+from streamgd.features.budget import insert_usual_names
 from streamgd.model import recipe
 from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results
@@ -26,7 +27,7 @@ def from_scratch(means: Means) -> Job:
     source, settings = means.source, means.given
     roles = roles_of(source, settings)
     encoder = new_encoder(source, settings, roles)
-    encoder.admit_usual_names(roles.sample)
+    insert_usual_names(encoder, roles.sample)
     sample = EncodedSample(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
     if roles.curved or roles.find_pairs:
         from streamgd.training.curves import add_smooth_terms

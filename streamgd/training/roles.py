@@ -11,14 +11,16 @@ from streamgd.core.errors import DataError, UsageError
 from streamgd.core.notes import Note, listed, note
 from streamgd.core.schema import Column, Sample, folded
 from streamgd.data import Source
-from streamgd.features.case import Casing, casing
-from streamgd.features.encoder import NO_BUDGET, Encoder
-from streamgd.features.ids import id_notes
-from streamgd.features.sampling import count_levels, uselessness
-from streamgd.features.sentences import is_better_as_words, is_free_text
+from streamgd.features.budget import set_budget
+from streamgd.features.encoder import Encoder
+from streamgd.features.sample.case import Casing, find_casing
+from streamgd.features.sample.columns import count_levels, why_useless
+from streamgd.features.sample.ids import id_notes
 from streamgd.features.target import Target, looks_binary, missing_labels
 from streamgd.features.terms import terms_of
-from streamgd.features.terms.term import Evidence, Term
+from streamgd.features.terms.term import Term, TermContext
+from streamgd.features.text.sentences import is_better_as_words, is_free_text
+from streamgd.features.vocabulary.vocabulary import NO_BUDGET
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
 
@@ -85,7 +87,7 @@ def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) ->
     for name in filter(None, (weight, offset)):
         if columns[name].kind not in ("number", "boolean"):
             raise DataError(f"A weight or an offset must be a number, but {name!r} is {columns[name].kind}.")
-    left_out |= {name: why for name in names if name not in named and (why := uselessness(columns[name], sample))}
+    left_out |= {name: why for name in names if name not in named and (why := why_useless(columns[name], sample))}
     undecided = [name for name in names if name not in {*text, *crossed, *free_text}]
     sentences = [name for name in undecided if is_free_text(columns[name], sample)]
     rest = [name for name in names if name not in sentences and name not in left_out]
@@ -156,9 +158,9 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> Encoder:
     if roles.absorbed:
         encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]
         encoder.vocabulary.budget = NO_BUDGET  # a hashed level would share its effect
-    encoder.admit_spellings(roles.spellings)
+    encoder.insert_spellings(roles.spellings)
     if encoder.sparse and roles.sample.runs:
-        encoder.set_budget(*_classes(encoder.target, roles.sample))
+        set_budget(encoder, *_classes(encoder.target, roles.sample))
     return encoder
 
 
@@ -178,23 +180,25 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
     texts = [column.name for column in roles.features if column.kind == "text" and column.name not in roles.free_text]
     casings = _casings(settings, roles, texts)
     roles.notes.extend(found for name in texts for found in _case_notes(name, casings[name]))
-    evidence = Evidence(settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text)
-    roles.notes.extend(id_notes([c for c in roles.features if c.name not in roles.curved], evidence.numbers))
-    terms = [term for column in roles.features for term in terms_of(column.name, [column], evidence)]
+    context = TermContext(
+        settings, roles.sample, {name for name in texts if not casings[name].matters}, roles.free_text
+    )
+    roles.notes.extend(id_notes([c for c in roles.features if c.name not in roles.curved], context.numbers))
+    terms = [term for column in roles.features for term in terms_of(column.name, [column], context)]
     for pair in dict.fromkeys([*roles.pairs, *(parts for parts in roles.absorbed if len(parts) > 1)]):
         parts, name = [roles.column(name) for name in pair], ":".join(pair)
         if any(part.kind == "vector" for part in parts):
             raise UsageError(f"--interact cannot cross a column of lists, as in {name}.")
         while any(term.name == name for term in terms):
             name = f"({name})"
-        terms += terms_of(name, parts, evidence)
+        terms += terms_of(name, parts, context)
     roles.spellings.update({name: [group[0] for group in found.variants] for name, found in casings.items()})
     return terms
 
 
 def _casings(settings: Settings, roles: Roles, names: list[str]) -> dict[str, Casing]:
     kept = {*map(folded, settings.keep_case)}
-    found = {name: casing([run.column(name) for run in roles.sample.runs]) for name in names}
+    found = {name: find_casing([run.column(name) for run in roles.sample.runs]) for name in names}
     return {name: own._replace(matters=True) if folded(name) in kept else own for name, own in found.items()}
 
 
@@ -206,7 +210,7 @@ def _case_notes(name: str, found: Casing) -> list[Note]:
 
 def _target(settings: Settings, roles: Roles) -> Target:
     column, sample = roles.column(roles.target), roles.sample
-    target = recipe.target(settings, column, _has_labels(column, Evidence(settings, sample)))
+    target = recipe.target(settings, column, _has_labels(column, TermContext(settings, sample)))
     if column.kind != "text" or not sample.runs:
         return target
     arrays = [run.column(column.name) for run in sample.runs]
@@ -233,10 +237,10 @@ def with_labels(target: Target, settings: Settings, roles: Roles) -> Target:
     return replace(target, caseless=not found.matters, missing=missing, labels=usual[: target.most_labels])
 
 
-def _has_labels(column: Column, evidence: Evidence) -> bool:
+def _has_labels(column: Column, context: TermContext) -> bool:
     if column.kind != "number":
         return column.kind in ("text", "boolean")
-    values, sample = evidence.numbers(column), evidence.sample
+    values, sample = context.numbers(column), context.sample
     if not np.isin(values, (-1, 0, 1)).all():
         return False
     seen = {label for label in (-1, 0, 1) if label in values} | {*sample.ranges.get(column.name, ())}

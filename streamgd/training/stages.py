@@ -128,7 +128,7 @@ def _conclude(job: Job) -> None:
         from streamgd.training.curves import let_lines_go_on  # other jobs start sooner without it
 
         let_lines_go_on(state.encoder, state.outcome.weights)
-    state.encoder.settle(state.outcome.statistics.means)
+    state.encoder.end_training(state.outcome.statistics.means)
     if state.solver.has_learned_every_row:
         state.files = job.progress.files
     else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
+from streamgd.features.budget import set_budget
 from streamgd.features.encoder import Encoder
 from streamgd.features.inputs import Event
 from streamgd.features.terms.term import Term
@@ -102,7 +103,7 @@ class State:
         had_sparse, had_factors = bool(encoder.sparse), len(encoder.factors)
         encoder.add(terms)
         if not had_sparse:
-            encoder.set_budget()
+            set_budget(encoder)
         if solver is None:
             return
         for term in terms:
@@ -115,10 +116,10 @@ class State:
         for place in range(len(factors) + had_factors, len(encoder.factors)):
             solver.add_slopes(place)
         if solver.counts_earlier_rows_as_missing:
-            encoder.admit_flags(np.arange(width, len(encoder.flags)))
+            encoder.insert_flags(np.arange(width, len(encoder.flags)))
             missing = Event({column.name: "" for term in factors for column in term.columns}, {})
             levels = [
-                encoder.vocabulary.index(term.name, term.formula().level(missing), admit=True) for term in factors
+                encoder.vocabulary.index(term.name, term.formula().level(missing), insert=True) for term in factors
             ]
             for index in (*encoder.flags[width:].tolist(), *levels):
                 solver.mark_missing_so_far(index)

@@ -127,7 +127,7 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
     encoder.offset = encoder.offset or roles.offset
     if terms := new_terms(settings, roles):
         state.add_terms(terms, typical_values(terms, roles.sample))
-        encoder.admit_spellings(roles.spellings)
+        encoder.insert_spellings(roles.spellings)
         roles.notes.append(note("joined", columns=listed([repr(column.name) for column in roles.features], 12)))
     state.results.notes += roles.notes
     used = set(encoder.may_read())

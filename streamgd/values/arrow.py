@@ -27,7 +27,7 @@ def compute() -> Any:
 
 def strings(values: Sequence[str | None]) -> pa.Array:
     array = from_strings([value or "" for value in values])
-    return without(array, np.array([value is None for value in values], bool))
+    return with_nulls(array, np.array([value is None for value in values], bool))
 
 
 def is_text(type: pa.DataType) -> bool:
@@ -70,36 +70,36 @@ def present(array: pa.Array) -> Array:
     return np.ones(len(array), bool) if valid is None else valid
 
 
-def true(flags: pa.Array) -> Array:
+def is_true(flags: pa.Array) -> Array:
     """Which values of a boolean array are true rather than false or null."""
     return to_numpy(flags) & present(flags)
 
 
 def matches(text: pa.Array, pattern: str) -> Array:
-    return true(compute().match_substring_regex(text, f"^(?:{pattern})$"))
+    return is_true(compute().match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 _word_list = cache(strings)
 
 
-def among(text: pa.Array, words: tuple[str, ...]) -> Array:
-    return true(compute().is_in(text, _word_list(words)))
+def is_in(text: pa.Array, words: tuple[str, ...]) -> Array:
+    return is_true(compute().is_in(text, _word_list(words)))
 
 
 def replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
     return compute().replace_substring_regex(text, pattern, replacement)
 
 
-def without(array: pa.Array, rows: Array) -> pa.Array:
+def with_nulls(array: pa.Array, rows: Array) -> pa.Array:
     """The array with nulls in these rows."""
     if not rows.any():
         return array
     if pa.types.is_dictionary(array.type):
-        return pa.DictionaryArray.from_arrays(without(array.indices, rows), array.dictionary, safe=False)
+        return pa.DictionaryArray.from_arrays(with_nulls(array.indices, rows), array.dictionary, safe=False)
     return array.take(from_numpy(np.arange(len(array)), ~rows))
 
 
-def spread(array: pa.Array, rows: Array) -> pa.Array:
+def scatter(array: pa.Array, rows: Array) -> pa.Array:
     """A longer array that has the values in these rows, and nulls between."""
     return array if rows.all() else array.take(from_numpy(np.cumsum(rows) - 1, rows))
 
@@ -110,7 +110,7 @@ def from_floats(values: Array) -> pa.Array:
     return from_numpy(values, None if finite.all() else finite)
 
 
-def joined(arrays: Sequence[pa.Array]) -> pa.Array:
+def concatenate(arrays: Sequence[pa.Array]) -> pa.Array:
     """Arrays of one type as one. Text may be a dictionary in only some of them."""
     coded = [isinstance(array, pa.DictionaryArray) for array in arrays]
     if len(arrays) > 1 and all(coded):  # together, their dictionaries may outgrow narrow indices
@@ -120,11 +120,11 @@ def joined(arrays: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays(arrays) if len(arrays) > 1 else arrays[0]
 
 
-def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def as_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column as one array of a plain type."""
     if isinstance(column, pa.ChunkedArray):
         if column.num_chunks > 1:
-            column = joined(column.chunks) if pa.types.is_dictionary(column.type) else column.combine_chunks()
+            column = concatenate(column.chunks) if pa.types.is_dictionary(column.type) else column.combine_chunks()
         else:
             column = column.chunk(0) if column.num_chunks else pa.nulls(0, column.type)
     if not isinstance(column, pa.ExtensionArray):
@@ -135,7 +135,7 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def as_batch(table: pa.Table) -> pa.RecordBatch:
     if len(batches := table.to_batches()) == 1:
         return batches[0]
-    return batch([whole(column) for column in table.columns], table.schema.names, len(table))
+    return batch([as_array(column) for column in table.columns], table.schema.names, len(table))
 
 
 def _spelt_uuids(array: pa.Array) -> pa.Array:
@@ -143,7 +143,7 @@ def _spelt_uuids(array: pa.Array) -> pa.Array:
     stored = memoryview(array.buffers()[1] or b"")[16 * array.offset : 16 * (array.offset + len(array))]
     digits = np.frombuffer(stored.hex().encode(), np.uint8).reshape(-1, 32)
     spelt = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
-    return without(strings_in(spelt.ravel(), 36 * np.arange(1, len(array) + 1)), ~present(array))
+    return with_nulls(strings_in(spelt.ravel(), 36 * np.arange(1, len(array) + 1)), ~present(array))
 
 
 def batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:

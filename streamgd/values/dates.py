@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy, to_numpy, with_nans
 from streamgd.core.schema import SECONDS_IN_A_DAY
-from streamgd.values.arrow import compute, matches, present, strings, without
+from streamgd.values.arrow import compute, matches, present, strings, with_nulls
 from streamgd.values.date_format import MONTH, MONTHS, OFFSET, WEEKDAY, WEEKDAYS, pattern_of
 
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
@@ -71,7 +71,7 @@ def seconds(array: pa.Array) -> Array:
 def from_unix(text: pa.Array) -> Array:
     """Unix times, in the unit that their size shows, with NaN for anything else, such as 20240131 or 202401311200."""
     is_unix = matches(text, r"-?\d+(?:\.\d+)?") & ~matches(text, COMPACT)
-    ticks = with_nans(without(text, ~is_unix).cast(pa.float64()))
+    ticks = with_nans(with_nulls(text, ~is_unix).cast(pa.float64()))
     per_second = np.select([np.abs(ticks) < limit for limit in (1e8, 1e11, 1e14, 1e17, 1e20)], UNIX_UNITS, np.nan)
     return np.asarray(ticks / per_second)
 
@@ -148,7 +148,9 @@ def _as_numbers(name: str, group: pa.Array) -> Array:
         positions = compute().index_in(compute().ascii_upper(group), strings(list(WORDS[name])))
         return with_nans(from_numpy(np.array(list(WORDS[name].values()))).take(positions))
     digits = np.nan_to_num(with_nans(compute().binary_length(group)))
-    values = with_nans(without(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
+    values = (
+        with_nans(with_nulls(group, digits == 0).cast(pa.float64())) if digits.any() else np.full(len(group), np.nan)
+    )
     return values / 10**digits if name == "fraction" else values
 
 

@@ -18,7 +18,7 @@ from streamgd.core.messages import shown
 from streamgd.core.schema import LARGEST, PADDING, SECONDS_IN_A_DAY, Column, Kind
 from streamgd.values import arrow, dates, infer, missing, text
 from streamgd.values.numbers import as_float
-from streamgd.values.objects import cells_of_objects, is_missing
+from streamgd.values.objects import column_of_objects, is_missing
 from streamgd.values.parser import Parser, noun
 from streamgd.values.sparse import python_entries
 
@@ -51,8 +51,8 @@ def events_of(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
     for field, values in zip(table.schema, table.columns, strict=True):
         if not arrow.is_text(field.type):
             continue
-        words = arrow.whole(values.cast(pa.string()))
-        unclear, raw = arrow.among(words, text.NO_VALUE), arrow.characters(words).tobytes()
+        words = arrow.as_array(values.cast(pa.string()))
+        unclear, raw = arrow.is_in(words, text.NO_VALUE), arrow.characters(words).tobytes()
         if b"." in raw or b"-" in raw:  # most text is spared the pattern
             unclear |= arrow.matches(words, _NOT_CLEARLY_TEXT)
         for n in np.flatnonzero(unclear).tolist():
@@ -75,7 +75,7 @@ def column_for(name: str, value: Any) -> Column:
         return Column(name, "number")
     is_list = isinstance(value, list | tuple | Mapping) or np.ndim(value) == 1
     if is_list or isinstance(value, (*_NUMBERS, dt.date, dt.time, dt.timedelta, np.datetime64, bytes)):
-        cells = cells_of_objects([value if isinstance(value, Hashable | list | Mapping) else list(value)])
+        cells = column_of_objects([value if isinstance(value, Hashable | list | Mapping) else list(value)])
         if (column := infer.infer(name, [cells])) and (column.kind != "text" or isinstance(value, bytes)):
             return column
     raise DataError(f"{name!r} is {shown(value)}, but a value must be a number, text, a date, a list, a dict or None.")
@@ -145,7 +145,7 @@ class EventReader:
             return self._time_reader(column)
         read: Callable[[Any], Any] = partial(self.level if column.kind == "text" else self.number, column)
         keeps = column.notation.keeps_selectors
-        return _Recent((lambda value: text.lowered_level(read(value), keeps)) if lowered else read).__getitem__
+        return _Recent((lambda value: text.lower_case_level(read(value), keeps)) if lowered else read).__getitem__
 
     def _time_reader(self, column: Column) -> Callable[[Any], float]:
         last, days = None, math.nan  # a row is often predicted, and then learned
@@ -229,7 +229,7 @@ class EventReader:
 
     def _parse(self, column: Column, value: Any) -> Any:
         """Return what the column's parser makes of a table that has only this value."""
-        cells = cells_of_objects([value])
+        cells = column_of_objects([value])
         if column.kind == "time":
             column = infer.with_date_order(column, None, self._missing, [cells.values])
         try:

@@ -12,8 +12,8 @@ from streamgd.core.messages import shown
 from streamgd.core.schema import Column, Kind, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.arrow import is_number, is_time
-from streamgd.values.cells import Cells
 from streamgd.values.missing import without_missing
+from streamgd.values.stored import StoredColumn
 
 JUDGED = 2_000
 """How many values of a column are looked at."""
@@ -26,7 +26,7 @@ FEW_LEVELS = 20
 
 def infer(
     name: str,
-    runs: Sequence[Cells],
+    runs: Sequence[StoredColumn],
     date_format: str | None = None,
     missing: tuple[str, ...] = (),
     decimal: str | None = None,
@@ -66,7 +66,7 @@ def infer(
     )
 
 
-def as_levels(name: str, runs: Sequence[Cells]) -> Column:
+def as_levels(name: str, runs: Sequence[StoredColumn]) -> Column:
     """Return the column that takes these values as text, whatever they are."""
     types = (cells.values.type for cells in runs if cells.values.null_count < len(cells.values))
     type = next(types, pa.string())
@@ -77,7 +77,7 @@ def as_levels(name: str, runs: Sequence[Cells]) -> Column:
     return Column(name, "text", notation=Notation(level_type=str(type) if typed else None))
 
 
-def _number_notation(words: pa.Array, cells: Cells, stated: str | None) -> Notation:
+def _number_notation(words: pa.Array, cells: StoredColumn, stated: str | None) -> Notation:
     currency = next(iter(numbers.currencies_in(words)), None)
     if cells.delimiter is None:
         return Notation(stated, currency=currency)
@@ -95,7 +95,9 @@ def with_date_order(column: Column, stated: str | None, missing: tuple[str, ...]
     for run in runs:
         if day_first is not None or not (arrow.is_text(run.type) or is_number(run.type) or run.null_count == len(run)):
             break
-        if not len(words := all_words(without_missing(run if arrow.is_text(run.type) else text.spelt(run), missing))):
+        if not len(
+            words := all_words(without_missing(run if arrow.is_text(run.type) else text.format_values(run), missing))
+        ):
             continue
         if not stated and known.date_format and _fits_most(words, known.date_format):
             return column
@@ -154,7 +156,7 @@ def written_kind(words: pa.Array, date_format: str | None) -> Kind:
         return "text"
     if numbers.look_like_numbers(words).mean() >= 0.5:
         return "text" if _are_codes(words) else "number"
-    if arrow.among(words, text.TRUE + text.FALSE).all():
+    if arrow.is_in(words, text.TRUE + text.FALSE).all():
         return "boolean"
     if dates.look_like_times(words).mean() > 0.5:
         return "time"

@@ -16,31 +16,32 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         return array
     if pa.types.is_dictionary(array.type):
         levels = without_missing(array.dictionary, missing)
-        return arrow.without(array, arrow.true(from_numpy(~arrow.present(levels)).take(array.indices)))
+        return arrow.with_nulls(array, arrow.is_true(from_numpy(~arrow.present(levels)).take(array.indices)))
     if arrow.is_list(array.type):
         sizes = np.nan_to_num(with_nans(arrow.compute().list_value_length(array)))
         offsets = from_numpy(np.r_[0, np.cumsum(sizes)].astype(np.int64))
         lists = pa.LargeListArray.from_arrays(offsets, without_missing(array.flatten(), missing))
-        return arrow.without(lists, ~arrow.present(array))
+        return arrow.with_nulls(lists, ~arrow.present(array))
     if is_spark_vector(array.type):
         fields = dict(zip(array.type.names, array.flatten(), strict=True))
         fields["values"] = without_missing(fields["values"], missing)
-        return arrow.without(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
+        return arrow.with_nulls(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
     if arrow.is_text(array.type):
         words = text.as_strings(array)[0]
-        rows = arrow.among(
-            text.levels(text.trimmed(arrow.without(words, text.heaps_of_marks(words)))), levels_of(missing)
+        rows = arrow.is_in(
+            text.normalize_levels(text.trim(arrow.with_nulls(words, text.has_too_many_marks(words)))),
+            levels_of(missing),
         )
         # Arrow cannot take rows from the layouts that Polars uses.
-        return arrow.without(words if str(array.type).endswith("view") else array, rows)
+        return arrow.with_nulls(words if str(array.type).endswith("view") else array, rows)
     if arrow.is_time(array.type):
-        return arrow.without(array, np.isin(dates.seconds(array), times_of(missing)))
+        return arrow.with_nulls(array, np.isin(dates.seconds(array), times_of(missing)))
     if arrow.is_number(array.type):
         # -999.9 in 32 bits is not -999.9 in 64.
         precision = f"f{array.type.byte_width}" if pa.types.is_floating(array.type) else "f8"
         with np.errstate(over="ignore"):
             marks = numbers_of(missing).astype(precision)
-        return arrow.without(array, np.isin(with_nans(numbers.as_float64(array)), marks))
+        return arrow.with_nulls(array, np.isin(with_nans(numbers.as_float64(array)), marks))
     return array
 
 
@@ -51,7 +52,7 @@ def stands_for_missing(values: pa.Array, missing: tuple[str, ...], times: bool) 
 
 @cache
 def levels_of(missing: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(text.levels(arrow.strings(missing)).drop_null().to_pylist())
+    return tuple(text.normalize_levels(arrow.strings(missing)).drop_null().to_pylist())
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy, to_numpy, validity, with_nans
-from streamgd.values.arrow import characters, compute, from_floats, matches, replace, true, without
+from streamgd.values.arrow import characters, compute, from_floats, is_true, matches, replace, with_nulls
 from streamgd.values.dates import seconds
 
 SPACE = "[ \u00a0\u202f\u2009]"
@@ -93,9 +93,9 @@ def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
     readable = matches(bare, PATTERNS[decimal or "."])
     if decimal is None:
         readable &= ~matches(bare, EITHER_MARK)
-    digits = replace(without(bare, ~readable), rf"[^-+\deE{decimal or '.'}]", "")
+    digits = replace(with_nulls(bare, ~readable), rf"[^-+\deE{decimal or '.'}]", "")
     values = with_nans(compute().replace_substring(digits, ",", ".").cast(pa.float64()))
-    return np.where(true(compute().match_substring(text, "%")), values / 100, values)
+    return np.where(is_true(compute().match_substring(text, "%")), values / 100, values)
 
 
 def currencies_in(text: pa.Array) -> list[str]:
@@ -107,4 +107,4 @@ def currencies_in(text: pa.Array) -> list[str]:
 
 def in_currency(text: pa.Array, sign: str) -> Array:
     """Return whether each value has this currency sign."""
-    return true(compute().match_substring(text, sign))
+    return is_true(compute().match_substring(text, sign))

@@ -13,37 +13,37 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.values import arrow, sparse, text
-from streamgd.values.cells import Cells
+from streamgd.values.stored import StoredColumn
 from streamgd.values.vectors import SPARK_VECTOR
 
 _TYPED = (dt.date, dt.time, dt.timedelta, Decimal, bytes)
 _FIXED = {str, int, float, bool, type(None)}
 
 
-def cells_of_array(values: Array) -> Cells:
+def column_of_array(values: Array) -> StoredColumn:
     """Return a NumPy array as a column. With two dimensions, it is a column of vectors."""
     if np.ma.isMaskedArray(values) or values.dtype.kind not in "biufMm" or values.ndim > 2:
-        return cells_of_objects(values.tolist())
+        return column_of_objects(values.tolist())
     if values.ndim == 2:
-        return Cells(pa.FixedSizeListArray.from_arrays(cells_of_array(values.ravel()).values, values.shape[1]))
+        return StoredColumn(pa.FixedSizeListArray.from_arrays(column_of_array(values.ravel()).values, values.shape[1]))
     if values.dtype.kind in "Mm":
         ticks = from_numpy(values.astype(f"{values.dtype.kind}8[us]").view(np.int64), ~np.isnat(values))
-        return Cells(ticks.view(pa.timestamp("us") if values.dtype.kind == "M" else pa.duration("us")))
+        return StoredColumn(ticks.view(pa.timestamp("us") if values.dtype.kind == "M" else pa.duration("us")))
     # A copy, since a generator may fill the same array again while its rows are still waiting.
     native = np.float64 if values.itemsize > 8 else values.dtype.newbyteorder("=")
-    return Cells(from_numpy(values.astype(native)))
+    return StoredColumn(from_numpy(values.astype(native)))
 
 
-def cells_of_objects(values: list[Any]) -> Cells:
+def column_of_objects(values: list[Any]) -> StoredColumn:
     """Return a list of Python's objects as a column. Values of several types go by their spelling, as in a CSV file."""
     if np.ndarray in set(map(type, values)):
         values = [value[()] if type(value) is np.ndarray else value for value in values]  # np.array(1) is a number
     valid = np.array([not is_missing(value) for value in values], bool)
     given = list(compress(values, valid))
     if not given:
-        return Cells(pa.nulls(len(values)))
+        return StoredColumn(pa.nulls(len(values)))
     cells = _from_given(given)
-    return cells._replace(values=arrow.spread(cells.values, valid))
+    return cells._replace(values=arrow.scatter(cells.values, valid))
 
 
 def is_missing(value: Any) -> bool:
@@ -58,12 +58,12 @@ def is_missing(value: Any) -> bool:
         return False
 
 
-def copied(value: Any, depth: int = 64) -> Any:
+def copy_row(value: Any, depth: int = 64) -> Any:
     """Return a row with copies of all the dicts, lists and arrays in it, since a generator may fill those again."""
     if isinstance(value, dict) and depth:
-        return {key: one if type(one) in _FIXED else copied(one, depth - 1) for key, one in value.items()}
+        return {key: one if type(one) in _FIXED else copy_row(one, depth - 1) for key, one in value.items()}
     if isinstance(value, list) and depth:
-        return [one if type(one) in _FIXED else copied(one, depth - 1) for one in value]
+        return [one if type(one) in _FIXED else copy_row(one, depth - 1) for one in value]
     return value.copy() if isinstance(value, set | np.ndarray) else value
 
 
@@ -77,31 +77,31 @@ def is_map(value: Any) -> bool:
     return isinstance(value, Mapping | set | frozenset) or (isinstance(value, list) and tuple in map(type, value[:1]))
 
 
-def _from_given(values: list[Any]) -> Cells:
+def _from_given(values: list[Any]) -> StoredColumn:
     types = set(map(type, values))
     if all(map(is_spark_vector, values)):
         with suppress(pa.ArrowException):
-            return Cells(pa.array(values, SPARK_VECTOR))
+            return StoredColumn(pa.array(values, SPARK_VECTOR))
     if any(issubclass(one, Mapping | set | frozenset | list) for one in types) and any(map(is_map, values)):
         maps, fits = sparse.python_maps(values)
         if fits.all():
-            return Cells(maps)
+            return StoredColumn(maps)
     if all(issubclass(one, list | tuple | np.ndarray) for one in types):
         offsets = from_numpy(np.cumsum([0, *map(len, values)], dtype=np.int32))
-        items = cells_of_objects([item for value in values for item in value]).values
-        return Cells(pa.ListArray.from_arrays(offsets, items))
+        items = column_of_objects([item for value in values for item in value]).values
+        return StoredColumn(pa.ListArray.from_arrays(offsets, items))
     if types <= {np.datetime64} or types <= {np.timedelta64}:
-        return cells_of_array(np.array(values))
+        return column_of_array(np.array(values))
     if all(issubclass(one, Real | np.bool_) for one in types) and _is_exact(dense := np.array(values), types):
-        return cells_of_array(dense)
+        return column_of_array(dense)
     if all(one.__name__ == "Period" for one in types):  # pandas stores these by their numbers
-        return cells_of_array(np.array([value.ordinal for value in values]))
+        return column_of_array(np.array([value.ordinal for value in values]))
     if all(issubclass(one, str) for one in types):
-        return Cells(arrow.strings(values))
+        return StoredColumn(arrow.strings(values))
     if any(all(issubclass(one, kind) for one in types) for kind in _TYPED) and _are_alike(values):
         with suppress(pa.ArrowException, ArithmeticError, TypeError):
-            return Cells(arrow.whole(pa.array(values)))
-    return Cells(spellings(values, _written), written=True, decimal=".")
+            return StoredColumn(arrow.as_array(pa.array(values)))
+    return StoredColumn(spellings(values, _written), written=True, decimal=".")
 
 
 def spellings(values: list[Any], spell: Callable[[Any], str | None]) -> pa.Array:
@@ -112,8 +112,8 @@ def spellings(values: list[Any], spell: Callable[[Any], str | None]) -> pa.Array
             rows = [n for n, value in enumerate(values) if type(value) is kind and not is_missing(value)]
             own = [values[n] for n in rows]
             with suppress(pa.ArrowException, ArithmeticError, TypeError):
-                typed = pa.array(own) if issubclass(kind, Decimal) else cells_of_array(np.array(own)).values
-                for n, word in zip(rows, text.spelt(typed).to_pylist(), strict=True):
+                typed = pa.array(own) if issubclass(kind, Decimal) else column_of_array(np.array(own)).values
+                for n, word in zip(rows, text.format_values(typed).to_pylist(), strict=True):
                     words[n] = word
     return arrow.strings(words)
 

@@ -15,8 +15,8 @@ from streamgd.core.errors import RowError
 from streamgd.core.messages import shown
 from streamgd.core.schema import LISTS, SPARSE, Column, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
-from streamgd.values.cells import Cells, Fault
 from streamgd.values.missing import stands_for_missing, without_missing
+from streamgd.values.stored import Fault, StoredColumn
 
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
@@ -53,7 +53,7 @@ class Parser:
     _checked: pa.Array | None = None
     """The last dictionary whose levels needed no change. Neighbouring batches often share one."""
 
-    def parse(self, cells: Cells) -> tuple[pa.Array, Fault | None]:
+    def parse(self, cells: StoredColumn) -> tuple[pa.Array, Fault | None]:
         """Return the canonical values, and the rows that are bad.
 
         What is ambiguous, or of another type altogether, raises RowError, since to skip it is no cure.
@@ -66,7 +66,7 @@ class Parser:
             return values, None
         return values, Fault(bad, partial(_explain, cells.values, self.column))
 
-    def _converted(self, array: pa.Array, source: Cells) -> Converted:
+    def _converted(self, array: pa.Array, source: StoredColumn) -> Converted:
         kind = self.column.kind
         if array.type == _FLOAT and kind == "number":
             return _finite(array) if source.written else (array, None)
@@ -77,10 +77,10 @@ class Parser:
         if arrow.is_text(array.type) and kind not in LISTS:
             return self._from_text(array, source)
         if kind == "time" and arrow.is_number(array.type) and not pa.types.is_duration(array.type):
-            return self._from_text(text.spelt(array), source)
+            return self._from_text(text.format_values(array), source)
         return _from_typed(array, self.column)
 
-    def _from_dictionary(self, array: pa.Array, source: Cells) -> Converted:
+    def _from_dictionary(self, array: pa.Array, source: StoredColumn) -> Converted:
         dictionary = array.dictionary
         if self.column.kind != "text":
             plain = dictionary.cast(pa.binary()) if arrow.is_text(dictionary.type) else dictionary
@@ -89,7 +89,7 @@ class Parser:
             return array, None
         levels, bad = self._converted(dictionary, source)
         if bad is not None:
-            bad = arrow.true(from_numpy(bad).take(array.indices))
+            bad = arrow.is_true(from_numpy(bad).take(array.indices))
         if levels.null_count or not (levels is dictionary or levels.equals(dictionary)):
             return text.with_levels(array.indices, levels), bad
         if array.type == _CODED:
@@ -97,13 +97,13 @@ class Parser:
             return array, bad
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), levels, safe=False), bad
 
-    def _from_text(self, array: pa.Array, source: Cells) -> Converted:
+    def _from_text(self, array: pa.Array, source: StoredColumn) -> Converted:
         kind, (words, undecodable) = self.column.kind, text.as_strings(array)
         if kind == "text" and text.are_levels(words):
             return words, undecodable
         if kind == "text":
-            heaped = text.heaps_of_marks(words)
-            levels = text.levels(text.trimmed(arrow.without(words, heaped)))
+            heaped = text.has_too_many_marks(words)
+            levels = text.normalize_levels(text.trim(arrow.with_nulls(words, heaped)))
             return levels, heaped if undecodable is None else heaped | undecodable
         words = text.without_missing_words(words)
         if kind == "boolean":
@@ -112,10 +112,10 @@ class Parser:
             values = arrow.from_floats(self._numbers(words, source) if kind == "number" else self._times(words))
         bad = arrow.present(words) & ~arrow.present(values)
         if self.missing and kind != "boolean":  # the same value in another spelling, such as -999,00
-            values = arrow.without(values, stands_for_missing(values, self.missing, kind == "time"))
+            values = arrow.with_nulls(values, stands_for_missing(values, self.missing, kind == "time"))
         return values, bad if undecodable is None else bad | undecodable
 
-    def _numbers(self, words: pa.Array, source: Cells) -> Array:
+    def _numbers(self, words: pa.Array, source: StoredColumn) -> Array:
         notation = self.column.notation
         decimal = source.decimal or self.decimal or numbers.decimal_mark(words)
         if decimal is None and source.delimiter is None:
@@ -186,7 +186,7 @@ def _from_typed(array: pa.Array, column: Column) -> Converted:
         case "time" if arrow.is_time(array.type) or pa.types.is_duration(array.type):
             return arrow.from_floats(dates.seconds(array)), None
         case "text" if numeric or arrow.is_time(array.type):
-            return text.spelt(_as_learned(array, column.notation)), None
+            return text.format_values(_as_learned(array, column.notation)), None
         case "vector" if vectors.is_vector(array.type):
             return vectors.of_size(array, column.size)
     raise RowError(

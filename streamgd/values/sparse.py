@@ -72,7 +72,7 @@ def _as_text(names: pa.Array) -> tuple[pa.Array, Array | None]:
     if pa.types.is_dictionary(names.type):
         plain = names.dictionary.cast(pa.binary()) if arrow.is_text(names.type) else names.dictionary
         names = plain.take(names.indices)
-    return text.as_strings(names) if arrow.is_text(names.type) else (text.spelt(names), None)
+    return text.as_strings(names) if arrow.is_text(names.type) else (text.format_values(names), None)
 
 
 def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, float]] | None:
@@ -106,7 +106,7 @@ def _name(key: Any) -> str:
     if isinstance(key, str | np.integer | tuple) or (type(key) is int and abs(key) <= LARGEST):
         return str(key)
     try:
-        return str(_as_text(arrow.whole(pa.array([key])))[0][0].as_py())
+        return str(_as_text(arrow.as_array(pa.array([key])))[0][0].as_py())
     except (pa.ArrowException, OverflowError, TypeError):
         return shown(key) if isinstance(key, int) else str(key)
 

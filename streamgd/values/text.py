@@ -9,15 +9,15 @@ from streamgd.core.arrays import Array, from_numpy, from_strings, with_nans
 from streamgd.core.schema import PADDING
 from streamgd.jit import kernel
 from streamgd.values.arrow import (
-    among,
     characters,
     compute,
+    is_in,
+    is_true,
     matches,
     offsets,
     present,
     replace,
-    true,
-    without,
+    with_nulls,
 )
 
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
@@ -59,10 +59,10 @@ def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
     except pa.ArrowInvalid:
         array = array.cast(pa.binary())
         bad = present(array) & ~matches(array, UTF8)
-        return without(array, bad).cast(pa.string()), bad
+        return with_nulls(array, bad).cast(pa.string()), bad
 
 
-def trimmed(text: pa.Array) -> pa.Array:
+def trim(text: pa.Array) -> pa.Array:
     # Read as signed, every byte of padding is at most a space.
     if characters(text).view(np.int8).min(initial=127) > ord(" "):
         return text
@@ -71,8 +71,8 @@ def trimmed(text: pa.Array) -> pa.Array:
 
 def without_missing_words(text: pa.Array) -> pa.Array:
     """Trimmed text, with null for every spelling of a missing value."""
-    text = trimmed(text)
-    return without(text, among(text, MISSING))
+    text = trim(text)
+    return with_nulls(text, is_in(text, MISSING))
 
 
 def are_levels(text: pa.Array) -> bool:
@@ -103,7 +103,7 @@ def _are_levels(bounds: Array, codes: Array) -> int:
     return int(not changed)
 
 
-def levels(text: pa.Array) -> pa.Array:
+def normalize_levels(text: pa.Array) -> pa.Array:
     """Text as levels: 7.0 is 7, TRUE is true, accents are composed, a no-break space is a space, and empty is null.
 
     Each step first looks at the bytes, so that it costs little where it is not needed.
@@ -114,25 +114,25 @@ def levels(text: pa.Array) -> pa.Array:
         text = compute().utf8_normalize(text, "NFC")
     if largest > 0x7F and "\u00a0".encode() in raw:
         text = replace(text, "\u00a0", " ")
-    if b"." in raw and true(compute().ends_with(text, ".0")).any():
+    if b"." in raw and is_true(compute().ends_with(text, ".0")).any():
         text = replace(text, r"^(-?\d+)\.0$", r"\1")
     if b"T" in raw or b"F" in raw:
-        capitals = among(text, _CAPITALS)
+        capitals = is_in(text, _CAPITALS)
         if capitals.any():
             text = compute().if_else(from_numpy(capitals), compute().ascii_lower(text), text)
-    return without(text, (np.diff(offsets(text)) == 0) & present(text))
+    return with_nulls(text, (np.diff(offsets(text)) == 0) & present(text))
 
 
-def heaps_of_marks(text: pa.Array) -> Array:
+def has_too_many_marks(text: pa.Array) -> Array:
     """Return whether each value has more than MOST_MARKS combining marks in a row."""
     heaped = np.diff(offsets(text)) > 2 * MOST_MARKS
     if not heaped.any() or characters(text).max() < _FIRST_COMBINING_BYTE:
         return np.zeros(len(text), bool)
-    marks = replace(without(text, ~heaped), r"\pM", "\x01")
-    return true(compute().match_substring(marks, "\x01" * (MOST_MARKS + 1)))
+    marks = replace(with_nulls(text, ~heaped), r"\pM", "\x01")
+    return is_true(compute().match_substring(marks, "\x01" * (MOST_MARKS + 1)))
 
 
-def lowered(text: pa.Array, keeps_selectors: bool = False) -> pa.Array:
+def lower_case(text: pa.Array, keeps_selectors: bool = False) -> pa.Array:
     """Return levels in the form in which those that differ only by letter case are equal."""
     text = compute().utf8_lower(text)
     if keeps_selectors or b"\xef\xb8" not in characters(text).tobytes():
@@ -140,12 +140,12 @@ def lowered(text: pa.Array, keeps_selectors: bool = False) -> pa.Array:
     return replace(text, f"[{VARIATION_SELECTORS}]", "")
 
 
-def lowered_level(level: str, keeps_selectors: bool) -> str:
+def lower_case_level(level: str, keeps_selectors: bool) -> str:
     """Return the same for one level."""
-    return level.lower() if level.isascii() else str(lowered(from_strings([level]), keeps_selectors)[0].as_py())
+    return level.lower() if level.isascii() else str(lower_case(from_strings([level]), keeps_selectors)[0].as_py())
 
 
-def spelt(array: pa.Array) -> pa.Array:
+def format_values(array: pa.Array) -> pa.Array:
     """Numbers, booleans or dates as a CSV file would have them."""
     if pa.types.is_decimal(array.type):
         return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$|^(0)E-\d+$", r"\1\2")
@@ -154,7 +154,7 @@ def spelt(array: pa.Array) -> pa.Array:
         integral = (np.abs(values) < 2**63) & (values == np.rint(values))
         integers = from_numpy(np.where(integral, values, 0).astype(np.int64)).cast(pa.string())
         text = compute().if_else(from_numpy(integral), integers, array.cast(pa.string()))
-        return without(text, np.isnan(values))
+        return with_nulls(text, np.isnan(values))
     text = array.cast(pa.string())
     if pa.types.is_timestamp(array.type) or pa.types.is_time(array.type):
         return replace(replace(text, r"\.0+($|[Z+-])", r"\1"), " 00:00:00$", "")
@@ -169,5 +169,5 @@ def with_levels(indices: pa.Array, dictionary: pa.Array) -> pa.Array:
 
 def booleans(text: pa.Array) -> pa.Array:
     """The words true and false, and the numbers 1 and 0. Anything else is null."""
-    yes, no = among(text, (*TRUE, "1", "1.0")), among(text, (*FALSE, "0", "0.0"))
+    yes, no = is_in(text, (*TRUE, "1", "1.0")), is_in(text, (*FALSE, "0", "0.0"))
     return from_numpy(yes, yes | no)

@@ -48,7 +48,7 @@ def of_size(array: pa.Array, size: int) -> tuple[pa.Array, Array]:
         values, sound = _densified(chosen, size)
         values = values if sound.all() else values.filter(from_numpy(np.repeat(sound, size)))
         fits[fits] = sound
-    return arrow.spread(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
+    return arrow.scatter(pa.FixedSizeListArray.from_arrays(values, size), fits), arrow.present(array) & ~fits
 
 
 def is_wide(array: pa.Array, size: int) -> bool:

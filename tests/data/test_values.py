@@ -192,7 +192,7 @@ def test_text_is_spared_tidying_only_if_that_would_change_nothing():
         words = pa.array(["ab", "".join(rng.choice(letters, length))])
         if text.are_levels(words):
             spared += 1
-            assert text.levels(text.trimmed(words)).equals(words)
+            assert text.normalize_levels(text.trim(words)).equals(words)
     assert spared > 300
 
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import special
 
 import streamgd
-from streamgd.features.terms.knots import knots_of
+from streamgd.features.curves.knots import knots_of
 from streamgd.model.effects import effects
 from streamgd.model.report import Report
 from streamgd.sklearn import StreamClassifier, StreamRegressor

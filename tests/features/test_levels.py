@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamgd.features.vocabulary import Vocabulary, indices_of
+from streamgd.features.vocabulary.vocabulary import Vocabulary, indices_of
 
 
 @pytest.mark.parametrize("coded", [False, True])
@@ -19,7 +19,7 @@ def test_levels_are_numbered_in_the_order_of_the_rows_that_are_used(coded, seed)
         levels = array.filter(used).to_pylist()
         found = vocabulary.find("c", array, used)
         assert indices_of([found], len(levels))[:, 0].tolist() == [expected.get(level, -1) for level in levels]
-        vocabulary.admit(found)
+        vocabulary.insert(found)
         slots = [expected.setdefault(level, len(expected)) for level in levels]
         assert indices_of([found], len(levels))[:, 0].tolist() == slots
     assert vocabulary.levels(["c"])[0].to_pylist() == [level or "" for level in expected]

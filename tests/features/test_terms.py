@@ -9,7 +9,7 @@ import pytest
 from samples import least_squares
 
 import streamgd
-from streamgd.features.terms import TERMS, restored
+from streamgd.features.terms import TERMS, restore_term
 
 
 def mixed(rows, seed):
@@ -63,7 +63,7 @@ def test_every_kind_of_term_is_under_the_contract(model):
     terms = model._state.encoder.terms
     assert {term.kind for term in terms} == TERMS.keys()
     assert [
-        restored(json.loads(json.dumps(term.state(), allow_nan=False, default=np.ndarray.tolist))) for term in terms
+        restore_term(json.loads(json.dumps(term.state(), allow_nan=False, default=np.ndarray.tolist))) for term in terms
     ] == terms
 
 
@@ -71,9 +71,9 @@ def test_a_table_and_its_dicts_give_equal_features(model):
     frame = mixed(60, 2).drop(columns="y").assign(late="a", count=[3.0, np.nan] * 30, word=["w1", None, "new"] * 20)
     encoder, rows = model._state.encoder, model._rows
     _, table = streamgd.data.conform(frame, encoder.reads(False, frame.columns))
-    batch = encoder.finish(encoder.draft(table), admit=False)
+    batch = encoder.finish(encoder.prepare(table), insert=False)
     for i, x in enumerate(frame.to_dict("records")):
-        one, row = rows.encode(rows.parse(x, learning=False), 1.0, 1.0, admit=False), batch.take(slice(i, i + 1))
+        one, row = rows.encode(rows.parse(x, learning=False), 1.0, 1.0, insert=False), batch.take(slice(i, i + 1))
         np.testing.assert_allclose(one.values, row.values, rtol=1e-15)
         np.testing.assert_equal((one.levels, tuple(one.sparse)), (row.levels, tuple(row.sparse)))
         assert sum(value * weight for _, value, weight in model.explain_one(x)) == pytest.approx(model.predict_one(x))

@@ -7,7 +7,7 @@ from samples import FEATURES, design, houses, least_squares
 from sklearn import linear_model
 
 import streamgd
-from streamgd.features import vocabulary
+from streamgd.features.vocabulary import vocabulary
 from streamgd.solvers.full_pass import start
 
 

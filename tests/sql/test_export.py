@@ -19,7 +19,7 @@ from samples import FEATURES, houses, streamgd_command
 
 import streamgd
 from streamgd.cli import run
-from streamgd.features import vocabulary
+from streamgd.features.vocabulary import vocabulary
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 
 import streamgd
 from streamgd.features.events.walk.walker import Walker
-from streamgd.features.lookup import Budget
+from streamgd.features.vocabulary.lookup import Budget
 
 
 def table_row(rng, n):

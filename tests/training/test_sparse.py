@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 
 import streamgd
-from streamgd.features import vocabulary
+from streamgd.features.vocabulary import vocabulary
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.training.train import opened

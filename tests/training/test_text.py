@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import streamgd
-from streamgd.features import tokens
 from streamgd.features.terms.words import Words
+from streamgd.features.text import tokens
 from streamgd.sklearn import StreamClassifier
 
 DOCUMENTED = {}

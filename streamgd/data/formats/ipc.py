@@ -17,7 +17,7 @@ from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Reader
 from streamgd.data.sizes import BLOCK_ROWS, even_size, rows_in
 from streamgd.values import arrow, sparse
-from streamgd.values.cells import Cells
+from streamgd.values.stored import StoredColumn
 
 MOST_JOINED = 256
 """How many small record batches may make one chunk."""
@@ -168,9 +168,9 @@ class IpcReader(Reader):
 
         def read() -> RawTable:
             with reading(self.name):
-                joined = {name: arrow.joined([one.batch[name] for one in slices]) for name in wanted}
+                joined = {name: arrow.concatenate([one.batch[name] for one in slices]) for name in wanted}
                 return RawTable(
-                    {name: Cells(self.pandas.restored(name, values)) for name, values in joined.items()}, rows
+                    {name: StoredColumn(self.pandas.restored(name, values)) for name, values in joined.items()}, rows
                 )
 
         def rows_before() -> int:

@@ -23,7 +23,7 @@ from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Reader
 from streamgd.data.sizes import BLOCK_ROWS, SAMPLE_CHUNK_BYTES, SAMPLE_CHUNK_ROWS, even_size, rows_in
 from streamgd.values import arrow, sparse
-from streamgd.values.cells import Cells
+from streamgd.values.stored import StoredColumn
 from streamgd.values.vectors import WIDE
 
 PREFETCH_BYTES = 128 << 20
@@ -254,7 +254,7 @@ class ParquetReader(Reader):
             if self.as_it_comes:
                 return RawTable(TypedColumns(table()), rows)
             columns = zip(table().schema.names, table().columns, strict=True)
-            return RawTable({name: Cells(self.pandas.restored(name, values)) for name, values in columns}, rows)
+            return RawTable({name: StoredColumn(self.pandas.restored(name, values)) for name, values in columns}, rows)
 
         after = start.offset + rows
         return Chunk(

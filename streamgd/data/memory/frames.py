@@ -19,8 +19,8 @@ from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.memory import matrices
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.values import arrow, sparse
-from streamgd.values.cells import Cells
-from streamgd.values.objects import cells_of_array, cells_of_objects, is_map, is_missing
+from streamgd.values.objects import column_of_array, column_of_objects, is_map, is_missing
+from streamgd.values.stored import StoredColumn
 
 _ENTRY_BYTES = 20
 _NEIGHBOURS, _CACHED_ROWS = 32, 512
@@ -69,7 +69,11 @@ def as_frame(table: Any) -> Frame:
         names = table.schema.names
         size = sum(table.column(i).nbytes for i, type in enumerate(table.schema.types) if sparse.fits(type))
         return _of_columns(
-            names, len(table), lambda i: Cells(pandas.restored(names[i], table.column(i))), pandas.index_names, size
+            names,
+            len(table),
+            lambda i: StoredColumn(pandas.restored(names[i], table.column(i))),
+            pandas.index_names,
+            size,
         )
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
         return _from_data_frame(table)
@@ -99,7 +103,11 @@ def batches_of(stream: Any) -> pa.RecordBatchReader:
 
 
 def _of_columns(
-    names: list[str], rows: int, column: Callable[[int], Cells], index_names: tuple[str, ...] = (), nested: int = 0
+    names: list[str],
+    rows: int,
+    column: Callable[[int], StoredColumn],
+    index_names: tuple[str, ...] = (),
+    nested: int = 0,
 ) -> Frame:
     """Return a frame that converts a column, by its position, when it is first read."""
     positions, converted = {name: position for position, name in enumerate(names)}, cache(column)
@@ -126,10 +134,10 @@ def _from_array(table: Array) -> Frame:
 
     plain = _is_plain(table.dtype) and not np.ma.isMaskedArray(table)
 
-    def column(i: int) -> Cells:
+    def column(i: int) -> StoredColumn:
         if plain:
-            return Cells(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
-        return cells_of_array(table[:, i])
+            return StoredColumn(from_numpy(neighbours(i - i % _NEIGHBOURS)[i % _NEIGHBOURS]))
+        return column_of_array(table[:, i])
 
     return _of_columns([f"x{i}" for i in range(table.shape[1])], len(table), column)
 
@@ -147,7 +155,7 @@ def _from_data_frame(table: Any) -> Frame:
 
     series = cache(lambda: [own for _, own in table.items()])  # in a third of the time that `iloc` takes
 
-    def column(position: int) -> Cells:
+    def column(position: int) -> StoredColumn:
         if position < len(names):
             return _from_pandas(series()[position])
         return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
@@ -170,27 +178,27 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     return _of_columns(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), nested=size)
 
 
-def _from_sequence(values: Any) -> Cells:
+def _from_sequence(values: Any) -> StoredColumn:
     if matrices.is_matrix(values):
-        return Cells(matrices.as_lists(values))
+        return StoredColumn(matrices.as_lists(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return Cells(arrow.whole(values))
+        return StoredColumn(arrow.as_array(values))
     if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
         return _from_pandas(values)
     if hasattr(values, "__arrow_c_stream__"):
-        return Cells(arrow.whole(pa.chunked_array(values)))
-    return cells_of_array(values) if isinstance(values, np.ndarray) else cells_of_objects(list(values))
+        return StoredColumn(arrow.as_array(pa.chunked_array(values)))
+    return column_of_array(values) if isinstance(values, np.ndarray) else column_of_objects(list(values))
 
 
-def _from_pandas(series: Any) -> Cells:
+def _from_pandas(series: Any) -> StoredColumn:
     if _is_plain(series.dtype):  # in a quarter of the time that Arrow takes
         missing = np.isnan(values := series.values)
-        return Cells(from_numpy(values, ~missing if missing.any() else None))
+        return StoredColumn(from_numpy(values, ~missing if missing.any() else None))
     if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
         series = series.cat.rename_categories(str)
     first = next(filterfalse(is_missing, series), None) if series.dtype == object else None
     # Arrow would make a field of every key that any dict has.
     if not is_map(first):
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return Cells(arrow.whole(pa.array(series, from_pandas=True)))
-    return cells_of_objects(series.astype(object).where(series.notna(), None).tolist())
+            return StoredColumn(arrow.as_array(pa.array(series, from_pandas=True)))
+    return column_of_objects(series.astype(object).where(series.notna(), None).tolist())

@@ -15,8 +15,8 @@ from streamgd.data.formats.jsonl.keys import LISTS, MAPPINGS, DictRow, KeySchema
 from streamgd.data.memory.frames import Frame
 from streamgd.data.options import ReadOptions
 from streamgd.data.sizes import rows_in
-from streamgd.values.cells import Fault
-from streamgd.values.objects import copied
+from streamgd.values.objects import copy_row
+from streamgd.values.stored import Fault
 
 HEAD_ROWS, HEAD_BYTES = 10_000, 32 << 20
 """The rows of an iterator that settle its columns, and the memory that they may take."""
@@ -33,7 +33,7 @@ def frame_of(rows: Sequence[Any], options: ReadOptions, expected: Sequence[str])
 def frames_of(rows: Iterable[Any], options: ReadOptions, expected: Sequence[str]) -> Iterator[Frame]:
     """Yield an iterator of rows as frames. The first has the rows that settle the columns."""
     keys, first_row = KeySchema("the data", expected, options), 0
-    rows = map(copied, rows)
+    rows = map(copy_row, rows)
     batch = list(islice(rows, 100))
     most = rows_in(HEAD_BYTES, _mean_bytes(batch), sys.maxsize)
     step = min(most, HEAD_ROWS)

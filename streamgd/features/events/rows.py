@@ -14,11 +14,11 @@ from streamgd.core.messages import shown
 from streamgd.core.schema import LARGEST, Column, Sample, folded
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
-from streamgd.features.sentences import has_sentences
 from streamgd.features.terms import terms_of
 from streamgd.features.terms.crossings import crossing_from_row
 from streamgd.features.terms.keys import Keys
-from streamgd.features.terms.term import Entries, Evidence, Term
+from streamgd.features.terms.term import Entries, Term, TermContext
+from streamgd.features.text.sentences import has_sentences
 from streamgd.options.settings import Settings
 from streamgd.values.events import EventReader, column_for, is_blank, too_large
 from streamgd.values.text import NO_VALUE
@@ -217,8 +217,8 @@ class Rows:
         texts = [c.name for c in columns if c.kind == "text" and self.is_prose(c.name, first)]
         alone = len(texts) == len(columns) and not self.encoder.terms and not self.settings.text
         sample = Sample(columns, [], complete=False, spread=False, estimated_rows=None)
-        evidence = Evidence(self.settings, sample, free_text=texts if alone else self.settings.text)
-        terms = [term for column in columns for term in terms_of(column.name, [column], evidence)]
+        context = TermContext(self.settings, sample, free_text=texts if alone else self.settings.text)
+        terms = [term for column in columns for term in terms_of(column.name, [column], context)]
         new = {column.name: column for column in columns}
         known = self.known | new
         for pair in dict.fromkeys(pairs_of(self.settings)):
@@ -236,27 +236,27 @@ class Rows:
             return []
         [column] = self.known.values()
         sample = Sample([column], [], complete=False, spread=False, estimated_rows=None)
-        return terms_of(column.name, [column], Evidence(self.settings, sample, free_text=[column.name]))
+        return terms_of(column.name, [column], TermContext(self.settings, sample, free_text=[column.name]))
 
-    def encode(self, row: Parsed, y: float, weight: float, admit: bool) -> Batch:
+    def encode(self, row: Parsed, y: float, weight: float, insert: bool) -> Batch:
         encoder, event = self.encoder, row.event
         values = np.array([[weight, row.offset, y, *self._numbers(event)]])
-        if admit and math.isnan(values.sum()):
-            encoder.admit_flags(np.flatnonzero(np.isnan(values[0, TARGET:])))
-        found = [self._indices_of(term.name, [term.formula().level(event)], admit)[0] for term in encoder.factors]
+        if insert and math.isnan(values.sum()):
+            encoder.insert_flags(np.flatnonzero(np.isnan(values[0, TARGET:])))
+        found = [self._indices_of(term.name, [term.formula().level(event)], insert)[0] for term in encoder.factors]
         levels = np.array([found], np.int32)
         indices, amounts = [], []
         for term in encoder.sparse:
-            if admit:
+            if insert:
                 term.observe(event)
             entries = term.entries_of_event(event)
             if isinstance(entries, Entries):
-                indices += self._looked_up(term.name, entries.names, admit)
+                indices += self._looked_up(term.name, entries.names, insert)
                 amounts += entries.values.tolist()
             else:
-                indices += self._indices_of(term.name, [name for name, _ in entries], admit)
+                indices += self._indices_of(term.name, [name for name, _ in entries], insert)
                 amounts += [amount for _, amount in entries]
-        if admit:
+        if insert:
             encoder.check_size()
         if smooth := encoder.smooth_entries([[*np.array(term.position(event))[:, None]] for term in encoder.smooths]):
             indices += smooth.indices.tolist()
@@ -264,16 +264,16 @@ class Rows:
         sparse = Sparse(np.array([0, len(indices)]), np.array(indices, np.int32), np.array(amounts, float))
         return Batch(values, levels, encoder.flags, sparse if encoder.has_entries else Sparse())
 
-    def _looked_up(self, owner: str, names: Any, admit: bool) -> list[int]:
+    def _looked_up(self, owner: str, names: Any, insert: bool) -> list[int]:
         lookup = self.encoder.vocabulary.find(owner, names)
-        if admit:
-            self.encoder.vocabulary.admit(lookup)
+        if insert:
+            self.encoder.vocabulary.insert(lookup)
         return lookup.found[lookup.indices].tolist()  # type: ignore[no-any-return]
 
-    def _indices_of(self, owner: str, names: list[str], admit: bool) -> list[int]:
+    def _indices_of(self, owner: str, names: list[str], insert: bool) -> list[int]:
         if len(cached := self._indices.setdefault(owner, {})) >= _MOST_CACHED:
             cached.clear()
         if others := [name for name in names if name not in cached]:
-            found = zip(others, self._looked_up(owner, from_strings(others), admit), strict=True)
+            found = zip(others, self._looked_up(owner, from_strings(others), insert), strict=True)
             cached.update((name, index) for name, index in found if index >= 0)
         return [cached.get(name, -1) for name in names]

@@ -9,7 +9,7 @@ from streamgd.features.terms.levels import Levels
 from streamgd.features.terms.numbers import Absent, Clipped, Numbers
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.sparse import EntryPairs, SparseColumn
-from streamgd.features.terms.term import Evidence, Term
+from streamgd.features.terms.term import Term, TermContext
 from streamgd.features.terms.words import Words
 
 _KINDS = (
@@ -29,12 +29,12 @@ _KINDS = (
 TERMS: dict[str, type[Term]] = {term.kind: term for term in _KINDS}
 
 
-def terms_of(name: str, columns: list[Column], evidence: Evidence) -> list[Term]:
+def terms_of(name: str, columns: list[Column], context: TermContext) -> list[Term]:
     """The terms that one column gives, or a crossing of two."""
-    return [term for kind in TERMS.values() if (term := kind.learn(name, columns, evidence))]
+    return [term for kind in TERMS.values() if (term := kind.learn(name, columns, context))]
 
 
-def restored(state: dict[str, Any]) -> Term:
+def restore_term(state: dict[str, Any]) -> Term:
     fields = {key: value for key, value in state.items() if key != "kind"}
     fields["columns"] = [Column.restore(column) for column in state["columns"]]
     return TERMS[state["kind"]](**fields)

@@ -19,7 +19,7 @@ from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.jit import kernel
-from streamgd.values.text import lowered
+from streamgd.values.text import lower_case
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 """In days."""
@@ -250,7 +250,7 @@ class CommonLevels(Axis):
         return {level: n for n, level in enumerate(self.keys(from_strings(self.levels)).to_pylist())}
 
     def keys(self, text: pa.Array) -> pa.Array:
-        return lowered(text, self.keeps_selectors) if self.caseless else text
+        return lower_case(text, self.keeps_selectors) if self.caseless else text
 
     def positions(self, table: Table, column: Column) -> Array:
         import pyarrow.compute as pc

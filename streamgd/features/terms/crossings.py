@@ -11,7 +11,7 @@ from streamgd.core.errors import UsageError
 from streamgd.core.schema import Column
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.terms.levels import Levels, level_name
-from streamgd.features.terms.term import DenseTerm, Evidence, Factor, Feature, Term
+from streamgd.features.terms.term import DenseTerm, Factor, Feature, Term, TermContext
 
 
 def _texts(columns: list[Column]) -> int | None:
@@ -38,10 +38,10 @@ class Product(DenseTerm):
     """What stands for each part where it is missing. With None, the product is missing."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        return cls(name, columns, [_mean(evidence.numbers(c)) for c in columns]) if _texts(columns) == 0 else None
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
+        return cls(name, columns, [_mean(context.numbers(c)) for c in columns]) if _texts(columns) == 0 else None
 
-    def settle(self, means: Mapping[str, float]) -> None:
+    def end_training(self, means: Mapping[str, float]) -> None:
         self.fills = [means.get(column.name, fill) for column, fill in zip(self.columns, self.fills, strict=True)]
 
     def features(self) -> list[Feature]:
@@ -63,14 +63,14 @@ class LevelSlopes(Levels):
     fill: float
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
         if _texts(columns) != 1:
             return None
         text, number = sorted(columns, key=lambda column: column.kind != "text")
-        values = evidence.numbers(number)
-        return cls(name, [text, number], _typical_size(values), _mean(values), caseless=text.name in evidence.caseless)
+        values = context.numbers(number)
+        return cls(name, [text, number], _typical_size(values), _mean(values), caseless=text.name in context.caseless)
 
-    def settle(self, means: Mapping[str, float]) -> None:
+    def end_training(self, means: Mapping[str, float]) -> None:
         self.fill = means.get(self.columns[1].name, self.fill)
 
     def feature(self, level: str) -> Feature:
@@ -99,10 +99,10 @@ class LevelPairs(Factor):
     """If letter case matters in only one of the columns, the other, which is taken in lower case."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
         if _texts(columns) != 2:
             return None
-        caseless = [column.name for column in columns if column.name in evidence.caseless]
+        caseless = [column.name for column in columns if column.name in context.caseless]
         return cls(name, columns, caseless=True) if len(caseless) == 2 else cls(name, columns, caseless)
 
     def feature(self, level: str) -> Feature:

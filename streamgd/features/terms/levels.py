@@ -5,7 +5,7 @@ from typing import Self
 
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
-from streamgd.features.terms.term import Evidence, Factor, Feature
+from streamgd.features.terms.term import Factor, Feature, TermContext
 
 
 @dataclass
@@ -13,10 +13,10 @@ class Levels(Factor):
     kind = "levels"
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        if [column.kind for column in columns] != ["text"] or name in evidence.free_text:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
+        if [column.kind for column in columns] != ["text"] or name in context.free_text:
             return None
-        return cls(name, columns, caseless=columns[0].name in evidence.caseless)
+        return cls(name, columns, caseless=columns[0].name in context.caseless)
 
     def feature(self, level: str) -> Feature:
         return {"name": level_name(self.columns[0], level), "kind": "level", **self._where(), "level": level or None}

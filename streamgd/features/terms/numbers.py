@@ -8,7 +8,7 @@ from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.features.terms.term import DenseTerm, Evidence, Feature
+from streamgd.features.terms.term import DenseTerm, Feature, TermContext
 
 
 @dataclass
@@ -16,11 +16,11 @@ class Numbers(DenseTerm):
     kind = "numbers"
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
         return cls(name, columns) if len(columns) == 1 and columns[0].kind not in ("text", "sparse") else None
 
     @property
-    def bare(self) -> bool:
+    def is_plain(self) -> bool:
         return self.columns[0].kind == "number"
 
     def features(self) -> list[Feature]:

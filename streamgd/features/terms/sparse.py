@@ -15,10 +15,10 @@ from streamgd.core.schema import LARGEST, SPARSE, Column
 from streamgd.features.entries import Divided, divide, sizes_of
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.features.pairs import paired
 from streamgd.features.terms.levels import level_name
-from streamgd.features.terms.term import DenseTerm, Entries, Evidence, Feature, SparseTerm
-from streamgd.features.vocabulary import Vocabulary
+from streamgd.features.terms.pairs import paired
+from streamgd.features.terms.term import DenseTerm, Entries, Feature, SparseTerm, TermContext
+from streamgd.features.vocabulary.vocabulary import Vocabulary
 from streamgd.values.events import too_large
 
 _FIRST_ROWS, _FIRST_ENTRIES = 16, 1000
@@ -47,12 +47,12 @@ class SparseColumn(DenseTerm, SparseTerm):
     """Where there was no sample, the entries of the events so far, until they are enough to give the scales."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        return cls(name, columns)._measured(evidence) if [column.kind for column in columns] == ["sparse"] else None
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
+        return cls(name, columns)._measured(context) if [column.kind for column in columns] == ["sparse"] else None
 
-    def _measured(self, evidence: Evidence) -> Self:
-        runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in evidence.sample.runs]
-        if not evidence.settings.standardize:
+    def _measured(self, context: TermContext) -> Self:
+        runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in context.sample.runs]
+        if not context.settings.standardize:
             return self
         if not runs:
             return replace(self, first_rows=[])
@@ -76,7 +76,7 @@ class SparseColumn(DenseTerm, SparseTerm):
         vars(self).pop("_special", None)
         return {name: self.scale_of(name) / scale for name, scale in earlier.items() if self.scale_of(name) != scale}
 
-    def settle(self, means: Mapping[str, float]) -> None:
+    def end_training(self, means: Mapping[str, float]) -> None:
         self.first_rows = None
 
     def _stored(self, table: Table) -> Entries:
@@ -110,7 +110,7 @@ class SparseColumn(DenseTerm, SparseTerm):
     def _special(self) -> tuple[Vocabulary, Array]:
         """The common names and those with scales, numbered in turn, and the scale for each number from -1."""
         names, vocabulary = [*self.common, *self.scales], Vocabulary()
-        vocabulary.admit(vocabulary.find("", from_strings(names)))
+        vocabulary.insert(vocabulary.find("", from_strings(names)))
         return vocabulary, np.array([self.scale, *map(self.scale_of, names)], float)
 
     def _divided(self, table: Table) -> tuple[Array, Entries]:
@@ -149,15 +149,15 @@ class EntryPairs(SparseColumn):
     """Levels are taken in lower case."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
         if len(columns) != 2 or all(column.kind != "sparse" for column in columns):
             return None
-        term = cls(name, columns, lowered=any(column.name in evidence.caseless for column in columns))
+        term = cls(name, columns, lowered=any(column.name in context.caseless for column in columns))
         for column in columns:
-            if column.kind not in ("sparse", "text") and len(values := evidence.numbers(column)):
+            if column.kind not in ("sparse", "text") and len(values := context.numbers(column)):
                 term.fill = float(values.mean())
         try:
-            return term._measured(evidence)
+            return term._measured(context)
         except RowError:  # the pass over the data can say where
             return term
 

@@ -17,7 +17,7 @@ Feature = dict[str, Any]
 """An entry of `features` in `show --json`, without its weights. It has at least a `name` and a `kind`."""
 
 
-class Evidence(NamedTuple):
+class TermContext(NamedTuple):
     """What a new term may learn from."""
 
     settings: Settings
@@ -47,7 +47,7 @@ class Term:
     """It joined a model that had learned without it, so data may lack its columns."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
         """The term of this kind for one column or a crossing of two, if they should have one."""
         return None
 
@@ -80,7 +80,7 @@ class Term:
         """At most so many more events with entries may change its scales."""
         return 0
 
-    def settle(self, means: Mapping[str, float]) -> None:
+    def end_training(self, means: Mapping[str, float]) -> None:
         """Training has ended, and these columns, of which no value was missing, have these means."""
 
     def summary(self) -> dict[str, Any] | None:
@@ -101,7 +101,7 @@ class DenseTerm(Term):
     """A fixed number of features. Solvers standardise them, and give one that is NaN its mean and a flag."""
 
     @property
-    def bare(self) -> bool:
+    def is_plain(self) -> bool:
         """Its one feature is a number column as it is, so it can be read together with its like."""
         return False
 

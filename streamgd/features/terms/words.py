@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy, from_strings, to_numpy
 from streamgd.core.schema import Column, Sample
-from streamgd.features import tokens
 from streamgd.features.inputs import Event, Table
-from streamgd.features.lookup import Slices
-from streamgd.features.sentences import examples
-from streamgd.features.terms.term import Entries, Evidence, Feature, SparseTerm
-from streamgd.features.vocabulary import seed_of
+from streamgd.features.terms.term import Entries, Feature, SparseTerm, TermContext
+from streamgd.features.text import tokens
+from streamgd.features.text.sentences import examples
+from streamgd.features.vocabulary.lookup import Slices
+from streamgd.features.vocabulary.vocabulary import seed_of
 
 _SHORT = 400  # characters. Longer texts have words enough: pieces would triple their cost, and predict no better
 _COUNTED = 2 << 20  # bytes of a sample
@@ -33,10 +33,10 @@ class Words(SparseTerm):
     """The i of Turkish counts as one letter with or without its dot, and a symbol as one in any style."""
 
     @classmethod
-    def learn(cls, name: str, columns: list[Column], evidence: Evidence) -> Self | None:
-        if len(columns) > 1 or name not in evidence.free_text:
+    def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
+        if len(columns) > 1 or name not in context.free_text:
             return None
-        texts = examples(columns[0], evidence.sample)
+        texts = examples(columns[0], context.sample)
         return cls(name, columns, pieces=sum(map(len, texts)) <= _SHORT * len(texts))
 
     def summary(self) -> dict[str, Any] | None:

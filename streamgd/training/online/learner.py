@@ -19,8 +19,8 @@ from streamgd.core.notes import note
 from streamgd.features.events.rows import Parsed, Row, Rows
 from streamgd.features.events.walk.kernel import HAD_STRAYS
 from streamgd.features.events.walk.walker import Walk, Walker
-from streamgd.features.ids import id_notes
 from streamgd.features.inputs import Event
+from streamgd.features.sample.ids import id_notes
 from streamgd.features.terms.term import DenseTerm, Term
 from streamgd.interval import Interval
 from streamgd.jit import Bound
@@ -151,7 +151,7 @@ class Learner:
             return self.margin_one(flat)
         parsed = self._rows.parse(x, learning=False)
         self._warn_of(parsed.ignored)
-        row = self._rows.encode(parsed, 0.0, 1.0, admit=False)
+        row = self._rows.encode(parsed, 0.0, 1.0, insert=False)
         if not self._state.has_learned:
             return 0.0
         self._walker.meet(list(x))
@@ -244,10 +244,10 @@ class Learner:
         self._add_terms(terms, row.event.values)
         self._measure(row.event)
         self._ignore(row.ignored, 1)
-        encoder.yield_target_name(row.event.values.keys() | row.event.keys.keys())
+        encoder.rename_target_if_in(row.event.values.keys() | row.event.keys.keys())
         self._walker.meet(list(x))
         before = self._walker.shape
-        batch = self._rows.encode(row, code, weight, admit=True)
+        batch = self._rows.encode(row, code, weight, insert=True)
         if online and not (new_label or terms):
             size = encoder.vocabulary.size
             if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:

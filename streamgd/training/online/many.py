@@ -65,8 +65,8 @@ class TableLearner(Learner):
         table = table.append_column(name, targets)
         with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
             probe = encoder.probe(trial, coming := self._rows.terms_for(new, {}))
-            draft = probe.draft(table, weight=weights)
-            codes = probe.finish(draft, admit=self._rows.grows).target
+            draft = probe.prepare(table, weight=weights)
+            codes = probe.finish(draft, insert=self._rows.grows).target
             trial.positive_position()
         if draft.skipped.get("without a target"):
             raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
@@ -99,10 +99,10 @@ class TableLearner(Learner):
             if start in measured:
                 entries = {c.name: part.column(c.name)[0].as_py() for c in columns if c.kind == "sparse"}
                 self._measure(Event(defaultdict(list, entries), {}))
-            encoder.yield_target_name({column.name for column in columns})
+            encoder.rename_target_if_in({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
-            draft = encoder.draft(part, weight=None if weights is None else weights[start:stop])
-            self._absorb(encoder.finish(draft, admit=True))
+            draft = encoder.prepare(part, weight=None if weights is None else weights[start:stop])
+            self._absorb(encoder.finish(draft, insert=True))
         if self._saver:
             self._saver.count(state, table.num_rows)
 

@@ -22,9 +22,9 @@ from streamgd.features.target import Target
 from streamgd.model import recipe
 from streamgd.model.scoring import by_position
 from streamgd.options.settings import Settings
-from streamgd.values.cells import Cells
 from streamgd.values.events import EPOCH, events_of, is_blank
-from streamgd.values.objects import copied
+from streamgd.values.objects import copy_row
+from streamgd.values.stored import StoredColumn
 
 WEIGHT = Column("weight", "number")
 LEVELS_MARK = {b"streamgd": b"text"}
@@ -108,7 +108,7 @@ def as_known(rows: Rows, X: Any) -> Known:
     return Known(columns, table, []) if wanted == columns else Known(*conform(frame, wanted, options), [])
 
 
-def _check_is_flat(name: str, cells: Cells) -> None:
+def _check_is_flat(name: str, cells: StoredColumn) -> None:
     if cells.written or pa.types.is_nested(cells.values.type):
         raise DataError(
             f"Column {shown(name)} holds objects, whose keys the model has as columns of their own. "
@@ -141,7 +141,7 @@ def as_dict_rows(X: Any) -> list[Row] | None:
     """Return the rows of a list or an iterator of dicts, or None if this is something else."""
     if is_table(X) or hasattr(X, "__arrow_c_stream__") or not isinstance(X, Iterable):
         return None
-    rows = X if isinstance(X, list) else list(map(copied, X))
+    rows = X if isinstance(X, list) else list(map(copy_row, X))
     return rows if rows and isinstance(rows[0], Mapping) else None
 
 

@@ -16,7 +16,7 @@ from streamgd.data.formats.csv import headers, quoting
 from streamgd.data.formats.csv.dialect import CsvDialect
 from streamgd.data.formats.text.records import QUOTE, SPACE, ChunkBytes, Records, count_lines, split_fields
 from streamgd.values import arrow, text
-from streamgd.values.cells import Cells, Fault
+from streamgd.values.stored import Fault, StoredColumn
 
 NO_MARK = "\x01"
 """As the decimal mark, this lets pyarrow read whole numbers only."""
@@ -39,7 +39,7 @@ def parse(chunk: ChunkBytes, dialect: CsvDialect, wanted: Wanted) -> RawTable:
         table = _read_quickly(data, dialect, wanted, quoted)
         if quoted and (_lines(data) != len(table) or not quoting.are_paired(data, delimiter)):
             dialect.quoting.check(data, delimiter, dialect.width)
-        arrays = [arrow.whole(column) for column in table.columns]
+        arrays = [arrow.as_array(column) for column in table.columns]
         blank = dialect.width == 1 and _may_have_blank_lines(arrays[0])
         if not totals and not blank and not _may_have_header(data, dialect, wanted):
             return _raw(chunk, arrays, len(table), [], dialect, wanted)
@@ -55,7 +55,7 @@ def parse(chunk: ChunkBytes, dialect: CsvDialect, wanted: Wanted) -> RawTable:
         faults.append(Fault(rows == np.flatnonzero(records.filled(dialect.width))[-1], _explain_totals))
     if not fits[rows].all():
         faults.append(Fault(~fits[rows], partial(_explain_width, records, rows, dialect.width)))
-        arrays = [arrow.spread(array, fits[rows]) for array in arrays]
+        arrays = [arrow.scatter(array, fits[rows]) for array in arrays]
     return _raw(chunk, arrays, len(rows), [fault for fault in faults if fault.rows.any()], dialect, wanted)
 
 
@@ -68,7 +68,9 @@ def _raw(
 ) -> RawTable:
     if chunk.respelt:
         arrays = list(map(quoting.revealed, arrays))
-    cells = (Cells(array, written=True, decimal=dialect.decimal, delimiter=dialect.delimiter) for array in arrays)
+    cells = (
+        StoredColumn(array, written=True, decimal=dialect.decimal, delimiter=dialect.delimiter) for array in arrays
+    )
     return RawTable(dict(zip(wanted, cells, strict=False)), rows, faults)
 
 
@@ -125,7 +127,7 @@ def _read_tolerantly(data: bytes, dialect: CsvDialect, wanted: Wanted) -> list[p
         table = _read(data, dialect, wanted, typed=True)
     except pa.ArrowInvalid:
         table = _read(data, dialect, wanted, typed=False)
-    return [arrow.whole(column) for column in table.columns]
+    return [arrow.as_array(column) for column in table.columns]
 
 
 def _unpadded(data: bytes, delimiter: str) -> bytes:
@@ -146,7 +148,7 @@ def _may_have_blank_lines(column: pa.Array) -> bool:
     """To pyarrow, a line of spaces is a row of a table that has one column."""
     if column.type == pa.float64():
         return bool(column.null_count)
-    return not np.diff(arrow.offsets(text.trimmed(column))).all()
+    return not np.diff(arrow.offsets(text.trim(column))).all()
 
 
 def _ends_with_totals(chunk: ChunkBytes, dialect: CsvDialect) -> bool:

@@ -20,9 +20,9 @@ from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.jsonl.keys import FLOAT, LISTS, VECTOR, DictRow, KeyPath, name_of, values_at
 from streamgd.data.formats.jsonl.parse import column_at, read_table
 from streamgd.values import arrow, sparse, text
-from streamgd.values.cells import Cells, Fault
 from streamgd.values.numbers import as_float
-from streamgd.values.objects import cells_of_objects, is_missing, spellings
+from streamgd.values.objects import column_of_objects, is_missing, spellings
+from streamgd.values.stored import Fault, StoredColumn
 
 Sources = Mapping[str, Mapping[KeyPath, pa.DataType]]
 """For each column, the keys under which it may have its value, and their types."""
@@ -35,7 +35,7 @@ def columns_of(records: Sequence[DictRow], sources: Sources, wanted: Wanted, dec
     for name, types in sources.items():
         found = {path: values_at(records, path) for path in types if path[0] in present}
         if not found:
-            columns[name] = Cells(pa.nulls(len(records), _stored(types)), written=True, decimal=".")
+            columns[name] = StoredColumn(pa.nulls(len(records), _stored(types)), written=True, decimal=".")
             continue
         values, *others = found.values()
         for other in others:
@@ -45,7 +45,7 @@ def columns_of(records: Sequence[DictRow], sources: Sources, wanted: Wanted, dec
             faults.append(Fault(given.sum(axis=0) > 1, partial(_explain_twice, list(found), given)))
         if pa.types.is_nested(type := _stored(types)):
             array, fits = _nested(values, type)
-            columns[name] = Cells(array)
+            columns[name] = StoredColumn(array)
             faults.append(Fault(~fits, partial(_explain_other, name, values, type)))
         else:
             columns[name] = _single(values, wanted[name], decimal)
@@ -76,22 +76,24 @@ def _explain_other(name: str, values: list[Any], type: pa.DataType, row: int) ->
     )
 
 
-def as_cells(array: pa.Array, kind: Kind | None, decimal: str | None) -> Cells:
+def as_cells(array: pa.Array, kind: Kind | None, decimal: str | None) -> StoredColumn:
     """Return a column of JSON's values, of any one type, as a text file would have it."""
     if pa.types.is_nested(array.type) or (array.type == pa.bool_() and kind in ("number", "boolean", "text")):
-        return Cells(array)
+        return StoredColumn(array)
     if array.type == pa.string():
-        return Cells(array.view(pa.binary()), written=True, decimal=decimal)  # it may not be UTF-8
-    return Cells(array if kind == "number" and array.type == FLOAT else text.spelt(array), written=True, decimal=".")
+        return StoredColumn(array.view(pa.binary()), written=True, decimal=decimal)  # it may not be UTF-8
+    return StoredColumn(
+        array if kind == "number" and array.type == FLOAT else text.format_values(array), written=True, decimal="."
+    )
 
 
-def _single(values: list[Any], kind: Kind | None, decimal: str | None) -> Cells:
+def _single(values: list[Any], kind: Kind | None, decimal: str | None) -> StoredColumn:
     """Return a column of single values, spelt as if Arrow had read each of them from JSON."""
     types = set(map(type, values)) - {NoneType}
     if types <= {str}:
         return as_cells(arrow.strings(values), kind, decimal)
     if types == {bool}:
-        return as_cells(cells_of_objects(values).values, kind, decimal)
+        return as_cells(column_of_objects(values).values, kind, decimal)
     if types == {float} or (kind == "number" and types <= {int, float}):
         with suppress(OverflowError):
             return as_cells(_floats(values), kind, decimal)
@@ -99,10 +101,10 @@ def _single(values: list[Any], kind: Kind | None, decimal: str | None) -> Cells:
         with suppress(ValueError):  # Python spells no integer of over 4,300 digits
             return as_cells(arrow.strings([None if value is None else str(value) for value in values]), kind, ".")
     if not any(issubclass(one, (str, int, float, Mapping, *LISTS)) for one in types):
-        return cells_of_objects(values)
+        return column_of_objects(values)
     if kind == "number":
         return as_cells(arrow.strings(list(map(_number_word, values))), kind, decimal)
-    return Cells(spellings(values, _word), written=True, decimal=".")
+    return StoredColumn(spellings(values, _word), written=True, decimal=".")
 
 
 def _number_word(value: Any) -> str | None:
@@ -165,7 +167,7 @@ def _vectors(values: list[Any]) -> pa.Array | None:
             items = np.concatenate([np.zeros(0), *(np.asarray(value, float) for value in given)])
             offsets = from_numpy(np.cumsum([0, *map(len, given)], dtype=np.int32))
             present = np.array([value is not None for value in values])
-            return arrow.spread(pa.ListArray.from_arrays(offsets, _floats(items)), present)
+            return arrow.scatter(pa.ListArray.from_arrays(offsets, _floats(items)), present)
     return None
 
 

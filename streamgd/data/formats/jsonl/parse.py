@@ -79,7 +79,7 @@ def as_maps(structs: pa.Array) -> pa.Array:
 
 def column_at(table: pa.Table, path: KeyPath) -> pa.Array:
     """Return the values under a key."""
-    array = arrow.whole(table.column(path[0]))
+    array = arrow.as_array(table.column(path[0]))
     for name in path[1:]:
         array = array.flatten()[array.type.get_field_index(name)]
     return array

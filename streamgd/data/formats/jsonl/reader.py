@@ -21,7 +21,7 @@ from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.data.sizes import rows_in
 from streamgd.values import arrow, sparse
-from streamgd.values.cells import Fault
+from streamgd.values.stored import Fault
 
 HEAD_BYTES, PROBE_BYTES, TAIL_BYTES = 16 << 20, 1 << 17, 1 << 14
 STEP_BYTES = 1 << 16

@@ -8,7 +8,7 @@ from streamgd.data.formats.sparse.kernels import AT, FAULT, LABEL_END, LINE, OTH
 from streamgd.data.formats.sparse.lines import FEATURES, LABELS, SKIP, ScannedLines, SparseReader
 from streamgd.data.formats.text.records import ChunkBytes, Malformed
 from streamgd.values import arrow, text
-from streamgd.values.cells import Cells
+from streamgd.values.stored import StoredColumn
 
 WEIGHTED = (
     "XGBoost's label:weight is not read. To learn with such weights, convert the file to Vowpal Wabbit's format "
@@ -29,8 +29,8 @@ class LibsvmReader(SparseReader):
             )
         columns = {
             LABELS: lines.labels,
-            FEATURES: lambda: Cells(lines.entries(np.zeros(lines.count, np.int32), 1)[0]),
-            "qid": lambda: Cells(text.spelt(arrow.from_floats(lines.numbers[:, SECOND]))),
+            FEATURES: lambda: StoredColumn(lines.entries(np.zeros(lines.count, np.int32), 1)[0]),
+            "qid": lambda: StoredColumn(text.format_values(arrow.from_floats(lines.numbers[:, SECOND]))),
             "comment": lines.notes,
         }
         return RawTable({name: columns[name]() for name in wanted}, lines.count, self.faults(lines))

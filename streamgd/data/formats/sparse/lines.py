@@ -20,7 +20,7 @@ from streamgd.data.formats.text.records import ChunkBytes
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.values import arrow, text
-from streamgd.values.cells import Cells, Fault
+from streamgd.values.stored import Fault, StoredColumn
 
 LABELS, FEATURES = "label", "features"
 SKIP = "Correct it, or pass --on-bad-rows skip."
@@ -53,18 +53,18 @@ class ScannedLines:
         kernels.copy_spans(self._text, starts, offsets, out)
         return strings_in(out[: offsets[-1]], offsets[1:]).view(pa.binary())
 
-    def _words(self, field: int) -> Cells:
-        words = arrow.without(self._spans(field), self.rows[:, field] == self.rows[:, field + 1])
-        return Cells(words, written=True, decimal=".")
+    def _words(self, field: int) -> StoredColumn:
+        words = arrow.with_nulls(self._spans(field), self.rows[:, field] == self.rows[:, field + 1])
+        return StoredColumn(words, written=True, decimal=".")
 
-    def labels(self) -> Cells:
+    def labels(self) -> StoredColumn:
         values = self.numbers[:, TARGET]
         spelt = self.rows[:, LABEL] < self.rows[:, LABEL + 1]
         if (np.isnan(values) & spelt).any():
             return self._words(LABEL)
-        return Cells(arrow.from_floats(values), written=True, decimal=".")
+        return StoredColumn(arrow.from_floats(values), written=True, decimal=".")
 
-    def notes(self) -> Cells:
+    def notes(self) -> StoredColumn:
         return self._words(NOTE)
 
     def namespaces(self) -> tuple[list[bytes], Array]:
@@ -119,5 +119,5 @@ class SparseReader(LineReader):
         return [fault for fault in faults if fault.rows.any()]
 
 
-def numbers_or(values: Array, usual: float) -> Cells:
-    return Cells(from_numpy(np.where(np.isnan(values), usual, values)))
+def numbers_or(values: Array, usual: float) -> StoredColumn:
+    return StoredColumn(from_numpy(np.where(np.isnan(values), usual, values)))

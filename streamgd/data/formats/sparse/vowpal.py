@@ -17,7 +17,7 @@ from streamgd.data.formats.text.records import ChunkBytes
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.values import arrow
-from streamgd.values.cells import Cells, Fault
+from streamgd.values.stored import Fault, StoredColumn
 
 IMPORTANCE, INITIAL, TAG = "importance", "initial", "tag"
 OTHERS = "other namespaces"
@@ -78,7 +78,7 @@ class VowpalReader(SparseReader):
             faults += [Fault(late, lambda row: advice)] if late.any() else []
         return RawTable(columns, lines.count, faults)
 
-    def _sparse_columns(self, lines: ScannedLines, wanted: list[str]) -> Iterator[tuple[str, Cells]]:
+    def _sparse_columns(self, lines: ScannedLines, wanted: list[str]) -> Iterator[tuple[str, StoredColumn]]:
         names, codes = _namespaces(lines)
         places = {name: n for n, name in enumerate(wanted)}
         unwanted = len(wanted)
@@ -89,7 +89,7 @@ class VowpalReader(SparseReader):
                 groups = np.flatnonzero(columns == places[OTHERS])
                 owners = np.repeat(codes[groups], lines.groups[groups, END] - lines.groups[groups, FIRST])
                 entries = _prefixed(entries, from_strings(names).take(from_numpy(owners)))
-            yield name, Cells(entries)
+            yield name, StoredColumn(entries)
 
 
 def _differ(values: Array, usual: float) -> Array:

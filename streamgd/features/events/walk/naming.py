@@ -9,9 +9,9 @@ from streamgd.features.events.walk.parts import (
     Walk,
 )
 from streamgd.features.events.walk.texts import append, append_joint
-from streamgd.features.hashing import Owner, key_of
-from streamgd.features.lookup import BYTES, NAMES, bucket, give_name, index_of
 from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude
+from streamgd.features.vocabulary.hashing import Owner, key_of
+from streamgd.features.vocabulary.lookup import BYTES, NAMES, bucket, give_name, index_of
 from streamgd.jit import helper, prefetch
 from streamgd.jit.cpython import call_1, call_2
 from streamgd.jit.primitives import call

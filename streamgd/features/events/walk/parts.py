@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.features.lookup import Store
+from streamgd.features.vocabulary.lookup import Store
 from streamgd.jit.cpython import Api
 
 FOREIGN, STRAY, OTHER, NO_KEY, PARENT = -1, -2, -3, -4, -5

@@ -30,7 +30,7 @@ from streamgd.features.events.walk.recent import carry_over
 from streamgd.features.formula import Formula
 from streamgd.features.terms.keys import MOST_KEYS
 from streamgd.features.terms.term import NamedTerm
-from streamgd.features.vocabulary import seed_of
+from streamgd.features.vocabulary.vocabulary import seed_of
 from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api

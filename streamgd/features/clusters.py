@@ -5,10 +5,10 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.inputs import Table
-from streamgd.features.vocabulary import Vocabulary
+from streamgd.features.vocabulary.vocabulary import Vocabulary
 
 
-def group_keys(table: Table, column: Column, caseless: bool) -> Array:
+def cluster_keys(table: Table, column: Column, caseless: bool) -> Array:
     """64 bits that stand for each row's value, wherever it is read. Rows that lack one are a cluster together."""
     if column.kind != "text":
         [values] = table.numbers(column)

@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from streamgd.batches.buffers import pooled
 from streamgd.core.arrays import Array
-from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
-from streamgd.features.lookup import Slices, Strings, extent
-from streamgd.features.vocabulary import addresses, entries_of
+from streamgd.features.vocabulary.hashing import SHORT, Owner, key_of, short_key, word_at
+from streamgd.features.vocabulary.lookup import Slices, Strings, extent
+from streamgd.features.vocabulary.vocabulary import addresses, entries_of
 from streamgd.jit import helper, kernel, pointer
 from streamgd.values import arrow
 from streamgd.values.text import VARIATION_SELECTORS

@@ -15,7 +15,7 @@ class Fault(NamedTuple):
     explain: Callable[[int], str]
 
 
-class Cells(NamedTuple):
+class StoredColumn(NamedTuple):
     """A column as it is stored."""
 
     values: pa.Array

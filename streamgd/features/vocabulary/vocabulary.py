@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from streamgd.batches.buffers import grown, pooled
 from streamgd.core.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
-from streamgd.features import lookup
-from streamgd.features.hashing import Owner
-from streamgd.features.lookup import (
+from streamgd.features.vocabulary import lookup
+from streamgd.features.vocabulary.hashing import Owner
+from streamgd.features.vocabulary.lookup import (
     BYTES,
     END,
     GROUP,
@@ -23,16 +23,17 @@ from streamgd.features.lookup import (
     SIZE,
     UNUSED,
     Budget,
-    Found,
+    LookupOutput,
     Places,
     Slices,
     Store,
     Strings,
 )
 from streamgd.jit import address
-from streamgd.values.text import lowered
+from streamgd.values.text import lower_case
 
 BUDGET = Budget()
+NO_BUDGET = Budget(names=1 << 30, text_bytes=1 << 30, sparse_names=1 << 30)
 _MOST_ENTRIES_FOR_A_ROW = 4
 """A dictionary is looked up as a whole, unless the rows at hand can use only a small part of it."""
 _NONE = np.zeros(0, np.int64)
@@ -106,7 +107,7 @@ def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Places) 
     text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
     indices, entries = _counting(len(keys)), pooled(keys.shape, np.uint32)
     entries[:] = indices
-    out = Found.of(pooled(keys.shape, np.int32), entries, keys)
+    out = LookupOutput.of(pooled(keys.shape, np.int32), entries, keys)
     new = int(lookup.find_keys(table, out))
     unknown = Slices(text, extents, keys[:0].copy()) if new else from_strings([])
     return Lookup(owner, unknown, indices, out.found, entries[:new].copy(), keys[:new].copy(), one_each=True)
@@ -119,7 +120,7 @@ def _beyond_ascii(strings: pa.Array) -> bool:
 
 @dataclass
 class Vocabulary:
-    """Any thread may `find`. Only the thread that learns may `admit`, so that indices follow the rows' order."""
+    """Any thread may `find`. Only the thread that learns may `insert`, so that indices follow the rows' order."""
 
     budget: Budget = field(default_factory=lambda: BUDGET)
     owners: dict[str, int] = field(default_factory=dict)
@@ -189,7 +190,7 @@ class Vocabulary:
         budget = self.budget
         return budget._replace(names=min(budget.names, budget.sparse_names)) if owner in self.sparse else budget
 
-    def unnamed_index(self, count: int = 1) -> int:
+    def reserve(self, count: int = 1) -> int:
         """The first of so many."""
         self.counts[SIZE] += count
         return self.size - count
@@ -230,15 +231,17 @@ class Vocabulary:
         self, owner: str, strings: pa.Array, indices: Array, every: bool = False, known: Array | int = UNUSED
     ) -> Lookup:
         caseless = owner in self.caseless
-        spelt = lowered(strings, self.caseless[owner]) if caseless and _beyond_ascii(strings) else strings
+        spelt = lower_case(strings, self.caseless[owner]) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
-        out = Found.of(pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64))
+        out = LookupOutput.of(
+            pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64)
+        )
         out.found[len(indices) if every else 0 :] = known
         hashing = Owner(seed_of(owner), caseless)
         new = int(lookup.find(indices, every, addresses(spelt), hashing, self._places(owner), out))
         return Lookup(owner, strings, indices, out.found, out.entries[:new].copy(), out.keys[:new].copy(), every)
 
-    def admit(self, levels: Lookup) -> None:
+    def insert(self, levels: Lookup) -> None:
         if not (missing := len(levels.new_keys)):
             return
         self.sizes = grown(self.sizes, len(self.owners) + (levels.owner not in self.owners))
@@ -262,15 +265,15 @@ class Vocabulary:
         names = min((budget.names for budget in budgets), default=0) - len(self.names)
         return max(0, names), max(0, self.budget.text_bytes - len(self.text))
 
-    def index(self, owner: str, level: str, admit: bool) -> int:
+    def index(self, owner: str, level: str, insert: bool) -> int:
         levels = self.find(owner, from_strings([level]))
-        if admit:
-            self.admit(levels)
+        if insert:
+            self.insert(levels)
         return int(levels.found[0])
 
     def is_named(self, owner: str, level: str) -> bool:
         """Return whether a level has an index of its own."""
-        index = self.index(owner, level, admit=False)
+        index = self.index(owner, level, insert=False)
         return index >= 0 and index not in self.hashed
 
     def _positions(self, owners: list[str]) -> list[Array]:
@@ -333,7 +336,7 @@ class Vocabulary:
 
                 for keeps in set(caseless.values()):
                     alike = np.array([caseless.get(owner) == keeps for owner in owners])
-                    strings = pc.if_else(from_numpy(alike[term]), lowered(strings, keeps), strings)
+                    strings = pc.if_else(from_numpy(alike[term]), lower_case(strings, keeps), strings)
             seeds, cells = np.array([*map(seed_of, owners)]), np.empty((GROUP, 2), np.int64)
             lookup.rehash(names, addresses(strings), seeds, folds, cells, vocabulary._table)
         return vocabulary

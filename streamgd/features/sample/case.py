@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import to_numpy, validity
-from streamgd.values.text import lowered
+from streamgd.values.text import lower_case
 
 _MOST_INSPECTED = 2000  # distinct values
 _SHORT = 3  # characters; in a code this short, such as Mb, one capital may well mean something
@@ -19,14 +19,14 @@ class Casing(NamedTuple):
     """The spellings that differ only by case, each group with its most common one first."""
 
 
-def casing(arrays: list[pa.Array]) -> Casing:
+def find_casing(arrays: list[pa.Array]) -> Casing:
     """Return what a sample of a column shows of its letter case."""
     if not _has_capitals(arrays):
         return Casing(False, [])
     coded = pa.concat_arrays([array.cast(pa.string()) for array in arrays]).dictionary_encode()
     spellings, valid = coded.dictionary, validity(coded.indices)
     spelling_of_row = to_numpy(coded.indices)[slice(None) if valid is None else valid]
-    group_of = to_numpy(lowered(spellings).dictionary_encode().indices)
+    group_of = to_numpy(lower_case(spellings).dictionary_encode().indices)
     counts, sizes = np.bincount(spelling_of_row, minlength=len(spellings)), np.bincount(group_of)
     groups: dict[int, list[str]] = {}
     for n in sorted(np.flatnonzero(sizes[group_of] > 1).tolist(), key=lambda n: -counts[n]):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.features.hashing import SHORT, Owner, key_of, short_key, word_at
+from streamgd.features.vocabulary.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.jit import helper, kernel, pointer, prefetch
 
 NAMES, BYTES, SIZE, HASHED = range(4)
@@ -51,7 +51,7 @@ class Budget(NamedTuple):
     """Sparse terms get no further names once there are so many, which leaves the rest for levels."""
 
 
-class Found(NamedTuple):
+class LookupOutput(NamedTuple):
     found: Array
     entries: Array
     keys: Array
@@ -60,7 +60,7 @@ class Found(NamedTuple):
     """Room for a group: those that need more work, and each name's two words and length."""
 
     @classmethod
-    def of(cls, found: Array, entries: Array, keys: Array) -> "Found":
+    def of(cls, found: Array, entries: Array, keys: Array) -> "LookupOutput":
         return cls(found, entries, keys, np.empty(GROUP, np.uint32), np.empty((3, GROUP), np.int64))
 
 
@@ -126,7 +126,7 @@ def extent(strings: Strings, entry: int) -> tuple[int, int]:
 
 
 @kernel
-def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Places, out: Found) -> int:
+def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Places, out: LookupOutput) -> int:
     """Look up the strings that the rows use, in their order, if they are UNUSED in `found`.
 
     With `every`, the rows are the entries. Returns how many have no index: `entries` and `keys` start with these.
@@ -148,7 +148,7 @@ def find(indices: Array, every: bool, strings: Strings, owner: Owner, table: Pla
 
 
 @kernel
-def find_keys(table: Places, out: Found) -> int:
+def find_keys(table: Places, out: LookupOutput) -> int:
     """The same for entries whose keys are known."""
     missed = 0
     for first in range(0, len(out.keys), GROUP):
@@ -157,7 +157,7 @@ def find_keys(table: Places, out: Found) -> int:
 
 
 @helper
-def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) -> None:
+def _hash(strings: Strings, owner: Owner, out: LookupOutput, first: int, count: int) -> None:
     """Find the keys of a group of entries. Most names are short, and have two whole words to read."""
     _, entries, keys, waiting, words = out
     ends, size, others = pointer(strings.offsets, np.int32), strings.size, 0
@@ -186,7 +186,7 @@ def _hash(strings: Strings, owner: Owner, out: Found, first: int, count: int) ->
 
 
 @helper
-def _look_up(table: Places, out: Found, missed: int, first: int, count: int) -> int:
+def _look_up(table: Places, out: LookupOutput, missed: int, first: int, count: int) -> int:
     """Put the index of each of a group of entries into `found`.
 
     Those without one join the `missed` ones with their keys, and the new number of these is returned. Another

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
+from streamgd.features.curves.knots import drift, knots_ahead, knots_of
 from streamgd.features.inputs import Table
 from streamgd.features.terms.axes import PERIODS, Axis, CommonLevels, Cycle, Knots
-from streamgd.features.terms.knots import drift, knots_ahead, knots_of
 from streamgd.features.terms.numbers import Clipped
 from streamgd.features.terms.smooths import Smooth
 

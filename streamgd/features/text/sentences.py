@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from streamgd.batches.batch import MANY_LEVELS
 from streamgd.core.schema import Column, Sample
-from streamgd.features import tokens
-from streamgd.features.sampling import count_levels, uselessness
+from streamgd.features.sample.columns import count_levels, why_useless
+from streamgd.features.text import tokens
 
 _LEAST_WORDS = 3
 _LEAST_WORDS_ALONE = 1.5
@@ -38,7 +38,7 @@ def is_better_as_words(column: Column, sample: Sample) -> bool:
     if column.kind != "text" or not has_sentences(texts := examples(column, sample), _LEAST_WORDS_ALONE):
         return False
     many = _counts(column, sample)[1] > MANY_LEVELS
-    return bool(uselessness(column, sample) or (many and has_sentences(texts, 2 * _LEAST_WORDS)))
+    return bool(why_useless(column, sample) or (many and has_sentences(texts, 2 * _LEAST_WORDS)))
 
 
 def _counts(column: Column, sample: Sample) -> tuple[int, int]:
