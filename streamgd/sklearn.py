@@ -22,7 +22,7 @@ from streamgd.api.model import Model
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.errors import UsageError
 from streamgd.core.notes import unconverged
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data import conform
 from streamgd.data.memory.matrices import MATRIX, as_lists
 from streamgd.features.encoder import free_name
@@ -114,9 +114,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str, weight_kind: str | None = None) -> Self:
         X = conform(X)[1] if isinstance(X, np.ndarray) else X
         features = next(self._tables(X[:1]))[1].schema.names
-        taken = list(map(folded, features))
-        target = free_name("y", taken) if folded(self._target) in taken else self._target
-        weight = None if weights is None else free_name("weight", [*taken, folded(target)])
+        taken = list(map(name_key, features))
+        target = free_name("y", taken) if name_key(self._target) in taken else self._target
+        weight = None if weights is None else free_name("weight", [*taken, name_key(target)])
 
         def tables() -> Iterator[pa.RecordBatch]:
             for rows, table in self._tables(X):

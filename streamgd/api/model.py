@@ -105,7 +105,7 @@ class Model(TableLearner):
         return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step, self._draws
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        Learner.__init__(self, storage.restored(File(state[0], "The pickled model")))
+        Learner.__init__(self, storage.restore(File(state[0], "The pickled model")))
         _, checkpoint, self._first_step, self._draws, *_ = *state, 0  # an earlier release counted no draws
         self._saver = checkpoint and Saver(*checkpoint)
 

@@ -14,14 +14,14 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import log
 from streamgd.core.notes import worded
 from streamgd.core.schema import LISTS, Column
-from streamgd.core.threads import ahead, allowed_cores
+from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block
 from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.options.settings import Selection, Settings, only
 from streamgd.training.online.tables import LEVELS_MARK
-from streamgd.training.roles import roles_of, with_labels
-from streamgd.training.train import opened
+from streamgd.training.planning.roles import assign_roles, with_labels
+from streamgd.training.train import open_data
 from streamgd.values.arrow import present
 from streamgd.values.events import events_of
 
@@ -58,14 +58,16 @@ def read_batches(
     """
     settings, skipped = only(Selection, "reading", target=target, **options), Counter[str]()
     Settings.of(batch_size=batch_size)
-    with opened(data, settings) as source:
-        roles = roles_of(source, settings)
+    with open_data(data, settings) as source:
+        roles = assign_roles(source, settings)
         columns = [roles.column(roles.target), *roles.features]
         labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
         for note in roles.notes:
             log.warning("%s", worded(note))
         blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
-        for table, counts in ahead(lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python):
+        for table, counts in map_ahead(
+            lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python
+        ):
             skipped.update(counts)
             for start in range(0, len(table), batch_size or max(1, len(table))):
                 part = table.slice(start, batch_size)

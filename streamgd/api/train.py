@@ -38,7 +38,7 @@ def train(data: Any, target: str, **options: Any) -> Model:
         stored = model.__getstate__()[0]  # a copy, so that the model itself stays as it is
         # The name tells a checkpoint of this job from one that began with another model.
         options["warm_start"] = name = f"<model {zlib.crc32(stored[:-4]):08x}>"
-        earlier = storage.restored(File(stored, name))
+        earlier = storage.restore(File(stored, name))
     state = run(data, Settings.of(target, **options), earlier=earlier)
     for note in filter(is_warning, state.results.notes):
         log.warning("%s", worded(note))

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
 from streamgd.batches.batch import Batch
-from streamgd.batches.columns import Floats
+from streamgd.batches.columns import FloatColumns
 from streamgd.core.arrays import Array
 
 
@@ -35,11 +35,11 @@ class Accumulator:
 
     activity = "Reading"
     """What a progress display says."""
-    scores = False
+    sees_held_out = False
     """It gets held-out rows with their weights."""
     learns = False
     """Its rows count as learned from."""
-    short_cut: Callable[[Floats], Any] | None = None
+    measure_columns: Callable[[FloatColumns], Any] | None = None
     """`measure` from the bare target and numbers, which spares making a batch. It may decline with None."""
 
     def measure(self, batch: Batch) -> Any:
@@ -82,7 +82,7 @@ class Epoch(Accumulator):
     number: int
     shuffled: bool
 
-    def arranged(self, batch: Batch, order: Array) -> Array:
+    def arrange(self, batch: Batch, order: Array) -> Array:
         """The order in which to learn a shuffled batch that holds all the rows. It depends on them alone."""
         return order
 

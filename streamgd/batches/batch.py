@@ -109,11 +109,11 @@ class Batch(NamedTuple):
             return np.array([self.weight @ (1 - self.target), self.weight @ self.target])
         return np.bincount(self.target.astype(int), self.weight, labels)
 
-    def targets(self) -> "Batch":
+    def without_dense(self) -> "Batch":
         """Without the dense features, so that NumPy need not go through whole rows."""
         return self._replace(values=self.values[:, : TARGET + 1].copy(order="F"), flags=self.flags[:1])
 
-    def training(self) -> "Batch":
+    def for_training(self) -> "Batch":
         """The batch as solvers see it: rows that are held out have no weight."""
         if not (self.fold == HELD_OUT).any():
             return self
@@ -186,7 +186,7 @@ class Layout(NamedTuple):
         """The factors that have many levels and no multiplier."""
         return [n for n, group in enumerate(self.groups[: self.plain]) if len(group) > MANY_LEVELS]
 
-    def without(self, factors: list[int]) -> Array:
+    def features_without(self, factors: list[int]) -> Array:
         """Return all features but the levels of these factors: the dense ones first, then width + index."""
         used = np.ones(self.width + self.size, bool)
         for factor in factors:

@@ -20,7 +20,7 @@ _rooms: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 np.empty(8 << 20, np.uint8)
 
 
-def pooled(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     """An uninitialised array from Arrow's pool, which reuses pages where malloc would fault in new ones."""
     count = math.prod(shape)
     buffer = pa.allocate_buffer(max(1, count) * np.dtype(dtype).itemsize)
@@ -51,7 +51,7 @@ def aligned(array: Array) -> Array:
     return copy
 
 
-def grown(array: Array, length: int) -> Array:
+def grow_rows(array: Array, length: int) -> Array:
     """The array with rows of zeros added up to `length`, in amortised constant time for each."""
     if length <= len(array):
         return array

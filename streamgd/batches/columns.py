@@ -23,7 +23,7 @@ _NULLS, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
 _FLOAT64 = ord("g")
 
 
-class ByName(Mapping[str, pa.Array]):
+class ColumnsByName(Mapping[str, pa.Array]):
     """The columns of a batch, each taken out only when it is asked for."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
@@ -60,7 +60,7 @@ def _find_floats(schema: int, array: int, found: Array) -> None:
             found[j] = pointer(child[_BUFFERS], np.int64)[1] + 8 * child[_OFFSET]
 
 
-class Floats(NamedTuple):
+class FloatColumns(NamedTuple):
     """Columns of floats, as a kernel reads them."""
 
     places: Array
@@ -70,19 +70,19 @@ class Floats(NamedTuple):
     """What keeps their memory alive."""
 
     @classmethod
-    def of(cls, columns: Sequence[Array], rows: int) -> "Floats":
+    def of(cls, columns: Sequence[Array], rows: int) -> "FloatColumns":
         places = np.array([(address(column), column.strides[0] // 8) for column in columns], np.int64)
         return cls(places.reshape(-1, 2), rows, columns)
 
     @classmethod
-    def of_matrix(cls, matrix: Array) -> "Floats":
+    def of_matrix(cls, matrix: Array) -> "FloatColumns":
         down, across = matrix.strides
         places = np.full((matrix.shape[1], 2), down // 8)
         places[:, 0] = address(matrix) + across * np.arange(matrix.shape[1])
         return cls(places, len(matrix), matrix)
 
     @classmethod
-    def join(cls, parts: Sequence["Floats"]) -> "Floats":
+    def join(cls, parts: Sequence["FloatColumns"]) -> "FloatColumns":
         return cls(np.concatenate([part.places for part in parts]), parts[0].rows, parts)
 
     @property

@@ -53,7 +53,7 @@ def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, pa.py_buffer(data)])
 
 
-def strings_in(text: bytes | Array, ends: Array) -> pa.Array:
+def from_utf8(text: bytes | Array, ends: Array) -> pa.Array:
     """An Arrow array of the UTF-8 strings that end at these places in `text`."""
     offsets = np.append(0, ends).astype(np.int32)
     return pa.Array.from_buffers(pa.string(), len(ends), [None, pa.py_buffer(offsets), pa.py_buffer(text)])
@@ -61,22 +61,22 @@ def strings_in(text: bytes | Array, ends: Array) -> pa.Array:
 
 def from_strings(strings: list[str]) -> pa.Array:
     encoded = [string.encode(errors="replace") for string in strings]
-    return strings_in(b"".join(encoded), np.cumsum([len(text) for text in encoded]))
+    return from_utf8(b"".join(encoded), np.cumsum([len(text) for text in encoded]))
 
 
-def maps_of(starts: Array, names: pa.Array, values: Array) -> pa.Array:
+def from_entries(starts: Array, names: pa.Array, values: Array) -> pa.Array:
     """An Arrow array of maps, from the place where each row's entries start and the last one's end."""
     return pa.MapArray.from_arrays(from_numpy(starts.astype(np.int32, copy=False)), names, from_numpy(values))
 
 
-def entries_in(maps: pa.Array) -> tuple[Array, pa.Array, Array]:
+def to_entries(maps: pa.Array) -> tuple[Array, pa.Array, Array]:
     """What `maps_of` takes."""
     starts = to_numpy(maps.offsets).astype(np.int64) if len(maps) else np.zeros(1, np.int64)
     first, end = starts[0], starts[-1]
     return starts - first, maps.keys[first:end], to_numpy(maps.items)[first:end]
 
 
-def within(array: Array, start: int, stop: int) -> bool:
+def are_indices(array: Array, start: int, stop: int) -> bool:
     """Whether an array holds only integers in this range."""
     return array.dtype.kind in "iu" and bool(((start <= array) & (array < stop)).all())
 

@@ -92,7 +92,7 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def _drafting(path: Path) -> Iterator[BinaryIO]:
-    sweep(path)
+    remove_drafts(path)
     with _new_draft(path) as file:
         draft = Path(file.name)
         try:
@@ -119,7 +119,7 @@ def _new_draft(path: Path) -> BinaryIO:
         file.close()
 
 
-def sweep(path: Path) -> None:
+def remove_drafts(path: Path) -> None:
     """Remove what a killed writer of this path left behind."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         with suppress(OSError), draft.open("rb") as file:

@@ -21,7 +21,7 @@ PADDING = " \t\r\n\0\u00a0\u3000"
 
 
 @lru_cache(maxsize=1 << 17)
-def folded(name: str) -> str:
+def name_key(name: str) -> str:
     """Column names that are equal in this form stand for each other."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 

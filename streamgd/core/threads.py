@@ -35,7 +35,7 @@ def _libraries() -> Any:
     return ThreadpoolController()
 
 
-def ahead(
+def map_ahead(
     function: Callable[[T], R],
     items: Iterable[T],
     threads: int,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from streamgd.batches.columns import ByName
+from streamgd.batches.columns import ColumnsByName
 from streamgd.core.schema import Kind
 from streamgd.values.stored import Fault, StoredColumn
 
@@ -45,7 +45,7 @@ class TypedColumns(Mapping[str, StoredColumn]):
     """Columns that come as one batch of their own types. It is handed on whole where little needs converting."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
-        self.arrays = ByName(table)
+        self.arrays = ColumnsByName(table)
 
     def __getitem__(self, name: str) -> StoredColumn:
         return StoredColumn(self.arrays[name])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 from streamgd.core.errors import DataError
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data.names import INDEX_NAME, ColumnNames, check_width, listed
 
 
@@ -41,7 +41,7 @@ class Headers:
         self._files: dict[Header, list[int]] = defaultdict(list)
         first_names: dict[Header, str] = {}
         files = list(files)
-        self.maps = {folded(name) for _, header in files for name in header.maps or ()}
+        self.maps = {name_key(name) for _, header in files for name in header.maps or ()}
         """An object that is a map in one file is one in all."""
         for number, (name, own) in enumerate(files):
             self._files[header := own.with_maps(self.maps)].append(number)
@@ -52,8 +52,8 @@ class Headers:
         self.names = _union([*present, *(header.declared for header in self._files)])
         check_width(owner, len(self.names))
         self.known = ColumnNames(owner, _union([self.names, *(header.above for header in self._files)]))
-        marked = {folded(name) for header in self._files for name in header.index_names}
-        self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or folded(name) in marked}
+        marked = {name_key(name) for header in self._files for name in header.index_names}
+        self.index_names = {name for name in self.names if INDEX_NAME.fullmatch(name) or name_key(name) in marked}
         """Saved row indexes, known by their headers or marked by their writers."""
         self.weight = next((header.weight for header in self._files if header.weight), None)
         self.offset = next((header.offset for header in self._files if header.offset), None)
@@ -65,20 +65,20 @@ class Headers:
         self._holders: dict[str, list[list[int]]] = defaultdict(list)
         if len(self._files) > 1:
             for header, numbers in self._files.items():
-                for name in set(map(folded, (*header.stored, *header.partitions, *header.above))):
+                for name in set(map(name_key, (*header.stored, *header.partitions, *header.above))):
                     self._holders[name].append(numbers)
 
     def holders(self, name: str) -> list[int]:
         """The files that have a column which other files lack. Empty if all have it, or none."""
-        groups = self._holders.get(folded(name), [])
+        groups = self._holders.get(name_key(name), [])
         return [] if len(groups) == len(self._files) else sorted(number for files in groups for number in files)
 
     def _check_related(self, first_names: dict[Header, str]) -> None:
         """A file that shares no column with the usual one is not more of the same data, or has no header."""
         usual = max(self._files, key=lambda header: (bool(header.stored), len(self._files[header])))
-        shared = set(map(folded, usual.stored))
+        shared = set(map(name_key, usual.stored))
         for header, name in first_names.items():
-            if header.stored and not header.declared and shared.isdisjoint(map(folded, header.stored)):
+            if header.stored and not header.declared and shared.isdisjoint(map(name_key, header.stored)):
                 raise DataError(
                     f"{name} has no column in common with {first_names[usual]}. "
                     "Give each a header, or name only the files that hold the data, as with '*.csv'."
@@ -100,7 +100,7 @@ class Headers:
 
 def enclosing(name: str, maps: Collection[str]) -> str | None:
     """Return the map that holds a key, as `cart` holds `cart.tea`, if its folded name is among these."""
-    return next((name[:n] for n, mark in enumerate(name) if mark == "." and folded(name[:n]) in maps), None)
+    return next((name[:n] for n, mark in enumerate(name) if mark == "." and name_key(name[:n]) in maps), None)
 
 
 def _union(headers: Iterable[Iterable[str]]) -> list[str]:
@@ -108,7 +108,7 @@ def _union(headers: Iterable[Iterable[str]]) -> list[str]:
     names: list[str] = []
     seen: set[str] = set()
     for header in headers:
-        fresh = [name for name in header if folded(name) not in seen]
+        fresh = [name for name in header if name_key(name) not in seen]
         names += fresh
-        seen.update(map(folded, fresh))
+        seen.update(map(name_key, fresh))
     return names

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from streamgd.core.errors import DataError, suggestion
 from streamgd.core.messages import shown
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 MAX_COLUMNS = 100_000
@@ -29,7 +29,7 @@ def _indexed(names: tuple[str, ...]) -> tuple[dict[str, list[str]], set[str]]:
     """The names by their folded form, and those that no other is like. Most files of a folder share these."""
     alike: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        alike[folded(name)].append(name)
+        alike[name_key(name)].append(name)
     return dict(alike), {found[0] for found in alike.values() if len(found) == 1}
 
 
@@ -42,13 +42,13 @@ class ColumnNames:
         self._alike, self.unique = _indexed(tuple(self.names))
 
     def __contains__(self, name: str) -> bool:
-        return name in self.unique or folded(name) in self._alike
+        return name in self.unique or name_key(name) in self._alike
 
     def resolve(self, name: str) -> str:
         """The column of exactly this name, or else the one that differs only in letter case and spaces."""
         if name in self.unique:
             return name
-        alike = self._alike.get(folded(name), [])
+        alike = self._alike.get(name_key(name), [])
         found = [other for other in alike if other == name] or alike
         if len(found) > 1:
             raise DataError(

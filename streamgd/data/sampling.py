@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import entries_in, from_numpy
+from streamgd.core.arrays import from_numpy, to_entries
 from streamgd.core.errors import DataError
 from streamgd.core.schema import Column, Notation, Sample
-from streamgd.core.threads import ahead, allowed_cores
+from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data.block import Block, Decoder
 from streamgd.data.chunk import Chunk, RawTable, Wanted
 from streamgd.data.gathering import gathered, split, worth_a_block
@@ -92,7 +92,7 @@ class Sampler:
     def _each(self, look: Callable[[Chunk], T], chunks: Iterable[Chunk]) -> Iterator[T]:
         """On all cores, unless reading ahead could mean waiting for a stream."""
         threads = self._options.threads or allowed_cores()
-        return ahead(look, chunks, threads, background=False) if self._parts.sizes else map(look, chunks)
+        return map_ahead(look, chunks, threads, background=False) if self._parts.sizes else map(look, chunks)
 
     def _head(self, wanted: Wanted, size: int) -> tuple[list[Chunk], bool]:
         """The first chunks, and whether they are all."""
@@ -208,7 +208,7 @@ def _thinned(runs: Sequence[tuple[Chunk, RawTable]], rows: int) -> list[tuple[Ch
 def _pairs(tables: Sequence[pa.RecordBatch], columns: Sequence[Column]) -> int:
     """The most entries that crossing two of the sparse columns could give."""
     sparse = [column.name for column in columns if column.kind == "sparse"]
-    lengths = ([np.diff(entries_in(table.column(name))[0]) for table in tables] for name in sparse)
+    lengths = ([np.diff(to_entries(table.column(name))[0]) for table in tables] for name in sparse)
     return max((sum(int(run @ run) for run in runs) for runs in lengths), default=0)
 
 

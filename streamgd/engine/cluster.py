@@ -11,9 +11,9 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator, Epoch
 from streamgd.core.errors import DataError
 from streamgd.engine.executor import Executor, Supervisor
-from streamgd.engine.local import Local
+from streamgd.engine.local import LocalExecutor
 from streamgd.engine.place import Counts, Place
-from streamgd.engine.reading import Reading, Shard
+from streamgd.engine.reading import BatchReader, Shard
 from streamgd.engine.shuffle import dealt
 from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import FAN_IN, Workers, branches
@@ -32,9 +32,9 @@ class Done(NamedTuple):
     """In the first read, with the worker's own numbering of levels and labels."""
 
 
-def _run(shards: list[Shard], reading: Reading, accumulator: Accumulator, place: Place) -> Done:
+def _run(shards: list[Shard], reading: BatchReader, accumulator: Accumulator, place: Place) -> Done:
     with closing(Spooler(reading, place, Supervisor())) as spooler:
-        local = Local(reading, place, spooler=spooler, shards=shards)
+        local = LocalExecutor(reading, place, spooler=spooler, shards=shards)
         if place.shuffles:
             spooler.open()
             place.spool = spooler.fill(shards)
@@ -43,7 +43,7 @@ def _run(shards: list[Shard], reading: Reading, accumulator: Accumulator, place:
     return Done(accumulator, local.passed, reading.encoder if place.first_read else None)
 
 
-def _summed(shards: list[Shard], reading: Reading, accumulator: Accumulator, place: Place) -> Done:
+def _summed(shards: list[Shard], reading: BatchReader, accumulator: Accumulator, place: Place) -> Done:
     """By the same tree as if each branch were a task, so the size of the cluster changes no bit."""
     if len(shards) == 1:
         return _run(shards, _own(reading, place), accumulator.blank(), replace(place))
@@ -51,7 +51,7 @@ def _summed(shards: list[Shard], reading: Reading, accumulator: Accumulator, pla
     return _merged(parts, reading, accumulator, place)
 
 
-def _merged(parts: Iterable[Done], reading: Reading, accumulator: Accumulator, place: Place) -> Done:
+def _merged(parts: Iterable[Done], reading: BatchReader, accumulator: Accumulator, place: Place) -> Done:
     reading, accumulator, counts = _own(reading, place), accumulator.blank(), Counts()
     for done in parts:
         _take_in(done, reading, accumulator)
@@ -60,7 +60,7 @@ def _merged(parts: Iterable[Done], reading: Reading, accumulator: Accumulator, p
     return Done(accumulator, counts, reading.encoder if place.first_read else None)
 
 
-def _own(reading: Reading, place: Place) -> Reading:
+def _own(reading: BatchReader, place: Place) -> BatchReader:
     """In the first read, with an encoder that numbers levels and labels for itself."""
     if not place.first_read:
         return reading
@@ -69,7 +69,7 @@ def _own(reading: Reading, place: Place) -> Reading:
     return replace(reading, encoder=encoder)
 
 
-def _take_in(done: Done, reading: Reading, accumulator: Accumulator) -> None:
+def _take_in(done: Done, reading: BatchReader, accumulator: Accumulator) -> None:
     try:
         renumbering = reading.encoder.merge(done.encoder) if done.encoder else None
     except DataError as error:
@@ -78,7 +78,7 @@ def _take_in(done: Done, reading: Reading, accumulator: Accumulator) -> None:
 
 
 @dataclass
-class Cluster(Executor):
+class ClusterExecutor(Executor):
     workers: Workers = field(kw_only=True)
 
     def run(self, accumulator: Accumulator) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.engine.place import Counts, Place
-from streamgd.engine.reading import Reading
+from streamgd.engine.reading import BatchReader
 
 
 class Supervisor:
@@ -26,7 +26,7 @@ class Supervisor:
 
 @dataclass
 class Executor:
-    reading: Reading
+    reading: BatchReader
     place: Place = field(default_factory=Place)
     counts: Counts = field(default_factory=Counts)
     supervisor: Supervisor = field(default_factory=Supervisor)

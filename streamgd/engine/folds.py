@@ -5,7 +5,7 @@ import numpy as np
 from streamgd.batches.batch import FIRST_FOLD, FOLDS, HELD_OUT
 from streamgd.core.arrays import Array
 from streamgd.data import Block
-from streamgd.engine.shuffle import dealt_folds, folds_by_block, held_out, share_of_groups
+from streamgd.engine.shuffle import deal_folds, folds_by_block, held_out, share_of_groups
 from streamgd.features.encoder import PendingBatch
 from streamgd.options.settings import Settings
 
@@ -19,6 +19,6 @@ def folds_of(draft: PendingBatch, block: Block, settings: Settings) -> Array:
         folds = (draws * (1 << 40)).astype(np.int64) % FOLDS  # its last digits say nothing of its first
     else:
         held = held_out(block.origins(), settings.holdout or 0, seed)[used]
-        deal = folds_by_block if block.by_block else dealt_folds
+        deal = folds_by_block if block.by_block else deal_folds
         folds = deal(block.origins(), FOLDS, seed)[used] if settings.tuned else np.zeros(0, int)
     return np.where(held, HELD_OUT, FIRST_FOLD + folds if settings.tuned else 0).astype(np.int8)

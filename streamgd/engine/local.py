@@ -10,11 +10,11 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator, Epoch, Verdict
 from streamgd.core.arrays import Array
 from streamgd.core.errors import CheckpointError, DataError
-from streamgd.core.threads import ahead
+from streamgd.core.threads import map_ahead
 from streamgd.data import Block
 from streamgd.engine.executor import Executor
 from streamgd.engine.place import Counts
-from streamgd.engine.reading import Part, Shard, counted
+from streamgd.engine.reading import PreparedBatch, Shard, counted
 from streamgd.engine.shuffle import permutation
 from streamgd.engine.spooling import Spooler
 
@@ -22,7 +22,7 @@ _SLICE = 16_384  # rows of a shuffle window between chances to checkpoint
 
 
 @dataclass
-class Local(Executor):
+class LocalExecutor(Executor):
     spooler: Spooler | None = None
     shards: Sequence[Shard] = ()
     """On a worker, its share of the data."""
@@ -52,7 +52,7 @@ class Local(Executor):
         accumulator.update(nothing, measured, self.reading.extent)
         self._compiled.add(type(accumulator))
 
-    def _take(self, accumulator: Accumulator, part: Part) -> Verdict | None:
+    def _take(self, accumulator: Accumulator, part: PreparedBatch) -> Verdict | None:
         place, spooler = self.place, self.spooler
         with self.counting(accumulator, part.counts):
             batch = self.reading.admitted(part)
@@ -72,7 +72,7 @@ class Local(Executor):
     def _order(self, epoch: Epoch, rows: int) -> Array:
         return permutation(rows, self.reading.settings.seed, epoch.number) if epoch.shuffled else np.arange(rows)
 
-    def _parts(self, accumulator: Accumulator) -> Generator[Part, None, None]:
+    def _parts(self, accumulator: Accumulator) -> Generator[PreparedBatch, None, None]:
         place, reading = self.place, self.reading
         if self.spooler and self.spooler.spool and not place.first_read:
             edges = [0, *(place.spool or ())]
@@ -81,7 +81,7 @@ class Local(Executor):
             self._find_place()
         first = place.first_read
 
-        def make(block: Block) -> Part:
+        def make(block: Block) -> PreparedBatch:
             return reading.part(block, accumulator, first)
 
         shards = self.shards or [(place.start, None)]
@@ -103,21 +103,23 @@ class Local(Executor):
 
     def _from_spool(
         self, accumulator: Accumulator, spans: Callable[[int], list[tuple[int, int]]], count: int
-    ) -> Generator[Part, None, None]:
+    ) -> Generator[PreparedBatch, None, None]:
         assert self.spooler and self.spooler.spool
         spool, numbers = self.spooler.spool, range(self.place.batch, count)
 
-        def make(number: int) -> Part:
+        def make(number: int) -> PreparedBatch:
             batch = spool.read(spans(number))
-            return Part(batch, self.reading.measure(accumulator, batch, False), counted(batch), (number + 1) / count)
+            return PreparedBatch(
+                batch, self.reading.measure(accumulator, batch, False), counted(batch), (number + 1) / count
+            )
 
         if (
             len(numbers) == 1 or self.reading.inline
         ):  # small data may take thousands of passes, each cheaper than a thread
             return (make(number) for number in numbers)
         if isinstance(accumulator, Epoch):  # shuffle windows are large, so only one waits
-            return ahead(make, numbers, 1, background=False, depth=1)
-        return ahead(make, numbers, self.reading.threads(), background=False)
+            return map_ahead(make, numbers, 1, background=False, depth=1)
+        return map_ahead(make, numbers, self.reading.threads(), background=False)
 
     def _in_windows(self, epoch: Epoch) -> None:
         assert self.spooler
@@ -125,9 +127,9 @@ class Local(Executor):
         windows, length = self.spooler.windows(), int(min(_SLICE, self.supervisor.checkpoint_rows))
         with closing(self._from_spool(epoch, lambda n: windows.spans(seed, epoch.number, n), windows.count)) as parts:
             for part in parts:
-                batch, order = part.batch.training(), self._order(epoch, part.batch.rows)
+                batch, order = part.batch.for_training(), self._order(epoch, part.batch.rows)
                 if windows.count == 1:
-                    order = epoch.arranged(batch, order)
+                    order = epoch.arrange(batch, order)
                 for start in range(place.row, batch.rows, length):
                     rows = order[start : start + length]
                     with self.counting(epoch, Counts(rows_read=len(rows))):

@@ -12,7 +12,7 @@ from streamgd.batches.accumulator import Accumulator, Epoch, Extent, Verdict
 from streamgd.batches.batch import HELD_OUT, Batch
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, Sample
-from streamgd.core.threads import ahead, allowed_cores
+from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block, Cursor, Source, conform
 from streamgd.data.sampling import DECODED_BYTES
 from streamgd.data.sizes import even_size, rows_decoded_in
@@ -29,7 +29,7 @@ MOST_CELLS = 1 << 19
 
 
 @contextmanager
-def placed(place: Callable[[int], str]) -> Iterator[None]:
+def locating_rows(place: Callable[[int], str]) -> Iterator[None]:
     """Say where in the data a faulty row is."""
     try:
         yield
@@ -37,17 +37,17 @@ def placed(place: Callable[[int], str]) -> Iterator[None]:
         raise DataError(f"{place(error.row)}: {error.message}") from None
 
 
-def sliced(rows: int, most: int) -> list[slice]:
+def even_slices(rows: int, most: int) -> list[slice]:
     """At least one."""
     size = even_size(rows, max(1, most))
     return [slice(start, start + size) for start in range(0, max(1, rows), size)]
 
 
 def seen_by(accumulator: Accumulator, batch: Batch) -> Batch:
-    return batch if accumulator.scores else batch.training()
+    return batch if accumulator.sees_held_out else batch.for_training()
 
 
-class Part(NamedTuple):
+class PreparedBatch(NamedTuple):
     batch: Batch
     measured: Any
     """None if the batch is to be measured in slices, as it is taken in."""
@@ -59,7 +59,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Reading:
+class BatchReader:
     """All that a worker needs in order to read as the driver would."""
 
     source: Source
@@ -81,23 +81,23 @@ class Reading:
         return min(threads, _MOST_THREADS_FOR_CURVES) if self.encoder.smooths else threads
 
     def parts(
-        self, shards: Sequence[Shard], make: Callable[[Block], Part], idle: Callable[[], Any]
-    ) -> Generator[Part, None, None]:
+        self, shards: Sequence[Shard], make: Callable[[Block], PreparedBatch], idle: Callable[[], Any]
+    ) -> Generator[PreparedBatch, None, None]:
         blocks = (block for shard in shards for block in self.source.blocks(self.columns, *shard))
         if self.inline:
             yield from map(make, blocks)
             return
-        yield from ahead(make, blocks, self.threads(), not self.source.in_python, idle)
+        yield from map_ahead(make, blocks, self.threads(), not self.source.in_python, idle)
 
-    def part(self, block: Block, accumulator: Accumulator, first: bool) -> Part:
+    def part(self, block: Block, accumulator: Accumulator, first: bool) -> PreparedBatch:
         encoder, settings = self.encoder, self.settings
         table, bad, _ = block.decode()
-        if accumulator.short_cut and bad is None and not settings.holdout:
+        if accumulator.measure_columns and bad is None and not settings.holdout:
             columns = encoder.plain_columns(table)
-            if columns and columns.rows and (measured := accumulator.short_cut(columns)):
+            if columns and columns.rows and (measured := accumulator.measure_columns(columns)):
                 counts = Counts(rows=table.num_rows, rows_read=table.num_rows)
-                return Part(encoder.no_rows(), measured, counts, block.fraction, block.end)
-        with placed(block.place):
+                return PreparedBatch(encoder.no_rows(), measured, counts, block.fraction, block.end)
+        with locating_rows(block.place):
             draft = encoder.prepare(table, bad, settings.on_bad_rows == "skip")
             if settings.holdout or settings.tuned:
                 draft = draft._replace(fold=folds_of(draft, block, settings))
@@ -113,13 +113,15 @@ class Reading:
                 batch = encoder.finish(draft, insert=False)
         counts = replace(counted(batch), rows_read=table.num_rows, skipped=dict(draft.skipped))
         measured = self.measure(accumulator, batch, first)
-        return Part(batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None)
+        return PreparedBatch(
+            batch, measured, counts, block.fraction, block.end, (draft, block.place) if first else None
+        )
 
     def slices(self, accumulator: Accumulator, batch: Batch, first: bool) -> list[slice]:
         """Many classes make each row that much more work, and memory. The first read does no such work."""
         if first or isinstance(accumulator, Epoch):
             return [slice(None)]
-        return sliced(batch.rows, MOST_CELLS // max(1, self.extent.labels))
+        return even_slices(batch.rows, MOST_CELLS // max(1, self.extent.labels))
 
     def measure(self, accumulator: Accumulator, batch: Batch, first: bool) -> Any:
         whole = len(self.slices(accumulator, batch, first)) == 1
@@ -133,14 +135,14 @@ class Reading:
         def measure(rows: slice) -> tuple[Batch, Any]:
             return (some := batch.take(rows)), accumulator.measure(some)
 
-        results = map(measure, slices) if self.inline else ahead(measure, slices, self.threads(), background=False)
+        results = map(measure, slices) if self.inline else map_ahead(measure, slices, self.threads(), background=False)
         verdicts = [accumulator.update(*result, self.extent) for result in results]
         return next(filter(None, verdicts), None)
 
-    def admitted(self, part: Part) -> Batch:
+    def admitted(self, part: PreparedBatch) -> Batch:
         if part.pending is None:
             return part.batch
-        with placed(part.pending[1]):
+        with locating_rows(part.pending[1]):
             return self.encoder.finish(part.pending[0], insert=True)
 
     def sample(self) -> Sample:
@@ -171,7 +173,7 @@ def _conformed(run: pa.RecordBatch, found: list[Column], wanted: list[Column]) -
     return pa.RecordBatch.from_arrays(arrays, [column.name for column in wanted])
 
 
-def encoded(encoder: Encoder, sample: Sample, insert: bool = True) -> Batch:
+def encode_sample(encoder: Encoder, sample: Sample, insert: bool = True) -> Batch:
     """The sample as one batch. A faulty row is left to the pass over the data, which can say where it is."""
     batches = [encoder.no_rows()]
     for run in sample.runs:

@@ -25,7 +25,7 @@ def held_out(origins: Iterable[Origin], share: float, seed: int) -> Array:
     return np.concatenate(draws) < share
 
 
-def dealt_folds(origins: Iterable[Origin], folds: int, seed: int) -> Array:
+def deal_folds(origins: Iterable[Origin], folds: int, seed: int) -> Array:
     """Return the fold of each row. Each round of `folds` rows gives one to every fold, beginning at a random one."""
     found = []
     for file, stretch, first, rows in origins:

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from streamgd.batches.batch import Batch, Sparse
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.core.errors import StreamgdError
 from streamgd.features.encoder import Encoder
@@ -142,7 +142,7 @@ class Spool:
         return Sparse(starts, self._read("indices", entries, np.int32), self._read("amounts", entries, np.float64))
 
     def _read(self, part: str, spans: Spans, dtype: Any, *width: int) -> Array:
-        array = pooled((sum(stop - start for start, stop in spans), *width), dtype)
+        array = allocate((sum(stop - start for start, stop in spans), *width), dtype)
         file, rest, size = self._files[part], array.reshape(-1).view(np.uint8).data, array[:1].nbytes
         with self._lock:
             for start, stop in spans if size else ():

@@ -12,7 +12,7 @@ from streamgd.core.errors import CheckpointError
 from streamgd.core.messages import log
 from streamgd.engine.executor import Supervisor
 from streamgd.engine.place import Place
-from streamgd.engine.reading import WHOLE, Reading, Shard
+from streamgd.engine.reading import WHOLE, BatchReader, Shard
 from streamgd.engine.shuffle import Windows
 from streamgd.engine.spool import NoRoom, Spool, check_room, exists, fixed_bytes
 
@@ -25,7 +25,7 @@ class Names(Protocol):
 
 
 class Spooler:
-    def __init__(self, reading: Reading, place: Place, supervisor: Supervisor, names: Names | None = None) -> None:
+    def __init__(self, reading: BatchReader, place: Place, supervisor: Supervisor, names: Names | None = None) -> None:
         self.reading = reading
         self.place = place
         self.supervisor = supervisor

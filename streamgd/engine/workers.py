@@ -30,7 +30,7 @@ FAN_IN = 4
 
 
 @contextmanager
-def connected(settings: Settings, source: Source) -> Iterator["Workers"]:
+def connect(settings: Settings, source: Source) -> Iterator["Workers"]:
     if not source.resumable:
         raise UsageError("Workers read the data themselves, so a cluster needs files or URLs that they all can open.")
     try:

@@ -15,11 +15,11 @@ import pyarrow as pa
 
 from streamgd.batches.accumulator import Renumbering
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
-from streamgd.batches.buffers import pooled
-from streamgd.batches.columns import MISSING, Floats
-from streamgd.core.arrays import Array, from_strings, require, validity, within
+from streamgd.batches.buffers import allocate
+from streamgd.batches.columns import MISSING, FloatColumns
+from streamgd.core.arrays import Array, are_indices, from_strings, require, validity
 from streamgd.core.errors import DataError, RowError
-from streamgd.core.schema import Column, folded
+from streamgd.core.schema import Column, name_key
 from streamgd.features.clusters import cluster_keys
 from streamgd.features.entries import side_by_side
 from streamgd.features.inputs import Table
@@ -163,15 +163,15 @@ class Encoder:
 
         An optional column is asked for only if it is among the names.
         """
-        present = set(map(folded, names))
-        available = {name for name in self.may_read() if folded(name) in present}
+        present = set(map(name_key, names))
+        available = {name for name in self.may_read() if name_key(name) in present}
         wanted = [self.target.column] if target else []
         wanted += [column for term in self.terms for column in term.reads(available)]
         if self.offset:
             wanted.append(Column(self.offset, "number"))
         if target and self.weight:
             wanted.append(Column(self.weight, "number"))
-        if target and self.group and folded(self.group.name) in present:
+        if target and self.group and name_key(self.group.name) in present:
             wanted.append(self.group)
         return list({column.name: column for column in reversed(wanted)}.values())[::-1]
 
@@ -263,7 +263,7 @@ class Encoder:
         used, skipped = usable_rows(values, irregular, bad, rules, self._lacks_absorbed(table))
         incomplete = np.flatnonzero(irregular[TARGET : TARGET + len(self.flags)] & MISSING)
         if used is not None:
-            values = values.take(np.flatnonzero(used), 0, pooled((int(used.sum()), values.shape[1])), mode="clip")
+            values = values.take(np.flatnonzero(used), 0, allocate((int(used.sum()), values.shape[1])), mode="clip")
             incomplete = incomplete[np.isnan(values[:, TARGET + incomplete]).any(axis=0)]
         return self._look_up(table, values, used)._replace(incomplete=incomplete, labels=labels, skipped=skipped)
 
@@ -286,13 +286,13 @@ class Encoder:
         sparse = side_by_side(pending.entries, pending.smooth)
         return Batch(pending.values, levels, self.flags, sparse, pending.fold, pending.group)
 
-    def encode_for_scoring(self, rows: pa.RecordBatch) -> tuple[Batch, Floats]:
+    def encode_for_scoring(self, rows: pa.RecordBatch) -> tuple[Batch, FloatColumns]:
         """Return all the rows as a batch that lacks its `values`, and those values in the columns where they lie."""
         table = Table(rows)
         values = self._value_columns(self._leading_columns(table, None)[0], table)
         return self.finish(self._look_up(table, np.zeros((table.rows, 0)), None), insert=False), values
 
-    def plain_columns(self, rows: pa.RecordBatch) -> Floats | None:
+    def plain_columns(self, rows: pa.RecordBatch) -> FloatColumns | None:
         """Return the target and the dense features as columns, or None if there is more to the rows than these."""
         if self.weight or self.offset or self.group or self.named or self.smooths:
             return None
@@ -330,15 +330,17 @@ class Encoder:
                 [columns[place]] = table.numbers(Column(name, "number"))
         return columns, labels
 
-    def _value_columns(self, leading: list[Array], table: Table) -> Floats:
+    def _value_columns(self, leading: list[Array], table: Table) -> FloatColumns:
         """Return the columns of `Batch.values`: the leading ones, the dense features, and the factors' multipliers."""
-        parts = [Floats.of(leading, table.rows)]
+        parts = [FloatColumns.of(leading, table.rows)]
         for plain, terms in self._dense_runs:
             if plain:
                 parts.append(table.floats([term.columns[0].name for term in terms]))
             else:
-                parts.append(Floats.of([values for term in terms for values in term.of_table(table)], table.rows))
-        return Floats.join([*parts, Floats.of([term.formula().values(table) for term in self.multiplied], table.rows)])
+                parts.append(FloatColumns.of([values for term in terms for values in term.of_table(table)], table.rows))
+        return FloatColumns.join(
+            [*parts, FloatColumns.of([term.formula().values(table) for term in self.multiplied], table.rows)]
+        )
 
     def _lacks_absorbed(self, table: Table) -> Array | None:
         """Return whether each row lacks a value in an absorbed column, or None if none does."""
@@ -430,7 +432,7 @@ class Encoder:
         terms = [restore_term(term) for term in state["terms"]]
         vocabulary = Vocabulary.restore(state["vocabulary"], _caseless(terms))
         flags, starts = state["flags"], [int(start) for start in state.get("grids", ())]
-        require(flags.dtype == np.int32 and flags.ndim == 1 and within(flags, -1, vocabulary.size))
+        require(flags.dtype == np.int32 and flags.ndim == 1 and are_indices(flags, -1, vocabulary.size))
         encoder = cls(
             target=Target.restore(state["target"]),
             terms=terms,

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.batches.batch import Sparse
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.features.vocabulary.vocabulary import Lookup
 from streamgd.jit import address, kernel, pointer
@@ -92,7 +92,7 @@ def side_by_side(terms: list[tuple[Sparse, Lookup]], numbered: Sparse | None = N
         same = np.arange(numbered.indices.max(initial=0) + 1, dtype=np.int32)
         parts.append((numbered.starts, numbered.indices, same, numbered.values))
     count = sum(len(values) for *_, values in parts)
-    out = Sparse(np.zeros(len(parts[0][0]), np.int64), pooled((count,), np.int32), pooled((count,)))
+    out = Sparse(np.zeros(len(parts[0][0]), np.int64), allocate((count,), np.int32), allocate((count,)))
     if count:
         _interleave(np.array([[address(array) for array in part] for part in parts if len(part[-1])]), out)
     return out

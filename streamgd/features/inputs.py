@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.columns import ByName, Floats, float_addresses
+from streamgd.batches.columns import ColumnsByName, FloatColumns, float_addresses
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.numbers import constant, floats
@@ -17,7 +17,7 @@ class Table:
     """Rows in the canonical Arrow types. A column that is absent is missing in every row."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
-        self.arrays = ByName(table)
+        self.arrays = ColumnsByName(table)
         self.rows: int = table.num_rows
         self.shared: dict[str, Any] = {}
         """By a term's name, work that several of its methods need."""
@@ -28,14 +28,14 @@ class Table:
             return floats(column, self.arrays[column.name])
         return [constant(np.nan, self.rows)] * column.size
 
-    def floats(self, names: Sequence[str]) -> Floats:
+    def floats(self, names: Sequence[str]) -> FloatColumns:
         """Columns of the kind `number`. Most are taken where they lie."""
         places, filled = np.ones((len(names), 2), np.int64), []
         places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
         if len(others := np.flatnonzero(places[:, 0] == 0)):
             filled = [self.numbers(Column(names[j], "number"))[0] for j in others.tolist()]
-            places[others] = Floats.of(filled, self.rows).places
-        return Floats(places, self.rows, (self.arrays, filled))
+            places[others] = FloatColumns.of(filled, self.rows).places
+        return FloatColumns(places, self.rows, (self.arrays, filled))
 
     @cached_property
     def _addresses(self) -> Array:

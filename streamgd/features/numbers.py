@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
-from streamgd.batches.columns import Floats, copy_tile
+from streamgd.batches.buffers import allocate
+from streamgd.batches.columns import FloatColumns, copy_tile
 from streamgd.core.arrays import Array, validity, with_nans
 from streamgd.core.schema import SECONDS_IN_A_DAY, Column
 from streamgd.jit import LANES, kernel, spans, stream, transpose
@@ -27,11 +27,11 @@ def constant(value: float, rows: int) -> Array:
     return np.ndarray(rows, float, np.array([value], float), strides=0)
 
 
-def as_rows(columns: Floats) -> tuple[Array, Array]:
+def as_rows(columns: FloatColumns) -> tuple[Array, Array]:
     """The columns side by side, and for each whether it holds a value that is MISSING or TOO_LARGE."""
     rows, width = columns.rows, columns.width
-    values, odd = pooled((rows * width + LANES,)), np.zeros(width, np.uint8)
-    _as_rows(columns.places, rows, np.zeros((LANES, _TILE_ROWS)), pooled((_TILE_ROWS * width + LANES,)), values, odd)
+    values, odd = allocate((rows * width + LANES,)), np.zeros(width, np.uint8)
+    _as_rows(columns.places, rows, np.zeros((LANES, _TILE_ROWS)), allocate((_TILE_ROWS * width + LANES,)), values, odd)
     return values[: rows * width].reshape(rows, width), odd
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from streamgd.batches.batch import Batch
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.core.history import History
 from streamgd.core.notes import Note
@@ -80,5 +80,5 @@ class Fitted:
             return np.array([best_constant(loss, sample()) if constant is None else constant])
         if not loss.classifies:
             return loss.margins_of(statistics.means[:1])
-        classes = grown(statistics.classes.copy(), loss.labels)
+        classes = grow_rows(statistics.classes.copy(), loss.labels)
         return loss.margins_of(np.maximum(classes / (classes.sum() or 1), 1e-15))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, entries_in, from_strings, to_numpy
+from streamgd.core.arrays import Array, from_strings, to_entries, to_numpy
 from streamgd.core.errors import DataError
 from streamgd.data import Source
 from streamgd.data.memory import matrices
@@ -54,7 +54,7 @@ def check_counts_alike(encoder: Encoder, source: Source) -> None:
         return
     if (block := next(source.blocks(encoder.columns), None)) is None:
         return
-    used = _as_indices(entries_in(block.decode().table[0])[1][:SAMPLED_ENTRIES].unique())
+    used = _as_indices(to_entries(block.decode().table[0])[1][:SAMPLED_ENTRIES].unique())
     if not len(used) or used.min() == 0:
         return
     gain, certain = _gain(known, used, -1)

@@ -71,7 +71,7 @@ class Metrics(Accumulator):
 
     def measure(self, batch: Batch) -> _Measured:
         assert self.outcome
-        margins, batch = self.outcome.weights.margins(batch), batch.targets()
+        margins, batch = self.outcome.weights.margins(batch), batch.without_dense()
         constant = self.constant + batch.offset[:, None]
         own = self._measures(batch, margins, calibrated(self.outcome.calibration, margins))
         sums = {name: np.array([own[name], value]) for name, value in self._measures(batch, constant, constant).items()}

@@ -16,11 +16,11 @@ from streamgd.core.arrays import from_strings
 from streamgd.core.errors import DataError, UsageError, check_choice
 from streamgd.core.files import replacing, replacing_folder, writing
 from streamgd.core.messages import printable
-from streamgd.core.threads import ahead, allowed_cores
+from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
-from streamgd.engine.reading import MOST_CELLS, Shard, sliced
-from streamgd.engine.workers import connected
+from streamgd.engine.reading import MOST_CELLS, Shard, even_slices
+from streamgd.engine.workers import connect
 from streamgd.model.fitted import Fitted
 from streamgd.model.scoring import Scored, predictions, scored
 from streamgd.options.settings import Settings
@@ -50,7 +50,7 @@ def write_parts(fitted: Fitted, source: Source, given: Settings, keep: Sequence[
     if folder is None:
         raise UsageError("On a cluster, predict writes a folder of Parquet files. Name it with --output.")
     oddities, arguments = Counter[str](), (fitted.without_solver(), source, given, keep)
-    with connected(given, source) as workers, replacing_folder(folder, "part-*.parquet") as draft:
+    with connect(given, source) as workers, replacing_folder(folder, "part-*.parquet") as draft:
         results = workers.results(_part, [[shard] for shard in workers.shards], arguments, Supervisor())
         for number, (data, more) in enumerate(results):
             oddities.update(more)
@@ -120,8 +120,8 @@ def _csv(first: pa.Table, rest: Iterator[pa.Table], file: BinaryIO, threads: int
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(names)
     rows = max(1, MOST_CELLS // len(names))
-    tables = (table[some] for table in chain([first], rest) for some in sliced(len(table), rows))
-    lines = ahead(_lines, tables, threads, background=False) if threads > 1 else map(_lines, tables)
+    tables = (table[some] for table in chain([first], rest) for some in even_slices(len(table), rows))
+    lines = map_ahead(_lines, tables, threads, background=False) if threads > 1 else map(_lines, tables)
     for block in chain([header.getvalue().encode()], lines):
         file.write(_for_a_terminal(block) if file.isatty() else block)
         file.flush()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array, require
 from streamgd.jit import Bound, helper, kernel, pointer
 from streamgd.jit.kernel import Address
@@ -53,7 +53,7 @@ class Progressive:
         """Return a call that scores whichever row is in that batch, and then does what `learning` does."""
         if not (predicting.address and learning.address):  # kernels that run as Python cannot call each other
             return learning
-        self.sums = grown(self.sums, loss.labels)
+        self.sums = grow_rows(self.sums, loss.labels)
         if loss.classifies:
             kind = _SHARES if loss.smooth else _MAJORITY
         else:

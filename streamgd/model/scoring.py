@@ -12,15 +12,15 @@ import pyarrow as pa
 from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.core.errors import DataError
 from streamgd.core.messages import log
-from streamgd.core.threads import ahead, allowed_cores
+from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block, Source, open_source
 from streamgd.data.block import Decoded
 from streamgd.data.memory import matrices
-from streamgd.engine.cluster import Cluster
-from streamgd.engine.local import Local
+from streamgd.engine.cluster import ClusterExecutor
+from streamgd.engine.local import LocalExecutor
 from streamgd.engine.place import Place
-from streamgd.engine.reading import MOST_CELLS, WHOLE, Reading, Shard, encoded, placed, sliced
-from streamgd.engine.workers import connected
+from streamgd.engine.reading import MOST_CELLS, WHOLE, BatchReader, Shard, encode_sample, even_slices, locating_rows
+from streamgd.engine.workers import connect
 from streamgd.features.curves.ranges import beyond_curves
 from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
@@ -110,18 +110,18 @@ def scored(
 
     def score(block: Block, decoded: Decoded, rows: slice) -> Scored:
         table, bad, kept = (None if part is None else part[rows] for part in decoded)
-        with placed(lambda row: block.place(rows.start + row)):
+        with locating_rows(lambda row: block.place(rows.start + row)):
             return score_table(fitted, encoder, table, bad)._replace(kept=kept)
 
     def parts(block: Block) -> Iterable[Scored]:
         """The margins of many classes are large, so those are worked out only when they are wanted."""
         decoded, outputs = block.decode(), fitted.loss.outputs
         rows = len(decoded.table)
-        found = (score(block, decoded, some) for some in sliced(rows, _CELLS_IN_A_PART // outputs))
+        found = (score(block, decoded, some) for some in even_slices(rows, _CELLS_IN_A_PART // outputs))
         return list(found) if rows * outputs <= MOST_CELLS else found
 
     blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
-    with closing(ahead(parts, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
+    with closing(map_ahead(parts, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
         yield from chain.from_iterable(results)
 
 
@@ -155,12 +155,12 @@ def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
         source = stack.enter_context(opened(fitted, data, given))
         encoder = copy.copy(_for_source(fitted.encoder, source, fitted.settings))
         encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
-        reading, place = Reading(source, encoder, given), Place(first_read=False)
-        constant = fitted.baseline(lambda: encoded(encoder, reading.sample(), insert=False))
+        reading, place = BatchReader(source, encoder, given), Place(first_read=False)
+        constant = fitted.baseline(lambda: encode_sample(encoder, reading.sample(), insert=False))
         positive = target.positive_position() if len(target.labels) == 2 else None
         metrics = Metrics(fitted.outcome, constant, positive)
-        workers = stack.enter_context(connected(given, source)) if given.on_cluster else None
-        executor = Cluster(reading, place, workers=workers) if workers else Local(reading, place)
+        workers = stack.enter_context(connect(given, source)) if given.on_cluster else None
+        executor = ClusterExecutor(reading, place, workers=workers) if workers else LocalExecutor(reading, place)
         executor.run(metrics)
     if not metrics.rows:
         raise DataError(f"{source.name} has no rows with a target to evaluate.")

@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import TARGET, Batch, Layout
-from streamgd.batches.buffers import aligned, grown
-from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.batches.buffers import aligned, grow_rows
+from streamgd.core.arrays import Array, Integers, are_indices, require
 from streamgd.jit import helper
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights, dot
@@ -51,7 +51,7 @@ class Basis:
 
     def check(self, width: int) -> None:
         """Raise ValueError unless a restored basis is one of so many dense columns."""
-        require(self.origin.shape == (width,), self.dependent.ndim == 1, within(self.dependent, 0, width))
+        require(self.origin.shape == (width,), self.dependent.ndim == 1, are_indices(self.dependent, 0, width))
         require(self.mixes.shape == (len(self.dependent), width))
 
     def decorrelated(self, sample: Batch) -> Self:
@@ -96,7 +96,11 @@ class Basis:
 
     def weights(self, coefficients: Array, statistics: Statistics, unseen: Array, layout: Layout) -> Weights:
         """The model at a point. In a column that has always had a value, a missing one counts as the mean."""
-        coefficients, scaling, counts = self.unmixed(coefficients), self.scaling, grown(statistics.counts, layout.size)
+        coefficients, scaling, counts = (
+            self.unmixed(coefficients),
+            self.scaling,
+            grow_rows(statistics.counts, layout.size),
+        )
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = statistics.means[unflagged]
         return Weights.of(

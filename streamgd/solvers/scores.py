@@ -14,7 +14,7 @@ from streamgd.solvers.weights import Weights, row_losses
 
 class Scores(Accumulator):
     activity = "Scoring"
-    scores = True
+    sees_held_out = True
 
     def __init__(self, loss: Loss, weights: Weights) -> None:
         self._model: tuple[Loss, Weights] | None = loss, weights

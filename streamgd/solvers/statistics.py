@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import TARGET, WEIGHT, Batch, Sparse
-from streamgd.batches.buffers import aligned, grown
+from streamgd.batches.buffers import aligned, grow_rows
 from streamgd.core.arrays import Array, Integers, require
 from streamgd.jit import filled, helper, kernel, spans, within
 from streamgd.objective.links import LARGEST_LOG
@@ -105,7 +105,7 @@ class Statistics:
 
     @property
     def exposures(self) -> Array:
-        return np.asarray(self.counts + grown(self.excess, len(self.counts)))
+        return np.asarray(self.counts + grow_rows(self.excess, len(self.counts)))
 
     @property
     def unusual(self) -> Array:
@@ -135,11 +135,11 @@ class Statistics:
 
     def add_batch(self, batch: Batch, measured: Moments, size: int, labels: int) -> None:
         weight, moments = np.maximum(batch.weight, 0), measured.sums
-        self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels)
+        self.counts, self.classes = grow_rows(self.counts, size), grow_rows(self.classes, labels)
         if batch.levels.size or not measured.rows:  # the second compiles it
             _count(weight, batch.levels, self.counts)
         if batch.levels.size and batch.offset.any():
-            self.excess = grown(self.excess, size)
+            self.excess = grow_rows(self.excess, size)
             _count(weight * np.expm1(np.minimum(batch.offset, LARGEST_LOG)), batch.levels, self.excess)
         if len(batch.sparse.starts):
             _count_entries(weight, batch.sparse, self.counts)
@@ -162,12 +162,12 @@ class Statistics:
 
     def add(self, other: "Statistics", indices: Array, size: int, labels: Array) -> None:
         """Add the statistics of other rows, whose indices and labels are those at these places here."""
-        self.counts, self.classes = grown(self.counts, size), grown(self.classes, labels.max(initial=-1) + 1)
-        np.add.at(self.counts, indices, grown(other.counts, len(indices)))
+        self.counts, self.classes = grow_rows(self.counts, size), grow_rows(self.classes, labels.max(initial=-1) + 1)
+        np.add.at(self.counts, indices, grow_rows(other.counts, len(indices)))
         if len(other.excess):
-            self.excess = grown(self.excess, size)
-            np.add.at(self.excess, indices, grown(other.excess, len(indices)))
-        self.classes[labels] += grown(other.classes, len(labels))
+            self.excess = grow_rows(self.excess, size)
+            np.add.at(self.excess, indices, grow_rows(other.excess, len(indices)))
+        self.classes[labels] += grow_rows(other.classes, len(labels))
         self.moments += other.moments
         self.rows += other.rows
         self._add_usual(other.usual)

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
 from streamgd.batches.buffers import aligned
-from streamgd.batches.columns import TOO_LARGE, Floats, copy_tile
+from streamgd.batches.columns import TOO_LARGE, FloatColumns, copy_tile
 from streamgd.core.arrays import Array
 from streamgd.core.schema import LARGEST
 from streamgd.jit import Bound, filled, helper, kernel, pointer, prefetch, spans, total, within
@@ -53,15 +53,15 @@ class Weights:
                 moved.dense[:, 0] += effect
         return moved
 
-    def margins(self, batch: Batch, values: Floats | None = None) -> Array:
+    def margins(self, batch: Batch, values: FloatColumns | None = None) -> Array:
         """`values` stand in for the batch's own. A row that has one too large, or lacks its offset, gets NaN."""
         margins = np.empty((batch.rows, len(self.dense)))
         self.bind_predict(batch, margins, values).run()
         return margins
 
-    def bind_predict(self, batch: Batch, margins: Array, values: Floats | None = None) -> Bound:
+    def bind_predict(self, batch: Batch, margins: Array, values: FloatColumns | None = None) -> Bound:
         """A call that finds the margins of the rows, and returns the first."""
-        outputs, values = len(self.dense), values or Floats.of_matrix(batch.values)
+        outputs, values = len(self.dense), values or FloatColumns.of_matrix(batch.values)
         model = _Model(*map(np.ascontiguousarray, (self.scaling, self.dense, self.sparse, self.unseen)))
         room = _Room(scratch_for(batch), np.zeros(_TILE_ROWS), np.zeros((outputs, _TILE_ROWS)))
         return _margins.bind(batch, values.places, model, margins.reshape(batch.rows, outputs), room)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from streamgd.core.codec import decode, encode
 from streamgd.core.errors import CheckpointError, ModelFileError
-from streamgd.core.files import protect_inputs, sweep
+from streamgd.core.files import protect_inputs, remove_drafts
 from streamgd.data import Source
 from streamgd.engine.spool import files_of
 from streamgd.model.file import is_foreign
 from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
-from streamgd.training.progress import Progress
+from streamgd.training.progress import JobProgress
 from streamgd.training.state import State
 
 
@@ -61,22 +61,22 @@ class Checkpoints:
     def found(self, settings: Settings) -> State | None:
         """The checkpoint that an earlier job has left. One that is set aside stays for now."""
         for path in (self.model, self.path):
-            sweep(path.resolve())
+            remove_drafts(path.resolve())
         try:
             state = storage.load(self.path) if self.path.exists() else None
         except ModelFileError as error:
             if not settings.start_over:
                 raise CheckpointError(f"{error.message} To set the checkpoint aside, give --start-over.") from None
             state = None
-        progress = decode(Progress, state.job) if state and state.job else None
+        progress = decode(JobProgress, state.job) if state and state.job else None
         if progress and progress.place.spool_path:
             self._folders.add(Path(progress.place.spool_path).parent)
         self._sweep_spools(progress)
         return None if settings.start_over else state
 
-    def resumed(self, state: State, settings: Settings, source: Source) -> Progress | None:
+    def resumed(self, state: State, settings: Settings, source: Source) -> JobProgress | None:
         """Where the checkpoint's job stands, if this one repeats it."""
-        progress = decode(Progress, state.job) if state.job else None
+        progress = decode(JobProgress, state.job) if state.job else None
         obstacle = self._obstacle(progress, settings, source)
         if progress and not obstacle:
             progress.fingerprint = source.fingerprint()
@@ -86,7 +86,7 @@ class Checkpoints:
             return None
         raise CheckpointError(f"Cannot resume from {self.path}: {obstacle} give --start-over.")
 
-    def _obstacle(self, progress: Progress | None, settings: Settings, source: Source) -> str | None:
+    def _obstacle(self, progress: JobProgress | None, settings: Settings, source: Source) -> str | None:
         if progress is None:
             return "it is a finished model. To replace it,"
         if progress.fingerprint is None or not source.resumable:
@@ -115,7 +115,7 @@ class Checkpoints:
     def owns(self, spool: Path) -> bool:
         return spool.name.startswith(self._prefix)
 
-    def _sweep_spools(self, keeping: Progress | None) -> None:
+    def _sweep_spools(self, keeping: JobProgress | None) -> None:
         kept = (
             {p.name for p in files_of(Path(keeping.place.spool_path))}
             if keeping and keeping.place.spool_path
@@ -126,7 +126,7 @@ class Checkpoints:
                 if path.name not in kept:
                     path.unlink(missing_ok=True)
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, state: State, progress: JobProgress) -> None:
         storage.save(replace(state, job=encode(progress)), self.path, whole=False)
         self._sweep_spools(progress)
 

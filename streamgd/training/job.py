@@ -9,10 +9,10 @@ from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
 from streamgd.data import Source
-from streamgd.engine.cluster import Cluster
+from streamgd.engine.cluster import ClusterExecutor
 from streamgd.engine.executor import Executor, Supervisor
-from streamgd.engine.local import Local
-from streamgd.engine.reading import Reading, encoded
+from streamgd.engine.local import LocalExecutor
+from streamgd.engine.reading import BatchReader, encode_sample
 from streamgd.engine.signals import Signals
 from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import Workers
@@ -23,7 +23,7 @@ from streamgd.options.settings import Settings
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.training.checkpoints import Checkpoints
-from streamgd.training.progress import Progress
+from streamgd.training.progress import JobProgress
 from streamgd.training.state import State
 
 
@@ -54,17 +54,17 @@ class Means:
 
 
 class Job(Supervisor):
-    def __init__(self, state: State, progress: Progress, means: Means) -> None:
+    def __init__(self, state: State, progress: JobProgress, means: Means) -> None:
         self.state = state
         self.progress = progress
         self.means = means
         self.history = state.results.history
         penalties = {name: getattr(state.settings, name) for name in state.settings.tuned}  # they may be inherited
-        self.reading = Reading(means.source, state.encoder, replace(means.given, **penalties))
+        self.reading = BatchReader(means.source, state.encoder, replace(means.given, **penalties))
         self.spooler = Spooler(self.reading, progress.place, self, means.checkpoints)
         parts = (self.reading, progress.place, state.results, self)
         self.executor: Executor = (
-            Cluster(*parts, workers=means.workers) if means.workers else Local(*parts, self.spooler)
+            ClusterExecutor(*parts, workers=means.workers) if means.workers else LocalExecutor(*parts, self.spooler)
         )
         self.estimated_rows: int | None = None
         self.sampled: EncodedSample | None = None
@@ -112,12 +112,12 @@ class Job(Supervisor):
         place, spool = self.progress.place, self.spooler.spool
         if place.needs_spool and spool and place.spool:
             windows = self.spooler.windows()
-            rows = spool.read(windows.spans(self.state.settings.seed, 0, 0)).training()
+            rows = spool.read(windows.spans(self.state.settings.seed, 0, 0)).for_training()
             return EncodedSample(rows, complete=windows.count == 1, spread=True)
         if self.sampled:
             return self.sampled
         sample = self.reading.sample()
-        return EncodedSample(encoded(self.state.encoder, sample, insert=False), sample.complete, sample.spread)
+        return EncodedSample(encode_sample(self.state.encoder, sample, insert=False), sample.complete, sample.spread)
 
     def looks_ordered(self) -> bool:
         sample = self.sample()

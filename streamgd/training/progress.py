@@ -7,7 +7,7 @@ from streamgd.engine.place import Place
 
 
 @dataclass
-class Progress:
+class JobProgress:
     options: dict[str, Any]
     """As they were given, which a resumed job must repeat."""
     fingerprint: Any

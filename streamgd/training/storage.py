@@ -65,10 +65,10 @@ def _contents(state: State, whole: bool) -> file.Contents:
 
 
 def load(path: Path) -> State:
-    return restored(file.read(path))
+    return restore(file.read(path))
 
 
-def restored(stored: file.File) -> State:
+def restore(stored: file.File) -> State:
     with stored.checking():
         section = sections_of(stored)
         encoder, results = Encoder.restore(section("features")), decode(Results, section("results"))

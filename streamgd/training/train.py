@@ -15,21 +15,23 @@ from streamgd.core.notes import note
 from streamgd.core.threads import single_threaded_blas
 from streamgd.data import Source, open_source
 from streamgd.engine.signals import Signals
-from streamgd.engine.workers import connected
+from streamgd.engine.workers import connect
 from streamgd.interval import Interval
 from streamgd.model import recipe
 from streamgd.options.settings import Settings
-from streamgd.training import stages, storage, warm
+from streamgd.training import storage
 from streamgd.training.checkpoints import Checkpoints
 from streamgd.training.job import Job, Means, Watch
-from streamgd.training.plan import from_scratch
+from streamgd.training.planning import warm_start as warm
+from streamgd.training.planning.new_model import from_scratch
+from streamgd.training.stages.sequence import run_stages
 from streamgd.training.state import State
 
 _WORTH_SAVING = 5.0  # seconds. A checkpoint of less work would only be in the way once the data is mended.
 _MOST_PATIENCE = 60.0  # seconds
 
 
-def opened(data: Any, settings: Settings, earlier: State | None = None, patience: float | None = None) -> Source:
+def open_data(data: Any, settings: Settings, earlier: State | None = None, patience: float | None = None) -> Source:
     """Open the data of a job, which may carry an `earlier` model on, and may wait so many seconds for a pipe."""
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
     roles = filter(None, (settings.target, settings.weight, settings.offset))
@@ -57,7 +59,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
         earlier = _earlier(settings, found, earlier)
         # More rows make a better sample and equal blocks, so they wait for as long as no checkpoint misses them.
         patience = min(Interval(settings.checkpoint_every).seconds, _MOST_PATIENCE) if checkpoints else math.inf
-        everything = stack.enter_context(opened(data, _reading(settings, earlier, found), earlier, patience))
+        everything = stack.enter_context(open_data(data, _reading(settings, earlier, found), earlier, patience))
         signals.defer = everything.stop
         if checkpoints:
             checkpoints.protect(everything, settings)
@@ -69,7 +71,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
             if checkpoints and settings.warm_start.resolve() != checkpoints.model.resolve():
                 checkpoints.finish(state)
         else:
-            workers = stack.enter_context(connected(settings, source)) if settings.on_cluster else None
+            workers = stack.enter_context(connect(settings, source)) if settings.on_cluster else None
             means = Means(settings, source, checkpoints, workers, signals, watch)
             if found and progress:
                 log.info(
@@ -111,7 +113,7 @@ def _work(job: Job) -> None:
     try:
         if job.spooled and not job.spooler.spool:
             job.spooler.open()
-        stages.run(job)
+        run_stages(job)
     except Interrupted as stop:
         signals.silence()
         if job.means.checkpoints is None or not job.state.results.rows_read:

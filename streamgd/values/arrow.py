@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, from_numpy, from_strings, strings_in, to_numpy, validity
+from streamgd.core.arrays import Array, from_numpy, from_strings, from_utf8, to_numpy, validity
 
 _TEXTS = {
     kind.id
@@ -143,7 +143,7 @@ def _spelt_uuids(array: pa.Array) -> pa.Array:
     stored = memoryview(array.buffers()[1] or b"")[16 * array.offset : 16 * (array.offset + len(array))]
     digits = np.frombuffer(stored.hex().encode(), np.uint8).reshape(-1, 32)
     spelt = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
-    return with_nulls(strings_in(spelt.ravel(), 36 * np.arange(1, len(array) + 1)), ~present(array))
+    return with_nulls(from_utf8(spelt.ravel(), 36 * np.arange(1, len(array) + 1)), ~present(array))
 
 
 def batch(arrays: Sequence[pa.Array], names: Sequence[str], rows: int) -> pa.RecordBatch:

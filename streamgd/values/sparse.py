@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings, maps_of, to_numpy
+from streamgd.core.arrays import Array, from_entries, from_numpy, from_strings, to_entries, to_numpy
 from streamgd.core.messages import shown
 from streamgd.core.schema import LARGEST, PADDING, SPARSE
 from streamgd.values import arrow, numbers, text, vectors
@@ -33,7 +33,7 @@ def fits(type: pa.DataType) -> bool:
 def as_sparse(array: pa.Array, missing: tuple[str, ...]) -> tuple[pa.Array, Array | None]:
     """The canonical values, and which rows are bad. An entry that is missing or 0 is left out."""
     if array.type == SPARSE and not (missing or array.null_count or array.items.null_count):
-        values = entries_in(array)[2]
+        values = to_entries(array)[2]
         if values.min(initial=0) >= -LARGEST and values.max(initial=0) <= LARGEST:
             return array, None
     counts, names, amounts, bad = _stored(array, missing)
@@ -45,7 +45,7 @@ def as_sparse(array: pa.Array, missing: tuple[str, ...]) -> tuple[pa.Array, Arra
         bad[owners[undecodable]] = True
     kept &= (values != 0) & ~bad[owners]
     starts = np.append(0, np.cumsum(np.bincount(owners[kept], minlength=len(array))))
-    return maps_of(starts, names.filter(from_numpy(kept)), values[kept]), bad
+    return from_entries(starts, names.filter(from_numpy(kept)), values[kept]), bad
 
 
 def _stored(array: pa.Array, missing: tuple[str, ...]) -> tuple[Array, pa.Array, pa.Array, Array]:
@@ -116,7 +116,7 @@ def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:
     found = [[] if row is None else python_entries(row) for row in rows]
     entries = [entry for row in found for entry in row or ()]
     starts = np.cumsum([0, *(len(row or ()) for row in found)])
-    maps = maps_of(starts, from_strings([name for name, _ in entries]), np.array([x for _, x in entries], float))
+    maps = from_entries(starts, from_strings([name for name, _ in entries]), np.array([x for _, x in entries], float))
     return maps, np.array([row is not None for row in found], bool)
 
 

@@ -9,7 +9,7 @@ from samples import FEATURES, design, houses
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import streamgd
-from streamgd.engine.shuffle import dealt_folds
+from streamgd.engine.shuffle import deal_folds
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.solvers.full_pass import start
@@ -31,7 +31,7 @@ def few_matter(rows=200, columns=40, seed=0):
 
 
 def held_out_loss(X, y, weights, count, fit):
-    folds, losses = dealt_folds([(0, 0, 0, len(X))], 10, 0) % count, np.zeros(len(X))
+    folds, losses = deal_folds([(0, 0, 0, len(X))], 10, 0) % count, np.zeros(len(X))
     for fold in range(count):
         out = folds == fold
         losses[out] = fit(X[~out], y[~out], weights[~out])(X[out], y[out])

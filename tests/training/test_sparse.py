@@ -16,7 +16,7 @@ import streamgd
 from streamgd.features.vocabulary import vocabulary
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
-from streamgd.training.train import opened
+from streamgd.training.train import open_data
 
 
 def matrix(rows=1500, columns=300, seed=0):
@@ -193,7 +193,7 @@ def test_a_first_row_that_is_too_wide_for_newton_gives_the_intercept():
 def test_a_crossing_of_long_rows_is_encoded_in_small_pieces(tmp_path, limits):
     limits(pairs=1000)
     (tmp_path / "rows.vw").write_text("1 |a some_long_word another_long_word and_a_third |b x\n" * 12_000)
-    with opened(tmp_path / "rows.vw", Settings.of("label", interact="a:b")) as source:
+    with open_data(tmp_path / "rows.vw", Settings.of("label", interact="a:b")) as source:
         sample = source.sample(source.names)
         assert sum(map(len, sample.runs)) < 200
         assert not sample.complete

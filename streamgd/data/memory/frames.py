@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.messages import shown
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.memory import matrices
 from streamgd.data.pandas_metadata import PandasMetadata
@@ -127,7 +127,7 @@ def _from_array(table: Array) -> Frame:
     @cache
     def neighbours(first: int) -> Array:
         part = table[:, first : first + _NEIGHBOURS]
-        columns = pooled(part.shape[::-1], part.dtype)
+        columns = allocate(part.shape[::-1], part.dtype)
         for row in range(0, len(part), _CACHED_ROWS):
             columns[:, row : row + _CACHED_ROWS] = part[row : row + _CACHED_ROWS].T
         return columns
@@ -150,8 +150,8 @@ def _is_plain(dtype: Any) -> bool:
 def _from_data_frame(table: Any) -> Frame:
     """A named index follows the columns, as in the file that pandas would write."""
     names = list(map(str, table.columns))
-    taken = set(map(folded, names)) if any(table.index.names) else set()
-    levels = [name for name in table.index.names if name and isinstance(name, str) and folded(name) not in taken]
+    taken = set(map(name_key, names)) if any(table.index.names) else set()
+    levels = [name for name in table.index.names if name and isinstance(name, str) and name_key(name) not in taken]
 
     series = cache(lambda: [own for _, own in table.items()])  # in a third of the time that `iloc` takes
 

@@ -11,7 +11,7 @@ from streamgd.batches.batch import TARGET, Batch, Sparse
 from streamgd.core.arrays import from_strings
 from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
-from streamgd.core.schema import LARGEST, Column, Sample, folded
+from streamgd.core.schema import LARGEST, Column, Sample, name_key
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
 from streamgd.features.terms import terms_of
@@ -65,10 +65,10 @@ class Rows:
         self.foreign = {*encoder.ignored, encoder.weight, encoder.offset} - self.known.keys()
         self.keys = next((term for term in encoder.terms if isinstance(term, Keys)), Keys(standardized=not self.sparse))
         # Names from a file are matched as they are in files. In a stream of words, letter case may matter.
-        self._spellings = {folded(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
-        names = [folded(name) for name in (*self.foreign, *self.known) if name]
+        self._spellings = {name_key(name): name for name in (*self.foreign, *self.known) if name and encoder.ignored}
+        names = [name_key(name) for name in (*self.foreign, *self.known) if name]
         self.parents = {name[:n] for name in names for n, letter in enumerate(name) if letter == "."}
-        self.parents -= {folded(term.name) for term in encoder.sparse}
+        self.parents -= {name_key(term.name) for term in encoder.sparse}
         """The keys of inner objects whose own keys are columns, as `user` is for `user.age`."""
         self.has_keys = any(term is self.keys for term in encoder.terms)
         blank = encoder.no_rows()
@@ -79,7 +79,7 @@ class Rows:
             self._make_room(_FIRST_ENTRIES)
 
     def is_parent(self, name: str) -> bool:
-        return bool(self.parents) and folded(name) in self.parents
+        return bool(self.parents) and name_key(name) in self.parents
 
     def flattened(self, x: Row) -> Row:
         """Return a plain dict, in which each inner object that holds columns has given way to these.
@@ -106,7 +106,7 @@ class Rows:
         names = list(map(str, keys))
         if self._spellings:
             for n, name in enumerate(names):
-                if name not in self.known and (own := self._spellings.get(folded(name), name)) not in names:
+                if name not in self.known and (own := self._spellings.get(name_key(name), name)) not in names:
                     names[n] = own
         return names
 

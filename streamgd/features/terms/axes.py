@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_strings, require, to_numpy, validity
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
@@ -140,7 +140,7 @@ class Knots(Axis):
         return float(len(self.knots)) if self.missing else math.nan
 
     def positions(self, table: Table, column: Column) -> Array:
-        positions = pooled((table.rows,))
+        positions = allocate((table.rows,))
         _among_knots(np.ascontiguousarray(table.numbers(column)[0], float), self._knots, self.if_missing, positions)
         return positions
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgd.batches.batch import Sparse
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
 
@@ -19,7 +19,7 @@ def grid_entries(starts: list[int], shapes: list[tuple[int, ...]], positions: li
         for start, shape, own in zip(starts, shapes, positions, strict=True)
     ]
     room = rows * sum(2 ** len(shape) for shape in shapes) + 1
-    out = Sparse(np.zeros(rows + 1, np.int64), pooled((room,), np.int32), pooled((room,)))
+    out = Sparse(np.zeros(rows + 1, np.int64), allocate((room,), np.int32), allocate((room,)))
     count = int(_fill(np.array(grids), out))
     return Sparse(out.starts, out.indices[:count], out.values[:count])
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array, from_numpy, from_strings, require, validity
 from streamgd.core.schema import Column
 from streamgd.features.formula import JOINT
@@ -116,7 +116,7 @@ class Keys(SparseTerm):
         return scale(self.moments[self.known[level]]) if level in self.known else 1.0
 
     def observe(self, event: Event) -> None:
-        self.moments = grown(self.moments, min(MOST_KEYS, len(self.known) + len(event.keys)))
+        self.moments = grow_rows(self.moments, min(MOST_KEYS, len(self.known) + len(event.keys)))
         for key, value in event.keys.items():
             if key not in self.known and not self.is_full:
                 self.moments[len(self.known), COUNT] = TEXT * isinstance(value, str)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.batches.buffers import pooled
-from streamgd.core.arrays import Array, strings_in
+from streamgd.batches.buffers import allocate
+from streamgd.core.arrays import Array, from_utf8
 from streamgd.core.errors import RowError
 from streamgd.features.formula import JOINT
 from streamgd.features.terms.term import Entries
@@ -39,10 +39,10 @@ def paired(first: Entries, second: Entries, once: bool) -> Entries:
     if size > _MOST_BYTES:
         raise RowError(f"the {len(counts[0]):,} rows from here give {pairs:,} pairs of entries. Cross shorter columns.")
     out = Buffers(
-        np.zeros_like(ours.starts), pooled((pairs + 1,), np.int32), pooled((size,), np.uint8), pooled((pairs,))
+        np.zeros_like(ours.starts), allocate((pairs + 1,), np.int32), allocate((size,), np.uint8), allocate((pairs,))
     )
     count = int(_pair(ours, theirs, once, out))
-    return Entries(out.starts, strings_in(out.text, out.offsets[1 : count + 1]), out.values[:count])
+    return Entries(out.starts, from_utf8(out.text, out.offsets[1 : count + 1]), out.values[:count])
 
 
 @helper

@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
-from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings
+from streamgd.batches.buffers import allocate
+from streamgd.core.arrays import Array, from_numpy, from_strings, to_entries
 from streamgd.core.errors import RowError
 from streamgd.core.schema import LARGEST, SPARSE, Column
 from streamgd.features.entries import Divided, divide, sizes_of
@@ -26,7 +26,7 @@ _FIRST_ROWS, _FIRST_ENTRIES = 16, 1000
 
 def _entries_of(table: Table, column: Column) -> Entries:
     return Entries(
-        *entries_in(table.arrays[column.name] if column.name in table.arrays else pa.nulls(table.rows, SPARSE))
+        *to_entries(table.arrays[column.name] if column.name in table.arrays else pa.nulls(table.rows, SPARSE))
     )
 
 
@@ -118,7 +118,7 @@ class SparseColumn(DenseTerm, SparseTerm):
             starts, names, values = self._stored(table)
             vocabulary, scales = self._special
             dense = np.zeros((len(self.common), table.rows))
-            out = Divided(dense, np.empty_like(starts), pooled(values.shape, np.int32), pooled(values.shape))
+            out = Divided(dense, np.empty_like(starts), allocate(values.shape, np.int32), allocate(values.shape))
             kept = int(divide(starts, vocabulary.find("", names).found, values, scales, out))
             names = pa.DictionaryArray.from_arrays(from_numpy(out.entries[:kept]), names, safe=False)
             table.shared[self.name] = dense, Entries(out.starts, names, out.values[:kept])

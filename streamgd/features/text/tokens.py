@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.features.vocabulary.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.features.vocabulary.lookup import Slices, Strings, extent
@@ -101,8 +101,8 @@ def cut(texts: pa.Array, plain: bool = True) -> Tokens:
     array, entries = entries_of(_plain(texts) if plain else texts)
     strings, rows = addresses(array), len(entries)
     size = int(_size(strings, entries))
-    text = pooled(((_GROWTH + 1) * size + rows + 16,), np.uint8)
-    tokens = Tokens(text, pooled((size + rows + 1,), np.int32), np.zeros(rows + 1, np.int64))
+    text = allocate(((_GROWTH + 1) * size + rows + 16,), np.uint8)
+    tokens = Tokens(text, allocate((size + rows + 1,), np.int32), np.zeros(rows + 1, np.int64))
     row = np.zeros(1, np.int64)
     if _CHARACTERS[0, _KIND] == _UNKNOWN:
         _describe_page(0)
@@ -181,7 +181,7 @@ def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
     ends = np.append(0, tokens.bounds[tokens.starts[1:] - 1])
     most = 2 * np.diff(tokens.starts) + pieces * np.diff(ends)
     room, places = int(most.sum()) + 1, 4 << int(most.max(initial=0)).bit_length()
-    names = Slices(tokens.text[: ends[-1] + 1], pooled((room, 2), np.int32), pooled((room,), np.int64))
+    names = Slices(tokens.text[: ends[-1] + 1], allocate((room, 2), np.int32), allocate((room,), np.int64))
     starts = np.zeros(len(tokens.starts), np.int64)
     _name(tokens, tokens.text.ctypes.data, seed, pieces, names, starts)
     _drop_repeats(names, starts, Seen(np.empty(places, np.int64), np.full(places, -1, np.int32)))

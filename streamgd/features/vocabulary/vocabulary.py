@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import grown, pooled
-from streamgd.core.arrays import Array, from_numpy, from_strings, require, strings_in, to_numpy, validity, within
+from streamgd.batches.buffers import allocate, grow_rows
+from streamgd.core.arrays import Array, are_indices, from_numpy, from_strings, from_utf8, require, to_numpy, validity
 from streamgd.features.vocabulary import lookup
 from streamgd.features.vocabulary.hashing import Owner
 from streamgd.features.vocabulary.lookup import (
@@ -105,9 +105,9 @@ def _counting(size: int) -> Array:
 def _find_slices(owner: str, slices: Slices, rows: Array | None, table: Places) -> Lookup:
     """It uses up their keys."""
     text, extents, keys = slices if rows is None else (slices.text, slices.extents[rows], slices.keys[rows])
-    indices, entries = _counting(len(keys)), pooled(keys.shape, np.uint32)
+    indices, entries = _counting(len(keys)), allocate(keys.shape, np.uint32)
     entries[:] = indices
-    out = LookupOutput.of(pooled(keys.shape, np.int32), entries, keys)
+    out = LookupOutput.of(allocate(keys.shape, np.int32), entries, keys)
     new = int(lookup.find_keys(table, out))
     unknown = Slices(text, extents, keys[:0].copy()) if new else from_strings([])
     return Lookup(owner, unknown, indices, out.found, entries[:new].copy(), keys[:new].copy(), one_each=True)
@@ -234,7 +234,7 @@ class Vocabulary:
         spelt = lower_case(strings, self.caseless[owner]) if caseless and _beyond_ascii(strings) else strings
         most = min(len(strings) + 1, len(indices)) + 1
         out = LookupOutput.of(
-            pooled((len(strings) + 1,), np.int32), pooled((most,), np.uint32), pooled((most,), np.int64)
+            allocate((len(strings) + 1,), np.int32), allocate((most,), np.uint32), allocate((most,), np.int64)
         )
         out.found[len(indices) if every else 0 :] = known
         hashing = Owner(seed_of(owner), caseless)
@@ -244,7 +244,7 @@ class Vocabulary:
     def insert(self, levels: Lookup) -> None:
         if not (missing := len(levels.new_keys)):
             return
-        self.sizes = grown(self.sizes, len(self.owners) + (levels.owner not in self.owners))
+        self.sizes = grow_rows(self.sizes, len(self.owners) + (levels.owner not in self.owners))
         owner = self.owners.setdefault(levels.owner, len(self.owners))
         budget = self._budget_of(levels.owner)
         missing = min(missing, max(0, budget.names - len(self.names)) + budget.always_named)
@@ -255,8 +255,8 @@ class Vocabulary:
     def store(self, names: int, text: int) -> Store:
         """With room for so many more names and bytes. It holds until more room is made."""
         self._make_room(names)
-        self.name_room = grown(self.name_room, len(self.names) + names)
-        self.text_room = grown(self.text_room, len(self.text) + text)
+        self.name_room = grow_rows(self.name_room, len(self.names) + names)
+        self.text_room = grow_rows(self.text_room, len(self.text) + text)
         return Store(self._table, self.name_room, self.text_room, self.counts, self.sizes)
 
     def left(self, owners: list[str]) -> tuple[int, int]:
@@ -294,7 +294,7 @@ class Vocabulary:
 
     def levels(self, owners: list[str]) -> list[pa.Array]:
         """The names that go with `indices`. A missing level is the empty string."""
-        strings = strings_in(self.text, self.names[:, END])
+        strings = from_utf8(self.text, self.names[:, END])
         return [strings.take(from_numpy(positions)) for positions in self._positions(owners)]
 
     def state(self) -> dict[str, Any]:
@@ -320,7 +320,7 @@ class Vocabulary:
             term.shape == index.shape == end.shape == (len(end),),
             text.dtype == np.uint8 and text.shape == (end[-1] if len(end) else 0,),
             min(budget) > 0 and 0 <= hashed.start <= hashed.stop <= size < 1 << 31,
-            within(index, 0, size) and within(term, 0, len(set(owners))) and within(end, 0, 1 << 31),
+            are_indices(index, 0, size) and are_indices(term, 0, len(set(owners))) and are_indices(end, 0, 1 << 31),
             (end[1:] >= end[:-1]).all(),
         )
         counts = np.zeros(4, np.int64)
@@ -329,7 +329,7 @@ class Vocabulary:
         names = np.stack([term, index, end], axis=1, dtype=np.int32)
         vocabulary = cls(budget, numbers, sizes, counts, names, text.copy(), caseless)
         if len(names):
-            strings, folds = strings_in(text, end), np.array([owner in caseless for owner in owners])
+            strings, folds = from_utf8(text, end), np.array([owner in caseless for owner in owners])
             strings.validate(full=True)
             if caseless and _beyond_ascii(strings):
                 import pyarrow.compute as pc
@@ -343,7 +343,7 @@ class Vocabulary:
 
 
 def indices_of(lookups: list[Lookup], rows: int) -> Array:
-    indices = pooled((rows, len(lookups)), np.int32)
+    indices = allocate((rows, len(lookups)), np.int32)
     if lookups:
         lookup.gather(np.array([(address(levels.indices), address(levels.found)) for levels in lookups]), indices)
     return indices

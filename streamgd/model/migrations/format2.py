@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.core.codec import decode, encode, pack_triangle
 from streamgd.data.files.file import partition_keys
@@ -104,7 +104,7 @@ def _with_beliefs(steps: Stored, old: Contents) -> Stored:
     steps["minibatch"]["touched"] = 0
     solver, layout = stored.restore(objective, steps), Encoder.restore(old["features"]).layout()
     solver.resize(layout.size)
-    weights = grown(np.where((value == 0) & (objective.l1 > 0), 0.0, average)[: layout.size], layout.size)
+    weights = grow_rows(np.where((value == 0) & (objective.l1 > 0), 0.0, average)[: layout.size], layout.size)
     believe(solver.arrays, weights, None, objective, layout)
     return stored.state_of(solver)
 

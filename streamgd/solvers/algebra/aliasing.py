@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.links import LOG
 from streamgd.objective.loss import Loss
@@ -16,7 +16,7 @@ def order(loss: Loss, statistics: Statistics, layout: Layout, fixed: Array | Non
 
     That is the level that `fixed` marks, or the one that was asked for, or the one with the most weight or exposure.
     """
-    sizes = grown(statistics.exposures if loss.link is LOG else statistics.counts, layout.size)
+    sizes = grow_rows(statistics.exposures if loss.link is LOG else statistics.counts, layout.size)
     levels = []
     for group in layout.groups:
         keys = [sizes[group], np.isin(group, layout.references)]

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array, require
 from streamgd.core.codec import TRANSIENT
 from streamgd.objective.objective import Limits, Objective
@@ -104,7 +104,7 @@ class Fit:
         self.sums.add_batch(rows, self.question(layout).measure(rows), self.basis)
 
     def prior(self, layout: Layout) -> Prior:
-        self.statistics.counts = grown(self.statistics.counts, layout.size)
+        self.statistics.counts = grow_rows(self.statistics.counts, layout.size)
         prior = Prior.of(self.objective, self.statistics, self.basis, layout, self.shrinkage)
         parts = [self.best] if self.best else [self.running, self.earlier]
         return replace(prior, weight=sum(sums.weight for sums in parts if sums) or prior.weight)
@@ -144,6 +144,6 @@ class Fit:
         return bool(self.best and (self.best.has_earlier or np.array_equal(self.best.coefficients, self.coefficients)))
 
     def weights(self, layout: Layout) -> Weights:
-        coefficients = grown(self.coefficients, layout.width + layout.size)
+        coefficients = grow_rows(self.coefficients, layout.width + layout.size)
         unseen = unseen_levels(self.basis.unmixed(coefficients), self.best, self.prior(layout))
         return self.basis.weights(coefficients, self.statistics, unseen, layout)

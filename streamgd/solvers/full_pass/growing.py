@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.full_pass.fit import Fit
@@ -30,7 +30,7 @@ def with_constant(fit: Fit, index: int) -> Fit:
     """Return the fit with a feature that all earlier rows had: a new column's missing flag or missing level."""
     if not fit.earlier:
         return fit
-    counts = grown(fit.statistics.counts.copy(), index + 1)
+    counts = grow_rows(fit.statistics.counts.copy(), index + 1)
     counts[index] += fit.statistics.weight
     return replace(
         fit,

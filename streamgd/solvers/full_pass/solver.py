@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgd.batches.accumulator import Accumulator, Verdict
 from streamgd.batches.batch import Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError
@@ -102,7 +102,7 @@ class Passes(Solver):
             objective=fit.objective,
             basis=fit.basis,
             statistics=fit.statistics,
-            coefficients=grown(fit.coefficients, layout.width + layout.size),
+            coefficients=grow_rows(fit.coefficients, layout.width + layout.size),
             unseen=fit.weights(layout).unseen,
             rows=rows and replace(rows, cells=None),
             shrinkage=fit.shrinkage,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
 from streamgd.core.notes import listed
@@ -59,7 +59,7 @@ def schur_for(objective: Objective, layout: Layout, rows: int, first_only: bool)
     large = layout.large_factors
     if objective.loss.outputs > 1 or objective.l1 or any(bag.favours_rare for bag in layout.bags):
         return None
-    count = len(layout.without(large))
+    count = len(layout.features_without(large))
     if not 0 < len(large) <= _MOST_ELIMINATED or count > MOST_IN_A_MATRIX or count * layout.size > _MOST_SUMS:
         return None
     work = max(_LEAST_WORK, 4 * rows) / max(1, (len(large) - 1) * count)
@@ -78,9 +78,9 @@ def is_wide_by_its_indices(request: Request, layout: Layout) -> bool:
 def _absorbing(job: JobView) -> Schur:
     """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
     layout, factors = job.layout, [*job.layout.absorbed]
-    if len(layout.without(factors)) > MOST_IN_A_MATRIX:
+    if len(layout.features_without(factors)) > MOST_IN_A_MATRIX:
         factors = sorted({*factors, *layout.large_factors})
-    _check_design(layout.without(factors), job)
+    _check_design(layout.features_without(factors), job)
     return Schur(factors)
 
 
@@ -194,7 +194,7 @@ def after_scan(job: JobView, fit: Fit) -> Fit:
 
     coefficients = np.zeros((size, loss.outputs))
     if request.warm or loss.robust:
-        coefficients = grown(fit.coefficients, size)
+        coefficients = grow_rows(fit.coefficients, size)
     if request.initial is not None or (method.textbook and request.rate and not request.warm):
         theta = np.full_like(coefficients, request.initial or 0.0)
         theta[0] *= objective.intercept

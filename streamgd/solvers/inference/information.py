@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.core.arrays import Array, Integers, are_indices, require
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.sums.design import Design
 
@@ -30,9 +30,9 @@ class Estimates:
     def check(self, layout: Layout, outputs: int) -> None:
         """Raise ValueError unless restored estimates are of these features."""
         self.basis.check(layout.width)
-        require(within(self.features, 0, layout.width + layout.size), np.isin(self.shown, self.features).all())
+        require(are_indices(self.features, 0, layout.width + layout.size), np.isin(self.shown, self.features).all())
         require(np.array_equal(self.features[: layout.width], np.arange(layout.width)))
-        require(within(self.kept, 0, len(self.features) * outputs))
+        require(are_indices(self.kept, 0, len(self.features) * outputs))
 
 
 @dataclass

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.batches.accumulator import Extent, Renumbering
 from streamgd.batches.batch import Batch, Sparse
-from streamgd.core.arrays import Array, require, within
+from streamgd.core.arrays import Array, are_indices, require
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.accumulators import NamedSums, without_levels
 from streamgd.solvers.inference.derivatives import derivatives
@@ -133,7 +133,10 @@ class ClusterMeatPass(NamedSums):
         super().restore(state)
         self._homes[:] = state["homes"]
         positions, columns = self.tallies["entries"].keys.T
-        require(within(positions, 0, self.clusters), within(columns, self.parameters.width, self.parameters.columns))
+        require(
+            are_indices(positions, 0, self.clusters),
+            are_indices(columns, self.parameters.width, self.parameters.columns),
+        )
 
     def matrix(self) -> Array:
         entries, matrix = self.tallies["entries"], np.zeros((self.parameters.columns, self.parameters.columns))

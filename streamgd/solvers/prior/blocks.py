@@ -11,7 +11,7 @@ from enum import Enum, auto
 import numpy as np
 
 from streamgd.batches.batch import MANY_LEVELS, Bag, Layout
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Frame
@@ -75,7 +75,7 @@ def blocks_of(
     objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
 ) -> list[Block]:
     """Return the blocks that have rows. The intercept and absorbed effects are in none: their variance is infinite."""
-    curves, counts = curve_blocks(layout), grown(statistics.counts, layout.size)
+    curves, counts = curve_blocks(layout), grow_rows(statistics.counts, layout.size)
     if objective.ridge:
         free = np.concatenate([[0], *(curve.features for curve in curves)])
         features = np.delete(np.arange(layout.width + layout.size), free)
@@ -96,7 +96,7 @@ def _dense_blocks(
     """Numbers count in standard deviations. Rare indicators count as 0 and 1, or rarity would pass for importance."""
     inverse = statistics.scaling(objective.intercept, standardized=True)[INVERSE]
     columns = 1 + np.flatnonzero(inverse[1:] > 0)
-    counts = np.append(grown(statistics.counts, layout.size), 0)
+    counts = np.append(grow_rows(statistics.counts, layout.size), 0)
     flags = layout.flags[counts[layout.flags] > 0]
     features, unit = np.append(columns, layout.width + flags), frame.inverse[columns, 0] ** 2
 
@@ -120,7 +120,7 @@ def _dense_blocks(
 
 def _bag_block(name: str, bag: Bag, statistics: Statistics, layout: Layout) -> Block:
     """A word's prior variance is the square of its inverse document frequency, as if the text had IDF weights."""
-    counts = grown(statistics.counts, layout.size)
+    counts = grow_rows(statistics.counts, layout.size)
     indices = bag.indices[counts[bag.indices] > 0]
     if not (bag.favours_rare and len(indices)):
         return Block(name, Kind.ENTRIES, layout.width + indices, len(indices))

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.core.arrays import Array, Integers, are_indices, require
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Mundlak:
     def check(self, size: int) -> None:
         """Raise ValueError unless a restored correction fits so many coefficients."""
         require(self.features.shape == self.unexplained.shape == self.precisions.shape == self.fits.shape[1:])
-        require(len(self.fits) <= size, within(self.features, 0, len(self.fits)))
+        require(len(self.fits) <= size, are_indices(self.features, 0, len(self.fits)))
 
     def directions(self, size: int) -> Array:
         """Return the fits for a model that may have grown since."""

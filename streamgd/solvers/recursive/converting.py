@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.batches.buffers import grown, zeros
+from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.solvers.interface.solver import Solver
 from streamgd.solvers.prior.blocks import Kind, curve_blocks
@@ -36,7 +36,7 @@ _ROUNDING = 1e-14  # of the largest eigenvalue
 
 def positions(state: State, size: int) -> Array:
     """Of the intercept, the dense features and then the indexed ones. 0 for one that has none."""
-    return np.concatenate([[INTERCEPT_AT], state.dense_at[1:], grown(state.indexed_at[:size].copy(), size)])
+    return np.concatenate([[INTERCEPT_AT], state.dense_at[1:], grow_rows(state.indexed_at[:size].copy(), size)])
 
 
 def coefficients_of(state: State, size: int) -> Array:
@@ -136,7 +136,7 @@ def from_summary(summary: Summary, layout: Layout) -> State:
     size, outputs = quadratic.coefficients.shape
     coefficients, prior = basis.unmixed(summary.coefficients), summary.prior(layout)
     state = State.blank(layout.width, outputs, (np.inf,))
-    masses = np.append(statistics.moments[TOTAL], grown(statistics.counts, layout.size)[: layout.size])
+    masses = np.append(statistics.moments[TOTAL], grow_rows(statistics.counts, layout.size)[: layout.size])
     standard = statistics.scaling(centered=True, standardized=True)
     spreads = np.divide(1, standard[INVERSE], where=standard[INVERSE] > 0, out=np.zeros(layout.width))
     shifts = np.abs(standard[CENTER] - np.append(statistics.origin[0], basis.origin[1:]))

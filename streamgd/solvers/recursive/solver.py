@@ -10,7 +10,7 @@ import numpy as np
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import TARGET, Batch, Layout
-from streamgd.batches.buffers import aligned, grown, zeros
+from streamgd.batches.buffers import aligned, grow_rows, zeros
 from streamgd.core.arrays import Array, require
 from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError, UsageError
@@ -289,8 +289,8 @@ class Recursive(OnlineSolver):
         """Also lays the arrays out as kernels need them."""
         statistics = self.columns
         statistics.origin, statistics.moments = aligned(statistics.origin), aligned(statistics.moments)
-        statistics.classes = grown(statistics.classes, self.goal.loss.labels)
-        self.arrays = self.arrays._replace(indexed_at=grown(self.arrays.indexed_at, size))
+        statistics.classes = grow_rows(statistics.classes, self.goal.loss.labels)
+        self.arrays = self.arrays._replace(indexed_at=grow_rows(self.arrays.indexed_at, size))
         self._room = None
 
     def _arguments(self, rows: Batch) -> tuple[parts.Settings, parts.Columns, parts.State, parts.Room]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.core.arrays import require, within
+from streamgd.core.arrays import are_indices, require
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, State, most_positions
 
@@ -35,13 +35,13 @@ def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
     for name in state.counters.dtype.names or ():
         state.counters[name] = stored["counters"].get(name, 0)
     used, fits, outputs = int(state.counters["used"][0]), len(state.kept), state.pivots.shape[1]
-    require(FIRST_FREE <= used <= most_positions(outputs), within(state.counters["leader"], 0, fits))
+    require(FIRST_FREE <= used <= most_positions(outputs), are_indices(state.counters["leader"], 0, fits))
     state.triangles[: state.live, :, triangle.places(used)] = stored["triangles"]
     state.pivots[: state.live, :, :used] = stored["pivots"]
     for name in _WHOLE:
         getattr(state, name)[:] = stored[name]
     for name in _BY_POSITION:
         getattr(state, name)[..., :used] = stored[name]
-    require(state.indexed_at.ndim == 1 and within(state.indexed_at, 0, used), within(state.dense_at, 0, used))
-    require(within(state.factors, NO_FACTOR, len(layout.groups) - 1))
+    require(state.indexed_at.ndim == 1 and are_indices(state.indexed_at, 0, used), are_indices(state.dense_at, 0, used))
+    require(are_indices(state.factors, NO_FACTOR, len(layout.groups) - 1))
     return state

@@ -30,7 +30,7 @@ class Scaling(Scan):
         self.guarded = None if sgd.method.traits.textbook else sgd.objective
         self.follow_labels: Callable[[], None] | None = follow_labels
         if sgd.objective.loss.outputs == 1:
-            self.short_cut = partial(bare_moments, sgd.statistics.origin, sgd.objective.loss.classifies)
+            self.measure_columns = partial(bare_moments, sgd.statistics.origin, sgd.objective.loss.classifies)
 
     def measure(self, batch: Batch) -> Any:
         return None
@@ -64,7 +64,7 @@ class Stepping(Epoch):
         self._labels = -1
         self._merger: Merger | None = None
 
-    def arranged(self, batch: Batch, order: Array) -> Array:
+    def arrange(self, batch: Batch, order: Array) -> Array:
         first = self.number == 0 and len(order) > 0
         return far_rows_early(batch, order) if first and not self.sgd.method.traits.textbook else order
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.batches.columns import Floats
+from streamgd.batches.columns import FloatColumns
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
 from streamgd.solvers.sgd.outliers import blank_outliers
@@ -12,7 +12,7 @@ _FEW_ROWS = 1000
 _SAFE = 6.0  # standard deviations. Even as many outliers as there may be would lie farther out than this.
 
 
-def bare_moments(origin: Array, classifies: bool, floats: Floats) -> Moments | None:
+def bare_moments(origin: Array, classifies: bool, floats: FloatColumns) -> Moments | None:
     """What `Statistics.measure` would give, or None if a value is missing, too large or an outlier."""
     rows, width = floats.rows, floats.width
     columns = [floats.column(j) for j in range(width)]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from streamgd.batches.batch import TARGET, Batch, Layout
-from streamgd.batches.buffers import aligned, grown, pooled, zeros
+from streamgd.batches.buffers import aligned, allocate, grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DivergenceError
 from streamgd.jit import LANES, Bound
@@ -140,7 +140,7 @@ class SGD:
             self.arrays = self.arrays._replace(
                 directions=self.arrays.directions[:0], along=self.arrays.along[:, :, :1].copy()
             )
-        self.statistics.classes = grown(self.statistics.classes, objective.loss.labels)
+        self.statistics.classes = grow_rows(self.statistics.classes, objective.loss.labels)
         self.grow(len(self.arrays.sparse))
 
     def leave_job(self) -> None:
@@ -187,13 +187,13 @@ class SGD:
         statistics.origin = aligned(statistics.origin)
         statistics.moments = aligned(statistics.moments)
         if (added := size - len(arrays.sparse)) > 0:
-            arrays = arrays._replace(sparse=grown(arrays.sparse, size))
+            arrays = arrays._replace(sparse=grow_rows(arrays.sparse, size))
             if self.initial and not self.believes:
                 arrays.sparse[-added:, :, VALUE] = self.initial / arrays.penalties["decay"]
         if self.believes:
-            arrays = arrays._replace(owners=grown(arrays.owners, len(arrays.sparse)))
+            arrays = arrays._replace(owners=grow_rows(arrays.owners, len(arrays.sparse)))
         elif self.method.batch_size > 1:
-            arrays = arrays._replace(touched=grown(arrays.touched, len(arrays.sparse)))
+            arrays = arrays._replace(touched=grow_rows(arrays.touched, len(arrays.sparse)))
         self.arrays = arrays
 
     def resize(self, size: int) -> None:
@@ -339,7 +339,7 @@ class SGD:
     def _reported(self) -> tuple[Array, Array, Array]:
         """The dense weights, the sparse ones, and how often each of these has been learned."""
         shape = self.arrays.sparse.shape[:2]
-        found = np.empty(self.arrays.dense[:, VALUE].shape), pooled(shape), pooled(shape[:1])
+        found = np.empty(self.arrays.dense[:, VALUE].shape), allocate(shape), allocate(shape[:1])
         report(self._reader, *found)
         return found
 

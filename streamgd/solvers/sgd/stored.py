@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.batches.buffers import zeros
-from streamgd.core.arrays import Array, require, within
+from streamgd.core.arrays import Array, are_indices, require
 from streamgd.objective.objective import Objective
 from streamgd.solvers.sgd.pooling import Earlier
 from streamgd.solvers.sgd.rules import RULES
@@ -96,15 +96,15 @@ def _check(solver: SGD, blank: State) -> None:
     require(
         statistics.origin.shape == (width,) and statistics.moments.shape == (3, width),
         len(statistics.classes) >= loss.labels if loss.classifies else not len(statistics.classes),
-        within(arrays.touched, 0, 2 * size) and len(np.unique(arrays.touched // 2)) == len(arrays.touched),
-        within(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
-        within(tail.lengths, 0, tail.indices.shape[1] + 1) and within(arrays.replay["turn"], 0, TAIL_ROWS),
+        are_indices(arrays.touched, 0, 2 * size) and len(np.unique(arrays.touched // 2)) == len(arrays.touched),
+        are_indices(tail.indices[np.arange(tail.indices.shape[1]) < tail.lengths[:, None]], -1, size),
+        are_indices(tail.lengths, 0, tail.indices.shape[1] + 1) and are_indices(arrays.replay["turn"], 0, TAIL_ROWS),
     )
-    require(within(arrays.owners, 0, arrays.blocks.shape[2]))
+    require(are_indices(arrays.owners, 0, arrays.blocks.shape[2]))
     if earlier := solver.earlier:
         require(
             earlier.moments.shape == earlier.scaling.shape == (3, earlier.dense.shape[1]),
-            earlier.indices.dtype.kind == "i" and within(earlier.indices, 0, size),
+            earlier.indices.dtype.kind == "i" and are_indices(earlier.indices, 0, size),
             earlier.sparse.shape == (len(earlier.indices), len(earlier.dense)),
             earlier.counts.shape == earlier.indices.shape,
         )

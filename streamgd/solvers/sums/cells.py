@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
-from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.core.arrays import Array, Integers, are_indices, require
 from streamgd.solvers.sums.design import Design, DesignRows, slices, symmetric
 from streamgd.solvers.sums.tally import Tally
 
@@ -51,7 +51,7 @@ class Cells:
 
     @classmethod
     def empty(cls, layout: Layout, factors: list[int], most: float) -> Self:
-        features = layout.without(factors)
+        features = layout.features_without(factors)
         matrix, by_level = np.zeros((len(features),) * 2), np.zeros((layout.size * bool(factors), len(features)))
         return cls(factors, features, matrix, by_level, Tally.empty(len(factors), 3, np.int32), most)
 
@@ -63,11 +63,11 @@ class Cells:
     def check(self, layout: Layout) -> None:
         """Raise ValueError unless restored sums fit these features."""
         require(all(0 <= factor < layout.plain for factor in self.factors))
-        require(np.array_equal(self.features, layout.without(self.factors)))
+        require(np.array_equal(self.features, layout.features_without(self.factors)))
         require(self.matrix.shape == (len(self.features),) * 2)
         require(self.by_level.shape == (layout.size * bool(self.factors), len(self.features)))
         self.tally.check(len(self.factors), 3)
-        require(within(self.tally.keys, 0, layout.size))
+        require(are_indices(self.tally.keys, 0, layout.size))
 
     def add_batch(self, batch: Batch, sums: DesignSums) -> None:
         self.matrix += sums.matrix

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout, Sparse
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.basis import Basis, Coordinates, mix
@@ -86,8 +86,8 @@ class Design(NamedTuple):
     def rows(self, batch: Batch) -> DesignRows:
         flagged = int(np.count_nonzero(batch.flags >= 0))
         most = batch.levels.size + len(batch.sparse.indices) + batch.rows * flagged
-        dense = pooled((batch.rows, batch.width))
-        entries = Sparse(np.zeros(batch.rows + 1, np.int64), pooled((most,), np.int32), pooled((most,)))
+        dense = allocate((batch.rows, batch.width))
+        entries = Sparse(np.zeros(batch.rows + 1, np.int64), allocate((most,), np.int32), allocate((most,)))
         count = int(_rows(batch, self.basis.coordinates, self.columns, DesignRows(dense, entries), scratch_for(batch)))
         return DesignRows(dense, Sparse(entries.starts, entries.indices[:count], entries.values[:count]))
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgd.batches.batch import Batch
-from streamgd.batches.buffers import pooled
-from streamgd.batches.columns import Floats
+from streamgd.batches.buffers import allocate
+from streamgd.batches.columns import FloatColumns
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, pointer, prefetch, spans, total
 from streamgd.objective.links import LARGEST_LOG
@@ -61,10 +61,10 @@ def sum_batch(question: PassParameters, batch: Batch) -> tuple[Moments, BatchSum
     indexed = batch.levels.size or len(batch.sparse.starts)
     if not batch.rows or indexed or batch.offset.any() or (batch.weight != 1).any():
         return None
-    return summed(question, Floats.of_matrix(batch.dense))
+    return summed(question, FloatColumns.of_matrix(batch.dense))
 
 
-def summed(question: PassParameters, columns: Floats) -> tuple[Moments, BatchSums] | None:
+def summed(question: PassParameters, columns: FloatColumns) -> tuple[Moments, BatchSums] | None:
     """What `Statistics.measure` and `PassParameters.measure` would give, or None if a value is missing or too large.
 
     The columns are the target and the numbers, of rows that have no weight, offset or level.
@@ -83,7 +83,7 @@ def summed(question: PassParameters, columns: Floats) -> tuple[Moments, BatchSum
         lines=np.zeros((2, length)),
         out=np.zeros((4, 1)),
     )
-    gram, usual = _gram(_Columns(columns.places, origin, rows), weighing, pooled((size, length)))
+    gram, usual = _gram(_Columns(columns.places, origin, rows), weighing, allocate((size, length)))
     if not gram.trace() + weighing.sums[_SQUARES].sum() < 1e200:
         return None
     z = np.arange(width)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
-from streamgd.batches.columns import Floats
+from streamgd.batches.columns import FloatColumns
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.gram import has_short_cut, sum_batch, summed
 from streamgd.solvers.sums.quadratic import BatchSums, PassParameters, Quadratic
@@ -57,7 +57,7 @@ class SummingScan(Scan):
         self.loss_so_far: Callable[[], float | None] | None = None
         # Only missing values could make a model of bare columns outgrow its matrix, and then the rows are needed.
         if bare and has_short_cut(question) and 2 * len(statistics.origin) <= most:
-            self.short_cut = partial(summed, question)
+            self.measure_columns = partial(summed, question)
 
     def measure(self, batch: Batch) -> Any:
         return super().measure(batch), self.quadratic and self.question.measure(batch)
@@ -124,10 +124,10 @@ class SummingPass(Accumulator):
         self.question = question
         self.activity = f"Pass {number}"
         if has_short_cut(question) and len(question.coefficients) == len(question.basis.origin):
-            self.short_cut = partial(_bare_sums, question)
+            self.measure_columns = partial(_bare_sums, question)
 
     def measure(self, batch: Batch) -> Any:
-        found = sum_batch(self.question, batch) if self.short_cut else None
+        found = sum_batch(self.question, batch) if self.measure_columns else None
         return found[1] if found else self.question.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
@@ -165,6 +165,6 @@ class RecountingPass(Scan):
         self.summing.update(batch, measured[1], extent)
 
 
-def _bare_sums(question: PassParameters, columns: Floats) -> BatchSums | None:
+def _bare_sums(question: PassParameters, columns: FloatColumns) -> BatchSums | None:
     found = summed(question, columns)
     return found[1] if found else None

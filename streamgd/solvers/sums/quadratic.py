@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Layout
-from streamgd.batches.buffers import aligned, grown, pooled, zeros
-from streamgd.core.arrays import Array, Integers, require, within
+from streamgd.batches.buffers import aligned, allocate, grow_rows, zeros
+from streamgd.core.arrays import Array, Integers, are_indices, require
 from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.jit import kernel, spans
 from streamgd.objective.links import LARGEST_LOG
@@ -70,7 +70,7 @@ class Quadratic:
         size, width = len(self.coefficients), layout.width
         require(width <= size <= width + layout.size, self.totals.shape == (TOTALS,))
         require(*(own.shape == (size, outputs) for own in (self.coefficients, self.gradient, self.diagonal)))
-        require(len(self.matrix) in (0, width * outputs, size * outputs), within(self.constants, 0, size))
+        require(len(self.matrix) in (0, width * outputs, size * outputs), are_indices(self.constants, 0, size))
         require(not self.blocks.size or self.blocks.shape in ((outputs, width, width), (1, width, width)))
         if self.cells:
             self.cells.check(layout)
@@ -104,8 +104,8 @@ class Quadratic:
 
     def widen(self, size: int, span: int) -> None:
         """Make room for weights that none of the rows so far has used."""
-        self.coefficients, self.gradient = grown(self.coefficients, size), grown(self.gradient, size)
-        self.diagonal = grown(self.diagonal, size)
+        self.coefficients, self.gradient = grow_rows(self.coefficients, size), grow_rows(self.gradient, size)
+        self.diagonal = grow_rows(self.diagonal, size)
         if span > self.span:
             start, self.matrix = (
                 len(self.matrix),
@@ -225,7 +225,7 @@ class PassParameters(NamedTuple):
 
     def measure(self, batch: Batch) -> BatchSums:
         width, outputs = batch.width, self.loss.outputs
-        size, rows = width * outputs * self.matrix, pooled((batch.rows, 3, outputs))
+        size, rows = width * outputs * self.matrix, allocate((batch.rows, 3, outputs))
         blocks = np.zeros((self.blocks, width, width))
         out = BatchSums(
             np.zeros(TOTALS),
@@ -243,7 +243,7 @@ class PassParameters(NamedTuple):
             if tiled
             else max(1, batch.rows)
         )
-        tile, coordinates = pooled((length * tiled, outputs if self.matrix else 1, width)), self.basis.coordinates
+        tile, coordinates = allocate((length * tiled, outputs if self.matrix else 1, width)), self.basis.coordinates
         room, gram = (scratch_for(batch), np.zeros((4, outputs))), out.matrix
         for start in range(0, max(1, batch.rows), length):
             part, rows = batch.take(slice(start, start + length)), out.rows[start : start + length]

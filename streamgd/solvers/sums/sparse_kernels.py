@@ -6,7 +6,7 @@ They run in the order of the rows, since their sums would be too wide to hand fr
 import numpy as np
 
 from streamgd.batches.batch import Batch
-from streamgd.batches.buffers import pooled, zeros
+from streamgd.batches.buffers import allocate, zeros
 from streamgd.core.arrays import Array
 from streamgd.jit import LANES, helper, kernel, pointer, spans
 from streamgd.solvers.basis import Coordinates, mix
@@ -40,7 +40,7 @@ def scatter_with_matrix(
 ) -> None:
     size, outputs = gradient.shape
     pairs = outputs * (outputs - 1) // 2
-    sums = pooled((size, size, pairs if pairs == 1 else pairs + -pairs % LANES)) if pairs else matrix[:, :, None]
+    sums = allocate((size, size, pairs if pairs == 1 else pairs + -pairs % LANES)) if pairs else matrix[:, :, None]
     if pairs:
         sums[:] = 0
     _scatter_products(batch, coordinates, rows, gradient, diagonal, sums, zeros(sums.shape[2:]), scratch_for(batch))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamgd.batches.buffers import grown
+from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array, Integers, require
 from streamgd.core.codec import TRANSIENT
 from streamgd.jit import helper, kernel, prefetch
@@ -34,10 +34,10 @@ class Tally:
         if 3 * most >= 2 * len(self._table):
             self._table = np.zeros(2 << (most + 8).bit_length(), np.int32)
             _find(self.keys, self._table, np.empty_like(self.keys), 0, np.empty(count, np.int64))
-        known, positions = grown(self.keys, most), np.empty(len(keys), np.int64)
+        known, positions = grow_rows(self.keys, most), np.empty(len(keys), np.int64)
         count = int(_find(np.ascontiguousarray(keys, known.dtype), self._table, known, count, positions))
         self.keys = known[:count]
-        self.sums = grown(self.sums, count)
+        self.sums = grow_rows(self.sums, count)
         _add(positions, np.ascontiguousarray(values), self.sums)
         return positions
 

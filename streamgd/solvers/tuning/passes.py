@@ -19,7 +19,7 @@ _MOST_MARGINS = 1 << 18  # at a time
 class ByFold(Accumulator):
     """Gives each of several accumulators the rows of its own folds."""
 
-    scores = True  # so it gets the folds, and itself leaves out the rows that are held out
+    sees_held_out = True  # so it gets the folds, and itself leaves out the rows that are held out
 
     def __init__(self, count: int, parts: list[tuple[list[int], Accumulator]]) -> None:
         """The rows' folds are merged into `count`. The first accumulator speaks for the pass."""

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, entries_in, from_numpy, validity
+from streamgd.core.arrays import Array, from_numpy, to_entries, validity
 from streamgd.core.errors import DataError
 from streamgd.core.schema import NAMED, Column
-from streamgd.engine.reading import placed
+from streamgd.engine.reading import locating_rows
 from streamgd.features.encoder import free_name
 from streamgd.features.events.rows import MOST_COLUMNS, Row
 from streamgd.features.inputs import Event, Table
@@ -38,7 +38,7 @@ class TableLearner(Learner):
         for name, column in self._rows.known.items() if self._rows.sparse else ():
             if column.kind == "number" and name not in table.schema.names:
                 table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
-        with placed(lambda row: f"Row {row + 1}"):
+        with locating_rows(lambda row: f"Row {row + 1}"):
             return score_table(self._state.fitted(), encoder, table).margins
 
     def _margins_of(self, dicts: list[Row]) -> Array:
@@ -63,7 +63,9 @@ class TableLearner(Learner):
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
-        with placed(lambda row: f"Row {row + 1}"):  # a throwaway encoder finds any fault before the model changes
+        with locating_rows(
+            lambda row: f"Row {row + 1}"
+        ):  # a throwaway encoder finds any fault before the model changes
             probe = encoder.probe(trial, coming := self._rows.terms_for(new, {}))
             draft = probe.prepare(table, weight=weights)
             codes = probe.finish(draft, insert=self._rows.grows).target
@@ -137,7 +139,7 @@ def _first_of(column: Column, table: pa.RecordBatch) -> Any:
 
 
 def _has_entries(array: pa.Array) -> Array:
-    return np.diff(entries_in(array)[0]) > 0
+    return np.diff(to_entries(array)[0]) > 0
 
 
 def _first_value(column: Column, array: pa.Array) -> int:

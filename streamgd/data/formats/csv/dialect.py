@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import itemgetter
 
 from streamgd.core.errors import DataError
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data.files.file import TextStream
 from streamgd.data.formats.csv.quoting import Quoting, guess_style, revealed_text
 from streamgd.data.formats.text.records import LIMIT, LINE_BREAK, MAX_RECORD_BYTES, Records, count_lines, split_fields
@@ -52,7 +52,7 @@ def find_dialect(name: str, text: TextStream, options: ReadOptions, expected: Se
     delimiters = options.delimiter or _candidates(head)
     if stated := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', head[skipped:], re.IGNORECASE):
         delimiters, skipped = options.delimiter or stated[1].decode(), skipped + stated.end()
-    known = {folded(column) for column in expected}
+    known = {name_key(column) for column in expected}
     readings = (_read_as(name, head[skipped:], whole, delimiter, known, options) for delimiter in delimiters)
     best = max(filter(None, readings), key=itemgetter(0), default=None)
     if best is None:
@@ -152,7 +152,7 @@ def _header(rows: Rows, known: set[str]) -> tuple[int, int]:
         if table_began and any(map(NUMBER.fullmatch, row)):
             continue  # a row of data, in which a known name would be a value
         full = sum(map(bool, row[1:])) + 1 > fullest / 2
-        score = (len(known.intersection(map(folded, row))), full)
+        score = (len(known.intersection(map(name_key, row))), full)
         if score > best_score:
             best, best_score = index, score
         if best_score == (len(known), True):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.errors import DataError
-from streamgd.core.schema import SPARSE, Kind, folded
+from streamgd.core.schema import SPARSE, Kind, name_key
 from streamgd.data.chunk import Wanted
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
@@ -61,17 +61,17 @@ class KeySchema:
     def __init__(self, owner: str, expected: Sequence[str], options: ReadOptions) -> None:
         self.types: dict[KeyPath, pa.DataType] = {}
         """Each key that is a column keeps the first type that its values show, but numbers may widen."""
-        self._owner, self._expected = owner, set(map(folded, expected))
+        self._owner, self._expected = owner, set(map(name_key, expected))
         names = {*expected, *(column.name for column in options.columns)}
-        self._named = set(map(folded, names))
-        self._maps = {folded(column.name) for column in options.columns if column.kind == "sparse"}
-        named = {*self._named, *map(folded, options.ignore)}
+        self._named = set(map(name_key, names))
+        self._maps = {name_key(column.name) for column in options.columns if column.kind == "sparse"}
+        named = {*self._named, *map(name_key, options.ignore)}
         self._records = {name[:n] for name in named for n, mark in enumerate(name) if mark == "."}
         """The folded names of objects that are no maps: a key of theirs is named, or holds an object or a list."""
         self._objects: dict[KeyPath, KeyCounts] = defaultdict(KeyCounts)
         self._paths: dict[str, list[KeyPath]] = {}
         """The keys of `types`, by their folded names."""
-        self._apart = {name for name, count in Counter(map(folded, names)).items() if count > 1}
+        self._apart = {name for name, count in Counter(map(name_key, names)).items() if count > 1}
         """The folded names for which one row has several values, or a model several columns."""
 
     def add(self, records: Sequence[DictRow]) -> None:
@@ -156,7 +156,7 @@ class KeySchema:
         self._check_rare(wanted)
         sources = {}
         for name, kind in wanted.items():
-            paths = self._paths.get(alike := folded(name), [])
+            paths = self._paths.get(alike := name_key(name), [])
             if alike in self._apart:
                 paths = [path for path in paths if name_of(path) == name]
             # A name with dots has two spellings, of which the sample may have shown one or none.
@@ -171,7 +171,7 @@ class KeySchema:
 
     def _check_rare(self, names: Collection[str]) -> None:
         """Refuse keys that are data rather than columns. As columns, their cost grows with the square of the rows."""
-        unnamed = sum(folded(name) not in self._named for name in names) if len(names) > MAX_RARE_COLUMNS else 0
+        unnamed = sum(name_key(name) not in self._named for name in names) if len(names) > MAX_RARE_COLUMNS else 0
         if unnamed > MAX_RARE_COLUMNS and unnamed > 100 * max(seen.most_keys for seen in self._objects.values()):
             raise DataError(
                 f"{self._owner} has {unnamed:,} keys of which a row has only a few, and the limit is "
@@ -196,7 +196,7 @@ def name_of(path: KeyPath) -> str:
 
 
 def _folded_name(path: KeyPath) -> str:
-    return folded(name_of(path))
+    return name_key(name_of(path))
 
 
 def values_at(records: Sequence[DictRow], path: KeyPath) -> list[Any]:

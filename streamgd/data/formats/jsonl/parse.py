@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from streamgd.core.arrays import from_numpy, maps_of, with_nans
+from streamgd.core.arrays import from_entries, from_numpy, with_nans
 from streamgd.core.schema import SPARSE
 from streamgd.data.formats.jsonl.keys import KeyPath
 from streamgd.data.formats.text.records import line_ends
@@ -74,7 +74,7 @@ def as_maps(structs: pa.Array) -> pa.Array:
     given = np.array([arrow.present(field) for field in fields], bool).reshape(values.shape) & (values != 0)
     rows, keys = np.nonzero(given.T)
     starts = np.append(0, np.cumsum(given.sum(axis=0)))
-    return maps_of(starts, arrow.strings(structs.type.names).take(from_numpy(keys.copy())), values[keys, rows])
+    return from_entries(starts, arrow.strings(structs.type.names).take(from_numpy(keys.copy())), values[keys, rows])
 
 
 def column_at(table: pa.Table, path: KeyPath) -> pa.Array:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 
 LIBSVM, VOWPAL = "streamgd.data.formats.sparse.libsvm:LibsvmReader", "streamgd.data.formats.sparse.vowpal:VowpalReader"
 PACKED = r"(\.(gz|bz2|xz|zst|lz4|zip))?$"
@@ -31,8 +31,8 @@ def sparse_reader(head: str, name: str, expected: Sequence[str]) -> str | None:
 def _is_header(line: str, expected: Sequence[str]) -> bool:
     if (label := VOWPAL_LABEL.match(line)) and line[label.end() :][:1].strip():  # its namespaces may be empty
         return False
-    fields = {folded(field.strip('" ')) for field in re.split(r"[|,;\t]", line)}
-    return bool(expected) and fields >= set(map(folded, expected))
+    fields = {name_key(field.strip('" ')) for field in re.split(r"[|,;\t]", line)}
+    return bool(expected) and fields >= set(map(name_key, expected))
 
 
 def _names_a_column(head: str, expected: Sequence[str]) -> bool:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
-from streamgd.core.arrays import Array, maps_of
+from streamgd.batches.buffers import allocate
+from streamgd.core.arrays import Array, from_entries
 from streamgd.data.formats.sparse.kernels import END, FIRST, NAME, NAME_END, ROW, EntryBuffers, copy_bytes
 from streamgd.data.formats.sparse.words import PADDING, PaddedText, eight_at
 from streamgd.jit import address, helper, kernel, pointer
@@ -17,7 +17,9 @@ _SPREAD = 0x2545F4914F6CDD1D
 
 def room_for(count: int, size: int) -> EntryBuffers:
     """And for what copying writes past their ends."""
-    entries = EntryBuffers(pooled((count + 1,), np.int32), pooled((size + PADDING,), np.uint8), pooled((count + 2,)))
+    entries = EntryBuffers(
+        allocate((count + 1,), np.int32), allocate((size + PADDING,), np.uint8), allocate((count + 2,))
+    )
     entries.offsets[0] = 0
     return entries
 
@@ -88,7 +90,7 @@ def as_columns(entries: EntryBuffers, groups: Array, columns: Array, count: int,
 def _as_map(entries: EntryBuffers, starts: Array) -> pa.Array:
     count = int(starts[-1])
     buffers = [None, pa.py_buffer(entries.offsets), pa.py_buffer(entries.names[: entries.offsets[count]])]
-    return maps_of(starts, pa.Array.from_buffers(pa.string(), count, buffers), entries.values[:count])
+    return from_entries(starts, pa.Array.from_buffers(pa.string(), count, buffers), entries.values[:count])
 
 
 @kernel

@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from streamgd.batches.buffers import pooled
-from streamgd.core.arrays import Array, from_numpy, strings_in
+from streamgd.batches.buffers import allocate
+from streamgd.core.arrays import Array, from_numpy, from_utf8
 from streamgd.core.messages import shown
 from streamgd.data.formats.sparse import kernels
 from streamgd.data.formats.sparse.groups import as_columns, coded_names, room_for
@@ -49,9 +49,9 @@ class ScannedLines:
         """The bytes between a field of the rows and the next field."""
         starts = np.ascontiguousarray(self.rows[:, field])
         offsets = np.append(0, np.cumsum(self.rows[:, field + 1] - starts))
-        out = pooled((int(offsets[-1]) + PADDING,), np.uint8)
+        out = allocate((int(offsets[-1]) + PADDING,), np.uint8)
         kernels.copy_spans(self._text, starts, offsets, out)
-        return strings_in(out[: offsets[-1]], offsets[1:]).view(pa.binary())
+        return from_utf8(out[: offsets[-1]], offsets[1:]).view(pa.binary())
 
     def _words(self, field: int) -> StoredColumn:
         words = arrow.with_nulls(self._spans(field), self.rows[:, field] == self.rows[:, field + 1])
@@ -91,7 +91,7 @@ class ScannedLines:
         """Which rows are not UTF-8, if any."""
         if not (self._census.beyond_ascii and self.count):
             return None
-        lines = strings_in(self.data, np.append(self.rows[1:, LINE], len(self.data)))
+        lines = from_utf8(self.data, np.append(self.rows[1:, LINE], len(self.data)))
         return text.as_strings(lines.view(pa.binary()))[1]
 
 

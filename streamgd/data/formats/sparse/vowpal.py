@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, entries_in, from_numpy, from_strings, maps_of
+from streamgd.core.arrays import Array, from_entries, from_numpy, from_strings, to_entries
 from streamgd.core.messages import shown
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.sparse import kernels
 from streamgd.data.formats.sparse.kernels import END, FAULT, FIRST, SECOND, THIRD
@@ -42,10 +42,10 @@ class VowpalReader(SparseReader):
 
     def __init__(self, packed: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(packed, start, options, expected)
-        self._ignored = set(map(folded, options.ignore))
+        self._ignored = set(map(name_key, options.ignore))
         counts, size = Counter[str](), 0
-        missing = set(map(folded, expected)) - {LABELS, OTHERS, *self.unlisted}
-        for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(folded, counts))):
+        missing = set(map(name_key, expected)) - {LABELS, OTHERS, *self.unlisted}
+        for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(name_key, counts))):
             lines = self.scanned(data)
             size += len(data)
             names, codes = _namespaces(lines)
@@ -53,7 +53,7 @@ class VowpalReader(SparseReader):
             self.weight = IMPORTANCE if _differ(lines.numbers[:, SECOND], 1).any() else self.weight
             self.offset = INITIAL if _differ(lines.numbers[:, THIRD], 0).any() else self.offset
         common = {name for name, _ in counts.most_common(MOST_NAMESPACES)}
-        self.names = [LABELS, *(name for name in counts if name in common or folded(name) in missing)]
+        self.names = [LABELS, *(name for name in counts if name in common or name_key(name) in missing)]
         if size >= HEAD_BYTES or len(counts) > MOST_NAMESPACES:  # the rest may have what these lines lack
             self.names.append(OTHERS)
             self.weight = IMPORTANCE
@@ -82,7 +82,7 @@ class VowpalReader(SparseReader):
         names, codes = _namespaces(lines)
         places = {name: n for n, name in enumerate(wanted)}
         unwanted = len(wanted)
-        rest = [unwanted if folded(name) in self._ignored else places.get(OTHERS, unwanted) for name in names]
+        rest = [unwanted if name_key(name) in self._ignored else places.get(OTHERS, unwanted) for name in names]
         columns = np.array([places.get(*pair) for pair in zip(names, rest, strict=True)], np.int32).take(codes)
         for name, entries in zip(wanted, lines.entries(columns, len(wanted)), strict=True):
             if name == OTHERS and len(entries.keys):
@@ -105,5 +105,7 @@ def _namespaces(lines: ScannedLines) -> tuple[list[str], Array]:
 
 
 def _prefixed(entries: pa.Array, namespaces: pa.Array) -> pa.Array:
-    starts, names, values = entries_in(entries)
-    return maps_of(starts, arrow.compute().binary_join_element_wise(namespaces, names, from_strings(["^"])[0]), values)
+    starts, names, values = to_entries(entries)
+    return from_entries(
+        starts, arrow.compute().binary_join_element_wise(namespaces, names, from_strings(["^"])[0]), values
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgd.batches.buffers import pooled
+from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.jit import address, bytes_between, count_ones, helper, kernel, pointer, trailing_zeros
 
@@ -36,7 +36,7 @@ class ByteCounts(NamedTuple):
 def surveyed(data: bytes) -> tuple[PaddedText, ByteCounts, Array]:
     """The last is the memory that the text lies in."""
     padded, counts = (len(data) + PADDING) // 64 * 64 + 64, np.zeros(len(ByteCounts._fields), np.int64)
-    memory = pooled((padded + padded // 8,), np.uint8)
+    memory = allocate((padded + padded // 8,), np.uint8)
     memory[: len(data)] = np.frombuffer(data, np.uint8)
     memory[len(data) : padded] = LF
     _survey(address(memory), memory[padded:].view(np.int64), counts)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.batches.buffers import grown, zeros
+from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.events.rows import Rows
@@ -112,7 +112,7 @@ class Walker:
         store = encoder.vocabulary.store(names, min(text, _TEXT_BYTES + names * _BYTES_OF_A_NAME) * learning)
         plan = self._plan(learning, len(encoder.vocabulary.names) + names)
         if plan.takes_keys:
-            rows.keys.moments = grown(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
+            rows.keys.moments = grow_rows(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
         if len(self._recent) < (wanted := len(rows.keys.moments) + 8 * len(self._columns)):
             met, self._recent = self._recent, zeros((1 << wanted.bit_length(),), parts.RECENT)
             carry_over(met, self._recent)

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.schema import Column, Sample
-from streamgd.core.threads import ahead
+from streamgd.core.threads import map_ahead
 from streamgd.data import Block
-from streamgd.engine.reading import Reading
+from streamgd.engine.reading import BatchReader
 from streamgd.engine.shuffle import held_out
 from streamgd.features.inputs import Table
 from streamgd.solvers.statistics import are_counts, common_divisor
@@ -28,7 +28,7 @@ def from_sample(sample: Sample) -> pa.RecordBatch:
     return _least(((rng.random(len(run)), run) for run in sample.runs), _wanted(sum(c.size for c in sample.columns)))
 
 
-def from_source(reading: Reading) -> pa.RecordBatch:
+def from_source(reading: BatchReader) -> pa.RecordBatch:
     """It reads a few hundred megabytes at most, unless the files can only be read whole."""
     source, settings, columns = reading.source, reading.settings, reading.columns
     shards = source.shards(_SHARD_BYTES)
@@ -43,7 +43,9 @@ def from_source(reading: Reading) -> pa.RecordBatch:
         return keys if bad is None else np.where(bad, np.inf, keys), table
 
     blocks = (block for n in chosen for block in source.blocks(columns, *shards[n]))
-    return _least(ahead(keyed, blocks, reading.threads(), not source.in_python), _wanted(sum(c.size for c in columns)))
+    return _least(
+        map_ahead(keyed, blocks, reading.threads(), not source.in_python), _wanted(sum(c.size for c in columns))
+    )
 
 
 def ungrouped(table: pa.RecordBatch, weight: str | None, weight_kind: str | None) -> pa.RecordBatch:

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from streamgd.batches.batch import Batch
-from streamgd.engine.reading import Reading
+from streamgd.engine.reading import BatchReader
 from streamgd.features.curves.planner import MOST_KNOTS, Planner
 from streamgd.features.curves.ranges import extrapolate_slopes
 from streamgd.features.encoder import Encoder
@@ -16,9 +16,9 @@ from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
 from streamgd.solvers.weights import INVERSE, Weights
-from streamgd.training import drawing
-from streamgd.training.crossings import Search
-from streamgd.training.roles import Roles
+from streamgd.training.planning import random_rows as drawing
+from streamgd.training.planning.crossings import Search
+from streamgd.training.planning.roles import Roles
 
 _FEWEST_KNOTS = 5
 _IN_CURVES = 1200  # coefficients
@@ -27,7 +27,7 @@ _STRAIGHT = 0.05  # of the spread of a curve's chord
 _SPARE = 200  # for levels that the sample has missed
 
 
-def add_smooth_terms(reading: Reading, roles: Roles, rows: Batch) -> None:
+def add_smooth_terms(reading: BatchReader, roles: Roles, rows: Batch) -> None:
     """`rows` are the sample, as the encoder has made it so far."""
     source, encoder, settings, sample = reading.source, reading.encoder, reading.settings, roles.sample
     misleading = not sample.complete and (roles.find_pairs or looks_ordered(rows, sample.spread))
@@ -71,7 +71,7 @@ def let_lines_go_on(encoder: Encoder, weights: Weights) -> None:
     extrapolate_slopes(encoder, lines)
 
 
-def _room(reading: Reading, outputs: int) -> int:
+def _room(reading: BatchReader, outputs: int) -> int:
     """For the points of further terms. A model that fits a matrix should go on doing so."""
     layout = reading.encoder.layout()
     size, smooth = layout.width + layout.size, sum(grid.size for grid in layout.grids)

@@ -7,11 +7,11 @@ from streamgd.core.codec import decode
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.messages import log
 from streamgd.core.notes import Note, listed, note
-from streamgd.core.schema import folded
+from streamgd.core.schema import name_key
 from streamgd.data import Source
 from streamgd.data.files.changes import Again
 from streamgd.engine.place import Place
-from streamgd.engine.reading import encoded
+from streamgd.engine.reading import encode_sample
 from streamgd.engine.spool import exists
 from streamgd.features.terms.term import typical_values
 from streamgd.model import recipe
@@ -22,9 +22,9 @@ from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.statistics import TOTAL
 from streamgd.training.job import Job, Means
-from streamgd.training.plan import begun, new_progress
-from streamgd.training.progress import Progress
-from streamgd.training.roles import new_terms, references_of, roles_of
+from streamgd.training.planning.new_model import begun, new_progress
+from streamgd.training.planning.roles import assign_roles, new_terms, references_of
+from streamgd.training.progress import JobProgress
 from streamgd.training.state import State
 
 _TERMS = ("curves", "interact")
@@ -85,7 +85,7 @@ def warm_started(state: State, means: Means) -> Job:
     job = Job(state, progress, means)
     sample = job.reading.sample()
     return begun(
-        job, EncodedSample(encoded(state.encoder, sample), sample.complete and not adopted, sample.spread), sample
+        job, EncodedSample(encode_sample(state.encoder, sample), sample.complete and not adopted, sample.spread), sample
     )
 
 
@@ -93,7 +93,7 @@ def _unlearned_spool(state: State) -> Place | None:
     """A stream's rows that were spooled, and that the model does not yet stand for, cannot be read again."""
     if not state.job:
         return None
-    job = decode(Progress, state.job)
+    job = decode(JobProgress, state.job)
     place = job.place
     pending = place.shuffles or not state.solver.stands_for_rows_read
     if not (pending and (job.fingerprint is None or place.adopted) and place.spool and place.spool_path):
@@ -106,23 +106,25 @@ def _unlearned_spool(state: State) -> Place | None:
 
 def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
     """The data's further columns, and those that have been empty so far and now turn out not to hold numbers."""
-    encoder, present = state.encoder, {folded(name): name for name in source.names}
+    encoder, present = state.encoder, {name_key(name): name for name in source.names}
     lists = {
-        key: [name for name in getattr(settings, key) if folded(name) in present]
+        key: [name for name in getattr(settings, key) if name_key(name) in present]
         for key in ("features", "ignore", "categorical", "keep_case", "text")
     }
-    if settings.cluster_by and folded(settings.cluster_by) in present.keys() - map(folded, lists["features"]):
+    if settings.cluster_by and name_key(settings.cluster_by) in present.keys() - map(name_key, lists["features"]):
         lists["ignore"].append(settings.cluster_by)
     if settings.features and not lists["features"]:
         return
-    empty = [name for name in encoder.empty_columns(state.solver.statistics.moments[TOTAL]) if folded(name) in present]
+    empty = [
+        name for name in encoder.empty_columns(state.solver.statistics.moments[TOTAL]) if name_key(name) in present
+    ]
     texts = [name for name in empty if name in lists["categorical"] + lists["text"]]
     for column in source.sample(empty, texts).columns if empty else ():
         if column.kind != "number":
             encoder.retire(column.name)
-    own = set(map(folded, encoder.may_read()))
+    own = set(map(name_key, encoder.may_read()))
     joining = settings.but(**lists, **dict.fromkeys((*_OF_ERRORS, *_TERMS)))
-    roles = roles_of(source, joining, [n for key, n in present.items() if key in own])
+    roles = assign_roles(source, joining, [n for key, n in present.items() if key in own])
     encoder.weight = encoder.weight or roles.weight  # a file may bring its own
     encoder.offset = encoder.offset or roles.offset
     if terms := new_terms(settings, roles):
@@ -161,15 +163,17 @@ def _differences(given: dict[str, Any], fixed: dict[str, Any], earlier: State) -
     """The options that would change what the model has, not just add to it."""
     names = given.keys() & {*_FIXED, "absorb", "target"}
     differing = [n for n in fixed if n in names and _meaning(given[n]) != _meaning(fixed[n])]
-    kinds = {folded(column.name): column.kind for column in earlier.encoder.columns}
-    features, ignore, categorical = ({*map(folded, given.get(n, ()))} for n in ("features", "ignore", "categorical"))
-    crossed = {folded(column.name) for term in earlier.encoder.terms if term.columns[1:] for column in term.columns}
+    kinds = {name_key(column.name): column.kind for column in earlier.encoder.columns}
+    features, ignore, categorical = ({*map(name_key, given.get(n, ()))} for n in ("features", "ignore", "categorical"))
+    crossed = {name_key(column.name) for term in earlier.encoder.terms if term.columns[1:] for column in term.columns}
     old = earlier.settings
     named = {
-        *map(folded, (*old.curves, *old.text, *old.absorb, *earlier.encoder.references))
+        *map(name_key, (*old.curves, *old.text, *old.absorb, *earlier.encoder.references))
     }  # join without --features
     differing += ["features"] * bool(features and kinds.keys() - features - crossed - named)
     differing += ["ignore"] * bool(ignore & kinds.keys())
-    free_text = {folded(term.name) for term in earlier.encoder.sparse}
-    differing += ["text"] * any(name in kinds and name not in free_text for name in map(folded, given.get("text", ())))
+    free_text = {name_key(term.name) for term in earlier.encoder.sparse}
+    differing += ["text"] * any(
+        name in kinds and name not in free_text for name in map(name_key, given.get("text", ()))
+    )
     return differing + ["categorical"] * any(kinds.get(name, "text") != "text" for name in categorical)

@@ -67,7 +67,7 @@ def _curvature(job: Job, weights: Weights, sample: Batch, bandwidth: float) -> c
     solver, layout = job.state.solver, job.layout
     factors = solver.shrinkage.large_factors(layout)
     basis = Basis.shifted(solver.statistics.origin, solver.objective.intercept).decorrelated(sample)
-    design = Design.of(basis, layout.without(factors), layout)
+    design = Design.of(basis, layout.features_without(factors), layout)
     work = max(1, (len(factors) - 1) * len(design.features))
     most = math.inf if job.state.settings.asks_for_errors else min(_MOST_CELLS, _MOST_WORK / work)
     asked = curvature.CurvatureParameters(job.state.loss, weights, design, bandwidth)

@@ -53,13 +53,13 @@ def next_pass(job: Job) -> Accumulator | None:
     untold = loss.link is LOG or (settings.errors and (state.encoder.offset or state.encoder.weight))
     if solver.has_information and not (needs_pass(state) or (untold and _has_all_rows(job))):
         return None
-    from streamgd.training.findings import due_pass  # most jobs need none, and start sooner without it
+    from streamgd.training.stages.error_passes import due_pass  # most jobs need none, and start sooner without it
 
     return due_pass(job)
 
 
 def after_pass(job: Job, done: Accumulator) -> None:
-    from streamgd.training.findings import of_pass
+    from streamgd.training.stages.error_passes import of_pass
 
     found, pending = of_pass(job, done)
     with job.held():

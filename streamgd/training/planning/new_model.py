@@ -3,7 +3,7 @@
 from streamgd.core.errors import DataError
 from streamgd.core.schema import Sample
 from streamgd.data import Source
-from streamgd.engine.reading import Reading, encoded
+from streamgd.engine.reading import BatchReader, encode_sample
 from streamgd.features.budget import insert_usual_names
 from streamgd.model import recipe
 from streamgd.model.error_kinds import needs_pass
@@ -15,8 +15,8 @@ from streamgd.solvers.full_pass.pilot import huber_threshold
 from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.screening.nonlinearity import subsample
 from streamgd.training.job import Job, Means
-from streamgd.training.progress import Progress
-from streamgd.training.roles import new_encoder, roles_of
+from streamgd.training.planning.roles import assign_roles, new_encoder
+from streamgd.training.progress import JobProgress
 from streamgd.training.state import State
 
 _ODD_LOG = 50
@@ -25,15 +25,15 @@ _SLOW_LOOKUPS = 10_000  # levels
 
 def from_scratch(means: Means) -> Job:
     source, settings = means.source, means.given
-    roles = roles_of(source, settings)
+    roles = assign_roles(source, settings)
     encoder = new_encoder(source, settings, roles)
     insert_usual_names(encoder, roles.sample)
-    sample = EncodedSample(encoded(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
+    sample = EncodedSample(encode_sample(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
     if roles.curved or roles.find_pairs:
-        from streamgd.training.curves import add_smooth_terms
+        from streamgd.training.planning.curves import add_smooth_terms
 
-        add_smooth_terms(Reading(source, encoder, settings), roles, sample.rows)
-        sample = sample._replace(rows=encoded(encoder, roles.sample))
+        add_smooth_terms(BatchReader(source, encoder, settings), roles, sample.rows)
+        sample = sample._replace(rows=encode_sample(encoder, roles.sample))
     layout, loss = encoder.layout(), recipe.loss(settings, encoder.target)
     if loss.link is not IDENTITY and (largest := abs(sample.rows.offset).max(initial=0)) > _ODD_LOG:
         raise DataError(
@@ -49,8 +49,8 @@ def from_scratch(means: Means) -> Job:
     return begun(job, sample, roles.sample)
 
 
-def new_progress(source: Source, given: Settings) -> Progress:
-    return Progress(given.binding(), source.fingerprint(), given.on_cluster)
+def new_progress(source: Source, given: Settings) -> JobProgress:
+    return JobProgress(given.binding(), source.fingerprint(), given.on_cluster)
 
 
 def begun(job: Job, sampled: EncodedSample, sample: Sample) -> Job:

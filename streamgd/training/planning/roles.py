@@ -9,7 +9,7 @@ import numpy as np
 
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.notes import Note, listed, note
-from streamgd.core.schema import Column, Sample, folded
+from streamgd.core.schema import Column, Sample, name_key
 from streamgd.data import Source
 from streamgd.features.budget import set_budget
 from streamgd.features.encoder import Encoder
@@ -50,7 +50,7 @@ class Roles(NamedTuple):
         return next(column for column in self.sample.columns if column.name == name)
 
 
-def roles_of(source: Source, settings: Settings, taken: Collection[str] = ()) -> Roles:
+def assign_roles(source: Source, settings: Settings, taken: Collection[str] = ()) -> Roles:
     """`taken` are the columns that a model has already."""
     target = source.resolve(settings.target)
     pairs = list(dict.fromkeys(_pair(source, text) for text in settings.interact if text != "auto"))
@@ -197,9 +197,9 @@ def new_terms(settings: Settings, roles: Roles) -> list[Term]:
 
 
 def _casings(settings: Settings, roles: Roles, names: list[str]) -> dict[str, Casing]:
-    kept = {*map(folded, settings.keep_case)}
+    kept = {*map(name_key, settings.keep_case)}
     found = {name: find_casing([run.column(name) for run in roles.sample.runs]) for name in names}
-    return {name: own._replace(matters=True) if folded(name) in kept else own for name, own in found.items()}
+    return {name: own._replace(matters=True) if name_key(name) in kept else own for name, own in found.items()}
 
 
 def _case_notes(name: str, found: Casing) -> list[Note]:
@@ -226,7 +226,7 @@ def _target(settings: Settings, roles: Roles) -> Target:
 def with_labels(target: Target, settings: Settings, roles: Roles) -> Target:
     """Return a text target with the words that are no label, and the usual spelling of each label that has several."""
     name, arrays = roles.target, [run.column(roles.target) for run in roles.sample.runs]
-    if folded(name) in map(folded, settings.categorical):
+    if name_key(name) in map(name_key, settings.categorical):
         return target
     sampled = {label for array in arrays for label in target.distinct(array)[0] if label}
     missing = [word for word in missing_labels(sampled) if word != settings.positive]

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamgd.batches.columns import MISSING, TOO_LARGE, Floats, float_addresses
+from streamgd.batches.columns import MISSING, TOO_LARGE, FloatColumns, float_addresses
 from streamgd.core.arrays import with_nans
 from streamgd.features.inputs import Table
 from streamgd.features.numbers import as_rows, constant
@@ -29,7 +29,7 @@ def test_columns_of_any_stride_become_rows(rows, width):
     matrix[:, 0] = 1
     matrix[-1:, 1::3], matrix[:1, 5::3] = np.nan, -1e200
     columns = [constant(1, rows), *(matrix[:, j].copy() if j % 2 else matrix[:, j] for j in range(1, width))]
-    values, odd = as_rows(Floats.of(columns, rows))
+    values, odd = as_rows(FloatColumns.of(columns, rows))
     np.testing.assert_array_equal(values, matrix)
     np.testing.assert_array_equal(odd, MISSING * np.isnan(matrix).any(axis=0) + TOO_LARGE * (matrix < -99).any(axis=0))
 

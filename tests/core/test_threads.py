@@ -4,12 +4,12 @@ import threading
 
 import pytest
 
-from streamgd.core.threads import ahead
+from streamgd.core.threads import map_ahead
 
 
 @pytest.mark.parametrize("background", [False, True])
 def test_results_and_errors_come_in_order(background):
-    results = ahead(lambda n: 1 / (n - 30), range(50), 3, background)
+    results = map_ahead(lambda n: 1 / (n - 30), range(50), 3, background)
     assert [next(results) for _ in range(30)] == [1 / (n - 30) for n in range(30)]
     with pytest.raises(ZeroDivisionError):
         next(results)
@@ -28,5 +28,5 @@ def test_the_caller_works_while_it_waits():
         met.wait()
         return threading.get_ident()
 
-    first, second = ahead(meet, items(), 2, background=False)
+    first, second = map_ahead(meet, items(), 2, background=False)
     assert first != second == threading.get_ident()

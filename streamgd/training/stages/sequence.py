@@ -10,9 +10,9 @@ from streamgd.features.references import check_references
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.scores import Scores
-from streamgd.training import inference
-from streamgd.training.hint import hint
 from streamgd.training.job import Job
+from streamgd.training.stages import errors as inference
+from streamgd.training.stages.hint import hint
 
 
 class Stage:
@@ -84,7 +84,7 @@ class Inferring(Stage):
 STAGES = {"solving": Solving(), "scoring": Scoring(), "errors": Inferring()}
 
 
-def run(job: Job) -> None:
+def run_stages(job: Job) -> None:
     names = list(STAGES)
     for name in names[names.index(job.progress.stage) :]:
         stage = STAGES[name]
@@ -125,7 +125,7 @@ def _conclude(job: Job) -> None:
     _measure_sample(job)
     results.notes += hint(job)
     if state.encoder.smooths and not job.means.given.warm_start:
-        from streamgd.training.curves import let_lines_go_on  # other jobs start sooner without it
+        from streamgd.training.planning.curves import let_lines_go_on  # other jobs start sooner without it
 
         let_lines_go_on(state.encoder, state.outcome.weights)
     state.encoder.end_training(state.outcome.statistics.means)

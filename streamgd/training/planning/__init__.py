@@ -1,0 +1,1 @@
+"""Plans a job from a sample of its data."""
