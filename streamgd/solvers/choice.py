@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgd.batches.batch import Layout
 from streamgd.solvers import polishing
-from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.full_pass.solver import FullPassSolver
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.solvers.sgd.epochs import Epochs
@@ -29,10 +29,10 @@ class Capabilities(NamedTuple):
 
 
 SOLVERS = {
-    "auto": Capabilities(Passes, steps=None, exact=True, curvature=True),
-    "newton": Capabilities(Passes, options=(), exact=True, curvature=True),
-    "lbfgs": Capabilities(Passes, options=(), exact=True),
-    "bgd": Capabilities(Passes, options=("learning_rate",)),
+    "auto": Capabilities(FullPassSolver, steps=None, exact=True, curvature=True),
+    "newton": Capabilities(FullPassSolver, options=(), exact=True, curvature=True),
+    "lbfgs": Capabilities(FullPassSolver, options=(), exact=True),
+    "bgd": Capabilities(FullPassSolver, options=("learning_rate",)),
     Epochs.name: Capabilities(Epochs, steps=True),
 }
 _MOST_FOR_PASSES = 2_200_000  # weights
@@ -44,9 +44,9 @@ _GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
     """The solvers that other options call for are imported on demand, since most jobs start sooner without them."""
     if request.tuned:
-        from streamgd.solvers.tuning.solver import Tuning
+        from streamgd.solvers.tuning.solver import TuningSolver
 
-        return Tuning.start(request, sample, layout)
+        return TuningSolver.start(request, sample, layout)
     if request.asks_newton:
         from streamgd.solvers.recursive.solver import Recursive
 

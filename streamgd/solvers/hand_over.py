@@ -3,7 +3,7 @@
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.errors import UsageError
 from streamgd.solvers.choice import SOLVERS
-from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.full_pass.solver import FullPassSolver
 from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import Solver
@@ -11,14 +11,14 @@ from streamgd.solvers.interface.storing import State
 from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
 from streamgd.solvers.sgd.epochs import Epochs
-from streamgd.solvers.tuning.solver import Tuning
+from streamgd.solvers.tuning.solver import TuningSolver
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
     """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
     _check_can_learn_on(layout)
-    if isinstance(earlier, Tuning) and not request.steps:
-        return Tuning.take_over(earlier, request, layout, rereads)
+    if isinstance(earlier, TuningSolver) and not request.steps:
+        return TuningSolver.take_over(earlier, request, layout, rereads)
     request = request.with_penalties_of(earlier.objective)
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
@@ -28,7 +28,9 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
         kind = SOLVERS[request.solver].kind
     else:
         kind = (
-            Passes if isinstance(earlier, Passes) or (isinstance(earlier, Recursive) and earlier.is_exact) else Epochs
+            FullPassSolver
+            if isinstance(earlier, FullPassSolver) or (isinstance(earlier, Recursive) and earlier.is_exact)
+            else Epochs
         )
     if kind is Epochs and isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
@@ -63,5 +65,7 @@ def _check_can_learn_on(layout: Layout) -> None:
 
 
 def restore(state: State, layout: Layout) -> Solver:
-    kinds: dict[str, type[Solver]] = {kind.name: kind for kind in (Passes, Tuning, Epochs, FirstEpoch, Recursive)}
+    kinds: dict[str, type[Solver]] = {
+        kind.name: kind for kind in (FullPassSolver, TuningSolver, Epochs, FirstEpoch, Recursive)
+    }
     return kinds[state["solver"]].restore(state, layout)

@@ -12,13 +12,14 @@ from streamgd.objective.objective import Limits
 from streamgd.solvers.full_pass import start
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
-from streamgd.solvers.full_pass.solver import Passes
-from streamgd.solvers.full_pass.validation import renumbered
+from streamgd.solvers.full_pass.method_choice import is_wide_by_its_indices
+from streamgd.solvers.full_pass.sample_validation import renumbered
+from streamgd.solvers.full_pass.solver import FullPassSolver
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import JobView, Needs
-from streamgd.solvers.prior.blocks import Kind
-from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.prior.blocks import BlockKind
+from streamgd.solvers.prior.prior import Reason, Shrinkage
 from streamgd.solvers.screening.residuals import Residuals
 from streamgd.solvers.sgd import certainty
 from streamgd.solvers.sgd.directions import standardised
@@ -42,7 +43,7 @@ def suits(request: Request, layout: Layout) -> bool:
         return False
     if not loss.likelihood or layout.grids or len(layout.bags) > (1 if loss.classifies else 0):
         return False
-    return start.is_wide_by_its_indices(request, layout)
+    return is_wide_by_its_indices(request, layout)
 
 
 @dataclass
@@ -65,7 +66,7 @@ class FirstEpoch(Epochs):
             return super().next_pass(job)
         if job.request.limits.epochs == 1 or self._is_near_the_fit(job):
             return None
-        passes = Passes.polishing(self._as_fit(job))
+        passes = FullPassSolver.polishing(self._as_fit(job))
         job.hand_over(passes)
         return passes.next_pass(job)
 
@@ -124,5 +125,7 @@ class FirstEpoch(Epochs):
                     [(counts / precisions).sum() / (counts / np.ravel(block.scales)).sum()]
                 )
                 # Empirical Bayes refines the variances of levels, but misjudges those of features that overlap.
-                reasons[block.name] = "validated" if block.kind in (Kind.WORDS, Kind.ENTRIES) else "wide"
+                reasons[block.name] = (
+                    Reason.VALIDATED if block.kind in (BlockKind.WORDS, BlockKind.ENTRIES) else Reason.WIDE
+                )
         return replace(fit, shrinkage=Shrinkage(reasons, variances)).but(steps=1, passes=1)

@@ -15,7 +15,6 @@ from samples import FEATURES, houses, streamgd_command
 
 import streamgd
 from streamgd.options.settings import Settings
-from streamgd.solvers.full_pass import start
 from streamgd.training.train import run
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -107,9 +106,9 @@ def test_the_command_connects_by_address(client, parts):
     assert streamgd.load(parts / "m.sgd").coefficients == pytest.approx(expected, rel=1e-9)
 
 
-def test_a_model_that_outgrows_its_matrix(client, parts, monkeypatch):
+def test_a_model_that_outgrows_its_matrix(client, parts, limits):
     expected = streamgd.train(parts, "price", features=FEATURES).predict(parts)
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 6)
+    limits(matrix_coefficients=6)
     model = streamgd.train(parts, "price", features=FEATURES, client=client)
     assert model.summary()["solver"] == "lbfgs"
     np.testing.assert_allclose(model.predict(parts), expected, atol=1e-2)

@@ -6,7 +6,6 @@ import pytest
 import statsmodels.api as sm
 
 import streamgd
-from streamgd.solvers.full_pass import start
 
 
 def panel(workers=120, firms=15, years=6, seed=0):
@@ -97,11 +96,11 @@ def test_absorbed_effects_do_not_learn_on(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"errors": "robust"}, {"cluster_by": "worker"}])
-def test_errors_beside_shrunk_columns_do_not_depend_on_the_solver(options, monkeypatch):
+def test_errors_beside_shrunk_columns_do_not_depend_on_the_solver(options, limits):
     frame = panel(workers=600, firms=250).assign(tall=lambda f: np.random.default_rng(0).normal(size=600)[f["worker"]])
     options |= {"features": "x,tall,shift,worker,firm", "categorical": "worker,firm"}
     newton = streamgd.train(frame, "y", **options).describe()
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100)
+    limits(matrix_coefficients=100)
     schur = streamgd.train(frame, "y", **options).describe()
     lbfgs = streamgd.train(
         frame, "y", solver="lbfgs", **{"errors": None if "cluster_by" in options else "classical"} | options

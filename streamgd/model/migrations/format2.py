@@ -13,8 +13,8 @@ from streamgd.data.files.record import FileRecord
 from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
 from streamgd.objective.objective import Objective
-from streamgd.solvers.full_pass.schur import NEVER, Schur
-from streamgd.solvers.full_pass.start import schur_for
+from streamgd.solvers.full_pass.method_choice import schur_for
+from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT, Schur
 from streamgd.solvers.prior.blocks import curve_blocks, factor_name
 from streamgd.solvers.sgd import stored
 from streamgd.solvers.sgd.placing import believe
@@ -230,7 +230,7 @@ class _Solver:
         coefficients = np.zeros((layout.width + layout.size, 1))
         stored = old["coefficients"] if progress["done"] else old["best"]
         coefficients[: len(stored), 0] = stored
-        coefficients[layout.width + np.flatnonzero(old["eventless"])] = NEVER
+        coefficients[layout.width + np.flatnonzero(old["eventless"])] = EVENTLESS_EFFECT
         fit = self._shared(old) | {"coefficients": coefficients}
         fit["progress"] = {"steps": progress["step"]} | _picked(progress, "passes", "done", "converged")
         if progress["scanned"] and not progress["done"]:

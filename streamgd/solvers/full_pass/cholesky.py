@@ -14,9 +14,9 @@ from streamgd.objective.objective import Objective
 from streamgd.solvers.algebra import aliasing
 from streamgd.solvers.algebra.factorisation import CholeskyFactor, inverse_root
 from streamgd.solvers.algebra.lasso import lasso
-from streamgd.solvers.full_pass.method import Method, Progress, Step, objective_at
+from streamgd.solvers.full_pass.method import FitProgress, Step, StepMethod, objective_at
 from streamgd.solvers.full_pass.preconditioning import REACH
-from streamgd.solvers.prior.blocks import Kind
+from streamgd.solvers.prior.blocks import BlockKind
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Prior
@@ -30,14 +30,14 @@ _ILL_CONDITIONED = 1e-7  # a pivot this small leaves fewer than nine digits
 
 
 @dataclass(frozen=True)
-class Newton(Method):
+class Newton(StepMethod):
     """What the two ways of finding Newton's step have in common."""
 
     solver: ClassVar[str] = "newton"
     most_passes: ClassVar[int] = 60
     newton: ClassVar[bool] = True
 
-    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: Progress) -> bool:
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
         return prior.objective.loss.quadratic or super().accepts(sums, best, prior, progress)
 
     def tolerance(self, prior: Prior) -> float:
@@ -76,7 +76,9 @@ class Cholesky(Newton):
         size, outputs = sums.coefficients.shape
         summed = np.einsum("ikjk->ij", sums.hessian().reshape(size, outputs, size, outputs))
         curvature = prior.frame.matrix_to_standard(summed, 1)
-        levels = np.flatnonzero(prior.marks([b for b in prior.shrunk if b.kind in (Kind.LEVELS, Kind.INDICATORS)]))
+        levels = np.flatnonzero(
+            prior.mask([b for b in prior.shrunk if b.kind in (BlockKind.LEVELS, BlockKind.INDICATORS)])
+        )
         own, across = curvature[np.ix_(levels, levels)], curvature[np.ix_(levels, features)]
         own += np.diag(ALMOST_FIXED * prior.ridge[levels, 0] + 1e-9 * np.diag(own))
         fits, squares = np.zeros((size, len(features))), np.diag(curvature)[features]
@@ -88,9 +90,9 @@ class Cholesky(Newton):
         if prior.objective.l1:
             return _lasso_step(sums, prior)
         (size, outputs), coefficients = sums.coefficients.shape, sums.coefficients.ravel()
-        matrix = prior.added_to(sums.hessian())
+        matrix = prior.add_to(sums.hessian())
         gradient = (sums.gradient + prior.gradient_in_basis(sums.coefficients)).ravel()
-        factor, start = factored(matrix, sums, prior), np.zeros(size * outputs)
+        factor, start = factorise(matrix, sums, prior), np.zeros(size * outputs)
         start[factor.kept] = coefficients[factor.kept]
         if (dropped := coefficients - start).any():  # the others take over the work of a new reference
             start += factor.solve(matrix @ dropped)
@@ -114,14 +116,14 @@ class Cholesky(Newton):
 def _lasso_step(sums: Quadratic, prior: Prior) -> Step:
     frame, (size, outputs) = prior.frame, sums.coefficients.shape
     theta = frame.to_standard(sums.coefficients)
-    matrix = frame.matrix_to_standard(prior.added_to(sums.hessian()), outputs)
+    matrix = frame.matrix_to_standard(prior.add_to(sums.hessian()), outputs)
     gradient = frame.gradient_to_standard(sums.gradient) + prior.gradient(theta)
     theta = lasso(matrix, gradient.ravel(), theta.ravel(), np.repeat(prior.l1, outputs))
     coefficients = frame.from_standard(theta.reshape(size, outputs))
     return Step(coefficients, objective_at(sums, prior) - objective_at(sums.at(coefficients), prior))
 
 
-def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None = None) -> CholeskyFactor:
+def factorise(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None = None) -> CholeskyFactor:
     """Return the factor of H + S. What comes last in it becomes the reference, such as the most common class."""
     (size, outputs), statistics, curves = sums.coefficients.shape, prior.statistics, prior.in_curves
     features = aliasing.order(prior.objective.loss, statistics, prior.layout, fixed)
@@ -130,7 +132,7 @@ def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None =
     floor = aliasing.floors(prior.frame.basis, statistics, sums.totals[CURVATURE], size)
     floors = np.repeat(floor[:, None], outputs, axis=1)
     if outputs > 1:  # beside a class that a level all but lacks, rounding would hide that the last is redundant
-        floors[~prior.marks(prior.shrunk), classes[-1]] = np.inf
+        floors[~prior.mask(prior.shrunk), classes[-1]] = np.inf
     return CholeskyFactor(
         matrix, (features[:, None] * outputs + classes).ravel(), floors.ravel(), int(curves.sum()) * outputs
     )
@@ -138,7 +140,7 @@ def factored(matrix: Array, sums: Quadratic, prior: Prior, fixed: Array | None =
 
 def covariance_root(sums: Quadratic, prior: Prior) -> Array:
     """Return R such that R'R is the inverse of H + S, with a little more curvature for the sake of aliased features."""
-    matrix = prior.added_to(sums.hessian())
+    matrix = prior.add_to(sums.hessian())
     diagonal = np.einsum("ii->i", matrix)
     diagonal += 1e-9 * diagonal + np.where(diagonal > 0, 0, 1e-30 * sums.totals[CURVATURE])
     return inverse_root(matrix)

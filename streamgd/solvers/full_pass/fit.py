@@ -11,8 +11,8 @@ from streamgd.core.arrays import Array, require
 from streamgd.core.codec import TRANSIENT
 from streamgd.objective.objective import Limits, Objective
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.full_pass.method import Method, Progress, Step
-from streamgd.solvers.full_pass.unseen import unseen_levels
+from streamgd.solvers.full_pass.method import FitProgress, Step, StepMethod
+from streamgd.solvers.full_pass.unseen_levels import unseen_levels
 from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import Design
@@ -24,7 +24,7 @@ from streamgd.solvers.weights import Weights
 class Fit:
     objective: Objective
     limits: Limits
-    method: Method
+    method: StepMethod
     basis: Basis
     statistics: Statistics
     coefficients: Array
@@ -34,7 +34,7 @@ class Fit:
     best: Quadratic | None = None
     """The sums at the last point that was accepted."""
     shrinkage: Shrinkage = field(default_factory=Shrinkage)
-    progress: Progress = field(default_factory=Progress)
+    progress: FitProgress = field(default_factory=FitProgress)
     may_refine: bool = True
     """The data can be read again, should least squares lose digits in its one pass."""
     earlier: Quadratic | None = None

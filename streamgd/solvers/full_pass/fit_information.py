@@ -7,10 +7,10 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.solvers.basis import Frame
-from streamgd.solvers.full_pass import cholesky, reduction
+from streamgd.solvers.full_pass import cholesky, schur_complement
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.reduction import Reduced
-from streamgd.solvers.full_pass.schur import NEVER
+from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
+from streamgd.solvers.full_pass.schur_complement import ReducedSystem
 from streamgd.solvers.inference.curvature import CurvaturePass
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals
@@ -27,9 +27,9 @@ def of_matrix(fit: Fit, layout: Layout) -> Information:
     sums, prior = fit.best, fit.prior(layout)
     assert sums
     size, outputs = sums.coefficients.shape
-    matrix = prior.added_to(sums.hessian())
-    kept = np.sort(cholesky.factored(matrix, sums, prior, fixed=np.count_nonzero(fit.coefficients, axis=1) == 0).kept)
-    estimates = Estimates(fit.basis, np.arange(size), kept, np.arange(size), np.flatnonzero(prior.marks(prior.shrunk)))
+    matrix = prior.add_to(sums.hessian())
+    kept = np.sort(cholesky.factorise(matrix, sums, prior, fixed=np.count_nonzero(fit.coefficients, axis=1) == 0).kept)
+    estimates = Estimates(fit.basis, np.arange(size), kept, np.arange(size), np.flatnonzero(prior.mask(prior.shrunk)))
     found = Information(estimates, matrix[np.ix_(kept, kept)], parameters=len(kept), totals=_totals(fit))
     if prior.variances:
         penalty = np.kron(prior.matrix(), np.eye(outputs))[np.ix_(kept, kept)]
@@ -57,19 +57,21 @@ def _totals(fit: Fit) -> list[float]:
     return [float(value) for value in (totals[ROWS], fit.best.weight, (fit.loss or 0.0) * fit.best.weight, pearson)]
 
 
-def of_schur(fit: Fit, system: Reduced, layout: Layout) -> Information:
+def of_schur(fit: Fit, system: ReducedSystem, layout: Layout) -> Information:
     prior, coefficients = fit.prior(layout), fit.coefficients[:, 0]
-    found = _of_system(system, prior, reduction.factored(system, prior, coefficients[system.cells.features]).kept)
+    found = _of_system(
+        system, prior, schur_complement.factorise(system, prior, coefficients[system.cells.features]).kept
+    )
     found.totals = _totals(fit)
-    return _with_absorbed(found, system.cells, coefficients[layout.width :] == NEVER, prior)
+    return _with_absorbed(found, system.cells, coefficients[layout.width :] == EVENTLESS_EFFECT, prior)
 
 
-def _of_system(system: Reduced, prior: Prior, kept: Array) -> Information:
+def _of_system(system: ReducedSystem, prior: Prior, kept: Array) -> Information:
     """The levels outside the design follow the coefficients. Those that are shrunk count as random effects."""
     features, factors, layout, kept = system.cells.features, system.cells.factors, prior.layout, np.sort(kept)
     # Measured against a level outside the design, the intercept takes in that level's effect, which has no error.
     has_intercept = np.isin(layout.width + layout.references, features).all() and not layout.absorbed
-    shrunk = features[prior.marks(prior.shrunk)[features]]
+    shrunk = features[prior.mask(prior.shrunk)[features]]
     estimates = Estimates(prior.frame.basis, features, kept, features if has_intercept else features[1:], shrunk)
     matrix, penalty = system.matrix[np.ix_(kept, kept)], prior.matrix(features)[np.ix_(kept, kept)]
     found = Information(
@@ -119,14 +121,16 @@ def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
     """For a solver that keeps no curvature. Its coefficients may be short of the optimum, and have no references."""
     assert sums.parameters
     weights, features, layout = sums.parameters.weights, sums.cells.features, prior.layout
-    system = reduction.reduced(sums.cells, _in_basis(weights, prior), sums.gradient, totals.pearson / 2, prior)
+    system = schur_complement.reduce_system(
+        sums.cells, _in_basis(weights, prior), sums.gradient, totals.pearson / 2, prior
+    )
     references = np.zeros(0, np.int64)
     if prior.objective.intercept:
         references = _references(
-            np.delete(features, reduction.factored(system, prior).kept) - layout.width, weights, layout
+            np.delete(features, schur_complement.factorise(system, prior).kept) - layout.width, weights, layout
         )
     coefficients = _in_basis(weights.measured_against(references, layout), prior)[features, 0]
-    factor = reduction.factored(system, prior, coefficients)
+    factor = schur_complement.factorise(system, prior, coefficients)
     found = _of_system(system, prior, factor.kept)
     # Where aliased coefficients are not 0, those that they stand in for are not the ones that have errors.
     coefficients[factor.kept] = 0

@@ -12,10 +12,10 @@ import numpy as np
 from streamgd.core.arrays import Array, require
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
-from streamgd.solvers.full_pass.method import Method, Progress, Step, standard_gradient
+from streamgd.solvers.full_pass.method import FitProgress, Step, StepMethod, standard_gradient
 from streamgd.solvers.full_pass.preconditioning import REACH, Preconditioner, Spectrum
 from streamgd.solvers.prior.empirical_bayes import Posterior
-from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.prior import Prior, Reason
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 MOST_IN_A_SPECTRUM = 2100
@@ -25,7 +25,7 @@ _HISTORY_BYTES = 192 << 20
 
 
 @dataclass(frozen=True)
-class LBFGS(Method):
+class LBFGS(StepMethod):
     name: ClassVar[str] = "lbfgs"
     solver: ClassVar[str] = "lbfgs"
     most_passes: ClassVar[int] = 300
@@ -48,10 +48,10 @@ class LBFGS(Method):
             return objective.loss.outputs
         return int(width <= MOST_IN_A_SPECTRUM and not self.spectrum)
 
-    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: Progress) -> bool:
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
         return _has_exact_search(prior) or super().accepts(sums, best, prior, progress)
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[Method, Quadratic]:
+    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[StepMethod, Quadratic]:
         method, frame = self, prior.frame
         if len(sums.blocks) == 1:
             method, sums = replace(self, spectrum=Spectrum.of(sums, prior)), replace(sums, blocks=np.zeros((0, 0, 0)))
@@ -108,10 +108,10 @@ class LBFGS(Method):
 
     def tolerance(self, prior: Prior) -> float:
         """Variances from the data are so uncertain that more digits would not show, those from held-out rows most."""
-        validated = "validated" in prior.shrinkage.reasons.values()
+        validated = Reason.VALIDATED in prior.shrinkage.reasons.values()
         return max(self.least_tolerance, 1e-3 if validated else 1e-5 if prior.is_estimated else 0.0)
 
-    def finished(self) -> Method:
+    def finished(self) -> StepMethod:
         return LBFGS()
 
 

@@ -18,13 +18,13 @@ from streamgd.core.arrays import Array
 from streamgd.core.errors import DivergenceError
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass import stopping
-from streamgd.solvers.full_pass.adapting import adapted
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method import NEAR, objective_at, standard_gradient
+from streamgd.solvers.full_pass.prior_update import adapted
 from streamgd.solvers.prior import defaults
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, PREDICTED, Quadratic
-from streamgd.solvers.warm_start.earlier import remainder
+from streamgd.solvers.warm_start.extension import remainder
 
 _ROUGHLY_NEAR = 1e-2  # of the loss
 _FAR = 0.005  # mean squared move of a margin, beyond which earlier rows' quadratic biases predictions
@@ -111,7 +111,7 @@ def _after_separation(fit: Fit, moving: Array, prior: Prior) -> Fit:
         return replace(fit, coefficients=fit.accepted.coefficients, shrinkage=held).but(decrease=0.0, linear=False)
     if not fit.progress.linear:  # only such steps are known to do what they predict
         fit = replace(fit, coefficients=fit.accepted.coefficients)
-    only_absorbed = bool(prior.layout.absorbed) and not moving[prior.marks(prior.classical)].any()
+    only_absorbed = bool(prior.layout.absorbed) and not moving[prior.mask(prior.classical)].any()
     return fit.but(converged=only_absorbed, separated=not only_absorbed)
 
 

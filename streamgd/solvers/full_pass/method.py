@@ -16,7 +16,7 @@ from streamgd.solvers.sums.cells import Cells
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 if TYPE_CHECKING:
-    from streamgd.solvers.full_pass.reduction import Reduced
+    from streamgd.solvers.full_pass.schur_complement import ReducedSystem
 
 NEAR = 1e-4
 """A fit with no more than this share of its loss to gain is near its optimum, and its steps can be trusted."""
@@ -24,7 +24,7 @@ _MOST_DENSE = 300  # coefficients whose whole curvature is worth summing in ever
 
 
 @dataclass(frozen=True)
-class Progress:
+class FitProgress:
     """Where the loop stands."""
 
     steps: int = 0
@@ -56,12 +56,12 @@ class Step(NamedTuple):
     """By how much the objective is predicted to fall."""
     refine: bool = False
     """It has lost digits to rounding, which another pass would regain."""
-    reduced: "Reduced | None" = None
+    reduced: "ReducedSystem | None" = None
     """Of a Schur step, the system that it has solved."""
 
 
 @dataclass(frozen=True)
-class Method:
+class StepMethod:
     name: ClassVar[str]
     """Its name in a model file."""
     solver: ClassVar[str]
@@ -87,11 +87,11 @@ class Method:
         """Return the empty cells of a pass, if it sums any."""
         return None
 
-    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: Progress) -> bool:
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
         """Whether the point on trial is no worse than the best so far, but for rounding."""
         return objective_at(sums, prior) <= objective_at(best, prior) * (1 + (1e-9 if self.newton else 1e-13))
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple["Method", Quadratic]:
+    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple["StepMethod", Quadratic]:
         """Return the method once it has seen a pass that was accepted, and the sums to step from."""
         return self, sums
 
@@ -113,7 +113,7 @@ class Method:
         """Return where to start, given the sums of a pass that took each row's quadratic at its own target."""
         return self.step(sums, prior).coefficients
 
-    def trusts(self, step: Step, sums: Quadratic, progress: Progress) -> bool:
+    def trusts(self, step: Step, sums: Quadratic, progress: FitProgress) -> bool:
         """Whether a step is part of the model before a pass has tried it."""
         refused = progress.steps < progress.passes
         return self.newton and step.decrease <= sums.totals[LOSS] * (NEAR if refused else 1)
@@ -122,11 +122,11 @@ class Method:
         """Return the share of the loss below which a predicted decrease means convergence."""
         raise NotImplementedError
 
-    def following(self) -> "Method":
+    def following(self) -> "StepMethod":
         """Return the method for the next pass."""
         return self
 
-    def finished(self) -> "Method":
+    def finished(self) -> "StepMethod":
         """Return the method without what only further steps need."""
         return self
 

@@ -4,21 +4,21 @@ import numpy as np
 
 from streamgd.core.notes import Note, listed, note
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.schur import NEVER
-from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS
+from streamgd.solvers.full_pass.method_choice import MOST_FOR_NEWTON
+from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
 from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior import defaults
-from streamgd.solvers.prior.blocks import Block, Kind
-from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
+from streamgd.solvers.prior.prior import Prior, Reason
 
 _ALMOST_NONE = 0.03  # of a constant's loss
 _AMPLE = 20  # rows for each coefficient
 _WHY = {
-    "sparse": "its features overlap",
-    "validated": "its features overlap, so held-out rows chose by how much",
-    "separation": "separation, where some rows are predicted perfectly, leaves no finite estimate",
-    "wide": "the model has thousands of coefficients",
-    "approximate": "the earlier rows are known only approximately",
+    Reason.SPARSE: "its features overlap",
+    Reason.VALIDATED: "its features overlap, so held-out rows chose by how much",
+    Reason.SEPARATION: "separation, where some rows are predicted perfectly, leaves no finite estimate",
+    Reason.WIDE: "the model has thousands of coefficients",
+    Reason.APPROXIMATE: "the earlier rows are known only approximately",
 }
 
 
@@ -36,12 +36,14 @@ def notes_of(fit: Fit, job: JobView) -> list[Note]:
         notes.append(note("separable"))
     if shrunk := _what_and_why(prior, job, separable):
         notes.append(note("shrunk", terms=shrunk))
-    if count := sum(int((fit.coefficients[layout.width + layout.groups[n]] == NEVER).sum()) for n in layout.absorbed):
+    if count := sum(
+        int((fit.coefficients[layout.width + layout.groups[n]] == EVENTLESS_EFFECT).sum()) for n in layout.absorbed
+    ):
         notes.append(note("no events", count=count))
     if fit.approximate:
         notes.append(note("approximate"))
-    if request.solver in MOST_COEFFICIENTS and request.solver not in ("auto", fit.method.solver):
-        notes.append(note("too wide", most=MOST_COEFFICIENTS[request.solver]))
+    if request.solver == "newton" and not fit.method.newton:
+        notes.append(note("too wide", most=MOST_FOR_NEWTON))
     return notes
 
 
@@ -55,20 +57,20 @@ def _is_all_but_separable(fit: Fit, prior: Prior) -> bool:
 
 
 def _what_and_why(prior: Prior, job: JobView, separable: bool) -> str:
-    groups: dict[str, list[Block]] = {}
+    groups: dict[Reason, list[PriorBlock]] = {}
     for block in prior.shrunk:
-        if block.kind not in (Kind.CURVE, Kind.RIDGE):
+        if block.kind not in (BlockKind.CURVE, BlockKind.RIDGE):
             reason = prior.shrinkage.reasons[block.name]
-            groups.setdefault("separation" if separable and reason == "thin" else reason, []).append(block)
+            groups.setdefault(Reason.SEPARATION if separable and reason == Reason.THIN else reason, []).append(block)
     parts = []
     for reason, blocks in groups.items():
-        names = job.names(prior.marks(blocks).nonzero()[0])
+        names = job.names(prior.mask(blocks).nonzero()[0])
         parts.append(f"{listed([*map(repr, names)], 6)}, because {_WHY.get(reason) or _counted(reason, blocks, prior)}")
     return "; ".join(parts)
 
 
-def _counted(reason: str, blocks: list[Block], prior: Prior) -> str:
-    if reason == "no events":
+def _counted(reason: Reason, blocks: list[PriorBlock], prior: Prior) -> str:
+    if reason == Reason.NO_EVENTS:
         count = sum(defaults.levels_without_events(block, prior) for block in blocks)
         lack = "some class has no rows" if prior.objective.loss.classifies else "there are no events"
         return f"{lack} in {count:,} of the levels, which leaves no finite estimate (separation)"

@@ -14,9 +14,10 @@ from streamgd.solvers.full_pass.cholesky import Cholesky
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
 from streamgd.solvers.full_pass.loop import after_pass
-from streamgd.solvers.full_pass.method import Method
-from streamgd.solvers.prior.blocks import Kind
+from streamgd.solvers.full_pass.method import StepMethod
+from streamgd.solvers.prior.blocks import BlockKind
 from streamgd.solvers.prior.mundlak import Mundlak
+from streamgd.solvers.prior.prior import Reason
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import LOSS
 
@@ -46,7 +47,7 @@ def numbers_only(sample: Batch) -> tuple[Batch, Layout]:
     return Batch.of_numbers(values), Layout.of_numbers(sample.width)
 
 
-def _begun(objective: Objective, basis: Basis, sample: Batch, layout: Layout, method: Method) -> Fit:
+def _begun(objective: Objective, basis: Basis, sample: Batch, layout: Layout, method: StepMethod) -> Fit:
     statistics = Statistics.about(sample)
     statistics.add_batch(sample, statistics.measure(sample), layout.size, objective.loss.labels)
     coefficients = constant_coefficients(objective, sample)
@@ -88,7 +89,7 @@ def rough_fit(objective: Objective, sample: Batch, layout: Layout) -> Fit:
 def _fitted(fit: Fit, sample: Batch, layout: Layout, steps: int) -> Fit:
     """Levels are always shrunk, since a rare one may have no events in the sample."""
     if fit.objective.estimates_prior and not fit.objective.loss.quadratic:
-        levels = {block.name: "no events" for block in fit.prior(layout).blocks if block.kind is Kind.LEVELS}
+        levels = {block.name: Reason.NO_EVENTS for block in fit.prior(layout).blocks if block.kind is BlockKind.LEVELS}
         fit = replace(fit, shrinkage=replace(fit.shrinkage, reasons=levels, mundlak=Mundlak.none()))
     for _ in range(steps):
         fit = _after_rows(fit, sample, layout)

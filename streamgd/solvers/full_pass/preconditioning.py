@@ -14,7 +14,7 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.algebra.factorisation import CholeskyFactor
-from streamgd.solvers.prior.blocks import Block, Kind
+from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
@@ -48,7 +48,7 @@ class _Inverse(NamedTuple):
     diagonal: Callable[[], Array]
 
 
-def entry_curvature(block: Block, sums: Quadratic, prior: Prior) -> float:
+def entry_curvature(block: PriorBlock, sums: Quadratic, prior: Prior) -> float:
     """Return the curvature of all of a usual row's features in a diagonal block, in the units of its precision."""
     return float((prior.diagonal(sums)[block.features].mean(axis=1, keepdims=True) / block.scales).sum()) / (
         prior.observations
@@ -80,7 +80,7 @@ class Preconditioner:
     def for_steps(self, gradient: Array) -> Callable[[Array], Array]:
         """Return the product with the inverse, made cautious where a step along this gradient could go too far."""
         sums, prior, objective = self.sums, self.prior, self.prior.objective
-        bags = [block for block in prior.shrunk if block.kind in (Kind.WORDS, Kind.ENTRIES)]
+        bags = [block for block in prior.shrunk if block.kind in (BlockKind.WORDS, BlockKind.ENTRIES)]
         parts = self._parts(gradient, bags)
         # The stand-in for earlier rows is curved along every move, and words do better with the caution that they have.
         classes_apart = gradient.shape[1] > 1 and not (sums.has_earlier or objective.l1 or bags)
@@ -102,7 +102,7 @@ class Preconditioner:
 
         return times
 
-    def _parts(self, gradient: Array, bags: list[Block]) -> Callable[[Array], Array]:
+    def _parts(self, gradient: Array, bags: list[PriorBlock]) -> Callable[[Array], Array]:
         sums, prior, width, layout = self.sums, self.prior, self.width, self.prior.layout
         curvature = self.diagonal + prior.ridge
         if prior.objective.loss.link is not IDENTITY:
@@ -127,7 +127,7 @@ class Preconditioner:
         return times
 
     @cached_property
-    def _curves(self) -> list[tuple[Block, Array]]:
+    def _curves(self) -> list[tuple[PriorBlock, Array]]:
         return [
             (block, np.linalg.inv(own + _OVERLAP * self.sums.diagonal[block.features].T[:, None] * np.eye(len(own))))
             for block, own in self.prior.curves

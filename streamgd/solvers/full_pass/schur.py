@@ -12,10 +12,10 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.full_pass import reduction
+from streamgd.solvers.full_pass import schur_complement
 from streamgd.solvers.full_pass.cholesky import ALMOST_FIXED, Newton
 from streamgd.solvers.full_pass.lbfgs import LBFGS
-from streamgd.solvers.full_pass.method import Method, Step
+from streamgd.solvers.full_pass.method import Step, StepMethod
 from streamgd.solvers.full_pass.preconditioning import REACH, Preconditioner
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
@@ -25,7 +25,7 @@ from streamgd.solvers.sums.design import symmetric
 from streamgd.solvers.sums.effects import Effects
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
-NEVER = -50.0
+EVENTLESS_EFFECT = -50.0
 """The effect of an absorbed level whose targets are all 0."""
 
 
@@ -43,12 +43,12 @@ class Schur(Newton):
     def cells(self, layout: Layout) -> Cells:
         return Cells.empty(layout, self.factors, self.most_cells)
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[Method, Quadratic]:
+    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[StepMethod, Quadratic]:
         if not sums.cells or sums.cells.outgrown:
             return LBFGS().after(best and replace(best, cells=None), replace(sums, cells=None), prior)
         return self, sums
 
-    def following(self) -> Method:
+    def following(self) -> StepMethod:
         return LBFGS() if self.first_only else self
 
     def rounds(self, sums: Quadratic, prior: Prior) -> int:
@@ -92,8 +92,10 @@ class Schur(Newton):
         if damped:  # a rare level could be thrown too far to come back
             own = gradient + prior.gradient_in_basis(sums.coefficients)[:, 0]
             damping[width:] = np.maximum(0, abs(own) / REACH - (sums.diagonal + prior.ridge)[:, 0])[width:]
-        system = reduction.reduced(sums.cells, sums.coefficients, gradient, sums.totals[LOSS], prior, damping)
-        factor = reduction.factored(system, prior)
+        system = schur_complement.reduce_system(
+            sums.cells, sums.coefficients, gradient, sums.totals[LOSS], prior, damping
+        )
+        factor = schur_complement.factorise(system, prior)
         step = sums.coefficients[features, 0]  # an aliased coefficient goes to 0, and the others take over its work
         step[factor.kept] = step[0] = 0
         step += factor.solve(system.gradient - system.matrix @ step)
@@ -117,4 +119,4 @@ def _place_absorbed(coefficients: Array, sums: Quadratic, prior: Prior, counts_e
             mean = np.average(coefficients[levels[~eventless]], weights=counts[indices[~eventless]])
             coefficients[levels] -= mean
             coefficients[0] += mean
-        coefficients[levels[eventless]] = NEVER
+        coefficients[levels[eventless]] = EVENTLESS_EFFECT

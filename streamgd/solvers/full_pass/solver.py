@@ -14,18 +14,19 @@ from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError
 from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Objective
-from streamgd.solvers.full_pass import growing, loop, start
+from streamgd.solvers.full_pass import extension, loop, start
 from streamgd.solvers.full_pass.cholesky import covariance_root
 from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.method_choice import most_coefficients
 from streamgd.solvers.full_pass.notes import notes_of
-from streamgd.solvers.full_pass.validation import validated
+from streamgd.solvers.full_pass.penalty_path import PenaltyPath
+from streamgd.solvers.full_pass.sample_validation import validated
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.interface.outcome import MeanLosses, Outcome
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
-from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.prior.prior import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.passes import PilotedScan, RecountingPass, Scan, SummingPass, SummingScan
@@ -36,7 +37,7 @@ _QUICK_TO_SOLVE = 300  # coefficients
 
 
 @dataclass
-class Passes(Solver):
+class FullPassSolver(Solver):
     name: ClassVar[str] = "passes"
 
     fit: Fit
@@ -84,16 +85,16 @@ class Passes(Solver):
         return cls(fit, scanned=True, recount=recount)
 
     @classmethod
-    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "Passes":
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "FullPassSolver":
         """From a solver that steps row by row only the weights carry over, unless its summary is exact."""
         summary, path = earlier.summary(layout), None
-        if isinstance(earlier, Passes):
+        if isinstance(earlier, FullPassSolver):
             summary = replace(summary, rows=earlier.fit.earlier) if rereads else summary
             if earlier.path and earlier.path.chosen == request.objective.penalties(earlier.path.names):
                 path = earlier.path
         elif not summary.is_exact:
             summary, rereads = replace(summary, rows=None), False
-        return Passes(start.from_summary(request, summary, layout, rereads), path=path)
+        return FullPassSolver(start.from_summary(request, summary, layout, rereads), path=path)
 
     def summary(self, layout: Layout) -> Summary:
         fit = loop.settled(self.fit, layout)
@@ -127,7 +128,7 @@ class Passes(Solver):
 
     def prepare(self, job: JobView) -> Needs:
         sample = job.sample()
-        fit = self.fit = growing.with_origins(self.fit, sample.rows) if job.request.warm else self.fit
+        fit = self.fit = extension.with_origins(self.fit, sample.rows) if job.request.warm else self.fit
         fit.may_refine = job.repeatable or sample.complete
         rereads = not fit.learns_in_scan or (sample.complete and not job.repeatable)
         drawn = bool(job.layout.bags) and not sample.spread and not fit.method.newton  # to validate the prior
@@ -146,7 +147,7 @@ class Passes(Solver):
         question = fit.question(layout)  # it is asked before the rows' levels have an index
         question = question._replace(coefficients=question.coefficients[: len(fit.basis.origin)].copy())
         kind = PilotedScan if self.piloted else SummingScan
-        scan = kind(fit.statistics, fit.sums, question, start.most_coefficients(job.request, layout), not job.spooled)
+        scan = kind(fit.statistics, fit.sums, question, most_coefficients(job.request, layout), not job.spooled)
         scan.outgrown = partial(self._outgrow, job)
         scan.loss_so_far = partial(self._loss_so_far, job)
         return scan
@@ -163,7 +164,7 @@ class Passes(Solver):
     def _loss_so_far(self, job: JobView) -> float | None:
         return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
-    def solve(self, job: JobView) -> "Passes":
+    def solve(self, job: JobView) -> "FullPassSolver":
         fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validated(fit, job)[0]
@@ -172,10 +173,10 @@ class Passes(Solver):
         fit, fitted = validated(start.after_scan(job, fit), job)
         if fitted is not None and not (request.warm or request.initial is not None or fit.earlier):
             fit = fit.starting_at(fitted, job.layout)
-        return Passes(fit, scanned=True, path=self.path)
+        return FullPassSolver(fit, scanned=True, path=self.path)
 
-    def _after_pass(self, fit: Fit, layout: Layout) -> "Passes":
-        solver, step = Passes(replace(fit, last_step=None), scanned=True, path=self.path), fit.last_step
+    def _after_pass(self, fit: Fit, layout: Layout) -> "FullPassSolver":
+        solver, step = FullPassSolver(replace(fit, last_step=None), scanned=True, path=self.path), fit.last_step
         if fit.progress.converged and step and step.reduced and fit.objective.loss.canonical:
             from streamgd.solvers.full_pass.fit_information import of_schur
 
@@ -262,11 +263,11 @@ class Passes(Solver):
         return np.asarray(prior.dispersion(sums, sums.totals[LOSS]) * (root @ root.T))
 
     def add_numbers(self, place: int, typical: Array) -> None:
-        self.fit = growing.with_numbers(self.fit, place, typical)
+        self.fit = extension.with_numbers(self.fit, place, typical)
 
     @property
     def counts_earlier_rows_as_missing(self) -> bool:
         return True
 
     def mark_missing_so_far(self, index: int) -> None:
-        self.fit = growing.with_constant(self.fit, index)
+        self.fit = extension.with_constant(self.fit, index)

@@ -7,92 +7,20 @@ import numpy as np
 from streamgd.batches.batch import Batch, Layout
 from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
-from streamgd.core.errors import UsageError
-from streamgd.core.notes import listed
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.full_pass import growing
-from streamgd.solvers.full_pass.cholesky import Cholesky
+from streamgd.solvers.full_pass import extension
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.gradient import GradientDescent
 from streamgd.solvers.full_pass.lbfgs import LBFGS
-from streamgd.solvers.full_pass.method import Method
+from streamgd.solvers.full_pass.method import StepMethod
+from streamgd.solvers.full_pass.method_choice import absorbing_method, first_method, schur_for
 from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
-from streamgd.solvers.full_pass.schur import Schur
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView
-from streamgd.solvers.prior.defaults import MOST_IN_A_MATRIX
+from streamgd.solvers.prior.prior import Reason
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
-
-MOST_COEFFICIENTS = {"auto": MOST_IN_A_MATRIX, "newton": 5000}
-"""How large a model gets a matrix."""
-MOST_WITH_CURVES = 3000
-_MOST_ELIMINATED = 3  # factors. With more, nearly every row has a cell of its own.
-_MOST_CELLS = 5_000_000
-_MOST_SUMS = 1 << 23  # levels times features of the design
-_MOST_ABSORBED_SUMS = 1 << 28
-_LEAST_WORK = 3e7  # products in a step of conjugate gradients, which are allowed however few the rows are
-
-
-def most_coefficients(request: Request, layout: Layout) -> int:
-    """Curves gain more from a matrix than levels do, so they may make it larger."""
-    most, smooth = MOST_COEFFICIENTS[request.solver], sum(grid.size for grid in layout.grids)
-    return max(most, min(most + smooth * request.objective.loss.outputs, MOST_WITH_CURVES))
-
-
-def _method(request: Request, layout: Layout) -> Method:
-    """Return the method for the first read of the data, when not all levels are known."""
-    if request.solver == GradientDescent.solver:
-        if layout.grids:
-            raise UsageError("Curves are too stiff for --solver bgd. Leave it out, or give --solver lbfgs.")
-        return GradientDescent(request.rate)
-    if request.solver == LBFGS.solver or layout.absorbed:
-        return LBFGS()
-    coefficients = (layout.width + layout.size) * request.objective.loss.outputs
-    return Cholesky() if coefficients <= most_coefficients(request, layout) else LBFGS()
-
-
-def schur_for(objective: Objective, layout: Layout, rows: int, first_only: bool) -> Schur | None:
-    """Return Schur's method, if the model has large factors and eliminating them is affordable."""
-    large = layout.large_factors
-    if objective.loss.outputs > 1 or objective.l1 or any(bag.favours_rare for bag in layout.bags):
-        return None
-    count = len(layout.features_without(large))
-    if not 0 < len(large) <= _MOST_ELIMINATED or count > MOST_IN_A_MATRIX or count * layout.size > _MOST_SUMS:
-        return None
-    work = max(_LEAST_WORK, 4 * rows) / max(1, (len(large) - 1) * count)
-    return Schur(large, min(_MOST_CELLS, work), first_only)
-
-
-def is_wide_by_its_indices(request: Request, layout: Layout) -> bool:
-    """Whether the numbers are few, and the levels and entries too many for a matrix and for Schur's method."""
-    objective = request.objective
-    if layout.absorbed or layout.size * objective.loss.outputs <= most_coefficients(request, layout):
-        return False
-    few_numbers = LBFGS().span(objective, layout.width, layout.width) > 0
-    return few_numbers and not schur_for(objective, layout, rows=0, first_only=False)
-
-
-def _absorbing(job: JobView) -> Schur:
-    """Return Schur's method for absorbed factors. Other large ones are eliminated too if no matrix holds them."""
-    layout, factors = job.layout, [*job.layout.absorbed]
-    if len(layout.features_without(factors)) > MOST_IN_A_MATRIX:
-        factors = sorted({*factors, *layout.large_factors})
-    _check_design(layout.features_without(factors), job)
-    return Schur(factors)
-
-
-def _check_design(features: Array, job: JobView) -> None:
-    count, layout = len(features), job.layout
-    if count > MOST_IN_A_MATRIX or count * layout.size > _MOST_ABSORBED_SUMS:
-        largest = max((group for n, group in enumerate(layout.groups) if n not in layout.absorbed), key=len)
-        names = listed([*map(repr, job.names(layout.width + largest if len(largest) else features[1:]))])
-        raise UsageError(
-            f"{count:,} coefficients are too many beside {layout.size + layout.width - count:,} absorbed levels. "
-            f"Add {names} to --absorb or to --ignore, and give --start-over."
-        )
 
 
 def follow_outcomes(statistics: Statistics, objective: Objective) -> None:
@@ -102,7 +30,7 @@ def follow_outcomes(statistics: Statistics, objective: Objective) -> None:
         statistics.follows_events = objective.loss.link is LOG
 
 
-def _new(request: Request, method: Method, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
+def _new(request: Request, method: StepMethod, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
     follow_outcomes(statistics, request.objective)
     return Fit(
         objective=request.objective,
@@ -116,7 +44,7 @@ def _new(request: Request, method: Method, basis: Basis, statistics: Statistics,
 
 def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> Fit:
     """Return the fit for the first read of the data. A `complete` sample has all of its rows."""
-    objective, method, statistics = request.objective, _method(request, layout), Statistics.about(sample)
+    objective, method, statistics = request.objective, first_method(request, layout), Statistics.about(sample)
     basis = Basis.shifted(statistics.origin, objective.intercept)
     if method.newton or layout.absorbed:
         basis = basis.decorrelated(sample)
@@ -158,7 +86,7 @@ def from_summary(request: Request, summary: Summary, layout: Layout, rereads: bo
 
     It keeps the old loss until `after_scan`, which follows any new labels.
     """
-    loss, method, coefficients = summary.objective.loss, _method(request, layout), summary.coefficients
+    loss, method, coefficients = summary.objective.loss, first_method(request, layout), summary.coefficients
     if method.newton and loss.quadratic and rereads:
         method = LBFGS()  # Newton's method would be done after the new rows
     elif method.newton and loss.quadratic:
@@ -182,11 +110,11 @@ def after_scan(job: JobView, fit: Fit) -> Fit:
     objective = request.objective.with_penalties(fit.objective.penalties(request.tuned))  # as chosen in an earlier job
     loss, size = objective.loss, layout.width + layout.size
     if request.warm:
-        fit = growing.with_labels(fit, loss, layout)
-    method = _method(request, layout) if fit.method.newton else fit.method
+        fit = extension.with_labels(fit, loss, layout)
+    method = first_method(request, layout) if fit.method.newton else fit.method
     fit = replace(fit, objective=objective, method=method)
     if layout.absorbed:
-        fit.method = _absorbing(job)
+        fit.method = absorbing_method(job)
         if loss.link is LOG and request.limits.epochs != 1:  # from a constant, unshrunk effects would be thrown far
             fit = fit.but(added_to_targets=0.1 * min(1.0, statistics.means[0] or 1.0))
     elif isinstance(method, LBFGS) and not (fit.earlier or request.tuned):
@@ -205,10 +133,12 @@ def after_scan(job: JobView, fit: Fit) -> Fit:
     elif method.newton and (sample := _sample_for_a_pilot(job, fit, coefficients.size)):
         trial = pilot(_for_a_sample(objective), fit.basis, sample, layout)
         curves = {
-            name: own for name, own in trial.shrinkage.variances.items() if trial.shrinkage.reasons[name] == "curve"
+            name: own
+            for name, own in trial.shrinkage.variances.items()
+            if trial.shrinkage.reasons[name] == Reason.CURVE
         }
         coefficients = trial.coefficients
-        fit.shrinkage = replace(fit.shrinkage, reasons=dict.fromkeys(curves, "curve"), variances=curves)
+        fit.shrinkage = replace(fit.shrinkage, reasons=dict.fromkeys(curves, Reason.CURVE), variances=curves)
     elif objective.intercept and loss.classifies:
         one_row = statistics.weight / statistics.observations(objective.weight_kind)
         coefficients[0] = loss.margins_of(statistics.classes + one_row)

@@ -11,7 +11,7 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.method import Progress, Step
+from streamgd.solvers.full_pass.method import FitProgress, Step
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, Quadratic
 
@@ -23,7 +23,7 @@ _STRIDING = 3e-3  # Steps towards infinity keep their length, and others fall be
 _MOVING = 0.02  # of the largest move
 
 
-def progress_after(fit: Fit, step: Step, prior: Prior, settled: bool) -> Progress:
+def progress_after(fit: Fit, step: Step, prior: Prior, settled: bool) -> FitProgress:
     """Return the progress with this step's rate of convergence. Towards infinity, several steps are taken at once."""
     progress, sums, objective = fit.progress, fit.accepted, fit.objective
     rate = step.decrease / progress.decrease * np.exp(progress.stride - 1) if progress.decrease and settled else None

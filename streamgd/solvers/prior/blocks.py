@@ -24,7 +24,7 @@ _USUAL_IDF = 8.0
 _UNLIKE = 4.0  # times as common as the usual rare indicator
 
 
-class Kind(Enum):
+class BlockKind(Enum):
     NUMBERS = auto()
     INDICATORS = auto()
     """Rare missing flags, and numbers that nearly always have one value, such as those of a one-hot encoding."""
@@ -38,10 +38,10 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Block:
+class PriorBlock:
     name: str
     """The key under which its variances are stored."""
-    kind: Kind
+    kind: BlockKind
     features: Array
     """The places of its coefficients: the dense ones first, then width + index."""
     parameters: int
@@ -53,7 +53,7 @@ class Block:
 
     @property
     def is_large(self) -> bool:
-        return self.kind is not Kind.NUMBERS and len(self.features) > MANY_LEVELS
+        return self.kind is not BlockKind.NUMBERS and len(self.features) > MANY_LEVELS
 
 
 def factor_name(factor: int) -> str:
@@ -64,35 +64,37 @@ def curve_name(grid: int) -> str:
     return f"curve {grid}"
 
 
-def curve_blocks(layout: Layout) -> list[Block]:
+def curve_blocks(layout: Layout) -> list[PriorBlock]:
     return [
-        Block(curve_name(n), Kind.CURVE, layout.width + start + np.arange(size), size, components=components())
+        PriorBlock(
+            curve_name(n), BlockKind.CURVE, layout.width + start + np.arange(size), size, components=components()
+        )
         for n, (start, size, components) in enumerate(layout.grids)
     ]
 
 
 def blocks_of(
     objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
-) -> list[Block]:
+) -> list[PriorBlock]:
     """Return the blocks that have rows. The intercept and absorbed effects are in none: their variance is infinite."""
     curves, counts = curve_blocks(layout), grow_rows(statistics.counts, layout.size)
     if objective.ridge:
         free = np.concatenate([[0], *(curve.features for curve in curves)])
         features = np.delete(np.arange(layout.width + layout.size), free)
-        return [Block("l2", Kind.RIDGE, features, len(features)), *curves]
+        return [PriorBlock("l2", BlockKind.RIDGE, features, len(features)), *curves]
     blocks = _dense_blocks(objective, statistics, frame, layout, separating)
     for n, group in enumerate(layout.groups):
         if n not in layout.absorbed:
             levels = group[counts[group] > 0]
             name = factor_name(n) if n < len(layout.groups) - 1 else "hashed"
-            blocks.append(Block(name, Kind.LEVELS, layout.width + levels, len(levels) - 1))
+            blocks.append(PriorBlock(name, BlockKind.LEVELS, layout.width + levels, len(levels) - 1))
     blocks += [_bag_block(f"sparse {n}", bag, statistics, layout) for n, bag in enumerate(layout.bags)]
     return [block for block in blocks if len(block.features)] + curves
 
 
 def _dense_blocks(
     objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
-) -> list[Block]:
+) -> list[PriorBlock]:
     """Numbers count in standard deviations. Rare indicators count as 0 and 1, or rarity would pass for importance."""
     inverse = statistics.scaling(objective.intercept, standardized=True)[INVERSE]
     columns = 1 + np.flatnonzero(inverse[1:] > 0)
@@ -111,18 +113,20 @@ def _dense_blocks(
         np.append(unit / inverse[columns] ** 2, np.full(len(flags), 0.25)),  # no flag varies more
     )
     apart = np.isin(features, separating)
-    parts = [("numbers", Kind.NUMBERS, ~rare & ~apart), ("indicators", Kind.INDICATORS, rare & ~apart)]
+    parts = [("numbers", BlockKind.NUMBERS, ~rare & ~apart), ("indicators", BlockKind.INDICATORS, rare & ~apart)]
     return [
-        Block(name, kind, features[own], int(own.sum()), scales[own, None])
-        for name, kind, own in [*parts, (SEPARATING, Kind.NUMBERS, apart)]
+        PriorBlock(name, kind, features[own], int(own.sum()), scales[own, None])
+        for name, kind, own in [*parts, (SEPARATING, BlockKind.NUMBERS, apart)]
     ]
 
 
-def _bag_block(name: str, bag: Bag, statistics: Statistics, layout: Layout) -> Block:
+def _bag_block(name: str, bag: Bag, statistics: Statistics, layout: Layout) -> PriorBlock:
     """A word's prior variance is the square of its inverse document frequency, as if the text had IDF weights."""
     counts = grow_rows(statistics.counts, layout.size)
     indices = bag.indices[counts[bag.indices] > 0]
     if not (bag.favours_rare and len(indices)):
-        return Block(name, Kind.ENTRIES, layout.width + indices, len(indices))
+        return PriorBlock(name, BlockKind.ENTRIES, layout.width + indices, len(indices))
     shares = np.minimum(1, counts[indices, None] / statistics.weight + 1 / statistics.rows)
-    return Block(name, Kind.WORDS, layout.width + indices, len(indices), (_USUAL_IDF / (1 - np.log(shares))) ** 2)
+    return PriorBlock(
+        name, BlockKind.WORDS, layout.width + indices, len(indices), (_USUAL_IDF / (1 - np.log(shares))) ** 2
+    )

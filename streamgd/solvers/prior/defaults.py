@@ -18,8 +18,8 @@ from dataclasses import replace
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.solvers.prior.blocks import SEPARATING, Block, Kind
-from streamgd.solvers.prior.prior import Prior, Shrinkage
+from streamgd.solvers.prior.blocks import SEPARATING, BlockKind, PriorBlock
+from streamgd.solvers.prior.prior import Prior, Reason, Shrinkage
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 MOST_IN_A_MATRIX = 2000
@@ -38,44 +38,44 @@ def with_reasons(prior: Prior, sums: Quadratic, approximate: bool) -> Prior:
     reasons = {block.name: reason for block in prior.classical if (reason := _need(block, prior))}
     reasons |= prior.shrinkage.reasons
     if prior.objective.estimates_prior and not prior.statistics.has_only_zeros:
-        optional = [block for block in prior.blocks if reasons.get(block.name, "thin") == "thin"]
-        parameters = sum(block.parameters for block in prior.blocks if block.kind is not Kind.CURVE)
+        optional = [block for block in prior.blocks if reasons.get(block.name, Reason.THIN) == Reason.THIN]
+        parameters = sum(block.parameters for block in prior.blocks if block.kind is not BlockKind.CURVE)
         wide = parameters * prior.objective.loss.outputs > MOST_IN_A_MATRIX and not sums.whole
         candidates = _candidates(optional, prior, sums)
         if wide or approximate:
-            reasons |= {block.name: "wide" if wide else "approximate" for block in candidates}
+            reasons |= {block.name: Reason.WIDE if wide else Reason.APPROXIMATE for block in candidates}
         elif prior.shrinkage.gain is None and candidates:
             # A fit that spent nothing on the candidates would gain the most.
             classical = classical_parameters(prior)
             most = gain(prior, sums, classical, classical - sum(block.parameters for block in candidates))
             if most >= threshold(classical * prior.objective.loss.free_outputs):
-                reasons |= {block.name: "thin" for block in candidates}
+                reasons |= {block.name: Reason.THIN for block in candidates}
     return prior.but(reasons=reasons)
 
 
-def _need(block: Block, prior: Prior) -> str | None:
+def _need(block: PriorBlock, prior: Prior) -> Reason | None:
     """Return why a block needs a prior however many rows there are, if it does."""
-    if block.kind is Kind.CURVE:
-        return "curve"
+    if block.kind is BlockKind.CURVE:
+        return Reason.CURVE
     if not prior.objective.estimates_prior or prior.statistics.has_only_zeros:
         return None
-    if block.kind is Kind.WORDS:
-        return "sparse"
+    if block.kind is BlockKind.WORDS:
+        return Reason.SPARSE
     if prior.objective.l1:  # which keeps every estimate finite
         return None
-    if block.kind is Kind.ENTRIES and _has_fixed_length(block, prior):
-        return "sparse"
-    return "no events" if levels_without_events(block, prior) else None
+    if block.kind is BlockKind.ENTRIES and _has_fixed_length(block, prior):
+        return Reason.SPARSE
+    return Reason.NO_EVENTS if levels_without_events(block, prior) else None
 
 
-def levels_without_events(block: Block, prior: Prior) -> int:
+def levels_without_events(block: PriorBlock, prior: Prior) -> int:
     outcomes = prior.statistics.outcomes
-    if block.kind is not Kind.LEVELS or outcomes is None or len(outcomes) < prior.layout.size:
+    if block.kind is not BlockKind.LEVELS or outcomes is None or len(outcomes) < prior.layout.size:
         return 0
     return int(np.count_nonzero(~outcomes[block.features - prior.layout.width].all(axis=1)))
 
 
-def _has_fixed_length(block: Block, prior: Prior) -> bool:
+def _has_fixed_length(block: PriorBlock, prior: Prior) -> bool:
     """Whether every row seems to have equally many entries, such as one for its user.
 
     Unshrunk, an arbitrary one would get 0, and every new name would count as it.
@@ -84,11 +84,11 @@ def _has_fixed_length(block: Block, prior: Prior) -> bool:
     return bool(round(length) and abs(length - round(length)) < 1e-9)
 
 
-def _candidates(blocks: list[Block], prior: Prior, sums: Quadratic) -> list[Block]:
+def _candidates(blocks: list[PriorBlock], prior: Prior, sums: Quadratic) -> list[PriorBlock]:
     """Leave out the small blocks that the user wants to be classical, or whose coefficients together cost little."""
     small = [block for block in blocks if not block.is_large]
     sizes = np.array([block.parameters for block in small])
-    factors = [block.parameters for block in small if block.kind is Kind.LEVELS]
+    factors = [block.parameters for block in small if block.kind is BlockKind.LEVELS]
     least_rank = 1 + sizes.sum() - sum(factors) + max(factors, default=0)  # factors may be nested
     if prior.objective.l1 or (prior.objective.inference and least_rank <= prior.observations):
         return [block for block in blocks if block.is_large]
@@ -108,12 +108,12 @@ def _cost_of_a_parameter(prior: Prior, sums: Quadratic) -> float:
     return dispersion / (2 * loss)
 
 
-def _is_thin(block: Block, prior: Prior) -> bool:
-    return prior.shrinkage.reasons.get(block.name) == "thin"
+def _is_thin(block: PriorBlock, prior: Prior) -> bool:
+    return prior.shrinkage.reasons.get(block.name) == Reason.THIN
 
 
 def awaits_weighing(prior: Prior) -> bool:
-    return prior.shrinkage.gain is None and "thin" in prior.shrinkage.reasons.values()
+    return prior.shrinkage.gain is None and Reason.THIN in prior.shrinkage.reasons.values()
 
 
 def without_thin(prior: Prior) -> Prior:
@@ -167,10 +167,12 @@ def with_separation(prior: Prior, moving: Array) -> Shrinkage:
     shrinkage, width = prior.shrinkage, prior.layout.width
     if not prior.objective.estimates_prior:
         return shrinkage
-    moving = moving & prior.marks(prior.classical)
+    moving = moving & prior.mask(prior.classical)
     if prior.objective.inference and moving[:width].any():
         separating = sorted({*shrinkage.separating, *np.flatnonzero(moving[:width]).tolist()})
-        shrinkage = replace(shrinkage, separating=separating, reasons=shrinkage.reasons | {SEPARATING: "separation"})
+        shrinkage = replace(
+            shrinkage, separating=separating, reasons=shrinkage.reasons | {SEPARATING: Reason.SEPARATION}
+        )
         moving[:width] = False
-    separated = {block.name: "separation" for block in prior.classical if moving[block.features].any()}
+    separated = {block.name: Reason.SEPARATION for block in prior.classical if moving[block.features].any()}
     return replace(shrinkage, reasons=shrinkage.reasons | separated)

@@ -14,8 +14,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.solvers.prior.blocks import Block, Kind
-from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
+from streamgd.solvers.prior.prior import Prior, Reason
 from streamgd.solvers.sums.quadratic import CURVATURE, Quadratic
 
 _RANGE = np.array([1e-3, 1e11])  # of a variance, over the curvature of all rows
@@ -53,7 +53,7 @@ class _Marginal(NamedTuple):
     component is the identity, and of many features only every `step`-th.
     """
 
-    block: Block
+    block: PriorBlock
     precision: Array
     score: Array
     step: int = 1
@@ -142,13 +142,13 @@ def estimated(prior: Prior, sums: Quadratic, posterior_under: Callable[[Prior], 
     return prior
 
 
-def _limits(block: Block, sums: Quadratic) -> Array:
-    most = np.inf if block.kind is Kind.CURVE else _MOST_FOR_EACH * len(block.features)
+def _limits(block: PriorBlock, sums: Quadratic) -> Array:
+    most = np.inf if block.kind is BlockKind.CURVE else _MOST_FOR_EACH * len(block.features)
     return np.asarray(np.minimum(_RANGE, most) / sums.totals[CURVATURE])
 
 
-def _is_fixed(block: Block, prior: Prior) -> bool:
-    return block.kind is Kind.RIDGE or prior.shrinkage.reasons.get(block.name) == "validated"
+def _is_fixed(block: PriorBlock, prior: Prior) -> bool:
+    return block.kind is BlockKind.RIDGE or prior.shrinkage.reasons.get(block.name) == Reason.VALIDATED
 
 
 class _Hyperprior(NamedTuple):
@@ -214,7 +214,7 @@ def _updated(
     start = prior.variances[marginal.block.name]
     least, most = np.clip([start / _STRIDE, start * _STRIDE], *limits)
     variances, moved, total = start, marginal, 0.0
-    for step in range(steps if marginal.block.kind is Kind.LEVELS else min(steps, _STEPS)):
+    for step in range(steps if marginal.block.kind is BlockKind.LEVELS else min(steps, _STEPS)):
         if step:
             moved = marginal.widened(variances - start)
         edf = moved.edf(variances)

@@ -5,6 +5,7 @@ chooses the blocks, and `empirical_bayes.py` finds their variances.
 """
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Objective
 from streamgd.solvers.algebra.factorisation import inverse_root
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.prior.blocks import Block, Kind, blocks_of, factor_name
+from streamgd.solvers.prior.blocks import BlockKind, PriorBlock, blocks_of, factor_name
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import CURVATURE, SQUARED_GRADIENT, Quadratic
@@ -25,11 +26,24 @@ _NO_RESIDUAL = 1e-12  # of the target's sum of squares
 _LEAST_RESIDUAL = 0.05  # of the rows
 
 
+class Reason(StrEnum):
+    """Why a block is shrunk. Model files store these values."""
+
+    CURVE = "curve"
+    SPARSE = "sparse"
+    VALIDATED = "validated"
+    NO_EVENTS = "no events"
+    SEPARATION = "separation"
+    WIDE = "wide"
+    APPROXIMATE = "approximate"
+    THIN = "thin"
+
+
 @dataclass(frozen=True)
 class Shrinkage:
     """What the data has decided of the prior. This is all of it that is stored, and the keys are names of blocks."""
 
-    reasons: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, Reason] = field(default_factory=dict)
     """Why each block is to be shrunk. `defaults.py` lists the reasons."""
     variances: dict[str, Array] = field(default_factory=dict)
     """For each block that is shrunk, the variance of each component over the dispersion."""
@@ -65,7 +79,7 @@ class Prior:
     statistics: Statistics
     layout: Layout
     frame: Frame
-    blocks: list[Block]
+    blocks: list[PriorBlock]
     shrinkage: Shrinkage
     weight: float
     """The total weight of the rows that are fitted. `--l1` and `--l2` are penalties on their mean loss."""
@@ -95,17 +109,17 @@ class Prior:
         return {block.name: own[block.name] for block in self.blocks if block.name in own}
 
     @property
-    def shrunk(self) -> list[Block]:
+    def shrunk(self) -> list[PriorBlock]:
         return [block for block in self.blocks if block.name in self.variances]
 
     @property
-    def classical(self) -> list[Block]:
+    def classical(self) -> list[PriorBlock]:
         return [block for block in self.blocks if block.name not in self.variances]
 
     @property
     def is_estimated(self) -> bool:
         """Whether any variance comes from the data, which makes the last digits of a fit pointless."""
-        return any(block.kind is not Kind.RIDGE for block in self.shrunk)
+        return any(block.kind is not BlockKind.RIDGE for block in self.shrunk)
 
     @property
     def mundlak(self) -> Mundlak | None:
@@ -119,7 +133,7 @@ class Prior:
         same = ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
         return same and self.mundlak is other.mundlak
 
-    def marks(self, blocks: list[Block]) -> Array:
+    def mask(self, blocks: list[PriorBlock]) -> Array:
         """Return for each coefficient whether it is in one of these blocks."""
         marks = np.zeros(self.size, bool)
         for block in blocks:
@@ -136,7 +150,7 @@ class Prior:
         return ridge
 
     @cached_property
-    def curves(self) -> list[tuple[Block, Array]]:
+    def curves(self) -> list[tuple[PriorBlock, Array]]:
         """Each curve that is shrunk, with its block of S."""
         curves = []
         for block in self.shrunk:
@@ -147,7 +161,7 @@ class Prior:
 
     @cached_property
     def in_curves(self) -> Array:
-        return self.marks([block for block in self.blocks if block.kind is Kind.CURVE])
+        return self.mask([block for block in self.blocks if block.kind is BlockKind.CURVE])
 
     @cached_property
     def l1(self) -> Array:
@@ -203,7 +217,7 @@ class Prior:
             matrix = frame.gradient_from_standard(frame.gradient_from_standard(matrix).T)
         return matrix
 
-    def added_to(self, hessian: Array) -> Array:
+    def add_to(self, hessian: Array) -> Array:
         """Add S in place to the whole curvature, in which a feature's outputs are neighbours, and return that."""
         if self.variances:
             outputs, matrix = len(hessian) // self.size, self.matrix()

@@ -6,8 +6,8 @@ from streamgd.batches.batch import Layout
 from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.solvers.interface.solver import Solver
-from streamgd.solvers.prior.blocks import Kind, curve_blocks
-from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.prior.blocks import BlockKind, curve_blocks
+from streamgd.solvers.prior.prior import Reason, Shrinkage
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.margins import coefficients
 from streamgd.solvers.recursive.state import (
@@ -82,7 +82,7 @@ def curve_shrinkage(variances: Array, layout: Layout) -> Shrinkage:
     for block in curve_blocks(layout) if len(variances) else ():
         assert block.components is not None
         own[block.name], variances = np.split(variances, [len(block.components)])
-    return Shrinkage(dict.fromkeys(own, "curve"), own)
+    return Shrinkage(dict.fromkeys(own, Reason.CURVE), own)
 
 
 def quadratic_of(state: State, summary: Summary, layout: Layout, matrix: bool) -> Quadratic:
@@ -124,7 +124,8 @@ def can_follow(solver: Solver, layout: Layout) -> bool:
     summary = solver.summary(layout)
     prior, rows = summary.prior(layout), summary.rows
     open_ended = any(
-        b.kind in (Kind.WORDS, Kind.ENTRIES) or (b.kind is Kind.LEVELS and b.is_large) for b in prior.shrunk
+        b.kind in (BlockKind.WORDS, BlockKind.ENTRIES) or (b.kind is BlockKind.LEVELS and b.is_large)
+        for b in prior.shrunk
     )
     return bool(rows and rows.whole and rows.weight and len(rows.coefficients) == size and not open_ended)
 

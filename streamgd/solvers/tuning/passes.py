@@ -56,7 +56,7 @@ class ByFold(Accumulator):
             part.merge(theirs, renumbering, extent)
 
 
-class Losses(Accumulator):
+class HeldOutLosses(Accumulator):
     """The loss of each of several models. It sums into an array of its solver's, which is stored with that."""
 
     def __init__(self, loss: Loss, basis: Basis, points: Array, sums: Array) -> None:

@@ -9,29 +9,29 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.penalty_path import PenaltyPath
 from streamgd.solvers.interface.solver import JobView
-from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.tuning.passes import ByFold
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """Where things stand after a pass."""
 
     fit: Fit
     """The model so far."""
-    search: "Search | None"
+    search: "PenaltySearch | None"
     """None once the choice is made, and the fit is left to converge."""
     path: PenaltyPath | None = None
 
 
 @dataclass
-class Search:
+class PenaltySearch:
     name: ClassVar[str]
 
     def next_pass(self, fit: Fit, layout: Layout) -> ByFold:
         raise NotImplementedError
 
-    def after_pass(self, fit: Fit, job: JobView) -> Found:
+    def after_pass(self, fit: Fit, job: JobView) -> SearchResult:
         """This search and the fit are left whole, for a checkpoint to save."""
         raise NotImplementedError
 

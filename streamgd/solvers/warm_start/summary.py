@@ -9,7 +9,7 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, Frame
-from streamgd.solvers.prior.prior import Prior, Shrinkage
+from streamgd.solvers.prior.prior import Prior, Reason, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import Quadratic
 from streamgd.solvers.weights import Weights
@@ -53,9 +53,9 @@ class Summary:
     def shrinkage_for(self, objective: Objective) -> Shrinkage:
         """Return what a fit to more rows keeps of the prior. All that the sums can show, it decides anew."""
         reasons, variances = self.shrinkage.reasons, self.shrinkage.variances
-        kept = {"curve"} if not objective.estimates_prior else {"curve", "validated", "separation"}
+        kept = {Reason.CURVE} if not objective.estimates_prior else {Reason.CURVE, Reason.VALIDATED, Reason.SEPARATION}
         if objective.estimates_prior and not self.is_exact:
-            kept |= {"approximate", "wide", "sparse"}
+            kept |= {Reason.APPROXIMATE, Reason.WIDE, Reason.SPARSE}
         names = [name for name in variances if reasons.get(name) in kept]
         shrinkage = Shrinkage(
             {name: reasons[name] for name in names},

@@ -14,7 +14,7 @@ from streamgd.features.sample.order import looks_ordered
 from streamgd.features.terms.term import TermContext
 from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.full_pass.start import MOST_COEFFICIENTS, MOST_WITH_CURVES
+from streamgd.solvers.full_pass.method_choice import MOST_FOR_AUTO, MOST_WITH_CURVES
 from streamgd.solvers.weights import INVERSE, Weights
 from streamgd.training.planning import random_rows as drawing
 from streamgd.training.planning.crossings import Search
@@ -75,6 +75,6 @@ def _room(reading: BatchReader, outputs: int) -> int:
     """For the points of further terms. A model that fits a matrix should go on doing so."""
     layout = reading.encoder.layout()
     size, smooth = layout.width + layout.size, sum(grid.size for grid in layout.grids)
-    if (size - smooth) * outputs > MOST_COEFFICIENTS["auto"] or size * outputs > MOST_WITH_CURVES:
+    if (size - smooth) * outputs > MOST_FOR_AUTO or size * outputs > MOST_WITH_CURVES:
         return _IN_NAMED // outputs
     return (MOST_WITH_CURVES - _SPARE) // outputs - size

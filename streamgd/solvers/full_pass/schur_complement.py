@@ -20,7 +20,7 @@ _EXACT, _ROUGH = 1e-20, 1e-12  # of a column's sum of squares. Shrunk levels nee
 _EXPLAINED = 1e-10  # of a feature's sum of squares. What the levels and other features leave below this is rounding.
 
 
-class Reduced(NamedTuple):
+class ReducedSystem(NamedTuple):
     """The penalised quadratic among the design's features, in the basis."""
 
     cells: Cells
@@ -37,9 +37,9 @@ class Reduced(NamedTuple):
     converged: bool
 
 
-def reduced(
+def reduce_system(
     cells: Cells, coefficients: Array, gradient: Array, loss: float, prior: Prior, damping: Array | None = None
-) -> Reduced:
+) -> ReducedSystem:
     """Return the system at these coefficients, given the loss and its gradient. `damping` adds to the diagonal."""
     features, width = cells.features, prior.layout.width
     damping = np.zeros(prior.size) if damping is None else damping
@@ -48,7 +48,7 @@ def reduced(
     own = gradient[features]
     count, squares = len(matrix), np.diag(matrix)
     if not cells.factors:
-        return Reduced(cells, matrix, own, squares, np.zeros((0, count + 1)), np.zeros((0, count)), 0.0, True)
+        return ReducedSystem(cells, matrix, own, squares, np.zeros((0, count + 1)), np.zeros((0, count)), 0.0, True)
 
     # The columns are the features, the gradient, and the multiples of Mundlak's directions.
     ridge, mundlak, first = prior.ridge[width:, 0], prior.mundlak, count + 1
@@ -68,10 +68,10 @@ def reduced(
     left = left[:first, :first] - left[:first, first:] @ multiples
     if mundlak:
         fits = fits[:, :first] - fits[:, first:] @ multiples
-    return Reduced(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, converged)
+    return ReducedSystem(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, converged)
 
 
-def factored(system: Reduced, prior: Prior, coefficients: Array | None = None) -> CholeskyFactor:
+def factorise(system: ReducedSystem, prior: Prior, coefficients: Array | None = None) -> CholeskyFactor:
     """Return the factor without the aliased features. Those that are 0 among `coefficients` stay the references."""
     features, statistics = system.cells.features, prior.statistics
     places, fixed = np.full(prior.size, -1), np.zeros(prior.size, bool)

@@ -14,7 +14,7 @@ from streamgd.core.arrays import Array
 from streamgd.objective.objective import UNCHOSEN
 from streamgd.solvers.algebra.lasso import Profile, lasso
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.prior.path import PenaltyPath
+from streamgd.solvers.full_pass.penalty_path import PenaltyPath
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 _L1_IN_A_DECADE = 10
@@ -67,7 +67,7 @@ class _Training:
         return self.profile.step(self.gradient, self.slopes)
 
 
-class Quadratics:
+class FoldQuadratics:
     def __init__(self, fit: Fit, folds: list[Fold], names: tuple[str, ...], layout: Layout) -> None:
         """`fit` has the sums of all folds together as those of its pass."""
         self.folds = [replace(fold.own, matrix=fold.own.hessian()) for fold in folds]

@@ -11,13 +11,13 @@ import numpy as np
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
 from streamgd.solvers.full_pass.fit import Fit
+from streamgd.solvers.full_pass.fold_fits import FOLDS, FoldFits, penalised, row_curvatures
 from streamgd.solvers.full_pass.lbfgs import LBFGS, MOST_IN_A_SPECTRUM
-from streamgd.solvers.full_pass.method import Progress
-from streamgd.solvers.full_pass.trials import FOLDS, Trials, penalised, row_curvatures
+from streamgd.solvers.full_pass.method import FitProgress
 from streamgd.solvers.interface.solver import JobView
-from streamgd.solvers.prior.blocks import Block, Kind
+from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
 from streamgd.solvers.prior.mundlak import Mundlak
-from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.prior.prior import Reason, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import ROWS
 from streamgd.solvers.weights import row_losses
@@ -34,7 +34,7 @@ def validated(fit: Fit, job: JobView) -> tuple[Fit, Array | None]:
     """Return the fit with the variances that are due, and the coefficients of any fit that was made on the way."""
     layout = job.layout
     names, earlier = _overlapping(fit, layout), fit.earlier.totals[ROWS] if fit.earlier else 0
-    known = all(fit.shrinkage.reasons.get(name) == "validated" for name in names)
+    known = all(fit.shrinkage.reasons.get(name) == Reason.VALIDATED for name in names)
     if not names or (known and _OUTGROWN * earlier > fit.statistics.rows) or not (sample := job.sample()).spread:
         return fit, None
     work = max(1, len(sample.rows.sparse.indices)) * max(1, fit.objective.loss.outputs / _CHEAP_OUTPUTS)
@@ -50,7 +50,7 @@ def validated(fit: Fit, job: JobView) -> tuple[Fit, Array | None]:
         return penalised(fit, names, _UNTRIED * row_curvatures(first, names, own)), None
     count = int(np.clip(min(_FEW_ROWS / rows.rows, _MOST_ENTRIES / work), 1, folds.max() + 1))
     parts = [(rows.take(folds != k), rows.take(folds == k)) for k in range(count)]
-    trials = replace(Trials.start(names, first, count), rough=True)
+    trials = replace(FoldFits.start(names, first, count), rough=True)
     while not trials.over:
         scores = [_after_fold(trial, *part, own) for trial, part in zip(trials.fits, parts, strict=True)]
         trials = trials.after_pass(np.array(scores), own)
@@ -69,13 +69,13 @@ def _overlapping(fit: Fit, layout: Layout) -> tuple[str, ...]:
         return ()
     prior, statistics = fit.prior(layout), fit.statistics
 
-    def overlaps(block: Block) -> bool:
-        if block.kind is Kind.WORDS or fit.method.newton:
-            return block.kind is Kind.WORDS
-        if block.kind is Kind.ENTRIES:  # with one entry in a row, they are levels
+    def overlaps(block: PriorBlock) -> bool:
+        if block.kind is BlockKind.WORDS or fit.method.newton:
+            return block.kind is BlockKind.WORDS
+        if block.kind is BlockKind.ENTRIES:  # with one entry in a row, they are levels
             return block.is_large and statistics.counts[block.features - layout.width].sum() > 1.01 * statistics.weight
         thin = layout.width > max(MOST_IN_A_SPECTRUM, statistics.rows / 2)
-        return block.kind is Kind.NUMBERS and thin and not fit.objective.l1
+        return block.kind is BlockKind.NUMBERS and thin and not fit.objective.l1
 
     return tuple(block.name for block in prior.blocks if overlaps(block))
 
@@ -99,7 +99,7 @@ def _fit_for(rows: Batch, layout: Layout, whole: Fit) -> Fit:
     statistics.add_batch(rows, statistics.measure(rows), layout.size, whole.objective.loss.labels)
     statistics.divisor = whole.statistics.divisor
     fit = replace(whole, method=LBFGS(), statistics=statistics, shrinkage=Shrinkage(mundlak=Mundlak.none()))
-    fit = replace(fit, progress=Progress(), best=None, earlier=None, approximate=True, class_offsets=np.zeros(0))
+    fit = replace(fit, progress=FitProgress(), best=None, earlier=None, approximate=True, class_offsets=np.zeros(0))
     return fit.starting_at(np.pad(whole.coefficients[: layout.width], ((0, layout.size), (0, 0))))
 
 

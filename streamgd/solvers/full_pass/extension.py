@@ -10,7 +10,7 @@ from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.statistics import TOTAL, Statistics
-from streamgd.solvers.warm_start import earlier
+from streamgd.solvers.warm_start import extension as earlier
 
 
 def with_numbers(fit: Fit, place: int, typical: Array) -> Fit:

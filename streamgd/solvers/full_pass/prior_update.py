@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 
 from streamgd.objective.links import IDENTITY
-from streamgd.solvers.full_pass.method import Method
+from streamgd.solvers.full_pass.method import StepMethod
 from streamgd.solvers.prior import defaults, empirical_bayes
-from streamgd.solvers.prior.blocks import Kind
+from streamgd.solvers.prior.blocks import BlockKind
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 _MULTIPLE = 0.35  # the prior spread of Mundlak's multiples, in standard deviations of the target or on a log scale
 
 
-def adapted(before: Prior, sums: Quadratic, method: Method, approximate: bool, near: bool) -> Prior:
+def adapted(before: Prior, sums: Quadratic, method: StepMethod, approximate: bool, near: bool) -> Prior:
     """Return the prior that these sums suggest. It is weighed against the classical fit once they are `near` theirs."""
     prior = empirical_bayes.started(defaults.with_reasons(before, sums, approximate), sums)
     if not prior.is_estimated:
@@ -23,18 +23,20 @@ def adapted(before: Prior, sums: Quadratic, method: Method, approximate: bool, n
     prior = _estimated(prior, sums, method)
     if near and defaults.awaits_weighing(prior):
         prior = _weighed(prior, sums, method)
-    if prior.shrinkage.mundlak is None and any(block.kind in (Kind.LEVELS, Kind.INDICATORS) for block in prior.shrunk):
+    if prior.shrinkage.mundlak is None and any(
+        block.kind in (BlockKind.LEVELS, BlockKind.INDICATORS) for block in prior.shrunk
+    ):
         prior = _corrected(prior, sums, method)
     return prior if prior.equals(before) else prior.but(changes=prior.shrinkage.changes + 1)
 
 
-def _estimated(prior: Prior, sums: Quadratic, method: Method) -> Prior:
+def _estimated(prior: Prior, sums: Quadratic, method: StepMethod) -> Prior:
     if not prior.is_estimated:
         return prior
     return empirical_bayes.estimated(prior, sums, partial(method.posterior, sums), method.rounds(sums, prior))
 
 
-def _weighed(prior: Prior, sums: Quadratic, method: Method) -> Prior:
+def _weighed(prior: Prior, sums: Quadratic, method: StepMethod) -> Prior:
     """Keep the prior only if it gains enough over the classical fit."""
     classical, outputs = defaults.without_thin(prior), prior.objective.loss.free_outputs
     parameters, edf = classical.degrees_of_freedom, prior.degrees_of_freedom
@@ -46,12 +48,12 @@ def _weighed(prior: Prior, sums: Quadratic, method: Method) -> Prior:
     return prior.but(gain=gain) if gain >= threshold else _estimated(classical.but(gain=gain), sums, method)
 
 
-def _corrected(prior: Prior, sums: Quadratic, method: Method) -> Prior:
+def _corrected(prior: Prior, sums: Quadratic, method: StepMethod) -> Prior:
     """Test the classical features for bias, once, at the start.
 
     Later the curvature follows each level's own targets, and fits that knew those would inflate the coefficient.
     """
-    features = np.flatnonzero(prior.marks(prior.classical))
+    features = np.flatnonzero(prior.mask(prior.classical))
     if prior.objective.l1 or not len(features):
         return prior
     mundlak = method.fits_from_levels(sums, prior, features)

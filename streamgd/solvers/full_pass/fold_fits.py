@@ -15,10 +15,11 @@ from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Limits
 from streamgd.solvers.full_pass import loop
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.method import Progress, objective_at
+from streamgd.solvers.full_pass.method import FitProgress, objective_at
+from streamgd.solvers.full_pass.penalty_path import PenaltyPath
 from streamgd.solvers.full_pass.preconditioning import entry_curvature
 from streamgd.solvers.prior.empirical_bayes import estimated
-from streamgd.solvers.prior.path import PenaltyPath
+from streamgd.solvers.prior.prior import Reason
 
 FOLDS = 5
 _STRONGEST = 100.0  # times the curvature that a penalty is up against
@@ -31,7 +32,7 @@ _FLAT = 1e-3  # of what the path has gained so far
 
 
 @dataclass(frozen=True)
-class Trials:
+class FoldFits:
     fits: list[Fit]
     """Fit k learns from all folds but k."""
     path: PenaltyPath
@@ -88,7 +89,7 @@ def penalised(fit: Fit, names: tuple[str, ...], penalties: Array) -> Fit:
     if names[0] in ("l1", "l2"):
         return replace(fit, objective=fit.objective.with_penalties(given))
     variances = shrinkage.variances | {name: np.array([1 / precision]) for name, precision in given.items()}
-    reasons = shrinkage.reasons | dict.fromkeys(names, "validated")
+    reasons = shrinkage.reasons | dict.fromkeys(names, Reason.VALIDATED)
     return replace(fit, shrinkage=replace(shrinkage, reasons=reasons, variances=variances))
 
 
@@ -131,7 +132,7 @@ def _strongest(fit: Fit, names: tuple[str, ...], layout: Layout) -> Array:
 def _moved(fit: Fit, layout: Layout) -> Fit:
     """Return the fit after its first step under a new penalty, from the sums that it has."""
     assert fit.best
-    progress, shrinkage = Progress(first_loss=fit.progress.first_loss), replace(fit.shrinkage, changes=0)
+    progress, shrinkage = FitProgress(first_loss=fit.progress.first_loss), replace(fit.shrinkage, changes=0)
     return _going(loop.after_sums(replace(fit, best=None, progress=progress, shrinkage=shrinkage), fit.best, layout))
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from streamgd.core.errors import DivergenceError
 from streamgd.objective.objective import Objective
-from streamgd.solvers.full_pass.method import Method, Progress, Step, standard_gradient
+from streamgd.solvers.full_pass.method import FitProgress, Step, StepMethod, standard_gradient
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import Quadratic
 
 
 @dataclass(frozen=True)
-class GradientDescent(Method):
+class GradientDescent(StepMethod):
     name: ClassVar[str] = "bgd"
     solver: ClassVar[str] = "bgd"
     most_passes: ClassVar[int] = 2000
@@ -26,7 +26,7 @@ class GradientDescent(Method):
     def span(self, objective: Objective, width: int, size: int) -> int:
         return 0
 
-    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: Progress) -> bool:
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
         better = super().accepts(sums, best, prior, progress)
         if self.rate is None:
             return better
@@ -37,7 +37,7 @@ class GradientDescent(Method):
             )
         return True
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[Method, Quadratic]:
+    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[StepMethod, Quadratic]:
         if best:
             step = prior.frame.to_standard(sums.coefficients - best.coefficients)
             change = prior.frame.gradient_to_standard(sums.gradient - best.gradient) + prior.gradient(step)
@@ -52,7 +52,7 @@ class GradientDescent(Method):
         moved -= np.clip(moved, -rate * prior.l1, rate * prior.l1)
         return Step(prior.frame.from_standard(moved), float(np.vdot(moved - theta, moved - theta)) / rate)
 
-    def trusts(self, step: Step, sums: Quadratic, progress: Progress) -> bool:
+    def trusts(self, step: Step, sums: Quadratic, progress: FitProgress) -> bool:
         return self.rate is not None
 
     def tolerance(self, prior: Prior) -> float:

@@ -12,18 +12,18 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
-from streamgd.solvers.full_pass.adapting import adapted
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.loop import after_pass
 from streamgd.solvers.full_pass.method import objective_at
-from streamgd.solvers.full_pass.validation import validated
+from streamgd.solvers.full_pass.penalty_path import PenaltyPath
+from streamgd.solvers.full_pass.prior_update import adapted
+from streamgd.solvers.full_pass.sample_validation import validated
 from streamgd.solvers.interface.solver import JobView
-from streamgd.solvers.prior.path import PenaltyPath
 from streamgd.solvers.sums.passes import SummingPass
 from streamgd.solvers.sums.quadratic import Quadratic
-from streamgd.solvers.tuning.passes import ByFold, Losses
-from streamgd.solvers.tuning.quadratics import Candidates, Fold, Quadratics
-from streamgd.solvers.tuning.search import Found, Search, with_rows
+from streamgd.solvers.tuning.fold_quadratics import Candidates, Fold, FoldQuadratics
+from streamgd.solvers.tuning.passes import ByFold, HeldOutLosses
+from streamgd.solvers.tuning.search import PenaltySearch, SearchResult, with_rows
 
 _NEAR = 0.02  # of the objective. A fit with no more to gain gives quadratics that can be trusted.
 _SAME = 2e-3  # of the held-out loss
@@ -33,7 +33,7 @@ _FARTHEST = 10.0  # times weaker than the penalty of the fit, in the first round
 
 
 @dataclass
-class Matrices(Search):
+class MatrixSearch(PenaltySearch):
     name = "matrices"
 
     names: tuple[str, ...]
@@ -63,7 +63,7 @@ class Matrices(Search):
                 )
             )
         for k, points in enumerate(self.candidates.points if self.candidates else ()):
-            parts.append(([k], Losses(fit.objective.loss, fit.basis, points, self.scores[k])))
+            parts.append(([k], HeldOutLosses(fit.objective.loss, fit.basis, points, self.scores[k])))
         return ByFold(len(self.folds), parts)
 
     @property
@@ -77,13 +77,13 @@ class Matrices(Search):
             whole.add(fold)
         return replace(fit, running=whole)
 
-    def _quadratics(self, fit: Fit, layout: Layout) -> Quadratics:
+    def _quadratics(self, fit: Fit, layout: Layout) -> FoldQuadratics:
         if layout.grids and not fit.shrinkage.variances:  # or else each fold's curves would go through its rows
             fit = replace(fit, shrinkage=adapted(fit.prior(layout), fit.sums, fit.method, False, False).shrinkage)
         folds = [Fold(self.folds[k], self.others[k] if self.others else None) for k in with_rows(self.weights, 2)]
-        return Quadratics(fit, folds, self.names, layout)
+        return FoldQuadratics(fit, folds, self.names, layout)
 
-    def solved(self, fit: Fit, layout: Layout) -> Found:
+    def solved(self, fit: Fit, layout: Layout) -> SearchResult:
         """Least squares, given all folds `together`. Only a fit shows how far to shrink and smooth, so it repeats."""
         for _ in range(2):
             path = self._quadratics(fit, layout).candidates().path
@@ -91,9 +91,9 @@ class Matrices(Search):
             fit = replace(fit, shrinkage=solved.shrinkage)
             if not fit.shrinkage.variances:
                 break
-        return Found(solved, None, path)
+        return SearchResult(solved, None, path)
 
-    def after_pass(self, fit: Fit, job: JobView) -> Found:
+    def after_pass(self, fit: Fit, job: JobView) -> SearchResult:
         layout, limits = job.layout, job.request.limits
         fit = self.together(fit)
         if fit.objective.loss.quadratic:
@@ -108,7 +108,7 @@ class Matrices(Search):
             fit = replace(fit, objective=path.applied(fit.objective), best=None, running=start)
         stepped = after_pass(replace(fit, limits=limits if settled else fit.limits), layout)
         if settled or stepped.progress.done:
-            return Found(replace(stepped, limits=limits), None, path)
+            return SearchResult(replace(stepped, limits=limits), None, path)
         new = replace(self.start(self.names, stepped, len(self.folds)), rounds=self.rounds + bool(self.candidates))
         near, apart = _is_near(stepped, layout), _can_overfit(fit)
         if accepted and (near or apart):
@@ -122,7 +122,7 @@ class Matrices(Search):
                 found = quadratics.candidates()
                 new.candidates = Candidates(found.path, _spread(found.points, used))
                 new.scores = np.zeros((len(self.folds), 1 + len(found.path.penalties)))
-        return Found(stepped, new, path)
+        return SearchResult(stepped, new, path)
 
     def _choice(self, fit: Fit, layout: Layout) -> tuple[PenaltyPath | None, bool]:
         """The path, if this pass has told of one, and whether its best is final."""

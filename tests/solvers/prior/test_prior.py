@@ -9,7 +9,6 @@ from sklearn import linear_model, metrics
 
 import streamgd
 from streamgd.sklearn import StreamClassifier
-from streamgd.solvers.full_pass import start
 
 
 def numbers(rows, columns, seed=0, spread=0.2):
@@ -236,11 +235,11 @@ def test_a_wide_panel_takes_two_reads_however_it_is_to_stop(options):
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
-def test_schur_steps_and_the_whole_matrix_agree(loss, monkeypatch):
+def test_schur_steps_and_the_whole_matrix_agree(loss, limits):
     frame = panel(600)
     frame["y"] = {"logistic": frame["y"] > 0, "poisson": np.floor(np.exp(frame["y"] / 4))}.get(loss, frame["y"])
     expected = streamgd.train(frame, "y", loss=loss).margins(frame)
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100)
+    limits(matrix_coefficients=100)
     model = streamgd.train(frame, "y", loss=loss)
     assert model.summary()["solver"] == "newton" and model.summary()["converged"]
     assert np.abs(model.margins(frame) - expected).mean() < 0.05 * expected.std()

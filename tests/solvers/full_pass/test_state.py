@@ -6,8 +6,7 @@ import pytest
 
 import streamgd
 from streamgd.model import file
-from streamgd.solvers.full_pass import start
-from streamgd.solvers.full_pass.solver import Passes
+from streamgd.solvers.full_pass.solver import FullPassSolver
 
 
 def stored(solver):
@@ -17,21 +16,23 @@ def stored(solver):
 
 @pytest.mark.parametrize("method", ["cholesky", "schur", "lbfgs"])
 @pytest.mark.parametrize("loss", ["squared", "logistic", "softmax"])
-def test_restoring_before_and_after_every_pass_changes_no_bit(monkeypatch, method, loss):
+def test_restoring_before_and_after_every_pass_changes_no_bit(limits, monkeypatch, method, loss):
     rng = np.random.default_rng(0)
     level = rng.integers(210, size=2000)
     effects = rng.normal(size=210)[level]
     frame = pd.DataFrame({"c": [f"c{n}" for n in level], "x": effects + rng.normal(size=2000)})
     y = frame["x"] + effects + rng.normal(size=2000)
     frame["y"] = {"squared": y, "logistic": y > 0, "softmax": np.array(["a", "b", "c"])[np.digitize(y, [-1, 1])]}[loss]
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100 if method == "schur" else 2000)
+    limits(matrix_coefficients=100 if method == "schur" else 2000)
     solver = "lbfgs" if method == "lbfgs" else "auto"
-    expected, solved = streamgd.train(frame, "y", solver=solver).margins(frame), Passes.solve
+    expected, solved = streamgd.train(frame, "y", solver=solver).margins(frame), FullPassSolver.solve
 
     def interrupted(solver, job):
-        return Passes.restore(stored(solved(Passes.restore(stored(solver), job.layout), job)), job.layout)
+        return FullPassSolver.restore(
+            stored(solved(FullPassSolver.restore(stored(solver), job.layout), job)), job.layout
+        )
 
-    monkeypatch.setattr(Passes, "solve", interrupted)
+    monkeypatch.setattr(FullPassSolver, "solve", interrupted)
     np.testing.assert_array_equal(streamgd.train(frame, "y", solver=solver).margins(frame), expected)
 
 
@@ -58,5 +59,5 @@ def test_an_array_of_another_shape_is_refused(frame):
         # These may have any length, since they grow as levels and labels come.
         part[key] = whole[None] if key in ("counts", "classes", "outcomes") else whole[..., :-1]
         with pytest.raises((ValueError, TypeError, LookupError)):
-            Passes.restore(state, model.encoder.layout())
+            FullPassSolver.restore(state, model.encoder.layout())
         part[key] = whole

@@ -12,7 +12,6 @@ import streamgd
 from streamgd.engine.shuffle import deal_folds
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
-from streamgd.solvers.full_pass import start
 from streamgd.training.train import run
 
 
@@ -138,8 +137,8 @@ def test_only_the_seed_changes_the_folds(tmp_path, small_blocks, target):
 
 
 @pytest.mark.parametrize(("loss", "most"), [("squared", 2000), ("logistic", 2000), ("squared", 45)])
-def test_a_stream_and_one_that_outgrows_its_matrix(monkeypatch, limits, loss, most):
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", most)
+def test_a_stream_and_one_that_outgrows_its_matrix(limits, loss, most):
+    limits(matrix_coefficients=most)
     limits(whole_sample_bytes=100)
     X, targets = few_matter(2400)
     frame = X.assign(y=targets[loss], town=[f"t{n % (2 if n < 100 else 9)}" for n in range(2400)])

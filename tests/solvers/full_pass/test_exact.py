@@ -8,7 +8,6 @@ from sklearn import linear_model
 
 import streamgd
 from streamgd.features.vocabulary import vocabulary
-from streamgd.solvers.full_pass import start
 
 
 @pytest.fixture
@@ -142,10 +141,10 @@ def test_an_explicit_l2_of_zero_turns_shrinking_off():
 
 
 @pytest.mark.parametrize("repeatable", [False, True])
-def test_a_model_that_outgrows_its_matrix_carries_on(small_sample, monkeypatch, repeatable):
+def test_a_model_that_outgrows_its_matrix_carries_on(small_sample, limits, repeatable):
     frame = ratings(4000, 150).sort_values("user")
     expected = streamgd.train(frame, "y").predict(frame)
-    monkeypatch.setitem(start.MOST_COEFFICIENTS, "auto", 100)
+    limits(matrix_coefficients=100)
     model = streamgd.train(list(stream(frame, 20)) if repeatable else stream(frame), "y")
     assert (model.summary()["solver"], model.summary()["rows"]) == ("lbfgs", len(frame))
     np.testing.assert_allclose(model.predict(frame), expected, atol=1e-3)
