@@ -21,12 +21,12 @@ from streamgd.api.keywords import documented
 from streamgd.api.model import Model
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.errors import UsageError
-from streamgd.core.notes import unconverged
+from streamgd.core.notes import convergence_warnings
 from streamgd.core.schema import name_key
 from streamgd.data import conform
 from streamgd.data.memory.matrices import MATRIX, as_lists
 from streamgd.features.encoder import free_name
-from streamgd.options.option import AUTO, listed
+from streamgd.options.option import AUTO, as_names
 from streamgd.options.settings import Settings
 from streamgd.training.online.learner import MUTABLE
 from streamgd.training.train import run
@@ -128,14 +128,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) and not self._wide
         state = run(tables() if lazily else list(tables()), settings)
         self.model_ = Model.of(state)
-        for note in unconverged(state.results.notes):
+        for note in convergence_warnings(state.results.notes):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         return self
 
     @property
     def _awaits_terms(self) -> bool:
         """Knots and crossings that are to be found come from data, so the first rows are fitted as a whole."""
-        return bool(self.curves or AUTO in listed(self.interact or ())) and not hasattr(self, "model_")
+        return bool(self.curves or AUTO in as_names(self.interact or ())) and not hasattr(self, "model_")
 
     def _blank(self, loss: str, labels: list[int] | None) -> Model:
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}

@@ -58,7 +58,7 @@ def frame():
 def small_blocks(monkeypatch, limits):
     """A few hundred rows then span many blocks and shuffle windows."""
     small = functools.partial(ReadOptions, block_bytes=2048)
-    monkeypatch.setattr(importlib.import_module("streamgd.model.recipe"), "ReadOptions", small)
+    monkeypatch.setattr(importlib.import_module("streamgd.configure.reading"), "ReadOptions", small)
     limits(shuffle_bytes=4096)
 
 

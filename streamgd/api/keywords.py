@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
-from streamgd.model.recipe import described
+from streamgd.configure import option_help
 from streamgd.options.settings import OPTIONS
 
 P = ParamSpec("P")
@@ -54,6 +54,6 @@ def documented(estimator: type[F]) -> type[F]:
 def _with_options(text: str | None, names: Iterable[str]) -> str:
     """A docstring with these options in the place of the line `{options}`."""
     options = {name: own for name in names if (own := _RENAMED.get(name, name)) in OPTIONS}
-    abouts = {name: described(own, OPTIONS[own]) for name, own in options.items()}
+    abouts = {name: option_help(own, OPTIONS[own]) for name, own in options.items()}
     lines = [f"{name}\n{textwrap.indent(about[0].upper() + about[1:], '    ')}." for name, about in abouts.items()]
     return inspect.cleandoc(text or "").replace("{options}", "\n".join(lines))

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.api.keywords import keywords_of, method_keywords_of
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
@@ -16,13 +17,13 @@ from streamgd.core.schema import Column
 from streamgd.features.encoder import Encoder
 from streamgd.features.events.rows import Row, pairs_of
 from streamgd.features.target import MOST_CLASSES
-from streamgd.model import recipe, scoring
-from streamgd.model.file import File
-from streamgd.model.metrics import calibrated
+from streamgd.model import scoring
+from streamgd.model.file import ModelFile
+from streamgd.model.metrics import calibrate
 from streamgd.model.report import Report, summary
 from streamgd.objective.links import IDENTITY
-from streamgd.options.option import SHARE, Option, listed
-from streamgd.options.settings import Reading, Running, Settings, Streaming, only
+from streamgd.options.option import SHARE, Option, as_names
+from streamgd.options.settings import ReadingSettings, RunningSettings, Settings, StreamingSettings, only
 from streamgd.training import storage
 from streamgd.training.online import tables
 from streamgd.training.online.learner import Learner, locked
@@ -33,7 +34,7 @@ from streamgd.values.events import spelt
 
 
 @dataclass(kw_only=True)
-class Events(Streaming):
+class Events(StreamingSettings):
     """The arguments of `Model`."""
 
     target: str = field(default="y", kw_only=False)
@@ -63,8 +64,8 @@ class Model(TableLearner):
         >>> round(model.predict_one({"size": 100}))
         240
         """
-        only(Streaming, "a model that learns online", target=target, **options)
-        recipe.check(settings := Settings.of(target, **options))
+        only(StreamingSettings, "a model that learns online", target=target, **options)
+        configure.check(settings := Settings.of(target, **options))
         if settings.tuned:
             raise UsageError(f"{settings.tuned[0]}='auto' needs all rows at once. For events, give a number.")
         if "auto" in settings.interact:
@@ -73,10 +74,10 @@ class Model(TableLearner):
             raise UsageError(f"interact takes pairs of columns such as 'shop:price', not {lone[0]!r}.")
         if both := {*settings.text} & {*settings.categorical, *(name for pair in pairs_of(settings) for name in pair)}:
             raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
-        if recipe.lacks_threshold(settings):
+        if configure.lacks_threshold(settings):
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
-        blank = recipe.target(settings, Column(target, "number"), has_labels=False)
-        if labels is not None and recipe.loss_name(settings) is None:
+        blank = configure.target(settings, Column(target, "number"), has_labels=False)
+        if labels is not None and configure.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
         is_table = settings.categorical or settings.interact  # or else the first rows may turn out to be bags
         super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=None if is_table else []))
@@ -105,7 +106,7 @@ class Model(TableLearner):
         return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step, self._draws
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        Learner.__init__(self, storage.restore(File(state[0], "The pickled model")))
+        Learner.__init__(self, storage.restore(ModelFile(state[0], "The pickled model")))
         _, checkpoint, self._first_step, self._draws, *_ = *state, 0  # an earlier release counted no draws
         self._saver = checkpoint and Saver(*checkpoint)
 
@@ -224,7 +225,7 @@ class Model(TableLearner):
         """
         from streamgd.sql.query import as_sql
 
-        return as_sql(self._state.fitted(), table, dialect, listed(keep))
+        return as_sql(self._state.fitted(), table, dialect, as_names(keep))
 
     @locked
     def coefficient_table(self) -> list[dict[str, Any]]:
@@ -308,9 +309,9 @@ class Model(TableLearner):
 
     def _on_link(self, margins: Array) -> Array:
         source = self._online or self._state.outcome
-        return calibrated(source.calibration, margins) if source else margins
+        return calibrate(source.calibration, margins) if source else margins
 
-    @method_keywords_of(Reading)
+    @method_keywords_of(ReadingSettings)
     @locked
     def margins(self, data: Any, **reading: Any) -> Array:
         """The linear predictions, with a column for each output.
@@ -321,12 +322,12 @@ class Model(TableLearner):
             Anything that `train` takes.
         {options}
         """
-        fitted, given = self._state.fitted(), only(Reading, "reading", **reading)
+        fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
         with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
             parts = [part.margins for part in scoring.scored(fitted, source, given)]
         return np.concatenate([np.zeros((0, fitted.loss.outputs)), *parts])
 
-    @method_keywords_of(Reading)
+    @method_keywords_of(ReadingSettings)
     @locked
     def predict(self, data: Any, **reading: Any) -> Array:
         """A number or a label for each row. A bad row that is skipped gets NaN or None.
@@ -345,7 +346,7 @@ class Model(TableLearner):
         """
         return self.predictions_at(self.margins(data, **reading))
 
-    @method_keywords_of(Reading)
+    @method_keywords_of(ReadingSettings)
     @locked
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """For each row, the probability of each of `labels`.
@@ -358,7 +359,7 @@ class Model(TableLearner):
         """
         return self.probabilities_at(self.margins(data, **reading))
 
-    @method_keywords_of(Reading)
+    @method_keywords_of(ReadingSettings)
     @locked
     def predict_interval(self, data: Any, level: float = 0.95, **reading: Any) -> dict[str, Array]:
         """The `lower` and `upper` ends of a confidence interval for each mean, or probability of `positive`.
@@ -375,7 +376,7 @@ class Model(TableLearner):
         """
         from streamgd.model.intervals import Intervals
 
-        fitted, given = self._state.fitted(), only(Reading, "reading", **reading)
+        fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
         fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").checked(level, "level"))
         with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
             parts = list(scoring.scored(fitted, source, given))
@@ -414,7 +415,7 @@ class Model(TableLearner):
         row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, insert=False)
         return self._report().contributions(row, int(self._margins.argmax()))
 
-    @method_keywords_of(Running)
+    @method_keywords_of(RunningSettings)
     @locked
     def evaluate(self, data: Any, threads: int | None = None, **options: Any) -> dict[str, Any]:
         """Metrics on data that has the target, and under `baseline` those of the best constant.
@@ -434,7 +435,9 @@ class Model(TableLearner):
         >>> round(model.evaluate({"x": [4, 5], "y": [9, 9]})["rmse"], 6)
         1.0
         """
-        return scoring.evaluation(self._state.fitted(), data, only(Running, "reading", threads=threads, **options))
+        return scoring.evaluation(
+            self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options)
+        )
 
     def _need_classes(self) -> None:
         if not self.classifies:

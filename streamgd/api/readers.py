@@ -12,13 +12,13 @@ from streamgd.api.keywords import keywords_of
 from streamgd.core.arrays import from_numpy
 from streamgd.core.errors import DataError
 from streamgd.core.messages import log
-from streamgd.core.notes import worded
+from streamgd.core.notes import note_text
 from streamgd.core.schema import LISTS, Column
 from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block
 from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
-from streamgd.options.settings import Selection, Settings, only
+from streamgd.options.settings import SelectionSettings, Settings, only
 from streamgd.training.online.tables import LEVELS_MARK
 from streamgd.training.planning.roles import assign_roles, with_labels
 from streamgd.training.train import open_data
@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 1024
 
 
 @dataclass(kw_only=True)
-class Batches(Selection):
+class Batches(SelectionSettings):
     """The arguments of `read_batches`."""
 
     batch_size: int | None = None
@@ -56,14 +56,14 @@ def read_batches(
     >>> [len(y) for X, y in read_batches({"x": [1, 2, 3], "y": [2, 4, 6]}, "y", batch_size=2)]
     [2, 1]
     """
-    settings, skipped = only(Selection, "reading", target=target, **options), Counter[str]()
+    settings, skipped = only(SelectionSettings, "reading", target=target, **options), Counter[str]()
     Settings.of(batch_size=batch_size)
     with open_data(data, settings) as source:
         roles = assign_roles(source, settings)
         columns = [roles.column(roles.target), *roles.features]
         labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
         for note in roles.notes:
-            log.warning("%s", worded(note))
+            log.warning("%s", note_text(note))
         blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
         for table, counts in map_ahead(
             lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python
@@ -76,7 +76,7 @@ def read_batches(
         log.warning("Skipped %s rows: %s.", f"{count:,}", reason)
 
 
-@keywords_of(Selection)
+@keywords_of(SelectionSettings)
 def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str, Any], Any]]:
     """Lazily yield each row as a dict and its target: a River stream. A missing value is None.
 

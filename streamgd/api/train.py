@@ -6,8 +6,8 @@ from typing import Any
 from streamgd.api.keywords import keywords_of
 from streamgd.api.model import Model
 from streamgd.core.messages import log
-from streamgd.core.notes import is_warning, worded
-from streamgd.model.file import File
+from streamgd.core.notes import is_warning, note_text
+from streamgd.model.file import ModelFile
 from streamgd.options.settings import Settings
 from streamgd.training import storage
 from streamgd.training.train import run
@@ -38,8 +38,8 @@ def train(data: Any, target: str, **options: Any) -> Model:
         stored = model.__getstate__()[0]  # a copy, so that the model itself stays as it is
         # The name tells a checkpoint of this job from one that began with another model.
         options["warm_start"] = name = f"<model {zlib.crc32(stored[:-4]):08x}>"
-        earlier = storage.restore(File(stored, name))
+        earlier = storage.restore(ModelFile(stored, name))
     state = run(data, Settings.of(target, **options), earlier=earlier)
     for note in filter(is_warning, state.results.notes):
-        log.warning("%s", worded(note))
+        log.warning("%s", note_text(note))
     return Model.of(state)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from streamgd.core.errors import UsageError, check_choice, suggestion
 from streamgd.options.option import NAMES, PATH, SHARE, SWITCH, WORD, Option, whole
-from streamgd.options.settings import OPTIONS, Running, Streaming, options_of
+from streamgd.options.settings import OPTIONS, RunningSettings, StreamingSettings, options_of
 
 MOST_SHOWN = 150
 MOST_WAITING = 100_000
@@ -39,7 +39,7 @@ _COMMANDS = {
         {
             "target": Option("required", "COL", WORD, "the column to predict"),
             "id": Option("columns", "COL", WORD, "a row without a target waits for a line with this id and the target"),
-            **options_of(Streaming),
+            **options_of(StreamingSettings),
             "grow": Option("columns", "", SWITCH, "let rows add columns and labels to a model from train too"),
             "max_waiting": Option("job", "N", whole(1), f"past this, the oldest rows are dropped ({MOST_WAITING:,})"),
             "checkpoint_every": OPTIONS["checkpoint_every"],
@@ -55,10 +55,12 @@ _COMMANDS = {
             ),
             "keep": _KEEP,
             "interval": Option("output", "LEVEL", SHARE, "add the ends of a confidence interval, such as 0.95"),
-            **options_of(Running),
+            **options_of(RunningSettings),
         },
     ),
-    "evaluate": _Command("Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(Running)}),
+    "evaluate": _Command(
+        "Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(RunningSettings)}
+    ),
     "show": _Command(
         "Print a model's coefficients, in the data's own names and units.",
         "MODEL",
@@ -142,9 +144,9 @@ def parse(name: str, arguments: list[str]) -> dict[str, Any]:
 
 
 def _about(name: str, option: Option[Any, Any]) -> str:
-    from streamgd.model.recipe import described
+    from streamgd.configure import option_help
 
-    return ("do not " * (option.default is True) + described(name, option)).replace("%", "%%")
+    return ("do not " * (option.default is True) + option_help(name, option)).replace("%", "%%")
 
 
 def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from streamgd.cli import terminal, texts
 from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
 from streamgd.core.errors import DataError, StreamgdError, check_choice
 from streamgd.core.files import STANDARD_OUTPUT, protect_inputs
-from streamgd.core.notes import unconverged
+from streamgd.core.notes import convergence_warnings
 from streamgd.options.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         terminal.say(
             *texts.summary(about), texts.line("model", f"{settings.model}, in {time.monotonic() - began:.1f} s")
         )
-    elif warnings := unconverged(fitted.results.notes):
+    elif warnings := convergence_warnings(fitted.results.notes):
         terminal.say(*warnings)
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from streamgd.core.files import occupy_standard_descriptors, writing
-from streamgd.core.messages import printable, public
+from streamgd.core.messages import printable, without_secrets
 
 if TYPE_CHECKING:
     from streamgd.training.job import Status
@@ -24,7 +24,7 @@ class _Messages(io.TextIOWrapper):
 
     def write(self, text: str) -> int:
         with suppress(OSError):
-            super().write(public(text))
+            super().write(without_secrets(text))
         return len(text)
 
 

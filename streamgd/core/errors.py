@@ -3,14 +3,14 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-from streamgd.core.messages import for_caller, public
+from streamgd.core.messages import for_caller, without_secrets
 
 
 class StreamgdError(Exception):
     """The base of every error that streamgd raises on purpose. Its message never holds a URL's secret."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(public(message))
+        super().__init__(without_secrets(message))
         self.message: str = self.args[0]
         """With options as the command spells them, for use in another message."""
 

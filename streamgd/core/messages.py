@@ -11,7 +11,7 @@ _URL = re.compile(r"""(\w\w:/+)(\S*[^\s'".,:;)])""")
 _CREDENTIALS = re.compile(r"[^:]*:.*@|[^/?]*@")  # a password may hold a slash
 
 
-def public(text: str) -> str:
+def without_secrets(text: str) -> str:
     """Text without the user, password and query of any URL in it."""
     return _URL.sub(_public_url, text)
 
@@ -26,7 +26,7 @@ def _public_url(url: re.Match[str]) -> str:
 def shown(value: object) -> str:
     """Return a user's value as a message quotes it: short, and safe to print."""
     try:
-        text = public(repr(value))  # before it is cut, which could hide a secret from the cleaner
+        text = without_secrets(repr(value))  # before it is cut, which could hide a secret from the cleaner
     except ValueError:  # Python spells no integer of over 4,300 digits
         return "a number of thousands of digits"
     return text if len(text) <= 60 else f"{text[:50]}...{text[-5:]}"
@@ -74,7 +74,7 @@ def for_caller(text: str) -> str:
 
 
 def _make_public(record: logging.LogRecord) -> bool:
-    record.msg = for_caller(public(record.getMessage()))
+    record.msg = for_caller(without_secrets(record.getMessage()))
     record.args = ()
     return True
 

@@ -70,7 +70,7 @@ def note(code: str, **fields: Any) -> Note:
     return {"code": code, **fields}
 
 
-def worded(note: Note) -> str:
+def note_text(note: Note) -> str:
     return for_caller(_WORDS[note["code"]].format(**note))
 
 
@@ -79,10 +79,10 @@ def is_warning(note: Note) -> bool:
     return bool(note["code"] not in ("curves", "ids", "weights count", "weights relative"))
 
 
-def unconverged(notes: list[Note]) -> list[str]:
+def convergence_warnings(notes: list[Note]) -> list[str]:
     """These are said even when all else is kept quiet."""
-    return [worded(note) for note in notes if note["code"] in ("goal not met", "not converged", "separation")]
+    return [note_text(note) for note in notes if note["code"] in ("goal not met", "not converged", "separation")]
 
 
-def listed(names: list[str], most: int = 3, between: str = ", ") -> str:
+def join_names(names: list[str], most: int = 3, between: str = ", ") -> str:
     return between.join(names[:most]) + f"{between}and {len(names) - most:,} more" * (len(names) > most)

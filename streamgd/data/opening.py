@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamgd.core.errors import DataError, UsageError
-from streamgd.core.messages import public
+from streamgd.core.messages import without_secrets
 from streamgd.data.files.listing import list_files
 from streamgd.data.memory.frames import batches_of, is_row, is_table
 from streamgd.data.memory.matrices import as_columns, is_matrix
@@ -58,7 +58,7 @@ def _open_files(given: list[Any], options: ReadOptions, expected: Sequence[str],
     if locations.count("-") > 1:
         raise UsageError("Standard input (-) can be named only once.")
     files = list_files(locations, temp_dir)
-    name = files[0].name if len(files) == 1 else public(locations[0])
+    name = files[0].name if len(files) == 1 else without_secrets(locations[0])
     if len(locations) > 1:
         name += f" (with {len(locations) - 1:,} more)"
     return Source(name, ListedFiles(files, options, expected), options)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from streamgd.core.schema import Column
-from streamgd.options.settings import Reading
+from streamgd.options.settings import ReadingSettings
 
 
 @dataclass(kw_only=True)
-class ReadOptions(Reading):
+class ReadOptions(ReadingSettings):
     block_bytes: int = 4 << 20
     patience: float = 0.2
     """The seconds for which rows from a pipe may wait for those after them."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.core.errors import StreamgdError, UsageError
-from streamgd.core.messages import log, public
+from streamgd.core.messages import log, without_secrets
 from streamgd.core.threads import single_threaded_blas
 from streamgd.data import Source
 from streamgd.engine.executor import Supervisor
@@ -41,7 +41,7 @@ def connect(settings: Settings, source: Source) -> Iterator["Workers"]:
         given = settings.client and nullcontext(settings.client)
         own = given or Client(settings.scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, KeyError):
-        address = public(str(settings.scheduler)).rpartition("@")[2].partition("?")[0]
+        address = without_secrets(str(settings.scheduler)).rpartition("@")[2].partition("?")[0]
         raise StreamgdError(f"No Dask scheduler answers at {address}. Check --scheduler, and that it runs.") from None
     with own as client:
         yield Workers(client, source.shards(int(np.clip(source.stored_bytes // _SHARDS, *_SHARD_BYTES))))

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.features.encoder import Encoder
-from streamgd.model import recipe
 from streamgd.model.fitted import Fitted
 from streamgd.objective.links import LOG
 from streamgd.objective.loss import Loss
@@ -27,7 +27,7 @@ def errors_kind(fit: _Fitting) -> str | None:
     settings, loss = fit.settings, fit.loss
     if settings.asks_for_errors:
         return "clustered" if settings.cluster_by else "robust" if settings.errors == "robust" else "classical"
-    if settings.errors or recipe.chooses_steps(settings):
+    if settings.errors or configure.chooses_steps(settings):
         return None
     counts = loss.link is LOG and not loss.dispersed
     weighted = fit.encoder.weight and settings.weight_kind != "counts"

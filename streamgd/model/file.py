@@ -134,19 +134,19 @@ def is_foreign(path: Path) -> bool:
     return False
 
 
-def read(path: Path) -> "File":
+def read(path: Path) -> "ModelFile":
     try:
         with path.open("rb") as file:
             start = file.peek(len(MAGIC))[: len(MAGIC)]
             if start != MAGIC:
-                return File(start, str(path))
+                return ModelFile(start, str(path))
             # Without a size, `read` would copy everything once more. A pipe has none.
-            return File(file.read(path.stat().st_size) + file.read(), str(path))
+            return ModelFile(file.read(path.stat().st_size) + file.read(), str(path))
     except OSError as error:
         raise ModelFileError(f"Cannot read the model {path}: {error.strerror}.") from None
 
 
-class File:
+class ModelFile:
     """A file whose checksum holds. The arrays of a section are unpacked only when it is asked for."""
 
     def __init__(self, data: bytes, name: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamgd.core.codec import decode
-from streamgd.core.notes import note, worded
+from streamgd.core.notes import note, note_text
 from streamgd.model.error_kinds import counts_rows, current_record
 from streamgd.model.fitted import Fitted
 from streamgd.objective.links import IDENTITY
@@ -60,7 +60,7 @@ class Inference:
 
     @property
     def why_none(self) -> str | None:
-        return worded(note(f"no errors: {self.reason}")) if self.reason else None
+        return note_text(note(f"no errors: {self.reason}")) if self.reason else None
 
     def reach(self, level: float) -> float:
         """How many errors an interval extends to either side."""

@@ -37,13 +37,13 @@ def best_constant(loss: Loss, rows: Batch) -> float:
     return min(start, (low + high) / 2, key=total)
 
 
-def calibrated(calibration: tuple[float, float], margins: Array) -> Array:
+def calibrate(calibration: tuple[float, float], margins: Array) -> Array:
     """Margins on the link's scale."""
     slope, intercept = calibration
     return margins if calibration == (1, 0) else slope * margins + intercept
 
 
-def with_unseen_levels(levels: Array) -> int:
+def count_unseen_rows(levels: Array) -> int:
     return int((levels < 0).any(axis=1).sum()) if levels.min(initial=0) < 0 else 0
 
 
@@ -73,7 +73,7 @@ class Metrics(Accumulator):
         assert self.outcome
         margins, batch = self.outcome.weights.margins(batch), batch.without_dense()
         constant = self.constant + batch.offset[:, None]
-        own = self._measures(batch, margins, calibrated(self.outcome.calibration, margins))
+        own = self._measures(batch, margins, calibrate(self.outcome.calibration, margins))
         sums = {name: np.array([own[name], value]) for name, value in self._measures(batch, constant, constant).items()}
         return _Measured(sums, self._bins(margins), batch)
 
@@ -85,7 +85,7 @@ class Metrics(Accumulator):
 
     def update(self, batch: Batch, measured: _Measured, extent: Extent) -> None:
         sums, bins, batch = measured
-        self._add(sums, batch.rows, with_unseen_levels(batch.levels), bool(batch.offset.any()))
+        self._add(sums, batch.rows, count_unseen_rows(batch.levels), bool(batch.offset.any()))
         if len(bins):
             share = batch.target if self.positive else 1 - batch.target
             np.add.at(self.ranks[0], bins, batch.weight * (1 - share))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streamgd.batches.batch import TARGET, Batch
 from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.core.errors import UsageError
-from streamgd.core.notes import worded
+from streamgd.core.notes import note_text
 from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.effects import effects
 from streamgd.model.error_kinds import reported_weights
@@ -331,5 +331,5 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "offset": encoder.offset,
         "cluster_by": encoder.group and encoder.group.name,
         "absorbed": encoder.absorbed,
-        "notes": [*map(worded, results.notes)],
+        "notes": [*map(note_text, results.notes)],
     }  # fmt: skip

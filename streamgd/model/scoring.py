@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamgd.configure import scoring_options
 from streamgd.core.arrays import Array, from_numpy, to_numpy
 from streamgd.core.errors import DataError
 from streamgd.core.messages import log
@@ -26,8 +27,7 @@ from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
 from streamgd.model import indices
 from streamgd.model.fitted import Fitted
-from streamgd.model.metrics import Metrics, calibrated, with_unseen_levels
-from streamgd.model.recipe import scoring_options
+from streamgd.model.metrics import Metrics, calibrate, count_unseen_rows
 from streamgd.options.settings import Settings
 
 _CELLS_IN_A_PART = 1 << 22
@@ -98,7 +98,7 @@ def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Ar
     if fitted.intervals:
         with np.errstate(all="ignore"):
             variances = np.where(faulty, np.nan, fitted.intervals.variances(batch._replace(values=as_rows(values)[0])))
-    unseen = with_unseen_levels(batch.levels if used is None else batch.levels[used])
+    unseen = count_unseen_rows(batch.levels if used is None else batch.levels[used])
     beyond = int(np.count_nonzero(beyond_curves(encoder, table) & ~faulty)) if encoder.smooths else 0
     return Scored(margins, used, unseen, variances, beyond)
 
@@ -133,7 +133,7 @@ def predictions(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
 
 def _expected(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
     loss, target, used = fitted.loss, fitted.encoder.target, part.used
-    margins = calibrated(fitted.outcome.calibration, part.margins)
+    margins = calibrate(fitted.outcome.calibration, part.margins)
     with np.errstate(invalid="ignore"):
         expected = loss.expected(margins)
     if not loss.classifies:

@@ -69,18 +69,18 @@ def or_auto(value: Value) -> Value:
     )
 
 
-def listed(value: Any) -> Names:
+def as_names(value: Any) -> Names:
     """Words between commas, a number, or a list."""
     if isinstance(value, str):
         return tuple(filter(str.strip, value.split(",")))
     return tuple(map(str, value)) if isinstance(value, Iterable) else (str(value),)
 
 
-def assigned(value: Any) -> Names:
+def as_assignments(value: Any) -> Names:
     """Each NAME=VALUE of a dict, a list, or text with commas between them. A value may hold commas itself."""
     if isinstance(value, Mapping):
         return tuple(f"{name}={LABEL.held(given)}" for name, given in value.items())
-    return listed(re.split(",(?=[^,]*=)", value) if isinstance(value, str) else value)
+    return as_names(re.split(",(?=[^,]*=)", value) if isinstance(value, str) else value)
 
 
 def one_of(*words: str) -> Value:
@@ -102,20 +102,20 @@ def _is_delimiter(given: Any) -> bool:
 def _assigns_once(value: Any) -> bool:
     if not isinstance(value, Iterable):
         return False
-    pairs = assigned(value)
+    pairs = as_assignments(value)
     return len({pair.partition("=")[0] for pair in pairs if "=" in pair}) == len(pairs)
 
 
 WORD = Value("text", lambda x: isinstance(x, str), str)
-NAMES = Value("column names", lambda x: isinstance(x, Iterable), listed, listed, many=True)
+NAMES = Value("column names", lambda x: isinstance(x, Iterable), as_names, as_names, many=True)
 WORDS = Value(
     "words or numbers",
     lambda x: isinstance(x, Iterable | numbers.Real),
-    lambda x: tuple(map(str.strip, listed(x))),
-    listed,
+    lambda x: tuple(map(str.strip, as_names(x))),
+    as_names,
     many=True,
 )
-LEVELS = Value("COLUMN=LEVEL, once for each column", _assigns_once, assigned, assigned, many=True)
+LEVELS = Value("COLUMN=LEVEL, once for each column", _assigns_once, as_assignments, as_assignments, many=True)
 ENCODING = Value("a known encoding, such as cp1252, latin-1 or utf-16", _is_encoding, str)
 DELIMITER = Value("one ASCII character, or tab", _is_delimiter, lambda x: _DELIMITERS.get(x, x))
 DATE_FORMAT = Value("a pattern such as %d/%m/%Y", lambda x: isinstance(x, str) and "%" in x and pattern_of(x), str)

@@ -49,7 +49,7 @@ File = Option[Path | None, str | PathLike[str] | None]
 
 
 @dataclass(kw_only=True)
-class Reading:
+class ReadingSettings:
     """How files are written."""
 
     missing: Option[Names, str | float | Iterable[str | float] | None] = Option(
@@ -78,7 +78,7 @@ class Reading:
 
 
 @dataclass(kw_only=True)
-class Running(Reading):
+class RunningSettings(ReadingSettings):
     """Where a pass over the data runs."""
 
     scheduler: Text = Option("job", "ADDRESS", WORD, "run on this Dask cluster", binding=False)
@@ -86,7 +86,7 @@ class Running(Reading):
 
 
 @dataclass(kw_only=True)
-class Selection(Reading):
+class SelectionSettings(ReadingSettings):
     """Which columns are read."""
 
     target: str = field(kw_only=False)
@@ -97,7 +97,7 @@ class Selection(Reading):
 
 
 @dataclass(kw_only=True)
-class Stepping:
+class SteppingSettings:
     """How the next row is learned. Online, these may change at any time."""
 
     l1: Penalty = Option(
@@ -124,7 +124,7 @@ class Stepping:
 
 
 @dataclass(kw_only=True)
-class Learning(Stepping):
+class LearningSettings(SteppingSettings):
     """What a model is, whether it learns from files or from events."""
 
     text: Columns = Option("columns", "COLS", NAMES, "free text, to be learned by its words", ())
@@ -142,7 +142,7 @@ class Learning(Stepping):
 
 
 @dataclass(kw_only=True)
-class Settings(Learning, Selection, Running):
+class Settings(LearningSettings, SelectionSettings, RunningSettings):
     """A training job. None leaves the choice to streamgd."""
 
     model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
@@ -260,7 +260,7 @@ OPTIONS = options_of(Settings)
 
 
 @dataclass(kw_only=True)
-class Streaming(Learning):
+class StreamingSettings(LearningSettings):
     """What a new model that learns events takes."""
 
     categorical: Columns = OPTIONS["categorical"]

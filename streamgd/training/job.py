@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from streamgd import configure
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
@@ -18,7 +19,6 @@ from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import Workers
 from streamgd.features.sample.order import looks_ordered
 from streamgd.interval import Interval
-from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, Solver
@@ -78,7 +78,7 @@ class Job(Supervisor):
 
     @property
     def request(self) -> Request:
-        return recipe.request(self.state.settings, recipe.loss(self.state.settings, self.state.encoder.target))
+        return configure.request(self.state.settings, configure.loss(self.state.settings, self.state.encoder.target))
 
     @property
     def layout(self) -> Layout:

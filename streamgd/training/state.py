@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
 from streamgd.features.budget import set_budget
 from streamgd.features.encoder import Encoder
 from streamgd.features.inputs import Event
 from streamgd.features.terms.term import Term
-from streamgd.model import recipe
 from streamgd.model.fitted import Fitted, Results
 from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
@@ -63,7 +63,7 @@ class State:
     def loss(self) -> Loss:
         if self.outcome:
             return self.outcome.loss
-        return self.solver.objective.loss if self.has_learned else recipe.loss(self.settings, self.encoder.target)
+        return self.solver.objective.loss if self.has_learned else configure.loss(self.settings, self.encoder.target)
 
     @property
     def rows_seen(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.core.arrays import require
 from streamgd.core.codec import decode, encode
-from streamgd.core.notes import worded
+from streamgd.core.notes import note_text
 from streamgd.features.encoder import Encoder
 from streamgd.model import file
 from streamgd.model.fitted import Results
@@ -68,12 +68,12 @@ def load(path: Path) -> State:
     return restore(file.read(path))
 
 
-def restore(stored: file.File) -> State:
+def restore(stored: file.ModelFile) -> State:
     with stored.checking():
         section = sections_of(stored)
         encoder, results = Encoder.restore(section("features")), decode(Results, section("results"))
         state = State(Settings.of(**section("options")), encoder, results, section("files"), section("job"))
-        require(*map(worded, results.notes))
+        require(*map(note_text, results.notes))
         if (events := section("first_events")) is not None:
             state.first_events = [[dict(x), float(y), float(w)] for x, y, w in events]
             require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events if encoder.target.most_labels))

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from streamgd import configure
 from streamgd.core.errors import DivergenceError, Interrupted, StreamgdError, UsageError
 from streamgd.core.files import occupy_standard_descriptors
 from streamgd.core.messages import log
@@ -17,7 +18,6 @@ from streamgd.data import Source, open_source
 from streamgd.engine.signals import Signals
 from streamgd.engine.workers import connect
 from streamgd.interval import Interval
-from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.training import storage
 from streamgd.training.checkpoints import Checkpoints
@@ -35,7 +35,7 @@ def open_data(data: Any, settings: Settings, earlier: State | None = None, patie
     """Open the data of a job, which may carry an `earlier` model on, and may wait so many seconds for a pipe."""
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
     roles = filter(None, (settings.target, settings.weight, settings.offset))
-    options = recipe.read_options(settings, earlier.encoder if earlier else None)
+    options = configure.read_options(settings, earlier.encoder if earlier else None)
     named = [*roles, *settings.features, *crossed, *settings.categorical, *settings.text]
     if earlier:
         named += [column.name for column in earlier.encoder.reads(False, ())]
@@ -46,7 +46,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
     """Train a model. `earlier` is the model of a warm start, if that is in memory."""
     occupy_standard_descriptors()
     if not settings.warm_start:
-        recipe.check(settings)
+        configure.check(settings)
     if settings.temp_dir and not settings.temp_dir.is_dir():
         raise UsageError(f"--temp-dir {settings.temp_dir} is not a folder.")
     checkpoints, signals = Checkpoints(settings.model, settings.temp_dir) if settings.model else None, Signals()

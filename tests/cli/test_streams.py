@@ -17,7 +17,7 @@ from samples import command
 
 import streamgd
 from streamgd.core.files import replacing
-from streamgd.core.messages import public
+from streamgd.core.messages import without_secrets
 
 ROWS = "x,y\n1,2\n2,4\n3,6\n"
 URL = "s3://AKIAKEY:hunter2/x@bucket/m.csv?token=opensesame"
@@ -56,7 +56,7 @@ def leaks(text):
     ],
 )
 def test_a_url_loses_its_secrets_and_nothing_else_changes(text, expected):
-    assert public(text) == expected
+    assert without_secrets(text) == expected
 
 
 @pytest.mark.parametrize(

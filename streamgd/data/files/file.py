@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from streamgd.core.errors import DataError, Interrupted, StreamgdError
-from streamgd.core.messages import public
+from streamgd.core.messages import without_secrets
 from streamgd.data.files.record import FileRecord
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def reading(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise DataError(f"{name} is not in the expected encoding ({error}). Check --encoding.") from None
     except FAILURES as error:
-        cause = public(" ".join(str(error).split()))[:300].rstrip(".")
+        cause = without_secrets(" ".join(str(error).split()))[:300].rstrip(".")
         of_content = getattr(error, "errno", None) is None and "://" not in name
         advice = " It may be cut off or damaged." if of_content else ""
         raise DataError(f"{name} cannot be read: {cause}.{advice}") from None

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from streamgd.core.errors import DataError, suggestion
-from streamgd.core.messages import public, shown
+from streamgd.core.messages import shown, without_secrets
 from streamgd.data.files.delta import LOG
 from streamgd.data.files.file import StoredFile, for_each, partition_keys, reading
 from streamgd.data.files.lakes import Folders, Lakes
@@ -42,7 +42,7 @@ def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[StoredFi
     lakes = Lakes()
     files = []
     for location in locations:
-        name = public(location)
+        name = without_secrets(location)
         with reading(name):
             listing = _list(location, temp_dir)
             found = data = listing.files if listing.named else _data_files(listing.files)
@@ -54,7 +54,9 @@ def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[StoredFi
                 raise DataError(f"{name} holds no data files.")
         files += found
     if not files:
-        raise DataError(f"{public(locations[0])} is in a Delta table, but has none of the table's current files.")
+        raise DataError(
+            f"{without_secrets(locations[0])} is in a Delta table, but has none of the table's current files."
+        )
     return files
 
 
@@ -128,7 +130,7 @@ def _open_url(url: str) -> tuple[Any, str]:
     except (ValueError, ImportError):
         # pyarrow's message repeats the URL, credentials and all.
         raise DataError(
-            f"{shown(public(url))} is not a URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
+            f"{shown(without_secrets(url))} is not a URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
             "and file://, with special characters percent-encoded. Download other files first."
         ) from None
     return filesystem, path
@@ -151,7 +153,7 @@ def _remote(url: str, filesystem: Any, path: str) -> Listing:
         root = _fixed_part(pattern)
         top = filesystem.get_file_info(root)
     if top.type == fs.FileType.NotFound:
-        raise DataError(f"There is no file or folder {public(url)!r}.")
+        raise DataError(f"There is no file or folder {without_secrets(url)!r}.")
     infos = filesystem.get_file_info(fs.FileSelector(root, recursive=True, allow_not_found=True))
     files = [
         as_file(info, root)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.core.notes import Note, listed, note
+from streamgd.core.notes import Note, join_names, note
 from streamgd.core.schema import Column
 
 _ID_WORDS = {"id", "code", "key", "zip", "zipcode", "postcode", "sku", "uid", "userid", "itemid", "movieid"}
@@ -18,7 +18,7 @@ def id_notes(columns: list[Column], values_of: Callable[[Column], Array]) -> lis
     """Return a note on the columns that are named like ids, and whose sampled values are whole numbers."""
     named = {column.name: values_of(column) for column in columns if column.kind == "number" and _is_id(column.name)}
     names = [repr(name) for name, values in named.items() if len(values) and not np.any(values % 1)]
-    return [note("ids", columns=listed(names))] if names else []
+    return [note("ids", columns=join_names(names))] if names else []
 
 
 def _is_id(name: str) -> bool:

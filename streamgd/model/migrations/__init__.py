@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from streamgd.model.file import VERSION, File
+from streamgd.model.file import VERSION, ModelFile
 
 _SECTIONS = ("options", "features", "model", "results", "learning", "files", "job", "first_events")
 
 
-def sections_of(file: File) -> Callable[[str], Any]:
+def sections_of(file: ModelFile) -> Callable[[str], Any]:
     """Return what gives each section of a file by its name."""
     if file.version == VERSION:
         return file.section

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgd.batches.batch import Layout
 from streamgd.core.codec import pack_triangle
-from streamgd.model.file import Contents, File
+from streamgd.model.file import Contents, ModelFile
 from streamgd.model.migrations.format1_sgd import upgraded
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import Weights
@@ -17,7 +17,7 @@ _JOINT = "\x1f"
 _PLACE = "first_read rows learned shuffles round_size spool spool_path needs_spool adopted cursor batch row"
 
 
-def migrated(file: File) -> Contents:
+def migrated(file: ModelFile) -> Contents:
     """It was a dump of classes, each object tagged with its class under "$"."""
     old = _built(file.header, file)
     tally, job, solver = old["tally"], old["job"], old["solver"]
@@ -49,7 +49,7 @@ def as_format_1_predicted(outcome: Outcome, layout: Layout) -> Outcome:
     )
 
 
-def _built(value: Any, file: File) -> Any:
+def _built(value: Any, file: ModelFile) -> Any:
     if isinstance(value, list):
         return [_built(item, file) for item in value]
     if not isinstance(value, dict):

@@ -3,7 +3,7 @@
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
-from streamgd.core.notes import listed
+from streamgd.core.notes import join_names
 from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass.cholesky import Cholesky
 from streamgd.solvers.full_pass.gradient_descent import GradientDescent
@@ -80,7 +80,7 @@ def _check_design(features: Array, job: JobView) -> None:
     count, layout = len(features), job.layout
     if count > MOST_IN_A_MATRIX or count * layout.size > _MOST_ABSORBED_SUMS:
         largest = max((group for n, group in enumerate(layout.groups) if n not in layout.absorbed), key=len)
-        names = listed([*map(repr, job.names(layout.width + largest if len(largest) else features[1:]))])
+        names = join_names([*map(repr, job.names(layout.width + largest if len(largest) else features[1:]))])
         raise UsageError(
             f"{count:,} coefficients are too many beside {layout.size + layout.width - count:,} absorbed levels. "
             f"Add {names} to --absorb or to --ignore, and give --start-over."

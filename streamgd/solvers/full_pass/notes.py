@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.core.notes import Note, listed, note
+from streamgd.core.notes import Note, join_names, note
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import MOST_FOR_NEWTON
 from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
@@ -65,7 +65,9 @@ def _what_and_why(prior: Prior, job: JobView, separable: bool) -> str:
     parts = []
     for reason, blocks in groups.items():
         names = job.names(prior.mask(blocks).nonzero()[0])
-        parts.append(f"{listed([*map(repr, names)], 6)}, because {_WHY.get(reason) or _counted(reason, blocks, prior)}")
+        parts.append(
+            f"{join_names([*map(repr, names)], 6)}, because {_WHY.get(reason) or _counted(reason, blocks, prior)}"
+        )
     return "; ".join(parts)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import from_strings
 from streamgd.core.errors import DataError, UsageError, suggestion
@@ -24,16 +25,15 @@ from streamgd.features.sample.ids import id_notes
 from streamgd.features.terms.term import DenseTerm, Term
 from streamgd.interval import Interval
 from streamgd.jit import Bound
-from streamgd.model import recipe
 from streamgd.model.progressive import Progressive
-from streamgd.options.settings import Stepping, options_of
+from streamgd.options.settings import SteppingSettings, options_of
 from streamgd.solvers import hand_over
 from streamgd.solvers.interface.online import Deviation, OnlineSolver
 from streamgd.training.online import beginning, tables
 from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
 
-MUTABLE = set(options_of(Stepping))
+MUTABLE = set(options_of(SteppingSettings))
 """The options that may change between two rows."""
 _LOCKS = Locks()
 _MOST_IGNORED = 100
@@ -66,7 +66,7 @@ class Learner:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._settings = recipe.for_events(state.settings)
+        self._settings = configure.for_events(state.settings)
         self._lock = _LOCKS.new()
         self._saver: Saver | None = None
         self._online: OnlineSolver | None = None
@@ -118,7 +118,7 @@ class Learner:
         """Change how the next rows are learned: `rule`, `schedule`, `learning_rate`, `l2`, `grow` and the like."""
         if fixed := options.keys() - MUTABLE:
             raise UsageError(f"{min(fixed)} cannot change once a model has been made.")
-        recipe.check(settings := recipe.stepping(self._settings, **options))
+        configure.check(settings := configure.changed_for_events(self._settings, **options))
         self._settings = self._state.settings = settings
         was_online, self._online = self._online, None
         self._reshaped()
@@ -129,7 +129,7 @@ class Learner:
         """Make the solver ready for events, whichever has brought the model here."""
         state = self._state
         if self._online is None:
-            request, rows_seen = recipe.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
+            request, rows_seen = configure.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
             state.solver = self._online = hand_over.carry_on_online(state.solver, request, state.encoder.layout())
             self._online.count_from(self._online.step, rows_seen)
             state.settings, state.job = self._settings, None
@@ -169,7 +169,7 @@ class Learner:
         """Return the standard deviation of the target, or else the margin, of the row that has just been predicted."""
         if noisy not in self._spreading:
             state, row = self._state, self._rows.batch
-            request = recipe.request(self._settings, self._loss)._replace(warm=False)
+            request = configure.request(self._settings, self._loss)._replace(warm=False)
             online = self._online or hand_over.solver_for_deviations(state.solver, request, state.encoder.layout())
             if online is None:
                 return None
@@ -323,9 +323,9 @@ class Learner:
         state = self._state
         if not batch.rows:
             return
-        loss = recipe.loss(self._settings, state.encoder.target)
+        loss = configure.loss(self._settings, state.encoder.target)
         if not state.has_learned:
-            request, first = recipe.request(self._settings, loss), batch.take(slice(1))
+            request, first = configure.request(self._settings, loss), batch.take(slice(1))
             state.solver = self._online = hand_over.start_online(request, first, state.encoder.layout())
             self._online.count_from(self._first_step, 0)
         online = self._resume()

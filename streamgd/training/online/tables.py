@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamgd import configure
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
@@ -19,7 +20,6 @@ from streamgd.data.memory.frames import as_frame, is_table
 from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
-from streamgd.model import recipe
 from streamgd.model.scoring import by_position
 from streamgd.options.settings import Settings
 from streamgd.values.events import EPOCH, events_of, is_blank
@@ -52,7 +52,7 @@ def kind_of(y: Any) -> Kind:
 def target_like(settings: Settings, blank: Target, y: Any) -> Target:
     """The target of a model whose first row has this one."""
     column = Column(blank.column.name, kind := kind_of(y))
-    return replace(blank, column=column) if blank.most_labels else recipe.target(settings, column, kind != "number")
+    return replace(blank, column=column) if blank.most_labels else configure.target(settings, column, kind != "number")
 
 
 def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
@@ -87,7 +87,7 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
 
 def as_known(rows: Rows, X: Any) -> Known:
     """A table's columns, those that the model has in the model's kinds. A row index counts only if it is named."""
-    encoder, options = rows.encoder, recipe.value_options(rows.settings)
+    encoder, options = rows.encoder, configure.value_options(rows.settings)
     frame = as_frame(by_position(encoder, X))
     for name in filter(rows.is_parent, frame.names):
         if name not in rows.known:
@@ -123,7 +123,7 @@ def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
 
 def targets_of(rows: Rows, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
     """How the model reads its target, then the targets and the weights of so many rows."""
-    target, options, weights = rows.encoder.target, recipe.value_options(rows.settings), None
+    target, options, weights = rows.encoder.target, configure.value_options(rows.settings), None
     [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, options)
     if not has_learned:
         target = target_like(rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))

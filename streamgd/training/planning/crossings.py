@@ -8,6 +8,7 @@ from itertools import combinations
 import numpy as np
 import pyarrow as pa
 
+from streamgd import configure
 from streamgd.batches.batch import Sparse
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.schema import Column
@@ -18,7 +19,6 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.grids import grid_entries
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import Term, TermContext
-from streamgd.model import recipe
 from streamgd.options.settings import Settings
 from streamgd.solvers.screening.residuals import Residuals, residuals_of_rough_fit
 from streamgd.solvers.screening.terms import TermScore, score_term, subtract_term
@@ -153,5 +153,5 @@ class Search:
         encoder = copy.deepcopy(self.encoder)
         encoder.add([*chosen])
         rows = encoder.finish(encoder.prepare(self.rows, skip=True), insert=True)
-        objective = recipe.request(self.settings, recipe.loss(self.settings, encoder.target)).objective
+        objective = configure.request(self.settings, configure.loss(self.settings, encoder.target)).objective
         return residuals_of_rough_fit(objective, rows, encoder.layout())

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.batches.batch import Batch
 from streamgd.engine.reading import BatchReader
 from streamgd.features.curves.planner import MOST_KNOTS, Planner
@@ -12,7 +13,6 @@ from streamgd.features.encoder import Encoder
 from streamgd.features.inputs import Table
 from streamgd.features.sample.order import looks_ordered
 from streamgd.features.terms.term import TermContext
-from streamgd.model import recipe
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass.method_choice import MOST_FOR_AUTO, MOST_WITH_CURVES
 from streamgd.solvers.weights import INVERSE, Weights
@@ -38,7 +38,7 @@ def add_smooth_terms(reading: BatchReader, roles: Roles, rows: Batch) -> None:
     only_start = not (draws or sample.complete or sample.spread)
     counted = drawing.ungrouped(table, encoder.weight, settings.weight_kind)
     planner = Planner(Table(counted), roles.curved, encoder.vocabulary.caseless, only_start)
-    loss = recipe.loss(settings, encoder.target)
+    loss = configure.loss(settings, encoder.target)
     knots = max(_FEWEST_KNOTS, min(MOST_KNOTS, _IN_CURVES // (loss.outputs * max(1, len(roles.curved)))))
     for column in map(roles.column, roles.curved):
         curves = planner.curves(column, knots, may_go_on=column.kind == "time" or loss.link is IDENTITY)
@@ -51,7 +51,7 @@ def add_smooth_terms(reading: BatchReader, roles: Roles, rows: Batch) -> None:
         taken = [*roles.pairs, *roles.curved_pairs]
         factors = {term.name for term in encoder.factors}
         columns = [column for column in roles.features if column.kind != "text" or column.name in factors]
-        room = _room(reading, recipe.loss(settings, encoder.target).outputs)
+        room = _room(reading, configure.loss(settings, encoder.target).outputs)
         encoder.add(search.crossings(columns, taken, TermContext(settings, sample), room))
 
 

@@ -1,11 +1,11 @@
 """How a job begins: a sample of the data decides the columns, the loss, the solver and whether to spool."""
 
+from streamgd import configure
 from streamgd.core.errors import DataError
 from streamgd.core.schema import Sample
 from streamgd.data import Source
 from streamgd.engine.reading import BatchReader, encode_sample
 from streamgd.features.budget import insert_usual_names
-from streamgd.model import recipe
 from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
@@ -34,16 +34,16 @@ def from_scratch(means: Means) -> Job:
 
         add_smooth_terms(BatchReader(source, encoder, settings), roles, sample.rows)
         sample = sample._replace(rows=encode_sample(encoder, roles.sample))
-    layout, loss = encoder.layout(), recipe.loss(settings, encoder.target)
+    layout, loss = encoder.layout(), configure.loss(settings, encoder.target)
     if loss.link is not IDENTITY and (largest := abs(sample.rows.offset).max(initial=0)) > _ODD_LOG:
         raise DataError(
             f"The offset {roles.offset!r} reaches {largest:g}, but the {loss.name} loss adds it on a "
             "logarithmic scale. If it is an exposure, give its log."
         )
-    if recipe.lacks_threshold(settings):
-        settings = settings.but(delta=huber_threshold(recipe.request(settings, loss).objective, sample.rows, layout))
+    if configure.lacks_threshold(settings):
+        settings = settings.but(delta=huber_threshold(configure.request(settings, loss).objective, sample.rows, layout))
     state = State(settings.but(), encoder, Results(notes=roles.notes))
-    state.solver = choice.start(recipe.request(settings, recipe.loss(settings, encoder.target)), sample, layout)
+    state.solver = choice.start(configure.request(settings, configure.loss(settings, encoder.target)), sample, layout)
     job = Job(state, new_progress(source, means.given), means)
     job.glimpse = subsample(sample.rows)
     return begun(job, sample, roles.sample)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgd import configure
 from streamgd.core.errors import DataError, UsageError
-from streamgd.core.notes import Note, listed, note
+from streamgd.core.notes import Note, join_names, note
 from streamgd.core.schema import Column, Sample, name_key
 from streamgd.data import Source
 from streamgd.features.budget import set_budget
@@ -21,7 +22,6 @@ from streamgd.features.terms import terms_of
 from streamgd.features.terms.term import Term, TermContext
 from streamgd.features.text.sentences import is_better_as_words, is_free_text
 from streamgd.features.vocabulary.vocabulary import NO_BUDGET
-from streamgd.model import recipe
 from streamgd.options.settings import Settings
 
 _FEW_CLASSES = 3
@@ -205,12 +205,12 @@ def _casings(settings: Settings, roles: Roles, names: list[str]) -> dict[str, Ca
 def _case_notes(name: str, found: Casing) -> list[Note]:
     groups = [" and ".join(repr(spelling[:40]) for spelling in group) for group in found.variants]
     code = "case kept" if found.matters else "case merged"
-    return [note(code, column=name, spellings=listed(groups, between="; "))] if groups else []
+    return [note(code, column=name, spellings=join_names(groups, between="; "))] if groups else []
 
 
 def _target(settings: Settings, roles: Roles) -> Target:
     column, sample = roles.column(roles.target), roles.sample
-    target = recipe.target(settings, column, _has_labels(column, TermContext(settings, sample)))
+    target = configure.target(settings, column, _has_labels(column, TermContext(settings, sample)))
     if column.kind != "text" or not sample.runs:
         return target
     arrays = [run.column(column.name) for run in sample.runs]

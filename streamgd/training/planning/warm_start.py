@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from streamgd import configure
 from streamgd.core.codec import decode
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.messages import log
-from streamgd.core.notes import Note, listed, note
+from streamgd.core.notes import Note, join_names, note
 from streamgd.core.schema import name_key
 from streamgd.data import Source
 from streamgd.data.files.changes import Again
@@ -14,7 +15,6 @@ from streamgd.engine.place import Place
 from streamgd.engine.reading import encode_sample
 from streamgd.engine.spool import exists
 from streamgd.features.terms.term import typical_values
-from streamgd.model import recipe
 from streamgd.model.fitted import Results
 from streamgd.objective.losses import PARAMETERS
 from streamgd.options.settings import Settings, flag
@@ -40,12 +40,12 @@ def unlearned(source: Source, settings: Settings, earlier: State | None) -> tupl
     found = source.compare(earlier.files if earlier else (), again)
     if found.changed and settings.changed_files == "error":
         raise DataError(
-            f"{listed(found.changed)} changed after the model had learned it, so rows could count twice. Give "
+            f"{join_names(found.changed)} changed after the model had learned it, so rows could count twice. Give "
             "--changed-files skip to leave it out, --changed-files learn if all its rows are new, "
             "or train without --warm-start."
         )
     skipped = {"files learned": found.learned, "files changed": found.changed}
-    notes = [note(code, count=len(names), names=listed(names)) for code, names in skipped.items() if names]
+    notes = [note(code, count=len(names), names=join_names(names)) for code, names in skipped.items() if names]
     return found.unlearned, found.records, notes
 
 
@@ -71,7 +71,7 @@ def warm_started(state: State, means: Means) -> Job:
     counted, earlier = state.counted(), state.solver
     state.settings, state.job, state.first_events = settings.but(), None, None
     state.results = Results(counted.rows, counted.rows_seen, constant=counted.constant, ignored=counted.ignored)
-    request = recipe.request(settings, recipe.loss(settings, state.encoder.target))
+    request = configure.request(settings, configure.loss(settings, state.encoder.target))
     state.solver = hand_over.carry_on(earlier, request, state.encoder.layout(), rereads=bool(adopted))
     if isinstance(online := state.solver, OnlineSolver):
         online.count_from(online.step, counted.rows_seen)
@@ -130,7 +130,7 @@ def _let_columns_join(source: Source, settings: Settings, state: State) -> None:
     if terms := new_terms(settings, roles):
         state.add_terms(terms, typical_values(terms, roles.sample))
         encoder.insert_spellings(roles.spellings)
-        roles.notes.append(note("joined", columns=listed([repr(column.name) for column in roles.features], 12)))
+        roles.notes.append(note("joined", columns=join_names([repr(column.name) for column in roles.features], 12)))
     state.results.notes += roles.notes
     used = set(encoder.may_read())
     encoder.ignored = [name for name in dict.fromkeys([*encoder.ignored, *source.names]) if name not in used]
@@ -150,7 +150,7 @@ def inherited(settings: Settings, earlier: State) -> Settings:
         )
     added = {name: list(dict.fromkeys(getattr(old, name) + getattr(settings, name))) for name in _ADDED_TO}
     added["ignore"] = [name for name in added["ignore"] if name not in settings.features]
-    recipe.check(merged := Settings.of(target, **stored | recipe.given_after(old, settings) | added))
+    configure.check(merged := Settings.of(target, **stored | configure.warm_start_options(old, settings) | added))
     return merged
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamgd.core.notes import Note, listed, note
+from streamgd.core.notes import Note, join_names, note
 from streamgd.engine.reading import encode_sample
 from streamgd.solvers.screening.nonlinearity import find_nonlinearity, subsample
 from streamgd.solvers.screening.residuals import Residuals
@@ -30,4 +30,4 @@ def hint(job: Job) -> list[Note]:
     names = [repr(features[n]["name"]) for n in found.features if features[n]["kind"] in ("number", "time")]
     if not (names and found.gain > _MUCH):
         return []
-    return [note("curves", columns=listed(names), gain=min(round(found.gain, 2), 0.99))]
+    return [note("curves", columns=join_names(names), gain=min(round(found.gain, 2), 0.99))]

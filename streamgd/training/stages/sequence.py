@@ -5,7 +5,7 @@ import pyarrow as pa
 from streamgd.batches.accumulator import Accumulator
 from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
-from streamgd.core.notes import listed, note
+from streamgd.core.notes import join_names, note
 from streamgd.features.references import check_references
 from streamgd.model.metrics import best_constant, mean_is_best
 from streamgd.solvers.interface.online import OnlineSolver
@@ -143,7 +143,7 @@ def _conclude(job: Job) -> None:
     if state.encoder.vocabulary.hashed:
         results.notes.append(note("hashed"))
     if (overlooked := job.means.source.overlooked) and not job.means.given.features:
-        results.notes.append(note("overlooked", columns=listed([*map(repr, overlooked)])))
+        results.notes.append(note("overlooked", columns=join_names([*map(repr, overlooked)])))
     results.notes += [note("text", text=text) for text in job.means.source.notes]
     state.job = None
 

@@ -1,0 +1,72 @@
+"""The loss that the settings name or imply, and how the target's column is read for it.
+
+Where the settings leave the loss open, the target decides: squared for numbers, logistic for two labels, and softmax
+for more.
+"""
+
+from streamgd.core.errors import DataError
+from streamgd.core.schema import LISTS, Column
+from streamgd.features.target import MOST_CLASSES, Target
+from streamgd.objective.links import LOGIT
+from streamgd.objective.loss import Loss
+from streamgd.objective.losses import LOSSES
+from streamgd.options.settings import Settings
+
+
+def loss_name(settings: Settings) -> str | None:
+    """Return the loss that the settings name, or imply by giving its parameter, or None if it is open."""
+    if settings.loss:
+        return settings.loss
+    for name, family in LOSSES.items():
+        if family.option and getattr(settings, family.option):
+            return name
+    return None
+
+
+def target(settings: Settings, column: Column, has_labels: bool) -> Target:
+    """Return how to read the target. `has_labels` says whether it looks like classes, should the loss be open."""
+    if column.kind in LISTS:
+        raise DataError(f"The target {column.name!r} holds lists, but must be one number or label a row.")
+    name = loss_name(settings)
+    if name is None and settings.absorb:
+        name = "squared"
+    if name is None and settings.positive is not None:
+        return Target(column, 2, positive=settings.positive)
+    if name is None and has_labels:
+        return Target(column, MOST_CLASSES if column.kind == "text" else 2, guessed=column.kind == "number")
+    family = LOSSES[name or "squared"]
+    if family.link is LOGIT:
+        return Target(column, 2, positive=settings.positive, proportions=family.smooth)
+    if family.link.classifies:
+        return Target(column, MOST_CLASSES, positive=settings.positive)
+    if column.kind == "text":
+        raise DataError(f"The {name} loss needs a number, but the target {column.name!r} is text.")
+    least, needs = loss(settings, Target(column)).least_target()
+    return Target(column, least=least, needs=needs)
+
+
+def loss(settings: Settings, target: Target) -> Loss:
+    """Return the loss, with its parameter, for the labels that the target has had so far."""
+    family = LOSSES[loss_name(settings) or _default_loss(target)]
+    if family.link is LOGIT:
+        return family(float(target.positive_position()))
+    if family.link.classifies:
+        return family(outputs=max(2, len(target.labels)))
+    if family.option:
+        return family(getattr(settings, family.option) or family.default)
+    return family()
+
+
+def _default_loss(target: Target) -> str:
+    if not target.most_labels:
+        return "squared"
+    return "logistic" if len(target.labels) <= 2 else "softmax"
+
+
+def lacks_threshold(settings: Settings) -> bool:
+    """Return whether the loss has a parameter with no default and no given value, which a sample must then give."""
+    name = loss_name(settings)
+    if name is None:
+        return False
+    family = LOSSES[name]
+    return family.option is not None and not family.default and not getattr(settings, family.option)
