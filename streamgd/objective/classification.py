@@ -1,4 +1,4 @@
-"""Losses for a target that is a label."""
+"""Losses for a target that is a label, given by its position among the labels. Each is listed in `losses.py`."""
 
 import math
 
@@ -14,13 +14,19 @@ SURE = 3.0
 
 
 class _Classifying(Loss):
+    """What the losses for labels share."""
+
     def _constant(self, rows: Batch) -> Array:
+        """Return the margins of the labels' shares, with half a row added to each so that none is infinite."""
         classes = rows.class_weights(self.labels) + rows.weight.mean() / 2
         return np.asarray(self.margins_of(classes) - np.average(rows.offset, weights=rows.weight))
 
 
 class Logistic(_Classifying):
-    """The log loss of two labels. A target between their positions, 0 and 1, is the second one's share."""
+    """The log loss of two labels: log(1 + exp(margin)) - margin * (1 if the label is the positive one, else 0).
+
+    A target between their positions, 0 and 1, is the second one's share.
+    """
 
     name = "logistic"
     link = LOGIT
@@ -38,7 +44,7 @@ class Logistic(_Classifying):
 
 
 class Hinge(_Classifying):
-    """max(0, 1 - sign * margin), the loss of a support vector machine."""
+    """The loss of a support vector machine: max(0, 1 - sign * margin), where the positive label has the sign 1."""
 
     name = "hinge"
     link = LOGIT
@@ -52,7 +58,7 @@ class Hinge(_Classifying):
 
 
 class Softmax(_Classifying):
-    """Cross-entropy. It is the one loss of several margins, so `losses.row_loss` has its formula."""
+    """The cross-entropy. It is the one loss of several margins, so `losses.row_loss` has its formula."""
 
     name = "softmax"
     link = MULTINOMIAL

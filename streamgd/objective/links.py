@@ -1,4 +1,7 @@
-"""Links: how a margin, the linear prediction, becomes a prediction on the target's scale."""
+"""Links: how a margin, the linear prediction, becomes a prediction on the target's scale.
+
+Each loss names one of the four instances at the end, so links are compared with `is`.
+"""
 
 import math
 from typing import ClassVar
@@ -12,25 +15,29 @@ LARGEST_LOG = 200.0
 
 
 class Link:
+    """A map from margins to predictions, and back."""
+
     name: ClassVar[str]
     scale: ClassVar[str]
     """What a margin is, in words. The target's name goes in the braces."""
     classifies: ClassVar[bool] = False
 
     def expected(self, margins: Array, positive: int) -> Array:
-        """Predictions, or each label's probability. Of two labels, the one at `positive` has the margin."""
+        """Return predictions, or each label's probability. Of two labels, that at `positive` has the margin."""
         raise NotImplementedError
 
     def expected_one(self, margins: list[float], positive: int) -> list[float]:
-        """The same for one row, which is too little for NumPy to pay."""
+        """Return `expected` for one row, in plain Python, since NumPy's overhead would be most of the time."""
         raise NotImplementedError
 
     def margins(self, expected: Array, positive: int) -> Array:
-        """The inverse, for one row. The weights of labels need not add up to 1."""
+        """Return the margins of one row that has this prediction. The weights of labels need not add up to 1."""
         raise NotImplementedError
 
 
 class Identity(Link):
+    """The prediction is the margin."""
+
     name = "identity"
     scale = "{}"
 
@@ -45,6 +52,8 @@ class Identity(Link):
 
 
 class Log(Link):
+    """The prediction is exp(margin)."""
+
     name = "log"
     scale = "the log of {}"
 
@@ -59,6 +68,8 @@ class Log(Link):
 
 
 class Logit(Link):
+    """The positive label has the probability 1 / (1 + exp(-margin))."""
+
     name = "binary"
     scale = "the log-odds of {}"
     classifies = True
@@ -80,6 +91,8 @@ class Logit(Link):
 
 
 class Multinomial(Link):
+    """Each label's probability is in proportion to exp(its margin)."""
+
     name = "softmax"
     scale = "a class's log-odds"
     classifies = True
@@ -100,6 +113,7 @@ class Multinomial(Link):
 
 
 def _log(values: Array) -> Array:
+    """Return the logarithms, with a finite one for 0."""
     return np.asarray(np.log(np.maximum(values, 1e-300)))
 
 

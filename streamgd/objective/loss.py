@@ -1,4 +1,7 @@
-"""What a loss tells solvers, readers and reports about itself."""
+"""The base class of the losses: what a loss tells solvers, readers and reports about itself.
+
+A margin is a row's linear prediction. Solvers ask for a loss's traits, such as `smooth`, and never for its name.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -16,13 +19,14 @@ own optimum, which a safe step does not pass."""
 
 @dataclass(frozen=True)
 class Loss:
-    """A subclass gives `name` and `row`, and whatever else differs from these defaults."""
+    """A function of a row's margins and target. A subclass gives `name`, `row` and any other trait that differs."""
 
     name: ClassVar[str]
     link: ClassVar[Link] = IDENTITY
     option: ClassVar[str | None] = None
     """The option that gives its parameter."""
     default: ClassVar[float] = 0.0
+    """The parameter if that option is not given."""
 
     smooth: ClassVar[bool] = True
     """It has no kink, so full-pass solvers can fit it."""
@@ -40,32 +44,35 @@ class Loss:
     parameter: float = 0.0
     """Huber's threshold, the quantile, Tweedie's power, or which of two labels is positive."""
     outputs: int = 1
+    """How many margins a row has: one for each class of softmax, and otherwise one."""
 
     def __post_init__(self) -> None:
         require(self.outputs > 1 if self.link is MULTINOMIAL else self.outputs == 1)
 
     @staticmethod
     def row(margin: float, y: float, parameter: float) -> Derivatives:
-        """Compiled into kernels. For a classifier, `y` is the label's position."""
+        """Return a row's loss and derivatives. For a classifier, `y` is the label's position. Kernels compile this."""
         return 0.0, 0.0, 0.0, 0.0
 
     @staticmethod
     def information(margin: float, curvature: float, parameter: float) -> float:
-        """Fisher's information of a row. Compiled into kernels."""
+        """Return a row's Fisher information, given its observed curvature. Kernels compile this."""
         return curvature
 
     @property
     def classifies(self) -> bool:
+        """Whether the target is a label."""
         return self.link.classifies
 
     @property
     def curvature_growth(self) -> float:
-        """Under a log link, the power of the prediction that a row's expected curvature is."""
+        """Under a log link, the power p for which a row's expected curvature is prediction^p."""
         return 0.0
 
     @property
     def labels(self) -> int:
-        return max(2, self.outputs) * self.classifies
+        """How many labels it tells apart, or 0 if the target is a number."""
+        return max(2, self.outputs) if self.classifies else 0
 
     @property
     def free_outputs(self) -> int:
@@ -73,27 +80,28 @@ class Loss:
         return max(1, self.outputs - 1)
 
     def least_target(self) -> tuple[float | None, str]:
-        """The smallest target that it can take, and the same in words."""
+        """Return the smallest target that it can take, if there is one, and that rule in words."""
         return None, ""
 
     def constant(self, batch: Batch) -> Array:
-        """The intercept of about the best model that uses no column. It is finite whatever the rows."""
+        """Return the intercepts of about the best model that uses no column. They are finite whatever the rows."""
         rows = Batch.of_numbers(batch.values[batch.weight > 0, : TARGET + 1])
         return self._constant(rows) if rows.rows else np.zeros(self.outputs)
 
     def _constant(self, rows: Batch) -> Array:
+        """Return `constant` for one or more rows that all have weight. The default is their mean."""
         return np.array([np.average(rows.target - rows.offset, weights=rows.weight)])
 
     def expected(self, margins: Array) -> Array:
-        """Predictions on the target's scale, or for classes the probability of each label."""
+        """Return predictions on the target's scale, or for classes the probability of each label."""
         return self.link.expected(margins, int(self.parameter))
 
     def margins_of(self, expected: Array) -> Array:
-        """The margins at which the prediction is this, or each label as probable as its share of this."""
+        """Return the margins at which the prediction is this, or each label as probable as its share of this."""
         return self.link.margins(expected, int(self.parameter))
 
     def chosen(self, margins: Array) -> Array:
-        """The position of the likeliest label."""
+        """Return the position of each row's likeliest label."""
         if self.outputs > 1:
             return np.asarray(margins.argmax(axis=-1))
         return np.asarray((margins[..., 0] > 0) == bool(self.parameter), np.int64)

@@ -1,4 +1,7 @@
-"""The table of losses, and how kernels call the one that a model has."""
+"""The table of losses, and how kernels call the one that a model has.
+
+A kernel cannot take an object. So it gets a `RowLoss`, and `row_loss` switches on its code.
+"""
 
 import math
 from typing import NamedTuple
@@ -30,12 +33,13 @@ class RowLoss(NamedTuple):
 
 
 def row_loss_of(loss: Loss) -> RowLoss:
+    """Return the loss in the form that kernels take."""
     return RowLoss(list(LOSSES).index(loss.name), float(loss.parameter))
 
 
 @helper
 def row_loss(loss: RowLoss, y: float, out: Array) -> float:
-    """The loss at `out[MARGIN]`. Also fills in the other rows of `out`."""
+    """Return the loss of the target `y` at the margins in `out[MARGIN]`, and fill in the other rows of `out`."""
     if out.shape[1] > 1:
         return _cross_entropy(int(y), out)
     value, gradient, curvature, reach = _row(loss.code, out[MARGIN, 0], y, loss.parameter)
@@ -47,13 +51,16 @@ def row_loss(loss: RowLoss, y: float, out: Array) -> float:
 
 @helper
 def expected_curvature(loss: RowLoss, margin: float, observed: float) -> float:
-    """Fisher's information, from which standard errors come."""
+    """Return a row's Fisher information, from which standard errors come."""
     return float(_information(loss.code, margin, observed, loss.parameter))
 
 
 @helper
 def _cross_entropy(label: int, out: Array) -> float:
-    """CURVATURE gets the probabilities p: the full curvature is diag(p) - p p'."""
+    """Return softmax's loss, log(sum(exp(margins))) - margins[label], and fill in `out`.
+
+    CURVATURE gets the probabilities p: the full curvature is diag(p) - p p'.
+    """
     classes = out.shape[1]
     top = -math.inf
     total = 0.0

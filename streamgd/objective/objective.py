@@ -1,4 +1,8 @@
-"""What every solver minimises: the weighted mean loss + l2 / 2 * |theta|^2 + l1 * |theta|_1."""
+"""What every solver minimises, and when the user wants it to stop.
+
+The objective is the weighted mean loss + l2 / 2 * |theta|^2 + l1 * |theta|_1, where theta leaves out the intercept.
+Both classes are stored in models by their field names.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,17 +11,23 @@ from typing import Any, Self
 from streamgd.objective.loss import Loss
 
 UNCHOSEN = 1e-300
-"""Stands for a penalty that is yet to be chosen. With 0, the defaults for an unpenalised fit would apply."""
+"""Stands for a penalty that cross-validation is yet to choose.
+
+It changes no sum, but counts as a penalty. With 0, the defaults for an unpenalised fit would apply.
+"""
 
 
 @dataclass(frozen=True)
 class Objective:
+    """A loss with its penalties, and the options that decide which model is the best one."""
+
     loss: Loss
     l1: float = 0.0
     l2: float | None = None
-    """None leaves the prior to the data."""
+    """The option as it is stored. Ask `estimates_prior`, `forbids_prior` or `ridge` for what it means."""
     intercept: bool = True
     standardize: bool = True
+    """The penalties apply to the coefficients of standardised numbers."""
     weight_kind: str | None = None
     """It is "counts" if a weight stands for so many identical rows, or "relative". None leaves that to the weights."""
     inference: bool = False
@@ -44,10 +54,11 @@ class Objective:
         return bool(self.l1 or self.l2)
 
     def with_penalties(self, penalties: Mapping[str, Any]) -> Self:
+        """Return a copy with these values of `l1` and `l2`."""
         return replace(self, **penalties)
 
     def penalties(self, names: tuple[str, ...] = ("l1", "l2")) -> dict[str, float]:
-        """Those of these that are in force."""
+        """Return the strength of each of these penalties that is above 0 and not waiting to be chosen."""
         return {name: value for name in names if (value := getattr(self, name)) and value != UNCHOSEN}
 
 
@@ -61,6 +72,7 @@ class Limits:
     stop_loss: float | None = None
 
     def satisfied(self, loss: float, previous: float | None) -> bool:
+        """Return whether the loss has reached `stop_loss`, or changed by less than `tol` since the previous pass."""
         if self.stop_loss is not None and loss <= self.stop_loss:
             return True
         return self.tol is not None and previous is not None and abs(loss - previous) < self.tol

@@ -1,4 +1,4 @@
-"""Losses for a target that is a number."""
+"""Losses for a target that is a number. Each is listed in `losses.py`."""
 
 import math
 
@@ -12,7 +12,7 @@ from streamgd.objective.loss import Derivatives, Loss
 
 
 class Squared(Loss):
-    """(margin - y)²"""
+    """The squared error (margin - y)^2, which is not halved."""
 
     name = "squared"
     quadratic = likelihood = dispersed = True
@@ -24,7 +24,7 @@ class Squared(Loss):
 
 
 class Huber(Loss):
-    """(margin - y)² / 2 up to an error of delta, then straight on."""
+    """Huber's loss: (margin - y)^2 / 2 up to an error of delta, and then straight on."""
 
     name = "huber"
     option = "delta"
@@ -43,7 +43,7 @@ class Huber(Loss):
 
 
 class Quantile(Loss):
-    """The pinball loss."""
+    """The pinball loss for the quantile q: q * (y - margin) below the target, and (1 - q) * (margin - y) above."""
 
     name = "quantile"
     option = "quantile"
@@ -62,11 +62,12 @@ class Quantile(Loss):
 
 
 def _quantile(rows: Batch, share: float) -> Array:
+    """Return the weighted quantile of the targets less their offsets."""
     return np.asarray(np.quantile(rows.target - rows.offset, [share], weights=rows.weight, method="inverted_cdf"))
 
 
 class Poisson(Loss):
-    """Half the Poisson deviance."""
+    """Half the Poisson deviance: mean - y - y * log(mean / y), where mean = exp(margin)."""
 
     name = "poisson"
     link = LOG
@@ -89,12 +90,16 @@ class Poisson(Loss):
         return 0.0, f"the {self.name} loss needs a target of 0 or more"
 
     def _constant(self, rows: Batch) -> Array:
+        """Return log(events / exposure). Rows without any event are taken to have half of one."""
         exposure = rows.weight @ np.exp(np.clip(rows.offset, -LARGEST_LOG, LARGEST_LOG))
         return np.log([(rows.weight @ rows.target or rows.weight.mean() / 2) / exposure])
 
 
 class Tweedie(Poisson):
-    """Half the Tweedie deviance, from Poisson's at power 1 to the gamma's at 2."""
+    """Half the Tweedie deviance, for a variance of mean^p: from Poisson's at p = 1 to the gamma's at 2.
+
+    Between those it is mean^(2-p) / (2-p) - y * mean^(1-p) / (1-p) + y^(2-p) / ((1-p) * (2-p)).
+    """
 
     name = "tweedie"
     option = "power"
@@ -132,4 +137,5 @@ class Tweedie(Poisson):
 
 @helper
 def _bounded(margin: float) -> float:
+    """Return the nearest margin whose exponential is safe to square."""
     return min(max(margin, -LARGEST_LOG), LARGEST_LOG)

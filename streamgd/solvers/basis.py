@@ -19,7 +19,7 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights, dot
 
 _NEARLY_DEPENDENT = 0.1  # of a column's length is left after taking out the columns before it
-_DEPENDENT = 1e-9
+_DEPENDENT = 1e-9  # of its length. What is left below this is rounding, and is not taken out of later columns.
 
 
 class Coordinates(NamedTuple):
@@ -41,12 +41,15 @@ class Basis:
 
     intercept: bool
     origin: Array
+    """What is subtracted from each dense column. Without an intercept it is 0."""
     dependent: Integers
+    """The places of the columns that are nearly combinations of earlier ones."""
     mixes: Array
     """For each dependent column, the multiples of earlier columns that are added to it."""
 
     @classmethod
     def shifted(cls, origin: Array, intercept: bool) -> Self:
+        """Return the basis that only subtracts an origin, if there is an intercept to make up for that."""
         return cls(intercept, origin * intercept, np.zeros(0, np.int64), np.zeros((0, len(origin))))
 
     def check(self, width: int) -> None:
@@ -55,8 +58,10 @@ class Basis:
         require(self.mixes.shape == (len(self.dependent), width))
 
     def decorrelated(self, sample: Batch) -> Self:
+        """Return the basis in which Gram-Schmidt has made the sample's nearly dependent columns orthogonal."""
         width = len(self.origin)
-        z = sample.values[:: 1 + sample.rows // max(4096, 8 * width), TARGET : TARGET + width] - self.origin
+        every = 1 + sample.rows // max(4096, 8 * width)
+        z = sample.values[::every, TARGET : TARGET + width] - self.origin
         if len(z) < 2 * width:
             return self
         z = np.nan_to_num(z)
@@ -72,6 +77,7 @@ class Basis:
         return type(self)(self.intercept, self.origin, dependent, (mixes - np.eye(width))[dependent])
 
     def with_numbers(self, place: int, origin: Array) -> Self:
+        """Return the basis with further dense columns, which have these origins, inserted at this place."""
         places = [place] * len(origin)
         return replace(
             self,
@@ -82,25 +88,24 @@ class Basis:
 
     @property
     def scaling(self) -> Array:
+        """The scaling that subtracts the origin, and makes a missing number 0."""
         return aligned(np.stack([self.origin, self.origin, np.ones_like(self.origin)]))
 
     @property
     def coordinates(self) -> Coordinates:
+        """The basis in the form that kernels take."""
         return Coordinates(self.intercept, self.scaling, self.dependent, self.mixes)
 
     def unmixed(self, coefficients: Array) -> Array:
-        """The point's weights on the shifted columns themselves."""
+        """Return the same model's coefficients on the shifted columns themselves."""
         weights = coefficients.copy()
         weights[: len(self.origin)] += self.mixes.T @ coefficients[self.dependent]
         return weights
 
     def weights(self, coefficients: Array, statistics: Statistics, unseen: Array, layout: Layout) -> Weights:
-        """The model at a point. In a column that has always had a value, a missing one counts as the mean."""
-        coefficients, scaling, counts = (
-            self.unmixed(coefficients),
-            self.scaling,
-            grow_rows(statistics.counts, layout.size),
-        )
+        """Return the model with these coefficients. If a column has never lacked a value, a missing one is its mean."""
+        coefficients, scaling = self.unmixed(coefficients), self.scaling
+        counts = grow_rows(statistics.counts, layout.size)
         unflagged = np.append(counts, 0)[layout.flags] == 0
         scaling[FILL, unflagged] = statistics.means[unflagged]
         return Weights.of(
@@ -108,29 +113,36 @@ class Basis:
         )
 
     def mixed(self, weights: Array) -> Array:
+        """Return the coefficients in the basis, given those on the shifted columns. It undoes `unmixed`."""
         own = np.linalg.solve(self._triangle.T, weights[self.dependent])
         coefficients = weights.copy()
         coefficients[: len(self.origin)] -= self.mixes.T @ own
         return coefficients
 
     def unmixed_gradient(self, gradient: Array) -> Array:
+        """Return the gradient by the coefficients of the shifted columns, given that in the basis."""
         unmixed = gradient.copy()
         unmixed[self.dependent] -= np.linalg.solve(self._triangle, self.mixes @ gradient[: len(self.origin)])
         return unmixed
 
     @property
     def _triangle(self) -> Array:
+        """The unit lower triangle by which the dependent columns are mixed with each other."""
         return np.asarray(np.eye(len(self.dependent)) + self.mixes[:, self.dependent])
 
 
 @helper
 def mix(z: Array, dependent: Array, mixes: Array) -> None:
+    """Turn a row of shifted numbers into the basis, in place."""
     for m in range(len(dependent) - 1, -1, -1):
         z[dependent[m]] += dot(mixes[m], z[: dependent[m]])
 
 
 class Frame:
-    """The linear map between a basis and the coordinates of a scaling. Coefficients may lack the indexed features."""
+    """The linear map between a basis and standard coordinates, in which numbers are centred and scaled by `scaling`.
+
+    Both describe the same margins. Coefficients may lack the indexed features.
+    """
 
     def __init__(self, basis: Basis, scaling: Array, flags: Array) -> None:
         self.basis, self.flags, self.width = basis, flags, len(flags)
@@ -146,10 +158,12 @@ class Frame:
         return narrow
 
     def _flags(self, coefficients: Array) -> tuple[Array, Array]:
+        """Return the dense columns whose missing flag is among these coefficients, and the places of those flags."""
         columns = np.flatnonzero((self.flags >= 0) & (self.width + self.flags < len(coefficients)))
         return columns, self.width + self.flags[columns]
 
     def to_standard(self, coefficients: Array) -> Array:
+        """Return the standard coefficients of the model that has these in the basis."""
         theta = self.basis.unmixed(coefficients)
         dense, (columns, flags) = theta[: self.width], self._flags(coefficients)
         theta[flags] -= dense[columns] * self.refill[columns]
@@ -158,6 +172,7 @@ class Frame:
         return theta
 
     def from_standard(self, theta: Array) -> Array:
+        """Return the coefficients in the basis of the model that has these standard ones."""
         weights = theta.copy()
         dense, (columns, flags) = weights[: self.width], self._flags(theta)
         dense *= self.inverse
@@ -166,6 +181,7 @@ class Frame:
         return self.basis.mixed(weights)
 
     def gradient_to_standard(self, gradient: Array) -> Array:
+        """Return the gradient by the standard coefficients, given that in the basis."""
         standard = self.basis.unmixed_gradient(gradient)
         dense, (columns, flags) = standard[: self.width], self._flags(gradient)
         dense[columns] += standard[flags] * self.refill[columns]
@@ -174,6 +190,7 @@ class Frame:
         return standard
 
     def gradient_from_standard(self, standard: Array) -> Array:
+        """Return the gradient in the basis, given that by the standard coefficients."""
         gradient = standard.copy()
         dense, (columns, flags) = gradient[: self.width], self._flags(standard)
         dense /= self.inverse
@@ -183,7 +200,7 @@ class Frame:
         return gradient
 
     def matrix_to_standard(self, matrix: Array, outputs: int) -> Array:
-        """A matrix of second derivatives, in which the outputs of one weight are neighbours."""
+        """Return the Hessian in standard coordinates, given that in the basis. A weight's outputs are neighbours."""
         for _ in range(2):
             rows = self.gradient_to_standard(matrix.reshape(len(matrix) // outputs, -1))
             matrix = rows.reshape(matrix.shape).T

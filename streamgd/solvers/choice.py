@@ -1,4 +1,7 @@
-"""The table of solvers, and which of them a request gets."""
+"""The table of solvers, and which of them a new model gets. `hand_over.py` chooses for a trained one.
+
+The options are checked against the table, so a solver's row says which options go with it.
+"""
 
 from typing import NamedTuple
 
@@ -12,6 +15,7 @@ from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.solvers.sgd.epochs import Epochs
 
 STEP_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
+"""The options that only make sense for stochastic steps, or for a fixed rate."""
 
 
 class Capabilities(NamedTuple):
@@ -35,14 +39,17 @@ SOLVERS = {
     "bgd": Capabilities(FullPassSolver, options=("learning_rate",)),
     Epochs.name: Capabilities(Epochs, steps=True),
 }
-_MOST_FOR_PASSES = 2_200_000  # weights
-_FEW_NEW = 0.05
-_LARGE = 16_000  # features
+_MOST_FOR_PASSES = 2_200_000  # weights, for which L-BFGS takes about 700 MB
+_FEW_NEW = 0.05  # of the features. If fewer occur only once in the sample, it has met nearly all.
+_LARGE = 16_000  # features, from which rare ones may be hidden in the hashed table
 _GROWN = 1 << 19  # features, in a vocabulary that the sample has not exhausted
 
 
 def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
-    """The solvers that other options call for are imported on demand, since most jobs start sooner without them."""
+    """Return the solver for a new model.
+
+    Those that only an option calls for are imported on demand, since most jobs start sooner without them.
+    """
     if request.tuned:
         from streamgd.solvers.tuning.solver import TuningSolver
 
@@ -52,8 +59,7 @@ def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
 
         return Recursive.start(request, sample, layout)
     free = request.solver == "auto" and not layout.absorbed
-    steps = request.steps or (free and _too_wide_for_passes(request, sample, layout))
-    if steps:
+    if request.steps or (free and _too_wide_for_passes(request, sample, layout)):
         return Epochs.start(request, sample, layout)
     if free and not sample.complete and polishing.suits(request, layout):
         return polishing.FirstEpoch.start(request, sample, layout)
@@ -61,7 +67,10 @@ def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
 
 
 def _too_wide_for_passes(request: Request, sample: EncodedSample, layout: Layout) -> bool:
-    """For each class and sparse feature, L-BFGS holds some forty numbers and SGD four."""
+    """Return whether a classifier of sparse columns is likely to need too much memory for L-BFGS.
+
+    For each class and sparse feature, L-BFGS holds some forty numbers and SGD four.
+    """
     loss, rows = request.objective.loss, sample.rows
     if not (loss.classifies and layout.bags) or request.objective.l1:
         return False
@@ -70,4 +79,5 @@ def _too_wide_for_passes(request: Request, sample: EncodedSample, layout: Layout
     grows = not sample.complete and (once > _FEW_NEW * layout.size or layout.size > _LARGE)
     if grows and not sample.spread and np.count_nonzero(np.diff(rows.target)) < loss.labels:
         return True  # the start of sorted data, which may have any number of classes
-    return bool(loss.outputs > 1 and loss.outputs * max(layout.size, _GROWN * grows) > _MOST_FOR_PASSES)
+    features = max(layout.size, _GROWN) if grows else layout.size
+    return loss.outputs > 1 and loss.outputs * features > _MOST_FOR_PASSES

@@ -1,4 +1,7 @@
-"""Which solver learns events, and which carries on from an earlier one or from a stored state."""
+"""Which solver carries on from an earlier one or from a stored state, and which learns a new model's events.
+
+This module imports every solver. A new job needs only `choice.py`, and starts sooner for it.
+"""
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.errors import UsageError
@@ -15,34 +18,37 @@ from streamgd.solvers.tuning.solver import TuningSolver
 
 
 def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Solver:
-    """For a warm start. Left to choose, it stays with the kind of solver that has brought the model here."""
+    """Return the solver for a warm start. With `rereads`, the rows of the earlier one's unfinished job come again."""
     _check_can_learn_on(layout)
     if isinstance(earlier, TuningSolver) and not request.steps:
         return TuningSolver.take_over(earlier, request, layout, rereads)
     request = request.with_penalties_of(earlier.objective)
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
-    if request.steps:
-        kind: type[Solver] = Epochs
-    elif request.solver != "auto":
-        kind = SOLVERS[request.solver].kind
-    else:
-        kind = (
-            FullPassSolver
-            if isinstance(earlier, FullPassSolver) or (isinstance(earlier, Recursive) and earlier.is_exact)
-            else Epochs
-        )
+    kind = _kind_to_carry_on(earlier, request)
     if kind is Epochs and isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
     return kind.take_over(earlier, request, layout, rereads)
 
 
+def _kind_to_carry_on(earlier: Solver, request: Request) -> type[Solver]:
+    """Return the kind of solver that was asked for, or else the kind that has brought the model here."""
+    if request.steps:
+        return Epochs
+    if request.solver != "auto":
+        return SOLVERS[request.solver].kind
+    has_sums = isinstance(earlier, FullPassSolver) or (isinstance(earlier, Recursive) and earlier.is_exact)
+    return FullPassSolver if has_sums else Epochs
+
+
 def start_online(request: Request, first: Batch, layout: Layout) -> OnlineSolver:
+    """Return the solver for a new model's events: the rule `newton` where it may and can serve, or else SGD."""
     narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
     return (Recursive if narrow else Epochs).from_event(request, first, layout)
 
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> OnlineSolver:
+    """Return the solver that learns events on top of what the earlier one has learned."""
     _check_can_learn_on(layout)
     request = request.with_penalties_of(earlier.objective)
     if request.allows_newton and Recursive.follows(earlier, layout):
@@ -60,11 +66,13 @@ def solver_for_deviations(solver: Solver, request: Request, layout: Layout) -> O
 
 
 def _check_can_learn_on(layout: Layout) -> None:
+    """Raise UsageError if no solver could add rows to this model."""
     if layout.absorbed:
         raise UsageError("A model with absorbed effects keeps no sums to add to. Train a new one on all the rows.")
 
 
 def restore(state: State, layout: Layout) -> Solver:
+    """Return the stored solver, of whichever kind its state names."""
     kinds: dict[str, type[Solver]] = {
         kind.name: kind for kind in (FullPassSolver, TuningSolver, Epochs, FirstEpoch, Recursive)
     }

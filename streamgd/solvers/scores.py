@@ -1,4 +1,7 @@
-"""The pass that finds a model's loss."""
+"""The pass that finds the mean loss of a model that is held fixed, on the learned rows and on the held-out ones.
+
+SGD runs it between epochs, and the job runs it at the end if the solver does not know its loss.
+"""
 
 from typing import Any, Self
 
@@ -13,6 +16,8 @@ from streamgd.solvers.weights import Weights, row_losses
 
 
 class Scores(Accumulator):
+    """Sums the loss of these weights over the rows."""
+
     activity = "Scoring"
     sees_held_out = True
 
@@ -48,5 +53,6 @@ class Scores(Accumulator):
 
     @property
     def losses(self) -> MeanLosses:
+        """The mean losses of the rows so far."""
         loss, weight, held_loss, held_weight = self.state()
         return MeanLosses(loss / weight if weight else None, held_loss / held_weight if held_weight else None)

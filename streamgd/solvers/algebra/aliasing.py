@@ -1,4 +1,7 @@
-"""Which coefficients give way where the data does not decide them all: the references, and dependent columns."""
+"""Which coefficients give way where the data does not decide them all: the references, and dependent columns.
+
+The two functions give `CholeskyFactor` its order and its floor.
+"""
 
 import numpy as np
 
@@ -27,7 +30,10 @@ def order(loss: Loss, statistics: Statistics, layout: Layout, fixed: Array | Non
 
 
 def floors(basis: Basis, statistics: Statistics, curvature: float, size: int) -> Array:
-    """For each feature, the curvature that could be only the rounding of the file's own numbers."""
+    """Return for each feature the curvature that the rounding of the file's own numbers alone could produce.
+
+    That is the intercept's `curvature` times the column's mean square times 1e-29, the square of a few roundings.
+    """
     magnitudes = statistics.moments[SUM_OF_SQUARES] / statistics.weight + statistics.origin**2
     magnitudes[0] = 1
     floor = np.zeros(size)

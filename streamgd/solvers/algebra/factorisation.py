@@ -1,4 +1,7 @@
-"""The Cholesky factorisation of a matrix that may be singular."""
+"""The Cholesky factorisation of a matrix that may be singular, for Newton's steps and for covariances.
+
+Like R's `lm`, it keeps the given order of the coefficients and leaves out each that depends on those before it.
+"""
 
 import numpy as np
 
@@ -6,15 +9,16 @@ from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.weights import dot
 
-_PANEL = 96
+_PANEL = 96  # columns that are updated in one call of BLAS
+_DIRECT = 32  # rows of a triangle that is inverted without halving it
 _ROUNDING = 1e-11  # the relative error of a sum over billions of rows
 
 
 class CholeskyFactor:
-    """A Cholesky factor that goes through the weights in `order` and leaves out the aliased ones.
+    """The factor L with L L' = D matrix D among the `kept` weights, where D = diag(`scale`) makes the diagonal 1.
 
-    A weight is aliased when those before it can do its work, as with a duplicated column or the last
-    level of a text column, or when its diagonal is no more than its `floor`.
+    It goes through the weights in `order`. One is aliased, and left out, when those before it can do its work, as with
+    a duplicated column or the last level of a factor, or when its diagonal is no more than its `floor`.
     """
 
     def __init__(self, matrix: Array, order: Array, floor: Array | float = 0.0, definite: int = 0) -> None:
@@ -25,23 +29,12 @@ class CholeskyFactor:
         lower = np.ascontiguousarray(matrix[np.ix_(order, order)])
         lower *= scale
         lower *= scale[:, None]
-        kept = np.ones(len(order), bool)
         if definite:  # more on the others' diagonal makes the whole definite, and changes none of the first columns
             rest = lower[definite:, definite:].copy()
             lower[definite:, definite:] += np.eye(len(rest))
             lower = np.linalg.cholesky(lower)
             lower[definite:, definite:] = rest
-        for start in range(definite, len(order), _PANEL):
-            stop = start + _PANEL
-            lower[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
-            for j in range(start, min(stop, len(order))):
-                lower[j:, j] -= lower[j:, start:j] @ lower[j, start:j]
-                kept[j] = _is_real(lower, j)
-                if kept[j]:
-                    lower[j:, j] /= np.sqrt(lower[j, j])
-                else:
-                    lower[j:, j] = lower[j, :j] = 0
-                    lower[j, j] = 1
+        kept = _factorise(lower, definite)
         self.size, self.kept, self.scale = len(matrix), order[kept], scale[kept]
         self.lower = lower if kept.all() else lower[np.ix_(kept, kept)]
         for j, row in enumerate(self.lower):
@@ -49,10 +42,11 @@ class CholeskyFactor:
 
     @property
     def smallest_pivot(self) -> float:
+        """The least share of a kept weight's curvature that the weights before it leave."""
         return float(np.diag(self.lower).min(initial=1.0) ** 2)
 
     def solve(self, vector: Array) -> Array:
-        """The solution in which aliased weights are 0."""
+        """Return the x with matrix x = vector in which the aliased weights are 0."""
         solution = np.zeros(self.size)
         scaled = vector[self.kept] * self.scale
         _substitute(self.lower, scaled, True)
@@ -67,16 +61,36 @@ class CholeskyFactor:
         return diagonal
 
 
+def _factorise(lower: Array, first: int) -> Array:
+    """Turn the columns from `first` on into those of the Cholesky factor, and return a mask of the ones that are kept.
+
+    The matrix has a unit diagonal. An aliased weight gets the row and column of the identity.
+    """
+    kept = np.ones(len(lower), bool)
+    for start in range(first, len(lower), _PANEL):
+        stop = start + _PANEL
+        lower[start:, start:stop] -= lower[start:, :start] @ lower[start:stop, :start].T
+        for j in range(start, min(stop, len(lower))):
+            lower[j:, j] -= lower[j:, start:j] @ lower[j, start:j]
+            kept[j] = _is_real(lower, j)
+            if kept[j]:
+                lower[j:, j] /= np.sqrt(lower[j, j])
+            else:
+                lower[j:, j] = lower[j, :j] = 0
+                lower[j, j] = 1
+    return kept
+
+
 def inverse_root(matrix: Array) -> Array:
-    """The inverse of a positive definite matrix's Cholesky factor. Its square, W' W, is the matrix's inverse."""
+    """Return the inverse W of a positive definite matrix's Cholesky factor, so that W' W is the matrix's inverse."""
     lower = np.linalg.cholesky(matrix)
     _invert(lower)
     return lower
 
 
 def _invert(lower: Array) -> None:
-    """In place, by halves. NumPy has no triangular inverse, and its general one takes several times as long."""
-    if len(lower) <= 32:
+    """Invert a lower triangle in place, by halves. NumPy has only a general inverse, which is several times slower."""
+    if len(lower) <= _DIRECT:
         lower[:] = np.tril(np.linalg.inv(lower))
         return
     half = len(lower) // 2
@@ -91,7 +105,7 @@ def _invert(lower: Array) -> None:
 
 
 def _is_real(lower: Array, j: int) -> bool:
-    """Whether a pivot is more than the rounding error of what was subtracted to get it."""
+    """Return whether pivot j is more than the rounding error of what was subtracted to get it."""
     if lower[j, j] > 1e-2 or lower[j, j] <= _ROUNDING:
         return bool(lower[j, j] > _ROUNDING)
     multiples = lower[j, :j].copy()
@@ -101,9 +115,10 @@ def _is_real(lower: Array, j: int) -> bool:
 
 @kernel
 def _substitute(lower: Array, x: Array, both: bool) -> None:
-    """Solve L L' y = x in place, or only L' y = x. Importing SciPy for this would take longer than most fits."""
-    for i in range(len(x) if both else 0):
-        x[i] = (x[i] - dot(lower[i], x[:i])) / lower[i, i]
+    """Overwrite x with the y for which L L' y = x, or without `both` L' y = x."""
+    if both:
+        for i in range(len(x)):
+            x[i] = (x[i] - dot(lower[i], x[:i])) / lower[i, i]
     for i in range(len(x) - 1, -1, -1):
         x[i] = known = x[i] / lower[i, i]
         for j in range(i):

@@ -1,13 +1,24 @@
-"""Minimising a quadratic with an L1 penalty."""
+"""Minimising a quadratic plus an L1 penalty, by coordinate descent (Friedman, Hastie and Tibshirani 2010).
+
+Newton's step uses it under `--l1`, and so does the search along a path of penalties.
+"""
 
 import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 
+# The descent runs in short calls of a kernel, so that signals get through.
+_PRODUCTS_IN_A_CALL = 10**7
+_SWEEPS_IN_A_CALL = 1000
+_MOST_CALLS = 2000
+
 
 class Profile:
-    """A quadratic's matrix once the `free` coefficients are at their best for whatever the others are."""
+    """A quadratic among some coefficients, once the `free` ones are at their best for whatever those are.
+
+    With F for the free ones and O for the others, its `matrix` is the Schur complement H_OO - H_OF H_FF^-1 H_FO.
+    """
 
     def __init__(self, matrix: Array, free: Array) -> None:
         own, across = matrix[np.ix_(free, free)], matrix[np.ix_(free, ~free)]
@@ -23,10 +34,11 @@ class Profile:
         self.matrix = matrix[np.ix_(~free, ~free)] - half.T @ half
 
     def gradient(self, whole: Array) -> Array:
+        """Return the gradient of the coefficients that are not free, given that of all."""
         return np.asarray(whole[~self.free] - whole[self.free] @ self._following)
 
     def step(self, gradient: Array, others: Array) -> Array:
-        """The step of all coefficients from where they have this gradient, given that of the others."""
+        """Return the step of all coefficients from where they have this gradient, given the step of the others."""
         step = np.empty(len(self.free))
         step[self.free] = -self._inverse @ gradient[self.free] - self._following @ others
         step[~self.free] = others
@@ -34,9 +46,9 @@ class Profile:
 
 
 def lasso(matrix: Array, gradient: Array, start: Array, l1: Array, enough: float = 0.0) -> Array:
-    """Minimise the quadratic with this gradient at `start`, plus l1 . |theta|, by coordinate descent.
+    """Return the theta that minimises the quadratic with this gradient at `start`, plus sum(l1 * |theta|).
 
-    It ends when a sweep gains less than `enough`, or only rounding.
+    It ends when a sweep over the coefficients gains less than `enough`, or only rounding.
     """
     if not l1.all():  # one at a time, those of a curve would take millions of sweeps
         profile, held = Profile(matrix, l1 == 0), l1 > 0
@@ -45,9 +57,11 @@ def lasso(matrix: Array, gradient: Array, start: Array, l1: Array, enough: float
         theta[held] = others
         return theta
     theta, gradient, matrix = start.copy(), gradient.copy(), np.ascontiguousarray(matrix)
-    sweeps, gained = max(1, 10**7 // max(1, matrix.size)), np.zeros(1)
-    for _ in range(2000):  # in short calls, so that signals get through
-        if _descend(matrix, gradient, theta, l1, min(sweeps, 1000), enough, gained) <= max(enough, 1e-18 * gained[0]):
+    sweeps = min(max(1, _PRODUCTS_IN_A_CALL // max(1, matrix.size)), _SWEEPS_IN_A_CALL)
+    gained = np.zeros(1)
+    for _ in range(_MOST_CALLS):
+        last = _descend(matrix, gradient, theta, l1, sweeps, enough, gained)
+        if last <= max(enough, 1e-18 * gained[0]):
             break
     return theta
 
@@ -56,15 +70,18 @@ def lasso(matrix: Array, gradient: Array, start: Array, l1: Array, enough: float
 def _descend(
     matrix: Array, gradient: Array, theta: Array, l1: Array, sweeps: int, enough: float, gained: Array
 ) -> float:
-    """Adds what the sweeps gain to `gained`, and returns what the last one did."""
+    """Soft-threshold each coefficient in turn, and keep the gradient up to date. Return what the last sweep gained.
+
+    A sweep's gain is sum(curvature * change^2), and `gained` adds up those of all sweeps.
+    """
     last = 0.0
     for _ in range(sweeps):
         last = 0.0
         for j in range(len(theta)):
             if matrix[j, j] <= 0:
                 continue
-            pull = matrix[j, j] * theta[j] - gradient[j]
-            change = (pull - min(max(pull, -l1[j]), l1[j])) / matrix[j, j] - theta[j]
+            unpenalised = matrix[j, j] * theta[j] - gradient[j]
+            change = (unpenalised - min(max(unpenalised, -l1[j]), l1[j])) / matrix[j, j] - theta[j]
             if change != 0:
                 theta[j] += change
                 last += matrix[j, j] * change * change

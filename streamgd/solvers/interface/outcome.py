@@ -1,4 +1,4 @@
-"""What a solver has learned."""
+"""What a solver hands to the fitted model. It is stored apart from the solver, so serving needs no solver."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -24,12 +24,13 @@ class Outcome:
     """All that scoring and reports need of a solver."""
 
     solver: str
+    """The name of the method, as reports show it."""
     loss: Loss
     step: int
     weights: Weights
     statistics: Statistics
     evidence: float
-    """The rows, in the units of the counts of `weights`."""
+    """The total weight of the rows that were learned, in the units of `weights.counts`."""
     details: dict[str, Any] = field(default_factory=dict)
     """The solver's own entries in the summary."""
     calibration: tuple[float, float] = (1.0, 0.0)

@@ -1,4 +1,4 @@
-"""What the user asks of a solver."""
+"""What the user asks of a solver. It is made from the options, so that no solver needs to know those."""
 
 from typing import NamedTuple
 
@@ -11,32 +11,42 @@ NEWTON_RULE = "newton"
 
 
 class Request(NamedTuple):
-    """What the user asks for."""
+    """The objective, and the options that bear on how it is minimised."""
 
     solver: str
-    """Its name, or auto."""
+    """The value of `--solver`: a key of `choice.SOLVERS`."""
     objective: Objective
     limits: Limits
     method: Method = Method()
+    """The rule, schedule and rate of stochastic steps."""
     steps: bool = False
     """An option or the loss calls for steps row by row."""
     shuffled: bool = True
+    """The rows may be learned in a random order."""
     holdout: bool = False
+    """Some rows are held out, and only scored."""
     warm: bool = False
+    """The job carries on from a trained model."""
     rate: float | None = None
+    """The user's learning rate."""
     initial: float | None = None
     """The value at which every coefficient starts."""
     allows_newton: bool = False
-    """No option calls for another rule."""
+    """No option stands against the rule `newton`."""
     asks_newton: bool = False
+    """The options call for the rule `newton`."""
     finds_memory: bool = False
+    """The solver is to find out how fast to forget old rows."""
     tuned: tuple[str, ...] = ()
     """The penalties that cross-validation is to choose."""
     seed: int = 0
     on_cluster: bool = False
 
     def with_penalties_of(self, earlier: Objective) -> "Request":
-        """A model's rows cannot be put into folds once they are learned, so it stays with the penalty that it has."""
+        """Return the request with the earlier model's penalties in place of those that were to be chosen.
+
+        Rows cannot be put into folds once they are learned, so a trained model stays with the penalty that it has.
+        """
         kept = earlier.penalties(self.tuned)
         if lacking := [name for name in self.tuned if name not in kept]:
             raise UsageError(

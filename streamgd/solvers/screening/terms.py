@@ -1,4 +1,7 @@
-"""How much a further smooth term would gain."""
+"""How much a further smooth term would gain, judged from what a fit leaves of each row.
+
+The search for crossings scores its candidates with this, and subtracts each one that it takes from the residuals.
+"""
 
 from typing import NamedTuple
 
@@ -9,10 +12,12 @@ from streamgd.core.arrays import Array
 from streamgd.jit import kernel
 from streamgd.solvers.screening.residuals import Residuals
 
-_VARIANCES = np.logspace(-1, 7, 33)  # in units of the noise along a term's main direction
+_VARIANCES = np.logspace(-1, 7, 33)  # of the prior, in units of the noise along a term's main direction
 
 
 class TermScore(NamedTuple):
+    """What one Newton step in a term's coefficients, under the best of a range of priors, would achieve."""
+
     log_bayes_factor: float
     """The log of how much more probable the term makes the data."""
     gain: float
@@ -22,16 +27,17 @@ class TermScore(NamedTuple):
 
 
 def score_term(entries: Sparse, shapes: Array, residuals: Residuals) -> TermScore:
-    """`shapes` are the term's likeliest functions, as columns whose products make its prior.
+    """Return the score of the term whose features are `entries`, with a multiple of shapes shapes' as its prior.
 
-    The noise of each is measured on the rows that it rests on, so that neither an outlier nor uneven noise
-    passes for an effect.
+    Along each eigenvector of the curvature, let z be the gradient over its standard error, and s the prior's ratio of
+    signal to noise. The log Bayes factor is sum(z^2 s / (1 + s) - log(1 + s)) / 2. Each direction's noise is measured
+    on the rows that it rests on, so that neither an outlier nor uneven noise passes for an effect.
     """
     size, noise = len(shapes), residuals.noise
-    evidence, gain, steps = 0.0, 0.0, []
+    log_bayes_factor, gain, steps = 0.0, 0.0, []
     for gradient, curvature in zip(residuals.gradient, residuals.curvature, strict=True):
         slope, matrices = np.zeros(size), np.zeros((2, size, size))
-        _sum(entries, gradient, curvature, slope, matrices)
+        _add_sums(entries, gradient, curvature, slope, matrices)
         curvatures, turn = np.linalg.eigh(shapes.T @ matrices[0] @ shapes)
         kept = curvatures > 1e-7 * curvatures[-1]
         if not (kept.any() and noise > 0):
@@ -41,24 +47,25 @@ def score_term(entries: Sparse, shapes: Array, residuals: Residuals) -> TermScor
         scores = slope @ directions
         noises = np.maximum(np.einsum("pd,pd->d", matrices[1] @ directions, directions), noise * curvatures / 2)
         signals = _VARIANCES[:, None] * (curvatures / curvatures[-1]) ** 2 * noises[-1] / noises
-        evidences = (scores**2 / noises * signals / (1 + signals) - np.log1p(signals)).sum(axis=1) / 2
-        signal = signals[evidences.argmax()]
+        by_variance = (scores**2 / noises * signals / (1 + signals) - np.log1p(signals)).sum(axis=1) / 2
+        signal = signals[by_variance.argmax()]
         effects = -signal / (1 + signal) * scores / curvatures
-        evidence += max(0.0, evidences.max())
+        log_bayes_factor += max(0.0, by_variance.max())
         gain += effects**2 @ curvatures / (noise * np.count_nonzero(curvature))
         steps.append(directions @ effects)
-    return TermScore(float(evidence), float(gain), np.array(steps))
+    return TermScore(float(log_bayes_factor), float(gain), np.array(steps))
 
 
 def subtract_term(entries: Sparse, step: Array, residuals: Residuals) -> None:
-    """Change the gradients as the term's coefficients would."""
+    """Change the residuals' gradients in place, as adding the term with these coefficients would."""
     rows = np.repeat(np.arange(len(entries.starts) - 1), np.diff(entries.starts))
     for gradient, curvature, own in zip(residuals.gradient, residuals.curvature, step, strict=True):
         gradient += curvature * np.bincount(rows, entries.values * own[entries.indices], len(gradient))
 
 
 @kernel
-def _sum(entries: Sparse, gradient: Array, curvature: Array, slope: Array, matrices: Array) -> None:
+def _add_sums(entries: Sparse, gradient: Array, curvature: Array, slope: Array, matrices: Array) -> None:
+    """Add each row's g x to `slope`, its h x x' to `matrices[0]`, and its g^2 x x' to `matrices[1]`."""
     starts, indices, values = entries
     for i in range(len(gradient)):
         for c in range(starts[i], starts[i + 1]):
