@@ -377,7 +377,7 @@ class Model(TableLearner):
         from streamgd.model.intervals import Intervals
 
         fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
-        fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").checked(level, "level"))
+        fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").convert(level, "level"))
         with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
             parts = list(scoring.scored(fitted, source, given))
         margins = np.concatenate([np.zeros((0, 1)), *(part.margins for part in parts)])

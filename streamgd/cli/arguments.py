@@ -140,7 +140,7 @@ def parse(name: str, arguments: list[str]) -> dict[str, Any]:
     given = vars(parser.parse_intermixed_args(_with_negatives_attached(arguments)))
     if missing := [words for key, words in required.items() if key not in given]:
         raise UsageError(f"streamgd {name} needs {' and '.join(missing)}.")
-    return {key: options[key].checked(value, key) if key in options else value for key, value in given.items()}
+    return {key: options[key].convert(value, key) if key in options else value for key, value in given.items()}
 
 
 def _about(name: str, option: Option[Any, Any]) -> str:
@@ -150,9 +150,13 @@ def _about(name: str, option: Option[Any, Any]) -> str:
 
 
 def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:
-    if option.value.typed is None:
+    if option.kind.parse is None:
         return {"action": "store_false" if option.default else "store_true"}
-    return {"metavar": option.metavar, "type": option.value.typed, "action": "extend" if option.value.many else _Once}
+    return {
+        "metavar": option.metavar,
+        "type": option.kind.parse,
+        "action": "extend" if option.kind.repeatable else _Once,
+    }
 
 
 def _with_negatives_attached(arguments: list[str]) -> list[str]:

@@ -1,4 +1,8 @@
-"""The errors that streamgd raises. Each message is one sentence or two, and says what to do."""
+"""The errors that streamgd raises. Each message is one sentence or two, and says what to do.
+
+Messages are written with the command's flags, which `messages.py` respells for a caller in Python. The command
+exits with the status 2 for a `UsageError`, and 1 for any other.
+"""
 
 import difflib
 from collections.abc import Collection, Iterable
@@ -12,7 +16,7 @@ class StreamgdError(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(without_secrets(message))
         self.message: str = self.args[0]
-        """With options as the command spells them, for use in another message."""
+        """The message as it was written, with the command's flags, for use in another message."""
 
     def __str__(self) -> str:
         return for_caller(self.message)
@@ -32,6 +36,7 @@ class RowError(DataError):
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
         self.row = row
+        """The row's number in the table, from 0."""
 
 
 class ModelFileError(StreamgdError):
@@ -55,12 +60,13 @@ class Interrupted(KeyboardInterrupt):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a misspelt word, or nothing."""
+    """Return a sentence, after a space, that offers the choice nearest to a misspelt word. It may be empty."""
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def check_choice(option: str, word: str, choices: Collection[str]) -> None:
+    """Raise a UsageError, which lists the choices, unless the option's word is one of them."""
     if word not in choices:
         raise UsageError(f"{option} is one of {', '.join(choices)}, not {word!r}.{suggestion(word, choices)}")

@@ -1,4 +1,8 @@
-"""What a summary points out. A note is stored as a code and its fields, and worded only when it is shown."""
+"""What a summary points out, such as a column that was left out or a fit that has not converged.
+
+Any part of a job may make a note. It is stored in the model as a code and its fields, and worded only when it is
+shown. So the words may change in any release, but a code and its fields are part of the model format.
+"""
 
 from typing import Any
 
@@ -64,25 +68,32 @@ _NO_ERRORS = {
     "costly": "beside so many levels they take much time and memory. For them, give --errors classical or robust.",
 }
 _WORDS |= {f"no errors: {reason}": f"No standard errors: {words}" for reason, words in _NO_ERRORS.items()}
+_ADVICE = ("curves", "ids", "weights count", "weights relative")
+_NOT_CONVERGED = ("goal not met", "not converged", "separation")
 
 
 def note(code: str, **fields: Any) -> Note:
+    """Return a note with this code, and the fields that its words take."""
     return {"code": code, **fields}
 
 
 def note_text(note: Note) -> str:
+    """Return the note in words, with options as the caller spells them."""
     return for_caller(_WORDS[note["code"]].format(**note))
 
 
 def is_warning(note: Note) -> bool:
-    """Mere advice stays in the summary."""
-    return bool(note["code"] not in ("curves", "ids", "weights count", "weights relative"))
+    """Return whether `train` logs the note as a warning. Mere advice stays in the summary."""
+    return note["code"] not in _ADVICE
 
 
 def convergence_warnings(notes: list[Note]) -> list[str]:
-    """These are said even when all else is kept quiet."""
-    return [note_text(note) for note in notes if note["code"] in ("goal not met", "not converged", "separation")]
+    """Return the words of the notes that tell of a fit short of its optimum, which even a quiet job must say."""
+    return [note_text(note) for note in notes if note["code"] in _NOT_CONVERGED]
 
 
 def join_names(names: list[str], most: int = 3, between: str = ", ") -> str:
-    return between.join(names[:most]) + f"{between}and {len(names) - most:,} more" * (len(names) > most)
+    """Return the first few names and a count of the others, as in "a, b, c, and 5 more"."""
+    if len(names) > most:
+        names = [*names[:most], f"and {len(names) - most:,} more"]
+    return between.join(names)

@@ -1,4 +1,8 @@
-"""The one definition of every option. The command, `train`, `Model` and the estimators take theirs from it."""
+"""The one definition of every option. The command, `train`, `Model` and the estimators take theirs from it.
+
+Options stand in groups, so that a function such as `predict` can take just those that apply to it. `Settings` has
+them all, and is what the rest of the package gets.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -50,7 +54,7 @@ File = Option[Path | None, str | PathLike[str] | None]
 
 @dataclass(kw_only=True)
 class ReadingSettings:
-    """How files are written."""
+    """The options that say how files are to be read."""
 
     missing: Option[Names, str | float | Iterable[str | float] | None] = Option(
         "reading", "WORDS", WORDS, "further spellings of a missing value, such as -999", ()
@@ -79,7 +83,7 @@ class ReadingSettings:
 
 @dataclass(kw_only=True)
 class RunningSettings(ReadingSettings):
-    """Where a pass over the data runs."""
+    """The options of reading, and those that say where a pass over the data runs."""
 
     scheduler: Text = Option("job", "ADDRESS", WORD, "run on this Dask cluster", binding=False)
     client: Option[Any, Any] = Option("", "", OBJECT, "run on this Dask client's cluster", binding=False)
@@ -87,7 +91,7 @@ class RunningSettings(ReadingSettings):
 
 @dataclass(kw_only=True)
 class SelectionSettings(ReadingSettings):
-    """Which columns are read."""
+    """The options of reading, and those that choose columns."""
 
     target: str = field(kw_only=False)
     features: Columns = Option("columns", "COLS", NAMES, "use only these (comma-separated)", ())
@@ -98,7 +102,7 @@ class SelectionSettings(ReadingSettings):
 
 @dataclass(kw_only=True)
 class SteppingSettings:
-    """How the next row is learned. Online, these may change at any time."""
+    """The options that say how the next row is learned. Online, these may change at any time."""
 
     l1: Penalty = Option(
         "model", "X|auto", or_auto(NOT_NEGATIVE), "the lasso penalty; auto chooses it by cross-validation", 0.0
@@ -125,7 +129,7 @@ class SteppingSettings:
 
 @dataclass(kw_only=True)
 class LearningSettings(SteppingSettings):
-    """What a model is, whether it learns from files or from events."""
+    """The options that say what a model is, whether it learns from files or from events."""
 
     text: Columns = Option("columns", "COLS", NAMES, "free text, to be learned by its words", ())
     offset: Text = Option("columns", "COL", WORD, "added to the linear prediction")
@@ -143,7 +147,7 @@ class LearningSettings(SteppingSettings):
 
 @dataclass(kw_only=True)
 class Settings(LearningSettings, SelectionSettings, RunningSettings):
-    """A training job. None leaves the choice to streamgd."""
+    """All the options of a training job. None leaves the choice to streamgd. Make them with `of`."""
 
     model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
     curves: Columns = Option("columns", "COLS|all", NAMES, "numbers and times that get a smooth curve", ())
@@ -198,9 +202,9 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
 
     @classmethod
     def of(cls, target: str = "", **options: Any) -> Self:
-        """Settings that know which options were given."""
-        for name in options.keys() - OPTIONS.keys():
-            raise UsageError(f"There is no option {name!r}.{suggestion(name, OPTIONS)}")
+        """Return settings that remember which options were given. An unknown name or a bad value is refused."""
+        if unknown := [name for name in options if name not in OPTIONS]:
+            raise UsageError(f"There is no option {unknown[0]!r}.{suggestion(unknown[0], OPTIONS)}")
         if options.get("loss") == "gamma":
             if options.get("power") not in (None, 2):
                 raise UsageError("--loss gamma has power 2. For another --power, give --loss tweedie.")
@@ -215,12 +219,12 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
             raise UsageError(f"--cluster-by does not go with --errors {self.errors}: clustered errors are robust.")
-        Interval(self.checkpoint_every)
+        Interval(self.checkpoint_every)  # it refuses what is neither a time nor a count
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")
 
     def but(self, **changes: Any) -> Self:
-        """The binding options, with some changed."""
+        """Return new settings with these changes. Options that are not binding, such as threads, are left behind."""
         return self.of(**self.binding() | changes)
 
     @property
@@ -229,6 +233,7 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
 
     @property
     def asks_for_errors(self) -> bool:
+        """Whether the user has asked for standard errors, and not just left them to the default."""
         return bool(self.errors or self.cluster_by) and self.errors != "none"
 
     @property
@@ -237,22 +242,26 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
         return tuple(name for name in ("l1", "l2") if getattr(self, name) == AUTO)
 
     def given(self) -> dict[str, Any]:
-        """The options that were given to `of`, even as their defaults."""
+        """Return the options that were given to `of`, even if as their defaults."""
         return {name: getattr(self, name) for name in vars(self)["_given"]}
 
     def binding(self) -> dict[str, Any]:
-        """The target and the options that a resumed job must repeat, as JSON values."""
-        values = {name: getattr(self, name) for name, option in OPTIONS.items() if option.binding}
-        return {"target": self.target} | {
-            name: list(value) if isinstance(value, tuple) else str(value) if isinstance(value, Path) else value
-            for name, value in values.items()
-        }
+        """Return the target and the options that a resumed job must repeat, as JSON values."""
+        values = {name: _as_json(getattr(self, name)) for name, option in OPTIONS.items() if option.binding}
+        return {"target": self.target} | values
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"client": None}  # workers have no use for it
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    return str(value) if isinstance(value, Path) else value
+
+
 def options_of(group: type) -> dict[str, Option[Any, Any]]:
+    """Return the options of one of these classes, by name."""
     return {one.name: one.default for one in fields(group) if isinstance(one.default, Option)}
 
 
@@ -261,7 +270,7 @@ OPTIONS = options_of(Settings)
 
 @dataclass(kw_only=True)
 class StreamingSettings(LearningSettings):
-    """What a new model that learns events takes."""
+    """The options of a new model that learns events."""
 
     categorical: Columns = OPTIONS["categorical"]
     interact: Columns = OPTIONS["interact"]
@@ -270,7 +279,7 @@ class StreamingSettings(LearningSettings):
 
 
 def only(group: type, user: str, **options: Any) -> Settings:
-    """Settings from keywords that must all belong to one group."""
+    """Return settings from keywords, and refuse any outside the group. `user` names the caller in that message."""
     settings = Settings.of(**options)
     for name in sorted(settings.given().keys() - options_of(group).keys()):
         if getattr(settings, name) != OPTIONS[name].default:
@@ -279,5 +288,5 @@ def only(group: type, user: str, **options: Any) -> Settings:
 
 
 def flag(name: str) -> str:
-    """An option as the command spells it."""
+    """Return an option's name as the command spells it, such as --max-steps."""
     return OPTIONS[name].flag_for(name) if name in OPTIONS else f"--{name}"

@@ -1,4 +1,8 @@
-"""The linear predictions in SQL."""
+"""A model's margins in SQL: the intercept and offset, plus each term's features times their weights.
+
+`terms.py` gives the features. The weights of a few levels are written into a CASE, and those of many into a table of
+constants that is joined. `query.py` puts the results into the query.
+"""
 
 from collections.abc import Iterator
 
@@ -9,138 +13,160 @@ from streamgd.model.fitted import Fitted
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 from streamgd.sql import terms
 from streamgd.sql.row import SqlRow
-from streamgd.sql.syntax import inexact, real, total
+from streamgd.sql.syntax import inexact_error, real, total
 from streamgd.values.text import lower_case
 
 PREFIX = "streamgd_"
-"""Of the names in a WITH clause, which would hide a table of the same name."""
+"""Begins each name in the WITH clause, which would otherwise hide a user's table of the same name."""
 _MOST_CASES = 64  # levels. A CASE tries them in turn, so more are looked up by a join
 _MOST_JOINS = 60  # SQLite takes 63
 
+Summand = list[str]
+"""What something adds to the margin of each output. An empty expression adds nothing."""
 
-class Margins:
-    """The linear predictions: for each output, a list of what is added up."""
+
+class MarginWriter:
+    """Writes a model's margins, and collects the keys, tables and joins that they refer to."""
 
     def __init__(self, fitted: Fitted, row: SqlRow) -> None:
-        self.fitted = fitted
+        self.fitted, self.encoder, self.weights = fitted, fitted.encoder, fitted.outcome.weights
         self.row = row
-        self.weights = fitted.outcome.weights
         self.keys: dict[str, str] = {}
         """By alias, the levels that are more than a column's text, and the positions on curves."""
         self.tables: list[str] = []
-        """Of weights by name, as parts of a WITH clause."""
+        """The tables of weights by level, as parts of a WITH clause."""
         self.joins: list[str] = []
-        self._common: dict[str, dict[str, Array]] = {}
-        encoder = fitted.encoder
-        offset = row.numbers(Column(encoder.offset, "number")) if encoder.offset else []
-        parts = [*self._dense(), *self._sparse(), *self._factors(), *self._smooths()]
-        self.sums = [
-            [f"CAST({real(intercept)} AS DOUBLE PRECISION)", *offset, *filter(None, (part[k] for part in parts))]
-            for k, intercept in enumerate(self.weights.dense[:, 0])
-        ]
+        self._common_entries: dict[str, dict[str, Array]] = {}
+        """For each sparse column, the weights of the entries that are dense features."""
 
-    def calibrated(self) -> list[str]:
+    def write(self) -> list[str]:
+        """Return the margin of each output, calibrated to the link's scale."""
+        offset = self.row.read_numbers(Column(self.encoder.offset, "number")) if self.encoder.offset else []
+        summands = [*self._write_dense(), *self._write_sparse(), *self._write_factors(), *self._write_smooths()]
+        margins = []
+        for k, constant in enumerate(self.weights.dense[:, 0]):
+            parts = [summand[k] for summand in summands if summand[k]]
+            margins.append(total([f"CAST({real(constant)} AS DOUBLE PRECISION)", *offset, *parts], "\n      "))
         slope, intercept = self.fitted.outcome.calibration
-        margins = [total(parts, "\n      ") for parts in self.sums]
-        return (
-            margins if (slope, intercept) == (1, 0) else [f"{real(slope)} * {m} + {real(intercept)}" for m in margins]
-        )
+        if (slope, intercept) == (1, 0):
+            return margins
+        return [f"{real(slope)} * {margin} + {real(intercept)}" for margin in margins]
 
-    def _dense(self) -> Iterator[list[str]]:
-        """Each is taken about its center, since a time less its mean keeps digits that the time itself would lose."""
-        encoder, scaling = self.fitted.encoder, self.weights.scaling
-        slopes, start = (self.weights.dense * scaling[INVERSE]).T, 1
-        for term in encoder.dense:
-            places, start = range(start, start + len(term.features())), start + len(term.features())
+    def _write_dense(self) -> Iterator[Summand]:
+        """Yield slope * (value - center) for each dense feature, or a constant where the value is missing.
+
+        The center is not moved into the intercept, since a time less its mean keeps digits that the time would lose.
+        """
+        scaling, flags = self.weights.scaling, self.encoder.flags
+        slopes = (self.weights.dense * scaling[INVERSE]).T
+        start = 1  # after the intercept
+        for term in self.encoder.dense:
+            places = range(start, start + len(term.features()))
+            start = places.stop
             if (common := term.common_entries()) is not None:  # they are looked up with its other entries
-                self._common[term.name] = dict(zip(common, slopes[places], strict=True))
+                self._common_entries[term.name] = dict(zip(common, slopes[places], strict=True))
                 yield [*map(real, -scaling[CENTER, places] @ slopes[places])]
                 continue
             for j, value in zip(places, terms.dense_features(term, self.row), strict=True):
-                flag = self.weights.sparse[encoder.flags[j]] if encoder.flags[j] >= 0 else 0.0
+                flag = self.weights.sparse[flags[j]] if flags[j] >= 0 else 0.0
                 if_missing = slopes[j] * (scaling[FILL, j] - scaling[CENTER, j]) + flag
                 yield [
                     f"COALESCE({real(slope)} * ({value} - {real(scaling[CENTER, j])}), {real(constant)})"
                     for slope, constant in zip(slopes[j], if_missing, strict=True)
                 ]
 
-    def _sparse(self) -> Iterator[list[str]]:
-        encoder, vocabulary = self.fitted.encoder, self.fitted.encoder.vocabulary
-        for term in encoder.sparse:
+    def _write_sparse(self) -> Iterator[Summand]:
+        """Yield a sum over the row's entries for each sparse column, and weight * value for each key of events."""
+        vocabulary = self.encoder.vocabulary
+        for term in self.encoder.sparse:
             [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
             weights = dict(zip(names.to_pylist(), self.weights.sparse[indices], strict=True))
-            if listing := terms.entries_query(term, self.row):
-                unscaled = {name: own / term.scale_of(name) for name, own in weights.items()}
-                yield from self._summed(listing, unscaled | self._common.get(term.name, {}))
+            if entries := terms.entries_query(term, self.row):
+                unscaled = {name: weight / term.scale_of(name) for name, weight in weights.items()}
+                yield self._sum_entries(entries, unscaled | self._common_entries.get(term.name, {}))
             else:
-                for value, own in zip(terms.named_features(term, [*weights], self.row), weights.values(), strict=True):
-                    yield [f"{real(weight)} * {value}" if weight else "" for weight in own]
-            self._check_named(term.name)
+                values = terms.named_features(term, [*weights], self.row)
+                for value, by_output in zip(values, weights.values(), strict=True):
+                    yield [f"{real(weight)} * {value}" if weight else "" for weight in by_output]
+            self._refuse_hashed(term.name)
 
-    def _summed(self, listing: str, weights: dict[str, Array]) -> Iterator[list[str]]:
-        if rows := self._rows(weights, 0.0):
-            table = self._table(rows)
-            joined = f"FROM ({listing}) AS entries LEFT JOIN {table} ON {table}.level = entries.name"
-            yield [f"(SELECT COALESCE(sum(amount * w{k}), 0) {joined})" for k in range(self.fitted.loss.outputs)]
+    def _sum_entries(self, entries: str, weights: dict[str, Array]) -> Summand:
+        """Return the sum of amount * weight over a query's entries, and add the table of those weights."""
+        outputs = range(self.fitted.loss.outputs)
+        rows = self._constants(weights, 0.0)
+        if not rows:
+            return ["" for _ in outputs]
+        table = self._add_table(rows)
+        joined = f"FROM ({entries}) AS entries LEFT JOIN {table} ON {table}.level = entries.name"
+        return [f"(SELECT COALESCE(sum(amount * w{k}), 0) {joined})" for k in outputs]
 
-    def _factors(self) -> Iterator[list[str]]:
-        encoder, vocabulary = self.fitted.encoder, self.fitted.encoder.vocabulary
-        for term, unseen in zip(encoder.factors, self.weights.unseen, strict=True):
-            self._check_named(term.name)
-            [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
-            levels = (lower_case(names, term.keeps_selectors) if term.caseless else names).to_pylist()
-            effects = self._looked_up(
-                self._key(term), dict(zip(levels, self.weights.sparse[indices], strict=True)), unseen
-            )
-            yield (
-                [f"{effect} * {terms.formula_value(term.formula(), self.row)}" for effect in effects]
-                if term.multiplied
-                else effects
-            )
+    def _write_factors(self) -> Iterator[Summand]:
+        """Yield the weight of the row's level for each factor, times its number if the factor is a slope by level."""
+        vocabulary = self.encoder.vocabulary
+        for term, unseen in zip(self.encoder.factors, self.weights.unseen, strict=True):
+            self._refuse_hashed(term.name)
+            [indices], [levels] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
+            if term.caseless:
+                levels = lower_case(levels, term.keeps_selectors)
+            weights = dict(zip(levels.to_pylist(), self.weights.sparse[indices], strict=True))
+            summand = self._look_up(self._add_level_key(term), weights, unseen)
+            if term.multiplied:
+                multiplier = terms.formula_value(term.formula(), self.row)
+                summand = [f"{weight} * {multiplier}" for weight in summand]
+            yield summand
 
-    def _smooths(self) -> Iterator[list[str]]:
-        encoder = self.fitted.encoder
-        for term, start in zip(encoder.smooths, encoder.starts, strict=True):
-            positions = {f"k{len(self.keys) + n}": own for n, own in enumerate(terms.smooth_positions(term, self.row))}
-            self.keys |= positions
-            yield [
-                terms.smooth_value(term, [*positions], own) for own in self.weights.sparse[start : start + term.size].T
-            ]
+    def _write_smooths(self) -> Iterator[Summand]:
+        """Yield the value of each curve and surface at the row's position."""
+        for term, start in zip(self.encoder.smooths, self.encoder.starts, strict=True):
+            positions = [self._add_key(position) for position in terms.smooth_positions(term, self.row)]
+            grids = self.weights.sparse[start : start + term.size].T
+            yield [terms.smooth_value(term, positions, grid) for grid in grids]
 
-    def _check_named(self, name: str) -> None:
-        if self.fitted.encoder.vocabulary.overflows(name):
-            raise inexact(name, "it has more levels than can be named, and the rest are known only by a hash")
+    def _refuse_hashed(self, name: str) -> None:
+        if self.encoder.vocabulary.overflows(name):
+            raise inexact_error(name, "it has more levels than can be named, and the rest are known only by a hash")
 
-    def _key(self, term: Factor) -> str:
-        level = terms.formula_level(term.formula(), self.row)
-        level = self.row.dialect.lower(level, term.keeps_selectors) if term.caseless else level
-        if level in self.row.read:
-            return level
+    def _add_key(self, expression: str) -> str:
+        """Have the query compute an expression once, and return its alias."""
         alias = f"k{len(self.keys)}"
-        self.keys[alias] = level
+        self.keys[alias] = expression
         return alias
 
-    def _rows(self, effects: dict[str, Array], unseen: Array | float) -> dict[str, list[str]]:
+    def _add_level_key(self, term: Factor) -> str:
+        """Return an alias for the factor's level. It is a new key, unless it is just a column's text."""
+        level = terms.formula_level(term.formula(), self.row)
+        if term.caseless:
+            level = self.row.dialect.lower(level, term.keeps_selectors)
+        return level if level in self.row.stored else self._add_key(level)
+
+    def _constants(self, weights: dict[str, Array], default: Array | float) -> dict[str, list[str]]:
+        """Return levels and their weights as SQL constants, without those that the default or the engine rules out."""
         dialect = self.row.dialect
         return {
-            dialect.literal(level): [*map(real, effect)]
-            for level, effect in sorted(effects.items())
-            if dialect.can_hold(level) and (effect != unseen).any()
+            dialect.literal(level): [*map(real, by_output)]
+            for level, by_output in sorted(weights.items())
+            if dialect.can_hold(level) and (by_output != default).any()
         }
 
-    def _table(self, rows: dict[str, list[str]]) -> str:
-        name, outputs = f"{PREFIX}weights{len(self.tables)}", range(self.fitted.loss.outputs)
-        values = ",\n".join(f"  ({level}, {', '.join(own)})" for level, own in rows.items())
-        self.tables.append(f"{name}(level, {', '.join(f'w{k}' for k in outputs)}) AS MATERIALIZED (VALUES\n{values}\n)")
+    def _add_table(self, rows: dict[str, list[str]]) -> str:
+        """Add a table with the columns level, w0, w1 and so on, and return its name."""
+        name = f"{PREFIX}weights{len(self.tables)}"
+        columns = ", ".join(f"w{k}" for k in range(self.fitted.loss.outputs))
+        values = ",\n".join(f"  ({level}, {', '.join(by_output)})" for level, by_output in rows.items())
+        self.tables.append(f"{name}(level, {columns}) AS MATERIALIZED (VALUES\n{values}\n)")
         return name
 
-    def _looked_up(self, key: str, effects: dict[str, Array], unseen: Array) -> list[str]:
-        rows, others = self._rows(effects, unseen), [*map(real, unseen)]
+    def _look_up(self, key: str, weights: dict[str, Array], unseen: Array) -> Summand:
+        """Return the weight of the level under an alias, or else `unseen`. For many levels, add a table and a join."""
+        rows, defaults = self._constants(weights, unseen), [*map(real, unseen)]
         if not rows:
-            return others
-        if len(rows) <= _MOST_CASES or len(self.joins) == _MOST_JOINS:
-            cases = (" ".join(f"WHEN {level} THEN {own[k]}" for level, own in rows.items()) for k in range(len(others)))
-            return [f"CASE {key} {case} ELSE {other} END" for case, other in zip(cases, others, strict=True)]
-        table = self._table(rows)
-        self.joins.append(f"\n  LEFT JOIN {table} ON {table}.level = {key}")
-        return [f"COALESCE({table}.w{k}, {other})" for k, other in enumerate(others)]
+            return defaults
+        if len(rows) > _MOST_CASES and len(self.joins) < _MOST_JOINS:
+            table = self._add_table(rows)
+            self.joins.append(f"\n  LEFT JOIN {table} ON {table}.level = {key}")
+            return [f"COALESCE({table}.w{k}, {default})" for k, default in enumerate(defaults)]
+        summand = []
+        for k, default in enumerate(defaults):
+            cases = " ".join(f"WHEN {level} THEN {by_output[k]}" for level, by_output in rows.items())
+            summand.append(f"CASE {key} {cases} ELSE {default} END")
+        return summand

@@ -1,6 +1,7 @@
 """The features of each kind of term, as SQL expressions for `margins.py` to weight and add up.
 
-A term that has a `Formula` is written from that. Every other kind needs its case here, or it is refused.
+A term that has a `Formula` is written from that. Every other kind needs its case here, or it is refused. A function
+that takes the `SqlRow` reads columns from it, and so adds them to the query.
 """
 
 from itertools import pairwise
@@ -17,28 +18,28 @@ from streamgd.features.terms.sparse import EntryPairs, SparseColumn
 from streamgd.features.terms.term import DenseTerm, SparseTerm, Term
 from streamgd.features.terms.words import Words
 from streamgd.sql.row import SqlRow
-from streamgd.sql.syntax import clipped, filled, inexact, real
+from streamgd.sql.syntax import clip, fill_null, inexact_error, real
 
 
 def formula_value(formula: Formula, row: SqlRow) -> str:
     """Return an expression for the formula's value, which is NULL where that is missing."""
-    factors = [filled(row.numbers(column)[0], fill) for column, fill in formula.numbers]
+    factors = [fill_null(row.read_numbers(column)[0], fill) for column, fill in formula.numbers]
     value = " * ".join(factors) if factors else "1"
     if formula.scale != 1:
         value = f"({value} / {real(formula.scale)})"
-    return value if formula.bounds is None else clipped(value, *formula.bounds)
+    return value if formula.bounds is None else clip(value, *formula.bounds)
 
 
 def formula_level(formula: Formula, row: SqlRow) -> str:
     """Return an expression for the formula's level, which is the empty text if it has none."""
-    parts = formula.level_parts(row.text, row.dialect.lower)
+    parts = formula.level_parts(row.read_text, row.dialect.lower)
     return f" || {row.dialect.literal(JOINT)} || ".join(parts) if parts else row.dialect.literal("")
 
 
 def dense_features(term: DenseTerm, row: SqlRow) -> list[str]:
     """Return an expression for each of the term's features, which is NULL where that is missing."""
     if isinstance(term, Numbers):
-        return row.numbers(term.columns[0])
+        return row.read_numbers(term.columns[0])
     formula = term.formula()
     if formula is None:
         raise _refusal(term)
@@ -55,14 +56,14 @@ def entries_query(term: SparseTerm, row: SqlRow) -> str | None:
             query += f" WHERE a.name <= b.name{row.dialect.bytewise}"
         return query
     if isinstance(term, SparseColumn):
-        return row.entries(term.columns[0])
+        return row.read_entries(term.columns[0])
     return None
 
 
 def _entries_to_cross(term: EntryPairs, column: Column, row: SqlRow) -> str:
     """Return a query for the entries of one side of a crossing. A level or a number is a single entry."""
     if column.kind == "sparse":
-        return row.entries(column)
+        return row.read_entries(column)
     entry = term.one_entry(column)
     return f"SELECT {formula_level(entry, row)} AS name, {formula_value(entry, row)} AS amount"
 
@@ -77,9 +78,9 @@ def named_features(term: SparseTerm, names: list[str], row: SqlRow) -> list[str]
 def _key_feature(term: Keys, name: str, row: SqlRow) -> str:
     """Return the scaled number in the key's column, or for a key with a level, 1 where the column has that level."""
     if term.is_number(name):
-        return f"COALESCE({row.numbers(Column(name, 'number'))[0]} / {real(term.scale_of(name))}, 0)"
+        return f"COALESCE({row.read_numbers(Column(name, 'number'))[0]} / {real(term.scale_of(name))}, 0)"
     key, _, level = name.partition(JOINT)
-    return f"CASE {row.text(Column(key, 'text'))} WHEN {row.dialect.literal(level)} THEN 1 ELSE 0 END"
+    return f"CASE {row.read_text(Column(key, 'text'))} WHEN {row.dialect.literal(level)} THEN 1 ELSE 0 END"
 
 
 def smooth_positions(term: Smooth, row: SqlRow) -> list[str]:
@@ -87,9 +88,9 @@ def smooth_positions(term: Smooth, row: SqlRow) -> list[str]:
     positions = []
     for axis, column in zip(term.axes, term.columns, strict=True):
         if isinstance(axis, Knots):
-            positions.append(_position_among_knots(axis, row.numbers(column)[0]))
+            positions.append(_position_among_knots(axis, row.read_numbers(column)[0]))
         elif isinstance(axis, Cycle):
-            positions.append(_position_in_cycle(axis, row.numbers(column)[0]))
+            positions.append(_position_in_cycle(axis, row.read_numbers(column)[0]))
         elif isinstance(axis, CommonLevels):
             positions.append(_position_among_levels(axis, column, row))
         else:
@@ -117,6 +118,7 @@ def _position_in_cycle(axis: Cycle, days: str) -> str:
 
 
 def _position_among_levels(axis: CommonLevels, column: Column, row: SqlRow) -> str:
+    """Return the number of the row's level among those of the axis, or NULL for any other level."""
     dialect = row.dialect
     cases = [f"WHEN {dialect.literal(level)} THEN {n}" for level, n in axis.places.items() if dialect.can_hold(level)]
     return f"CASE {formula_level(axis.formula(column), row)} {' '.join(cases)} END"
@@ -144,5 +146,5 @@ def _interpolation(axis: Axis, position: str, values: list[str]) -> str:
 def _refusal(term: Term) -> UsageError:
     """Return the error for a term that SQL cannot compute."""
     if isinstance(term, Words):
-        return inexact(term.name, "it is free text, which a database would cut into other words")
-    return inexact(term.name, "SQL lacks the means")
+        return inexact_error(term.name, "it is free text, which a database would cut into other words")
+    return inexact_error(term.name, "SQL lacks the means")

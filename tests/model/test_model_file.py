@@ -163,7 +163,7 @@ def test_any_contents_read_back_equal(compact, seed):
     ]
     contents = {"a": {"arrays": [*arrays, arrays[-1].copy()], "path": [np.inf, -np.inf, np.nan, None, 1.5, "é\ud800"]}}
     data = b"".join(file.pieces(contents, compact))
-    found = file.ModelFile(data, "m").section("a")
+    found = file.ModelFile(data, "m").take_section("a")
     np.testing.assert_equal(found, contents["a"])
     assert [array.dtype for array in found["arrays"]] == [array.dtype for array in contents["a"]["arrays"]]
     json.loads(data[20:][: struct.unpack_from("<Q", data, 12)[0]], parse_constant=pytest.fail)

@@ -17,7 +17,7 @@ _JOINT = "\x1f"
 _PLACE = "first_read rows learned shuffles round_size spool spool_path needs_spool adopted cursor batch row"
 
 
-def migrated(file: ModelFile) -> Contents:
+def migrate(file: ModelFile) -> Contents:
     """It was a dump of classes, each object tagged with its class under "$"."""
     old = _built(file.header, file)
     tally, job, solver = old["tally"], old["job"], old["solver"]

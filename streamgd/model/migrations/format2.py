@@ -28,7 +28,7 @@ _TOO_FEW_ROWS = "There are too few rows for this many weights, so many models fi
 _SEPARABLE = "The classes are all but separable, so the coefficients are large and unsure."
 
 
-def migrated(old: Contents) -> Contents:
+def migrate(old: Contents) -> Contents:
     results, job, learning = old["results"], old["job"], old["learning"]
     _complete_terms(old["features"], old["options"])
     results["notes"] = [_note(note) for note in results["notes"]]
@@ -50,7 +50,7 @@ def migrated(old: Contents) -> Contents:
         else:
             learning["features"] = _with_scales(learning["features"])
     elif learning:
-        learning = _Solver(old).migrated(learning)
+        learning = _Solver(old).migrate(learning)
         repeats |= bool((learning["fit"].get("running") or {}).get("cells"))
     if repeats:
         job["partial"] = None
@@ -132,7 +132,7 @@ class _Solver:
         asked = (options.get("errors") or options.get("cluster_by")) and options.get("errors") != "none"
         self.inference = bool(asked or options.get("absorb"))
 
-    def migrated(self, old: Stored) -> Stored:
+    def migrate(self, old: Stored) -> Stored:
         if old["solver"] == "absorb":
             reduced = old["information"] and _information(old["information"])
             return {

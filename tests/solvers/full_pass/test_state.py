@@ -11,7 +11,7 @@ from streamgd.solvers.full_pass.solver import FullPassSolver
 
 def stored(solver):
     data = b"".join(file.pieces({"learning": solver.state()}, compact=False))
-    return file.ModelFile(data, "state").section("learning")
+    return file.ModelFile(data, "state").take_section("learning")
 
 
 @pytest.mark.parametrize("method", ["cholesky", "schur", "lbfgs"])
