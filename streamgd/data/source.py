@@ -11,7 +11,7 @@ from streamgd.data.block import Block, Decoder
 from streamgd.data.chunk import START, Cursor
 from streamgd.data.files import changes
 from streamgd.data.files.changes import Again
-from streamgd.data.files.file import for_each
+from streamgd.data.files.file import map_files
 from streamgd.data.gathering import gathered, worth_a_block
 from streamgd.data.headers import Headers, enclosing
 from streamgd.data.options import ReadOptions
@@ -143,7 +143,7 @@ class Source:
 
     def fingerprint(self) -> Any:
         """What `changes` needs in order to tell later whether this is the same data, fit for JSON."""
-        return list(map(list, for_each(changes.for_checkpoint, self._parts.files))) if self.resumable else None
+        return list(map(list, map_files(changes.checkpoint_record, self._parts.files))) if self.resumable else None
 
     def changes(self, fingerprint: Any, trust_times: bool = True) -> str | None:
         """A clause that says what has changed since the fingerprint was taken, or None.
@@ -174,7 +174,7 @@ class Source:
 
     def stop(self, signal: Interrupted) -> bool:
         """Ask a pipe that is being read to raise the signal after the rows that it has taken. Says whether it will."""
-        return any(file.stop(signal) for file in self._parts.files)
+        return any(file.request_stop(signal) for file in self._parts.files)
 
     def close(self) -> None:
         self._parts.close()

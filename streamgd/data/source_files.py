@@ -13,7 +13,8 @@ import pyarrow as pa
 from streamgd.core.arrays import from_numpy
 from streamgd.core.schema import Kind
 from streamgd.data.chunk import START, Chunk, Cursor, RawTable, Wanted
-from streamgd.data.files.file import StoredFile, for_each, partition_keys
+from streamgd.data.files.file import StoredFile, map_files
+from streamgd.data.files.partitions import partition_of
 from streamgd.data.formats.detect import open_reader
 from streamgd.data.gathering import split
 from streamgd.data.headers import Header
@@ -47,7 +48,7 @@ class SourceFile:
         own = ColumnNames(
             reader.name, [name for name in reader.names if name in table.columns] if table else reader.names
         )
-        self._keys = {key: value for key, value in (file.keys if file else {}).items() if key not in own}
+        self._keys = {key: value for key, value in (file.partition if file else {}).items() if key not in own}
         further = [*self._keys, *reader.unlisted]
         self._names = ColumnNames(reader.name, [*own.names, *further]) if further else own
         self.header = Header(
@@ -69,7 +70,7 @@ class SourceFile:
         names, stored = self._translate(wanted)
         chunks = self.reader.with_max_rows(most).chunks(stored, start._replace(row=0), stop)
         slices = (some for chunk in chunks for some in split(chunk, most) if some.start >= start)
-        for chunk in self._file.unchanged(slices) if self._file else slices:
+        for chunk in self._file.while_unchanged(slices) if self._file else slices:
             yield replace(chunk, read=partial(self._read, chunk, names))
 
     def sample_chunk(self, wanted: Wanted, file: int, share: float) -> Chunk | None:
@@ -116,7 +117,7 @@ class SourceFile:
         file, zeros = self._file, from_numpy(np.zeros(rows, np.int32))
         written = key not in self.reader.pandas.categorical
         if file and file.table and key in file.table.partitions:
-            value, written = file.table.partition_value(file, key), False
+            value, written = file.table.partition_value(file.path, key), False
             if not arrow.is_text(value.type):
                 return StoredColumn(value.take(zeros))
         return StoredColumn(pa.DictionaryArray.from_arrays(zeros, arrow.strings([self._keys[key] or ""])), written, ".")
@@ -181,10 +182,10 @@ class ListedFiles(SourceFiles):
         self._listed_keys = {
             key
             for file in files
-            for key, value in file.keys.items()
-            if key in partition_keys(file.relative)
+            for key, value in file.partition.items()
+            if key in partition_of(file.relative)
             or (file.table and key in file.table.partitions)
-            or files[0].keys.get(key, value) != value
+            or files[0].partition.get(key, value) != value
         }
         self._open: dict[int, SourceFile] = {}
 
@@ -203,7 +204,7 @@ class ListedFiles(SourceFiles):
 
     def scan(self) -> Iterator[SourceFile]:
         room = KEPT_BYTES
-        for index, part in enumerate(for_each(self._part, self.files)):
+        for index, part in enumerate(map_files(self._part, self.files)):
             size = self.files[index].size
             if size is None or index < KEPT_FILES or (size <= KEPT_FILE_BYTES and room > 0):
                 self._open[index] = part

@@ -1,68 +1,88 @@
-"""Table formats that keep a log. Their folders also hold files that are no longer part of the table."""
+"""Table formats that keep a log, whose folders also hold files that are no longer part of the table.
+
+`listing.py` passes the files that it finds through `Lakes`. Of a Delta table only the current files are kept, and
+Iceberg and Hudi tables are refused.
+"""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from posixpath import dirname
 from typing import Any, NamedTuple
 
 from streamgd.core.errors import DataError
-from streamgd.data.files.delta import LOG, DeltaTable
+from streamgd.data.files.delta import LOG_FOLDER, DeltaTable
 from streamgd.data.files.file import StoredFile
 
-ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
+_ICEBERG_METADATA = re.compile(r"(v\d+|\d+-[\da-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 
 
 class Folders(NamedTuple):
-    """All the folders below `root` in a store, so that none of them costs a request."""
+    """The paths of all folders below `root` in a store, so that to ask for one of them costs no request."""
 
     root: str
     paths: set[str]
 
 
 class Lakes:
-    """The tables that files are in. Each folder is looked at once."""
+    """Finds the tables that listed files lie in. Each folder is looked at once."""
 
     def __init__(self) -> None:
         self._tables: dict[str, DeltaTable | None] = {}
+        """The table that each folder lies in, by the folder's path or URL."""
+        self._unlisted: dict[DeltaTable, set[str]] = {}
+        """The addresses of each table's files that no listing has shown so far."""
 
-    def current(
-        self, files: list[StoredFile], folders: Folders | None, was_listed: Callable[[str], bool]
+    def keep_current(
+        self, files: list[StoredFile], folders: Folders | None, is_covered: Callable[[str], bool]
     ) -> list[StoredFile]:
-        """Return the files without those that are in the folder of a table, but are no part of it."""
+        """Return the files without those that lie in the folder of a table but are no part of it.
+
+        `is_covered` tells whether the listing would have found a path. A table that lacks such a file is refused.
+        """
         kept = []
         for file in files:
-            table = self._table_around(dirname(file.path), file, folders)
-            if table is None or table.adopt(file):
+            table = self._find_table(dirname(file.path), file, folders)
+            if table is None:
                 kept.append(file)
-        for table in filter(None, dict.fromkeys(self._tables.values())):
-            table.check_complete(was_listed)
+            elif (address := table.address_of(file.path)) in table.addresses:
+                kept.append(replace(file, table=table, partition=table.partition_of(file.path, file.partition)))
+                self._unlisted[table].discard(address)
+        for table, unlisted in self._unlisted.items():
+            table.check_complete(unlisted, is_covered)
         return kept
 
-    def _table_around(self, folder: str, file: StoredFile, folders: Folders | None) -> DeltaTable | None:
+    def _find_table(self, folder: str, file: StoredFile, folders: Folders | None) -> DeltaTable | None:
+        """Return the table that is at this folder of a file's path, or at one above it."""
         name = file.name.removesuffix(file.path) + folder if file.filesystem else folder
         if name not in self._tables:
-            table = _table_at(name, folder, file.filesystem, folders)
-            if table is None and dirname(folder) not in (folder, ""):
-                table = self._table_around(dirname(folder), file, folders)
+            table = _open_table(name, folder, file.filesystem, folders)
+            if table:
+                self._unlisted[table] = set(table.addresses)
+            elif dirname(folder) not in (folder, ""):
+                table = self._find_table(dirname(folder), file, folders)
             self._tables[name] = table
         return self._tables[name]
 
 
-def _table_at(name: str, folder: str, filesystem: Any, folders: Folders | None) -> DeltaTable | None:
-    def has(child: str) -> bool:
+def _open_table(name: str, folder: str, filesystem: Any, folders: Folders | None) -> DeltaTable | None:
+    """Return the Delta table whose root is this folder, or None. Raises DataError at a Hudi or Iceberg table."""
+
+    def has_folder(child: str) -> bool:
         return _is_folder(f"{folder}/{child}", filesystem, folders)
 
-    if has(LOG):
+    if has_folder(LOG_FOLDER):
         return DeltaTable(name, folder, filesystem)
-    if has(".hoodie"):
-        raise _refusal(name, "a Hudi")
-    if has("metadata") and any(map(ICEBERG_METADATA.fullmatch, _children(f"{folder}/metadata", filesystem))):
-        raise _refusal(name, "an Iceberg")
+    if has_folder(".hoodie"):
+        raise _unsupported(name, "a Hudi")
+    if has_folder("metadata") and any(map(_ICEBERG_METADATA.fullmatch, _names_in(f"{folder}/metadata", filesystem))):
+        raise _unsupported(name, "an Iceberg")
     return None
 
 
-def _refusal(name: str, kind: str) -> DataError:
+def _unsupported(name: str, kind: str) -> DataError:
+    """Return the error for a kind of table whose log we cannot read."""
     return DataError(
         f"{name} is {kind} table, whose files also hold rows that were deleted or replaced. "
         "Export it to Parquet, or pass its record batches from Python."
@@ -70,6 +90,7 @@ def _refusal(name: str, kind: str) -> DataError:
 
 
 def _is_folder(path: str, filesystem: Any, folders: Folders | None) -> bool:
+    """Return whether there is a folder at this path. A store is asked only if `folders` do not reach there."""
     if folders and dirname(path).startswith(folders.root):
         return path in folders.paths
     try:
@@ -78,7 +99,8 @@ def _is_folder(path: str, filesystem: Any, folders: Folders | None) -> bool:
         return False
 
 
-def _children(folder: str, filesystem: Any) -> list[str]:
+def _names_in(folder: str, filesystem: Any) -> list[str]:
+    """Return the names of the files and folders that are directly in a folder."""
     if filesystem is None:
         return [child.name for child in Path(folder).glob("*")]
     from pyarrow import fs

@@ -1,4 +1,8 @@
-"""The files that a path, folder, glob or URL stands for, always in the same order."""
+"""The files that a path, folder, glob or URL stands for, always in the same order.
+
+`open_source` calls `list_files`. Hidden and unfinished files and streamgd's own are left out here, and those that a
+Delta table has removed by `lakes.py`.
+"""
 
 import glob
 import os
@@ -13,32 +17,40 @@ from typing import Any, NamedTuple
 
 from streamgd.core.errors import DataError, suggestion
 from streamgd.core.messages import shown, without_secrets
-from streamgd.data.files.delta import LOG
-from streamgd.data.files.file import StoredFile, for_each, partition_keys, reading
+from streamgd.data.files.delta import LOG_FOLDER
+from streamgd.data.files.errors import reading
+from streamgd.data.files.file import StoredFile, map_files
 from streamgd.data.files.lakes import Folders, Lakes
+from streamgd.data.files.partitions import partition_of
 from streamgd.data.files.stream import Stream
 
-URL = re.compile(r"[A-Za-z][\w+.-]+://")
-WILDCARD = re.compile(r"[*?[]")
-NOT_DATA = (".sgd", ".ckpt", ".lock", ".spool", ".tmp", ".crc", "_$folder$")
-SURELY_DATA = (".csv", ".tsv", ".parquet", ".gz", ".zst", ".bz2", ".xz", ".zip")
-MODEL_MAGIC = b"streamgd"
-BRACKETS = str.maketrans({"[": "%5B", "]": "%5D"})
+_URL = re.compile(r"[A-Za-z][\w+.-]+://")
+_WILDCARD = re.compile(r"[*?[]")
+_NOT_DATA = (".sgd", ".ckpt", ".lock", ".spool", ".tmp", ".crc", "_$folder$")
+_SURELY_DATA = (".csv", ".tsv", ".parquet", ".gz", ".zst", ".bz2", ".xz", ".zip")
+"""Files with these endings are not opened to see whether they are a model."""
+_MODEL_MAGIC = b"streamgd"
+_ESCAPE_BRACKETS = str.maketrans({"[": "%5B", "]": "%5D"})
 
 
-class Listing(NamedTuple):
+class _Listing(NamedTuple):
+    """What one path, folder, glob or URL has matched, before files that are no data are left out."""
+
     files: list[StoredFile]
     named: bool = False
     """It is one file, given by its name."""
     pattern: str = ""
     """An absolute glob, for which these are all the files that it matches or that are in a folder that it matches."""
     folders: Folders | None = None
+    """The folders that the listing of a store has shown."""
 
     def covers(self, path: str) -> bool:
-        return bool(self.pattern) and _fits(path.split("/"), self.pattern.rstrip("/").split("/"))
+        """Return whether the listing would have found a file at this path."""
+        return bool(self.pattern) and _glob_covers(path.split("/"), self.pattern.rstrip("/").split("/"))
 
 
 def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[StoredFile]:
+    """Return the data files at these paths, globs or URLs. A pipe that must seek is copied to `temp_dir`."""
     lakes = Lakes()
     files = []
     for location in locations:
@@ -48,8 +60,9 @@ def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[StoredFi
             found = data = listing.files if listing.named else _data_files(listing.files)
             # A shell turns a glob into names, but one name alone is surely the file that is meant.
             if not listing.named or (len(locations) > 1 and location.endswith(".parquet")):
-                logs = [file for file in listing.files if _is_log(file)]  # these show a table that lacks all its files
-                found = lakes.current(data + logs, listing.folders, listing.covers)
+                # A log shows a table even if it lacks all its files.
+                logs = [file for file in listing.files if _is_delta_log(file)]
+                found = lakes.keep_current(data + logs, listing.folders, listing.covers)
             if not data:
                 raise DataError(f"{name} holds no data files.")
         files += found
@@ -60,53 +73,58 @@ def list_files(locations: Sequence[str], temp_dir: Path | None) -> list[StoredFi
     return files
 
 
-def _list(location: str, temp_dir: Path | None) -> Listing:
+def _list(location: str, temp_dir: Path | None) -> _Listing:
+    """List one location, where "-" is standard input."""
     if location == "-":
         if sys.stdin is None:
             raise DataError("Standard input is closed, so there is no data to read from it.")
-        return Listing([Stream("standard input", sys.stdin.buffer, temp_dir, owned=False)], named=True)
-    if not URL.match(location):
-        return _local(location, temp_dir)
+        return _Listing([Stream("standard input", sys.stdin.buffer, temp_dir, owned=False)], named=True)
+    if not _URL.match(location):
+        return _list_local(location, temp_dir)
     filesystem, path = _open_url(location)
-    return _local(path, temp_dir) if filesystem.type_name == "local" else _remote(location, filesystem, path)
+    return _list_local(path, temp_dir) if filesystem.type_name == "local" else _list_remote(location, filesystem, path)
 
 
-def _local(location: str, temp_dir: Path | None) -> Listing:
+def _list_local(location: str, temp_dir: Path | None) -> _Listing:
+    """List a local file, named pipe, folder or glob. A path that exists is never taken for a glob."""
     path = Path(location)
     if not path.exists() and location.startswith("~"):
         path = path.expanduser()
     if path.is_dir():
-        return Listing([_local_file(found, path) for found in _walk(path)], pattern=glob.escape(_absolute(path)))
+        return _Listing([_local_file(found, path) for found in _walk(path)], pattern=glob.escape(_absolute(path)))
     if path.exists():
         if not stat.S_ISREG(path.stat().st_mode):
-            return Listing([Stream(location, path.open("rb"), temp_dir, owned=True)], named=True)
-        return Listing([_local_file(path, path.parent)], named=True)
-    if not WILDCARD.search(location):
+            return _Listing([Stream(location, path.open("rb"), temp_dir, owned=True)], named=True)
+        return _Listing([_local_file(path, path.parent)], named=True)
+    if not _WILDCARD.search(location):
         neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise DataError(f"There is no file or folder {location!r}.{suggestion(str(path), neighbours)}")
-    root = Path(_fixed_part(path.as_posix()))
+    root = Path(_folder_above_wildcards(path.as_posix()))
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if not matches:
         raise DataError(f"No file matches {location!r}.")
     pattern = "/".join([glob.escape(_absolute(root)).rstrip("/"), *path.relative_to(root).parts])
     paths = {found for match in matches for found in (_walk(match) if match.is_dir() else [match])}
-    return Listing([_local_file(found, root) for found in paths], pattern=pattern)
+    return _Listing([_local_file(found, root) for found in paths], pattern=pattern)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """Unlike os.walk, this does not pass over what it cannot read."""
+    """Yield the files below a folder that are not hidden, and the folders of Delta logs.
+
+    Unlike `os.walk`, this does not pass over what it cannot read.
+    """
     for path in folder.iterdir():
         if path.is_dir():
             if not _is_hidden_folder(path.name):
                 yield from _walk(path)
-            elif path.name == LOG:
+            elif path.name == LOG_FOLDER:
                 yield path
-        elif not _is_hidden(path.name) and (path.is_file() or not path.exists()):
+        elif not _is_hidden_file(path.name) and (path.is_file() or not path.exists()):
             yield path
 
 
 def _absolute(path: Path) -> str:
-    """Without "..", so that the folders above a file are those that it is in."""
+    """Return the absolute path without "..", so that the folders in it are those that the file is in."""
     if ".." not in path.parts:
         return path.absolute().as_posix()
     after = len(path.parts) - path.parts[::-1].index("..")
@@ -114,43 +132,46 @@ def _absolute(path: Path) -> str:
 
 
 def _local_file(path: Path, root: Path) -> StoredFile:
+    """Describe a local file that was found below the folder `root`."""
     status = path.stat()
     relative = PurePath(os.path.relpath(path, root)).as_posix()
-    keys = partition_keys(path.as_posix())
-    return StoredFile(str(path), _absolute(path), relative, status.st_size, status.st_mtime_ns, keys=keys)
+    partition = partition_of(path.as_posix())
+    return StoredFile(str(path), _absolute(path), relative, status.st_size, status.st_mtime_ns, partition=partition)
 
 
 def _open_url(url: str) -> tuple[Any, str]:
+    """Return the pyarrow file system of a URL, and the path in it."""
     from pyarrow import fs
 
-    # The brackets of a glob are not allowed in the path of a URL.
-    escaped = re.sub(r"^([^/]*//[^/]*)([^?]*)", lambda parts: parts[1] + parts[2].translate(BRACKETS), url)
+    # The brackets of a glob are not allowed in the path of a _URL.
+    escaped = re.sub(r"^([^/]*//[^/]*)([^?]*)", lambda parts: parts[1] + parts[2].translate(_ESCAPE_BRACKETS), url)
     try:
         filesystem, path = fs.FileSystem.from_uri(escaped)
     except (ValueError, ImportError):
-        # pyarrow's message repeats the URL, credentials and all.
+        # pyarrow's message repeats the _URL, credentials and all.
         raise DataError(
-            f"{shown(without_secrets(url))} is not a URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
+            f"{shown(without_secrets(url))} is not a _URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
             "and file://, with special characters percent-encoded. Download other files first."
         ) from None
     return filesystem, path
 
 
-def _remote(url: str, filesystem: Any, path: str) -> Listing:
+def _list_remote(url: str, filesystem: Any, path: str) -> _Listing:
+    """List a file, folder or glob in an object store."""
     from pyarrow import fs
 
     def as_file(info: Any, root: str) -> StoredFile:
         name = f"{url.partition('://')[0]}://{info.path}"
         relative = info.path.removeprefix(root).lstrip("/")
-        return StoredFile(name, info.path, relative, info.size, info.mtime_ns, filesystem, partition_keys(info.path))
+        return StoredFile(name, info.path, relative, info.size, info.mtime_ns, filesystem, partition_of(info.path))
 
     root = pattern = path.rstrip("/")
     top = filesystem.get_file_info(pattern)
     # Some programs mark a folder with an empty object of its name.
     if top.is_file and top.size:
-        return Listing([as_file(top, root.rpartition("/")[0])], named=True)
-    if top.type == fs.FileType.NotFound and WILDCARD.search(pattern):
-        root = _fixed_part(pattern)
+        return _Listing([as_file(top, root.rpartition("/")[0])], named=True)
+    if top.type == fs.FileType.NotFound and _WILDCARD.search(pattern):
+        root = _folder_above_wildcards(pattern)
         top = filesystem.get_file_info(root)
     if top.type == fs.FileType.NotFound:
         raise DataError(f"There is no file or folder {without_secrets(url)!r}.")
@@ -158,46 +179,49 @@ def _remote(url: str, filesystem: Any, path: str) -> Listing:
     files = [
         as_file(info, root)
         for info in infos
-        if info.is_file and (root == pattern or _fits(info.path.split("/"), pattern.split("/")))
+        if info.is_file and (root == pattern or _glob_covers(info.path.split("/"), pattern.split("/")))
     ]
     folders = {info.path for info in infos if not info.is_file}
-    return Listing(files, pattern=glob.escape(root) if root == pattern else pattern, folders=Folders(root, folders))
+    return _Listing(files, pattern=glob.escape(root) if root == pattern else pattern, folders=Folders(root, folders))
 
 
-def _fixed_part(pattern: str) -> str:
-    """The folder above the first wildcard."""
-    before = WILDCARD.split(pattern)[0]
+def _folder_above_wildcards(pattern: str) -> str:
+    """Return the deepest folder of a glob that has no wildcard in its path."""
+    before = _WILDCARD.split(pattern)[0]
     return before.rpartition("/")[0] or ("/" if before.startswith("/") else ".")
 
 
-def _fits(parts: list[str], pattern: list[str]) -> bool:
-    """Whether a glob matches a path or one of the folders that it is in."""
+def _glob_covers(parts: list[str], pattern: list[str]) -> bool:
+    """Return whether a glob matches a path or one of the folders that it is in. Both are split at slashes."""
     if not pattern or not parts:
         return not pattern
     if pattern[0] == "**":
-        return _fits(parts, pattern[1:]) or _fits(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
+        return _glob_covers(parts, pattern[1:]) or _glob_covers(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _glob_covers(parts[1:], pattern[1:])
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(NOT_DATA)
+def _is_hidden_file(name: str) -> bool:
+    """Return whether a file's name marks it as hidden, unfinished or streamgd's own."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(_NOT_DATA)
 
 
 def _is_hidden_folder(name: str) -> bool:
-    """Where writers keep their logs and unfinished files. A partition is data, whatever its key and value."""
+    """Return whether writers keep logs or unfinished files in such a folder. A partition is never hidden."""
     return "=" not in name and (name.startswith((".", "_")) or name.endswith(".tmp"))
 
 
-def _is_log(file: StoredFile) -> bool:
-    """Tell whether the first hidden part of a path is the log of a Delta table."""
-    return LOG in file.relative and next(filter(_is_hidden_folder, file.relative.split("/")), None) == LOG
+def _is_delta_log(file: StoredFile) -> bool:
+    """Return whether the first hidden part of a file's path is the log of a Delta table."""
+    return LOG_FOLDER in file.relative and next(filter(_is_hidden_folder, file.relative.split("/")), None) == LOG_FOLDER
 
 
 def _data_files(files: list[StoredFile]) -> list[StoredFile]:
+    """Return the files that are neither empty, hidden nor a model, in the order of their paths."""
+
     def is_data(file: StoredFile) -> bool:
         *folders, name = file.relative.split("/")
-        if not file.size or _is_hidden(name) or any(map(_is_hidden_folder, folders)):
+        if not file.size or _is_hidden_file(name) or any(map(_is_hidden_folder, folders)):
             return False
-        return name.lower().endswith(SURELY_DATA) or file.peek(len(MODEL_MAGIC)) != MODEL_MAGIC
+        return name.lower().endswith(_SURELY_DATA) or file.peek(len(_MODEL_MAGIC)) != _MODEL_MAGIC
 
-    return sorted(compress(files, for_each(is_data, files)), key=lambda file: file.relative.split("/"))
+    return sorted(compress(files, map_files(is_data, files)), key=lambda file: file.relative.split("/"))

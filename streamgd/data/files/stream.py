@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from streamgd.core.errors import DataError, Interrupted
-from streamgd.data.files.file import StoredFile, TextStream, reading
+from streamgd.data.files.errors import reading
+from streamgd.data.files.file import StoredFile, TextStream
 
 _LEAST_LOOK = 1.0  # seconds for which a pipe is given to show its columns
 _QUIET = 0.01  # the share of the patience after which a pipe counts as quiet
@@ -60,12 +61,12 @@ class Stream(StoredFile):
         follower = _Follower(self, offset, patience)
         return TextStream(follower.read, lambda: 0.0, lambda: follower.paused)
 
-    def stop(self, signal: Interrupted) -> bool:
+    def request_stop(self, signal: Interrupted) -> bool:
         accepted = self._followed and not self._stop and (self._remember or not self._ended)
         self._stop = signal
         return accepted
 
-    def check(self) -> None:
+    def check_unchanged(self) -> None:
         pass
 
     def local_path(self) -> Path | None:

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from streamgd.core.errors import DataError
 from streamgd.data.chunk import Chunk, Cursor, RawTable, Wanted
-from streamgd.data.files.file import StoredFile, reading
+from streamgd.data.files.errors import reading
+from streamgd.data.files.file import StoredFile
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata

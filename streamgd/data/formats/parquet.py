@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 from streamgd.core.errors import DataError
 from streamgd.core.threads import allowed_cores
 from streamgd.data.chunk import Chunk, Cursor, RawTable, TypedColumns, Wanted
-from streamgd.data.files.file import StoredFile, reading
+from streamgd.data.files.errors import reading
+from streamgd.data.files.file import StoredFile
 from streamgd.data.formats.column_streams import Batches, ColumnStream, recut, side_by_side, take_from_all
 from streamgd.data.names import check_width
 from streamgd.data.options import ReadOptions
@@ -248,7 +249,7 @@ class ParquetReader(Reader):
                     return decode()
             finally:
                 if self.file.filesystem is None:
-                    self.file.check()  # a change is the cause of whatever else seems wrong
+                    self.file.check_unchanged()  # a change is the cause of whatever else seems wrong
 
         def read() -> RawTable:
             if self.as_it_comes:

@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.core.codec import decode, encode, pack_triangle
-from streamgd.data.files.file import partition_keys
+from streamgd.data.files.partitions import partition_of
 from streamgd.data.files.record import FileRecord
 from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
@@ -73,7 +73,7 @@ def _learned_files(records: list[list[Any]]) -> list[list[Any]]:
 
 def _read_file(name: str, size: int, modified: int | None, partition: str, digest: str | None) -> list[Any]:
     """A checkpoint had records of its own, with digests of smaller pieces for some of its files."""
-    return list(FileRecord(name, partition_keys(name), size, modified, digest, piece_bytes=1 << 14))
+    return list(FileRecord(name, partition_of(name), size, modified, digest, excerpt_bytes=1 << 14))
 
 
 def _complete_terms(features: Stored, options: Stored) -> None:

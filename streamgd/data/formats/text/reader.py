@@ -9,7 +9,7 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.data.chunk import Chunk, Cursor, RawTable, Wanted
-from streamgd.data.files.file import reading
+from streamgd.data.files.errors import reading
 from streamgd.data.formats.text.records import (
     LINE_BREAK,
     MARGIN,

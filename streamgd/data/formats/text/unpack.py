@@ -14,7 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from streamgd.core.errors import DataError
-from streamgd.data.files.file import StoredFile, TextStream, reading
+from streamgd.data.files.errors import reading
+from streamgd.data.files.file import StoredFile, TextStream
 
 CODECS = {
     rb"\x1f\x8b": "gzip",
