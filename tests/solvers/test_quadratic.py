@@ -7,7 +7,8 @@ from scipy.special import softmax
 from streamgd.batches.batch import Batch, Sparse
 from streamgd.objective.classification import Logistic, Softmax
 from streamgd.solvers.basis import Basis
-from streamgd.solvers.sums.quadratic import PassParameters, Quadratic
+from streamgd.solvers.sums.measuring import PassParameters
+from streamgd.solvers.sums.quadratic import Quadratic
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3, 5, 7])

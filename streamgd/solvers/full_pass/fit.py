@@ -16,7 +16,8 @@ from streamgd.solvers.full_pass.unseen_levels import unseen_levels
 from streamgd.solvers.prior.prior import Prior, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import Design
-from streamgd.solvers.sums.quadratic import MISTAKES, PassParameters, Quadratic
+from streamgd.solvers.sums.measuring import PassParameters
+from streamgd.solvers.sums.quadratic import MISTAKES, Quadratic
 from streamgd.solvers.weights import Weights
 
 

@@ -1,4 +1,7 @@
-"""The information of a fit: from Newton's matrix, from the last Schur step, or from a pass of its own."""
+"""The `Information` of a fit, which standard errors need: from Newton's matrix, the last Schur step, or a pass.
+
+The last serves solvers that keep no curvature. `solvers/inference/` turns the information into a covariance.
+"""
 
 from dataclasses import replace
 
@@ -20,15 +23,17 @@ from streamgd.solvers.sums.effects import without_information
 from streamgd.solvers.sums.quadratic import LOSS, PEARSON, ROWS
 from streamgd.solvers.weights import INVERSE, Weights
 
-_UNMOVED = 1e-3  # standard errors
+_UNMOVED = 1e-3  # standard errors, by which an aliased coefficient may move another before that loses its error
 
 
 def of_matrix(fit: Fit, layout: Layout) -> Information:
+    """Return the information of a fit whose sums have a matrix of all coefficients."""
     sums, prior = fit.best, fit.prior(layout)
     assert sums
     size, outputs = sums.coefficients.shape
     matrix = prior.add_to(sums.hessian())
-    kept = np.sort(cholesky.factorise(matrix, sums, prior, fixed=np.count_nonzero(fit.coefficients, axis=1) == 0).kept)
+    at_zero = np.count_nonzero(fit.coefficients, axis=1) == 0  # the fit's own references
+    kept = np.sort(cholesky.factorise(matrix, sums, prior, fixed=at_zero).kept)
     estimates = Estimates(fit.basis, np.arange(size), kept, np.arange(size), np.flatnonzero(prior.mask(prior.shrunk)))
     found = Information(estimates, matrix[np.ix_(kept, kept)], parameters=len(kept), totals=_totals(fit))
     if prior.variances:
@@ -37,8 +42,8 @@ def of_matrix(fit: Fit, layout: Layout) -> Information:
         found.factors = fit.shrinkage.large_factors(layout)
         levels = [np.isin(kept // outputs, layout.width + layout.groups[n]) for n in found.factors]
         found.parameters, found.spent = float(decided.sum()), np.array([decided[own].sum() for own in levels])
-        pulls = penalty / np.sqrt(np.diag(found.matrix))[:, None]
-        found.prior = np.array([penalty, *(pulls[own].T @ pulls[own] for own in levels)])
+        scaled = penalty / np.sqrt(np.diag(found.matrix))[:, None]
+        found.prior = np.array([penalty, *(scaled[own].T @ scaled[own] for own in levels)])
     return found
 
 
@@ -51,74 +56,99 @@ def _decided(matrix: Array, penalty: Array) -> Array:
 
 
 def _totals(fit: Fit) -> list[float]:
+    """Return the rows, the weight, the summed loss and Pearson's statistic, which are the first fields of `Totals`."""
     assert fit.best
     totals = fit.best.totals
-    pearson = 2 * max(0.0, totals[LOSS]) if fit.objective.loss.quadratic else totals[PEARSON] or np.nan
+    pearson = totals[PEARSON] or np.nan  # it is 0 unless the last pass has summed it
+    if fit.objective.loss.quadratic:
+        pearson = 2 * max(0.0, totals[LOSS])
     return [float(value) for value in (totals[ROWS], fit.best.weight, (fit.loss or 0.0) * fit.best.weight, pearson)]
 
 
 def of_schur(fit: Fit, system: ReducedSystem, layout: Layout) -> Information:
+    """Return the information of a fit that has converged, given the system of its last Schur step."""
     prior, coefficients = fit.prior(layout), fit.coefficients[:, 0]
-    found = _of_system(
-        system, prior, schur_complement.factorise(system, prior, coefficients[system.cells.features]).kept
-    )
+    factor = schur_complement.factorise(system, prior, coefficients[system.cells.features])
+    found = _of_system(system, prior, factor.kept)
     found.totals = _totals(fit)
     return _with_absorbed(found, system.cells, coefficients[layout.width :] == EVENTLESS_EFFECT, prior)
 
 
 def _of_system(system: ReducedSystem, prior: Prior, kept: Array) -> Information:
-    """The levels outside the design follow the coefficients. Those that are shrunk count as random effects."""
-    features, factors, layout, kept = system.cells.features, system.cells.factors, prior.layout, np.sort(kept)
+    """Return the information among the kept features of the design, when the levels outside it follow them.
+
+    Levels that are shrunk count as random effects.
+    """
+    features, factors, layout = system.cells.features, system.cells.factors, prior.layout
+    kept = np.sort(kept)
     # Measured against a level outside the design, the intercept takes in that level's effect, which has no error.
     has_intercept = np.isin(layout.width + layout.references, features).all() and not layout.absorbed
     shrunk = features[prior.mask(prior.shrunk)[features]]
     estimates = Estimates(prior.frame.basis, features, kept, features if has_intercept else features[1:], shrunk)
     matrix, penalty = system.matrix[np.ix_(kept, kept)], prior.matrix(features)[np.ix_(kept, kept)]
-    found = Information(
-        estimates, matrix, factors, parameters=float(_decided(matrix, penalty).sum()), complete=not factors
-    )
+    parameters = float(_decided(matrix, penalty).sum())
+    found = Information(estimates, matrix, factors, parameters=parameters, complete=not factors)
     if not factors:
         return replace(found, prior=penalty[None]) if len(shrunk) else found
     ridge, groups = prior.ridge[layout.width :, 0], [layout.groups[n] for n in factors]
     curvature = system.cells.level_totals(system.cells.tally.sums[:, cells.CURVATURE])
     total = curvature + ridge + 1e-300
-    found.fits = np.ascontiguousarray(system.fits[:, :-1])
-    found.spent = np.array([(curvature / total)[group].sum() for group in groups]) * ~np.isin(factors, layout.absorbed)
-    found.parameters += float(found.spent.sum())
-    if prior.variances:
-        deviations, multiples = system.fits[:, kept], system.multiples[:, kept]
-        if prior.mundlak:
-            deviations = deviations - prior.mundlak.directions(prior.size)[layout.width :] @ multiples
-            penalty = penalty + multiples.T @ (prior.mundlak.precisions[:, None] * multiples)
-        pulls = ridge[:, None] * deviations
-        nested = (pulls[group].T @ (pulls[group] / total[group, None]) for group in groups)
-        found.prior = np.array([penalty + deviations.T @ pulls, *nested])
-    return found
+    spent = np.array([(curvature / total)[group].sum() for group in groups])
+    spent[np.isin(factors, layout.absorbed)] = 0  # `_with_absorbed` counts those
+    fits = np.ascontiguousarray(system.fits[:, :-1])
+    found = replace(found, fits=fits, spent=spent, parameters=parameters + float(spent.sum()))
+    return replace(found, prior=_prior_meat(system, prior, kept, penalty, total)) if prior.variances else found
+
+
+def _prior_meat(system: ReducedSystem, prior: Prior, kept: Array, penalty: Array, total: Array) -> Array:
+    """Return `Information.prior`, given the penalty among the kept features and each level's posterior precision.
+
+    With F for the features' fits from the levels and R for the levels' ridge, the first matrix is penalty + F' R F.
+    """
+    layout = prior.layout
+    deviations, multiples = system.fits[:, kept], system.multiples[:, kept]
+    if prior.mundlak:
+        deviations = deviations - prior.mundlak.directions(prior.size)[layout.width :] @ multiples
+        penalty = penalty + multiples.T @ (prior.mundlak.precisions[:, None] * multiples)
+    weighted = prior.ridge[layout.width :, :1] * deviations
+    groups = [layout.groups[factor] for factor in system.cells.factors]
+    nested = [weighted[group].T @ (weighted[group] / total[group, None]) for group in groups]
+    return np.array([penalty + deviations.T @ weighted, *nested])
 
 
 def _with_absorbed(found: Information, sums: cells.Cells, eventless: Array, prior: Prior) -> Information:
-    """Count the absorbed effects as fixest does: without the levels that fit their rows exactly, nor those rows."""
+    """Return the information with the degrees of freedom of the absorbed effects, counted as fixest does.
+
+    That leaves out the levels that fit their rows exactly, and those rows.
+    """
     layout, statistics = prior.layout, prior.statistics
     if not layout.absorbed:
         return found
     places = [sums.factors.index(factor) for factor in layout.absorbed]
     keys, totals = sums.tally.keys[:, places], sums.tally.sums
-    told = ~eventless[keys].any(axis=1)
-    exact, found.left_out = (
-        without_information(keys[told], totals[told, cells.ROWS], layout.size),
-        np.zeros(layout.size, bool),
-    )
+    has_events = ~eventless[keys].any(axis=1)
+    exact = without_information(keys[has_events], totals[has_events, cells.ROWS], layout.size)
+    left_out, spent = np.zeros(layout.size, bool), found.spent.copy()
     for place, factor in zip(places, layout.absorbed, strict=True):
         group = layout.groups[factor][statistics.counts[layout.groups[factor]] > 0]
-        found.left_out[group] = exact[group]
-        found.spent[place] = max(0, np.count_nonzero(~exact[group]) - 1)
-    found.parameters += 1 + float(found.spent[places].sum())
-    rows, weight = totals[~found.left_out[keys].any(axis=1)][:, [cells.ROWS, cells.WEIGHT]].sum(axis=0).tolist()
-    return replace(found, rows_left_out=statistics.rows - rows, weight_left_out=statistics.weight - weight)
+        left_out[group] = exact[group]
+        spent[place] = max(0, np.count_nonzero(~exact[group]) - 1)
+    rows, weight = totals[~left_out[keys].any(axis=1)][:, [cells.ROWS, cells.WEIGHT]].sum(axis=0).tolist()
+    return replace(
+        found,
+        spent=spent,
+        parameters=found.parameters + (1 + float(spent[places].sum())),
+        left_out=left_out,
+        rows_left_out=statistics.rows - rows,
+        weight_left_out=statistics.weight - weight,
+    )
 
 
 def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
-    """For a solver that keeps no curvature. Its coefficients may be short of the optimum, and have no references."""
+    """Return the information that a pass has summed, for a solver that keeps no curvature.
+
+    That solver's coefficients may be short of the optimum, and have no references yet.
+    """
     assert sums.parameters
     weights, features, layout = sums.parameters.weights, sums.cells.features, prior.layout
     system = schur_complement.reduce_system(
@@ -126,9 +156,8 @@ def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
     )
     references = np.zeros(0, np.int64)
     if prior.objective.intercept:
-        references = _references(
-            np.delete(features, schur_complement.factorise(system, prior).kept) - layout.width, weights, layout
-        )
+        dropped = np.delete(features, schur_complement.factorise(system, prior).kept) - layout.width
+        references = _references(dropped, weights, layout)
     coefficients = _in_basis(weights.measured_against(references, layout), prior)[features, 0]
     factor = schur_complement.factorise(system, prior, coefficients)
     found = _of_system(system, prior, factor.kept)
@@ -143,11 +172,11 @@ def of_pass(sums: CurvaturePass, totals: Totals, prior: Prior) -> Information:
 
 
 def _in_basis(weights: Weights, prior: Prior) -> Array:
+    """Return the coefficients of a model with one output in the prior's basis. A constant column's is 0."""
     dense = weights.dense.T * (weights.scaling[INVERSE, :, None] > 0)
     dense[0] = weights.dense[0, 0]
-    return Frame(prior.frame.basis, weights.scaling, prior.layout.flags).from_standard(
-        np.vstack([dense, weights.sparse])
-    )
+    frame = Frame(prior.frame.basis, weights.scaling, prior.layout.flags)
+    return frame.from_standard(np.vstack([dense, weights.sparse]))
 
 
 def _references(dropped: Array, weights: Weights, layout: Layout) -> Array:

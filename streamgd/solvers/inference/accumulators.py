@@ -1,4 +1,4 @@
-"""What the passes for errors have in common."""
+"""What the passes for standard errors have in common: sums that merge and resume, and several sums in one read."""
 
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from streamgd.solvers.sums.tally import Tally
 
 
 class NamedSums(Accumulator):
-    """Named arrays and tallies, which add up across workers."""
+    """A pass that sums into named arrays and tallies, which add up across workers and go into checkpoints."""
 
     activity = "Standard errors"
 
@@ -25,7 +25,7 @@ class NamedSums(Accumulator):
         return type(self)(self.parameters)
 
     def close(self) -> None:
-        """The driver has the parameters already."""
+        """Drop the parameters before a worker sends its sums back, since the driver has them already."""
         self.parameters = None
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
@@ -81,7 +81,7 @@ class CombinedPass(Accumulator):
 
 
 def without_levels(batch: Batch, factors: list[int], marked: Array) -> Batch:
-    """The batch with no weight on rows that have a marked level."""
+    """Return the batch with no weight on the rows that have a marked level in one of these factors."""
     if not marked.any():
         return batch
     batch = batch._replace(values=batch.values.copy())

@@ -1,4 +1,7 @@
-"""The pass that finds the curvature at a fit, for a solver that does not know it."""
+"""The pass that finds the curvature at a fit, for a solver that does not know it, such as SGD or L-BFGS.
+
+It also sums the gradient, which tells how far that solver has stopped from the optimum.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -17,18 +20,22 @@ from streamgd.solvers.weights import Weights
 
 
 class CurvatureParameters(NamedTuple):
+    """The model whose curvature is wanted, and the features that get a matrix."""
+
     loss: Loss
     weights: Weights
     design: Design
     bandwidth: float
+    """As for `derivatives`."""
 
 
 class CurvaturePass(Accumulator):
-    """It is for one output. Its memory grows with the cells."""
+    """Sums the information into cells, for a loss with one output. It stops if the cells grow too many."""
 
     activity = NamedSums.activity
 
     def __init__(self, parameters: CurvatureParameters, cells: Cells, layout: Layout | None) -> None:
+        """The layout serves only to check a restored state, so a worker's copy has none."""
         self.parameters: CurvatureParameters | None = parameters
         self.cells, self.layout = cells, layout
         self.gradient = np.zeros(len(parameters.design.basis.origin) + len(parameters.design.columns))
@@ -40,7 +47,8 @@ class CurvaturePass(Accumulator):
         return found, DesignSums.of(batch, design, found.information)
 
     def update(self, batch: Batch, measured: tuple[Derivatives, DesignSums], extent: Extent) -> Verdict | None:
-        (found, sums), features = measured, self.cells.features
+        found, sums = measured
+        features = self.cells.features
         self.cells.add_batch(batch, sums)
         own = np.zeros((1, len(features)))
         sums.rows.add_to(own, np.zeros(batch.rows, np.int64), found.gradient[:, 0])

@@ -1,4 +1,4 @@
-"""Each row's loss and its derivatives, at the coefficients that errors are wanted for."""
+"""Each row's loss and its derivatives, at the coefficients that errors are wanted for. All three passes start here."""
 
 from statistics import NormalDist
 from typing import NamedTuple
@@ -16,37 +16,48 @@ _FAINT = 1e-4  # of the curvature within the bandwidth. A level with no row ther
 
 
 class Derivatives(NamedTuple):
-    """All are times the row's weight."""
+    """Each row's loss and its derivatives by the margin, all times the row's weight."""
 
     loss: Array
     gradient: Array
-    """It has a column for each output."""
+    """The first derivative, with a column for each output."""
     curvature: Array
+    """The second derivative by the last output's margin."""
     information: Array
-    """The curvature that is to be expected. These two are of the last output."""
+    """The expectation of that curvature."""
 
     @property
     def pearson(self) -> float:
-        """The squared gradients over the information, from which the dispersion comes."""
+        """Pearson's statistic, sum(gradient^2 / information), from which the dispersion comes."""
         informed = self.information > 0
-        return float(self.gradient[:, -1] ** 2 @ np.divide(1, self.information, where=informed, out=informed * 0.0))
+        return float(
+            self.gradient[:, -1] ** 2 @ np.divide(1, self.information, where=informed, out=np.zeros(len(informed)))
+        )
 
 
 def derivatives(loss: Loss, batch: Batch, margins: Array, bandwidth: float = 0.0) -> Derivatives:
-    """With a bandwidth, the information is the gradient's mean rise over that distance to either side (Powell's)."""
+    """Return the rows' derivatives at these margins.
+
+    With a bandwidth, the information is the gradient's mean rise over that distance to either side (Powell's estimate).
+    """
     found = Derivatives(np.empty(batch.rows), np.empty(margins.shape), np.empty(batch.rows), np.empty(batch.rows))
     _derivatives(row_loss_of(loss), batch.values, margins, float(bandwidth), found, np.empty((4, margins.shape[1])))
     return found
 
 
 def bandwidth_for(loss: Loss, weights: Weights, sample: Batch, rows: int) -> float:
-    """For a loss whose curvature jumps. At a kink it takes in the share of residuals that Hall and Sheather give."""
+    """Return the distance over which to smooth a curvature that jumps, or 0 for a loss that needs none.
+
+    For a quantile it takes in the share of the sample's residuals that Hall and Sheather (1988) give for so many rows.
+    """
     if not loss.robust:
         return 0.0
     if loss.smooth:
         return loss.parameter / 4
-    sample, normal = sample.take(sample.weight > 0), NormalDist()
-    residuals, z = sample.target - weights.margins(sample)[:, 0], normal.inv_cdf(loss.parameter)
+    sample = sample.take(sample.weight > 0)
+    residuals = sample.target - weights.margins(sample)[:, 0]
+    normal = NormalDist()
+    z = normal.inv_cdf(loss.parameter)
     share = (1.5 * (normal.inv_cdf(0.975) * normal.pdf(z)) ** 2 / (2 * z * z + 1) / rows) ** (1 / 3)
     untied = np.abs(residuals[residuals != 0])
     return float(np.quantile(untied, min(1.0, 2 * share))) if len(untied) else 1.0
@@ -56,6 +67,7 @@ def bandwidth_for(loss: Loss, weights: Weights, sample: Batch, rows: int) -> flo
 def _derivatives(
     loss: RowLoss, values: Array, margins: Array, bandwidth: float, found: Derivatives, out: Array
 ) -> None:
+    """Fill in `found` for each row. `out` is scratch for `row_loss`."""
     last = margins.shape[1] - 1
     for i in range(len(values)):
         weight, target = values[i, WEIGHT], values[i, TARGET]
@@ -73,5 +85,7 @@ def _derivatives(
             out[MARGIN, 0] = margins[i, 0] + bandwidth
             row_loss(loss, target, out)
             rise = (out[GRADIENT, 0] - below) / (2 * bandwidth)
-            information = rise or _FAINT * abs(below) / abs(margins[i, 0] - target)
+            information = rise
+            if not rise:
+                information = _FAINT * abs(below) / abs(margins[i, 0] - target)
         found.information[i] = weight * information

@@ -1,4 +1,7 @@
-"""The curvature at a fit: the outside of the sandwich."""
+"""The curvature at a fit, whose inverse is the bread of the sandwich, and what else the errors need of the fit.
+
+`full_pass/fit_information.py` makes it and `uncertainty.py` uses it. Both classes are stored by their field names.
+"""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +19,7 @@ class Estimates:
 
     basis: Basis
     features: Integers
-    """Those of the design."""
+    """The features of the design: the dense ones first, then width + index."""
     kept: Integers
     """The places of the matrix among the features times the outputs. The others are aliased, or references."""
     shown: Integers
@@ -25,6 +28,7 @@ class Estimates:
     """The features that have a prior, so that their errors are posterior standard deviations."""
 
     def design(self, layout: Layout) -> Design:
+        """Return the design of these features, which writes out rows for them."""
         return Design.of(self.basis, self.features, layout)
 
     def check(self, layout: Layout, outputs: int) -> None:
@@ -37,26 +41,32 @@ class Estimates:
 
 @dataclass
 class Information:
+    """The information matrix of a fit, with the degrees of freedom that the fit has taken."""
+
     estimates: Estimates
     matrix: Array
-    """Of the summed loss and the penalty, once any levels outside the design follow the coefficients."""
+    """The Hessian of the summed loss and the penalty, once any levels outside the design follow the coefficients."""
     factors: list[int] = field(default_factory=list)
-    """Those that are absorbed or shrunk."""
+    """The factors that are absorbed or shrunk."""
     spent: Array = field(default_factory=lambda: np.zeros(0))
     """The degrees of freedom that each of them takes."""
     parameters: float = 0.0
-    """Those that the whole model takes."""
+    """The degrees of freedom that the whole model takes."""
     fits: Array = field(default_factory=lambda: np.zeros((0, 0)))
     """If the factors' levels are not in the design: by feature index, each feature's fit from them."""
     left_out: Integers = field(default_factory=lambda: np.zeros(0, bool))
     """Marks the absorbed levels that fit their rows exactly."""
     rows_left_out: float = 0.0
+    """How many rows have such a level. They do not count as observations."""
     weight_left_out: float = 0.0
     prior: Array = field(default_factory=lambda: np.zeros((0, 0, 0)))
-    """What the spread of shrunk effects adds to that of the gradients. First that which always counts, and then for
-    each factor that which its levels take out of the clusters, if they are nested in them."""
+    """What the spread of shrunk effects adds to the meat.
+
+    The first matrix always counts. Then comes one for each factor: what its levels take out of the clusters' sums,
+    which counts if they are nested in the clusters.
+    """
     distance: Array = field(default_factory=lambda: np.zeros(0))
-    """From the coefficients to the optimum, if the solver has stopped short."""
+    """The step between the coefficients and the optimum, if the solver has stopped short."""
     references: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     """The levels that the coefficients must yet be measured against."""
     complete: bool = True
@@ -64,7 +74,7 @@ class Information:
     smoothed: bool = False
     """The matrix is of the information, even where that is not the solver's own curvature."""
     totals: list[float] = field(default_factory=list)
-    """The first of `Totals`, as far as the solver knows them."""
+    """The first fields of `Totals`, as far as the solver knows them."""
 
     def check(self, layout: Layout) -> None:
         """Raise ValueError unless restored information is of these features and one output."""

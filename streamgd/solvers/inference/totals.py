@@ -1,4 +1,4 @@
-"""The sums behind the deviance, the dispersion and AIC."""
+"""The sums behind the deviance, the dispersion and AIC, and the pass that finds them."""
 
 import math
 from typing import NamedTuple, Self
@@ -17,28 +17,30 @@ from streamgd.solvers.weights import Weights
 
 
 class Totals(NamedTuple):
-    """Over all rows, with their weights. NaN where no pass has found one."""
+    """Sums over all rows, with their weights, or NaN where no pass has found one. They are stored in this order."""
 
     rows: float
     weight: float
     loss: float
     pearson: float
     null_loss: float = math.nan
-    """Of the best constant."""
+    """The loss of the best constant."""
     least_loss: float = 0.0
-    """Of a model that predicts each target exactly. Only proportions leave any."""
+    """The loss of a model that predicts each target exactly. Only proportions leave any."""
     log_factorials: float = math.nan
     """The negative Poisson log-likelihood of that model."""
     log_targets: float = math.nan
+    """The logarithms of the targets, for the gamma likelihood."""
     log_weights: float = math.nan
-    """This one is a plain sum."""
+    """The logarithms of the weights, which are not weighted themselves."""
     squared_gradient: float = math.nan
     curvature: float = math.nan
     information: float = math.nan
 
     def completed(self, loss: Loss, statistics: Statistics, offset: bool) -> Self:
-        """With what the scan's statistics tell."""
-        passed, totals = not math.isnan(self.curvature), self
+        """Return the totals with the null loss and the least loss, where the scan's statistics tell those."""
+        totals = self
+        passed = not math.isnan(self.curvature)  # only a `TotalsPass` finds that
         if loss.classifies and (loss.outputs > 1 or not offset):
             classes = statistics.classes[statistics.classes > 0]
             totals = totals._replace(null_loss=-float(classes @ np.log(classes / classes.sum())))
@@ -50,14 +52,19 @@ class Totals(NamedTuple):
 
 
 class TotalsParameters(NamedTuple):
+    """The model whose totals are wanted."""
+
     loss: Loss
     weights: Weights
     bandwidth: float
+    """As for `derivatives`."""
     constant: float
-    """About the best margin beside the offset."""
+    """About the best constant margin beside the offset."""
 
 
 class TotalsPass(NamedSums):
+    """Sums the `Totals`, and the gradient and curvature of the constant model, by which its loss is corrected."""
+
     parameters: TotalsParameters
 
     def __init__(self, parameters: TotalsParameters) -> None:
@@ -66,7 +73,8 @@ class TotalsPass(NamedSums):
 
     def measure(self, batch: Batch) -> tuple[Totals, list[float]]:
         loss, weights, bandwidth, constant = self.parameters
-        batch = batch if batch.weight.all() else batch.take(batch.weight > 0)
+        if not batch.weight.all():
+            batch = batch.take(batch.weight > 0)
         found = derivatives(loss, batch, weights.margins(batch), bandwidth)
         null = derivatives(loss, batch, np.repeat(batch.offset[:, None] + constant, loss.outputs, axis=1))
         weight, target = batch.weight.copy(), batch.target.copy()
@@ -95,12 +103,16 @@ class TotalsPass(NamedSums):
 
     @property
     def totals(self) -> Totals:
+        """The totals so far, with the null loss moved from the given constant to the best one."""
         totals = Totals(*self.arrays["totals"].tolist())
         return totals._replace(null_loss=totals.null_loss - _gain(self.parameters.loss, *self.arrays["null"].tolist()))
 
 
 def _gain(loss: Loss, gradient: float, curvature: float) -> float:
-    """What a constant can gain from its gradient and curvature. Under a log link the loss is two exponentials."""
+    """Return by how much the best constant has less loss than one with this summed gradient and curvature.
+
+    Under a log link the gradient is the difference of two exponentials, so this is exact. Else it is Newton's estimate.
+    """
     if not (loss.likelihood and curvature > 0):
         return 0.0
     if loss.link is not LOG:
@@ -115,15 +127,16 @@ def _gain(loss: Loss, gradient: float, curvature: float) -> float:
 
 
 def _integral(rate: float, end: float) -> float:
-    """Of exp(rate * x), from 0."""
+    """Return the integral of exp(rate * x) from 0 to `end`."""
     return math.expm1(rate * end) / rate if rate else end
 
 
 def _times_log(values: Array) -> Array:
+    """Return x * log(x), which is 0 at 0."""
     return np.asarray(values * np.log(np.where(values > 0, values, 1)))
 
 
 def _log_factorial(values: Array) -> Array:
-    """Importing SciPy for this would take longer than most fits."""
+    """Return log(x!) of each value. Importing SciPy for this would take longer than most fits."""
     distinct, positions = np.unique(values, return_inverse=True)
     return np.array([*map(math.lgamma, (distinct + 1).tolist())])[positions]

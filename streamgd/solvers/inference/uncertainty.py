@@ -1,4 +1,7 @@
-"""The covariance of the coefficients, of each kind."""
+"""The covariance of the coefficients: classical, robust or clustered.
+
+It is made from a fit's `Information`, its `Totals` and perhaps a `Meat`. Reports and intervals read it.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -16,7 +19,7 @@ from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import slices, symmetric
 
-_SILENT = 1e-6  # of the spread that a coefficient's curvature implies
+_SILENT = 1e-6  # of the meat that a coefficient's curvature implies. Less than this is rounding.
 
 
 class Meat(NamedTuple):
@@ -24,22 +27,27 @@ class Meat(NamedTuple):
 
     matrix: Array
     clusters: int | None = None
+    """How many clusters there are, or None for rows."""
     nested: Array = np.zeros(0, bool)
+    """For each absorbed or shrunk factor, whether each of its levels lies within one cluster."""
 
 
 @dataclass
 class Uncertainty:
+    """The covariance of a model's coefficients, and what intervals need besides. It is stored by field names."""
+
     estimates: Estimates
     covariance: Array = field(metadata=LOWER_TRIANGLE)
-    """In the basis, among the coefficients that are kept."""
+    """The covariance in the basis, among the coefficients that are kept."""
     observations: float
     """The rows, or their weight if that counts them."""
     parameters: float
+    """The degrees of freedom that the model takes."""
     residual: float
-    """Degrees of freedom."""
+    """The degrees of freedom that are left."""
     dispersion: float
     degrees: float
-    """Of Student's t, or infinity for the normal distribution."""
+    """The degrees of freedom of Student's t, or infinity for the normal distribution."""
     clusters: int | None
     widening: float
     """The most by which an error has grown because the solver stopped short of the optimum, as a share."""
@@ -47,37 +55,27 @@ class Uncertainty:
     """It covers every coefficient, so predictions have errors too."""
 
     @classmethod
-    def of(cls, loss: Loss, found: Information, totals: Totals, spread: Meat | None, counts: bool) -> Self | None:
-        """Classical errors, unless there is a spread. None if no degree of freedom is left."""
+    def of(cls, loss: Loss, found: Information, totals: Totals, meat: Meat | None, counts: bool) -> Self | None:
+        """Return the errors of a fit, or None if no degree of freedom or only one cluster is left.
+
+        The covariance is dispersion * H^-1, or with a meat M the sandwich H^-1 M H^-1.
+        With `counts`, a weight stands for so many observations.
+        """
         observations = totals.weight if counts else totals.rows
         used = observations - (found.weight_left_out if counts else found.rows_left_out)
         residual = used - found.parameters
-        clusters = spread.clusters if spread else None
+        clusters = meat.clusters if meat else None
         if residual <= 0 or (clusters is not None and clusters < 2):
             return None
-        inverse = _inverse(found.matrix)
+        bread = _inverse(found.matrix)
         if loss.robust and not found.smoothed:
-            inverse *= totals.curvature / totals.information
+            bread *= totals.curvature / totals.information
         noise = totals.squared_gradient / totals.information * totals.weight / residual
-        dispersion = totals.pearson / residual if loss.dispersed else noise if loss.robust else 1.0
-        covariance = dispersion * inverse
-        if spread:
-            middle = spread.matrix[np.ix_(found.estimates.kept, found.estimates.kept)]
-            if clusters:
-                free = found.parameters - found.spent[spread.nested].sum()
-                middle = middle * (clusters / (clusters - 1) * (used - 1) / (used - free))
-            else:
-                middle = middle * (used / residual)
-            if len(found.prior):
-                middle += noise * (found.prior[0] + found.prior[1:][np.flatnonzero(spread.nested)].sum(axis=0))
-            covariance = inverse @ middle @ inverse
-            # A level with one row, no events or one cluster has no gradient left, which does not make it certain.
-            silent = np.flatnonzero(np.diag(middle) < _SILENT * noise * np.diag(found.matrix))
-            covariance[silent, silent] += noise / np.diag(found.matrix)[silent]
+        dispersion = _dispersion(loss, totals.pearson / residual, noise)
+        covariance = _sandwich(bread, meat, found, used, noise) if meat else dispersion * bread
         widening = 0.0
         if len(found.distance):
-            variances = np.diag(covariance)
-            widening = math.sqrt(1 + (found.distance[variances > 0] ** 2 / variances[variances > 0]).max(initial=0)) - 1
+            widening = _widening(covariance, found.distance)
             covariance += np.outer(found.distance, found.distance)
         return cls(
             estimates=found.estimates,
@@ -86,25 +84,25 @@ class Uncertainty:
             parameters=found.parameters + int(found.left_out.sum()),
             residual=residual,
             dispersion=dispersion / (2 if loss.quadratic else 1),  # that loss is not halved
-            degrees=clusters - 1 if clusters else residual if loss.quadratic or loss.robust else math.inf,
+            degrees=_student_degrees(loss, clusters, residual),
             clusters=clusters,
             widening=widening,
             complete=found.complete,
         )
 
     def _whole(self, outputs: int) -> Array:
-        """With zeros for what is not kept."""
+        """Return the covariance among all the design's coefficients, with zeros for those that are not kept."""
         size, kept = len(self.estimates.features) * outputs, self.estimates.kept
         whole = np.zeros((size, size))
         whole[np.ix_(kept, kept)] = symmetric(self.covariance)
         return whole
 
     def in_units(self, layout: Layout, statistics: Statistics, outputs: int) -> Array:
-        """The covariance among the features times the outputs, in the file's units. NaN for what is not kept."""
+        """Return the covariance among the features times the outputs, in the file's units. What is not kept has NaN."""
         features, whole = self.estimates.features, self._whole(outputs)
         frame = Frame(self.estimates.basis, statistics.scaling(centered=False, standardized=False), layout.flags)
         rebased = self._shrunk_references(layout) if self.estimates.basis.intercept else []
-        for _ in range(2):
+        for _ in range(2):  # the rows, and then the columns
             rows = frame.among(features).to_standard(whole.reshape(len(features), -1))
             for levels, reference in rebased:
                 rows[0] += rows[reference]
@@ -126,7 +124,7 @@ class Uncertainty:
         return found
 
     def variances(self, batch: Batch, layout: Layout, statistics: Statistics) -> Array:
-        """Of each row's margin, for one output."""
+        """Return the variance of each row's margin, x' covariance x, for a model with one output."""
         design, whole = self.estimates.design(layout), self._whole(1)
         batch = batch._replace(values=batch.values.copy())
         unflagged = np.flatnonzero(layout.flags < 0)
@@ -141,6 +139,49 @@ class Uncertainty:
         require(len(self.covariance) == len(self.estimates.kept))
 
 
+def _dispersion(loss: Loss, pearson: float, noise: float) -> float:
+    """Return the factor of a classical covariance: Pearson's estimate, the gradients' noise, or 1 if it is implied."""
+    if loss.dispersed:
+        return pearson
+    return noise if loss.robust else 1.0
+
+
+def _sandwich(bread: Array, meat: Meat, found: Information, observations: float, noise: float) -> Array:
+    """Return bread * meat * bread, with the usual correction for n observations, k parameters and G clusters.
+
+    That is n / (n - k) for rows, known as HC1, and G / (G - 1) * (n - 1) / (n - k) for clusters.
+    """
+    if meat.clusters:
+        parameters = found.parameters - found.spent[meat.nested].sum()
+        correction = meat.clusters / (meat.clusters - 1) * (observations - 1) / (observations - parameters)
+    else:
+        correction = observations / (observations - found.parameters)
+    middle = meat.matrix[np.ix_(found.estimates.kept, found.estimates.kept)] * correction
+    if len(found.prior):
+        middle += noise * (found.prior[0] + found.prior[1:][np.flatnonzero(meat.nested)].sum(axis=0))
+    covariance: Array = bread @ middle @ bread
+    # A level with one row, no events or one cluster has no gradient left, which does not make it certain.
+    silent = np.flatnonzero(np.diag(middle) < _SILENT * noise * np.diag(found.matrix))
+    covariance[silent, silent] += noise / np.diag(found.matrix)[silent]
+    return covariance
+
+
+def _widening(covariance: Array, distance: Array) -> float:
+    """Return the largest share by which an error grows if the squared distance to the optimum is added to it."""
+    variances = np.diag(covariance)
+    uncertain = variances > 0
+    return math.sqrt(1 + (distance[uncertain] ** 2 / variances[uncertain]).max(initial=0)) - 1
+
+
+def _student_degrees(loss: Loss, clusters: int | None, residual: float) -> float:
+    """Return the degrees of freedom of Student's t for the intervals, or infinity for the normal distribution."""
+    if clusters:
+        return clusters - 1
+    return residual if loss.quadratic or loss.robust else math.inf
+
+
 def _inverse(matrix: Array) -> Array:
-    scales = np.outer(*[1 / np.sqrt(np.diag(matrix))] * 2)
+    """Return the inverse. The diagonal is scaled to 1 first, so that the columns' units cost no digits."""
+    scale = 1 / np.sqrt(np.diag(matrix))
+    scales = np.outer(scale, scale)
     return np.asarray(np.linalg.inv(matrix * scales) * scales)

@@ -12,7 +12,8 @@ from streamgd.objective.objective import Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis, Frame
 from streamgd.solvers.full_pass.pilot import rough_fit
-from streamgd.solvers.sums.quadratic import LOSS, PassParameters
+from streamgd.solvers.sums.measuring import PassParameters
+from streamgd.solvers.sums.quadratic import LOSS
 from streamgd.solvers.weights import FILL, Weights
 
 _OUTLIER = 4.0  # median errors, at which a robust loss's residuals are clipped

@@ -19,7 +19,7 @@ CURVATURE, ROWS, WEIGHT = range(3)
 
 
 class DesignSums(NamedTuple):
-    """The share of a batch's work that any thread can do."""
+    """A batch's rows of the design, their summed curvature, and each row's own. Any thread can work these out."""
 
     rows: DesignRows
     matrix: Array
@@ -27,6 +27,7 @@ class DesignSums(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, design: Design, curvatures: Array) -> Self:
+        """Return the sums of a batch whose rows have these weighted curvatures."""
         rows, roots = design.rows(batch), np.sqrt(curvatures)[:, None]
         matrix = np.zeros((len(design.features), len(design.features)))
         for part in slices(batch.rows, batch.width):
@@ -36,6 +37,8 @@ class DesignSums(NamedTuple):
 
 @dataclass
 class Cells:
+    """The Hessian in three parts: among the design's features, between those and the levels, and by cell."""
+
     factors: list[int]
     """The factors whose levels are not in the design."""
     features: Integers
@@ -45,14 +48,18 @@ class Cells:
     by_level: Array
     """For each feature index, the curvature between that level and each feature of the design."""
     tally: Tally
+    """For each cell, by its levels' indices, the sums CURVATURE, ROWS and WEIGHT."""
     most: float
     """With more cells than this, the sums are given up."""
     outgrown: bool = False
+    """There have been too many cells, and the tally has been emptied."""
 
     @classmethod
     def empty(cls, layout: Layout, factors: list[int], most: float) -> Self:
+        """Return the sums of no rows, with these factors outside the design."""
         features = layout.features_without(factors)
-        matrix, by_level = np.zeros((len(features),) * 2), np.zeros((layout.size * bool(factors), len(features)))
+        matrix = np.zeros((len(features), len(features)))
+        by_level = np.zeros((layout.size if factors else 0, len(features)))
         return cls(factors, features, matrix, by_level, Tally.empty(len(factors), 3, np.int32), most)
 
     def blank(self) -> Self:
@@ -65,11 +72,12 @@ class Cells:
         require(all(0 <= factor < layout.plain for factor in self.factors))
         require(np.array_equal(self.features, layout.features_without(self.factors)))
         require(self.matrix.shape == (len(self.features),) * 2)
-        require(self.by_level.shape == (layout.size * bool(self.factors), len(self.features)))
+        require(self.by_level.shape == (layout.size if self.factors else 0, len(self.features)))
         self.tally.check(len(self.factors), 3)
         require(are_indices(self.tally.keys, 0, layout.size))
 
     def add_batch(self, batch: Batch, sums: DesignSums) -> None:
+        """Add a batch, given the sums that were measured ahead."""
         self.matrix += sums.matrix
         if self.factors and not self.outgrown:
             for factor in self.factors:
@@ -79,12 +87,14 @@ class Cells:
             )
 
     def add(self, other: Self) -> None:
+        """Add the sums of other rows."""
         self.matrix += other.matrix
         self.by_level += other.by_level
         self.outgrown |= other.outgrown
         self._add_cells(other.tally.keys, other.tally.sums)
 
     def _add_cells(self, levels: Array, sums: Array) -> None:
+        """Add sums to the cells of these levels, and give up the tally if it grows too large."""
         self.tally.add(levels, sums)
         self.outgrown |= len(self.tally) > self.most
         if self.outgrown:
@@ -102,9 +112,9 @@ class Cells:
         level's curvature and prior precision. This is one round of belief propagation.
         """
         keys, curvatures = self.tally.keys, self.tally.sums[:, CURVATURE, None]
-        blurs = curvatures / np.maximum(totals[keys] - curvatures, 1e-9 * totals[keys] + 1e-300)
+        ratios = curvatures / np.maximum(totals[keys] - curvatures, 1e-9 * totals[keys] + 1e-300)
         return np.bincount(
-            keys.ravel(), (curvatures / (1 + blurs.sum(axis=1, keepdims=True) - blurs)).ravel(), len(totals)
+            keys.ravel(), (curvatures / (1 + ratios.sum(axis=1, keepdims=True) - ratios)).ravel(), len(totals)
         )
 
     def times(self, step: Array) -> Array:

@@ -1,4 +1,8 @@
-"""Rows of the design matrix, and the sums of products that errors are made of."""
+"""Rows of the design matrix, written out, and the sums of their products.
+
+The design has the features that get a matrix: all but the levels of large factors. `cells.py` sums their curvature,
+and `inference/` the products of their gradients.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -16,16 +20,18 @@ _SLICE_VALUES = 1 << 17  # stay in the cache
 
 
 class DesignRows(NamedTuple):
-    """A matrix whose first columns are dense. The indices of the entries count all columns."""
+    """Rows of a matrix whose first columns are dense and the others sparse. The entries' indices count all columns."""
 
     dense: Array
     entries: Sparse
 
     @classmethod
     def of(cls, dense: Array) -> Self:
+        """Return the rows of a matrix that is all dense."""
         return cls(dense, Sparse(np.zeros(len(dense) + 1, np.int64)))
 
     def take(self, rows: slice) -> "DesignRows":
+        """Return a slice of the rows."""
         first, stop, _ = rows.indices(len(self.dense))
         starts, indices, values = self.entries
         entries = slice(starts[first], starts[stop])
@@ -34,7 +40,7 @@ class DesignRows(NamedTuple):
         )
 
     def times(self, factors: Array) -> "DesignRows":
-        """Each row's Kronecker product with its row of factors, so that the outputs of a feature are neighbours."""
+        """Return each row's Kronecker product with its row of factors, in which a feature's outputs are neighbours."""
         (starts, indices, values), outputs = self.entries, factors.shape[1]
         dense = (self.dense[:, :, None] * factors[:, None]).reshape(len(factors), self.dense.shape[1] * outputs)
         if not len(values):
@@ -44,6 +50,7 @@ class DesignRows(NamedTuple):
         return DesignRows(dense, Sparse(starts * outputs, indices.ravel(), values.ravel()))
 
     def whole(self, columns: int) -> Array:
+        """Return the rows as a dense matrix of so many columns."""
         if columns == self.dense.shape[1]:
             return self.dense
         whole = np.zeros((len(self.dense), columns))
@@ -51,7 +58,7 @@ class DesignRows(NamedTuple):
         return whole
 
     def add_to(self, sums: Array, places: Array, factors: Array) -> None:
-        """Add each row, times its factor, to the row of `sums` at its place."""
+        """Add each row, times its factor, to the row of `sums` at its place. A place of -1 is skipped."""
         _add_to(self, np.ascontiguousarray(places, np.int64), np.ascontiguousarray(factors), sums)
 
     def add_gram(self, matrix: Array) -> None:
@@ -61,7 +68,7 @@ class DesignRows(NamedTuple):
         _add_entries(self, matrix)
 
     def forms(self, matrix: Array) -> Array:
-        """x' matrix x for each row x."""
+        """Return the quadratic form x' matrix x for each row x."""
         width = self.dense.shape[1]
         forms = np.einsum("ij,ij->i", self.dense @ matrix[:width, :width], self.dense)
         _add_forms(self, matrix, forms)
@@ -69,7 +76,7 @@ class DesignRows(NamedTuple):
 
 
 class Design(NamedTuple):
-    """The features that errors are about: all dense ones, in a basis, and then some of the indexed ones."""
+    """The features that get a matrix: all dense ones, in a basis, and then some of the indexed ones."""
 
     basis: Basis
     features: Array
@@ -79,11 +86,13 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, basis: Basis, features: Array, layout: Layout) -> Self:
+        """Return the design of these features."""
         columns = np.full(layout.width + layout.size, -1, np.int32)
         columns[features] = np.arange(len(features))
         return cls(basis, features, columns[layout.width :])
 
     def rows(self, batch: Batch) -> DesignRows:
+        """Return the batch's rows of the design matrix."""
         flagged = int(np.count_nonzero(batch.flags >= 0))
         most = batch.levels.size + len(batch.sparse.indices) + batch.rows * flagged
         dense = allocate((batch.rows, batch.width))
@@ -93,17 +102,19 @@ class Design(NamedTuple):
 
 
 def slices(rows: int, width: int) -> Iterator[slice]:
-    """Of so many rows that arrays of this width stay small. There is at least one."""
+    """Return one or more slices that cover the rows, each so short that an array of this width stays in the cache."""
     length = max(256, _SLICE_VALUES // width)
     return (slice(start, start + length) for start in range(0, max(1, rows), length))
 
 
 def symmetric(lower: Array) -> Array:
+    """Return the symmetric matrix that has this lower triangle."""
     return np.tril(lower) + np.tril(lower, -1).T
 
 
 @kernel
 def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: DesignRows, row: RowFeatures) -> int:
+    """Write the batch's rows of the design into `out`, and return how many sparse entries they have."""
     z, active, amounts = row
     starts, indices, values = out.entries
     z[0] = coordinates.intercept
@@ -123,6 +134,7 @@ def _rows(batch: Batch, coordinates: Coordinates, columns: Array, out: DesignRow
 
 @kernel
 def _add_to(rows: DesignRows, places: Array, factors: Array, sums: Array) -> None:
+    """Do the work of `DesignRows.add_to`."""
     starts, indices, values = rows.entries
     for i in range(len(places)):
         if places[i] >= 0:
@@ -134,6 +146,7 @@ def _add_to(rows: DesignRows, places: Array, factors: Array, sums: Array) -> Non
 
 @kernel
 def _add_entries(rows: DesignRows, matrix: Array) -> None:
+    """Add to the lower triangle the rows' products of each sparse entry with the dense values and the other entries."""
     starts, indices, values = rows.entries
     for i in range(len(rows.dense)):
         for entry in range(starts[i], starts[i + 1]):
@@ -147,6 +160,7 @@ def _add_entries(rows: DesignRows, matrix: Array) -> None:
 
 @kernel
 def _add_forms(rows: DesignRows, matrix: Array, forms: Array) -> None:
+    """Add to each row's quadratic form the terms that involve its sparse entries."""
     starts, indices, values = rows.entries
     for i in range(len(forms)):
         for entry in range(starts[i], starts[i + 1]):

@@ -1,4 +1,7 @@
-"""The passes of a full-pass solver. Both sum into the solver's own state, so a checkpoint needs nothing more."""
+"""The passes of a full-pass solver: the first read, which is called the scan, and those that sum the loss.
+
+All of them sum into the solver's own state, so a checkpoint needs nothing more.
+"""
 
 import copy
 from collections.abc import Callable
@@ -12,8 +15,9 @@ from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdi
 from streamgd.batches.batch import Batch
 from streamgd.batches.columns import FloatColumns
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.gram import has_short_cut, sum_batch, summed
-from streamgd.solvers.sums.quadratic import BatchSums, PassParameters, Quadratic
+from streamgd.solvers.sums.gram import has_short_cut, sum_batch, sum_columns
+from streamgd.solvers.sums.measuring import PassParameters
+from streamgd.solvers.sums.quadratic import BatchSums, Quadratic
 
 
 class Scan(Accumulator):
@@ -40,47 +44,53 @@ class Scan(Accumulator):
 
 
 class SummingScan(Scan):
-    """For least squares, the first read is also the one pass, for as long as the model fits its matrix."""
+    """A scan that also sums a quadratic, while the model fits a matrix. Least squares then needs no other pass."""
 
     activity = "Pass 1"
     learns = True
 
     def __init__(
-        self, statistics: Statistics, quadratic: Quadratic, question: PassParameters, most: int, bare: bool
+        self, statistics: Statistics, quadratic: Quadratic, parameters: PassParameters, most_features: int, bare: bool
     ) -> None:
-        """With `bare`, nothing else needs the rows as a batch."""
+        """With `bare`, nothing else needs the rows as a batch, so they may be summed straight from their columns."""
         super().__init__(statistics)
         self.quadratic: Quadratic | None = quadratic
-        self.question = question
-        self.most = most
+        self.parameters = parameters
+        self.most_features = most_features
         self.outgrown: Callable[[], Verdict | None] | None = None
+        """It is called when the matrix is given up, and says what becomes of the pass."""
         self.loss_so_far: Callable[[], float | None] | None = None
+        """It is called for the loss that a progress display shows."""
         # Only missing values could make a model of bare columns outgrow its matrix, and then the rows are needed.
-        if bare and has_short_cut(question) and 2 * len(statistics.origin) <= most:
-            self.measure_columns = partial(summed, question)
+        if bare and has_short_cut(parameters) and 2 * len(statistics.origin) <= most_features:
+            self.measure_columns = partial(sum_columns, parameters)
 
     def measure(self, batch: Batch) -> Any:
-        return super().measure(batch), self.quadratic and self.question.measure(batch)
+        return super().measure(batch), self.parameters.measure(batch) if self.quadratic else None
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
-        super().update(batch, measured[0], extent)
+        moments, sums = measured[:2]
+        super().update(batch, moments, extent)
         verdict = self._make_room(extent)
         if self.quadratic:
-            self.quadratic.add_batch(batch, measured[1], self.question.basis)
+            self.quadratic.add_batch(batch, sums, self.parameters.basis)
         return verdict
 
     def _make_room(self, extent: Extent, lost: bool = False) -> Verdict | None:
+        """Widen the matrix for new features, or give it up for too many, a new label, or a worker's `lost` matrix."""
+        if not self.quadratic:
+            return None
         size = len(self.statistics.origin) + extent.size
-        if self.quadratic and (lost or size > self.most or extent.labels > self.question.loss.labels):
+        if lost or size > self.most_features or extent.labels > self.parameters.loss.labels:
             self.quadratic, self.learns = None, False
             return self.outgrown() if self.outgrown else None
-        if self.quadratic:
-            self.quadratic.widen(size, size)
+        self.quadratic.widen(size, size)
         return None
 
     def blank(self) -> Self:
         blank = super().blank()
-        blank.quadratic = self.quadratic and Quadratic.empty(self.question.coefficients, len(self.statistics.origin))
+        if self.quadratic:
+            blank.quadratic = Quadratic.empty(self.parameters.coefficients, len(self.statistics.origin))
         blank.outgrown = blank.loss_so_far = None
         return blank
 
@@ -96,17 +106,18 @@ class SummingScan(Scan):
 
 
 class PilotedScan(SummingScan):
-    """Other losses learn in the first read too, if they have only dense features and a fit to a sample to start at."""
+    """A summing scan for other losses than the squared one, at the point where a fit to the sample has ended."""
 
     def __init__(
-        self, statistics: Statistics, quadratic: Quadratic, question: PassParameters, most: int, bare: bool
+        self, statistics: Statistics, quadratic: Quadratic, parameters: PassParameters, most_features: int, bare: bool
     ) -> None:
-        super().__init__(statistics, quadratic, question, most, bare)
-        self.takes_short_cut = has_short_cut(question)
+        super().__init__(statistics, quadratic, parameters, most_features, bare)
+        self.takes_short_cut = has_short_cut(parameters)
 
     def measure(self, batch: Batch) -> Any:
-        found = sum_batch(self.question, batch) if self.takes_short_cut else None
-        return *(found or super().measure(batch)), batch.target.copy()
+        found = sum_batch(self.parameters, batch) if self.takes_short_cut else None
+        moments, sums = found or super().measure(batch)
+        return moments, sums, batch.target.copy()
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
         if batch.rows and not np.array_equal(batch.target, measured[2]):  # its labels have only now been numbered
@@ -115,23 +126,23 @@ class PilotedScan(SummingScan):
 
 
 class SummingPass(Accumulator):
-    """The loss and its derivatives at the coefficients on trial."""
+    """A pass that sums the loss and its derivatives at the coefficients on trial."""
 
     learns = True
 
-    def __init__(self, quadratic: Quadratic, question: PassParameters, number: int) -> None:
+    def __init__(self, quadratic: Quadratic, parameters: PassParameters, number: int) -> None:
         self.quadratic = quadratic
-        self.question = question
+        self.parameters = parameters
         self.activity = f"Pass {number}"
-        if has_short_cut(question) and len(question.coefficients) == len(question.basis.origin):
-            self.measure_columns = partial(_bare_sums, question)
+        if has_short_cut(parameters) and len(parameters.coefficients) == len(parameters.basis.origin):
+            self.measure_columns = partial(_bare_sums, parameters)
 
     def measure(self, batch: Batch) -> Any:
-        found = sum_batch(self.question, batch) if self.measure_columns else None
-        return found[1] if found else self.question.measure(batch)
+        found = sum_batch(self.parameters, batch) if self.measure_columns else None
+        return found[1] if found else self.parameters.measure(batch)
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> None:
-        self.quadratic.add_batch(batch, measured, self.question.basis)
+        self.quadratic.add_batch(batch, measured, self.parameters.basis)
 
     def blank(self) -> Self:
         blank = copy.copy(self)
@@ -139,9 +150,9 @@ class SummingPass(Accumulator):
         return blank
 
     def close(self) -> None:
-        """The driver has the coefficients already."""
+        """Drop the coefficients before a worker sends its sums back, since the driver has them already."""
         self.quadratic = replace(self.quadratic, coefficients=self.quadratic.coefficients[:0])
-        self.question = self.question._replace(coefficients=self.quadratic.coefficients, design=None)
+        self.parameters = self.parameters._replace(coefficients=self.quadratic.coefficients, design=None)
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         self.quadratic.add(other.quadratic)
@@ -165,6 +176,7 @@ class RecountingPass(Scan):
         self.summing.update(batch, measured[1], extent)
 
 
-def _bare_sums(question: PassParameters, columns: FloatColumns) -> BatchSums | None:
-    found = summed(question, columns)
+def _bare_sums(parameters: PassParameters, columns: FloatColumns) -> BatchSums | None:
+    """Return `sum_columns` without the moments, which only a scan needs."""
+    found = sum_columns(parameters, columns)
     return found[1] if found else None

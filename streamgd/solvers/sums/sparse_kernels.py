@@ -1,6 +1,7 @@
-"""Kernels that add the share of features which are known by an index to the sums of a pass.
+"""Kernels that add the share of the features which are known by an index to the sums of a pass.
 
-They run in the order of the rows, since their sums would be too wide to hand from thread to thread.
+`Quadratic.add_batch` runs them in the order of the rows, since their sums would be too wide to hand from thread to
+thread. `rows` is always `BatchSums.rows`: the derivatives of each row's loss.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from streamgd.solvers.weights import AHEAD, RowFeatures, expand, fetch, fetch_en
 def scatter(
     batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, row: RowFeatures
 ) -> None:
+    """Add each row to the gradient and the diagonal of its indexed features."""
     width, outputs = len(row.z), rows.shape[2]
     for i in range(len(rows)):
         fetch(gradient, batch.levels, i + AHEAD, width, outputs)
@@ -30,6 +32,7 @@ def scatter(
 
 @helper
 def _add_own(derivatives: Array, amount: float, gradient: Array, diagonal: Array) -> None:
+    """Add a row, in which a feature has this value, to that feature's gradient and diagonal for each output."""
     for k in range(len(gradient)):
         gradient[k] += derivatives[0, k] * amount
         diagonal[k] += (derivatives[1, k] - derivatives[2, k] ** 2) * amount**2
@@ -38,13 +41,16 @@ def _add_own(derivatives: Array, amount: float, gradient: Array, diagonal: Array
 def scatter_with_matrix(
     batch: Batch, coordinates: Coordinates, rows: Array, gradient: Array, diagonal: Array, matrix: Array
 ) -> None:
+    """Do as `scatter`, and also add the indexed features' rows of the Hessian to the matrix's lower triangle."""
     size, outputs = gradient.shape
-    pairs = outputs * (outputs - 1) // 2
-    sums = allocate((size, size, pairs if pairs == 1 else pairs + -pairs % LANES)) if pairs else matrix[:, :, None]
-    if pairs:
+    if outputs == 1:
+        sums = matrix[:, :, None]
+    else:
+        pairs = outputs * (outputs - 1) // 2
+        sums = allocate((size, size, pairs if pairs == 1 else pairs + -pairs % LANES))  # several fill whole lanes
         sums[:] = 0
     _scatter_products(batch, coordinates, rows, gradient, diagonal, sums, zeros(sums.shape[2:]), scratch_for(batch))
-    if pairs:
+    if outputs > 1:
         add_class_pairs(sums, matrix)
 
 
@@ -59,10 +65,14 @@ def _scatter_products(
     curves: Array,
     row: RowFeatures,
 ) -> None:
-    """With its features in order, a row's products fall into the lower triangle. `curves` is room for its own."""
+    """Add to the gradient and diagonal, and to `sums[a, b]` each row's x_a * x_b times its curvature, for b <= a.
+
+    For softmax a row has a curvature for each pair of classes. `curves` is scratch for those.
+    """
     intercept, scaling, dependent, mixes = coordinates
     z, active, amounts = row
-    z[0], width, outputs, depth = intercept, len(z), rows.shape[2], sums.shape[2]
+    width, outputs, depth = len(z), rows.shape[2], sums.shape[2]
+    z[0] = intercept
     for i in range(len(rows)):
         count = _put_in_order(row, expand(batch, i, scaling, row))
         mix(z, dependent, mixes)
@@ -86,14 +96,15 @@ def _scatter_products(
                         cells[j][span] += z[j] * own
                     for d in range(c + 1):
                         cells[active[d]][span] += amounts[d] * own
-        amounts[: batch.levels.shape[1]] = 1.0
+        amounts[: batch.levels.shape[1]] = 1.0  # as `expand` expects, since sorting has moved them
 
 
 @kernel
 def add_class_pairs(sums: Array, matrix: Array) -> None:
-    """Softmax is curved only along the difference of two classes, by the product of their probabilities.
+    """Add softmax's Hessian to the matrix, given the sum of x_a x_b p_k p_m for each two features and two classes.
 
-    So one sum for each two features and two classes says it all, in less than half the numbers of the matrix.
+    Softmax is curved only along the difference of two classes, by the product of their probabilities. So those sums
+    say it all, in less than half the numbers of the matrix.
     """
     outputs = len(matrix) // len(sums)
     for a in range(len(sums)):
@@ -110,7 +121,10 @@ def add_class_pairs(sums: Array, matrix: Array) -> None:
 
 @helper
 def _put_in_order(row: RowFeatures, count: int) -> int:
-    """Turn indices into rising places among all coefficients, and return how many there are. Most rise already."""
+    """Turn a row's indices into distinct, rising places among all coefficients, and return how many there are.
+
+    It is an insertion sort, since most rise already.
+    """
     z, active, amounts = row
     kept = 0
     for c in range(count):
