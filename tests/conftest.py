@@ -24,6 +24,7 @@ LIMITS = {
     "tasks_for_a_thread": "streamgd.engine.workers._TASKS_FOR_A_THREAD",
     "connect_seconds": "streamgd.engine.workers._CONNECT_SECONDS",
     "shared_text_weights": "streamgd.features.budget._SHARED_WEIGHTS",
+    "text_features": "streamgd.features.terms.words.Words.most_features",
     "fewest_text_features": "streamgd.features.budget._FEWEST_FEATURES",
     "weights": "streamgd.features.encoder.MOST_WEIGHTS",
     "pairs": "streamgd.data.sampling.MOST_PAIRS",

@@ -1,4 +1,4 @@
-"""A --date-format as a regular expression whose groups are the parts of a date.
+"""Translates a --date-format into a regular expression whose groups are the parts of a date, for `dates.py`.
 
 Arrow's strptime is C's, which never matches %f, ignores %Z and weeks, and takes 30 February for a day in March.
 Python's takes seven times as long as these patterns.
@@ -31,7 +31,7 @@ NUMBERS = {
     "M": ("minute", 2),
     "S": ("second", 2),
 }
-"""The part that each directive stands for, and its digits."""
+"""For each directive that stands for a number, the name of that part of a date, and its most digits."""
 OTHERS = {
     **dict.fromkeys("bBh", MONTH),
     **dict.fromkeys("aA", WEEKDAY),
@@ -43,6 +43,7 @@ OTHERS = {
     "s": r"(?P<epoch>-?\d{9,10})",
     "%": "%",
 }
+"""The pattern of each of the other directives."""
 SHORTHANDS = {
     "F": "%Y-%m-%d",
     "D": "%m/%d/%y",
@@ -53,13 +54,16 @@ SHORTHANDS = {
     "r": "%I:%M:%S %p",
     "c": "%a %b %d %H:%M:%S %Y",
 }
+"""The directives that stand for several others."""
 DIRECTIVE = re.compile(r"%[-_0:EO]?(.?)")
+"""Its group is a directive's letter. Flags, as in %-d, make no difference to reading."""
 
 
 @cache
 def pattern_of(date_format: str) -> str:
-    spelt_out = DIRECTIVE.sub(lambda found: SHORTHANDS.get(found[1], found[0]), date_format)
-    pieces = DIRECTIVE.split(spelt_out)  # text and directives in turn
+    """Return the regular expression for a format in the style of strptime, or raise UsageError if it is unsound."""
+    expanded = DIRECTIVE.sub(lambda found: SHORTHANDS.get(found[1], found[0]), date_format)
+    pieces = DIRECTIVE.split(expanded)  # text and directives in turn
     pattern = "(?i)"
     for index, piece in enumerate(pieces):
         if index % 2 == 0:
@@ -82,6 +86,7 @@ def pattern_of(date_format: str) -> str:
 
 
 def _touches_a_number(pieces: list[str], index: int) -> bool:
+    """Return whether the directive at this index has a numeric one beside it, with no text between them."""
     before = index > 1 and not pieces[index - 1] and pieces[index - 2] in NUMBERS
     after = index + 2 < len(pieces) and not pieces[index + 1] and pieces[index + 2] in NUMBERS
     return before or after

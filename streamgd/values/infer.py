@@ -1,4 +1,8 @@
-"""The kind of a column and its notation, from its type or from how its values are written."""
+"""Chooses a column's kind and notation, from its Arrow type or from how its values are written.
+
+`data/` calls it once, on a sample, and events on a key's first value. The resulting `Column` is stored in the model,
+and tells the parser how to read all later data.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,13 +19,15 @@ from streamgd.values.arrow import is_number, is_time
 from streamgd.values.missing import without_missing
 from streamgd.values.stored import StoredColumn
 
-JUDGED = 2_000
-"""How many values of a column are looked at."""
+_INSPECTED = 2_000
+"""About so many values of a column are looked at, since patterns are slow."""
 
 POSTCODE, IDENTIFIER = r"0\d{2,}", r"\d{16,}"
-"""Digits with a leading zero, and more of them than a float64 keeps."""
+"""Digits with a leading zero, and more digits than a float64 keeps."""
 QUANTITY = rf"^[-+]?\d[\d.,]*{numbers.SPACE}(?P<unit>[^\d\s]{{1,8}})$"
-FEW_LEVELS = 20
+"""A number with a unit, such as 12.5 kg."""
+_FEW_LEVELS = 20
+"""With no more distinct values than this, a column may well be a category."""
 
 
 def infer(
@@ -31,11 +37,14 @@ def infer(
     missing: tuple[str, ...] = (),
     decimal: str | None = None,
 ) -> Column | None:
-    """Return the column that these runs of values belong to, or None if all are missing."""
-    runs = [cells._replace(values=without_missing(cells.values, missing)) for cells in runs]
+    """Return the column that these runs of values belong to, or None if all are missing.
+
+    The other arguments are the user's --date-format, --missing and --decimal.
+    """
+    runs = [stored._replace(values=without_missing(stored.values, missing)) for stored in runs]
     # Writers give a column without values whichever type they like.
-    filled = [cells for cells in runs if cells.values.null_count < len(cells.values)]
-    runs = filled or [cells for cells in runs if not pa.types.is_null(cells.values.type)]
+    filled = [stored for stored in runs if stored.values.null_count < len(stored.values)]
+    runs = filled or [stored for stored in runs if not pa.types.is_null(stored.values.type)]
     if not runs:
         return None
     type = runs[0].values.type
@@ -44,23 +53,15 @@ def infer(
         if is_number(type):  # a category
             return as_levels(name, runs)
     if arrow.is_text(type):
-        alike = [cells.values for cells in runs if arrow.is_text(cells.values.type)]
-        if not runs[0].written:
-            return Column(name, "time" if _hold_iso_dates(alike) else "text")
-        words = some_words(alike)
-        if not len(words):
-            return None
-        if (kind := written_kind(words, date_format)) != "number":
-            return Column(name, kind)
-        return Column(name, kind, notation=_number_notation(words, runs[0], decimal))
+        return _column_of_text(name, runs, date_format, decimal)
     if is_number(type):
         return Column(name, "number", notation=Notation(level_type=str(type) if pa.types.is_duration(type) else None))
     if type == pa.bool_() or is_time(type):
         return Column(name, "boolean" if type == pa.bool_() else "time")
-    if any(sparse.is_sparse(cells.values.type) for cells in runs):  # lists that are all empty have any type
+    if any(sparse.is_sparse(stored.values.type) for stored in runs):  # lists that are all empty have any type
         return Column(name, "sparse")
     if vectors.is_vector(type):
-        return _vector(name, [cells.values for cells in runs if vectors.is_vector(cells.values.type)])
+        return _vector_column(name, [stored.values for stored in runs if vectors.is_vector(stored.values.type)])
     raise DataError(
         f"Column {shown(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
     )
@@ -68,7 +69,7 @@ def infer(
 
 def as_levels(name: str, runs: Sequence[StoredColumn]) -> Column:
     """Return the column that takes these values as text, whatever they are."""
-    types = (cells.values.type for cells in runs if cells.values.null_count < len(cells.values))
+    types = (stored.values.type for stored in runs if stored.values.null_count < len(stored.values))
     type = next(types, pa.string())
     type = type.value_type if pa.types.is_dictionary(type) else type
     if pa.types.is_timestamp(type):
@@ -77,12 +78,31 @@ def as_levels(name: str, runs: Sequence[StoredColumn]) -> Column:
     return Column(name, "text", notation=Notation(level_type=str(type) if typed else None))
 
 
-def _number_notation(words: pa.Array, cells: StoredColumn, stated: str | None) -> Notation:
+def _column_of_text(
+    name: str, runs: Sequence[StoredColumn], date_format: str | None, decimal: str | None
+) -> Column | None:
+    """Return the column for values that are stored as text, or None if all are missing.
+
+    In a format with types, text is text, unless all of it is ISO dates.
+    """
+    texts = [stored.values for stored in runs if arrow.is_text(stored.values.type)]
+    if not runs[0].written:
+        return Column(name, "time" if _hold_iso_dates(texts) else "text")
+    words = _sample_words(texts)
+    if not len(words):
+        return None
+    if (kind := _written_kind(words, date_format)) != "number":
+        return Column(name, kind)
+    return Column(name, kind, notation=_number_notation(words, runs[0], decimal))
+
+
+def _number_notation(words: pa.Array, stored: StoredColumn, stated: str | None) -> Notation:
+    """Return the decimal mark and the currency of numbers that are written as text. `stated` is --decimal."""
     currency = next(iter(numbers.currencies_in(words)), None)
-    if cells.delimiter is None:
+    if stored.delimiter is None:
         return Notation(stated, currency=currency)
-    decimal = cells.decimal or numbers.decimal_mark(words)
-    return Notation(decimal, None if stated else cells.delimiter, currency)
+    decimal = stored.decimal or numbers.decimal_mark(words)
+    return Notation(decimal, None if stated else stored.delimiter, currency)
 
 
 def with_date_order(column: Column, stated: str | None, missing: tuple[str, ...], runs: Iterable[pa.Array]) -> Column:
@@ -95,9 +115,9 @@ def with_date_order(column: Column, stated: str | None, missing: tuple[str, ...]
     for run in runs:
         if day_first is not None or not (arrow.is_text(run.type) or is_number(run.type) or run.null_count == len(run)):
             break
-        if not len(
-            words := all_words(without_missing(run if arrow.is_text(run.type) else text.format_values(run), missing))
-        ):
+        written = run if arrow.is_text(run.type) else text.format_values(run)
+        words = _all_words(without_missing(written, missing))
+        if not len(words):
             continue
         if not stated and known.date_format and _fits_most(words, known.date_format):
             return column
@@ -109,25 +129,27 @@ def with_date_order(column: Column, stated: str | None, missing: tuple[str, ...]
 
 
 def _fits_most(words: pa.Array, date_format: str) -> bool:
+    """Return whether more than half of the values are dates in this format."""
     return bool(np.isfinite(dates.parse_format(words, date_format, dates.POSIX_LATEST)).mean() > 0.5)
 
 
-def all_words(values: pa.Array) -> pa.Array:
-    """The values that are not missing."""
-    return text.without_missing_words(_plain(values)).drop_null()
+def _all_words(values: pa.Array) -> pa.Array:
+    """Return the values that are not missing, as trimmed strings."""
+    return text.without_missing_words(_as_strings(values)).drop_null()
 
 
-def some_words(runs: Sequence[pa.Array]) -> pa.Array:
-    """Evenly spaced values that are not missing. Only a column that is nearly empty is looked at whole."""
-    values = pa.concat_arrays([_plain(run) for run in runs])
-    step = max(1, len(values) // JUDGED)
-    words = all_words(values.take(from_numpy(np.arange(0, len(values), step))))
-    return all_words(values) if step > 1 and len(words) < JUDGED // 20 else words
+def _sample_words(runs: Sequence[pa.Array]) -> pa.Array:
+    """Return evenly spaced values that are not missing, or all of them in a column that is nearly empty."""
+    values = pa.concat_arrays([_as_strings(run) for run in runs])
+    step = max(1, len(values) // _INSPECTED)
+    words = _all_words(values.take(from_numpy(np.arange(0, len(values), step))))
+    return _all_words(values) if step > 1 and len(words) < _INSPECTED // 20 else words
 
 
-def _plain(array: pa.Array) -> pa.Array:
+def _as_strings(array: pa.Array) -> pa.Array:
+    """Return text of any layout as plain strings."""
     if pa.types.is_dictionary(array.type):
-        return _plain(array.dictionary).take(array.indices)
+        return _as_strings(array.dictionary).take(array.indices)
     if array.type == pa.binary():
         # Bytes that are not UTF-8 are still words, not missing values.
         words, bad = text.as_strings(array)
@@ -136,18 +158,22 @@ def _plain(array: pa.Array) -> pa.Array:
 
 
 def _hold_iso_dates(runs: Sequence[pa.Array]) -> bool:
+    """Return whether all sampled values are ISO dates. A look at the first spares other text the pattern."""
     for run in runs:
         if run.null_count < len(run):
             first = run[int(arrow.present(run).argmax())].as_py()
             if not (isinstance(first, str) and first[:4].isdigit() and first[4:5] == "-"):
                 return False
-            words = some_words(runs)
+            words = _sample_words(runs)
             return bool(arrow.matches(words, dates.ISO).all())
     return False
 
 
-def written_kind(words: pa.Array, date_format: str | None) -> Kind:
-    """What most of the values are. The others will be bad rows: a stray word does not make a column text."""
+def _written_kind(words: pa.Array, date_format: str | None) -> Kind:
+    """Return the kind that most of the values have.
+
+    The others will be bad rows: one word among numbers does not make a column text.
+    """
     if date_format and _fits_most(words, date_format):
         return "time"
     if arrow.matches(words, r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?").all():
@@ -164,36 +190,51 @@ def written_kind(words: pa.Array, date_format: str | None) -> Kind:
 
 
 def _are_codes(words: pa.Array) -> bool:
-    """Whether what looks like numbers is postcodes, identifiers, or diagnoses such as 004.2."""
+    """Return whether what looks like numbers is postcodes, identifiers, or diagnoses such as 004.2."""
     if arrow.matches(words, r"[-+].+").any():
         return False
-    if not arrow.matches(words, r"0\d+\.\d+").any():
-        long = arrow.matches(words, IDENTIFIER)
-        lone = long.mean() < 0.5 and len(words.filter(from_numpy(long)).unique()) < 2  # an outlier, or a sentinel
-        return bool((arrow.matches(words, POSTCODE).any() or not lone) and not arrow.matches(words, r".*[.,]\d+").any())
+    if arrow.matches(words, r"0\d+\.\d+").any():
+        return _are_dotted_codes(words)
+    long = arrow.matches(words, IDENTIFIER)
+    # One long value among short ones is an outlier, or stands for a missing value.
+    has_identifiers = long.mean() >= 0.5 or len(words.filter(from_numpy(long)).unique()) >= 2
+    has_codes = has_identifiers or arrow.matches(words, POSTCODE).any()
+    return bool(has_codes and not arrow.matches(words, r".*[.,]\d+").any())
+
+
+def _are_dotted_codes(words: pa.Array) -> bool:
+    """Return whether values such as 004.2 are codes, and not measurements."""
     # A program that pads measurements with zeros gives them all one shape, and they repeat less than codes do.
     if len(_decimal_places(words)) > 1:
         return True
     distinct = len(words.unique())
-    varied = distinct > max(FEW_LEVELS, len(words) / 2)
+    varied = distinct > max(_FEW_LEVELS, len(words) / 2)
     return bool(arrow.matches(words, r"0\d{2,}\.\d+").any()) and not varied
 
 
 def _decimal_places(words: pa.Array) -> pa.Array:
+    """Return the different lengths that the values have from their decimal point on."""
     decimals = arrow.replace(words.filter(from_numpy(arrow.matches(words, r"[\d.]+"))), r"^\d+", "")
     return arrow.compute().binary_length(decimals).unique()
 
 
 def _are_quantities(words: pa.Array) -> bool:
-    """Many different numbers with one unit, such as 12.5 kg: as levels, they would be misread in silence."""
+    """Return whether the values are many different numbers with one unit, such as 12.5 kg.
+
+    As levels they would be misread in silence. As numbers they are refused.
+    """
     units = arrow.compute().extract_regex(words, QUANTITY).flatten()[0]
     if units.null_count or len(units.unique()) > 1:
         return False
     distinct = len(words.unique())
-    return distinct > FEW_LEVELS or distinct == len(words) > 2
+    return distinct > _FEW_LEVELS or distinct == len(words) > 2
 
 
-def _vector(name: str, runs: Sequence[pa.Array]) -> Column | None:
+def _vector_column(name: str, runs: Sequence[pa.Array]) -> Column | None:
+    """Return the column for lists of numbers, or None if all are missing.
+
+    It is sparse if the vectors are too long to be made dense, or are all empty. Lists of many lengths raise DataError.
+    """
     sizes = np.concatenate([vectors.sizes(run) for run in runs])
     sizes = sizes[~np.isnan(sizes)].astype(np.int64)
     if not len(sizes):

@@ -1,4 +1,7 @@
-"""The values that the user says stand for a missing one, such as -999, in whichever type they are stored."""
+"""Finds the values that --missing names, such as -999, in whichever type a column stores them.
+
+The parser removes them before it converts a column. The spellings that always mean a missing value are in `text.py`.
+"""
 
 from functools import cache
 
@@ -11,7 +14,7 @@ from streamgd.values.vectors import is_spark_vector
 
 
 def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
-    """A stored column, with nulls in place of these values."""
+    """Return a stored column with nulls in place of these values, also inside its lists."""
     if not missing or array.null_count == len(array):
         return array
     if pa.types.is_dictionary(array.type):
@@ -28,10 +31,8 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
         return arrow.with_nulls(pa.StructArray.from_arrays(fields.values(), list(fields)), ~arrow.present(array))
     if arrow.is_text(array.type):
         words = text.as_strings(array)[0]
-        rows = arrow.is_in(
-            text.normalize_levels(text.trim(arrow.with_nulls(words, text.has_too_many_marks(words)))),
-            levels_of(missing),
-        )
+        levels = text.normalize_levels(text.trim(arrow.with_nulls(words, text.has_too_many_marks(words))))
+        rows = arrow.is_in(levels, levels_of(missing))
         # Arrow cannot take rows from the layouts that Polars uses.
         return arrow.with_nulls(words if str(array.type).endswith("view") else array, rows)
     if arrow.is_time(array.type):
@@ -46,20 +47,23 @@ def without_missing(array: pa.Array, missing: tuple[str, ...]) -> pa.Array:
 
 
 def stands_for_missing(values: pa.Array, missing: tuple[str, ...], times: bool) -> Array:
-    """Which of the numbers, or times in seconds, that were read from text are among these values."""
+    """Return a mask of the numbers, or `times` in seconds, that were read from text and are among these values."""
     return np.isin(with_nans(values), times_of(missing) if times else numbers_of(missing))
 
 
 @cache
 def levels_of(missing: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the levels that these words stand for."""
     return tuple(text.normalize_levels(arrow.strings(missing)).drop_null().to_pylist())
 
 
 @cache
 def numbers_of(missing: tuple[str, ...]) -> Array:
+    """Return the number that each of these words stands for, or NaN."""
     return np.concatenate([numbers.parse_numbers(arrow.strings([word]), ".") for word in missing])
 
 
 @cache
 def times_of(missing: tuple[str, ...]) -> Array:
+    """Return the time in seconds that each of these words stands for, or NaN."""
     return dates.parse_times(arrow.strings(missing), None, None)

@@ -1,4 +1,7 @@
-"""Numbers as people write them: either decimal mark, thousands separators, brackets, currency, per cent."""
+"""Converts numbers to floats, for the parser: typed ones, and those that people write.
+
+Written numbers may have either decimal mark, thousands separators, brackets for a minus, a currency, or per cent.
+"""
 
 import math
 from contextlib import suppress
@@ -20,6 +23,7 @@ _EXACT_POWERS = 18  # of ten, as floats and as 64-bit decimals
 
 
 def _pattern(decimal: str) -> str:
+    """Return the pattern of a number with this decimal mark. Its digits may be in threes, or as in India: 12,34,567."""
     other = "," if decimal == "." else "."
     separator = f"(?:[{other}'\u2019]|{SPACE})"
     grouped = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
@@ -40,7 +44,7 @@ def as_float(number: Any) -> float:
 
 
 def as_float64(array: pa.Array) -> pa.Array:
-    """Typed numbers, booleans or durations."""
+    """Return an array of numbers, booleans or durations as float64, the last in seconds."""
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), pa.float64())
     if pa.types.is_duration(array.type):
@@ -51,7 +55,7 @@ def as_float64(array: pa.Array) -> pa.Array:
 
 
 def _from_decimals(array: pa.Array) -> pa.Array:
-    """The nearest floats, which the same digits in a CSV file give. Arrow's direct cast can miss them."""
+    """Return the floats nearest to decimals, as the same digits in a CSV file give. Arrow's cast can miss them."""
     if 0 <= array.type.scale <= _EXACT_POWERS:
         with suppress(pa.ArrowInvalid):  # unless the digits fit a float too
             digits = array.cast(pa.decimal64(18, array.type.scale)).view(pa.int64()).cast(pa.float64())
@@ -59,8 +63,8 @@ def _from_decimals(array: pa.Array) -> pa.Array:
     return array.cast(pa.string()).cast(pa.float64())
 
 
-def _bare(text: pa.Array) -> pa.Array:
-    """The sign in front, and no currency or per cent sign."""
+def _strip_signs(text: pa.Array) -> pa.Array:
+    """Return the text without currency and per cent signs, and with (5) and 5- as -5."""
     if not np.isin(characters(text), list(b"0123456789.,"), invert=True, kind="table").any():
         return text
     text = compute().replace_substring(text, "\u2212", "-")
@@ -69,27 +73,29 @@ def _bare(text: pa.Array) -> pa.Array:
 
 
 def look_like_numbers(text: pa.Array) -> Array:
-    return matches(_bare(text), "|".join([*PATTERNS.values(), "(?i:[-+]?inf(?:inity)?)"]))
+    """Return a mask of the values that are numbers with either decimal mark, or infinite."""
+    return matches(_strip_signs(text), "|".join([*PATTERNS.values(), "(?i:[-+]?inf(?:inity)?)"]))
 
 
 def ambiguous(text: pa.Array) -> Array:
-    return matches(_bare(text), EITHER_MARK)
+    """Return a mask of the values such as 1.234, whose meaning depends on the decimal mark."""
+    return matches(_strip_signs(text), EITHER_MARK)
 
 
 def decimal_mark(text: pa.Array) -> str | None:
-    """The mark that most values need, if any value can be read in only one way."""
-    text = _bare(text)
+    """Return the decimal mark under which more of the values can be read, or None if there is a tie."""
+    text = _strip_signs(text)
     point, comma = (matches(text, PATTERNS[decimal]) for decimal in ".,")
     lead = int(point.sum()) - int(comma.sum())
     return "." if lead > 0 else "," if lead < 0 else None
 
 
 def parse_numbers(text: pa.Array, decimal: str | None) -> Array:
-    """The values of trimmed text, with NaN where there is none. Without a mark, 1.234 has none."""
+    """Return trimmed text as numbers, with NaN where it is none. Without a decimal mark, 1.234 is none."""
     if decimal == ".":
         with suppress(pa.ArrowInvalid):
             return with_nans(text.cast(pa.float64()))
-    bare = _bare(text)
+    bare = _strip_signs(text)
     readable = matches(bare, PATTERNS[decimal or "."])
     if decimal is None:
         readable &= ~matches(bare, EITHER_MARK)

@@ -1,4 +1,7 @@
-"""Python's objects and NumPy's arrays as stored columns, so that a parser can read them as it reads a file's."""
+"""Converts Python's objects and NumPy's arrays to stored columns, which the parser then reads as it reads a file's.
+
+Tables in memory, lists of dicts and the unusual values of events come this way.
+"""
 
 import datetime as dt
 from collections.abc import Callable, Mapping
@@ -16,8 +19,9 @@ from streamgd.values import arrow, sparse, text
 from streamgd.values.stored import StoredColumn
 from streamgd.values.vectors import SPARK_VECTOR
 
-_TYPED = (dt.date, dt.time, dt.timedelta, Decimal, bytes)
-_FIXED = {str, int, float, bool, type(None)}
+_ARROW_TYPED = (dt.date, dt.time, dt.timedelta, Decimal, bytes)
+"""A list of one of these is left to `pa.array`."""
+_IMMUTABLE = {str, int, float, bool, type(None)}
 
 
 def column_of_array(values: Array) -> StoredColumn:
@@ -42,8 +46,8 @@ def column_of_objects(values: list[Any]) -> StoredColumn:
     given = list(compress(values, valid))
     if not given:
         return StoredColumn(pa.nulls(len(values)))
-    cells = _from_given(given)
-    return cells._replace(values=arrow.scatter(cells.values, valid))
+    stored = _column_of_present(given)
+    return stored._replace(values=arrow.scatter(stored.values, valid))
 
 
 def is_missing(value: Any) -> bool:
@@ -59,11 +63,14 @@ def is_missing(value: Any) -> bool:
 
 
 def copy_row(value: Any, depth: int = 64) -> Any:
-    """Return a row with copies of all the dicts, lists and arrays in it, since a generator may fill those again."""
+    """Return a row with copies of all the dicts, lists and arrays in it, since a generator may fill those again.
+
+    `depth` ends the copying of a row that contains itself.
+    """
     if isinstance(value, dict) and depth:
-        return {key: one if type(one) in _FIXED else copy_row(one, depth - 1) for key, one in value.items()}
+        return {key: one if type(one) in _IMMUTABLE else copy_row(one, depth - 1) for key, one in value.items()}
     if isinstance(value, list) and depth:
-        return [one if type(one) in _FIXED else copy_row(one, depth - 1) for one in value]
+        return [one if type(one) in _IMMUTABLE else copy_row(one, depth - 1) for one in value]
     return value.copy() if isinstance(value, set | np.ndarray) else value
 
 
@@ -74,10 +81,13 @@ def is_spark_vector(value: Any) -> bool:
 
 def is_map(value: Any) -> bool:
     """Return whether a value is a dict, a set, or a list of items, as which pandas holds an Arrow map."""
-    return isinstance(value, Mapping | set | frozenset) or (isinstance(value, list) and tuple in map(type, value[:1]))
+    if isinstance(value, list):
+        return bool(value) and type(value[0]) is tuple
+    return isinstance(value, Mapping | set | frozenset)
 
 
-def _from_given(values: list[Any]) -> StoredColumn:
+def _column_of_present(values: list[Any]) -> StoredColumn:
+    """Return objects of which none is missing as a column: of the one Arrow type that fits all, or else text."""
     types = set(map(type, values))
     if all(map(is_spark_vector, values)):
         with suppress(pa.ArrowException):
@@ -98,10 +108,10 @@ def _from_given(values: list[Any]) -> StoredColumn:
         return column_of_array(np.array([value.ordinal for value in values]))
     if all(issubclass(one, str) for one in types):
         return StoredColumn(arrow.strings(values))
-    if any(all(issubclass(one, kind) for one in types) for kind in _TYPED) and _are_alike(values):
+    if any(all(issubclass(one, kind) for one in types) for kind in _ARROW_TYPED) and _are_alike(values):
         with suppress(pa.ArrowException, ArithmeticError, TypeError):
             return StoredColumn(arrow.as_array(pa.array(values)))
-    return StoredColumn(spellings(values, _written), written=True, decimal=".")
+    return StoredColumn(spellings(values, _format_value), written=True, decimal=".")
 
 
 def spellings(values: list[Any], spell: Callable[[Any], str | None]) -> pa.Array:
@@ -129,7 +139,7 @@ def _are_alike(values: list[Any]) -> bool:
     return len({isinstance(value, dt.datetime) for value in values}) == 1
 
 
-def _written(value: Any) -> str:
+def _format_value(value: Any) -> str:
     """Return a value among others of another type as a text file would have it."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")

@@ -1,6 +1,6 @@
-"""The parser of a column: it turns stored values into the canonical type of their kind, and finds those that misfit.
+"""The parser of a column: it turns stored values into the canonical type of their kind, and finds those that are bad.
 
-Files, tables and events all pass through it, so a value means the same in each.
+Files, tables and events all pass through it, so a value means the same in each. `Column` lists the canonical types.
 """
 
 from contextlib import suppress
@@ -21,7 +21,7 @@ from streamgd.values.stored import Fault, StoredColumn
 Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
 
-_FLOAT, _CODED = pa.float64(), pa.dictionary(pa.int32(), pa.string())
+_FLOAT64, _DICTIONARY = pa.float64(), pa.dictionary(pa.int32(), pa.string())
 SKIP = "pass --on-bad-rows skip"
 _NOUNS = {
     "number": "a number",
@@ -33,6 +33,7 @@ _NOUNS = {
 
 
 def canonical_type(column: Column) -> pa.DataType:
+    """Return the Arrow type that the parser gives a column of this kind."""
     if column.kind == "vector":
         return pa.list_(pa.float64(), column.size)
     return {"boolean": pa.bool_(), "text": pa.string(), "sparse": SPARSE}.get(column.kind, pa.float64())
@@ -53,72 +54,83 @@ class Parser:
     _checked: pa.Array | None = None
     """The last dictionary whose levels needed no change. Neighbouring batches often share one."""
 
-    def parse(self, cells: StoredColumn) -> tuple[pa.Array, Fault | None]:
+    def parse(self, stored: StoredColumn) -> tuple[pa.Array, Fault | None]:
         """Return the canonical values, and the rows that are bad.
 
         What is ambiguous, or of another type altogether, raises RowError, since to skip it is no cure.
         """
-        if self.column.kind == "sparse" and sparse.fits(cells.values.type):
-            values, bad = sparse.as_sparse(cells.values, self.missing)
+        if self.column.kind == "sparse" and sparse.fits(stored.values.type):
+            values, bad = sparse.as_sparse(stored.values, self.missing)
         else:
-            values, bad = self._converted(without_missing(cells.values, self.missing), cells)
+            values, bad = self._convert(without_missing(stored.values, self.missing), stored)
         if bad is None or not bad.any():
             return values, None
-        return values, Fault(bad, partial(_explain, cells.values, self.column))
+        return values, Fault(bad, partial(_explain, stored.values, self.column))
 
-    def _converted(self, array: pa.Array, source: StoredColumn) -> Converted:
+    def _convert(self, array: pa.Array, stored: StoredColumn) -> Converted:
+        """Convert an array of any type, which holds the values of `stored` or of its dictionary."""
         kind = self.column.kind
-        if array.type == _FLOAT and kind == "number":
-            return _finite(array) if source.written else (array, None)
+        if array.type == _FLOAT64 and kind == "number":
+            return _finite_only(array) if stored.written else (array, None)
         if array.null_count == len(array):
             return pa.nulls(len(array), canonical_type(self.column)), None
         if pa.types.is_dictionary(array.type):
-            return self._from_dictionary(array, source)
+            return self._from_dictionary(array, stored)
         if arrow.is_text(array.type) and kind not in LISTS:
-            return self._from_text(array, source)
+            return self._from_text(array, stored)
         if kind == "time" and arrow.is_number(array.type) and not pa.types.is_duration(array.type):
-            return self._from_text(text.format_values(array), source)
+            return self._from_text(text.format_values(array), stored)
         return _from_typed(array, self.column)
 
-    def _from_dictionary(self, array: pa.Array, source: StoredColumn) -> Converted:
+    def _from_dictionary(self, array: pa.Array, stored: StoredColumn) -> Converted:
+        """Convert a dictionary array. Text stays one, so only its distinct levels are converted."""
         dictionary = array.dictionary
         if self.column.kind != "text":
             plain = dictionary.cast(pa.binary()) if arrow.is_text(dictionary.type) else dictionary
-            return self._converted(plain.take(array.indices), source)
-        if array.type == _CODED and (checked := self._checked) is not None and checked.equals(dictionary):
+            return self._convert(plain.take(array.indices), stored)
+        checked = self._checked  # once, since other threads may set it
+        if array.type == _DICTIONARY and checked is not None and checked.equals(dictionary):
             return array, None
-        levels, bad = self._converted(dictionary, source)
+        levels, bad = self._convert(dictionary, stored)
         if bad is not None:
             bad = arrow.is_true(from_numpy(bad).take(array.indices))
         if levels.null_count or not (levels is dictionary or levels.equals(dictionary)):
             return text.with_levels(array.indices, levels), bad
-        if array.type == _CODED:
+        if array.type == _DICTIONARY:
             self._checked = dictionary  # a bad value would have become null
             return array, bad
         return pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), levels, safe=False), bad
 
-    def _from_text(self, array: pa.Array, source: StoredColumn) -> Converted:
-        kind, (words, undecodable) = self.column.kind, text.as_strings(array)
+    def _from_text(self, array: pa.Array, stored: StoredColumn) -> Converted:
+        """Convert strings or bytes to levels, booleans, numbers or times, as the column's kind asks."""
+        kind = self.column.kind
+        words, undecodable = text.as_strings(array)
         if kind == "text" and text.are_levels(words):
             return words, undecodable
         if kind == "text":
-            heaped = text.has_too_many_marks(words)
-            levels = text.normalize_levels(text.trim(arrow.with_nulls(words, heaped)))
-            return levels, heaped if undecodable is None else heaped | undecodable
+            too_many = text.has_too_many_marks(words)
+            levels = text.normalize_levels(text.trim(arrow.with_nulls(words, too_many)))
+            return levels, too_many if undecodable is None else too_many | undecodable
         words = text.without_missing_words(words)
         if kind == "boolean":
             values = text.booleans(words)
+        elif kind == "number":
+            values = arrow.from_floats(self._parse_numbers(words, stored))
         else:
-            values = arrow.from_floats(self._numbers(words, source) if kind == "number" else self._times(words))
+            values = arrow.from_floats(self._parse_times(words))
         bad = arrow.present(words) & ~arrow.present(values)
         if self.missing and kind != "boolean":  # the same value in another spelling, such as -999,00
             values = arrow.with_nulls(values, stands_for_missing(values, self.missing, kind == "time"))
         return values, bad if undecodable is None else bad | undecodable
 
-    def _numbers(self, words: pa.Array, source: StoredColumn) -> Array:
+    def _parse_numbers(self, words: pa.Array, stored: StoredColumn) -> Array:
+        """Return words as numbers, with NaN for a bad one, and remember which currencies they have.
+
+        Raise RowError if the decimal mark is in doubt, or if a column that had no currency in training now has two.
+        """
         notation = self.column.notation
-        decimal = source.decimal or self.decimal or numbers.decimal_mark(words)
-        if decimal is None and source.delimiter is None:
+        decimal = stored.decimal or self.decimal or numbers.decimal_mark(words)
+        if decimal is None and stored.delimiter is None:
             decimal = notation.decimal or "."
         if decimal is None:
             advice = "which may have a decimal mark or a thousands separator. Pass --decimal . or --decimal ,"
@@ -134,7 +146,11 @@ class Parser:
                 values = np.where(numbers.in_currency(words, sign), np.nan, values)
         return values
 
-    def _times(self, words: pa.Array) -> Array:
+    def _parse_times(self, words: pa.Array) -> Array:
+        """Return words as seconds, with NaN for a bad one.
+
+        Raise RowError if the century, or the order of day and month, is in doubt.
+        """
         column, notation = self.column, self.column.notation
 
         def parse(day_first: bool | None, latest_year: int | None) -> Array:
@@ -159,7 +175,8 @@ class Parser:
         return values
 
 
-def _finite(array: pa.Array) -> Converted:
+def _finite_only(array: pa.Array) -> Converted:
+    """Convert floats that a reader has parsed from text, in which NaN is missing and infinity is bad."""
     if np.isfinite(to_numpy(array)).all():
         return array, None
     values = with_nans(array)
@@ -167,12 +184,14 @@ def _finite(array: pa.Array) -> Converted:
 
 
 def _refuse_any(rows: Array, words: pa.Array, column: Column, advice: str) -> None:
+    """Raise RowError for the first row of this mask, if there is one, with its value and this advice."""
     if rows.any():
         row = int(rows.argmax())
         raise RowError(f"column {shown(column.name)} has {shown(words[row].as_py())}, {advice}", row)
 
 
 def _from_typed(array: pa.Array, column: Column) -> Converted:
+    """Convert an array that is not text, or raise RowError if its type cannot stand for the column's kind."""
     numeric = arrow.is_number(array.type) or array.type == pa.bool_()
     match column.kind:
         case "number" if numeric:
@@ -215,6 +234,7 @@ def noun(column: Column) -> str:
 
 
 def _explain(array: pa.Array, column: Column, row: int) -> str:
+    """Return the message for a bad row: what its stored value is, and what the user can do about it."""
     value = array[row].as_py()
     if column.kind == "sparse":
         return f"column {shown(column.name)} has {sparse.explain(value)} Correct it, or {SKIP}."
@@ -235,7 +255,8 @@ def _explain(array: pa.Array, column: Column, row: int) -> str:
     ways = [SKIP]
     if column.kind == "time":
         ways.append("describe the dates with --date-format")
-    if (currency := column.notation.currency) and {*numbers.CURRENCIES} - {currency} & {*str(value)}:
+    currency = column.notation.currency
+    if currency and any(sign != currency and sign in str(value) for sign in numbers.CURRENCIES):
         return f"{found} in {currency} as the column's other amounts are. Convert it, or {SKIP}."
     if column.kind == "number" and numbers.look_like_numbers(arrow.strings([str(value).strip()]))[0]:
         ways.append("name the decimal mark with --decimal")

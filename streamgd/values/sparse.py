@@ -1,4 +1,8 @@
-"""Maps, lists of strings and Spark's wide vectors as sparse columns: named entries with numbers."""
+"""Converts maps, lists of tags and Spark's long vectors to sparse columns, whose rows hold names with numbers.
+
+A tag is an entry with the value 1, and a map's key with a text value is the tag `key=value`. The parser uses
+`as_sparse` for Arrow arrays, and events use `python_entries`, which follows the same rules.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from decimal import Decimal
@@ -16,7 +20,7 @@ from streamgd.values.missing import without_missing
 
 
 def is_sparse(type: pa.DataType) -> bool:
-    """Polars and some databases give a map as a list of keys and values."""
+    """Return whether a type is a map or a list of tags. Polars and some databases give a map as a list of structs."""
     if not (pa.types.is_map(type) or arrow.is_list(type)):
         return False
     item = type.field(0).type
@@ -26,35 +30,41 @@ def is_sparse(type: pa.DataType) -> bool:
 
 
 def fits(type: pa.DataType) -> bool:
-    """Whether the values may stand for a sparse column. Lists that are all empty have no type of item."""
+    """Return whether a column that is known to be sparse may have this type.
+
+    Lists that are all empty have no item type.
+    """
     return is_sparse(type) or vectors.is_spark_vector(type) or (arrow.is_list(type) and type.value_type == pa.null())
 
 
 def as_sparse(array: pa.Array, missing: tuple[str, ...]) -> tuple[pa.Array, Array | None]:
-    """The canonical values, and which rows are bad. An entry that is missing or 0 is left out."""
+    """Return the canonical values, and a mask of the bad rows, if any can be.
+
+    Missing entries and zeros may be dropped.
+    """
     if array.type == SPARSE and not (missing or array.null_count or array.items.null_count):
         values = to_entries(array)[2]
         if values.min(initial=0) >= -LARGEST and values.max(initial=0) <= LARGEST:
             return array, None
-    counts, names, amounts, bad = _stored(array, missing)
-    owners = np.repeat(np.arange(len(array)), counts)
+    counts, names, amounts, bad = _flatten_entries(array, missing)
+    row_of = np.repeat(np.arange(len(array)), counts)
     names, undecodable = _as_text(names)
     values, kept = to_numpy(amounts), arrow.present(amounts) & arrow.present(names)
-    bad[owners[kept & ~(np.abs(values) <= LARGEST)]] = True
+    bad[row_of[kept & ~(np.abs(values) <= LARGEST)]] = True
     if undecodable is not None:
-        bad[owners[undecodable]] = True
-    kept &= (values != 0) & ~bad[owners]
-    starts = np.append(0, np.cumsum(np.bincount(owners[kept], minlength=len(array))))
+        bad[row_of[undecodable]] = True
+    kept &= (values != 0) & ~bad[row_of]
+    starts = np.append(0, np.cumsum(np.bincount(row_of[kept], minlength=len(array))))
     return from_entries(starts, names.filter(from_numpy(kept)), values[kept]), bad
 
 
-def _stored(array: pa.Array, missing: tuple[str, ...]) -> tuple[Array, pa.Array, pa.Array, Array]:
-    """How many entries each row has, their names and numbers, and the rows whose parts do not fit together."""
+def _flatten_entries(array: pa.Array, missing: tuple[str, ...]) -> tuple[Array, pa.Array, pa.Array, Array]:
+    """Return the number of entries in each row, all names, all numbers, and a mask of the malformed rows."""
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(array.type.field(0)))
     if vectors.is_vector(array.type):
-        counts, places, values, sound = vectors.entries(without_missing(array, missing))
-        return counts, from_numpy(places), values, ~sound
+        counts, places, values, valid = vectors.entries(without_missing(array, missing))
+        return counts, from_numpy(places), values, ~valid
     counts = np.nan_to_num(vectors.sizes(array)).astype(np.int64)
     items, bad = array.flatten(), np.zeros(len(array), bool)
     ones = from_numpy(np.ones(len(items)))
@@ -69,6 +79,7 @@ def _stored(array: pa.Array, missing: tuple[str, ...]) -> tuple[Array, pa.Array,
 
 
 def _as_text(names: pa.Array) -> tuple[pa.Array, Array | None]:
+    """Return names of any type as strings, and a mask of those that are not UTF-8, if any."""
     if pa.types.is_dictionary(names.type):
         plain = names.dictionary.cast(pa.binary()) if arrow.is_text(names.type) else names.dictionary
         names = plain.take(names.indices)
@@ -92,17 +103,17 @@ def python_entries(row: Any, missing: Container[Any] = ()) -> list[tuple[str, fl
         value = item[1] if is_pair else item
         if isinstance(value, str):
             if value.strip(PADDING) not in missing:
-                entries.append((f"{_name(item[0])}={value}" if is_pair else str(value), 1.0))
+                entries.append((f"{_format_key(item[0])}={value}" if is_pair else str(value), 1.0))
         elif is_pair and isinstance(value, float | int | Real | Decimal | np.bool_):
             if (amount := numbers.as_float(value)) and amount not in missing:
-                entries.append((_name(item[0]), amount))
+                entries.append((_format_key(item[0]), amount))
         elif value is not None:
             return None
     return entries
 
 
-def _name(key: Any) -> str:
-    """Return a dict's key as the key of an Arrow map is spelt."""
+def _format_key(key: Any) -> str:
+    """Return a dict's key as text, the same as for the key of an Arrow map."""
     if isinstance(key, str | np.integer | tuple) or (type(key) is int and abs(key) <= LARGEST):
         return str(key)
     try:
@@ -112,7 +123,7 @@ def _name(key: Any) -> str:
 
 
 def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:
-    """Dicts or lists of tags as maps, and which rows are such or None."""
+    """Return dicts or lists of tags as an array of maps, and a mask of the rows that are such, or None."""
     found = [[] if row is None else python_entries(row) for row in rows]
     entries = [entry for row in found for entry in row or ()]
     starts = np.cumsum([0, *(len(row or ()) for row in found)])
@@ -121,9 +132,12 @@ def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:
 
 
 def explain(value: object) -> str:
-    """What is wrong with a bad row's value."""
-    for entry in value if isinstance(value, list) else ():
-        name, amount = entry.values() if isinstance(entry, dict) else entry if isinstance(entry, tuple) else ("", 0)
+    """Return what is wrong with a bad row's value, as the end of a sentence."""
+    entries = value if isinstance(value, list) else []
+    for entry in entries:
+        if not isinstance(entry, dict | tuple):
+            continue
+        name, amount = entry.values() if isinstance(entry, dict) else entry
         if isinstance(amount, float) and not abs(amount) <= LARGEST:
             return f"{amount:g} for {shown(name)}, but an entry must be a finite number of at most {LARGEST:g}."
     return f"{shown(value)}, but entries must be finite numbers, with names in UTF-8 or indices in range."

@@ -1,4 +1,4 @@
-"""A column as it is stored, which a parser takes, and the faults that a parser finds in it."""
+"""What the readers of `data/` and the parser exchange: a column as it is stored, and the faults found in it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,14 +9,16 @@ from streamgd.core.arrays import Array
 
 
 class Fault(NamedTuple):
-    """The rows that are bad for one reason, and the sentence for any one of them."""
+    """The rows that are bad for one reason."""
 
     rows: Array
+    """A mask of them."""
     explain: Callable[[int], str]
+    """It returns the message for one of them, given its number."""
 
 
 class StoredColumn(NamedTuple):
-    """A column as it is stored."""
+    """A column's values in whichever Arrow type the source has them, with what the source says of their notation."""
 
     values: pa.Array
     written: bool = False

@@ -1,4 +1,8 @@
-"""Text, and the one spelling that a level has in whichever format it comes."""
+"""The rules for text: its encoding, its padding, the words for a missing value, and the one spelling of a level.
+
+A level must be the same whether it comes as text or typed, so 7, 7.0 and " 7" are one. The parser applies these rules
+to columns, and the terms use `lower_case` where letter case means nothing.
+"""
 
 import unicodedata
 
@@ -26,17 +30,19 @@ MISSING = (
     *("NaT", "NULL", "Null", "null", "None", "none", "NONE", "nil", "missing", "\\N"),
     *("-", "--", "\u2013", "\u2014", "?", "."),
 )
-"""How a missing value is spelt among numbers, booleans and dates. Among text, these are levels."""
+"""The spellings of a missing value among numbers, booleans and dates. Among text, these are levels."""
 
 NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-"""Those that programs write. `None` is not among them, since people use it as a label."""
+"""Those of them that programs write. `None` is left out, since people use it as a label."""
 
 UTF8 = (
     r"(?:[\x00-\x7f]|(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|\xed[\x80-\x9f]|(?:[\xe1-\xec\xee\xef]"
     r"|\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf])*"
 )
+"""A pattern for the bytes of valid UTF-8."""
 _SPACE, _DOT, _ZERO, _F, _T, _E = b" .0FTe"
 _FIRST_COMBINING_BYTE = 0xCC
+"""Text without such a byte has only characters below U+0300, which Unicode's form NFC never changes."""
 _COMPOSABLE = (
     r"(?s).*[\pM\x{374}\x{37e}\x{387}\x{958}-\x{95f}\x{9dc}-\x{9df}\x{a33}-\x{a5e}\x{b5c}\x{b5d}\x{f43}-\x{f69}"
     r"\x{1100}-\x{11ff}\x{1f71}-\x{2001}\x{2126}-\x{212b}\x{2329}\x{232a}\x{2adc}\x{f900}-\x{fb4e}"
@@ -51,7 +57,7 @@ _CAPITALS = TRUE[1:] + FALSE[1:]
 
 
 def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
-    """Strings or bytes as plain strings, and which of them are not UTF-8, if any."""
+    """Return strings or bytes as plain strings, and a mask of those that are not UTF-8 and became null, if any."""
     if array.type == pa.string():
         return array, None
     try:
@@ -63,6 +69,7 @@ def as_strings(array: pa.Array) -> tuple[pa.Array, Array | None]:
 
 
 def trim(text: pa.Array) -> pa.Array:
+    """Return the strings without padding at either end."""
     # Read as signed, every byte of padding is at most a space.
     if characters(text).view(np.int8).min(initial=127) > ord(" "):
         return text
@@ -70,43 +77,47 @@ def trim(text: pa.Array) -> pa.Array:
 
 
 def without_missing_words(text: pa.Array) -> pa.Array:
-    """Trimmed text, with null for every spelling of a missing value."""
+    """Return trimmed text, with null for every spelling of a missing value."""
     text = trim(text)
     return with_nulls(text, is_in(text, MISSING))
 
 
 def are_levels(text: pa.Array) -> bool:
-    """Whether it is sure that `trimmed` and `levels` would change nothing. Most text is spared those."""
+    """Return whether it is sure that `trim` and `normalize_levels` would change nothing, as for most text."""
     return not text.null_count and bool(_are_levels(offsets(text), np.frombuffer(text.buffers()[2] or b"", np.uint8)))
 
 
 def is_level(text: str) -> bool:
-    """Return the same for one string that has been trimmed."""
+    """Return whether it is sure that `normalize_levels` would leave a trimmed string as it is."""
     composed = text.isascii() or (len(text) <= MOST_MARKS and unicodedata.is_normalized("NFC", text))
     return composed and text.isprintable() and text[-2:] != ".0" and text not in _CAPITALS
 
 
 @kernel
 def _are_levels(bounds: Array, codes: Array) -> int:
+    """Return 0 if a string is empty, is not ASCII, is padded, ends in .0, or may be True or False, and else 1."""
     changed = suspect = False
     for p in range(bounds[0], bounds[-1]):
         changed |= codes[p] > 0x7F
         suspect |= (codes[p] <= _SPACE) | (codes[p] == _DOT) | (codes[p] == _T) | (codes[p] == _F)
     for n in range(len(bounds) - 1):
         changed |= bounds[n] == bounds[n + 1]
-    for n in range(len(bounds) - 1 if suspect and not changed else 0):
+    if changed or not suspect:
+        return int(not changed)
+    for n in range(len(bounds) - 1):
         start, end = bounds[n], bounds[n + 1]
         first, last, before_last = codes[start], codes[end - 1], codes[max(start, end - 2)]
         boolean = (first == _T) & (end - start == 4) | (first == _F) & (end - start == 5)
         if (min(first, last) <= _SPACE) | (before_last == _DOT) & (last == _ZERO) | boolean & (last | _SPACE == _E):
             return 0
-    return int(not changed)
+    return 1
 
 
 def normalize_levels(text: pa.Array) -> pa.Array:
-    """Text as levels: 7.0 is 7, TRUE is true, accents are composed, a no-break space is a space, and empty is null.
+    """Return text as levels: 7.0 is 7, TRUE is true, accents are composed, and empty is null.
 
-    Each step first looks at the bytes, so that it costs little where it is not needed.
+    A no-break space becomes a space. Each step first looks at the bytes, so that it costs little where it is not
+    needed.
     """
     codes = characters(text)
     largest, raw = codes.max(initial=0), codes.tobytes()
@@ -125,10 +136,10 @@ def normalize_levels(text: pa.Array) -> pa.Array:
 
 def has_too_many_marks(text: pa.Array) -> Array:
     """Return whether each value has more than MOST_MARKS combining marks in a row."""
-    heaped = np.diff(offsets(text)) > 2 * MOST_MARKS
-    if not heaped.any() or characters(text).max() < _FIRST_COMBINING_BYTE:
+    long = np.diff(offsets(text)) > 2 * MOST_MARKS
+    if not long.any() or characters(text).max() < _FIRST_COMBINING_BYTE:
         return np.zeros(len(text), bool)
-    marks = replace(with_nulls(text, ~heaped), r"\pM", "\x01")
+    marks = replace(with_nulls(text, ~long), r"\pM", "\x01")
     return is_true(compute().match_substring(marks, "\x01" * (MOST_MARKS + 1)))
 
 
@@ -141,12 +152,12 @@ def lower_case(text: pa.Array, keeps_selectors: bool = False) -> pa.Array:
 
 
 def lower_case_level(level: str, keeps_selectors: bool) -> str:
-    """Return the same for one level."""
+    """Return one level as `lower_case` would."""
     return level.lower() if level.isascii() else str(lower_case(from_strings([level]), keeps_selectors)[0].as_py())
 
 
 def format_values(array: pa.Array) -> pa.Array:
-    """Numbers, booleans or dates as a CSV file would have them."""
+    """Return numbers, booleans or dates as a CSV file would have them: 7.0 as 7, and midnight as its date alone."""
     if pa.types.is_decimal(array.type):
         return replace(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$|^(0)E-\d+$", r"\1\2")
     if pa.types.is_floating(array.type):
@@ -162,12 +173,12 @@ def format_values(array: pa.Array) -> pa.Array:
 
 
 def with_levels(indices: pa.Array, dictionary: pa.Array) -> pa.Array:
-    """A dictionary array whose levels were respelt, and so may have merged or become null."""
+    """Return a dictionary array with these indices, given normalised levels that may repeat or be null."""
     distinct = dictionary.dictionary_encode()
     return pa.DictionaryArray.from_arrays(distinct.indices.take(indices), distinct.dictionary, safe=False)
 
 
 def booleans(text: pa.Array) -> pa.Array:
-    """The words true and false, and the numbers 1 and 0. Anything else is null."""
+    """Return the words true and false, and the numbers 1 and 0, as booleans. Anything else is null."""
     yes, no = is_in(text, (*TRUE, "1", "1.0")), is_in(text, (*FALSE, "0", "0.0"))
     return from_numpy(yes, yes | no)

@@ -18,12 +18,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import streamgd
-from streamgd.features.terms.words import Words
 from streamgd.features.text import tokens
 from streamgd.sklearn import StreamClassifier
 
 DOCUMENTED = {}
-for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/model-format.md").read_text(), re.S):
+for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/model-format.md").read_text(), re.S):
     if "def names" in block or "def bucket" in block:
         exec(block, DOCUMENTED)
 
@@ -92,8 +91,8 @@ def test_words_that_say_nothing_do_no_harm_beside_numbers(options):
 
 
 @pytest.mark.parametrize("most", [1 << 18, 2048])
-def test_json_scores_as_files_and_events_do(most, tmp_path, monkeypatch):
-    monkeypatch.setattr(Words, "most_features", most)
+def test_json_scores_as_files_and_events_do(most, tmp_path, limits):
+    limits(text_features=most)
     streamgd.train(corpus(400, 0), "y", model=tmp_path / "m")
     model, test = streamgd.load(tmp_path / "m"), corpus(10, 1)
     intercept, *features = json.loads(command("show", tmp_path / "m", "--json"))["features"]

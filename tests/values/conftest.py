@@ -1,0 +1,1 @@
+from data.conftest import flags  # noqa: F401
