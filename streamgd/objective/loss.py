@@ -47,6 +47,7 @@ class Loss:
     """How many margins a row has: one for each class of softmax, and otherwise one."""
 
     def __post_init__(self) -> None:
+        """Raise ValueError unless the number of outputs suits the link, since it may come from a file."""
         require(self.outputs > 1 if self.link is MULTINOMIAL else self.outputs == 1)
 
     @staticmethod

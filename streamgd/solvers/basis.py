@@ -146,6 +146,7 @@ class Frame:
 
     def __init__(self, basis: Basis, scaling: Array, flags: Array) -> None:
         self.basis, self.flags, self.width = basis, flags, len(flags)
+        # How far each number's center, and the value that a missing one counts as, lie from the basis's origin.
         self.shift, self.refill = (scaling[[CENTER, FILL]] - basis.origin)[:, :, None]
         self.inverse = np.where(scaling[INVERSE] > 0, scaling[INVERSE], 1.0)[:, None]
         self.shift[0], self.inverse[0] = 0, 1

@@ -72,6 +72,7 @@ class TotalsPass(NamedSums):
         self.arrays = {"totals": np.zeros(len(Totals._fields)), "null": np.zeros(2)}
 
     def measure(self, batch: Batch) -> tuple[Totals, list[float]]:
+        """Return the batch's totals, and the summed gradient and curvature of the constant model."""
         loss, weights, bandwidth, constant = self.parameters
         if not batch.weight.all():
             batch = batch.take(batch.weight > 0)

@@ -3,10 +3,10 @@
 from streamgd.batches.batch import MANY_LEVELS, Layout
 from streamgd.core.arrays import Array
 from streamgd.solvers.inference.information import Information
-from streamgd.solvers.interface.learner import Learner
+from streamgd.solvers.interface.fitter import Fitter
 
 
-class SupportsErrors(Learner):
+class SupportsErrors(Fitter):
     """A solver whose model may get standard errors. The defaults suit one that keeps no curvature."""
 
     def why_no_errors(self, layout: Layout) -> str | None:

@@ -18,7 +18,7 @@ from streamgd.core.arrays import Array
 from streamgd.core.history import History
 from streamgd.core.notes import Note
 from streamgd.solvers.interface.errors import SupportsErrors
-from streamgd.solvers.interface.learner import Learner
+from streamgd.solvers.interface.fitter import Fitter
 from streamgd.solvers.interface.new_columns import TakesNewColumns
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.storing import Storable
@@ -136,7 +136,7 @@ class LearnsByPasses:
         return True
 
 
-class Solver(LearnsByPasses, Storable, TakesNewColumns, SupportsErrors, Learner):
+class Solver(LearnsByPasses, Storable, TakesNewColumns, SupportsErrors, Fitter):
     """A method of fitting the model. `choice.py` picks one for a new model, and `hand_over.py` for a trained one."""
 
     @classmethod

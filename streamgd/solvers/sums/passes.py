@@ -66,6 +66,7 @@ class SummingScan(Scan):
             self.measure_columns = partial(sum_columns, parameters)
 
     def measure(self, batch: Batch) -> Any:
+        """Return the batch's moments, and its sums unless the matrix has been given up."""
         return super().measure(batch), self.parameters.measure(batch) if self.quadratic else None
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
@@ -115,6 +116,7 @@ class PilotedScan(SummingScan):
         self.takes_short_cut = has_short_cut(parameters)
 
     def measure(self, batch: Batch) -> Any:
+        """Return the batch's moments and sums, and the targets that they were found with."""
         found = sum_batch(self.parameters, batch) if self.takes_short_cut else None
         moments, sums = found or super().measure(batch)
         return moments, sums, batch.target.copy()
@@ -131,6 +133,7 @@ class SummingPass(Accumulator):
     learns = True
 
     def __init__(self, quadratic: Quadratic, parameters: PassParameters, number: int) -> None:
+        """`number` is the pass's place in the job, for a progress display."""
         self.quadratic = quadratic
         self.parameters = parameters
         self.activity = f"Pass {number}"
@@ -159,7 +162,7 @@ class SummingPass(Accumulator):
 
 
 class RecountingPass(Scan):
-    """A pass that also finds the statistics, where the first read was no scan."""
+    """A pass that also finds the statistics, where the first read was no scan. It never runs on a cluster."""
 
     learns = True
 

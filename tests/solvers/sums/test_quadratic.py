@@ -21,9 +21,11 @@ def test_the_matrix_with_levels_and_entries_in_any_order(outputs):
     sparse = Sparse(np.arange(0, 2 * rows + 1, 2), entries.ravel(), amounts[:, 2:].ravel())
     batch = Batch(values, levels, np.full(width, -1, np.int32), sparse)
     coefficients, basis = rng.normal(0, 0.5, (width + size, outputs)), Basis.shifted(np.zeros(width), True)
-    question = PassParameters(Softmax(0.0, outputs) if outputs > 1 else Logistic(1.0), basis, coefficients, matrix=True)
+    parameters = PassParameters(
+        Softmax(0.0, outputs) if outputs > 1 else Logistic(1.0), basis, coefficients, matrix=True
+    )
     quadratic = Quadratic.empty(coefficients, len(coefficients))
-    quadratic.add_batch(batch, question.measure(batch), basis)
+    quadratic.add_batch(batch, parameters.measure(batch), basis)
 
     indexed = (amounts[:, :, None] * (np.c_[levels, entries][:, :, None] == np.arange(size))).sum(axis=1)
     design = np.c_[np.ones(rows), x, indexed]

@@ -11,7 +11,7 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 
 
-class Learner:
+class Fitter:
     """Something that is fitting a linear model, and can say how far it has come."""
 
     @property
