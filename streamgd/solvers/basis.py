@@ -138,7 +138,7 @@ def mix(z: Array, dependent: Array, mixes: Array) -> None:
         z[dependent[m]] += dot(mixes[m], z[: dependent[m]])
 
 
-class Frame:
+class CoordinateFrame:
     """The linear map between a basis and standard coordinates, in which numbers are centred and scaled by `scaling`.
 
     Both describe the same margins. Coefficients may lack the indexed features.
@@ -151,7 +151,7 @@ class Frame:
         self.inverse = np.where(scaling[INVERSE] > 0, scaling[INVERSE], 1.0)[:, None]
         self.shift[0], self.inverse[0] = 0, 1
 
-    def among(self, features: Array) -> "Frame":
+    def among(self, features: Array) -> "CoordinateFrame":
         """Return the map for coefficients that have only these features, which rise and include the dense ones."""
         narrow, flags = copy.copy(self), self.width + self.flags
         narrow.flags = np.where((self.flags >= 0) & np.isin(flags, features), features.searchsorted(flags), -1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
-from streamgd.solvers.basis import Frame
+from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.full_pass import cholesky, schur_complement
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
@@ -175,7 +175,7 @@ def _in_basis(weights: Weights, prior: Prior) -> Array:
     """Return the coefficients of a model with one output in the prior's basis. A constant column's is 0."""
     dense = weights.dense.T * (weights.scaling[INVERSE, :, None] > 0)
     dense[0] = weights.dense[0, 0]
-    frame = Frame(prior.frame.basis, weights.scaling, prior.layout.flags)
+    frame = CoordinateFrame(prior.frame.basis, weights.scaling, prior.layout.flags)
     return frame.from_standard(np.vstack([dense, weights.sparse]))
 
 

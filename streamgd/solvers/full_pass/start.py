@@ -9,7 +9,7 @@ from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY, LOG
 from streamgd.objective.objective import Objective
-from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.basis import Basis, CoordinateFrame
 from streamgd.solvers.full_pass import extension
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
@@ -127,7 +127,7 @@ def after_scan(job: JobView, fit: Fit) -> Fit:
         theta = np.full_like(coefficients, request.initial or 0.0)
         theta[0] *= objective.intercept
         scaling = statistics.scaling(objective.intercept, objective.standardize)
-        coefficients = Frame(fit.basis, scaling, layout.flags).from_standard(theta)
+        coefficients = CoordinateFrame(fit.basis, scaling, layout.flags).from_standard(theta)
     elif request.warm or loss.robust:
         pass
     elif method.newton and (sample := _sample_for_a_pilot(job, fit, coefficients.size)):

@@ -13,7 +13,7 @@ from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array, require
 from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.objective.loss import Loss
-from streamgd.solvers.basis import Frame
+from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.statistics import Statistics
@@ -100,7 +100,9 @@ class Uncertainty:
     def in_units(self, layout: Layout, statistics: Statistics, outputs: int) -> Array:
         """Return the covariance among the features times the outputs, in the file's units. What is not kept has NaN."""
         features, whole = self.estimates.features, self._whole(outputs)
-        frame = Frame(self.estimates.basis, statistics.scaling(centered=False, standardized=False), layout.flags)
+        frame = CoordinateFrame(
+            self.estimates.basis, statistics.scaling(centered=False, standardized=False), layout.flags
+        )
         rebased = self._shrunk_references(layout) if self.estimates.basis.intercept else []
         for _ in range(2):  # the rows, and then the columns
             rows = frame.among(features).to_standard(whole.reshape(len(features), -1))

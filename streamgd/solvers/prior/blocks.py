@@ -14,7 +14,7 @@ from streamgd.batches.batch import MANY_LEVELS, Bag, Layout
 from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
-from streamgd.solvers.basis import Frame
+from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.statistics import RARE, SUM_OF_SQUARES, Statistics
 from streamgd.solvers.weights import INVERSE
 
@@ -74,7 +74,7 @@ def curve_blocks(layout: Layout) -> list[PriorBlock]:
 
 
 def blocks_of(
-    objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
+    objective: Objective, statistics: Statistics, frame: CoordinateFrame, layout: Layout, separating: list[int]
 ) -> list[PriorBlock]:
     """Return the blocks that have rows. The intercept and absorbed effects are in none: their variance is infinite."""
     curves, counts = curve_blocks(layout), grow_rows(statistics.counts, layout.size)
@@ -93,7 +93,7 @@ def blocks_of(
 
 
 def _dense_blocks(
-    objective: Objective, statistics: Statistics, frame: Frame, layout: Layout, separating: list[int]
+    objective: Objective, statistics: Statistics, frame: CoordinateFrame, layout: Layout, separating: list[int]
 ) -> list[PriorBlock]:
     """Numbers count in standard deviations. Rare indicators count as 0 and 1, or rarity would pass for importance."""
     inverse = statistics.scaling(objective.intercept, standardized=True)[INVERSE]

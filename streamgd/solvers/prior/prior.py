@@ -15,7 +15,7 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array, require
 from streamgd.objective.objective import Objective
 from streamgd.solvers.algebra.factorisation import inverse_root
-from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.basis import Basis, CoordinateFrame
 from streamgd.solvers.prior.blocks import BlockKind, PriorBlock, blocks_of, factor_name
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.statistics import Statistics
@@ -78,7 +78,7 @@ class Prior:
     objective: Objective
     statistics: Statistics
     layout: Layout
-    frame: Frame
+    frame: CoordinateFrame
     blocks: list[PriorBlock]
     shrinkage: Shrinkage
     weight: float
@@ -88,7 +88,7 @@ class Prior:
     def of(
         cls, objective: Objective, statistics: Statistics, basis: Basis, layout: Layout, shrinkage: Shrinkage
     ) -> Self:
-        frame = Frame(basis, statistics.scaling(objective.intercept, objective.standardize), layout.flags)
+        frame = CoordinateFrame(basis, statistics.scaling(objective.intercept, objective.standardize), layout.flags)
         blocks = blocks_of(objective, statistics, frame, layout, shrinkage.separating)
         return cls(objective, statistics, layout, frame, blocks, shrinkage, statistics.weight or 1.0)
 

@@ -10,7 +10,7 @@ from streamgd.objective.classification import Logistic
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
 from streamgd.objective.regression import Squared
-from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.basis import Basis, CoordinateFrame
 from streamgd.solvers.full_pass.pilot import rough_fit
 from streamgd.solvers.sums.measuring import PassParameters
 from streamgd.solvers.sums.quadratic import LOSS
@@ -32,7 +32,7 @@ class Residuals(NamedTuple):
     def of(cls, loss: Loss, weights: Weights, rows: Batch, layout: Layout) -> "Residuals":
         """Return the residuals that these weights leave."""
         basis = Basis.shifted(weights.scaling[FILL], intercept=True)
-        coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(
+        coefficients = CoordinateFrame(basis, weights.scaling, layout.flags).from_standard(
             np.vstack([weights.dense.T, weights.sparse])
         )
         measured = PassParameters(loss, basis, coefficients, matrix=False).measure(rows)

@@ -8,7 +8,7 @@ from streamgd.batches.batch import MANY_LEVELS, TARGET, Batch, Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
-from streamgd.solvers.basis import Frame
+from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.prior.blocks import curve_name
 from streamgd.solvers.sgd import directions
 from streamgd.solvers.sgd.outliers import blank_outliers
@@ -123,7 +123,7 @@ def from_summary(other: Summary, objective: Objective, method: Method, layout: L
     solver.grow(layout.size)
     solver.step = other.step
     arrays = solver.arrays
-    theta = Frame(other.basis, arrays.scaling, layout.flags).to_standard(other.coefficients)
+    theta = CoordinateFrame(other.basis, arrays.scaling, layout.flags).to_standard(other.coefficients)
     arrays.unseen[:] = weights.unseen
     arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
     if sums and old.rows:

@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
-from streamgd.solvers.basis import Basis, Frame
+from streamgd.solvers.basis import Basis, CoordinateFrame
 from streamgd.solvers.prior.prior import Prior, Reason, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import Quadratic
@@ -36,7 +36,7 @@ class Summary:
         """Return the summary of a model that knows nothing of the rows behind it."""
         basis = Basis.shifted(origin, objective.intercept)
         theta = np.vstack([weights.dense.T, weights.sparse])
-        coefficients = Frame(basis, weights.scaling, layout.flags).from_standard(theta)
+        coefficients = CoordinateFrame(basis, weights.scaling, layout.flags).from_standard(theta)
         return cls(objective, basis, Statistics.empty(origin), coefficients, weights.unseen)
 
     @property
