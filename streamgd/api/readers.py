@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,10 @@ from streamgd.api.keywords import keywords_of
 from streamgd.core.arrays import from_numpy
 from streamgd.core.errors import DataError
 from streamgd.core.messages import log
-from streamgd.core.notes import note_text
+from streamgd.core.notes import Note, note_text
 from streamgd.core.schema import LISTS, Column
 from streamgd.core.threads import allowed_cores, map_ahead
-from streamgd.data import Block
+from streamgd.data import Block, Source
 from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.options.settings import SelectionSettings, Settings, only
@@ -59,15 +60,7 @@ def read_batches(
     settings, skipped = only(SelectionSettings, "reading", target=target, **options), Counter[str]()
     Settings.of(batch_size=batch_size)
     with open_data(data, settings) as source:
-        roles = assign_roles(source, settings)
-        columns = [roles.column(roles.target), *roles.features]
-        labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
-        for note in roles.notes:
-            log.warning("%s", note_text(note))
-        blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
-        for table, counts in map_ahead(
-            lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python
-        ):
+        for table, counts in _tables(source, settings):
             skipped.update(counts)
             for start in range(0, len(table), batch_size or max(1, len(table))):
                 part = table.slice(start, batch_size)
@@ -97,9 +90,43 @@ def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str
         yield from zip(events_of(X), y.to_pylist(), strict=True)
 
 
-def _rows(block: Block, columns: list[Column], labels: Target | None) -> tuple[pa.Table, dict[str, int]]:
-    """Return the rows of a block that have a target, and how many others there are for each reason."""
+def _tables(source: Source, settings: Settings) -> Iterator[tuple[pa.Table, dict[str, int]]]:
+    """Yield what `_rows` makes of each block.
+
+    A slow pipe's first rows cannot wait for a sample, so each is read by the kinds that the lines so far show.
+    """
+    done = 0
+    while source.is_too_early():
+        columns, labels, _ = _choose_columns(source, settings)
+        with suppress(DataError):  # further lines may show another kind, and if not the error comes again
+            table, counts = _rows(source.first_block(columns), columns, labels, done)
+            done += len(table) + sum(counts.values())
+            yield table, counts
+        source = source.wait_for_more()
+    columns, labels, notes = _choose_columns(source, settings)
+    for note in notes:
+        log.warning("%s", note_text(note))
+    blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
+    while done and (block := next(blocks, None)):
+        yield _rows(block, columns, labels, done)
+        done = max(0, done - len(block.decode().table))
+    yield from map_ahead(lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python)
+
+
+def _choose_columns(source: Source, settings: Settings) -> tuple[list[Column], Target | None, list[Note]]:
+    """Return the target's column and the features', the target's labels if it is text, and notes for the user."""
+    roles = assign_roles(source, settings)
+    columns = [roles.column(roles.target), *roles.features]
+    labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
+    return columns, labels, roles.notes
+
+
+def _rows(
+    block: Block, columns: list[Column], labels: Target | None, first: int = 0
+) -> tuple[pa.Table, dict[str, int]]:
+    """Return a block's rows from `first` on that have a target, and how many others there are for each reason."""
     table, bad, _ = block.decode()
+    table, bad = table.slice(first), None if bad is None else bad[first:]
     if columns[0].kind in LISTS:
         raise DataError(f"The target {columns[0].name!r} holds lists, but must be one number or label a row.")
     arrays = {column.name: _plain(column, array) for column, array in zip(columns, table.columns, strict=True)}

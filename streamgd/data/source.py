@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -110,16 +111,35 @@ class Source:
         """The blocks between two cursors, with the `keep` columns beside them as they are stored."""
         if start != START and not self.repeatable:
             raise DataError(f"{self.name} can only be read from its start.")
-        needed = [column.name for column in columns if not (column.kind == "sparse" and self.headers.sparse)]
-        self._use([*needed, *keep])
-        skip = self._options.on_bad_rows == "skip"
-        decoder = Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
+        decoder = self._decoder(columns, keep)
         self._parts.start_last_pass()
         # The rows of a stream must not wait for later ones, and a kept column may have another type in each file.
         enough = worth_a_block(len(columns)) if self.repeatable and not keep else 0
         most = sys.maxsize if self.by_block else rows_decoded_in(4 * self._options.block_bytes, columns)
         for chunks in gathered(self._parts.chunks(decoder.wanted(), start, stop, most), enough):
             yield Block(chunks, decoder, self._parts.fraction(chunks[-1]), self.by_block)
+
+    def is_too_early(self) -> bool:
+        """Return whether the data begins with a slow pipe, whose lines are still too few to settle its columns."""
+        self._scanned  # noqa: B018  # the search for the columns is the first look at a pipe
+        return any(file.has_few_lines for file in self._parts.files[:1])
+
+    def first_block(self, columns: Sequence[Column]) -> Block:
+        """Return what such a pipe has given so far, with no row skipped. `blocks` gives these rows again."""
+        decoder = replace(self._decoder(columns, ()), skip=False)
+        return Block([next(self._parts.chunks(decoder.wanted()))], decoder)
+
+    def wait_for_more(self) -> "Source":
+        """Wait for more of such a pipe, and return a source that looks at all its lines afresh."""
+        assert isinstance(self._parts, ListedFiles)
+        self._parts.files[0].wait_for_more()
+        return Source(self.name, self._parts.only(self._parts.files), self._options)
+
+    def _decoder(self, columns: Sequence[Column], keep: Sequence[str]) -> Decoder:
+        needed = [column.name for column in columns if not (column.kind == "sparse" and self.headers.sparse)]
+        self._use([*needed, *keep])
+        skip = self._options.on_bad_rows == "skip"
+        return Decoder(self._sampler.dated(columns), self._options, skip, keep, self._late)
 
     def _use(self, names: Sequence[str]) -> None:
         """Some files may lack a column, but one that no file has is an error."""

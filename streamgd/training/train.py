@@ -61,6 +61,8 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
         patience = min(Interval(settings.checkpoint_every).seconds, _MOST_PATIENCE) if checkpoints else math.inf
         everything = stack.enter_context(open_data(data, _reading(settings, earlier, found), earlier, patience))
         signals.defer = everything.stop
+        while not earlier and everything.is_too_early():
+            everything = everything.wait_for_more()
         if checkpoints:
             checkpoints.protect(everything, settings)
         source, files, notes = warm.unlearned(everything, settings, earlier)

@@ -137,6 +137,14 @@ class StoredFile:
         """Ask a pipe to hand on the rows that it has taken, and then raise the signal. Return whether it will."""
         return False
 
+    @property
+    def has_few_lines(self) -> bool:
+        """Return whether this is a pipe that has paused before it gave enough lines to show its columns' kinds."""
+        return False
+
+    def wait_for_more(self) -> None:
+        """Wait until such a pipe has given more, or has ended."""
+
     def allow_seeking(self) -> None:
         """Make `open` return a file that can seek, for a format that cannot be read from front to back."""
 

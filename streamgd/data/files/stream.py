@@ -19,6 +19,7 @@ from streamgd.data.files.file import StoredFile, TextStream
 _LEAST_LOOK = 1.0  # seconds for which a pipe is given to show its columns
 _QUIET = 0.01  # the share of the patience after which a pipe counts as quiet
 _POLL = 0.1  # seconds between looks for a stop
+_ENOUGH_LINES, _ENOUGH_BYTES = 32, 1 << 16  # either is enough of a slow pipe to show the kinds of its columns
 
 
 class Stream(StoredFile):
@@ -34,6 +35,7 @@ class Stream(StoredFile):
         self._began = math.inf
         """When its first bytes came."""
         self._followed = self._ended = False
+        self._has_paused = False
         self._stop: Interrupted | None = None
 
     def _mode(self) -> int:
@@ -92,13 +94,26 @@ class Stream(StoredFile):
         """
         if position < len(self._seen):
             return True
+        if self.has_few_lines:  # only `wait_for_more` adds to them, so that all parts of one look see the same
+            return False
         deadline = min(since + patience, time.monotonic() + _QUIET * patience)
         if self._remember:
             deadline = max(deadline, self._began + max(_LEAST_LOOK, patience))
         while not self._stop and (left := deadline - time.monotonic()) > 0:
             if self._is_ready(min(left, _POLL)):
                 return True
+        self._has_paused = True
         return False
+
+    @property
+    def has_few_lines(self) -> bool:
+        is_open = self._remember and self._has_paused and not (self._ended or self._stop)
+        return is_open and len(self._seen) < _ENOUGH_BYTES and self._seen.count(b"\n") < _ENOUGH_LINES
+
+    def wait_for_more(self) -> None:
+        with suppress(Interrupted):  # the last pass raises it, once it has handed on the rows
+            self.wait(len(self._seen))
+            self.read_at(len(self._seen), _ENOUGH_BYTES)
 
     def wait(self, position: int) -> None:
         """Wait until more has come. A stop is raised here, when all that came before it has been handed on."""

@@ -79,3 +79,33 @@ def test_read_rows_does_not_wait_for_the_next_row(tmp_path):
         pipe.write("2.5,5\n")
         assert next(rows) == ({"x": 2.5}, 5)
     assert not list(rows)
+
+
+@pytest.mark.parametrize("first", ["", "1"])
+def test_read_rows_does_not_take_a_kind_from_one_early_line(tmp_path, first):
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR), "w", buffering=1) as pipe:
+        pipe.write(f"code,y\n{first},0\n5,\n")
+        rows = streamgd.read_rows(tmp_path / "pipe", "y")
+        assert next(rows)[1] == 0
+        pipe.write("a,1\nb,2\nc,3\n")
+        assert next(rows) == ({"code": "a"}, 1)
+        pipe.write("".join(f"{'cab'[n % 3]},{n}\n" for n in range(4, 50)))
+    assert list(rows) == [({"code": "cab"[n % 3]}, n) for n in range(2, 50)]
+
+
+def test_train_does_not_take_a_kind_from_one_early_line(tmp_path, limits):
+    limits(pipe_look_seconds=0.05)
+    os.mkfifo(tmp_path / "pipe")
+
+    def write():
+        with (tmp_path / "pipe").open("w", buffering=1) as pipe:
+            pipe.write('{"code": 1, "note": null, "y": 0}\n')
+            time.sleep(0.5)
+            for n in range(50):
+                print(json.dumps({"code": "ab"[n % 2], "note": "xyz"[n % 3], "y": n}), file=pipe)
+
+    (writer := threading.Thread(target=write)).start()
+    summary = streamgd.train(tmp_path / "pipe", "y", model=tmp_path / "m", checkpoint_every="50ms").summary()
+    writer.join()
+    assert (summary["rows"], [column["kind"] for column in summary["columns"]]) == (51, ["text", "text"])
