@@ -1,6 +1,7 @@
 """Events beside River: the loss of each row before it is learned, and the CPU time for each kind of row."""
 
 import datetime as dt
+import json
 import numbers
 import random
 import statistics
@@ -14,7 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import sklearn.linear_model
-from measuring import print_table
+from measuring import FOLDER, MODEL, in_turn, print_table, script
+from measuring import streamgd as streamgd_command
 from river import compose, datasets, evaluate, linear_model, metrics, optim, preprocessing
 
 import streamgd
@@ -22,7 +24,7 @@ from streamgd.river import SGDClassifier, SGDRegressor
 from streamgd.sklearn import StreamRegressor
 
 Row = dict[str, Any]
-EVENTS, ROUNDS = 20_000, 3
+EVENTS, LINES, ROUNDS = 20_000, 1_000_000, 3
 START = dt.datetime(2024, 1, 1)
 STREAMS = {
     "TrumpApproval": (metrics.MAE, linear_model.LinearRegression),
@@ -153,9 +155,31 @@ def estimator_times(rows: int) -> list[str]:
     return [f"{rows:,}", *(f"{seconds / 5 * 1e3:.1f} ms" for seconds in spent)]
 
 
+def line_times(kind: str) -> list[str]:
+    """Time whole processes that answer and learn each line of a piped file, by the clock."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    rows = [KINDS[kind][0]({f"x{j}": round(rng.gauss(0, 1), 5) for j in range(10)}, n) for n in range(EVENTS)]
+    ours = [json.dumps(x | {"y": round(x["x0"] + rng.gauss(0, 1), 5)}) for x in rows]
+    pairs = (" ".join(f"{name}:{value}" for name, value in indicators(x).items()) for x in rows)
+    theirs = [f"{json.loads(line)['y']} | {features}" for line, features in zip(ours, pairs, strict=True)]
+    jobs = [
+        (ours, streamgd_command("learn", MODEL, "--target", "y", "--quiet")),
+        (theirs, script("peers", "vowpal_wabbit_answers", "/dev/stdin")),
+    ]
+    commands = []
+    for n, (lines, command) in enumerate(jobs):
+        (path := FOLDER / f"lines-{n}").write_text("\n".join([*lines, ""]) * (LINES // EVENTS))
+        pipeline = 'rm -f "$1"; data=$2; shift 2; cat "$data" | "$@" > "$data.answers"'
+        commands.append(["/bin/sh", "-c", pipeline, "sh", MODEL, path, *command])
+    own, other = (cost.seconds / LINES * 1e6 for cost in in_turn(commands))
+    return [kind, f"{own:.1f} µs", f"{other:.1f} µs", f"{other / own:.1f}x"]
+
+
 if __name__ == "__main__":
     print_table(["stream", "loss", "streamgd", 'memory="auto"', "River, tuned"], map(losses, STREAMS))
     print_table(["rows", "streamgd", "River", "ahead by"], map(event_times, KINDS))
+    headings = ["lines", "`streamgd learn`", "Vowpal Wabbit, `-p`", "ahead by"]
+    print_table(headings, map(line_times, ("ten numbers", "and 3 x 20 levels")))
     headings = ["rows", "`learn_many`", "River's", "`partial_fit`", "scikit-learn's"]
     print_table(headings, map(table_times, (1, 100, 100_000)))
     print_table(["rows", "`fit`", "`Ridge`'s", "`predict`", "`Ridge`'s"], map(estimator_times, (1000, 1_000_000)))

@@ -71,6 +71,14 @@ def vowpal_wabbit_text(path: Path) -> None:
         sys.exit("Vowpal Wabbit learned from no row.")
 
 
+def vowpal_wabbit_answers(path: Path) -> None:
+    """Its own format, with a prediction on standard output for each line before that is learned."""
+    from vowpalwabbit import Workspace
+
+    if not Workspace(arg_list=["--data", str(path), "-p", "/dev/stdout", "--quiet"]).get_weighted_examples():
+        sys.exit("Vowpal Wabbit learned from no row.")
+
+
 if __name__ == "__main__":
-    peers = (reading, river, sklearn, vowpal_wabbit, vowpal_wabbit_text)
+    peers = (reading, river, sklearn, vowpal_wabbit, vowpal_wabbit_text, vowpal_wabbit_answers)
     {peer.__name__: peer for peer in peers}[sys.argv[1]](Path(sys.argv[2]))

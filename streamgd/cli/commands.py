@@ -48,16 +48,16 @@ def learn(
     quiet: bool = False,
     **options: Any,
 ) -> None:
-    from streamgd.api.live import Live
-    from streamgd.cli.learn import Loop
+    from streamgd.api.live import LiveModel
+    from streamgd.cli.learn import LearnLoop
     from streamgd.cli.lines import Lines
     from streamgd.training.checkpoints import Checkpoints
 
     with Checkpoints(path, None).locked():
-        model = Live.at(path, target, id, max_waiting, options)
-        model.keep_at(path, checkpoint_every)
+        model = LiveModel.open(path, target, id, max_waiting, options)
+        model.save_to(path, checkpoint_every)
         with _opened(stream) as file:
-            Loop(model, Lines(file.fileno()), quiet).run()
+            LearnLoop(model, Lines(file.fileno()), quiet).run()
 
 
 def _opened(stream: str) -> FileIO:

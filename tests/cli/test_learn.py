@@ -77,6 +77,20 @@ def test_a_bad_line_is_answered_and_counted(learn):
     assert streamgd.load("m").summary()["rows"] == 5
 
 
+def test_no_value_runs_on_from_one_line_into_the_next(learn):
+    filler = [{"x": 1, "y": 2, "note": "a" * 1000}] * 70  # so that the others come in a later read
+    answers, _ = learn([*filler, '{"x": 1, "tags": [1', "2]}", '{"x": 1}, 0, {"x": 2}', {"x": 3}], "--target y")
+    assert ["error" in answer for answer in answers[70:]] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(("first", "refused"), [(None, 0), ("", 0), (1, 1), (True, 1), ("2024-01-31", 1)])
+def test_one_early_line_does_not_fix_a_kind(learn, first, refused):
+    learn([{"code": first, "x": 1, "y": 1}], "--target y")
+    answers, _ = learn([{"code": "ab"[n % 2], "x": n % 7, "y": 5 * (n % 2)} for n in range(90)], "--target y")
+    assert sum("error" in answer for answer in answers) == refused
+    assert [answer["prediction"] for answer in answers[-2:]] == pytest.approx([0, 5], abs=0.1)
+
+
 def test_a_bad_line_of_csv_spoils_no_other(learn):
     answers, _ = learn(["note,id,y", "a,007,", '"two', 'lines",8,1', "a,9", ",007,3", "b,10,NA", "a,11,"])
     assert [answer.get("id") or answer["line"] for answer in answers] == ["007", 3, 4, 5, "10", "11"]
