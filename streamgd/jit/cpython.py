@@ -19,18 +19,23 @@ class Api(NamedTuple):
     """The addresses of the functions of CPython's C API that kernels call."""
 
     PyDict_GetItem: int
+    PyDict_Items: int
     PyDict_Next: int
     PyDict_SetItem: int
     PyDict_Size: int
     PyErr_Occurred: int
     PyFloat_AsDouble: int
     PyList_GetItem: int
+    PyList_Size: int
     PyLong_AsDouble: int
     PyLong_AsSsize_t: int
     PyLong_FromSsize_t: int
     PyObject_CallOneArg: int
     PyObject_Hash: int
     PyObject_Str: int
+    PySequence_List: int
+    PyTuple_GetItem: int
+    PyTuple_Size: int
     PyUnicode_AsUTF8AndSize: int
     PyUnicode_FromStringAndSize: int
     Py_DecRef: int

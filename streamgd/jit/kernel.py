@@ -15,6 +15,7 @@ import numpy as np
 
 from streamgd.core.forks import Locks
 from streamgd.jit import flags
+from streamgd.jit.primitives import helper
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
 _loading = Locks().new()
@@ -92,6 +93,10 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> float:
         return self.bind(*arguments).run()
+
+    def as_helper(self) -> Callable[..., Any]:
+        """Return the function as a helper, which other kernels can call."""
+        return helper(self._function)
 
     def bind(self, *arguments: Any) -> Bound:
         """Return a call with these arguments in place. Each run sees what the arrays hold by then."""

@@ -5,7 +5,6 @@ of smoothness.
 """
 
 import math
-from bisect import bisect_right
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -18,7 +17,7 @@ from streamgd.core.arrays import Array, from_strings, require, to_numpy, validit
 from streamgd.core.schema import Column
 from streamgd.features.formula import Formula
 from streamgd.features.inputs import Event, Table
-from streamgd.jit import kernel
+from streamgd.jit import helper, kernel
 from streamgd.values.text import lower_case
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
@@ -145,11 +144,7 @@ class Knots(Axis):
         return positions
 
     def position(self, event: Event, column: Column) -> float:
-        value, knots = event.numbers(column)[0], self.knots
-        if math.isnan(value):
-            return self.if_missing
-        lower = bisect_right(knots, value, 1, len(knots) - 1) - 1
-        return lower + min(max((value - knots[lower]) / (knots[lower + 1] - knots[lower]), 0.0), 1.0)
+        return knot_position(event.numbers(column)[0], self.knots, self.if_missing)
 
     def _on_both_scales(self) -> tuple[Shapes, Array]:
         """A function of a skewed number may be smooth in its rank, or in the number itself."""
@@ -180,16 +175,31 @@ class Knots(Axis):
         require(np.isfinite(self._knots).all(), (np.diff(self._knots) > 0).all())
 
 
+@helper
+def knot_position(value: float, knots: Any, if_missing: float) -> float:
+    """Return the number of the knot below a value, plus the share of the way to the next one."""
+    lower, left = 0, len(knots) - 1
+    while left > 1:  # a binary search with no branch to mispredict
+        half = left >> 1
+        lower += half * (knots[lower + half] <= value)
+        left -= half
+    share = min(max((value - knots[lower]) / (knots[lower + 1] - knots[lower]), 0.0), 1.0)
+    return if_missing if math.isnan(value) else float(lower + share)
+
+
 @kernel
 def _among_knots(values: Array, knots: Array, if_missing: float, positions: Array) -> None:
     for i in range(len(values)):
-        value, lower, left = values[i], 0, len(knots) - 1
-        while left > 1:  # a binary search with no branch to mispredict
-            half = left >> 1
-            lower += half * (knots[lower + half] <= value)
-            left -= half
-        share = min(max((value - knots[lower]) / (knots[lower + 1] - knots[lower]), 0.0), 1.0)
-        positions[i] = if_missing if np.isnan(value) else lower + share
+        positions[i] = knot_position(values[i], knots, if_missing)
+
+
+@helper
+def cycle_position(days: Any, points: int, points_in_a_day: float, stepwise: bool) -> Any:
+    """Return the position on a cycle of a time in days, or of an array of them."""
+    if stepwise:  # a day has one value from midnight to midnight
+        return np.floor(days - MONDAY) % 7
+    # A day in a float is exact only to microseconds, which would put a whole hour beside its point.
+    return np.rint(days * points_in_a_day * 1e6) / 1e6 % points
 
 
 @dataclass
@@ -206,10 +216,7 @@ class Cycle(Axis):
         return self.points
 
     def of_days(self, days: Any) -> Any:
-        if self.stepwise:  # a day has one value from midnight to midnight
-            return np.floor(days - MONDAY) % 7
-        # A day in a float is exact only to microseconds, which would put a whole hour beside its point.
-        return np.round(days * (self.points / PERIODS[self.period]), 6) % self.points
+        return cycle_position(days, self.points, self.points / PERIODS[self.period], self.stepwise)
 
     def positions(self, table: Table, column: Column) -> Array:
         return np.asarray(self.of_days(table.numbers(column)[0]))

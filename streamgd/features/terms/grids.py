@@ -14,18 +14,23 @@ def grid_entries(starts: list[int], shapes: list[tuple[int, ...]], positions: li
     """Each term has a first feature index, a shape, and for each axis the rows' positions."""
     positions = [[np.ascontiguousarray(along, float) for along in own] for own in positions]  # read through pointers
     rows = len(positions[0][0])
+    room = rows * sum(2 ** len(shape) for shape in shapes) + 1
+    out = Sparse(np.zeros(rows + 1, np.int64), allocate((room,), np.int32), allocate((room,)))
+    count = int(fill_grids(describe_grids(starts, shapes, positions), out))
+    return Sparse(out.starts, out.indices[:count], out.values[:count])
+
+
+def describe_grids(starts: list[int], shapes: list[tuple[int, ...]], positions: list[list[Array]]) -> Array:
+    """Return what `fill_grids` needs of each term. It has only the addresses of the positions."""
     grids = [
         (start, shape[0] if len(shape) == 2 else 0, shape[-1], own[0].ctypes.data, own[-1].ctypes.data)
         for start, shape, own in zip(starts, shapes, positions, strict=True)
     ]
-    room = rows * sum(2 ** len(shape) for shape in shapes) + 1
-    out = Sparse(np.zeros(rows + 1, np.int64), allocate((room,), np.int32), allocate((room,)))
-    count = int(_fill(np.array(grids), out))
-    return Sparse(out.starts, out.indices[:count], out.values[:count])
+    return np.array(grids, np.int64).reshape(len(grids), _INNER_AT + 1)
 
 
 @kernel
-def _fill(grids: Array, out: Sparse) -> int:
+def fill_grids(grids: Array, out: Sparse) -> int:
     """Every corner is written, and only those with a share are kept. That spares a branch which cannot be foreseen."""
     count = 0
     for i in range(len(out.starts) - 1):

@@ -31,10 +31,10 @@ _UNSPACED = (
 
 _UNKNOWN, _SPACE, _LETTER, _ALONE, _MARK = range(5)
 _KIND, _LENGTH, _SPELLING = range(3)
-_CHARACTERS = np.zeros((1 << 21, 16), np.uint8)
+CHARACTERS = np.zeros((1 << 21, 16), np.uint8)
 """A row for each code point. Pages are filled in, and take memory, only when a text needs them."""
 _PAGE = 128
-_GROWTH = 3  # a character's new spelling has at most this many times its bytes
+GROWTH = 3  # a character's new spelling has at most this many times its bytes
 _BLANK = 32
 _VARIANTS = {"\u0130": "i", "\u0131": "i", "i\u0307": "i"} | dict.fromkeys(VARIATION_SELECTORS, "")
 
@@ -75,16 +75,16 @@ def _spelling(character: str) -> bytes:
         return b""
     own = character.encode()
     folded = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold()).encode()
-    return folded if len(folded) <= _GROWTH * len(own) and b" " not in folded else own
+    return folded if len(folded) <= GROWTH * len(own) and b" " not in folded else own
 
 
 def _describe_page(code: int) -> None:
     first = code - code % _PAGE
     characters = [chr(min(n, 0x10FFFF)) for n in range(first, first + _PAGE)]
-    for row, spelling in zip(_CHARACTERS[first:], map(_spelling, characters), strict=False):
+    for row, spelling in zip(CHARACTERS[first:], map(_spelling, characters), strict=False):
         row[_LENGTH] = len(spelling)
         row[_SPELLING : _SPELLING + len(spelling)] = list(spelling)
-    _CHARACTERS[first : first + _PAGE, _KIND] = [*map(_kind, characters)]  # last, as other threads may be reading
+    CHARACTERS[first : first + _PAGE, _KIND] = [*map(_kind, characters)]  # last, as other threads may be reading
 
 
 def _plain(texts: pa.Array) -> pa.Array:
@@ -96,17 +96,30 @@ def _plain(texts: pa.Array) -> pa.Array:
     return texts
 
 
+def plain_text(text: str) -> str:
+    """Return one text with `_VARIANTS` replaced."""
+    if not text.isascii():
+        for variant, usual in _VARIANTS.items():
+            text = text.replace(variant, usual)
+    return text
+
+
+def describe_ascii() -> None:
+    """Fill in the page of ASCII, for which `cut_texts` never asks."""
+    if CHARACTERS[0, _KIND] == _UNKNOWN:
+        _describe_page(0)
+
+
 def cut(texts: pa.Array, plain: bool = True) -> Tokens:
     """Return the tokens of each text. If `plain`, the variants of a letter or a symbol are one."""
     array, entries = entries_of(_plain(texts) if plain else texts)
     strings, rows = addresses(array), len(entries)
     size = int(_size(strings, entries))
-    text = allocate(((_GROWTH + 1) * size + rows + 16,), np.uint8)
+    text = allocate(((GROWTH + 1) * size + rows + 16,), np.uint8)
     tokens = Tokens(text, allocate((size + rows + 1,), np.int32), np.zeros(rows + 1, np.int64))
     row = np.zeros(1, np.int64)
-    if _CHARACTERS[0, _KIND] == _UNKNOWN:
-        _describe_page(0)
-    while code := int(_cut(strings, entries, _CHARACTERS, row, tokens)):
+    describe_ascii()
+    while code := int(cut_texts(strings, entries, CHARACTERS, row, tokens)):
         _describe_page(code)
     return tokens
 
@@ -132,7 +145,7 @@ def _decoded(address: int, room: int) -> tuple[int, int]:
 
 
 @kernel
-def _cut(strings: Strings, entries: Array, characters: Array, row: Array, tokens: Tokens) -> int:
+def cut_texts(strings: Strings, entries: Array, characters: Array, row: Array, tokens: Tokens) -> int:
     """Go on from `row[0]`. Returns 0 at the end, or stops in a row and returns a code point that is not described."""
     text, bounds, starts = tokens
     data = pointer(strings.data, np.uint8)
@@ -165,7 +178,7 @@ def _cut(strings: Strings, entries: Array, characters: Array, row: Array, tokens
                 end += 1
                 t += 1
             before = before if kind == _MARK else kind
-            for n in range(0 if before == _SPACE else min(characters[code, _LENGTH], _GROWTH * width)):
+            for n in range(0 if before == _SPACE else min(characters[code, _LENGTH], GROWTH * width)):
                 text[end] = characters[code, _SPELLING + n]
                 end += 1
         text[end] = _BLANK
@@ -183,8 +196,8 @@ def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
     room, places = int(most.sum()) + 1, 4 << int(most.max(initial=0)).bit_length()
     names = Slices(tokens.text[: ends[-1] + 1], allocate((room, 2), np.int32), allocate((room,), np.int64))
     starts = np.zeros(len(tokens.starts), np.int64)
-    _name(tokens, tokens.text.ctypes.data, seed, pieces, names, starts)
-    _drop_repeats(names, starts, Seen(np.empty(places, np.int64), np.full(places, -1, np.int32)))
+    name_tokens(tokens, tokens.text.ctypes.data, seed, pieces, names, starts)
+    drop_repeats(names, starts, Seen(np.empty(places, np.int64), np.full(places, -1, np.int32)))
     return starts, Slices(names.text, names.extents[: starts[-1]], names.keys[: starts[-1]])
 
 
@@ -205,7 +218,7 @@ def _next_character(text: Array, p: int) -> int:
 
 
 @kernel
-def _name(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, starts: Array) -> None:
+def name_tokens(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, starts: Array) -> None:
     text, bounds, firsts = tokens
     count = 0
     for i in range(len(starts) - 1):
@@ -226,7 +239,7 @@ def _name(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, 
 
 
 @kernel
-def _drop_repeats(names: Slices, starts: Array, seen: Seen) -> None:
+def drop_repeats(names: Slices, starts: Array, seen: Seen) -> None:
     _, extents, keys = names
     mask = len(seen.keys) - 1
     kept = 0
