@@ -20,7 +20,8 @@ from streamgd.features.target import MOST_CLASSES
 from streamgd.model import scoring
 from streamgd.model.file import ModelFile
 from streamgd.model.metrics import calibrate
-from streamgd.model.report import Report, summary
+from streamgd.model.report import Report
+from streamgd.model.summary import summary
 from streamgd.objective.links import IDENTITY
 from streamgd.options.option import SHARE, Option, as_names
 from streamgd.options.settings import ReadingSettings, RunningSettings, Settings, StreamingSettings, only
@@ -170,8 +171,7 @@ class Model(TableLearner):
         """A number, or with more than two classes one for each."""
         if not self._state.has_learned:
             return 0.0
-        report = self._report()
-        return report.each_class(next(report.features())["weights"])
+        return self._report().intercept()
 
     @property
     @locked
@@ -179,8 +179,7 @@ class Model(TableLearner):
         """By name, in the data's own units. With more than two classes, such a dict for each."""
         if not self._state.has_learned:
             return {}
-        report = self._report()
-        return dict(report.by_class(list(report.features()), "weights"))
+        return self._report().coefficients()
 
     def _report(self) -> Report:
         return Report(self._state.fitted(), errors=False)
@@ -188,7 +187,7 @@ class Model(TableLearner):
     @locked
     def features(self) -> list[dict[str, Any]]:
         """The intercept and every other weight, each with its column, kind and level."""
-        return list(self._report().features())
+        return self._report().features()
 
     @locked
     def summary(self) -> dict[str, Any]:
@@ -198,7 +197,7 @@ class Model(TableLearner):
     @locked
     def describe(self) -> dict[str, Any]:
         """All that `streamgd show --json` prints."""
-        return Report(self._state.fitted()).everything()
+        return Report(self._state.fitted()).as_json()
 
     @locked
     def to_sql(self, table: str, dialect: str = "duckdb", keep: str | Sequence[str] = ()) -> str:
@@ -374,10 +373,10 @@ class Model(TableLearner):
             How often such an interval holds.
         {options}
         """
-        from streamgd.model.intervals import Intervals
+        from streamgd.model.inference import intervals_for
 
         fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
-        fitted.intervals = Intervals.of(fitted, Option[float, float]("", "", SHARE, "").convert(level, "level"))
+        fitted.intervals = intervals_for(fitted, Option[float, float]("", "", SHARE, "").convert(level, "level"))
         with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
             parts = list(scoring.scored(fitted, source, given))
         margins = np.concatenate([np.zeros((0, 1)), *(part.margins for part in parts)])

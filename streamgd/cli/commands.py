@@ -15,12 +15,13 @@ from streamgd.options.settings import Settings
 
 if TYPE_CHECKING:
     from streamgd.model.fitted import Fitted
+    from streamgd.model.report import Report
 
 
 def train(data: list[str], json: bool = False, quiet: bool = False, **options: Any) -> None:
     settings, began = Settings.of(**options), time.monotonic()
     with terminal.progress(quiet) as watch:
-        from streamgd.model.report import summary
+        from streamgd.model.summary import summary
         from streamgd.training.train import run
 
         fitted = run(data, settings, watch).fitted()
@@ -80,9 +81,9 @@ def predict(
 
     fitted, given = _fitted(path), Settings.of(**options)
     if interval:
-        from streamgd.model.intervals import Intervals
+        from streamgd.model.inference import intervals_for
 
-        fitted.intervals = Intervals.of(fitted, interval)
+        fitted.intervals = intervals_for(fitted, interval)
     with scoring.opened(fitted, data, given) as source:
         for written in output.glob("*") if output and output.is_dir() else [output or STANDARD_OUTPUT]:
             protect_inputs(written, [path, *source.paths])
@@ -115,27 +116,33 @@ def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) ->
 
 
 def show(path: Path, json: bool = False, all: bool = False, covariance: bool = False) -> None:
-    from streamgd.model import report
-    from streamgd.model.effects import effects
+    from streamgd.model.report import Report
 
-    fit = _fitted(path)
-    found = report.Report(fit)
+    report = Report(_fitted(path))
     if json or covariance:
-        terminal.result_as_json(found.everything(covariance))
-        return
-    most = None if all else MOST_SHOWN
-    features = list(found.features(None if found.layout.grids else most))  # an effect takes all its levels
-    about = report.summary(fit)
-    lines = texts.summary(about)
-    if found.grids:
-        terms = [effect.summary() for effect in effects(features)]
-        lines += texts.terms(terms if all else terms[:MOST_SHOWN], fit.loss.link.scale.format(about["target"]))
+        terminal.result_as_json(report.as_json(covariance))
     else:
-        assert found.inference
-        lines += texts.inference(found.inference.summary(), about["cluster_by"])
-    if all or not found.grids:
-        lines += texts.coefficients(features, found.passed_over, found.classes, most, found.ratio)
-    terminal.result(*lines)
+        terminal.result(*_report_lines(report, None if all else MOST_SHOWN))
+
+
+def _report_lines(report: "Report", most: int | None) -> list[str]:
+    """Return the summary and then `most` coefficients or, for a model with curves, terms. With None, all of both."""
+    from streamgd.model.effects import effects
+    from streamgd.model.summary import summary
+
+    fit, about = report.fit, summary(report.fit)
+    has_curves = bool(fit.encoder.smooths)
+    listed = report.list_features(None if has_curves else most)  # a term's importance takes all its levels
+    lines = texts.summary(about)
+    if has_curves:
+        terms = [effect.summary() for effect in effects(listed.features)]
+        lines += texts.terms(terms[:most], fit.loss.link.scale.format(about["target"]))
+    else:
+        assert report.inference
+        lines += texts.inference(report.inference.summary(), about["cluster_by"])
+    if most is None or not has_curves:
+        lines += texts.coefficients(listed.features, listed.omitted, report.classes, most, report.ratio)
+    return lines
 
 
 def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:

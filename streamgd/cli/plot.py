@@ -58,10 +58,11 @@ def _overview(figure: Any, fit: Fitted, target: str) -> None:
 def _terms(figure: Any, fit: Fitted, target: str) -> None:
     """The most important, row by row."""
     report = Report(fit, errors=False)
-    found = in_panels(effects(list(report.features())))
+    listed = report.list_features()
+    found = in_panels(effects(listed.features))
     shown, places, covariance = (
         found[:_MOST_PANELS],
-        report.place_by_name(),
+        listed.place_by_name(),
         fit.covariance() if fit.covariance else None,
     )
     columns = 3 if len(shown) in (5, 6, 9) else min(len(shown), 4)

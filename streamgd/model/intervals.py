@@ -1,66 +1,49 @@
-"""Intervals for predictions."""
+"""Intervals for predictions: margin ± critical value * sqrt(x' C x), put through the link.
 
-from typing import NamedTuple, Self
+C is the covariance of the coefficients. `inference.intervals_for` makes an `Intervals`, and scoring applies it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
-from streamgd.core.errors import UsageError
-from streamgd.model.fitted import Fitted
-from streamgd.model.inference import Inference
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.uncertainty import Uncertainty
 from streamgd.solvers.statistics import Statistics
 
 
 class Intervals(NamedTuple):
-    """For what a row is predicted to be on average. Least squares with classical errors has one for the row too."""
+    """Gives a confidence interval for each row's mean, and where the noise is known one for its target too."""
 
     loss: Loss
     layout: Layout
     statistics: Statistics
     uncertainty: Uncertainty
-    reach: float
+    critical_value: float
+    """How many standard errors an interval extends to either side."""
     learned: Array
     """For each feature index, and last for -1, whether any row has taught it."""
     noise: float | None
-    """The variance of a row about its mean."""
-
-    @classmethod
-    def of(cls, fit: Fitted, level: float) -> Self:
-        inference, outcome = Inference(fit), fit.outcome
-        if not (found := inference.uncertainty):
-            raise UsageError(f"Intervals need standard errors. {inference.why_none}")
-        if fit.loss.outputs > 1:
-            raise UsageError("There are no intervals for the probabilities of more than two classes.")
-        if not found.complete:
-            raise UsageError(
-                "Intervals need an error for every coefficient, and the levels of a wide or absorbed model have none."
-            )
-        even = fit.loss.quadratic and inference.kind == "classical" and not fit.encoder.weight
-        return cls(
-            loss=fit.loss,
-            layout=inference.layout,
-            statistics=outcome.statistics,
-            uncertainty=found,
-            reach=inference.reach(level),
-            learned=np.append(outcome.weights.counts > 0, False),
-            noise=found.dispersion if even else None,
-        )
+    """The variance of a row about its mean. Only unweighted least squares with classical errors knows it."""
 
     def variances(self, batch: Batch) -> Array:
-        """Of the margins. NaN for a row with a level that the model has not met."""
+        """Return the variance of each row's margin, or NaN for a row with a level that the model has not met."""
         variances = np.maximum(self.uncertainty.variances(batch, self.layout, self.statistics), 0)
         return np.where(self.learned[batch.levels].all(axis=1), variances, np.nan)
 
     def columns(self, margins: Array, variances: Array) -> dict[str, Array]:
-        """On the target's scale, or as probabilities of the positive label."""
-        spreads = {"": variances} | ({} if self.noise is None else {"outcome_": variances + self.noise})
+        """Return the ends of the intervals by name, on the target's scale or as probabilities of the positive label."""
+        columns = {}
+        columns["lower"], columns["upper"] = self._ends(margins, variances)
+        if self.noise is not None:
+            columns["outcome_lower"], columns["outcome_upper"] = self._ends(margins, variances + self.noise)
+        return columns
+
+    def _ends(self, margins: Array, variances: Array) -> tuple[Array, Array]:
         output = int(self.loss.parameter) if self.loss.classifies else 0
         with np.errstate(invalid="ignore"):
-            return {
-                prefix + name: self.loss.expected(margins + sign * self.reach * np.sqrt(spread)[:, None])[:, output]
-                for prefix, spread in spreads.items()
-                for name, sign in (("lower", -1), ("upper", 1))
-            }
+            half_width = self.critical_value * np.sqrt(variances)[:, None]
+            lower, upper = self.loss.expected(margins - half_width), self.loss.expected(margins + half_width)
+        return lower[:, output], upper[:, output]
