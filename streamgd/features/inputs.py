@@ -1,4 +1,7 @@
-"""What terms read: many rows as a table, or one as an event. A row of a database is in `sql/row.py`."""
+"""The two forms in which terms read rows: many as a `Table`, or one as an `Event`.
+
+Both hold values that the parser has converted, and answer by `Column`. A database's row is in `streamgd/sql/`.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -23,13 +26,16 @@ class Table:
         """By a term's name, work that several of its methods need."""
 
     def numbers(self, column: Column) -> list[Array]:
-        """An array of floats, or one for each item of a vector. NaN is missing, and a time is in days."""
+        """Return a column as one array of floats, or one for each item of a vector.
+
+        NaN is missing, and times are days.
+        """
         if column.name in self.arrays:
             return floats(column, self.arrays[column.name])
         return [constant(np.nan, self.rows)] * column.size
 
     def floats(self, names: Sequence[str]) -> FloatColumns:
-        """Columns of the kind `number`. Most are taken where they lie."""
+        """Return columns of the kind `number` together. Those that are plain floats are not copied."""
         places, filled = np.ones((len(names), 2), np.int64), []
         places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
         if len(others := np.flatnonzero(places[:, 0] == 0)):
@@ -39,19 +45,21 @@ class Table:
 
     @cached_property
     def _addresses(self) -> Array:
+        """The address of each column of plain floats, and 0 for the others. A last 0 serves for absent ones."""
         return np.append(float_addresses(self.arrays.table), 0)
 
     def text(self, column: Column) -> pa.Array:
+        """Return a text column, which may be a dictionary."""
         return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
 
 
 class Event(NamedTuple):
-    """One row, in the same terms."""
+    """One row, whose methods answer as those of `Table` do."""
 
     values: dict[str, Any]
     """By column: a list of floats, of names with their floats, or text, which is empty where missing."""
     keys: dict[str, float | str]
-    """What a sparse row has beside the columns."""
+    """The sparse keys that the row has beside the model's columns, with their numbers or levels."""
 
     def numbers(self, column: Column) -> list[float]:
         return self.values[column.name]  # type: ignore[no-any-return]

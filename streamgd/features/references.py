@@ -1,4 +1,7 @@
-"""The levels that the user wants others to be measured against."""
+"""Finds the levels that --reference names, against which the other levels of their factors are measured.
+
+The encoder passes their indices to the solvers in the `Layout`.
+"""
 
 import numpy as np
 
@@ -9,26 +12,32 @@ from streamgd.features.terms.term import Factor
 from streamgd.features.vocabulary.vocabulary import Vocabulary
 
 _MOST_SUGGESTED = 10_000
+"""A misspelt level is compared with only so many, since that is slow."""
 
 
 def reference_indices(references: dict[str, str], factors: list[Factor], vocabulary: Vocabulary) -> Array:
-    """Those of the levels, of their slopes, and of the crossed levels that they are part of."""
+    """Return the indices of the reference levels, of their slopes, and of the crossed levels that include them."""
     indices: list[int] = []
-    for term in factors if references else ():
+    for term in factors:
         wanted = [references.get(column.name) for column in term.columns if column.kind == "text"]
         if len(wanted) == 1 and wanted[0] is not None:
             indices.append(vocabulary.index(term.name, wanted[0], insert=False))
         elif any(level is not None for level in wanted):
-            [own], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
-            fold = str.lower if term.caseless else str
-            sought = {(part, fold(level)) for part, level in enumerate(wanted) if level is not None}
-            pairs = zip(own.tolist(), names.to_pylist(), strict=True)
-            indices += [index for index, name in pairs if sought & {*enumerate(fold(name).split(JOINT, 1))}]
+            indices += _pairs_with(term, wanted, vocabulary)
     return np.array([index for index in indices if index >= 0], np.int64)
 
 
+def _pairs_with(term: Factor, wanted: list[str | None], vocabulary: Vocabulary) -> list[int]:
+    """Return the indices of a crossing's levels in which either part is the one that is wanted for its column."""
+    [indices], [names] = vocabulary.indices([term.name]), vocabulary.levels([term.name])
+    normalize = str.lower if term.caseless else str
+    sought = {(part, normalize(level)) for part, level in enumerate(wanted) if level is not None}
+    pairs = zip(indices.tolist(), names.to_pylist(), strict=True)
+    return [index for index, name in pairs if not sought.isdisjoint(enumerate(normalize(name).split(JOINT, 1)))]
+
+
 def check_references(references: dict[str, str], vocabulary: Vocabulary) -> None:
-    """Once all levels are known."""
+    """Raise UsageError if a reference level does not exist. Call it once all levels are known."""
     for column, level in references.items():
         if vocabulary.index(column, level, insert=False) < 0:
             levels = vocabulary.levels([column])[0][:_MOST_SUGGESTED].to_pylist()

@@ -1,4 +1,8 @@
-"""The target: a number, or one of several labels."""
+"""The target, which is a number or one of several labels.
+
+Batches refer to a label by its position in the order of arrival, so new labels can join during training. The encoder
+and the events use this module to number them, and reports to sort them.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -16,47 +20,58 @@ from streamgd.values.events import spelt
 from streamgd.values.text import NO_VALUE
 
 MOST_CLASSES = 1000
+"""A target with more labels is most likely a quantity or an id."""
 
 
-def _whole(label: Any) -> Any:
+def _int_if_whole(label: Any) -> Any:
+    """Return a float such as 1.0 as an int, and any other label as it is."""
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def looks_binary(labels: set[Any]) -> bool:
+    """Return whether the labels are among 0 and 1, or among -1 and 1."""
     return labels <= {0, 1} or labels <= {-1, 1}
 
 
 def missing_labels(sampled: set[str]) -> list[str]:
-    """The words that mean no label, in a target that has these values."""
+    """Return the words that stand for a missing label, in a target that has these values."""
     others = sampled - {*NO_VALUE}
     answers = {word.casefold() for word in others} <= {"yes", "no"}
     codes = bool(others) and all(re.fullmatch("[A-Z]{2,4}", word) for word in others) and not answers
     # Among EU and APAC, or DE and FR, NA is a place. Beside one other label, it must be the second.
-    is_label = "NA" in sampled and (codes or (len(others) == 1 and not answers))
-    return [word for word in NO_VALUE if not (word == "NA" and (is_label or codes))]
+    na_is_label = codes or ("NA" in sampled and len(others) == 1 and not answers)
+    return [word for word in NO_VALUE if not (word == "NA" and na_is_label)]
 
 
 @dataclass
 class Target:
+    """The target's column, its labels so far, and the values that the loss allows."""
+
     column: Column
     most_labels: int = 0
-    """0 for a target that is a number."""
+    """How many labels it may have, or 0 if it is a number."""
     labels: list[Any] = field(default_factory=list)
-    """In the order of their arrival, by which batches refer to them."""
+    """The labels in the order of their arrival."""
     positive: str | None = None
+    """The label that the user has named as the positive one."""
     guessed: bool = False
     """Numbers were taken for labels because the first looked like yes and no."""
     least: float | None = None
+    """The least number that the loss allows, if there is one."""
     needs: str = ""
-    """Why a number cannot be less than `least`."""
+    """For a message, why a number cannot be less than `least`."""
     caseless: bool = False
+    """Labels that differ only by letter case are one."""
     missing: list[str] = field(default_factory=list)
     """Words that are no label."""
     proportions: bool = False
     """A number between 0 and 1 is the share of the label 1."""
 
     def distinct(self, array: pa.Array) -> tuple[list[Any], Array]:
-        """The labels in an array, and each row's position among them, or NaN."""
+        """Return the labels in an array, and each row's position among them, or NaN if it has none.
+
+        Proportions are returned as they are, as positions between the labels 0 and 1.
+        """
         if self.proportions and pa.types.is_floating(array.type):
             shares, valid = to_numpy(array), validity(array)
             shares = shares.copy() if valid is None else np.where(valid, shares, np.nan)
@@ -66,10 +81,12 @@ class Target:
             return [False, True], to_numpy(array).astype(float)
         if pa.types.is_floating(array.type) and len(array) and not array.null_count:
             values = to_numpy(array)  # there are two as a rule, and Arrow's hashing is slow to import
-            if ((highest := values == values.max()) | (values == values.min())).all() and not highest.all():
-                return [_whole(float(values.min())), _whole(float(values.max()))], highest.astype(float)
+            low, high = float(values.min()), float(values.max())
+            is_high = values == high
+            if low != high and (is_high | (values == low)).all():
+                return [_int_if_whole(low), _int_if_whole(high)], is_high.astype(float)
         coded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-        labels = [_whole(x) for x in coded.dictionary.to_pylist()]
+        labels = [_int_if_whole(x) for x in coded.dictionary.to_pylist()]
         positions = [np.nan if x in (None, "", *self.missing) or x != x else n for n, x in enumerate(labels)]
         indices, valid = to_numpy(coded.indices), validity(coded.indices)
         return labels, np.array([*positions, np.nan])[indices if valid is None else np.where(valid, indices, -1)]
@@ -82,7 +99,10 @@ class Target:
         return words.take(from_numpy(np.nan_to_num(positions).astype(np.int64), present))
 
     def encode(self, array: pa.Array) -> tuple[list[Any] | None, Array]:
-        """As `distinct`, unless no label is new: then None, and positions among all labels."""
+        """Return None and each row's position among the known labels.
+
+        If a label may be new or missing, return what `distinct` does instead, which `renumber` then completes.
+        """
         labels, positions = self.distinct(array)
         if not {*labels} <= {*self.labels} or np.isnan(positions).any():
             return labels, positions
@@ -91,14 +111,18 @@ class Target:
         return None, positions
 
     def renumber(self, labels: list[Any], positions: Array, insert: bool) -> None:
-        """Turn positions among a batch's own labels into positions among all."""
+        """Change positions among a batch's own labels, in place, to positions among all.
+
+        With `insert`, new labels join in the order of the rows. One that cannot join raises RowError.
+        """
         below, known = positions.astype(np.intp), {self._key(label): n for n, label in enumerate(self.labels)}
         if all(self._key(label) in known for label in labels) and (below == positions).all():
             positions[:] = np.array([known[self._key(label)] for label in labels], float)[below]
             return
         above, joined = np.ceil(positions).astype(np.intp), list(self.labels)  # a proportion has both labels
         used = np.flatnonzero(np.bincount(below, minlength=len(labels)) + np.bincount(above, minlength=len(labels)))
-        new = [n for n in used if self._key(labels[n]) not in known][: 4 * self.most_labels]
+        new = [n for n in used if self._key(labels[n]) not in known]
+        new = new[: 4 * self.most_labels]  # enough to find one too many, even if some differ only by case
         for row, n in sorted((int(np.argmax((below == n) | (above == n))), n) for n in new):
             if self._key(labels[n]) not in known:
                 if fault := self.fault(labels[n], joined, insert):
@@ -111,29 +135,30 @@ class Target:
         positions[:] = codes[below] + (positions - below) * (codes[above] - codes[below])
 
     def _key(self, label: Any) -> Any:
+        """Return the form in which labels are compared."""
         return label.lower() if self.caseless and isinstance(label, str) else label
 
     def position(self, label: Any, any_case: bool = False) -> int | None:
-        """Of a label as an event may spell it."""
-        keys: list[Callable[[Any], Any]] = [lambda x: x, spelt, lambda x: spelt(x).lower()]
-        for key in keys[: 2 + (self.caseless or any_case)]:
+        """Return the position of a label, or None. An event may spell it otherwise, as "1" for 1."""
+        keys: list[Callable[[Any], Any]] = [lambda x: x, spelt]
+        if self.caseless or any_case:
+            keys.append(lambda x: spelt(x).lower())
+        for key in keys:
             if key(label) in (known := [key(own) for own in self.labels]):
                 return known.index(key(label))
         return None
 
     def fault(self, label: Any, known: Sequence[Any], insert: bool = True) -> str | None:
-        """Why a new label cannot join the known ones."""
+        """Return why a new label cannot join the known ones, or None if it can."""
         found = f"the target {self.column.name!r} is {shown(label)}"
         if not insert:
             return f"{found}, a label that the model was not trained on.{suggestion(spelt(label), map(spelt, known))}"
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."
         if self.proportions and any(isinstance(x, float) for x in (label, *known)):
-            return (
-                f"{found}, a third label, and no proportion from 0 to 1. Give another --loss."
-                if len(known) > 1
-                else None
-            )
+            if len(known) < 2:
+                return None
+            return f"{found}, a third label, and no proportion from 0 to 1. Give another --loss."
         if len(known) < self.most_labels:
             return None
         if self.most_labels == 2:
@@ -141,19 +166,23 @@ class Target:
         return f"{found}, and a model has at most {MOST_CLASSES:,} classes. If it is a quantity, make it a number."
 
     def as_arrow(self) -> pa.Array:
+        """Return the labels as an array: of their own type if they share one, and otherwise as text."""
         if len(kinds := {type(label) for label in self.labels}) == 1 and str not in kinds:
             return from_numpy(np.array(self.labels))
         return from_strings([spelt(label) for label in self.labels])
 
     def sorted_labels(self) -> list[int]:
-        """The positions of the labels, in sorted order."""
+        """Return the positions of the labels, in the labels' sorted order."""
         try:
             return sorted(range(len(self.labels)), key=lambda n: self._key(self.labels[n]))
         except TypeError:
             return sorted(range(len(self.labels)), key=lambda n: spelt(self.labels[n]))
 
     def positive_position(self) -> int:
-        """Which of two labels is positive. Until the second has come, that may be its place."""
+        """Return the position of the positive one of two labels: the user's, or else the greater.
+
+        Until the second label has come, that may be its place.
+        """
         if self.positive is None:
             return self.sorted_labels()[-1] if len(self.labels) > 1 else 1
         if (position := self.position(self.positive, any_case=True)) is not None:

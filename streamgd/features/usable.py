@@ -1,4 +1,7 @@
-"""Which rows can be learned from or scored, and why the others cannot."""
+"""Decides which encoded rows can be learned from or scored, for the encoder.
+
+A row without a target or with weight 0 is left out and counted. A bad row stops the job, unless it is to be skipped.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,49 +17,52 @@ from streamgd.features.target import Target
 
 
 class RowRules(NamedTuple):
+    """What a row must satisfy, and what happens if it does not."""
+
     target: Target
     weighted: bool
     skip: bool
-    """A row that falls short is dropped, and does not stop the job."""
+    """A bad row is dropped, and does not stop the job."""
     name_of: Callable[[int], str]
+    """It returns the name of a column of the values, for a message."""
 
 
 def usable_rows(
-    values: Array, odd: Array, bad: Array | None, demands: RowRules, unplaced: Array | None
+    values: Array, irregular: Array, bad: Array | None, rules: RowRules, no_absorbed: Array | None
 ) -> tuple[Array | None, dict[str, int]]:
-    """Those of a batch's rows, or None for all, and how many others there are for each reason.
+    """Return a mask of the usable rows, or None if all are, and how many others there are for each reason.
 
-    `odd` is what `as_rows` says of each column, and `bad` marks the rows that could not be read. `unplaced` marks
-    those that lack an absorbed value.
+    `irregular` is what `as_rows` says of each column. `bad` marks the rows that could not be read, and `no_absorbed`
+    those that lack a value in an absorbed column. A further bad row raises RowError, unless the rules skip it.
     """
     none = np.zeros(len(values), bool)
     bad = none if bad is None else bad
-    aimless = np.isnan(values[:, TARGET]) & ~bad if odd[TARGET] else none
-    for j, rows, why in _faults(values, odd, demands):
-        rows &= ~(bad | aimless)
-        if rows.any() and not demands.skip:
+    no_target = np.isnan(values[:, TARGET]) & ~bad if irregular[TARGET] else none
+    for j, rows, why in _faults(values, irregular, rules):
+        rows &= ~(bad | no_target)
+        if rows.any() and not rules.skip:
             row = int(rows.argmax())
             found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
-            raise RowError(f"{demands.name_of(j)!r} {found}, {why}. Mend it, or give --on-bad-rows skip.", row)
+            raise RowError(f"{rules.name_of(j)!r} {found}, {why}. Mend it, or give --on-bad-rows skip.", row)
         bad = bad | rows
-    weightless = (values[:, WEIGHT] == 0) & ~(bad | aimless) if demands.weighted else none
-    unplaced = none if unplaced is None else unplaced & ~(bad | aimless | weightless)
+    no_weight = (values[:, WEIGHT] == 0) & ~(bad | no_target) if rules.weighted else none
+    no_absorbed = none if no_absorbed is None else no_absorbed & ~(bad | no_target | no_weight)
     dropped = {
         "bad": bad,
-        "without a target": aimless,
-        "with weight 0": weightless,
-        "without an absorbed value": unplaced,
+        "without a target": no_target,
+        "with weight 0": no_weight,
+        "without an absorbed value": no_absorbed,
     }
     skipped = {reason: count for reason, rows in dropped.items() if (count := int(np.count_nonzero(rows)))}
-    return ~(bad | aimless | weightless | unplaced) if skipped else None, skipped
+    return ~(bad | no_target | no_weight | no_absorbed) if skipped else None, skipped
 
 
-def _faults(values: Array, odd: Array, demands: RowRules) -> list[tuple[int, Array, str]]:
-    """Each with its column, its rows and the reason."""
-    suspects, target = np.flatnonzero(odd & TOO_LARGE).tolist(), demands.target
+def _faults(values: Array, irregular: Array, rules: RowRules) -> list[tuple[int, Array, str]]:
+    """Return the ways in which rows may be bad, each as a column, a mask of the rows, and the reason in words."""
+    suspects, target = np.flatnonzero(irregular & TOO_LARGE).tolist(), rules.target
     faults = [(j, np.abs(values[:, j]) > LARGEST, "which is too large to learn from") for j in suspects]
-    faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if odd[j]]
-    if demands.weighted:
+    faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if irregular[j]]
+    if rules.weighted:
         faults.append((WEIGHT, values[:, WEIGHT] < 0, "but a weight cannot be negative"))
     if target.least is not None:
         faults.append((TARGET, values[:, TARGET] < target.least, f"but {target.needs}"))

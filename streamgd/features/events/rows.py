@@ -268,7 +268,7 @@ class Rows:
         lookup = self.encoder.vocabulary.find(owner, names)
         if insert:
             self.encoder.vocabulary.insert(lookup)
-        return lookup.found[lookup.indices].tolist()  # type: ignore[no-any-return]
+        return lookup.found[lookup.codes].tolist()  # type: ignore[no-any-return]
 
     def _indices_of(self, owner: str, names: list[str], insert: bool) -> list[int]:
         if len(cached := self._indices.setdefault(owner, {})) >= _MOST_CACHED:

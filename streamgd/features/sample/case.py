@@ -1,4 +1,7 @@
-"""Whether letter case means anything in a text column: `york` is `York`, but the identifier `aB3` is not `Ab3`."""
+"""Decides whether letter case means anything in a text column: `york` is `York`, but the identifier `aB3` is not `Ab3`.
+
+Training asks once, for a sample, and the answer is stored in the column's terms.
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,11 +12,15 @@ import pyarrow as pa
 from streamgd.core.arrays import to_numpy, validity
 from streamgd.values.text import lower_case
 
-_MOST_INSPECTED = 2000  # distinct values
-_SHORT = 3  # characters; in a code this short, such as Mb, one capital may well mean something
+_MOST_INSPECTED = 2000
+"""Only so many distinct values are judged as identifiers, since that runs in Python."""
+_SHORT = 3
+"""In a code of so few characters, such as Mb, one capital may well mean something."""
 
 
 class Casing(NamedTuple):
+    """Whether letter case matters in a column, and which of its values differ only by that."""
+
     matters: bool
     variants: list[list[str]]
     """The spellings that differ only by case, each group with its most common one first."""
@@ -37,7 +44,7 @@ def find_casing(arrays: list[pa.Array]) -> Casing:
 
 
 def _has_capitals(arrays: list[pa.Array]) -> bool:
-    """Or any letter beyond ASCII. It is quick to tell, and spares most jobs the rest."""
+    """Return whether any value has a capital, or is not ASCII. That is quick to tell, and spares most jobs the rest."""
     for array in arrays:
         strings = array.dictionary if pa.types.is_dictionary(array.type) else array
         text = np.frombuffer(strings.buffers()[2] or b"", np.uint8)
@@ -47,7 +54,10 @@ def _has_capitals(arrays: list[pa.Array]) -> bool:
 
 
 def _are_identifiers(values: list[str]) -> bool:
-    """In base 62 a capital follows half of the small letters that vary. In words, even in camelCase, far fewer."""
+    """Return whether the values mix cases at random, after any prefix that all share.
+
+    In base 62, half of the letters that follow a small one are capitals. In words, even in camelCase, far fewer are.
+    """
     words = [value for value in values if " " not in value]
     shortest = min(words, key=len, default="")
     prefix = next((n for n, letter in enumerate(shortest) if any(word[n] != letter for word in words)), 0)
@@ -57,6 +67,9 @@ def _are_identifiers(values: list[str]) -> bool:
 
 
 def _are_symbols(variants: list[list[str]], levels: int) -> bool:
-    """Such as the genotypes AA, Aa and aa, or an alphabet."""
+    """Return whether the variants are symbols in their own right, as an alphabet or the genotypes AA, Aa and aa are.
+
+    `levels` is the number of distinct values in lower case.
+    """
     letters = sum(len(group[0]) == 1 for group in variants)
     return letters > 8 or (levels == 1 and any(len(group[0]) <= _SHORT for group in variants))

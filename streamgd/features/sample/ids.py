@@ -1,4 +1,7 @@
-"""Columns of whole numbers that look like ids. Their values alone cannot tell them from ages, counts or years."""
+"""Warns of columns of whole numbers that are named like ids, and would be better learned as levels.
+
+Their values alone cannot tell them from ages, counts or years, so they stay numbers and the summary gets a note.
+"""
 
 import re
 from collections.abc import Callable

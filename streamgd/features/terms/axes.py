@@ -83,7 +83,7 @@ class Axis:
     def label(self, column: Column) -> str:
         return column.name
 
-    def count(self, positions: Array) -> None:
+    def set_shares(self, positions: Array) -> None:
         """Set the shares. Each point gets a little, since the sample may have missed it."""
         positions = positions[~np.isnan(positions)]
         lower = positions.astype(int)

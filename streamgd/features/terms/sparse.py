@@ -12,11 +12,11 @@ from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_numpy, from_strings, to_entries
 from streamgd.core.errors import RowError
 from streamgd.core.schema import LARGEST, SPARSE, Column
-from streamgd.features.entries import Divided, divide, sizes_of
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.terms.levels import level_name
 from streamgd.features.terms.pairs import paired
+from streamgd.features.terms.scales import SplitEntries, choose_scales, split_entries
 from streamgd.features.terms.term import DenseTerm, Entries, Feature, SparseTerm, TermContext
 from streamgd.features.vocabulary.vocabulary import Vocabulary
 from streamgd.values.events import too_large
@@ -59,7 +59,7 @@ class SparseColumn(DenseTerm, SparseTerm):
         step = 1 + sum(map(len, runs)) // self.sampled_rows
         rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
         _, names, values = self._stored(Table(rows))
-        return replace(self, **sizes_of(names, values, len(rows))._asdict())
+        return replace(self, **choose_scales(names, values, len(rows))._asdict())
 
     @property
     def rows_to_measure(self) -> int:
@@ -71,7 +71,7 @@ class SparseColumn(DenseTerm, SparseTerm):
         earlier = {name: self.scale_of(name) for row in self.first_rows for name, _ in row}
         rows = [*self.first_rows, entries]
         names, values = zip(*(entry for row in rows for entry in row), strict=True)
-        self.scale, self.scales, _ = sizes_of(from_strings(list(names)), np.array(values), len(rows), dense=False)
+        self.scale, self.scales, _ = choose_scales(from_strings(list(names)), np.array(values), len(rows), dense=False)
         self.first_rows = rows if len(rows) < _FIRST_ROWS and len(names) < _FIRST_ENTRIES else None
         vars(self).pop("_special", None)
         return {name: self.scale_of(name) / scale for name, scale in earlier.items() if self.scale_of(name) != scale}
@@ -118,8 +118,8 @@ class SparseColumn(DenseTerm, SparseTerm):
             starts, names, values = self._stored(table)
             vocabulary, scales = self._special
             dense = np.zeros((len(self.common), table.rows))
-            out = Divided(dense, np.empty_like(starts), allocate(values.shape, np.int32), allocate(values.shape))
-            kept = int(divide(starts, vocabulary.find("", names).found, values, scales, out))
+            out = SplitEntries(dense, np.empty_like(starts), allocate(values.shape, np.int32), allocate(values.shape))
+            kept = int(split_entries(starts, vocabulary.find("", names).found, values, scales, out))
             names = pa.DictionaryArray.from_arrays(from_numpy(out.entries[:kept]), names, safe=False)
             table.shared[self.name] = dense, Entries(out.starts, names, out.values[:kept])
         return table.shared[self.name]  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array
 from streamgd.features.vocabulary.hashing import SHORT, Owner, key_of, short_key, word_at
 from streamgd.features.vocabulary.lookup import Slices, Strings, extent
-from streamgd.features.vocabulary.vocabulary import addresses, entries_of
+from streamgd.features.vocabulary.vocabulary import addresses, strings_and_codes
 from streamgd.jit import helper, kernel, pointer
 from streamgd.values import arrow
 from streamgd.values.text import VARIATION_SELECTORS
@@ -112,7 +112,7 @@ def describe_ascii() -> None:
 
 def cut(texts: pa.Array, plain: bool = True) -> Tokens:
     """Return the tokens of each text. If `plain`, the variants of a letter or a symbol are one."""
-    array, entries = entries_of(_plain(texts) if plain else texts)
+    array, entries = strings_and_codes(_plain(texts) if plain else texts)
     strings, rows = addresses(array), len(entries)
     size = int(_size(strings, entries))
     text = allocate(((GROWTH + 1) * size + rows + 16,), np.uint8)

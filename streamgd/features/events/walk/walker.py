@@ -107,9 +107,9 @@ class Walker:
         rows, encoder, learning = self._rows, self._rows.encoder, spare > 0
         if learning and (target := encoder.target.column.name) not in rows.keys.known:
             self._places.setdefault(target, NO_KEY if rows.grows else STRAY)
-        names, text = encoder.vocabulary.left([term.name for term in encoder.named])
+        names, text = encoder.vocabulary.budget_left([term.name for term in encoder.named])
         names = min(names, spare)
-        store = encoder.vocabulary.store(names, min(text, _TEXT_BYTES + names * _BYTES_OF_A_NAME) * learning)
+        store = encoder.vocabulary.make_store(names, min(text, _TEXT_BYTES + names * _BYTES_OF_A_NAME) * learning)
         plan = self._plan(learning, len(encoder.vocabulary.names) + names)
         if plan.takes_keys:
             rows.keys.moments = grow_rows(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
