@@ -15,6 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 HELPERS: list[Callable[..., Any]] = []  # those that the compiler has yet to register with Numba
 LANES = 8  # the floats in a vector, which fill one cache line
+FIELDS = 4  # floats in a record of `gather`, which is half a vector
 Lanes = Any
 """A float, or a vector of them."""
 
@@ -130,3 +131,18 @@ def filled(value: Any, fill: Any) -> Any:
 def if_above(value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
     """Return `then` where `value > limit`, and `otherwise` elsewhere, lane by lane."""
     return then if value > limit else otherwise
+
+
+def gather(addresses: Any, span: Any) -> Any:
+    """Return `FIELDS` vectors, which hold the first floats of the record at each address of a span."""
+    return tuple(pointer(addresses[span], np.float64)[:FIELDS])
+
+
+def scatter_add(addresses: Any, span: Any, changes: Any, floors: Any) -> None:
+    """Add `FIELDS` vectors to the records that `gather` reads, and keep each field at or above its floor.
+
+    A record whose address is there twice gets both changes.
+    """
+    record = pointer(addresses[span], np.float64)
+    for field in range(FIELDS):
+        record[field] = max(record[field] + changes[field], floors[field])

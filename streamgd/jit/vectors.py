@@ -19,9 +19,22 @@ from numba.core.typeconv import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from streamgd.jit.intrinsics import broadcast, call
-from streamgd.jit.primitives import LANES, filled, if_above, spans, stream, total, transpose, within
+from streamgd.jit.primitives import (
+    FIELDS,
+    LANES,
+    filled,
+    gather,
+    if_above,
+    scatter_add,
+    spans,
+    stream,
+    total,
+    transpose,
+    within,
+)
 
 _DOUBLES, _INDICES = ir.VectorType(ir.DoubleType(), LANES), ir.VectorType(cgutils.intp_t, LANES)
+_RECORD = ir.VectorType(ir.DoubleType(), FIELDS)
 _SUFFIX, _FLAGS = f"v{LANES}f64", ("reassoc", "contract")
 
 
@@ -193,3 +206,49 @@ def _within(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             arguments = (address, cgutils.int32_t(8), mask, _DOUBLES(None))
             builder.store(call(builder, f"llvm.masked.load.{_SUFFIX}.p0", _DOUBLES, *arguments), vector)
     return builder.load(vector)
+
+
+type_callable(gather)(lambda _context: lambda addresses, span: types.UniTuple(_VECTOR, FIELDS))
+type_callable(scatter_add)(lambda _context: lambda addresses, span, changes, floors: types.void)
+
+
+def _records(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    """Return pointers to the records whose addresses are in a span."""
+    addresses = context.make_array(signature.args[0])(context, builder, values[0])
+    places = [builder.add(values[1], cgutils.intp_t(lane)) for lane in range(LANES)]
+    return [builder.inttoptr(builder.load(builder.gep(addresses.data, [n])), _RECORD.as_pointer()) for n in places]
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    """Return a vector of these lanes of two vectors, in which those of the second are numbered after the first."""
+    return builder.shuffle_vector(first, second, ir.VectorType(cgutils.int32_t, len(lanes))(lanes))
+
+
+@lower_builtin(gather, types.Array, Span)  # type: ignore[untyped-decorator]
+def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Load whole records and transpose them, which takes fewer instructions than a processor's own gather."""
+    records = [builder.load(record, align=8) for record in _records(context, builder, signature, values)]
+    vectors = [_shuffled(builder, records[n], records[n + 1], list(range(LANES))) for n in range(0, LANES, 2)]
+    for _ in range(2):  # each round undoes a perfect shuffle
+        orders = [list(range(first, 2 * LANES, 2)) for first in (0, 1)]
+        vectors = [_shuffled(builder, vectors[n], vectors[n + 1], order) for order in orders for n in (0, 2)]
+    return context.make_tuple(builder, signature.return_type, vectors)
+
+
+@lower_builtin(scatter_add, types.Array, Span, types.BaseTuple, types.UniTuple)  # type: ignore[untyped-decorator]
+def _scatter_add(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Transpose the changes into records, and add these one after another."""
+    vectors = cgutils.unpack_tuple(builder, values[2])
+    vectors = [context.cast(builder, v, kind, _VECTOR) for v, kind in zip(vectors, signature.args[2], strict=True)]
+    orders = [[n + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for n in (0, LANES // 2)]
+    for _ in range(2):  # perfect shuffles
+        vectors = [_shuffled(builder, vectors[n], vectors[n + 2], order) for n in (0, 1) for order in orders]
+    floors = _RECORD(ir.Undefined)
+    for field, floor in enumerate(cgutils.unpack_tuple(builder, values[3])):
+        floors = builder.insert_element(floors, floor, cgutils.int32_t(field))
+    for lane, record in enumerate(_records(context, builder, signature, values)):
+        vector, first = vectors[lane // 2], lane % 2 * FIELDS
+        change = _shuffled(builder, vector, vector, list(range(first, first + FIELDS)))
+        summed = builder.fadd(builder.load(record, align=8), change)
+        builder.store(builder.select(builder.fcmp_ordered(">", floors, summed), floors, summed), record, align=8)
+    return context.get_dummy_value()

@@ -12,7 +12,7 @@ from streamgd.solvers import polishing
 from streamgd.solvers.full_pass.solver import FullPassSolver
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, Solver
-from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.sgd.solver import SGDSolver
 
 STEP_OPTIONS = ("rule", "batch_size", "schedule", "t0", "t1", "memory", "learning_rate")
 """The options that only make sense for stochastic steps, or for a fixed rate."""
@@ -37,7 +37,7 @@ SOLVERS = {
     "newton": Capabilities(FullPassSolver, options=(), exact=True, curvature=True),
     "lbfgs": Capabilities(FullPassSolver, options=(), exact=True),
     "bgd": Capabilities(FullPassSolver, options=("learning_rate",)),
-    Epochs.name: Capabilities(Epochs, steps=True),
+    SGDSolver.name: Capabilities(SGDSolver, steps=True),
 }
 _MOST_FOR_PASSES = 2_200_000  # weights, for which L-BFGS takes about 700 MB
 _FEW_NEW = 0.05  # of the features. If fewer occur only once in the sample, it has met nearly all.
@@ -60,7 +60,7 @@ def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
         return Recursive.start(request, sample, layout)
     free = request.solver == "auto" and not layout.absorbed
     if request.steps or (free and _too_wide_for_passes(request, sample, layout)):
-        return Epochs.start(request, sample, layout)
+        return SGDSolver.start(request, sample, layout)
     if free and not sample.complete and polishing.suits(request, layout):
         return polishing.FirstEpoch.start(request, sample, layout)
     return SOLVERS[request.solver].kind.start(request, sample, layout)

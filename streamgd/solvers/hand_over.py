@@ -13,7 +13,7 @@ from streamgd.solvers.interface.solver import Solver
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.polishing import FirstEpoch
 from streamgd.solvers.recursive.solver import Recursive
-from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.sgd.solver import SGDSolver
 from streamgd.solvers.tuning.solver import TuningSolver
 
 
@@ -26,7 +26,7 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
     if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
     kind = _kind_to_carry_on(earlier, request)
-    if kind is Epochs and isinstance(earlier, Recursive):
+    if kind is SGDSolver and isinstance(earlier, Recursive):
         earlier = earlier.as_epochs(layout, request.objective, request.method)
     return kind.take_over(earlier, request, layout, rereads)
 
@@ -34,17 +34,17 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
 def _kind_to_carry_on(earlier: Solver, request: Request) -> type[Solver]:
     """Return the kind of solver that was asked for, or else the kind that has brought the model here."""
     if request.steps:
-        return Epochs
+        return SGDSolver
     if request.solver != "auto":
         return SOLVERS[request.solver].kind
     has_sums = isinstance(earlier, FullPassSolver) or (isinstance(earlier, Recursive) and earlier.is_exact)
-    return FullPassSolver if has_sums else Epochs
+    return FullPassSolver if has_sums else SGDSolver
 
 
 def start_online(request: Request, first: Batch, layout: Layout) -> OnlineSolver:
     """Return the solver for a new model's events: the rule `newton` where it may and can serve, or else SGD."""
     narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
-    return (Recursive if narrow else Epochs).from_event(request, first, layout)
+    return (Recursive if narrow else SGDSolver).from_event(request, first, layout)
 
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> OnlineSolver:
@@ -55,7 +55,7 @@ def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> Online
         return Recursive.take_over(earlier, request, layout, rereads=False)
     if isinstance(earlier, Recursive):
         return earlier.as_epochs(layout, request.objective, request.method)
-    return Epochs.take_over(earlier, request, layout, rereads=False)
+    return SGDSolver.take_over(earlier, request, layout, rereads=False)
 
 
 def solver_for_deviations(solver: Solver, request: Request, layout: Layout) -> OnlineSolver | None:
@@ -74,6 +74,6 @@ def _check_can_learn_on(layout: Layout) -> None:
 def restore(state: State, layout: Layout) -> Solver:
     """Return the stored solver, of whichever kind its state names."""
     kinds: dict[str, type[Solver]] = {
-        kind.name: kind for kind in (FullPassSolver, TuningSolver, Epochs, FirstEpoch, Recursive)
+        kind.name: kind for kind in (FullPassSolver, TuningSolver, SGDSolver, FirstEpoch, Recursive)
     }
     return kinds[state["solver"]].restore(state, layout)

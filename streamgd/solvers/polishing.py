@@ -21,9 +21,9 @@ from streamgd.solvers.interface.solver import JobView, Needs
 from streamgd.solvers.prior.blocks import BlockKind
 from streamgd.solvers.prior.prior import Reason, Shrinkage
 from streamgd.solvers.screening.residuals import Residuals
-from streamgd.solvers.sgd import certainty
-from streamgd.solvers.sgd.directions import standardised
-from streamgd.solvers.sgd.epochs import Epochs
+from streamgd.solvers.sgd import shortfall
+from streamgd.solvers.sgd.kernel.directions import standardised
+from streamgd.solvers.sgd.solver import SGDSolver
 from streamgd.solvers.warm_start.summary import Summary
 
 _WORTH_PASSES = 4e-4  # of the loss. The true gain can be five times the estimate.
@@ -47,7 +47,7 @@ def suits(request: Request, layout: Layout) -> bool:
 
 
 @dataclass
-class FirstEpoch(Epochs):
+class FirstEpoch(SGDSolver):
     """An epoch of SGD. Unless that has come near the full fit, it hands the job over to the fitting loop."""
 
     name: ClassVar[str] = "first epoch"
@@ -76,13 +76,13 @@ class FirstEpoch(Epochs):
         return [*notes, note("not converged", passes=1, limit="--epochs")] if cut_short else notes
 
     def outcome(self, layout: Layout) -> Outcome:
-        return replace(super().outcome(layout), solver=Epochs.name)
+        return replace(super().outcome(layout), solver=SGDSolver.name)
 
     def _is_near_the_fit(self, job: JobView) -> bool:
         """The full fit has all rows, so an epoch that has passed over an outlier is not near it."""
-        if self.sgd.outliers or (shortfall := certainty.shortfall(self.sgd)) >= _WORTH_PASSES:
+        if self.sgd.outliers or (of_beliefs := shortfall.share_of_loss(self.sgd)) >= _WORTH_PASSES:
             return False
-        return shortfall + self._shortfall_of_numbers(job.sample().rows, job.layout) < _WORTH_PASSES
+        return of_beliefs + self._shortfall_of_numbers(job.sample().rows, job.layout) < _WORTH_PASSES
 
     def _shortfall_of_numbers(self, rows: Batch, layout: Layout) -> float:
         """Return the share of the sample's loss that Newton's step in the dense weights would save, beyond chance.
@@ -92,7 +92,7 @@ class FirstEpoch(Epochs):
         self.sgd.grow(layout.size)
         rows, used, _ = renumbered(rows, layout)  # which spares copies of millions of weights
         own = Layout(len(used), rows.flags, groups=[], plain=0)
-        weights = certainty.with_only(self.sgd, used).weights(own)
+        weights = shortfall.with_only(self.sgd, used).weights(own)
         residuals = Residuals.of(self.objective.loss, weights, rows, own)
         if not 0 < residuals.loss < np.inf:
             return np.inf
@@ -108,7 +108,7 @@ class FirstEpoch(Epochs):
     def _as_fit(self, job: JobView) -> Fit:
         """Return a fit that starts at the means of the beliefs, and under the variances that they have learned."""
         layout, sgd = job.layout, self.sgd
-        weights, mean_weight = sgd.weights(layout), sgd.loss_totals[1] / sgd.evidence
+        weights, mean_weight = sgd.weights(layout), sgd.loss_totals[1] / sgd.effective_rows
         summary = Summary.of_weights(self.objective, weights, self.statistics.origin, layout)
         fit = replace(
             start.from_summary(job.request, summary, layout, rereads=False),
@@ -119,7 +119,7 @@ class FirstEpoch(Epochs):
         for block in fit.prior(layout).blocks:
             if block.is_large and block.features[0] >= layout.width:
                 indices = block.features - layout.width
-                counts, precisions = weights.counts[indices], mean_weight * certainty.prior_precisions(sgd, indices)
+                counts, precisions = weights.counts[indices], mean_weight * shortfall.prior_precisions(sgd, indices)
                 # Words have unequal variances here. The prior of a usual row's margin stays as wide as it was.
                 variances[block.name] = np.array(
                     [(counts / precisions).sum() / (counts / np.ravel(block.scales)).sum()]

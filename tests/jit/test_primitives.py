@@ -13,6 +13,7 @@ from streamgd.jit import (
     count_ones,
     filled,
     flags,
+    gather,
     helper,
     if_above,
     kernel,
@@ -20,6 +21,7 @@ from streamgd.jit import (
     pointer,
     prefetch,
     reference,
+    scatter_add,
     spans,
     stream,
     switch,
@@ -205,3 +207,22 @@ def last_plus(values, n):
 
 def test_a_constant_index_counts_from_the_end():
     assert last_plus(np.arange(5.0), 2) == 6
+
+
+@kernel
+def mix_records(addresses, read):
+    for span in spans(0, len(addresses)):
+        read[0][span], read[1][span], read[2][span], read[3][span] = gather(addresses, span)
+    for span in spans(0, len(addresses)):
+        changes = (read[1][span], -read[0][span], 1.0, read[2][span] * read[3][span])
+        scatter_add(addresses, span, changes, (-math.inf, 0.0, -math.inf, -math.inf))
+
+
+def test_records_are_gathered_and_a_repeated_one_gets_every_change():
+    rng = np.random.default_rng(0)
+    table, rows, read = rng.random((9, 6)), rng.integers(9, size=16), zeros((4, 16))
+    before, expected = table[rows, :4].T, table.copy()
+    np.add.at(expected[:, :4], rows, np.transpose([before[1], -before[0], np.ones(16), before[2] * before[3]]))
+    mix_records(table.ctypes.data + rows * table.strides[0], read)
+    np.testing.assert_array_equal(read, before)
+    np.testing.assert_allclose(table, np.maximum(expected, 0))

@@ -7,7 +7,7 @@ from samples import FEATURES, houses
 
 import streamgd
 from streamgd.engine.shuffle import Windows
-from streamgd.solvers.sgd import solver as sgd
+from streamgd.solvers.sgd import optimizer as sgd
 
 RAW = {"solver": "sgd", "rule": "plain", "standardize": False, "shuffle": False}
 SCHEDULES = {

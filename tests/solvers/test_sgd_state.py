@@ -12,7 +12,7 @@ import streamgd
 from streamgd.batches.batch import Batch, Layout
 from streamgd.objective.losses import LOSSES
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd import starting
+from streamgd.solvers.sgd import start
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.stored import restore, state_of
 
@@ -75,7 +75,7 @@ def test_hundreds_of_rare_indicators_do_not_overfit(epochs):
 def learned(loss, X, y, **method):
     batch = Batch.of_numbers(np.column_stack([np.ones(len(y)), np.zeros(len(y)), y, X]))
     layout = Layout.of_numbers(batch.width)
-    solver = starting.from_sample(Objective(LOSSES[loss](1.0)), Method(**method), batch, layout, None)
+    solver = start.from_sample(Objective(LOSSES[loss](1.0)), Method(**method), batch, layout, None)
     solver.learn(batch, 0)
     return solver, batch, layout
 

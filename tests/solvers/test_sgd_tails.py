@@ -40,7 +40,7 @@ ways = pytest.mark.parametrize("learn", [from_file, online, newton])
 @pytest.mark.parametrize("places", [[30], [ROWS - 3], range(500, ROWS, 500), range(15_000, 15_100)])
 def test_outliers_are_passed_over_and_counted(learn, column, value, places):
     frame = plane()
-    frame.loc[list(places), column] = 4 * value if learn is newton else value  # to stay exact, it believes more
+    frame.loc[list(places), column] = 4 * value if learn is newton else value  # to stay exact, it has_beliefs more
     model = learn(frame)
     assert [model.intercept, *model.coefficients.values()] == pytest.approx([0, 3, 2], abs=0.08)
     assert model.summary()["wild"] == len(places)

@@ -17,9 +17,9 @@ from streamgd.solvers.full_pass.method_choice import schur_for
 from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT, Schur
 from streamgd.solvers.prior.blocks import curve_blocks, factor_name
 from streamgd.solvers.sgd import stored
-from streamgd.solvers.sgd.placing import believe
+from streamgd.solvers.sgd.initial_beliefs import set_beliefs
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.sgd.state import COUNT, State
+from streamgd.solvers.sgd.state import COUNT, SGDState
 from streamgd.solvers.sums.quadratic import Quadratic
 
 Stored = dict[str, Any]
@@ -93,7 +93,7 @@ def _picked(record: Stored, *keys: str) -> Stored:
 
 def _with_beliefs(steps: Stored, old: Contents) -> Stored:
     """Return SGD's state with the same weights, of which the rule adaptive now keeps the sparse ones as beliefs."""
-    blank = State.blank(1, len(steps["dense"]), len(steps["levels"]), 4)
+    blank = SGDState.blank(1, len(steps["dense"]), len(steps["levels"]), 4)
     steps = steps | {name: getattr(blank, name) for name in ("blocks", "centers", "owners")}
     if steps["method"]["rule"] != "adaptive":
         return steps
@@ -105,7 +105,7 @@ def _with_beliefs(steps: Stored, old: Contents) -> Stored:
     solver, layout = stored.restore(objective, steps), Encoder.restore(old["features"]).layout()
     solver.resize(layout.size)
     weights = grow_rows(np.where((value == 0) & (objective.l1 > 0), 0.0, average)[: layout.size], layout.size)
-    believe(solver.arrays, weights, None, objective, layout)
+    set_beliefs(solver.arrays, weights, None, objective, layout)
     return stored.state_of(solver)
 
 

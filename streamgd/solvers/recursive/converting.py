@@ -24,7 +24,7 @@ from streamgd.solvers.recursive.state import (
     most_positions,
     prior_of,
 )
-from streamgd.solvers.sgd.outliers import USUAL_EXTENT
+from streamgd.solvers.sgd.kernel.outliers import USUAL_EXTENT
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, MISTAKES, ROW_WEIGHT, ROWS, SQUARED_GRADIENT, Quadratic
 from streamgd.solvers.warm_start.summary import Summary

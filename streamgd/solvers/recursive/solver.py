@@ -31,8 +31,8 @@ from streamgd.solvers.recursive import converting, margins, reshaping, steps, st
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
-from streamgd.solvers.sgd.epochs import Epochs, Progress
 from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.sgd.solver import JobProgress, SGDSolver
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import FILL, Weights, scratch_for
@@ -106,7 +106,7 @@ class Recursive(OnlineSolver):
     @classmethod
     def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Solver:
         narrow = cls.has_room(request.objective.loss, layout.width - 1 + layout.size)
-        return cls.from_event(request, sample.rows, layout) if narrow else Epochs.start(request, sample, layout)
+        return cls.from_event(request, sample.rows, layout) if narrow else SGDSolver.start(request, sample, layout)
 
     @classmethod
     def follows(cls, earlier: Solver, layout: Layout) -> bool:
@@ -147,21 +147,23 @@ class Recursive(OnlineSolver):
         )
         return replace(summary, rows=converting.quadratic_of(self.arrays, summary, layout, matrix))
 
-    def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> Epochs:
+    def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> SGDSolver:
         """It predicts the same, and steps as if it had learned the rows itself."""
         known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
         layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
-        new = Epochs.from_summary(self._summary(layout, False), replace(objective, loss=self.goal.loss), method, layout)
+        new = SGDSolver.from_summary(
+            self._summary(layout, False), replace(objective, loss=self.goal.loss), method, layout
+        )
         new.sgd.arrays.outliers["count"] = self._counter("outliers")
         new.count_from(self.step, self.rows_seen)
         return new
 
-    def _widened(self, rows: Batch, size: int) -> Epochs:
+    def _widened(self, rows: Batch, size: int) -> SGDSolver:
         factors = rows.levels.shape[1]
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
         layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
         if not self.columns.weight:  # it has not even an intercept to hand over
-            new = Epochs.from_row(self.goal, self.method, rows.take(slice(1)), layout)
+            new = SGDSolver.from_row(self.goal, self.method, rows.take(slice(1)), layout)
             new.count_from(self.step, self.rows_seen)
             return new
         return self.as_epochs(layout, self.goal, self.method)
@@ -213,7 +215,7 @@ class Recursive(OnlineSolver):
         if done == batch.rows or not self.has_learned_every_row:
             return done, None
         successor = self._widened(batch, size)
-        successor.progress = Progress("epoch", most=1, last_step=self.last_step)
+        successor.progress = JobProgress("epoch", most=1, last_step=self.last_step)
         job.hand_over(successor)
         return done, successor.next_pass(job)
 
@@ -255,7 +257,7 @@ class Recursive(OnlineSolver):
         if self.finds_memory:
             details["memory"] = MEMORIES[leader] if (leader := self._counter("leader")) else None
         weights = self._weights(layout)
-        return Outcome(Epochs.name, self.goal.loss, self.step, weights, self.columns, self.columns.weight, details)
+        return Outcome(SGDSolver.name, self.goal.loss, self.step, weights, self.columns, self.columns.weight, details)
 
     def add_numbers(self, place: int, typical: Array) -> None:
         places = [place] * len(typical)

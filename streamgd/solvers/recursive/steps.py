@@ -41,7 +41,7 @@ from streamgd.solvers.recursive.state import (
     State,
 )
 from streamgd.solvers.recursive.triangle import rotate
-from streamgd.solvers.sgd.outliers import MOST_SHARE, patience_after
+from streamgd.solvers.sgd.kernel.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import add_moments
 
 FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far

@@ -6,9 +6,9 @@ import numpy as np
 
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, PRECISION, SHIFT, SQUARES, VALUE, State
-from streamgd.solvers.sgd.tails import farthest
+from streamgd.solvers.sgd.kernel.tails import farthest
+from streamgd.solvers.sgd.optimizer import SGD
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, CURVATURES, EXTRA, PRECISION, SHIFT, SQUARES, VALUE, SGDState
 
 _COUNTED = {
     "counters": ("step", "rows", "seen", "distinct", "averaged", "loss", "weight"),
@@ -49,7 +49,7 @@ class Merger:
         self._add_sparse(other)
         self._merged = merged._replace(tail=farthest(merged.tail, other.tail, int(start.counters["rows"][0])))
 
-    def _add_dense(self, other: State, share: float) -> None:
+    def _add_dense(self, other: SGDState, share: float) -> None:
         start, merged = self._start, self._merged
         for name in ("dense", "along"):
             ours, theirs, first = (getattr(state, name) for state in (merged, other, start))
@@ -62,9 +62,9 @@ class Merger:
             for field in (*self._sums, CURVATURES):
                 ours[:, field] += theirs[:, field] - first[:, field]
 
-    def _add_sparse(self, other: State) -> None:
+    def _add_sparse(self, other: SGDState) -> None:
         ours, theirs, first = (state.sparse.transpose(2, 0, 1) for state in (self._merged, other, self._start))
-        if self._solver.believes:
+        if self._solver.has_beliefs:
             np.copyto(self._merged.owners, other.owners, where=ours[COUNT, :, 0] == 0)
             for field in (SHIFT, PRECISION, COUNT):  # these are sums over rows
                 ours[field] += theirs[field] - first[field]
@@ -91,13 +91,13 @@ class Merger:
         return _gained(merged, start, "loss") / _gained(merged, start, "weight")
 
 
-def _unscaled(state: State) -> State:
+def _unscaled(state: SGDState) -> SGDState:
     state.sparse[:, :, VALUE] *= state.penalties["decay"]
     state.penalties["decay"] = 1
     return state
 
 
-def _gained(state: State, start: State, counter: str) -> float:
+def _gained(state: SGDState, start: SGDState, counter: str) -> float:
     return float(state.counters[counter][0] - start.counters[counter][0])
 
 

@@ -11,11 +11,11 @@ from streamgd.batches.accumulator import Epoch, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.solvers.interface.solver import JobView
+from streamgd.solvers.sgd.column_moments import bare_moments
+from streamgd.solvers.sgd.kernel.tails import far_rows_early
 from streamgd.solvers.sgd.merging import Merger
-from streamgd.solvers.sgd.scales import bare_moments
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.starting import without_outliers
-from streamgd.solvers.sgd.tails import far_rows_early
+from streamgd.solvers.sgd.optimizer import SGD
+from streamgd.solvers.sgd.start import without_outliers
 from streamgd.solvers.sums.passes import Scan
 
 RUNNING = "running"

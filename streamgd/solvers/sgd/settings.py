@@ -43,7 +43,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Course:
+class EpochPlan:
     """What a job has said of the rows to come. Online, nothing is known."""
 
     shuffled: bool = False
@@ -95,7 +95,7 @@ class Settings(NamedTuple):
     """A dense weight takes at most this multiple of Newton's step."""
 
     @classmethod
-    def of(cls, objective: Objective, method: Method, course: Course, pools: bool) -> "Settings":
+    def of(cls, objective: Objective, method: Method, plan: EpochPlan, pools: bool) -> "Settings":
         loss = objective.loss
         # Rows in their own order may drift, so the model keeps closer to the present.
         in_order = 64.0 if loss.link is LOG or method.memory else math.inf
@@ -121,11 +121,11 @@ class Settings(NamedTuple):
             memory=float(method.memory or math.inf),
             forgets=bool(method.memory),
             ages_beliefs=method.ages_beliefs,
-            last_step=min(course.last_step or sys.maxsize, sys.maxsize),
-            measured=course.measured,
-            one_pass=float(course.one_pass),
-            reverts=not (course.shuffled or course.one_pass or objective.l1 or not objective.estimates_prior),
+            last_step=min(plan.last_step or sys.maxsize, sys.maxsize),
+            measured=plan.measured,
+            one_pass=float(plan.one_pass),
+            reverts=not (plan.shuffled or plan.one_pass or objective.l1 or not objective.estimates_prior),
             pools=pools,
-            recency=3.0 if course.shuffled else 16.0,
-            newton_steps=6.0 if course.shuffled else in_order,
+            recency=3.0 if plan.shuffled else 16.0,
+            newton_steps=6.0 if plan.shuffled else in_order,
         )

@@ -1,355 +1,334 @@
-"""Stochastic gradient descent, as the rest of streamgd sees it."""
+"""SGD as a solver: how many epochs it runs, which of them it keeps, and how it learns events."""
 
+import copy
+import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import partial
+from typing import ClassVar, Self
 
 import numpy as np
 
+from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import TARGET, Batch, Layout
-from streamgd.batches.buffers import aligned, allocate, grow_rows, zeros
-from streamgd.core.arrays import Array
-from streamgd.core.errors import DivergenceError
-from streamgd.jit import LANES, Bound
-from streamgd.objective.links import IDENTITY, LOG
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import decode, encode
+from streamgd.core.errors import UsageError
+from streamgd.core.notes import Note, note
+from streamgd.jit import Bound
 from streamgd.objective.loss import Loss
-from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd import reshaping, tails
-from streamgd.solvers.sgd.beliefs import HELD, repeats
-from streamgd.solvers.sgd.margins import Reader, first_margins, report, settle
-from streamgd.solvers.sgd.placing import believe
-from streamgd.solvers.sgd.pooling import Earlier, pool
-from streamgd.solvers.sgd.rescaling import rescale_now
-from streamgd.solvers.sgd.rules import Adaptive
-from streamgd.solvers.sgd.settings import Course, Method, Settings
-from streamgd.solvers.sgd.state import (
-    AVERAGE,
-    COUNT,
-    CURVATURES,
-    EXTRA,
-    LAST_VISIT,
-    LOGARITHM,
-    PRIOR,
-    SQUARES,
-    TAIL_ROWS,
-    VALUE,
-    Columns,
-    Features,
-    Room,
-    State,
-    Tail,
-)
-from streamgd.solvers.sgd.steps import DIVERGED, Task, is_usual, learner
-from streamgd.solvers.statistics import SUM_OF_SQUARES, TOTAL, Statistics
-from streamgd.solvers.weights import Weights, scratch_for
+from streamgd.solvers.interface.online import Deviation, OnlineSolver
+from streamgd.solvers.interface.outcome import MeanLosses, Outcome
+from streamgd.solvers.interface.request import Request
+from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
+from streamgd.solvers.interface.storing import State
+from streamgd.solvers.scores import Scores
+from streamgd.solvers.sgd import start, stored
+from streamgd.solvers.sgd.optimizer import SGD
+from streamgd.solvers.sgd.passes import Scaling, Stepping
+from streamgd.solvers.sgd.predicting import margin_variance
+from streamgd.solvers.sgd.settings import Method
+from streamgd.solvers.statistics import Statistics
+from streamgd.solvers.warm_start.summary import Summary
+
+_ENOUGH_UPDATES = 2_000_000
+_EPOCHS_OF_ENTRIES = 10
+_PATIENCE = 2  # epochs without a better held-out loss
+_BETTER = 1 - 1e-4
+_EXPLOSION = 100.0
+_FIRST_ROWS = 16
+_ONLY_ROW = np.zeros(1, np.int64)
 
 
 @dataclass
-class SGD:
-    """`starting` makes one, and `stored` turns it into plain values and back."""
+class JobProgress:
+    """Of a job."""
 
-    objective: Objective
-    method: Method
-    statistics: Statistics
-    arrays: State
-    course: Course = field(default_factory=Course)
-    earlier: Earlier | None = None
-    """The model as this job found it, if it is a warm start."""
-    initial: float = 0.0
-    """Where a new sparse weight starts."""
+    stage: str = "done"
+    """scan, epoch, scoring or done."""
+    epochs: int = 0
+    most: int | None = None
+    """A warm start's own limit on epochs."""
+    last_step: int | None = None
+    mark: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    """The summed loss and weight at the last point of the learning curve."""
+    losses: list[float | None] = field(default_factory=lambda: [None, None])
+    """Of the learned and the held-out rows, when they were last scored."""
+    satisfied: bool = False
+    best_epoch: int = 0
+    best_losses: list[float | None] = field(default_factory=lambda: [None, None])
 
-    @classmethod
-    def blank(cls, objective: Objective, method: Method, statistics: Statistics, factors: int) -> Self:
-        arrays = State.blank(len(statistics.origin), objective.loss.outputs, factors, method.fields)
-        arrays.scaling[:] = statistics.scaling(objective.intercept, objective.standardize)
-        arrays.scaling[:, 0] = statistics.scaling(centered=True, standardized=True)[:, 0]
-        arrays.counters["observed"] = statistics.rows
-        solver = cls(objective, method, statistics, arrays)
-        solver.configure(objective, method, None)
-        return solver
+
+@dataclass
+class SGDSolver(OnlineSolver):
+    name: ClassVar[str] = "sgd"
+    cheap_to_score: ClassVar[bool] = False
+
+    sgd: SGD
+    progress: JobProgress = field(default_factory=JobProgress)
+    best: SGD | None = None
+    """As it was after the epoch with the least held-out loss."""
+    first_rows: Array | None = None
+    """The values of the first few events, until there are enough to tell an outlier."""
+
+    @property
+    def objective(self) -> Objective:
+        return self.sgd.objective
+
+    @property
+    def statistics(self) -> Statistics:
+        return self.sgd.statistics
 
     @property
     def step(self) -> int:
-        return int(self.arrays.counters["step"][0])
+        return self.sgd.step
 
-    @step.setter
-    def step(self, step: int) -> None:
-        self.arrays.counters["step"] = step
+    @property
+    def passes(self) -> int:
+        return self.progress.epochs
 
     @property
     def rows_seen(self) -> int:
-        return int(self.arrays.counters["rows"][0])
-
-    @rows_seen.setter
-    def rows_seen(self, rows: int) -> None:
-        self.arrays.counters["rows"] = rows
-
-    @property
-    def evidence(self) -> float:
-        """The rows that it has not forgotten, in the units of the counts of its `Weights`."""
-        return float(self.arrays.counters["seen"][0])
-
-    @property
-    def outliers(self) -> int:
-        """How many times it has passed over a row."""
-        return int(self.arrays.outliers["count"][0])
-
-    @property
-    def loss_totals(self) -> list[float]:
-        """The summed loss of the rows, each before it was learned, and their weight."""
-        return [float(self.arrays.counters[name][0]) for name in ("loss", "weight")]
+        return self.sgd.rows_seen
 
     @property
     def calibration(self) -> tuple[float, float]:
-        """The slope and intercept that turn a margin into log-odds. They are 1 and 0 where the loss is a likelihood."""
-        return float(self.arrays.calibration["slope"][0]), float(self.arrays.calibration["intercept"][0])
+        return self.sgd.calibration
 
-    @property
-    def is_finite(self) -> bool:
-        arrays = (self.arrays.dense, self.arrays.sparse)
-        return all(np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0)) for array in arrays)
+    def count_from(self, step: int, rows_seen: int) -> None:
+        self.sgd.step = step
+        self.sgd.rows_seen = rows_seen
 
-    @property
-    def believes(self) -> bool:
-        """Whether its sparse weights are beliefs."""
-        return self.method.traits.second_order
+    @classmethod
+    def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Self:
+        sgd = start.from_sample(request.objective, request.method, sample.rows, layout, request.initial)
+        sgd.expect(measured=sample.complete)
+        return cls(sgd)
 
-    def configure(self, objective: Objective, method: Method, layout: Layout | None) -> None:
-        """Take up other settings from the next row on. Only to change the rule or the batch takes the layout."""
-        if (method.rule, method.batch_size) != (self.method.rule, self.method.batch_size):
-            assert layout
-            self.flush()
-            weights, believed = self.weights(layout), self.believes
-            self.method = method
-            if not (believed and self.believes):
-                blank = zeros((*weights.sparse.shape, method.fields))
-                self.arrays = self.arrays._replace(sparse=blank, owners=np.zeros(0, np.int32))
-                self.arrays.centers[:] = 0
-                self.arrays.sparse[:, :, COUNT] = weights.counts[:, None]
-                self.arrays.penalties["decay"] = 1
-                self.arrays.dense[:, EXTRA] = self.arrays.counters["due"] = 0
-                self.grow(0)
-                self.place(weights.dense, weights.sparse, layout)
-        self.objective = objective
-        self.method = method
-        if (old := self.arrays.sparse).shape[2] != method.fields:  # beliefs have gained or lost a memory
-            self.arrays = self.arrays._replace(sparse=zeros((*old.shape[:2], method.fields)))
-            self.arrays.sparse[:, :, : COUNT + 1] = old[:, :, : COUNT + 1]
-            self.arrays.sparse[:, :, LAST_VISIT:] = self.rows_seen
-        if objective.is_penalised or method.traits.textbook:  # penalties are applied column by column
-            self.arrays = self.arrays._replace(
-                directions=self.arrays.directions[:0], along=self.arrays.along[:, :, :1].copy()
-            )
-        self.statistics.classes = grow_rows(self.statistics.classes, objective.loss.labels)
-        self.grow(len(self.arrays.sparse))
+    @classmethod
+    def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
+        return cls.from_row(request.objective, request.method, first, layout, request.initial)
 
-    def leave_job(self) -> None:
-        """The next rows are new ones, in their own order."""
-        if (
-            self.course.one_pass and self.objective.estimates_prior
-        ):  # the prior stays as strong as the epochs have made it
-            logarithms, passes = self.arrays.blocks[PRIOR, LOGARITHM], self.evidence / self.course.one_pass
-            logarithms -= np.log([repeats(block, passes) for block in range(len(logarithms))])
-        self.course = Course()
-        self.earlier = None
+    @classmethod
+    def from_row(
+        cls, objective: Objective, method: Method, first: Batch, layout: Layout, initial: float | None = None
+    ) -> Self:
+        sgd = start.from_row(objective, method, first, layout, initial)
+        guarded = objective.standardize and not method.traits.textbook
+        return cls(sgd, first_rows=np.zeros((0, TARGET + first.width)) if guarded else None)
 
-    def expect(self, **changes: bool | int | None) -> None:
-        """Be told what is known of the rows to come: the fields of `Course`."""
-        self.course = replace(self.course, **changes)  # type: ignore[arg-type]
+    @classmethod
+    def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
+        objective = replace(request.objective, loss=earlier.objective.loss)
+        if not isinstance(earlier, SGDSolver):
+            return cls.from_summary(earlier.summary(layout), objective, request.method, layout)
+        # New rows that came up more often than the old ones did would crowd them out.
+        most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
+        new = cls(earlier.sgd, JobProgress(most=most), first_rows=None if request.warm else earlier.first_rows)
+        if request.method.memory and not new.sgd.method.memory:
+            start.loosen_curves(new.sgd, layout)
+        new.sgd.configure(objective, request.method, layout)
+        new.sgd.leave_job()
+        new.sgd.resize(layout.size)
+        return new
 
-    def place(self, dense: Array, sparse: Array, layout: Layout, precisions: Array | None = None) -> None:
-        """Take these weights, with the memory that the counted rows would have left if the weights were at rest.
+    @classmethod
+    def from_summary(cls, summary: Summary, objective: Objective, method: Method, layout: Layout) -> Self:
+        return cls(start.from_summary(summary, objective, method, layout), JobProgress(most=1))
 
-        `precisions` has the curvature of those rows by each sparse weight, where that is known.
-        """
-        arrays, traits, estimates = self.arrays, self.method.traits, self.arrays.estimates[0]
-        square = estimates["squared_gradient"]
-        arrays.dense[:, VALUE] = arrays.dense[:, AVERAGE] = dense
-        for part in (arrays.dense, arrays.along):
-            part[:, SQUARES] = square * (1 if traits.mean_squares else self.evidence)
-            part[:, CURVATURES] = estimates["curvature"] * self.evidence
-        if self.believes:
-            believe(arrays, sparse, precisions, self.objective, layout)
+    def state(self) -> State:
+        return {
+            "solver": self.name,
+            "objective": encode(self.objective),
+            "progress": encode(self.progress),
+            "steps": stored.state_of(self.sgd),
+            "best": self.best and stored.state_of(self.best),
+            "first_rows": self.first_rows,
+        }
+
+    @classmethod
+    def restore(cls, state: State, layout: Layout) -> Self:
+        objective, first_rows = decode(Objective, state["objective"]), state["first_rows"]
+        sgd, best = (part and stored.restore(objective, part) for part in (state["steps"], state["best"]))
+        for part in filter(None, (sgd, best)):
+            require(len(part.arrays.levels) == len(layout.groups) - 1, len(part.statistics.origin) == layout.width)
+        require(first_rows is None or first_rows.shape[1:] == (TARGET + layout.width,))
+        return cls(sgd, decode(JobProgress, state["progress"]), best, first_rows)
+
+    def prepare(self, job: JobView) -> Needs:
+        request, progress, sample = job.request, self.progress, job.sample()
+        steps = request.limits.max_steps
+        if steps and job.on_cluster:
+            raise UsageError("Workers step side by side, so --max-steps does not go with SGD on a cluster.")
+        if request.warm:
+            self.relabel(request.objective.loss)
+            start.warm_start(self.sgd, sample.rows, job.layout)
+        elif job.on_cluster:
+            self.sgd.forget_moments()
+        endless = steps and not job.repeatable
+        shuffles = request.shuffled and not endless and (sample.complete or job.looks_ordered())
+        progress.stage = "scan" if shuffles or job.on_cluster or job.spooled else "epoch"
+        progress.last_step = steps and self.step + steps
+        progress.mark = self.sgd.loss_totals
+        return Needs(rereads=self._most_epochs(job) > 1 or _scores_epochs(request), many=True, shuffles=shuffles)
+
+    def _most_epochs(self, job: JobView) -> float:
+        """Asked for by name it runs one, unless another option says when to stop."""
+        request = job.request
+        if request.limits.epochs:
+            return request.limits.epochs
+        if request.limits.max_steps:
+            return math.inf if job.repeatable else 1
+        if _scores_epochs(request):
+            return 100
+        if request.solver == self.name or request.method.memory:
+            return 1
+        enough = np.clip(round(_ENOUGH_UPDATES / (job.rows or _ENOUGH_UPDATES)), 1, 500)
+        if job.layout.bags:  # a row of words and classes is worth many updates
+            enough = np.clip(round(enough / max(1, self.objective.loss.outputs / 10)), 1, _EPOCHS_OF_ENTRIES)
+        return float(min(enough, self.progress.most or enough))
+
+    def next_pass(self, job: JobView) -> Accumulator | None:
+        match self.progress.stage:
+            case "scan" if job.on_cluster:
+                return Scaling(self.sgd, partial(self._follow_labels, job))
+            case "scan":
+                return Accumulator()
+            case "epoch":
+                self.sgd.expect(shuffled=job.request.shuffled, last_step=self.progress.last_step)
+                return Stepping(self.sgd, job, self.passes, self.progress.mark)
+            case "scoring":
+                return Scores(self.objective.loss, self.sgd.weights(job.layout))
+        return None
+
+    def _follow_labels(self, job: JobView) -> None:
+        self.relabel(job.request.objective.loss)
+
+    def solve(self, job: JobView) -> Solver:
+        if self.progress.stage != "scan" or job.on_cluster or job.request.warm:
+            return self
+        new = self.start(job.request, job.sample(), job.layout)  # the spool gives a better sample than the first
+        new.progress = copy.deepcopy(self.progress)
+        return new
+
+    def end_pass(self, done: Accumulator, job: JobView) -> None:
+        progress = self.progress
+        if progress.stage == "scan":
+            self._follow_labels(job)
+            if job.on_cluster:
+                self.sgd.adopt_moments()
+            progress.stage = "epoch"
             return
-        arrays.sparse[:, :, VALUE] = arrays.sparse[:, :, AVERAGE] = sparse
-        arrays.sparse[:, :, SQUARES] = square * (1 if traits.mean_squares else arrays.sparse[:, :, COUNT])
-        if traits.lazy:
-            arrays.dense[:, EXTRA] = dense
-            l1, l2 = self.objective.l1, self.objective.ridge
-            unit = self.statistics.target_spread or 1.0 if self.objective.loss.link is IDENTITY else 1.0
-            for w in (arrays.dense[:, :, 1:].transpose(0, 2, 1), arrays.sparse):
-                step = self.method.rate * unit * arrays.penalties["mass"] / np.sqrt(w[..., SQUARES] + square + 1e-200)
-                w[..., EXTRA] = w[..., VALUE] * (1 + step * l2) + np.sign(w[..., VALUE]) * step * l1
+        if isinstance(done, Scores):
+            self._take_scores(done.losses, job)
+        else:
+            self.sgd.end_epoch()
+            progress.epochs += 1
+            if _scores_epochs(job.request):
+                progress.stage = "scoring"
+                return
+        over = self.passes >= self._most_epochs(job) or self.step >= (progress.last_step or math.inf)
+        progress.stage = "done" if over or progress.satisfied or not (job.repeatable or job.spooled) else "epoch"
 
-    def grow(self, size: int) -> None:
-        """Have at least so many sparse weights, and lay the dense arrays out as kernels need them."""
-        statistics, arrays = self.statistics, self.arrays.aligned()
-        statistics.origin = aligned(statistics.origin)
-        statistics.moments = aligned(statistics.moments)
-        if (added := size - len(arrays.sparse)) > 0:
-            arrays = arrays._replace(sparse=grow_rows(arrays.sparse, size))
-            if self.initial and not self.believes:
-                arrays.sparse[-added:, :, VALUE] = self.initial / arrays.penalties["decay"]
-        if self.believes:
-            arrays = arrays._replace(owners=grow_rows(arrays.owners, len(arrays.sparse)))
-        elif self.method.batch_size > 1:
-            arrays = arrays._replace(touched=grow_rows(arrays.touched, len(arrays.sparse)))
-        self.arrays = arrays
+    def _take_scores(self, losses: MeanLosses, job: JobView) -> None:
+        progress, training = self.progress, losses.training or 0.0
+        progress.satisfied = job.request.limits.satisfied(training, progress.losses[0])
+        progress.losses = list(losses)
+        job.history.record("training", self.rows_seen, training)
+        if losses.holdout is not None:
+            job.history.record("holdout", self.rows_seen, losses.holdout)
+            if not self.best or losses.holdout < (progress.best_losses[1] or 0) * _BETTER:
+                self.best = copy.deepcopy(self.sgd)
+                progress.best_epoch = self.passes
+                progress.best_losses = list(losses)
+            progress.satisfied |= self.passes - progress.best_epoch >= _PATIENCE
 
-    def resize(self, size: int) -> None:
-        """Have just so many, without the room that events have kept for new ones."""
-        by_index = {name: getattr(self.arrays, name)[:size] for name in ("sparse", "owners", "touched")}
-        self.arrays = self.arrays._replace(**by_index)
-        self.grow(size)
+    def end_job(self, job: JobView) -> list[Note]:
+        progress, limits, notes = self.progress, job.request.limits, []
+        if self.sgd.exploded(_EXPLOSION):
+            raise self.divergence()
+        if self.best and progress.best_epoch < self.passes:
+            self.best.rows_seen = self.rows_seen
+            self.sgd = self.best
+            progress.losses = progress.best_losses
+            notes.append(note("best epoch", best=progress.best_epoch, epochs=self.passes))
+        self.best = None
+        if self.sgd.end_job(job.layout):
+            progress.losses = [None, None]
+        if (limits.tol is not None or limits.stop_loss is not None) and not progress.satisfied:
+            notes.append(note("goal not met", epochs=self.passes))
+        return notes + [note("outliers", count=self.sgd.outliers)] * bool(self.sgd.outliers)
 
-    def add_numbers(self, place: int, first_values: Array) -> None:
-        statistics, places = self.statistics, [place] * len(first_values)
-        statistics.origin = np.insert(statistics.origin, places, np.nan_to_num(first_values))
-        statistics.moments = np.insert(statistics.moments, places, 0, axis=1)
-        self.arrays = reshaping.with_numbers(self.arrays, places)
-        self._outgrow_earlier()
-        self.grow(0)
+    @property
+    def losses(self) -> MeanLosses:
+        return MeanLosses(*self.progress.losses)
+
+    @property
+    def has_learned_every_row(self) -> bool:
+        return self.passes > 1 or self.step < (self.progress.last_step or math.inf)
+
+    def check_finite(self) -> None:
+        if not self.sgd.is_finite:
+            raise self.divergence()
+
+    def outcome(self, layout: Layout) -> Outcome:
+        sgd = self.sgd
+        details = {"rule": sgd.method.rule, "schedule": sgd.method.schedule, "wild": sgd.outliers}
+        weights = sgd.weights(layout)
+        return Outcome(
+            self.name,
+            self.objective.loss,
+            self.step,
+            weights,
+            sgd.statistics,
+            sgd.effective_rows,
+            details,
+            sgd.calibration,
+        )
+
+    def add_numbers(self, place: int, typical: Array) -> None:
+        self.sgd.add_numbers(place, typical)
+        if self.first_rows is not None:
+            self.first_rows = np.pad(self.first_rows, ((0, 0), (0, len(typical))), constant_values=np.nan)
 
     def add_factor(self, place: int) -> None:
-        self.arrays = reshaping.with_factor(self.arrays, place).aligned()
+        self.sgd.add_factor(place)
+
+    def add_slopes(self, place: int) -> None:
+        self.sgd.add_factor(place)
 
     def relabel(self, loss: Loss) -> None:
-        """Follow a new label: it may turn out to be the positive one, or add a class."""
-        old = self.objective.loss
-        if loss.outputs > old.outputs:
-            self.flush()
-        self.arrays = reshaping.with_labels(self.arrays, old, loss)
-        self._outgrow_earlier()
-        self.configure(replace(self.objective, loss=loss), self.method, None)
+        if loss.classifies and loss != self.objective.loss:
+            self.sgd.relabel(loss)
 
-    def _outgrow_earlier(self) -> None:
-        if self.earlier:  # with no rows to its name, it leaves the plain averages as they are
-            self.earlier.counters["distinct"] = 0
+    def learn(self, batch: Batch, size: int, loss: Loss) -> OnlineSolver:
+        self.relabel(loss)
+        if (early := self.first_rows) is not None:  # a value is known to be an outlier only beside others
+            head = batch.take(slice(_FIRST_ROWS - len(early)))
+            batch = batch.take(slice(head.rows, None))
+            self.sgd.learn(head, size)
+            self.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
+            if len(self.first_rows) == _FIRST_ROWS:
+                start.start_again_if_outliers(self.sgd, self.first_rows)
+                self.first_rows = None
+        self.sgd.learn(batch, size)
+        return self
 
-    def forget_moments(self) -> None:
-        self.statistics.moments[:] = self.statistics.classes[:] = self.arrays.counters["observed"] = 0
-
-    def adopt_moments(self) -> None:
-        """Scale by the statistics as they are, which describe all the rows to come."""
-        self.expect(measured=True)
-        self.grow(0)
-        self.arrays.counters["observed"] += self.statistics.rows
-        self.statistics.rows = 0
-        rescale_now(self._settings, self._columns, self.arrays)
-
-    @property
-    def _settings(self) -> Settings:
-        return Settings.of(self.objective, self.method, self.course, pools=self.earlier is not None)
-
-    @property
-    def _columns(self) -> Columns:
-        return Columns(self.statistics.origin, self.statistics.moments, self.statistics.classes)
-
-    def bind_learn(self, batch: Batch, size: int, order: Array, closing: int = 0) -> Bound:
-        """A call that learns rows. It holds until the solver grows or is configured."""
-        self.grow(size)
-        flags = batch.width if batch.rows == 1 else np.count_nonzero(batch.flags >= 0)  # one row may be filled again
-        most_sparse = batch.levels.shape[1] + batch.sparse.longest + flags
-        self.arrays = arrays = self.arrays._replace(tail=tails.with_room(self.arrays.tail, int(most_sparse)))
-        outputs, settings, tail = len(arrays.dense), self._settings, tails.as_batch(arrays.tail)
-        features, replayed = (
-            Features(scratch_for(rows), aligned(np.zeros(arrays.along.shape[2]))) for rows in (batch, tail)
-        )
-        room = Room(
-            features=features,
-            out=np.empty((4, outputs)),
-            gains=np.empty((outputs, len(features.row.active) + LANES)),
-            held=np.ones((3, len(features.row.active) + LANES)),
-            variances=np.zeros(outputs),
-            beliefs=np.ones((outputs, HELD, len(features.row.active) + LANES)),
-            tail=tail,
-            replayed=replayed,
-            spare=np.empty((4, outputs)),
-        )
-        learn = learner(self.method.rule == Adaptive.name, is_usual(settings, outputs))
-        loss = row_loss_of(self.objective.loss)
-        return learn.bind(Task(batch, order, closing), settings, loss, self._columns, arrays, room)
-
-    def learn(self, batch: Batch, size: int, order: Array | None = None, closing: int = 0) -> int:
-        """Learn rows, and return how many: fewer than all only at the limit on steps."""
-        order = np.arange(batch.rows) if order is None else order
-        if (learned := self.bind_learn(batch, size, order, closing).run()) == DIVERGED:
-            raise self.divergence()
-        return min(int(learned), len(order))
-
-    def flush(self, replays: int = 0) -> None:
-        """Take the step of a mini-batch that is not full."""
-        self.learn(Batch.of_numbers(np.zeros((0, TARGET + len(self.statistics.origin)))), 0, closing=1 + replays)
-
-    def end_epoch(self) -> None:
-        """Any further rows of the job are the same again."""
-        self.flush()
-        self.course = replace(
-            self.course, measured=not self.method.memory, one_pass=self.course.one_pass or self.evidence
-        )
-
-    def end_job(self, layout: Layout) -> bool:
-        """Leave the best model of the job's rows, and none of the rows themselves. Says whether predictions changed."""
-        changed = bool(self.earlier)
-        self.grow(layout.size)
-        if self.earlier:
-            pool(self.earlier, self.arrays, self.statistics, self.objective, self.weights(layout).sparse, layout)
-        if self.objective.loss.link is LOG and self.arrays.tail.sizes.any():
-            self.expect(last_step=None)
-            self.flush(replays=4 * TAIL_ROWS)
-            changed = True
-        traits = self.method.traits
-        # In a warm start the weights have run ahead of their averages, and the next job carries on from there.
-        settle(self._reader, bool(self.course.shuffled and not (self.earlier or traits.textbook or traits.lazy)))
-        self.arrays = self.arrays._replace(tail=Tail.empty(layout.width))
-        self.leave_job()
-        return changed
-
-    def exploded(self, factor: float) -> bool:
-        """Whether errors are still finite, but have grown far beyond the target itself."""
-        origin, moments = self.statistics.origin[0], self.statistics.moments[:, 0]
-        size = origin**2 + moments[SUM_OF_SQUARES] / moments[TOTAL] + self.initial**2
-        grown_large = self.arrays.estimates["squared_gradient"][0] > factor**2 * size
-        return bool(size > 0 and grown_large and not self.objective.loss.classifies)
-
-    def divergence(self) -> DivergenceError:
-        rate = "raise --t1 or lower --t0" if self.method.schedule == "anneal" else "lower --learning-rate"
-        advice = [rate, *["leave out --no-standardize"] * (not self.objective.standardize)]
-        advice += [f"use --rule {Method.rule}, which needs no tuning"] * (self.method.rule != Method.rule)
-        return DivergenceError(f"Training diverged by step {self.step:,}. To steady it, {', or '.join(advice)}.")
-
-    @property
-    def _reader(self) -> Reader:
-        arrays = self.arrays
-        return Reader(
-            averaged=not self.method.traits.textbook,
-            believes=self.believes,
-            l1=float(self.objective.l1),
-            counters=arrays.counters,
-            penalties=arrays.penalties,
-            scaling=aligned(arrays.scaling),
-            dense=arrays.dense,
-            sparse=arrays.sparse,
-            unseen=arrays.unseen,
-            blocks=aligned(arrays.blocks),
-            centers=aligned(arrays.centers),
-            owners=arrays.owners,
-        )
-
-    def _reported(self) -> tuple[Array, Array, Array]:
-        """The dense weights, the sparse ones, and how often each of these has been learned."""
-        shape = self.arrays.sparse.shape[:2]
-        found = np.empty(self.arrays.dense[:, VALUE].shape), allocate(shape), allocate(shape[:1])
-        report(self._reader, *found)
-        return found
-
-    def weights(self, layout: Layout) -> Weights:
-        self.grow(layout.size)
-        dense, sparse, counts = self._reported()
-        sparse, counts = sparse[: layout.size], counts[: layout.size]
-        np.copyto(sparse, 0, where=(counts == 0)[:, None])
-        return Weights.of(self.arrays.scaling, dense, sparse, self.arrays.unseen.copy(), counts, layout)
+    def bind_learn(self, row: Batch, size: int) -> Bound | None:
+        return self.sgd.bind_learn(row, size, _ONLY_ROW) if self.first_rows is None else None
 
     def bind_predict(self, row: Batch, margins: Array) -> Bound:
-        """A call that finds the margins of one row, and returns the first."""
-        return first_margins.bind(self._reader, row, margins, scratch_for(row))
+        return self.sgd.bind_predict(row, margins)
+
+    def bind_margin_deviation(self, row: Batch) -> Deviation | None:
+        if not self.sgd.has_beliefs:
+            return None
+        variance = margin_variance(self.sgd, row)
+        return lambda: math.sqrt(variance.run())
+
+    def divergence(self) -> Exception:
+        return self.sgd.divergence()
+
+
+def _scores_epochs(request: Request) -> bool:
+    return request.holdout or request.limits.tol is not None or request.limits.stop_loss is not None

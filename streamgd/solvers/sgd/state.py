@@ -98,7 +98,7 @@ class Tail(NamedTuple):
         )
 
 
-class State(NamedTuple):
+class SGDState(NamedTuple):
     counters: Array
     minibatch: Array
     estimates: Array
@@ -135,7 +135,7 @@ class State(NamedTuple):
     tail: Tail
 
     @classmethod
-    def blank(cls, width: int, outputs: int, factors: int, fields: int) -> "State":
+    def blank(cls, width: int, outputs: int, factors: int, fields: int) -> "SGDState":
         state = cls(
             counters=np.zeros(1, COUNTERS),
             minibatch=np.zeros(1, MINIBATCH),
@@ -163,7 +163,7 @@ class State(NamedTuple):
         state.blocks[PRIOR, SETTING] = 1
         return state
 
-    def aligned(self) -> "State":
+    def aligned(self) -> "SGDState":
         """With the dense arrays laid out as kernels need them."""
         return self._replace(
             scaling=aligned(self.scaling),
@@ -176,7 +176,7 @@ class State(NamedTuple):
         )
 
 
-class Columns(NamedTuple):
+class ColumnMoments(NamedTuple):
     """The arrays of the solver's `Statistics`."""
 
     origin: Array
@@ -185,13 +185,13 @@ class Columns(NamedTuple):
 
 
 class Features(NamedTuple):
-    """Room for one row: its own features, and how far it lies along each direction."""
+    """StepScratch for one row: its own features, and how far it lies along each direction."""
 
     row: RowFeatures
     u: Array
 
 
-class Room(NamedTuple):
+class StepScratch(NamedTuple):
     features: Features
     out: Array
     """What `row_loss` works in."""
@@ -209,7 +209,7 @@ class Room(NamedTuple):
     """A second `out`."""
 
 
-class Context(NamedTuple):
+class StepContext(NamedTuple):
     """What the parts of a kernel share. It has its own copy of the records that each row changes."""
 
     rule: Traits
@@ -220,9 +220,9 @@ class Context(NamedTuple):
     estimates: Any
     penalties: Any
     replay: Any
-    columns: Columns
-    state: State
-    room: Room
+    columns: ColumnMoments
+    state: SGDState
+    scratch: StepScratch
 
 
 @helper
@@ -246,7 +246,7 @@ def usual_curvature(estimates: Any) -> float:
 
 
 @helper
-def learning_rate(c: Context) -> float:
+def learning_rate(c: StepContext) -> float:
     settings = c.settings
     rate = scheduled(settings.schedule, c.counters.step, settings.rate, settings.t0, settings.t1)
     return float(rate if c.rule.textbook else rate * c.estimates.unit)

@@ -8,12 +8,12 @@ import numpy as np
 from streamgd.batches.buffers import zeros
 from streamgd.core.arrays import Array, are_indices, require
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd.pooling import Earlier
+from streamgd.solvers.sgd.optimizer import SGD
 from streamgd.solvers.sgd.rules import RULES
 from streamgd.solvers.sgd.schedules import SCHEDULES
-from streamgd.solvers.sgd.settings import Course, Method
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.state import COUNTERS, DENSE_FIELDS, TAIL_ROWS, State, Tail
+from streamgd.solvers.sgd.settings import EpochPlan, Method
+from streamgd.solvers.sgd.state import COUNTERS, DENSE_FIELDS, TAIL_ROWS, SGDState, Tail
+from streamgd.solvers.sgd.warm_start import StartingModel
 from streamgd.solvers.statistics import Statistics
 
 _RECORDS = ("counters", "minibatch", "estimates", "penalties", "outliers", "replay", "calibration")
@@ -28,7 +28,7 @@ def state_of(solver: SGD) -> dict[str, Any]:
     arrays, statistics, earlier = solver.arrays, solver.statistics, solver.earlier
     return {
         "method": asdict(solver.method),
-        "course": asdict(solver.course),
+        "course": asdict(solver.plan),
         "initial": solver.initial,
         "origin": statistics.origin,
         "moments": statistics.moments,
@@ -47,19 +47,19 @@ def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
     """Raises ValueError, TypeError or KeyError unless the parts fit together, since kernels check no index."""
     method, width = Method(**stored["method"]), len(stored["origin"])
     require(method.rule in RULES, method.schedule in SCHEDULES, method.batch_size >= 1, width >= 1)
-    blank = State.blank(width, objective.loss.outputs, len(stored["levels"]), method.fields)
+    blank = SGDState.blank(width, objective.loss.outputs, len(stored["levels"]), method.fields)
     arrays = blank._replace(
         **{name: _record(stored[name], getattr(blank, name).dtype) for name in _RECORDS},
         **{name: stored[name] for name in _ARRAYS} | {"sparse": _interleaved(stored["sparse"])},
         tail=Tail(**stored["tail"]) if stored["tail"] else blank.tail,
     )
-    earlier = stored["earlier"] and Earlier(
+    earlier = stored["earlier"] and StartingModel(
         **stored["earlier"] | {"counters": _record(stored["earlier"]["counters"], COUNTERS)}
     )
     statistics = Statistics(
         stored["origin"], stored["moments"], classes=stored["classes"], rows=stored["surveyed_rows"]
     )
-    solver = SGD(objective, method, statistics, arrays, Course(**stored["course"]), earlier, stored["initial"])
+    solver = SGD(objective, method, statistics, arrays, EpochPlan(**stored["course"]), earlier, stored["initial"])
     _check(solver, blank)
     solver.grow(0)
     return solver
@@ -77,12 +77,12 @@ def _record(values: dict[str, Any], dtype: np.dtype[Any]) -> Array:
     return np.array([tuple(values[name] for name in dtype.names or ())], dtype)
 
 
-def _check(solver: SGD, blank: State) -> None:
+def _check(solver: SGD, blank: SGDState) -> None:
     arrays, statistics, tail, loss = solver.arrays, solver.statistics, solver.arrays.tail, solver.objective.loss
     width, size, directions = len(statistics.origin), len(arrays.sparse), len(arrays.directions)
     shapes = {
         "sparse": (size, loss.outputs, solver.method.fields),
-        "owners": (size if solver.believes else 0,),
+        "owners": (size if solver.has_beliefs else 0,),
         "touched": (arrays.minibatch["touched"][0],),
         "directions": (directions, width),
         "along": (loss.outputs, DENSE_FIELDS, 1 + directions),

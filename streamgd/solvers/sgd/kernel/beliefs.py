@@ -36,7 +36,7 @@ from streamgd.solvers.sgd.state import (
     SQUARE_SUM,
     SQUARED_GRADIENTS,
     TRACE,
-    Context,
+    StepContext,
 )
 
 HELD = 6
@@ -71,10 +71,10 @@ def block_at(a: int, factors: int) -> int:
 
 
 @helper
-def recall(c: Context, k: int, count: int) -> tuple[float, float]:
+def recall(c: StepContext, k: int, count: int) -> tuple[float, float]:
     """Return the mean and the variance that the row's sparse weights give margin k, and hold them for `revise`."""
-    state, held, factors = c.state, c.room.beliefs[k], len(c.state.levels)
-    _, active, amounts = c.room.features.row
+    state, held, factors = c.state, c.scratch.beliefs[k], len(c.state.levels)
+    _, active, amounts = c.scratch.features.row
     if c.settings.forgets and c.settings.ages_beliefs:
         _forget(c, k, count)
     for span in spans(0, count):  # this stays for features without an index, and in the lanes past the last
@@ -101,9 +101,9 @@ def recall(c: Context, k: int, count: int) -> tuple[float, float]:
 
 
 @helper
-def _forget(c: Context, k: int, count: int) -> None:
+def _forget(c: StepContext, k: int, count: int) -> None:
     """Let each belief's certainty fade by the rows since its last visit, under the user's `memory`. Its mean stays."""
-    state, active = c.state, c.room.features.row.active
+    state, active = c.state, c.scratch.features.row.active
     for a in range(count):
         if active[a] >= 0:
             belief, prior = state.sparse[active[a], k], state.blocks[PRIOR, SETTING, block_at(a, len(state.levels))]
@@ -114,10 +114,10 @@ def _forget(c: Context, k: int, count: int) -> None:
 
 
 @helper
-def revise(c: Context, k: int, count: int, gradient: float, curvature: float, variance: float, rows: float) -> None:
+def revise(c: StepContext, k: int, count: int, gradient: float, curvature: float, variance: float, rows: float) -> None:
     """Add the row to the beliefs that are held. `variance` is that of its whole margin, and `rows` its weight."""
-    state, held, factors = c.state, c.room.beliefs[k], len(c.state.levels)
-    _, active, amounts = c.room.features.row
+    state, held, factors = c.state, c.scratch.beliefs[k], len(c.state.levels)
+    _, active, amounts = c.scratch.features.row
     _follow_loss(c, held, count, gradient)
     damped = 1 / (1 + curvature * variance)
     for span in spans(0, count):
@@ -140,9 +140,9 @@ def revise(c: Context, k: int, count: int, gradient: float, curvature: float, va
 
 
 @helper
-def _follow_loss(c: Context, held: Array, count: int, gradient: float) -> None:
+def _follow_loss(c: StepContext, held: Array, count: int, gradient: float) -> None:
     """Add up the gradients of the row's loss by the logarithms of each block's variance and fade."""
-    blocks, amounts, factors = c.state.blocks, c.room.features.row.amounts, len(c.state.levels)
+    blocks, amounts, factors = c.state.blocks, c.scratch.features.row.amounts, len(c.state.levels)
     for span in spans(0, factors):
         by_variance, by_fade = _gradients(c, held, span, gradient * within(amounts, span, factors))
         for kind, own in ((PRIOR, by_variance), (FADE, by_fade)):
@@ -161,7 +161,7 @@ def _follow_loss(c: Context, held: Array, count: int, gradient: float) -> None:
 
 
 @helper
-def _gradients(c: Context, held: Array, span: int, push: Lanes) -> tuple[Lanes, Lanes]:
+def _gradients(c: StepContext, held: Array, span: int, push: Lanes) -> tuple[Lanes, Lanes]:
     """Return g x z s p s and g x trace n s. The prior holds back the share p s of a weight, and the rows give n s.
 
     A fade that reverts also acts as a smaller variance would.
@@ -193,9 +193,9 @@ def noise_of(classifies: bool, dispersion: float, unit: float, curvature: float)
 
 
 @helper
-def refresh_blocks(c: Context, count: int) -> None:
+def refresh_blocks(c: StepContext, count: int) -> None:
     """Take the steps that the blocks have gathered, and work out their priors and fades."""
-    blocks, settings, estimates, amounts = c.state.blocks, c.settings, c.estimates, c.room.features.row.amounts
+    blocks, settings, estimates, amounts = c.state.blocks, c.settings, c.estimates, c.scratch.features.row.amounts
     noise = noise_of(settings.classifies != 0, estimates.dispersion, estimates.unit, estimates.curvature)
     passes = c.counters.seen / settings.one_pass if settings.one_pass else 1.0
     keeps = settings.pools or settings.ages_beliefs  # a warm start and a memory each say what is to be remembered
@@ -227,7 +227,7 @@ def _keep_awake(learned: Array) -> None:
 
 
 @helper
-def _step(c: Context, learned: Array, rate: float, most: float) -> None:
+def _step(c: StepContext, learned: Array, rate: float, most: float) -> None:
     """Take AdaGrad's step for the rows since the last. Their curvature damps it, so that it cannot overshoot."""
     learned[SQUARED_GRADIENTS] += learned[SQUARE_SUM]
     curvature = learned[SQUARE_SUM] / (c.estimates.dispersion + 1e-100)

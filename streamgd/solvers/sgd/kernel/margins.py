@@ -7,16 +7,16 @@ import numpy as np
 from streamgd.batches.batch import OFFSET, Batch
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference
-from streamgd.solvers.sgd.beliefs import block_at, mean_of
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE, Context
+from streamgd.solvers.sgd.kernel.beliefs import block_at, mean_of
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, SQUARES, VALUE, StepContext
 from streamgd.solvers.weights import RowFeatures, dense_dot, expand
 
 
-class Reader(NamedTuple):
+class WeightSource(NamedTuple):
     """The parts of a state that predictions come from."""
 
     averaged: bool
-    believes: bool
+    has_beliefs: bool
     l1: float
     counters: Array
     penalties: Array
@@ -36,7 +36,7 @@ def reported(averaged: bool, keeps_zeros: bool, value: float, average: float) ->
 
 
 @helper
-def sparse_weight(c: Context, k: int, field: int, index: int, a: int) -> float:
+def sparse_weight(c: StepContext, k: int, field: int, index: int, a: int) -> float:
     """Return the weight in output k of a row's a-th sparse feature, as it is (VALUE) or on average (AVERAGE)."""
     state, w = c.state, c.state.sparse[index, k]
     if c.rule.second_order:
@@ -46,7 +46,7 @@ def sparse_weight(c: Context, k: int, field: int, index: int, a: int) -> float:
 
 
 @helper
-def margin_of(c: Context, k: int, field: int, row: RowFeatures, count: int) -> float:
+def margin_of(c: StepContext, k: int, field: int, row: RowFeatures, count: int) -> float:
     """Return the product of a row and those weights."""
     summed = 0.0
     for a in range(count):
@@ -56,20 +56,20 @@ def margin_of(c: Context, k: int, field: int, row: RowFeatures, count: int) -> f
 
 
 @helper
-def _dense_weight(reader: Reader, k: int, j: int) -> float:
+def _dense_weight(reader: WeightSource, k: int, j: int) -> float:
     return reported(reader.averaged, reader.l1 > 0, reader.dense[k, VALUE, j], reader.dense[k, AVERAGE, j])
 
 
 @helper
-def _sparse_weight(reader: Reader, s: int, k: int) -> float:
+def _sparse_weight(reader: WeightSource, s: int, k: int) -> float:
     w = reader.sparse[s, k]
-    if reader.believes:
+    if reader.has_beliefs:
         return mean_of(w, reader.owners[s], reader.blocks, reader.centers, k, reader.l1 * reader.counters[0].seen)
     return reported(reader.averaged, reader.l1 > 0, w[VALUE] * reader.penalties[0].decay, w[AVERAGE])
 
 
 @kernel
-def report(parts: Reader, out_dense: Array, out_sparse: Array, counts: Array) -> None:
+def report(parts: WeightSource, out_dense: Array, out_sparse: Array, counts: Array) -> None:
     reader = reference(parts)
     for k in range(len(reader.dense)):
         for j in range(reader.dense.shape[2]):
@@ -81,13 +81,13 @@ def report(parts: Reader, out_dense: Array, out_sparse: Array, counts: Array) ->
 
 
 @kernel
-def settle(parts: Reader, at_averages: bool) -> None:
+def settle(parts: WeightSource, at_averages: bool) -> None:
     """Make the state of a finished job quick to store. Weights that are moved to their averages are stored once."""
     reader = reference(parts)
     for k in range(len(reader.dense) if at_averages else 0):
         for j in range(reader.dense.shape[2]):
             reader.dense[k, VALUE, j] = reader.dense[k, AVERAGE, j] = _dense_weight(reader, k, j)
-    for s in range(0 if reader.believes else len(reader.sparse)):
+    for s in range(0 if reader.has_beliefs else len(reader.sparse)):
         for k in range(len(reader.dense)):
             w = reader.sparse[s, k]
             if at_averages:
@@ -97,7 +97,7 @@ def settle(parts: Reader, at_averages: bool) -> None:
 
 
 @kernel
-def first_margins(parts: Reader, batch: Batch, out: Array, row: RowFeatures) -> float:
+def first_margins(parts: WeightSource, batch: Batch, out: Array, row: RowFeatures) -> float:
     """Find the margins of one row straight from the state, since a report would cost the model's whole width."""
     reader = reference(parts)
     z, active, amounts = row

@@ -4,17 +4,17 @@ from streamgd.batches.batch import MANY_LEVELS, TARGET
 from streamgd.core.arrays import Array
 from streamgd.jit import helper
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, row_loss
-from streamgd.solvers.sgd.margins import reported, sparse_weight
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, EXTRA, FIRST_FACTOR, VALUE, Context
+from streamgd.solvers.sgd.kernel.margins import reported, sparse_weight
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, EXTRA, FIRST_FACTOR, VALUE, StepContext
 
 _ALL_ROWS = 8192
 _GOLDEN = 40_503  # 2^16 / the golden ratio, whose multiples fall in step with no period of the data
 
 
 @helper
-def welcome(c: Context) -> None:
+def welcome(c: StepContext) -> None:
     """Count the row's levels that are new, and start them at their factors' averages."""
-    state, active = c.state, c.room.features.row.active
+    state, active = c.state, c.scratch.features.row.active
     for a in range(len(state.levels)):
         if active[a] < 0 or state.sparse[active[a], 0, COUNT] > 0:
             continue
@@ -29,13 +29,13 @@ def welcome(c: Context) -> None:
 
 
 @helper
-def follow_unseen(c: Context, values: Array, share: float) -> None:
+def follow_unseen(c: StepContext, values: Array, share: float) -> None:
     """Track the one weight that would fit as well as may be in place of all of a factor's few levels.
 
     That is their mean only where the loss is a parabola. Elsewhere one level without events would drag the mean down.
     """
     state = c.state
-    _, active, amounts = c.room.features.row
+    _, active, amounts = c.scratch.features.row
     curved = c.settings.likelihood and not c.settings.identity_link
     if curved and c.counters.seen > _ALL_ROWS:  # it costs a loss for each factor, so a sample of the rows must do
         chance = max(1 / 32, _ALL_ROWS / c.counters.seen)
@@ -53,9 +53,9 @@ def follow_unseen(c: Context, values: Array, share: float) -> None:
 
 
 @helper
-def _distance(c: Context, factor: int, k: int) -> float:
+def _distance(c: StepContext, factor: int, k: int) -> float:
     """Of the weight of the row's level from that of an unseen one."""
-    index = c.room.features.row.active[factor]
+    index = c.scratch.features.row.active[factor]
     if c.rule.second_order:
         weight = sparse_weight(c, k, VALUE, index, factor)
     else:
@@ -65,9 +65,9 @@ def _distance(c: Context, factor: int, k: int) -> float:
 
 
 @helper
-def _descend(c: Context, values: Array, factor: int, share: float) -> None:
+def _descend(c: StepContext, values: Array, factor: int, share: float) -> None:
     """Follow what hiding the row's level adds to its gradient, which has none of the target's noise."""
-    out, spare, outputs = c.room.out, c.room.spare, len(c.state.dense)
+    out, spare, outputs = c.scratch.out, c.scratch.spare, len(c.state.dense)
     for k in range(outputs):
         spare[MARGIN, k] = out[MARGIN, k] - _distance(c, factor, k)
     row_loss(c.loss, values[TARGET], spare)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.solvers.sgd.solver import SGD
+from streamgd.solvers.sgd.optimizer import SGD
 from streamgd.solvers.sgd.state import COUNT, PRECISION, PRIOR, SETTING, usual_dispersion
 
 _MOST_CONSULTED = 100_000  # features
@@ -22,7 +22,7 @@ def with_only(sgd: SGD, indices: Array) -> SGD:
     return replace(sgd, arrays=arrays._replace(sparse=arrays.sparse[indices], owners=arrays.owners[indices]))
 
 
-def shortfall(sgd: SGD) -> float:
+def share_of_loss(sgd: SGD) -> float:
     """Return about what share of the loss a full fit of the sparse weights would save on new rows, after one epoch.
 
     A full fit counts all of a weight's rows alike, and has their curvature H. Its noise adds dispersion / 2 times
@@ -37,4 +37,4 @@ def shortfall(sgd: SGD) -> float:
     freedoms = step * float((discounts**2 * full / (full + prior)).sum())
     dispersion = 1.0 if sgd.objective.loss.classifies else usual_dispersion(estimates)
     loss, weight = sgd.loss_totals
-    return dispersion * freedoms / (2 * sgd.evidence * loss / weight) if loss > 0 else 0.0
+    return dispersion * freedoms / (2 * sgd.effective_rows * loss / weight) if loss > 0 else 0.0

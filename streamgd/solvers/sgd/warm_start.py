@@ -13,12 +13,12 @@ from streamgd.batches.batch import MANY_LEVELS, Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd.state import AVERAGE, COUNT, PRECISION, PRIOR, SETTING, SHIFT, State
+from streamgd.solvers.sgd.state import AVERAGE, COUNT, PRECISION, PRIOR, SETTING, SHIFT, SGDState
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
 
-class Earlier(NamedTuple):
+class StartingModel(NamedTuple):
     """The model as a warm start found it. Of the sparse weights it has those that `_groups` lists."""
 
     counters: Array
@@ -30,7 +30,7 @@ class Earlier(NamedTuple):
     counts: Array
 
     @classmethod
-    def of(cls, state: State, statistics: Statistics, sparse: Array, layout: Layout) -> "Earlier":
+    def of(cls, state: SGDState, statistics: Statistics, sparse: Array, layout: Layout) -> "StartingModel":
         indices = _joined(_groups(layout))
         return cls(
             counters=state.counters.copy(),
@@ -60,7 +60,7 @@ class _Curvature(NamedTuple):
 
 
 def pool(
-    earlier: Earlier, state: State, statistics: Statistics, objective: Objective, sparse: Array, layout: Layout
+    earlier: StartingModel, state: SGDState, statistics: Statistics, objective: Objective, sparse: Array, layout: Layout
 ) -> None:
     """Weigh the old and the new rows in the state, whose averaged sparse weights are now `sparse`."""
     before, now = earlier.counters[0], state.counters[0]
@@ -130,7 +130,7 @@ def _typical_curvature(loss: Loss, mean_target: float) -> float:
     return float(np.exp(margin / 2))
 
 
-def _rescaled(earlier: Earlier, scaling: Array) -> Array:
+def _rescaled(earlier: StartingModel, scaling: Array) -> Array:
     slopes = earlier.dense * earlier.scaling[INVERSE]
     dense = np.divide(
         slopes, scaling[INVERSE], out=earlier.dense.copy(), where=earlier.scaling[INVERSE] * scaling[INVERSE] > 0

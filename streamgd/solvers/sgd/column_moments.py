@@ -5,7 +5,7 @@ import numpy as np
 from streamgd.batches.columns import FloatColumns
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
-from streamgd.solvers.sgd.outliers import blank_outliers
+from streamgd.solvers.sgd.kernel.outliers import blank_outliers
 from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, WIDE, Moments
 
 _FEW_ROWS = 1000

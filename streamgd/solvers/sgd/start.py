@@ -10,12 +10,11 @@ from streamgd.objective.links import IDENTITY
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.prior.blocks import curve_name
-from streamgd.solvers.sgd import directions
-from streamgd.solvers.sgd.outliers import blank_outliers
-from streamgd.solvers.sgd.pooling import Earlier
+from streamgd.solvers.sgd.kernel import directions
+from streamgd.solvers.sgd.kernel.outliers import blank_outliers
+from streamgd.solvers.sgd.optimizer import SGD
 from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.sgd.solver import SGD
 from streamgd.solvers.sgd.state import (
     AVERAGE,
     COUNT,
@@ -27,6 +26,7 @@ from streamgd.solvers.sgd.state import (
     VALUE,
     usual_dispersion,
 )
+from streamgd.solvers.sgd.warm_start import StartingModel
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import CURVATURE, LOSS, SQUARED_GRADIENT
 from streamgd.solvers.warm_start.summary import Summary
@@ -138,17 +138,17 @@ def from_summary(other: Summary, objective: Objective, method: Method, layout: L
     arrays.estimates["dispersion"] = usual_dispersion(arrays.estimates[0])
     precisions = sums.diagonal[layout.width :] * old.rows / old.weight if sums and old.rows else None
     freedoms = [other.shrinkage.degrees_of_freedom.get(curve_name(n), np.nan) for n in range(len(layout.grids))]
-    steadies = solver.believes and not method.memory and freedoms and np.isfinite(freedoms).all()
+    steadies = solver.has_beliefs and not method.memory and freedoms and np.isfinite(freedoms).all()
     if steadies and precisions is not None:
         # Beliefs do not smooth, so a point of a grid is as sure as all the rows behind a degree of freedom make it.
         for (start, size, _), degrees_of_freedom in zip(layout.grids, freedoms, strict=True):
-            least = arrays.estimates["curvature"] * solver.evidence / max(1.0, degrees_of_freedom)
+            least = arrays.estimates["curvature"] * solver.effective_rows / max(1.0, degrees_of_freedom)
             precisions[start : start + size] = np.maximum(precisions[start : start + size], least)
     arrays.sparse[:, :, COUNT] = np.maximum(arrays.sparse[:, :, COUNT], 1e-9 * (theta[layout.width :] != 0))
     solver.place(theta[: layout.width].T, theta[layout.width :], layout, precisions)
     if steadies and precisions is not None:  # the curves' straight parts
         slowness = Adaptive.rate * arrays.estimates["unit"] * arrays.estimates["curvature"]
-        arrays.dense[:, SQUARES] = np.maximum(arrays.dense[:, SQUARES], (slowness * solver.evidence) ** 2)
+        arrays.dense[:, SQUARES] = np.maximum(arrays.dense[:, SQUARES], (slowness * solver.effective_rows) ** 2)
     return solver
 
 
@@ -157,7 +157,7 @@ def loosen_curves(solver: SGD, layout: Layout) -> None:
     if not (layout.grids and solver.method.traits.second_order):
         return
     square, dense = solver.arrays.estimates["squared_gradient"], solver.arrays.dense
-    dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * solver.evidence)
+    dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * solver.effective_rows)
 
 
 def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
@@ -166,7 +166,7 @@ def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
         return
     solver.grow(layout.size)
     _study(solver, without_outliers(sample.take(sample.weight > 0), solver.objective), layout)
-    if solver.evidence and not solver.method.memory:
-        solver.earlier = Earlier.of(solver.arrays, solver.statistics, solver.weights(layout).sparse, layout)
+    if solver.effective_rows and not solver.method.memory:
+        solver.earlier = StartingModel.of(solver.arrays, solver.statistics, solver.weights(layout).sparse, layout)
         solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
         loosen_curves(solver, layout)

@@ -8,19 +8,35 @@ from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
 from streamgd.core.arrays import Array
 from streamgd.jit import Kernel, copy_record, helper, kernel, local, prefetch, reference
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, RowLoss, row_loss
-from streamgd.solvers.sgd.beliefs import recall, refresh_blocks
-from streamgd.solvers.sgd.calibration import calibrate
-from streamgd.solvers.sgd.directions import project
-from streamgd.solvers.sgd.gains import damping, refresh
-from streamgd.solvers.sgd.levels import follow_unseen, welcome
-from streamgd.solvers.sgd.margins import margin_of
-from streamgd.solvers.sgd.outliers import BELIEVED, OUTLIER, judge
-from streamgd.solvers.sgd.rescaling import find_unit, follow_errors, forget, mean_weight_of, rescale, restart_averages
+from streamgd.solvers.sgd.kernel.beliefs import recall, refresh_blocks
+from streamgd.solvers.sgd.kernel.calibration import calibrate
+from streamgd.solvers.sgd.kernel.directions import project
+from streamgd.solvers.sgd.kernel.gains import damping, refresh
+from streamgd.solvers.sgd.kernel.levels import follow_unseen, welcome
+from streamgd.solvers.sgd.kernel.margins import margin_of
+from streamgd.solvers.sgd.kernel.outliers import ACCEPTED, OUTLIER, judge
+from streamgd.solvers.sgd.kernel.rescaling import (
+    find_unit,
+    follow_errors,
+    forget,
+    mean_weight_of,
+    rescale,
+    restart_averages,
+)
+from streamgd.solvers.sgd.kernel.tails import LARGE, NO_ROW, keep, next_turn, replay, size_of
+from streamgd.solvers.sgd.kernel.updates import finish_step, take_row
 from streamgd.solvers.sgd.rules import Adaptive, traits_of
 from streamgd.solvers.sgd.settings import Settings
-from streamgd.solvers.sgd.state import AVERAGE, VALUE, Columns, Context, Room, State, learning_rate, newest_share
-from streamgd.solvers.sgd.tails import LARGE, NO_ROW, keep, next_turn, replay, size_of
-from streamgd.solvers.sgd.updates import finish_step, take_row
+from streamgd.solvers.sgd.state import (
+    AVERAGE,
+    VALUE,
+    ColumnMoments,
+    SGDState,
+    StepContext,
+    StepScratch,
+    learning_rate,
+    newest_share,
+)
 from streamgd.solvers.statistics import add_moments
 from streamgd.solvers.weights import AHEAD, CENTER, INVERSE, dense_dot, expand, fetch
 
@@ -48,11 +64,13 @@ def learner(adaptive: bool, usual: bool) -> Kernel:
     Each takes seconds to compile, so all rules but the default one share a kernel, and a wheel can ship them all.
     """
 
-    def learn(task: Task, settings: Settings, loss: RowLoss, columns: Columns, state: State, room: Room) -> int:
+    def learn(
+        task: Task, settings: Settings, loss: RowLoss, columns: ColumnMoments, state: SGDState, scratch: StepScratch
+    ) -> int:
         # This never fails, but lets the compiler drop every loop and test that other jobs need.
-        if usual and not (is_usual(settings, len(state.dense)) and _has_one_output(room)):
+        if usual and not (is_usual(settings, len(state.dense)) and _has_one_output(scratch)):
             raise RuntimeError
-        context = Context(
+        context = StepContext(
             rule=_ADAPTIVE if adaptive else settings.rule,
             settings=reference(settings),
             loss=loss,
@@ -63,7 +81,7 @@ def learner(adaptive: bool, usual: bool) -> Kernel:
             replay=local(state.replay[0]),
             columns=reference(columns),
             state=reference(state),
-            room=reference(room),
+            scratch=reference(scratch),
         )
         c = reference(context)
         learned = _learn_rows(c, task)
@@ -78,12 +96,12 @@ def learner(adaptive: bool, usual: bool) -> Kernel:
 
 
 @helper
-def _has_one_output(room: Room) -> bool:
-    return bool(room.out.shape[1] == room.spare.shape[1] == 1 and room.out.strides[0] == 8)
+def _has_one_output(scratch: StepScratch) -> bool:
+    return bool(scratch.out.shape[1] == scratch.spare.shape[1] == 1 and scratch.out.strides[0] == 8)
 
 
 @helper
-def _learn_rows(c: Context, task: Task) -> int:
+def _learn_rows(c: StepContext, task: Task) -> int:
     batch, order, closing = task
     settings = c.settings
     guarded = not c.rule.textbook and settings.standardize != 0
@@ -118,21 +136,21 @@ def _learn_rows(c: Context, task: Task) -> int:
 
 
 @helper
-def _take_in(c: Context, batch: Batch, i: int, large: float) -> tuple[int, float, int, bool]:
+def _take_in(c: StepContext, batch: Batch, i: int, large: float) -> tuple[int, float, int, bool]:
     """Expand a row, judge it, and let the scales follow it.
 
     Returns how many sparse features it has, its size, the verdict, and whether gains are due to be refreshed.
     """
     scaling, values = c.state.scaling, batch.values[i]
     count, size = _expand(c, batch, i)
-    verdict = BELIEVED
+    verdict = ACCEPTED
     if not c.rule.textbook:
         others = ((values[TARGET] - scaling[CENTER, 0]) * scaling[INVERSE, 0]) ** 4
         for j in range(TARGET + scaling.shape[1], len(values)):
             others += values[j] ** 4
         if size + others > large:
             verdict = judge(c, values, count)
-    if verdict == BELIEVED and not c.settings.measured:
+    if verdict == ACCEPTED and not c.settings.measured:
         _observe(c, values)
     due = c.counters.rows >= c.counters.due and c.minibatch.rows == 0 and verdict != OUTLIER
     if due:
@@ -146,8 +164,8 @@ def _take_in(c: Context, batch: Batch, i: int, large: float) -> tuple[int, float
 
 
 @helper
-def _expand(c: Context, batch: Batch, i: int) -> tuple[int, float]:
-    features = c.room.features
+def _expand(c: StepContext, batch: Batch, i: int) -> tuple[int, float]:
+    features = c.scratch.features
     features.row.z[0] = c.settings.intercept
     count = expand(batch, i, c.state.scaling, features.row)
     project(c.state.directions, features.row.z, features.u)
@@ -155,7 +173,7 @@ def _expand(c: Context, batch: Batch, i: int) -> tuple[int, float]:
 
 
 @helper
-def _observe(c: Context, values: Array) -> None:
+def _observe(c: StepContext, values: Array) -> None:
     classes = c.columns.classes
     weight, y = values[WEIGHT], values[TARGET]
     add_moments(values[TARGET:], weight, c.columns.origin, c.columns.moments)
@@ -168,16 +186,16 @@ def _observe(c: Context, values: Array) -> None:
 
 
 @helper
-def _learn_row(c: Context, values: Array, count: int, due: bool) -> bool:
+def _learn_row(c: StepContext, values: Array, count: int, due: bool) -> bool:
     """Says whether its loss was finite."""
-    state, settings, counters, out = c.state, c.settings, c.counters, c.room.out
-    row, weight, y = c.room.features.row, values[WEIGHT], values[TARGET]
+    state, settings, counters, out = c.state, c.settings, c.counters, c.scratch.out
+    row, weight, y = c.scratch.features.row, values[WEIGHT], values[TARGET]
     welcome(c)
     if due and c.rule.second_order:
         refresh_blocks(c, count)
     for k in range(len(state.dense)):
         if c.rule.second_order:
-            margin, c.room.variances[k] = recall(c, k, count) if count else (0.0, 0.0)
+            margin, c.scratch.variances[k] = recall(c, k, count) if count else (0.0, 0.0)
             margin += dense_dot(state.dense[k, VALUE], row.z)
         else:
             margin = margin_of(c, k, VALUE, row, count)
@@ -209,9 +227,9 @@ def _learn_row(c: Context, values: Array, count: int, due: bool) -> bool:
 
 
 @helper
-def _estimate(c: Context, y: float, share: float) -> float:
+def _estimate(c: StepContext, y: float, share: float) -> float:
     """Follow the usual gradient and curvature. Returns how much of the row's own counted."""
-    out, estimates = c.room.out, c.estimates
+    out, estimates = c.scratch.out, c.estimates
     outputs = out.shape[1]
     square = curvature = 0.0
     for k in range(outputs):
@@ -229,12 +247,12 @@ def _estimate(c: Context, y: float, share: float) -> float:
 
 
 @helper
-def _follow_predictions(c: Context, values: Array, count: int, relative: float) -> None:
+def _follow_predictions(c: StepContext, values: Array, count: int, relative: float) -> None:
     """A loss that is no likelihood needs to know what the averaged weights predict."""
-    state, margin, seen = c.state, c.room.out[MARGIN, 0], c.counters.seen
+    state, margin, seen = c.state, c.scratch.out[MARGIN, 0], c.counters.seen
     predicted = margin
     if not c.rule.textbook:
-        predicted = values[OFFSET] + margin_of(c, 0, AVERAGE, c.room.features.row, count)
+        predicted = values[OFFSET] + margin_of(c, 0, AVERAGE, c.scratch.features.row, count)
     if c.settings.classifies:
         truth = values[TARGET] if c.loss.parameter else 1 - values[TARGET]
         calibrate(state.calibration[0], predicted, truth, newest_share(4.0, relative, seen + 20))

@@ -6,8 +6,8 @@ from streamgd.batches.batch import MANY_LEVELS
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
-from streamgd.solvers.sgd.directions import shift_along
-from streamgd.solvers.sgd.gains import gathered_gain
+from streamgd.solvers.sgd.kernel.directions import shift_along
+from streamgd.solvers.sgd.kernel.gains import gathered_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -20,7 +20,7 @@ from streamgd.solvers.sgd.state import (
     PENDING_MASS,
     SQUARES,
     VALUE,
-    Context,
+    StepContext,
     newest_share,
 )
 
@@ -33,14 +33,14 @@ class _Step(NamedTuple):
 
 
 @helper
-def _averaging_share(c: Context, mass: float, of: float) -> float:
+def _averaging_share(c: StepContext, mass: float, of: float) -> float:
     return newest_share(1.0 if c.settings.pools else c.settings.recency, mass, of)
 
 
 @helper
-def take_row(c: Context, count: int, rate: float, relative: float, factor: float, mass: float) -> None:
+def take_row(c: StepContext, count: int, rate: float, relative: float, factor: float, mass: float) -> None:
     """Add `factor` times the row's gradient to the mini-batch. In a batch of one, sparse weights move at once."""
-    state, features, out, factors = c.state, c.room.features, c.room.out, len(c.state.levels)
+    state, features, out, factors = c.state, c.scratch.features, c.scratch.out, len(c.state.levels)
     z, active, _ = features.row
     c.minibatch.rows += 1
     c.minibatch.weight += relative
@@ -63,13 +63,13 @@ def take_row(c: Context, count: int, rate: float, relative: float, factor: float
 
 
 @helper
-def _take_sparse(c: Context, step: _Step, a: int, k: int, many: bool) -> None:
+def _take_sparse(c: StepContext, step: _Step, a: int, k: int, many: bool) -> None:
     rate, relative, mass, push = step
-    _, active, amounts = c.room.features.row
+    _, active, amounts = c.scratch.features.row
     w, gradient = c.state.sparse[active[a], k], push * amounts[a]
     _count_sparse(c, w, gradient, relative)
     if c.settings.batch_size == 1:
-        gain = 1.0 if c.rule.textbook else c.room.gains[k, a]
+        gain = 1.0 if c.rule.textbook else c.scratch.gains[k, a]
         _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
     else:
         if k == 0 and w[PENDING_COUNT] == 0:
@@ -89,7 +89,7 @@ def _gather(rule: Traits, w: Array, j: int, z: float, push: float, curvature: fl
 
 
 @helper
-def _count_sparse(c: Context, w: Array, gradient: float, relative: float) -> None:
+def _count_sparse(c: StepContext, w: Array, gradient: float, relative: float) -> None:
     w[COUNT] += relative
     w[SQUARES] = accumulate(c.rule.code, w[SQUARES], gradient, relative / w[COUNT] if c.rule.mean_squares else 0.0)
     if c.settings.forgets and w[COUNT] > c.settings.memory:
@@ -98,7 +98,7 @@ def _count_sparse(c: Context, w: Array, gradient: float, relative: float) -> Non
 
 
 @helper
-def _decay_sparse(c: Context, rate: float, mass: float) -> None:
+def _decay_sparse(c: StepContext, rate: float, mass: float) -> None:
     penalties, sparse = c.penalties, c.state.sparse
     penalties.decay *= 1 - rate * mass * c.settings.l2
     if not 1e-9 < abs(penalties.decay) < 1e9:
@@ -110,7 +110,7 @@ def _decay_sparse(c: Context, rate: float, mass: float) -> None:
 
 @helper
 def _move_sparse(
-    c: Context, w: Array, gradient: float, gain: float, rate: float, rows: float, mass: float, many: bool
+    c: StepContext, w: Array, gradient: float, gain: float, rate: float, rows: float, mass: float, many: bool
 ) -> None:
     """A sparse weight pays the penalties of the rows that lack it too, when it next occurs."""
     rule, settings = c.rule, c.settings
@@ -130,7 +130,7 @@ def _move_sparse(
 
 
 @helper
-def _move_dense(c: Context, w: Array, j: int, rate: float, share: float, penalises: bool) -> None:
+def _move_dense(c: StepContext, w: Array, j: int, rate: float, share: float, penalises: bool) -> None:
     rule, value, gradient = c.rule, w[VALUE][j], w[PENDING][j]
     mass = c.penalties.mass if rule.lazy else c.minibatch.mass
     if rule.textbook and penalises:
@@ -148,7 +148,7 @@ def _move_dense(c: Context, w: Array, j: int, rate: float, share: float, penalis
 
 
 @helper
-def finish_step(c: Context, rate: float) -> None:
+def finish_step(c: StepContext, rate: float) -> None:
     """Apply what a row or a mini-batch has gathered. The textbook takes its mean, and other rules its sum."""
     state, minibatch = c.state, c.minibatch
     rate = rate / minibatch.rows if c.rule.textbook else rate
@@ -167,7 +167,7 @@ def finish_step(c: Context, rate: float) -> None:
 
 
 @helper
-def _finish_sparse(c: Context, rate: float) -> None:
+def _finish_sparse(c: StepContext, rate: float) -> None:
     if c.rule.textbook:
         _decay_sparse(c, rate, c.minibatch.mass)
     for entry in c.state.touched[: c.minibatch.touched]:

@@ -5,7 +5,7 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd.beliefs import FIRST_FADE, WIDEST, noise_of, overlap_of
+from streamgd.solvers.sgd.kernel.beliefs import FIRST_FADE, WIDEST, noise_of, overlap_of
 from streamgd.solvers.sgd.state import (
     COUNT,
     ENTRIES,
@@ -17,7 +17,7 @@ from streamgd.solvers.sgd.state import (
     SETTING,
     SHIFT,
     SQUARED_GRADIENTS,
-    State,
+    SGDState,
     usual_curvature,
     usual_dispersion,
 )
@@ -25,7 +25,9 @@ from streamgd.solvers.sgd.state import (
 _ROUNDS = 5
 
 
-def believe(state: State, weights: Array, precisions: Array | None, objective: Objective, layout: Layout) -> None:
+def set_beliefs(
+    state: SGDState, weights: Array, precisions: Array | None, objective: Objective, layout: Layout
+) -> None:
     """Make these weights the means of the state's beliefs. Without `precisions`, each row has the usual curvature.
 
     A block's variance is the one under which its weights would be found, by MacKay's update:

@@ -10,11 +10,11 @@ from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import GRADIENT, MARGIN, row_loss
-from streamgd.solvers.sgd.directions import add_multiple, project, shift
-from streamgd.solvers.sgd.gains import dense_leverage, implicit_share
-from streamgd.solvers.sgd.margins import margin_of
-from streamgd.solvers.sgd.rescaling import mean_weight_of
-from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Context, Features, Tail, learning_rate
+from streamgd.solvers.sgd.kernel.directions import add_multiple, project, shift
+from streamgd.solvers.sgd.kernel.gains import dense_leverage, implicit_share
+from streamgd.solvers.sgd.kernel.margins import margin_of
+from streamgd.solvers.sgd.kernel.rescaling import mean_weight_of
+from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Features, StepContext, Tail, learning_rate
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import expand
 
@@ -73,9 +73,9 @@ def size_of(features: Features) -> float:
 
 
 @helper
-def keep(c: Context, values: Array, count: int, size: float) -> int:
+def keep(c: StepContext, values: Array, count: int, size: float) -> int:
     """Let the row take the place of a nearer one, and return that place."""
-    tail, row, place = c.state.tail, c.room.features.row, 0
+    tail, row, place = c.state.tail, c.scratch.features.row, 0
     for other in range(TAIL_ROWS):
         place = other if tail.sizes[other] < tail.sizes[place] else place
     if size <= tail.sizes[place] or count > tail.indices.shape[1]:
@@ -92,7 +92,7 @@ def keep(c: Context, values: Array, count: int, size: float) -> int:
 
 
 @helper
-def next_turn(c: Context) -> tuple[int, float]:
+def next_turn(c: StepContext) -> tuple[int, float]:
     """The place of the row to replay, and the share of its weight that has fallen due since its last turn."""
     interval = int(min(max(c.counters.seen / 2048, 8), 256))
     c.replay.due = c.counters.rows + interval
@@ -101,15 +101,15 @@ def next_turn(c: Context) -> tuple[int, float]:
 
 
 @helper
-def replay(c: Context, place: int, share: float) -> None:
+def replay(c: StepContext, place: int, share: float) -> None:
     """Step the dense weights on a kept row. Nothing is counted."""
-    state, features, out = c.state, c.room.replayed, c.room.spare
+    state, features, out = c.state, c.scratch.replayed, c.scratch.spare
     tail, values = state.tail, state.tail.values[place]
     if c.counters.rows - tail.arrivals[place] > c.settings.memory:
         tail.sizes[place] = 0
         return
     features.row.z[0] = c.settings.intercept
-    expand(c.room.tail, place, state.scaling, features.row)
+    expand(c.scratch.tail, place, state.scaling, features.row)
     project(state.directions, features.row.z, features.u)
     count, y = tail.lengths[place], values[TARGET]
     tail.sizes[place] = size_of(features)
@@ -133,7 +133,7 @@ def replay(c: Context, place: int, share: float) -> None:
 
 
 @helper
-def _turn_into_path(c: Context, features: Features) -> None:
+def _turn_into_path(c: StepContext, features: Features) -> None:
     """Replace the row's numbers by how a unit of gradient moves the dense weights."""
     z, gains = features.row.z, c.state.dense[0, GAIN]
     z[0] *= gains[0]

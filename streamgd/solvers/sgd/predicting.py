@@ -2,9 +2,17 @@
 
 from streamgd.batches.batch import Batch
 from streamgd.jit import Bound, kernel, reference
-from streamgd.solvers.sgd.beliefs import block_at
-from streamgd.solvers.sgd.solver import SGD
-from streamgd.solvers.sgd.state import CURVATURES, PRECISION, PRIOR, SETTING, State, usual_curvature, usual_dispersion
+from streamgd.solvers.sgd.kernel.beliefs import block_at
+from streamgd.solvers.sgd.optimizer import SGD
+from streamgd.solvers.sgd.state import (
+    CURVATURES,
+    PRECISION,
+    PRIOR,
+    SETTING,
+    SGDState,
+    usual_curvature,
+    usual_dispersion,
+)
 from streamgd.solvers.weights import RowFeatures, expand, scratch_for
 
 
@@ -14,7 +22,7 @@ def margin_variance(sgd: SGD, row: Batch) -> Bound:
 
 
 @kernel
-def first_variance(parts: State, batch: Batch, row: RowFeatures, classifies: bool) -> float:
+def first_variance(parts: SGDState, batch: Batch, row: RowFeatures, classifies: bool) -> float:
     """A weight's variance is the dispersion over its precision. A dense one has a prior of one usual row."""
     state, estimates = reference(parts), parts.estimates[0]
     z, active, amounts = row

@@ -6,7 +6,7 @@ from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference
 from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.settings import Settings
-from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, SQUARES, VALUE, Columns, Context, State
+from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, SQUARES, VALUE, ColumnMoments, SGDState, StepContext
 from streamgd.solvers.statistics import TOTAL, mean_and_variance, scale_of
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 
@@ -16,7 +16,7 @@ _MOST_GROWTH = 1.5  # a slope learned from a few values in a narrow range is not
 
 
 @helper
-def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, mean_weight: float) -> bool:
+def rescale(rule: Traits, settings: Settings, columns: ColumnMoments, state: SGDState, mean_weight: float) -> bool:
     """Bring the scaling up to date with the moments. Says whether a known column has widened without the target."""
     widest = of_target = 1.0
     scaling, dense, directions = state.scaling, state.dense, state.directions
@@ -52,7 +52,7 @@ def rescale(rule: Traits, settings: Settings, columns: Columns, state: State, me
 
 
 @kernel
-def rescale_now(settings: Settings, columns: Columns, state: State) -> None:
+def rescale_now(settings: Settings, columns: ColumnMoments, state: SGDState) -> None:
     rescale(settings.rule, settings, columns, reference(state), 0.0)
 
 
@@ -63,19 +63,19 @@ def _follow(weights: Array, j: int, shift: float, growth: float) -> None:
 
 
 @helper
-def restart_averages(c: Context) -> None:
+def restart_averages(c: StepContext) -> None:
     """Slopes from another range would be far off on the new one. A warm start weighs the ranges at its end."""
     if not c.settings.pools:
         c.counters.averaged = 0
 
 
 @helper
-def mean_weight_of(c: Context) -> float:
+def mean_weight_of(c: StepContext) -> float:
     return float(c.columns.moments[TOTAL, 0] / c.counters.observed)
 
 
 @helper
-def find_unit(c: Context) -> None:
+def find_unit(c: StepContext) -> None:
     mean, variance = mean_and_variance(c.columns.origin, c.columns.moments, 0)
     spread = math.sqrt(variance if c.settings.intercept and variance else variance + mean * mean)
     c.estimates.unit = spread if c.settings.identity_link and spread else 1.0
@@ -84,7 +84,7 @@ def find_unit(c: Context) -> None:
 
 
 @helper
-def follow_errors(c: Context, error: float, drift: float, share: float) -> None:
+def follow_errors(c: StepContext, error: float, drift: float, share: float) -> None:
     """Track the unit of a robust loss, whose gradient does not shrink with the error and whose steps therefore must.
 
     It is the usual error, outliers aside. The drift, how far the prediction has run from its average, keeps
@@ -96,7 +96,7 @@ def follow_errors(c: Context, error: float, drift: float, share: float) -> None:
 
 
 @helper
-def forget(c: Context) -> None:
+def forget(c: StepContext) -> None:
     """Keep only `memory` rows' worth of what slows learning down."""
     counters, memory, moments = c.counters, c.settings.memory, c.columns.moments
     if counters.observed > memory:

@@ -11,7 +11,7 @@ from streamgd.batches.batch import MANY_LEVELS, TARGET
 from streamgd.core.arrays import Array
 from streamgd.jit import Lanes, helper, spans, total, within
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, expected_curvature, row_loss
-from streamgd.solvers.sgd.beliefs import overlap_of, revise
+from streamgd.solvers.sgd.kernel.beliefs import overlap_of, revise
 from streamgd.solvers.sgd.rules import Adaptive, gain_of
 from streamgd.solvers.sgd.state import (
     COUNT,
@@ -20,8 +20,8 @@ from streamgd.solvers.sgd.state import (
     GAIN,
     SQUARES,
     VALUE,
-    Context,
     Features,
+    StepContext,
     learning_rate,
     usual_curvature,
     usual_dispersion,
@@ -40,7 +40,7 @@ _ENDLESS = 1e300  # the squares and the count of a feature that has no index, wh
 
 
 @helper
-def _floor(c: Context, count: Lanes) -> Lanes:
+def _floor(c: StepContext, count: Lanes) -> Lanes:
     """Stands in for the squared gradients not yet seen."""
     return (
         c.estimates.squared_gradient / (1 + count) if c.rule.mean_squares else c.estimates.squared_gradient
@@ -48,7 +48,7 @@ def _floor(c: Context, count: Lanes) -> Lanes:
 
 
 @helper
-def refresh(c: Context) -> None:
+def refresh(c: StepContext) -> None:
     """What changes slowly, and costs a square root for each weight, is worked out only now and then."""
     counters, estimates, one_pass = c.counters, c.estimates, c.settings.one_pass
     interval = 1 + int(min(counters.seen / 64, 1023))
@@ -64,7 +64,7 @@ def refresh(c: Context) -> None:
 
 
 @helper
-def _find_gains(c: Context, w: Array) -> None:
+def _find_gains(c: StepContext, w: Array) -> None:
     """With a gain far above Newton's, a weight soon forgets the few large values that ought to hold it."""
     floor, most = _floor(c, c.counters.seen), c.settings.newton_steps / (_USUAL_RATE * c.estimates.unit)
     for j in range(w.shape[1]):
@@ -77,7 +77,7 @@ def _find_gains(c: Context, w: Array) -> None:
 
 
 @helper
-def _least_gain(c: Context, rows: Lanes) -> Lanes:
+def _least_gain(c: StepContext, rows: Lanes) -> Lanes:
     """With a gain far below Newton's, a rare feature never gets to a large effect. A parabola is sure of the way."""
     if not (c.rule.second_order and c.settings.quadratic):
         return 0.0
@@ -85,19 +85,19 @@ def _least_gain(c: Context, rows: Lanes) -> Lanes:
 
 
 @helper
-def _bayes_gain(c: Context, squares: Lanes, precision: float, rate: float) -> Lanes:
+def _bayes_gain(c: StepContext, squares: Lanes, precision: float, rate: float) -> Lanes:
     """For a weight with a normal prior: a step of 1 / (the prior's precision + the curvature so far)."""
     return c.estimates.dispersion / ((squares + c.estimates.dispersion * precision) * rate)
 
 
 @helper
-def _is_rare_indicator(c: Context, j: int) -> bool:
+def _is_rare_indicator(c: StepContext, j: int) -> bool:
     mean, variance = mean_and_variance(c.columns.origin, c.columns.moments, j)
     return 0 <= mean < RARE and abs(variance - mean * (1 - mean)) <= 1e-6 * mean
 
 
 @helper
-def _shrink_indicators(c: Context, interval: int) -> None:
+def _shrink_indicators(c: StepContext, interval: int) -> None:
     """Many rare columns of 0 and 1 are many levels by another name."""
     dense, rate, found = c.state.dense, learning_rate(c), 0
     for j in range(1, dense.shape[2]):
@@ -111,19 +111,19 @@ def _shrink_indicators(c: Context, interval: int) -> None:
 
 
 @helper
-def gathered_gain(c: Context, w: Array) -> Lanes:
+def gathered_gain(c: StepContext, w: Array) -> Lanes:
     """Return the gain of a sparse weight at the end of a mini-batch."""
     return gain_of(c.rule.code, w[SQUARES] + _floor(c, w[COUNT]))
 
 
 @helper
-def _sparse_leverage(c: Context, k: int, count: int) -> float:
+def _sparse_leverage(c: StepContext, k: int, count: int) -> float:
     """Find the gains of the row's sparse weights, many at once, since each takes a root and a division.
 
     No sample may have shown how large an entry is, so a large one learns as in units that make it usual.
     """
-    _, active, amounts = c.room.features.row
-    held, gains, factors = c.room.held, c.room.gains[k], len(c.state.levels)
+    _, active, amounts = c.scratch.features.row
+    held, gains, factors = c.scratch.held, c.scratch.gains[k], len(c.state.levels)
     for a in range(count):
         held[_SQUARES, a] = held[_COUNT, a] = _ENDLESS
         held[_EXCESS, a] = max(1.0, abs(amounts[a]) / _LARGE) if a >= factors and c.settings.standardize else 1.0
@@ -140,7 +140,7 @@ def _sparse_leverage(c: Context, k: int, count: int) -> float:
 
 
 @helper
-def dense_leverage(c: Context, k: int, features: Features) -> float:
+def dense_leverage(c: StepContext, k: int, features: Features) -> float:
     """How far a unit of gradient moves the margin through the dense weights, at a rate of 1."""
     gains, z, u = c.state.dense[k, GAIN], features.row.z, features.u
     pushes = 0.0
@@ -152,18 +152,18 @@ def dense_leverage(c: Context, k: int, features: Features) -> float:
 
 
 @helper
-def damping(c: Context, values: Array, relative: float, rate: float, count: int) -> float:
+def damping(c: StepContext, values: Array, relative: float, rate: float, count: int) -> float:
     """Return the share of its gradient that the row applies to weights that take steps.
 
     It also finds the gains of its sparse weights or, if they are beliefs, revises them.
     """
-    state, out, gains, batch_size = c.state, c.room.out, c.room.gains, c.settings.batch_size
-    _, active, amounts = c.room.features.row
+    state, out, gains, batch_size = c.state, c.scratch.out, c.scratch.gains, c.settings.batch_size
+    _, active, amounts = c.scratch.features.row
     step, least = relative * min(2, len(state.dense)), 1.0
     for k in range(len(state.dense)):
-        leverage = shared = rate * dense_leverage(c, k, c.room.features)
+        leverage = shared = rate * dense_leverage(c, k, c.scratch.features)
         if count and c.rule.second_order:
-            leverage += c.room.variances[k]
+            leverage += c.scratch.variances[k]
         elif count:
             leverage += rate * _sparse_leverage(c, k, count)
             for a in range(count if batch_size > 1 else 0):
@@ -187,7 +187,7 @@ def damping(c: Context, values: Array, relative: float, rate: float, count: int)
 
 
 @helper
-def implicit_share(c: Context, values: Array, out: Array, k: int, q: float) -> float:
+def implicit_share(c: StepContext, values: Array, out: Array, k: int, q: float) -> float:
     kept = 1 / (1 + q * out[CURVATURE, k])
     if c.settings.quadratic:
         return float(kept)
@@ -198,7 +198,7 @@ def implicit_share(c: Context, values: Array, out: Array, k: int, q: float) -> f
 
 
 @helper
-def _bisected(c: Context, values: Array, out: Array, q: float) -> float:
+def _bisected(c: StepContext, values: Array, out: Array, q: float) -> float:
     """The length of a long step, over which an exponential is nothing like a parabola.
 
     `out` is left with the curvature where the step ends.

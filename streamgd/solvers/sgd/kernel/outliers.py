@@ -12,13 +12,13 @@ from streamgd.batches.batch import OFFSET, TARGET
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import MARGIN, row_loss
-from streamgd.solvers.sgd.margins import margin_of, sparse_weight
-from streamgd.solvers.sgd.rescaling import mean_weight_of, restart_averages
-from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, Context
+from streamgd.solvers.sgd.kernel.margins import margin_of, sparse_weight
+from streamgd.solvers.sgd.kernel.rescaling import mean_weight_of, restart_averages
+from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, StepContext
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, INVERSE, dense_dot
 
-BELIEVED, DOUBTED, OUTLIER = range(3)
+ACCEPTED, SUSPECT, OUTLIER = range(3)
 """A doubted row is learned, but sets no scale. An outlier is passed over."""
 
 USUAL_EXTENT = 5.0  # standard deviations
@@ -71,9 +71,9 @@ def _first_outlier(distances: Array) -> float:
 
 
 @helper
-def judge(c: Context, values: Array, count: int) -> int:
+def judge(c: StepContext, values: Array, count: int) -> int:
     """The verdict on a row that has some large value."""
-    state, z = c.state, c.room.features.row.z
+    state, z = c.state, c.scratch.features.row.z
     target = (
         0.0 if c.settings.classifies else abs(values[TARGET] - state.scaling[CENTER, 0]) * state.scaling[INVERSE, 0]
     )
@@ -82,56 +82,56 @@ def judge(c: Context, values: Array, count: int) -> int:
         beyond += max(max(z[j], -z[j]) - _limit(state.extents[j]), 0.0)
     far = total(beyond) > 0 or target > _limit(state.extents[0])
     for a in range(len(state.levels)):
-        far |= abs(c.room.features.row.amounts[a]) > _limit(state.multiplier_extents[a])
-    verdict = _judge_far(c, values, count, target / _column_limit(c, 0)) if far else BELIEVED
-    if verdict == BELIEVED:
+        far |= abs(c.scratch.features.row.amounts[a]) > _limit(state.multiplier_extents[a])
+    verdict = _judge_far(c, values, count, target / _column_limit(c, 0)) if far else ACCEPTED
+    if verdict == ACCEPTED:
         state.extents[0] = max(state.extents[0], target)
         for j in spans(1, len(z)):
             state.extents[j] = max(state.extents[j], max(z[j], -z[j]))
         for a in range(len(state.levels)):
-            state.multiplier_extents[a] = max(state.multiplier_extents[a], abs(c.room.features.row.amounts[a]))
+            state.multiplier_extents[a] = max(state.multiplier_extents[a], abs(c.scratch.features.row.amounts[a]))
         if far:
             c.counters.due = 0
     return verdict
 
 
 @helper
-def _column_limit(c: Context, j: int) -> float:
+def _column_limit(c: StepContext, j: int) -> float:
     few = c.columns.moments[TOTAL, j] < _FEW_VALUES * mean_weight_of(c)
     return _LIMIT_OF_FEW if few else _limit(c.state.extents[j])
 
 
 @helper
-def _judge_far(c: Context, values: Array, count: int, target_excess: float) -> int:
+def _judge_far(c: StepContext, values: Array, count: int, target_excess: float) -> int:
     """Compare the row's loss with what it would be if its far features, or else its target, were just average."""
-    state, features, out = c.state, c.room.features, c.room.spare
+    state, features, out = c.state, c.scratch.features, c.scratch.spare
     for k in range(len(state.dense)):
         out[MARGIN, k] = values[OFFSET] + margin_of(c, k, VALUE, features.row, count)
     loss = row_loss(c.loss, values[TARGET], out)
     excess = _take_out_far_features(c, out)
     if max(excess, target_excess) <= 1:
-        return BELIEVED
+        return ACCEPTED
     without = row_loss(c.loss, values[TARGET] if excess > 1 else state.scaling[CENTER, 0], out)
     if without > 2 * loss + 12 * c.estimates.dispersion:
-        return BELIEVED
+        return ACCEPTED
     if excess <= 1 and not c.settings.robust and _is_novel(c, values, count):
-        return BELIEVED
+        return ACCEPTED
     if _has_shifted(c):
         restart_averages(c)
-        return BELIEVED
+        return ACCEPTED
     if excess <= 1:
-        return DOUBTED if c.settings.robust else OUTLIER
+        return SUSPECT if c.settings.robust else OUTLIER
     # Fitting the row would change the slopes by less than a tenth of the noise for each standard deviation.
     length = dense_dot(features.row.z, features.row.z) + dense_dot(features.u, features.u)
     harmless = excess < 4 and target_excess <= 1 and loss - without < 0.005 * c.estimates.dispersion * length
-    return DOUBTED if harmless else OUTLIER
+    return SUSPECT if harmless else OUTLIER
 
 
 @helper
-def _take_out_far_features(c: Context, out: Array) -> float:
+def _take_out_far_features(c: StepContext, out: Array) -> float:
     """From the margins. Returns the largest ratio of a feature to its limit."""
     state, largest = c.state, 0.0
-    z, active, amounts = c.room.features.row
+    z, active, amounts = c.scratch.features.row
     for j in range(1, len(z)):
         excess = abs(z[j]) / _column_limit(c, j)
         largest = max(largest, excess)
@@ -146,10 +146,10 @@ def _take_out_far_features(c: Context, out: Array) -> float:
 
 
 @helper
-def _is_novel(c: Context, values: Array, count: int) -> bool:
+def _is_novel(c: StepContext, values: Array, count: int) -> bool:
     """Whether the row has a feature whose weight is not yet known, and which may explain its target."""
     state, novel = c.state, False
-    z, active, _ = c.room.features.row
+    z, active, _ = c.scratch.features.row
     for j in range(1, len(z)):
         first_change = not state.scaling[INVERSE, j] and abs(values[TARGET + j] - state.scaling[CENTER, j]) > 0
         unknown = z[j] ** 2 > max(USUAL_EXTENT**2, state.dense[0, CURVATURES, j] / c.estimates.curvature)
@@ -167,7 +167,7 @@ def patience_after(rows: float) -> float:
 
 
 @helper
-def _has_shifted(c: Context) -> bool:
+def _has_shifted(c: StepContext) -> bool:
     """Count a far row, and say whether there have lately been too many for accidents."""
     outliers = c.state.outliers[0]
     patience = patience_after(c.counters.seen)

@@ -13,11 +13,11 @@ from streamgd.solvers.sgd.state import (
     PENDING,
     SQUARES,
     VALUE,
-    State,
+    SGDState,
 )
 
 
-def with_numbers(state: State, places: list[int]) -> State:
+def with_numbers(state: SGDState, places: list[int]) -> SGDState:
     state.counters["due"] = 0
     kept_rows = np.insert(state.tail.values, np.add(places, TARGET), np.nan, axis=1)
     return state._replace(
@@ -29,20 +29,20 @@ def with_numbers(state: State, places: list[int]) -> State:
     )
 
 
-def with_factor(state: State, place: int) -> State:
+def with_factor(state: SGDState, place: int) -> SGDState:
     state.counters["due"] = 0
     block = FIRST_FACTOR + place
     return state._replace(
         levels=np.insert(state.levels, place, 0),
         unseen=np.insert(state.unseen, place, 0, axis=0),
         multiplier_extents=np.insert(state.multiplier_extents, place, 0),
-        blocks=np.insert(state.blocks, block, State.blank(1, 1, 0, 4).blocks[..., 0], axis=2),
+        blocks=np.insert(state.blocks, block, SGDState.blank(1, 1, 0, 4).blocks[..., 0], axis=2),
         centers=np.insert(state.centers, block, 0, axis=1),
         owners=state.owners + (state.owners >= block),
     )
 
 
-def with_labels(state: State, old: Loss, new: Loss) -> State:
+def with_labels(state: SGDState, old: Loss, new: Loss) -> SGDState:
     """The other of two labels has become the positive one, or there are more classes."""
     if new.outputs == old.outputs:
         state.calibration["intercept"] *= -1
@@ -66,7 +66,7 @@ def with_labels(state: State, old: Loss, new: Loss) -> State:
     return _multiplied(state, factors)
 
 
-def _multiplied(state: State, factors: Array) -> State:
+def _multiplied(state: SGDState, factors: Array) -> SGDState:
     state.unseen[:] *= factors
     state.centers[:] *= factors[:, None]
     for field in (VALUE, AVERAGE, EXTRA, PENDING):
