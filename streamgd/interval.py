@@ -1,4 +1,7 @@
-"""How often to checkpoint."""
+"""The time or the number of rows between checkpoints, as `--checkpoint-every` gives it.
+
+Pickled models name this module and the attributes of its class, so those keep their names.
+"""
 
 import math
 import re
@@ -6,21 +9,26 @@ import time
 
 from streamgd.core.errors import UsageError
 
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
 
 class Interval:
-    """Tells when a checkpoint is due: after so many seconds, or so many rows."""
+    """A timer that tells when a checkpoint is due. It counts either `seconds` or `rows`, and the other is infinite."""
 
     def __init__(self, text: str | int) -> None:
         match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h)|(\d+)", str(text).strip().replace("_", ""))
         if not match or float(match[1] or match[3]) == 0:
             raise UsageError(f"--checkpoint-every is a time such as 30s or 5m, or a number of rows, not {text!r}.")
-        self.rows = int(match[3]) if match[3] else math.inf
-        self.seconds = math.inf if match[3] else float(match[1]) * {"ms": 0.001, "s": 1, "m": 60, "h": 3600}[match[2]]
+        duration, unit, rows = match.groups()
+        self.rows = int(rows) if rows else math.inf
+        self.seconds = float(duration) * _SECONDS_IN[unit] if duration else math.inf
         self.restart()
 
     def restart(self) -> None:
+        """Begin a new interval, once a checkpoint has been written."""
         self._rows, self._deadline = 0, time.monotonic() + self.seconds
 
-    def due(self, more_rows: int) -> bool:
+    def advance(self, more_rows: int) -> bool:
+        """Count further rows, and return whether a checkpoint is now due. None is due before there is a new row."""
         self._rows += more_rows
         return self._rows >= self.rows or (self._rows > 0 and time.monotonic() >= self._deadline)

@@ -1,4 +1,8 @@
-"""What a pass over the data works out. One executor runs any of these, on threads or on a cluster."""
+"""The interface of a pass over the data. An `Accumulator` says what to compute, and `engine/` feeds it the batches.
+
+Each batch goes to `measure`, on any thread, and then to `update`, in the order of the data. On a cluster, each worker
+fills a `blank` accumulator, which the driver takes in with `merge`.
+"""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -10,7 +14,7 @@ from streamgd.core.arrays import Array
 
 
 class Extent(NamedTuple):
-    """How many feature indices and labels have been handed out. In the first read these grow."""
+    """How many feature indices (`size`) and class labels there are so far. In the first read these grow."""
 
     size: int
     labels: int
@@ -24,6 +28,7 @@ class Renumbering(NamedTuple):
 
 
 class Verdict(Enum):
+    """What an accumulator may ask of the engine after a batch."""
     STOP = auto()
     """End the pass here."""
     KEEP = auto()
@@ -31,60 +36,62 @@ class Verdict(Enum):
 
 
 class Accumulator:
-    """Sums over rows. This one sums nothing, so its pass only counts rows and finds levels."""
+    """The base of all that is summed over rows. It sums nothing itself, so its pass only counts rows and finds levels."""
 
     activity = "Reading"
     """What a progress display says."""
     sees_held_out = False
-    """It gets held-out rows with their weights."""
+    """Whether held-out rows keep their weights in its batches. Otherwise they have weight 0."""
     learns = False
-    """Its rows count as learned from."""
+    """Whether its rows add to the count of rows that the model has seen."""
     measure_columns: Callable[[FloatColumns], Any] | None = None
-    """`measure` from the bare target and numbers, which spares making a batch. It may decline with None."""
+    """A quicker `measure` that takes the columns of the target and the numbers. If it returns None, a batch is made."""
 
     def measure(self, batch: Batch) -> Any:
-        """The costly share of the work. It runs on any thread, ahead of `update`, and changes nothing.
+        """Do the costly work on a batch, and return what `update` needs of it.
 
-        In the first read the batch has no feature indices yet.
+        It runs on any thread, ahead of `update`, and must change nothing. In the first read the batch has no feature
+        indices yet.
         """
 
     def update(self, batch: Batch, measured: Any, extent: Extent) -> Verdict | None:
-        """Take in a batch, in the order of the data."""
+        """Add a batch, and what `measure` returned for it, to the sums. Batches come in the order of the data."""
         return None
 
     def blank(self) -> Self:
-        """One that has seen no row, for a worker. It is pickled."""
+        """Return an accumulator for the same pass that has seen no row. It is pickled, and sent to a worker."""
         return self
 
     def close(self) -> None:
-        """A worker has given it all its rows, and is about to send it back."""
+        """Finish the sums on a worker, which has no more rows and is about to send them back."""
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
-        """Take in a worker's, in the order of the data."""
+        """Add a worker's sums, in the order of the data. Only in the first read is there a `renumbering`."""
 
     def state(self) -> Any:
-        """For a checkpoint: JSON values and arrays. None if it sums into something that is stored anyway."""
+        """Return the sums as JSON values and arrays for a checkpoint, or None if the solver stores them itself."""
 
     def restore(self, state: Any) -> None:
-        """Take up a checkpoint's state."""
+        """Take up the sums that `state` returned, to resume a pass."""
 
     def running_loss(self) -> float | None:
-        """For a progress display."""
+        """Return the mean loss of the pass so far for a progress display, or None if it is not known."""
         return None
 
 
 class Epoch(Accumulator):
     """A pass that learns as it goes, so that the order of the rows matters.
 
-    `update` gets the rows to learn, in order, as `measured`. On a cluster, workers learn side by side in rounds.
+    As `measured`, `update` gets the indices of the rows to learn, in order. On a cluster, workers learn side by side
+    in rounds.
     """
 
-    number: int
-    shuffled: bool
+    number: int  # of the epoch, which seeds its shuffle
+    shuffled: bool  # whether the rows are to come in random order
 
     def arrange(self, batch: Batch, order: Array) -> Array:
-        """The order in which to learn a shuffled batch that holds all the rows. It depends on them alone."""
+        """Return the order in which to learn a batch that holds all the data, given a random order of its rows."""
         return order
 
     def end_round(self) -> None:
-        """All workers of a round have been merged."""
+        """Finish a round on a cluster, once all its workers' results have been merged."""

@@ -1,4 +1,8 @@
-"""Rows as numbers: what the encoder makes and the solvers learn from."""
+"""Rows as numbers: what the encoder makes and the solvers learn from.
+
+A `Batch` holds the rows, and the `Layout` says what their feature indices stand for. Kernels take a batch as it is,
+so its fields are all arrays, and one that is absent is empty.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,29 +12,31 @@ import numpy as np
 from streamgd.core.arrays import Array
 
 WEIGHT, OFFSET, TARGET = 0, 1, 2
-"""The first places of a row of `Batch.values`."""
+"""The first three columns of `Batch.values`."""
 HELD_OUT = 1
 """The fold that is scored but not learned."""
 FIRST_FOLD, FOLDS = 2, 10
-"""Those of cross-validation come after it."""
+"""The first of the folds of cross-validation, and how many there are."""
 MANY_LEVELS = 200
 """A factor with more levels is large. It is no regressor that people read level by level."""
 
 
 class Sparse(NamedTuple):
-    """Rows of any length, as in a CSR matrix. Where no row can have an entry, `starts` is empty too."""
+    """The sparse entries of some rows, as in a CSR matrix. Where no row can have an entry, `starts` is empty too."""
 
     starts: Array = np.zeros(0, np.int64)
+    """Row i has the entries from `starts[i]` to `starts[i + 1]`."""
     indices: Array = np.zeros(0, np.int32)
     """Feature indices, or -1 for a feature that the model lacks."""
     values: Array = np.zeros(0)
 
     @property
     def longest(self) -> int:
-        """The most entries that a row has. A single row may be filled again, up to the room that it has."""
+        """The most entries that a row has. For a single row, which events fill again and again, it is the capacity."""
         return len(self.indices) if len(self.starts) < 3 else int(np.diff(self.starts).max())
 
     def take(self, rows: slice | Array) -> "Sparse":
+        """Return the entries of the rows that a slice or an array of indices picks."""
         if not len(self.starts):
             return self
         firsts, lengths = self.starts[:-1][rows], np.diff(self.starts)[rows]
@@ -40,7 +46,9 @@ class Sparse(NamedTuple):
 
     @staticmethod
     def join(parts: list["Sparse"]) -> "Sparse":
-        if not (parts := [part for part in parts if len(part.starts)]):
+        """Return the rows of all the parts, one after another."""
+        parts = [part for part in parts if len(part.starts)]
+        if not parts:
             return Sparse()
         starts, indices, values = zip(*parts, strict=True)
         lengths = np.concatenate([np.diff(part) for part in starts])
@@ -48,16 +56,17 @@ class Sparse(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Dense features have a place in every row. All others, such as levels, are known by a feature index.
+    """Some rows as numbers. Dense features have a place in every row, and all others are known by a feature index.
 
-    The dense columns are counted from the target: place 0 holds the target in a row or a statistic,
-    and the intercept among weights. Their number, with that one, is the width.
+    Dense columns are counted from the target: column 0 is the target in a row or a statistic, and the intercept among
+    coefficients. The *width* is their number, with column 0.
     """
 
     values: Array
     """For each row: weight, offset, target, the dense features (NaN where missing), then the multipliers.
 
-    They lie together because SGD visits rows in random order. A label is given by its position.
+    They lie together because SGD visits rows in random order. A class label is given by its position.
+    A *multiplier* is the number by which a level counts, where a factor is crossed with a number.
     """
     levels: Array
     """For each row and factor, the index of its level or -1. With m multipliers, the last m levels have them."""
@@ -71,7 +80,7 @@ class Batch(NamedTuple):
 
     @classmethod
     def of_numbers(cls, values: Array) -> "Batch":
-        """Rows that have only dense features, and no flags."""
+        """Return a batch of rows that have only dense features, without flags for missing values."""
         return cls(values, np.zeros((len(values), 0), np.int32), np.full(values.shape[1] - TARGET, -1, np.int32))
 
     @property
@@ -80,6 +89,7 @@ class Batch(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The number of dense features, plus one for the target."""
         return len(self.flags)
 
     @property
@@ -96,25 +106,26 @@ class Batch(NamedTuple):
 
     @property
     def dense(self) -> Array:
-        """The target, then the dense features."""
+        """The dense columns of the rows: the target, and then the dense features."""
         return self.values[:, TARGET : TARGET + self.width]
 
     @property
     def held_out(self) -> Array:
+        """For each row, whether it is held out."""
         return np.asarray(self.fold == HELD_OUT if len(self.fold) else np.zeros(self.rows, bool))
 
     def class_weights(self, labels: int) -> Array:
-        """The weight of each label. A proportion is shared between the two."""
+        """Return the total weight of each label. With two, a target that is a proportion shares its weight out."""
         if labels == 2:
             return np.array([self.weight @ (1 - self.target), self.weight @ self.target])
         return np.bincount(self.target.astype(int), self.weight, labels)
 
     def without_dense(self) -> "Batch":
-        """Without the dense features, so that NumPy need not go through whole rows."""
+        """Return a copy without the dense features, whose weights, offsets and targets are each contiguous."""
         return self._replace(values=self.values[:, : TARGET + 1].copy(order="F"), flags=self.flags[:1])
 
     def for_training(self) -> "Batch":
-        """The batch as solvers see it: rows that are held out have no weight."""
+        """Return the batch as solvers see it, in which held-out rows have weight 0."""
         if not (self.fold == HELD_OUT).any():
             return self
         values = self.values.copy()
@@ -122,12 +133,14 @@ class Batch(NamedTuple):
         return self._replace(values=values, fold=self.fold[:0])
 
     def take(self, rows: slice | Array) -> "Batch":
+        """Return the rows that a slice or an array of indices picks."""
         fold = self.fold[rows] if len(self.fold) else self.fold
         group = self.group[rows] if len(self.group) else self.group
         return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold, group)
 
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":
+        """Return the rows of all the batches, one after another, with the flags of the last."""
         values, levels, flags, sparse, folds, groups = zip(*batches, strict=True)
         return Batch(
             np.concatenate(values),
@@ -140,54 +153,59 @@ class Batch(NamedTuple):
 
 
 class Bag(NamedTuple):
-    """The features of one sparse term."""
+    """The feature indices of one sparse term, such as the words of a text."""
 
     indices: Array
     favours_rare: bool = False
-    """The fewer rows a feature has, the larger its effect is expected to be."""
+    """Whether a feature in fewer rows is expected to have a larger effect."""
 
 
 class Grid(NamedTuple):
-    """The features of a curve or a surface, which have neighbouring indices."""
+    """The features of a curve or a surface, which have the `size` indices from `start` on."""
 
     start: int
     size: int
     covariances: Callable[[], Array]
-    """Matrices, of which the prior of its coefficients is a mix."""
+    """Returns the matrices whose weighted sum is the prior covariance of the coefficients."""
 
 
 class Layout(NamedTuple):
     """What the feature indices stand for, as far as a solver needs to know."""
 
     size: int
+    """The number of feature indices."""
     flags: Array
+    """For each dense column, the index of the feature that says it is missing, or -1."""
     groups: list[Array]
     """The indices of each factor's levels, in the order of `Batch.levels`, then those of the hashed table."""
     plain: int
-    """How many of the factors come without a multiplier."""
+    """How many of the factors, which come first, have no multiplier."""
     bags: tuple[Bag, ...] = ()
     """One for each sparse term. Where no factor uses the hashed table, the first term that does has it."""
     absorbed: tuple[int, ...] = ()
-    """The factors that are fixed effects."""
+    """The positions in `groups` of the factors that are fixed effects."""
     references: Array = np.zeros(0, np.int64)
     """The indices of the levels that the user wants others to be measured against."""
     grids: tuple[Grid, ...] = ()
+    """One for each curve or surface."""
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":
+        """Return the layout of a model that has only dense features, without flags for missing values."""
         return cls(0, np.full(width, -1, np.int32), [np.zeros(0, int)], 0)
 
     @property
     def width(self) -> int:
+        """The number of dense features, plus one for the intercept."""
         return len(self.flags)
 
     @property
     def large_factors(self) -> list[int]:
-        """The factors that have many levels and no multiplier."""
+        """The positions in `groups` of the factors that have over `MANY_LEVELS` levels and no multiplier."""
         return [n for n, group in enumerate(self.groups[: self.plain]) if len(group) > MANY_LEVELS]
 
     def features_without(self, factors: list[int]) -> Array:
-        """Return all features but the levels of these factors: the dense ones first, then width + index."""
+        """Return all features but the levels of these factors. Dense ones come first, and index i is `width + i`."""
         used = np.ones(self.width + self.size, bool)
         for factor in factors:
             used[self.width + self.groups[factor]] = False

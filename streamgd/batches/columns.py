@@ -1,4 +1,7 @@
-"""Many columns at once. To touch each in Python, for every batch, would take longer than to learn from them."""
+"""Handles many Arrow columns at once, since touching each in Python would take longer than learning from it.
+
+Columns of plain floats stay in their Arrow table, and kernels get all their addresses in one array, `FloatColumns`.
+"""
 
 import ctypes
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +15,8 @@ from streamgd.core.schema import LARGEST
 from streamgd.jit import address, helper, kernel, pointer, prefetch
 
 MISSING, TOO_LARGE = 1, 2
-_AHEAD = 16  # columns
+"""The bits by which `copy_tile` says that it has met a NaN, or a number beyond `LARGEST`."""
+_AHEAD = 16  # columns between the one that is copied and the one that is prefetched
 
 _in_capsule = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -24,7 +28,7 @@ _FLOAT64 = ord("g")
 
 
 class ColumnsByName(Mapping[str, pa.Array]):
-    """The columns of a batch, each taken out only when it is asked for."""
+    """The columns of a table by name. Each becomes a Python object only when it is asked for."""
 
     def __init__(self, table: pa.RecordBatch) -> None:
         self.table = table
@@ -44,14 +48,16 @@ class ColumnsByName(Mapping[str, pa.Array]):
 
 
 def float_addresses(table: pa.RecordBatch) -> Array:
-    """Where the values of each column start if they are float64 and none is null, or else 0."""
-    (schema, array), found = table.__arrow_c_array__(), np.zeros(table.num_columns, np.int64)
+    """Return the address of each column's first value if the column is float64 without nulls, and otherwise 0."""
+    schema, array = table.__arrow_c_array__()
+    found = np.zeros(table.num_columns, np.int64)
     _find_floats(_in_capsule(schema, b"arrow_schema"), _in_capsule(array, b"arrow_array"), found)
     return found
 
 
 @kernel
 def _find_floats(schema: int, array: int, found: Array) -> None:
+    """Write the results of `float_addresses` to `found`, given the addresses of a table's ArrowSchema and ArrowArray."""
     fields = pointer(pointer(schema, np.int64)[_FIELDS], np.int64)
     children = pointer(pointer(array, np.int64)[_CHILDREN], np.int64)
     for j in range(len(found)):
@@ -64,18 +70,20 @@ class FloatColumns(NamedTuple):
     """Columns of floats, as a kernel reads them."""
 
     places: Array
-    """The address and the stride of each."""
+    """For each column, the address of its first value and its stride in floats."""
     rows: int
     owners: Any
     """What keeps their memory alive."""
 
     @classmethod
     def of(cls, columns: Sequence[Array], rows: int) -> "FloatColumns":
+        """Return a view of one-dimensional float64 arrays, which each have `rows` values."""
         places = np.array([(address(column), column.strides[0] // 8) for column in columns], np.int64)
         return cls(places.reshape(-1, 2), rows, columns)
 
     @classmethod
     def of_matrix(cls, matrix: Array) -> "FloatColumns":
+        """Return a view of the columns of a float64 matrix."""
         down, across = matrix.strides
         places = np.full((matrix.shape[1], 2), down // 8)
         places[:, 0] = address(matrix) + across * np.arange(matrix.shape[1])
@@ -83,14 +91,16 @@ class FloatColumns(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence["FloatColumns"]) -> "FloatColumns":
+        """Return the columns of all the parts, side by side."""
         return cls(np.concatenate([part.places for part in parts]), parts[0].rows, parts)
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return len(self.places)
 
     def column(self, j: int) -> Array:
-        """A view, which holds for as long as these do."""
+        """Return a view of column j, which is valid for as long as this object lives."""
         start, stride = self.places[j].tolist()
         span = (ctypes.c_double * (1 + max(0, self.rows - 1) * stride)).from_address(start)
         return np.ndarray(self.rows, float, span, strides=8 * stride)
@@ -98,9 +108,10 @@ class FloatColumns(NamedTuple):
 
 @helper
 def copy_tile(places: Array, j: int, start: int, count: int, line: Array) -> int:
-    """Copy a tile's rows of column j, and say whether one is MISSING or TOO_LARGE.
+    """Copy `count` rows of column j, from row `start` on, to `line`, and return the bits MISSING and TOO_LARGE.
 
-    Callers go through the columns backwards.
+    A *tile* is `len(line)` rows of all the columns. Callers go through its columns backwards, and then on to the next
+    tile, which is what the prefetching here assumes.
     """
     # These are too many streams for the processor to follow by itself, and too many to all wait in its cache.
     later, first = (j - _AHEAD, start) if j >= _AHEAD else (max(j, j - _AHEAD + len(places)), start + len(line))

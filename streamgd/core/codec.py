@@ -1,5 +1,6 @@
-"""Dataclasses as JSON values and arrays, and back. A field is stored under its name, and read by its type annotation.
+"""Converts dataclasses to JSON values and arrays, and back, for model files and checkpoints.
 
+A field is stored under its name, which is thus part of the file format, and is read back by its type annotation.
 A class with a class variable `name` is stored with it, and comes back as the subclass of that name. So a file can
 only choose among the classes that an annotation allows, and reading one never runs code.
 """
@@ -26,7 +27,9 @@ _annotations = cache(partial(get_type_hints, include_extras=True))
 def encode(value: Any) -> Any:
     """Return the value as dicts, lists, JSON values and arrays. The arrays are not copied."""
     if is_dataclass(value):
-        stored: dict[str, Any] = {"name": name} if isinstance(name := getattr(value, "name", None), str) else {}
+        stored: dict[str, Any] = {}
+        if isinstance(name := getattr(value, "name", None), str):
+            stored["name"] = name
         for field in _stored_fields(value):
             own = getattr(value, field.name)
             stored[field.name] = pack_triangle(own) if field.metadata.get("triangle") else encode(own)
@@ -47,6 +50,7 @@ def decode(kind: type[T], stored: Any) -> T:
 
 
 def _decode(kind: Any, stored: Any) -> Any:
+    """Return a stored value as the type annotation `kind` describes it."""
     origin, arguments = get_origin(kind), get_args(kind)
     if kind is Any:
         return stored
@@ -66,8 +70,9 @@ def _decode(kind: Any, stored: Any) -> Any:
 
 
 def _decode_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
+    """Build a dataclass from its stored fields. A stored `name` picks the subclass."""
     if "name" in stored:
-        kind = {own.name: own for own in _family(kind) if hasattr(own, "name")}[stored["name"]]
+        kind = {own.name: own for own in _with_subclasses(kind) if hasattr(own, "name")}[stored["name"]]
     values = {}
     for field in _stored_fields(kind):
         if field.name not in stored:
@@ -80,13 +85,15 @@ def _decode_dataclass(kind: Any, stored: dict[str, Any]) -> Any:
 
 
 def _stored_fields(kind: Any) -> list[Field[Any]]:
+    """Return the fields of a dataclass that are not `TRANSIENT`."""
     return [field for field in fields(kind) if field.metadata.get("stored", True)]
 
 
-def _family(kind: Any) -> Iterator[Any]:
+def _with_subclasses(kind: Any) -> Iterator[Any]:
+    """Yield a class and all its subclasses, however indirect."""
     yield kind
     for subclass in kind.__subclasses__():
-        yield from _family(subclass)
+        yield from _with_subclasses(subclass)
 
 
 def pack_triangle(matrix: Array) -> dict[str, Any]:
@@ -96,6 +103,7 @@ def pack_triangle(matrix: Array) -> dict[str, Any]:
 
 
 def _unpack_triangle(stored: dict[str, Any]) -> Array:
+    """Return the square matrix that `pack_triangle` stored, with zeros above the diagonal."""
     size = int(stored["size"])
     entries = size * (size + 1) // 2
     require(size >= 0, stored["present"].shape == (-(-entries // 8),))

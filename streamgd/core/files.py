@@ -1,4 +1,8 @@
-"""Writing a file so that it is either whole or as it was, and so that nothing else is lost."""
+"""Writes files so that each is either whole or as it was, and so that nothing else is lost.
+
+Output goes to a *draft*, a hidden file beside its path, which is renamed once it is complete and on disk. Models,
+checkpoints, predictions and cached kernels are all written through `replacing`.
+"""
 
 import glob
 import os
@@ -15,11 +19,11 @@ from typing import BinaryIO
 from streamgd.core.errors import StreamgdError, UsageError
 
 STANDARD_OUTPUT = Path("/dev/stdout")
-_MOST_LINKS = 40
+_MOST_LINKS = 40  # the longest chain of symbolic links that Linux follows
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
-    """The path that a user gave for a model, an output or a folder."""
+    """Return the path that a user gave for a model, an output or a folder, with `~` expanded. A URL is refused."""
     if url := re.fullmatch(r"([A-Za-z][\w+.-]+):/+(.*)", os.fspath(path), re.DOTALL):
         raise UsageError(
             f"{url[1]}://{''.join(url[2].split())} is a URL, and only data can be read from one. "
@@ -29,7 +33,10 @@ def local_path(path: str | os.PathLike[str]) -> Path:
 
 
 def occupy_standard_descriptors() -> None:
-    """A closed standard stream leaves its number to the next file opened, where any stray message would then land."""
+    """Open the null device on each standard stream that is closed.
+
+    Otherwise the next file opened would get that stream's descriptor, and any message for the stream would land in it.
+    """
     # Each is opened the wrong way round, so that using it still fails.
     for descriptor, mode in enumerate((os.O_WRONLY, os.O_RDONLY, os.O_RDONLY)):
         try:
@@ -40,7 +47,7 @@ def occupy_standard_descriptors() -> None:
 
 @contextmanager
 def writing(name: str | Path, failure: type[StreamgdError] = StreamgdError) -> Iterator[None]:
-    """Turns a failure to write into a message that names the file. A reader that has gone needs no message."""
+    """Turn an OSError within the context into a `failure` that names the file. A broken pipe needs no message."""
     try:
         yield
     except BrokenPipeError:
@@ -51,7 +58,7 @@ def writing(name: str | Path, failure: type[StreamgdError] = StreamgdError) -> I
 
 @contextmanager
 def replacing(path: Path, failure: type[StreamgdError] = StreamgdError) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete and on disk. A stream is written as it is."""
+    """Yield a file that replaces `path` once it is complete and on disk. A pipe or a device is written directly."""
     occupy_standard_descriptors()
     with writing(path, failure):
         if (descriptor := _descriptor(path)) is not None:  # opening it anew would undo the shell's >>
@@ -67,7 +74,7 @@ def replacing(path: Path, failure: type[StreamgdError] = StreamgdError) -> Itera
 
 @contextmanager
 def replacing_folder(path: Path, pattern: str) -> Iterator[Path]:
-    """A folder that takes the place of `path` once it is complete. An old one may hold only files of this pattern."""
+    """Yield a folder that replaces `path` once it is complete. An old one may hold only files of this pattern."""
     real = path.resolve()
     if real.exists() and not (real.is_dir() and all(old.match(pattern) for old in real.iterdir())):
         raise UsageError(f"{path} holds something other than earlier predictions. Choose another path.")
@@ -80,7 +87,7 @@ def replacing_folder(path: Path, pattern: str) -> Iterator[Path]:
 
 
 def _descriptor(path: Path) -> int | None:
-    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    """Return the descriptor that a name such as /dev/stdout or /dev/fd/3 stands for, or None for any other path."""
     for _ in range(_MOST_LINKS):
         if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
             return int(path.name)
@@ -92,6 +99,7 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def _drafting(path: Path) -> Iterator[BinaryIO]:
+    """Yield a draft for `path`. Sync and rename it if the context ends without an error, and otherwise remove it."""
     remove_drafts(path)
     with _new_draft(path) as file:
         draft = Path(file.name)
@@ -110,25 +118,25 @@ def _drafting(path: Path) -> Iterator[BinaryIO]:
 
 
 def _new_draft(path: Path) -> BinaryIO:
-    """A file beside `path`. Its lock, which ends with its writer, tells `sweep` that it is in use."""
+    """Create and lock a draft beside `path`. The lock, which ends with its process, keeps `remove_drafts` away."""
     while True:
         draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
         file = draft.open("xb")
-        if _lock(file, exclusive=True) and draft.exists():  # or else it was swept before it was locked
+        if _try_lock(file, exclusive=True) and draft.exists():  # or else it was removed before it was locked
             return file
         file.close()
 
 
 def remove_drafts(path: Path) -> None:
-    """Remove what a killed writer of this path left behind."""
+    """Remove the drafts that killed writers of this path have left behind."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         with suppress(OSError), draft.open("rb") as file:
-            if _lock(file, exclusive=False):
+            if _try_lock(file, exclusive=False):
                 draft.unlink()
 
 
-def _lock(file: BinaryIO, exclusive: bool) -> bool:
-    """False if another holds the file. On a file system without locks, nobody does."""
+def _try_lock(file: BinaryIO, exclusive: bool) -> bool:
+    """Try to lock the file, and return False if another holds it. On a file system without locks, nobody does."""
     if sys.platform == "win32":  # where an open file cannot be removed anyway
         return True
     import fcntl
@@ -141,6 +149,7 @@ def _lock(file: BinaryIO, exclusive: bool) -> bool:
 
 
 def _sync_folder(folder: Path) -> None:
+    """Flush a folder's entries to disk, so that a rename in it survives a loss of power."""
     with suppress(OSError):  # not every system lets a folder be opened
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -150,6 +159,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
+    """Raise UsageError if the output is the same file as one of the inputs."""
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         name = "The file that takes standard output" if output == STANDARD_OUTPUT else output
         raise UsageError(f"{name} is an input, and would be overwritten. Choose another path.")

@@ -1,4 +1,7 @@
-"""Locks that are safe across a fork. A child has only the thread that forked, so no other may hold one just then."""
+"""Locks that are safe across a fork, for online models and for the loading of kernels.
+
+A child process has only the thread that forked. A lock that another thread held just then would never be released.
+"""
 
 import os
 import sys
@@ -9,7 +12,7 @@ from weakref import WeakValueDictionary
 class Locks:
     """A family of locks. A fork waits for all of them, so that the child gets what they guard in a whole state.
 
-    It takes the family that was made last first. So a thread that holds a lock may take one of an earlier family.
+    A fork takes the newest family first. So a thread that holds a lock may take one of an older family.
     """
 
     def __init__(self) -> None:
@@ -19,11 +22,13 @@ class Locks:
             os.register_at_fork(before=self._acquire, after_in_parent=self._release, after_in_child=self._release)
 
     def new(self) -> "threading.RLock":
+        """Return a new re-entrant lock of this family."""
         lock = threading.RLock()
         self._locks[id(lock)] = lock
         return lock
 
     def _acquire(self) -> None:
+        """Take all the locks of the family, just before a fork."""
         self._forking.held = []
         for reference in sorted(self._locks.valuerefs(), key=id):  # two threads that fork take them in one order
             if lock := reference():
@@ -31,5 +36,6 @@ class Locks:
                 self._forking.held.append(lock)
 
     def _release(self) -> None:
+        """Release the locks that `_acquire` took, in the parent and in the child."""
         for lock in vars(self._forking).pop("held", ()):
             lock.release()

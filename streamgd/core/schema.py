@@ -1,4 +1,7 @@
-"""What the readers and the encoder agree on: the kinds of column, and a sample of the data."""
+"""What the readers and the encoder agree on: the kinds of column, and a sample of the data.
+
+`data/` decodes each `Column` to the Arrow type of its kind, and `features/` turns that into numbers.
+"""
 
 import unicodedata
 from dataclasses import dataclass, field
@@ -14,15 +17,15 @@ NAMED = ("text", "sparse")
 """The kinds whose features are named by the data."""
 SPARSE = pa.map_(pa.string(), pa.float64())
 LARGEST = 1e100
-"""Beyond this, sums of squares could overflow."""
+"""The largest magnitude of a number in the data. Beyond it, sums of squares could overflow."""
 SECONDS_IN_A_DAY = 86_400
 PADDING = " \t\r\n\0\u00a0\u3000"
-"""Around a value, these are no part of it."""
+"""The characters that are trimmed from both ends of a value."""
 
 
 @lru_cache(maxsize=1 << 17)
 def name_key(name: str) -> str:
-    """Column names that are equal in this form stand for each other."""
+    """Return a column name without regard to case, spacing or Unicode form. Names with equal keys match."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -35,7 +38,7 @@ class Notation:
 
     decimal: str | None = None
     delimiter: str | None = None
-    """That of the files which had this decimal mark, or None if the user has named the mark for any file."""
+    """The delimiter of the files that had this decimal mark, or None if the user named the mark for all files."""
     currency: str | None = None
     date_format: str | None = None
     day_first: bool | None = None
@@ -64,7 +67,7 @@ class Column:
 
     name: str
     kind: Kind
-    size: int = 1
+    size: int = 1  # the length of a vector
     notation: Notation = field(default=Notation(), compare=False)
 
     def state(self) -> dict[str, Any]:
@@ -74,20 +77,21 @@ class Column:
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
+        """Return the column whose `state` this is."""
         notation = dict(state)
         return cls(notation.pop("name"), notation.pop("kind"), notation.pop("size"), Notation(**notation))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Runs of neighbouring rows, always the same ones for the same data."""
+    """Some runs of neighbouring rows, from which a job is planned. The same data always gives the same sample."""
 
     columns: list[Column]
     runs: list[pa.RecordBatch]
     complete: bool
-    """The runs are the whole data."""
+    """Whether the runs are the whole data."""
     spread: bool
-    """The runs come from all over the data, not only from its start."""
-    estimated_rows: int | None
+    """Whether the runs come from all over the data, and not only from its start."""
+    estimated_rows: int | None  # in the whole data
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The least and greatest value of a number column in the whole data, where files record it."""

@@ -1,4 +1,8 @@
-"""Work done ahead on threads, and handed over in order."""
+"""Works ahead on threads, and hands the results over in order.
+
+Decoding, encoding and measuring all go through `map_ahead`. Since the caller takes the results in the order of the
+items, the number of threads changes no bit of what it computes.
+"""
 
 import os
 import queue
@@ -14,22 +18,23 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MOST_AHEAD = 32
-"""Items are blocks of bounded size, so this bounds the bytes that wait."""
-_PATIENCE = 0.25
+"""The most items that are in work at once. They are blocks of bounded size, so this bounds the memory."""
+_IDLE_SECONDS = 0.25  # of waiting for an item, between calls of `idle`
 
 
 def allowed_cores() -> int:
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def single_threaded_blas() -> AbstractContextManager[Any]:
-    """Each thread has its own batch, and the number of threads must not change a sum."""
+    """Return a context in which BLAS uses one thread, since more would change the rounding of its sums."""
     return _libraries().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
 
 
 @cache
 def _libraries() -> Any:
-    """Finding them takes longer than a small job."""
+    """Find the numerical libraries that are loaded. This takes longer than a small job, so it is done once."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -43,15 +48,18 @@ def map_ahead(
     idle: Callable[[], Any] = lambda: None,
     depth: int | None = None,
 ) -> Generator[R, None, None]:
-    """`map`, with a few results always in the making. An error comes in its place in the order.
+    """Yield `function(item)` for each item in order, while up to `depth` later results are computed on threads.
 
-    The caller's thread is one of the `threads`: while it waits for a result, it works on a later item.
-    With `background`, a thread of its own draws the items, and `idle` is called while they keep us waiting.
+    An error is raised at its item's place in the order. The caller's thread is one of the `threads`: while it waits
+    for a result, it works on a later item. With `background`, a further thread iterates over the items, and `idle` is
+    called now and then while no item arrives.
     """
     depth = depth or min(max(3, threads + 1), MOST_AHEAD)
-    pool, untaken = ThreadPoolExecutor(max(1, threads - 1), "streamgd"), deque[tuple[T, Future[R]]]()
+    pool = ThreadPoolExecutor(max(1, threads - 1), "streamgd")
+    untaken: deque[tuple[T, Future[R]]] = deque()
 
     def work() -> bool:
+        """Compute the oldest item that no thread has taken, and return whether there was one."""
         try:
             item, future = untaken.popleft()
         except IndexError:
@@ -62,13 +70,15 @@ def map_ahead(
             future.set_exception(error)
         return True
 
-    def offered(item: T) -> Future[R]:
-        untaken.append((item, future := Future[R]()))
+    def submit(item: T) -> Future[R]:
+        """Queue an item for whichever thread is free first, and return the future of its result."""
+        future: Future[R] = Future()
+        untaken.append((item, future))
         pool.submit(work)
         return future
 
-    futures = map(offered, items)
-    started = _drawn_by_thread(futures, depth, idle) if background else _drawn_here(futures, depth)
+    futures = map(submit, items)
+    started = _iterate_on_thread(futures, depth, idle) if background else _iterate_here(futures, depth)
     try:
         for future in started:
             while threads > 1 and not future.done() and work():
@@ -84,12 +94,14 @@ def map_ahead(
 
 
 def _failed(error: BaseException) -> Future[Any]:
+    """Return a future that raises the error."""
     future: Future[Any] = Future()
     future.set_exception(error)
     return future
 
 
-def _drawn_here(futures: Iterable[Future[R]], depth: int) -> Generator[Future[R], None, None]:
+def _iterate_here(futures: Iterable[Future[R]], depth: int) -> Generator[Future[R], None, None]:
+    """Yield the futures in order, while iterating up to `depth` ahead on the calling thread."""
     waiting: deque[Future[R]] = deque()
     try:
         for future in futures:
@@ -101,18 +113,20 @@ def _drawn_here(futures: Iterable[Future[R]], depth: int) -> Generator[Future[R]
     yield from waiting
 
 
-def _drawn_by_thread(
+def _iterate_on_thread(
     futures: Iterable[Future[R]], depth: int, idle: Callable[[], Any]
 ) -> Generator[Future[R], None, None]:
+    """Yield the futures in order, while a thread of its own iterates up to `depth` ahead."""
     waiting: queue.SimpleQueue[Future[R] | None] = queue.SimpleQueue()
-    room, stopped = threading.Semaphore(depth), threading.Event()
+    slots, stopped = threading.Semaphore(depth), threading.Event()
 
-    def draw() -> None:
+    def fill_queue() -> None:
+        """Put the futures in the queue as slots become free, and then None."""
         try:
             for future in futures:
                 waiting.put(future)
                 del future
-                room.acquire()
+                slots.acquire()
                 if stopped.is_set():
                     return
         except (Exception, KeyboardInterrupt) as error:  # a pipe raises a signal after its last rows
@@ -120,19 +134,20 @@ def _drawn_by_thread(
         waiting.put(None)
 
     # A daemon, since it may be stuck on a pipe that never ends.
-    thread = threading.Thread(target=draw, name="streamgd-reader", daemon=True)
+    thread = threading.Thread(target=fill_queue, name="streamgd-reader", daemon=True)
     thread.start()
     try:
         while True:
-            with suppress(queue.Empty):
-                arrived = [waiting.get(timeout=_PATIENCE)]
-                if arrived[0] is None:
-                    return
-                yield arrived.pop()  # type: ignore[misc]
-                room.release()
+            try:
+                arrived = [waiting.get(timeout=_IDLE_SECONDS)]  # in a list, so that no name holds it while it is yielded
+            except queue.Empty:
+                idle()
                 continue
-            idle()
+            if arrived[0] is None:
+                return
+            yield arrived.pop()  # type: ignore[misc]
+            slots.release()
     finally:
         stopped.set()
-        room.release()
-        thread.join(_PATIENCE)
+        slots.release()
+        thread.join(_IDLE_SECONDS)

@@ -145,7 +145,7 @@ class Job(Supervisor):
     def advanced(self, rows: int, fraction: float | None = None) -> None:
         self._fraction = fraction or self._fraction
         self.means.watch(self._status)
-        if self._interval.due(rows):
+        if self._interval.advance(rows):
             self.save()
 
     def _status(self) -> Status:

@@ -36,7 +36,7 @@ class Saver:
         return Saver, (self.path, self.interval)
 
     def count(self, state: State, rows: int) -> None:
-        if not self.interval.due(rows) or (self._writer and self._writer.is_alive()):
+        if not self.interval.advance(rows) or (self._writer and self._writer.is_alive()):
             return
         self.interval.restart()
         self.wait()
