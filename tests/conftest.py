@@ -18,7 +18,7 @@ LIMITS = {
     "whole_sample_bytes": "streamgd.data.sampling.WHOLE_BYTES",
     "sample_head_rows": "streamgd.data.sampling.HEAD_ROWS",
     "whole_sample_files": "streamgd.data.sampling.WHOLE_FILES",
-    "shards_in_a_task": "streamgd.engine.cluster._SHARDS_IN_A_HAND",
+    "shards_in_a_task": "streamgd.engine.cluster._SHARDS_IN_A_TASK",
     "cluster_checkpoints": "streamgd.engine.cluster._CHECKPOINTS",
     "shard_bytes": "streamgd.engine.workers._SHARD_BYTES",
     "tasks_for_a_thread": "streamgd.engine.workers._TASKS_FOR_A_THREAD",

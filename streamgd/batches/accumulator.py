@@ -29,6 +29,7 @@ class Renumbering(NamedTuple):
 
 class Verdict(Enum):
     """What an accumulator may ask of the engine after a batch."""
+
     STOP = auto()
     """End the pass here."""
     KEEP = auto()
@@ -36,7 +37,7 @@ class Verdict(Enum):
 
 
 class Accumulator:
-    """The base of all that is summed over rows. It sums nothing itself, so its pass only counts rows and finds levels."""
+    """The base of all sums over rows. It sums nothing itself, so its pass only counts rows and finds levels."""
 
     activity = "Reading"
     """What a progress display says."""

@@ -26,7 +26,7 @@ np.empty(8 << 20, np.uint8)
 
 
 def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-    """Return an uninitialised array from Arrow's memory pool, which reuses pages where malloc would fault in new ones."""
+    """Return an uninitialised array from Arrow's allocator, which reuses pages where malloc would fault in new ones."""
     count = math.prod(shape)
     buffer = pa.allocate_buffer(max(1, count) * np.dtype(dtype).itemsize)
     return np.frombuffer(buffer, dtype, count).reshape(shape)

@@ -57,7 +57,7 @@ def float_addresses(table: pa.RecordBatch) -> Array:
 
 @kernel
 def _find_floats(schema: int, array: int, found: Array) -> None:
-    """Write the results of `float_addresses` to `found`, given the addresses of a table's ArrowSchema and ArrowArray."""
+    """Fill `found` for `float_addresses`, given the addresses of a table's ArrowSchema and ArrowArray."""
     fields = pointer(pointer(schema, np.int64)[_FIELDS], np.int64)
     children = pointer(pointer(array, np.int64)[_CHILDREN], np.int64)
     for j in range(len(found)):

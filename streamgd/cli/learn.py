@@ -60,7 +60,7 @@ class LearnLoop:
         """Wait briefly for lines and answer those that have come. Then save and report, if either is due."""
         ready = self._lines.wait(_IDLE_SECONDS)
         try:
-            with self._signals.held():
+            with self._signals.uninterrupted():
                 self._take_lines(self._lines.read() if ready else [])
         finally:  # rows that were taken are answered, but a signal can end the wait for a reader that is stuck
             self._flush()

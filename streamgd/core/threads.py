@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -139,14 +139,16 @@ def _iterate_on_thread(
     try:
         while True:
             try:
-                arrived = [waiting.get(timeout=_IDLE_SECONDS)]  # in a list, so that no name holds it while it is yielded
+                arrived = [waiting.get(timeout=_IDLE_SECONDS)]  # in a list, so that nothing here holds it once yielded
             except queue.Empty:
+                arrived = []
+            if not arrived:
                 idle()
-                continue
-            if arrived[0] is None:
+            elif arrived[0] is None:
                 return
-            yield arrived.pop()  # type: ignore[misc]
-            slots.release()
+            else:
+                yield arrived.pop()  # type: ignore[misc]
+                slots.release()
     finally:
         stopped.set()
         slots.release()

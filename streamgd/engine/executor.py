@@ -1,4 +1,7 @@
-"""What runs a pass, and what it tells the job that it runs for."""
+"""The two sides of a pass: an `Executor` runs it, and reports to the `Supervisor` that it runs for.
+
+`local.py` and `cluster.py` have the executors. A training job is the supervisor that saves and shows progress.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,39 +14,45 @@ from streamgd.engine.reading import BatchReader
 
 
 class Supervisor:
-    """This one saves nothing and shows nothing."""
+    """Whoever a pass is run for. This base class saves nothing and shows nothing."""
 
     checkpoint_rows: float = math.inf
-    """It wants a chance to save at least this often."""
+    """The most rows that should go by between two calls of `on_progress`."""
 
-    def held(self) -> AbstractContextManager[None]:
-        """Around a change that must be whole before anything is saved."""
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """Return a context for a change that must be whole before anything is saved."""
         return nullcontext()
 
-    def advanced(self, rows: int, fraction: float | None = None) -> None:
-        """Between changes. With no rows, the pass is only waiting."""
+    def on_progress(self, rows: int, fraction: float | None = None) -> None:
+        """Hear that so many more rows are done, and what fraction of the pass. The state is now fit to be saved.
+
+        With no rows, the pass is only waiting.
+        """
 
 
 @dataclass
 class Executor:
-    reading: BatchReader
+    """Runs passes over one source, and keeps `place` and `counts` up to date as it goes."""
+
+    reader: BatchReader
     place: Place = field(default_factory=Place)
     counts: Counts = field(default_factory=Counts)
+    """The job's counts, in which only the first read says how many rows there are of each kind."""
     supervisor: Supervisor = field(default_factory=Supervisor)
     passed: Counts = field(default_factory=Counts, init=False)
-    """Of all batches that this executor has been through, in whichever pass."""
+    """The plain sum of the counts of all batches that this executor has been through, in whichever pass."""
 
     def run(self, accumulator: Accumulator) -> None:
-        """The rest of the pass that `place` is in."""
+        """Feed the accumulator the rest of the pass that `place` is in."""
         raise NotImplementedError
 
     @contextmanager
-    def counting(self, accumulator: Accumulator, more: Counts) -> Iterator[None]:
-        """Around the change that takes in some rows. They are sorted into kinds only in the first read."""
-        with self.supervisor.held():
+    def taking_rows(self, accumulator: Accumulator, more: Counts) -> Iterator[None]:
+        """Enclose the change that takes in some rows, and count them. No checkpoint can come between the two."""
+        with self.supervisor.uninterrupted():
             yield
             self.passed.add(more)
-            seen = more.rows * accumulator.learns
+            seen = more.rows if accumulator.learns else 0
             if self.place.first_read:
                 self.counts.add(Counts(more.rows, seen, more.rows_read, more.held_out, more.skipped))
                 self.place.rows += more.rows_read

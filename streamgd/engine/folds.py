@@ -1,24 +1,71 @@
-"""Which rows are held out, and which fold of cross-validation the others are in."""
+"""Decides which rows are held out, and which fold of cross-validation each of the others is in.
+
+A row's fold depends only on the seed, and on the row's cluster or else its `Origin` in the data. So it is the same in
+every pass, on every worker, and however the rows are cut into blocks.
+"""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from streamgd.batches.batch import FIRST_FOLD, FOLDS, HELD_OUT
 from streamgd.core.arrays import Array
 from streamgd.data import Block
-from streamgd.engine.shuffle import deal_folds, folds_by_block, held_out, share_of_groups
+from streamgd.data.chunk import Origin
 from streamgd.features.encoder import PendingBatch
 from streamgd.options.settings import Settings
 
+_HOLDOUT, _FOLDS, _CLUSTERS = 2, 3, 4  # each use of the seed has its own stream; `shuffle.py` has 0 and 1
 
-def folds_of(draft: PendingBatch, block: Block, settings: Settings) -> Array:
-    """A row's fold depends on the seed, and on its cluster or else its place."""
-    seed, used = settings.seed, slice(None) if draft.used is None else draft.used
-    if len(draft.group):
-        draws = share_of_groups(draft.group, seed)
-        held = draws < (settings.holdout or 0)
-        folds = (draws * (1 << 40)).astype(np.int64) % FOLDS  # its last digits say nothing of its first
+
+def assign_folds(pending: PendingBatch, block: Block, settings: Settings) -> Array:
+    """Return `Batch.fold` for the rows of a block. Without cross-validation, a row that is not held out has fold 0."""
+    seed, share = settings.seed, settings.holdout or 0
+    folds: Array | int = 0
+    if len(pending.group):
+        draws = _draws_by_cluster(pending.group, seed)
+        held = draws < share
+        if settings.tuned:  # a draw's last digits say nothing of its first
+            folds = FIRST_FOLD + (draws * (1 << 40)).astype(np.int64) % FOLDS
     else:
-        held = held_out(block.origins(), settings.holdout or 0, seed)[used]
-        deal = folds_by_block if block.by_block else deal_folds
-        folds = deal(block.origins(), FOLDS, seed)[used] if settings.tuned else np.zeros(0, int)
-    return np.where(held, HELD_OUT, FIRST_FOLD + folds if settings.tuned else 0).astype(np.int8)
+        used = slice(None) if pending.used is None else pending.used
+        held = draw_holdout(block.origins(), share, seed)[used]
+        if settings.tuned:
+            deal = _deal_folds_by_block if block.by_block else deal_folds
+            folds = FIRST_FOLD + deal(block.origins(), FOLDS, seed)[used]
+    return np.where(held, HELD_OUT, folds).astype(np.int8)
+
+
+def draw_holdout(origins: Iterable[Origin], share: float, seed: int) -> Array:
+    """Return which rows are held out. Each row has its own draw, which depends on its origin alone."""
+    draws = [_draws([seed, _HOLDOUT, file, stretch], first, rows) for file, stretch, first, rows in origins]
+    return np.concatenate(draws) < share
+
+
+def deal_folds(origins: Iterable[Origin], folds: int, seed: int) -> Array:
+    """Return the fold of each row. Each round of `folds` rows gives one to every fold, beginning at a random one."""
+    found = []
+    for file, stretch, first, rows in origins:
+        rounds, turns = np.divmod(first % folds + np.arange(rows), folds)
+        shifts = (folds * _draws([seed, _FOLDS, file, stretch], first // folds, rows // folds + 2)).astype(int)
+        found.append((shifts[rounds] + turns) % folds)
+    return np.concatenate(found)
+
+
+def _deal_folds_by_block(origins: Iterable[Origin], folds: int, seed: int) -> Array:
+    """Return the folds that the jobs in checkpoints of format 2 have been using."""
+    draws = [(np.random.default_rng([seed, _FOLDS, file, block]), rows) for file, block, _, rows in origins]
+    return np.concatenate([(rng.permutation(rows) + rng.integers(folds)) % folds for rng, rows in draws])
+
+
+def _draws(key: list[int], first: int, count: int) -> Array:
+    """Return `count` uniform numbers of a key's stream, from number `first` on, without making the earlier ones."""
+    return np.random.Generator(np.random.PCG64(key).advance(first)).random(count)
+
+
+def _draws_by_cluster(keys: Array, seed: int) -> Array:
+    """Return a uniform number from 0 to 1 for each cluster's key, by hashing it with the finaliser of SplitMix64."""
+    bits = keys.view(np.uint64) + np.random.default_rng([seed, _CLUSTERS]).integers(1 << 64, dtype=np.uint64)
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return np.asarray(((bits ^ bits >> 31) >> 11) / (1 << 53))

@@ -1,4 +1,7 @@
-"""SIGINT and SIGTERM as an exception that is raised only while the job is fit to be saved."""
+"""Turns SIGINT and SIGTERM into an `Interrupted` exception, which is raised only while the job is fit to be saved.
+
+Each change of the training state is made within `Signals.uninterrupted`, where a signal waits for the change to end.
+"""
 
 import signal
 import threading
@@ -8,42 +11,33 @@ from contextlib import contextmanager
 from streamgd.core.errors import Interrupted, StreamgdError
 
 
-def _interrupted(number: int) -> Interrupted:
-    return Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
-
-
 class Signals:
+    """The signal handlers of one job, and the signal that waits to be raised."""
+
     def __init__(self) -> None:
         self._pending: int | None = None
         self._holding = False
         self.torn = False
-        """An unforeseen error has left a change half made."""
+        """Whether an unforeseen error has left a change half made, so that the state must not be saved."""
         self.defer: Callable[[Interrupted], bool] = lambda _: False
-        """Offers a signal to whoever has rows to hand on first, and says whether that one will raise it."""
+        """Offers a signal to a source that has rows to hand on first, and returns whether that will raise it."""
 
     @contextmanager
     def caught(self) -> Iterator[None]:
-        """Handle the signals, unless they are ignored or this is not the main thread."""
-        numbers = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-        handled = [number for number in numbers if signal.getsignal(number) not in (signal.SIG_IGN, None)]
-        before = {number: signal.signal(number, self._arrive) for number in handled}
+        """Handle the signals within the context, unless they are ignored or this is not the main thread."""
+        before = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    before[number] = signal.signal(number, self._handle)
         try:
             yield
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def _arrive(self, number: int, _frame: object) -> None:
-        if not self.defer(_interrupted(number)):
-            self._pending = number
-            self._raise()
-
-    def _raise(self) -> None:
-        if self._pending and not self._holding:
-            raise _interrupted(self._pending)
-
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def uninterrupted(self) -> Iterator[None]:
         """Make signals wait until the end of a change that must be whole."""
         before, self._holding = self._holding, True
         try:
@@ -53,8 +47,22 @@ class Signals:
             raise
         finally:
             self._holding = before
-        self._raise()
+        self._raise_pending()
 
     def silence(self) -> None:
-        """The job is ending anyway."""
+        """Raise no signal from now on, since the job is ending anyway."""
         self._holding = True
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if not self.defer(_exception_for(number)):
+            self._pending = number
+            self._raise_pending()
+
+    def _raise_pending(self) -> None:
+        """Raise the signal that has arrived, if there is one and it need not wait."""
+        if self._pending and not self._holding:
+            raise _exception_for(self._pending)
+
+
+def _exception_for(number: int) -> Interrupted:
+    return Interrupted(f"Stopped by {signal.Signals(number).name}.", number)

@@ -20,7 +20,8 @@ from streamgd.data.memory import matrices
 from streamgd.engine.cluster import ClusterExecutor
 from streamgd.engine.local import LocalExecutor
 from streamgd.engine.place import Place
-from streamgd.engine.reading import MOST_CELLS, WHOLE, BatchReader, Shard, encode_sample, even_slices, locating_rows
+from streamgd.engine.reading import MOST_CELLS, WHOLE, BatchReader, Shard, even_slices, locating_rows
+from streamgd.engine.sample import encode_sample, read_sample
 from streamgd.engine.workers import connect
 from streamgd.features.curves.ranges import beyond_curves
 from streamgd.features.encoder import Encoder
@@ -156,7 +157,7 @@ def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
         encoder = copy.copy(_for_source(fitted.encoder, source, fitted.settings))
         encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
         reading, place = BatchReader(source, encoder, given), Place(first_read=False)
-        constant = fitted.baseline(lambda: encode_sample(encoder, reading.sample(), insert=False))
+        constant = fitted.baseline(lambda: encode_sample(encoder, read_sample(reading), insert=False))
         positive = target.positive_position() if len(target.labels) == 2 else None
         metrics = Metrics(fitted.outcome, constant, positive)
         workers = stack.enter_context(connect(given, source)) if given.on_cluster else None

@@ -12,7 +12,7 @@ from streamgd.core.codec import decode, encode
 from streamgd.core.errors import CheckpointError, ModelFileError
 from streamgd.core.files import protect_inputs, remove_drafts
 from streamgd.data import Source
-from streamgd.engine.spool import files_of
+from streamgd.engine.spool import spool_files
 from streamgd.model.file import is_foreign
 from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
@@ -117,7 +117,7 @@ class Checkpoints:
 
     def _sweep_spools(self, keeping: JobProgress | None) -> None:
         kept = (
-            {p.name for p in files_of(Path(keeping.place.spool_path))}
+            {p.name for p in spool_files(Path(keeping.place.spool_path))}
             if keeping and keeping.place.spool_path
             else set()
         )

@@ -13,7 +13,8 @@ from streamgd.data import Source
 from streamgd.engine.cluster import ClusterExecutor
 from streamgd.engine.executor import Executor, Supervisor
 from streamgd.engine.local import LocalExecutor
-from streamgd.engine.reading import BatchReader, encode_sample
+from streamgd.engine.reading import BatchReader
+from streamgd.engine.sample import encode_sample, read_sample
 from streamgd.engine.signals import Signals
 from streamgd.engine.spooling import Spooler
 from streamgd.engine.workers import Workers
@@ -60,9 +61,9 @@ class Job(Supervisor):
         self.means = means
         self.history = state.results.history
         penalties = {name: getattr(state.settings, name) for name in state.settings.tuned}  # they may be inherited
-        self.reading = BatchReader(means.source, state.encoder, replace(means.given, **penalties))
-        self.spooler = Spooler(self.reading, progress.place, self, means.checkpoints)
-        parts = (self.reading, progress.place, state.results, self)
+        self.reader = BatchReader(means.source, state.encoder, replace(means.given, **penalties))
+        self.spooler = Spooler(self.reader, progress.place, self, means.checkpoints)
+        parts = (self.reader, progress.place, state.results, self)
         self.executor: Executor = (
             ClusterExecutor(*parts, workers=means.workers) if means.workers else LocalExecutor(*parts, self.spooler)
         )
@@ -116,7 +117,7 @@ class Job(Supervisor):
             return EncodedSample(rows, complete=windows.count == 1, spread=True)
         if self.sampled:
             return self.sampled
-        sample = self.reading.sample()
+        sample = read_sample(self.reader)
         return EncodedSample(encode_sample(self.state.encoder, sample, insert=False), sample.complete, sample.spread)
 
     def looks_ordered(self) -> bool:
@@ -139,10 +140,10 @@ class Job(Supervisor):
         self.progress.partial, self._running = None, Accumulator()
         self.state.results.rows_seen = self.rows_seen
 
-    def held(self) -> AbstractContextManager[None]:
-        return self.means.signals.held()
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        return self.means.signals.uninterrupted()
 
-    def advanced(self, rows: int, fraction: float | None = None) -> None:
+    def on_progress(self, rows: int, fraction: float | None = None) -> None:
         self._fraction = fraction or self._fraction
         self.means.watch(self._status)
         if self._interval.advance(rows):
@@ -155,11 +156,11 @@ class Job(Supervisor):
 
     def save(self) -> None:
         if checkpoints := self.means.checkpoints:
-            with self.held():
+            with self.uninterrupted():
                 self.state.results.rows_seen = self.rows_seen
                 if (partial := self._running.state()) is not None:
                     self.progress.partial = partial
                 self.spooler.sync()
                 checkpoints.save(self.state, self.progress)
-                self.spooler.saved()
+                self.spooler.mark_saved()
         self._interval.restart()

@@ -4,7 +4,8 @@ from streamgd import configure
 from streamgd.core.errors import DataError
 from streamgd.core.schema import Sample
 from streamgd.data import Source
-from streamgd.engine.reading import BatchReader, encode_sample
+from streamgd.engine.reading import BatchReader
+from streamgd.engine.sample import encode_sample
 from streamgd.features.budget import insert_usual_names
 from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results

@@ -9,8 +9,8 @@ from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.schema import Column, Sample
 from streamgd.core.threads import map_ahead
 from streamgd.data import Block
+from streamgd.engine.folds import draw_holdout
 from streamgd.engine.reading import BatchReader
-from streamgd.engine.shuffle import held_out
 from streamgd.features.inputs import Table
 from streamgd.solvers.statistics import are_counts, common_divisor
 
@@ -39,7 +39,7 @@ def from_source(reading: BatchReader) -> pa.RecordBatch:
         place = (block.start.file, block.start.chunk, block.start.row)
         keys = np.random.default_rng(place).random(len(table))
         if settings.holdout:
-            keys[held_out(block.origins(), settings.holdout, settings.seed)] = np.inf
+            keys[draw_holdout(block.origins(), settings.holdout, settings.seed)] = np.inf
         return keys if bad is None else np.where(bad, np.inf, keys), table
 
     blocks = (block for n in chosen for block in source.blocks(columns, *shards[n]))

@@ -12,8 +12,8 @@ from streamgd.core.schema import name_key
 from streamgd.data import Source
 from streamgd.data.files.changes import Again
 from streamgd.engine.place import Place
-from streamgd.engine.reading import encode_sample
-from streamgd.engine.spool import exists
+from streamgd.engine.sample import encode_sample, read_sample
+from streamgd.engine.spool import spool_exists
 from streamgd.features.terms.term import typical_values
 from streamgd.model.fitted import Results
 from streamgd.objective.losses import PARAMETERS
@@ -83,7 +83,7 @@ def warm_started(state: State, means: Means) -> Job:
     if means.given.reference:
         state.encoder.references = references_of(source, settings)
     job = Job(state, progress, means)
-    sample = job.reading.sample()
+    sample = read_sample(job.reader)
     return begun(
         job, EncodedSample(encode_sample(state.encoder, sample), sample.complete and not adopted, sample.spread), sample
     )
@@ -98,7 +98,7 @@ def _unlearned_spool(state: State) -> Place | None:
     pending = place.shuffles or not state.solver.stands_for_rows_read
     if not (pending and (job.fingerprint is None or place.adopted) and place.spool and place.spool_path):
         return None
-    if exists(Path(place.spool_path)):
+    if spool_exists(Path(place.spool_path)):
         return place
     log.warning("The %s rows that the checkpoint had spooled are gone, and only its weights carry on.", place.rows)
     return None

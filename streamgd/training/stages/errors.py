@@ -62,7 +62,7 @@ def after_pass(job: Job, done: Accumulator) -> None:
     from streamgd.training.stages.error_passes import of_pass
 
     found, pending = of_pass(job, done)
-    with job.held():
+    with job.uninterrupted():
         job.state.results.errors = None if found is None else _record(job, found.get("reason")) | found
         job.progress.information = pending
         job.end_pass()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamgd.core.notes import Note, join_names, note
-from streamgd.engine.reading import encode_sample
+from streamgd.engine.sample import encode_sample, read_sample
 from streamgd.solvers.screening.nonlinearity import find_nonlinearity, subsample
 from streamgd.solvers.screening.residuals import Residuals
 from streamgd.training.job import Job
@@ -19,7 +19,7 @@ def hint(job: Job) -> list[Note]:
     bendy = any(feature["kind"] in ("number", "time") for feature in features)
     if settings.curves or settings.warm_start or not (bendy and loss.smooth) or job.layout.size > _MOST_FEATURES:
         return []
-    rows = job.glimpse or subsample(encode_sample(state.encoder, job.reading.sample(), insert=False))  # after a resume
+    rows = job.glimpse or subsample(encode_sample(state.encoder, read_sample(job.reader), insert=False))
     if not rows.weight.any() or loss.robust:
         return []
     with np.errstate(all="ignore"):

@@ -36,7 +36,7 @@ class Solving(Stage):
         _check_rows(job)
         check_references(job.state.encoder.references, job.state.encoder.vocabulary)
         solver, results = job.state.solver.solve(job), job.state.results
-        with job.held():
+        with job.uninterrupted():
             job.state.solver = solver
             solver.end_pass(done, job)
             results.epochs, results.loss = solver.passes, solver.losses.training
@@ -61,7 +61,7 @@ class Scoring(Stage):
     def after_pass(self, job: Job, done: Accumulator) -> None:
         assert isinstance(done, Scores)
         results = job.state.results
-        with job.held():
+        with job.uninterrupted():
             results.loss, results.holdout_loss = done.losses
             if results.holdout_loss is not None:
                 job.history.record("holdout", job.rows_seen, results.holdout_loss)
@@ -92,7 +92,7 @@ def run_stages(job: Job) -> None:
             job.run(accumulator)
             stage.after_pass(job, accumulator)
         pa.default_memory_pool().release_unused()  # what follows can then use the passes' pages
-        with job.held():
+        with job.uninterrupted():
             stage.end(job)
             job.progress.stage = names[min(names.index(name) + 1, len(names) - 1)]
     _conclude(job)
@@ -156,7 +156,9 @@ def _measure_sample(job: Job) -> None:
         return
     if results.loss is None:
         scores = _scores(job)
-        job.reading.update(scores, sample.rows, job.reading.measure(scores, sample.rows, first=False), first=False)
+        job.reader.update(
+            scores, sample.rows, job.reader.measure(scores, sample.rows, first_read=False), first_read=False
+        )
         results.loss, results.loss_rows = scores.losses.training, None if sample.complete else sample.rows.rows
     if needs_constant:
         found, share = best_constant(state.loss, sample.rows), min(1.0, job.progress.place.learned / results.rows)

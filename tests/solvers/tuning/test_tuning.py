@@ -9,7 +9,7 @@ from samples import FEATURES, design, houses
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 
 import streamgd
-from streamgd.engine.shuffle import deal_folds
+from streamgd.engine.folds import deal_folds
 from streamgd.options.settings import Settings
 from streamgd.sklearn import StreamClassifier, StreamRegressor
 from streamgd.training.train import run
