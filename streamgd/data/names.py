@@ -1,6 +1,8 @@
-"""Column names: finding one however it is typed."""
+"""Column names: finding one however the user has typed it, and showing some in a message.
 
-import re
+Names that differ only in letter case and surrounding spaces have the same `name_key`, and stand for each other.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -9,24 +11,26 @@ from streamgd.core.errors import DataError, suggestion
 from streamgd.core.messages import shown
 from streamgd.core.schema import name_key
 
-INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 MAX_COLUMNS = 100_000
-LISTED = 12
+"""More columns than this suggest a file without line breaks, and would exhaust the memory."""
+_MAX_SHOWN = 12  # names in one message
 
 
-def listed(names: Sequence[str], separator: str = ", ") -> str:
-    more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
-    return separator.join(map(shown, names[:LISTED])) + more
+def show_names(names: Sequence[str], separator: str = ", ") -> str:
+    """Return the first few names, quoted for a message, and how many more there are."""
+    more = f" and {len(names) - _MAX_SHOWN:,} more" if len(names) > _MAX_SHOWN else ""
+    return separator.join(map(shown, names[:_MAX_SHOWN])) + more
 
 
 def check_width(owner: str, columns: int) -> None:
+    """Raise DataError if the file or table that messages call `owner` has too many columns."""
     if columns > MAX_COLUMNS:
         raise DataError(f"{owner} has more than {MAX_COLUMNS:,} columns, which is the limit.")
 
 
 @lru_cache(maxsize=4)
-def _indexed(names: tuple[str, ...]) -> tuple[dict[str, list[str]], set[str]]:
-    """The names by their folded form, and those that no other is like. Most files of a folder share these."""
+def _index_names(names: tuple[str, ...]) -> tuple[dict[str, list[str]], set[str]]:
+    """Return the names by their name key, and those whose key no other has. Most files of a folder share these."""
     alike: dict[str, list[str]] = defaultdict(list)
     for name in names:
         alike[name_key(name)].append(name)
@@ -39,13 +43,17 @@ class ColumnNames:
     def __init__(self, owner: str, names: Iterable[str]) -> None:
         self.owner = owner
         self.names = list(names)
-        self._alike, self.unique = _indexed(tuple(self.names))
+        self._alike, self.unique = _index_names(tuple(self.names))
+        """`unique` are the names that no other column has in any letter case."""
 
     def __contains__(self, name: str) -> bool:
         return name in self.unique or name_key(name) in self._alike
 
     def resolve(self, name: str) -> str:
-        """The column of exactly this name, or else the one that differs only in letter case and spaces."""
+        """Return the column of exactly this name, or else the one that differs only in letter case and spaces.
+
+        Raises DataError if there is none, or several.
+        """
         if name in self.unique:
             return name
         alike = self._alike.get(name_key(name), [])
@@ -56,6 +64,6 @@ class ColumnNames:
                 "Rename the duplicates, or leave them out with --ignore."
             )
         if not found:
-            hint = suggestion(name, self.names) or f" Its columns are {listed(self.names) or 'none'}."
+            hint = suggestion(name, self.names) or f" Its columns are {show_names(self.names) or 'none'}."
             raise DataError(f"{self.owner} has no column {shown(name)}.{hint}")
         return found[0]

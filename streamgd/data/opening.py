@@ -1,4 +1,7 @@
-"""Whatever a user calls data, as a source."""
+"""Whatever a user calls data, as a `Source`.
+
+This is the package's entry. Paths and URLs go to `files/`, and tables and dict rows to `memory/`.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -48,10 +51,12 @@ def open_source(data: Any, options: ReadOptions, expected: Sequence[str] = (), t
 
 
 def _is_location(data: Any) -> bool:
+    """Return whether this names a file, folder, glob or URL."""
     return isinstance(data, str | os.PathLike)
 
 
 def _open_files(given: list[Any], options: ReadOptions, expected: Sequence[str], temp_dir: Path | None) -> Source:
+    """Return the source of the files at these locations, named after the first."""
     if not all(map(_is_location, given)):
         raise UsageError("Data is either files or tables, not some of each.")
     locations = list(map(os.fsdecode, given))

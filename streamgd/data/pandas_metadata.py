@@ -1,4 +1,7 @@
-"""What only pandas' own metadata says about the columns of a Parquet or Arrow file."""
+"""What only pandas' own metadata says about the columns of a Parquet or Arrow file.
+
+It tells the readers which columns are a row index, and which numbers were categories and so are levels.
+"""
 
 from typing import NamedTuple
 
@@ -8,12 +11,16 @@ from streamgd.values.arrow import as_array
 
 
 class PandasMetadata(NamedTuple):
+    """The part of pandas' metadata that matters here. The defaults stand for a table that has none."""
+
     index_names: tuple[str, ...] = ()
+    """The columns that were the row index."""
     categorical: frozenset[str] = frozenset()
     """The columns that were categories, including those that became partitions."""
 
     @classmethod
     def of(cls, schema: pa.Schema) -> "PandasMetadata":
+        """Read the metadata from an Arrow schema."""
         try:
             found = schema.pandas_metadata or {}
             # A range index is described by a dict, and has no column.
@@ -24,7 +31,7 @@ class PandasMetadata(NamedTuple):
             return cls()
 
     def restored(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
-        """Parquet gives a category of numbers back as plain numbers."""
+        """Return a column as one array, and as a dictionary if it was a category: Parquet gives plain numbers back."""
         values = as_array(column)
         if name in self.categorical and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
             return values.dictionary_encode()

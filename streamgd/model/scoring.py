@@ -15,7 +15,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import log
 from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block, Source, open_source
-from streamgd.data.block import Decoded
+from streamgd.data.decoder import Decoded
 from streamgd.data.memory import matrices
 from streamgd.engine.cluster import ClusterExecutor
 from streamgd.engine.local import LocalExecutor

@@ -104,8 +104,8 @@ class Checkpoints:
             return f"{'; '.join(said)}. Repeat the first command, or"
         if settings.on_cluster != progress.on_cluster:
             return f"it was made {'with' if progress.on_cluster else 'without'} --scheduler. Repeat that, or"
-        if change := source.changes(progress.fingerprint, trust_times=not settings.same_data):
-            maybe = not source.changes(progress.fingerprint, trust_times=False)
+        if change := source.describe_change(progress.fingerprint, trust_times=not settings.same_data):
+            maybe = not source.describe_change(progress.fingerprint, trust_times=False)
             return f"{change}. {'If it was only touched or copied, give --same-data. ' * maybe}To begin again,"
         return None
 

@@ -60,7 +60,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
         # More rows make a better sample and equal blocks, so they wait for as long as no checkpoint misses them.
         patience = min(Interval(settings.checkpoint_every).seconds, _MOST_PATIENCE) if checkpoints else math.inf
         everything = stack.enter_context(open_data(data, _reading(settings, earlier, found), earlier, patience))
-        signals.defer = everything.stop
+        signals.defer = everything.request_stop
         while not earlier and everything.is_too_early():
             everything = everything.wait_for_more()
         if checkpoints:

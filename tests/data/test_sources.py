@@ -169,7 +169,7 @@ def test_a_file_redirected_to_standard_input_is_an_input(tmp_path, monkeypatch):
 
 def test_changes(tmp_path):
     def changes(folder, **options):
-        return open_source(folder, ReadOptions()).changes(fingerprint, **options)
+        return open_source(folder, ReadOptions()).describe_change(fingerprint, **options)
 
     first, copy = tmp_path / "first", tmp_path / "copy"
     path = saved(first, "y\n1\n", "a.csv")

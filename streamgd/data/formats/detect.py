@@ -1,4 +1,8 @@
-"""The file formats, told apart by their first bytes, or by how the text starts once it is unpacked."""
+"""The file formats, told apart by their first bytes, or by how the text starts once it is unpacked.
+
+`open_reader` gives each file of a source its reader. Text that is in no other format is taken to be delimited. Readers
+are named as "module:class" and imported only when needed, so that a job on other files starts sooner.
+"""
 
 import codecs
 import re
@@ -9,7 +13,8 @@ from typing import cast
 from streamgd.core.errors import DataError
 from streamgd.data.files.file import StoredFile
 from streamgd.data.formats.csv.reader import CsvReader
-from streamgd.data.formats.sparse.detect import sparse_reader
+from streamgd.data.formats.jsonl.detect import detect_json_lines
+from streamgd.data.formats.sparse.detect import detect_sparse_text
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Reader
@@ -18,47 +23,35 @@ FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"PAR1": "streamgd.data.formats.parquet:ParquetReader",
     (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1"): "streamgd.data.formats.ipc:IpcReader",
 }
-HEAD_BYTES = 1 << 12
-REMARKS = rb"(?:(?:# |//|```)[^\n\t]*+\n\s*+)*+"
-"""Lines that are bad rows of JSON Lines, and no header."""
-ORC = re.compile(rb"ORC.{0,200}?[\0-\x08]", re.DOTALL)
-"""A header may start with the same letters, but has no control characters."""
-JSON_LINES = re.compile(REMARKS + rb'\{[ \t]*(?:"(?:[^"\\\n]|\\.)*"[ \t]*:|\}[ \t\r]*\n)')
-JSON_DOCUMENT = re.compile(rb'\[\s*(?:\{\s*["}]|\[\s*[-\d"].*?\]\s*,\s*\[|\]\s*\Z)|\{[ \t\r]*\n\s*"', re.DOTALL)
+"""The readers of the binary formats, by the bytes with which their files start."""
+_HEAD_BYTES = 1 << 12  # of a text hold enough lines to tell its format
+_ORC = re.compile(rb"ORC.{0,200}?[\0-\x08]", re.DOTALL)
+"""A header may start with the same letters as an ORC file, but has no control characters."""
 
 
 def open_reader(file: StoredFile, options: ReadOptions, expected: Sequence[str]) -> Reader:
-    """Return the reader of a file's format. Its module is imported only now, so that other jobs start sooner."""
+    """Return a reader for the file, in the format that it shows. `expected` are columns that it should have."""
     start = file.peek(8)
     if not start:
         raise DataError(f"{file.name} is empty: it has no header and no rows.")
-    for magic, name in FORMATS.items():
+    for magic, reader in FORMATS.items():
         if start.startswith(magic):
-            return cast(Reader, resolve_name(name)(file, options, expected))
-    packed = TextFile(file, options.encoding, options.patience)
-    with packed.open() as text:
-        marked = text.read(HEAD_BYTES)
-        while text.paused() and b"\n" not in marked.lstrip():
-            marked += text.read(HEAD_BYTES - len(marked))
-    head = marked.removeprefix(codecs.BOM_UTF8)
-    if ORC.match(head):
-        raise DataError(f"{file.name} is an ORC file, which cannot be read. Convert it to Parquet.")
-    if options.delimiter or (found := _line_format(head.lstrip(), file.name, expected)) is None:
-        return CsvReader(packed, options, expected)
-    return cast(Reader, resolve_name(found)(packed, len(marked) - len(head), options, expected))
+            return cast(Reader, resolve_name(reader)(file, options, expected))
+    return _open_text(TextFile(file, options.encoding, options.patience), options, expected)
 
 
-def _line_format(head: bytes, name: str, expected: Sequence[str]) -> str | None:
-    """Return the place of the reader for a text that starts so, or None if it is delimited."""
-    if JSON_DOCUMENT.match(head):
-        raise one_document(name)
-    if JSON_LINES.match(head):
-        return "streamgd.data.formats.jsonl.reader:JsonLinesReader"
-    return sparse_reader(head.decode(errors="replace"), name, expected)
-
-
-def one_document(name: str) -> DataError:
-    return DataError(
-        f"{name} is one JSON document, but only JSON Lines can be read: one object on each line. Convert an array "
-        "with jq -c '.[]', or save from pandas with orient='records', lines=True."
-    )
+def _open_text(text_file: TextFile, options: ReadOptions, expected: Sequence[str]) -> Reader:
+    """Return the reader of the text format that the first lines show."""
+    name = text_file.file.name
+    with text_file.open() as text:
+        start = text.read(_HEAD_BYTES)
+        while text.paused() and b"\n" not in start.lstrip():
+            start += text.read(_HEAD_BYTES - len(start))
+    head = start.removeprefix(codecs.BOM_UTF8)
+    if _ORC.match(head):
+        raise DataError(f"{name} is an ORC file, which cannot be read. Convert it to Parquet.")
+    if not options.delimiter:
+        lines = head.lstrip()
+        if reader := detect_json_lines(lines, name) or detect_sparse_text(lines, name, expected):
+            return cast(Reader, resolve_name(reader)(text_file, len(start) - len(head), options, expected))
+    return CsvReader(text_file, options, expected)

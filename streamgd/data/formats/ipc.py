@@ -92,7 +92,7 @@ class IpcReader(Reader):
             self.joined = rows_in(options.block_bytes, (file.size or 0) / (self.batches or 1), MOST_JOINED)
         check_width(self.name, len(self.names))
         self.pandas = PandasMetadata.of(reader.schema)
-        self.block_rows = rows_in(4 * options.block_bytes, 8 * sum(map(_values, reader.schema.types)), BLOCK_ROWS)
+        self.block_rows = rows_in(options.decoded_bytes, 8 * sum(map(_values, reader.schema.types)), BLOCK_ROWS)
 
     def chunks(self, wanted: Wanted, start: Cursor, stop: Cursor | None = None) -> Iterator[Chunk]:
         held: list[BatchSlice] = []

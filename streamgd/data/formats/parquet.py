@@ -92,7 +92,7 @@ class ParquetReader(Reader):
         self.max_streams = 2 * threads if threads > 1 else 1
         if any(map(sparse.fits, types)):
             options = options.for_sparse_columns()
-        self.block_rows = rows_in(4 * options.block_bytes, self.row_bytes, BLOCK_ROWS)
+        self.block_rows = rows_in(options.decoded_bytes, self.row_bytes, BLOCK_ROWS)
 
     @property
     def footprint(self) -> int:

@@ -45,7 +45,7 @@ def frames_of(rows: Iterable[Any], options: ReadOptions, expected: Sequence[str]
     while batch:
         yield _frame(batch, keys, options, first_row)
         first_row += len(batch)
-        batch = list(islice(rows, rows_in(4 * options.block_bytes, _mean_bytes(batch), HEAD_ROWS)))
+        batch = list(islice(rows, rows_in(options.decoded_bytes, _mean_bytes(batch), HEAD_ROWS)))
 
 
 def _frame(rows: Sequence[Any], keys: KeySchema, options: ReadOptions, first_row: int) -> Frame:

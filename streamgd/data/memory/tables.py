@@ -7,15 +7,16 @@ import pyarrow as pa
 
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column
-from streamgd.data.block import Decoder
 from streamgd.data.chunk import Chunk, Cursor, Wanted
+from streamgd.data.decoder import Decoder
 from streamgd.data.memory.frames import Frame, as_frame
 from streamgd.data.names import ColumnNames, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
 from streamgd.data.reader import Reader
 from streamgd.data.sizes import BLOCK_ROWS, SAMPLE_CHUNK_BYTES, SAMPLE_CHUNK_ROWS, even_size, rows_in
-from streamgd.data.source_files import SourceFile, SourceFiles
+from streamgd.data.source_file import SourceFile
+from streamgd.data.source_files import SourceFiles
 from streamgd.values.infer import infer, with_date_order
 
 

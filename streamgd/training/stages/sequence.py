@@ -142,7 +142,7 @@ def _conclude(job: Job) -> None:
         results.notes.append(note("nothing held out"))
     if state.encoder.vocabulary.hashed:
         results.notes.append(note("hashed"))
-    if (overlooked := job.means.source.overlooked) and not job.means.given.features:
+    if (overlooked := job.means.source.late_columns) and not job.means.given.features:
         results.notes.append(note("overlooked", columns=join_names([*map(repr, overlooked)])))
     results.notes += [note("text", text=text) for text in job.means.source.notes]
     state.job = None

@@ -133,8 +133,8 @@ def test_a_listing_of_more_than_one_page(store):
 def test_a_change_is_noticed_and_no_credential_is_kept(store):
     source = open_source(store.put("edited.csv", "n\n1\n"), ReadOptions())
     fingerprint = source.fingerprint()
-    assert open_source(store.url("edited.csv"), ReadOptions()).changes(fingerprint) is None
-    assert "edited.csv" in open_source(store.put("edited.csv", "n\n2\n"), ReadOptions()).changes(fingerprint)
+    assert open_source(store.url("edited.csv"), ReadOptions()).describe_change(fingerprint) is None
+    assert "edited.csv" in open_source(store.put("edited.csv", "n\n2\n"), ReadOptions()).describe_change(fingerprint)
     assert source.name == "s3://lake/edited.csv"
     assert "testing" not in json.dumps(
         [fingerprint, open_source(store.url("edited.csv"), ReadOptions()).compare().records]

@@ -11,7 +11,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, open_source
 from streamgd.data.files.file import TextStream
-from streamgd.data.formats.text import records
+from streamgd.data.formats.text import cutting
 
 COLUMNS = [Column("n", "number"), Column("a", "text"), Column("b", "text")]
 
@@ -26,11 +26,11 @@ def test_any_bytes_are_cut_only_between_records(seed, limits):
     limits(record_margin=rng.choice([1, 4, 30]))
     data = "".join(rng.choices('a,"\n\r ', [6, 3, rng.choice([0, 0.2, 3]), 2, 1, 1], k=500)).encode()
     size = rng.randint(1, 80)
-    chunks = list(records.cut(TextStream(io.BytesIO(data).read, float), ",", size))
+    chunks = list(cutting.cut(TextStream(io.BytesIO(data).read, float), ",", size))
     assert b"".join(chunk.data for chunk in chunks) == data
     assert [row for chunk in chunks for row in parsed(chunk.data)] == parsed(data)
     for index, chunk in enumerate(chunks):
-        rest = records.cut(TextStream(io.BytesIO(data[chunk.offset :]).read, float), ",", size, chunk.offset)
+        rest = cutting.cut(TextStream(io.BytesIO(data[chunk.offset :]).read, float), ",", size, chunk.offset)
         assert [later[:3] for later in rest] == [later[:3] for later in chunks[index:]]
 
 

@@ -1,7 +1,7 @@
 r"""What quotes mean in a file: one guess from its first lines, and a check that the rest agrees.
 
 Records are cut and parsed as in RFC 4180, where a quote inside a value is doubled. Spark and R write \" instead, and
-many writers of tab-separated files give quotes no meaning. Such quotes are hidden behind control characters, and put
+many writers of tab-separated files give quotes no meaning. Such quotes are masked by control characters, and put
 back in the parsed values. The text keeps its length, so offsets and line numbers hold.
 """
 
@@ -14,31 +14,34 @@ from streamgd.core.arrays import Array
 from streamgd.data.formats.text.records import CR, LF, QUOTE, SPACE, Malformed, Quotes, line_ends
 from streamgd.values import arrow
 
-HIDDEN_QUOTE, HIDDEN_ESCAPE = b"\x0f", b"\x0e"
-NEED_QUOTES = ",; "
-"""Values often hold these delimiters, so a writer that uses one must quote, and a stray quote is damage."""
-BEYOND_CHANCE = 20
+_MASKED_QUOTE, _MASKED_ESCAPE = b"\x0f", b"\x0e"
+_NEED_QUOTES = ",; "
+"""Values often hold these delimiters, so a writer that uses one must quote, and an unpaired quote is damage."""
+_BEYOND_CHANCE = 20
 """So many lines of prose do not have a field for each column by chance."""
 
 
 class Quoting(NamedTuple):
+    """How one file writes a quote inside a value."""
+
     style: str
     """One of the values of --quotes."""
     stated: bool = False
     """The user has named the style."""
 
-    def standardised(self, data: bytes) -> bytes:
-        """Return the text with those quotes hidden that RFC 4180 would misread."""
+    def mask(self, data: bytes) -> bytes:
+        """Return the text with those quotes masked that RFC 4180 would misread."""
         if self.style == "none":
-            return data.replace(b'"', HIDDEN_QUOTE)
+            return data.replace(b'"', _MASKED_QUOTE)
         if self.style == "doubled" or b"\\" not in data:
             return data
         # R does not double a backslash, so two stay two unless the user has said that they are an escape.
-        two_backslashes = HIDDEN_ESCAPE + b"\\" if self.stated else b"\\\\"
-        return two_backslashes.join(part.replace(b'\\"', HIDDEN_ESCAPE + HIDDEN_QUOTE) for part in data.split(b"\\\\"))
+        two_backslashes = _MASKED_ESCAPE + b"\\" if self.stated else b"\\\\"
+        parts = data.split(b"\\\\")
+        return two_backslashes.join(part.replace(b'\\"', _MASKED_ESCAPE + _MASKED_QUOTE) for part in parts)
 
     def check(self, data: bytes, delimiter: str, width: int) -> None:
-        """Raise Malformed at a quote that does not fit the style, in records that have been standardised."""
+        """Raise Malformed at a quote that does not fit the style, in records that have been masked."""
         if b'"' not in data:
             return
         if self.style == "doubled" and not self.stated and _has_escapes(data, delimiter):
@@ -62,7 +65,7 @@ class Quoting(NamedTuple):
                 "a quote opens here and closes before the end of its field. "
                 "Pass --quotes none if quotes mean nothing in this file, or --quotes doubled to drop these two.",
             )
-        if (like_rows := values.rows(width) > BEYOND_CHANCE).any():
+        if (like_rows := values.swallowed_rows(width) > _BEYOND_CHANCE).any():
             raise Malformed(
                 data[: values.starts[like_rows][0]],
                 "a quote opens here and closes on a later line, but these lines look like rows. "
@@ -79,6 +82,7 @@ class QuotedValues:
         quotes = Quotes(codes, delimiter)
         opening = np.flatnonzero(quotes.inside_after)
         self.starts, self.ends = quotes.starts[opening], np.append(quotes.ends, len(data))[opening + 1]
+        """The position of each value's opening quote, and the one after its closing quote."""
         self.never_closed = opening + 1 == len(quotes.starts)
         following = codes[self.ends]
         field_ends = (self._delimiter, CR, LF)
@@ -86,17 +90,21 @@ class QuotedValues:
             solid = np.flatnonzero((codes > SPACE) | np.isin(codes, field_ends))
             following = codes[solid[np.searchsorted(solid, self.ends)]]
         self.misclosed = ~np.isin(following, field_ends)
-        self.strays = len(quotes.starts) - 2 * np.count_nonzero(~self.misclosed & ~self.never_closed)
+        """Its field goes on after the closing quote."""
+        self.unpaired = len(quotes.starts) - 2 * np.count_nonzero(~self.misclosed & ~self.never_closed)
         """How many quotes neither open a value nor close it at the end of its field."""
         self._breaks = line_ends(codes)
         self.first_lines = np.searchsorted(self._breaks, self.starts)
         self._last_lines = np.searchsorted(self._breaks, self.ends - 1)
         self.span_lines = self.first_lines < self._last_lines
+        """It holds a line break."""
 
     def _count_before(self, code: int, positions: Array) -> Array:
+        """Return how often a byte occurs before each of these positions."""
         return np.searchsorted(np.flatnonzero(self._codes == code), positions)
 
     def _count_inside(self, code: int) -> Array:
+        """Return how often a byte occurs inside each value."""
         before, through = self._count_before(code, np.array([self.starts + 1, self.ends - 1]))
         return np.asarray(through - before)
 
@@ -104,8 +112,8 @@ class QuotedValues:
         """Return the number of fields that each line would have if quotes meant nothing."""
         return np.diff(self._count_before(self._delimiter, self._breaks), prepend=0) + 1
 
-    def rows(self, width: int) -> Array:
-        """Return how many rows each value would swallow if its quotes were strays, or 0 if its lines are unlike rows.
+    def swallowed_rows(self, width: int) -> Array:
+        """Return how many rows each value would hold if its quotes meant nothing, or 0 if its lines are unlike rows.
 
         They are like rows if the first and last have enough fields, and nine in ten have one for each column.
         """
@@ -118,40 +126,40 @@ class QuotedValues:
         like_rows = (widths[first] >= width) & (widths[last] >= width) & (10 * rows >= 9 * lines)
         return np.where(self.span_lines & like_rows, rows, 0)
 
-    def show_quoting(self, width: int) -> Array:
+    def prove_quoting(self, width: int) -> Array:
         """Return which values show a writer that quotes: names, and those with a delimiter, quote or line break."""
         needed = self.span_lines | (self._count_inside(self._delimiter) > 0) | (self._count_inside(QUOTE) > 1)
         needed |= self.first_lines == 0
-        return np.asarray(needed & ~self.misclosed & ~self.never_closed & (self.rows(width) == 0))
+        return np.asarray(needed & ~self.misclosed & ~self.never_closed & (self.swallowed_rows(width) == 0))
 
 
 def guess_style(head: bytes, whole: bool, delimiter: str) -> str:
     """Return what quotes mean in the first lines of a file, which are all its lines if `whole`.
 
-    They are doubled, unless backslashes explain them better. Between tabs or bars they mean nothing, if one is astray
+    They are doubled, unless backslashes explain them better. Between tabs or bars they mean nothing, if one is unpaired
     in a file that does not otherwise quote, and the lines from there on are all equally wide.
     """
     if b'"' not in head:
         return "doubled"
     style = "backslash" if _has_escapes(head, delimiter) else "doubled"
-    if delimiter in NEED_QUOTES:
+    if delimiter in _NEED_QUOTES:
         return style
-    values = QuotedValues(Quoting(style).standardised(head), delimiter)
+    values = QuotedValues(Quoting(style).mask(head), delimiter)
     widths = values.line_widths()
     width = int(np.bincount(widths[widths > 1], minlength=1).argmax())
-    astray = values.misclosed | (values.never_closed & whole) | (values.rows(width) > BEYOND_CHANCE)
-    if not astray.any() or values.show_quoting(width).any():
+    is_unpaired = values.misclosed | (values.never_closed & whole) | (values.swallowed_rows(width) > _BEYOND_CHANCE)
+    if not is_unpaired.any() or values.prove_quoting(width).any():
         return style
-    lines = head.splitlines()[values.first_lines[astray][0] :]
+    lines = head.splitlines()[values.first_lines[is_unpaired][0] :]
     return "none" if {line.count(delimiter.encode()) + 1 for line in lines if line.strip()} == {width} else style
 
 
 def _has_escapes(data: bytes, delimiter: str) -> bool:
-    """Return whether fewer quotes are astray if a backslash escapes them."""
+    """Return whether fewer quotes are unpaired if a backslash escapes them."""
     if b"\\" not in data or b'\\"' not in data:  # the search for one byte is many times faster
         return False
-    unescaped = Quoting("backslash").standardised(data)
-    return bool(QuotedValues(unescaped, delimiter).strays < QuotedValues(data, delimiter).strays)
+    unescaped = Quoting("backslash").mask(data)
+    return bool(QuotedValues(unescaped, delimiter).unpaired < QuotedValues(data, delimiter).unpaired)
 
 
 def are_paired(data: bytes, delimiter: str) -> bool:
@@ -162,12 +170,14 @@ def are_paired(data: bytes, delimiter: str) -> bool:
     return len(quotes) % 2 == 0 and not outer.translate(None, b'"\r\n' + delimiter.encode())
 
 
-def revealed(values: pa.Array) -> pa.Array:
+def unmask(values: pa.Array) -> pa.Array:
+    """Return a parsed column with its masked quotes put back, and without their escapes."""
     if values.type == pa.float64():
         return values
     replace = arrow.compute().replace_substring
-    return replace(replace(values, HIDDEN_ESCAPE, b""), HIDDEN_QUOTE, b'"')
+    return replace(replace(values, _MASKED_ESCAPE, b""), _MASKED_QUOTE, b'"')
 
 
-def revealed_text(text: str) -> str:
-    return text.replace(HIDDEN_ESCAPE.decode(), "").replace(HIDDEN_QUOTE.decode(), '"')
+def unmask_text(text: str) -> str:
+    """Return a string with its masked quotes put back, and without their escapes."""
+    return text.replace(_MASKED_ESCAPE.decode(), "").replace(_MASKED_QUOTE.decode(), '"')

@@ -11,12 +11,13 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import SPARSE
 from streamgd.data.chunk import RawTable, Wanted
-from streamgd.data.formats.detect import one_document
 from streamgd.data.formats.jsonl.columns import Sources, as_cells, columns_of
+from streamgd.data.formats.jsonl.detect import document_error
 from streamgd.data.formats.jsonl.keys import EXACT, FLOAT, NULL, KeyPath, KeySchema
 from streamgd.data.formats.jsonl.parse import as_maps, column_at, object_in, objects_in, read_table
+from streamgd.data.formats.text.cutting import ChunkBytes
 from streamgd.data.formats.text.reader import LineReader
-from streamgd.data.formats.text.records import ChunkBytes, count_lines, line_ends
+from streamgd.data.formats.text.records import count_lines, line_ends
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.data.sizes import rows_in
@@ -33,13 +34,13 @@ EXPANSION = 4
 class JsonLinesReader(LineReader):
     open_ended = True
 
-    def __init__(self, packed: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(packed, options, None, start, 0)
+    def __init__(self, text_file: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(text_file, options, None, start, 0)
         self.keys, self.decimal = KeySchema(self.name, expected, options), options.decimal_in_strings()
-        for number, data in enumerate(self.samples(HEAD_BYTES, PROBE_BYTES, self.keys.has_expected)):
+        for number, data in enumerate(self.sample_lines(HEAD_BYTES, PROBE_BYTES, self.keys.has_expected)):
             self._add_keys(data)
             if number == 0 and b"\n" not in data.strip() and self._is_document(data):
-                raise one_document(self.name)
+                raise document_error(self.name)
         self.names, self.maps = self.keys.names(), self.keys.maps()
         if not self.names:
             raise DataError(f"{self.name} has no line that is a JSON object with a key. It may be cut off or damaged.")
@@ -76,7 +77,7 @@ class JsonLinesReader(LineReader):
         starts = np.r_[0, line_ends(codes[:-1]) + 1]
         return np.asarray(starts[np.logical_or.reduceat(codes > ord(" "), starts)])
 
-    def divided(self, chunks: Iterator[ChunkBytes], wanted: Wanted) -> Iterator[tuple[ChunkBytes, int]]:
+    def subdivide(self, chunks: Iterator[ChunkBytes], wanted: Wanted) -> Iterator[tuple[ChunkBytes, int]]:
         """Divide chunks of short lines, since an absent key takes no text but as much memory as a value.
 
         The cuts allow for all columns, so that every read of a job cuts alike, and holds out the same rows.
@@ -89,7 +90,7 @@ class JsonLinesReader(LineReader):
                 cuts = (line_ends(np.frombuffer(data, np.uint8)[:-1])[most - 1 :: most] + 1).tolist()
             for start, end in pairwise([0, *cuts, len(data)]):
                 last = end == len(data)
-                flags = {name: last and getattr(chunk, name) for name in ("final", "closing", "paused")}
+                flags = {name: last and getattr(chunk, name) for name in ("final", "has_last_row", "paused")}
                 part = ChunkBytes(chunk.offset + start, data[start:end], **flags)
                 yield part, max(end - start, (count_lines(part.data) if cuts else lines) * row_bytes // EXPANSION)
 

@@ -6,7 +6,8 @@ from streamgd.core.messages import shown
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.sparse.kernels import AT, FAULT, LABEL_END, LINE, OTHER_LABEL, SECOND, scan_libsvm
 from streamgd.data.formats.sparse.lines import FEATURES, LABELS, SKIP, ScannedLines, SparseReader
-from streamgd.data.formats.text.records import ChunkBytes, Malformed
+from streamgd.data.formats.text.cutting import ChunkBytes
+from streamgd.data.formats.text.records import Malformed
 from streamgd.values import arrow, text
 from streamgd.values.stored import StoredColumn
 

@@ -15,8 +15,8 @@ from streamgd.data.formats.sparse import kernels
 from streamgd.data.formats.sparse.groups import as_columns, coded_names, room_for
 from streamgd.data.formats.sparse.kernels import AT, END, FAULT, LABEL, LINE, NAME, NAME_END, NOTE, TARGET, ScanOutput
 from streamgd.data.formats.sparse.words import PADDING, PaddedText, surveyed
+from streamgd.data.formats.text.cutting import ChunkBytes
 from streamgd.data.formats.text.reader import LineReader
-from streamgd.data.formats.text.records import ChunkBytes
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.values import arrow, text
@@ -98,8 +98,8 @@ class ScannedLines:
 class SparseReader(LineReader):
     scan: ClassVar[Scan]
 
-    def __init__(self, packed: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(packed, options.for_sparse_columns(), None, start, 0)
+    def __init__(self, text_file: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(text_file, options.for_sparse_columns(), None, start, 0)
 
     @abstractmethod
     def explain(self, lines: ScannedLines, row: int) -> str:

@@ -13,7 +13,7 @@ from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.sparse import kernels
 from streamgd.data.formats.sparse.kernels import END, FAULT, FIRST, SECOND, THIRD
 from streamgd.data.formats.sparse.lines import FEATURES, LABELS, SKIP, ScannedLines, SparseReader, numbers_or
-from streamgd.data.formats.text.records import ChunkBytes
+from streamgd.data.formats.text.cutting import ChunkBytes
 from streamgd.data.formats.text.unpack import TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.values import arrow
@@ -40,12 +40,12 @@ class VowpalReader(SparseReader):
     any_offset = INITIAL
     open_ended = sparse = True
 
-    def __init__(self, packed: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(packed, start, options, expected)
+    def __init__(self, text_file: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(text_file, start, options, expected)
         self._ignored = set(map(name_key, options.ignore))
         counts, size = Counter[str](), 0
         missing = set(map(name_key, expected)) - {LABELS, OTHERS, *self.unlisted}
-        for data in self.samples(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(name_key, counts))):
+        for data in self.sample_lines(HEAD_BYTES, PROBE_BYTES, lambda: missing <= set(map(name_key, counts))):
             lines = self.scanned(data)
             size += len(data)
             names, codes = _namespaces(lines)
