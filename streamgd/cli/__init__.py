@@ -1,4 +1,7 @@
-"""The command: arguments and display."""
+"""The command `streamgd`. Start at `run` here, which parses with `arguments.py` and calls one of `commands.py`.
+
+Errors become one line and an exit status. The other modules format and display results, or serve `streamgd learn`.
+"""
 
 import gc
 import logging
@@ -17,17 +20,20 @@ from streamgd.core.files import STANDARD_OUTPUT, local_path, protect_inputs
 from streamgd.core.messages import command_line, log
 
 
-class _Notes(logging.Handler):
+class _LogHandler(logging.Handler):
+    """Writes the package's log as the command's messages."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
 def _stop(number: int, _frame: object) -> NoReturn:
+    """Handle SIGTERM as Ctrl-C is handled."""
     raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
 
 
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments, once it is sure that their paths are local, and that no result will be printed into an input."""
+def _check_paths(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments, once it is sure that their paths are local, and that no result is printed into an input."""
     paths = {name: local_path(value) for name, value in given.items() if isinstance(value, Path)}
     names = [given["stream"]] if "stream" in given else given.get("data", ())
     data = [Path("/dev/stdin" if name == "-" else name) for name in names]
@@ -50,7 +56,7 @@ def run(arguments: list[str]) -> int:
 
                 result(f"streamgd {version('streamgd')}")
             case [command, *rest]:
-                given = _checked(parse(command, rest))
+                given = _check_paths(parse(command, rest))
                 if "threads" in given:  # Arrow's own pool, which is not loaded yet
                     os.environ["OMP_NUM_THREADS"] = str(given["threads"])
                 COMMANDS[command](**given)
@@ -58,7 +64,7 @@ def run(arguments: list[str]) -> int:
         say(str(stop) or "Stopped.")
         return 128 + (stop.signal if isinstance(stop, Interrupted) else signal.SIGINT)
     except BrokenPipeError:
-        return 128 + 13
+        return 128 + 13  # SIGPIPE, which Windows has no name for
     except (StreamgdError, OSError, MemoryError) as error:
         say(f"error: {error}" if str(error) else "error: Out of memory.")
         return 2 if isinstance(error, UsageError) else 1
@@ -66,12 +72,13 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    """Set up the process, run the command that it was started with, and exit."""
     # The work is spread over batches, and idle BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, _stop)
     prepare_streams()
-    log.addHandler(_Notes())
+    log.addHandler(_LogHandler())
     log.setLevel(logging.INFO)
     status = run(sys.argv[1:])
     with suppress(OSError):

@@ -1,4 +1,8 @@
-"""The command line. It uses argparse, since the libraries that read type hints add a third of a second to every run."""
+"""The table of commands with their options, and the parser that is built from it.
+
+Most options come from `options/settings.py`. It uses argparse, since the libraries that read type hints add a third
+of a second to every run.
+"""
 
 import argparse
 import re
@@ -9,14 +13,17 @@ from streamgd.core.errors import UsageError, check_choice, suggestion
 from streamgd.options.option import NAMES, PATH, SHARE, SWITCH, WORD, Option, whole
 from streamgd.options.settings import OPTIONS, RunningSettings, StreamingSettings, options_of
 
-MOST_SHOWN = 150
-MOST_WAITING = 100_000
+MOST_SHOWN = 150  # coefficients or terms, which is a few screens
+MOST_WAITING = 100_000  # rows. They are held in memory, and written with each checkpoint
 _GROUPS = ("required", "columns", "model", "errors", "warm start", "solver", "stopping", "output", "job", "reading")
 
 
 class _Command(NamedTuple):
+    """A command's line in the help, and the arguments that it takes."""
+
     about: str
     positionals: str
+    """As the usage line has them: MODEL, DATA, both, or MODEL [DATA]."""
     options: dict[str, Option[Any, Any]]
 
 
@@ -88,7 +95,9 @@ _COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
+    """A parser that raises a UsageError where argparse would print its usage and exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
@@ -103,6 +112,7 @@ class _Once(argparse.Action):
 
 
 def overview() -> list[str]:
+    """Return the lines of `streamgd --help`."""
     return [
         "usage: streamgd COMMAND ...",
         "",
@@ -115,41 +125,61 @@ def overview() -> list[str]:
 
 
 def parse(name: str, arguments: list[str]) -> dict[str, Any]:
-    """The arguments that were given, by their names in Python."""
+    """Return a command's arguments, checked and by their names in Python. Those that were not given are left out."""
     check_choice("The command", name, _COMMANDS)
     command = _COMMANDS[name]
     options = {key: option for key, option in command.options.items() if option.group}
-    flags = {key: option.flag_for(key) for key, option in options.items()}
-    required = {key: f"{flags[key]} {option.metavar}" for key, option in options.items() if option.group == "required"}
+    required = {key: f"{one.flag_for(key)} {one.metavar}" for key, one in options.items() if one.group == "required"}
     usage = " ".join(["%(prog)s", re.sub("DATA$", "DATA...", command.positionals), *required.values(), "[options]"])
-    parser = _Parser(f"streamgd {name}", usage, command.about, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    if "MODEL" in command.positionals:
-        parser.add_argument("path", type=Path, metavar="MODEL", help="a model, or a job's checkpoint")
-    if "[DATA]" in command.positionals:
-        parser.add_argument("stream", nargs="?", metavar="DATA", help="JSON Lines or CSV; by default, standard input")
-    elif "DATA" in command.positionals:
-        parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders, globs, URLs, or - for a pipe")
-    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
-    helping = bool({"-h", "--help"} & {*arguments})
-    for key, option in options.items():
-        about = _about(key, option) if helping else None
-        groups[option.group].add_argument(flags[key], dest=key, help=about, **_how_to_read(option))
-    for word in arguments[: [*arguments, "--"].index("--")]:
-        if word.startswith("--") and (flag := word.partition("=")[0]) not in ("--help", *flags.values()):
-            raise UsageError(f"streamgd {name} has no option {flag}.{suggestion(flag, flags.values())}")
-    given = vars(parser.parse_intermixed_args(_with_negatives_attached(arguments)))
+    parser = _ArgumentParser(
+        f"streamgd {name}", usage, command.about, allow_abbrev=False, argument_default=argparse.SUPPRESS
+    )
+    _add_positionals(parser, command.positionals)
+    _add_options(parser, options, with_help="-h" in arguments or "--help" in arguments)
+    _refuse_unknown_flags(name, arguments, [option.flag_for(key) for key, option in options.items()])
+    given = vars(parser.parse_intermixed_args(_attach_negative_values(arguments)))
     if missing := [words for key, words in required.items() if key not in given]:
         raise UsageError(f"streamgd {name} needs {' and '.join(missing)}.")
     return {key: options[key].convert(value, key) if key in options else value for key, value in given.items()}
 
 
-def _about(name: str, option: Option[Any, Any]) -> str:
+def _add_positionals(parser: _ArgumentParser, positionals: str) -> None:
+    if "MODEL" in positionals:
+        parser.add_argument("path", type=Path, metavar="MODEL", help="a model, or a job's checkpoint")
+    if "[DATA]" in positionals:
+        parser.add_argument("stream", nargs="?", metavar="DATA", help="JSON Lines or CSV; by default, standard input")
+    elif "DATA" in positionals:
+        parser.add_argument("data", nargs="+", metavar="DATA", help="files, folders, globs, URLs, or - for a pipe")
+
+
+def _add_options(parser: _ArgumentParser, options: dict[str, Option[Any, Any]], with_help: bool) -> None:
+    """Add each option under its heading. Their help is left out unless it is wanted, since it imports the solvers."""
+    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
+    for key, option in options.items():
+        about = _help_text(key, option) if with_help else None
+        groups[option.group].add_argument(option.flag_for(key), dest=key, help=about, **_how_to_read(option))
+
+
+def _refuse_unknown_flags(command: str, arguments: list[str], flags: list[str]) -> None:
+    """Raise a UsageError that suggests the nearest flag, which argparse's own error would not."""
+    for word in arguments:
+        if word == "--":  # all after it are positional
+            return
+        flag = word.partition("=")[0]
+        if flag.startswith("--") and flag not in ("--help", *flags):
+            raise UsageError(f"streamgd {command} has no option {flag}.{suggestion(flag, flags)}")
+
+
+def _help_text(name: str, option: Option[Any, Any]) -> str:
+    """Return an option's help as argparse takes it. That of a switch such as --no-shuffle is negated."""
     from streamgd.configure import option_help
 
-    return ("do not " * (option.default is True) + option_help(name, option)).replace("%", "%%")
+    text = option_help(name, option).replace("%", "%%")
+    return f"do not {text}" if option.default is True else text
 
 
 def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:
+    """Return the keywords of `add_argument` that say how an option's value is read."""
     if option.kind.parse is None:
         return {"action": "store_false" if option.default else "store_true"}
     return {
@@ -159,8 +189,8 @@ def _how_to_read(option: Option[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _with_negatives_attached(arguments: list[str]) -> list[str]:
-    """argparse would take the value in `--missing -999,-1` for an option."""
+def _attach_negative_values(arguments: list[str]) -> list[str]:
+    """Return the arguments with `--missing -999,-1` as `--missing=-999,-1`, or argparse would see two options."""
     words: list[str] = []
     for word in arguments:
         if re.match(r"-[\d.]", word) and words and re.fullmatch(r"--[a-z\d-]+", words[-1]):

@@ -1,4 +1,7 @@
-"""The commands. Each imports what it needs, so that help comes at once."""
+"""One function for each command, which takes the arguments that `arguments.py` has parsed, by their names.
+
+Each imports what it needs when it runs, so that help comes at once.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,8 +9,10 @@ from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamgd.cli import terminal, texts
+from streamgd.cli import terminal
 from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
+from streamgd.cli.progress import progress_display
+from streamgd.cli.summary_text import headed_line, metric_lines, summary_lines
 from streamgd.core.errors import DataError, StreamgdError, check_choice
 from streamgd.core.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.core.notes import convergence_warnings
@@ -15,12 +20,12 @@ from streamgd.options.settings import Settings
 
 if TYPE_CHECKING:
     from streamgd.model.fitted import Fitted
-    from streamgd.model.report import Report
 
 
 def train(data: list[str], json: bool = False, quiet: bool = False, **options: Any) -> None:
+    """Run or resume a training job, with a progress display, and print its summary."""
     settings, began = Settings.of(**options), time.monotonic()
-    with terminal.progress(quiet) as watch:
+    with progress_display(quiet) as watch:
         from streamgd.model.summary import summary
         from streamgd.training.train import run
 
@@ -32,9 +37,8 @@ def train(data: list[str], json: bool = False, quiet: bool = False, **options: A
         except (StreamgdError, BrokenPipeError):  # the job has succeeded, and must not be run again for this
             terminal.say("The model is saved, but its summary could not be printed. See streamgd show --json.")
     if not quiet:
-        terminal.say(
-            *texts.summary(about), texts.line("model", f"{settings.model}, in {time.monotonic() - began:.1f} s")
-        )
+        seconds = time.monotonic() - began
+        terminal.say(*summary_lines(about), headed_line("model", f"{settings.model}, in {seconds:.1f} s"))
     elif warnings := convergence_warnings(fitted.results.notes):
         terminal.say(*warnings)
 
@@ -49,6 +53,7 @@ def learn(
     quiet: bool = False,
     **options: Any,
 ) -> None:
+    """Answer and learn the rows of a stream, with the model at `path`, which no other process may use meanwhile."""
     from streamgd.api.live import LiveModel
     from streamgd.cli.learn import LearnLoop
     from streamgd.cli.lines import Lines
@@ -57,11 +62,12 @@ def learn(
     with Checkpoints(path, None).locked():
         model = LiveModel.open(path, target, id, max_waiting, options)
         model.save_to(path, checkpoint_every)
-        with _opened(stream) as file:
+        with _open_stream(stream) as file:
             LearnLoop(model, Lines(file.fileno()), quiet).run()
 
 
-def _opened(stream: str) -> FileIO:
+def _open_stream(stream: str) -> FileIO:
+    """Open a file, or standard input for "-", without a buffer, so that each line is seen as it comes."""
     try:
         return FileIO(0, closefd=False) if stream == "-" else FileIO(Path(stream).expanduser())
     except OSError as error:
@@ -76,16 +82,17 @@ def predict(
     interval: float | None = None,
     **options: Any,
 ) -> None:
+    """Write a prediction for each row, and then say how many rows were bad, or unlike those that were learned."""
     from streamgd.model import scoring
     from streamgd.model.output import write, write_parts
 
-    fitted, given = _fitted(path), Settings.of(**options)
+    fitted, given = _load(path), Settings.of(**options)
     if interval:
         from streamgd.model.inference import intervals_for
 
         fitted.intervals = intervals_for(fitted, interval)
     with scoring.opened(fitted, data, given) as source:
-        for written in output.glob("*") if output and output.is_dir() else [output or STANDARD_OUTPUT]:
+        for written in _overwritten(output):
             protect_inputs(written, [path, *source.paths])
         keep = list(dict.fromkeys(map(source.resolve, keep)))
         if given.on_cluster:
@@ -102,63 +109,59 @@ def predict(
         terminal.say(f"Rows with a number beyond the range of its curve: {found['beyond']:,}.")
 
 
-def _fitted(path: Path) -> "Fitted":
+def _overwritten(output: Path | None) -> list[Path]:
+    """Return the files that writing to this output would replace."""
+    if output is None:
+        return [STANDARD_OUTPUT]
+    return list(output.glob("*")) if output.is_dir() else [output]
+
+
+def _load(path: Path) -> "Fitted":
+    """Return the fitted model in a model file or a checkpoint."""
     from streamgd.training import storage
 
     return storage.load(path).fitted()
 
 
 def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:
+    """Print the model's metrics on data that has the target, beside those of a constant."""
     from streamgd.model.scoring import evaluation
 
-    found = evaluation(_fitted(path), data, Settings.of(**options))
-    terminal.result_as_json(found) if json else terminal.result(*texts.metrics(found))
+    found = evaluation(_load(path), data, Settings.of(**options))
+    if json:
+        terminal.result_as_json(found)
+    else:
+        terminal.result(*metric_lines(found))
 
 
 def show(path: Path, json: bool = False, all: bool = False, covariance: bool = False) -> None:
+    """Print the model's summary and coefficients, as tables or as JSON."""
+    from streamgd.cli.report_text import report_lines
     from streamgd.model.report import Report
 
-    report = Report(_fitted(path))
+    report = Report(_load(path))
     if json or covariance:
         terminal.result_as_json(report.as_json(covariance))
     else:
-        terminal.result(*_report_lines(report, None if all else MOST_SHOWN))
-
-
-def _report_lines(report: "Report", most: int | None) -> list[str]:
-    """Return the summary and then `most` coefficients or, for a model with curves, terms. With None, all of both."""
-    from streamgd.model.effects import effects
-    from streamgd.model.summary import summary
-
-    fit, about = report.fit, summary(report.fit)
-    has_curves = bool(fit.encoder.smooths)
-    listed = report.list_features(None if has_curves else most)  # a term's importance takes all its levels
-    lines = texts.summary(about)
-    if has_curves:
-        terms = [effect.summary() for effect in effects(listed.features)]
-        lines += texts.terms(terms[:most], fit.loss.link.scale.format(about["target"]))
-    else:
-        assert report.inference
-        lines += texts.inference(report.inference.summary(), about["cluster_by"])
-    if most is None or not has_curves:
-        lines += texts.coefficients(listed.features, listed.omitted, report.classes, most, report.ratio)
-    return lines
+        terminal.result(*report_lines(report, None if all else MOST_SHOWN))
 
 
 def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:
+    """Print the model as a query that scores a table."""
     from streamgd.sql.query import as_sql
 
     check_choice("--format", format, ["sql"])
-    terminal.result_as_code(as_sql(_fitted(path), table, dialect, keep))
+    terminal.result_as_code(as_sql(_load(path), table, dialect, keep))
 
 
 def plot(path: Path, output: Path) -> None:
-    from streamgd.cli.plot import draw
+    """Draw the model into a file."""
+    from streamgd.cli.plot.figure import draw
 
     protect_inputs(output, [path])
-    draw(_fitted(path), output)
+    draw(_load(path), output)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    c.__name__: c for c in (train, learn, predict, evaluate, show, export, plot)
+    command.__name__: command for command in (train, learn, predict, evaluate, show, export, plot)
 }

@@ -1,4 +1,7 @@
-"""What each term does to the prediction. That is how a model with curves is read, since its weights are too many."""
+"""What each term does to the prediction. That is how a model with curves is read, since its weights are too many.
+
+It groups the features of `coefficients.py` by column. `show` lists the terms by importance, and `plot` draws each.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -10,15 +13,18 @@ from streamgd.core.arrays import Array
 from streamgd.features.terms.term import Feature
 
 _KINDS = {"level": "levels", "slope of a level": "slopes", "number": "line", "time": "line", "missing": "line"}
+"""What a term is called after the kind of its first feature, where the two differ."""
 
 
-class Values(NamedTuple):
-    """A term at each of its points or levels, less its mean over the rows."""
+class EffectValues(NamedTuple):
+    """A term's value at each of its points or levels, less its mean over the rows."""
 
     effects: Array
-    """For each output."""
+    """By output and point."""
     shares: Array
+    """The share of the rows at each point."""
     errors: Array | None
+    """The standard error at each point, if it is known."""
 
 
 @dataclass(eq=False)
@@ -32,10 +38,12 @@ class Effect:
 
     @property
     def smooth(self) -> Feature | None:
+        """Its curve or surface, if it has one."""
         return next((feature for feature in self.features if "axes" in feature), None)
 
     @property
     def kind(self) -> str:
+        """What `show` calls the term, such as line, levels, curve, cycle or surface."""
         if smooth := self.smooth:
             kinds = [axis["kind"] for axis in smooth["axes"]]
             if len(kinds) == 1:
@@ -43,29 +51,36 @@ class Effect:
             return ("surface", "curve by level", "levels")[kinds.count("levels")]
         return str(_KINDS.get(self.features[0]["kind"], self.features[0]["kind"]))
 
+    @property
+    def has_values(self) -> bool:
+        """Whether it is a smooth term or a factor, which `values` can evaluate."""
+        return bool(self.smooth) or self.kind == "levels"
+
     def _of_kind(self, *kinds: str) -> list[Feature]:
         return [feature for feature in self.features if feature["kind"] in kinds]
 
-    def values(self, places: dict[str, int] | None = None, covariance: Array | None = None) -> Values:
-        """Of a smooth term or of levels. The errors need the place of each feature in the `covariance`."""
+    def values(self, places: dict[str, int] | None = None, covariance: Array | None = None) -> EffectValues:
+        """Return the values of a smooth term or a factor: D w, where D evaluates the weights w and takes off the mean.
+
+        Given the `covariance` C of all weights, and each feature's place in it, the errors are sqrt(diag(D C D')).
+        """
         smooth, slopes = self.smooth, self._of_kind("number", "time")
         parts = [smooth, *slopes] if smooth else self._of_kind("level")
         weights = np.hstack([np.reshape(part["weights"], (len(part["weights"]), -1)) for part in parts])
         shares = np.ravel(smooth["shares"] if smooth else [part["share"] for part in parts])
         shares = shares / (shares.sum() or 1)
-        if not (smooth and slopes) and (places is None or covariance is None):
-            return Values(weights - weights @ shares[:, None], shares, None)
+        if not (smooth and slopes) and (places is None or covariance is None):  # levels may be too many for a matrix
+            return EffectValues(weights - weights @ shares[:, None], shares, None)
         design = np.eye(len(shares))
-        if smooth and slopes:
-            design = np.column_stack(
-                [design, np.clip(smooth["axes"][0]["knots"], slopes[0].get("low"), slopes[0].get("high", np.inf))]
-            )
+        if smooth and slopes:  # a number's own slope adds a straight line to its curve
+            values = np.clip(smooth["axes"][0]["knots"], slopes[0].get("low"), slopes[0].get("high", np.inf))
+            design = np.column_stack([design, values])
         design -= shares @ design
         if places is None or covariance is None:
-            return Values(weights @ design.T, shares, None)
+            return EffectValues(weights @ design.T, shares, None)
         own = np.concatenate([places[part["name"]] + np.arange(np.size(part["weights"][0])) for part in parts])
         variances = np.einsum("pi,pi->p", design @ covariance[np.ix_(own, own)], design)
-        return Values(weights @ design.T, shares, np.sqrt(np.maximum(variances, 0)))
+        return EffectValues(weights @ design.T, shares, np.sqrt(np.maximum(variances, 0)))
 
     @property
     def importance(self) -> float:
@@ -78,13 +93,17 @@ class Effect:
 
     @property
     def degrees_of_freedom(self) -> float | None:
-        """Those of a curve are unknown after SGD."""
+        """The term's effective number of parameters. That of a curve is unknown after SGD."""
         if smooth := self.smooth:
             own = smooth["degrees_of_freedom"]
             return None if own is None else float(own + len(self.features) - 1)
-        return float(len(self.features) - (self.kind == "levels")) if self.shrunk_to is None else self.shrunk_to
+        if self.shrunk_to is not None:
+            return self.shrunk_to
+        references = 1 if self.kind == "levels" else 0
+        return float(len(self.features) - references)
 
     def summary(self) -> dict[str, Any]:
+        """Return its item of `terms` in `show --json`."""
         return {
             "name": self.name,
             "kind": self.kind,
@@ -94,7 +113,7 @@ class Effect:
 
 
 def effects(features: list[Feature]) -> list[Effect]:
-    """From the most important on."""
+    """Return the features grouped into terms, the most important first."""
     found: dict[str, Effect] = {}
     for feature in features:
         if "effect" in feature or "axes" in feature:

@@ -1,4 +1,7 @@
-"""How good predictions are, summed batch by batch beside those of a constant."""
+"""How good predictions are: RMSE, MAE, R², loss, accuracy and AUC, each beside that of the best constant.
+
+`Metrics` is the pass that `evaluate` runs, in constant memory. Training uses `best_constant` too.
+"""
 
 from typing import Any, NamedTuple, Self
 
@@ -12,86 +15,102 @@ from streamgd.objective.loss import Loss
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import row_losses
 
-_BINS = 1 << 20
-_LARGEST = 8.0  # of asinh(margin), which is a margin of 1,490
+_BINS = 1 << 20  # of asinh(margin), for AUC. Rows in one bin count as tied, so memory does not grow with the rows
+_LARGEST_ASINH = 8.0  # a margin of 1,490
 _GOLDEN = (5**0.5 - 1) / 2
+_SEARCH_STEPS = 50  # they leave 4e-11 of the first bracket
+_SEARCH_RADIUS = 20.0  # on the scale of a logarithm or of log-odds, where it is a factor of 500 million
+_ROUNDING = 1e-13  # of the mean square. A smaller variance is that of a constant target, which has no R²
 
 
 def mean_is_best(loss: Loss, has_offset: bool) -> bool:
-    """Whether the best constant is the mean of the target, or each label's share."""
+    """Return whether the best constant is the mean of the target, or each label's share."""
     return loss.outputs > 1 or (loss.smooth and not loss.robust and not has_offset)
 
 
 def best_constant(loss: Loss, rows: Batch) -> float:
-    """The intercept with the least loss on these rows, by golden-section search."""
+    """Return the intercept with the least loss on these rows, by golden-section search."""
 
     def total(intercept: float) -> float:
         return float(row_losses(loss, rows, rows.offset[:, None] + intercept).sum())
 
     start = float(loss.constant(rows)[0])
-    reach = float(np.ptp(rows.target - rows.offset)) if loss.link is IDENTITY else 20.0
-    low, high = start - reach, start + reach
-    for _ in range(50):
+    radius = float(np.ptp(rows.target - rows.offset)) if loss.link is IDENTITY else _SEARCH_RADIUS
+    low, high = start - radius, start + radius
+    for _ in range(_SEARCH_STEPS):
         step = _GOLDEN * (high - low)
         low, high = (low, low + step) if total(high - step) < total(low + step) else (high - step, high)
     return min(start, (low + high) / 2, key=total)
 
 
 def calibrate(calibration: tuple[float, float], margins: Array) -> Array:
-    """Margins on the link's scale."""
+    """Return slope * margins + intercept, which is on the link's scale. Only the hinge loss needs it."""
     slope, intercept = calibration
     return margins if calibration == (1, 0) else slope * margins + intercept
 
 
 def count_unseen_rows(levels: Array) -> int:
+    """Return how many rows have a level without a feature index, which is one that the model has not met."""
     return int((levels < 0).any(axis=1).sum()) if levels.min(initial=0) < 0 else 0
 
 
 class _Measured(NamedTuple):
+    """What one batch adds to the metrics."""
+
     sums: dict[str, Array]
+    """Each sum, for the model and for the constant."""
     bins: Array
+    """Each row's bin of the margin, if there is to be an AUC."""
     targets: Batch
+    """The batch without its dense features."""
 
 
 class Metrics(Accumulator):
+    """Sums the errors of a model and of a constant over a pass, and gives the metrics with `result`."""
+
     def __init__(self, outcome: Outcome, constant: Array, positive: int | None) -> None:
         """`constant` has the baseline's margins, and `positive` the position of the positive label of two."""
         self.loss = outcome.loss
         self.outcome: Outcome | None = outcome
         self.constant = constant
         self.positive = positive
-        self.rows = self.unseen = 0
+        self.rows = 0
+        self.unseen = 0
+        """How many rows have a level that the model has not met."""
         self.sums: dict[str, Array] = {}
-        """Each measure, of the model and of the constant."""
-        self.ranks = np.zeros((2, 0))
+        """Each weighted sum, as a pair: for the model and for the constant."""
+        self.histogram = np.zeros((2, 0))
         """The weight of the negative and of the positive rows in each bin of the margin."""
         self.bins: Array | slice = slice(None)
-        """Which bins those are."""
+        """Which bins those are. A worker sends back only those that it has used."""
         self.has_offset = False
 
     def measure(self, batch: Batch) -> _Measured:
         assert self.outcome
         margins, batch = self.outcome.weights.margins(batch), batch.without_dense()
         constant = self.constant + batch.offset[:, None]
-        own = self._measures(batch, margins, calibrate(self.outcome.calibration, margins))
-        sums = {name: np.array([own[name], value]) for name, value in self._measures(batch, constant, constant).items()}
+        own = self._sums(batch, margins, calibrate(self.outcome.calibration, margins))
+        baseline = self._sums(batch, constant, constant)
+        sums = {name: np.array([own[name], baseline[name]]) for name in own}
         return _Measured(sums, self._bins(margins), batch)
 
     def _bins(self, margins: Array) -> Array:
+        """Return each row's bin, evenly spaced in asinh(margin), or nothing unless there are two labels."""
         if self.positive is None:
             return np.zeros(0, np.intp)
         score = margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
-        return np.asarray(((np.arcsinh(score) / _LARGEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp))
+        return np.asarray(((np.arcsinh(score) / _LARGEST_ASINH + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp))
 
     def update(self, batch: Batch, measured: _Measured, extent: Extent) -> None:
         sums, bins, batch = measured
         self._add(sums, batch.rows, count_unseen_rows(batch.levels), bool(batch.offset.any()))
         if len(bins):
             share = batch.target if self.positive else 1 - batch.target
-            np.add.at(self.ranks[0], bins, batch.weight * (1 - share))
-            np.add.at(self.ranks[1], bins, batch.weight * share)
+            np.add.at(self.histogram[0], bins, batch.weight * (1 - share))
+            np.add.at(self.histogram[1], bins, batch.weight * share)
 
-    def _measures(self, batch: Batch, margins: Array, on_link: Array) -> dict[str, Any]:
+    def _sums(self, batch: Batch, margins: Array, on_link: Array) -> dict[str, Any]:
+        """Return the weighted sums for one set of margins, given as they are and on the link's scale."""
         weight, target = batch.weight, batch.target
         sums = {"weight": weight.sum(), "loss": row_losses(self.loss, batch, margins).sum()}
         if self.loss.classifies:  # a proportion is right in part
@@ -101,44 +120,56 @@ class Metrics(Accumulator):
         return sums | {"target": weight @ centred, "squared target": weight @ centred**2}
 
     def _add(self, sums: dict[str, Array], rows: int, unseen: int, has_offset: bool) -> None:
+        """Add the sums and counts of a batch or a worker. The first rows also make room for the histogram."""
         self.sums |= {name: self.sums.get(name, 0) + pair for name, pair in sums.items()}
         self.rows += rows
         self.unseen += unseen
         self.has_offset |= has_offset
-        if rows and self.positive is not None and not self.ranks.size:
-            self.ranks = np.zeros((2, _BINS))
+        if rows and self.positive is not None and not self.histogram.size:
+            self.histogram = np.zeros((2, _BINS))
 
     def blank(self) -> Self:
         assert self.outcome
         return type(self)(self.outcome, self.constant, self.positive)
 
     def close(self) -> None:
-        self.bins = np.flatnonzero(self.ranks.any(axis=0))
-        self.ranks, self.outcome = self.ranks[:, self.bins], None
+        self.bins = np.flatnonzero(self.histogram.any(axis=0))
+        self.histogram, self.outcome = self.histogram[:, self.bins], None
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         self._add(other.sums, other.rows, other.unseen, other.has_offset)
-        self.ranks[:, other.bins] += other.ranks
+        self.histogram[:, other.bins] += other.histogram
 
     def result(self) -> dict[str, Any]:
-        """Each metric of the model, and the same under `baseline`. One that is not defined is None."""
+        """Return each metric of the model, and the same under `baseline`. One that is not defined is None."""
         means = {name: (pair / self.sums["weight"]).tolist() for name, pair in self.sums.items()}
-        loss = {
-            "log_loss" if self.loss.classifies and self.loss.likelihood else f"{self.loss.name}_loss": means["loss"]
-        }
+        loss_key = "log_loss" if self.loss.classifies and self.loss.likelihood else f"{self.loss.name}_loss"
         if self.loss.classifies:
-            pairs = loss | {"accuracy": means["right"]}
+            pairs = {loss_key: means["loss"], "accuracy": means["right"]}
         else:
-            squares = means["squared target"][0]
-            variance = squares - means["target"][0] ** 2
-            pairs = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"]}
-            pairs["r2"] = [1 - error / variance if variance > 1e-13 * squares else None for error in means["squared"]]
-            pairs |= {} if self.loss.quadratic else loss
+            pairs = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"], "r2": _r2(means)}
+            if not self.loss.quadratic:
+                pairs[loss_key] = means["loss"]
         if self.positive is not None:
-            negative, positive = self.ranks
-            below, total = np.cumsum(negative) - negative / 2, negative.sum() * positive.sum()
-            pairs["auc"] = (
-                [float(positive @ below / total), None if self.has_offset else 0.5] if total else [None, None]
-            )
+            pairs["auc"] = self._auc()
         own, baseline = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
         return {"rows": self.rows, **own, "baseline": baseline}
+
+    def _auc(self) -> list[float | None]:
+        """Return the chance that a positive row has a larger margin than a negative one, and the constant's.
+
+        A tie counts half. With an offset the constant ranks the rows too, and its AUC is not known.
+        """
+        negative, positive = self.histogram
+        pairs = negative.sum() * positive.sum()
+        if not pairs:
+            return [None, None]
+        negative_below = np.cumsum(negative) - negative / 2
+        return [float(positive @ negative_below / pairs), None if self.has_offset else 0.5]
+
+
+def _r2(means: dict[str, list[float]]) -> list[float | None]:
+    """Return R² = 1 - mean squared error / the target's variance, for the model and for the constant."""
+    mean_square = means["squared target"][0]
+    variance = mean_square - means["target"][0] ** 2
+    return [1 - error / variance if variance > _ROUNDING * mean_square else None for error in means["squared"]]

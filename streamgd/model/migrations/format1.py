@@ -1,4 +1,8 @@
-"""Format 1 as format 2."""
+"""Rewrites a file of format 1 as the sections of format 2.
+
+Format 1 was a dump of that release's objects, each tagged with its class under "$". So the keys that are read here
+are that release's field names, and those that are written are format 2's. Neither may follow a renaming in the code.
+"""
 
 import re
 from dataclasses import replace
@@ -9,89 +13,95 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.codec import pack_triangle
 from streamgd.model.file import Contents, ModelFile
-from streamgd.model.migrations.format1_sgd import upgraded
+from streamgd.model.migrations.format1_sgd import migrate_sgd
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import Weights
 
-_JOINT = "\x1f"
+_JOINT = "\x1f"  # between a key and its level, and the name of the term that has all keys
+_MOST_WEIGHTED_LEVELS = 200  # of more, the mean for an unseen level was not weighted by their rows
 _PLACE = "first_read rows learned shuffles round_size spool spool_path needs_spool adopted cursor batch row"
+"""The keys of a job that say where in the data it stands."""
 
 
 def migrate(file: ModelFile) -> Contents:
-    """It was a dump of classes, each object tagged with its class under "$"."""
-    old = _built(file.header, file)
+    """Return the sections of format 2 for a file of format 1."""
+    old = _with_arrays(file.header, file)
     tally, job, solver = old["tally"], old["job"], old["solver"]
     notes = [*map(_note, old["notes"])]
+    learning = None
+    if solver:
+        learning = _sgd(old) if solver["$"] == "SGD" else _full_pass(solver, job)
     return {
-        "options": old["options"] | {"latest_year": 2068},
+        "options": old["options"] | {"latest_year": 2068},  # as C's strptime takes a year of two digits
         "features": _features(old["encoder"]),
-        "results": _untagged(tally) | {"history": old["history"], "notes": notes},
-        "learning": solver and (_sgd(old) if solver["$"] == "SGD" else _full_pass(solver, job)),
+        "results": _without_tag(tally) | {"history": old["history"], "notes": notes},
+        "learning": learning,
         "files": [],
-        "job": job and _job(job),
+        "job": _job(job) if job else None,
     }
 
 
 def as_format_1_predicted(outcome: Outcome, layout: Layout) -> Outcome:
-    """It stored no weight for an unseen level of a full-pass fit, which was the mean of the column's weights."""
+    """Return the outcome with the weights that the first release gave to unseen levels, so that predictions stay.
+
+    For a full-pass fit it stored none, and took the mean of the column's weights.
+    """
     if "converged" not in outcome.details:
         return outcome
     weights = outcome.weights
     unseen = np.zeros_like(weights.unseen)
     for c, group in enumerate(layout.groups[:-1]):
         if len(seen := group[weights.counts[group] > 0]):
-            unseen[c] = np.average(
-                weights.sparse[seen], axis=0, weights=None if seen[200:].size else weights.counts[seen]
-            )
+            counts = weights.counts[seen] if len(seen) <= _MOST_WEIGHTED_LEVELS else None
+            unseen[c] = np.average(weights.sparse[seen], axis=0, weights=counts)
     return replace(
         outcome,
         weights=Weights.of(weights.scaling, weights.dense, weights.sparse.copy(), unseen, weights.counts, layout),
     )
 
 
-def _built(value: Any, file: ModelFile) -> Any:
+def _with_arrays(value: Any, file: ModelFile) -> Any:
+    """Return a part of the header with its arrays read, and its tagged dicts as plain ones."""
     if isinstance(value, list):
-        return [_built(item, file) for item in value]
+        return [_with_arrays(item, file) for item in value]
     if not isinstance(value, dict):
         return value
     if value["$"] == "array":
         return file.array(value)
-    return {key: _built(item, file) for key, item in (value["items"] if value["$"] == "dict" else value).items()}
+    return {key: _with_arrays(item, file) for key, item in (value["items"] if value["$"] == "dict" else value).items()}
 
 
-def _untagged(old: dict[str, Any]) -> dict[str, Any]:
+def _without_tag(old: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in old.items() if key != "$"}
 
 
 def _job(old: dict[str, Any]) -> dict[str, Any]:
-    scoring = old["stage"] == "scoring"
-    return {
-        **{key: old[key] for key in ("options", "fingerprint", "on_cluster")},
-        "stage": "solving",
-        # Held-out rows were spooled with negated weights, so such a spool is made again.
-        "place": {key: old[key] for key in _PLACE.split()}
-        | ({"spool_path": None} if old["options"]["holdout"] else {}),
-        "partial": old["scores"] if scoring else None,
-    }
+    """Return a checkpoint's section `job`."""
+    place = _pick(old, _PLACE)
+    if old["options"]["holdout"]:  # held-out rows were spooled with negated weights, so such a spool is made again
+        place["spool_path"] = None
+    partial = old["scores"] if old["stage"] == "scoring" else None
+    return _pick(old, "options fingerprint on_cluster") | {"stage": "solving", "place": place, "partial": partial}
 
 
 def _full_pass(old: dict[str, Any], job: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the section `learning` of Newton's method, L-BFGS or gradient descent."""
     return _fit(old) | {"scanned": not job or job["stage"] != "survey"}
 
 
 def _fit(stored: dict[str, Any]) -> dict[str, Any]:
-    """`stored` is the solver's part of the header, with its arrays read. Each object has its class under "$"."""
+    """Return a full-pass solver's state. What format 1 did not have is empty."""
     objective = stored["objective"]
     state = {
         "solver": stored["$"].lower(),
-        "loss": _picked(objective["loss"], "name parameter outputs"),
-        **_picked(objective, "l1 l2 intercept standardize"),
-        "limits": _picked(stored["limits"], "epochs max_steps tol stop_loss"),
-        "basis": _picked(stored["basis"], "origin dependent mixes"),
-        "statistics": _picked(stored["statistics"], "origin moments counts classes rows") | {"usual": np.zeros(0)},
+        "loss": _pick(objective["loss"], "name parameter outputs"),
+        **_pick(objective, "l1 l2 intercept standardize"),
+        "limits": _pick(stored["limits"], "epochs max_steps tol stop_loss"),
+        "basis": _pick(stored["basis"], "origin dependent mixes"),
+        "statistics": _pick(stored["statistics"], "origin moments counts classes rows") | {"usual": np.zeros(0)},
         "coefficients": stored["point"],
         **{key: _quadratic(stored[key]) for key in ("running", "best", "earlier") if stored[key]},
-        **_picked(stored, "strengths step passes first_loss done converged"),
+        **_pick(stored, "strengths step passes first_loss done converged"),
         "variances": np.zeros(0),
         "freedoms": np.zeros(0),
         "reshrinks": stored["step"],
@@ -107,20 +117,22 @@ def _fit(stored: dict[str, Any]) -> dict[str, Any]:
         del state["running"]
     match state["solver"]:
         case "newton":
-            return state | _picked(stored, "promise stride") | {"information": stored["fisher"]}
+            return state | _pick(stored, "promise stride") | {"information": stored["fisher"]}
         case "lbfgs":
-            return state | _picked(stored, "steps changes")
-    return state | _picked(stored, "rate")
+            return state | _pick(stored, "steps changes")
+    return state | _pick(stored, "rate")
 
 
-def _picked(stored: dict[str, Any], keys: str) -> dict[str, Any]:
+def _pick(stored: dict[str, Any], keys: str) -> dict[str, Any]:
+    """Return the items under these keys, which have spaces between them."""
     return {key: stored[key] for key in keys.split()}
 
 
 def _quadratic(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the sums of a pass: its totals, gradient and curvature."""
     return {
         "coefficients": stored["point"],
-        **_picked(stored, "totals gradient diagonal"),
+        **_pick(stored, "totals gradient diagonal"),
         "curvature": pack_triangle(stored["matrix"]),
         "constants": np.zeros(0, np.int64),
         "products": np.zeros((0, 0)),
@@ -129,6 +141,7 @@ def _quadratic(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sgd(old: dict[str, Any]) -> dict[str, Any]:
+    """Return the section `learning` of SGD, with its progress through the epochs, which the job held."""
     objective, job = old["solver"]["objective"], old["job"]
     progress: dict[str, Any] = {"epochs": old["tally"]["epochs"]}
     if job:
@@ -139,9 +152,10 @@ def _sgd(old: dict[str, Any]) -> dict[str, Any]:
             "best_losses": job["best_losses"] or [None, None],
         }
     steps, best = (
-        part and upgraded(part | {"method": _untagged(part["method"])}) for part in (old["solver"], old["best"])
+        migrate_sgd(part | {"method": _without_tag(part["method"])}) if part else None
+        for part in (old["solver"], old["best"])
     )
-    return _untagged(objective) | {
+    return _without_tag(objective) | {
         "solver": "sgd",
         "progress": progress,
         "steps": steps,
@@ -151,7 +165,8 @@ def _sgd(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _features(old: dict[str, Any]) -> dict[str, Any]:
-    columns = {column["name"]: _untagged(column) for column in old["columns"]}
+    """Return the section `features`, with a term for each column, each crossing, and all sparse keys together."""
+    columns = {column["name"]: _without_tag(column) for column in old["columns"]}
     terms = [
         {"kind": "levels" if column["kind"] == "text" else "numbers", "name": name, "columns": [column]}
         | {"optional": name in old["optional"]}
@@ -165,14 +180,15 @@ def _features(old: dict[str, Any]) -> dict[str, Any]:
             {"kind": "level pairs"},
         ]
         named = {"name": f"{crossing['first']}:{crossing['second']}", "columns": parts}
-        terms.append(kinds[sum(part["kind"] == "text" for part in parts)] | named)
+        texts = sum(part["kind"] == "text" for part in parts)
+        terms.append(kinds[texts] | named)
     if keys := old["extras"]:
         standardized = any(moments and moments[1] for moments in keys.values())
         known = {"known": list(keys), "moments": [moments or [-1, 0] for moments in keys.values()]}
         terms.append({"kind": "keys", "name": _JOINT, "columns": [], "standardized": standardized} | known)
     return {
-        "target": {key: value for key, value in _untagged(old["target"]).items() if key != "closed"}
-        | {"column": _untagged(old["target"]["column"])},
+        "target": {key: value for key, value in _without_tag(old["target"]).items() if key != "closed"}
+        | {"column": _without_tag(old["target"]["column"])},
         "terms": terms,
         "vocabulary": _vocabulary(old["vocabulary"], keys),
         "flags": old["gaps"],
@@ -180,7 +196,7 @@ def _features(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def _vocabulary(old: dict[str, Any], keys: dict[str, list[float]]) -> dict[str, Any]:
-    """Each sparse key owned its levels. Now one term owns them all, and the key is part of the name."""
+    """Return the vocabulary. Each sparse key owned its levels; now one term does, and the key is part of the name."""
     owners, text = list(old["owners"]), old["text"]
     _, owner, index, end = old["names"].T
     if keys:
@@ -192,15 +208,19 @@ def _vocabulary(old: dict[str, Any], keys: dict[str, list[float]]) -> dict[str, 
         owners = [*terms, _JOINT]
     _, _, size, first_hashed = old["counts"].tolist()
     named = {"terms": owners, "term": owner, "index": index, "end": end, "text": text}
-    return {"size": size, "first_hashed": first_hashed, "budget": _untagged(old["budget"])} | named
+    return {"size": size, "first_hashed": first_hashed, "budget": _without_tag(old["budget"])} | named
 
 
 def _key_name(owner: str, keys: dict[str, list[float]]) -> bytes:
-    return (owner + _JOINT * (not keys[owner])).encode(errors="replace") if owner in keys else b""
+    """Return what goes before a level's name: its owner, if that is a sparse key."""
+    if owner not in keys:
+        return b""
+    is_number = bool(keys[owner])  # only those had moments
+    return (owner if is_number else owner + _JOINT).encode(errors="replace")
 
 
 def _note(text: str) -> dict[str, Any]:
-    """Notes were sentences."""
+    """Return a note, which was a sentence, as a code and its fields."""
     if match := re.fullmatch(r"Not converged: stopped after pass (\d+)\. Raise (\S+) for the exact fit\.", text):
         return {"code": "not converged", "passes": int(match[1]), "limit": match[2]}
     return {"code": "text", "text": text}

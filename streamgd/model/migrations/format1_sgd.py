@@ -1,12 +1,15 @@
-"""SGD's state as format 1 of the model file holds it."""
+"""Rewrites SGD's state of format 1 as that of format 2, for `format1.py`."""
 
 from typing import Any
 
 import numpy as np
 
 
-def upgraded(old: dict[str, Any]) -> dict[str, Any]:
-    """What `stored.restore` takes, from the fields of an `SGD` whose `method`, `statistics` and `control` are dicts."""
+def migrate_sgd(old: dict[str, Any]) -> dict[str, Any]:
+    """Return the state of format 2, from the fields of an `SGD` whose `method`, `statistics` and `control` are dicts.
+
+    The numbers that were all in `control` now stand in groups, and what format 1 did not have starts empty.
+    """
     control, statistics = old["control"], old["statistics"]
     outputs, _, width = old["dense"].shape
     dense = np.pad(old["dense"], [(0, 0), (0, 2), (0, 0)])

@@ -1,0 +1,1 @@
+"""The pictures that `streamgd plot` draws with matplotlib. Start at `figure.py`."""

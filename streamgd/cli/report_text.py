@@ -1,0 +1,147 @@
+"""What `show` prints: the summary, and then a table of coefficients or, for a model with curves, one of terms.
+
+A model may have millions of coefficients, so a table shows the few that matter most, and says what it leaves out.
+"""
+
+import heapq
+from collections import Counter
+from typing import Any
+
+from streamgd.cli.summary_text import inference_lines, name_list, summary_lines
+from streamgd.cli.terminal import align
+from streamgd.features.terms.term import Feature
+from streamgd.model.coefficients import FeatureList
+from streamgd.model.effects import effects
+from streamgd.model.report import NO_COEFFICIENT, Report, exponential
+from streamgd.model.summary import summary
+
+_WORDS_FOR_A_CLASS = 8
+_WORDS_AT_AN_END = 16  # of a model with one output: so many that speak for it, and as many against
+
+
+def report_lines(report: Report, most: int | None) -> list[str]:
+    """Return the summary and at most `most` coefficients or terms. With None, all of both."""
+    fit, about = report.fit, summary(report.fit)
+    has_curves = bool(fit.encoder.smooths)
+    listed = report.list_features(None if has_curves else most)  # a term's importance takes all its levels
+    lines = summary_lines(about)
+    if has_curves:
+        terms = [effect.summary() for effect in effects(listed.features)]
+        lines += _term_lines(terms[:most], fit.loss.link.scale.format(about["target"]))
+    else:
+        assert report.inference
+        lines += inference_lines(report.inference.summary(), about["cluster_by"])
+    if most is None or not has_curves:
+        lines += _coefficient_lines(report, listed, most)
+    return lines
+
+
+def _term_lines(terms: list[dict[str, Any]], scale: str) -> list[str]:
+    """Return a table of the terms. `scale` says in words what they add to."""
+    rows = [["", "kind", "importance", "degrees of freedom"]]
+    for term in terms:
+        importance, degrees = term["importance"], term["degrees_of_freedom"]
+        importance_cell = f"{importance:,.0f}" if 100 <= importance < 1e9 else f"{importance:.3g}"
+        rows.append([term["name"], term["kind"], importance_cell, "" if degrees is None else f"{degrees:.1f}"])
+    return ["", *align(rows), "", f"Importance is the standard deviation of what a term adds to {scale}."]
+
+
+def _coefficient_lines(report: Report, listed: FeatureList, most: int | None) -> list[str]:
+    """Return a table of coefficients for each output, and then the remarks on how to read them."""
+    intercept, *features = (feature for feature in listed.features if feature["kind"] not in NO_COEFFICIENT)
+    remarks = _reading_remarks(features)
+    words: list[Feature] = []
+    if most is not None:
+        features, words, omissions = _shortlist(features, listed.omitted, most)
+        remarks += omissions
+    has_errors = any("intervals" in feature for feature in (intercept, *features))
+    lines = []
+    for k, label in enumerate(report.classes):
+        header = ["" if label is None else f"class {label}", "coefficient"]
+        if report.ratio:
+            header.append(report.ratio)
+        if has_errors:
+            header += ["std. error", "95% from", "to", "p"]
+        shown = [intercept, *features, *_strongest_words(words, k, len(report.classes))]
+        lines += ["", *align([header, *(_row(feature, k, bool(report.ratio), has_errors) for feature in shown)])]
+    return [*lines, "", *remarks] if remarks else lines
+
+
+def _shortlist(
+    features: list[Feature], omitted: Counter[str], most: int
+) -> tuple[list[Feature], list[Feature], list[str]]:
+    """Return the features for a table of `most` rows, the words to choose from, and remarks on what is left out.
+
+    Absorbed effects go. Of the rest, those with classical errors come first, and then the largest effects.
+    """
+    remarks = []
+    if absorbed := sum("absorbed" in feature for feature in features) + omitted["absorbed"]:
+        remarks.append(f"For the {absorbed:,} absorbed effects, give --all.")
+    words = [feature for feature in features if feature["kind"] == "word"]
+    if word_count := len(words) + omitted["word"]:
+        remarks.append(f"These are the words that matter most, of {word_count:,}. For the rest, give --all.")
+    others = [feature for feature in features if "absorbed" not in feature and feature["kind"] != "word"]
+    count = len(others) + omitted.total() - omitted["absorbed"] - omitted["word"]
+    if count > most:
+        remarks.append(f"These are the {most} largest effects of {count:,}. For the rest, give --all.")
+        others = heapq.nlargest(most, others, key=_priority)
+    return others, words, remarks
+
+
+def _priority(feature: Feature) -> tuple[bool, float]:
+    """Return whether the feature has an error that is no posterior's, and the size of its effect."""
+    return "intervals" in feature and "posterior" not in feature, abs(feature["effect"])
+
+
+def _strongest_words(words: list[Feature], k: int, outputs: int) -> list[Feature]:
+    """Return the words that speak most for the k-th class, or with one output, most for and most against."""
+    ranked = sorted(words, key=lambda word: -word["weights"][k])
+    if outputs > 1:
+        return ranked[:_WORDS_FOR_A_CLASS]
+    if len(ranked) <= 2 * _WORDS_AT_AN_END:
+        return ranked
+    return ranked[:_WORDS_AT_AN_END] + ranked[-_WORDS_AT_AN_END:]
+
+
+def _row(feature: Feature, k: int, has_ratio: bool, has_errors: bool) -> list[str]:
+    """Return the cells of a feature's coefficient for the k-th output."""
+    name = f"{feature['name']} (per day)" if feature["kind"] == "time" else feature["name"]
+    cells = [name, f"{feature['weights'][k]:.6g}"]
+    if has_ratio:
+        cells.append(f"{exponential(feature['weights'][k]):.5g}")
+    if has_errors:
+        cells += _error_cells(feature, k)
+    return cells
+
+
+def _error_cells(feature: Feature, k: int) -> list[str]:
+    """Return the standard error, the interval's two ends and the p-value, or a word for why there are none."""
+    if "intervals" not in feature:
+        return ["", "", "", ""]
+    if interval := feature["intervals"][k]:
+        p_value = "posterior" if "posterior" in feature else f"{feature['p_values'][k]:.2g}"
+        return [f"{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval), p_value]
+    if "level" in feature or any(feature["intervals"]):  # the reference level, or the reference class
+        reason = "reference"
+    else:
+        reason = "not fitted" if feature["kind"] == "intercept" else "aliased"
+    return [reason, "", "", ""]
+
+
+def _reading_remarks(features: list[Feature]) -> list[str]:
+    """Return the sentences that explain reference levels, posterior intervals and aliased columns."""
+    remarks = []
+    fixed = [feature for feature in features if "intervals" in feature and not any(feature["intervals"])]
+    if references := [feature["name"] for feature in fixed if "level" in feature]:
+        remarks.append(f"Levels are measured against {name_list(references)}.")
+    elif any(feature["kind"] == "level" for feature in features):
+        remarks.append("Only the differences between the levels of a column have a meaning.")
+    if any("posterior" in feature for feature in features):
+        remarks.append(
+            "A posterior interval is that of a shrunk coefficient, and holds under its prior. It is no test."
+        )
+    if aliased := [feature["name"] for feature in fixed if "level" not in feature]:
+        remarks.append(
+            f"Aliased (constant, or told by other columns), so the data does not decide them: {name_list(aliased)}."
+        )
+    return remarks
