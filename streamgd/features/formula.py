@@ -1,6 +1,6 @@
 """The definition of a simple term, and its evaluators for a table and an event.
 
-The kernel in `walk/` evaluates the same definition for the usual events, and `sql/terms.py` writes it in SQL.
+The kernel in `events/` evaluates the same definition for the usual events, and `sql/terms.py` writes it in SQL.
 """
 
 import math
@@ -18,7 +18,7 @@ from streamgd.values import arrow, text
 
 T = TypeVar("T")
 JOINT = "\x1f"
-"""Stands between the parts of a level, where it cannot be mistaken for their own text."""
+"""It stands between the parts of a level: a control character, so that it is not mistaken for their own text."""
 
 
 class Formula(NamedTuple):
@@ -30,6 +30,7 @@ class Formula(NamedTuple):
     texts: Sequence[tuple[Column, bool]] = ()
     """Up to two columns, each with whether it is taken in lower case."""
     bounds: tuple[float, float] | None = None
+    """The least and the greatest value, if it is clipped."""
 
     def values(self, table: Table) -> Array:
         """Return the value of each row, with NaN where it is missing."""
@@ -46,12 +47,15 @@ class Formula(NamedTuple):
         return np.where(np.abs(values) > LARGEST, values, np.clip(values, *self.bounds))  # still a bad row
 
     def value(self, event: Event) -> float:
+        """Return an event's value, or NaN if it is missing."""
         value = 1.0
         for column, fill in self.numbers:
             [part] = event.numbers(column)
             value *= fill if fill is not None and math.isnan(part) else part
         value /= self.scale
-        return value if self.bounds is None or math.isnan(value) else min(max(value, self.bounds[0]), self.bounds[1])
+        if self.bounds is None or math.isnan(value):
+            return value
+        return min(max(value, self.bounds[0]), self.bounds[1])
 
     def levels(self, table: Table) -> pa.Array:
         """Return the level of each row. A missing one is null or empty."""
@@ -61,6 +65,7 @@ class Formula(NamedTuple):
         return arrow.compute().binary_join_element_wise(*parts, from_strings([JOINT])[0], null_handling="replace")
 
     def level(self, event: Event) -> str:
+        """Return an event's level. A missing one is empty."""
         return JOINT.join(self.level_parts(event.text, text.lower_case_level))
 
     def level_parts(self, read: Callable[[Column], T], lower: Callable[[T, bool], T]) -> list[T]:

@@ -1,6 +1,6 @@
 """Tests whether the rows of a sample are in some order, as those of a sorted file are.
 
-Training then shuffles more widely, or draws rows from all over the data before it places knots.
+SGD then shuffles them, and planning draws rows from all over the data before it places knots.
 """
 
 import numpy as np

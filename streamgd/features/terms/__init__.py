@@ -1,4 +1,8 @@
-"""Terms: how columns become features. Each kind has a file, and a place in this table."""
+"""Terms, which say how columns become features. Start at `term.py`, which has the base classes.
+
+Each kind of term is listed in TERMS, by the name that it has in the model file. `axes.py` and `grids.py` serve the
+smooth terms, and `scales.py` and `pairs.py` the sparse ones.
+"""
 
 from typing import Any
 
@@ -30,11 +34,12 @@ TERMS: dict[str, type[Term]] = {term.kind: term for term in _KINDS}
 
 
 def terms_of(name: str, columns: list[Column], context: TermContext) -> list[Term]:
-    """The terms that one column gives, or a crossing of two."""
+    """Return the terms for one column, or for a crossing of two: one of each kind that accepts them."""
     return [term for kind in TERMS.values() if (term := kind.learn(name, columns, context))]
 
 
 def restore_term(state: dict[str, Any]) -> Term:
+    """Return the term that gave this `state`."""
     fields = {key: value for key, value in state.items() if key != "kind"}
     fields["columns"] = [Column.restore(column) for column in state["columns"]]
     return TERMS[state["kind"]](**fields)

@@ -1,7 +1,7 @@
-"""The axes of a smooth term. Each has some points, and gives a value a position among them, such as 2.25.
+"""The axes of a smooth term: knots, a cycle of time, or common levels.
 
-An axis also says how alike the term is expected to be at any two points. Those covariances are the model's notion
-of smoothness.
+Each has some points, and gives a value a position among them, such as 2.25. It also gives prior covariances of the
+term's values at any two points, which are the model's notion of smoothness. `smooths.py` combines one axis or two.
 """
 
 import math
@@ -21,87 +21,101 @@ from streamgd.jit import helper, kernel
 from streamgd.values.text import lower_case
 
 PERIODS = {"day": 1.0, "week": 7.0, "year": 365.2425}
-"""In days."""
-_ROUGH = 0.4
-_WIDEST = 100  # usual steps. An outlier must not squeeze all other knots into one place.
-MONDAY = -3.0  # the last one before 1970
+"""The length of each cycle, in days."""
+_ROUGH_SHARE = 0.4
+"""The variance of a typical function's rough part, if that of its smooth part is 1."""
+_WIDEST_STEP = 100
+"""A gap between knots counts as at most so many usual ones, or an outlier would squeeze the others into one place."""
+MONDAY = -3.0
+"""The last Monday before 1970, in days."""
 
 
-class Shapes(NamedTuple):
-    """Covariances among the points of an axis."""
+class Covariances(NamedTuple):
+    """Two covariance matrices for the points of an axis: that of a smooth function, and that of a rough one."""
 
     smooth: Array
     rough: Array
 
     @classmethod
-    def over(cls, distances: Array) -> "Shapes":
+    def over(cls, distances: Array) -> "Covariances":
+        """Return the Matern covariance and the exponential one, exp(-2 d), for these distances d."""
         return cls(_matern(distances), np.exp(-2 * distances))
 
 
 def _matern(distances: Array) -> Array:
-    """Of order 5/2, with the whole axis as its length scale."""
+    """Return the Matern covariance of order 5/2 with length scale 1: (1 + s + s^2 / 3) exp(-s), where s = sqrt(5) d."""
     scaled = math.sqrt(5) * distances
     return np.asarray((1 + scaled + scaled**2 / 3) * np.exp(-scaled))
 
 
 def _distances(points: Array) -> Array:
+    """Return the distance between each two points, as a share of their whole range."""
     return np.asarray(np.abs(points[:, None] - points) / np.ptp(points))
 
 
 @dataclass
 class Axis:
+    """One direction of a smooth term's grid. Its fields are stored in the model file."""
+
     kind: ClassVar[str]
     keeps_selectors = False
-    """The same as for its term, which sets it."""
+    """`Term.keeps_selectors` of its term, which sets it."""
 
     shares: list[float] = field(default_factory=list, kw_only=True)
-    """Of the sampled rows, at each point."""
+    """The share of the sampled rows at each point."""
 
     @property
     def size(self) -> int:
+        """The number of points."""
         raise NotImplementedError
 
     def positions(self, table: Table, column: Column) -> Array:
-        """At least 0 and less than the size, or NaN for a value that has no position."""
+        """Return each row's position: at least 0 and less than the size, or NaN if it has none."""
         raise NotImplementedError
 
     def position(self, event: Event, column: Column) -> float:
+        """Return the position of one row."""
         raise NotImplementedError
 
     @property
     def stepwise(self) -> bool:
-        """No position lies between two points."""
+        """Whether every position is a point, and none lies between two."""
         return False
 
-    def shapes(self) -> Shapes:
+    def covariances(self) -> Covariances:
+        """Return the covariances that it contributes to a surface."""
         raise NotImplementedError
 
-    def curves(self) -> list[Array]:
-        """The covariances of a term that has no other axis."""
-        return [*self.shapes(), np.eye(self.size)]
+    def curve_covariances(self) -> list[Array]:
+        """Return the components of the prior of a term that has no other axis, from smooth to independent."""
+        return [*self.covariances(), np.eye(self.size)]
 
     def label(self, column: Column) -> str:
+        """Return its name in reports."""
         return column.name
 
     def set_shares(self, positions: Array) -> None:
-        """Set the shares. Each point gets a little, since the sample may have missed it."""
+        """Set the shares from sampled positions. Each point gets a little, since the sample may have missed it."""
         positions = positions[~np.isnan(positions)]
         lower = positions.astype(int)
         counts = np.bincount(lower, 1 - (positions - lower), self.size) + 0.01
         counts += np.bincount((lower + 1) % self.size, positions - lower, self.size)
         self.shares = (counts / counts.sum()).tolist()
 
-    def centered(self, covariance: Array) -> Array:
-        """That of functions whose mean over the rows is 0."""
+    def center(self, covariance: Array) -> Array:
+        """Return the covariance of f - mean(f), given that of a function f. The mean is over the rows."""
         less_mean = np.eye(self.size) - np.array(self.shares)
         return np.asarray(less_mean @ covariance @ less_mean.T)
 
     @cached_property
     def modes(self) -> tuple[Array, Array]:
-        """Functions that are uncorrelated over the rows, and their variances under a typical prior."""
-        smooth, rough = (self.centered(shape) for shape in self.shapes())
+        """The principal components of a typical prior over the rows, and their variances.
+
+        Each is a column of values at the points, scaled by its standard deviation.
+        """
+        smooth, rough = (self.center(part) for part in self.covariances())
         root = np.sqrt(self.shares)
-        prior = smooth / (root**2 @ np.diag(smooth)) + _ROUGH * rough / (root**2 @ np.diag(rough))
+        prior = smooth / (root**2 @ np.diag(smooth)) + _ROUGH_SHARE * rough / (root**2 @ np.diag(rough))
         variances, functions = np.linalg.eigh(root[:, None] * prior * root)
         variances = np.maximum(variances[1:], 0)  # the first is the constant's
         return functions[:, 1:] / root[:, None] * np.sqrt(variances), variances
@@ -110,13 +124,13 @@ class Axis:
         return {"kind": self.kind} | asdict(self)
 
     def check(self) -> None:
-        """Raises ValueError unless a restored axis is sound."""
+        """Raise ValueError unless a restored axis is sound."""
         require(len(self.shares) == self.size > 1, all(share > 0 for share in self.shares))
 
 
 @dataclass
 class Knots(Axis):
-    """A number or a time. One beyond the knots counts as the nearest."""
+    """An axis for a number or a time. A value beyond the knots counts as the nearest."""
 
     kind = "knots"
 
@@ -136,6 +150,7 @@ class Knots(Axis):
 
     @property
     def if_missing(self) -> float:
+        """The position of a missing value, or NaN if it has none."""
         return float(len(self.knots)) if self.missing else math.nan
 
     def positions(self, table: Table, column: Column) -> Array:
@@ -146,28 +161,36 @@ class Knots(Axis):
     def position(self, event: Event, column: Column) -> float:
         return knot_position(event.numbers(column)[0], self.knots, self.if_missing)
 
-    def _on_both_scales(self) -> tuple[Shapes, Array]:
-        """A function of a skewed number may be smooth in its rank, or in the number itself."""
+    def _by_rank_and_value(self) -> tuple[Covariances, Array]:
+        """Return the covariances by the knots' ranks, and the smooth one by their values.
+
+        A function of a skewed number may be smooth in either.
+        """
         steps = np.diff(self._knots)
-        values = np.append(0, np.cumsum(np.minimum(steps, _WIDEST * np.quantile(steps, 0.5, method="lower"))))
-        return Shapes.over(_distances(np.arange(len(self.knots)))), _matern(_distances(values))
+        values = np.append(0, np.cumsum(np.minimum(steps, _WIDEST_STEP * np.quantile(steps, 0.5, method="lower"))))
+        return Covariances.over(_distances(np.arange(len(self.knots)))), _matern(_distances(values))
 
-    def shapes(self) -> Shapes:
-        by_rank, by_value = self._on_both_scales()
-        shapes = [np.pad(shape, (0, self.missing)) for shape in ((by_rank.smooth + by_value) / 2, by_rank.rough)]
-        for shape in shapes if self.missing else ():
-            shape[-1, -1] = 0.5
-        return Shapes(*shapes)
+    def covariances(self) -> Covariances:
+        by_rank, by_value = self._by_rank_and_value()
+        parts = [np.pad(part, (0, self.missing)) for part in ((by_rank.smooth + by_value) / 2, by_rank.rough)]
+        if self.missing:  # that point is independent of the others
+            for part in parts:
+                part[-1, -1] = 0.5
+        return Covariances(*parts)
 
-    def curves(self) -> list[Array]:
-        by_rank, by_value = self._on_both_scales()
+    def curve_covariances(self) -> list[Array]:
+        """Return the components of a curve's prior.
+
+        With `chord`, the line through its two ends is taken out of each.
+        """
+        by_rank, by_value = self._by_rank_and_value()
         if not self.chord:
             return [by_value, *by_rank, np.eye(self.size)]
         along = (self._knots - self._knots[0]) / np.ptp(self._knots)
         less_chord = np.eye(self.size)
         less_chord[:, 0] -= 1 - along
         less_chord[:, -1] -= along
-        return [less_chord @ shape @ less_chord.T for shape in (by_value, *by_rank, np.eye(self.size))]
+        return [less_chord @ part @ less_chord.T for part in (by_value, *by_rank, np.eye(self.size))]
 
     def check(self) -> None:
         super().check()
@@ -189,6 +212,7 @@ def knot_position(value: float, knots: Any, if_missing: float) -> float:
 
 @kernel
 def _among_knots(values: Array, knots: Array, if_missing: float, positions: Array) -> None:
+    """Write the `knot_position` of each value into `positions`."""
     for i in range(len(values)):
         positions[i] = knot_position(values[i], knots, if_missing)
 
@@ -204,7 +228,10 @@ def cycle_position(days: Any, points: int, points_in_a_day: float, stepwise: boo
 
 @dataclass
 class Cycle(Axis):
-    """The time of day, the day of the week from Monday, or the time of year, in UTC. Its points are evenly spaced."""
+    """An axis for the time of day, the day of the week from Monday, or the time of year, in UTC.
+
+    Its points are evenly spaced, and the first follows the last.
+    """
 
     kind = "cycle"
 
@@ -216,6 +243,7 @@ class Cycle(Axis):
         return self.points
 
     def of_days(self, days: Any) -> Any:
+        """Return the position of a time in days, or of an array of them."""
         return cycle_position(days, self.points, self.points / PERIODS[self.period], self.stepwise)
 
     def positions(self, table: Table, column: Column) -> Array:
@@ -228,8 +256,9 @@ class Cycle(Axis):
     def stepwise(self) -> bool:
         return self.period == "week"
 
-    def shapes(self) -> Shapes:
-        return Shapes.over(np.sin(np.pi * _distances(np.arange(self.size)) * (1 - 1 / self.size)))
+    def covariances(self) -> Covariances:
+        """Return the covariances by the straight distance between points on a circle, which makes them periodic."""
+        return Covariances.over(np.sin(np.pi * _distances(np.arange(self.size)) * (1 - 1 / self.size)))
 
     def label(self, column: Column) -> str:
         return f"{column.name} ({self.period})"
@@ -241,7 +270,7 @@ class Cycle(Axis):
 
 @dataclass
 class CommonLevels(Axis):
-    """The most common levels of a text column. The empty one stands for a missing value."""
+    """An axis with a point for each of a text column's most common levels. The empty one stands for a missing value."""
 
     kind = "levels"
 
@@ -254,9 +283,11 @@ class CommonLevels(Axis):
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """The point of each level, by its key."""
         return {level: n for n, level in enumerate(self.keys(from_strings(self.levels)).to_pylist())}
 
     def keys(self, text: pa.Array) -> pa.Array:
+        """Return levels in the form in which they are compared."""
         return lower_case(text, self.keeps_selectors) if self.caseless else text
 
     def positions(self, table: Table, column: Column) -> Array:
@@ -265,28 +296,30 @@ class CommonLevels(Axis):
         text = table.text(column)
         coded = text if pa.types.is_dictionary(text.type) else text.dictionary_encode()
         found = pc.index_in(self.keys(coded.dictionary), self.keys(from_strings(self.levels)))
-        places = np.append(_or_else(found, np.nan), self.places.get("", np.nan))
-        return places.take(_or_else(coded.indices, len(found)))
+        places = np.append(_fill_nulls(found, np.nan), self.places.get("", np.nan))
+        return places.take(_fill_nulls(coded.indices, len(found)))
 
     def position(self, event: Event, column: Column) -> float:
         return float(self.places.get(self.formula(column).level(event), math.nan))
 
     def formula(self, column: Column) -> Formula:
+        """Return the definition of a row's key."""
         return Formula(texts=[(column, self.caseless)])
 
     @property
     def stepwise(self) -> bool:
         return True
 
-    def shapes(self) -> Shapes:
-        return Shapes(np.eye(self.size), np.eye(self.size))
+    def covariances(self) -> Covariances:
+        return Covariances(np.eye(self.size), np.eye(self.size))
 
     def check(self) -> None:
         super().check()
         require(all(isinstance(level, str) for level in self.levels))
 
 
-def _or_else(numbers: pa.Array, fill: float) -> Array:
+def _fill_nulls(numbers: pa.Array, fill: float) -> Array:
+    """Return Arrow's numbers as NumPy's, with `fill` for null."""
     valid = validity(numbers)
     return to_numpy(numbers) if valid is None else np.where(valid, to_numpy(numbers), fill)
 

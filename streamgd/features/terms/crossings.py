@@ -1,4 +1,8 @@
-"""Crossings of two columns. A missing number is its column's mean here too, so that the terms agree."""
+"""The terms for a crossing of two columns: number by number, level by number, and level by level.
+
+A missing number counts as its column's mean here too, so that a crossing agrees with the column's own term. Crossings
+with a sparse column are in `sparse.py`, and those with a curve in `smooths.py`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,24 +18,27 @@ from streamgd.features.terms.levels import Levels, level_name
 from streamgd.features.terms.term import DenseTerm, Factor, Feature, Term, TermContext
 
 
-def _texts(columns: list[Column]) -> int | None:
-    """How many columns of a crossing are text, unless one is sparse."""
+def _count_texts(columns: list[Column]) -> int | None:
+    """Return how many of two crossed columns are text, or None if they are not two, or one is sparse."""
     kinds = [column.kind for column in columns]
     return kinds.count("text") if len(kinds) == 2 and "sparse" not in kinds else None
 
 
 def _mean(values: Array) -> float:
+    """Return the mean, or 0 if there are no values."""
     return float(values.mean()) if len(values) else 0.0
 
 
 def _typical_size(values: Array) -> float:
-    """The root mean square, which a few outliers do not set."""
+    """Return the root mean square, or 1 in place of 0. The outer 2% are clipped, so that outliers do not set it."""
     usual = np.clip(values, *np.quantile(values, [0.02, 0.98])) if len(values) else values
     return float(np.linalg.norm(usual if usual.any() else values) / np.sqrt(max(1, len(values)))) or 1.0
 
 
 @dataclass
 class Product(DenseTerm):
+    """A slope for the product of two numbers."""
+
     kind = "product"
 
     fills: list[float | None]
@@ -39,13 +46,15 @@ class Product(DenseTerm):
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        return cls(name, columns, [_mean(context.numbers(c)) for c in columns]) if _texts(columns) == 0 else None
+        if _count_texts(columns) != 0:
+            return None
+        return cls(name, columns, [_mean(context.numbers(column)) for column in columns])
 
     def end_training(self, means: Mapping[str, float]) -> None:
         self.fills = [means.get(column.name, fill) for column, fill in zip(self.columns, self.fills, strict=True)]
 
     def features(self) -> list[Feature]:
-        return [{"name": self.name, "kind": "product", **self._where(), "fills": self.fills}]
+        return [{"name": self.name, "kind": "product", **self._origin(), "fills": self.fills}]
 
     def formula(self) -> Formula:
         return Formula(list(zip(self.columns, self.fills, strict=True)))
@@ -59,12 +68,13 @@ class LevelSlopes(Levels):
     multiplied = True
 
     scale: float
-    """The number's typical size."""
+    """The number's typical size, by which it is divided."""
     fill: float
+    """What stands for the number where it is missing."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        if _texts(columns) != 1:
+        if _count_texts(columns) != 1:
             return None
         text, number = sorted(columns, key=lambda column: column.kind != "text")
         values = context.numbers(number)
@@ -100,7 +110,7 @@ class LevelPairs(Factor):
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        if _texts(columns) != 2:
+        if _count_texts(columns) != 2:
             return None
         caseless = [column.name for column in columns if column.name in context.caseless]
         return cls(name, columns, caseless=True) if len(caseless) == 2 else cls(name, columns, caseless)
@@ -108,7 +118,7 @@ class LevelPairs(Factor):
     def feature(self, level: str) -> Feature:
         parts = level.split(JOINT, 1)
         name = ":".join(map(level_name, self.columns, parts))
-        return {"name": name, "kind": "level", **self._where(), "level": [part or None for part in parts]}
+        return {"name": name, "kind": "level", **self._origin(), "level": [part or None for part in parts]}
 
     def formula(self) -> Formula:
         return Formula(texts=[(column, column.name in self.lowered) for column in self.columns])
@@ -118,8 +128,10 @@ def crossing_from_row(name: str, columns: list[Column], first: Mapping[str, Any]
     """Return the crossing of columns that come with events. With no means to go by, one row's values must do."""
     if any(column.kind in ("vector", "sparse") for column in columns):
         raise UsageError(f"A new model cannot cross lists or maps, as in {name}. Train it on a file first.")
-    if _texts(columns) != 1:
-        return LevelPairs(name, columns) if _texts(columns) else Product(name, columns, [None, None])
+    if _count_texts(columns) == 0:
+        return Product(name, columns, [None, None])
+    if _count_texts(columns) == 2:
+        return LevelPairs(name, columns)
     text, number = sorted(columns, key=lambda column: column.kind != "text")
     [value] = np.nan_to_num(first.get(number.name, [0.0])).tolist()
     return LevelSlopes(name, [text, number], abs(value) or 1.0, value)

@@ -1,4 +1,7 @@
-"""From the positions of rows on the axes of smooth terms to their features."""
+"""Turns the positions of rows on the axes of smooth terms into sparse entries, by linear or bilinear interpolation.
+
+A position of 2.25 gives 0.75 to point 2, and 0.25 to point 3. The encoder calls it for all smooth terms at once.
+"""
 
 import numpy as np
 
@@ -8,10 +11,14 @@ from streamgd.core.arrays import Array
 from streamgd.jit import kernel, pointer
 
 _START, _OUTER, _INNER, _OUTER_AT, _INNER_AT = range(5)
+"""What describes a grid: its first feature index, the sizes of its two axes, and the addresses of their positions.
+
+A curve has only the inner axis, and an outer size of 0.
+"""
 
 
 def grid_entries(starts: list[int], shapes: list[tuple[int, ...]], positions: list[list[Array]]) -> Sparse:
-    """Each term has a first feature index, a shape, and for each axis the rows' positions."""
+    """Return the rows' entries, given each term's first feature index, shape, and positions on each axis."""
     positions = [[np.ascontiguousarray(along, float) for along in own] for own in positions]  # read through pointers
     rows = len(positions[0][0])
     room = rows * sum(2 ** len(shape) for shape in shapes) + 1
@@ -31,7 +38,10 @@ def describe_grids(starts: list[int], shapes: list[tuple[int, ...]], positions: 
 
 @kernel
 def fill_grids(grids: Array, out: Sparse) -> int:
-    """Every corner is written, and only those with a share are kept. That spares a branch which cannot be foreseen."""
+    """Write the rows' entries into `out`, which needs room for one more, and return their number.
+
+    Every corner is written, and only those with a share are kept. That spares a branch which cannot be predicted.
+    """
     count = 0
     for i in range(len(out.starts) - 1):
         for g in range(len(grids)):

@@ -1,4 +1,8 @@
-"""The keys of sparse events, such as a bag of words. They cost nothing while absent."""
+"""The term for the keys of sparse events, such as a bag of words, which cost nothing while they are absent.
+
+A model that learns from dicts gives it the keys that do not become columns. Each key's values are divided by their
+running root mean square. The helpers here are shared with the kernel in `events/`.
+"""
 
 import math
 from collections.abc import Collection
@@ -18,17 +22,22 @@ from streamgd.features.terms.term import Entries, Feature, SparseTerm
 from streamgd.jit import helper, kernel
 
 MOST_KEYS = 1 << 18
-"""So many keep their kind and have a scale. Later ones are only names in the vocabulary, or hashed."""
+"""So many keys keep their kind and have a scale. Later ones are only names in the vocabulary, or hashed."""
 COUNT, SQUARES = range(2)
+"""The places in a key's *moments*: the number of its values, and the sum of their squares."""
 TEXT = -1.0
-"""In place of the count."""
-_TO_THE_ROOT_MEAN_SQUARE = 2.0  # from the geometric mean, for amounts that are spread as widely as most are
-_STEPS = 1024
-_MOST_DOUBT = 30.0  # a key may also be in other units than the rest
+"""It stands in place of the count for a key whose values are text."""
+_RMS_OVER_GEOMETRIC_MEAN = 2.0
+"""That ratio, for amounts that are spread as widely as most are."""
+_LOG_UNITS = 1024
+"""A magnitude counts in these parts of 1."""
+_MOST_RAISED = 30.0
+"""A first value is raised by at most this factor, since its key may be in other units than the rest."""
 
 
 @helper
 def scale(moments: Array) -> float:
+    """Return the root mean square of a key's values, or 1 if none has been summed."""
     if moments[SQUARES] == 0 or moments[SQUARES] == moments[COUNT]:  # as for a key that is always 1
         return 1.0
     return math.sqrt(moments[SQUARES] / moments[COUNT])
@@ -36,17 +45,21 @@ def scale(moments: Array) -> float:
 
 @helper
 def magnitude(value: float) -> int:
-    """Its logarithm as a whole number, whose sums have the same bits however they are added up."""
-    return 0 if value == 1 else int(_STEPS * math.log(abs(value)))
+    """Return log |value| as a whole number of small units, whose sums do not depend on the order of adding."""
+    return 0 if value == 1 else int(_LOG_UNITS * math.log(abs(value)))
 
 
 @helper
 def add_value(moments: Array, value: float, usual: int, standardized: bool, steady: bool) -> None:
-    """A first value that is small by chance must not set the scale. `usual` is the row's mean magnitude."""
+    """Add a value to a key's moments, unless they are to stay `steady` after the first.
+
+    A first value that is small by chance must not set the scale, so it is raised towards the size of the row's other
+    values. `usual` is their mean magnitude.
+    """
     if steady and moments[SQUARES]:
         return
     if moments[COUNT] == 0 and value != 1:
-        value = min(max(abs(value), _TO_THE_ROOT_MEAN_SQUARE * math.exp(usual / _STEPS)), _MOST_DOUBT * abs(value))
+        value = min(max(abs(value), _RMS_OVER_GEOMETRIC_MEAN * math.exp(usual / _LOG_UNITS)), _MOST_RAISED * abs(value))
     moments[COUNT] += 1
     if standardized:
         moments[SQUARES] += value * value
@@ -54,6 +67,7 @@ def add_value(moments: Array, value: float, usual: int, standardized: bool, stea
 
 @kernel
 def _add_values(moments: Array, positions: Array, values: Array, standardized: bool, steady: bool) -> None:
+    """Add a row's values to the moments at their keys' positions, except where the position is -1."""
     summed = 0
     for value in values:
         summed += magnitude(value)
@@ -64,7 +78,10 @@ def _add_values(moments: Array, positions: Array, values: Array, standardized: b
 
 @dataclass
 class Keys(SparseTerm):
-    """A key with a number is one feature. A key with text has one for each level."""
+    """All the sparse keys of a model.
+
+    A key with a number is one feature, and a key with text has one for each level.
+    """
 
     kind = "keys"
     steady = False
@@ -73,10 +90,11 @@ class Keys(SparseTerm):
     name: str = JOINT
     columns: list[Column] = field(default_factory=list)
     standardized: bool = True
+    """Values are divided by their keys' scales."""
     known: dict[str, int] = field(default_factory=dict)
     """Each key's position. It is stored as a list."""
     moments: Array = field(default_factory=lambda: np.zeros((0, 2)), compare=False)
-    """By position, with room for more."""
+    """The moments of each key by its position, with room for more."""
 
     def __post_init__(self) -> None:
         self.known = {key: position for position, key in enumerate(self.known)}
@@ -89,12 +107,15 @@ class Keys(SparseTerm):
 
     @property
     def is_full(self) -> bool:
+        """Whether further keys can no longer become known."""
         return len(self.known) >= MOST_KEYS
 
     def column(self, key: str) -> Column:
+        """Return the column that a known key has in a table."""
         return Column(key, "text" if self.moments[self.known[key], COUNT] == TEXT else "number")
 
     def is_number(self, level: str) -> bool:
+        """Return whether a feature's name is that of a key with numbers, and not a key and its level."""
         return level in self.known or JOINT not in level
 
     def reads(self, available: Collection[str]) -> list[Column]:
@@ -116,10 +137,11 @@ class Keys(SparseTerm):
         return scale(self.moments[self.known[level]]) if level in self.known else 1.0
 
     def observe(self, event: Event) -> None:
+        """Make the event's new keys known, and add its numbers to their moments."""
         self.moments = grow_rows(self.moments, min(MOST_KEYS, len(self.known) + len(event.keys)))
         for key, value in event.keys.items():
             if key not in self.known and not self.is_full:
-                self.moments[len(self.known), COUNT] = TEXT * isinstance(value, str)
+                self.moments[len(self.known), COUNT] = TEXT if isinstance(value, str) else 0.0
                 self.known[key] = len(self.known)
         if numbers := {key: value for key, value in event.keys.items() if not isinstance(value, str)}:
             positions = np.array([self.known.get(key, -1) for key in numbers])
@@ -132,6 +154,7 @@ class Keys(SparseTerm):
         ]
 
     def entries(self, table: Table) -> Entries:
+        """Return the entries of a table that has some of the keys as columns. A missing value gives none."""
         import pyarrow.compute as pc
 
         names, values = [from_strings([])], [np.zeros((0, table.rows))]

@@ -1,4 +1,4 @@
-"""Text: a weight for each level."""
+"""The term for a text column that holds a category. The crossings in `crossings.py` build on it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,8 @@ from streamgd.features.terms.term import Factor, Feature, TermContext
 
 @dataclass
 class Levels(Factor):
+    """A weight for each level of a text column. A missing value is a level too."""
+
     kind = "levels"
 
     @classmethod
@@ -19,11 +21,12 @@ class Levels(Factor):
         return cls(name, columns, caseless=columns[0].name in context.caseless)
 
     def feature(self, level: str) -> Feature:
-        return {"name": level_name(self.columns[0], level), "kind": "level", **self._where(), "level": level or None}
+        return {"name": level_name(self.columns[0], level), "kind": "level", **self._origin(), "level": level or None}
 
     def formula(self) -> Formula:
         return Formula(texts=[(self.columns[0], False)])
 
 
 def level_name(column: Column, level: str) -> str:
+    """Return a level's name in reports: `city=York`, or `city is missing`."""
     return f"{column.name}={level}" if level else f"{column.name} is missing"

@@ -1,4 +1,7 @@
-"""A number, a boolean, a time or a list of numbers, as it is."""
+"""The dense terms for one column: of numbers, booleans, times, or lists of numbers.
+
+Every such column starts as `Numbers`. `curves/planner.py` makes it `Clipped` if it gets a curve.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +16,8 @@ from streamgd.features.terms.term import DenseTerm, Feature, TermContext
 
 @dataclass
 class Numbers(DenseTerm):
+    """A slope for a column as it is, or for each item of a vector."""
+
     kind = "numbers"
 
     @classmethod
@@ -25,7 +30,7 @@ class Numbers(DenseTerm):
 
     def features(self) -> list[Feature]:
         [column] = self.columns
-        about = {"name": self.name, "kind": column.kind, **self._where()}
+        about = {"name": self.name, "kind": column.kind, **self._origin()}
         if column.kind == "vector":
             return [about | {"name": f"{self.name}[{n}]", "index": n} for n in range(column.size)]
         return [about | {"unit": "day", "origin": "1970-01-01T00:00:00Z"} if column.kind == "time" else about]
@@ -67,7 +72,7 @@ class Absent(DenseTerm):
         return None
 
     def features(self) -> list[Feature]:
-        return [{"name": self.name, "kind": "number", **self._where()}]
+        return [{"name": self.name, "kind": "number", **self._origin()}]
 
     def formula(self) -> Formula:
         return Formula(scale=math.nan)

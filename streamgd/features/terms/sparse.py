@@ -1,4 +1,8 @@
-"""A sparse column, or its crossing with another column: a feature for each name that an entry has."""
+"""The terms for a sparse column, and for its crossing with another column: a feature for each name that an entry has.
+
+Such a column holds maps, tags, or the features of libsvm and Vowpal Wabbit files. `scales.py` chooses the scales of its
+entries, and `pairs.py` crosses them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,32 +19,37 @@ from streamgd.core.schema import LARGEST, SPARSE, Column
 from streamgd.features.formula import JOINT, Formula
 from streamgd.features.inputs import Event, Table
 from streamgd.features.terms.levels import level_name
-from streamgd.features.terms.pairs import paired
+from streamgd.features.terms.pairs import pair_entries
 from streamgd.features.terms.scales import SplitEntries, choose_scales, split_entries
 from streamgd.features.terms.term import DenseTerm, Entries, Feature, SparseTerm, TermContext
 from streamgd.features.vocabulary.vocabulary import Vocabulary
 from streamgd.values.events import too_large
 
 _FIRST_ROWS, _FIRST_ENTRIES = 16, 1000
+"""Without a sample, scales follow the first events until these have so many rows or entries, and then stay."""
 
 
 def _entries_of(table: Table, column: Column) -> Entries:
-    return Entries(
-        *to_entries(table.arrays[column.name] if column.name in table.arrays else pa.nulls(table.rows, SPARSE))
-    )
+    """Return the entries of a sparse column. There are none if the table lacks it."""
+    maps = table.arrays[column.name] if column.name in table.arrays else pa.nulls(table.rows, SPARSE)
+    return Entries(*to_entries(maps))
 
 
 @dataclass
 class SparseColumn(DenseTerm, SparseTerm):
-    """Quantities that most rows have are dense, so that they are learned as the columns of a table would be."""
+    """A feature for each name in a sparse column.
+
+    Quantities that most rows have are dense features, so that they are learned as the columns of a table would be.
+    """
 
     kind = "sparse column"
     sampled_rows: ClassVar[int] = 8192
+    """At most about so many rows decide the scales."""
 
     scale: float = 1.0
     """The usual size of an entry."""
     scales: dict[str, float] = field(default_factory=dict)
-    """For the names whose entries are of quite another size."""
+    """The sizes of those names whose entries are of quite another size."""
     common: list[str] = field(default_factory=list)
     """The names that are dense features."""
     first_rows: list[list[tuple[str, float]]] | None = None
@@ -48,9 +57,10 @@ class SparseColumn(DenseTerm, SparseTerm):
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        return cls(name, columns)._measured(context) if [column.kind for column in columns] == ["sparse"] else None
+        return cls(name, columns)._with_scales(context) if [column.kind for column in columns] == ["sparse"] else None
 
-    def _measured(self, context: TermContext) -> Self:
+    def _with_scales(self, context: TermContext) -> Self:
+        """Return the term with the scales and common names that the sample shows, or ready to find scales in events."""
         runs = [run.select(list(dict.fromkeys(self.may_read()))) for run in context.sample.runs]
         if not context.settings.standardize:
             return self
@@ -58,35 +68,37 @@ class SparseColumn(DenseTerm, SparseTerm):
             return replace(self, first_rows=[])
         step = 1 + sum(map(len, runs)) // self.sampled_rows
         rows = pa.concat_batches([run.take(from_numpy(np.arange(0, len(run), step))) for run in runs])
-        _, names, values = self._stored(Table(rows))
+        _, names, values = self._unscaled(Table(rows))
         return replace(self, **choose_scales(names, values, len(rows))._asdict())
 
     @property
     def rows_to_measure(self) -> int:
         return 0 if self.first_rows is None else _FIRST_ROWS - len(self.first_rows)
 
-    def measure(self, event: Event) -> dict[str, float]:
-        if self.first_rows is None or not (entries := self._stored_in(event)):
+    def update_scales(self, event: Event) -> dict[str, float]:
+        if self.first_rows is None or not (entries := self._unscaled_of_event(event)):
             return {}
         earlier = {name: self.scale_of(name) for row in self.first_rows for name, _ in row}
         rows = [*self.first_rows, entries]
         names, values = zip(*(entry for row in rows for entry in row), strict=True)
         self.scale, self.scales, _ = choose_scales(from_strings(list(names)), np.array(values), len(rows), dense=False)
         self.first_rows = rows if len(rows) < _FIRST_ROWS and len(names) < _FIRST_ENTRIES else None
-        vars(self).pop("_special", None)
+        vars(self).pop("_special_names", None)  # the cached property is out of date
         return {name: self.scale_of(name) / scale for name, scale in earlier.items() if self.scale_of(name) != scale}
 
     def end_training(self, means: Mapping[str, float]) -> None:
         self.first_rows = None
 
-    def _stored(self, table: Table) -> Entries:
+    def _unscaled(self, table: Table) -> Entries:
+        """Return all the entries of a table, common ones included, as they are before scaling."""
         return _entries_of(table, self.columns[0])
 
-    def _stored_in(self, event: Event) -> list[tuple[str, float]]:
+    def _unscaled_of_event(self, event: Event) -> list[tuple[str, float]]:
+        """Return all the entries of one row, as they are before scaling."""
         return event.entries(self.columns[0])
 
     def feature(self, level: str) -> Feature:
-        return {"name": f"{self.name}[{level}]", "kind": "entry", **self._where(), "entry": level}
+        return {"name": f"{self.name}[{level}]", "kind": "entry", **self._origin(), "entry": level}
 
     def features(self) -> list[Feature]:
         return [self.feature(name) for name in self.common]
@@ -98,25 +110,26 @@ class SparseColumn(DenseTerm, SparseTerm):
         return self.scales.get(level, self.scale)
 
     def of_table(self, table: Table) -> list[Array]:
-        return list(self._divided(table)[0]) if self.common else []
+        return list(self._split(table)[0]) if self.common else []
 
     def entries(self, table: Table) -> Entries:
         if self.common or self.scales:
-            return self._divided(table)[1]
-        entries = self._stored(table)
+            return self._split(table)[1]
+        entries = self._unscaled(table)
         return entries if self.scale == 1 else entries._replace(values=entries.values / self.scale)
 
     @cached_property
-    def _special(self) -> tuple[Vocabulary, Array]:
-        """The common names and those with scales, numbered in turn, and the scale for each number from -1."""
+    def _special_names(self) -> tuple[Vocabulary, Array]:
+        """A vocabulary that numbers the common names and then those with scales, and the scale of each number + 1."""
         names, vocabulary = [*self.common, *self.scales], Vocabulary()
         vocabulary.insert(vocabulary.find("", from_strings(names)))
         return vocabulary, np.array([self.scale, *map(self.scale_of, names)], float)
 
-    def _divided(self, table: Table) -> tuple[Array, Entries]:
+    def _split(self, table: Table) -> tuple[Array, Entries]:
+        """Return a table's dense features and its other entries, scaled. This is done once for each table."""
         if self.name not in table.shared:
-            starts, names, values = self._stored(table)
-            vocabulary, scales = self._special
+            starts, names, values = self._unscaled(table)
+            vocabulary, scales = self._special_names
             dense = np.zeros((len(self.common), table.rows))
             out = SplitEntries(dense, np.empty_like(starts), allocate(values.shape, np.int32), allocate(values.shape))
             kept = int(split_entries(starts, vocabulary.find("", names).found, values, scales, out))
@@ -125,15 +138,17 @@ class SparseColumn(DenseTerm, SparseTerm):
         return table.shared[self.name]  # type: ignore[no-any-return]
 
     def of_event(self, event: Event) -> list[float]:
+        if not self.common:
+            return []
         sums = dict.fromkeys(self.common, 0.0)
-        for name, value in self._stored_in(event) if sums else ():
+        for name, value in self._unscaled_of_event(event):
             if name in sums:
                 sums[name] += value
         return list(sums.values())
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]]:
-        common = set(self.common)
-        return [(name, value / self.scale_of(name)) for name, value in self._stored_in(event) if name not in common]
+        common, entries = set(self.common), self._unscaled_of_event(event)
+        return [(name, value / self.scale_of(name)) for name, value in entries if name not in common]
 
 
 @dataclass
@@ -157,7 +172,7 @@ class EntryPairs(SparseColumn):
             if column.kind not in ("sparse", "text") and len(values := context.numbers(column)):
                 term.fill = float(values.mean())
         try:
-            return term._measured(context)
+            return term._with_scales(context)
         except RowError:  # the pass over the data can say where
             return term
 
@@ -167,32 +182,35 @@ class EntryPairs(SparseColumn):
         return {"name": name, "kind": "entry", "column": self.name, "parts": self.may_read(), "entry": parts}
 
     def one_entry(self, column: Column) -> Formula:
-        """Return the name and the value of the entry that a level or a number is."""
+        """Return the definition of the one entry that a level or a number is."""
         return Formula(texts=[(column, self.lowered)]) if column.kind == "text" else Formula([(column, self.fill)])
 
     def _part(self, table: Table, column: Column) -> Entries:
+        """Return the entries that one of the two columns gives to the pairs."""
         if column.kind == "sparse":
             return _entries_of(table, column)
         entry, blank = self.one_entry(column), from_strings([""])[0]
         names = entry.levels(table).cast(pa.string()).fill_null(blank) if entry.texts else pa.repeat(blank, table.rows)
         return Entries(np.arange(table.rows + 1), names, np.ascontiguousarray(entry.values(table)))
 
-    def _part_in(self, event: Event, column: Column) -> list[tuple[str, float]]:
+    def _part_of_event(self, event: Event, column: Column) -> list[tuple[str, float]]:
+        """Return the entries that one of the two columns gives to the pairs of one row."""
         if column.kind == "sparse":
             return event.entries(column)
         entry = self.one_entry(column)
         return [(entry.level(event), entry.value(event))]
 
-    def _stored(self, table: Table) -> Entries:
+    def _unscaled(self, table: Table) -> Entries:
         first, second = (self._part(table, column) for column in self.columns)
-        starts, _, values = entries = paired(first, second, once=self.columns[0] == self.columns[1])
+        entries = pair_entries(first, second, once=self.columns[0] == self.columns[1])
+        starts, _, values = entries
         if (large := np.abs(values) > LARGEST).any():
             row = int(np.searchsorted(starts, large.argmax(), "right")) - 1
             raise RowError(str(too_large(self.name, float(values[large.argmax()]))), row)
         return entries
 
-    def _stored_in(self, event: Event) -> list[tuple[str, float]]:
-        first, second = (self._part_in(event, column) for column in self.columns)
+    def _unscaled_of_event(self, event: Event) -> list[tuple[str, float]]:
+        first, second = (self._part_of_event(event, column) for column in self.columns)
         both_ways = self.columns[0] != self.columns[1]
         pairs = [(a + JOINT + b, x * y) for a, x in first for b, y in second if x * y and (both_ways or a <= b)]
         if (largest := max((abs(value) for _, value in pairs), default=0)) > LARGEST:
@@ -201,6 +219,7 @@ class EntryPairs(SparseColumn):
 
 
 def _part_name(column: Column, name: str) -> str:
+    """Return the name in reports of one half of a pair."""
     if column.kind == "sparse":
         return f"{column.name}[{name}]"
     return level_name(column, name) if column.kind == "text" else column.name

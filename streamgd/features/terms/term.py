@@ -1,4 +1,8 @@
-"""What a term is: the one place that knows how its columns become features, from a table and from an event."""
+"""The base classes of terms. A term alone knows how its columns become features, from a table and from an event.
+
+A `DenseTerm` has a fixed place in every row of a batch. A `Factor` has one level in each row, and a `SparseTerm` any
+number of entries; both get their feature indices from the vocabulary. The encoder calls all three.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
@@ -22,21 +26,24 @@ class TermContext(NamedTuple):
 
     settings: Settings
     sample: Sample
-    """It has no runs when the column comes with an event."""
+    """The sampled rows. There are none when the column comes with an event."""
     caseless: Collection[str] = ()
     """The text columns in which letter case means nothing."""
     free_text: Collection[str] = ()
     """The text columns that are taken as words, and not as levels."""
 
     def numbers(self, column: Column) -> Array:
-        """The sampled values that are not missing."""
+        """Return a column's sampled values, without the missing ones."""
         values = np.concatenate([np.zeros(0), *(Table(run).numbers(column)[0] for run in self.sample.runs)])
         return np.asarray(values[np.isfinite(values)])
 
 
 @dataclass
 class Term:
-    """Its fields are stored in the model file under their names, so they are JSON values."""
+    """A part of a model that makes features of one column or two.
+
+    Its fields are stored in the model file under their names, so they are JSON values.
+    """
 
     kind: ClassVar[str]
     """Its name in the model file."""
@@ -48,98 +55,111 @@ class Term:
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        """The term of this kind for one column or a crossing of two, if they should have one."""
+        """Return the term of this kind for one column or a crossing of two, or None if they should have none."""
         return None
 
     def reads(self, available: Collection[str]) -> list[Column]:
-        """The columns to ask of data that has these."""
+        """Return the columns to ask of data that has the `available` names."""
         return [column for column in self.columns if not self.optional or column.name in available]
 
     @property
     def keeps_selectors(self) -> bool:
-        """Return whether its levels keep their variation selectors in lower case."""
+        """Whether its levels keep their variation selectors in lower case, as those of older models do."""
         return any(column.notation.keeps_selectors for column in self.columns)
 
     def may_read(self) -> list[str]:
+        """Return the names of all the columns that it can use."""
         return [column.name for column in self.columns]
 
     def formula(self) -> Formula | None:
-        """Return its definition, if it is one value or one level.
+        """Return its definition if it is one value or one level, and otherwise None.
 
-        A term without one reads tables and events by methods of its own, and events take ten times as long.
+        A term without one reads tables and events by methods of its own.
         """
         return None
 
-    def _defined(self) -> Formula:
+    def _required_formula(self) -> Formula:
         formula = self.formula()
         assert formula is not None
         return formula
 
     @property
     def rows_to_measure(self) -> int:
-        """At most so many more events with entries may change its scales."""
+        """How many more events with entries may still change its scales."""
         return 0
 
     def end_training(self, means: Mapping[str, float]) -> None:
-        """Training has ended, and these columns, of which no value was missing, have these means."""
+        """Take note that training has ended. `means` has the mean of each column in which no value was missing."""
 
     def summary(self) -> dict[str, Any] | None:
-        """Its entry among the summary's `columns`."""
+        """Return its item among the summary's `columns`, or None if it is not listed there."""
         return {"name": self.name, "kind": self.columns[0].kind if len(self.columns) == 1 else "interaction"}
 
     def state(self) -> dict[str, Any]:
+        """Return the term as a model file keeps it."""
         own = {field.name: getattr(self, field.name) for field in fields(self)}
         return {"kind": self.kind} | own | {"columns": [column.state() for column in self.columns]}
 
-    def _where(self) -> Feature:
+    def _origin(self) -> Feature:
+        """Return the keys of a `Feature` that say which columns it comes from."""
+        if len(self.columns) < 2:
+            return {"column": self.name}
         texts_first = sorted(self.columns, key=lambda column: column.kind != "text")
-        return {"column": self.name} | ({"parts": [c.name for c in texts_first]} if len(self.columns) > 1 else {})
+        return {"column": self.name, "parts": [column.name for column in texts_first]}
 
 
 @dataclass
 class DenseTerm(Term):
-    """A fixed number of features. Solvers standardise them, and give one that is NaN its mean and a flag."""
+    """A term with a fixed number of features.
+
+    Solvers standardise them, and give one that is NaN its mean and a flag.
+    """
 
     @property
     def is_plain(self) -> bool:
-        """Its one feature is a number column as it is, so it can be read together with its like."""
+        """Whether its one feature is a number column as it is, which can be read together with others of the sort."""
         return False
 
     def features(self) -> list[Feature]:
+        """Return the description of each feature."""
         raise NotImplementedError
 
     def of_table(self, table: Table) -> list[Array]:
-        return [self._defined().values(table)]
+        """Return each feature's values in all rows, with NaN where one is missing."""
+        return [self._required_formula().values(table)]
 
     def of_event(self, event: Event) -> list[float]:
-        return [self._defined().value(event)]
+        """Return each feature's value in one row, or NaN."""
+        return [self._required_formula().value(event)]
 
     def common_entries(self) -> list[str] | None:
-        """If its features are entries of a sparse column, their names."""
+        """Return the names of its features if they are entries of a sparse column, and otherwise None."""
         return None
 
 
 @dataclass
 class NamedTerm(Term):
-    """Features that are known by a name, and get an index from the vocabulary as they turn up."""
+    """A term whose features are known by a name, and get an index from the vocabulary as they turn up."""
 
     caseless: bool = field(default=False, kw_only=True)
+    """Names that differ only by letter case are one feature."""
 
     def feature(self, level: str) -> Feature:
+        """Return the description of the feature that has this name in the vocabulary."""
         raise NotImplementedError
 
     def legible(self, levels: pa.Array) -> Array:
-        """Which of these names mean enough to a reader to be in a short table."""
+        """Return a mask of the names that mean enough to a reader to be in a short table."""
         return np.ones(len(levels), bool)
 
     def scale_of(self, level: str) -> float:
-        """What the feature's value is divided by before solvers see it."""
+        """Return what a feature's value is divided by before solvers see it."""
         return 1.0
 
 
 @dataclass
 class Factor(NamedTerm):
-    """One level in every row. A level that the model has not met counts as an average one."""
+    """A term with one level in every row. A level that the model has not met counts as an average one."""
 
     multiplied: ClassVar[bool] = False
     """The feature's value is not 1 but a multiplier."""
@@ -149,13 +169,15 @@ class Factor(NamedTerm):
         raise NotImplementedError
 
     def unseen(self) -> Feature:
-        return {"name": f"{self.name} is new", "kind": "unseen level", **self._where(), "scale": self.scale_of("")}
+        """Return the description of the feature that stands for any level that the model has not met."""
+        return {"name": f"{self.name} is new", "kind": "unseen level", **self._origin(), "scale": self.scale_of("")}
 
 
 class Entries(NamedTuple):
     """The named features of each row, as in a CSR matrix."""
 
     starts: Array
+    """Where each row's entries start, and where the last row's end."""
     names: Any
     """A text array, or `Slices`."""
     values: Array
@@ -163,7 +185,7 @@ class Entries(NamedTuple):
 
 @dataclass
 class SparseTerm(NamedTerm):
-    """Any number of features in a row. One that is absent, or that the model has not met, counts as 0."""
+    """A term with any number of features in a row. One that is absent, or that the model has not met, counts as 0."""
 
     most_features: ClassVar[int] = 1 << 21
     """More names, or more buckets, than this would not be worth their time and memory."""
@@ -171,24 +193,26 @@ class SparseTerm(NamedTerm):
     """The fewer rows a feature has, the larger its effect is expected to be."""
 
     def entries(self, table: Table) -> Entries:
+        """Return the entries of all rows, with their values scaled."""
         raise NotImplementedError
 
     def entries_of_event(self, event: Event) -> list[tuple[str, float]] | Entries:
+        """Return the entries of one row, with their values scaled."""
         raise NotImplementedError
 
     def usual_names(self, sample: Sample, most: int) -> Any:
-        """Where only so many features can keep their names, those that should, as in `Entries`. Or None."""
+        """Return at `most` so many names to keep before all others, as in `Entries`, or None if any will do."""
 
-    def measure(self, event: Event) -> dict[str, float]:
-        """Take the scales from this event too. Returns the factor by which each earlier feature's has changed."""
+    def update_scales(self, event: Event) -> dict[str, float]:
+        """Adjust the scales to one more event, and return new scale / old for each earlier name whose scale changed."""
         return {}
 
     def observe(self, event: Event) -> None:
-        """The event is about to be learned."""
+        """Take note of an event that is about to be learned."""
 
 
 def typical_values(terms: list[Term], sample: Sample) -> list[float]:
-    """The median of each dense feature of these terms."""
+    """Return the sample's median of each dense feature of these terms, or 0 if it has no value."""
     dense = [term for term in terms if isinstance(term, DenseTerm)]
     by_run = [[values for term in dense for values in term.of_table(Table(run))] for run in sample.runs]
     columns = [np.concatenate(parts) for parts in zip(*by_run, strict=True)]

@@ -1,7 +1,8 @@
-"""Free text to words, pairs of words and pieces of words. docs/model-format.md gives the rules.
+"""Cuts free text into words, pairs of words and pieces of words, for the term `Words`.
 
-A text is first written again in one spelling, with a space on each side of every token: " don ' t go ! ". Each name
-is a slice of that, such as " go ", " t go " or " don", so no string is built for it.
+A text is first written again in one spelling, with a space on each side of every token: " don ' t go ! ". Each name is
+a slice of that, such as " go ", " t go " or " don", so no string is built for it. The rules are part of the model
+format: see docs/model-format.md.
 """
 
 import functools
@@ -30,19 +31,26 @@ _UNSPACED = (
 """Scripts that put no spaces between words: Han, kana, Thai, Lao, Tibetan, Burmese, Khmer, Javanese and their like."""
 
 _UNKNOWN, _SPACE, _LETTER, _ALONE, _MARK = range(5)
+"""The kinds of character: not yet described, a separator, part of a word, a token by itself, and a combining mark."""
 _KIND, _LENGTH, _SPELLING = range(3)
+"""The places in a row of CHARACTERS: the kind, the bytes in the new spelling, and from there on the spelling."""
 CHARACTERS = np.zeros((1 << 21, 16), np.uint8)
 """A row for each code point. Pages are filled in, and take memory, only when a text needs them."""
 _PAGE = 128
-GROWTH = 3  # a character's new spelling has at most this many times its bytes
+"""So many code points are described together."""
+GROWTH = 3
+"""A character's new spelling has at most this many times its bytes."""
 _BLANK = 32
 _VARIANTS = {"\u0130": "i", "\u0131": "i", "i\u0307": "i"} | dict.fromkeys(VARIATION_SELECTORS, "")
+"""What `Words.plain` replaces: the Turkish forms of i, and variation selectors."""
 
 
 class Tokens(NamedTuple):
+    """Texts in their new spelling, one after another, and where their tokens are."""
+
     text: Array
     bounds: Array
-    """Where the spaces are. A row has one more than it has tokens."""
+    """The places of the spaces in `text`. A row has one more than it has tokens."""
     starts: Array
     """Each row's first place in `bounds`."""
 
@@ -56,10 +64,12 @@ class Seen(NamedTuple):
 
 @functools.cache
 def unspaced() -> re.Pattern[str]:
+    """Return the pattern for a character of a script that has no spaces between words."""
     return re.compile(_UNSPACED)  # it takes too long for an import
 
 
 def _kind(character: str) -> int:
+    """Return the kind of a character. In a script without spaces, each is a token by itself."""
     category = unicodedata.category(character)
     if category[0] == "Z" or category == "Cc" or character == "\u200b":
         return _SPACE
@@ -71,6 +81,7 @@ def _kind(character: str) -> int:
 
 
 def _spelling(character: str) -> bytes:
+    """Return a character as it is written in names: decomposed and case-folded, or empty if it is invisible."""
     if unicodedata.category(character) in ("Cf", "Cs"):
         return b""
     own = character.encode()
@@ -79,6 +90,7 @@ def _spelling(character: str) -> bytes:
 
 
 def _describe_page(code: int) -> None:
+    """Fill in the rows of CHARACTERS for the page that has this code point."""
     first = code - code % _PAGE
     characters = [chr(min(n, 0x10FFFF)) for n in range(first, first + _PAGE)]
     for row, spelling in zip(CHARACTERS[first:], map(_spelling, characters), strict=False):
@@ -87,7 +99,7 @@ def _describe_page(code: int) -> None:
     CHARACTERS[first : first + _PAGE, _KIND] = [*map(_kind, characters)]  # last, as other threads may be reading
 
 
-def _plain(texts: pa.Array) -> pa.Array:
+def _replace_variants(texts: pa.Array) -> pa.Array:
     """Return the texts with `_VARIANTS` replaced. A search for one byte first spares most text the work."""
     raw = arrow.characters(texts.dictionary if pa.types.is_dictionary(texts.type) else texts).tobytes()
     for variant, usual in _VARIANTS.items():
@@ -110,31 +122,32 @@ def describe_ascii() -> None:
         _describe_page(0)
 
 
-def cut(texts: pa.Array, plain: bool = True) -> Tokens:
+def tokenize(texts: pa.Array, plain: bool = True) -> Tokens:
     """Return the tokens of each text. If `plain`, the variants of a letter or a symbol are one."""
-    array, entries = strings_and_codes(_plain(texts) if plain else texts)
-    strings, rows = addresses(array), len(entries)
-    size = int(_size(strings, entries))
+    array, string_codes = strings_and_codes(_replace_variants(texts) if plain else texts)
+    strings, rows = addresses(array), len(string_codes)
+    size = int(_total_bytes(strings, string_codes))
     text = allocate(((GROWTH + 1) * size + rows + 16,), np.uint8)
     tokens = Tokens(text, allocate((size + rows + 1,), np.int32), np.zeros(rows + 1, np.int64))
     row = np.zeros(1, np.int64)
     describe_ascii()
-    while code := int(cut_texts(strings, entries, CHARACTERS, row, tokens)):
+    while code := int(cut_texts(strings, string_codes, CHARACTERS, row, tokens)):
         _describe_page(code)
     return tokens
 
 
 @kernel
-def _size(strings: Strings, entries: Array) -> int:
+def _total_bytes(strings: Strings, string_codes: Array) -> int:
+    """Return the length of all the rows' texts together."""
     size = 0
-    for i in range(len(entries)):
-        size += extent(strings, entries[i])[1]
+    for i in range(len(string_codes)):
+        size += extent(strings, string_codes[i])[1]
     return size
 
 
 @helper
-def _decoded(address: int, room: int) -> tuple[int, int]:
-    """The code point of a character beyond ASCII, and its bytes."""
+def _decode(address: int, room: int) -> tuple[int, int]:
+    """Return the code point of a character beyond ASCII, and its length in bytes, which is at most `room`."""
     data = pointer(address, np.uint8)
     lead = int(data[0])
     width = min(2 + (lead >= 0xE0) + (lead >= 0xF0), room)
@@ -145,14 +158,17 @@ def _decoded(address: int, room: int) -> tuple[int, int]:
 
 
 @kernel
-def cut_texts(strings: Strings, entries: Array, characters: Array, row: Array, tokens: Tokens) -> int:
-    """Go on from `row[0]`. Returns 0 at the end, or stops in a row and returns a code point that is not described."""
+def cut_texts(strings: Strings, string_codes: Array, characters: Array, row: Array, tokens: Tokens) -> int:
+    """Write the tokens of the rows from `row[0]` on, and return 0.
+
+    At a code point that is not yet described, set `row[0]` to its row and return it, so that the caller can go on.
+    """
     text, bounds, starts = tokens
     data = pointer(strings.data, np.uint8)
     t = starts[row[0]]
     end = bounds[t - 1] + 1 if t else 0
-    for i in range(row[0], len(entries)):
-        start, length = extent(strings, entries[i])
+    for i in range(row[0], len(string_codes)):
+        start, length = extent(strings, string_codes[i])
         p = start
         before = _SPACE
         while p < start + length:
@@ -168,7 +184,7 @@ def cut_texts(strings: Strings, entries: Array, characters: Array, row: Array, t
                 before = kind
                 p += 1
                 continue
-            code, width = _decoded(strings.data + p, start + length - p)
+            code, width = _decode(strings.data + p, start + length - p)
             kind = characters[code, _KIND]
             p += width
             if kind == _UNKNOWN:
@@ -178,7 +194,9 @@ def cut_texts(strings: Strings, entries: Array, characters: Array, row: Array, t
                 end += 1
                 t += 1
             before = before if kind == _MARK else kind
-            for n in range(0 if before == _SPACE else min(characters[code, _LENGTH], GROWTH * width)):
+            if before == _SPACE:
+                continue
+            for n in range(min(characters[code, _LENGTH], GROWTH * width)):
                 text[end] = characters[code, _SPELLING + n]
                 end += 1
         text[end] = _BLANK
@@ -189,10 +207,12 @@ def cut_texts(strings: Strings, entries: Array, characters: Array, row: Array, t
     return 0
 
 
-def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
-    """Where each row's names start, and the names. No row has the same one twice."""
+def make_names(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
+    """Return where each row's names start, and the names: words, pairs, and perhaps pieces. No row has one twice."""
     ends = np.append(0, tokens.bounds[tokens.starts[1:] - 1])
-    most = 2 * np.diff(tokens.starts) + pieces * np.diff(ends)
+    most = 2 * np.diff(tokens.starts)  # a word and a pair for each token
+    if pieces:
+        most += np.diff(ends)
     room, places = int(most.sum()) + 1, 4 << int(most.max(initial=0)).bit_length()
     names = Slices(tokens.text[: ends[-1] + 1], allocate((room, 2), np.int32), allocate((room,), np.int64))
     starts = np.zeros(len(tokens.starts), np.int64)
@@ -202,7 +222,8 @@ def named(tokens: Tokens, seed: int, pieces: bool) -> tuple[Array, Slices]:
 
 
 @helper
-def _add(address: int, seed: int, start: int, stop: int, names: Slices, count: int) -> int:
+def _add_name(address: int, seed: int, start: int, stop: int, names: Slices, count: int) -> int:
+    """Write a slice of the text at `address`, and its key, as name number `count`. Return the new count."""
     names.extents[count, 0] = start
     names.extents[count, 1] = stop
     owner, at, length = Owner(seed, False), address + start, stop - start
@@ -213,33 +234,39 @@ def _add(address: int, seed: int, start: int, stop: int, names: Slices, count: i
 
 @helper
 def _next_character(text: Array, p: int) -> int:
+    """Return the place after the UTF-8 character that starts at p."""
     lead = text[p]
     return int(p + 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0))
 
 
 @kernel
 def name_tokens(tokens: Tokens, address: int, seed: int, pieces: bool, names: Slices, starts: Array) -> None:
+    """Write each row's words, pairs and pieces into `names`, and where its names end into `starts`.
+
+    `address` is that of the tokens' text.
+    """
     text, bounds, firsts = tokens
     count = 0
     for i in range(len(starts) - 1):
         for t in range(firsts[i], firsts[i + 1] - 1):
             start, stop = bounds[t], bounds[t + 1] + 1
-            count = _add(address, seed, start, stop, names, count)
+            count = _add_name(address, seed, start, stop, names, count)
             if t > firsts[i]:
-                count = _add(address, seed, bounds[t - 1], stop, names, count)
+                count = _add_name(address, seed, bounds[t - 1], stop, names, count)
             end = start
             characters = 0
             while pieces and end < stop:
                 end = _next_character(text, end)
                 characters += 1
                 if characters >= PIECE and end <= stop:
-                    count = _add(address, seed, start, end, names, count)
+                    count = _add_name(address, seed, start, end, names, count)
                     start = _next_character(text, start)
         starts[i + 1] = count
 
 
 @kernel
 def drop_repeats(names: Slices, starts: Array, seen: Seen) -> None:
+    """Remove from `names` each that its row has had already, and move `starts` to match."""
     _, extents, keys = names
     mask = len(seen.keys) - 1
     kept = 0

@@ -314,7 +314,7 @@ class Learner:
         """Let sparse columns that have just joined find their scales, and the solver follow them."""
         encoder = self._state.encoder
         for term in encoder.sparse:
-            if factors := term.measure(event):
+            if factors := term.update_scales(event):
                 lookup = encoder.vocabulary.find(term.name, from_strings(list(factors)))
                 self._resume().rescale(lookup.by_row(), np.array([*factors.values()]))
                 self._forget_calls()

@@ -115,7 +115,7 @@ class Search:
                 candidates.remove(leader)
                 return leader.term, found
             found = trials[leader.term.name] = score_term(
-                self._entries(leader.term), leader.term.shapes(_SHAPES), residuals
+                self._entries(leader.term), leader.term.basis(_SHAPES), residuals
             )
             leader.gain = (
                 found.gain if found.log_bayes_factor > least and found.gain > leader.least_gain(self._points) else 0.0
@@ -129,7 +129,7 @@ class Search:
         step = 1 + len(terms) * len(self.rows) // (1 << 25)
         fewer = residuals.thinned(step)
         evidence = [
-            score_term(self._entries(term, step), term.shapes(_SHAPES // 4), fewer).log_bayes_factor for term in terms
+            score_term(self._entries(term, step), term.basis(_SHAPES // 4), fewer).log_bayes_factor for term in terms
         ]
         return [terms[n] for n in np.argsort(-np.array(evidence), kind="stable")[:_SHORTLIST]]
 

@@ -46,7 +46,7 @@ def command(*arguments):
 
 
 def names_in(texts, pieces):
-    starts, names = tokens.named(tokens.cut(texts), 1, pieces)
+    starts, names = tokens.make_names(tokens.tokenize(texts), 1, pieces)
     spelt = [bytes(names.text[start:end]).decode() for start, end in names.extents]
     return [sorted(spelt[starts[n] : starts[n + 1]]) for n in range(len(texts))]
 
