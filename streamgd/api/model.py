@@ -113,7 +113,8 @@ class Model(TableLearner):
 
     def __repr__(self) -> str:
         state = self._state
-        return f"<streamgd.Model of {state.settings.target!r}: {state.loss.name} loss, {state.counted().rows:,} rows>"
+        rows = state.current_results().rows
+        return f"<streamgd.Model of {state.settings.target!r}: {state.loss.name} loss, {rows:,} rows>"
 
     @property
     def options(self) -> dict[str, Any]:

@@ -21,7 +21,8 @@ from streamgd.features.numbers import floats
 from streamgd.features.target import MOST_CLASSES, Target
 from streamgd.options.settings import SelectionSettings, Settings, only
 from streamgd.training.online.tables import LEVELS_MARK
-from streamgd.training.planning.roles import assign_roles, with_labels
+from streamgd.training.planning.roles import assign_roles
+from streamgd.training.planning.target import with_labels
 from streamgd.training.train import open_data
 from streamgd.values.arrow import present
 from streamgd.values.events import events_of
@@ -117,8 +118,10 @@ def _choose_columns(source: Source, settings: Settings) -> tuple[list[Column], T
     """Return the target's column and the features', the target's labels if it is text, and notes for the user."""
     roles = assign_roles(source, settings)
     columns = [roles.column(roles.target), *roles.features]
-    labels = with_labels(Target(columns[0], MOST_CLASSES), settings, roles) if columns[0].kind == "text" else None
-    return columns, labels, roles.notes
+    if columns[0].kind != "text":
+        return columns, None, roles.notes
+    labels, notes = with_labels(Target(columns[0], MOST_CLASSES), roles.sample, settings)
+    return columns, labels, roles.notes + notes
 
 
 def _rows(

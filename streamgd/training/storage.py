@@ -1,4 +1,7 @@
-"""The sections of a model file. docs/model-format.md lists their keys."""
+"""Converts a training `State` to the sections of a model file, and back. docs/model-format.md lists their keys.
+
+`model/file.py` writes and reads the bytes, and `model/migrations/` brings the sections of older formats up to date.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -19,43 +22,55 @@ from streamgd.training.online.waiting import Waiting
 from streamgd.training.state import State
 
 
-def save(state: State, path: Path, whole: bool = True) -> None:
-    """Unless it is `whole`, the file is quick to write, and its coefficients are found again when it is opened."""
-    if state.has_learned:
-        state.solver.check_finite()
-    file.save(_contents(state, whole), path, compact=whole)
+def save(state: State, path: Path) -> None:
+    """Write a finished model to a compact file, from which it can serve without opening its solver."""
+    _check_finite(state)
+    file.save(_contents(state, with_outcome=True), path, compact=True)
+
+
+def save_checkpoint(state: State, path: Path) -> None:
+    """Write a file quickly. Its coefficients are found again from the solver when it is opened."""
+    _check_finite(state)
+    file.save(_contents(state, with_outcome=False), path, compact=False)
 
 
 def snapshot(state: State) -> tuple[file.Contents, int]:
-    """A checkpoint's contents, which further learning leaves as they are, and the bytes of their arrays."""
-    if state.has_learned:
-        state.solver.check_finite()
+    """Return a copy of a checkpoint's contents, which further learning leaves alone, and the bytes of its arrays."""
+    _check_finite(state)
     sizes = []
 
-    def copied(value: Any) -> Any:
+    def copy(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             sizes.append(value.nbytes)
             return value.copy()
         if isinstance(value, dict):
-            return {key: copied(item) for key, item in value.items()}
+            return {key: copy(item) for key, item in value.items()}
         if isinstance(value, list):  # a list of names may be long
-            return value.copy() if value and isinstance(value[0], str) else [*map(copied, value)]
+            return value.copy() if value and isinstance(value[0], str) else [*map(copy, value)]
         return value
 
-    return copied(_contents(state, whole=False)), sum(sizes)
+    return copy(_contents(state, with_outcome=False)), sum(sizes)
 
 
 def as_bytes(state: State) -> bytes:
-    return b"".join(file.pieces(_contents(state, whole=False), compact=False))
+    """Return the bytes of a checkpoint, which is how a model is pickled."""
+    return b"".join(file.pieces(_contents(state, with_outcome=False), compact=False))
 
 
-def _contents(state: State, whole: bool) -> file.Contents:
-    serves = state.outcome or (whole and state.has_learned)
+def _check_finite(state: State) -> None:
+    """Raise an error if the model has diverged, so that it never replaces a good file."""
+    if state.has_learned:
+        state.solver.check_finite()
+
+
+def _contents(state: State, with_outcome: bool) -> file.Contents:
+    """Return the sections by name. The section for serving is there if it is known already, or `with_outcome`."""
+    serves = state.outcome or (with_outcome and state.has_learned)
     return {
         "options": state.settings.binding(),
         "features": state.encoder.state(),
         "model": encode(state.fitted().outcome.for_serving()) if serves else None,
-        "results": encode(state.counted()),
+        "results": encode(state.current_results()),
         "learning": state.solver.state() if state.has_learned else None,
         "files": state.files,
         "job": state.job,
@@ -65,10 +80,12 @@ def _contents(state: State, whole: bool) -> file.Contents:
 
 
 def load(path: Path) -> State:
+    """Return the state in a model file or a checkpoint."""
     return restore(file.read(path))
 
 
 def restore(stored: file.ModelFile) -> State:
+    """Return the state that a file of any format holds, after checking that its sections fit together."""
     with stored.checking():
         section = sections_of(stored)
         encoder, results = Encoder.restore(section("features")), decode(Results, section("results"))
@@ -76,28 +93,33 @@ def restore(stored: file.ModelFile) -> State:
         require(*map(note_text, results.notes))
         if (events := section("first_events")) is not None:
             state.first_events = [[dict(x), float(y), float(w)] for x, y, w in events]
-            require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events if encoder.target.most_labels))
+            if encoder.target.most_labels:
+                require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events))
         if (waiting := section("waiting")) is not None:
             state.waiting = Waiting.restore(waiting)
 
-        def solver() -> Solver:
-            from streamgd.solvers import hand_over  # a new job, or a model that only serves, starts sooner without it
-
+        def open_solver() -> Solver:
             with stored.checking():
-                found = hand_over.restore(learning or section("learning"), encoder.layout())
-                require(found.objective.loss.labels >= len(encoder.target.labels) or state.job)
-                require(found.objective.loss.classifies == bool(encoder.target.most_labels))
-                return found
+                return _restore_solver(section("learning"), state)
 
-        learning = None
         if model := section("model"):
-            state.outcome, state.stored = decode(Outcome, model), solver
+            state.outcome, state.open_solver = decode(Outcome, model), open_solver
             state.outcome.check(encoder.layout())
             require(state.outcome.loss.labels >= len(encoder.target.labels))
         elif learning := section("learning"):
-            state.solver = solver()
+            state.solver = _restore_solver(learning, state)
             if stored.version == 1 and not state.job:
                 from streamgd.model.migrations.format1 import as_format_1_predicted
 
                 state.outcome = as_format_1_predicted(state.solver.outcome(encoder.layout()), encoder.layout())
     return state
+
+
+def _restore_solver(learning: dict[str, Any], state: State) -> Solver:
+    """Return the solver that the section `learning` holds, after checking that its loss suits the state's target."""
+    from streamgd.solvers import hand_over  # a new job, or a model that only serves, starts sooner without it
+
+    solver, target = hand_over.restore(learning, state.encoder.layout()), state.encoder.target
+    require(solver.objective.loss.labels >= len(target.labels) or state.job)  # a first read may have met new labels
+    require(solver.objective.loss.classifies == bool(target.most_labels))
+    return solver

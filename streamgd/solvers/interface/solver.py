@@ -1,6 +1,6 @@
 """The contract between a solver and the job that feeds it passes over the data.
 
-`training/stages.py` drives it:
+`training/stages/solving.py` drives it:
 
     solver.prepare(job)
     while accumulator := solver.next_pass(job):

@@ -1,73 +1,63 @@
-"""How a job begins: a sample of the data decides the columns, the loss, the solver and whether to spool."""
+"""Plans the job of a new model. A sample of the data decides the columns, the terms, the loss and the solver."""
 
 from streamgd import configure
+from streamgd.batches.batch import Batch
 from streamgd.core.errors import DataError
-from streamgd.core.schema import Sample
-from streamgd.data import Source
 from streamgd.engine.reading import BatchReader
 from streamgd.engine.sample import encode_sample
 from streamgd.features.budget import insert_usual_names
-from streamgd.model.error_kinds import needs_pass
 from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
-from streamgd.options.settings import Settings
+from streamgd.objective.loss import Loss
 from streamgd.solvers import choice
 from streamgd.solvers.full_pass.pilot import huber_threshold
 from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.screening.nonlinearity import subsample
-from streamgd.training.job import Job, Means
-from streamgd.training.planning.roles import assign_roles, new_encoder
+from streamgd.training.job import Job, Resources
+from streamgd.training.planning.encoder import new_encoder
+from streamgd.training.planning.passes import prepare_passes
+from streamgd.training.planning.roles import assign_roles
 from streamgd.training.progress import JobProgress
 from streamgd.training.state import State
 
-_ODD_LOG = 50
-_SLOW_LOOKUPS = 10_000  # levels
+_LARGEST_LOG = 50  # no exposure is e^50, so a larger offset is an exposure whose log was not taken
 
 
-def from_scratch(means: Means) -> Job:
-    source, settings = means.source, means.given
+def plan_new_model(resources: Resources) -> Job:
+    """Return a job that is ready for its first pass."""
+    source, settings = resources.source, resources.given
     roles = assign_roles(source, settings)
-    encoder = new_encoder(source, settings, roles)
+    encoder, notes = new_encoder(source, settings, roles)
     insert_usual_names(encoder, roles.sample)
-    sample = EncodedSample(encode_sample(encoder, roles.sample), roles.sample.complete, roles.sample.spread)
+    rows = encode_sample(encoder, roles.sample)
     if roles.curved or roles.find_pairs:
-        from streamgd.training.planning.curves import add_smooth_terms
+        from streamgd.training.planning.curves import add_smooth_terms  # other jobs start sooner without it
 
-        add_smooth_terms(BatchReader(source, encoder, settings), roles, sample.rows)
-        sample = sample._replace(rows=encode_sample(encoder, roles.sample))
+        add_smooth_terms(BatchReader(source, encoder, settings), roles, rows)
+        rows = encode_sample(encoder, roles.sample)
+    sample = EncodedSample(rows, roles.sample.complete, roles.sample.spread)
+
     layout, loss = encoder.layout(), configure.loss(settings, encoder.target)
-    if loss.link is not IDENTITY and (largest := abs(sample.rows.offset).max(initial=0)) > _ODD_LOG:
+    _check_offset(roles.offset, rows, loss)
+    if configure.lacks_threshold(settings):
+        settings = settings.but(delta=huber_threshold(configure.request(settings, loss).objective, rows, layout))
+        loss = configure.loss(settings, encoder.target)
+    state = State(settings.but(), encoder, Results(notes=roles.notes + notes))
+    state.solver = choice.start(configure.request(settings, loss), sample, layout)
+
+    job = Job(state, JobProgress.at_start(resources.given, source), resources)
+    job.rows_for_hint = subsample(rows)
+    prepare_passes(job, sample, roles.sample.estimated_rows)
+    return job
+
+
+def _check_offset(name: str | None, rows: Batch, loss: Loss) -> None:
+    """Raise DataError if the loss adds the offset on a logarithmic scale, and it is too large to be a logarithm."""
+    if loss.link is IDENTITY:
+        return
+    largest = abs(rows.offset).max(initial=0)
+    if largest > _LARGEST_LOG:
         raise DataError(
-            f"The offset {roles.offset!r} reaches {largest:g}, but the {loss.name} loss adds it on a "
+            f"The offset {name!r} reaches {largest:g}, but the {loss.name} loss adds it on a "
             "logarithmic scale. If it is an exposure, give its log."
         )
-    if configure.lacks_threshold(settings):
-        settings = settings.but(delta=huber_threshold(configure.request(settings, loss).objective, sample.rows, layout))
-    state = State(settings.but(), encoder, Results(notes=roles.notes))
-    state.solver = choice.start(configure.request(settings, configure.loss(settings, encoder.target)), sample, layout)
-    job = Job(state, new_progress(source, means.given), means)
-    job.glimpse = subsample(sample.rows)
-    return begun(job, sample, roles.sample)
-
-
-def new_progress(source: Source, given: Settings) -> JobProgress:
-    return JobProgress(given.binding(), source.fingerprint(), given.on_cluster)
-
-
-def begun(job: Job, sampled: EncodedSample, sample: Sample) -> Job:
-    """Tell the solver of the job, and open a spool if its passes need one or gain from one."""
-    source, place = job.means.source, job.progress.place
-    job.sampled, job.estimated_rows = sampled, sample.estimated_rows
-    needs = job.state.solver.prepare(job)
-    errors = needs_pass(job.state)
-    errors |= job.state.settings.asks_for_errors and not job.state.solver.has_information
-    errors &= not job.means.given.warm_start
-    rereads = needs.rereads or bool(job.state.settings.holdout) or errors
-    place.shuffles = needs.shuffles
-    place.needs_spool |= needs.shuffles or (rereads and not source.repeatable)
-    slow = sampled.complete or not source.cheap or (needs.many and job.state.encoder.vocabulary.size > _SLOW_LOOKUPS)
-    job.sampled = None if sampled.complete and source.repeatable else sampled
-    job.estimated_rows = None
-    if (place.needs_spool or (rereads and slow)) and not job.on_cluster:
-        job.spooler.open(sample.estimated_rows or 0)
-    return job

@@ -1,0 +1,133 @@
+"""Finds the columns that the options name, and refuses a column that is given two roles which exclude each other.
+
+This needs only the source's names. `roles.py` then looks at a sample, to decide on the columns that no option names.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple, TypeVar
+
+from streamgd.core.errors import UsageError
+from streamgd.data import Source
+from streamgd.options.settings import Settings
+
+T = TypeVar("T")
+Pair = tuple[str, str]
+
+
+class NamedColumns(NamedTuple):
+    """The columns that the options name, as the source spells them."""
+
+    target: str
+    weight: str | None
+    offset: str | None
+    features: list[str]
+    """Those that must be features, because some option asks for them."""
+    ignored: set[str]
+    categorical: set[str]
+    """Those that are read as levels, whatever they hold."""
+    free_text: list[str]
+    curved: list[str]
+    pairs: list[Pair]
+    absorbed: list[tuple[str, ...]]
+    """The fixed effects, each of which is a column or a pair of columns."""
+    cluster: str | None
+    identifiers: list[str]
+    """The columns of fixed effects and clusters, which are read but are features only if they are named as such."""
+
+    @property
+    def special(self) -> list[str]:
+        """The target, and the weight and the offset if there are any."""
+        return [name for name in (self.target, self.weight, self.offset) if name]
+
+    @property
+    def crossed(self) -> set[str]:
+        return {name for pair in self.pairs for name in pair}
+
+
+def resolve_names(source: Source, settings: Settings) -> NamedColumns:
+    """Return the columns that the settings name. It raises an error if one is missing, or has two roles."""
+    target = source.resolve(settings.target)
+    pairs = unique(_split_pair(source, text) for text in settings.interact if text != "auto")
+    curved = [source.resolve(name) for name in settings.curves if name != "all"]
+    ignored = set(map(source.resolve, settings.ignore))
+    categorical = set(map(source.resolve, settings.categorical))
+    for name in settings.keep_case:
+        source.resolve(name)  # only to refuse a name that the source lacks
+    cluster = source.resolve(settings.cluster_by) if settings.cluster_by else None
+    references = resolve_references(source, settings)
+    if target in references:
+        raise UsageError(
+            f"--reference is for features, not the target {target!r}. Of two labels, --positive picks one."
+        )
+    absorbed = unique(_split_absorbed(source, text) for text in settings.absorb)
+    absorbed_alone = [parts[0] for parts in absorbed if len(parts) == 1]
+    features = [*map(source.resolve, settings.features), *chain(*pairs), *references, *curved, *absorbed_alone]
+    identifiers = list(chain(*absorbed))
+    if cluster and cluster not in features:
+        identifiers.append(cluster)
+    weight = _given_or_usual(source, settings.weight, source.headers.weight, {target, *ignored, *features})
+    offset = _given_or_usual(source, settings.offset, source.headers.offset, {target, weight, *ignored, *features})
+    free_text = unique(map(source.resolve, settings.text))
+    named = NamedColumns(
+        target=target,
+        weight=weight,
+        offset=offset,
+        features=unique([*features, *free_text]),
+        ignored=ignored,
+        categorical={*categorical, *identifiers, *references},
+        free_text=free_text,
+        curved=curved,
+        pairs=pairs,
+        absorbed=absorbed,
+        cluster=cluster,
+        identifiers=identifiers,
+    )
+    _check_conflicts(named)
+    return named
+
+
+def resolve_references(source: Source, settings: Settings) -> dict[str, str]:
+    """Return the reference level of each column that `--reference COLUMN=LEVEL` names."""
+    return {source.resolve(name): level for name, _, level in (text.partition("=") for text in settings.reference)}
+
+
+def unique(items: Iterable[T]) -> list[T]:
+    """Return the items in their order, without repeats."""
+    return list(dict.fromkeys(items))
+
+
+def _check_conflicts(named: NamedColumns) -> None:
+    """Raise UsageError if a column has two roles that exclude each other."""
+    if both := set(named.free_text) & (named.categorical | named.crossed):
+        raise UsageError(f"{min(both)!r} is given to --text, so it cannot be --categorical or crossed too.")
+    both = {name for name in named.special if name in named.identifiers or named.special.count(name) > 1}
+    if named.target in named.features:
+        both.add(named.target)
+    if both:
+        raise UsageError(f"A column cannot have two roles: look at {', '.join(map(repr, sorted(both)))}.")
+    if both := named.ignored & set(named.features):
+        raise UsageError(f"{min(both)!r} is to be both used and ignored.")
+
+
+def _given_or_usual(source: Source, given: str | None, usual: str | None, taken: set[str | None]) -> str | None:
+    """Return the column that an option gives, or else the one that the files' format means, unless it is taken."""
+    if given:
+        return source.resolve(given)
+    return None if usual in taken else usual
+
+
+def _split_pair(source: Source, text: str) -> Pair:
+    """Return the two columns of `first:second`. Names may hold colons, so it cuts at the first that ends a name."""
+    cuts = [n for n, letter in enumerate(text) if letter == ":"]
+    if not cuts:
+        raise UsageError(f"--interact takes pairs of columns such as origin:dest, or auto, not {text!r}.")
+    cut = next((n for n in cuts if text[:n] in source.names), cuts[0])
+    return source.resolve(text[:cut]), source.resolve(text[cut + 1 :])
+
+
+def _split_absorbed(source: Source, text: str) -> tuple[str, ...]:
+    """Return the column, or the pair of columns, that a value of `--absorb` names."""
+    if ":" in text and text not in source.names:
+        return _split_pair(source, text)
+    return (source.resolve(text),)
