@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 import streamgd
-from streamgd.engine import reading
-from streamgd.model import output, scoring
 
 
-def test_slices_give_the_same_fit_and_predictions(cli, monkeypatch, limits):
+def test_slices_give_the_same_fit_and_predictions(cli, limits):
     rng = np.random.default_rng(0)
     label = rng.integers(0, 6, 500)
     frame = pd.DataFrame({"x": label + rng.normal(size=500), "town": rng.choice(list("abc"), 500)})
@@ -23,9 +21,7 @@ def test_slices_give_the_same_fit_and_predictions(cli, monkeypatch, limits):
         return model.summary()["holdout_loss"], model.evaluate("data.csv")["log_loss"], pd.read_csv("out.csv")
 
     *losses, predictions = outcomes()
-    for module in (reading, scoring, output):
-        monkeypatch.setattr(module, "MOST_CELLS", 600)
-    limits(scoring_cells=900)
+    limits(measured_cells=600, predicted_cells=600, written_cells=600, scoring_cells=900)
     *sliced_losses, sliced_predictions = outcomes()
     assert sliced_losses == pytest.approx(losses, rel=1e-9)
     pd.testing.assert_frame_equal(sliced_predictions, predictions, rtol=1e-7)
