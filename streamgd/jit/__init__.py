@@ -7,7 +7,7 @@ Start at `kernel.py`, which has the decorator, and `primitives.py`, which lists 
 To find a fault, set NUMBA_BOUNDSCHECK=1, which checks indices, or NUMBA_DISABLE_JIT=1, which runs kernels as Python.
 """
 
-from streamgd.jit.kernel import Bound, Kernel, address, kernel
+from streamgd.jit.kernel import Bound, Kernel, Packed, address, kernel
 from streamgd.jit.primitives import (
     LANES,
     Lanes,
@@ -37,6 +37,7 @@ __all__ = [
     "Bound",
     "Kernel",
     "Lanes",
+    "Packed",
     "address",
     "bytes_between",
     "copy_record",

@@ -81,6 +81,15 @@ class _Interpreted:
         return 0.0 if result is None else float(result)
 
 
+class Packed:
+    """An argument that is laid out once, for a kernel that is called many times with it and with others that change."""
+
+    def __init__(self, argument: Any) -> None:
+        self.argument = argument
+        self.words: list[Any] = []
+        self.kind = _flatten(argument, self.words)
+
+
 class Kernel:
     """A compiled function that takes arrays, integers, floats and named tuples of these, and returns a float.
 
@@ -132,6 +141,9 @@ def _flatten(argument: Any, words: list[Any]) -> Any:
         return argument.dtype, len(shape), strides[-1] == itemsize or shape[-1] < 2 or not size
     if isinstance(argument, tuple):
         return type(argument), argument._fields, tuple([_flatten(member, words) for member in argument])  # type: ignore[attr-defined]
+    if isinstance(argument, Packed):
+        words += argument.words
+        return argument.kind
     words.append(argument)
     return "d" if isinstance(argument, float) else "q"
 
@@ -148,6 +160,8 @@ def _as_compiled(argument: Any) -> Any:
         return argument.view((np.record, argument.dtype)) if argument.dtype.names else argument
     if isinstance(argument, tuple):
         return type(argument)(*map(_as_compiled, argument))
+    if isinstance(argument, Packed):
+        return _as_compiled(argument.argument)
     return np.float64(argument) if isinstance(argument, float) else np.int64(argument)
 
 

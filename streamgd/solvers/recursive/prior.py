@@ -35,10 +35,17 @@ _FEW_ROWS = 4
 
 
 @helper
+def wants_prior(c: Context) -> bool:
+    """Return whether the model, with its next row, still has too few rows to do without this prior."""
+    rows = c.state.counters[0].information + 1
+    return bool(c.settings.shrinks and rows < ROWS_FOR_A_WEIGHT * (used_of(c) - FIRST_FREE))
+
+
+@helper
 def follow_prior(c: Context) -> None:
     """Bring the prior up to date for the row that is about to be learned."""
     state, counters, fits = c.state, c.state.counters[0], len(c.state.kept)
-    wanted = c.settings.shrinks and counters.information + 1 < ROWS_FOR_A_WEIGHT * (used_of(c) - FIRST_FREE)
+    wanted = wants_prior(c)
     if wanted and not counters.shrunk:
         _copy_fits(c, 0, fits)
         counters.due = 0

@@ -4,7 +4,7 @@ import copy
 import math
 import sys
 from dataclasses import asdict, dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from streamgd.core.arrays import Array, require
 from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError, UsageError
 from streamgd.core.notes import Note, note
-from streamgd.jit import Bound
+from streamgd.jit import LANES, Bound, Packed
 from streamgd.objective.classification import Logistic
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
@@ -27,7 +27,7 @@ from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import NEWTON_RULE, Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
 from streamgd.solvers.interface.storing import State
-from streamgd.solvers.recursive import converting, margins, reshaping, steps, stored
+from streamgd.solvers.recursive import blocks, converting, margins, reshaping, steps, stored
 from streamgd.solvers.recursive import state as parts
 from streamgd.solvers.recursive.passes import InOrder
 from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
@@ -60,6 +60,8 @@ class Recursive(OnlineSolver):
     _joining: list[int] = field(default_factory=list)
     """The factor of each feature that `mark_missing_so_far` is about to be told of."""
     _room: parts.Room | None = None
+    _for_tables: tuple[parts.State, Any, list[Packed]] | None = None
+    """The shape of the last table, and the kernel's arguments for it, which take longer to make than to learn it."""
 
     @property
     def objective(self) -> Objective:
@@ -324,17 +326,23 @@ class Recursive(OnlineSolver):
             solved=np.zeros(shape[0], np.int64),
             out=np.zeros((4, loss.outputs)),
             single=np.zeros((4, 1)),
+            roles=_roles(shape[2]),
+            ridges=zeros(shape[2:]),
+            block=zeros((1, shape[2])),
+            block_weights=zeros((1,)),
+            block_columns=zeros((LANES, LANES)),
+            weighted=zeros((1,)),
         )
         columns = parts.Columns(scaling, statistics.origin, statistics.moments, statistics.classes)
         return settings, columns, self.arrays, self._room._replace(row=scratch_for(rows))
 
     def learn(self, batch: Batch, size: int, loss: Loss) -> OnlineSolver:
-        done = self.take(batch, size, loss)
+        done = self.take(batch, size, loss, in_blocks=True)
         if done == batch.rows:
             return self
         return self._widened(batch, size).learn(batch.take(slice(done, None)), size, loss)
 
-    def take(self, batch: Batch, size: int, loss: Loss) -> int:
+    def take(self, batch: Batch, size: int, loss: Loss, in_blocks: bool = False) -> int:
         """Learn rows, up to the last step or to one that makes the model too wide. Returns how many."""
         if self._counter("used") > most_positions(loss.outputs):
             return 0
@@ -342,10 +350,11 @@ class Recursive(OnlineSolver):
             memories = _memories(self.method, self.finds_memory)
             self.arrays = reshaping.with_labels(self.arrays, self.goal.loss, loss, memories)
             self.goal = replace(self.goal, loss=loss)
-        done = int(self._learning(batch, size).run())
+        bind = self._learning_in_blocks if in_blocks else self._learning
+        done = int(bind(batch, size).run())
         if done < batch.rows and 0 < len(self.arrays.first_rows) == self._counter("first_rows"):
             self._start_again_if_outliers(self.arrays.first_rows)
-            done += int(self._learning(batch.take(slice(done, None)), size).run())
+            done += int(bind(batch.take(slice(done, None)), size).run())
         return done
 
     def _start_again_if_outliers(self, rows: Array) -> None:
@@ -355,7 +364,7 @@ class Recursive(OnlineSolver):
         distances = np.nan_to_num(np.abs(rows - middle))
         usual = np.sort(distances, axis=0)[-3]
         times = (distances / np.where(usual > 0, usual, np.inf))[:, self.goal.loss.classifies :]
-        alone = np.count_nonzero(times > steps.FAR, axis=1) == 1
+        alone = np.count_nonzero(times > parts.FAR, axis=1) == 1
         if outliers := int(np.count_nonzero(alone & (times > _OUTLYING).any(axis=1))):
             step, rows_seen = self.step, self.rows_seen
             memories = _memories(self.method, self.finds_memory)
@@ -368,6 +377,23 @@ class Recursive(OnlineSolver):
     def _learning(self, rows: Batch, size: int) -> Bound:
         self._grow(size)
         return steps.learn.bind(rows, *self._arguments(rows))
+
+    def _learning_in_blocks(self, rows: Batch, size: int) -> Bound:
+        shape = (size, rows.values.shape[1], rows.levels.shape[1], rows.sparse.longest, self.goal.loss)
+        if not self._for_tables or self._for_tables[0] is not self.arrays or self._for_tables[1] != shape:
+            self._grow(size)
+            *others, room = self._arguments(rows)
+            positions = min(
+                self.arrays.pivots.shape[2], -(-(self._counter("used") + rows.width + size) // LANES) * LANES
+            )
+            room = room._replace(
+                block=zeros((blocks.BLOCK_ROWS, positions)),
+                block_weights=zeros((blocks.BLOCK_ROWS,)),
+                block_columns=zeros((positions, blocks.BLOCK_ROWS)),
+                weighted=zeros((blocks.BLOCK_ROWS,)),
+            )
+            self._for_tables = self.arrays, shape, [Packed(argument) for argument in (*others, room)]
+        return steps.learn.bind(rows, *self._for_tables[2])
 
     def bind_learn(self, row: Batch, size: int) -> Bound | None:
         return self._learning(row, size)
@@ -405,6 +431,12 @@ class Recursive(OnlineSolver):
         if not estimate:  # rows are too few, or the target has not varied
             return 2 * self._margin_variance(), weight
         return min(estimate, _most_dispersion(loss)), weight
+
+
+def _roles(positions: int) -> Array:
+    roles = zeros((2, positions))
+    roles[0, parts.FIRST_FREE :] = roles[1, parts.INTERCEPT_AT] = 1
+    return roles
 
 
 def _most_dispersion(loss: Loss) -> float:

@@ -23,6 +23,7 @@ the same for a scale of 1. Then, over the latest rows in which its value changed
 and their number. A scale is the square of two standard deviations, which is 1 for an indicator (Gelman 2008)."""
 NO_FACTOR = -1
 FEW_VALUES = 16
+FAR = 20.0  # times a column's largest value so far
 
 MEMORIES = (math.inf, 4096, 512, 128, 32, 8)
 """Those that a memory of "auto" chooses from."""
@@ -95,7 +96,7 @@ class State(NamedTuple):
             evidence=np.zeros(fits),
             scores=np.zeros(fits + rates),
             corrections=np.zeros(rates),
-            features=np.zeros((CHANGES + 1, MOST_POSITIONS)),
+            features=zeros((CHANGES + 1, MOST_POSITIONS)),
             factors=np.full(MOST_POSITIONS, NO_FACTOR),
             shifts=np.zeros((outputs, MOST_POSITIONS)),
             first_rows=np.zeros((0, width)),
@@ -147,6 +148,14 @@ class Room(NamedTuple):
     out: Array
     single: Array
     """What `row_loss` works in."""
+    roles: Array
+    """By position, 1 for each feature in the first row, and 1 for the intercept in the second."""
+    ridges: Array
+    block: Array
+    """Rows by position, with the target less its origin. With room for one row only, rows are learned one by one."""
+    block_weights: Array
+    block_columns: Array
+    weighted: Array
 
 
 class Columns(NamedTuple):

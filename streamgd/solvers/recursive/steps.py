@@ -6,8 +6,8 @@ from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, kernel, reference, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT, MARGIN, REACH, row_loss
+from streamgd.solvers.recursive.blocks import learn_block
 from streamgd.solvers.recursive.margins import (
-    add_precision,
     copy_row,
     leverage_of,
     margin_of,
@@ -20,19 +20,14 @@ from streamgd.solvers.recursive.margins import (
 )
 from streamgd.solvers.recursive.prior import follow_prior
 from streamgd.solvers.recursive.state import (
-    CHANGES,
     CORRECTION_RATES,
     COUNT,
     EXTENT,
+    FAR,
     FEW_VALUES,
     INTERCEPT_AT,
-    LAST,
-    MASS,
-    MEAN,
     NO_FACTOR,
-    RIDGE,
     SCALE,
-    SQUARES,
     TARGET_AT,
     Columns,
     Context,
@@ -40,16 +35,16 @@ from streamgd.solvers.recursive.state import (
     Settings,
     State,
 )
+from streamgd.solvers.recursive.tracking import track_sizes
 from streamgd.solvers.recursive.triangle import rotate
 from streamgd.solvers.sgd.kernel.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import add_moments
 
-FAR, _FAR_FROM_FEW = 20.0, 1e4  # times a column's largest value so far
+_FAR_FROM_FEW = 1e4  # times a column's largest value so far
 _SURPRISING = 6.0**2  # a squared studentised residual
 _ROUGHLY = 10.0
 _ACCIDENTS = 2
 _SCORES_KEPT = 0.97
-_RECENT_CHANGES = 32
 _LEAST_PRECISION = 0.01  # in rows: what a fit that forgets always keeps, lest one row throw a coefficient far
 _LEAST_CURVATURE = 1e-12
 
@@ -60,35 +55,47 @@ def learn(batch: Batch, settings: Settings, columns: Columns, state: State, room
     kept the first rows.
     """
     c = reference(Context(reference(settings), reference(columns), reference(state), reference(room)))
-    counters = state.counters[0]
-    for i in range(len(batch.values)):
-        values = batch.values[i]
-        if values[WEIGHT] <= 0:
-            continue
-        count, lacking = place(c, batch, i)
-        if counters.used + lacking > settings.most or counters.step >= settings.last_step:
-            return i
-        if len(state.first_rows):
-            if counters.first_rows == len(state.first_rows):
-                return i
-            for j in range(state.first_rows.shape[1]):
-                state.first_rows[counters.first_rows, j] = values[TARGET + j]
-            counters.first_rows += 1
-        counters.rows += 1
-        patience = patience_after(state.evidence[counters.leader])
-        counters.recent *= 1 - MOST_SHARE / patience
-        far = _is_far(c, values)
-        if far and counters.recent < patience and not _is_borne_out(c, values, lacking):
-            counters.recent += 1
-            counters.outliers += 1
-            continue
-        if lacking:
-            _give_positions(c, count, batch.levels.shape[1])
-        _observe(c, values, far)
-        follow_prior(c)
-        _learn_row(c, values)
-        counters.step += 1
-    return len(batch.values)
+    done = 0
+    while done < len(batch.values):
+        count = learn_block(c, batch, done)
+        done += count
+        if count < len(room.block):
+            if done == len(batch.values) or not _learn_or_skip(c, batch, done):
+                break
+            done += 1
+    return done
+
+
+@helper
+def _learn_or_skip(c: Context, batch: Batch, i: int) -> bool:
+    """Learn row i, unless it has no weight or is an outlier. Return False, with nothing changed, if it must wait."""
+    state, counters, values = c.state, c.state.counters[0], batch.values[i]
+    if values[WEIGHT] <= 0:
+        return True
+    count, lacking = place(c, batch, i, c.room.x)
+    if counters.used + lacking > c.settings.most or counters.step >= c.settings.last_step:
+        return False
+    if len(state.first_rows):
+        if counters.first_rows == len(state.first_rows):
+            return False
+        for j in range(state.first_rows.shape[1]):
+            state.first_rows[counters.first_rows, j] = values[TARGET + j]
+        counters.first_rows += 1
+    counters.rows += 1
+    patience = patience_after(state.evidence[counters.leader])
+    counters.recent *= 1 - MOST_SHARE / patience
+    far = _is_far(c, values)
+    if far and counters.recent < patience and not _is_borne_out(c, values, lacking):
+        counters.recent += 1
+        counters.outliers += 1
+        return True
+    if lacking:
+        _give_positions(c, count, batch.levels.shape[1])
+    _observe(c, values, far)
+    follow_prior(c)
+    _learn_row(c, values)
+    counters.step += 1
+    return True
 
 
 @helper
@@ -163,7 +170,7 @@ def _is_in_a_heavy_tail(c: Context, values: Array) -> bool:
 @helper
 def _observe(c: Context, values: Array, far: bool) -> None:
     """Follow the size of each feature, and keep the weak prior on its coefficient in step with that."""
-    features, classes, weight = c.state.features, c.columns.classes, values[WEIGHT]
+    classes, weight, row = c.columns.classes, values[WEIGHT], c.room.block[0]
     if c.settings.quadratic or not far:
         add_moments(values[TARGET:], weight, c.columns.origin, c.columns.moments)
     if len(classes) == 2:  # the target may be a proportion
@@ -171,36 +178,10 @@ def _observe(c: Context, values: Array, far: bool) -> None:
         classes[1] += weight * values[TARGET]
     elif len(classes):
         classes[int(values[TARGET])] += weight
-    for p in range(used_of(c)):
-        if c.room.x[p] != features[LAST, p] and p != TARGET_AT:
-            _follow_scale(features, p, c.room.x[p])
-        size = _size_at(c, values, p)
-        if size == 0 and p != INTERCEPT_AT:
-            continue
-        if far and features[EXTENT, p]:
-            size = min(size, 2 * features[EXTENT, p])
-        features[COUNT, p] += 1
-        features[MASS, p] += weight
-        features[SQUARES, p] += weight * size * size
-        features[EXTENT, p] = max(features[EXTENT, p], size)
-        wanted = c.settings.prior * min(features[SQUARES, p], features[SCALE, p] * features[MASS, p])
-        if p == INTERCEPT_AT:
-            wanted = c.settings.intercept_prior * features[MASS, p]
-        if p != TARGET_AT and wanted > 2 * features[RIDGE, p] * features[COUNT, p]:
-            for fit in range(_live(c)):
-                add_precision(c, fit, p, wanted / features[COUNT, p] - features[RIDGE, p])
-            features[RIDGE, p] = wanted / features[COUNT, p]
-
-
-@helper
-def _follow_scale(features: Array, p: int, x: float) -> None:
-    """Count only changes, so that a rare or stuck feature keeps its scale. Before its first value it was 0."""
-    features[CHANGES, p] += 1
-    share = 1 / (features[CHANGES, p] + 1) if features[CHANGES, p] < _RECENT_CHANGES else 1 / _RECENT_CHANGES
-    distance = x - features[MEAN, p]
-    features[MEAN, p] += share * distance
-    features[SCALE, p] = (1 - share) * (features[SCALE, p] + 4 * share * distance * distance)
-    features[LAST, p] = x
+    for j in spans(0, used_of(c)):
+        row[j] = c.room.x[j]
+    row[TARGET_AT], c.room.block_weights[0] = _size_at(c, values, TARGET_AT), weight
+    track_sizes(c, 1, far)
 
 
 @helper

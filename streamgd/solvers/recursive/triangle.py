@@ -5,10 +5,12 @@ No matrix is squared or inverted, so errors do not build up. Rows of R are packe
 the newest position is eliminated first: a new one just adds a row.
 """
 
+import math
+
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.jit import helper, kernel, spans, total
+from streamgd.jit import LANES, helper, kernel, spans, total
 
 
 @helper
@@ -36,6 +38,49 @@ def rotate(triangle: Array, pivots: Array, x: Array, used: int, weight: float) -
             x[j] = given - value * held
             row[j] = cosine * held + sine * given
         row[i] = 1.0
+
+
+@helper
+def reflect(
+    triangle: Array, pivots: Array, columns: Array, weights: Array, weighted: Array, count: int, used: int
+) -> None:
+    """Take in `count` weighted rows, which are given as `columns` and are used up, by Householder reflections.
+
+    To eliminate column i, with the pivot d and the triangle's row r:
+
+        d' = d + sum(w x_i^2)        r'_j = (d r_j + sum(w x_i x_j)) / d'
+        x_j -= x_i (sqrt(d) r_j + sqrt(d') r'_j) / (sqrt(d) + sqrt(d'))
+
+    `weighted` is scratch space for a column.
+    """
+    padded = -(-count // LANES) * LANES
+    weights[count:padded] = 0.0
+    columns[:used, count:padded] = 0.0
+    for i in range(used - 1, -1, -1):
+        x, row = columns[i], triangle[start_of(i) :]
+        for n in spans(0, count):
+            weighted[n] = weights[n] * x[n]
+        added = _dot(weighted, x, count)
+        if added == 0:
+            continue
+        old, new = pivots[i], pivots[i] + added
+        pivots[i] = new
+        share = math.sqrt(new) / (math.sqrt(old) + math.sqrt(new))
+        for j in range(i):
+            other = columns[j]
+            change = (_dot(weighted, other, count) - added * row[j]) / new
+            multiple = row[j] + share * change
+            row[j] += change
+            for n in spans(0, count):
+                other[n] -= multiple * x[n]
+
+
+@helper
+def _dot(a: Array, b: Array, count: int) -> float:
+    products = 0.0
+    for n in spans(0, count):
+        products += a[n] * b[n]
+    return float(total(products))
 
 
 @helper
