@@ -1,8 +1,10 @@
 """scikit-learn estimators on the same model as the command."""
 
+import inspect
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from numbers import Integral
 from typing import Any, Self
@@ -44,6 +46,12 @@ _ONLY_IN_FIT = ("curves", "solver", "epochs", "tol", "holdout", "shuffle", "erro
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
+@cache
+def _parameter_names(constructor: Callable[..., None]) -> list[str]:
+    """Return the names of an estimator's parameters, which `get_params` would work out anew for each call."""
+    return list(inspect.signature(constructor).parameters)[1:]
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     model_: Model
     _wide = False
@@ -57,7 +65,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(type(self)().get_params() | state)  # a pickle lacks the parameters that came after it
 
     def _options(self) -> dict[str, Any]:
-        options: dict[str, Any] = self.get_params()
+        options = {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
         options["intercept"] = options.pop("fit_intercept")
         return {name: value for name, value in options.items() if name not in ("random_state", "class_weight")}
 
@@ -72,10 +80,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             X = pa.table(conform({"text" if reset else getattr(self, "feature_names_in_", ["text"])[0]: X})[1])
         if reset:  # a missing value needs a column of its own
             self._wide = sparse.issparse(X) and X.shape[-1] > _NARROW and not np.isnan(X.tocsr().data).any()
-        named = hasattr(X, "columns") and all(isinstance(name, str) for name in getattr(X, "column_names", X.columns))
-        if named and not self._wide:
+        if _has_names(X) and not self._wide:
             table = conform(X)[1]  # without a row index, which Arrow counts among the columns
-            validate_data(self, pa.table(table) if isinstance(X, pa.Table) else X, reset=reset, skip_check_array=True)
+            names = np.array(table.schema.names, object)
+            if reset:
+                self.feature_names_in_, self.n_features_in_ = names, len(names)
+            elif not np.array_equal(names, getattr(self, "feature_names_in_", ())):  # scikit-learn words the fault
+                validate_data(self, pa.table(table), reset=False, skip_check_array=True)
             return table
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
 
@@ -102,13 +113,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if reset:  # so that a saved model finds its target in a file
             self._target = name if isinstance(name := getattr(y, "name", None), str) and name.strip() else "y"
-        X, y = self._checked(X, reset), column_or_1d(check_array(y, ensure_2d=False, dtype=None), warn=True)
+        X, y = self._checked(X, reset), _as_vector(y)
         if weights is not None:
             weights = np.full(len(y), weights) if np.isscalar(weights) else weights
             weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
             if weights.shape != y.shape or not weights.any():
                 raise ValueError("sample_weight needs one weight for each row, and not all of them zero.")
-        check_consistent_length(X, y)
+        if X.shape[0] != len(y):
+            check_consistent_length(X, y)
         return X, y, weights
 
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str, weight_kind: str | None = None) -> Self:
@@ -158,7 +170,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _margins(self, X: Any) -> Array:
         check_is_fitted(self)
-        return np.concatenate([self.model_.margin_many(table) for _, table in self._tables(self._checked(X, False))])
+        parts = [self.model_.margin_many(table) for _, table in self._tables(self._checked(X, False))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def _linear(self) -> tuple[list[str], Array]:
         """The intercept and the coefficients of columns and levels, for each output. Flags are left out."""
@@ -187,6 +200,23 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def coef_names_(self) -> list[str]:
         """The name of each entry of `coef_`. A text column has one for each level."""
         return self._linear()[0]
+
+
+def _has_names(X: Any) -> bool:
+    """Return whether this is a data frame whose columns are all named by strings."""
+    names = X.column_names if isinstance(X, pa.Table | pa.RecordBatch) else getattr(X, "columns", ())
+    names = names.tolist() if hasattr(names, "tolist") else names
+    return len(names) > 0 and all(isinstance(name, str) for name in names)
+
+
+def _as_vector(y: Any) -> Array:
+    """Return the targets as a flat array, checked as scikit-learn does, unless they plainly are finite numbers."""
+    dtype = getattr(y, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and y.ndim == 1 and len(y):
+        vector = np.asarray(y) if isinstance(y, np.ndarray) else y.values
+        if np.isfinite(vector).all():
+            return vector
+    return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=None), warn=True))
 
 
 def _are_documents(X: Any) -> bool:

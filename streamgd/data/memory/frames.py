@@ -1,5 +1,6 @@
 """Tables of any library as Arrow columns, each converted only when it is asked for."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -65,16 +66,7 @@ def as_frame(table: Any) -> Frame:
     if isinstance(table, Frame):
         return table
     if isinstance(table, pa.Table | pa.RecordBatch):
-        pandas = PandasMetadata.of(table.schema)
-        names = table.schema.names
-        size = sum(table.column(i).nbytes for i, type in enumerate(table.schema.types) if sparse.fits(type))
-        return _of_columns(
-            names,
-            len(table),
-            lambda i: StoredColumn(pandas.restored(names[i], table.column(i))),
-            pandas.index_names,
-            size,
-        )
+        return _from_arrow(table)
     if "pandas" in sys.modules and isinstance(table, sys.modules["pandas"].DataFrame):
         return _from_data_frame(table)
     if isinstance(table, np.ndarray):
@@ -110,15 +102,29 @@ def _of_columns(
     nested: int = 0,
 ) -> Frame:
     """Return a frame that converts a column, by its position, when it is first read."""
-    positions, converted = {name: position for position, name in enumerate(names)}, cache(column)
+    positions = dict(zip(names, range(len(names)), strict=True))
+    converted: dict[str, StoredColumn] = {}
 
     def read(wanted: Wanted, part: slice) -> RawTable:
-        columns = {name: converted(positions[name]) for name in wanted}
+        columns = {name: converted.get(name) or column(positions[name]) for name in wanted}
+        converted.update(columns)
         if (count := len(range(rows)[part])) < rows:
             columns = {name: cells._replace(values=cells.values[part]) for name, cells in columns.items()}
         return RawTable(columns, count)
 
     return Frame(names, rows, read, index_names, nested)
+
+
+def _from_arrow(table: pa.Table | pa.RecordBatch) -> Frame:
+    """Return a frame of an Arrow table, with the index and the categories that its pandas metadata names."""
+    schema = table.schema
+    pandas, names, types = PandasMetadata.of(schema), schema.names, schema.types
+    nested = sum(table.column(i).nbytes for i, type in enumerate(types) if type.num_fields and sparse.fits(type))
+
+    def column(position: int) -> StoredColumn:
+        return StoredColumn(pandas.restored(names[position], table.column(position)))
+
+    return _of_columns(names, len(table), column, pandas.index_names, nested)
 
 
 def _from_array(table: Array) -> Frame:
@@ -148,17 +154,20 @@ def _is_plain(dtype: Any) -> bool:
 
 
 def _from_data_frame(table: Any) -> Frame:
-    """A named index follows the columns, as in the file that pandas would write."""
-    names = list(map(str, table.columns))
-    taken = set(map(name_key, names)) if any(table.index.names) else set()
-    levels = [name for name in table.index.names if name and isinstance(name, str) and name_key(name) not in taken]
-
-    series = cache(lambda: [own for _, own in table.items()])  # in a third of the time that `iloc` takes
+    """Return a frame of a pandas table. A named index follows the columns, as in the file that pandas would write."""
+    names = list(map(str, table.columns.tolist()))
+    levels = [name for name in table.index.names if name and isinstance(name, str)]
+    if levels:
+        taken = set(map(name_key, names))
+        levels = [name for name in levels if name_key(name) not in taken]
+    # To make a Series of a column takes longer than to learn from a hundred of its values. This private method gives
+    # the bare array, and a pandas that lacks it only takes longer.
+    array_at = getattr(table, "_get_column_array", lambda position: table.iloc[:, position].array)
 
     def column(position: int) -> StoredColumn:
         if position < len(names):
-            return _from_pandas(series()[position])
-        return _from_pandas(table.index.get_level_values(levels[position - len(names)]).to_series())
+            return _from_pandas(array_at(position))
+        return _from_pandas(table.index.get_level_values(levels[position - len(names)]).array)
 
     return _of_columns([*names, *levels], len(table), column, tuple(levels))
 
@@ -184,21 +193,34 @@ def _from_sequence(values: Any) -> StoredColumn:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return StoredColumn(arrow.as_array(values))
     if "pandas" in sys.modules and isinstance(values, sys.modules["pandas"].Series):
-        return _from_pandas(values)
+        return _from_pandas(values.values if _is_plain(values.dtype) else values.array)
     if hasattr(values, "__arrow_c_stream__"):
         return StoredColumn(arrow.as_array(pa.chunked_array(values)))
     return column_of_array(values) if isinstance(values, np.ndarray) else column_of_objects(list(values))
 
 
-def _from_pandas(series: Any) -> StoredColumn:
-    if _is_plain(series.dtype):  # in a quarter of the time that Arrow takes
-        missing = np.isnan(values := series.values)
-        return StoredColumn(from_numpy(values, ~missing if missing.any() else None))
-    if series.dtype.name == "category" and series.cat.categories.inferred_type == "interval":  # from pandas.cut
-        series = series.cat.rename_categories(str)
-    first = next(filterfalse(is_missing, series), None) if series.dtype == object else None
-    # Arrow would make a field of every key that any dict has.
-    if not is_map(first):
+def _from_pandas(values: Any) -> StoredColumn:
+    """Return the values of a pandas column, which are a NumPy array or an extension array, as a stored column."""
+    if _is_plain(values.dtype):
+        # NaN may stand for a missing number anywhere. But pandas also gives floats to an empty column of any kind.
+        is_empty = len(values) and math.isnan(values[0]) and np.isnan(values).all()
+        return StoredColumn(from_numpy(values, np.zeros(len(values), bool) if is_empty else None))
+    if values.dtype.name == "category" and values.categories.inferred_type == "interval":  # from pandas.cut
+        values = values.rename_categories(str)
+    first = None
+    if values.dtype.name == "object":
+        values = np.asarray(values)
+        first = next(filterfalse(is_missing, values), None)
+    if not is_map(first):  # Arrow would make a field of every key that any dict has
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return StoredColumn(arrow.as_array(pa.array(series, from_pandas=True)))
-    return column_of_objects(series.astype(object).where(series.notna(), None).tolist())
+            return StoredColumn(arrow.as_array(pa.array(_arrow_input(values), from_pandas=True)))
+    objects = np.array(values, object)
+    objects[sys.modules["pandas"].isna(values)] = None
+    return column_of_objects(objects.tolist())
+
+
+def _arrow_input(values: Any) -> Any:
+    """Return a pandas array in a form that Arrow converts rightly. For most extension arrays that is a Series."""
+    if isinstance(values, np.ndarray) or hasattr(values, "__arrow_array__"):
+        return values
+    return sys.modules["pandas"].Series(values, copy=False)

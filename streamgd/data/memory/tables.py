@@ -1,13 +1,13 @@
 """Tables in memory, and iterables of them, as the parts of a source."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column
-from streamgd.data.chunk import Chunk, Cursor, Wanted
+from streamgd.data.chunk import Chunk, Cursor, RawTable, Wanted
 from streamgd.data.decoder import Decoder
 from streamgd.data.memory.frames import Frame, as_frame
 from streamgd.data.names import ColumnNames, check_width
@@ -17,36 +17,64 @@ from streamgd.data.reader import Reader
 from streamgd.data.sizes import BLOCK_ROWS, SAMPLE_CHUNK_BYTES, SAMPLE_CHUNK_ROWS, even_size, rows_in
 from streamgd.data.source_file import SourceFile
 from streamgd.data.source_files import SourceFiles
+from streamgd.values import arrow
 from streamgd.values.infer import infer, with_date_order
+from streamgd.values.stored import StoredColumn
+
+_FLOAT, _PLAIN = pa.float64(), ReadOptions()
 
 
 def conform(
     table: Any, columns: Sequence[Column] | None = None, options: ReadOptions | None = None
 ) -> tuple[list[Column], pa.RecordBatch]:
-    """One table in the canonical types of these columns, or of all its own."""
-    options = options or ReadOptions()
-    frame = as_frame(table)
+    """Return a table of any library in the canonical types of `columns`, and the columns as they have been read.
+
+    Without `columns`, it has all its own but a row index, each of the kind that its values suggest.
+    """
+    options, frame = options or _PLAIN, as_frame(table)
     if columns is None:
-        names = [name for name in frame.names if name not in frame.index_names]
+        stored = _read(frame, [name for name in frame.names if name not in frame.index_names])
     else:
-        names = [column.name for column in columns]
-    own = names
-    if len(present := set(frame.names)) < len(frame.names) or not present.issuperset(names):
-        own = list(map(ColumnNames("the table", frame.names).resolve, names))
-    raw = frame.read(dict.fromkeys(own), slice(None))
-    cells = {name: raw.columns[found] for name, found in zip(names, own, strict=True)}
+        stored = _read(frame, [column.name for column in columns])
+    # Floats are numbers as they lie, so only the other columns need a look at their values and a parser.
+    floats = {name for name, own in stored.items() if own.values.type == _FLOAT and not own.written}
+    if options.missing:
+        floats.clear()
     if columns is None:
-        columns = [
-            infer(name, [cells[name]], options.date_format, options.missing) or Column(name, "number") for name in names
-        ]
+        columns = [Column(name, "number") if name in floats else _infer(name, stored[name], options) for name in stored]
     columns = [
-        with_date_order(column, options.date_format, options.missing, [cells[column.name].values])
+        with_date_order(column, options.date_format, options.missing, [stored[column.name].values])
         if column.kind == "time"
         else column
         for column in columns
     ]
+    arrays = {name: own.values for name, own in stored.items()}
+    if others := [column for column in columns if column.kind != "number" or column.name not in floats]:
+        decoded = _decode(others, RawTable(stored, frame.rows), options)
+        arrays.update(zip(decoded.schema.names, decoded.columns, strict=True))
+    names = [column.name for column in columns]
+    return columns, arrow.batch([arrays[name] for name in names], names, frame.rows)
+
+
+def _read(frame: Frame, names: list[str]) -> Mapping[str, StoredColumn]:
+    """Return these columns of a frame, whose own names may differ from them in letter case or spacing."""
+    present = set(frame.names)
+    if len(present) == len(frame.names) and present.issuperset(names):
+        return frame.read(dict.fromkeys(names), slice(None)).columns
+    own = list(map(ColumnNames("the table", frame.names).resolve, names))
+    stored = frame.read(dict.fromkeys(own), slice(None)).columns
+    return {name: stored[found] for name, found in zip(names, own, strict=True)}
+
+
+def _infer(name: str, stored: StoredColumn, options: ReadOptions) -> Column:
+    """Return the column that these values suggest. One without any value is taken for numbers."""
+    return infer(name, [stored], options.date_format, options.missing) or Column(name, "number")
+
+
+def _decode(columns: list[Column], raw: RawTable, options: ReadOptions) -> pa.RecordBatch:
+    """Return the columns in their canonical types, or raise a DataError that names the first bad row."""
     try:
-        return columns, Decoder(columns, options).decode(raw._replace(columns=cells)).table
+        return Decoder(columns, options).decode(raw).table
     except RowError as error:
         raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
     except pa.ArrowException as error:

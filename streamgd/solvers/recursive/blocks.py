@@ -4,17 +4,21 @@ A row is ordinary if it has a weight, brings no new feature, and has no value th
 rows commute, so the triangle takes them in together. Any other row ends the block, and is learned alone.
 """
 
+import math
+
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
-from streamgd.jit import LANES, helper, spans, total, transpose
-from streamgd.solvers.recursive.margins import place, used_of
+from streamgd.core.arrays import Array
+from streamgd.jit import LANES, filled, helper, if_above, spans, total, transpose, within
+from streamgd.solvers.recursive.margins import position_of, used_of
 from streamgd.solvers.recursive.prior import wants_prior
-from streamgd.solvers.recursive.state import EXTENT, FAR, TARGET_AT, Context
+from streamgd.solvers.recursive.state import EXTENT, FAR, INTERCEPT_AT, TARGET_AT, Context
 from streamgd.solvers.recursive.tracking import track_sizes
 from streamgd.solvers.recursive.triangle import reflect
 from streamgd.solvers.sgd.outliers import MOST_SHARE, patience_after
-from streamgd.solvers.statistics import add_moments
+from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, TOTAL
+from streamgd.solvers.weights import CENTER, FILL, expand
 
-BLOCK_ROWS = 136  # a narrow block stays in the first cache, and its columns do not share cache sets
+BLOCK_ROWS = 128  # a narrow block stays in the first cache
 FEWEST_ROWS = 8  # fewer are learned faster one by one
 
 
@@ -28,13 +32,13 @@ def learn_block(c: Context, batch: Batch, first: int) -> int:
     count = _gather(c, batch, first, most)
     if not count:
         return 0
-    for i in range(count):
-        add_moments(batch.values[first + i, TARGET:], c.room.block_weights[i], c.columns.origin, c.columns.moments)
+    _add_moments(c, count)
     if counters.recent:
         for i in range(count):
             counters.recent *= 1 - MOST_SHARE / patience_after(state.evidence[0] + i)
+    _transpose(c, count)
     track_sizes(c, count, False)
-    _update_triangle(c, batch, first, count)
+    _update_triangle(c, count)
     counters.rows += count
     counters.step += count
     counters.information += count
@@ -53,34 +57,98 @@ def _rows_commute(c: Context) -> bool:
 
 @helper
 def _gather(c: Context, batch: Batch, first: int, most: int) -> int:
-    """Put up to `most` ordinary rows into the block, by position, and return their number."""
-    rows, extents = c.room.block, c.state.features[EXTENT]
+    """Put up to `most` rows into the block's columns, by position, and return how many of them are ordinary."""
+    values, columns, extents = c.room.block_values, c.room.block_columns, c.state.features[EXTENT]
+    for place in range(len(values)):
+        line = values[place]
+        for i in range(most):
+            line[i] = batch.values[first + i, place]
     for i in range(most):
-        values = batch.values[first + i]
-        _, lacking = place(c, batch, first + i, rows[i])
-        rows[i, TARGET_AT] = abs(values[TARGET] - c.columns.origin[0])
-        c.room.block_weights[i] = values[WEIGHT]
-        if lacking or values[WEIGHT] <= 0:
+        if values[WEIGHT, i] <= 0:
             most = i
             break
-    for i in range(most):  # apart from the loop above, whose stores would stall these loads
-        excess = 0.0
-        for j in spans(0, used_of(c)):
-            excess += max(max(rows[i][j], -rows[i][j]) - FAR * extents[j], 0.0)
-        if total(excess) > 0:
-            return i
+    for p in range(used_of(c)):
+        for i in spans(0, most):
+            columns[p][i] = 1.0 * (p == INTERCEPT_AT and c.settings.intercept)
+    sums = 0.0
+    for j in range(1, len(c.state.dense_at)):
+        p, fill, center = c.state.dense_at[j], c.columns.scaling[FILL, j], c.columns.scaling[CENTER, j]
+        for i in spans(0, most):
+            columns[p][i] = filled(values[TARGET + j][i], fill) - center
+            sums += within(values[TARGET + j], i, most)
+        if not p:  # it has no position yet, and borrows the target's column
+            most = _rows_up_to(columns[p], 0.0, most)
+    if batch.levels.shape[1] or len(batch.sparse.starts) or math.isnan(total(sums)):
+        most = _gather_indexed(c, batch, first, most)
+    for i in spans(0, most):
+        distance = values[TARGET][i] - c.columns.origin[0]
+        columns[TARGET_AT][i] = max(distance, -distance)
+    for p in range(used_of(c)):
+        most = _rows_up_to(columns[p], FAR * extents[p], most)
     return most
 
 
 @helper
-def _update_triangle(c: Context, batch: Batch, first: int, count: int) -> None:
-    """Turn the block's rows into columns, and let the triangle take them in."""
-    rows, columns, weights = c.room.block, c.room.block_columns, c.room.block_weights
-    for i in range(count):
-        rows[i, TARGET_AT] = batch.values[first + i, TARGET] - batch.values[first + i, OFFSET]
-        weights[i] *= 2  # the curvature of a squared error
+def _gather_indexed(c: Context, batch: Batch, first: int, most: int) -> int:
+    """Add levels, sparse entries and flags to the block's columns. Return how many rows come before a new one."""
+    row = c.room.row
+    for i in range(most):
+        count = expand(batch, first + i, c.columns.scaling, row)
+        for a in range(count):
+            position = position_of(c, row.active[a])
+            if position:
+                c.room.block_columns[position, i] += row.amounts[a]
+            elif row.active[a] >= 0 and row.amounts[a] != 0:
+                return i
+    return most
+
+
+@helper
+def _rows_up_to(column: Array, limit: float, count: int) -> int:
+    """Return how many of a column's `count` values come before the first whose size is above the limit."""
+    above = 0.0
+    for i in spans(0, count):
+        x = within(column, i, count)
+        above += if_above(max(x, -x), limit, 1.0, 0.0)
+    if total(above):
+        for row in range(count):
+            if abs(column[row]) > limit:
+                return row
+    return count
+
+
+@helper
+def _add_moments(c: Context, count: int) -> None:
+    """Add the block's rows to each dense column's weight, sum and sum of squares, leaving out missing values."""
+    values, moments = c.room.block_values, c.columns.moments
+    for j in range(len(c.columns.origin)):
+        weights = sums = squares = 0.0
+        for i in spans(0, count):
+            weight, deviation = within(values[WEIGHT], i, count), values[TARGET + j][i] - c.columns.origin[j]
+            known = filled(deviation, 0.0)
+            weights += filled(0 * deviation + weight, 0.0)
+            sums += weight * known
+            squares += weight * known * known
+        moments[TOTAL, j] += total(weights)
+        moments[SUM, j] += total(sums)
+        moments[SUM_OF_SQUARES, j] += total(squares)
+
+
+@helper
+def _transpose(c: Context, count: int) -> None:
+    """Copy the block's columns into its rows."""
+    rows, columns = c.room.block, c.room.block_columns
     for i in range(0, count, LANES):
         for p in range(0, used_of(c), LANES):
-            transpose(rows[i:], p, columns[p, i:].ctypes.data, columns.shape[1])
-    reflect(c.state.triangles[0, 0], c.state.pivots[0, 0], columns, weights, c.room.weighted, count, used_of(c))
+            transpose(columns[p:], i, rows[i, p:].ctypes.data, rows.shape[1])
+
+
+@helper
+def _update_triangle(c: Context, count: int) -> None:
+    """Let the triangle take in the block's columns, which are used up."""
+    values, columns = c.room.block_values, c.room.block_columns
+    for i in spans(0, count):
+        columns[TARGET_AT][i] = values[TARGET][i] - values[OFFSET][i]
+        values[WEIGHT][i] = 2 * values[WEIGHT][i]  # the curvature of a squared error
+    reflect(c.state.triangles[0, 0], c.state.pivots[0, 0], columns, values[WEIGHT], c.room.spare, count, used_of(c))
     c.room.solved[0] = 0

@@ -92,9 +92,9 @@ def position_of(c: Context, index: int) -> int:
 
 
 @helper
-def place(c: Context, batch: Batch, i: int, x: Array) -> tuple[int, int]:
+def place(c: Context, batch: Batch, i: int) -> tuple[int, int]:
     """Put a row into `x`. Returns how many indexed features it has, and how many of all lack a position."""
-    row = c.room.row
+    x, row = c.room.x, c.room.row
     count = expand(batch, i, c.columns.scaling, row)
     for j in spans(0, len(x)):
         x[j] = 0.0
@@ -118,7 +118,7 @@ def _place_to_predict(c: Context, batch: Batch) -> int:
     `out[MARGIN]` gets their shifts.
     """
     state, x, row = c.state, c.room.x, c.room.row
-    place(c, batch, 0, x)
+    place(c, batch, 0)
     for j in range(1, len(row.z)):
         if math.isnan(batch.values[0, TARGET + j]) and state.dense_at[j] and not position_of(c, batch.flags[j]):
             mean, _ = mean_and_variance(c.columns.origin, c.columns.moments, j)

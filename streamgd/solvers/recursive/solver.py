@@ -329,9 +329,8 @@ class Recursive(OnlineSolver):
             roles=_roles(shape[2]),
             ridges=zeros(shape[2:]),
             block=zeros((1, shape[2])),
-            block_weights=zeros((1,)),
+            block_values=zeros((LANES, LANES)),
             block_columns=zeros((LANES, LANES)),
-            weighted=zeros((1,)),
         )
         columns = parts.Columns(scaling, statistics.origin, statistics.moments, statistics.classes)
         return settings, columns, self.arrays, self._room._replace(row=scratch_for(rows))
@@ -388,9 +387,8 @@ class Recursive(OnlineSolver):
             )
             room = room._replace(
                 block=zeros((blocks.BLOCK_ROWS, positions)),
-                block_weights=zeros((blocks.BLOCK_ROWS,)),
-                block_columns=zeros((positions, blocks.BLOCK_ROWS)),
-                weighted=zeros((blocks.BLOCK_ROWS,)),
+                block_values=zeros((TARGET + rows.width, blocks.BLOCK_ROWS + LANES)),
+                block_columns=zeros((positions, blocks.BLOCK_ROWS + LANES)),
             )
             self._for_tables = self.arrays, shape, [Packed(argument) for argument in (*others, room)]
         return steps.learn.bind(rows, *self._for_tables[2])

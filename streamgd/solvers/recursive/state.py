@@ -153,9 +153,8 @@ class Room(NamedTuple):
     ridges: Array
     block: Array
     """Rows by position, with the target less its origin. With room for one row only, rows are learned one by one."""
-    block_weights: Array
+    block_values: Array
     block_columns: Array
-    weighted: Array
 
 
 class Columns(NamedTuple):

@@ -72,7 +72,7 @@ def _learn_or_skip(c: Context, batch: Batch, i: int) -> bool:
     state, counters, values = c.state, c.state.counters[0], batch.values[i]
     if values[WEIGHT] <= 0:
         return True
-    count, lacking = place(c, batch, i, c.room.x)
+    count, lacking = place(c, batch, i)
     if counters.used + lacking > c.settings.most or counters.step >= c.settings.last_step:
         return False
     if len(state.first_rows):
@@ -180,7 +180,7 @@ def _observe(c: Context, values: Array, far: bool) -> None:
         classes[int(values[TARGET])] += weight
     for j in spans(0, used_of(c)):
         row[j] = c.room.x[j]
-    row[TARGET_AT], c.room.block_weights[0] = _size_at(c, values, TARGET_AT), weight
+    row[TARGET_AT], c.room.block_values[WEIGHT, 0] = _size_at(c, values, TARGET_AT), weight
     track_sizes(c, 1, far)
 
 

@@ -3,8 +3,7 @@
 The outlier gate and both priors depend on these statistics. `steps` updates them for one row, and `blocks` for many.
 """
 
-import math
-
+from streamgd.batches.batch import WEIGHT
 from streamgd.jit import Lanes, helper, if_above, spans
 from streamgd.solvers.recursive.margins import add_precision, used_of
 from streamgd.solvers.recursive.state import (
@@ -22,7 +21,6 @@ from streamgd.solvers.recursive.state import (
 )
 
 _RECENT_CHANGES = 32  # how many of a feature's latest values its scale rests on
-_NO_LIMIT = math.inf
 
 
 @helper
@@ -32,29 +30,31 @@ def track_sizes(c: Context, count: int, is_far: bool) -> None:
     A far row at most doubles an extent. The weak prior's precision is raised to
     `prior * min(squares, scale * mass) / count` whenever that is more than twice what it has.
     """
-    features, rows, weights = c.state.features, c.room.block, c.room.block_weights
+    features, rows, weights = c.state.features, c.room.block, c.room.block_values[WEIGHT]
     is_feature, is_intercept, ridges = c.room.roles[0], c.room.roles[1], c.room.ridges
-    growth = 2.0 if is_far else _NO_LIMIT
     for j in spans(0, used_of(c)):
         counts, masses, squares = features[COUNT][j], features[MASS][j], features[SQUARES][j]
-        extents, ridge = features[EXTENT][j], features[RIDGE][j]
+        extents = features[EXTENT][j]
+        ridge, divisor = features[RIDGE][j], 1.0  # kept as a fraction, since to divide for each row would be slow
+        prior, intercept_prior = c.settings.prior * is_feature[j], c.settings.intercept_prior * is_intercept[j]
         changes, means, scales, last = features[CHANGES][j], features[MEAN][j], features[SCALE][j], features[LAST][j]
         for i in range(count):
             x = rows[i][j]
             changes, means, scales = _with_value(x, last, changes, means, scales)
             last = x
             size = max(x, -x)
-            size = if_above(extents, 0.0, min(size, growth * extents), size)
+            if is_far:
+                size = if_above(extents, 0.0, min(size, 2 * extents), size)
             present = if_above(size + is_intercept[j], 0.0, 1.0, 0.0)
             counts += present
             masses += weights[i] * present
             squares += weights[i] * size * size
             extents = max(extents, size)
-            wanted = c.settings.prior * is_feature[j] * present * min(squares, scales * masses)
-            wanted += c.settings.intercept_prior * is_intercept[j] * masses
-            ridge = if_above(wanted, 2 * ridge * counts, wanted / counts, ridge)
+            wanted = prior * present * min(squares, scales * masses) + intercept_prior * masses
+            excess = wanted * divisor - 2 * ridge * counts
+            ridge, divisor = if_above(excess, 0.0, wanted, ridge), if_above(excess, 0.0, counts, divisor)
         features[COUNT][j], features[MASS][j], features[SQUARES][j] = counts, masses, squares
-        features[EXTENT][j], ridges[j] = extents, ridge
+        features[EXTENT][j], ridges[j] = extents, ridge / divisor
         features[CHANGES][j], features[MEAN][j], features[SCALE][j], features[LAST][j] = changes, means, scales, last
     for p in range(INTERCEPT_AT, used_of(c)):
         if ridges[p] > features[RIDGE, p]:

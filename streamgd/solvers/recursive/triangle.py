@@ -42,7 +42,7 @@ def rotate(triangle: Array, pivots: Array, x: Array, used: int, weight: float) -
 
 @helper
 def reflect(
-    triangle: Array, pivots: Array, columns: Array, weights: Array, weighted: Array, count: int, used: int
+    triangle: Array, pivots: Array, columns: Array, weights: Array, scratch: Array, count: int, used: int
 ) -> None:
     """Take in `count` weighted rows, which are given as `columns` and are used up, by Householder reflections.
 
@@ -51,36 +51,53 @@ def reflect(
         d' = d + sum(w x_i^2)        r'_j = (d r_j + sum(w x_i x_j)) / d'
         x_j -= x_i (sqrt(d) r_j + sqrt(d') r'_j) / (sqrt(d) + sqrt(d'))
 
-    `weighted` is scratch space for a column.
+    `scratch` has a number for each column. Columns are taken four at a time, so there must be a multiple of four.
     """
     padded = -(-count // LANES) * LANES
     weights[count:padded] = 0.0
     columns[:used, count:padded] = 0.0
     for i in range(used - 1, -1, -1):
-        x, row = columns[i], triangle[start_of(i) :]
-        for n in spans(0, count):
-            weighted[n] = weights[n] * x[n]
-        added = _dot(weighted, x, count)
+        _weighted_products(columns, i, weights, count, scratch)
+        added, row = scratch[i], triangle[start_of(i) :]
         if added == 0:
             continue
         old, new = pivots[i], pivots[i] + added
         pivots[i] = new
         share = math.sqrt(new) / (math.sqrt(old) + math.sqrt(new))
         for j in range(i):
-            other = columns[j]
-            change = (_dot(weighted, other, count) - added * row[j]) / new
-            multiple = row[j] + share * change
+            change = (scratch[j] - added * row[j]) / new
+            scratch[j] = row[j] + share * change
             row[j] += change
-            for n in spans(0, count):
-                other[n] -= multiple * x[n]
+        for j in range(i, (i + 3) // 4 * 4):
+            scratch[j] = 0.0
+        _subtract_multiples(columns, i, scratch, count)
 
 
 @helper
-def _dot(a: Array, b: Array, count: int) -> float:
-    products = 0.0
-    for n in spans(0, count):
-        products += a[n] * b[n]
-    return float(total(products))
+def _weighted_products(columns: Array, i: int, weights: Array, count: int, out: Array) -> None:
+    """Set `out[j]` to sum(w x_i x_j), for each column j up to i."""
+    for j in range(0, i + 1, 4):
+        first = second = third = fourth = 0.0
+        for n in spans(0, count):
+            weighted = weights[n] * columns[i][n]
+            first += weighted * columns[j][n]
+            second += weighted * columns[j + 1][n]
+            third += weighted * columns[j + 2][n]
+            fourth += weighted * columns[j + 3][n]
+        out[j], out[j + 1], out[j + 2], out[j + 3] = total(first), total(second), total(third), total(fourth)
+
+
+@helper
+def _subtract_multiples(columns: Array, i: int, multiples: Array, count: int) -> None:
+    """Subtract from each column before i its multiple of column i."""
+    for j in range(0, i, 4):
+        first, second, third, fourth = multiples[j], multiples[j + 1], multiples[j + 2], multiples[j + 3]
+        for n in spans(0, count):
+            x = columns[i][n]
+            columns[j][n] -= first * x
+            columns[j + 1][n] -= second * x
+            columns[j + 2][n] -= third * x
+            columns[j + 3][n] -= fourth * x
 
 
 @helper

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, from_numpy, to_entries, validity
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array, from_numpy, to_entries, to_numpy, validity
 from streamgd.core.errors import DataError
 from streamgd.core.schema import NAMED, Column
 from streamgd.engine.reading import locating_rows
@@ -23,12 +24,22 @@ from streamgd.training.online.learner import Learner, locked
 
 
 class TableLearner(Learner):
+    """A learner that also takes whole tables."""
+
+    _table_input: tables.TableInput | None = None
+
+    def _input(self) -> tables.TableInput:
+        """Return the reader of tables, which is made anew once the model's terms or settings have changed."""
+        if not self._table_input or self._table_input.rows is not self._rows:
+            self._table_input = tables.TableInput(self._rows)
+        return self._table_input
+
     @locked
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
         if (dicts := tables.as_dict_rows(X) or tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
             return self._margins_of(dicts)
-        encoder, (columns, table, ignored) = self._state.encoder, tables.as_known(self._rows, X)
+        encoder, (columns, table, ignored) = self._state.encoder, self._input().features(X)
         self._warn_of(ignored)
         if self._rows.keys.is_full and any(column.name not in self._rows.known for column in columns):
             return self._margins_of([x for x, *_ in tables.as_dicts(columns, table, None)])  # only these find late keys
@@ -58,7 +69,14 @@ class TableLearner(Learner):
             events, state.first_events = self._events(dicts, y, w), None
             self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
             return self._learn_each(events)
-        (columns, table, ignored), target, targets, weights = tables.prepared(self._rows, state.has_learned, X, y, w)
+        columns, table, ignored = self._input().features(X)
+        target, targets, weights = self._input().targets(state.has_learned, table.num_rows, y, w)
+        if (batch := self._encode_unchanged(table, targets, weights)) is not None:
+            self._ignore(ignored, batch.rows)
+            self._absorb(batch)
+            if self._saver:
+                self._saver.count(state, batch.rows)
+            return
         new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
@@ -108,6 +126,24 @@ class TableLearner(Learner):
         if self._saver:
             self._saver.count(state, table.num_rows)
 
+    def _encode_unchanged(self, table: pa.RecordBatch, targets: pa.Array, weights: Array | None) -> Batch | None:
+        """Return the rows as a batch, or None, with nothing changed, if they may bring a new term, label or scale."""
+        state, rows, names = self._state, self._rows, set(table.schema.names)
+        encoder = state.encoder
+        is_settled = state.has_learned and state.first_events is None
+        if not is_settled or any(term.rows_to_measure for term in encoder.sparse):
+            return None
+        if encoder.target.column.name in names or not names - {encoder.offset} <= rows.known.keys():
+            return None
+        if not rows.tabular(names):
+            return None
+        with locating_rows(_row_number):
+            draft = encoder.prepare(table.append_column(encoder.target.column.name, targets), weight=weights)
+        if draft.labels is not None or draft.skipped.get("without a target") or not len(draft.values):
+            return None
+        self._resume()
+        return encoder.finish(draft, insert=True)
+
     def _learn_each(self, events: Iterable[tuple[Row, Any, float]]) -> None:
         for x, y, w in events:
             self.learn_one(x, y, w)
@@ -123,12 +159,16 @@ class TableLearner(Learner):
 
     def _events(self, dicts: list[Row], y: Any, w: Any) -> Iterable[tuple[Row, Any, float]]:
         """Return the arguments of `learn_one` for each row, once all targets and weights have been checked."""
-        _, targets, weights = tables.targets_of(self._rows, self._state.has_learned, len(dicts), y, w)
-        if targets.null_count:
+        _, targets, weights = self._input().targets(self._state.has_learned, len(dicts), y, w)
+        if targets.null_count or (targets.type == pa.float64() and np.isnan(to_numpy(targets)).any()):
             raise DataError(tables.NO_TARGET)
         if not ((weights := np.ones(len(dicts)) if weights is None else weights) >= 0).all():
             raise DataError("A weight is missing or negative, but each must be a number from 0.")
         return zip(dicts, targets.to_pylist(), weights.tolist(), strict=True)
+
+
+def _row_number(row: int) -> str:
+    return f"Row {row + 1}"
 
 
 def _first_of(column: Column, table: pa.RecordBatch) -> Any:

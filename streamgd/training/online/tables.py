@@ -16,7 +16,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import Column, Kind
 from streamgd.data import conform
-from streamgd.data.memory.frames import as_frame, is_table
+from streamgd.data.memory.frames import Frame, as_frame, is_table
 from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
@@ -36,13 +36,6 @@ class Known(NamedTuple):
     columns: list[Column]
     table: pa.RecordBatch
     ignored: list[str]
-
-
-class Prepared(NamedTuple):
-    known: Known
-    target: Target
-    targets: pa.Array
-    weights: Array | None
 
 
 def kind_of(y: Any) -> Kind:
@@ -85,27 +78,72 @@ def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], flo
     return [*target.labels, label], float(len(target.labels))
 
 
-def as_known(rows: Rows, X: Any) -> Known:
-    """A table's columns, those that the model has in the model's kinds. A row index counts only if it is named."""
-    encoder, options = rows.encoder, configure.value_options(rows.settings)
-    frame = as_frame(by_position(encoder, X))
-    for name in filter(rows.is_parent, frame.names):
-        if name not in rows.known:
-            _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
-    unused = set(frame.index_names) - {*rows.known, *rows.declared, encoder.offset}
-    names = [name for name in rows.names_of(frame.names) if name not in unused]
-    if encoder.offset and encoder.offset not in names:
-        raise DataError(f"The model needs its offset, {encoder.offset!r}.")
-    known = {column.name: column for column in encoder.reads(False, names)}
-    ignored = rows.strays(names)
-    if all(name in known or name in rows.foreign or name in ignored for name in names):
-        return Known(*conform(frame, [known[name] for name in names if name in known], options), ignored)
-    columns, table = conform(frame, options=options)
-    marked = [field.name for field in X.schema if field.metadata == LEVELS_MARK] if isinstance(X, pa.Table) else []
-    known |= {name: Column(name, "text") for name in (*rows.texts, *marked) if name not in known}
-    found = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
-    wanted = [known.get(name) or found[name] for name in names if name in known or name not in rows.foreign]
-    return Known(columns, table, []) if wanted == columns else Known(*conform(frame, wanted, options), [])
+class TableInput:
+    """Reads the arguments of `learn_many` for a model. It holds for as long as the model's `Rows` do."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._options = configure.value_options(rows.settings)
+        self._last_names: tuple[list[str], tuple[str, ...]] | None = None
+        """The names and the index of the last table that had no new column. As a rule the next has the same."""
+        self._last_columns: list[Column] = []
+        self._last_ignored: list[str] = []
+
+    def features(self, X: Any) -> Known:
+        """Return a table's columns, those that the model has in the model's kinds, and new ones in their own."""
+        rows, frame = self.rows, as_frame(by_position(self.rows.encoder, X))
+        for name in frame.names if rows.parents else ():
+            if rows.is_parent(name) and name not in rows.known:
+                _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
+        if (frame.names, frame.index_names) != self._last_names:
+            names = self._names_in(frame)
+            known = {column.name: column for column in rows.encoder.reads(False, names)}
+            ignored = rows.strays(names)
+            if any(name not in known and name not in rows.foreign and name not in ignored for name in names):
+                return self._with_new_columns(frame, names, known, _marked_as_text(X))
+            self._last_names = frame.names, frame.index_names
+            self._last_columns, self._last_ignored = [known[name] for name in names if name in known], ignored
+        return Known(*conform(frame, self._last_columns, self._options), self._last_ignored)
+
+    def _names_in(self, frame: Frame) -> list[str]:
+        """Return the frame's names as the model spells them. A row index counts only if the model has a use for it."""
+        rows, offset = self.rows, self.rows.encoder.offset
+        unused = set(frame.index_names) - {*rows.known, *rows.declared, offset}
+        names = [name for name in rows.names_of(frame.names) if name not in unused]
+        if offset and offset not in names:
+            raise DataError(f"The model needs its offset, {offset!r}.")
+        return names
+
+    def _with_new_columns(self, frame: Frame, names: list[str], known: dict[str, Column], texts: list[str]) -> Known:
+        """Read a frame whose new columns get their kinds from their values, unless they are declared to be text."""
+        rows = self.rows
+        columns, table = conform(frame, options=self._options)
+        known = {name: Column(name, "text") for name in (*rows.texts, *texts)} | known
+        inferred = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
+        wanted = [known.get(name) or inferred[name] for name in names if name in known or name not in rows.foreign]
+        if wanted != columns:
+            columns, table = conform(frame, wanted, self._options)
+        return Known(columns, table, [])
+
+    def targets(self, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
+        """Return how the model reads its target, and then the targets and the weights of `count` rows."""
+        target, weights = self.rows.encoder.target, None
+        [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, self._options)
+        if not has_learned:
+            target = target_like(self.rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
+            if column.kind == "boolean" and target.most_labels and not target.labels:
+                target.labels = [False, True]
+        if w is not None:
+            given = np.full(count, w, float) if np.isscalar(w) else w
+            [weights] = floats(WEIGHT, conform({WEIGHT.name: given}, [WEIGHT])[1].column(0))
+        if targets.num_rows != count or (weights is not None and len(weights) != count):
+            raise DataError(f"X has {count} rows, and y and w must have as many.")
+        return target, targets.column(0), weights
+
+
+def _marked_as_text(X: Any) -> list[str]:
+    """Return the columns that `read_batches` has read as text."""
+    return [field.name for field in X.schema if field.metadata == LEVELS_MARK] if isinstance(X, pa.Table) else []
 
 
 def _check_is_flat(name: str, cells: StoredColumn) -> None:
@@ -114,27 +152,6 @@ def _check_is_flat(name: str, cells: StoredColumn) -> None:
             f"Column {shown(name)} holds objects, whose keys the model has as columns of their own. "
             "Flatten the table, as pandas.json_normalize does, or give its rows as a list of dicts."
         )
-
-
-def prepared(rows: Rows, has_learned: bool, X: Any, y: Any, w: Any) -> Prepared:
-    known = as_known(rows, X)
-    return Prepared(known, *targets_of(rows, has_learned, known.table.num_rows, y, w))
-
-
-def targets_of(rows: Rows, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
-    """How the model reads its target, then the targets and the weights of so many rows."""
-    target, options, weights = rows.encoder.target, configure.value_options(rows.settings), None
-    [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, options)
-    if not has_learned:
-        target = target_like(rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
-        if column.kind == "boolean" and target.most_labels and not target.labels:
-            target.labels = [False, True]
-    if w is not None:
-        given = np.full(count, w, float) if np.isscalar(w) else w
-        [weights] = floats(WEIGHT, conform({WEIGHT.name: given}, [WEIGHT])[1].column(0))
-    if {targets.num_rows, count if weights is None else len(weights)} != {count}:
-        raise DataError(f"X has {count} rows, and y and w must have as many.")
-    return target, targets.column(0), weights
 
 
 def as_dict_rows(X: Any) -> list[Row] | None:
