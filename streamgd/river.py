@@ -238,7 +238,10 @@ class SGDClassifier(_Estimator, base.Classifier):
     def _multiclass(self) -> bool:
         return self.model.options["loss"] in (None, "softmax")
 
-    def predict_one(self, x: Row, **_: Any) -> Any:
+    def predict_one(self, x: Row, with_dist: bool = False, **_: Any) -> Any:
+        """Return the likeliest label. `with_dist` is refused, since it is for regression."""
+        if with_dist:
+            raise UsageError("with_dist is for SGDRegressor. A classifier's distribution is predict_proba_one.")
         return self.model.predict_one(x)
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:

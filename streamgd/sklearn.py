@@ -426,6 +426,13 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         probabilities[:, self._learned] = self.model_.probabilities_at(margins)
         return probabilities
 
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`, which stays finite where that is too small for a float."""
+        margins = self._margins(X)
+        logarithms = np.full((len(margins), len(self.classes_)), -np.inf)
+        logarithms[:, self._learned] = self.model_.log_probabilities_at(margins)
+        return logarithms
+
     @property
     def coef_(self) -> Array:
         return self._by_class(self._linear()[1][:, 1:].T, 0.0).T

@@ -177,6 +177,7 @@ def test_a_class_of_zero_weight_stays_and_can_be_learned_later(frame, absent):
     theirs = LogisticRegression(C=np.inf, tol=1e-9)
     expected[:, present] = theirs.fit(X[kept], y[kept]).predict_proba(X) if len(present) > 1 else 1
     assert list(model.classes_) == list(classes)
+    np.testing.assert_allclose(np.exp(model.predict_log_proba(X)), expected, atol=1e-4)
     np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-4)
     assert list(model.predict(X)) == list(classes[model.predict_proba(X).argmax(axis=1)])
     for _ in range(2):
@@ -184,6 +185,23 @@ def test_a_class_of_zero_weight_stays_and_can_be_learned_later(frame, absent):
         np.testing.assert_allclose(X @ model.coef_.T + model.intercept_, model.decision_function(X), atol=1e-9)
         model.partial_fit(X, y)
     assert model.predict_proba(X).mean(axis=0) == pytest.approx([np.mean(y == label) for label in classes], abs=0.15)
+
+
+@pytest.mark.parametrize(("target", "loss"), [("sold", None), ("sold", "hinge"), ("style", None)])
+def test_log_probabilities_stay_finite_where_probabilities_underflow(frame, target, loss):
+    X, y = design(frame, standardized=True), frame[target].sort_values(ascending=False)
+    for model in (
+        StreamClassifier(loss).fit(X[y.index], y),
+        StreamClassifier(loss).partial_fit(X[y.index], y, y.unique()),
+    ):
+        np.testing.assert_allclose(model.predict_log_proba(X), np.log(model.predict_proba(X)), atol=1e-12)
+        assert model.predict_proba(1e5 * X).min() == 0
+        assert np.isfinite(model.predict_log_proba(1e5 * X)).all()
+
+
+def test_a_classifier_refuses_with_dist():
+    with pytest.raises(streamgd.UsageError, match="predict_proba_one"):
+        SGDClassifier().predict_one({"x": 1}, with_dist=True)
 
 
 def test_bagging_may_draw_no_row_of_a_rare_class():

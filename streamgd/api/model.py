@@ -402,6 +402,17 @@ class Model(TableLearner):
             probabilities = self.by_label(self._state.loss.expected(self._on_link(margins)))
         return probabilities if probabilities.shape[1] > 1 else np.ones_like(probabilities)
 
+    @locked
+    def log_probabilities_at(self, margins: Array) -> Array:
+        """Return the logarithms of those probabilities, worked out from the margins so that none underflows."""
+        from scipy.special import log_softmax
+
+        self._need_classes()
+        scores = self._on_link(margins)
+        if scores.shape[1] == 1:  # the positive label against the other
+            scores = np.insert(scores, 1 - int(self._state.loss.parameter), 0.0, axis=1)
+        return np.asarray(log_softmax(self.by_label(scores), axis=1))
+
     def by_label(self, columns: Array) -> Array:
         """Columns for each class, from the model's own order into that of `labels`."""
         return columns[:, self._state.encoder.target.sorted_labels()]

@@ -154,4 +154,8 @@ def _plain(column: Column, array: pa.Array) -> pa.Array:
         return from_numpy(np.round(np.where(present, seconds, 0) * 1e6).astype(np.int64), present).view(
             pa.timestamp("us")
         )
+    if column.kind == "number":  # a table in memory may have NaN for null
+        [values] = floats(column, array)
+        missing = np.isnan(values)
+        return from_numpy(values, ~missing) if missing.any() else array
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

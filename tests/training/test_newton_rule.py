@@ -63,6 +63,26 @@ def test_it_is_exact_from_files_to_events_and_back(tmp_path):
         np.testing.assert_allclose(again.predict(frame), whole, atol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"standardize": False}])
+@pytest.mark.parametrize("size", [9, 133, 3000])
+def test_tables_are_learned_in_blocks_as_their_rows_would_be(size, options):
+    frame, weights = awkward(3000), np.random.default_rng(1).choice([0, 0.5, 1, 3], 3000)
+    frame["trend"], frame["waking"] = np.arange(3000.0) ** 2, np.where(np.arange(3000) < 1500, 0, frame["a"] ** 2)
+    frame.loc[1000:, "a"] *= 8
+    frame.loc[2000::50, "town"], frame.loc[2200::30, "a"] = "Hull", np.nan
+    frame.loc[[700, 701, 2500], "y"], frame.loc[1800, "b"] = 1e6, 1e5
+    frame = frame.drop(columns=["far", "copy"])
+    one, many = learned(streamgd.Model(**options), frame, weights=weights), streamgd.Model(**options)
+    for start in range(0, 3000, size):
+        rows = slice(start, start + size)
+        many.learn_many(frame.drop(columns="y")[rows], frame["y"][rows], weights[rows])
+    assert (many.step, many.summary()["wild"]) == (one.step, one.summary()["wild"])
+    np.testing.assert_allclose(many.predict(frame), one.predict(frame), rtol=1e-8, atol=1e-8)
+    for row in ({"a": 1.0}, {"b": 2.0, "town": "Leeds"}):
+        ours, theirs = many.predict_one(row, with_dist=True), one.predict_one(row, with_dist=True)
+        assert (ours.mean, ours.stdev) == pytest.approx((theirs.mean, theirs.stdev), rel=1e-4)
+
+
 def test_a_long_stream_of_collinear_columns_keeps_its_digits():
     rng = np.random.default_rng(0)
     a, b, noise = rng.normal(size=(3, 500_000))

@@ -184,10 +184,13 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     if len(lengths) > 1:
         raise DataError(f"The columns differ in length, from {lengths[0]:,} to {lengths[-1]:,} rows.")
     size = sum(_ENTRY_BYTES * values.nnz for values in columns if matrices.is_matrix(values))
-    return _of_columns(list(map(str, table)), lengths[0], lambda i: _from_sequence(columns[i]), nested=size)
+    return _of_columns(list(map(str, table)), lengths[0], lambda i: as_stored_column(columns[i]), nested=size)
 
 
-def _from_sequence(values: Any) -> StoredColumn:
+def as_stored_column(values: Any) -> StoredColumn:
+    """Return one column of any library: a series, an array, a list, or a sparse matrix of entries."""
+    if not _is_column(values):
+        raise DataError(f"A column is a sequence with a value for each row, not {shown(values)}.")
     if matrices.is_matrix(values):
         return StoredColumn(matrices.as_lists(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):

@@ -9,7 +9,7 @@ from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column
 from streamgd.data.chunk import Chunk, Cursor, RawTable, Wanted
 from streamgd.data.decoder import Decoder
-from streamgd.data.memory.frames import Frame, as_frame
+from streamgd.data.memory.frames import Frame, as_frame, as_stored_column
 from streamgd.data.names import ColumnNames, check_width
 from streamgd.data.options import ReadOptions
 from streamgd.data.pandas_metadata import PandasMetadata
@@ -21,7 +21,8 @@ from streamgd.values import arrow
 from streamgd.values.infer import infer, with_date_order
 from streamgd.values.stored import StoredColumn
 
-_FLOAT, _PLAIN = pa.float64(), ReadOptions()
+_FLOAT_ID = pa.float64().id
+_DEFAULT_OPTIONS = ReadOptions()
 
 
 def conform(
@@ -31,29 +32,24 @@ def conform(
 
     Without `columns`, it has all its own but a row index, each of the kind that its values suggest.
     """
-    options, frame = options or _PLAIN, as_frame(table)
+    options, frame = options or _DEFAULT_OPTIONS, as_frame(table)
     if columns is None:
         stored = _read(frame, [name for name in frame.names if name not in frame.index_names])
     else:
         stored = _read(frame, [column.name for column in columns])
-    # Floats are numbers as they lie, so only the other columns need a look at their values and a parser.
-    floats = {name for name, own in stored.items() if own.values.type == _FLOAT and not own.written}
-    if options.missing:
-        floats.clear()
     if columns is None:
-        columns = [Column(name, "number") if name in floats else _infer(name, stored[name], options) for name in stored]
-    columns = [
-        with_date_order(column, options.date_format, options.missing, [stored[column.name].values])
-        if column.kind == "time"
-        else column
-        for column in columns
-    ]
-    arrays = {name: own.values for name, own in stored.items()}
-    if others := [column for column in columns if column.kind != "number" or column.name not in floats]:
-        decoded = _decode(others, RawTable(stored, frame.rows), options)
-        arrays.update(zip(decoded.schema.names, decoded.columns, strict=True))
-    names = [column.name for column in columns]
-    return columns, arrow.batch([arrays[name] for name in names], names, frame.rows)
+        columns = [_infer(name, own, options) for name, own in stored.items()]
+    columns, arrays = _decode(columns, RawTable(stored, frame.rows), options)
+    return columns, arrow.batch(arrays, [column.name for column in columns], frame.rows)
+
+
+def conform_column(values: Any, name: str, column: Column | None, options: ReadOptions) -> tuple[Column, pa.Array]:
+    """Do the same for one column, such as a target, that is given as a sequence."""
+    stored = as_stored_column(values)
+    [column], [array] = _decode(
+        [column or _infer(name, stored, options)], RawTable({name: stored}, len(stored.values)), options
+    )
+    return column, array
 
 
 def _read(frame: Frame, names: list[str]) -> Mapping[str, StoredColumn]:
@@ -66,19 +62,39 @@ def _read(frame: Frame, names: list[str]) -> Mapping[str, StoredColumn]:
     return {name: stored[found] for name, found in zip(names, own, strict=True)}
 
 
+def _are_numbers(stored: StoredColumn, options: ReadOptions) -> bool:
+    """Return whether these are floats that are a column of numbers as they lie, with no need of a parser."""
+    return bool(stored.values.type.id == _FLOAT_ID and not stored.written and not options.missing)
+
+
 def _infer(name: str, stored: StoredColumn, options: ReadOptions) -> Column:
     """Return the column that these values suggest. One without any value is taken for numbers."""
+    if _are_numbers(stored, options):
+        return Column(name, "number")
     return infer(name, [stored], options.date_format, options.missing) or Column(name, "number")
 
 
-def _decode(columns: list[Column], raw: RawTable, options: ReadOptions) -> pa.RecordBatch:
-    """Return the columns in their canonical types, or raise a DataError that names the first bad row."""
+def _decode(columns: Sequence[Column], raw: RawTable, options: ReadOptions) -> tuple[list[Column], list[pa.Array]]:
+    """Return the columns, with any order of day and month settled, and their values in the canonical types."""
+    columns, arrays, unready = list(columns), [], []
+    for position, column in enumerate(columns):
+        stored = raw.columns[column.name]
+        arrays.append(stored.values)
+        if column.kind == "time":
+            columns[position] = with_date_order(column, options.date_format, options.missing, [stored.values])
+        if column.kind != "number" or not _are_numbers(stored, options):
+            unready.append(position)
+    if not unready:
+        return columns, arrays
     try:
-        return Decoder(columns, options).decode(raw).table
+        decoded = Decoder([columns[position] for position in unready], options).decode(raw).table
     except RowError as error:
         raise DataError(f"the table, row {error.row + 1}: {error.message}") from None
     except pa.ArrowException as error:
         raise DataError(f"The table cannot be decoded: {error}") from None
+    for position, values in zip(unready, decoded.columns, strict=True):
+        arrays[position] = values
+    return columns, arrays
 
 
 class TableReader(Reader):

@@ -15,8 +15,9 @@ from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import Column, Kind
-from streamgd.data import conform
+from streamgd.data import ReadOptions
 from streamgd.data.memory.frames import Frame, as_frame, is_table
+from streamgd.data.memory.tables import conform, conform_column
 from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
@@ -128,17 +129,17 @@ class TableInput:
     def targets(self, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
         """Return how the model reads its target, and then the targets and the weights of `count` rows."""
         target, weights = self.rows.encoder.target, None
-        [column], targets = conform({target.column.name: y}, [target.column] if has_learned else None, self._options)
+        column, targets = conform_column(y, target.column.name, target.column if has_learned else None, self._options)
         if not has_learned:
             target = target_like(self.rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
             if column.kind == "boolean" and target.most_labels and not target.labels:
                 target.labels = [False, True]
         if w is not None:
             given = np.full(count, w, float) if np.isscalar(w) else w
-            [weights] = floats(WEIGHT, conform({WEIGHT.name: given}, [WEIGHT])[1].column(0))
-        if targets.num_rows != count or (weights is not None and len(weights) != count):
+            [weights] = floats(WEIGHT, conform_column(given, WEIGHT.name, WEIGHT, ReadOptions())[1])
+        if len(targets) != count or (weights is not None and len(weights) != count):
             raise DataError(f"X has {count} rows, and y and w must have as many.")
-        return target, targets.column(0), weights
+        return target, targets, weights
 
 
 def _marked_as_text(X: Any) -> list[str]:
