@@ -45,6 +45,12 @@ def least_squares(X, y):
     return X @ np.linalg.lstsq(X, y)[0]
 
 
+def assert_equal_to_rounding(model, other, rows):
+    """Compare predictions, since rounding moves coefficients much further along columns that are aliased."""
+    assert (list(model.coefficients), model.step) == (list(other.coefficients), other.step)
+    np.testing.assert_allclose(model.predict(rows), other.predict(rows), rtol=1e-9, atol=1e-9)
+
+
 def command(*arguments):
     return [sys.executable, "-m", "streamgd", *map(str, arguments)]
 

@@ -189,11 +189,9 @@ def test_a_class_of_zero_weight_stays_and_can_be_learned_later(frame, absent):
 
 @pytest.mark.parametrize(("target", "loss"), [("sold", None), ("sold", "hinge"), ("style", None)])
 def test_log_probabilities_stay_finite_where_probabilities_underflow(frame, target, loss):
-    X, y = design(frame, standardized=True), frame[target].sort_values(ascending=False)
-    for model in (
-        StreamClassifier(loss).fit(X[y.index], y),
-        StreamClassifier(loss).partial_fit(X[y.index], y, y.unique()),
-    ):
+    frame = frame.sort_values(target, ascending=False)  # so the labels arrive in another order than they sort
+    X, y = design(frame, standardized=True), frame[target]
+    for model in (StreamClassifier(loss).fit(X, y), StreamClassifier(loss).partial_fit(X, y, y.unique())):
         np.testing.assert_allclose(model.predict_log_proba(X), np.log(model.predict_proba(X)), atol=1e-12)
         assert model.predict_proba(1e5 * X).min() == 0
         assert np.isfinite(model.predict_log_proba(1e5 * X)).all()

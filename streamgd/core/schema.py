@@ -57,7 +57,7 @@ class Notation:
 class Column:
     """A column and the Arrow type that it is decoded to.
 
-    number   float64, finite or null
+    number   float64; a missing value is null or NaN
     boolean  bool
     time     float64 seconds since 1970 in UTC (since midnight for a time of day), or null
     text     string, or a dictionary of strings with int32 indices; a missing value is null

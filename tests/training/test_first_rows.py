@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from samples import assert_equal_to_rounding
 from scipy.special import expit
 
 import streamgd
@@ -113,7 +114,7 @@ def test_roles_hold_for_events_and_tables_alike(late, users):
             one = pickle.loads(pickle.dumps(one))
     for rows in (slice(100), slice(100, None)):
         many.learn_many(frame[rows], y[rows])
-    assert one.weights == many.weights
+    assert_equal_to_rounding(one.model, many.model, frame[300:])
     assert one.model.summary()["rule"] == ("newton" if users == 1 else "adaptive")
     error = np.std(many.predict_many(frame[300:]) - y[300:])
     assert error < (1e-6 if users == 1 and not late else 0.2 * y.std())
@@ -137,7 +138,7 @@ def test_a_mark_for_missing_values_holds_from_the_first_event():
     x, y = np.array([-999.0, 1, 2, 3] * 20), np.array([0.0, 2, 4, 6] * 20)
     progressive(one := streamgd.Model(missing=-999), pd.DataFrame({"x": x}), y)
     (many := streamgd.Model(missing=-999)).learn_many({"x": x}, y)
-    assert one.coefficients["x"] == many.coefficients["x"] == pytest.approx(2)
+    assert (one.coefficients["x"], many.coefficients["x"]) == pytest.approx((2, 2), rel=1e-9)
 
 
 @pytest.mark.parametrize("options", [{"interact": "auto"}, {"interact": "a"}, {"interact": "a:b", "text": "a"}])

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from samples import FEATURES, houses, least_squares
+from samples import FEATURES, assert_equal_to_rounding, houses, least_squares
 from sklearn.metrics import log_loss
 
 import streamgd
@@ -142,7 +142,8 @@ def test_a_wide_model_goes_on_with_adaptive_without_a_jolt(classifies):
         if n in (2800, 3999):
             rules.append(one.summary()["rule"])
     many.learn_many(frame, y)
-    assert (rules, one.step, many.coefficients) == (["newton", "adaptive"], 4000, one.coefficients)
+    assert (rules, one.step) == (["newton", "adaptive"], 4000)
+    assert_equal_to_rounding(many, one, frame)
     assert np.abs(np.diff(margins[2800:])).max() < 0.2
 
 

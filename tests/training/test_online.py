@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from samples import FEATURES, houses
+from samples import FEATURES, assert_equal_to_rounding, houses
 
 import streamgd
 
@@ -33,7 +33,10 @@ def test_learn_many_equals_learn_one_however_the_rows_are_cut(target, options, s
     for start, stop in itertools.pairwise(cuts):
         many.learn_many(frame[FEATURES][start:stop], frame[target][start:stop])
     one = learned(streamgd.Model(**options), rows_of(frame, target))
-    assert (many.coefficients, many.intercept, many.step) == (one.coefficients, one.intercept, one.step)
+    if target == "price" and not options:  # least squares learns blocks
+        assert_equal_to_rounding(many, one, frame)
+    else:
+        assert (many.coefficients, many.intercept, many.step) == (one.coefficients, one.intercept, one.step)
 
 
 @pytest.mark.parametrize("solver", ["auto", "lbfgs", "bgd", "sgd"])
@@ -158,7 +161,8 @@ def test_a_wild_value_among_the_first_rows_does_no_harm(place, column):
     values[column, place] = 999_999
     many, one = streamgd.Model(), learned(streamgd.Model(), [({"x": x}, y) for x, y in values.T])
     many.learn_many({"x": values[0]}, values[1])
-    assert many.coefficients == one.coefficients == pytest.approx({"x": 3}, abs=0.01)
+    assert many.coefficients == pytest.approx(one.coefficients, rel=1e-12)
+    assert one.coefficients == pytest.approx({"x": 3}, abs=0.01)
     assert one.summary()["wild"] == 1
 
 
@@ -215,4 +219,4 @@ def test_the_readers_are_lazy_and_feed_a_model(frame):
         model.learn_many(X, y)
     rows = list(streamgd.read_rows(frame, "price", features=FEATURES))
     assert len(rows) == len(frame) - 1
-    assert learned(streamgd.Model(), rows).coefficients == model.coefficients
+    assert_equal_to_rounding(learned(streamgd.Model(), rows), model, frame)

@@ -14,7 +14,7 @@ from streamgd.solvers.recursive.prior import wants_prior
 from streamgd.solvers.recursive.state import EXTENT, FAR, INTERCEPT_AT, TARGET_AT, Context
 from streamgd.solvers.recursive.tracking import track_sizes
 from streamgd.solvers.recursive.triangle import reflect
-from streamgd.solvers.sgd.outliers import MOST_SHARE, patience_after
+from streamgd.solvers.sgd.kernel.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, TOTAL
 from streamgd.solvers.weights import CENTER, FILL, expand
 

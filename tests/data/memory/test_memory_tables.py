@@ -44,9 +44,9 @@ TABLES = {
 def test_every_library_gives_the_same(name):
     columns, batch = conform(TABLES[name](DATA))
     assert columns == COLUMNS
-    assert [tuple(row.values()) for row in batch.to_pylist()] == ROWS
+    assert [tuple(x if x == x else None for x in row.values()) for row in batch.to_pylist()] == ROWS
     timeless = [column for column in columns if column.kind != "time"]  # a number for a time goes by its size
-    assert conform(batch, timeless)[1].equals(batch.select([column.name for column in timeless]))
+    np.testing.assert_equal(conform(batch, timeless)[1].to_pydict(), batch.drop_columns("day").to_pydict())
     assert read(TABLES[name](DATA), block_bytes=1) == ROWS
 
 
