@@ -15,7 +15,7 @@ import numpy as np
 
 from streamgd.core.forks import Locks
 from streamgd.jit import flags
-from streamgd.jit.primitives import helper
+from streamgd.jit.primitives import call, helper, pointer
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32)  # declaring its three pointers would only add checks to each call
 _loading = Locks().new()
@@ -27,6 +27,14 @@ class Address(NamedTuple):
 
     entry: int  # of the machine code
     block: int  # of the words that hold the result, an exception, and then the arguments
+
+
+@helper
+def run_at(bound: Address) -> float:
+    """Run a bound call from within another kernel, and return its result."""
+    if np.int32(call(bound.entry, bound.block, bound.block + 8, bound.block + 16, 0)):
+        raise IndexError
+    return float(pointer(bound.block, np.float64)[0])
 
 
 class Bound(Protocol):

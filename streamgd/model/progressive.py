@@ -10,8 +10,7 @@ from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array, require
 from streamgd.jit import Bound, helper, kernel, pointer
-from streamgd.jit.kernel import Address
-from streamgd.jit.primitives import call
+from streamgd.jit.kernel import Address, run_at
 from streamgd.objective.links import LARGEST_LOG, LOG
 from streamgd.objective.loss import Loss
 from streamgd.objective.losses import GRADIENT, MARGIN, REACH, RowLoss, row_loss, row_loss_of
@@ -83,7 +82,7 @@ class _Tally(NamedTuple):
 def _score_and_learn(tally: _Tally, values: Array, margins: int, predicting: Address, learning: Address) -> float:
     weight, offset, y, out = values[0, WEIGHT], values[0, OFFSET], values[0, TARGET], tally.out
     if weight > 0:
-        _run(predicting)
+        run_at(predicting)
         for k in range(out.shape[1]):
             out[MARGIN, k] = pointer(margins, np.float64)[k]
         loss = row_loss(tally.loss, y, out)
@@ -97,14 +96,7 @@ def _score_and_learn(tally: _Tally, values: Array, margins: int, predicting: Add
             _add(tally.totals, weight, loss, constant_loss)
             _add(tally.points[point], weight, loss, constant_loss)
             _teach_constant(tally, weight, offset, y)
-    return _run(learning)
-
-
-@helper
-def _run(bound: Address) -> float:
-    if np.int32(call(bound.entry, bound.block, bound.block + 8, bound.block + 16, 0)):
-        raise IndexError
-    return float(pointer(bound.block, np.float64)[0])
+    return run_at(learning)
 
 
 @helper

@@ -141,6 +141,8 @@ class EventReader:
 
     def quick_reader(self, column: Column, lowered: bool = False) -> Callable[[Any], Any]:
         """Return a function from a value to its one level or float, which remembers recent ones."""
+        if column.kind == "sparse":
+            return partial(self._entries, column)
         if column.kind == "time":
             return self._time_reader(column)
         read: Callable[[Any], Any] = partial(self.level if column.kind == "text" else self.number, column)

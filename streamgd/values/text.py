@@ -89,8 +89,10 @@ def are_levels(text: pa.Array) -> bool:
 
 def is_level(text: str) -> bool:
     """Return whether it is sure that `normalize_levels` would leave a trimmed string as it is."""
-    composed = text.isascii() or (len(text) <= MOST_MARKS and unicodedata.is_normalized("NFC", text))
-    return composed and text.isprintable() and text[-2:] != ".0" and text not in _CAPITALS
+    if not text.isascii():
+        is_composed = len(text) <= MOST_MARKS and unicodedata.is_normalized("NFC", text)
+        return is_composed and text.replace("\n", "").isprintable() and text[-2:] != ".0"
+    return text[-2:] != ".0" and text not in _CAPITALS
 
 
 @kernel

@@ -75,7 +75,7 @@ class Rows:
         levels = np.zeros((1, blank.levels.shape[1]), np.int32)
         self.batch = Batch(np.zeros((1, blank.values.shape[1])), levels, blank.flags)
         self._indices: dict[str, dict[str, int]] = {}
-        if encoder.sparse:
+        if encoder.has_entries:
             self._make_room(_FIRST_ENTRIES)
 
     def is_parent(self, name: str) -> bool:
@@ -130,6 +130,11 @@ class Rows:
         if not (self.known or self.encoder.sparse):
             return -1
         return len(self.known) // 2 if len(self.known) < MOST_COLUMNS else len(self.known)
+
+    @property
+    def keys_may_be_new(self) -> bool:
+        """Whether a key that is no column can only be a sparse key, and not another spelling of a column."""
+        return self.grows and not self.encoder.ignored
 
     def column_for(self, name: str, value: Any) -> Column:
         if name in self.keys.known:
@@ -246,7 +251,7 @@ class Rows:
         found = [self._indices_of(term.name, [term.formula().level(event)], insert)[0] for term in encoder.factors]
         levels = np.array([found], np.int32)
         indices, amounts = [], []
-        for term in encoder.sparse:
+        for term in sorted(encoder.sparse, key=lambda term: term is not self.keys):  # as the kernel meets them
             if insert:
                 term.observe(event)
             entries = term.entries_of_event(event)

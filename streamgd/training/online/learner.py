@@ -18,8 +18,8 @@ from streamgd.core.forks import Locks
 from streamgd.core.messages import log, shown
 from streamgd.core.notes import note
 from streamgd.features.events.rows import Parsed, Row, Rows
-from streamgd.features.events.walk.kernel import HAD_STRAYS
-from streamgd.features.events.walk.walker import Walk, Walker
+from streamgd.features.events.walk.kernel import HAD_UNKNOWN_KEYS
+from streamgd.features.events.walk.walker import BoundWalk, Walker
 from streamgd.features.inputs import Event
 from streamgd.features.sample.ids import id_notes
 from streamgd.features.terms.term import DenseTerm, Term
@@ -98,11 +98,11 @@ class Learner:
     def _forget_calls(self) -> None:
         """Their arrays may have moved."""
         self._learning: Bound | None = None
-        self._walk_to_learn: Walk = _give_up
+        self._walk_to_learn: BoundWalk = _give_up
         self._room = 0
         """The feature indices that `_learning` has room for."""
         self._predicting: Bound | None = None
-        self._walk_to_predict: Walk = _give_up
+        self._walk_to_predict: BoundWalk = _give_up
         self._spreading: dict[bool, Deviation | None] = {}
         """With and without the noise."""
 
@@ -154,7 +154,7 @@ class Learner:
         row = self._rows.encode(parsed, 0.0, 1.0, insert=False)
         if not self._state.has_learned:
             return 0.0
-        self._walker.meet(list(x))
+        self._walker.add_keys(list(x))
         if not self._rows.hold(row):
             self._forget_calls()
         lasting = self._predicting or self._learning  # or else a walker may not be worth making
@@ -162,7 +162,7 @@ class Learner:
             source = self._online or self._state.fitted().outcome.weights
             self._predicting = source.bind_predict(self._rows.batch, self._margins)
         if lasting and self._walk_to_predict is _give_up:
-            self._walk_to_predict = self._walker.bound(self._predicting) or _give_up
+            self._walk_to_predict = self._walker.bind(self._predicting) or _give_up
         return self._predicting.run()
 
     def _spread(self, noisy: bool) -> float | None:
@@ -205,10 +205,10 @@ class Learner:
         """Given what the solver's call or the walker has returned."""
         if learned < 0:
             raise self._resume().divergence()
-        if learned % HAD_STRAYS == 0:
+        if learned % HAD_UNKNOWN_KEYS == 0:
             self._absorb(self._rows.batch.take(slice(1)))
-        if learned >= HAD_STRAYS:
-            self._ignore(self._walker.strays(list(x)), 1)
+        if learned >= HAD_UNKNOWN_KEYS:
+            self._ignore(self._walker.unknown_among(list(x)), 1)
 
     def _warn_of(self, keys: list[str]) -> None:
         """Say once of each key that the model ignores it."""
@@ -245,18 +245,18 @@ class Learner:
         self._measure(row.event)
         self._ignore(row.ignored, 1)
         encoder.rename_target_if_in(row.event.values.keys() | row.event.keys.keys())
-        self._walker.meet(list(x))
-        before = self._walker.shape
+        self._walker.add_keys(list(x))
+        before = self._walker.sizes
         batch = self._rows.encode(row, code, weight, insert=True)
         if online and not (new_label or terms):
             size = encoder.vocabulary.size
-            if not self._rows.hold(batch) or self._walker.shape != before or size > self._room or not self._learning:
+            if not self._rows.hold(batch) or self._walker.sizes != before or size > self._room or not self._learning:
                 self._forget_calls()
                 spare = self._spare()
                 self._room = size + spare + batch.width  # for the flags of what goes missing
                 self._learning = self._scoring_and_learning(online)
                 if self._learning and state.first_events is None:
-                    self._walk_to_learn = self._walker.bound(self._learning, spare, self._codes) or _give_up
+                    self._walk_to_learn = self._walker.bind(self._learning, spare, self._codes) or _give_up
             if self._learning:
                 return self._learning.run()
         self._absorb(batch)
@@ -314,9 +314,11 @@ class Learner:
         """Let sparse columns that have just joined find their scales, and the solver follow them."""
         encoder = self._state.encoder
         for term in encoder.sparse:
+            rows_left = term.rows_to_measure
             if factors := term.update_scales(event):
                 lookup = encoder.vocabulary.find(term.name, from_strings(list(factors)))
                 self._resume().rescale(lookup.by_row(), np.array([*factors.values()]))
+            if term.rows_to_measure != rows_left:
                 self._forget_calls()
 
     def _absorb(self, batch: Batch) -> None:

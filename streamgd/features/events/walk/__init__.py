@@ -1,1 +1,6 @@
-"""Reading the usual dicts in one compiled call. `walker` makes its arguments, and `kernel` is where it starts."""
+"""The fast path for events: one compiled call walks a dict, fills in a batch of one row and runs a solver's kernel.
+
+Start at `kernel.py`, which lists the steps. `walker.py` binds it to a model, with the tables that `plan.py` makes of
+the terms, and `arguments.py` describes what the kernel is given. `../rows.py` defines the result, and reads every row
+that the kernel gives up on.
+"""

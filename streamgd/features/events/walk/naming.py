@@ -1,121 +1,120 @@
-"""The feature indices of a row's levels and keys, and new ones for those that have none."""
+"""Turns the text and items that have been read into named entries: levels, a sparse column's entries, and words.
+
+Free text goes through the tokeniser's own kernels, as a table of one row.
+"""
 
 import math
 
 import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.features.events.walk.parts import (
-    Walk,
-)
-from streamgd.features.events.walk.texts import append, append_joint
-from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude
-from streamgd.features.vocabulary.hashing import Owner, key_of
-from streamgd.features.vocabulary.lookup import BYTES, NAMES, bucket, give_name, index_of
-from streamgd.jit import helper, prefetch
-from streamgd.jit.cpython import call_1, call_2
-from streamgd.jit.primitives import call
+from streamgd.features.events.walk.arguments import EXTENT, Walk
+from streamgd.features.events.walk.indices import add_entry, hash_name, name_entry
+from streamgd.features.events.walk.objects import append_bytes, append_joint, text_end
+from streamgd.features.text.tokens import Seen, Tokens, cut_texts, drop_repeats, name_tokens
+from streamgd.features.vocabulary.lookup import Slices, Strings, index_of
+from streamgd.jit import helper, pointer
 
-
-@helper
-def hash_entry(w: Walk, n: int, start: int, length: int) -> None:
-    entry = w.room.entries[n]
-    entry.hash = key_of(Owner(w.plan.owners[entry.owner].seed, False), w.room.text + start, length)
-    prefetch(w.store.table, 2 * (entry.hash & (len(w.store.table) - 1)))
-
-
-@helper
-def look_up(w: Walk) -> None:
-    tally = w.room.tally[0]
-    for n in range(tally.entries):
-        entry = w.room.entries[n]
-        if entry.index < 0:
-            entry.index = index_of(w.store.table, entry.hash)
-        if entry.index < 0 and w.plan.owners[entry.owner].hashed:
-            entry.index = bucket(entry.hash, w.plan.owners[entry.owner].hashed, w.plan.buckets)
-        tally.new_names += entry.index < 0
-
-
-@helper
-def _joined(w: Walk, texts: Array, lowered: int) -> tuple[int, int]:
-    """The start and the length of a level's name, or a length of -1."""
-    room, first, second = w.room, texts[0] | lowered, texts[1] | lowered
-    if second < 0:
-        return room.texts[first, 0], room.texts[first, 1]
-    start = room.tally[0].bytes
-    if not append(w, room.text + room.texts[first, 0], room.texts[first, 1]):
-        return 0, -1
-    append_joint(w)
-    fits = append(w, room.text + room.texts[second, 0], room.texts[second, 1])
-    return start, room.tally[0].bytes - start if fits else -1
+_cut_texts, _name_tokens, _drop_repeats = cut_texts.as_helper(), name_tokens.as_helper(), drop_repeats.as_helper()
 
 
 @helper
 def name_levels(w: Walk) -> bool:
-    for n in range(len(w.plan.owners) - 1):
-        owner, entry = w.plan.owners[n], w.room.entries[n]
+    """Name the entry of each factor. A caseless one keeps its spelling, but has the key of its lower case."""
+    for n in range(w.features.factors):
+        owner, entry = w.features.owners[n], w.scratch.entries[n]
         entry.owner = n
         entry.index = -1
-        start, length = _joined(w, owner.texts, 0)
-        entry.start = start
-        entry.length = length
-        if owner.caseless:
-            start, length = _joined(w, owner.texts, 1)
-        if min(length, entry.length) < 0:
+        address, length = _level(w, owner.spans, 0)
+        key_address, key_length = _level(w, owner.spans, 1) if owner.caseless else (address, length)
+        if min(length, key_length) < 0:
             return False
-        hash_entry(w, n, start, length)
+        name_entry(w, n, address, length, hash_name(owner.seed, key_address, key_length))
     return True
 
 
 @helper
-def admit(w: Walk) -> bool:
-    """Let new keys and levels join, if there is room for them all."""
-    tally, counts, factors = w.room.tally[0], w.store.counts, len(w.plan.owners) - 1
-    known = call_1(w.api.PyDict_Size, w.objects.known) if tally.new_keys else 0
-    if min(known + tally.new_keys, MOST_KEYS) > len(w.keys.moments):
+def _level(w: Walk, own_spans: Array, lowered: int) -> tuple[int, int]:
+    """Return the address and length of a level of one text or two. The length is -1 if there is no room for it."""
+    text, spans, first, second = w.scratch.text, w.scratch.spans, own_spans[0] | lowered, own_spans[1] | lowered
+    if second < 0:
+        return text + spans[first, 0], spans[first, 1]
+    address = text_end(w)
+    if not append_bytes(w, text + spans[first, 0], spans[first, 1]):
+        return address, -1
+    append_joint(w)
+    fits = append_bytes(w, text + spans[second, 0], spans[second, 1])
+    return address, text_end(w) - address if fits else -1
+
+
+@helper
+def name_sparse_terms(w: Walk) -> bool:
+    """Add the entries of each sparse column and each free text."""
+    for number in range(w.features.factors + 1, len(w.features.owners)):
+        owner = w.features.owners[number]
+        start, length = w.scratch.spans[owner.spans[0], 0], w.scratch.spans[owner.spans[0], 1]
+        if length == 0:
+            continue
+        if owner.is_free_text:
+            added = _add_words(w, number, w.scratch.text + start, length)
+        else:
+            added = not (owner.measuring and w.reading.learning) and _add_items(w, number, start, length)
+        if not added:
+            return False
+    return True
+
+
+@helper
+def _add_items(w: Walk, number: int, first: int, count: int) -> bool:
+    """Add each item of a sparse column to its dense feature if it has one, and otherwise as a scaled entry."""
+    plan, owner = w.features, w.features.owners[number]
+    for n in range(first, first + count):
+        item, slot, scale = w.scratch.items[n], -1, owner.scale
+        key = hash_name(owner.seed, item.address, item.length)
+        special = index_of(plan.special_table, key)
+        if special >= 0:
+            slot, scale = plan.specials[special].place, plan.specials[special].scale
+        if slot >= 0:
+            w.scratch.numbers[slot] += item.value
+        elif add_entry(w, number, item.value / scale, -1, -1, 0):
+            name_entry(w, w.scratch.tally[0].entries - 1, item.address, item.length, key)
+        else:
+            return False
+    return True
+
+
+@helper
+def _add_words(w: Walk, number: int, address: int, length: int) -> bool:
+    """Add the n different names of a text, each with the value 1 / sqrt(n), as `Words` does."""
+    words, owner, tally = w.words, w.features.owners[number], w.scratch.tally[0]
+    offsets = w.scratch.cells + 8 * EXTENT
+    pointer(offsets, np.int32)[1] = length
+    tokens = Tokens(words.tokens.text[tally.token_bytes :], words.tokens.bounds, words.tokens.starts)
+    if _cut_texts(Strings(offsets, address, 1, 1), words.first_entry, words.characters, words.first_row, tokens):
+        return False  # Python must first describe a character
+    token_text, token_bytes = np.int64(tokens.text.ctypes.data), tokens.bounds[tokens.starts[1] - 1] + 1
+    tally.token_bytes += token_bytes
+    if 2 * tokens.starts[1] + token_bytes > len(words.keys):
         return False
-    if tally.new_names:
-        if counts[NAMES] + tally.new_names > w.plan.most_names or counts[BYTES] + tally.bytes > len(w.store.text):
+    names = Slices(tokens.text, words.extents, words.keys)
+    _name_tokens(tokens, token_text, owner.seed, owner.pieces, names, words.name_starts)
+    _drop_repeats(names, words.name_starts, _empty_set(words.seen, words.name_starts[1]))
+    count = words.name_starts[1]
+    value = 1 / math.sqrt(max(count, 1))
+    for n in range(count):
+        if not add_entry(w, number, value, -1, -1, 0):
             return False
-        for n in range(tally.entries):
-            if w.room.entries[n].index < 0 and w.plan.owners[w.room.entries[n].owner].number < 0:
-                return False
-    usual = _mean_magnitude(w, factors) if tally.new_keys else 0
-    for n in range(tally.entries):
-        entry = w.room.entries[n]
-        if entry.index < 0:
-            entry.index = index_of(w.store.table, entry.hash)  # an earlier entry may have the same name
-        if entry.index < 0:
-            owner = w.plan.owners[entry.owner].number
-            entry.index = give_name(w.store, owner, entry.hash, w.room.text + entry.start, entry.length)
-        if n >= factors and not math.isnan(entry.value):
-            if entry.position < 0:
-                entry.position = _add_key(w, n)
-            if entry.position >= 0:
-                add_value(w.keys.moments[entry.position], entry.value, usual, w.plan.standardized, w.plan.steady)
+        start, stop = words.extents[n, 0], words.extents[n, 1]
+        name_entry(w, tally.entries - 1, int(token_text + start), stop - start, words.keys[n])
     return True
 
 
 @helper
-def _mean_magnitude(w: Walk, factors: int) -> int:
-    summed = count = 0
-    for n in range(factors, w.room.tally[0].entries):
-        value = w.room.entries[n].value
-        if not math.isnan(value):
-            summed += magnitude(value)
-            count += 1
-    return summed // max(1, count)
-
-
-@helper
-def _add_key(w: Walk, n: int) -> int:
-    """Of entry n. Returns its position, or -1 past the most."""
-    entry, position = w.room.entries[n], call_1(w.api.PyDict_Size, w.objects.known)
-    name = call_2(w.api.PyUnicode_FromStringAndSize, w.room.text + entry.start, entry.length)
-    number = call_1(w.api.PyLong_FromSsize_t, position)
-    added = False
-    if name != 0 and number != 0 and position < MOST_KEYS and not call_2(w.api.PyDict_GetItem, w.objects.known, name):
-        added = not np.int32(call(w.api.PyDict_SetItem, w.objects.known, name, number, 0))
-    call_1(w.api.Py_DecRef, name)
-    call_1(w.api.Py_DecRef, number)
-    return position if added else -1
+def _empty_set(largest: Seen, names: int) -> Seen:
+    """Clear and return as much of a set as so many names need, so that a short text costs little."""
+    places = 2
+    while places < min(4 * names, len(largest.rows)):
+        places *= 2
+    for place in range(places):
+        largest.rows[place] = -1
+    return Seen(largest.keys[:places], largest.rows[:places])

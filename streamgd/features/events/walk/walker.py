@@ -1,6 +1,9 @@
-"""The arguments of the kernel, from a model's terms."""
+"""Binds the kernel to one model, as a function of a row that Python calls directly.
 
-import math
+`training/online/learner.py` keeps a `Walker`, tells it of each key that Python has had to read, and asks for new
+functions when the model's arrays have moved.
+"""
+
 import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
@@ -8,181 +11,194 @@ from typing import Any
 
 import numpy as np
 
+from streamgd.batches.batch import Sparse
 from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
 from streamgd.features.events.rows import Rows
-from streamgd.features.events.walk import parts
+from streamgd.features.events.walk import arguments
+from streamgd.features.events.walk.arguments import FUTURE_COLUMN, LEFT_OUT, PARENT, SPARSE_KEY, UNKNOWN_KEY
 from streamgd.features.events.walk.kernel import walk
-from streamgd.features.events.walk.parts import (
-    BOOLEAN,
-    CASED_LEVEL,
-    FOREIGN,
-    LEVEL,
-    NO_KEY,
-    NUMBER,
-    OTHER,
-    PARENT,
-    READ,
-    STRAY,
-)
-from streamgd.features.events.walk.recent import carry_over
-from streamgd.features.formula import Formula
+from streamgd.features.events.walk.key_cache import copy_keys
+from streamgd.features.events.walk.plan import can_walk, make_plans
+from streamgd.features.terms.grids import describe_grids
 from streamgd.features.terms.keys import MOST_KEYS
-from streamgd.features.terms.term import NamedTerm
-from streamgd.features.vocabulary.vocabulary import seed_of
+from streamgd.features.terms.words import Words
+from streamgd.features.text import tokens
 from streamgd.jit import Bound, address
 from streamgd.jit.builtin import as_builtin
 from streamgd.jit.cpython import api
 from streamgd.values.events import MARKED_BY_TYPE
 
-Walk = Callable[..., float]
+BoundWalk = Callable[..., float]
+"""It takes a row, and for learning also a target and a weight. It returns NaN if the row is left to Python."""
 _DICTS = (dict, Counter, defaultdict, OrderedDict)
 _NUMBERS = (float, int, bool, np.float64, np.int64, np.float32, np.int32, np.bool_)
-_KINDS = {"number": NUMBER, "boolean": BOOLEAN, "time": READ, "text": LEVEL}
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_MOST_PLACES = 4096
-_TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # a name that an event may give as an int
+_MOST_ROLES = 4096  # beside the columns'. A stream whose keys are ever new must not fill the memory
+_TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32  # the room for a row's text, and more for each entry
 
 
 class Walker:
-    """Holds as long as its `Rows`."""
+    """Makes the kernel's functions for a model. It is valid for as long as its `Rows`."""
 
     def __init__(self, rows: Rows) -> None:
-        encoder = rows.encoder
         self._rows = rows
-        self._formulas = {id(term): term.formula() for term in encoder.terms if term is not rows.keys}
-        self._columns = [*encoder.columns, Column(encoder.offset or "", "number")]
-        self._numbers = {column.name: n for n, column in enumerate(encoder.columns)}
-        self._readers = [rows.values.quick_reader(c, lowered) for c in self._columns for lowered in (False, True)]
-        self._readers.append(rows.values.quick_reader(Column("", "text")))
-        self._places: dict[Any, int] = {}
-        self._recent = np.zeros(0, parts.RECENT)
-        self._kept: dict[bool, object] = {}
-        simple = all(formula and not formula.bounds for formula in self._formulas.values())
-        self._walks = simple and encoder.offset not in self._numbers
+        self._can_walk = can_walk(rows.encoder)
+        self._columns = [*rows.encoder.columns, Column(rows.encoder.offset or "", "number")]
+        self._column_numbers = {column.name: n for n, column in enumerate(rows.encoder.columns)}
+        self._words = {term.columns[0]: term for term in rows.encoder.sparse if isinstance(term, Words)}
+        self._readers = [self._reader(column, lowered) for column in self._columns for lowered in (False, True)]
+        self._readers.append(self._reader(Column("", "text"), lowered=False))
+        self._roles: dict[Any, int] = {}
+        self._key_cache = np.zeros(0, arguments.CACHED_KEY)
+        self._kept_alive: dict[bool, object] = {}
+        """For predicting and for learning, what the function knows only by its address."""
         names = [*rows.declared, *filter(None, rows.foreign), *rows.parents, *rows.known]
-        self.meet([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
+        self.add_keys([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
 
-    def meet(self, keys: Iterable[Any]) -> None:
-        """Tell the kernel what these keys are."""
+    def _reader(self, column: Column, lowered: bool) -> Callable[[Any], Any]:
+        """Return the function with which the kernel reads a column's values, where it does not do so itself."""
+        values = self._rows.values
+        if column not in self._words:
+            return values.quick_reader(column, lowered)
+        if self._words[column].plain:
+            return lambda value: tokens.plain_text(values.level(column, value))
+        return lambda value: values.level(column, value)
+
+    def add_keys(self, keys: Iterable[Any]) -> None:
+        """Tell the kernel the roles of these keys."""
+        if not self._can_walk or len(self._roles) >= _MOST_ROLES + 2 * len(self._columns):
+            return
+        for key in keys:
+            if type(key) in (str, int) and key not in self._roles:
+                role = self._role_of(*self._rows.names_of([key]))
+                if role != SPARSE_KEY or not self._rows.keys_may_be_new:  # or else that is the default
+                    self._roles[key] = role
+
+    def _role_of(self, name: str) -> int:
         rows = self._rows
-        for key in keys if self._walks and len(self._places) < _MOST_PLACES + 2 * len(self._columns) else ():
-            if type(key) not in (str, int) or key in self._places:
-                continue
-            [name] = rows.names_of([key])
-            if name in rows.known or name == rows.encoder.offset:
-                self._places[key] = self._numbers.get(name, len(self._columns) - 1)
-            elif rows.is_parent(name):
-                self._places[key] = PARENT
-            elif name in rows.foreign:
-                self._places[key] = FOREIGN
-            elif name not in rows.keys.known and (name in rows.declared or not rows.grows):
-                self._places[key] = NO_KEY if rows.grows else STRAY
-            elif not self._meets_keys:
-                self._places[key] = OTHER
+        if name in rows.known or name == rows.encoder.offset:
+            return self._column_numbers.get(name, len(self._columns) - 1)
+        if rows.is_parent(name):
+            return PARENT
+        if name in rows.foreign:
+            return LEFT_OUT
+        if name in rows.keys.known:
+            return SPARSE_KEY
+        if not rows.grows:
+            return UNKNOWN_KEY
+        return FUTURE_COLUMN if name in rows.declared else SPARSE_KEY
 
-    def strays(self, keys: Iterable[Any]) -> list[str]:
-        return [str(key) for key in keys if self._places.get(key) == STRAY]
+    def unknown_among(self, keys: Iterable[Any]) -> list[str]:
+        """Return the keys that the kernel has ignored, because the model has no such column."""
+        return [str(key) for key in keys if self._roles.get(key) == UNKNOWN_KEY]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """If anything but a bound call changes this, the calls no longer hold."""
+    def sizes(self) -> tuple[int, ...]:
+        """The sizes of what can grow. If anything but the kernel changes them, its functions are no longer valid."""
+        if not self._can_walk:
+            return ()
         vocabulary, keys = self._rows.encoder.vocabulary, self._rows.keys
-        return (len(vocabulary.names), vocabulary.hashed.start, len(keys.known), len(keys.moments)) * self._walks
+        return len(vocabulary.names), vocabulary.hashed.start, len(keys.known), len(keys.moments)
 
-    @property
-    def _meets_keys(self) -> bool:
-        """A key that is new to the kernel can only be a new one."""
-        return self._rows.grows and not self._rows.encoder.ignored
+    def bind(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> BoundWalk | None:
+        """Return a function that encodes a row into the batch of `Rows` and runs `then`, or None if none can.
 
-    def bound(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> Walk | None:
-        """A function of a row that fills in the rows' batch and runs `then`.
-
-        With `spare` indices to hand out, it is for learning, and takes the target and the weight too.
-        None if a term has no formula.
+        With `spare` feature indices to hand out, it is for learning. `labels` are a classifier's, with their codes.
         """
-        if not (self._walks and then.address):
+        if not (self._can_walk and then.address):
             return None
-        rows, encoder, learning = self._rows, self._rows.encoder, spare > 0
+        rows, encoder, vocabulary, learning = self._rows, self._rows.encoder, self._rows.encoder.vocabulary, spare > 0
         if learning and (target := encoder.target.column.name) not in rows.keys.known:
-            self._places.setdefault(target, NO_KEY if rows.grows else STRAY)
-        names, text = encoder.vocabulary.budget_left([term.name for term in encoder.named])
+            self._roles.setdefault(target, FUTURE_COLUMN if rows.grows else UNKNOWN_KEY)
+        names, text_bytes = vocabulary.budget_left([term.name for term in encoder.named])
         names = min(names, spare)
-        store = encoder.vocabulary.make_store(names, min(text, _TEXT_BYTES + names * _BYTES_OF_A_NAME) * learning)
-        plan = self._plan(learning, len(encoder.vocabulary.names) + names)
-        if plan.takes_keys:
-            rows.keys.moments = grow_rows(rows.keys.moments, min(MOST_KEYS, len(rows.keys.known) + spare))
-        if len(self._recent) < (wanted := len(rows.keys.moments) + 8 * len(self._columns)):
-            met, self._recent = self._recent, zeros((1 << wanted.bit_length(),), parts.RECENT)
-            carry_over(met, self._recent)
-        objects = parts.Objects(
-            places=id(self._places),
+        store = vocabulary.make_store(names, min(text_bytes, _TEXT_BYTES + names * _BYTES_OF_A_NAME) if learning else 0)
+        reading, features = make_plans(rows, learning, len(vocabulary.names) + names)
+        batch, most_entries = rows.batch, len(rows.batch.sparse.indices)
+        most_items = most_entries + 2 * (len(reading.absent) - len(reading.kinds))  # some go to dense features
+        cells, positions = np.zeros(arguments.EXTENT + 1, np.int64), np.zeros(len(features.axes))
+        text = np.zeros(_TEXT_BYTES + most_items * _BYTES_OF_A_NAME, np.uint8)
+        self._kept_alive[learning] = then, labels, batch, cells, positions, text
+        scratch = arguments.WalkScratch(
+            numbers=np.zeros(len(reading.absent)),
+            present=np.zeros(len(reading.kinds), np.int64),
+            spans=np.zeros((2 * len(reading.kinds), 2), np.int64),
+            items=np.zeros(most_items, arguments.ITEM),
+            entries=np.zeros(features.factors + max(1, most_entries), arguments.ENTRY),
+            tally=np.zeros(1, arguments.TALLY),
+            cells=address(cells),
+            text=address(text),
+            text_size=len(text),
+        )
+        everything = arguments.Walk(
+            given=0,
+            api=api(),
+            objects=self._objects(labels, has_marks=len(reading.marks) > 0),
+            reading=reading,
+            features=features,
+            row=arguments.RowAddresses(most_entries, *map(address, (batch.values, batch.levels, *batch.sparse))),
+            scratch=scratch,
+            words=_word_scratch(len(self._words), len(text)),
+            curves=self._curve_scratch(positions),
+            keys=self._reserve_keys(spare),
+            store=store,
+        )
+        return as_builtin(walk.bind(everything, then.address))
+
+    def _objects(self, labels: dict[Any, float] | None, has_marks: bool) -> arguments.PythonObjects:
+        """`has_marks` says whether some number stands for a missing value."""
+        return arguments.PythonObjects(
+            roles=id(self._roles),
             readers=id(self._readers),
-            known=id(rows.keys.known),
+            known_keys=id(self._rows.keys.known),
             labels=0 if labels is None else id(labels),
             none=id(None),
-            one=0 if 1 in plan.marks else id(1),
+            one=0 if 1 in self._rows.values.marks else id(1),
             text_type=id(str),
             int_type=id(int),
+            list_type=id(list),
+            tuple_type=id(tuple),
             dict_types=np.array([*map(id, _DICTS)]),
-            number_types=np.array([id(kind) for kind in _NUMBERS if not (len(plan.marks) and kind in MARKED_BY_TYPE)]),
-        )
-        batch = rows.batch
-        row = parts.Row(*(address(array) for array in (batch.values, batch.levels, *batch.sparse)))
-        most_keys = len(batch.sparse.indices)
-        words, scratch = np.zeros(4, np.int64), np.zeros(_TEXT_BYTES + most_keys * _BYTES_OF_A_NAME, np.uint8)
-        room = parts.Room(
-            numbers=np.zeros(len(plan.absent)),
-            present=np.zeros(len(plan.absent), np.int64),
-            texts=np.zeros((2 * len(plan.absent), 2), np.int64),
-            entries=np.zeros(len(encoder.factors) + max(1, most_keys), parts.ENTRY),
-            tally=np.zeros(1, parts.TALLY),
-            words=address(words),
-            text=address(scratch),
-            text_size=len(scratch),
-        )
-        self._kept[learning] = then, labels, batch, words, scratch  # the call has only their addresses
-        keys = parts.Keys(rows.keys.moments, self._recent)
-        return as_builtin(walk.bind(parts.Walk(0, api(), objects, plan, row, room, keys, store), then.address))
-
-    def _plan(self, learning: bool, most_names: int) -> parts.Plan:
-        rows, encoder = self._rows, self._rows.encoder
-        kinds = np.array([_KINDS[column.kind] for column in self._columns])
-        owners = np.array([self._owner(term, kinds) for term in (*encoder.factors, rows.keys)], parts.OWNER)
-        zero = 0.0 in rows.values.marks
-        absent = [0.0 if rows.sparse and c.kind == "number" and not zero else math.nan for c in encoder.columns]
-        products = [self._product(self._formulas[id(term)]) for term in (*encoder.dense, *encoder.multiplied)]
-        return parts.Plan(
-            learning=learning,
-            kinds=kinds,
-            absent=np.array([*absent, math.nan if encoder.offset else 0.0, 1.0]),
-            marks=np.array([mark for mark in rows.values.marks if isinstance(mark, float)], float),
-            least_target=-math.inf if encoder.target.least is None else float(encoder.target.least),
-            products=np.array(products, parts.PRODUCT),
-            flags=encoder.flags,
-            owners=owners,
-            meets_keys=self._meets_keys,
-            takes_keys=bool(encoder.sparse),
-            most_shared=rows.most_shared,
-            standardized=rows.keys.standardized,
-            steady=rows.keys.steady,
-            buckets=encoder.vocabulary.budget.buckets,
-            most_names=most_names,
+            number_types=np.array([id(kind) for kind in _NUMBERS if not (has_marks and kind in MARKED_BY_TYPE)]),
         )
 
-    def _product(self, formula: Formula | None) -> tuple[Any, ...]:
-        assert formula
-        factors = [(self._numbers[c.name], math.nan if fill is None else fill) for c, fill in formula.numbers]
-        columns, fills = zip(*factors, *[(len(self._columns), 1.0)] * (2 - len(factors)), strict=True)
-        return columns, fills, formula.scale
+    def _reserve_keys(self, spare: int) -> arguments.KeyState:
+        """Make room for so many more sparse keys, also in the cache, and return both arrays."""
+        keys = self._rows.keys
+        if self._rows.has_keys:
+            keys.moments = grow_rows(keys.moments, min(MOST_KEYS, len(keys.known) + spare))
+        if len(self._key_cache) < (wanted := len(keys.moments) + 8 * len(self._columns)):
+            smaller, self._key_cache = self._key_cache, zeros((1 << wanted.bit_length(),), arguments.CACHED_KEY)
+            copy_keys(smaller, self._key_cache)
+        return arguments.KeyState(keys.moments, self._key_cache)
 
-    def _owner(self, term: NamedTerm, kinds: Array) -> tuple[Any, ...]:
-        """Also marks the columns that are wanted in lower case."""
-        vocabulary, texts = self._rows.encoder.vocabulary, [-1, -1]
-        for n, (column, lowered) in enumerate((self._formulas.get(id(term)) or Formula()).texts):
-            texts[n] = 2 * self._numbers[column.name] + lowered
-            if lowered or term.caseless:
-                kinds[self._numbers[column.name]] = CASED_LEVEL
-        hashed = vocabulary.hashed.start * vocabulary.overflows(term.name)
-        return vocabulary.owners.get(term.name, -1), seed_of(term.name), term.caseless, hashed, texts
+    def _curve_scratch(self, positions: Array) -> arguments.CurveScratch:
+        """`positions` has a place for each axis of each smooth term."""
+        encoder, places = self._rows.encoder, iter(positions[:, None])
+        by_term = [[next(places) for _ in term.axes] for term in encoder.smooths]
+        grids = describe_grids(encoder.starts, [term.shape for term in encoder.smooths], by_term)
+        corners = 2 * len(positions) + 1
+        entries = Sparse(np.zeros(2, np.int64), np.zeros(corners, np.int32), np.zeros(corners))
+        return arguments.CurveScratch(address(positions), grids, entries)
+
+
+def _word_scratch(texts: int, text_bytes: int) -> arguments.WordScratch:
+    """Return the tokeniser's arrays for so many texts, which have at most so many bytes together."""
+    if texts:
+        tokens.describe_ascii()
+    size = text_bytes if texts else 0
+    names = 2 * size  # enough for words, pairs and pieces, unless the text is mostly punctuation
+    places = 1 << names.bit_length()
+    text = np.empty((tokens.GROWTH + 1) * size + texts + 16, np.uint8)  # as `tokenize` allows
+    return arguments.WordScratch(
+        characters=tokens.CHARACTERS,
+        first_entry=np.zeros(1, np.int32),
+        first_row=np.zeros(1, np.int64),
+        tokens=tokens.Tokens(text, np.empty(size + 2, np.int32), np.zeros(2, np.int64)),
+        extents=np.empty((names, 2), np.int32),
+        keys=np.empty(names, np.int64),
+        name_starts=np.zeros(2, np.int64),
+        seen=tokens.Seen(np.empty(places, np.int64), np.empty(places, np.int32)),
+    )

@@ -7,6 +7,7 @@ import sys
 from collections import ChainMap, Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
@@ -45,7 +46,60 @@ def from_file():
     return streamgd.train(frame, "y", **options)
 
 
-@pytest.mark.parametrize(("start", "row"), [(from_file, table_row), (streamgd.Model, bag)])
+def text_row(rng, n):
+    words = [f"w{int(300 ** rng.random())}" for _ in range(rng.choice([0, 3, 9, 60]))]
+    odd = rng.choice(
+        ["", "Don't", "a\nb\x01", "İz \u0131z ☺\ufe0f", "e\u0301 É\u00a0", "東京に行く", chr(0x1200 + n), "!" * 900]
+    )
+    return {"body": " ".join([*words, odd]), "title": rng.choice(["Re: w1", "7.0", None, 5]), "x": rng.random()}
+
+
+def tag_row(rng, n):
+    tags = [f"t{int(300 ** rng.random())}" for _ in range(rng.choice([0, 3, 9, 90]))]
+    amounts = [1, 0, 2.5, np.float32(0.1), True, *rng.choice([[], [None, "a", Decimal(2), -999]])]
+    cart = {tag: rng.choice(amounts) for tag in tags} | {"total": rng.gauss(5, 1)} | rng.choice([{}, {}, {"rare": 5e4}])
+    return {"cart": cart, "tags": rng.choice([list, list, tuple, set, lambda _: None])(["é", *tags])}
+
+
+def tags_and_keys(rng, n):
+    return tag_row(rng, n) if n < 40 else tag_row(rng, n) | {f"k{rng.randrange(50)}": 1} if n % 2 else {f"k{n % 50}": 1}
+
+
+def curve_row(rng, n):
+    at = dt.datetime(2024, 1, 1) + dt.timedelta(minutes=rng.randrange(-9000, 1_200_000))
+    town = rng.choice(["York", "york", "Évry", None, f"t{n}"])
+    row = {"x": rng.gauss(0, 2), "z": rng.choice([rng.random(), 1, None]), "at": at, "town": town}
+    return dict(rng.sample(list(row.items()), rng.choice([4, 4, 3, 0])))
+
+
+def trained_on(row, rows=400, **options):
+    rng = random.Random(1)
+    events = [row(rng, n) for n in range(rows)]
+    if row is tag_row:  # as a file has them
+        events = [{"tags": list(x["tags"] or "a"), "cart": numbers_in(x["cart"])} for x in events]
+    frame = pd.DataFrame(events).assign(y=[rng.random() for _ in events])
+    if row is curve_row:
+        frame["y"] += np.sin(frame["x"].fillna(0)) * (1 + frame["z"].fillna(0)) + frame["at"].dt.hour.fillna(0) / 9
+    return streamgd.train(frame, "y", **options)
+
+
+def numbers_in(cart):
+    return {name: float(amount) for name, amount in cart.items() if type(amount) in (int, float)}
+
+
+CURVES = partial(trained_on, curve_row, 2000, curves="all", interact=["x:z", "town:x"])
+STREAMS = {
+    "table": (from_file, table_row),
+    "bag": (streamgd.Model, bag),
+    "text": (partial(streamgd.Model, text=["body", "title"]), text_row),
+    "tags": (streamgd.Model, tags_and_keys),
+    "tags with marks": (partial(streamgd.Model, missing=[-999, "t1"]), tag_row),
+    "tags from a file": (partial(trained_on, tag_row), tag_row),
+    "curves": (CURVES, curve_row),
+}
+
+
+@pytest.mark.parametrize(("start", "row"), STREAMS.values(), ids=STREAMS)
 def test_the_kernel_reads_rows_as_python_does(monkeypatch, start, row):
     rng = random.Random(0)
     events = [(row(rng, n), rng.random(), rng.choice([1, 0.5])) for n in range(400)]
@@ -59,20 +113,31 @@ def test_the_kernel_reads_rows_as_python_does(monkeypatch, start, row):
         return len(parsed), margins, model.coefficients, model.summary()
 
     in_python, *walked = results()
-    monkeypatch.setattr(Walker, "bound", lambda *_: None)
+    monkeypatch.setattr(Walker, "bind", lambda *_: None)
     parses, *parsed = results()
     assert parses >= 800 and parsed == walked
     assert in_python < 300 or streamgd.jit.flags.INTERPRETED
 
 
+@pytest.mark.parametrize("stream", ["text", "tags from a file", "curves"])
+def test_events_mean_what_a_table_of_them_does(stream):
+    (start, row), rng = STREAMS[stream], random.Random(0)
+    events, model = [row(rng, n) for n in range(200)], start()
+    for n, x in enumerate(events):
+        model.learn_one(x, n % 5)
+    events = [x | {"title": str(x["title"] or "")} if "title" in x else x for x in events]
+    np.testing.assert_allclose([*map(model.predict_one, events)], model.predict(pd.DataFrame(events)), atol=1e-9)
+
+
 def test_the_kernel_keeps_no_reference():
-    model, word, at = streamgd.Model(), "".join(["wo", "rd"]), dt.datetime(2024, 1, 1)
-    x, counts = {"a": 1.5, "at": at, "town": word}, []
+    model, word, at = streamgd.Model(text="note"), "".join(["wo", "rd"]), dt.datetime(2024, 1, 1)
+    x, counts = {"a": 1.5, "at": at, "town": word, "note": word}, []
+    x |= {"tags": [word, "b"], "cart": {word: 2.5}, "mixed": [word, None], "pairs": [(word, 2.5)]}
     for _ in range(2):
         for n in range(100):
             model.predict_one(x)
             model.learn_one(x, n)
-        counts.append([sys.getrefcount(thing) for thing in (x, word, at)])
+        counts.append([sys.getrefcount(thing) for thing in (x, *x.values(), *x["pairs"])])
     assert counts[0] == counts[1]
 
 
