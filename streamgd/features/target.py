@@ -195,8 +195,10 @@ class Target:
         )
 
     def state(self) -> dict[str, Any]:
+        """Return the target as a model file keeps it."""
         return asdict(self) | {"column": self.column.state()}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
+        """Return the target that gave this `state`."""
         return replace(cls(**state), column=Column.restore(state["column"]))

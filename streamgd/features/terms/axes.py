@@ -121,6 +121,7 @@ class Axis:
         return functions[:, 1:] / root[:, None] * np.sqrt(variances), variances
 
     def state(self) -> dict[str, Any]:
+        """Return the axis as a model file keeps it."""
         return {"kind": self.kind} | asdict(self)
 
     def check(self) -> None:

@@ -51,6 +51,7 @@ class Product(DenseTerm):
         return cls(name, columns, [_mean(context.numbers(column)) for column in columns])
 
     def end_training(self, means: Mapping[str, float]) -> None:
+        """Fill missing numbers from now on with the means of all the data, where known, and not of the sample."""
         self.fills = [means.get(column.name, fill) for column, fill in zip(self.columns, self.fills, strict=True)]
 
     def features(self) -> list[Feature]:
@@ -81,6 +82,7 @@ class LevelSlopes(Levels):
         return cls(name, [text, number], _typical_size(values), _mean(values), caseless=text.name in context.caseless)
 
     def end_training(self, means: Mapping[str, float]) -> None:
+        """Fill a missing number from now on with the mean of all the data, if known, and not of the sample."""
         self.fill = means.get(self.columns[1].name, self.fill)
 
     def feature(self, level: str) -> Feature:

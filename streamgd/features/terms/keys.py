@@ -119,6 +119,7 @@ class Keys(SparseTerm):
         return level in self.known or JOINT not in level
 
     def reads(self, available: Collection[str]) -> list[Column]:
+        """Return a column for each of the `available` names that is a known key."""
         return [self.column(key) for key in sorted(available) if key in self.known]
 
     def may_read(self) -> list[str]:

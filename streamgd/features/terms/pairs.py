@@ -30,6 +30,7 @@ class EntryBuffers(NamedTuple):
 
 
 def _buffers(entries: Entries) -> EntryBuffers:
+    """Return entries in the form that the kernel takes, without copying their names."""
     starts, names, values = entries
     _, offsets, text = names.buffers()
     offsets = np.frombuffer(offsets or bytes(4), np.int32, len(names) + 1, 4 * names.offset)

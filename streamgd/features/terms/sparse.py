@@ -87,6 +87,7 @@ class SparseColumn(DenseTerm, SparseTerm):
         return {name: self.scale_of(name) / scale for name, scale in earlier.items() if self.scale_of(name) != scale}
 
     def end_training(self, means: Mapping[str, float]) -> None:
+        """Keep the scales as they are from now on."""
         self.first_rows = None
 
     def _unscaled(self, table: Table) -> Entries:
@@ -120,7 +121,10 @@ class SparseColumn(DenseTerm, SparseTerm):
 
     @cached_property
     def _special_names(self) -> tuple[Vocabulary, Array]:
-        """A vocabulary that numbers the common names and then those with scales, and the scale of each number + 1."""
+        """A vocabulary that numbers the common names and then those with scales, and an array of scales.
+
+        The array has the usual scale first, and then that of each of these names.
+        """
         names, vocabulary = [*self.common, *self.scales], Vocabulary()
         vocabulary.insert(vocabulary.find("", from_strings(names)))
         return vocabulary, np.array([self.scale, *map(self.scale_of, names)], float)

@@ -79,6 +79,7 @@ class Term:
         return None
 
     def _required_formula(self) -> Formula:
+        """Return the formula, for a method that a term without one must override."""
         formula = self.formula()
         assert formula is not None
         return formula

@@ -53,6 +53,7 @@ class Words(SparseTerm):
         return {"name": self.name, "kind": "words", "pieces": self.pieces}
 
     def feature(self, level: str) -> Feature:
+        """Return the description of a name. A piece shows an ellipsis where it was cut from its word."""
         shown = ("" if level[0] == " " else "…") + level.strip(" ") + ("" if level[-1] == " " else "…")
         name = f"{self.name}[{unicodedata.normalize('NFC', shown)}]"
         return {"name": name, "kind": "word", "column": self.name, "word": level}

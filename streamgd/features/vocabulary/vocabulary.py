@@ -171,6 +171,7 @@ class Vocabulary:
         self._grow_table(0)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled for a worker, without the dictionaries of recent batches."""
         return vars(self) | {"_dictionaries": {}}
 
     def forget_dictionaries(self) -> None:
