@@ -1,4 +1,7 @@
-"""Lines of JSON, parsed all at once by Arrow or one at a time by Python."""
+"""Lines of JSON, parsed all at once by Arrow or one at a time by Python.
+
+Arrow is many times faster, but needs the type of each key in advance, and gives up on a whole chunk at one odd line.
+"""
 
 import json
 from collections.abc import Mapping
@@ -11,7 +14,7 @@ import pyarrow.json
 
 from streamgd.core.arrays import from_entries, from_numpy, with_nans
 from streamgd.core.schema import SPARSE
-from streamgd.data.formats.jsonl.keys import KeyPath
+from streamgd.data.formats.jsonl.paths import KeyPath
 from streamgd.data.formats.text.records import line_ends
 from streamgd.values import arrow
 
@@ -46,14 +49,14 @@ def read_table(data: bytes, types: Mapping[KeyPath, pa.DataType], other_keys: st
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(pa.schema(_fields(types)), unexpected_field_behavior=other_keys),
+            pyarrow.json.ParseOptions(pa.schema(_nest_types(types)), unexpected_field_behavior=other_keys),
         )
         if len(table) == len(firsts):  # to Arrow, a line break is a space like any other
             return table
     return None
 
 
-def _fields(types: Mapping[KeyPath, pa.DataType]) -> dict[str, pa.DataType]:
+def _nest_types(types: Mapping[KeyPath, pa.DataType]) -> dict[str, pa.DataType]:
     """Return the keys as nested types. Raises ArrowInvalid if a key is to be both a value and an object."""
     groups: dict[str, dict[KeyPath, pa.DataType]] = {}
     for path, type in types.items():
@@ -63,7 +66,7 @@ def _fields(types: Mapping[KeyPath, pa.DataType]) -> dict[str, pa.DataType]:
         own = inner.pop((), pa.null())
         if own != pa.null() and any(type != pa.null() for type in inner.values()):
             raise pa.ArrowInvalid(f"{name} has two types")
-        fields[name] = pa.struct(_fields(inner)) if inner and own == pa.null() else own
+        fields[name] = pa.struct(_nest_types(inner)) if inner and own == pa.null() else own
     return fields
 
 

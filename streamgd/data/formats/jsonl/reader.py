@@ -1,4 +1,8 @@
-"""JSON Lines: one object on each line. Arrow reads a chunk at once, and Python reads those that Arrow cannot."""
+"""The reader of JSON Lines: one object on each line.
+
+It learns the columns from a sample of the lines. Arrow then reads each chunk at once, and Python reads those chunks
+that Arrow cannot read exactly.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -11,10 +15,12 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import SPARSE
 from streamgd.data.chunk import RawTable, Wanted
-from streamgd.data.formats.jsonl.columns import Sources, as_cells, columns_of
+from streamgd.data.formats.jsonl.columns import as_stored_column, columns_of
 from streamgd.data.formats.jsonl.detect import document_error
-from streamgd.data.formats.jsonl.keys import EXACT, FLOAT, NULL, KeyPath, KeySchema
+from streamgd.data.formats.jsonl.keys import KeysByColumn, KeySchema
 from streamgd.data.formats.jsonl.parse import as_maps, column_at, object_in, objects_in, read_table
+from streamgd.data.formats.jsonl.paths import KeyPath
+from streamgd.data.formats.jsonl.types import FLOAT, MAX_EXACT_INTEGER, NULL
 from streamgd.data.formats.text.cutting import ChunkBytes
 from streamgd.data.formats.text.reader import LineReader
 from streamgd.data.formats.text.records import count_lines, line_ends
@@ -24,20 +30,21 @@ from streamgd.data.sizes import rows_in
 from streamgd.values import arrow, sparse
 from streamgd.values.stored import Fault
 
-HEAD_BYTES, PROBE_BYTES, TAIL_BYTES = 16 << 20, 1 << 17, 1 << 14
-STEP_BYTES = 1 << 16
-"""How much of the sample Python parses at a time."""
-EXPANSION = 4
-"""The columns of a chunk may take this many times the bytes of a full block of text."""
+_HEAD_BYTES, _PROBE_BYTES = 16 << 20, 1 << 17  # that show the keys: the first lines, and those at each later probe
+_TAIL_BYTES = 1 << 14  # at the end of each later chunk, in which Python looks for keys that the sample has missed
+_STEP_BYTES = 1 << 16  # of the sample, that Python parses before Arrow is tried on the rest
+_EXPANSION = 4  # how many times the bytes of a full chunk of text its columns may take
 
 
 class JsonLinesReader(LineReader):
+    """Reads JSON Lines that begin `start` bytes into a text, after any byte order mark."""
+
     open_ended = True
 
     def __init__(self, text_file: TextFile, start: int, options: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(text_file, options, None, start, 0)
         self.keys, self.decimal = KeySchema(self.name, expected, options), options.decimal_in_strings()
-        for number, data in enumerate(self.sample_lines(HEAD_BYTES, PROBE_BYTES, self.keys.has_expected)):
+        for number, data in enumerate(self.sample_lines(_HEAD_BYTES, _PROBE_BYTES, self.keys.has_expected)):
             self._add_keys(data)
             if number == 0 and b"\n" not in data.strip() and self._is_document(data):
                 raise document_error(self.name)
@@ -48,21 +55,26 @@ class JsonLinesReader(LineReader):
             self.block_bytes = options.for_sparse_columns().block_bytes
 
     def _add_keys(self, data: bytes) -> None:
-        """Take in some lines of the sample. Python infers the columns, and Arrow skips the lines that add nothing."""
+        """Learn the columns from some lines. Python infers them, and Arrow skips the lines that add nothing."""
         start = 0
         for attempt in range(len(data)):
             # Each failed attempt costs a pass, so they are made at powers of two.
-            if attempt.bit_count() <= 1 and self.keys.is_settled() and self._read_whole(data[start:], {}) is not None:
+            if (
+                attempt.bit_count() <= 1
+                and self.keys.is_settled()
+                and self._read_all_keys(data[start:], {}) is not None
+            ):
                 return
-            end = data.find(b"\n", start + STEP_BYTES) + 1 or len(data)
+            end = data.find(b"\n", start + _STEP_BYTES) + 1 or len(data)
             self.keys.add(objects_in(data[start:end]))
-            if (start := end) == len(data):
+            if end == len(data):
                 return
+            start = end
 
-    def _read_whole(self, data: bytes, chosen: dict[KeyPath, pa.DataType]) -> pa.Table | None:
+    def _read_all_keys(self, data: bytes, chosen: dict[KeyPath, pa.DataType]) -> pa.Table | None:
         """Return all keys, some in `chosen` types, or None unless the lines have only known keys and types."""
         # Arrow's work grows with the lines times the keys, and Python's with the bytes.
-        types = self.keys.all_types(len(data) / (1 + count_lines(data)))
+        types = self.keys.types_with_structs(len(data) / (1 + count_lines(data)))
         return None if types is None else read_table(data, types | chosen, "error")
 
     def _is_document(self, line: bytes) -> bool:
@@ -83,51 +95,57 @@ class JsonLinesReader(LineReader):
         The cuts allow for all columns, so that every read of a job cuts alike, and holds out the same rows.
         """
         row_bytes = 8 * len(wanted)
-        most = rows_in(EXPANSION * self.block_bytes, max(row_bytes, 8 * len(self.names)), self.block_bytes)
+        max_lines = rows_in(_EXPANSION * self.block_bytes, max(row_bytes, 8 * len(self.names)), self.block_bytes)
         for chunk in chunks:
-            data, lines, cuts = chunk.data, count_lines(chunk.data), []
-            if lines > most:
-                cuts = (line_ends(np.frombuffer(data, np.uint8)[:-1])[most - 1 :: most] + 1).tolist()
-            for start, end in pairwise([0, *cuts, len(data)]):
-                last = end == len(data)
-                flags = {name: last and getattr(chunk, name) for name in ("final", "has_last_row", "paused")}
-                part = ChunkBytes(chunk.offset + start, data[start:end], **flags)
-                yield part, max(end - start, (count_lines(part.data) if cuts else lines) * row_bytes // EXPANSION)
+            data, lines = chunk.data, count_lines(chunk.data)
+            if lines <= max_lines:
+                yield chunk, max(len(data), lines * row_bytes // _EXPANSION)
+                continue
+            cuts = line_ends(np.frombuffer(data, np.uint8)[:-1])[max_lines - 1 :: max_lines] + 1
+            for start, end in pairwise([0, *cuts.tolist(), len(data)]):
+                part = ChunkBytes(chunk.offset + start, data[start:end], final=False, has_last_row=False)
+                if end == len(data):
+                    part = chunk._replace(offset=part.offset, data=part.data)
+                yield part, max(end - start, count_lines(part.data) * row_bytes // _EXPANSION)
 
     def parse(self, chunk: ChunkBytes, wanted: Wanted) -> RawTable:
-        data, sources = chunk.data, self.keys.sources(wanted)
-        raw = self._parse_at_once(data, sources, wanted) or self._parse_by_line(data, sources, wanted)
-        if chunk.offset + len(data) <= HEAD_BYTES:
+        data, column_keys = chunk.data, self.keys.keys_of(wanted)
+        raw = self._parse_at_once(data, column_keys, wanted) or self._parse_by_line(data, column_keys, wanted)
+        if chunk.offset + len(data) <= _HEAD_BYTES:
             return raw
         # A key that is usual from some day on is sure to be in the last lines.
-        return raw._replace(late=list(self.keys.late(objects_in(data[data.rfind(b"\n", 0, -TAIL_BYTES) + 1 :]))))
+        tail = data[data.rfind(b"\n", 0, -_TAIL_BYTES) + 1 :]
+        return raw._replace(late=list(self.keys.late_columns(objects_in(tail))))
 
-    def _parse_at_once(self, data: bytes, sources: Sources, wanted: Wanted) -> RawTable | None:
+    def _parse_at_once(self, data: bytes, column_keys: KeysByColumn, wanted: Wanted) -> RawTable | None:
         """Return the columns as Arrow reads them, or None if it cannot read them exactly."""
-        types = {path: type for own in sources.values() for path, type in own.items()}
+        types = {path: type for own in column_keys.values() for path, type in own.items()}
         plain = {path: type for path, type in types.items() if type != SPARSE}
         if len(plain) == len(types):
             table = read_table(data, types)
         elif all(self.keys.types.get(path) == SPARSE for path in types.keys() - plain.keys()):
-            table = self._read_whole(data, plain)  # so that no new key of a map is passed over
+            table = self._read_all_keys(data, plain)  # so that no new key of a map is passed over
         else:
             table = None
         if table is None:
             return None
         columns = {}
-        for name, own in sources.items():
+        for name, own in column_keys.items():
             path, *others = (path for path, type in own.items() if type != NULL)
             array = column_at(table, path)
             if others or (wanted[name] != "number" and _may_be_rounded(array)):
                 return None
-            columns[name] = as_cells(as_maps(array) if SPARSE in own.values() else array, wanted[name], self.decimal)
+            if SPARSE in own.values():
+                array = as_maps(array)
+            columns[name] = as_stored_column(array, wanted[name], self.decimal)
         return RawTable(columns, len(table))
 
-    def _parse_by_line(self, data: bytes, sources: Sources, wanted: Wanted) -> RawTable:
+    def _parse_by_line(self, data: bytes, column_keys: KeysByColumn, wanted: Wanted) -> RawTable:
+        """Return the columns as Python reads them, with a fault for each line that is no JSON object."""
         blank = bytes(range(ord(" ") + 1))
         lines = [line for line in data.splitlines() if line.strip(blank)]
         records = list(map(object_in, lines))
-        raw = columns_of([record or {} for record in records], sources, wanted, self.decimal)
+        raw = columns_of([record or {} for record in records], column_keys, wanted, self.decimal)
         broken = np.array([record is None for record in records], bool)
 
         def explain(row: int) -> str:
@@ -139,4 +157,4 @@ class JsonLinesReader(LineReader):
 
 def _may_be_rounded(array: pa.Array) -> bool:
     """Return whether these are floats of which one may have been written as a longer integer."""
-    return array.type == FLOAT and bool((np.abs(with_nans(array)) >= EXACT).any())
+    return array.type == FLOAT and bool((np.abs(with_nans(array)) >= MAX_EXACT_INTEGER).any())
