@@ -1,4 +1,7 @@
-"""How a fit takes on columns and labels, before a warm start learns anything."""
+"""How a fit takes on new columns and labels, before a warm start learns anything.
+
+Each function returns a fit in which all parts have grown alike. `warm_start/extension.py` does the earlier rows' sums.
+"""
 
 from dataclasses import replace
 
@@ -10,20 +13,21 @@ from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.statistics import TOTAL, Statistics
-from streamgd.solvers.warm_start import extension as earlier
+from streamgd.solvers.warm_start import extension as earlier_rows
 
 
 def with_numbers(fit: Fit, place: int, typical: Array) -> Fit:
-    """Return the fit with dense features that the earlier rows lacked."""
+    """Return the fit with dense features inserted at `place`, given a typical value of each, or NaN."""
     origin, statistics = np.nan_to_num(typical), replace(fit.statistics)
     statistics.add_numbers(place, origin)
-    return replace(
+    fit = replace(
         fit,
         statistics=statistics,
         shrinkage=fit.shrinkage.with_numbers(place, len(origin)),
         basis=fit.basis.with_numbers(place, origin),
-        earlier=fit.earlier and earlier.with_numbers(fit.earlier, place, len(origin)),
-    ).starting_at(np.insert(fit.coefficients, [place] * len(origin), 0, axis=0))
+        earlier=earlier_rows.with_numbers(fit.earlier, place, len(origin)) if fit.earlier else None,
+    )
+    return fit.with_start(np.insert(fit.coefficients, [place] * len(origin), 0, axis=0))
 
 
 def with_constant(fit: Fit, index: int) -> Fit:
@@ -35,13 +39,13 @@ def with_constant(fit: Fit, index: int) -> Fit:
     return replace(
         fit,
         statistics=replace(fit.statistics, counts=counts),
-        earlier=earlier.with_constant(fit.earlier, len(fit.basis.origin) + index),
+        earlier=earlier_rows.with_constant(fit.earlier, len(fit.basis.origin) + index),
         approximate=fit.approximate or not fit.objective.intercept,  # the rows' sums then have no column of ones
     )
 
 
 def with_origins(fit: Fit, sample: Batch) -> Fit:
-    """Return the fit with a typical value for each column that has had none."""
+    """Return the fit with an origin from the sample for each dense column that has had no value so far."""
     unknown = fit.statistics.moments[TOTAL] == 0
     origin = np.where(unknown, Statistics.about(sample).origin, fit.statistics.origin)
     basis = replace(fit.basis, origin=np.where(unknown, origin * fit.objective.intercept, fit.basis.origin))
@@ -49,19 +53,20 @@ def with_origins(fit: Fit, sample: Batch) -> Fit:
 
 
 def with_labels(fit: Fit, loss: Loss, layout: Layout) -> Fit:
-    """Return the fit for the labels that the scan has found. The earlier rows had none of the new ones."""
+    """Return the fit with this loss, for the labels that the scan has found. The earlier rows lack the new ones."""
     if loss != fit.objective.loss:
-        margins = earlier.class_map(fit.objective.loss, loss)
+        to_old = earlier_rows.margin_map(fit.objective.loss, loss)
         fit = replace(
             fit,
             objective=replace(fit.objective, loss=loss),
-            earlier=fit.earlier and earlier.relabelled(fit.earlier, margins),
-            coefficients=fit.coefficients @ np.linalg.pinv(margins).T,
+            earlier=earlier_rows.in_new_margins(fit.earlier, to_old) if fit.earlier else None,
+            coefficients=fit.coefficients @ np.linalg.pinv(to_old).T,
         )
-    statistics, before = fit.statistics, fit.earlier_classes
-    if not (fit.earlier and fit.objective.intercept and 0 < len(before) < len(statistics.classes) > 2):
+    statistics, old_classes, classes = fit.statistics, fit.earlier_classes, fit.statistics.classes
+    has_new_outputs = 0 < len(old_classes) < len(classes) and len(classes) > 2
+    if not (fit.earlier and fit.objective.intercept and has_new_outputs):
         return fit
-    enough = (layout.width + layout.plain) * statistics.weight / statistics.observations(fit.objective.weight_kind)
-    rows, offsets = earlier.without_classes(fit.earlier, before, statistics.classes, enough)
-    coefficients = earlier.with_classes_placed(fit.coefficients, before, statistics.classes)
-    return replace(fit, earlier=rows, class_offsets=offsets, coefficients=coefficients)
+    columns = (layout.width + layout.plain) * statistics.weight / statistics.observations(fit.objective.weight_kind)
+    earlier, offsets = earlier_rows.with_absent_labels(fit.earlier, old_classes, classes, columns)
+    coefficients = earlier_rows.start_new_labels(fit.coefficients, old_classes, classes)
+    return replace(fit, earlier=earlier, class_offsets=offsets, coefficients=coefficients)

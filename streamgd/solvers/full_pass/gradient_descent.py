@@ -1,4 +1,7 @@
-"""Batch gradient descent: theta -= rate * gradient of the mean loss, once in each pass."""
+"""Batch gradient descent, for `--solver bgd`: theta -= rate * gradient of the mean loss, once in each pass.
+
+It works in standard coordinates. With an L1 penalty, each step ends with soft thresholding (proximal gradient).
+"""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -14,19 +17,23 @@ from streamgd.solvers.sums.quadratic import Quadratic
 
 @dataclass(frozen=True)
 class GradientDescent(StepMethod):
+    """Gradient descent at the user's rate, or at one that it finds anew for each step."""
+
     name: ClassVar[str] = "bgd"
     solver: ClassVar[str] = "bgd"
     most_passes: ClassVar[int] = 2000
-    textbook: ClassVar[bool] = True
+    is_textbook: ClassVar[bool] = True
 
     rate: float | None = None
-    """The user's rate. Without one, it is the inverse of the curvature along the last step (Barzilai and Borwein)."""
+    """The user's `--learning-rate`."""
     found_rate: float = 0.0
+    """The rate for the next step if the user gave none."""
 
     def span(self, objective: Objective, width: int, size: int) -> int:
         return 0
 
     def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
+        """A step at the user's rate is never refused, but raises DivergenceError if the loss exceeds the first."""
         better = super().accepts(sums, best, prior, progress)
         if self.rate is None:
             return better
@@ -37,13 +44,19 @@ class GradientDescent(StepMethod):
             )
         return True
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple[StepMethod, Quadratic]:
-        if best:
-            step = prior.frame.to_standard(sums.coefficients - best.coefficients)
-            change = prior.frame.gradient_to_standard(sums.gradient - best.gradient) + prior.gradient(step)
+    def after_accepting(
+        self, sums: Quadratic, previous: Quadratic | None, prior: Prior
+    ) -> tuple[StepMethod, Quadratic]:
+        """Find the next rate: s'y / y'y for the last step s and its change y in the gradient (Barzilai and Borwein).
+
+        Failing that, it is 1 over the Hessian's trace, which bounds the largest curvature.
+        """
+        if previous:
+            step = prior.frame.to_standard(sums.coefficients - previous.coefficients)
+            change = prior.frame.gradient_to_standard(sums.gradient - previous.gradient) + prior.gradient(step)
             if (curvature := np.vdot(step, change)) > 0:
                 return replace(self, found_rate=float(sums.weight * curvature / np.vdot(change, change))), sums
-        trace = float(prior.diagonal(sums).sum() + prior.ridge.max())  # it bounds the largest curvature
+        trace = float(prior.loss_diagonal(sums).sum() + prior.ridge.max())
         return replace(self, found_rate=sums.weight / trace if trace else 1.0), sums
 
     def step(self, sums: Quadratic, prior: Prior) -> Step:
@@ -53,6 +66,7 @@ class GradientDescent(StepMethod):
         return Step(prior.frame.from_standard(moved), float(np.vdot(moved - theta, moved - theta)) / rate)
 
     def trusts(self, step: Step, sums: Quadratic, progress: FitProgress) -> bool:
+        """At the user's rate, n passes give the model after n steps, as in a textbook."""
         return self.rate is not None
 
     def tolerance(self, prior: Prior) -> float:

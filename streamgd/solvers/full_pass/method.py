@@ -1,7 +1,11 @@
-"""What the fitting loop asks of a method of stepping. All losses and gradients are sums over the rows."""
+"""What the fitting loop asks of a step method, and the values that pass between the two.
+
+`cholesky.py`, `schur.py`, `lbfgs.py` and `gradient_descent.py` each have one method. All losses and gradients here are
+sums over the rows, and the *objective* is the summed loss plus the prior's penalty.
+"""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -9,104 +13,106 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass.preconditioning import Preconditioner
+from streamgd.solvers.full_pass.schur_complement import ReducedSystem
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.cells import Cells
-from streamgd.solvers.sums.quadratic import LOSS, Quadratic
+from streamgd.solvers.sums.quadratic import Quadratic
 
-if TYPE_CHECKING:
-    from streamgd.solvers.full_pass.schur_complement import ReducedSystem
-
-NEAR = 1e-4
+NEAR_OPTIMUM = 1e-4
 """A fit with no more than this share of its loss to gain is near its optimum, and its steps can be trusted."""
-_MOST_DENSE = 300  # coefficients whose whole curvature is worth summing in every pass
+_MOST_DENSE = 300  # coefficients of numbers whose Hessian is cheap enough to sum in every pass
 
 
 @dataclass(frozen=True)
 class FitProgress:
-    """Where the loop stands."""
+    """How far the loop has come."""
 
     steps: int = 0
+    """How many points have been accepted."""
     passes: int = 0
     first_loss: float = 0.0
     """The mean loss of the first pass."""
     decrease: float = 0.0
-    """What the last step was predicted to gain, or 0 if it was refused."""
+    """The predicted decrease of the last step, or 0 if that step was refused."""
     rate: float | None = None
-    """That over the same for the step before, if the two compare."""
+    """The rate of convergence: that decrease over the one before, if the two are of the same objective."""
     stride: float = 1.0
-    """The multiple of the last step that was taken."""
+    """The multiple of the last step that was taken. It is above 1 if the step was extrapolated."""
     linear: bool = False
-    """Newton's steps each gain a fixed share, as they do while a coefficient runs off to infinity."""
+    """Newton's steps converge only linearly, as they do while a coefficient diverges to infinity."""
     added_to_targets: float = 0.0
-    """If given, this pass only finds a start. As in `glm`, each row's quadratic is taken at its target plus this."""
+    """If not 0, this pass only finds a start. As in `glm`, each row's quadratic is taken at its target plus this."""
     information: bool = False
     """The fit is over, and a last pass finds the expected curvature, for standard errors."""
     done: bool = False
     converged: bool = False
     separated: bool = False
-    """It has stopped at finite coefficients, though the optimum is infinite."""
+    """The fit has stopped at finite coefficients, though the optimum is infinite."""
 
 
 class Step(NamedTuple):
+    """A step that a method proposes."""
+
     coefficients: Array
     """The point that it leads to."""
     decrease: float
     """By how much the objective is predicted to fall."""
-    refine: bool = False
+    needs_refining: bool = False
     """It has lost digits to rounding, which another pass would regain."""
-    reduced: "ReducedSystem | None" = None
-    """Of a Schur step, the system that it has solved."""
+    reduced: ReducedSystem | None = None
+    """The system that a Schur step has solved, which standard errors need."""
 
 
 @dataclass(frozen=True)
 class StepMethod:
+    """A way to find a step from the sums of a pass. A subclass gives `step` and `tolerance`, and stores its fields."""
+
     name: ClassVar[str]
     """Its name in a model file."""
     solver: ClassVar[str]
     """Its name for `--solver`."""
     most_passes: ClassVar[int]
-    newton: ClassVar[bool] = False
-    """Its step goes to the minimum of the quadratic."""
-    textbook: ClassVar[bool] = False
-    """It takes no prior but `--l1` and `--l2`."""
+    """The default of `--epochs`."""
+    is_newton: ClassVar[bool] = False
+    """Its step goes to the minimum of the objective's quadratic approximation."""
+    is_textbook: ClassVar[bool] = False
+    """It is kept as textbooks give it, so it takes no prior but `--l1` and `--l2`."""
+    rounding: ClassVar[float] = 1e-13
+    """The share of the objective by which a point may seem worse than the best, and still be accepted."""
 
     def check(self, shape: tuple[int, ...], width: int) -> None:
-        """Raise ValueError unless a restored method fits coefficients of this shape."""
+        """Raise ValueError unless a restored method suits coefficients of this shape, of which `width` are dense."""
+
+    # What a pass sums for it
 
     def span(self, objective: Objective, width: int, size: int) -> int:
-        """Return for how many of `size` features a pass sums a matrix."""
+        """Return for how many of the `size` features, of which the first `width` are dense, a pass sums the Hessian."""
         return width if width * objective.loss.outputs <= _MOST_DENSE and not objective.l1 else 0
 
-    def blocks(self, objective: Objective, width: int) -> int:
-        """Return how many of `Quadratic.blocks` a pass sums."""
+    def hessian_blocks(self, objective: Objective, width: int) -> int:
+        """Return how many Hessians among the dense features a pass sums into `Quadratic.blocks`."""
         return 0
 
     def cells(self, layout: Layout) -> Cells | None:
         """Return the empty cells of a pass, if it sums any."""
         return None
 
-    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
-        """Whether the point on trial is no worse than the best so far, but for rounding."""
-        return objective_at(sums, prior) <= objective_at(best, prior) * (1 + (1e-9 if self.newton else 1e-13))
+    # Stepping
 
-    def after(self, best: Quadratic | None, sums: Quadratic, prior: Prior) -> tuple["StepMethod", Quadratic]:
-        """Return the method once it has seen a pass that was accepted, and the sums to step from."""
+    def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
+        """Return whether the point on trial is no worse than the best so far, but for rounding."""
+        return objective_at(sums, prior) <= objective_at(best, prior) * (1 + self.rounding)
+
+    def after_accepting(
+        self, sums: Quadratic, previous: Quadratic | None, prior: Prior
+    ) -> tuple["StepMethod", Quadratic]:
+        """Return the method with what it learns from the move from `previous` to `sums`, and the sums to step from."""
         return self, sums
 
-    def posterior(self, sums: Quadratic, prior: Prior) -> Posterior:
-        return Preconditioner(sums, prior).posterior()
-
-    def rounds(self, sums: Quadratic, prior: Prior) -> int:
-        """Return how often the variances are worth updating before the next pass."""
-        return 1
-
-    def fits_from_levels(self, sums: Quadratic, prior: Prior, features: Array) -> Mundlak:
-        """Return these features' fits from the shrunk levels, if the sums allow. Each precision is a mean square."""
-        return Mundlak.none()
-
     def step(self, sums: Quadratic, prior: Prior) -> Step:
+        """Return the step from the point of these sums."""
         raise NotImplementedError
 
     def first_point(self, sums: Quadratic, prior: Prior) -> Array:
@@ -114,29 +120,45 @@ class StepMethod:
         return self.step(sums, prior).coefficients
 
     def trusts(self, step: Step, sums: Quadratic, progress: FitProgress) -> bool:
-        """Whether a step is part of the model before a pass has tried it."""
-        refused = progress.steps < progress.passes
-        return self.newton and step.decrease <= sums.totals[LOSS] * (NEAR if refused else 1)
+        """Return whether a step is part of the model before a pass has tried it, should the fit be cut short."""
+        return False
 
     def tolerance(self, prior: Prior) -> float:
         """Return the share of the loss below which a predicted decrease means convergence."""
         raise NotImplementedError
 
-    def following(self) -> "StepMethod":
-        """Return the method for the next pass."""
+    def for_next_pass(self) -> "StepMethod":
+        """Return the method that takes the next step, which is usually this one."""
         return self
 
-    def finished(self) -> "StepMethod":
+    def without_history(self) -> "StepMethod":
         """Return the method without what only further steps need."""
         return self
 
+    # What the prior's update needs
+
+    def posterior(self, sums: Quadratic, prior: Prior) -> Posterior:
+        """Return the posterior of the coefficients, as nearly as the sums tell."""
+        return Preconditioner(sums, prior).posterior()
+
+    def variance_rounds(self, sums: Quadratic, prior: Prior) -> int:
+        """Return how many rounds of empirical Bayes are worth their time before the next pass."""
+        return 1
+
+    def fits_from_levels(self, sums: Quadratic, prior: Prior, features: Array) -> Mundlak:
+        """Return these features' least-squares fits from the shrunk levels, or none if the sums do not allow that.
+
+        In place of each multiple's prior precision it gives the feature's mean square, for the caller to scale.
+        """
+        return Mundlak.empty()
+
 
 def objective_at(sums: Quadratic, prior: Prior) -> float:
-    """Return the summed loss plus the penalty."""
+    """Return the summed loss plus the penalty, at the point of these sums."""
     return sums.loss * sums.weight + prior.penalty(sums.coefficients)
 
 
 def standard_gradient(sums: Quadratic, prior: Prior) -> Array:
-    """Return the gradient of the loss and the normal prior, in standard coordinates."""
+    """Return the gradient of the objective without its lasso term, in standard coordinates."""
     frame = prior.frame
     return np.asarray(frame.gradient_to_standard(sums.gradient) + prior.gradient(frame.to_standard(sums.coefficients)))

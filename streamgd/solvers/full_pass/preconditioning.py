@@ -1,7 +1,7 @@
-"""A cheap stand-in for the inverse of the curvature, for models too wide for a matrix.
+"""A cheap stand-in for the inverse of the objective's Hessian H + S, for models too wide for a matrix.
 
 It is whole among the numbers and within each curve, and diagonal among the levels. L-BFGS starts each step from it,
-and empirical Bayes takes it for the posterior covariance.
+and empirical Bayes takes it for the posterior covariance. All is in standard coordinates.
 """
 
 from collections.abc import Callable
@@ -14,16 +14,16 @@ import numpy as np
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.algebra.factorisation import CholeskyFactor
-from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
+from streamgd.solvers.prior.blocks import PriorBlock
 from streamgd.solvers.prior.empirical_bayes import Posterior
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
-REACH = 3.0
-"""How far one step may move a level on a logarithmic scale. Farther out, no curvature would bring it back."""
-_JITTER = 1e-6  # columns may be duplicates
-_LEAST = 0.01  # of the curvature that a feature's spread suggests
-_OVERLAP = 1.5  # neighbours share rows, so a smooth change has more curvature than the diagonal shows
+MOST_LEVEL_MOVE = 3.0
+"""How far one step may move a level on a logarithmic scale. Farther out, no curvature would bring a rare one back."""
+_JITTER = 1e-6  # of the diagonal, since columns may be duplicates
+_LEAST_CURVATURE = 0.01  # of what a feature's spread suggests
+_CURVE_OVERLAP = 1.5  # Neighbouring points share rows, so a smooth change has more curvature than the diagonal shows.
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, sums: Quadratic, prior: Prior) -> Self:
+        """Return the spectrum from a pass that has summed one block, the numbers' Hessian over all outputs."""
         block = prior.frame.matrix_to_standard(sums.blocks[0], 1)
         scale = np.divide(1, np.sqrt(np.diag(block)), where=np.diag(block) > 0, out=np.zeros(len(block)))
         correlations = block * scale * scale[:, None]
@@ -43,58 +44,59 @@ class Spectrum:
         return cls(np.maximum(values, 0) + _JITTER, np.ascontiguousarray(vectors))
 
 
-class _Inverse(NamedTuple):
+class _DenseInverse(NamedTuple):
+    """The inverse among the dense features, as functions for its product with a vector and for its diagonal."""
+
     times: Callable[[Array], Array]
     diagonal: Callable[[], Array]
 
 
-def entry_curvature(block: PriorBlock, sums: Quadratic, prior: Prior) -> float:
-    """Return the curvature of all of a usual row's features in a diagonal block, in the units of its precision."""
-    return float((prior.diagonal(sums)[block.features].mean(axis=1, keepdims=True) / block.scales).sum()) / (
-        prior.observations
-    )
+def row_curvature(block: PriorBlock, sums: Quadratic, prior: Prior) -> float:
+    """Return the curvature that a usual row has in all of a diagonal block's features, in the units of 1 / variance."""
+    curvatures = prior.loss_diagonal(sums)[block.features].mean(axis=1, keepdims=True)
+    return float((curvatures / block.scales).sum()) / prior.observations
 
 
 class Preconditioner:
+    """The approximate inverse of H + S at the point of some sums."""
+
     def __init__(self, sums: Quadratic, prior: Prior, spectrum: Spectrum | None = None) -> None:
         self.sums, self.prior, self.spectrum = sums, prior, spectrum
-        self.width, self.diagonal = prior.layout.width, prior.diagonal(sums)
+        self.width, self.loss_diagonal = prior.layout.width, prior.loss_diagonal(sums)
 
     def posterior(self) -> Posterior:
-        """Return the posterior of each part with all others held still."""
+        """Return the posterior of the numbers, of each curve and of each level, with all others held still."""
         sums, prior, width = self.sums, self.prior, self.width
         theta = prior.frame.to_standard(sums.coefficients)
         gradient = prior.frame.gradient_to_standard(sums.gradient) + prior.gradient(theta)
-        variances = _reciprocal(self.diagonal + prior.ridge)
+        variances = _reciprocal(self.loss_diagonal + prior.ridge)
         mean = theta - variances * gradient
-        if prior.ridge[:width].any() and self._dense:
-            variances[:width], mean[:width] = (
-                self._dense.diagonal(),
-                theta[:width] - self._dense.times(gradient[:width]),
-            )
-        for block, inverse in self._curves:
-            mean[block.features] = theta[block.features] - _each(inverse, gradient[block.features])
-        covariances = {block.name: inverse for block, inverse in self._curves}
+        if prior.ridge[:width].any() and self._dense_inverse:
+            variances[:width] = self._dense_inverse.diagonal()
+            mean[:width] = theta[:width] - self._dense_inverse.times(gradient[:width])
+        for block, inverse in self._curve_inverses:
+            mean[block.features] = theta[block.features] - _times_by_output(inverse, gradient[block.features])
+        covariances = {block.name: inverse for block, inverse in self._curve_inverses}
         return Posterior(mean, variances, covariances, float(sums.totals[LOSS]))
 
     def for_steps(self, gradient: Array) -> Callable[[Array], Array]:
-        """Return the product with the inverse, made cautious where a step along this gradient could go too far."""
-        sums, prior, objective = self.sums, self.prior, self.prior.objective
-        bags = [block for block in prior.shrunk if block.kind in (BlockKind.WORDS, BlockKind.ENTRIES)]
-        parts = self._parts(gradient, bags)
-        # The stand-in for earlier rows is curved along every move, and words do better with the caution that they have.
-        classes_apart = gradient.shape[1] > 1 and not (sums.has_earlier or objective.l1 or bags)
+        """Return a function that multiplies by the inverse, damped where a step down this gradient could go far."""
+        sums, prior = self.sums, self.prior
+        bags = [block for block in prior.shrunk if block.is_bag]
+        times_outside_curves = self._outside_curves(gradient, bags)
+        # The stand-in for earlier rows is curved along every move, and words do better with the damping that they have.
+        centers_classes = gradient.shape[1] > 1 and not (sums.has_earlier or prior.objective.l1 or bags)
         contrasts = prior.mundlak.contrasts(prior.size) if prior.mundlak else None
 
         def times(vector: Array) -> Array:
-            if classes_apart:  # a move that all classes share changes no probability, so only the prior sees it
+            if centers_classes:  # a move that all classes share changes no probability, so only the prior sees it
                 common = vector.mean(axis=1, keepdims=True)
-                result = parts(vector - common)
+                result = times_outside_curves(vector - common)
                 result += common * _reciprocal(prior.ridge) - result.mean(axis=1, keepdims=True)
             else:
-                result = parts(vector)
-            for block, inverse in self._curves:
-                result[block.features] = _each(inverse, vector[block.features])
+                result = times_outside_curves(vector)
+            for block, inverse in self._curve_inverses:
+                result[block.features] = _times_by_output(inverse, vector[block.features])
             if prior.mundlak and contrasts is not None:  # a feature and its fit from the levels all but cancel
                 curvatures = (prior.mundlak.unexplained + prior.mundlak.precisions) / sums.coefficients.shape[1]
                 result += contrasts @ (contrasts.T @ vector / curvatures[:, None])
@@ -102,17 +104,19 @@ class Preconditioner:
 
         return times
 
-    def _parts(self, gradient: Array, bags: list[PriorBlock]) -> Callable[[Array], Array]:
+    def _outside_curves(self, gradient: Array, bags: list[PriorBlock]) -> Callable[[Array], Array]:
+        """Return a function that multiplies by the numbers' inverse and divides the rest by a damped diagonal."""
         sums, prior, width, layout = self.sums, self.prior, self.width, self.prior.layout
-        curvature = self.diagonal + prior.ridge
+        curvature = self.loss_diagonal + prior.ridge
         if prior.objective.loss.link is not IDENTITY:
-            curvature[width:] = np.maximum(curvature[width:], np.abs(gradient[width:]) / REACH)
+            curvature[width:] = np.maximum(curvature[width:], np.abs(gradient[width:]) / MOST_LEVEL_MOVE)
         for block in bags:  # a rare word moves with the others in its row, and so meets the curvature of them all
-            curvature[block.features] += entry_curvature(block, sums, prior) * block.scales
-        inverse = _reciprocal(curvature)
-        if not (dense := self._dense) or (self.spectrum and (bags or prior.objective.forbids_prior)):
+            curvature[block.features] += row_curvature(block, sums, prior) * block.scales
+        inverse, dense = _reciprocal(curvature), self._dense_inverse
+        if not dense or (self.spectrum and (bags or prior.objective.forbids_prior)):
             return lambda vector: inverse * vector
-        # Every column of levels adds up to the intercept. Centring them removes that overlap.
+
+        # The levels of each factor add up to the intercept. Centering them on their shares removes that overlap.
         shares = np.zeros_like(inverse)
         if prior.objective.intercept:
             for group in [*layout.groups[: layout.plain], layout.groups[-1]]:
@@ -127,57 +131,69 @@ class Preconditioner:
         return times
 
     @cached_property
-    def _curves(self) -> list[tuple[PriorBlock, Array]]:
-        return [
-            (block, np.linalg.inv(own + _OVERLAP * self.sums.diagonal[block.features].T[:, None] * np.eye(len(own))))
-            for block, own in self.prior.curves
-        ]
+    def _curve_inverses(self) -> list[tuple[PriorBlock, Array]]:
+        """Each curve, with the inverse for each output of its prior precision plus the diagonal of its rows."""
+        inverses = []
+        for block, precision in self.prior.curves:
+            of_rows = _CURVE_OVERLAP * self.sums.diagonal[block.features].T[:, None] * np.eye(len(precision))
+            inverses.append((block, np.linalg.inv(precision + of_rows)))
+        return inverses
 
     @cached_property
-    def _dense(self) -> _Inverse | None:
-        """The inverse among the numbers, from whatever the passes have summed of their curvature."""
+    def _dense_inverse(self) -> _DenseInverse | None:
+        """The inverse among the numbers, from whatever the passes have summed of their Hessian."""
         if self.sums.span:
             return self._from_matrix()
         if self.spectrum:
             return self._from_spectrum(self.spectrum)
         return self._from_blocks() if self.sums.blocks.size else None
 
-    def _from_matrix(self) -> _Inverse:
-        outputs, size = self.diagonal.shape[1], self.diagonal[: self.width].size
+    def _from_matrix(self) -> _DenseInverse:
+        """Return the inverse from the numbers' whole Hessian, among all outputs."""
+        outputs = self.loss_diagonal.shape[1]
+        size = self.width * outputs
         matrix = self.prior.frame.matrix_to_standard(self.sums.hessian(), outputs)[:size, :size]
         matrix += np.diag(np.repeat(self.prior.ridge[: self.width], outputs))
         factor = CholeskyFactor(matrix, np.arange(size))
-        return _Inverse(
-            lambda vector: factor.solve(vector.ravel()).reshape(vector.shape),
-            lambda: factor.inverse_diagonal().reshape(self.width, outputs),
+        return _DenseInverse(
+            times=lambda vector: factor.solve(vector.ravel()).reshape(vector.shape),
+            diagonal=lambda: factor.inverse_diagonal().reshape(self.width, outputs),
         )
 
-    def _from_blocks(self) -> _Inverse:
-        change = self.prior.frame.gradient_to_standard(np.eye(self.width))
-        blocks = change @ self.sums.blocks @ change.T + np.diag(self.prior.ridge[: self.width, 0])
-        diagonals = np.einsum("kjj->kj", blocks)
+    def _from_blocks(self) -> _DenseInverse:
+        """Return the inverse from each output's own Hessian, which leaves out how the outputs interact."""
+        to_standard = self.prior.frame.gradient_to_standard(np.eye(self.width))
+        blocks = to_standard @ self.sums.blocks @ to_standard.T + np.diag(self.prior.ridge[: self.width, 0])
+        diagonals = np.einsum("kjj->kj", blocks)  # a view
         # An indicator whose rows lack a class loses all its curvature, and would be thrown too far to come back.
-        np.maximum(diagonals, _LEAST * self.diagonal[: self.width].T, out=diagonals)
-        diagonals += _JITTER * diagonals + (diagonals <= 0)  # a column may be constant
+        np.maximum(diagonals, _LEAST_CURVATURE * self.loss_diagonal[: self.width].T, out=diagonals)
+        diagonals += _JITTER * diagonals + np.where(diagonals <= 0, 1, 0)  # a column may be constant
         inverses = np.linalg.inv(blocks)
-        return _Inverse(lambda vector: _each(inverses, vector), lambda: np.einsum("kjj->jk", inverses))
+        return _DenseInverse(
+            times=lambda vector: _times_by_output(inverses, vector),
+            diagonal=lambda: np.einsum("kjj->jk", inverses),
+        )
 
-    def _from_spectrum(self, spectrum: Spectrum) -> _Inverse:
-        """The curvature is taken to be D (s R + (1 - s) I) D, where s is the data's mean share of the diagonal D^2."""
-        data, vectors = self.diagonal[: self.width], spectrum.vectors
-        inverse = _reciprocal(data + self.prior.ridge[: self.width])
-        shares, scales = (data * inverse).sum(axis=0) / np.count_nonzero(inverse, axis=0), np.sqrt(inverse)
+    def _from_spectrum(self, spectrum: Spectrum) -> _DenseInverse:
+        """Return the inverse of D (s R + (1 - s) I) D, which stands in for H + S.
+
+        R has the spectrum's correlations, D^2 is the diagonal of H + S, and s is the mean share of H in that.
+        """
+        of_rows, vectors = self.loss_diagonal[: self.width], spectrum.vectors
+        inverse = _reciprocal(of_rows + self.prior.ridge[: self.width])
+        shares, scales = (of_rows * inverse).sum(axis=0) / np.count_nonzero(inverse, axis=0), np.sqrt(inverse)
         values = shares * spectrum.values[:, None] + 1 - shares
-        return _Inverse(
-            lambda vector: scales * (vectors @ (vectors.T @ (scales * vector) / values)),
-            lambda: inverse * (vectors**2 @ (1 / values)),
+        return _DenseInverse(
+            times=lambda vector: scales * (vectors @ (vectors.T @ (scales * vector) / values)),
+            diagonal=lambda: inverse * (vectors**2 @ (1 / values)),
         )
 
 
 def _reciprocal(values: Array) -> Array:
+    """Return 1 / value for each value above 0, and 0 for the others."""
     return np.asarray(np.divide(1, values, where=values > 0, out=np.zeros_like(values)))
 
 
-def _each(matrices: Array, vector: Array) -> Array:
-    """Multiply each output's column by its own matrix."""
+def _times_by_output(matrices: Array, vector: Array) -> Array:
+    """Return each output's column of the vector multiplied by that output's matrix."""
     return np.asarray(np.einsum("kij,jk->ik", matrices, vector))

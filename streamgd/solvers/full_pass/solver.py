@@ -1,4 +1,8 @@
-"""The fitting loop as a solver: a scan of the data, and then a pass for each step until the fit is done."""
+"""The fitting loop as a `Solver`: a scan of the data, and then a pass for each step until the fit is done.
+
+The scan finds the levels and the scales. Where it can, it also sums the first pass. `start.py` makes the fit before and
+after it, and `loop.py` advances the fit after each pass.
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,28 +24,33 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import most_coefficients
 from streamgd.solvers.full_pass.notes import notes_of
 from streamgd.solvers.full_pass.penalty_path import PenaltyPath
-from streamgd.solvers.full_pass.sample_validation import validated
+from streamgd.solvers.full_pass.sample_validation import validate_variances
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.interface.outcome import MeanLosses, Outcome
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
-from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.prior.dispersion import estimate_dispersion
+from streamgd.solvers.prior.prior import with_all_counts
+from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.passes import PilotedScan, RecountingPass, Scan, SummingPass, SummingScan
 from streamgd.solvers.sums.quadratic import LOSS
 from streamgd.solvers.warm_start.summary import Summary
 
-_QUICK_TO_SOLVE = 300  # coefficients
+_QUICK_TO_SOLVE = 300  # coefficients, which take milliseconds, so the progress display can ask for their loss
 
 
 @dataclass
 class FullPassSolver(Solver):
+    """The solver for `newton`, `lbfgs` and `bgd`, which differ only in the step method of their fit."""
+
     name: ClassVar[str] = "passes"
 
     fit: Fit
     scanned: bool = False
+    """The first read of the data is over."""
     piloted: bool = False
     """It starts at a fit to the sample, and takes its first step from the scan."""
     path: PenaltyPath | None = None
@@ -73,15 +82,15 @@ class FullPassSolver(Solver):
 
     @classmethod
     def start(cls, request: Request, sample: EncodedSample, layout: Layout) -> Self:
-        fit = start.from_sample(request, sample.rows, layout, sample.complete)
-        piloted = start.piloted(request, fit, sample, layout)
-        return cls(piloted or fit, piloted=bool(piloted))
+        fit = start.from_sample(request, sample, layout)
+        if piloted := start.from_pilot(request, fit, sample, layout):
+            return cls(piloted, piloted=True)
+        return cls(fit)
 
     @classmethod
-    def polishing(cls, fit: Fit) -> Self:
-        """Return a solver that needs no scan, since another has read the data and brought the fit this far."""
-        recount = Statistics.empty(fit.statistics.origin)
-        start.follow_outcomes(recount, fit.objective)
+    def without_scan(cls, fit: Fit) -> Self:
+        """Return a solver for a fit that another has brought this far. Its first pass recounts the statistics."""
+        recount = start.with_outcomes(Statistics.empty(fit.statistics.origin), fit.objective)
         return cls(fit, scanned=True, recount=recount)
 
     @classmethod
@@ -89,7 +98,8 @@ class FullPassSolver(Solver):
         """From a solver that steps row by row only the weights carry over, unless its summary is exact."""
         summary, path = earlier.summary(layout), None
         if isinstance(earlier, FullPassSolver):
-            summary = replace(summary, rows=earlier.fit.earlier) if rereads else summary
+            if rereads:
+                summary = replace(summary, rows=earlier.fit.earlier)
             if earlier.path and earlier.path.chosen == request.objective.penalties(earlier.path.names):
                 path = earlier.path
         elif not summary.is_exact:
@@ -97,15 +107,15 @@ class FullPassSolver(Solver):
         return FullPassSolver(start.from_summary(request, summary, layout, rereads), path=path)
 
     def summary(self, layout: Layout) -> Summary:
-        fit = loop.settled(self.fit, layout)
+        fit = loop.solve_so_far(self.fit, layout)
         rows = fit.best or fit.earlier
         return Summary(
             objective=fit.objective,
             basis=fit.basis,
-            statistics=fit.statistics,
+            statistics=with_all_counts(fit.statistics, layout),
             coefficients=grow_rows(fit.coefficients, layout.width + layout.size),
             unseen=fit.weights(layout).unseen,
-            rows=rows and replace(rows, cells=None),
+            rows=replace(rows, cells=None) if rows else None,
             shrinkage=fit.shrinkage,
             approximate=fit.approximate,
             step=fit.progress.steps,
@@ -128,67 +138,81 @@ class FullPassSolver(Solver):
 
     def prepare(self, job: JobView) -> Needs:
         sample = job.sample()
-        fit = self.fit = extension.with_origins(self.fit, sample.rows) if job.request.warm else self.fit
+        if job.request.warm:
+            self.fit = extension.with_origins(self.fit, sample.rows)
+        fit = self.fit
         fit.may_refine = job.repeatable or sample.complete
+        # Least squares reads the data again only to refine its fit, which is worth keeping a small stream for.
         rereads = not fit.learns_in_scan or (sample.complete and not job.repeatable)
-        drawn = bool(job.layout.bags) and not sample.spread and not fit.method.newton  # to validate the prior
-        return Needs(rereads, many=not fit.method.newton, shuffles=drawn)
+        # The prior of sparse columns is validated on a sample, which must come from all over the data.
+        shuffles = bool(job.layout.bags) and not sample.spread and not fit.method.is_newton
+        return Needs(rereads, many=not fit.method.is_newton, shuffles=shuffles)
 
     def next_pass(self, job: JobView) -> Accumulator | None:
+        if not self.scanned:
+            return self.summing_scan(job) if self.fit.learns_in_scan or self.piloted else Scan(self.statistics)
+        if self.fit.progress.done:
+            return None
+        self.fit.widen_sums(job.layout)
+        summing = SummingPass(self.fit.sums, self.fit.pass_parameters(job.layout), self.passes + 1)
+        return RecountingPass(self.recount, summing) if self.recount else summing
+
+    def summing_scan(self, job: JobView) -> SummingScan:
+        """Return a first read of the data that also sums the first pass, of least squares or of a piloted fit."""
         fit, layout = self.fit, job.layout
-        if self.scanned:
-            if fit.progress.done:
-                return None
-            fit.sums.widen(size := layout.width + layout.size, fit.span(size))
-            summing = SummingPass(fit.sums, fit.question(layout), self.passes + 1)
-            return RecountingPass(self.recount, summing) if self.recount else summing
-        if not (fit.learns_in_scan or self.piloted):
-            return Scan(fit.statistics)
-        question = fit.question(layout)  # it is asked before the rows' levels have an index
-        question = question._replace(coefficients=question.coefficients[: len(fit.basis.origin)].copy())
+        # Rows are measured before their levels have an index, so only the dense coefficients can count.
+        parameters = fit.pass_parameters(layout)
+        parameters = parameters._replace(coefficients=parameters.coefficients[: len(fit.basis.origin)].copy())
         kind = PilotedScan if self.piloted else SummingScan
-        scan = kind(fit.statistics, fit.sums, question, most_coefficients(job.request, layout), not job.spooled)
-        scan.outgrown = partial(self._outgrow, job)
+        scan = kind(fit.statistics, fit.sums, parameters, most_coefficients(job.request, layout), not job.spooled)
+        scan.outgrown = partial(self._give_up_matrix, job)
         scan.loss_so_far = partial(self._loss_so_far, job)
         return scan
 
-    def _outgrow(self, job: JobView) -> Verdict | None:
-        """A stream's rows so far live on in their sums, and the rest are spooled."""
+    def _give_up_matrix(self, job: JobView) -> Verdict | None:
+        """Carry on without the scan's sums, which the model has outgrown.
+
+        Rows that cannot be read again live on in the sums so far, and the rest must then be kept in a spool.
+        """
         if self.piloted:  # it is a plain scan from here on
             self.piloted = False
             return None
-        lost = not (job.repeatable or job.spooled)
-        self.fit = start.without_matrix(self.fit, keep_sums=lost)
-        return Verdict.KEEP if lost else None
+        rows_are_gone = not (job.repeatable or job.spooled)
+        self.fit = start.without_matrix(self.fit, keep_sums=rows_are_gone)
+        return Verdict.KEEP if rows_are_gone else None
 
     def _loss_so_far(self, job: JobView) -> float | None:
-        return loop.settled(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
+        """Return the mean loss of a fit to the rows that the scan has summed, if that is quick to find."""
+        return loop.solve_so_far(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
     def solve(self, job: JobView) -> "FullPassSolver":
         fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
-            fit = validated(fit, job)[0]
+            fit = validate_variances(fit, job).fit
         if self.scanned or self.piloted or fit.learns_in_scan:
-            return self._after_pass(loop.after_pass(fit, job.layout), job.layout)
-        fit, fitted = validated(start.after_scan(job, fit), job)
-        if fitted is not None and not (request.warm or request.initial is not None or fit.earlier):
-            fit = fit.starting_at(fitted, job.layout)
+            return self._with_fit(loop.after_pass(fit, job.layout), job.layout)
+        fit, fitted_to_sample = validate_variances(start.after_scan(fit, job), job)
+        if fitted_to_sample is not None and not (request.warm or request.initial is not None or fit.earlier):
+            fit = fit.with_start(fitted_to_sample, job.layout)
         return FullPassSolver(fit, scanned=True, path=self.path)
 
-    def _after_pass(self, fit: Fit, layout: Layout) -> "FullPassSolver":
-        solver, step = FullPassSolver(replace(fit, last_step=None), scanned=True, path=self.path), fit.last_step
+    def _with_fit(self, fit: Fit, layout: Layout) -> "FullPassSolver":
+        """Return a solver for a fit that has just taken a step, without the bulky parts that nothing needs any more."""
+        reduced, step = None, fit.last_step
         if fit.progress.converged and step and step.reduced and fit.objective.loss.canonical:
             from streamgd.solvers.full_pass.fit_information import of_schur
 
-            solver.reduced = of_schur(fit, step.reduced, layout)
+            reduced = of_schur(fit, step.reduced, layout)
+        fit = replace(fit, last_step=None)
         if fit.best and (fit.progress.done or not fit.objective.loss.quadratic):  # no later step needs its cells
-            solver.fit.best = replace(fit.best, cells=None)
-        return solver
+            fit.best = replace(fit.best, cells=None)
+        return FullPassSolver(fit, scanned=True, path=self.path, reduced=reduced)
 
     def end_pass(self, done: Accumulator, job: JobView) -> None:
-        first_loss, loss = self.fit.progress.first_loss, self.fit.loss
+        """Record the loss after a pass that has learned, and before the first such pass the loss at the start."""
         if not done.learns:
             return
+        first_loss, loss = self.fit.progress.first_loss, self.fit.loss
         if not job.history:
             job.history["training"] = [[0, first_loss]] if first_loss != loss else []
         job.history.record("training", job.rows_seen, loss or 0.0)
@@ -197,7 +221,7 @@ class FullPassSolver(Solver):
         notes = notes_of(self.fit, job)
         if self.path:
             chosen = " and ".join(f"--{name} {value:.4g}" for name, value in self.path.chosen.items())
-            notes.append(note("cross-validated", penalties=chosen, loss=float(self.path.means.min())))
+            notes.append(note("cross-validated", penalties=chosen, loss=float(self.path.mean_losses.min())))
         return notes
 
     @property
@@ -214,15 +238,17 @@ class FullPassSolver(Solver):
 
     def outcome(self, layout: Layout) -> Outcome:
         fit, edfs = self.fit, self.shrinkage.degrees_of_freedom
-        details: dict[str, Any] = {"converged": fit.progress.converged, **(self.path.details() if self.path else {})}
+        details: dict[str, Any] = {"converged": fit.progress.converged}
+        if self.path:
+            details |= self.path.details()
         freedoms = [edfs.get(curve_name(n), np.nan) for n in range(len(layout.grids))]
         freedoms += [edfs.get(factor_name(n), np.nan) for n in range(len(layout.groups) - 1)]
         return Outcome(
             solver="absorb" if layout.absorbed else fit.method.solver,
             loss=fit.objective.loss,
             step=self.step,
-            weights=loop.settled(fit, layout).weights(layout),
-            statistics=fit.statistics,
+            weights=loop.solve_so_far(fit, layout).weights(layout),
+            statistics=with_all_counts(fit.statistics, layout),
             evidence=fit.statistics.weight,
             details=details,
             inferable=fit.progress.converged and self.has_information,
@@ -237,9 +263,9 @@ class FullPassSolver(Solver):
             return "approximate"
         if progress.separated or (fit.separates_classes and not self.shrinkage.variances):
             return "separable"
-        unweighed = fit.has_matrix and fit.objective.loss.canonical == progress.information
-        current = len(fit.coefficients) == layout.width + layout.size
-        return "not converged" if unweighed or not (progress.converged and current) else None
+        lacks_information = fit.has_matrix and not (fit.objective.loss.canonical or progress.information)
+        has_all_features = len(fit.coefficients) == layout.width + layout.size
+        return None if progress.converged and has_all_features and not lacks_information else "not converged"
 
     @property
     def has_information(self) -> bool:
@@ -260,7 +286,7 @@ class FullPassSolver(Solver):
             return None
         prior = fit.prior(layout)
         root = fit.basis.unmixed(covariance_root(sums, prior).T)
-        return np.asarray(prior.dispersion(sums, sums.totals[LOSS]) * (root @ root.T))
+        return np.asarray(estimate_dispersion(prior, sums, sums.totals[LOSS]) * (root @ root.T))
 
     def add_numbers(self, place: int, typical: Array) -> None:
         self.fit = extension.with_numbers(self.fit, place, typical)

@@ -1,10 +1,14 @@
-"""Which method a fit gets, and where it starts."""
+"""Where a fit starts. `solver.py` calls these before the first read of the data, and again after the scan.
+
+A new fit starts at the best constant or at a pilot, which is a fit to the sample (`pilot.py`). A warm start begins at
+the coefficients of a `Summary`.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
-from streamgd.batches.batch import Batch, Layout
+from streamgd.batches.batch import Layout
 from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.links import IDENTITY, LOG
@@ -14,71 +18,50 @@ from streamgd.solvers.full_pass import extension
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
 from streamgd.solvers.full_pass.method import StepMethod
-from streamgd.solvers.full_pass.method_choice import absorbing_method, first_method, schur_for
-from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, numbers_only, pilot, robust_pilot
+from streamgd.solvers.full_pass.method_choice import first_method, method_after_scan
+from streamgd.solvers.full_pass.pilot import classical_fit, constant_coefficients, huber_fit, numbers_only, pilot_fit
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView
-from streamgd.solvers.prior.prior import Reason
+from streamgd.solvers.prior.shrinkage import Reason
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 
-
-def follow_outcomes(statistics: Statistics, objective: Objective) -> None:
-    """Let statistics that have seen no row find all that this loss needs."""
-    if not statistics.rows and objective.loss.link is not IDENTITY:
-        statistics.outcomes = np.zeros((0, 0), bool)
-        statistics.follows_events = objective.loss.link is LOG
+_PILOT_ROWS_FOR_EACH = 20  # coefficient. A fit to fewer is too noisy to be a better start than a constant.
 
 
-def _new(request: Request, method: StepMethod, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
-    follow_outcomes(statistics, request.objective)
-    return Fit(
-        objective=request.objective,
-        limits=request.limits,
-        method=method,
-        basis=basis,
-        statistics=statistics,
-        coefficients=coefficients,
-    )
-
-
-def from_sample(request: Request, sample: Batch, layout: Layout, complete: bool) -> Fit:
-    """Return the fit for the first read of the data. A `complete` sample has all of its rows."""
-    objective, method, statistics = request.objective, first_method(request, layout), Statistics.about(sample)
+def from_sample(request: Request, sample: EncodedSample, layout: Layout) -> Fit:
+    """Return a new fit for the first read of the data, with a basis and first coefficients from the sample."""
+    objective, loss, rows = request.objective, request.objective.loss, sample.rows
+    method, statistics = first_method(request, layout), Statistics.about(rows)
     basis = Basis.shifted(statistics.origin, objective.intercept)
-    if method.newton or layout.absorbed:
-        basis = basis.decorrelated(sample)
-    coefficients = constant_coefficients(objective, sample)
-    if objective.loss.robust:
-        coefficients = robust_pilot(objective, basis, sample, layout, objective.loss.parameter).coefficients
-    elif method.newton and objective.loss.quadratic and complete and sample.rows > 2 * len(coefficients):
+    if method.is_newton or layout.absorbed:
+        basis = basis.decorrelated(rows)
+    coefficients = constant_coefficients(objective, rows)
+    if loss.robust:
+        coefficients = huber_fit(objective, basis, rows, layout, loss.parameter).coefficients
+    elif method.is_newton and loss.quadratic and sample.complete and rows.rows > 2 * len(coefficients):
         # The pass then only corrects this fit, which keeps more digits.
-        coefficients = classical_fit(objective, basis, *numbers_only(sample)).coefficients
-    return _new(request, method, basis, statistics, coefficients).trying(coefficients)
+        coefficients = classical_fit(objective, basis, *numbers_only(rows)).coefficients
+    return _new_fit(request, method, basis, statistics, coefficients).with_trial(coefficients)
 
 
-def piloted(request: Request, fit: Fit, sample: EncodedSample, layout: Layout) -> Fit | None:
-    """Return the fit moved to that of the sample, if the scan can then be its first pass."""
+def from_pilot(request: Request, fit: Fit, sample: EncodedSample, layout: Layout) -> Fit | None:
+    """Return the fit moved to a pilot, if that lets the scan be its first pass, and otherwise None."""
     loss, rows = request.objective.loss, sample.rows
-    if not fit.method.newton or loss.quadratic or loss.outputs > 1 or request.initial is not None:
+    if not fit.method.is_newton or loss.quadratic or loss.outputs > 1 or request.initial is not None:
         return None
-    indexed = layout.size or layout.bags or len(layout.groups) > 1  # the scan measures rows before they have indices
-    if indexed or sample.complete or not sample.spread or not _is_enough(rows, layout.width):
+    if layout.size or layout.bags or len(layout.groups) > 1:  # the scan measures rows before they have indices
         return None
-    if loss.classifies and not rows.class_weights(2).all():
+    if not _suits_a_pilot(sample, layout.width) or (loss.classifies and not rows.class_weights(2).all()):
         return None
-    if loss.robust:  # which has had its pilot
+    if loss.robust:  # `from_sample` has already fitted it
         return fit
-    return fit.starting_at(pilot(_for_a_sample(request.objective), fit.basis, rows, layout).coefficients)
+    return fit.with_start(pilot_fit(request.objective, fit.basis, rows, layout).coefficients)
 
 
-def _for_a_sample(objective: Objective) -> Objective:
-    """A pilot stands for many more rows, so its numbers need no prior."""
-    return replace(objective, inference=True)
-
-
-def _is_enough(sample: Batch, coefficients: int) -> bool:
-    return sample.rows > 20 * coefficients
+def _suits_a_pilot(sample: EncodedSample, coefficients: int) -> bool:
+    """Return whether the sample is only a part of the data, from all over it, and enough for so many coefficients."""
+    return sample.spread and not sample.complete and sample.rows.rows > _PILOT_ROWS_FOR_EACH * coefficients
 
 
 def from_summary(request: Request, summary: Summary, layout: Layout, rereads: bool) -> Fit:
@@ -87,72 +70,94 @@ def from_summary(request: Request, summary: Summary, layout: Layout, rereads: bo
     It keeps the old loss until `after_scan`, which follows any new labels.
     """
     loss, method, coefficients = summary.objective.loss, first_method(request, layout), summary.coefficients
-    if method.newton and loss.quadratic and rereads:
-        method = LBFGS()  # Newton's method would be done after the new rows
-    elif method.newton and loss.quadratic:
-        coefficients = coefficients[: layout.width].copy()  # the scan measures rows before their levels have an index
+    if method.is_newton and loss.quadratic:
+        if rereads:
+            method = LBFGS()  # Newton's method would be done after the new rows
+        else:
+            coefficients = coefficients[: layout.width].copy()  # the scan measures rows before they have indices
     request = request._replace(objective=replace(request.objective, loss=loss))
     statistics = summary.statistics if summary.rows or rereads else Statistics.empty(summary.statistics.origin)
-    fit = _new(request, method, summary.basis, statistics, coefficients)
+    fit = _new_fit(request, method, summary.basis, statistics, coefficients)
     fit.shrinkage = summary.shrinkage_for(request.objective)
     if summary.rows:
-        fit.earlier, fit.approximate, fit.earlier_classes = (
-            summary.rows,
-            not summary.is_exact,
-            statistics.classes.copy(),
-        )
-    return fit.trying(coefficients)
+        fit.earlier = summary.rows
+        fit.approximate = not summary.is_exact
+        fit.earlier_classes = statistics.classes.copy()
+    return fit.with_trial(coefficients)
 
 
-def after_scan(job: JobView, fit: Fit) -> Fit:
+def _new_fit(request: Request, method: StepMethod, basis: Basis, statistics: Statistics, coefficients: Array) -> Fit:
+    """Return a fit of the request's objective that has had no pass."""
+    return Fit(
+        objective=request.objective,
+        limits=request.limits,
+        method=method,
+        basis=basis,
+        statistics=with_outcomes(statistics, request.objective),
+        coefficients=coefficients,
+    )
+
+
+def with_outcomes(statistics: Statistics, objective: Objective) -> Statistics:
+    """Return statistics that also find which levels have had events, if the loss needs that and they are empty."""
+    if statistics.rows or objective.loss.link is IDENTITY:
+        return statistics
+    return replace(statistics, outcomes=np.zeros((0, 0), bool), follows_events=objective.loss.link is LOG)
+
+
+def after_scan(fit: Fit, job: JobView) -> Fit:
     """Return the fit for the first learning pass, now that all levels, labels and scales are known."""
-    request, layout, statistics = job.request, job.layout, fit.statistics
-    objective = request.objective.with_penalties(fit.objective.penalties(request.tuned))  # as chosen in an earlier job
-    loss, size = objective.loss, layout.width + layout.size
+    request, layout = job.request, job.layout
+    objective = request.objective.with_penalties(fit.objective.penalties(request.tuned))  # as an earlier job chose
     if request.warm:
-        fit = extension.with_labels(fit, loss, layout)
-    method = first_method(request, layout) if fit.method.newton else fit.method
-    fit = replace(fit, objective=objective, method=method)
-    if layout.absorbed:
-        fit.method = absorbing_method(job)
-        if loss.link is LOG and request.limits.epochs != 1:  # from a constant, unshrunk effects would be thrown far
-            fit = fit.but(added_to_targets=0.1 * min(1.0, statistics.means[0] or 1.0))
-    elif isinstance(method, LBFGS) and not (fit.earlier or request.tuned):
-        fit.method = schur_for(objective, layout, statistics.rows, request.solver == LBFGS.solver) or method
+        fit = extension.with_labels(fit, objective.loss, layout)
+    fit = replace(fit, objective=objective)
+    fit = replace(fit, method=method_after_scan(fit, job))
+    if layout.absorbed and objective.loss.link is LOG and request.limits.epochs != 1:
+        # From a constant, unshrunk effects would be thrown far. `glm` adds 0.1, which is too much for rare events.
+        fit = fit.with_progress(added_to_targets=0.1 * min(1.0, fit.statistics.means[0] or 1.0))
 
-    coefficients = np.zeros((size, loss.outputs))
-    if request.warm or loss.robust:
-        coefficients = grow_rows(fit.coefficients, size)
-    if request.initial is not None or (method.textbook and request.rate and not request.warm):
-        theta = np.full_like(coefficients, request.initial or 0.0)
-        theta[0] *= objective.intercept
-        scaling = statistics.scaling(objective.intercept, objective.standardize)
-        coefficients = CoordinateFrame(fit.basis, scaling, layout.flags).from_standard(theta)
-    elif request.warm or loss.robust:
-        pass
-    elif method.newton and (sample := _sample_for_a_pilot(job, fit, coefficients.size)):
-        trial = pilot(_for_a_sample(objective), fit.basis, sample, layout)
-        curves = {
-            name: own
-            for name, own in trial.shrinkage.variances.items()
-            if trial.shrinkage.reasons[name] == Reason.CURVE
-        }
-        coefficients = trial.coefficients
-        fit.shrinkage = replace(fit.shrinkage, reasons=dict.fromkeys(curves, Reason.CURVE), variances=curves)
-    elif objective.intercept and loss.classifies:
-        one_row = statistics.weight / statistics.observations(objective.weight_kind)
-        coefficients[0] = loss.margins_of(statistics.classes + one_row)
+    if request.initial is not None or (fit.method.is_textbook and request.rate and not request.warm):
+        return fit.with_start(_equal_coefficients(fit, request.initial or 0.0, layout), layout)
+    if request.warm or objective.loss.robust:
+        return fit.with_start(grow_rows(fit.coefficients, layout.width + layout.size), layout)
+    return _with_pilot(fit, job) or fit.with_start(_intercept_only(fit, layout), layout)
+
+
+def _equal_coefficients(fit: Fit, value: float, layout: Layout) -> Array:
+    """Return the coefficients that all have this value in standard coordinates, as `--initial-theta` asks."""
+    objective = fit.objective
+    theta = np.full((layout.width + layout.size, objective.loss.outputs), value, float)
+    theta[0] *= objective.intercept
+    scaling = fit.statistics.scaling(objective.intercept, objective.standardize)
+    return CoordinateFrame(fit.basis, scaling, layout.flags).from_standard(theta)
+
+
+def _with_pilot(fit: Fit, job: JobView) -> Fit | None:
+    """Return a scanned fit with a pilot's coefficients and its curves' variances, or None if no pilot is worth it."""
+    if not fit.has_matrix or fit.earlier:
+        return None
+    sample, layout = job.sample(), job.layout
+    coefficients = (layout.width + layout.size) * fit.objective.loss.outputs
+    if not (_suits_a_pilot(sample, coefficients) and sample.rows.rows < fit.statistics.rows / 2):
+        return None
+    pilot = pilot_fit(fit.objective, fit.basis, sample.rows, layout)
+    reasons, variances = pilot.shrinkage.reasons, pilot.shrinkage.variances
+    curves = {name: variances[name] for name in variances if reasons[name] == Reason.CURVE}
+    shrinkage = replace(fit.shrinkage, reasons=dict.fromkeys(curves, Reason.CURVE), variances=curves)
+    return replace(fit, shrinkage=shrinkage).with_start(pilot.coefficients, layout)
+
+
+def _intercept_only(fit: Fit, layout: Layout) -> Array:
+    """Return the coefficients of the best constant: for labels from the scan's counts, and else from the sample."""
+    objective, statistics = fit.objective, fit.statistics
+    coefficients = np.zeros((layout.width + layout.size, objective.loss.outputs))
+    if objective.intercept and objective.loss.classifies:
+        one_row = statistics.weight / statistics.observations(objective.weight_kind)  # keeps the margins finite
+        coefficients[0] = objective.loss.margins_of(statistics.classes + one_row)
     elif objective.intercept:
         coefficients[0] = fit.coefficients[0]
-    return fit.starting_at(coefficients, layout)
-
-
-def _sample_for_a_pilot(job: JobView, fit: Fit, coefficients: int) -> Batch | None:
-    if fit.earlier:
-        return None
-    rows, complete, spread = job.sample()
-    worth_it = spread and not complete and _is_enough(rows, coefficients) and rows.rows < fit.statistics.rows / 2
-    return rows if worth_it else None
+    return coefficients
 
 
 def without_matrix(fit: Fit, keep_sums: bool) -> Fit:
@@ -160,4 +165,4 @@ def without_matrix(fit: Fit, keep_sums: bool) -> Fit:
     wide = replace(fit, method=LBFGS())
     if keep_sums:
         wide.earlier = fit.sums.plus(fit.earlier) if fit.earlier else fit.sums
-    return wide.trying(fit.coefficients)
+    return wide.with_trial(fit.coefficients)

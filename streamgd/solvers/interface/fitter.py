@@ -6,7 +6,7 @@ The job, the reports and a solver that takes over all ask for this, at any momen
 from streamgd.batches.batch import Layout
 from streamgd.objective.objective import Objective
 from streamgd.solvers.interface.outcome import MeanLosses, Outcome
-from streamgd.solvers.prior.prior import Shrinkage
+from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 

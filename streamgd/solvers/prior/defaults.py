@@ -1,16 +1,8 @@
-"""Which blocks are shrunk when the user gives no `--l2`.
+"""Which blocks are shrunk when the user gives no `--l2`. `full_pass/prior_update.py` asks after each pass.
 
 People compare us with `lm` and `glm`, and must find the same numbers wherever those are good. So a block is shrunk only
-for one of these reasons:
-
-    curve        it is a curve
-    sparse       it is text, or a sparse column whose entries add up to the intercept
-    validated    held-out rows have chosen its variance
-    no events    a level lacks a label or an event, so its estimate is infinite
-    separation   some other combination of features has no finite estimate
-    wide         the model is too wide for a matrix
-    approximate  earlier rows are known only by a quadratic that is not exact
-    thin         shrinking would lower the held-out loss by more than a threshold
+for a `Reason`. Most reasons are facts about the block. THIN is provisional: it is given if shrinking could gain enough,
+and withdrawn if the shrunk fit turns out not to. Gains and costs are shares of the loss on held-out rows.
 """
 
 from dataclasses import replace
@@ -19,45 +11,39 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.solvers.prior.blocks import SEPARATING, BlockKind, PriorBlock
-from streamgd.solvers.prior.prior import Prior, Reason, Shrinkage
+from streamgd.solvers.prior.dispersion import estimate_dispersion, rounding_loss
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.shrinkage import Reason, Shrinkage
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
 MOST_IN_A_MATRIX = 2000
-"""A model with more coefficients, counting each class's own, is wide."""
-_NEGLIGIBLE = 0.005  # of the held-out loss
-_CHANCE = 2.33  # standard deviations, which are exceeded once in a hundred
-
-
-def threshold(coefficients: float) -> float:
-    """Return the gain from which shrinking is the default: 5%, or 1% for hundreds of coefficients, which few read."""
-    return float(np.interp(coefficients, [100, 200], [0.05, 0.01]))
+"""A model with more coefficients, counting each class's own, is wide: its Hessian is slow to sum and to factorise."""
+_NEGLIGIBLE_COST = 0.005  # Small blocks whose noise costs no more than this stay classical.
+_CRITICAL_VALUE = 2.33  # standard deviations, which chance exceeds once in a hundred
 
 
 def with_reasons(prior: Prior, sums: Quadratic, approximate: bool) -> Prior:
-    """Return the prior with a reason for each block that may need one. "thin" stands until `gain` has been weighed."""
-    reasons = {block.name: reason for block in prior.classical if (reason := _need(block, prior))}
+    """Return the prior with a reason for each block that may need shrinking. A block keeps any reason but THIN."""
+    reasons = {block.name: reason for block in prior.classical if (reason := _intrinsic_reason(block, prior))}
     reasons |= prior.shrinkage.reasons
-    if prior.objective.estimates_prior and not prior.statistics.has_only_zeros:
-        optional = [block for block in prior.blocks if reasons.get(block.name, Reason.THIN) == Reason.THIN]
-        parameters = sum(block.parameters for block in prior.blocks if block.kind is not BlockKind.CURVE)
-        wide = parameters * prior.objective.loss.outputs > MOST_IN_A_MATRIX and not sums.whole
-        candidates = _candidates(optional, prior, sums)
-        if wide or approximate:
-            reasons |= {block.name: Reason.WIDE if wide else Reason.APPROXIMATE for block in candidates}
-        elif prior.shrinkage.gain is None and candidates:
-            # A fit that spent nothing on the candidates would gain the most.
-            classical = classical_parameters(prior)
-            most = gain(prior, sums, classical, classical - sum(block.parameters for block in candidates))
-            if most >= threshold(classical * prior.objective.loss.free_outputs):
-                reasons |= {block.name: Reason.THIN for block in candidates}
-    return prior.but(reasons=reasons)
+    if _has_default_prior(prior):
+        undecided = [block for block in prior.blocks if reasons.get(block.name, Reason.THIN) == Reason.THIN]
+        candidates = _candidates(undecided, prior, sums)
+        if reason := _model_reason(candidates, prior, sums, approximate):
+            reasons |= {block.name: reason for block in candidates}
+    return prior.with_shrinkage(reasons=reasons)
 
 
-def _need(block: PriorBlock, prior: Prior) -> Reason | None:
-    """Return why a block needs a prior however many rows there are, if it does."""
+def _has_default_prior(prior: Prior) -> bool:
+    """Return whether the user has left the prior to the data, and there is any event to estimate it from."""
+    return prior.objective.estimates_prior and not prior.statistics.has_only_zeros
+
+
+def _intrinsic_reason(block: PriorBlock, prior: Prior) -> Reason | None:
+    """Return why a block needs shrinking however many rows there are, if it does."""
     if block.kind is BlockKind.CURVE:
         return Reason.CURVE
-    if not prior.objective.estimates_prior or prior.statistics.has_only_zeros:
+    if not _has_default_prior(prior):
         return None
     if block.kind is BlockKind.WORDS:
         return Reason.SPARSE
@@ -65,10 +51,11 @@ def _need(block: PriorBlock, prior: Prior) -> Reason | None:
         return None
     if block.kind is BlockKind.ENTRIES and _has_fixed_length(block, prior):
         return Reason.SPARSE
-    return Reason.NO_EVENTS if levels_without_events(block, prior) else None
+    return Reason.NO_EVENTS if count_levels_without_events(block, prior) else None
 
 
-def levels_without_events(block: PriorBlock, prior: Prior) -> int:
+def count_levels_without_events(block: PriorBlock, prior: Prior) -> int:
+    """Return how many of a block's levels lack some label, or have only targets of 0. It is 0 if that is not known."""
     outcomes = prior.statistics.outcomes
     if block.kind is not BlockKind.LEVELS or outcomes is None or len(outcomes) < prior.layout.size:
         return 0
@@ -76,16 +63,20 @@ def levels_without_events(block: PriorBlock, prior: Prior) -> int:
 
 
 def _has_fixed_length(block: PriorBlock, prior: Prior) -> bool:
-    """Whether every row seems to have equally many entries, such as one for its user.
+    """Return whether every row seems to have equally many of a block's entries, such as one for its user.
 
-    Unshrunk, an arbitrary one would get 0, and every new name would count as it.
+    They then add up to the intercept. Unshrunk, an arbitrary one would get 0, and every new name would count as it.
     """
     length = prior.statistics.counts[block.features - prior.layout.width].sum() / prior.statistics.weight
     return bool(round(length) and abs(length - round(length)) < 1e-9)
 
 
 def _candidates(blocks: list[PriorBlock], prior: Prior, sums: Quadratic) -> list[PriorBlock]:
-    """Leave out the small blocks that the user wants to be classical, or whose coefficients together cost little."""
+    """Return those of the blocks that may be shrunk.
+
+    A large one always may. A small one may not if the user wants the lasso or inference, or if the noise of its
+    coefficients and those of all smaller blocks costs little.
+    """
     small = [block for block in blocks if not block.is_large]
     sizes = np.array([block.parameters for block in small])
     factors = [block.parameters for block in small if block.kind is BlockKind.LEVELS]
@@ -93,86 +84,108 @@ def _candidates(blocks: list[PriorBlock], prior: Prior, sums: Quadratic) -> list
     if prior.objective.l1 or (prior.objective.inference and least_rank <= prior.observations):
         return [block for block in blocks if block.is_large]
     outputs = prior.objective.loss.free_outputs
-    affordable = min(_NEGLIGIBLE / _cost_of_a_parameter(prior, sums), MOST_IN_A_MATRIX) / outputs
+    affordable = min(_NEGLIGIBLE_COST / _cost_of_a_parameter(prior, sums), MOST_IN_A_MATRIX) / outputs
     return [block for block in blocks if block.is_large or sizes[sizes <= block.parameters].sum() > affordable]
 
 
-def _cost_of_a_parameter(prior: Prior, sums: Quadratic) -> float:
-    """Return the share of the held-out loss that fitting one parameter's noise adds: dispersion / (2 loss)."""
-    n, loss = prior.observations, float(sums.totals[LOSS])
-    if prior.objective.loss.quadratic or loss <= 0:
-        return 1 / n
-    dispersion = prior.dispersion(sums, loss)
-    if dispersion != prior.weight / n:  # an estimate has been corrected for the parameters, and the loss has not
-        dispersion *= max(1.0, n - prior.degrees_of_freedom) / n
-    return dispersion / (2 * loss)
+def _model_reason(candidates: list[PriorBlock], prior: Prior, sums: Quadratic, approximate: bool) -> Reason | None:
+    """Return why the model as a whole calls for shrinking the candidates, if it does."""
+    loss = prior.objective.loss
+    parameters = sum(block.parameters for block in prior.blocks if block.kind is not BlockKind.CURVE)
+    if parameters * loss.outputs > MOST_IN_A_MATRIX and not sums.whole:
+        return Reason.WIDE
+    if approximate:
+        return Reason.APPROXIMATE
+    if prior.shrinkage.gain is not None or not candidates:
+        return None
+    # A fit that spent nothing on the candidates would gain the most.
+    classical = classical_parameters(prior)
+    most = expected_gain(prior, sums, classical, classical - sum(block.parameters for block in candidates))
+    return Reason.THIN if most >= gain_threshold(classical * loss.free_outputs) else None
 
 
-def _is_thin(block: PriorBlock, prior: Prior) -> bool:
-    return prior.shrinkage.reasons.get(block.name) == Reason.THIN
-
-
-def awaits_weighing(prior: Prior) -> bool:
+def awaits_comparison(prior: Prior) -> bool:
+    """Return whether some block is THIN, and the shrunk fit has yet to be compared with the classical one."""
     return prior.shrinkage.gain is None and Reason.THIN in prior.shrinkage.reasons.values()
 
 
 def without_thin(prior: Prior) -> Prior:
-    """Return the prior of the classical fit, which keeps only the blocks that need one."""
-    thin = {block.name for block in prior.blocks if _is_thin(block, prior)}
-    reasons = {name: reason for name, reason in prior.shrinkage.reasons.items() if name not in thin}
-    variances = {name: own for name, own in prior.shrinkage.variances.items() if name not in thin}
-    edfs = {name: own for name, own in prior.shrinkage.degrees_of_freedom.items() if name not in thin}
-    return prior.but(reasons=reasons, variances=variances, degrees_of_freedom=edfs, mundlak=None) if thin else prior
+    """Return the prior of the classical fit, which shrinks only the blocks that have another reason than THIN."""
+    shrinkage = prior.shrinkage
+    thin = {block.name for block in prior.blocks if shrinkage.reasons.get(block.name) == Reason.THIN}
+    if not thin:
+        return prior
+    return prior.with_shrinkage(
+        reasons={name: reason for name, reason in shrinkage.reasons.items() if name not in thin},
+        variances={name: variances for name, variances in shrinkage.variances.items() if name not in thin},
+        degrees_of_freedom={name: edf for name, edf in shrinkage.degrees_of_freedom.items() if name not in thin},
+        mundlak=None,
+    )
 
 
 def classical_parameters(prior: Prior) -> float:
-    """Return k for each free output, by counting. Aliased coefficients make it too large."""
+    """Return the classical fit's number of parameters for each free output. It counts aliased ones too."""
     return without_thin(prior).degrees_of_freedom
 
 
-def gain(prior: Prior, sums: Quadratic, classical: float, shrunk: float) -> float:
-    """Return the share of the held-out loss that is saved by spending `shrunk` degrees of freedom, not `classical`.
+def gain_threshold(coefficients: float) -> float:
+    """Return the gain from which shrinking is the default: 5%, or 1% for hundreds of coefficients, which few read."""
+    return float(np.interp(coefficients, [100, 200], [0.05, 0.01]))
+
+
+def expected_gain(prior: Prior, sums: Quadratic, parameters: float, edf: float) -> float:
+    """Return the share of the held-out loss that is saved by spending `edf` degrees of freedom, and not k `parameters`.
 
     For least squares that is about k / (n - k - 1) - edf / n, and for a likelihood the same times n over the deviance.
     It is (k - edf) / n plus a term for uneven leverage, which a prior saves only if it takes a whole parameter away.
     """
-    n, saved = prior.observations, classical - shrunk
-    if classical >= n - 1:
+    n, saved = prior.observations, parameters - edf
+    if parameters >= n - 1:
         return np.inf
-    excess = saved / n + min(1, saved) * classical * (classical + 1) / (n * (n - classical - 1))
+    excess = saved / n + min(1, saved) * parameters * (parameters + 1) / (n * (n - parameters - 1))
     return excess * n * _cost_of_a_parameter(prior, sums) * prior.objective.loss.free_outputs
 
 
-def bias(prior: Prior, sums: Quadratic, shrunk_loss: float, classical_loss: float) -> float:
+def cost_of_bias(prior: Prior, sums: Quadratic, shrunk_loss: float, classical_loss: float) -> float:
     """Return the share of the held-out loss that the prior costs by missing a signal, such as one between like columns.
 
-    A prior that suits the data adds to the training deviance about 1 for each parameter that it saves: F = 1. This is
-    (F / F* - 1) (k - edf) / n, where F* is what chance can reach, by Fisher's normal approximation of log F.
+    A prior that suits the data adds to the training deviance about 1 for each parameter that it saves: F = 1. The cost
+    is (F / F* - 1) (k - edf) / n, where F* is the critical value, by Fisher's normal approximation of log F.
     """
     classical, loss = without_thin(prior), prior.objective.loss
-    if loss.quadratic and classical_loss <= prior.rounding(sums):
+    if loss.quadratic and classical_loss <= rounding_loss(prior, sums):
         return np.inf
     saved = max(1.0, (classical.degrees_of_freedom - prior.degrees_of_freedom) * loss.free_outputs)
     residual = prior.observations - classical.degrees_of_freedom
-    f = 2 * (shrunk_loss - classical_loss) / classical.dispersion(sums, classical_loss) / saved
-    by_chance = np.exp(_CHANCE * np.sqrt(2 / saved + 2 / max(1.0, residual)))
-    return float(max(0.0, f / by_chance - 1) * saved * _cost_of_a_parameter(prior, sums))
+    f = 2 * (shrunk_loss - classical_loss) / estimate_dispersion(classical, sums, classical_loss) / saved
+    critical = np.exp(_CRITICAL_VALUE * np.sqrt(2 / saved + 2 / max(1.0, residual)))
+    return float(max(0.0, f / critical - 1) * saved * _cost_of_a_parameter(prior, sums))
 
 
-def with_separation(prior: Prior, moving: Array) -> Shrinkage:
-    """Return the shrinkage with a reason for each classical block in which a marked coefficient is running off.
+def _cost_of_a_parameter(prior: Prior, sums: Quadratic) -> float:
+    """Return the share of the held-out loss that the noise of one parameter adds: dispersion / (2 * summed loss)."""
+    n, summed_loss = prior.observations, float(sums.totals[LOSS])
+    if prior.objective.loss.quadratic or summed_loss <= 0:
+        return 1 / n
+    dispersion = estimate_dispersion(prior, sums, summed_loss)
+    if dispersion != prior.weight / n:  # an estimate has been corrected for the parameters, and the loss has not
+        dispersion *= max(1.0, n - prior.degrees_of_freedom) / n
+    return dispersion / (2 * summed_loss)
 
-    A user who wants inference gets a block of only the numbers that are.
+
+def with_separation(prior: Prior, diverging: Array) -> Shrinkage:
+    """Return the shrinkage with the reason SEPARATION for each classical block that has a feature in this mask.
+
+    For a user who wants inference, the diverging numbers become a block of their own, so the others stay classical.
     """
     shrinkage, width = prior.shrinkage, prior.layout.width
     if not prior.objective.estimates_prior:
         return shrinkage
-    moving = moving & prior.mask(prior.classical)
-    if prior.objective.inference and moving[:width].any():
-        separating = sorted({*shrinkage.separating, *np.flatnonzero(moving[:width]).tolist()})
-        shrinkage = replace(
-            shrinkage, separating=separating, reasons=shrinkage.reasons | {SEPARATING: Reason.SEPARATION}
-        )
-        moving[:width] = False
-    separated = {block.name: Reason.SEPARATION for block in prior.classical if moving[block.features].any()}
-    return replace(shrinkage, reasons=shrinkage.reasons | separated)
+    diverging = diverging & prior.mask(prior.classical)
+    reasons, separating = dict(shrinkage.reasons), shrinkage.separating
+    if prior.objective.inference and diverging[:width].any():
+        separating = sorted({*separating, *np.flatnonzero(diverging[:width]).tolist()})
+        reasons[SEPARATING] = Reason.SEPARATION
+        diverging[:width] = False
+    reasons |= {block.name: Reason.SEPARATION for block in prior.classical if diverging[block.features].any()}
+    return replace(shrinkage, reasons=reasons, separating=separating)

@@ -1,84 +1,47 @@
-"""The prior as a penalty on the summed loss: theta' S theta / 2 + l1 . |theta|, in standard coordinates.
+"""The prior as a penalty on the summed loss: theta' S theta / 2 + l1 . |theta|.
 
-S is block diagonal. A block that is shrunk has the inverse of its covariance, and any other has zeros. `defaults.py`
-chooses the blocks, and `empirical_bayes.py` finds their variances.
+Here and in `full_pass/`, `theta` is in standard coordinates and `coefficients` are in the basis (see `basis.py`). The
+prior precision S is block diagonal: a shrunk block has the inverse of its covariance, and a classical one has zeros.
+The step methods add this penalty to the sums of a pass.
 """
 
-from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.core.arrays import Array, require
+from streamgd.batches.buffers import grow_rows
+from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.algebra.factorisation import inverse_root
 from streamgd.solvers.basis import Basis, CoordinateFrame
-from streamgd.solvers.prior.blocks import BlockKind, PriorBlock, blocks_of, factor_name
+from streamgd.solvers.prior.blocks import RIDGE, BlockKind, PriorBlock, blocks_of
 from streamgd.solvers.prior.mundlak import Mundlak
+from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.quadratic import CURVATURE, SQUARED_GRADIENT, Quadratic
+from streamgd.solvers.sums.quadratic import CURVATURE, Quadratic
 from streamgd.solvers.weights import CENTER, INVERSE
 
-_NO_RESIDUAL = 1e-12  # of the target's sum of squares
-_LEAST_RESIDUAL = 0.05  # of the rows
 
-
-class Reason(StrEnum):
-    """Why a block is shrunk. Model files store these values."""
-
-    CURVE = "curve"
-    SPARSE = "sparse"
-    VALIDATED = "validated"
-    NO_EVENTS = "no events"
-    SEPARATION = "separation"
-    WIDE = "wide"
-    APPROXIMATE = "approximate"
-    THIN = "thin"
-
-
-@dataclass(frozen=True)
-class Shrinkage:
-    """What the data has decided of the prior. This is all of it that is stored, and the keys are names of blocks."""
-
-    reasons: dict[str, Reason] = field(default_factory=dict)
-    """Why each block is to be shrunk. `defaults.py` lists the reasons."""
-    variances: dict[str, Array] = field(default_factory=dict)
-    """For each block that is shrunk, the variance of each component over the dispersion."""
-    degrees_of_freedom: dict[str, float] = field(default_factory=dict)
-    """For each of those, the trace of its share of the hat matrix, summed over the outputs."""
-    separating: list[int] = field(default_factory=list)
-    """The dense features that have no finite estimate. They are a block, so that other numbers can stay classical."""
-    mundlak: Mundlak | None = None
-    """It is None until features have been tested for bias."""
-    changes: int = 0
-    """After how many passes the prior has changed."""
-    gain: float | None = None
-    """The share of the held-out loss that shrinking is worth, once it has been weighed against the classical fit."""
-
-    def large_factors(self, layout: Layout) -> list[int]:
-        """Return the shrunk factors that have many levels and no multiplier."""
-        return [n for n in layout.large_factors if factor_name(n) in self.variances]
-
-    def with_numbers(self, place: int, count: int) -> Self:
-        """Return the same for a model in which so many dense features have joined at this place."""
-        separating = [feature + count * (feature >= place) for feature in self.separating]
-        return replace(self, separating=separating, mundlak=self.mundlak and self.mundlak.with_numbers(place, count))
-
-    def check(self, size: int) -> None:
-        require(*(own.ndim == 1 and (own > 0).all() for own in self.variances.values()))
-        if self.mundlak:
-            self.mundlak.check(size)
+def with_all_counts(statistics: Statistics, layout: Layout) -> Statistics:
+    """Return the statistics with a count of 0 for each feature index that has been handed out since their last row."""
+    if len(statistics.counts) >= layout.size:
+        return statistics
+    return replace(statistics, counts=grow_rows(statistics.counts, layout.size))
 
 
 @dataclass(frozen=True)
 class Prior:
+    """The penalty that an objective and a shrinkage put on a model, with the facts about the model that it needs."""
+
     objective: Objective
     statistics: Statistics
+    """They have a count for every feature index."""
     layout: Layout
     frame: CoordinateFrame
+    """The map between the basis and standard coordinates."""
     blocks: list[PriorBlock]
     shrinkage: Shrinkage
     weight: float
@@ -88,32 +51,39 @@ class Prior:
     def of(
         cls, objective: Objective, statistics: Statistics, basis: Basis, layout: Layout, shrinkage: Shrinkage
     ) -> Self:
+        """Return the prior of a model that is fitted to the rows of these statistics."""
+        statistics = with_all_counts(statistics, layout)
         frame = CoordinateFrame(basis, statistics.scaling(objective.intercept, objective.standardize), layout.flags)
         blocks = blocks_of(objective, statistics, frame, layout, shrinkage.separating)
         return cls(objective, statistics, layout, frame, blocks, shrinkage, statistics.weight or 1.0)
 
-    def but(self, **changes: Any) -> Self:
+    def with_shrinkage(self, **changes: Any) -> Self:
         """Return the prior with these fields of its shrinkage changed."""
         return replace(self, shrinkage=replace(self.shrinkage, **changes))
 
+    # Which coefficients are shrunk
+
     @property
     def size(self) -> int:
+        """The number of features, dense and indexed."""
         return self.layout.width + self.layout.size
 
     @cached_property
     def variances(self) -> dict[str, Array]:
-        """The variances of all blocks that are shrunk."""
-        own = self.shrinkage.variances | (
-            {"l2": np.array([1 / (l2 * self.weight)])} if (l2 := self.objective.ridge) else {}
-        )
-        return {block.name: own[block.name] for block in self.blocks if block.name in own}
+        """The variances of each shrunk block, by its name. `--l2` gives its block the variance 1 / (l2 * weight)."""
+        known = dict(self.shrinkage.variances)
+        if self.objective.ridge:
+            known[RIDGE] = np.array([1 / (self.objective.ridge * self.weight)])
+        return {block.name: known[block.name] for block in self.blocks if block.name in known}
 
     @property
     def shrunk(self) -> list[PriorBlock]:
+        """The blocks that have a finite variance."""
         return [block for block in self.blocks if block.name in self.variances]
 
     @property
     def classical(self) -> list[PriorBlock]:
+        """The blocks that are not shrunk."""
         return [block for block in self.blocks if block.name not in self.variances]
 
     @property
@@ -123,26 +93,33 @@ class Prior:
 
     @property
     def mundlak(self) -> Mundlak | None:
-        """The correction, if any feature needs it."""
+        """Mundlak's correction, if any feature needs it."""
         mundlak = self.shrinkage.mundlak
         return mundlak if mundlak and len(mundlak.features) else None
 
     def equals(self, other: "Prior") -> bool:
-        """Whether another prior of the same model is the same penalty."""
+        """Return whether another prior of the same model is the same penalty."""
         ours, theirs = self.variances, other.variances
         same = ours.keys() == theirs.keys() and all(np.array_equal(ours[name], theirs[name]) for name in ours)
         return same and self.mundlak is other.mundlak
 
     def mask(self, blocks: list[PriorBlock]) -> Array:
-        """Return for each coefficient whether it is in one of these blocks."""
-        marks = np.zeros(self.size, bool)
+        """Return for each feature whether it is in one of these blocks."""
+        mask = np.zeros(self.size, bool)
         for block in blocks:
-            marks[block.features] = True
-        return marks
+            mask[block.features] = True
+        return mask
+
+    @cached_property
+    def in_curves(self) -> Array:
+        """For each feature, whether it is a point of a curve."""
+        return self.mask([block for block in self.blocks if block.kind is BlockKind.CURVE])
+
+    # The penalty and its derivatives
 
     @cached_property
     def ridge(self) -> Array:
-        """The diagonal of S outside the curves, as a column."""
+        """The diagonal of S, as a column, with zeros for the curves."""
         ridge = np.zeros((self.size, 1))
         for block in self.shrunk:
             if block.components is None:
@@ -151,7 +128,7 @@ class Prior:
 
     @cached_property
     def curves(self) -> list[tuple[PriorBlock, Array]]:
-        """Each curve that is shrunk, with its block of S."""
+        """Each curve that is shrunk, with its block of S: the inverse of sum(v_k C_k)."""
         curves = []
         for block in self.shrunk:
             if block.components is not None:
@@ -160,42 +137,39 @@ class Prior:
         return curves
 
     @cached_property
-    def in_curves(self) -> Array:
-        return self.mask([block for block in self.blocks if block.kind is BlockKind.CURVE])
-
-    @cached_property
     def l1(self) -> Array:
-        """The lasso penalty of each coefficient, as a column."""
+        """The lasso penalty of each feature, as a column. The intercept and the curves have none."""
         l1 = np.where(self.in_curves, 0.0, self.objective.l1 * self.weight)[:, None]
         l1[0] = 0
         return l1
 
     @cached_property
-    def _multiples(self) -> tuple[Array, Array]:
-        """Mundlak's directions D, and the inverse of the curvature of their multiples."""
+    def _mundlak_system(self) -> tuple[Array, Array]:
+        """Mundlak's directions D, and the inverse of the curvature M of their multiples."""
         assert self.mundlak
         directions = self.mundlak.directions(self.size)
         return directions, np.linalg.inv(self.mundlak.curvature(directions, self.ridge))
 
     def deviations(self, theta: Array) -> Array:
-        """Return the coefficients less what they are shrunk towards."""
+        """Return theta less what it is shrunk towards, which is 0, or under Mundlak's correction D M^-1 D' S theta."""
         if not self.mundlak:
             return theta
-        directions, inverse = self._multiples
+        directions, inverse = self._mundlak_system
         return np.asarray(theta - directions @ (inverse @ (directions.T @ (self.ridge * theta))))
 
     def gradient(self, theta: Array) -> Array:
-        """Return S theta."""
+        """Return the gradient of the quadratic penalty in standard coordinates: S times the deviations of theta."""
         gradient = np.asarray(self.ridge * self.deviations(theta))
         for block, precision in self.curves:
             gradient[block.features] = precision @ theta[block.features]
         return gradient
 
     def gradient_in_basis(self, coefficients: Array) -> Array:
+        """Return the gradient of the quadratic penalty with respect to coefficients in the basis."""
         return self.frame.gradient_from_standard(self.gradient(self.frame.to_standard(coefficients)))
 
     def penalty(self, coefficients: Array) -> float:
-        """Return the whole penalty of coefficients in the basis."""
+        """Return the whole penalty, quadratic and lasso, of coefficients in the basis."""
         if not (self.variances or self.objective.l1):
             return 0.0
         theta = self.frame.to_standard(coefficients)
@@ -203,76 +177,61 @@ class Prior:
         return float(np.vdot(self.gradient(theta), theta)) / 2 + lasso
 
     def matrix(self, features: Array | None = None) -> Array:
-        """Return S for one output, in the basis. Given rising features, it has only those and no correction."""
-        own, width = np.arange(self.size) if features is None else features, self.layout.width
-        matrix = np.diag(self.ridge[own, 0])
+        """Return the penalty's Hessian for one output, in the basis.
+
+        Given `features` in rising order, it covers only those, and leaves Mundlak's correction to the caller.
+        """
+        covered = np.arange(self.size) if features is None else features
+        matrix = np.diag(self.ridge[covered, 0])
         if self.mundlak and features is None:
-            directions, inverse = self._multiples
+            directions, inverse = self._mundlak_system
             matrix -= (self.ridge * directions) @ inverse @ (self.ridge * directions).T
         for block, precision in self.curves:
-            places = own.searchsorted(block.features)
+            places = covered.searchsorted(block.features)
             matrix[np.ix_(places, places)] = precision
-        if self.ridge[:width].any() or self.ridge[width + self.layout.flags[self.layout.flags >= 0]].any():
-            frame = self.frame.among(own)  # on levels, the coordinates agree
+        # The basis differs from standard coordinates only on numbers and their missing flags.
+        width, flags = self.layout.width, self.layout.flags
+        if self.ridge[:width].any() or self.ridge[width + flags[flags >= 0]].any():
+            frame = self.frame.among(covered)
             matrix = frame.gradient_from_standard(frame.gradient_from_standard(matrix).T)
         return matrix
 
     def add_to(self, hessian: Array) -> Array:
-        """Add S in place to the whole curvature, in which a feature's outputs are neighbours, and return that."""
+        """Add the penalty's Hessian in place to the loss's, where a feature's outputs are neighbours. Return that."""
         if self.variances:
             outputs, matrix = len(hessian) // self.size, self.matrix()
             for k in range(outputs):
                 hessian[k::outputs, k::outputs] += matrix
         return hessian
 
-    def diagonal(self, sums: Quadratic) -> Array:
-        """Return the diagonal of the loss's curvature in standard coordinates. For numbers it is a guess."""
+    # What the data brings against it
+
+    def loss_diagonal(self, sums: Quadratic) -> Array:
+        """Return the diagonal of the loss's Hessian in standard coordinates.
+
+        For a number it is an estimate: its mean square in those coordinates, times the curvature of all rows.
+        """
         frame, standard = self.frame, self.statistics.scaling(centered=True, standardized=True)
         variances = np.divide(1, standard[INVERSE] ** 2, where=standard[INVERSE] > 0, out=np.zeros(frame.width))
-        distances = standard[CENTER] - frame.basis.origin - frame.shift[:, 0]
-        squares = (variances + distances**2) * frame.inverse[:, 0] ** 2
-        squares[0] = self.objective.intercept
+        means = standard[CENTER] - frame.basis.origin - frame.shift[:, 0]
+        mean_squares = (variances + means**2) * frame.inverse[:, 0] ** 2
+        mean_squares[0] = self.objective.intercept
         diagonal = sums.diagonal.copy()
         curvatures = diagonal[0] if self.objective.intercept else sums.totals[CURVATURE] / diagonal.shape[1]
-        diagonal[: frame.width] = squares[:, None] * curvatures
+        diagonal[: frame.width] = mean_squares[:, None] * curvatures
         return diagonal
 
     @property
     def observations(self) -> float:
-        """The n of the rows that are fitted."""
-        statistics = self.statistics
-        return statistics.observations(self.objective.weight_kind) * self.weight / (statistics.weight or 1) or 1.0
+        """The number n of observations that are fitted: their weight if weights count rows, and else the rows."""
+        of_all_rows = self.statistics.observations(self.objective.weight_kind)
+        return (of_all_rows * self.weight / (self.statistics.weight or 1)) or 1.0
 
     @property
     def degrees_of_freedom(self) -> float:
-        """The effective number of parameters of the whole model, for each free output."""
+        """The effective number of parameters (edf) of the whole model, for each free output."""
         layout, counts = self.layout, self.statistics.counts
         absorbed = sum(int(np.count_nonzero(counts[layout.groups[factor]])) - 1 for factor in layout.absorbed)
         shrunk = sum(self.shrinkage.degrees_of_freedom.get(name, 0.0) for name in self.variances)
         classical = self.objective.intercept + absorbed + sum(block.parameters for block in self.classical)
         return classical + shrunk / self.objective.loss.free_outputs
-
-    def rounding(self, sums: Quadratic) -> float:
-        """Return the sum of squared errors below which a fit is exact, and its loss is only rounding."""
-        return float(_NO_RESIDUAL * sums.weight * self.statistics.target_spread**2)
-
-    def dispersion(self, sums: Quadratic, loss: float) -> float:
-        """Return phi, such that the summed `loss` over phi is a negative log-likelihood.
-
-        Labels have 1 for each observation. Otherwise phi is sum(gradient^2) / sum(curvature) * n / (n - edf).
-        """
-        family, statistics, n = self.objective.loss, self.statistics, self.observations
-        unit, grouped = self.weight / n, statistics.observations(self.objective.weight_kind) > statistics.rows
-        if family.classifies and (family.outputs > 1 or grouped or statistics.has_binary_target):
-            return unit
-        squared_gradient = 4 * max(self.rounding(sums), loss) if family.quadratic else sums.totals[SQUARED_GRADIENT]
-        residual = max(n - self.degrees_of_freedom, _LEAST_RESIDUAL * n)
-        estimate = float(squared_gradient / sums.totals[CURVATURE] * self.weight / residual)
-        least = 1e-200
-        if statistics.has_zero:
-            # Few events can all be fitted exactly, but a sum of lumps is as noisy as its smallest lump.
-            power = family.parameter if family.dispersed else 1.0
-            least = unit * (1.0 if statistics.has_only_zeros else statistics.least_event) ** (2 - power) / 2
-        if grouped and family.likelihood and not family.dispersed:  # a row may hold its group's mean
-            least = max(least, unit / 2)
-        return max(estimate, least)

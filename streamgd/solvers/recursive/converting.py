@@ -7,7 +7,7 @@ from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.solvers.interface.solver import Solver
 from streamgd.solvers.prior.blocks import BlockKind, curve_blocks
-from streamgd.solvers.prior.prior import Reason, Shrinkage
+from streamgd.solvers.prior.shrinkage import Reason, Shrinkage
 from streamgd.solvers.recursive import triangle
 from streamgd.solvers.recursive.margins import coefficients
 from streamgd.solvers.recursive.state import (

@@ -1,10 +1,11 @@
-"""Every fold's fit at every penalty, from one quadratic for each fold. No row is read.
+"""Every fold's fit at every penalty, from one quadratic for each fold, without reading a row.
 
-For least squares these are the exact fits. For other losses each is one Newton step from where they were summed.
+The training loss for a fold is the sum of all folds' quadratics less its own. For least squares the fits are exact.
+For other losses each is one Newton step from where the quadratics were summed. `matrix_search.py` sums them.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,139 +18,157 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.penalty_path import PenaltyPath
 from streamgd.solvers.sums.quadratic import LOSS, Quadratic
 
-_L1_IN_A_DECADE = 10
+_L1_IN_A_DECADE = 10  # candidates. The lasso's fit changes faster with its penalty than a ridge's.
 _L2_IN_A_DECADE = 5
-_ROUNDING = 1e-14
+_ROUNDING = 1e-14  # of a curvature
 _TOLERANCE = 1e-7  # of the loss: what a sweep of coordinate descent must gain
 
 
 @dataclass(frozen=True)
 class Candidates:
+    """Some candidate penalties, and each fold's fit at each of them."""
+
     path: PenaltyPath
-    """With the losses that the quadratics give."""
+    """The penalties, with the held-out losses that the quadratics predict."""
     points: Array
-    """Folds by coefficients by candidates by outputs, in the basis."""
+    """The coefficients in the basis, indexed by fold, feature, candidate and output."""
 
 
-class Fold(NamedTuple):
-    own: Quadratic
-    others: Quadratic | None = None
-    """Those of all other rows, if they have been summed at a point of their own."""
+class FoldSums(NamedTuple):
+    """What a pass has summed for one fold."""
+
+    held_out: Quadratic
+    training: Quadratic | None = None
+    """The sums of all other folds, if they have been taken at a point of their own."""
 
 
-class _Training:
-    """The mean loss of all folds but one, in standard coordinates, with the free coefficients at their best."""
+class _TrainingProblem:
+    """The mean loss of all folds but one, as theta' matrix theta / 2 - linear' theta in standard coordinates.
 
-    def __init__(self, matrix: Array, pull: Array, free: Array, loss: float) -> None:
-        """The function is theta' matrix theta / 2 - pull' theta. Neither penalty sees the `free` coefficients."""
-        self.profile = Profile(matrix, free)
-        self.gradient = -pull
-        self.matrix = self.profile.matrix
-        own = self.matrix.diagonal()
-        self.curvatures = np.where(own > _ROUNDING * matrix.diagonal()[~free], own, 0)
-        """0 for a coefficient that the free ones can stand in for, as the intercept can for a constant."""
-        self.pull = self.profile.gradient(pull)
-        self.enough = _TOLERANCE * loss
-        self.slopes = np.zeros(len(self.pull))
-        self._spectrum: tuple[Array, Array] | None = None
+    The `free` coefficients, which neither penalty sees, are profiled out, so the attributes cover only the others.
+    """
 
-    def fit(self, l1: float, l2: float) -> Array:
-        """It starts from the last fit."""
+    def __init__(self, matrix: Array, linear: Array, free: Array, loss_scale: float) -> None:
+        self._profile = Profile(matrix, free)
+        self._gradient_at_zero = -linear
+        self._tolerance = _TOLERANCE * loss_scale
+        self.matrix = self._profile.matrix
+        self.linear = self._profile.gradient(linear)
+        diagonal = self.matrix.diagonal()
+        self.curvatures = np.where(diagonal > _ROUNDING * matrix.diagonal()[~free], diagonal, 0)
+        """The diagonal, with 0 for a coefficient that the free ones can replace, as the intercept can a constant."""
+        self._last_solution = np.zeros(len(self.linear))
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array]:
+        """The matrix's eigenvalues and eigenvectors, which give the ridge's solution at any penalty."""
+        return np.linalg.eigh(self.matrix)
+
+    def solve(self, l1: float, l2: float) -> Array:
+        """Return all of theta at the minimum under these penalties, and keep it as the lasso's next start."""
         if l1:
-            diagonal = self.matrix.diagonal().copy()
-            np.fill_diagonal(self.matrix, diagonal + l2)
-            gradient = self.matrix @ self.slopes - self.pull
-            self.slopes = lasso(self.matrix, gradient, self.slopes, np.full(len(gradient), l1), self.enough)
+            diagonal, start = self.matrix.diagonal().copy(), self._last_solution
+            np.fill_diagonal(self.matrix, diagonal + l2)  # and back below, which spares a copy of the matrix
+            gradient = self.matrix @ start - self.linear
+            solution = lasso(self.matrix, gradient, start, np.full(len(gradient), l1), self._tolerance)
             np.fill_diagonal(self.matrix, diagonal)
         else:
-            values, vectors = self._spectrum = self._spectrum or np.linalg.eigh(self.matrix)
-            self.slopes = vectors @ (self.pull @ vectors / (np.maximum(values, 0) + l2))
-        return self.profile.step(self.gradient, self.slopes)
+            values, vectors = self._spectrum
+            solution = vectors @ (self.linear @ vectors / (np.maximum(values, 0) + l2))
+        self._last_solution = solution
+        return self._profile.step(self._gradient_at_zero, solution)
 
 
 class FoldQuadratics:
-    def __init__(self, fit: Fit, folds: list[Fold], names: tuple[str, ...], layout: Layout) -> None:
-        """`fit` has the sums of all folds together as those of its pass."""
-        self.folds = [replace(fold.own, matrix=fold.own.hessian()) for fold in folds]
+    """The training problem and the held-out loss of each fold."""
+
+    def __init__(self, fit: Fit, folds: list[FoldSums], names: tuple[str, ...], layout: Layout) -> None:
+        """`fit` has the sums of all folds together as those of its pass. `names` are the penalties to choose."""
         self.names = names
         self.objective = fit.objective
-        # All that is not being chosen, such as the shrinking of rare levels, is in this prior.
-        rest = self.objective.with_penalties(dict.fromkeys(names, UNCHOSEN))
-        prior, whole = replace(fit, objective=rest).prior(layout), fit.sums
+        self.held_out = [replace(fold.held_out, matrix=fold.held_out.hessian()) for fold in folds]
+        # All that is not being chosen, such as the smoothing of curves, is in this prior.
+        prior = replace(fit, objective=fit.objective.with_penalties(dict.fromkeys(names, UNCHOSEN))).prior(layout)
         self.frame = frame = prior.frame
-        self.coefficients = whole.coefficients
-        outputs = whole.coefficients.shape[1]
+        self.shape = size, outputs = fit.sums.coefficients.shape
         penalty = np.kron(frame.matrix_to_standard(prior.matrix(), 1) / prior.weight, np.eye(outputs))
-        free = np.repeat(prior.in_curves | (np.arange(len(whole.coefficients)) == 0), outputs)
-        spread = fit.statistics.target_spread**2 if self.objective.loss.quadratic else whole.loss
-        self.trainings = []
+        free = np.repeat(prior.in_curves | (np.arange(size) == 0), outputs)
+        loss_scale = fit.statistics.target_spread**2 if fit.objective.loss.quadratic else fit.sums.loss
+        self.problems = []
         for fold in folds:
-            quadratic = fold.others or _without(whole, fold.own)
-            matrix = frame.matrix_to_standard(quadratic.hessian(), outputs) / quadratic.weight
-            gradient = frame.gradient_to_standard(quadratic.gradient).ravel() / quadratic.weight
-            pull = matrix @ frame.to_standard(quadratic.coefficients).ravel() - gradient
-            self.trainings.append(_Training(matrix + penalty, pull, free, spread))
+            training = fold.training or _subtract(fit.sums, fold.held_out)
+            matrix = frame.matrix_to_standard(training.hessian(), outputs) / training.weight
+            gradient = frame.gradient_to_standard(training.gradient).ravel() / training.weight
+            linear = matrix @ frame.to_standard(training.coefficients).ravel() - gradient
+            self.problems.append(_TrainingProblem(matrix + penalty, linear, free, loss_scale))
 
-    def candidates(self) -> Candidates:
-        """Along l1 for each l2, from the strongest penalty until the held-out loss has clearly turned."""
-        weights = np.array([fold.weight for fold in self.folds])
-        path, bests = PenaltyPath.empty(self.names, weights), PenaltyPath.empty(self.names, weights)
+    def fit_candidates(self) -> Candidates:
+        """Fit the folds along l1 for each l2, from the strongest of each until the held-out loss has clearly risen."""
+        empty = PenaltyPath.empty(self.names, np.array([sums.weight for sums in self.held_out]))
+        path, best_for_each_l2 = empty, empty
         points: list[Array] = []
-        for l2 in self._l2s():
-            row = PenaltyPath.empty(self.names, weights)
-            for l1 in self._l1s():
-                points.append(self._fits(l1, l2))
-                penalties = [{"l1": l1, "l2": l2}[name] for name in self.names]
-                row = row.extended(penalties, [*map(_loss_at, self.folds, points[-1])])
-                if row.has_turned:
+        for l2 in self._l2_grid():
+            along_l1 = empty
+            for l1 in self._l1_grid():
+                points.append(self._fit_folds(l1, l2))
+                penalties = [l1 if name == "l1" else l2 for name in self.names]
+                losses = [_loss_at(sums, point) for sums, point in zip(self.held_out, points[-1], strict=True)]
+                along_l1 = along_l1.with_candidates(penalties, losses)
+                if along_l1.ends_in_overfitting:
                     break
-            path = path.extended(row.penalties, row.losses)
-            bests = bests.extended(row.penalties[row.best], row.losses[row.best])
-            if bests.has_turned:
+            path = path.with_candidates(along_l1.penalties, along_l1.losses)
+            best = along_l1.best
+            best_for_each_l2 = best_for_each_l2.with_candidates(along_l1.penalties[best], along_l1.losses[best])
+            if best_for_each_l2.ends_in_overfitting:
                 break
         return Candidates(path, np.stack(points, axis=2))
 
-    def fits(self) -> Array:
-        """Each fold's, at the penalty that the fit has."""
-        return self._fits(self.objective.l1, self.objective.ridge * ("l2" in self.names))
+    def fit_current_penalty(self) -> Array:
+        """Return each fold's coefficients at the penalties that the fit has now."""
+        return self._fit_folds(self.objective.l1, self.objective.ridge if "l2" in self.names else 0.0)
 
-    def _fits(self, l1: float, l2: float) -> Array:
-        thetas = (training.fit(l1, l2).reshape(self.coefficients.shape) for training in self.trainings)
-        return np.stack([*map(self.frame.from_standard, thetas)])
+    def _fit_folds(self, l1: float, l2: float) -> Array:
+        """Return each fold's coefficients at these penalties, in the basis."""
+        thetas = [problem.solve(l1, l2).reshape(self.shape) for problem in self.problems]
+        return np.stack([self.frame.from_standard(theta) for theta in thetas])
 
-    def _curvatures(self) -> tuple[float, float]:
-        """The greatest and the least that a coefficient has. Without standardising they lie far apart."""
-        diagonal = np.max([training.curvatures for training in self.trainings], axis=0)
+    def _curvature_range(self) -> tuple[float, float]:
+        """Return the least and the greatest curvature of a coefficient. Without standardising they lie far apart."""
+        diagonal = np.max([problem.curvatures for problem in self.problems], axis=0)
         real = diagonal[diagonal > _ROUNDING * diagonal.max(initial=0)]
-        return (float(real.max()), float(real.min())) if real.max(initial=0) > _ROUNDING**2 else (1.0, 1.0)
+        return (float(real.min()), float(real.max())) if real.max(initial=0) > _ROUNDING**2 else (1.0, 1.0)
 
-    def _l1s(self) -> Iterator[float]:
+    def _l1_grid(self) -> list[float]:
+        """Return the values of l1 to try: as in glmnet, from one that leaves all at 0 down to 1e-4 of that."""
         if "l1" not in self.names:
-            return iter([self.objective.l1])
-        most, least = self._curvatures()
-        top = max(float(np.abs(training.pull).max(initial=0)) for training in self.trainings) or 1.0
-        return _descending(top, 1e-4 * top * np.sqrt(least / most), _L1_IN_A_DECADE // len(self.names))
+            return [self.objective.l1]
+        least, most = self._curvature_range()
+        top = max(float(np.abs(problem.linear).max(initial=0)) for problem in self.problems) or 1.0
+        return _log_grid(top, 1e-4 * top * np.sqrt(least / most), _L1_IN_A_DECADE // len(self.names))
 
-    def _l2s(self) -> Iterator[float]:
+    def _l2_grid(self) -> list[float]:
+        """Return the values of l2 to try, from far above the curvatures to far below. Beside l1 they are fewer."""
         if "l2" not in self.names:
-            return iter([0.0])  # one that is given is in the matrices
-        most, least = self._curvatures()
+            return [0.0]  # one that the user gives is in the matrices
+        least, most = self._curvature_range()
         if "l1" in self.names:
-            return _descending(10 * most, 1e-4 * least, 1)
-        return _descending(1e3 * most, 1e-7 * least, _L2_IN_A_DECADE)
+            return _log_grid(10 * most, 1e-4 * least, 1)
+        return _log_grid(1e3 * most, 1e-7 * least, _L2_IN_A_DECADE)
 
 
-def _without(whole: Quadratic, part: Quadratic) -> Quadratic:
+def _subtract(whole: Quadratic, part: Quadratic) -> Quadratic:
+    """Return the totals, gradient and matrix of the rows that are not in `part`. Both must be at the same point."""
     totals, gradient = whole.totals - part.totals, whole.gradient - part.gradient
     return replace(whole, totals=totals, gradient=gradient, matrix=whole.matrix - part.matrix)
 
 
-def _descending(top: float, bottom: float, in_a_decade: int) -> Iterator[float]:
+def _log_grid(top: float, bottom: float, in_a_decade: int) -> list[float]:
+    """Return values that fall in equal ratios from `top` to about `bottom`."""
     steps = int(np.log10(top / bottom) * in_a_decade + 0.5)
-    return (top * 10 ** (-step / in_a_decade) for step in range(steps + 1))
+    return [top * 10 ** (-step / in_a_decade) for step in range(steps + 1)]
 
 
-def _loss_at(quadratic: Quadratic, coefficients: Array) -> float:
-    """As `Quadratic.at`, without a copy of the matrix, which must be symmetric."""
-    step = (coefficients - quadratic.coefficients).ravel()
-    return float(quadratic.totals[LOSS] + step @ (quadratic.gradient.ravel() + quadratic.matrix @ step / 2))
+def _loss_at(sums: Quadratic, coefficients: Array) -> float:
+    """Return the summed loss at these coefficients. Unlike `Quadratic.at`, it takes a matrix that is already whole."""
+    step = (coefficients - sums.coefficients).ravel()
+    return float(sums.totals[LOSS] + step @ (sums.gradient.ravel() + sums.matrix @ step / 2))

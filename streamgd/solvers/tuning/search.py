@@ -1,4 +1,4 @@
-"""What a way of searching for the penalty is."""
+"""What `TuningSolver` asks of a search for the penalty. `matrix_search.py` and `refit_search.py` each have one."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -15,24 +15,29 @@ from streamgd.solvers.tuning.passes import ByFold
 
 
 class SearchResult(NamedTuple):
-    """Where things stand after a pass."""
+    """Where a search stands after a pass."""
 
     fit: Fit
     """The model so far."""
     search: "PenaltySearch | None"
-    """None once the choice is made, and the fit is left to converge."""
+    """The search for the next pass. It is None once the choice is made, and the fit is left to converge."""
     path: PenaltyPath | None = None
+    """The held-out losses, if this pass has given any."""
 
 
 @dataclass
 class PenaltySearch:
+    """A way to find the penalty with the least held-out loss. It holds the sums of the pass under way."""
+
     name: ClassVar[str]
+    """Its name in a checkpoint."""
 
     def next_pass(self, fit: Fit, layout: Layout) -> ByFold:
+        """Return the pass that is under way or due, which sums into this search."""
         raise NotImplementedError
 
     def after_pass(self, fit: Fit, job: JobView) -> SearchResult:
-        """This search and the fit are left whole, for a checkpoint to save."""
+        """Return what follows from that pass. This search and the fit are left whole, for a checkpoint to save."""
         raise NotImplementedError
 
     def check(self, fit: Fit, layout: Layout) -> None:
@@ -40,8 +45,7 @@ class PenaltySearch:
         raise NotImplementedError
 
 
-def with_rows(weights: Array, least: int) -> Array:
-    """The folds that have rows."""
-    if len(used := np.flatnonzero(weights)) < least:
+def check_enough_folds(weights: Array, least: int) -> None:
+    """Raise DataError unless at least so many folds have rows, given the weight of each."""
+    if np.count_nonzero(weights) < least:
         raise DataError("There are too few rows, or clusters, to cross-validate. Give the penalty as a number.")
-    return used

@@ -1,6 +1,10 @@
-"""The one form in which what has been learned passes between solvers, for warm starts and hand-overs."""
+"""The one form in which what has been learned passes between solvers, for warm starts and hand-overs.
 
-from dataclasses import dataclass, field, replace
+Every solver gives a `Summary` through `summary`, and can start from one in `take_over`. So no pair of solvers needs a
+converter of its own.
+"""
+
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,7 +13,8 @@ from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis, CoordinateFrame
-from streamgd.solvers.prior.prior import Prior, Reason, Shrinkage
+from streamgd.solvers.prior.prior import Prior
+from streamgd.solvers.prior.shrinkage import Reason, Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import Quadratic
 from streamgd.solvers.weights import Weights
@@ -17,8 +22,11 @@ from streamgd.solvers.weights import Weights
 
 @dataclass(frozen=True)
 class Summary:
+    """A fitted model, with as much as is known of the rows and the prior behind it."""
+
     objective: Objective
     basis: Basis
+    """The coordinates of `coefficients` and `rows`."""
     statistics: Statistics
     """The scales of the columns, and how often each feature has occurred."""
     coefficients: Array
@@ -30,6 +38,7 @@ class Summary:
     approximate: bool = False
     """The quadratic already holds stand-ins for rows that were known only approximately."""
     step: int = 0
+    """How many times the coefficients have been updated."""
 
     @classmethod
     def of_weights(cls, objective: Objective, weights: Weights, origin: Array, layout: Layout) -> Self:
@@ -45,26 +54,25 @@ class Summary:
         return bool(self.rows and self.rows.whole and self.objective.loss.quadratic and not self.approximate)
 
     def prior(self, layout: Layout) -> Prior:
+        """Return the prior that the model was fitted under."""
         return Prior.of(self.objective, self.statistics, self.basis, layout, self.shrinkage)
 
     def weights(self, layout: Layout) -> Weights:
+        """Return the model in the form that scores rows."""
         return self.basis.weights(self.coefficients, self.statistics, self.unseen, layout)
 
     def shrinkage_for(self, objective: Objective) -> Shrinkage:
-        """Return what a fit to more rows keeps of the prior. All that the sums can show, it decides anew."""
-        reasons, variances = self.shrinkage.reasons, self.shrinkage.variances
-        kept = {Reason.CURVE} if not objective.estimates_prior else {Reason.CURVE, Reason.VALIDATED, Reason.SEPARATION}
-        if objective.estimates_prior and not self.is_exact:
-            kept |= {Reason.APPROXIMATE, Reason.WIDE, Reason.SPARSE}
-        names = [name for name in variances if reasons.get(name) in kept]
-        shrinkage = Shrinkage(
-            {name: reasons[name] for name in names},
-            {name: variances[name] for name in names},
-            separating=self.shrinkage.separating,
-        )
-        # Without the matrix, the correction would be found from the new rows alone.
-        return (
-            shrinkage
-            if self.is_exact or not objective.estimates_prior
-            else replace(shrinkage, mundlak=self.shrinkage.mundlak)
+        """Return the part of the shrinkage that a fit to more rows keeps. What its sums can show, it finds anew."""
+        old, kept, mundlak = self.shrinkage, {Reason.CURVE}, None
+        if objective.estimates_prior:
+            kept |= {Reason.VALIDATED, Reason.SEPARATION}
+            if not self.is_exact:
+                kept |= {Reason.APPROXIMATE, Reason.WIDE, Reason.SPARSE}
+                mundlak = old.mundlak  # without the matrix, it would be found from the new rows alone
+        names = [name for name in old.variances if old.reasons.get(name) in kept]
+        return Shrinkage(
+            reasons={name: old.reasons[name] for name in names},
+            variances={name: old.variances[name] for name in names},
+            separating=old.separating,
+            mundlak=mundlak,
         )
