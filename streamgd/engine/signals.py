@@ -54,6 +54,7 @@ class Signals:
         self._holding = True
 
     def _handle(self, number: int, _frame: object) -> None:
+        """Take a signal: leave it to the source if that wants it, and otherwise raise it as soon as that is safe."""
         if not self.defer(_exception_for(number)):
             self._pending = number
             self._raise_pending()

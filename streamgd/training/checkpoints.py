@@ -20,7 +20,7 @@ from streamgd.engine.spool import spool_files
 from streamgd.model.file import is_foreign
 from streamgd.options.settings import Settings
 from streamgd.training import storage
-from streamgd.training.progress import JobProgress
+from streamgd.training.progress import TrainingProgress
 from streamgd.training.state import State
 
 _LONGEST_NAME = 100  # characters of the model's name in that of a spool, which must stay a valid file name
@@ -80,20 +80,20 @@ class Checkpoints:
             if not settings.start_over:
                 raise CheckpointError(f"{error.message} To set the checkpoint aside, give --start-over.") from None
             state = None
-        spool = decode(JobProgress, state.job).place.spool_path if state and state.job else None
+        spool = decode(TrainingProgress, state.job).place.spool_path if state and state.job else None
         if spool:
             self._spool_folders.add(Path(spool).parent)
         self._remove_spools(but=spool)
         return None if settings.start_over else state
 
-    def progress_to_resume(self, checkpoint: State, settings: Settings, source: Source) -> JobProgress | None:
+    def progress_to_resume(self, checkpoint: State, settings: Settings, source: Source) -> TrainingProgress | None:
         """Return where the checkpoint's job stands, if this job repeats it.
 
         Otherwise it raises CheckpointError, or returns None if this job is a warm start from that checkpoint.
         """
         obstacle: str | None = "it is a finished model. To replace it,"
         if checkpoint.job:
-            progress = decode(JobProgress, checkpoint.job)
+            progress = decode(TrainingProgress, checkpoint.job)
             obstacle = progress.why_not_resumable(settings, source, self.path)
             if obstacle is None:
                 return replace(progress, fingerprint=source.fingerprint())
@@ -101,7 +101,7 @@ class Checkpoints:
             return None
         raise CheckpointError(f"Cannot resume from {self.path}: {obstacle} give --start-over.")
 
-    def save(self, state: State, progress: JobProgress) -> None:
+    def save(self, state: State, progress: TrainingProgress) -> None:
         """Write a checkpoint, and then remove any spool that only the one before it named."""
         storage.save_checkpoint(replace(state, job=encode(progress)), self.path)
         self._remove_spools(but=progress.place.spool_path)

@@ -28,7 +28,7 @@ from streamgd.options.settings import Settings
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, Solver
 from streamgd.training.checkpoints import Checkpoints
-from streamgd.training.progress import JobProgress
+from streamgd.training.progress import TrainingProgress
 from streamgd.training.state import State
 
 
@@ -63,7 +63,7 @@ class Resources:
 class Job(Supervisor):
     """A model in training, where its job stands, and the executor that runs the passes."""
 
-    def __init__(self, state: State, progress: JobProgress, resources: Resources) -> None:
+    def __init__(self, state: State, progress: TrainingProgress, resources: Resources) -> None:
         self.state = state
         self.progress = progress
         self.resources = resources

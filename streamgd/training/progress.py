@@ -1,6 +1,6 @@
 """Where a job stands, and whether a command may resume it.
 
-A checkpoint is the training state with a `JobProgress` in it, so the fields' names are part of the file format.
+A checkpoint is the training state with a `TrainingProgress` in it, so the fields' names are part of the file format.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from streamgd.options.settings import Settings, flag
 
 
 @dataclass
-class JobProgress:
+class TrainingProgress:
     """All that a checkpoint holds beyond the model: which job it is of, and how far that has come."""
 
     options: dict[str, Any]

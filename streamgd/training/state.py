@@ -38,7 +38,7 @@ class State:
     files: list[Any] = field(default_factory=list)
     """A record of each file that has been learned."""
     job: dict[str, Any] | None = None
-    """In a checkpoint, the stored form of the job's `JobProgress`. It is None in a finished model."""
+    """In a checkpoint, the stored form of the job's `TrainingProgress`. It is None in a finished model."""
     first_events: list[list[Any]] | None = None
     """The first events of a new online model, while they may have to be learned again."""
     waiting: Waiting = field(default_factory=Waiting)

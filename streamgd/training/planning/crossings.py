@@ -37,13 +37,15 @@ _LEAST_GAIN = 0.001  # as a share of the noise, for a small term
 _MOST_SIDES = 64  # that are paired, since the pairs grow with their square
 _SHORTLIST = 48  # candidates that are scored on all rows
 _SHORTLIST_WORK = 1 << 25  # candidates times rows, in drawing up the shortlist
-_SHAPES = 112  # the broadest eigenvectors of a grid's prior, along which a candidate is scored
+_SHAPES = 112  # the likeliest functions under a grid's prior, along which a candidate is scored
 _RELEVANCE_BINS = 8  # of a side, in ranking the sides
 _WORTH_A_REFIT = 0.15  # a greater gain leaves the residuals too rough a guess to judge further terms by
 
 
 @dataclass(eq=False)
-class _Candidate:
+class _CandidateTerm:
+    """A crossing that may yet be chosen."""
+
     term: Smooth
     gain: float = math.inf
     """Its gain when it was last scored. It is infinite before that, and 0 once it has fallen short."""
@@ -76,13 +78,13 @@ class CrossingSearch:
             return []
         threshold = _LEAST_LOG_BAYES_FACTOR + math.log(math.comb(len(sides), 2))
         terms = self._all_crossings(self._most_relevant(sides), taken, outputs=len(residuals.gradient))
-        candidates = [_Candidate(term) for term in self._shortlist(terms, residuals)]
+        candidates = [_CandidateTerm(term) for term in self._shortlist(terms, residuals)]
         while residuals is not None:
             gain = self._choose_all(candidates, residuals, threshold)
             if gain < _WORTH_A_REFIT or len(self._chosen) == _MOST_CROSSINGS or not candidates:
                 break
             residuals = self._fit()
-            candidates = [_Candidate(candidate.term) for candidate in candidates]
+            candidates = [_CandidateTerm(candidate.term) for candidate in candidates]
         return self._chosen
 
     def _all_crossings(self, sides: list[Side], taken: list[Pair], outputs: int) -> list[Smooth]:
@@ -96,7 +98,7 @@ class CrossingSearch:
         ]
         return [term for term in terms if term.name not in names]
 
-    def _choose_all(self, candidates: list[_Candidate], residuals: Residuals, threshold: float) -> float:
+    def _choose_all(self, candidates: list[_CandidateTerm], residuals: Residuals, threshold: float) -> float:
         """Move each candidate that helps to the chosen terms, subtract it from the residuals, and return their gain."""
         gain = 0.0
         while len(self._chosen) < _MOST_CROSSINGS and (best := self._pop_best(candidates, residuals, threshold)):
@@ -107,7 +109,7 @@ class CrossingSearch:
         return gain
 
     def _pop_best(
-        self, candidates: list[_Candidate], residuals: Residuals, threshold: float
+        self, candidates: list[_CandidateTerm], residuals: Residuals, threshold: float
     ) -> tuple[Smooth, TermScore] | None:
         """Remove the best candidate whose log Bayes factor is above the threshold, and return it with its score.
 
@@ -131,7 +133,7 @@ class CrossingSearch:
         return None
 
     def _shortlist(self, terms: list[Smooth], residuals: Residuals) -> list[Smooth]:
-        """Return the terms, or of many those that score best on fewer rows and along only their broadest shapes."""
+        """Return the terms, or of many those that score best on fewer rows and along only their likeliest shapes."""
         if len(terms) <= _SHORTLIST:
             return terms
         step = 1 + len(terms) * len(self._rows) // _SHORTLIST_WORK

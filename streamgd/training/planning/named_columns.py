@@ -42,6 +42,7 @@ class NamedColumns(NamedTuple):
 
     @property
     def crossed(self) -> set[str]:
+        """The columns that are in some named pair."""
         return {name for pair in self.pairs for name in pair}
 
 

@@ -17,7 +17,7 @@ from streamgd.training.job import Job, Resources
 from streamgd.training.planning.encoder import new_encoder
 from streamgd.training.planning.passes import prepare_passes
 from streamgd.training.planning.roles import assign_roles
-from streamgd.training.progress import JobProgress
+from streamgd.training.progress import TrainingProgress
 from streamgd.training.state import State
 
 _LARGEST_LOG = 50  # no exposure is e^50, so a larger offset is an exposure whose log was not taken
@@ -45,7 +45,7 @@ def plan_new_model(resources: Resources) -> Job:
     state = State(settings.but(), encoder, Results(notes=roles.notes + notes))
     state.solver = choice.start(configure.request(settings, loss), sample, layout)
 
-    job = Job(state, JobProgress.at_start(resources.given, source), resources)
+    job = Job(state, TrainingProgress.at_start(resources.given, source), resources)
     job.rows_for_hint = subsample(rows)
     prepare_passes(job, sample, roles.sample.estimated_rows)
     return job

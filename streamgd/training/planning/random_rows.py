@@ -71,6 +71,7 @@ def repeat_by_weight(table: pa.RecordBatch, weight: str | None, weight_kind: str
 
 
 def _rows_wanted(values_in_a_row: int) -> int:
+    """Return how many rows to draw, which is fewer for a wide table."""
     return max(_FEWEST_ROWS, min(_MOST_ROWS, _MOST_VALUES // values_in_a_row))
 
 

@@ -101,7 +101,7 @@ def _find_sentences(
 ) -> tuple[list[str], bool]:
     """Return the columns that look like free text though no option says so, and whether the model has nothing else.
 
-    Only in that case are they split into words unasked. So if there is just one feature, less evidence will do.
+    Only in that case are they split into words unasked. So a lone feature need look less like sentences.
     """
     columns = {column.name: column for column in sample.columns}
     decided = {*named.categorical, *named.crossed, *named.free_text}

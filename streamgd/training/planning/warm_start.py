@@ -22,14 +22,14 @@ from streamgd.training.planning.inherited_options import inherit_options
 from streamgd.training.planning.named_columns import resolve_references
 from streamgd.training.planning.new_columns import add_new_columns
 from streamgd.training.planning.passes import prepare_passes
-from streamgd.training.progress import JobProgress
+from streamgd.training.progress import TrainingProgress
 from streamgd.training.state import State
 
 
 def plan_warm_start(state: State, resources: Resources) -> Job:
     """Return a job that is ready for its first pass. It takes over the earlier model's `state`, and changes it."""
     source, settings = resources.source, inherit_options(resources.given, state)
-    progress = JobProgress.at_start(resources.given, source)
+    progress = TrainingProgress.at_start(resources.given, source)
     if not resources.workers and (adopted := _adopt_spool(state)):
         progress.place = adopted
     has_earlier_rows = progress.place.adopted
@@ -71,7 +71,7 @@ def _adopt_spool(state: State) -> Place | None:
     """
     if not state.job:
         return None
-    progress = decode(JobProgress, state.job)
+    progress = decode(TrainingProgress, state.job)
     old = progress.place
     still_to_learn = old.shuffles or not state.solver.stands_for_rows_read
     from_stream = progress.fingerprint is None or old.adopted

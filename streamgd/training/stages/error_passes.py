@@ -89,7 +89,7 @@ def read_findings(job: Job, done: Accumulator) -> Findings:
 def _null_margin(job: Job, sample: Batch) -> float:
     """Return about the intercept of the best model without features.
 
-    From there the pass finds the null loss: exactly, but for a logit with an offset.
+    From there the pass finds the null loss, which is exact for every link but the logit.
     """
     loss, statistics = job.state.loss, job.state.solver.statistics
     if not (job.state.encoder.offset and sample.weight.any()):
