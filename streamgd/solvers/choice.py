@@ -55,9 +55,9 @@ def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
 
         return TuningSolver.start(request, sample, layout)
     if request.asks_newton:
-        from streamgd.solvers.recursive.solver import Recursive
+        from streamgd.solvers.recursive.solver import RecursiveSolver
 
-        return Recursive.start(request, sample, layout)
+        return RecursiveSolver.start(request, sample, layout)
     free = request.solver == "auto" and not layout.absorbed
     if request.steps or (free and _too_wide_for_passes(request, sample, layout)):
         return SGDSolver.start(request, sample, layout)

@@ -12,7 +12,7 @@ from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import Solver
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.polishing import FirstEpoch
-from streamgd.solvers.recursive.solver import Recursive
+from streamgd.solvers.recursive.solver import RecursiveSolver
 from streamgd.solvers.sgd.solver import SGDSolver
 from streamgd.solvers.tuning.solver import TuningSolver
 
@@ -23,11 +23,11 @@ def carry_on(earlier: Solver, request: Request, layout: Layout, rereads: bool) -
     if isinstance(earlier, TuningSolver) and not request.steps:
         return TuningSolver.take_over(earlier, request, layout, rereads)
     request = request.with_penalties_of(earlier.objective)
-    if request.asks_newton or (request.steps and isinstance(earlier, Recursive) and request.solver == "auto"):
+    if request.asks_newton or (request.steps and isinstance(earlier, RecursiveSolver) and request.solver == "auto"):
         return carry_on_online(earlier, request, layout)
     kind = _kind_to_carry_on(earlier, request)
-    if kind is SGDSolver and isinstance(earlier, Recursive):
-        earlier = earlier.as_epochs(layout, request.objective, request.method)
+    if kind is SGDSolver and isinstance(earlier, RecursiveSolver):
+        earlier = earlier.as_sgd(layout, request.objective, request.method)
     return kind.take_over(earlier, request, layout, rereads)
 
 
@@ -37,24 +37,24 @@ def _kind_to_carry_on(earlier: Solver, request: Request) -> type[Solver]:
         return SGDSolver
     if request.solver != "auto":
         return SOLVERS[request.solver].kind
-    has_sums = isinstance(earlier, FullPassSolver) or (isinstance(earlier, Recursive) and earlier.is_exact)
+    has_sums = isinstance(earlier, FullPassSolver) or (isinstance(earlier, RecursiveSolver) and earlier.is_exact)
     return FullPassSolver if has_sums else SGDSolver
 
 
 def start_online(request: Request, first: Batch, layout: Layout) -> OnlineSolver:
     """Return the solver for a new model's events: the rule `newton` where it may and can serve, or else SGD."""
-    narrow = request.allows_newton and Recursive.has_room(request.objective.loss, 0)
-    return (Recursive if narrow else SGDSolver).from_event(request, first, layout)
+    narrow = request.allows_newton and RecursiveSolver.has_room(request.objective.loss, 0)
+    return (RecursiveSolver if narrow else SGDSolver).from_event(request, first, layout)
 
 
 def carry_on_online(earlier: Solver, request: Request, layout: Layout) -> OnlineSolver:
     """Return the solver that learns events on top of what the earlier one has learned."""
     _check_can_learn_on(layout)
     request = request.with_penalties_of(earlier.objective)
-    if request.allows_newton and Recursive.follows(earlier, layout):
-        return Recursive.take_over(earlier, request, layout, rereads=False)
-    if isinstance(earlier, Recursive):
-        return earlier.as_epochs(layout, request.objective, request.method)
+    if request.allows_newton and RecursiveSolver.follows(earlier, layout):
+        return RecursiveSolver.take_over(earlier, request, layout, rereads=False)
+    if isinstance(earlier, RecursiveSolver):
+        return earlier.as_sgd(layout, request.objective, request.method)
     return SGDSolver.take_over(earlier, request, layout, rereads=False)
 
 
@@ -74,6 +74,6 @@ def _check_can_learn_on(layout: Layout) -> None:
 def restore(state: State, layout: Layout) -> Solver:
     """Return the stored solver, of whichever kind its state names."""
     kinds: dict[str, type[Solver]] = {
-        kind.name: kind for kind in (FullPassSolver, TuningSolver, SGDSolver, FirstEpoch, Recursive)
+        kind.name: kind for kind in (FullPassSolver, TuningSolver, SGDSolver, FirstEpoch, RecursiveSolver)
     }
     return kinds[state["solver"]].restore(state, layout)

@@ -9,12 +9,12 @@ import math
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch
 from streamgd.core.arrays import Array
 from streamgd.jit import LANES, filled, helper, if_above, spans, total, transpose, within
-from streamgd.solvers.recursive.margins import position_of, used_of
+from streamgd.solvers.recursive.margins import position_of, positions_used
+from streamgd.solvers.recursive.outliers import count_ordinary_rows
 from streamgd.solvers.recursive.prior import wants_prior
 from streamgd.solvers.recursive.state import EXTENT, FAR, INTERCEPT_AT, TARGET_AT, Context
 from streamgd.solvers.recursive.tracking import track_sizes
 from streamgd.solvers.recursive.triangle import reflect
-from streamgd.solvers.sgd.kernel.outliers import MOST_SHARE, patience_after
 from streamgd.solvers.statistics import SUM, SUM_OF_SQUARES, TOTAL
 from streamgd.solvers.weights import CENTER, FILL, expand
 
@@ -26,23 +26,21 @@ FEWEST_ROWS = 8  # fewer are learned faster one by one
 def learn_block(c: Context, batch: Batch, first: int) -> int:
     """Learn the ordinary rows from `first` on, as many as fit into a block, and return their number."""
     state, counters = c.state, c.state.counters[0]
-    most = min(len(c.room.block), len(batch.values) - first, c.settings.last_step - counters.step)
+    most = min(len(c.scratch.block.rows), len(batch.values) - first, c.settings.last_step - counters.step)
     if most < FEWEST_ROWS or not _rows_commute(c):
         return 0
     count = _gather(c, batch, first, most)
     if not count:
         return 0
     _add_moments(c, count)
-    if counters.recent:
-        for i in range(count):
-            counters.recent *= 1 - MOST_SHARE / patience_after(state.evidence[0] + i)
+    count_ordinary_rows(c, count)
     _transpose(c, count)
     track_sizes(c, count, False)
     _update_triangle(c, count)
     counters.rows += count
     counters.step += count
     counters.information += count
-    state.evidence[0] += count
+    state.remembered[0] += count
     return count
 
 
@@ -50,7 +48,7 @@ def learn_block(c: Context, batch: Batch, first: int) -> int:
 def _rows_commute(c: Context) -> bool:
     """Return whether the model is plain least squares by now: it forgets nothing, and is past its first rows."""
     state = c.state
-    remembers_all = len(state.kept) == 1 and state.kept[0] == 1
+    remembers_all = len(state.retention) == 1 and state.retention[0] == 1
     is_young = len(state.first_rows) > 0 or state.counters[0].shrunk != 0 or wants_prior(c)
     return bool(c.settings.quadratic and remembers_all and not is_young)
 
@@ -58,7 +56,7 @@ def _rows_commute(c: Context) -> bool:
 @helper
 def _gather(c: Context, batch: Batch, first: int, most: int) -> int:
     """Put up to `most` rows into the block's columns, by position, and return how many of them are ordinary."""
-    values, columns, extents = c.room.block_values, c.room.block_columns, c.state.features[EXTENT]
+    values, columns, extents = c.scratch.block.values, c.scratch.block.columns, c.state.features[EXTENT]
     for place in range(len(values)):
         line = values[place]
         for i in range(most):
@@ -67,7 +65,7 @@ def _gather(c: Context, batch: Batch, first: int, most: int) -> int:
         if values[WEIGHT, i] <= 0:
             most = i
             break
-    for p in range(used_of(c)):
+    for p in range(positions_used(c)):
         for i in spans(0, most):
             columns[p][i] = 1.0 * (p == INTERCEPT_AT and c.settings.intercept)
     sums = 0.0
@@ -83,7 +81,7 @@ def _gather(c: Context, batch: Batch, first: int, most: int) -> int:
     for i in spans(0, most):
         distance = values[TARGET][i] - c.columns.origin[0]
         columns[TARGET_AT][i] = max(distance, -distance)
-    for p in range(used_of(c)):
+    for p in range(positions_used(c)):
         most = _rows_up_to(columns[p], FAR * extents[p], most)
     return most
 
@@ -91,13 +89,13 @@ def _gather(c: Context, batch: Batch, first: int, most: int) -> int:
 @helper
 def _gather_indexed(c: Context, batch: Batch, first: int, most: int) -> int:
     """Add levels, sparse entries and flags to the block's columns. Return how many rows come before a new one."""
-    row = c.room.row
+    row = c.scratch.row
     for i in range(most):
         count = expand(batch, first + i, c.columns.scaling, row)
         for a in range(count):
             position = position_of(c, row.active[a])
             if position:
-                c.room.block_columns[position, i] += row.amounts[a]
+                c.scratch.block.columns[position, i] += row.amounts[a]
             elif row.active[a] >= 0 and row.amounts[a] != 0:
                 return i
     return most
@@ -120,7 +118,7 @@ def _rows_up_to(column: Array, limit: float, count: int) -> int:
 @helper
 def _add_moments(c: Context, count: int) -> None:
     """Add the block's rows to each dense column's weight, sum and sum of squares, leaving out missing values."""
-    values, moments = c.room.block_values, c.columns.moments
+    values, moments = c.scratch.block.values, c.columns.moments
     for j in range(len(c.columns.origin)):
         weights = sums = squares = 0.0
         for i in spans(0, count):
@@ -137,18 +135,26 @@ def _add_moments(c: Context, count: int) -> None:
 @helper
 def _transpose(c: Context, count: int) -> None:
     """Copy the block's columns into its rows."""
-    rows, columns = c.room.block, c.room.block_columns
+    rows, columns = c.scratch.block.rows, c.scratch.block.columns
     for i in range(0, count, LANES):
-        for p in range(0, used_of(c), LANES):
+        for p in range(0, positions_used(c), LANES):
             transpose(columns[p:], i, rows[i, p:].ctypes.data, rows.shape[1])
 
 
 @helper
 def _update_triangle(c: Context, count: int) -> None:
     """Let the triangle take in the block's columns, which are used up."""
-    values, columns = c.room.block_values, c.room.block_columns
+    values, columns = c.scratch.block.values, c.scratch.block.columns
     for i in spans(0, count):
         columns[TARGET_AT][i] = values[TARGET][i] - values[OFFSET][i]
         values[WEIGHT][i] = 2 * values[WEIGHT][i]  # the curvature of a squared error
-    reflect(c.state.triangles[0, 0], c.state.pivots[0, 0], columns, values[WEIGHT], c.room.spare, count, used_of(c))
-    c.room.solved[0] = 0
+    reflect(
+        c.state.triangles[0, 0],
+        c.state.pivots[0, 0],
+        columns,
+        values[WEIGHT],
+        c.scratch.spare,
+        count,
+        positions_used(c),
+    )
+    c.scratch.solved[0] = 0

@@ -1,25 +1,26 @@
-"""The rule newton as a solver. Once the model is too wide for it, SGD takes over."""
+"""The rule newton as a solver, for events, for tables and for one pass over files.
+
+It keeps the state and calls the kernels. Once the model has too many features for a triangle, SGD takes over.
+"""
 
 import copy
 import math
-import sys
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import TARGET, Batch, Layout
-from streamgd.batches.buffers import aligned, grow_rows, zeros
+from streamgd.batches.buffers import aligned, grow_rows
 from streamgd.core.arrays import Array, require
 from streamgd.core.codec import decode, encode
 from streamgd.core.errors import DivergenceError, UsageError
 from streamgd.core.notes import Note, note
-from streamgd.jit import LANES, Bound, Packed
-from streamgd.objective.classification import Logistic
+from streamgd.jit import Bound, Packed
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
-from streamgd.objective.losses import row_loss_of
 from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.interface.online import Deviation, OnlineSolver
@@ -27,49 +28,70 @@ from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import NEWTON_RULE, Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
 from streamgd.solvers.interface.storing import State
-from streamgd.solvers.recursive import blocks, converting, margins, reshaping, steps, stored
-from streamgd.solvers.recursive import state as parts
+from streamgd.solvers.recursive import arguments, converting, margins, reshaping, steps, stored
+from streamgd.solvers.recursive.outliers import judge_first_rows
 from streamgd.solvers.recursive.passes import InOrder
-from streamgd.solvers.recursive.state import FEW_VALUES, MEMORIES, NO_FACTOR, most_positions, prior_of
+from streamgd.solvers.recursive.state import (
+    FEW_VALUES,
+    FIRST_FREE,
+    MEMORIES,
+    NO_FACTOR,
+    DenseColumns,
+    NewtonScratch,
+    NewtonSettings,
+    NewtonState,
+    most_positions,
+    weak_precision,
+)
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.sgd.solver import JobProgress, SGDSolver
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import FILL, Weights, scratch_for
 
-_OUTLYING = 200.0  # times as far out as the third farthest of the first rows
+
+class _TableArguments(NamedTuple):
+    """The learning kernel's arguments for tables, which take longer to make than a small table does to learn."""
+
+    arrays: NewtonState
+    shape: tuple[Any, ...]
+    """They hold for these very arrays, and for tables of this shape."""
+    packed: list[Packed]
 
 
 @dataclass
-class Recursive(OnlineSolver):
+class RecursiveSolver(OnlineSolver):
+    """Recursive least squares, and for other losses its extension by working responses."""
+
     name: ClassVar[str] = "recursive"
     remembers_rows: ClassVar[bool] = True
     cheap_to_score: ClassVar[bool] = False
 
-    goal: Objective
+    _objective: Objective
     method: Method
-    """For SGD to carry on with."""
+    """It has the memory, and the rest is for SGD to carry on with."""
     finds_memory: bool
-    columns: Statistics
-    arrays: parts.State
+    """The memory is "auto"."""
+    _statistics: Statistics
+    arrays: NewtonState
     last_step: int | None = None
+    """The step at which a job stops."""
     reading: bool = False
     """A job's pass is due or under way."""
     variances: Array = field(default_factory=lambda: np.zeros(0))
-    """Of the curves' prior, which a fit to files has left in the triangles. Empty once they have begun to forget it."""
+    """Those of the curves' prior that a fit to files has left in the triangles. Empty once these begin to forget."""
     _joining: list[int] = field(default_factory=list)
     """The factor of each feature that `mark_missing_so_far` is about to be told of."""
-    _room: parts.Room | None = None
-    _for_tables: tuple[parts.State, Any, list[Packed]] | None = None
-    """The shape of the last table, and the kernel's arguments for it, which take longer to make than to learn it."""
+    _scratch: NewtonScratch | None = None
+    _for_tables: _TableArguments | None = None
 
     @property
     def objective(self) -> Objective:
-        return self.goal
+        return self._objective
 
     @property
     def statistics(self) -> Statistics:
-        return self.columns
+        return self._statistics
 
     def _counter(self, name: str) -> int:
         return int(self.arrays.counters[name][0])
@@ -88,11 +110,13 @@ class Recursive(OnlineSolver):
 
     @property
     def is_exact(self) -> bool:
-        return self.goal.loss.quadratic and not self.method.memory and self.columns.weight > 0
+        """Whether it holds the exact least-squares fit of all rows so far."""
+        return self._objective.loss.quadratic and not self.method.memory and self._statistics.weight > 0
 
     @staticmethod
     def has_room(loss: Loss, features: int) -> bool:
-        return parts.FIRST_FREE + features <= most_positions(loss.outputs)
+        """Return whether a model of so many features is narrow enough for this rule."""
+        return FIRST_FREE + features <= most_positions(loss.outputs)
 
     def count_from(self, step: int, rows_seen: int) -> None:
         self.arrays.counters["step"] = step
@@ -101,8 +125,9 @@ class Recursive(OnlineSolver):
     @classmethod
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:
         memories = _memories(request.method, request.finds_memory)
-        arrays = parts.State.blank(layout.width, request.objective.loss.outputs, memories)
-        arrays = arrays._replace(first_rows=np.zeros((FEW_VALUES * request.objective.standardize, layout.width)))
+        arrays = NewtonState.blank(layout.width, request.objective.loss.outputs, memories)
+        if request.objective.standardize:  # or else no row is an outlier
+            arrays = arrays._replace(first_rows=np.zeros((FEW_VALUES, layout.width)))
         return cls(request.objective, request.method, request.finds_memory, Statistics.about(first), arrays)
 
     @classmethod
@@ -112,15 +137,15 @@ class Recursive(OnlineSolver):
 
     @classmethod
     def follows(cls, earlier: Solver, layout: Layout) -> bool:
-        """Whether it can carry on from that solver."""
-        return isinstance(earlier, cls) or (
-            not isinstance(earlier, OnlineSolver) and converting.can_follow(earlier, layout)
-        )
+        """Return whether this rule can carry on from that solver."""
+        if isinstance(earlier, OnlineSolver):
+            return isinstance(earlier, cls)
+        return converting.can_follow(earlier, layout)
 
     @classmethod
     def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> Self:
-        if isinstance(earlier, Recursive):
-            arrays, statistics, variances = earlier.arrays, earlier.columns, earlier.variances
+        if isinstance(earlier, RecursiveSolver):
+            arrays, statistics, variances = earlier.arrays, earlier.statistics, earlier.variances
         else:
             summary, old = earlier.summary(layout), earlier.statistics
             arrays, variances = converting.from_summary(summary, layout), converting.curve_variances(summary, layout)
@@ -134,44 +159,49 @@ class Recursive(OnlineSolver):
         return self._summary(layout, self.is_exact)
 
     def _summary(self, layout: Layout, matrix: bool) -> Summary:
-        basis, counts = (
-            Basis.shifted(self.columns.origin, self.goal.intercept),
-            converting.counts_of(self.arrays, layout.size),
-        )
-        statistics = replace(copy.deepcopy(self.columns), counts=counts, rows=converting.rows_of(self.arrays))
+        """Return what has been learned, with the whole curvature if `matrix`, and else with its diagonal."""
+        basis = Basis.shifted(self._statistics.origin, self._objective.intercept)
+        counts = converting.counts_of(self.arrays, layout.size)
+        statistics = replace(copy.deepcopy(self._statistics), counts=counts, rows=converting.rows_of(self.arrays))
         statistics.divisor = 1 if statistics.weight == statistics.rows else -1  # the weights themselves are gone
-        coefficients, shrinkage = (
-            converting.coefficients_of(self.arrays, layout.size),
-            converting.curve_shrinkage(self.variances, layout),
-        )
+        coefficients = converting.coefficients_of(self.arrays, layout.size)
+        shrinkage = converting.curve_shrinkage(self.variances, layout)
         summary = Summary(
-            self.goal, basis, statistics, coefficients, self._weights(layout).unseen, None, shrinkage, step=self.step
+            self._objective,
+            basis,
+            statistics,
+            coefficients,
+            self._weights(layout).unseen,
+            None,
+            shrinkage,
+            step=self.step,
         )
         return replace(summary, rows=converting.quadratic_of(self.arrays, summary, layout, matrix))
 
-    def as_epochs(self, layout: Layout, objective: Objective, method: Method) -> SGDSolver:
-        """It predicts the same, and steps as if it had learned the rows itself."""
+    def as_sgd(self, layout: Layout, objective: Objective, method: Method) -> SGDSolver:
+        """Return an SGD solver that predicts the same, and steps as if it had learned the rows itself."""
         known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
         layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
         new = SGDSolver.from_summary(
-            self._summary(layout, False), replace(objective, loss=self.goal.loss), method, layout
+            self._summary(layout, False), replace(objective, loss=self._objective.loss), method, layout
         )
         new.sgd.arrays.outliers["count"] = self._counter("outliers")
         new.count_from(self.step, self.rows_seen)
         return new
 
-    def _widened(self, rows: Batch, size: int) -> SGDSolver:
+    def _sgd_for_wider(self, rows: Batch, size: int) -> SGDSolver:
+        """Return the SGD solver that takes over when these rows, with `size` feature indices, are too wide."""
         factors = rows.levels.shape[1]
         plain = factors - (rows.values.shape[1] - TARGET - rows.width)
-        layout = Layout(size, rows.flags, [*self._groups(factors), np.zeros(0, int)], plain)
-        if not self.columns.weight:  # it has not even an intercept to hand over
-            new = SGDSolver.from_row(self.goal, self.method, rows.take(slice(1)), layout)
+        layout = Layout(size, rows.flags, [*self._levels_by_factor(factors), np.zeros(0, int)], plain)
+        if not self._statistics.weight:  # it has not even an intercept to hand over
+            new = SGDSolver.from_row(self._objective, self.method, rows.take(slice(1)), layout)
             new.count_from(self.step, self.rows_seen)
             return new
-        return self.as_epochs(layout, self.goal, self.method)
+        return self.as_sgd(layout, self._objective, self.method)
 
-    def _groups(self, factors: int) -> list[Array]:
-        """The indices of each factor's levels, in the order of their positions."""
+    def _levels_by_factor(self, factors: int) -> list[Array]:
+        """Return the indices of each factor's levels, in the order of their positions."""
         at = self.arrays.indexed_at
         indices = np.flatnonzero(at)
         indices = indices[np.argsort(at[indices])]
@@ -180,10 +210,10 @@ class Recursive(OnlineSolver):
     def state(self) -> State:
         return {
             "solver": self.name,
-            "objective": encode(self.goal),
+            "objective": encode(self._objective),
             "method": asdict(self.method),
             **{name: getattr(self, name) for name in ("finds_memory", "last_step", "reading", "variances")},
-            **{name: getattr(self.columns, name) for name in ("origin", "moments", "classes")},
+            **{name: getattr(self._statistics, name) for name in ("origin", "moments", "classes")},
             **stored.state_of(self.arrays),
         }
 
@@ -191,7 +221,7 @@ class Recursive(OnlineSolver):
     def restore(cls, state: State, layout: Layout) -> Self:
         objective, method = decode(Objective, state["objective"]), Method(**state["method"])
         finds_memory, width = bool(state["finds_memory"]), layout.width
-        blank = parts.State.blank(width, objective.loss.outputs, _memories(method, finds_memory))
+        blank = NewtonState.blank(width, objective.loss.outputs, _memories(method, finds_memory))
         origin, moments, classes = (np.array(state[name], float) for name in ("origin", "moments", "classes"))
         require(origin.shape == (width,), moments.shape == (3, width))
         require(classes.ndim == 1 and len(classes) <= objective.loss.labels)
@@ -209,14 +239,15 @@ class Recursive(OnlineSolver):
         return Needs(rereads=job.request.holdout)
 
     def next_pass(self, job: JobView) -> Accumulator | None:
-        return InOrder(self.take_or_leave, job) if self.reading else None
+        return InOrder(self._learn_in_job, job) if self.reading else None
 
-    def take_or_leave(self, batch: Batch, size: int, job: JobView) -> tuple[int, Accumulator | None]:
-        """How many of a job's rows it has learned, and if the next is too wide, the pass that takes over."""
-        done = self.take(batch, size, job.request.objective.loss)
-        if done == batch.rows or not self.has_learned_every_row:
+    def _learn_in_job(self, batch: Batch, size: int, job: JobView) -> tuple[int, Accumulator | None]:
+        """Learn a job's rows. Return how many, and if the next is too wide, the pass of SGD that takes over."""
+        # One by one, so that no bit depends on where a job's batches end.
+        done = self._learn_while_narrow(batch, size, job.request.objective.loss, self.bind_learn)
+        if done == batch.rows or not self._has_steps_left:
             return done, None
-        successor = self._widened(batch, size)
+        successor = self._sgd_for_wider(batch, size)
         successor.progress = JobProgress("epoch", most=1, last_step=self.last_step)
         job.hand_over(successor)
         return done, successor.next_pass(job)
@@ -225,10 +256,11 @@ class Recursive(OnlineSolver):
         self.reading = False
 
     def end_job(self, job: JobView) -> list[Note]:
-        return [note("outliers", count=self._counter("outliers"))] * bool(self._counter("outliers"))
+        outliers = self._counter("outliers")
+        return [note("outliers", count=outliers)] if outliers else []
 
     @property
-    def has_learned_every_row(self) -> bool:
+    def _has_steps_left(self) -> bool:
         return self.step < (self.last_step or math.inf)
 
     def check_finite(self) -> None:
@@ -239,15 +271,14 @@ class Recursive(OnlineSolver):
         return DivergenceError(f"A weight is not finite by step {self.step:,}. Look for outliers, or scale them down.")
 
     def _weights(self, layout: Layout) -> Weights:
-        coefficients, counts = (
-            converting.coefficients_of(self.arrays, layout.size),
-            converting.counts_of(self.arrays, layout.size),
-        )
-        scaling = Basis.shifted(self.columns.origin, self.goal.intercept).scaling
+        """Return the weights of the fit that predicts. An unseen level gets the weighted mean of its factor."""
+        coefficients = converting.coefficients_of(self.arrays, layout.size)
+        counts = converting.counts_of(self.arrays, layout.size)
+        scaling = Basis.shifted(self._statistics.origin, self._objective.intercept).scaling
         unflagged = np.append(counts, 0)[layout.flags] == 0
-        scaling[FILL, unflagged] = self.columns.means[unflagged]
+        scaling[FILL, unflagged] = self._statistics.means[unflagged]
         dense, indexed = np.split(coefficients, [layout.width])
-        groups = self._groups(len(layout.groups) - 1)
+        groups = self._levels_by_factor(len(layout.groups) - 1)
         shifted = indexed + self.arrays.shifts.T[converting.positions(self.arrays, layout.size)[layout.width :]]
         unseen = np.array([counts[group] @ shifted[group] / (counts[group].sum() or 1) for group in groups])
         return Weights.of(
@@ -257,13 +288,16 @@ class Recursive(OnlineSolver):
     def outcome(self, layout: Layout) -> Outcome:
         details = {"rule": NEWTON_RULE, "schedule": self.method.schedule, "wild": self._counter("outliers")}
         if self.finds_memory:
-            details["memory"] = MEMORIES[leader] if (leader := self._counter("leader")) else None
+            leader = self._counter("leader")
+            details["memory"] = MEMORIES[leader] if leader else None
         weights = self._weights(layout)
-        return Outcome(SGDSolver.name, self.goal.loss, self.step, weights, self.columns, self.columns.weight, details)
+        return Outcome(
+            SGDSolver.name, self._objective.loss, self.step, weights, self._statistics, self._statistics.weight, details
+        )
 
     def add_numbers(self, place: int, typical: Array) -> None:
         places = [place] * len(typical)
-        self.columns.add_numbers(place, np.nan_to_num(typical))
+        self._statistics.add_numbers(place, np.nan_to_num(typical))
         self.arrays = self.arrays._replace(
             dense_at=np.insert(self.arrays.dense_at, places, 0),
             first_rows=np.insert(self.arrays.first_rows, places, np.nan, axis=1),
@@ -279,77 +313,50 @@ class Recursive(OnlineSolver):
         return True
 
     def mark_missing_so_far(self, index: int) -> None:
-        factor, loss = self._joining.pop(0), self.goal.loss
-        if self.columns.weight and self._counter("used") < most_positions(loss.outputs):
+        factor, loss = self._joining.pop(0), self._objective.loss
+        if self._statistics.weight and self._counter("used") < most_positions(loss.outputs):
             self._grow(index + 1)
-            self.arrays.indexed_at[index] = reshaping.add_constant(self.arrays, factor, prior_of(loss))
+            self.arrays.indexed_at[index] = reshaping.add_constant(self.arrays, factor, weak_precision(loss))
 
     def rescale(self, indices: Array, factors: Array) -> None:
-        if self.goal.loss.link is IDENTITY:  # elsewhere a weight had better stay as small as its prior has kept it
+        if (
+            self._objective.loss.link is IDENTITY
+        ):  # elsewhere a weight had better stay as small as its prior has kept it
             self._grow(indices.max() + 1)
             reshaping.rescale(self.arrays, self.arrays.indexed_at[indices], factors)
 
     def _grow(self, size: int) -> None:
-        """Also lays the arrays out as kernels need them."""
-        statistics = self.columns
+        """Make room for `size` feature indices, lay the arrays out as kernels need them, and drop the scratch."""
+        statistics = self._statistics
         statistics.origin, statistics.moments = aligned(statistics.origin), aligned(statistics.moments)
-        statistics.classes = grow_rows(statistics.classes, self.goal.loss.labels)
+        statistics.classes = grow_rows(statistics.classes, self._objective.loss.labels)
         self.arrays = self.arrays._replace(indexed_at=grow_rows(self.arrays.indexed_at, size))
-        self._room = None
+        self._scratch = None
 
-    def _arguments(self, rows: Batch) -> tuple[parts.Settings, parts.Columns, parts.State, parts.Room]:
-        """Calls that are kept side by side share what says whether the coefficients are up to date."""
-        loss, statistics, shape = self.goal.loss, self.columns, self.arrays.pivots.shape
-        settings = parts.Settings(
-            loss=row_loss_of(loss),
-            single=row_loss_of(loss if loss.outputs == 1 else Logistic(1.0)),
-            quadratic=loss.quadratic,
-            classifies=loss.classifies,
-            identity_link=loss.link is IDENTITY,
-            intercept=self.goal.intercept,
-            dispersed=loss.dispersed or not loss.likelihood,
-            most_dispersion=_most_dispersion(loss),
-            guarded=self.goal.standardize,
-            shrinks=bool(self._counter("finds_prior")) and self.goal.estimates_prior,
-            prior=prior_of(loss),
-            intercept_prior=prior_of(loss, intercept=True),
-            most=most_positions(loss.outputs),
-            last_step=min(self.last_step or sys.maxsize, sys.maxsize),
+    def _arguments(self, rows: Batch) -> tuple[NewtonSettings, DenseColumns, NewtonState, NewtonScratch]:
+        """Return a kernel's arguments for such rows. All calls share the scratch that has the solved coefficients."""
+        self._scratch = self._scratch or arguments.new_scratch(self.arrays, rows)
+        return (
+            arguments.kernel_settings(self._objective, self.arrays, self.last_step),
+            arguments.dense_columns(self._statistics, self._objective.intercept),
+            self.arrays,
+            self._scratch._replace(row=scratch_for(rows)),
         )
-        scaling = Basis.shifted(statistics.origin, self.goal.intercept).scaling
-        self._room = self._room or parts.Room(
-            row=scratch_for(rows),
-            x=zeros(shape[2:]),
-            spare=zeros(shape[2:]),
-            shares=np.zeros((2, shape[2])),
-            theta=zeros(shape),
-            solved=np.zeros(shape[0], np.int64),
-            out=np.zeros((4, loss.outputs)),
-            single=np.zeros((4, 1)),
-            roles=_roles(shape[2]),
-            ridges=zeros(shape[2:]),
-            block=zeros((1, shape[2])),
-            block_values=zeros((LANES, LANES)),
-            block_columns=zeros((LANES, LANES)),
-        )
-        columns = parts.Columns(scaling, statistics.origin, statistics.moments, statistics.classes)
-        return settings, columns, self.arrays, self._room._replace(row=scratch_for(rows))
 
     def learn(self, batch: Batch, size: int, loss: Loss) -> OnlineSolver:
-        done = self.take(batch, size, loss, in_blocks=True)
+        done = self._learn_while_narrow(batch, size, loss, self._bind_blocks)
         if done == batch.rows:
             return self
-        return self._widened(batch, size).learn(batch.take(slice(done, None)), size, loss)
+        return self._sgd_for_wider(batch, size).learn(batch.take(slice(done, None)), size, loss)
 
-    def take(self, batch: Batch, size: int, loss: Loss, in_blocks: bool = False) -> int:
-        """Learn rows, up to the last step or to one that makes the model too wide. Returns how many."""
+    def _learn_while_narrow(self, batch: Batch, size: int, loss: Loss, bind: Callable[[Batch, int], Bound]) -> int:
+        """Learn rows, up to the last step or to one that makes the model too wide, and return how many."""
         if self._counter("used") > most_positions(loss.outputs):
             return 0
-        if loss.classifies and loss != self.goal.loss:
+        if loss.classifies and loss != self._objective.loss:
             memories = _memories(self.method, self.finds_memory)
-            self.arrays = reshaping.with_labels(self.arrays, self.goal.loss, loss, memories)
-            self.goal = replace(self.goal, loss=loss)
-        bind = self._learning_in_blocks if in_blocks else self._learning
+            self.arrays = reshaping.with_labels(self.arrays, self._objective.loss, loss, memories)
+            self._objective = replace(self._objective, loss=loss)
         done = int(bind(batch, size).run())
         if done < batch.rows and 0 < len(self.arrays.first_rows) == self._counter("first_rows"):
             self._start_again_if_outliers(self.arrays.first_rows)
@@ -357,89 +364,73 @@ class Recursive(OnlineSolver):
         return done
 
     def _start_again_if_outliers(self, rows: Array) -> None:
-        """Forget these rows, the only ones so far, if one has a value that is wildly far out, and no other far one."""
+        """Judge the first rows, which are the only ones so far, and forget them all if any is an outlier."""
         self.arrays = self.arrays._replace(first_rows=rows[:0])
-        middle = Statistics.about(Batch.of_numbers(np.pad(rows, ((0, 0), (TARGET, 0))))).origin
-        distances = np.nan_to_num(np.abs(rows - middle))
-        usual = np.sort(distances, axis=0)[-3]
-        times = (distances / np.where(usual > 0, usual, np.inf))[:, self.goal.loss.classifies :]
-        alone = np.count_nonzero(times > parts.FAR, axis=1) == 1
-        if outliers := int(np.count_nonzero(alone & (times > _OUTLYING).any(axis=1))):
+        outliers, middle = judge_first_rows(rows, self._objective.loss.classifies)
+        if outliers:
             step, rows_seen = self.step, self.rows_seen
             memories = _memories(self.method, self.finds_memory)
-            self.columns = Statistics.empty(middle)
-            self.arrays = parts.State.blank(len(middle), self.goal.loss.outputs, memories)
+            self._statistics = Statistics.empty(middle)
+            self.arrays = NewtonState.blank(len(middle), self._objective.loss.outputs, memories)
             self.arrays.counters["outliers"] = outliers
             self.count_from(step, rows_seen)
             self._grow(0)
 
-    def _learning(self, rows: Batch, size: int) -> Bound:
-        self._grow(size)
-        return steps.learn.bind(rows, *self._arguments(rows))
-
-    def _learning_in_blocks(self, rows: Batch, size: int) -> Bound:
-        shape = (size, rows.values.shape[1], rows.levels.shape[1], rows.sparse.longest, self.goal.loss)
-        if not self._for_tables or self._for_tables[0] is not self.arrays or self._for_tables[1] != shape:
+    def _bind_blocks(self, rows: Batch, size: int) -> Bound:
+        """Return a call that learns these rows, a block at a time where it can."""
+        shape = (size, rows.values.shape[1], rows.levels.shape[1], rows.sparse.longest, self._objective.loss)
+        kept = self._for_tables
+        if not kept or kept.arrays is not self.arrays or kept.shape != shape:
             self._grow(size)
-            *others, room = self._arguments(rows)
-            positions = min(
-                self.arrays.pivots.shape[2], -(-(self._counter("used") + rows.width + size) // LANES) * LANES
-            )
-            room = room._replace(
-                block=zeros((blocks.BLOCK_ROWS, positions)),
-                block_values=zeros((TARGET + rows.width, blocks.BLOCK_ROWS + LANES)),
-                block_columns=zeros((positions, blocks.BLOCK_ROWS + LANES)),
-            )
-            self._for_tables = self.arrays, shape, [Packed(argument) for argument in (*others, room)]
-        return steps.learn.bind(rows, *self._for_tables[2])
+            *others, scratch = self._arguments(rows)
+            scratch = scratch._replace(block=arguments.block_scratch(self.arrays, rows.width, size))
+            kept = self._for_tables = _TableArguments(self.arrays, shape, [*map(Packed, (*others, scratch))])
+        return steps.learn.bind(rows, *kept.packed)
 
-    def bind_learn(self, row: Batch, size: int) -> Bound | None:
-        return self._learning(row, size)
+    def bind_learn(self, row: Batch, size: int) -> Bound:
+        self._grow(size)
+        return steps.learn.bind(row, *self._arguments(row))
 
     def bind_predict(self, row: Batch, out: Array) -> Bound:
-        if not self._room:
+        if not self._scratch:
             self._grow(0)
         return margins.first_margins.bind(row, out, *self._arguments(row))
 
     def bind_target_deviation(self, row: Batch) -> Deviation | None:
-        doubt = self.bind_margin_deviation(row)
-        return (lambda: math.hypot(doubt(), math.sqrt(self._dispersion()[0] / 2))) if self.goal.loss.quadratic else None
+        if not self._objective.loss.quadratic:
+            return None
+        of_margin = self.bind_margin_deviation(row)
+        return lambda: math.hypot(of_margin(), math.sqrt(self._dispersion()[0] / 2))
 
     def bind_margin_deviation(self, row: Batch) -> Deviation:
-        """A level that has not been met adds the target's whole variance, or under a link 1."""
-        if not self._room:
+        """Return a call that finds the margin's deviation. Each unseen level adds `_margin_variance`."""
+        if not self._scratch:
             self._grow(0)
         unseen = np.zeros(1)
         leverage = margins.first_leverage.bind(row, unseen, *self._arguments(row))
 
-        def doubt() -> float:
+        def deviation() -> float:
             dispersion, weight = self._dispersion()
             return math.sqrt(dispersion * weight * leverage.run() + self._margin_variance() * unseen[0])
 
-        return doubt
+        return deviation
 
     def _margin_variance(self) -> float:
-        return self.columns.target_spread**2 or 1.0 if self.goal.loss.link is IDENTITY else 1.0
+        """Return the variance of a margin of which nothing is known: the target's, or under a link 1."""
+        if self._objective.loss.link is not IDENTITY:
+            return 1.0
+        return self._statistics.target_spread**2 or 1.0
 
     def _dispersion(self) -> tuple[float, float]:
-        """Return that of a usual row, which for least squares is twice the noise's variance, and the row's weight."""
-        loss, (estimate, weight) = self.goal.loss, converting.dispersion_of(self.arrays)
+        """Return a usual row's dispersion, which for least squares is twice the noise's variance, and its weight."""
+        loss, (estimate, weight) = self._objective.loss, converting.dispersion_of(self.arrays)
         if loss.classifies:
             return 1.0, weight
         if not estimate:  # rows are too few, or the target has not varied
             return 2 * self._margin_variance(), weight
-        return min(estimate, _most_dispersion(loss)), weight
-
-
-def _roles(positions: int) -> Array:
-    roles = zeros((2, positions))
-    roles[0, parts.FIRST_FREE :] = roles[1, parts.INTERCEPT_AT] = 1
-    return roles
-
-
-def _most_dispersion(loss: Loss) -> float:
-    return loss.parameter**2 if loss.robust else math.inf
+        return min(estimate, arguments.most_dispersion(loss)), weight
 
 
 def _memories(method: Method, finds_memory: bool) -> tuple[float, ...]:
+    """Return the memory of each fit, in rows."""
     return MEMORIES if finds_memory else (method.memory or math.inf,)

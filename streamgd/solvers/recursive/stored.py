@@ -1,4 +1,4 @@
-"""A state as JSON values and arrays, and back. docs/model-format.md lists the keys."""
+"""Turns the state of the rule newton into JSON values and arrays, and back. docs/model-format.md lists the keys."""
 
 from typing import Any
 
@@ -7,18 +7,20 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import are_indices, require
 from streamgd.solvers.recursive import triangle
-from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, State, most_positions
+from streamgd.solvers.recursive.state import FEW_VALUES, FIRST_FREE, NO_FACTOR, NewtonState, most_positions
 
-_WHOLE = ("evidence", "scores", "corrections", "dense_at")
+_WHOLE = ("scores", "corrections", "dense_at")
 _BY_POSITION = ("features", "factors", "shifts")
 
 
-def state_of(state: State) -> dict[str, Any]:
+def state_of(state: NewtonState) -> dict[str, Any]:
+    """Return what a model file keeps of a state: only the positions and triangles that are in use."""
     [counters] = state.counters
     return {
         "counters": dict(zip(counters.dtype.names, counters.item(), strict=True)),
-        "triangles": state.triangles[: state.live, :, triangle.places(counters["used"])],
-        "pivots": state.pivots[: state.live, :, : counters["used"]],
+        "triangles": state.triangles[: state.triangles_in_use, :, triangle.packed_indices(counters["used"])],
+        "pivots": state.pivots[: state.triangles_in_use, :, : counters["used"]],
+        "evidence": state.remembered,
         **{name: getattr(state, name) for name in _WHOLE},
         **{name: getattr(state, name)[..., : counters["used"]] for name in _BY_POSITION},
         "first_rows": state.first_rows,
@@ -26,18 +28,22 @@ def state_of(state: State) -> dict[str, Any]:
     }
 
 
-def restore(stored: dict[str, Any], blank: State, layout: Layout) -> State:
-    """Raises ValueError, TypeError or LookupError unless the parts fit together, since kernels check no index."""
+def restore(stored: dict[str, Any], blank: NewtonState, layout: Layout) -> NewtonState:
+    """Return a blank state filled with what `state_of` gave.
+
+    Raise ValueError, TypeError or LookupError unless the parts fit together, since kernels check no index.
+    """
     first_rows = np.array(stored["first_rows"], float)
     require(first_rows.shape in ((0, layout.width), (FEW_VALUES, layout.width)))
     require(0 <= stored["counters"]["first_rows"] <= FEW_VALUES)
     state = blank._replace(indexed_at=np.array(stored["indexed_at"], np.int64), first_rows=first_rows)
     for name in state.counters.dtype.names or ():
         state.counters[name] = stored["counters"].get(name, 0)
-    used, fits, outputs = int(state.counters["used"][0]), len(state.kept), state.pivots.shape[1]
+    used, fits, outputs = int(state.counters["used"][0]), len(state.retention), state.pivots.shape[1]
     require(FIRST_FREE <= used <= most_positions(outputs), are_indices(state.counters["leader"], 0, fits))
-    state.triangles[: state.live, :, triangle.places(used)] = stored["triangles"]
-    state.pivots[: state.live, :, :used] = stored["pivots"]
+    state.triangles[: state.triangles_in_use, :, triangle.packed_indices(used)] = stored["triangles"]
+    state.pivots[: state.triangles_in_use, :, :used] = stored["pivots"]
+    state.remembered[:] = stored["evidence"]
     for name in _WHOLE:
         getattr(state, name)[:] = stored[name]
     for name in _BY_POSITION:

@@ -5,7 +5,7 @@ The outlier gate and both priors depend on these statistics. `steps` updates the
 
 from streamgd.batches.batch import WEIGHT
 from streamgd.jit import Lanes, helper, if_above, spans
-from streamgd.solvers.recursive.margins import add_precision, used_of
+from streamgd.solvers.recursive.margins import add_precision, positions_used, triangles_in_use
 from streamgd.solvers.recursive.state import (
     CHANGES,
     COUNT,
@@ -30,9 +30,9 @@ def track_sizes(c: Context, count: int, is_far: bool) -> None:
     A far row at most doubles an extent. The weak prior's precision is raised to
     `prior * min(squares, scale * mass) / count` whenever that is more than twice what it has.
     """
-    features, rows, weights = c.state.features, c.room.block, c.room.block_values[WEIGHT]
-    is_feature, is_intercept, ridges = c.room.roles[0], c.room.roles[1], c.room.ridges
-    for j in spans(0, used_of(c)):
+    features, rows, weights = c.state.features, c.scratch.block.rows, c.scratch.block.values[WEIGHT]
+    is_feature, is_intercept, ridges = c.scratch.roles[0], c.scratch.roles[1], c.scratch.shares[0]
+    for j in spans(0, positions_used(c)):
         counts, masses, squares = features[COUNT][j], features[MASS][j], features[SQUARES][j]
         extents = features[EXTENT][j]
         ridge, divisor = features[RIDGE][j], 1.0  # kept as a fraction, since to divide for each row would be slow
@@ -56,9 +56,9 @@ def track_sizes(c: Context, count: int, is_far: bool) -> None:
         features[COUNT][j], features[MASS][j], features[SQUARES][j] = counts, masses, squares
         features[EXTENT][j], ridges[j] = extents, ridge / divisor
         features[CHANGES][j], features[MEAN][j], features[SCALE][j], features[LAST][j] = changes, means, scales, last
-    for p in range(INTERCEPT_AT, used_of(c)):
+    for p in range(INTERCEPT_AT, positions_used(c)):
         if ridges[p] > features[RIDGE, p]:
-            for fit in range(len(c.state.kept) * (2 if c.state.counters[0].shrunk else 1)):
+            for fit in range(triangles_in_use(c)):
                 add_precision(c, fit, p, ridges[p] - features[RIDGE, p])
             features[RIDGE, p] = ridges[p]
 

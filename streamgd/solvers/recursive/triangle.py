@@ -15,13 +15,14 @@ from streamgd.jit import LANES, helper, kernel, spans, total
 
 @helper
 def start_of(position: int) -> int:
+    """Return where a row of R starts in the packed triangle. Each row fills whole lines of eight numbers."""
     lines = position // 8
     return 8 * (lines + 1) * (4 * lines + position % 8)
 
 
 @helper
 def rotate(triangle: Array, pivots: Array, x: Array, used: int, weight: float) -> None:
-    """Take in the row `x`, which is used up."""
+    """Take in the row `x` with this weight, by one Givens rotation for each position. The row is used up."""
     for i in range(used - 1, -1, -1):
         value = x[i]
         pivot = pivots[i] + weight * value * value
@@ -51,7 +52,7 @@ def reflect(
         d' = d + sum(w x_i^2)        r'_j = (d r_j + sum(w x_i x_j)) / d'
         x_j -= x_i (sqrt(d) r_j + sqrt(d') r'_j) / (sqrt(d) + sqrt(d'))
 
-    `scratch` has a number for each column. Columns are taken four at a time, so there must be a multiple of four.
+    `scratch` has a number for each column. DenseColumns are taken four at a time, so there must be a multiple of four.
     """
     padded = -(-count // LANES) * LANES
     weights[count:padded] = 0.0
@@ -101,21 +102,22 @@ def _subtract_multiples(columns: Array, i: int, multiples: Array, count: int) ->
 
 
 @helper
-def solve(triangle: Array, theta: Array, used: int) -> None:
+def solve(triangle: Array, coefficients: Array, used: int) -> None:
+    """Find the coefficients by substitution: R b = 0 in all rows but the first, with b[0] = -1 for the target."""
     for j in spans(0, used):
-        theta[j] = 0.0
-    theta[0] = -1.0
+        coefficients[j] = 0.0
+    coefficients[0] = -1.0
     for i in range(1, used):
         row = triangle[start_of(i) :]
         products = 0.0
         for j in spans(0, i):
-            products += row[j] * theta[j]
-        theta[i] = -total(products)
+            products += row[j] * coefficients[j]
+        coefficients[i] = -total(products)
 
 
 @helper
 def leverage(triangle: Array, pivots: Array, x: Array, used: int) -> float:
-    """x' inverse(curvature) x. The row is used up."""
+    """Return x' inverse(R' D R) x, without the target. The row is used up."""
     summed = 0.0
     for i in range(used - 1, 0, -1):
         value = x[i]
@@ -128,20 +130,28 @@ def leverage(triangle: Array, pivots: Array, x: Array, used: int) -> float:
 
 
 @kernel
-def take_rows(triangle: Array, pivots: Array, rows: Array, weights: Array, x: Array) -> None:
+def rotate_rows(triangle: Array, pivots: Array, rows: Array, weights: Array, x: Array) -> None:
+    """Take in these weighted rows one by one. `x` is scratch space for a row."""
     for n in range(len(rows)):
         for j in range(len(x)):
             x[j] = rows[n, j] if j < rows.shape[1] else 0.0
         rotate(triangle, pivots, x, rows.shape[1], weights[n])
 
 
-def places(used: int) -> Array:
-    """Where the lower triangle lies in the packed one, row by row."""
+def packed_indices(used: int) -> Array:
+    """Return where the entries of the lower triangle lie in the packed one, row by row."""
     rows, columns = np.tril_indices(used)
     return np.asarray(start_of(rows) + columns)  # type: ignore[arg-type]
 
 
-def unpacked(triangle: Array, used: int) -> Array:
+def unpack(triangle: Array, used: int) -> Array:
+    """Return R as a square matrix."""
     matrix = np.zeros((used, used))
-    matrix[np.tril_indices(used)] = triangle[places(used)]
+    matrix[np.tril_indices(used)] = triangle[packed_indices(used)]
     return matrix
+
+
+@kernel
+def solve_triangle(triangle: Array, coefficients: Array, used: int) -> None:
+    """Run `solve` from Python."""
+    solve(triangle, coefficients, used)
