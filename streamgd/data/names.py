@@ -13,7 +13,7 @@ from streamgd.core.schema import name_key
 
 MAX_COLUMNS = 100_000
 """More columns than this suggest a file without line breaks, and would exhaust the memory."""
-_MAX_SHOWN = 12  # names in one message
+_MAX_SHOWN = 12  # a message stays readable with so many names
 
 
 def show_names(names: Sequence[str], separator: str = ", ") -> str:

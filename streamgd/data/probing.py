@@ -23,7 +23,7 @@ HEAD_ROWS = PROBES * SAMPLE_CHUNK_ROWS
 """About the most rows in a sample that is not all the data."""
 _SEARCH_BYTES, _SEARCH_FILES = 256 << 20, 1_000  # where a search gives up, so that a job starts within seconds
 _STREAM_SEARCH_BYTES = 32 << 20  # less of a stream, since all that is read must be kept in memory
-_MAX_EXTRA_FILES = 64  # that join a sample for the columns which only they have
+_MAX_EXTRA_FILES = 64  # so many files may join a sample, for the columns that only they have
 
 T = TypeVar("T")
 

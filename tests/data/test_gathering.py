@@ -27,7 +27,7 @@ def scattered(folder, kind, table=TABLE):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "groups"])
-def test_small_pieces_keep_their_addresses(tmp_path, kind):
+def test_small_chunks_keep_their_cursors(tmp_path, kind):
     source = open_source(scattered(tmp_path, kind), ReadOptions(block_bytes=3000))
     blocks = list(source.blocks(COLUMNS))
     origins = [(0, 0, n) if kind == "groups" else (n // 10, 0, n % 10) for n in range(600)]

@@ -59,7 +59,7 @@ def test_reading_can_begin_at_any_slice(form, tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS[1:])
-def test_a_job_resumes_inside_a_piece_and_places_a_bad_row(form, tmp_path, small_blocks):
+def test_a_job_resumes_inside_a_chunk_and_places_a_bad_row(form, tmp_path, small_blocks):
     table = rare_vectors(200, 150, 50)
     data, options = stored(table, form, tmp_path), {"features": ["v"], "l2": 0.1, "holdout": 0.2}
     expected = streamgd.train(data, "y", threads=1, **options)

@@ -1,7 +1,7 @@
 """Where bytes come from: a local file, or an object in a store such as S3.
 
 `listing.py` makes a `StoredFile` for each, and the readers in `formats/` open it whenever they need bytes. It refuses
-to be read once it differs from what was listed. `stream.py` has the subclass for pipes.
+to be read once it differs from what was listed. `pipe.py` has the subclass for pipes.
 """
 
 import os
@@ -21,7 +21,7 @@ from streamgd.data.files.partitions import Partition
 from streamgd.data.files.record import FileRecord
 
 _PARALLEL_REQUESTS = 16  # a store takes long to answer, but answers many requests at once
-_CHECK_SECONDS = 1.0  # between the requests that ask a store whether an object has been replaced
+_CHECK_SECONDS = 1.0  # how often a store is asked whether an object was replaced, which costs a request
 MAGIC_BYTES = 16
 """So many bytes at the start of a file tell its format or its compression."""
 

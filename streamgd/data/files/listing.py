@@ -22,7 +22,7 @@ from streamgd.data.files.errors import reading
 from streamgd.data.files.file import StoredFile, map_files
 from streamgd.data.files.lakes import Folders, Lakes
 from streamgd.data.files.partitions import partition_of
-from streamgd.data.files.stream import Stream
+from streamgd.data.files.pipe import Pipe
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+://")
 _WILDCARD = re.compile(r"[*?[]")
@@ -78,7 +78,7 @@ def _list(location: str, temp_dir: Path | None) -> _Listing:
     if location == "-":
         if sys.stdin is None:
             raise DataError("Standard input is closed, so there is no data to read from it.")
-        return _Listing([Stream("standard input", sys.stdin.buffer, temp_dir, owned=False)], named=True)
+        return _Listing([Pipe("standard input", sys.stdin.buffer, temp_dir, owned=False)], named=True)
     if not _URL.match(location):
         return _list_local(location, temp_dir)
     filesystem, path = _open_url(location)
@@ -94,7 +94,7 @@ def _list_local(location: str, temp_dir: Path | None) -> _Listing:
         return _Listing([_local_file(found, path) for found in _walk(path)], pattern=glob.escape(_absolute(path)))
     if path.exists():
         if not stat.S_ISREG(path.stat().st_mode):
-            return _Listing([Stream(location, path.open("rb"), temp_dir, owned=True)], named=True)
+            return _Listing([Pipe(location, path.open("rb"), temp_dir, owned=True)], named=True)
         return _Listing([_local_file(path, path.parent)], named=True)
     if not _WILDCARD.search(location):
         neighbours = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []

@@ -24,7 +24,7 @@ FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     (b"ARROW1", b"\xff\xff\xff\xff", b"FEA1"): "streamgd.data.formats.ipc:IpcReader",
 }
 """The readers of the binary formats, by the bytes with which their files start."""
-_HEAD_BYTES = 1 << 12  # of a text hold enough lines to tell its format
+_HEAD_BYTES = 1 << 12  # this much of a text holds enough lines to tell its format
 _ORC = re.compile(rb"ORC.{0,200}?[\0-\x08]", re.DOTALL)
 """A header may start with the same letters as an ORC file, but has no control characters."""
 

@@ -72,6 +72,8 @@ def _rows_before_batches(file: StoredFile) -> list[int]:
 
 
 class IpcReader(Reader):
+    """Reads an Arrow file or stream, one record batch at a time."""
+
     def __init__(self, file: StoredFile, options: ReadOptions, expected: Sequence[str]) -> None:
         self._file = file
         self.name = file.name

@@ -41,7 +41,7 @@ def test_a_growing_folder(night, tmp_path):
     assert night.found.unlearned is None
 
 
-def test_touched_copied_moved_and_respelt_files_are_the_same(night, tmp_path, monkeypatch):
+def test_touched_copied_moved_and_differently_named_files_are_the_same(night, tmp_path, monkeypatch):
     path = saved(tmp_path, numbers(0), "first/a")
     night(path)
     os.utime(path, ns=(1, 1))

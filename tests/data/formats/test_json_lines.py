@@ -279,7 +279,7 @@ def test_a_key_for_each_line_is_refused_unless_columns_are_chosen(own, tmp_path)
     assert streamgd.train(path, "y", features="x").coefficients["x"] == pytest.approx(2)
 
 
-def test_short_lines_with_many_absent_keys_come_in_small_pieces(tmp_path):
+def test_short_lines_with_many_absent_keys_come_in_small_chunks(tmp_path):
     full = {f"k{n}": 0 for n in range(100)}
     path = saved(tmp_path, lines(full, *({"k0": n} for n in range(1, 1000))))
     source, columns = open_source(path, ReadOptions(block_bytes=10_000)), [Column(name, "number") for name in full]

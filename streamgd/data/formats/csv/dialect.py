@@ -24,7 +24,7 @@ from streamgd.values import arrow, numbers
 
 _DELIMITERS = ",;\t|"
 _HEAD_BYTES, _HEAD_RECORDS = 1 << 16, 200  # what is looked at, which Python must split once for each delimiter
-_MIN_HEAD_LINES = 9  # that are read even if they are very long, so that some rows follow a title and the header
+_MIN_HEAD_LINES = 9  # even very long lines are read until some rows follow a title and the header
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d")
 _EXCEL_SEP_LINE = re.compile(rb'"?sep=([^\w\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 
@@ -53,7 +53,7 @@ class CsvDialect:
     """The decimal mark, or None if the first lines leave it open."""
 
 
-class _Candidate(NamedTuple):
+class _DelimiterFit(NamedTuple):
     """The first lines as they read with one delimiter."""
 
     score: tuple[int, bool, float, int]
@@ -71,8 +71,8 @@ def find_dialect(name: str, text: TextStream, options: ReadOptions, expected: Se
         delimiters = options.delimiter or stated[1].decode()
         skipped = stated.end()
     known = {name_key(column) for column in expected}
-    candidates = (_try_delimiter(name, head[skipped:], whole, delimiter, known, options) for delimiter in delimiters)
-    best = max(filter(None, candidates), key=lambda candidate: candidate.score, default=None)
+    fits = (_try_delimiter(name, head[skipped:], whole, delimiter, known, options) for delimiter in delimiters)
+    best = max(filter(None, fits), key=lambda fit: fit.score, default=None)
     if best is None:
         cause = "is empty: it has no header and no rows" if whole else "has no header in its first lines"
         raise DataError(f"{name} {cause}.")
@@ -114,7 +114,7 @@ def _likely_delimiters(head: bytes) -> str:
 
 def _try_delimiter(
     name: str, head: bytes, whole: bool, delimiter: str, known: set[str], options: ReadOptions
-) -> _Candidate | None:
+) -> _DelimiterFit | None:
     """Read the first lines with one delimiter, or return None if it cannot be right. `known` are name keys."""
     check_width(name, LINE_BREAK.split(head, 1)[0].count(delimiter.encode()) + 1)
     quoting = Quoting(options.quotes or guess_style(head, whole, delimiter), stated=bool(options.quotes))
@@ -135,7 +135,7 @@ def _try_delimiter(
     start = int(records.bounds[record_numbers[index] + 1])
     columns = _name_columns(names[:width], body)
     dialect = CsvDialect(delimiter, columns, width, start, header, _is_distinct(header, body), quoting, options)
-    return _Candidate((matched, is_table, agreement, len(header)), dialect, body)
+    return _DelimiterFit((matched, is_table, agreement, len(header)), dialect, body)
 
 
 def _split_records(records: Records, whole: bool) -> tuple[_Rows, list[int]]:

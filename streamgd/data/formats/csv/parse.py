@@ -26,9 +26,9 @@ from streamgd.values.stored import Fault, StoredColumn
 _NO_MARK = "\x01"  # as the decimal mark, this lets pyarrow read whole numbers only
 _TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|合計|合计|итого) ?:?")
 _FLOAT = re.compile(r"(?i)[-+]?(?:[\d.,]+(?:e[-+]?\d+)?|inf|infinity|nan)")
-_TOTALS_BYTES = 1 << 16  # of the last row are enough to find its label and a value
-_CACHED_BYTES = 1 << 19  # fit the processor's cache, so pyarrow parses in steps of this size
-_COLUMN_BYTES = 1 << 12  # that a step takes of each column at least, since each column has a cost in each step
+_TOTALS_BYTES = 1 << 16  # this much of the last row is enough to find its label and a value
+_CACHED_BYTES = 1 << 19  # pyarrow parses in steps of this size, which fit the processor's cache
+_COLUMN_BYTES = 1 << 12  # a step takes at least this much of each column, since each has a cost in each step
 _MISSING_UNLIKE_NUMBERS = [word for word in text.MISSING if not word.startswith(("-", "."))]
 """The spellings of a missing value that pyarrow can rule out by a number's first character."""
 

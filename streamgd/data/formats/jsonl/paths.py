@@ -1,4 +1,7 @@
-"""Values in nested dicts, by the keys that lead to them. The path ("user", "age") is the column user.age."""
+"""Values in nested dicts, by the keys that lead to them. The path ("user", "age") is the column user.age.
+
+The other modules here use these functions to walk through rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

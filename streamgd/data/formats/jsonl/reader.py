@@ -30,9 +30,9 @@ from streamgd.data.sizes import rows_in
 from streamgd.values import arrow, sparse
 from streamgd.values.stored import Fault
 
-_HEAD_BYTES, _PROBE_BYTES = 16 << 20, 1 << 17  # that show the keys: the first lines, and those at each later probe
-_TAIL_BYTES = 1 << 14  # at the end of each later chunk, in which Python looks for keys that the sample has missed
-_STEP_BYTES = 1 << 16  # of the sample, that Python parses before Arrow is tried on the rest
+_HEAD_BYTES, _PROBE_BYTES = 16 << 20, 1 << 17  # the sample for the keys: the first lines, and each later probe
+_TAIL_BYTES = 1 << 14  # Python looks at this much of each later chunk, for keys that the sample has missed
+_STEP_BYTES = 1 << 16  # Python parses this much of the sample before Arrow is tried on the rest
 _EXPANSION = 4  # how many times the bytes of a full chunk of text its columns may take
 
 

@@ -11,7 +11,15 @@ import pyarrow as pa
 
 from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_entries
-from streamgd.data.formats.sparse.scanning import END_ENTRY, FIRST_ENTRY, NAME, NAME_END, ROW, EntryBuffers, copy_bytes
+from streamgd.data.formats.sparse.scanning import (
+    END_ENTRY,
+    FIRST_ENTRY,
+    NAME,
+    NAME_END,
+    ROW,
+    ScannedEntries,
+    copy_bytes,
+)
 from streamgd.data.formats.sparse.words import PADDING, PaddedText, eight_at
 from streamgd.jit import address, helper, kernel, pointer
 
@@ -19,9 +27,9 @@ _COUNT, _BYTES = range(2)
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D  # an odd number with well mixed bits
 
 
-def allocate_entries(count: int, size: int) -> EntryBuffers:
+def allocate_entries(count: int, size: int) -> ScannedEntries:
     """Return buffers for `count` entries with `size` bytes of names, and for what copying writes past their ends."""
-    entries = EntryBuffers(
+    entries = ScannedEntries(
         allocate((count + 1,), np.int32), allocate((size + PADDING,), np.uint8), allocate((count + 2,))
     )
     entries.offsets[0] = 0
@@ -85,7 +93,7 @@ class _ColumnShares(NamedTuple):
     """For each column: its entries, and the bytes of their names."""
 
 
-def as_columns(entries: EntryBuffers, groups: Array, columns: Array, count: int, rows: int) -> list[pa.Array]:
+def as_columns(entries: ScannedEntries, groups: Array, columns: Array, count: int, rows: int) -> list[pa.Array]:
     """Return `count` sparse columns of so many `rows`, where `columns` has the index for each group."""
     shares = _ColumnShares(columns, np.zeros((count + 1, rows + 1), np.int32), np.zeros((count + 1, 2), np.int64))
     _count_shares(entries, groups, shares)
@@ -98,7 +106,7 @@ def as_columns(entries: EntryBuffers, groups: Array, columns: Array, count: int,
     return list(map(_as_map, own, shares.starts))
 
 
-def _as_map(entries: EntryBuffers, starts: Array) -> pa.Array:
+def _as_map(entries: ScannedEntries, starts: Array) -> pa.Array:
     """Return the entries as an Arrow map whose rows begin at `starts`, without copying them."""
     count = int(starts[-1])
     buffers = [None, pa.py_buffer(entries.offsets), pa.py_buffer(entries.names[: entries.offsets[count]])]
@@ -106,7 +114,7 @@ def _as_map(entries: EntryBuffers, starts: Array) -> pa.Array:
 
 
 @kernel
-def _count_shares(entries: EntryBuffers, groups: Array, shares: _ColumnShares) -> None:
+def _count_shares(entries: ScannedEntries, groups: Array, shares: _ColumnShares) -> None:
     """Fill in the `starts` and `sizes` of the shares, which begin as zeros."""
     columns, starts, sizes = shares
     for g in range(len(groups)):
@@ -121,7 +129,7 @@ def _count_shares(entries: EntryBuffers, groups: Array, shares: _ColumnShares) -
 
 
 @kernel
-def _copy_groups(entries: EntryBuffers, groups: Array, columns: Array, outs: Array) -> None:
+def _copy_groups(entries: ScannedEntries, groups: Array, columns: Array, outs: Array) -> None:
     """Append each group's entries to its column.
 
     For each column, `outs` has the number of entries so far, and the addresses of its offsets, names and values.

@@ -22,6 +22,8 @@ _WEIGHTS_ADVICE = (
 
 
 class LibsvmReader(SparseReader):
+    """Reads libsvm text as the columns label and features, and on request qid and comment."""
+
     scan = scan_libsvm
     unlisted = ("qid", "comment")
     names = (LABELS, FEATURES)

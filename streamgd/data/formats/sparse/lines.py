@@ -1,4 +1,7 @@
-"""A chunk of sparse text once a kernel has scanned it, from which the readers take their columns."""
+"""A chunk of sparse text once a kernel has scanned it.
+
+`ScannedLines` allocates the kernel's output, and turns that into the columns and the words that the readers ask for.
+"""
 
 import re
 from collections.abc import Callable

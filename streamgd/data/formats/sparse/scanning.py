@@ -55,7 +55,7 @@ _QID_WORD, _SHARED_WORD, _NAN_WORD, _INF_WORD = (
 """Short words as `eight_at` reads them, once the further bytes are masked off."""
 
 
-class EntryBuffers(NamedTuple):
+class ScannedEntries(NamedTuple):
     """The names and values of entries, as the buffers of an Arrow map, but for where its rows start."""
 
     offsets: Array
@@ -73,7 +73,7 @@ class ScanOutput(NamedTuple):
     """For each row, the numbers from TARGET to OFFSET."""
     groups: Array
     """For each group, the fields from ROW to END_ENTRY."""
-    entries: EntryBuffers
+    entries: ScannedEntries
     counts: Array
     """How many rows and how many groups there are."""
 
@@ -128,7 +128,7 @@ def copy_bytes(source: int, length: int, destination: int) -> None:
 
 
 @helper
-def _add_entry(out: EntryBuffers, entry: int, name: int, length: int, value: float) -> int:
+def _add_entry(out: ScannedEntries, entry: int, name: int, length: int, value: float) -> int:
     """Write an entry whose name lies at the address `name`, and return the number of the next. A 0 takes no room."""
     copy_bytes(name, length, out.names.ctypes.data + out.offsets[entry])
     out.offsets[entry + 1] = out.offsets[entry] + length
@@ -221,7 +221,7 @@ def _is_word(text: PaddedText, p: int) -> bool:
 
 
 @helper
-def _scan_vowpal_entries(text: PaddedText, p: int, scale: float, out: EntryBuffers, entry: int) -> tuple[int, int]:
+def _scan_vowpal_entries(text: PaddedText, p: int, scale: float, out: ScannedEntries, entry: int) -> tuple[int, int]:
     """Write the entries of one namespace, and return where they end and the number of the next entry.
 
     If one is bad, the position is the start of that word.

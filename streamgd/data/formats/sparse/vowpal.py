@@ -27,8 +27,8 @@ IMPORTANCE, INITIAL, TAG = "importance", "initial", "tag"
 """The columns of what may follow the label: a weight, an offset and an identifier."""
 OTHERS = "other namespaces"
 """The column of the namespaces that have none of their own, since they come too late or are too many."""
-_HEAD_BYTES, _PROBE_BYTES = 1 << 20, 1 << 15  # that show the namespaces: the first lines, and those at each probe
-_MAX_NAMESPACES = 1000  # that get a column of their own, since each takes memory in every row
+_HEAD_BYTES, _PROBE_BYTES = 1 << 20, 1 << 15  # the sample for the namespaces: the first lines, and each probe
+_MAX_NAMESPACES = 1000  # so many get a column of their own, which takes memory in every row
 _PROBLEMS = {
     scanning.NO_BAR: "starts a line that has no | before its features.",
     scanning.BAD_HEAD: "is no importance weight, initial prediction or tag. A tag starts with ' or touches the |.",
@@ -40,6 +40,8 @@ _PROBLEMS = {
 
 
 class VowpalReader(SparseReader):
+    """Reads Vowpal Wabbit text as its label, its namespaces, and on request its weight, offset and tag."""
+
     scan = scanning.scan_vowpal
     unlisted = (IMPORTANCE, INITIAL, TAG)
     any_offset = INITIAL

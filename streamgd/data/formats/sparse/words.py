@@ -17,8 +17,8 @@ PADDING = 128
 """So many line breaks follow a text, so that every loop stops and names can be copied many bytes at a time."""
 TAB, LF, CR, SPACE, HASH, QUOTE, PLUS, COMMA, MINUS, DOT, ZERO, COLON, SMALL_E, BAR = b"\t\n\r #'+,-.0:e|"
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(310)])
-_MAX_DIGITS = 18  # that always fit a 64-bit integer
-_SURE_BITS = 56  # that are left of 64 when a read starts at any bit of a byte
+_MAX_DIGITS = 18  # so many digits always fit a 64-bit integer
+_SURE_BITS = 56  # at least so many of 64 bits are left when a read starts inside a byte
 
 
 class PaddedText(NamedTuple):

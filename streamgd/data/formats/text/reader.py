@@ -20,7 +20,7 @@ from streamgd.data.formats.text.unpack import SKIP_BYTES, TextFile
 from streamgd.data.options import ReadOptions
 from streamgd.data.reader import Reader
 
-_SAMPLE_BYTES = 3 << 17  # at one place: a few thousand rows, which must all be parsed without knowing their types
+_SAMPLE_BYTES = 3 << 17  # a sample reads this much at each place, which is a few thousand rows
 _WINDOW = 4 * MARGIN  # the bytes on each side of an offset from which the next record's start is told
 _PROBES = 32  # the places at which a file without a header is searched for its columns
 _SEARCH_BYTES = 256 << 20  # how far a file is searched for a column that has to be there, so that a typo fails soon
