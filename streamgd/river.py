@@ -11,7 +11,7 @@ from river import base
 from streamgd.api.keywords import documented
 from streamgd.api.model import Model, load
 from streamgd.core.errors import UsageError
-from streamgd.features.events.rows import Row
+from streamgd.features.events.schema import Row
 from streamgd.objective.losses import PARAMETERS
 from streamgd.training.online.learner import MUTABLE
 

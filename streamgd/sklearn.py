@@ -32,7 +32,7 @@ from streamgd.options.option import AUTO, as_names
 from streamgd.options.settings import Settings
 from streamgd.training.online.learner import MUTABLE
 from streamgd.training.train import run
-from streamgd.values.events import spelt
+from streamgd.values.events import as_level
 
 _DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
 _NARROW = 256
@@ -376,7 +376,9 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _named(self) -> Self:
         """The model learns the classes' positions. Its own users want their names, as a file has them."""
         self._learned = [int(position) for position in self.model_.labels]
-        names = [spelt(label) if isinstance(label, str) else label for label in self.classes_[self._learned].tolist()]
+        names = [
+            as_level(label) if isinstance(label, str) else label for label in self.classes_[self._learned].tolist()
+        ]
         with suppress(UsageError):  # such as "7" beside "7.0"
             self.model_.rename_labels(names)
         return self

@@ -25,7 +25,7 @@ from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
 from streamgd.training.online.learner import MUTABLE
 from streamgd.training.online.saving import Saver
-from streamgd.training.online.waiting import Waiting
+from streamgd.training.online.waiting import WaitingRows
 
 as_json = json.JSONEncoder(separators=(",", ":")).encode
 _label_as_json = lru_cache(4096, typed=True)(as_json)  # the encoder is slow to start for anything but text
@@ -70,11 +70,11 @@ class LiveModel(Model):
             live = cls(target, **options)
         if id in (target, *_ANSWER_FIELDS):
             raise UsageError(f"--id cannot be {id!r}, which is the target or a field of the answers.")
-        if id in live._rows.known:
+        if id in live._schema.columns:
             raise UsageError(f"--id cannot be {id!r}, which is a feature of {path}.")
         live.target, live.id, live.most_waiting, live.counts = target, id, most_waiting, LineCounts()
         live._leads = {}
-        live._watch_kinds(live._rows.known.values(), lead=live._state.rows_seen)
+        live._watch_kinds(live._schema.columns.values(), lead=live._state.rows_seen)
         return live
 
     def _adopt(self, path: Path, target: str, options: dict[str, Any]) -> None:
@@ -87,7 +87,7 @@ class LiveModel(Model):
             self.configure(**changes)
 
     @property
-    def waiting(self) -> Waiting:
+    def waiting(self) -> WaitingRows:
         """The rows that have been answered, and whose targets are yet to come."""
         return self._state.waiting
 
@@ -98,13 +98,13 @@ class LiveModel(Model):
 
     def text_columns(self) -> set[str]:
         """Return the columns whose CSV cells the model must be given as text, even if they look like numbers."""
-        known = self._rows.known.values()
+        known = self._schema.columns.values()
         own = {c.name for c in known if c.kind in ("text", "time") or c.notation.decimal == ","}
-        return own | self._rows.texts | ({self.id} if self.id else set())
+        return own | self._schema.text_names | ({self.id} if self.id else set())
 
     def take(self, x: dict[str, Any], y: Any, id: Any) -> str | None:
         """Return the JSON answer to a row, or None for a late target. After a DataError, nothing has been learned."""
-        labelled = (type(y) in (float, int) and y == y and not self._rows.values.marks) or self._is_target(y)
+        labelled = (type(y) in (float, int) and y == y and not self._schema.reader.marks) or self._is_target(y)
         if id is not None:
             if type(id) not in (str, int):
                 raise DataError(f"The id is {shown(id)}, but it must be text or a whole number.")
@@ -132,8 +132,8 @@ class LiveModel(Model):
         if y is None:
             return False
         if self.classifies and isinstance(y, str):
-            return bool(y) and y not in self._state.encoder.target.missing and y not in self._rows.values.marks
-        return not self._rows.is_no_value(self.target, y)
+            return bool(y) and y not in self._state.encoder.target.missing and y not in self._schema.reader.marks
+        return not self._schema.is_no_value(self.target, y)
 
     def _prediction_fields(self, margin: float) -> str:
         """Return the fields of `streamgd predict` for the row just predicted, as the inside of a JSON object."""
@@ -179,7 +179,7 @@ class LiveModel(Model):
     def _watch_kinds(self, columns: Iterable[Column], lead: int) -> None:
         """Put the kinds of these columns on trial, unless enough values have shown them or other terms rely on them."""
         encoder = self._state.encoder
-        if lead < _SURE_LEAD and self._rows.grows:
+        if lead < _SURE_LEAD and self._schema.grows:
             uses = Counter(encoder.may_read())
             self._leads |= {c.name: lead for c in columns if c.kind in _KINDS_ON_TRIAL and uses[c.name] == 1}
 
@@ -189,11 +189,11 @@ class LiveModel(Model):
         Its next value then begins it anew, so that one early line does not fix its kind for good.
         """
         for name in [name for name in self._leads if x.get(name) is not None]:
-            if name not in self._rows.known:  # the model has begun again without it
+            if name not in self._schema.columns:  # the model has begun again without it
                 del self._leads[name]
                 continue
             try:
-                self._rows.values.value(self._rows.known[name], x[name])
+                self._schema.reader.value(self._schema.columns[name], x[name])
                 self._leads[name] += 1
             except DataError:
                 self._leads[name] -= 1
@@ -206,7 +206,7 @@ class LiveModel(Model):
         """Stop reading a column as the kind that it has."""
         self._state.encoder.retire(name)
         self._state.first_events = None
-        self._reshaped()
+        self._rebuild()
 
     def save_to(self, path: Path, every: str | int) -> None:
         """Name the file that `count_lines` and `finish` write, and how often."""

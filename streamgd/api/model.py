@@ -15,9 +15,10 @@ from streamgd.core.errors import UsageError
 from streamgd.core.files import local_path
 from streamgd.core.schema import Column
 from streamgd.features.encoder import Encoder
-from streamgd.features.events.rows import Row, pairs_of
+from streamgd.features.events.schema import Row, crossed_pairs
 from streamgd.features.target import MOST_CLASSES
 from streamgd.model import scoring
+from streamgd.model.explanation import explain
 from streamgd.model.file import ModelFile
 from streamgd.model.metrics import calibrate
 from streamgd.model.report import Report
@@ -31,7 +32,7 @@ from streamgd.training.online.learner import Learner, locked
 from streamgd.training.online.many import TableLearner
 from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
-from streamgd.values.events import spelt
+from streamgd.values.events import as_level
 
 
 @dataclass(kw_only=True)
@@ -73,7 +74,10 @@ class Model(TableLearner):
             raise UsageError("interact='auto' needs all rows at once. For events, name the pairs, as in 'shop:price'.")
         if lone := [text for text in settings.interact if ":" not in text]:
             raise UsageError(f"interact takes pairs of columns such as 'shop:price', not {lone[0]!r}.")
-        if both := {*settings.text} & {*settings.categorical, *(name for pair in pairs_of(settings) for name in pair)}:
+        if both := {*settings.text} & {
+            *settings.categorical,
+            *(name for pair in crossed_pairs(settings) for name in pair),
+        }:
             raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
         if configure.lacks_threshold(settings):
             raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
@@ -83,8 +87,8 @@ class Model(TableLearner):
         is_table = settings.categorical or settings.interact  # or else the first rows may turn out to be bags
         super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=None if is_table else []))
         for label in labels if labels is not None and blank.most_labels else ():
-            blank.labels, _ = tables.coded(blank, label, self._rows)
-        self._changed()
+            blank.labels, _ = tables.coded(blank, label, self._schema)
+        self._refresh()
 
     @classmethod
     def of(cls, state: State) -> Self:
@@ -136,18 +140,18 @@ class Model(TableLearner):
             raise UsageError(f"The model needs {len(target.labels)} different labels, in sorted order.")
         renamed = dict(zip(self.labels, names, strict=True))
         if target.positive is not None and (position := target.positive_position()) < len(names):
-            target.positive = spelt(renamed[target.labels[position]])
+            target.positive = as_level(renamed[target.labels[position]])
             self._settings, state.settings = (s.but(positive=target.positive) for s in (self._settings, state.settings))
         target.labels = [renamed[label] for label in target.labels]
         target.column = replace(target.column, kind=tables.kind_of(names[0]))
-        target.caseless = target.caseless and sorted(map(spelt, names), key=str.lower) == list(names)
-        target.caseless &= len({spelt(name).lower() for name in names}) == len(names)
+        target.caseless = target.caseless and sorted(map(as_level, names), key=str.lower) == list(names)
+        target.caseless &= len({as_level(name).lower() for name in names}) == len(names)
         target.missing = [word for word in target.missing if word not in names]
-        self._changed()
+        self._refresh()
 
     @property
     def classifies(self) -> bool:
-        return self._codes is not None
+        return self._label_codes is not None
 
     @property
     @locked
@@ -164,7 +168,7 @@ class Model(TableLearner):
             raise UsageError(f"The step is a whole number from 0, not {step!r}.")
         self._first_step = int(step)
         if self._state.has_learned:
-            self._resume().count_from(self._first_step, self._state.rows_seen)
+            self._go_online().count_from(self._first_step, self._state.rows_seen)
 
     @property
     @locked
@@ -255,12 +259,12 @@ class Model(TableLearner):
                 from statistics import NormalDist
 
                 unlearned = self._loss.quadratic and not self._state.has_learned
-                spread = 1.0 if unlearned else self._spread(noisy=True) if self._loss.quadratic else None
+                spread = 1.0 if unlearned else self._deviation(noisy=True) if self._loss.quadratic else None
                 if spread is None:
                     raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
                 return NormalDist(margin, spread)
             expected = self._expected(margin)
-            return expected[0] if self._codes is None else self._likeliest(expected)
+            return expected[0] if self._label_codes is None else self._likeliest(expected)
 
     def _likeliest(self, probabilities: list[float]) -> Any:
         labels = self._state.encoder.target.labels
@@ -279,7 +283,7 @@ class Model(TableLearner):
         loss, margin = self._loss, self.margin_one(x)
         if loss.outputs > 1 or not loss.smooth:
             raise UsageError(f"sample_one is for numbers or two labels under a smooth loss, not the {loss.name} loss.")
-        if (spread := self._spread(noisy=False) if self._state.has_learned else 1.0) is None:
+        if (spread := self._deviation(noisy=False) if self._state.has_learned else 1.0) is None:
             raise UsageError("sample_one needs the rule newton or adaptive, which know how sure they are.")
         # The step is part of the key, so that a model for each action, or one that is loaded again, draws afresh.
         self._draws += 1
@@ -289,7 +293,7 @@ class Model(TableLearner):
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """The probability of each label that has been seen, for a dict of values by column."""
-        if self._codes is None:
+        if self._label_codes is None:
             self._need_classes()
         with self._lock:
             margin = self.margin_one(x)
@@ -419,12 +423,19 @@ class Model(TableLearner):
 
     @locked
     def explain_one(self, x: Row) -> list[tuple[str, float, float]]:
-        """The name, value and weight of each term of the linear prediction: of the likeliest class, if many."""
+        """Return the name, value and weight of each part of the linear prediction, which is the sum of their products.
+
+        Free text is added up by word. With over two classes it explains the likeliest, whose label begins each name.
+        """
         if not self._state.has_learned:
             return [("intercept", 1.0, 0.0)]
         self.margin_one(x)
-        row = self._rows.encode(self._rows.parse(x, learning=False), 0.0, 1.0, insert=False)
-        return self._report().contributions(row, int(self._margins.argmax()))
+        output, row = int(self._margins.argmax()), self._schema.parse(self._schema.flatten(x), learning=False)
+        parts = explain(self._event_encoder, row, self._row_weights, output)
+        if len(self._margins) == 1:
+            return parts
+        label = as_level(self._state.encoder.target.labels[output])
+        return [(f"{label}: {name}", value, weight) for name, value, weight in parts]
 
     @method_keywords_of(RunningSettings)
     @locked

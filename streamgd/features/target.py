@@ -16,7 +16,7 @@ from streamgd.core.arrays import Array, from_numpy, from_strings, to_numpy, vali
 from streamgd.core.errors import DataError, RowError, suggestion
 from streamgd.core.messages import shown
 from streamgd.core.schema import Column
-from streamgd.values.events import spelt
+from streamgd.values.events import as_level
 from streamgd.values.text import NO_VALUE
 
 MOST_CLASSES = 1000
@@ -140,9 +140,9 @@ class Target:
 
     def position(self, label: Any, any_case: bool = False) -> int | None:
         """Return the position of a label, or None. An event may spell it otherwise, as "1" for 1."""
-        keys: list[Callable[[Any], Any]] = [lambda x: x, spelt]
+        keys: list[Callable[[Any], Any]] = [lambda x: x, as_level]
         if self.caseless or any_case:
-            keys.append(lambda x: spelt(x).lower())
+            keys.append(lambda x: as_level(x).lower())
         for key in keys:
             if key(label) in (known := [key(own) for own in self.labels]):
                 return known.index(key(label))
@@ -152,7 +152,8 @@ class Target:
         """Return why a new label cannot join the known ones, or None if it can."""
         found = f"the target {self.column.name!r} is {shown(label)}"
         if not insert:
-            return f"{found}, a label that the model was not trained on.{suggestion(spelt(label), map(spelt, known))}"
+            advice = suggestion(as_level(label), map(as_level, known))
+            return f"{found}, a label that the model was not trained on.{advice}"
         if self.guessed and not looks_binary({*known, label}):
             return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."
         if self.proportions and any(isinstance(x, float) for x in (label, *known)):
@@ -169,14 +170,14 @@ class Target:
         """Return the labels as an array: of their own type if they share one, and otherwise as text."""
         if len(kinds := {type(label) for label in self.labels}) == 1 and str not in kinds:
             return from_numpy(np.array(self.labels))
-        return from_strings([spelt(label) for label in self.labels])
+        return from_strings([as_level(label) for label in self.labels])
 
     def sorted_labels(self) -> list[int]:
         """Return the positions of the labels, in the labels' sorted order."""
         try:
             return sorted(range(len(self.labels)), key=lambda n: self._key(self.labels[n]))
         except TypeError:
-            return sorted(range(len(self.labels)), key=lambda n: spelt(self.labels[n]))
+            return sorted(range(len(self.labels)), key=lambda n: as_level(self.labels[n]))
 
     def positive_position(self) -> int:
         """Return the position of the positive one of two labels: the user's, or else the greater.
@@ -187,7 +188,7 @@ class Target:
             return self.sorted_labels()[-1] if len(self.labels) > 1 else 1
         if (position := self.position(self.positive, any_case=True)) is not None:
             return position
-        if len(names := [spelt(label) for label in self.labels]) < 2:
+        if len(names := [as_level(label) for label in self.labels]) < 2:
             return 1
         raise DataError(
             f"--positive {self.positive!r} is not a label of {self.column.name!r}, which has "

@@ -6,6 +6,7 @@ Solvers hold weights by index, on scaled numbers. `list_features` undoes that, a
 
 import math
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,7 @@ def list_features(fit: Fitted, errors: "StandardErrors | None" = None, most: int
     builder.add_named(most)
     if most is None:
         builder.add_hashed()
-    _make_names_unique(builder.result.features, {column.name for column in fit.encoder.columns})
+    make_names_unique(builder.result.features, {column.name for column in fit.encoder.columns})
     return builder.result
 
 
@@ -73,7 +74,7 @@ def dense_coefficients(weights: Weights) -> Array:
     return np.asarray(slopes)
 
 
-def _make_names_unique(features: list[Feature], columns: set[str]) -> None:
+def make_names_unique(features: list[Feature], columns: Container[str]) -> None:
     """Put brackets around each made-up name that a column or an earlier feature has. A column keeps its own."""
     used = set()
     for feature in features:

@@ -48,7 +48,7 @@ class Progressive:
         columns = {"progressive": _LOSS, "constant": _CONSTANT_LOSS}
         return {name: np.c_[rows, points[:, n] / points[:, _WEIGHT]].tolist() for name, n in columns.items()}
 
-    def scoring(self, loss: Loss, row: Batch, margins: Array, predicting: Bound, learning: Bound) -> Bound:
+    def bind(self, loss: Loss, row: Batch, margins: Array, predicting: Bound, learning: Bound) -> Bound:
         """Return a call that scores whichever row is in that batch, and then does what `learning` does."""
         if not (predicting.address and learning.address):  # kernels that run as Python cannot call each other
             return learning

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.batches.batch import TARGET, Batch
 from streamgd.core.errors import UsageError
 from streamgd.features.terms.term import Feature
 from streamgd.model.coefficients import FeatureList, dense_coefficients, list_features, reported_weights
@@ -16,7 +15,7 @@ from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.summary import summary
 from streamgd.objective.links import LOG
-from streamgd.values.events import spelt
+from streamgd.values.events import as_level
 
 NO_COEFFICIENT = ("unseen level", "hashed", "curve", "surface")
 """The kinds of feature that have no row in a table of coefficients."""
@@ -32,7 +31,7 @@ class Report:
         self.classes: list[str | None] = [None]
         """The label of each of `outputs`, or None for a model's only output."""
         if fit.loss.outputs > 1:
-            self.classes = [spelt(fit.encoder.target.labels[k]) for k in self.outputs]
+            self.classes = [as_level(fit.encoder.target.labels[k]) for k in self.outputs]
         self.ratio = None
         """What the exponential of a coefficient is called, if it has a meaning."""
         if fit.loss.likelihood and (fit.loss.classifies or fit.loss.link is LOG):
@@ -128,36 +127,6 @@ class Report:
                     scales.append(scale)
         matrix = self.inference.errors.covariance(coefficients) / np.outer(scales, scales)
         return {name: dict(zip(names, row, strict=True)) for name, row in zip(names, matrix.tolist(), strict=True)}
-
-    def contributions(self, row: Batch, output: int) -> list[tuple[str, float, float]]:
-        """The name, value and weight of each feature that one row uses. Their products add up to its margin."""
-        width, k = row.width, self.outputs.index(output)
-        listed, weights, encoder = self.list_features(), reported_weights(self.fit), self.fit.encoder
-        features, [values] = listed.features, row.values
-        unseen = [f for f in features if f["kind"] == "unseen level"]
-        parts = [(features[0]["name"], 1.0, features[0]["weights"][k])]
-        parts += [("offset", float(row.offset[0]), 1.0)] * bool(row.offset[0])
-        for j, value in enumerate(values[TARGET + 1 : TARGET + width].tolist(), start=1):
-            feature = listed.places[j][0]
-            parts.append((feature["name"], feature["fill"] if math.isnan(value) else value, feature["weights"][k]))
-            if math.isnan(value) and row.flags[j] >= 0 and width + row.flags[j] in listed.places:
-                flag = listed.places[width + row.flags[j]][0]
-                parts.append((flag["name"], 1.0, flag["weights"][k]))
-        multipliers = values[TARGET + width :].tolist()
-        amounts = [1.0] * (row.levels.size - len(multipliers)) + multipliers + row.sparse.values.tolist()
-        for c, (index, amount) in enumerate(zip([*row.levels[0], *row.sparse.indices], amounts, strict=True)):
-            if index in encoder.vocabulary.hashed:
-                parts.append(("a hashed level", amount, weights.sparse[index, output]))
-            elif index >= 0 and width + index in listed.places:
-                feature, scale = listed.places[width + index]
-                parts.append((feature["name"], amount * scale, feature["weights"][k]))
-            elif c < len(weights.unseen):
-                parts.append((unseen[c]["name"], amount, weights.unseen[c, output]))
-        for grid in encoder.layout().grids:
-            own = (row.sparse.indices >= grid.start) & (row.sparse.indices < grid.start + grid.size)
-            value = row.sparse.values[own] @ weights.sparse[row.sparse.indices[own], output]
-            parts.append((listed.grids[width + grid.start]["name"], 1.0, float(value)))
-        return parts
 
 
 def exponential(coefficient: float) -> float:

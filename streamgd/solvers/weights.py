@@ -47,6 +47,18 @@ class Weights:
             sparse[group[counts[group] == 0]] = average
         return cls(scaling.copy(), dense.copy(), sparse, unseen, counts)
 
+    def for_row(self, indices: list[int]) -> "Weights":
+        """Return the weights of one row's feature indices alone, in their order. Its levels come first.
+
+        At -1 the count is 0, and the weight is that of an unseen level, or else 0.
+        """
+        sparse, counts = np.zeros((len(indices), len(self.dense))), np.zeros(len(indices))
+        sparse[: len(self.unseen)] = self.unseen
+        for n, index in enumerate(indices):
+            if index >= 0:
+                sparse[n], counts[n] = self.sparse[index], self.counts[index]
+        return Weights(self.scaling, self.dense, sparse, self.unseen, counts)
+
     def measured_against(self, references: Array, layout: Layout) -> "Weights":
         """Return the same model with these levels at 0 and their effects in the intercept. Crossed ones stay put."""
         if not len(references) or len(layout.groups[-1]):  # hashed levels belong to no one factor

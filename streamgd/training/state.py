@@ -22,7 +22,7 @@ from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.solver import Solver
-from streamgd.training.online.waiting import Waiting
+from streamgd.training.online.waiting import WaitingRows
 
 if TYPE_CHECKING:
     from streamgd.solvers.inference.information import Information
@@ -41,7 +41,7 @@ class State:
     """In a checkpoint, the stored form of the job's `TrainingProgress`. It is None in a finished model."""
     first_events: list[list[Any]] | None = None
     """The first events of a new online model, while they may have to be learned again."""
-    waiting: Waiting = field(default_factory=Waiting)
+    waiting: WaitingRows = field(default_factory=WaitingRows)
     """The rows that `streamgd learn` has answered, and whose targets are yet to come."""
     outcome: Outcome | None = None
     """The solver's coefficients, for as long as it does not learn. So a model that only serves needs no solver."""

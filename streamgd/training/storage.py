@@ -18,7 +18,7 @@ from streamgd.model.migrations import sections_of
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.solver import Solver
-from streamgd.training.online.waiting import Waiting
+from streamgd.training.online.waiting import WaitingRows
 from streamgd.training.state import State
 
 
@@ -96,7 +96,7 @@ def restore(stored: file.ModelFile) -> State:
             if encoder.target.most_labels:
                 require(*(0 <= y < len(encoder.target.labels) for _, y, _ in events))
         if (waiting := section("waiting")) is not None:
-            state.waiting = Waiting.restore(waiting)
+            state.waiting = WaitingRows.restore(waiting)
 
         def open_solver() -> Solver:
             with stored.checking():

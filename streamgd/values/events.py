@@ -271,5 +271,5 @@ def _from_iso(value: Any, column: Column) -> float | None:
     return _since_epoch(moment.replace(microsecond=0)) + float(found[1]) if found[1] else _since_epoch(moment)
 
 
-spelt: Callable[[Any], str] = partial(EventReader().level, _ANY_TEXT)
+as_level: Callable[[Any], str] = partial(EventReader().level, _ANY_TEXT)
 """Returns a value as a level: 7, 7.0 and "7.0" are the same one."""

@@ -7,6 +7,7 @@ is spent, and later ones share a range of hashed indices, so memory is bounded. 
 
 import functools
 import zlib
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -315,6 +316,12 @@ class Vocabulary:
         if insert:
             self.insert(levels)
         return int(levels.found[0])
+
+    def name_at(self, index: int) -> str:
+        """Return the name that has this feature index. Names are kept in the order of their indices."""
+        names = self.names
+        position = bisect_left(names[:, INDEX], index)
+        return self.text[names[position - 1, END] if position else 0 : names[position, END]].tobytes().decode()
 
     def is_named(self, owner: str, level: str) -> bool:
         """Return whether a level has an index of its own."""

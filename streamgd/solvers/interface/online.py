@@ -5,12 +5,14 @@ which the caller fills again for each event. A bound call holds until the solver
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import ClassVar, Self
 
 from streamgd.batches.batch import Batch, Layout
 from streamgd.core.arrays import Array
 from streamgd.jit import Bound
 from streamgd.objective.loss import Loss
+from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import Solver
 
@@ -47,6 +49,11 @@ class OnlineSolver(Solver):
 
     def rescale(self, indices: Array, factors: Array) -> None:
         """Adapt to the division of these features by these factors from now on. Few rows have had them."""
+
+    def outcome_for_row(self, indices: list[int], layout: Callable[[], Layout]) -> Outcome:
+        """Return its outcome with the weights of `Weights.for_row`. For a large model, it must not read the others."""
+        outcome = self.outcome(layout())
+        return replace(outcome, weights=outcome.weights.for_row(indices))
 
     def bind_learn(self, row: Batch, size: int) -> Bound | None:
         """Return a call that learns the row, or None if the next row must go through `learn`.

@@ -354,3 +354,15 @@ class SGD:
     def bind_predict(self, row: Batch, margins: Array) -> Bound:
         """A call that finds the margins of one row, and returns the first."""
         return first_margins.bind(self._reader, row, margins, scratch_for(row))
+
+    def weights_for_row(self, indices: list[int]) -> Weights:
+        """Return what `Weights.for_row` would, without reading the weights of other features."""
+        reader = self._reader
+        wanted = np.array([index for index in indices if 0 <= index < len(reader.sparse)], int)
+        owners = reader.owners[wanted] if self.has_beliefs else reader.owners
+        dense, counts = np.empty(reader.dense[:, VALUE].shape), np.empty(len(wanted))
+        sparse = np.empty((len(wanted), len(dense)))
+        report(reader._replace(sparse=reader.sparse[wanted], owners=owners), dense, sparse, counts)
+        learned = {index: n for n, index in enumerate(wanted.tolist()) if counts[n] > 0}
+        weights = Weights(self.arrays.scaling, dense, sparse, self.arrays.unseen, counts)
+        return weights.for_row([learned.get(index, -1) for index in indices])

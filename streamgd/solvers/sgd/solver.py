@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Self
@@ -30,6 +31,7 @@ from streamgd.solvers.sgd.predicting import margin_variance
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
+from streamgd.solvers.weights import Weights
 
 _ENOUGH_UPDATES = 2_000_000
 _EPOCHS_OF_ENTRIES = 10
@@ -272,9 +274,14 @@ class SGDSolver(OnlineSolver):
             raise self.divergence()
 
     def outcome(self, layout: Layout) -> Outcome:
+        return self._outcome(self.sgd.weights(layout))
+
+    def outcome_for_row(self, indices: list[int], layout: Callable[[], Layout]) -> Outcome:
+        return self._outcome(self.sgd.weights_for_row(indices))
+
+    def _outcome(self, weights: Weights) -> Outcome:
         sgd = self.sgd
         details = {"rule": sgd.method.rule, "schedule": sgd.method.schedule, "wild": sgd.outliers}
-        weights = sgd.weights(layout)
         return Outcome(
             self.name,
             self.objective.loss,

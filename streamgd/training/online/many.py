@@ -15,11 +15,11 @@ from streamgd.core.errors import DataError
 from streamgd.core.schema import NAMED, Column
 from streamgd.engine.reading import locating_rows
 from streamgd.features.encoder import free_name
-from streamgd.features.events.rows import MOST_COLUMNS, Row
+from streamgd.features.events.schema import MOST_COLUMNS, Row
 from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import floats
 from streamgd.model.scoring import score_table
-from streamgd.training.online import beginning, tables
+from streamgd.training.online import first_events, tables
 from streamgd.training.online.learner import Learner, locked
 
 
@@ -30,23 +30,23 @@ class TableLearner(Learner):
 
     def _input(self) -> tables.TableInput:
         """Return the reader of tables, which is made anew once the model's terms or settings have changed."""
-        if not self._table_input or self._table_input.rows is not self._rows:
-            self._table_input = tables.TableInput(self._rows)
+        if not self._table_input or self._table_input.schema is not self._schema:
+            self._table_input = tables.TableInput(self._schema)
         return self._table_input
 
     @locked
     def margin_many(self, X: Any) -> Array:
         """`margin_one` for each row of a table, with a column for each output. A column may be absent."""
-        if (dicts := tables.as_dict_rows(X) or tables.as_sparse_rows(self._rows, X, learning=False)) is not None:
+        if (dicts := tables.as_dict_rows(X) or tables.as_sparse_rows(self._schema, X, learning=False)) is not None:
             return self._margins_of(dicts)
         encoder, (columns, table, ignored) = self._state.encoder, self._input().features(X)
         self._warn_of(ignored)
-        if self._rows.keys.is_full and any(column.name not in self._rows.known for column in columns):
+        if self._schema.keys.is_full and any(column.name not in self._schema.columns for column in columns):
             return self._margins_of([x for x, *_ in tables.as_dicts(columns, table, None)])  # only these find late keys
         if not self._state.has_learned:
             return np.zeros((table.num_rows, len(self._margins)))
         table = table.select([c.name for c in columns if c.name != encoder.target.column.name])
-        for name, column in self._rows.known.items() if self._rows.sparse else ():
+        for name, column in self._schema.columns.items() if self._schema.absent_is_zero else ():
             if column.kind == "number" and name not in table.schema.names:
                 table = table.append_column(name, from_numpy(np.zeros(table.num_rows)))
         with locating_rows(lambda row: f"Row {row + 1}"):
@@ -65,40 +65,42 @@ class TableLearner(Learner):
         state, encoder = self._state, self._state.encoder
         if (dicts := tables.as_dict_rows(X)) is not None:
             return self._learn_each(self._events(dicts, y, w))
-        if (dicts := tables.as_sparse_rows(self._rows, X, learning=True)) is not None:
+        if (dicts := tables.as_sparse_rows(self._schema, X, learning=True)) is not None:
             events, state.first_events = self._events(dicts, y, w), None
-            self._add_terms([] if self._rows.has_keys else [self._rows.keys], {})
+            self._add_terms([] if self._schema.has_keys else [self._schema.keys], {})
             return self._learn_each(events)
         columns, table, ignored = self._input().features(X)
         target, targets, weights = self._input().targets(state.has_learned, table.num_rows, y, w)
         if (batch := self._encode_unchanged(table, targets, weights)) is not None:
-            self._ignore(ignored, batch.rows)
-            self._absorb(batch)
+            self._count_ignored(ignored, batch.rows)
+            self._learn_batch(batch)
             if self._saver:
                 self._saver.count(state, batch.rows)
             return
-        new = [column for column in columns if column.name not in self._rows.known and column.name != encoder.offset]
+        new = [
+            column for column in columns if column.name not in self._schema.columns and column.name != encoder.offset
+        ]
         name = free_name(target.column.name, table.schema.names)
         trial = replace(target, column=replace(target.column, name=name))
         table = table.append_column(name, targets)
         with locating_rows(
             lambda row: f"Row {row + 1}"
         ):  # a throwaway encoder finds any fault before the model changes
-            probe = encoder.probe(trial, coming := self._rows.terms_for(new, {}))
+            probe = encoder.probe(trial, coming := self._schema.terms_for(new, {}))
             draft = probe.prepare(table, weight=weights)
-            codes = probe.finish(draft, insert=self._rows.grows).target
+            codes = probe.finish(draft, insert=self._schema.grows).target
             trial.positive_position()
         if draft.skipped.get("without a target"):
             raise DataError("A target is missing, so there is nothing to learn from its row. Leave such rows out.")
         if draft.used is not None:
             table, weights = table.filter(from_numpy(draft.used)), None if weights is None else weights[draft.used]
-        self._ignore(ignored, table.num_rows)
+        self._count_ignored(ignored, table.num_rows)
         arrivals = {column: _first_value(column, table.column(column.name)) for column in new}
-        too_many = len(self._rows.known) + len(new) > MOST_COLUMNS and any(arrivals.values())
-        if too_many or not self._rows.tabular({column.name for column in columns}):
+        too_many = len(self._schema.columns) + len(new) > MOST_COLUMNS and any(arrivals.values())
+        if too_many or not self._schema.fits_a_table({column.name for column in columns}):
             return self._learn_each(tables.as_dicts(columns, table, weights))
         if state.first_events is not None and table.num_rows:
-            if beginning.in_doubt(next(tables.as_dicts(columns, table[:1], None))[0]):
+            if first_events.is_ambiguous(next(tables.as_dicts(columns, table[:1], None))[0]):
                 return self._learn_first(columns, table, weights)
             state.first_events = None
         labels = [int(np.argmax(np.ceil(codes) == n)) for n in range(len(target.labels), len(trial.labels))]
@@ -110,38 +112,38 @@ class TableLearner(Learner):
         }
         for start, stop in itertools.pairwise(sorted({0, table.num_rows, *arrivals.values(), *labels, *measured})):
             if state.has_learned:
-                self._resume()
+                self._go_online()
             part = table.slice(start, stop - start)
             encoder.target, joining = target, [column for column in new if arrivals[column] == start]
-            crossed = [c for c in self._rows.known.values() if joining and c.name in self._rows.crossed]
+            crossed = [c for c in self._schema.columns.values() if joining and c.name in self._schema.crossed]
             first = {column.name: _first_of(column, part) for column in (*crossed, *joining)}
-            self._add_terms(self._rows.terms_for(joining, first), first)
+            self._add_terms(self._schema.terms_for(joining, first), first)
             if start in measured:
                 entries = {c.name: part.column(c.name)[0].as_py() for c in columns if c.kind == "sparse"}
-                self._measure(Event(defaultdict(list, entries), {}))
+                self._update_scales(Event(defaultdict(list, entries), {}))
             encoder.rename_target_if_in({column.name for column in columns})
             part = part.rename_columns([*part.schema.names[:-1], encoder.target.column.name])
             draft = encoder.prepare(part, weight=None if weights is None else weights[start:stop])
-            self._absorb(encoder.finish(draft, insert=True))
+            self._learn_batch(encoder.finish(draft, insert=True))
         if self._saver:
             self._saver.count(state, table.num_rows)
 
     def _encode_unchanged(self, table: pa.RecordBatch, targets: pa.Array, weights: Array | None) -> Batch | None:
         """Return the rows as a batch, or None, with nothing changed, if they may bring a new term, label or scale."""
-        state, rows, names = self._state, self._rows, set(table.schema.names)
+        state, schema, names = self._state, self._schema, set(table.schema.names)
         encoder = state.encoder
         is_settled = state.has_learned and state.first_events is None
         if not is_settled or any(term.rows_to_measure for term in encoder.sparse):
             return None
-        if encoder.target.column.name in names or not names - {encoder.offset} <= rows.known.keys():
+        if encoder.target.column.name in names or not names - {encoder.offset} <= schema.columns.keys():
             return None
-        if not rows.tabular(names):
+        if not schema.fits_a_table(names):
             return None
         with locating_rows(_row_number):
             draft = encoder.prepare(table.append_column(encoder.target.column.name, targets), weight=weights)
         if draft.labels is not None or draft.skipped.get("without a target") or not len(draft.values):
             return None
-        self._resume()
+        self._go_online()
         return encoder.finish(draft, insert=True)
 
     def _learn_each(self, events: Iterable[tuple[Row, Any, float]]) -> None:

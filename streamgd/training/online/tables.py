@@ -18,7 +18,7 @@ from streamgd.core.schema import Column, Kind
 from streamgd.data import ReadOptions
 from streamgd.data.memory.frames import Frame, as_frame, is_table
 from streamgd.data.memory.tables import conform, conform_column
-from streamgd.features.events.rows import MOST_TABULAR, Row, Rows
+from streamgd.features.events.schema import MOST_TABLE_COLUMNS, EventSchema, Row
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.model.scoring import by_position
@@ -49,42 +49,42 @@ def target_like(settings: Settings, blank: Target, y: Any) -> Target:
     return replace(blank, column=column) if blank.most_labels else configure.target(settings, column, kind != "number")
 
 
-def coded(target: Target, y: Any, rows: Rows) -> tuple[list[Any], float]:
+def coded(target: Target, y: Any, schema: EventSchema) -> tuple[list[Any], float]:
     """The labels once this target is among them, and the number that stands for it."""
     if target.most_labels:
-        return _coded_label(target, y.item() if isinstance(y, np.generic) else y, rows)
-    if math.isnan(value := rows.values.number(replace(target.column, kind="number"), y)):
+        return _coded_label(target, y.item() if isinstance(y, np.generic) else y, schema)
+    if math.isnan(value := schema.reader.number(replace(target.column, kind="number"), y)):
         raise DataError(NO_TARGET)
     if target.least is not None and value < target.least:
         raise DataError(f"The target is {shown(y)}, but {target.needs}.")
     return [], value
 
 
-def _coded_label(target: Target, label: Any, rows: Rows) -> tuple[list[Any], float]:
+def _coded_label(target: Target, label: Any, schema: EventSchema) -> tuple[list[Any], float]:
     if (not isinstance(label, str | int | float) and not is_blank(label)) or label in (math.inf, -math.inf):
         raise DataError(f"The target is {shown(label)}, but a label must be text, a number or a boolean.")
-    if is_blank(label) or label in target.missing or label in rows.values.marks:
+    if is_blank(label) or label in target.missing or label in schema.reader.marks:
         raise DataError(NO_TARGET)
     if target.proportions and isinstance(label, float) and 0 < label < 1:
-        both = replace(target, labels=_coded_label(target, 0, rows)[0])
-        labels, one = _coded_label(both, 1, rows)
+        both = replace(target, labels=_coded_label(target, 0, schema)[0])
+        labels, one = _coded_label(both, 1, schema)
         return labels, label if one else 1 - label
     label = int(label) if isinstance(label, float) and label.is_integer() else label
-    if (position := target.position(label, any_case=not rows.grows)) is not None:
+    if (position := target.position(label, any_case=not schema.grows)) is not None:
         return target.labels, float(position)
     if isinstance(label, bool) and not target.labels:
         return [False, True], float(label)
-    if fault := target.fault(label, target.labels, rows.grows):
-        raise DataError(fault[0].upper() + fault[1:] + " To let labels join, set grow=True." * (not rows.grows))
+    if fault := target.fault(label, target.labels, schema.grows):
+        raise DataError(fault[0].upper() + fault[1:] + " To let labels join, set grow=True." * (not schema.grows))
     return [*target.labels, label], float(len(target.labels))
 
 
 class TableInput:
-    """Reads the arguments of `learn_many` for a model. It holds for as long as the model's `Rows` do."""
+    """Reads the arguments of `learn_many` for a model. It holds for as long as the model's schema."""
 
-    def __init__(self, rows: Rows) -> None:
-        self.rows = rows
-        self._options = configure.value_options(rows.settings)
+    def __init__(self, schema: EventSchema) -> None:
+        self.schema = schema
+        self._options = configure.value_options(schema.settings)
         self._last_names: tuple[list[str], tuple[str, ...]] | None = None
         """The names and the index of the last table that had no new column. As a rule the next has the same."""
         self._last_columns: list[Column] = []
@@ -92,15 +92,15 @@ class TableInput:
 
     def features(self, X: Any) -> Known:
         """Return a table's columns, those that the model has in the model's kinds, and new ones in their own."""
-        rows, frame = self.rows, as_frame(by_position(self.rows.encoder, X))
-        for name in frame.names if rows.parents else ():
-            if rows.is_parent(name) and name not in rows.known:
+        schema, frame = self.schema, as_frame(by_position(self.schema.encoder, X))
+        for name in frame.names if schema.parents else ():
+            if schema.is_parent(name) and name not in schema.columns:
                 _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
         if (frame.names, frame.index_names) != self._last_names:
             names = self._names_in(frame)
-            known = {column.name: column for column in rows.encoder.reads(False, names)}
-            ignored = rows.strays(names)
-            if any(name not in known and name not in rows.foreign and name not in ignored for name in names):
+            known = {column.name: column for column in schema.encoder.reads(False, names)}
+            ignored = schema.unknown_names(names)
+            if any(name not in known and name not in schema.left_out and name not in ignored for name in names):
                 return self._with_new_columns(frame, names, known, _marked_as_text(X))
             self._last_names = frame.names, frame.index_names
             self._last_columns, self._last_ignored = [known[name] for name in names if name in known], ignored
@@ -108,30 +108,30 @@ class TableInput:
 
     def _names_in(self, frame: Frame) -> list[str]:
         """Return the frame's names as the model spells them. A row index counts only if the model has a use for it."""
-        rows, offset = self.rows, self.rows.encoder.offset
-        unused = set(frame.index_names) - {*rows.known, *rows.declared, offset}
-        names = [name for name in rows.names_of(frame.names) if name not in unused]
+        schema, offset = self.schema, self.schema.encoder.offset
+        unused = set(frame.index_names) - {*schema.columns, *schema.declared, offset}
+        names = [name for name in schema.names_of(frame.names) if name not in unused]
         if offset and offset not in names:
             raise DataError(f"The model needs its offset, {offset!r}.")
         return names
 
     def _with_new_columns(self, frame: Frame, names: list[str], known: dict[str, Column], texts: list[str]) -> Known:
         """Read a frame whose new columns get their kinds from their values, unless they are declared to be text."""
-        rows = self.rows
+        schema = self.schema
         columns, table = conform(frame, options=self._options)
-        known = {name: Column(name, "text") for name in (*rows.texts, *texts)} | known
-        inferred = dict(zip(rows.names_of(column.name for column in columns), columns, strict=True))
-        wanted = [known.get(name) or inferred[name] for name in names if name in known or name not in rows.foreign]
+        known = {name: Column(name, "text") for name in (*schema.text_names, *texts)} | known
+        inferred = dict(zip(schema.names_of(column.name for column in columns), columns, strict=True))
+        wanted = [known.get(name) or inferred[name] for name in names if name in known or name not in schema.left_out]
         if wanted != columns:
             columns, table = conform(frame, wanted, self._options)
         return Known(columns, table, [])
 
     def targets(self, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
         """Return how the model reads its target, and then the targets and the weights of `count` rows."""
-        target, weights = self.rows.encoder.target, None
+        target, weights = self.schema.encoder.target, None
         column, targets = conform_column(y, target.column.name, target.column if has_learned else None, self._options)
         if not has_learned:
-            target = target_like(self.rows.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
+            target = target_like(self.schema.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
             if column.kind == "boolean" and target.most_labels and not target.labels:
                 target.labels = [False, True]
         if w is not None:
@@ -163,15 +163,15 @@ def as_dict_rows(X: Any) -> list[Row] | None:
     return rows if rows and isinstance(rows[0], Mapping) else None
 
 
-def as_sparse_rows(rows: Rows, X: Any, learning: bool) -> list[Row] | None:
+def as_sparse_rows(schema: EventSchema, X: Any, learning: bool) -> list[Row] | None:
     """The non-zeros of a frame of pandas' sparse columns, as River's bags of words are, if they are to be keys."""
-    begins = learning and rows.grows and not rows.encoder.terms
-    if not (rows.has_keys or begins) or not hasattr(X, "sparse") or X.ndim != 2:
+    begins = learning and schema.grows and not schema.encoder.terms
+    if not (schema.has_keys or begins) or not hasattr(X, "sparse") or X.ndim != 2:
         return None
-    if any(dtype.fill_value != 0 for dtype in X.dtypes) or (begins and X.shape[1] <= MOST_TABULAR):
+    if any(dtype.fill_value != 0 for dtype in X.dtypes) or (begins and X.shape[1] <= MOST_TABLE_COLUMNS):
         return None
-    matrix, names = X.sparse.to_coo().tocsr(), np.array(rows.names_of(X.columns), object)
-    zeros = {name: 0 for name in names if name in rows.known}
+    matrix, names = X.sparse.to_coo().tocsr(), np.array(schema.names_of(X.columns), object)
+    zeros = {name: 0 for name in names if name in schema.columns}
     keys, values = names[matrix.indices].tolist(), matrix.data.tolist()
     return [zeros | dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in pairwise(matrix.indptr.tolist())]
 

@@ -11,7 +11,7 @@ from streamgd.core.arrays import Array
 _MOST_CHARACTERS = 1 << 28
 
 
-class Waiting:
+class WaitingRows:
     """Rows by id, the oldest first. Each is kept as JSON, which takes a fraction of a dict's memory."""
 
     def __init__(self) -> None:

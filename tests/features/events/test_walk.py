@@ -106,9 +106,11 @@ def test_the_kernel_reads_rows_as_python_does(monkeypatch, start, row):
 
     def results():
         model, parsed = start(), []
-        parse = type(model._rows).parse
+        parse = type(model._schema).parse
         with monkeypatch.context() as patch:
-            patch.setattr(type(model._rows), "parse", lambda *given, **more: parsed.append(1) or parse(*given, **more))
+            patch.setattr(
+                type(model._schema), "parse", lambda *given, **more: parsed.append(1) or parse(*given, **more)
+            )
             margins = [(model.predict_one(x), model.learn_one(x, y, w))[0] for x, y, w in events]
         return len(parsed), margins, model.coefficients, model.summary()
 

@@ -12,7 +12,7 @@ import numpy as np
 from streamgd.core.arrays import from_strings
 from streamgd.core.schema import Column
 from streamgd.features.encoder import Encoder
-from streamgd.features.events.rows import Rows
+from streamgd.features.events.schema import EventSchema
 from streamgd.features.events.walk import arguments
 from streamgd.features.events.walk.arguments import FeaturePlan, ReadingPlan
 from streamgd.features.formula import JOINT, Formula
@@ -43,11 +43,11 @@ def can_walk(encoder: Encoder) -> bool:
     return encoder.offset not in uses and all(uses[name] == 1 for name in free_texts)  # each has one reader
 
 
-def make_plans(rows: Rows, learning: bool, most_names: int) -> tuple[ReadingPlan, FeaturePlan]:
+def make_plans(schema: EventSchema, learning: bool, most_names: int) -> tuple[ReadingPlan, FeaturePlan]:
     """Return the kernel's description of a model whose vocabulary has room for `most_names`."""
-    planner = _Planner(rows)
+    planner = _Planner(schema)
     features = planner.describe_terms(most_names)
-    marks, least = rows.values.marks, rows.encoder.target.least
+    marks, least = schema.reader.marks, schema.encoder.target.least
     reading = ReadingPlan(
         learning=learning,
         kinds=np.array(planner.kinds),
@@ -55,9 +55,9 @@ def make_plans(rows: Rows, learning: bool, most_names: int) -> tuple[ReadingPlan
         has_marks=bool(marks),
         marks=np.array([mark for mark in marks if isinstance(mark, float)], float),
         least_target=-math.inf if least is None else float(least),
-        keys_may_be_new=rows.keys_may_be_new,
-        has_keys=rows.has_keys,
-        most_shared=rows.most_shared,
+        keys_may_be_new=schema.keys_may_be_new,
+        has_keys=schema.has_keys,
+        most_shared=schema.most_shared,
     )
     return reading, features
 
@@ -65,20 +65,20 @@ def make_plans(rows: Rows, learning: bool, most_names: int) -> tuple[ReadingPlan
 class _Planner:
     """Describes one term after another, and collects the slots, spans, knots and special names that they need."""
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows, columns = rows, rows.encoder.columns
+    def __init__(self, schema: EventSchema) -> None:
+        self._schema, columns = schema, schema.encoder.columns
         self._column_numbers = {column.name: n for n, column in enumerate(columns)}
         self.kinds = [*(_KINDS[column.kind] for column in columns), arguments.NUMBER]
-        number = 0.0 if rows.sparse and 0.0 not in rows.values.marks else math.nan
+        number = 0.0 if schema.absent_is_zero and 0.0 not in schema.reader.marks else math.nan
         self.absent = [number if column.kind == "number" else math.nan for column in columns]
-        self.absent += [math.nan if rows.encoder.offset else 0.0, 1.0]
+        self.absent += [math.nan if schema.encoder.offset else 0.0, 1.0]
         self._slot_of_one = len(self.absent) - 1
         self._knots: list[float] = []
         self._special_names = Vocabulary(NO_BUDGET)
         self._specials: list[tuple[int, float]] = []
 
     def describe_terms(self, most_names: int) -> FeaturePlan:
-        encoder, keys = self._rows.encoder, self._rows.keys
+        encoder, keys = self._schema.encoder, self._schema.keys
         products = [product for term in (*encoder.dense, *encoder.multiplied) for product in self._add_products(term)]
         named = [*encoder.factors, keys, *(term for term in encoder.sparse if term is not keys)]
         owners = [self._add_owner(term) for term in named]
@@ -122,7 +122,7 @@ class _Planner:
 
     def _add_owner(self, term: NamedTerm) -> _Record:
         """Return the OWNER of a term."""
-        vocabulary = self._rows.encoder.vocabulary
+        vocabulary = self._schema.encoder.vocabulary
         if isinstance(term, Factor):
             spans = [self._add_span(column, lowered, term.caseless) for column, lowered in term.formula().texts]
         else:

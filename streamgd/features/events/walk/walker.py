@@ -15,7 +15,7 @@ from streamgd.batches.batch import Sparse
 from streamgd.batches.buffers import grow_rows, zeros
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
-from streamgd.features.events.rows import Rows
+from streamgd.features.events.encoding import EventEncoder
 from streamgd.features.events.walk import arguments
 from streamgd.features.events.walk.arguments import FUTURE_COLUMN, LEFT_OUT, PARENT, SPARSE_KEY, UNKNOWN_KEY
 from streamgd.features.events.walk.kernel import walk
@@ -40,26 +40,27 @@ _TEXT_BYTES, _BYTES_OF_A_NAME = 4096, 32  # the room for a row's text, and more 
 
 
 class Walker:
-    """Makes the kernel's functions for a model. It is valid for as long as its `Rows`."""
+    """Makes the kernel's functions for a model. It is valid for as long as the model's `EventSchema`."""
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._can_walk = can_walk(rows.encoder)
-        self._columns = [*rows.encoder.columns, Column(rows.encoder.offset or "", "number")]
-        self._column_numbers = {column.name: n for n, column in enumerate(rows.encoder.columns)}
-        self._words = {term.columns[0]: term for term in rows.encoder.sparse if isinstance(term, Words)}
+    def __init__(self, event_encoder: EventEncoder) -> None:
+        self._event_encoder = event_encoder
+        self._schema = schema = event_encoder.schema
+        self._can_walk = can_walk(schema.encoder)
+        self._columns = [*schema.encoder.columns, Column(schema.encoder.offset or "", "number")]
+        self._column_numbers = {column.name: n for n, column in enumerate(schema.encoder.columns)}
+        self._words = {term.columns[0]: term for term in schema.encoder.sparse if isinstance(term, Words)}
         self._readers = [self._reader(column, lowered) for column in self._columns for lowered in (False, True)]
         self._readers.append(self._reader(Column("", "text"), lowered=False))
         self._roles: dict[Any, int] = {}
         self._key_cache = np.zeros(0, arguments.CACHED_KEY)
         self._kept_alive: dict[bool, object] = {}
         """For predicting and for learning, what the function knows only by its address."""
-        names = [*rows.declared, *filter(None, rows.foreign), *rows.parents, *rows.known]
+        names = [*schema.declared, *filter(None, schema.left_out), *schema.parents, *schema.columns]
         self.add_keys([*names, *(int(name) for name in names if _INTEGER.fullmatch(name))])
 
     def _reader(self, column: Column, lowered: bool) -> Callable[[Any], Any]:
         """Return the function with which the kernel reads a column's values, where it does not do so itself."""
-        values = self._rows.values
+        values = self._schema.reader
         if column not in self._words:
             return values.quick_reader(column, lowered)
         if self._words[column].plain:
@@ -72,23 +73,23 @@ class Walker:
             return
         for key in keys:
             if type(key) in (str, int) and key not in self._roles:
-                role = self._role_of(*self._rows.names_of([key]))
-                if role != SPARSE_KEY or not self._rows.keys_may_be_new:  # or else that is the default
+                role = self._role_of(*self._schema.names_of([key]))
+                if role != SPARSE_KEY or not self._schema.keys_may_be_new:  # or else that is the default
                     self._roles[key] = role
 
     def _role_of(self, name: str) -> int:
-        rows = self._rows
-        if name in rows.known or name == rows.encoder.offset:
+        schema = self._schema
+        if name in schema.columns or name == schema.encoder.offset:
             return self._column_numbers.get(name, len(self._columns) - 1)
-        if rows.is_parent(name):
+        if schema.is_parent(name):
             return PARENT
-        if name in rows.foreign:
+        if name in schema.left_out:
             return LEFT_OUT
-        if name in rows.keys.known:
+        if name in schema.keys.known:
             return SPARSE_KEY
-        if not rows.grows:
+        if not schema.grows:
             return UNKNOWN_KEY
-        return FUTURE_COLUMN if name in rows.declared else SPARSE_KEY
+        return FUTURE_COLUMN if name in schema.declared else SPARSE_KEY
 
     def unknown_among(self, keys: Iterable[Any]) -> list[str]:
         """Return the keys that the kernel has ignored, because the model has no such column."""
@@ -99,24 +100,30 @@ class Walker:
         """The sizes of what can grow. If anything but the kernel changes them, its functions are no longer valid."""
         if not self._can_walk:
             return ()
-        vocabulary, keys = self._rows.encoder.vocabulary, self._rows.keys
+        vocabulary, keys = self._schema.encoder.vocabulary, self._schema.keys
         return len(vocabulary.names), vocabulary.hashed.start, len(keys.known), len(keys.moments)
 
     def bind(self, then: Bound, spare: int = 0, labels: dict[Any, float] | None = None) -> BoundWalk | None:
-        """Return a function that encodes a row into the batch of `Rows` and runs `then`, or None if none can.
+        """Return a function that encodes a row into the encoder's batch and runs `then`, or None if none can.
 
         With `spare` feature indices to hand out, it is for learning. `labels` are a classifier's, with their codes.
         """
         if not (self._can_walk and then.address):
             return None
-        rows, encoder, vocabulary, learning = self._rows, self._rows.encoder, self._rows.encoder.vocabulary, spare > 0
-        if learning and (target := encoder.target.column.name) not in rows.keys.known:
-            self._roles.setdefault(target, FUTURE_COLUMN if rows.grows else UNKNOWN_KEY)
+        schema, encoder, vocabulary, learning = (
+            self._schema,
+            self._schema.encoder,
+            self._schema.encoder.vocabulary,
+            spare > 0,
+        )
+        if learning and (target := encoder.target.column.name) not in schema.keys.known:
+            self._roles.setdefault(target, FUTURE_COLUMN if schema.grows else UNKNOWN_KEY)
         names, text_bytes = vocabulary.budget_left([term.name for term in encoder.named])
         names = min(names, spare)
         store = vocabulary.make_store(names, min(text_bytes, _TEXT_BYTES + names * _BYTES_OF_A_NAME) if learning else 0)
-        reading, features = make_plans(rows, learning, len(vocabulary.names) + names)
-        batch, most_entries = rows.batch, len(rows.batch.sparse.indices)
+        reading, features = make_plans(schema, learning, len(vocabulary.names) + names)
+        batch = self._event_encoder.batch
+        most_entries = len(batch.sparse.indices)
         most_items = most_entries + 2 * (len(reading.absent) - len(reading.kinds))  # some go to dense features
         cells, positions = np.zeros(arguments.EXTENT + 1, np.int64), np.zeros(len(features.axes))
         text = np.zeros(_TEXT_BYTES + most_items * _BYTES_OF_A_NAME, np.uint8)
@@ -152,10 +159,10 @@ class Walker:
         return arguments.PythonObjects(
             roles=id(self._roles),
             readers=id(self._readers),
-            known_keys=id(self._rows.keys.known),
+            known_keys=id(self._schema.keys.known),
             labels=0 if labels is None else id(labels),
             none=id(None),
-            one=0 if 1 in self._rows.values.marks else id(1),
+            one=0 if 1 in self._schema.reader.marks else id(1),
             text_type=id(str),
             int_type=id(int),
             list_type=id(list),
@@ -166,8 +173,8 @@ class Walker:
 
     def _reserve_keys(self, spare: int) -> arguments.KeyState:
         """Make room for so many more sparse keys, also in the cache, and return both arrays."""
-        keys = self._rows.keys
-        if self._rows.has_keys:
+        keys = self._schema.keys
+        if self._schema.has_keys:
             keys.moments = grow_rows(keys.moments, min(MOST_KEYS, len(keys.known) + spare))
         if len(self._key_cache) < (wanted := len(keys.moments) + 8 * len(self._columns)):
             smaller, self._key_cache = self._key_cache, zeros((1 << wanted.bit_length(),), arguments.CACHED_KEY)
@@ -176,7 +183,7 @@ class Walker:
 
     def _curve_scratch(self, positions: Array) -> arguments.CurveScratch:
         """`positions` has a place for each axis of each smooth term."""
-        encoder, places = self._rows.encoder, iter(positions[:, None])
+        encoder, places = self._schema.encoder, iter(positions[:, None])
         by_term = [[next(places) for _ in term.axes] for term in encoder.smooths]
         grids = describe_grids(encoder.starts, [term.shape for term in encoder.smooths], by_term)
         corners = 2 * len(positions) + 1
