@@ -89,6 +89,7 @@ class Epoch(Accumulator):
 
     number: int  # of the epoch, which seeds its shuffle
     shuffled: bool  # whether the rows are to come in random order
+    tile_rows = 1  # so many may be learned together, so an order is cut only at multiples of it
 
     def arrange(self, batch: Batch, order: Array) -> Array:
         """Return the order in which to learn a batch that holds all the data, given a random order of its rows."""

@@ -141,7 +141,7 @@ class LocalExecutor(Executor):
         """Run an epoch over the spool's shuffle windows, each in slices so that checkpoints can come in between."""
         assert self.spooler
         place, seed, windows = self.place, self.reader.settings.seed, self.spooler.windows()
-        length = int(min(_SLICE, self.supervisor.checkpoint_rows))
+        length = max(1, int(min(_SLICE, self.supervisor.checkpoint_rows)) // epoch.tile_rows) * epoch.tile_rows
         batches = self._read_spool(epoch, lambda n: windows.spans(seed, epoch.number, n), windows.count)
         with closing(batches):
             for prepared in batches:

@@ -44,7 +44,7 @@ from streamgd.solvers.recursive.state import (
     weak_precision,
 )
 from streamgd.solvers.sgd.settings import Method
-from streamgd.solvers.sgd.solver import JobProgress, SGDSolver
+from streamgd.solvers.sgd.solver import EpochProgress, SGDSolver
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import FILL, Weights, scratch_for
@@ -248,7 +248,7 @@ class RecursiveSolver(OnlineSolver):
         if done == batch.rows or not self._has_steps_left:
             return done, None
         successor = self._sgd_for_wider(batch, size)
-        successor.progress = JobProgress("epoch", most=1, last_step=self.last_step)
+        successor.progress = EpochProgress("epoch", most=1, last_step=self.last_step)
         job.hand_over(successor)
         return done, successor.next_pass(job)
 

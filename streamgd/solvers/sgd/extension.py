@@ -1,35 +1,32 @@
-"""A state for a model that has gained a column or a label."""
+"""Extends SGD's state for a model that has gained a column or a label.
+
+Each function uses up the state that it is given, and returns the one to carry on with. Scales and gains are then due to
+be refreshed at the next row.
+"""
 
 import numpy as np
 
 from streamgd.batches.batch import TARGET
 from streamgd.core.arrays import Array
 from streamgd.objective.loss import Loss
-from streamgd.solvers.sgd.state import (
-    AVERAGE,
-    CURVATURES,
-    EXTRA,
-    FIRST_FACTOR,
-    PENDING,
-    SQUARES,
-    VALUE,
-    SGDState,
-)
+from streamgd.solvers.sgd.state import AVERAGE, CURVATURES, EXTRA, FIRST_FACTOR, PENDING, SQUARES, VALUE, SGDState
 
 
 def with_numbers(state: SGDState, places: list[int]) -> SGDState:
+    """Return the state with blank dense columns inserted at these places."""
     state.counters["due"] = 0
-    kept_rows = np.insert(state.tail.values, np.add(places, TARGET), np.nan, axis=1)
+    tail_values = np.insert(state.tail.values, np.add(places, TARGET), np.nan, axis=1)
     return state._replace(
         scaling=np.insert(state.scaling, places, 0, axis=1),
         extents=np.insert(state.extents, places, 0),
         dense=np.insert(state.dense, places, 0, axis=2),
         directions=np.insert(state.directions, places, 0, axis=1),
-        tail=state.tail._replace(values=kept_rows),
+        tail=state.tail._replace(values=tail_values),
     )
 
 
 def with_factor(state: SGDState, place: int) -> SGDState:
+    """Return the state with a factor that has no levels yet inserted at this place."""
     state.counters["due"] = 0
     block = FIRST_FACTOR + place
     return state._replace(
@@ -43,11 +40,11 @@ def with_factor(state: SGDState, place: int) -> SGDState:
 
 
 def with_labels(state: SGDState, old: Loss, new: Loss) -> SGDState:
-    """The other of two labels has become the positive one, or there are more classes."""
+    """Return the state for a new loss: the other of two labels has become the positive one, or there are more."""
     if new.outputs == old.outputs:
         state.calibration["intercept"] *= -1
         state.calibration["by_margin"] *= -1
-        return _multiplied(state, np.array([-1.0]))
+        return _scale_outputs(state, np.array([-1.0]))
     kept = np.minimum(np.arange(new.outputs), old.outputs - 1)
     factors = (np.arange(new.outputs) < max(2, old.outputs)).astype(float)
     if old.outputs == 1:
@@ -63,10 +60,11 @@ def with_labels(state: SGDState, old: Loss, new: Loss) -> SGDState:
     state.sparse[:, factors == 0, SQUARES] = 0
     for field in (SQUARES, CURVATURES):
         state.dense[factors == 0, field] = state.along[factors == 0, field] = 0
-    return _multiplied(state, factors)
+    return _scale_outputs(state, factors)
 
 
-def _multiplied(state: SGDState, factors: Array) -> SGDState:
+def _scale_outputs(state: SGDState, factors: Array) -> SGDState:
+    """Multiply each output's weights by its factor, in place, and return the state."""
     state.unseen[:] *= factors
     state.centers[:] *= factors[:, None]
     for field in (VALUE, AVERAGE, EXTRA, PENDING):

@@ -5,7 +5,8 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
-from streamgd.solvers.sgd.kernel.beliefs import FIRST_FADE, WIDEST, noise_of, overlap_of
+from streamgd.solvers.sgd.kernel.beliefs import overlap_of
+from streamgd.solvers.sgd.kernel.priors import FIRST_FADE, WIDEST, unit_precision
 from streamgd.solvers.sgd.state import (
     COUNT,
     ENTRIES,
@@ -22,7 +23,7 @@ from streamgd.solvers.sgd.state import (
     usual_dispersion,
 )
 
-_ROUNDS = 5
+_ROUNDS = 5  # of MacKay's update. The blocks go on learning their variances anyway.
 
 
 def set_beliefs(
@@ -50,7 +51,7 @@ def set_beliefs(
     def by_block(values: Array) -> Array:
         return np.bincount(block, values.sum(axis=1), blocks.shape[2])
 
-    noise = noise_of(objective.loss.classifies, usual_dispersion(estimates), estimates["unit"], curvature)
+    noise = unit_precision(objective.loss.classifies, usual_dispersion(estimates), estimates["unit"], curvature)
     squares, variances = by_block(deviations**2) / estimates["unit"] ** 2, np.ones(blocks.shape[2])
     start = 1 / max(1.0, counts.sum() / max(1.0, counters["seen"]))
     for _ in range(_ROUNDS):  # one imagined weight stands for the variance at which a new block starts

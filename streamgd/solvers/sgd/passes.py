@@ -1,6 +1,10 @@
-"""The passes of SGD."""
+"""The passes that SGD asks a job for: an epoch, and on a cluster a scan before the first.
+
+On a cluster each worker gets a `blank` copy of the pass, which has no job, and `merging.py` joins what they learn.
+"""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -11,7 +15,8 @@ from streamgd.batches.accumulator import Epoch, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.solvers.interface.solver import JobView
-from streamgd.solvers.sgd.column_moments import bare_moments
+from streamgd.solvers.sgd.column_moments import moments_of_columns
+from streamgd.solvers.sgd.kernel.context import TILE
 from streamgd.solvers.sgd.kernel.tails import far_rows_early
 from streamgd.solvers.sgd.merging import Merger
 from streamgd.solvers.sgd.optimizer import SGD
@@ -23,14 +28,14 @@ RUNNING = "running"
 
 
 class Scaling(Scan):
-    """On a cluster, all workers must scale alike, so the scales are found first. Outliers are kept out of them."""
+    """The scan that finds the columns' scales, without outliers, so that all workers of a cluster scale alike."""
 
     def __init__(self, sgd: SGD, follow_labels: Callable[[], None]) -> None:
         super().__init__(sgd.statistics)
         self.guarded = None if sgd.method.traits.textbook else sgd.objective
         self.follow_labels: Callable[[], None] | None = follow_labels
         if sgd.objective.loss.outputs == 1:
-            self.measure_columns = partial(bare_moments, sgd.statistics.origin, sgd.objective.loss.classifies)
+            self.measure_columns = partial(moments_of_columns, sgd.statistics.origin, sgd.objective.loss.classifies)
 
     def measure(self, batch: Batch) -> Any:
         return None
@@ -53,11 +58,14 @@ class Scaling(Scan):
 
 
 class Stepping(Epoch):
+    """One epoch. It hands the rows to the optimizer, and records the learning curve."""
+
     def __init__(self, sgd: SGD, job: JobView, number: int, mark: list[float]) -> None:
         """`mark` has the summed loss and weight at the last point of the curve, and is kept up to date."""
         self.sgd = sgd
         self.number = number
         self.shuffled = job.request.shuffled
+        self.tile_rows = TILE if self.shuffled and sgd.has_beliefs and len(sgd.arrays.levels) else 1
         self.activity = f"Epoch {number + 1}"
         self._job: JobView | None = job
         self._mark = mark
@@ -78,7 +86,8 @@ class Stepping(Epoch):
         self._labels = extent.labels
         while len(order):  # in pieces that end at the points of the learning curve
             point = job.history.next_point(RUNNING)
-            piece, order = np.split(order, [max(1, point - sgd.rows_seen)])
+            tiles = math.ceil(max(1, point - sgd.rows_seen) / self.tile_rows)
+            piece, order = np.split(order, [tiles * self.tile_rows])
             stopped = sgd.learn(batch, extent.size, piece) < len(piece)
             loss_sum, weight = np.subtract(sgd.loss_totals, self._mark).tolist()
             if sgd.rows_seen >= point and weight > 0:

@@ -1,4 +1,7 @@
-"""Update rules for one weight. Dense and sparse weights, rows and mini-batches all go through these."""
+"""The update rules, each for one weight. Dense and sparse weights, rows and mini-batches all go through these.
+
+The kernel calls `accumulate`, `gain_of` and `move` with a rule's code, and asks its `Traits` for the rest.
+"""
 
 import math
 from typing import ClassVar, NamedTuple
@@ -20,13 +23,13 @@ class Traits(NamedTuple):
     mean_squares: bool = False
     """It keeps the mean of the squared gradients, not their sum."""
     second_order: bool = False
-    """A dense weight's gain may give way to Newton's, and a sparse weight is a belief: see `beliefs`."""
+    """A dense weight's gain may give way to Newton's, and a sparse weight is a belief: see `kernel/beliefs.py`."""
 
 
 class Rule:
-    """A subclass gives `name`, and whatever differs from AdaGrad. Its functions are compiled into kernels.
+    """An update rule. A subclass gives `name`, and whatever differs from AdaGrad. Its functions go into kernels.
 
-    They get floats or vectors of floats. An update is `share` of all that the weight has had.
+    They get floats or vectors of floats. `share` is the newest update's share of all that the weight has had.
     """
 
     name: ClassVar[str]
@@ -37,18 +40,20 @@ class Rule:
 
     @staticmethod
     def accumulate(squares: float, gradient: float, share: float) -> float:
-        """What it remembers of squared gradients."""
+        """Return what it remembers of squared gradients, once this gradient is added."""
         return squares + gradient * gradient
 
     @staticmethod
     def gain(squares: float) -> float:
-        """The weight's own factor on the learning rate."""
+        """Return the weight's own factor on the learning rate."""
         return 1 / math.sqrt(squares)
 
     @staticmethod
-    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
-        """The new value, before penalties, and the new extra. `push` is the gradient of the row or the mini-batch."""
-        return value - rate * gain * push, extra
+    def move(
+        value: float, extra: float, gradient: float, gain: float, rate: float, share: float
+    ) -> tuple[float, float]:
+        """Return the new value, before penalties, and the new extra number."""
+        return value - rate * gain * gradient, extra
 
 
 class Adaptive(Rule):
@@ -62,7 +67,7 @@ class Adaptive(Rule):
 
 
 class Plain(Rule):
-    """value -= rate * gradient"""
+    """The textbook's rule: value -= rate * gradient."""
 
     name = "plain"
     traits = Traits(textbook=True)
@@ -79,7 +84,7 @@ class Plain(Rule):
 
 
 class Adam(Rule):
-    """Kingma and Ba 2015. Both moments are plain means at first, which is what its bias correction amounts to."""
+    """Adam (Kingma and Ba 2015). Both moments are plain means at first, which is what its bias correction does."""
 
     name = "adam"
     traits = Traits(extra=True, mean_squares=True)
@@ -91,8 +96,10 @@ class Adam(Rule):
         return squares + (gradient * gradient - squares) * max(0.001, share)
 
     @staticmethod
-    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
-        momentum = extra + (push - extra) * max(0.1, share)
+    def move(
+        value: float, extra: float, gradient: float, gain: float, rate: float, share: float
+    ) -> tuple[float, float]:
+        momentum = extra + (gradient - extra) * max(0.1, share)
         return value - rate * gain * momentum, momentum
 
 
@@ -103,9 +110,11 @@ class FTRL(Rule):
     traits = Traits(extra=True, lazy=True)
 
     @staticmethod
-    def move(value: float, extra: float, push: float, gain: float, rate: float, share: float) -> tuple[float, float]:
-        kept = 1 / math.sqrt(1 + push * gain * push * gain)
-        free = kept * extra + (1 - kept) * value - rate * gain * push
+    def move(
+        value: float, extra: float, gradient: float, gain: float, rate: float, share: float
+    ) -> tuple[float, float]:
+        kept = 1 / math.sqrt(1 + gradient * gain * gradient * gain)
+        free = kept * extra + (1 - kept) * value - rate * gain * gradient
         return free, free
 
 
@@ -116,10 +125,11 @@ move = switch([rule.move for rule in RULES.values()])
 
 
 def traits_of(name: str) -> Traits:
+    """Return the traits of the rule with this name, with its code filled in."""
     return RULES[name].traits._replace(code=list(RULES).index(name))
 
 
 @helper
 def penalised(value: float, step: float, l1: float, l2: float) -> float:
-    """The proximal step."""
+    """Return the value after the proximal step: soft-thresholded by step * l1, and divided by 1 + step * l2."""
     return (value - min(max(value, -step * l1), step * l1)) / (1 + step * l2)

@@ -4,6 +4,7 @@ from streamgd.jit import switch
 
 
 def _anneal(t: int, rate: float, t0: float, t1: float) -> float:
+    """Return t0 / (t + t1)."""
     return t0 / (t + t1)
 
 
@@ -12,6 +13,7 @@ def _constant(t: int, rate: float, t0: float, t1: float) -> float:
 
 
 def _invscaling(t: int, rate: float, t0: float, t1: float) -> float:
+    """Return rate / (t + 1)^0.25."""
     return float(rate / (t + 1.0) ** 0.25)
 
 

@@ -1,4 +1,7 @@
-"""What is fixed while SGD learns a batch. What changes is in `state`."""
+"""What stays fixed while SGD learns a batch: how to step, and what is known of the rows. `state.py` has what changes.
+
+`Method` and `EpochPlan` are stored with a model. Kernels take no dataclasses, so they get `StepSettings` made of them.
+"""
 
 import math
 import sys
@@ -20,8 +23,10 @@ class Method:
     rate: float = Adaptive.rate
     t0: float = 5.0
     t1: float = 50.0
+    """The schedule `anneal` has the rate t0 / (t + t1) at step t."""
     batch_size: int = 1
     memory: int | None = None
+    """How many rows' worth of history to keep, or None to keep all."""
     finds_memory: bool = False
     """Beliefs forget as fast as their blocks have learned to, and `memory` is for the other weights."""
 
@@ -31,12 +36,12 @@ class Method:
 
     @property
     def ages_beliefs(self) -> bool:
-        """Whether beliefs forget by the rows that pass."""
+        """Whether beliefs lose certainty with each row that passes, as a `memory` of so many rows demands."""
         return bool(self.memory) and not self.finds_memory
 
     @property
     def fields(self) -> int:
-        """How many numbers a sparse weight takes."""
+        """How many floats the state keeps for a sparse weight."""
         if self.traits.second_order:
             return 8 if self.ages_beliefs else 4
         return 8 if self.traits.extra or self.batch_size > 1 else 4
@@ -44,35 +49,37 @@ class Method:
 
 @dataclass(frozen=True)
 class EpochPlan:
-    """What a job has said of the rows to come. Online, nothing is known."""
+    """What a job has said of the rows to come. The defaults are for events, of which nothing is known."""
 
     shuffled: bool = False
     last_step: int | None = None
+    """The value of the step counter at which to stop."""
     measured: bool = False
-    """The moments already describe them."""
+    """The columns' moments already include these rows."""
     one_pass: float = 0.0
-    """If they have been learned before, the rows seen at the end of the first epoch."""
+    """How many rows the first epoch had, by relative weight. It is 0 until that epoch has ended."""
 
 
-class Settings(NamedTuple):
-    """The objective, the method and the course, as an argument of kernels."""
+class ObjectiveSettings(NamedTuple):
+    """The penalties, and what kernels may assume of the loss. `Objective` and `Loss` explain the fields."""
 
-    # The objective
     l1: float
     l2: float
-    penalises: bool
-    shrinks: bool
+    is_penalised: bool
+    estimates_prior: bool
     intercept: bool
     standardize: bool
-    # The loss
     quadratic: bool
     robust: bool
     likelihood: bool
     classifies: bool
     identity_link: bool
     log_link: bool
-    # The method
-    rule: Traits
+
+
+class MethodSettings(NamedTuple):
+    """A `Method` as numbers. The schedule is given by its place in `SCHEDULES`, and no memory is an infinite one."""
+
     schedule: int
     rate: float
     t0: float
@@ -81,51 +88,84 @@ class Settings(NamedTuple):
     memory: float
     forgets: bool
     ages_beliefs: bool
-    # The course
+
+
+class EpochSettings(NamedTuple):
+    """An `EpochPlan` as numbers, and what follows from it."""
+
+    shuffled: bool
     last_step: int
     measured: bool
     one_pass: float
     reverts: bool
     """Rows come once and in their own order, so a belief that fades goes back towards its prior's mean."""
-    pools: bool
-    """Averages count earlier jobs' rows as much as this one's."""
+    warm: bool
+    """The job is a warm start, whose averages count earlier jobs' rows as much as this one's."""
     recency: float
     """Running estimates cover about the latest 1 / recency of the rows."""
     newton_steps: float
     """A dense weight takes at most this multiple of Newton's step."""
 
+
+class StepSettings(NamedTuple):
+    """All the settings of a kernel."""
+
+    rule: Traits
+    objective: ObjectiveSettings
+    method: MethodSettings
+    epoch: EpochSettings
+
     @classmethod
-    def of(cls, objective: Objective, method: Method, plan: EpochPlan, pools: bool) -> "Settings":
-        loss = objective.loss
-        # Rows in their own order may drift, so the model keeps closer to the present.
-        in_order = 64.0 if loss.link is LOG or method.memory else math.inf
-        return cls(
-            l1=float(objective.l1),
-            l2=objective.ridge,
-            penalises=objective.is_penalised,
-            shrinks=objective.estimates_prior,
-            intercept=objective.intercept,
-            standardize=objective.standardize,
-            quadratic=loss.quadratic,
-            robust=loss.robust,
-            likelihood=loss.likelihood,
-            classifies=loss.classifies,
-            identity_link=loss.link is IDENTITY,
-            log_link=loss.link is LOG,
-            rule=method.traits,
-            schedule=list(SCHEDULES).index(method.schedule),
-            rate=float(method.rate),
-            t0=float(method.t0),
-            t1=float(method.t1),
-            batch_size=method.batch_size,
-            memory=float(method.memory or math.inf),
-            forgets=bool(method.memory),
-            ages_beliefs=method.ages_beliefs,
-            last_step=min(plan.last_step or sys.maxsize, sys.maxsize),
-            measured=plan.measured,
-            one_pass=float(plan.one_pass),
-            reverts=not (plan.shuffled or plan.one_pass or objective.l1 or not objective.estimates_prior),
-            pools=pools,
-            recency=3.0 if plan.shuffled else 16.0,
-            newton_steps=6.0 if plan.shuffled else in_order,
-        )
+    def of(cls, objective: Objective, method: Method, plan: EpochPlan, warm: bool) -> "StepSettings":
+        """Return the settings under which to learn these rows."""
+        epoch = _epoch_settings(objective, method, plan, warm)
+        return cls(method.traits, _objective_settings(objective), _method_settings(method), epoch)
+
+
+def _objective_settings(objective: Objective) -> ObjectiveSettings:
+    loss = objective.loss
+    return ObjectiveSettings(
+        l1=float(objective.l1),
+        l2=objective.ridge,
+        is_penalised=objective.is_penalised,
+        estimates_prior=objective.estimates_prior,
+        intercept=objective.intercept,
+        standardize=objective.standardize,
+        quadratic=loss.quadratic,
+        robust=loss.robust,
+        likelihood=loss.likelihood,
+        classifies=loss.classifies,
+        identity_link=loss.link is IDENTITY,
+        log_link=loss.link is LOG,
+    )
+
+
+def _method_settings(method: Method) -> MethodSettings:
+    return MethodSettings(
+        schedule=list(SCHEDULES).index(method.schedule),
+        rate=float(method.rate),
+        t0=float(method.t0),
+        t1=float(method.t1),
+        batch_size=method.batch_size,
+        memory=float(method.memory or math.inf),
+        forgets=bool(method.memory),
+        ages_beliefs=method.ages_beliefs,
+    )
+
+
+def _epoch_settings(objective: Objective, method: Method, plan: EpochPlan, warm: bool) -> EpochSettings:
+    if plan.shuffled:
+        recency, newton_steps = 3.0, 6.0
+    else:  # rows in their own order may drift, so the model keeps closer to the present
+        recency = 16.0
+        newton_steps = 64.0 if objective.loss.link is LOG or method.memory else math.inf
+    return EpochSettings(
+        shuffled=plan.shuffled,
+        last_step=min(plan.last_step or sys.maxsize, sys.maxsize),
+        measured=plan.measured,
+        one_pass=float(plan.one_pass),
+        reverts=objective.estimates_prior and not (plan.shuffled or plan.one_pass or objective.l1),
+        warm=warm,
+        recency=recency,
+        newton_steps=newton_steps,
+    )

@@ -1,4 +1,4 @@
-"""What the beliefs say of their own fit, for a solver that may carry on from them."""
+"""What the beliefs say of their own fit. By that, `solvers/polishing.py` decides whether full passes are worth it."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ def prior_precisions(sgd: SGD, indices: Array) -> Array:
 
 
 def with_only(sgd: SGD, indices: Array) -> SGD:
-    """Return a solver to read weights from, which has only these beliefs, numbered from 0."""
+    """Return an optimizer to read weights from, which has only these beliefs, numbered from 0."""
     arrays = sgd.arrays
     return replace(sgd, arrays=arrays._replace(sparse=arrays.sparse[indices], owners=arrays.owners[indices]))
 

@@ -1,4 +1,7 @@
-"""SGD as a solver: how many epochs it runs, which of them it keeps, and how it learns events."""
+"""SGD as a solver: how many epochs it runs, which of them it keeps, and how it learns events.
+
+`SGDSolver` is what the rest of streamgd sees. It leaves the learning itself to `optimizer.SGD`.
+"""
 
 import copy
 import math
@@ -27,24 +30,22 @@ from streamgd.solvers.scores import Scores
 from streamgd.solvers.sgd import start, stored
 from streamgd.solvers.sgd.optimizer import SGD
 from streamgd.solvers.sgd.passes import Scaling, Stepping
-from streamgd.solvers.sgd.predicting import margin_variance
 from streamgd.solvers.sgd.settings import Method
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.warm_start.summary import Summary
 from streamgd.solvers.weights import Weights
 
-_ENOUGH_UPDATES = 2_000_000
-_EPOCHS_OF_ENTRIES = 10
+_ENOUGH_UPDATES = 2_000_000  # small data gets as many epochs as make about so many steps
+_EPOCHS_OF_ENTRIES = 10  # the most for text and other sparse entries, whose steps cost far more
 _PATIENCE = 2  # epochs without a better held-out loss
-_BETTER = 1 - 1e-4
-_EXPLOSION = 100.0
-_FIRST_ROWS = 16
+_BETTER = 1 - 1e-4  # a held-out loss must fall below this share of the best to count
+_FIRST_ROWS = 16  # events, which are enough to tell an outlier among them
 _ONLY_ROW = np.zeros(1, np.int64)
 
 
 @dataclass
-class JobProgress:
-    """Of a job."""
+class EpochProgress:
+    """How far a job's epochs have come. Its fields are stored in checkpoints."""
 
     stage: str = "done"
     """scan, epoch, scoring or done."""
@@ -52,22 +53,26 @@ class JobProgress:
     most: int | None = None
     """A warm start's own limit on epochs."""
     last_step: int | None = None
+    """The step at which `--max-steps` ends the job."""
     mark: list[float] = field(default_factory=lambda: [0.0, 0.0])
     """The summed loss and weight at the last point of the learning curve."""
     losses: list[float | None] = field(default_factory=lambda: [None, None])
     """Of the learned and the held-out rows, when they were last scored."""
     satisfied: bool = False
+    """A goal for the loss has been met, or the held-out loss has stopped falling."""
     best_epoch: int = 0
     best_losses: list[float | None] = field(default_factory=lambda: [None, None])
 
 
 @dataclass
 class SGDSolver(OnlineSolver):
+    """Runs epochs of SGD over files, or learns events one by one."""
+
     name: ClassVar[str] = "sgd"
     cheap_to_score: ClassVar[bool] = False
 
     sgd: SGD
-    progress: JobProgress = field(default_factory=JobProgress)
+    progress: EpochProgress = field(default_factory=EpochProgress)
     best: SGD | None = None
     """As it was after the epoch with the least held-out loss."""
     first_rows: Array | None = None
@@ -115,6 +120,7 @@ class SGDSolver(OnlineSolver):
     def from_row(
         cls, objective: Objective, method: Method, first: Batch, layout: Layout, initial: float | None = None
     ) -> Self:
+        """Return a solver for a stream that begins with this row. It has not yet learned it."""
         sgd = start.from_row(objective, method, first, layout, initial)
         guarded = objective.standardize and not method.traits.textbook
         return cls(sgd, first_rows=np.zeros((0, TARGET + first.width)) if guarded else None)
@@ -126,7 +132,7 @@ class SGDSolver(OnlineSolver):
             return cls.from_summary(earlier.summary(layout), objective, request.method, layout)
         # New rows that came up more often than the old ones did would crowd them out.
         most = max(1, earlier.passes) if earlier.progress.stage == "done" else None
-        new = cls(earlier.sgd, JobProgress(most=most), first_rows=None if request.warm else earlier.first_rows)
+        new = cls(earlier.sgd, EpochProgress(most=most), first_rows=None if request.warm else earlier.first_rows)
         if request.method.memory and not new.sgd.method.memory:
             start.loosen_curves(new.sgd, layout)
         new.sgd.configure(objective, request.method, layout)
@@ -136,7 +142,8 @@ class SGDSolver(OnlineSolver):
 
     @classmethod
     def from_summary(cls, summary: Summary, objective: Objective, method: Method, layout: Layout) -> Self:
-        return cls(start.from_summary(summary, objective, method, layout), JobProgress(most=1))
+        """Return a solver that carries on from what another kind of solver has learned."""
+        return cls(start.from_summary(summary, objective, method, layout), EpochProgress(most=1))
 
     def state(self) -> State:
         return {
@@ -155,7 +162,7 @@ class SGDSolver(OnlineSolver):
         for part in filter(None, (sgd, best)):
             require(len(part.arrays.levels) == len(layout.groups) - 1, len(part.statistics.origin) == layout.width)
         require(first_rows is None or first_rows.shape[1:] == (TARGET + layout.width,))
-        return cls(sgd, decode(JobProgress, state["progress"]), best, first_rows)
+        return cls(sgd, decode(EpochProgress, state["progress"]), best, first_rows)
 
     def prepare(self, job: JobView) -> Needs:
         request, progress, sample = job.request, self.progress, job.sample()
@@ -175,7 +182,7 @@ class SGDSolver(OnlineSolver):
         return Needs(rereads=self._most_epochs(job) > 1 or _scores_epochs(request), many=True, shuffles=shuffles)
 
     def _most_epochs(self, job: JobView) -> float:
-        """Asked for by name it runs one, unless another option says when to stop."""
+        """Return the job's limit on epochs. `--solver sgd` runs one, unless another option says when to stop."""
         request = job.request
         if request.limits.epochs:
             return request.limits.epochs
@@ -204,6 +211,7 @@ class SGDSolver(OnlineSolver):
         return None
 
     def _follow_labels(self, job: JobView) -> None:
+        """Adapt to the labels that the job has met so far."""
         self.relabel(job.request.objective.loss)
 
     def solve(self, job: JobView) -> Solver:
@@ -233,6 +241,7 @@ class SGDSolver(OnlineSolver):
         progress.stage = "done" if over or progress.satisfied or not (job.repeatable or job.spooled) else "epoch"
 
     def _take_scores(self, losses: MeanLosses, job: JobView) -> None:
+        """Record an epoch's losses, keep a copy of the best epoch, and note whether to stop."""
         progress, training = self.progress, losses.training or 0.0
         progress.satisfied = job.request.limits.satisfied(training, progress.losses[0])
         progress.losses = list(losses)
@@ -247,7 +256,7 @@ class SGDSolver(OnlineSolver):
 
     def end_job(self, job: JobView) -> list[Note]:
         progress, limits, notes = self.progress, job.request.limits, []
-        if self.sgd.exploded(_EXPLOSION):
+        if self.sgd.has_exploded():
             raise self.divergence()
         if self.best and progress.best_epoch < self.passes:
             self.best.rows_seen = self.rows_seen
@@ -259,7 +268,9 @@ class SGDSolver(OnlineSolver):
             progress.losses = [None, None]
         if (limits.tol is not None or limits.stop_loss is not None) and not progress.satisfied:
             notes.append(note("goal not met", epochs=self.passes))
-        return notes + [note("outliers", count=self.sgd.outliers)] * bool(self.sgd.outliers)
+        if self.sgd.outliers:
+            notes.append(note("outliers", count=self.sgd.outliers))
+        return notes
 
     @property
     def losses(self) -> MeanLosses:
@@ -316,7 +327,7 @@ class SGDSolver(OnlineSolver):
             self.sgd.learn(head, size)
             self.first_rows = np.vstack([early, head.values[:, : early.shape[1]]])
             if len(self.first_rows) == _FIRST_ROWS:
-                start.start_again_if_outliers(self.sgd, self.first_rows)
+                self.sgd = start.again_if_outliers(self.sgd, self.first_rows)
                 self.first_rows = None
         self.sgd.learn(batch, size)
         return self
@@ -330,7 +341,7 @@ class SGDSolver(OnlineSolver):
     def bind_margin_deviation(self, row: Batch) -> Deviation | None:
         if not self.sgd.has_beliefs:
             return None
-        variance = margin_variance(self.sgd, row)
+        variance = self.sgd.bind_variance(row)
         return lambda: math.sqrt(variance.run())
 
     def divergence(self) -> Exception:
@@ -338,4 +349,5 @@ class SGDSolver(OnlineSolver):
 
 
 def _scores_epochs(request: Request) -> bool:
+    """Return whether each epoch is followed by a pass that finds its loss."""
     return request.holdout or request.limits.tol is not None or request.limits.stop_loss is not None

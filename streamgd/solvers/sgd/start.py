@@ -1,4 +1,7 @@
-"""Where SGD starts: from a sample, from a single row, or from a model that exists."""
+"""Where SGD starts: from a sample, from a single row, or from a model that exists.
+
+A sample gives the first scales and the intercept, and shows how far the columns reach and which are collinear.
+"""
 
 from dataclasses import replace
 
@@ -11,7 +14,7 @@ from streamgd.objective.objective import Objective
 from streamgd.solvers.basis import CoordinateFrame
 from streamgd.solvers.prior.blocks import curve_name
 from streamgd.solvers.sgd.kernel import directions
-from streamgd.solvers.sgd.kernel.outliers import blank_outliers
+from streamgd.solvers.sgd.kernel.outliers import erase_outliers
 from streamgd.solvers.sgd.optimizer import SGD
 from streamgd.solvers.sgd.rules import Adaptive
 from streamgd.solvers.sgd.settings import Method
@@ -34,7 +37,7 @@ from streamgd.solvers.weights import CENTER, INVERSE
 
 
 def from_sample(objective: Objective, method: Method, sample: Batch, layout: Layout, initial: float | None) -> SGD:
-    """A solver whose scales come from a sample of the data."""
+    """Return a new optimizer whose scales come from a sample. `initial` is the user's start for every weight."""
     statistics = Statistics.about(sample)
     if not (sample.weight > 0).all():
         sample = sample.take(sample.weight > 0)
@@ -42,45 +45,47 @@ def from_sample(objective: Objective, method: Method, sample: Batch, layout: Lay
         sample = without_outliers(sample, objective)
     statistics.add_batch(sample, statistics.measure(sample), layout.size, objective.loss.labels)
     statistics.counts = np.zeros(0)
-    solver = _begun(SGD.blank(objective, method, statistics, len(layout.groups) - 1), layout, initial, sample)
-    statistics.rows = 0  # the solver counts from here on
-    _study(solver, sample, layout)
-    return solver
+    sgd = SGD.blank(objective, method, statistics, len(layout.groups) - 1)
+    _set_first_weights(sgd, layout, initial, sample)
+    statistics.rows = 0  # the optimizer counts from here on
+    _study_sample(sgd, sample, layout)
+    return sgd
 
 
 def from_row(objective: Objective, method: Method, row: Batch, layout: Layout, initial: float | None) -> SGD:
-    """A solver whose scales come from the rows that it learns, of which this is the first."""
-    solver = SGD.blank(objective, method, Statistics.about(row), len(layout.groups) - 1)
-    return _begun(solver, layout, initial, None if objective.loss.classifies else row)
+    """Return a new optimizer whose scales will come from the rows that it learns, of which this is the first."""
+    sgd = SGD.blank(objective, method, Statistics.about(row), len(layout.groups) - 1)
+    _set_first_weights(sgd, layout, initial, None if objective.loss.classifies else row)
+    return sgd
 
 
 def without_outliers(rows: Batch, objective: Objective) -> Batch:
-    """A copy, to take scales from."""
+    """Return a copy of the rows to take scales from, in which outliers are missing."""
     rows = rows._replace(values=rows.values.copy())
-    blank_outliers(rows.values[:, TARGET + objective.loss.classifies :])
+    erase_outliers(rows.values[:, TARGET + objective.loss.classifies :])
     if (blank := np.isnan(rows.target)).any():  # the row's features still count, as they may turn out to explain it
         rows.target[blank] = np.nanmean(rows.target)
     return rows
 
 
-def _begun(solver: SGD, layout: Layout, initial: float | None, rows: Batch | None) -> SGD:
-    arrays, objective = solver.arrays, solver.objective
-    arrays.levels[:] = [(MANY_LEVELS + 1) * (len(group) > MANY_LEVELS) for group in layout.groups[:-1]]
+def _set_first_weights(sgd: SGD, layout: Layout, initial: float | None, rows: Batch | None) -> None:
+    """Start every weight at `initial`, or else the intercept at the best constant for these rows."""
+    arrays, objective = sgd.arrays, sgd.objective
+    arrays.levels[:] = [MANY_LEVELS + 1 if len(group) > MANY_LEVELS else 0 for group in layout.groups[:-1]]
     start = np.full(arrays.dense[:, VALUE].shape, initial or 0.0)
-    if initial is None and rows is not None and not solver.method.traits.textbook:
+    if initial is None and rows is not None and not sgd.method.traits.textbook:
         start[:, 0] = objective.loss.constant(rows)
     start[:, 0] *= objective.intercept
     arrays.dense[:, VALUE] = arrays.dense[:, AVERAGE] = start
-    if solver.method.traits.lazy:
+    if sgd.method.traits.lazy:
         arrays.dense[:, EXTRA] = start
-    solver.initial = initial or 0.0
-    return solver
+    sgd.initial = initial or 0.0
 
 
-def _study(solver: SGD, sample: Batch, layout: Layout) -> None:
-    """Learn from a sample how far its columns reach, and how they depend on each other and on the factors."""
-    arrays, objective = solver.arrays, solver.objective
-    if solver.method.traits.textbook or not objective.standardize or not sample.rows:
+def _study_sample(sgd: SGD, sample: Batch, layout: Layout) -> None:
+    """Set the columns' extents, their collinear directions, and how much of each a factor explains."""
+    arrays, objective = sgd.arrays, sgd.objective
+    if sgd.method.traits.textbook or not objective.standardize or not sample.rows:
         return
     center, inverse = arrays.scaling[[CENTER, INVERSE]]
     for end in (np.fmin.reduce(sample.dense), np.fmax.reduce(sample.dense)):
@@ -92,37 +97,37 @@ def _study(solver: SGD, sample: Batch, layout: Layout) -> None:
     sample = directions.thinned(sample)
     z = directions.standardised(sample, arrays.scaling)
     found = directions.narrow_directions(z, objective)
-    explained = directions.explained(np.hstack([z, z @ found.T]), sample, layout)
+    explained = directions.explained_shares(np.hstack([z, z @ found.T]), sample, layout)
     along = np.zeros((len(arrays.dense), DENSE_FIELDS, 1 + len(found)))
     along[:, SQUARES, 1:] = arrays.dense[:, SQUARES].mean(axis=1, keepdims=True)
     along[:, EXPLAINED, 1:] = explained[sample.width :]
     arrays.dense[:, EXPLAINED] = explained[: sample.width]
     arrays.counters["due"] = 0
-    solver.arrays = arrays._replace(directions=found, along=along).aligned()
+    sgd.arrays = arrays._replace(directions=found, along=along).aligned()
 
 
-def start_again_if_outliers(solver: SGD, values: Array) -> None:
-    """Forget these rows, the only ones so far, if one has spoilt a scale. The others then give the scales."""
-    if not (outliers := blank_outliers(values[:, TARGET + solver.objective.loss.classifies :].copy())):
-        return
-    sample, factors = Batch.of_numbers(values), len(solver.arrays.levels)
+def again_if_outliers(sgd: SGD, values: Array) -> SGD:
+    """Return the optimizer, or a new one if an outlier among these rows, its only ones, has spoilt a scale."""
+    if not (outliers := erase_outliers(values[:, TARGET + sgd.objective.loss.classifies :].copy())):
+        return sgd
+    sample, factors = Batch.of_numbers(values), len(sgd.arrays.levels)
     layout = Layout(0, sample.flags, [np.zeros(0, int)] * (factors + 1), factors)
-    fresh = from_sample(solver.objective, solver.method, sample, layout, solver.initial or None)
-    fresh.step = solver.step
-    fresh.rows_seen = solver.rows_seen
+    fresh = from_sample(sgd.objective, sgd.method, sample, layout, sgd.initial or None)
+    fresh.step = sgd.step
+    fresh.rows_seen = sgd.rows_seen
     fresh.arrays.outliers["count"] = outliers
-    vars(solver).update(vars(fresh))
+    return fresh
 
 
 def from_summary(other: Summary, objective: Objective, method: Method, layout: Layout) -> SGD:
-    """Return a solver that predicts as the summary's does, and steps as if it had learned the same rows itself."""
+    """Return an optimizer that predicts as the summary does, and steps as if it had learned the same rows itself."""
     weights, sums, old, loss = other.weights(layout), other.rows, other.statistics, objective.loss
     statistics = replace(old, moments=old.moments.copy(), classes=old.classes.copy(), counts=np.zeros(0))
-    solver = SGD.blank(objective, method, statistics, len(layout.groups) - 1)
+    sgd = SGD.blank(objective, method, statistics, len(layout.groups) - 1)
     statistics.rows = 0
-    solver.grow(layout.size)
-    solver.step = other.step
-    arrays = solver.arrays
+    sgd.grow(layout.size)
+    sgd.step = other.step
+    arrays = sgd.arrays
     theta = CoordinateFrame(other.basis, arrays.scaling, layout.flags).to_standard(other.coefficients)
     arrays.unseen[:] = weights.unseen
     arrays.levels[:] = [np.count_nonzero(weights.counts[group]) for group in layout.groups[:-1]]
@@ -134,39 +139,39 @@ def from_summary(other: Summary, objective: Objective, method: Method, layout: L
         arrays.estimates["squared_error"] = loss.parameter**2 * loss.robust  # Huber's threshold is the usual error
         arrays.counters[["seen", "distinct", "averaged"]] = arrays.penalties["mass"] = old.rows
         arrays.sparse[:, :, COUNT] = weights.counts[:, None] * old.rows / old.weight
-    arrays.estimates["unit"] = old.target_spread or 1.0 if loss.link is IDENTITY and old.weight else 1.0
+    arrays.estimates["unit"] = (old.target_spread or 1.0) if loss.link is IDENTITY and old.weight else 1.0
     arrays.estimates["dispersion"] = usual_dispersion(arrays.estimates[0])
     precisions = sums.diagonal[layout.width :] * old.rows / old.weight if sums and old.rows else None
     freedoms = [other.shrinkage.degrees_of_freedom.get(curve_name(n), np.nan) for n in range(len(layout.grids))]
-    steadies = solver.has_beliefs and not method.memory and freedoms and np.isfinite(freedoms).all()
-    if steadies and precisions is not None:
+    holds_curves = sgd.has_beliefs and not method.memory and freedoms and np.isfinite(freedoms).all()
+    if holds_curves and precisions is not None:
         # Beliefs do not smooth, so a point of a grid is as sure as all the rows behind a degree of freedom make it.
         for (start, size, _), degrees_of_freedom in zip(layout.grids, freedoms, strict=True):
-            least = arrays.estimates["curvature"] * solver.effective_rows / max(1.0, degrees_of_freedom)
+            least = arrays.estimates["curvature"] * sgd.effective_rows / max(1.0, degrees_of_freedom)
             precisions[start : start + size] = np.maximum(precisions[start : start + size], least)
     arrays.sparse[:, :, COUNT] = np.maximum(arrays.sparse[:, :, COUNT], 1e-9 * (theta[layout.width :] != 0))
-    solver.place(theta[: layout.width].T, theta[layout.width :], layout, precisions)
-    if steadies and precisions is not None:  # the curves' straight parts
+    sgd.set_weights(theta[: layout.width].T, theta[layout.width :], layout, precisions)
+    if holds_curves and precisions is not None:  # the curves' straight parts
         slowness = Adaptive.rate * arrays.estimates["unit"] * arrays.estimates["curvature"]
-        arrays.dense[:, SQUARES] = np.maximum(arrays.dense[:, SQUARES], (slowness * solver.effective_rows) ** 2)
-    return solver
+        arrays.dense[:, SQUARES] = np.maximum(arrays.dense[:, SQUARES], (slowness * sgd.effective_rows) ** 2)
+    return sgd
 
 
-def loosen_curves(solver: SGD, layout: Layout) -> None:
-    """Let them take steps as large as other weights do."""
-    if not (layout.grids and solver.method.traits.second_order):
+def loosen_curves(sgd: SGD, layout: Layout) -> None:
+    """Let the straight parts of curves, which `from_summary` has slowed down, step as far as other weights do."""
+    if not (layout.grids and sgd.method.traits.second_order):
         return
-    square, dense = solver.arrays.estimates["squared_gradient"], solver.arrays.dense
-    dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * solver.effective_rows)
+    square, dense = sgd.arrays.estimates["squared_gradient"], sgd.arrays.dense
+    dense[:, SQUARES] = np.minimum(dense[:, SQUARES], square * sgd.effective_rows)
 
 
-def warm_start(solver: SGD, sample: Batch, layout: Layout) -> None:
-    """Prepare for a job whose rows are to count as much as the earlier ones, unless the solver is to forget."""
-    if solver.method.traits.textbook:
+def warm_start(sgd: SGD, sample: Batch, layout: Layout) -> None:
+    """Prepare for a job whose rows are to count as much as the earlier ones, unless the optimizer is to forget."""
+    if sgd.method.traits.textbook:
         return
-    solver.grow(layout.size)
-    _study(solver, without_outliers(sample.take(sample.weight > 0), solver.objective), layout)
-    if solver.effective_rows and not solver.method.memory:
-        solver.earlier = StartingModel.of(solver.arrays, solver.statistics, solver.weights(layout).sparse, layout)
-        solver.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
-        loosen_curves(solver, layout)
+    sgd.grow(layout.size)
+    _study_sample(sgd, without_outliers(sample.take(sample.weight > 0), sgd.objective), layout)
+    if sgd.effective_rows and not sgd.method.memory:
+        sgd.earlier = StartingModel.of(sgd.arrays, sgd.statistics, sgd.weights(layout).sparse, layout)
+        sgd.arrays.dense[:, CURVATURES] = 0  # the weights are to fit the new rows
+        loosen_curves(sgd, layout)

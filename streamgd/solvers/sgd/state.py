@@ -1,40 +1,42 @@
-"""What changes while SGD learns: a small record for each concern, and the arrays of weights."""
+"""What changes while SGD learns: a small record for each concern, and the arrays of weights.
+
+`SGDState` is made of NumPy arrays alone, so that the kernel can change it in place and `stored.py` can save it.
+The names of the records' fields are part of the model file.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgd.batches.batch import TARGET, Batch
+from streamgd.batches.batch import TARGET
 from streamgd.batches.buffers import aligned, zeros
 from streamgd.core.arrays import Array
 from streamgd.jit import helper
-from streamgd.objective.losses import RowLoss
-from streamgd.solvers.sgd.rules import Traits
-from streamgd.solvers.sgd.schedules import scheduled
-from streamgd.solvers.sgd.settings import Settings
-from streamgd.solvers.weights import RowFeatures
 
 VALUE, SQUARES, AVERAGE, COUNT, EXTRA, PENDING, PENDING_MASS, PENDING_COUNT = range(8)
-"""A sparse weight has the first four fields in half a cache line, and all eight if its method needs them."""
+"""The fields of a weight: its value, its squared gradients, the average that predictions use, the relative weight of
+its rows, the rule's extra number, and the gradient, damped weight and rows that the mini-batch under way has for it.
+A sparse weight has the first four in half a cache line, and all eight if its method needs them."""
 GAIN, CURVATURES, EXPLAINED = COUNT, PENDING_MASS, PENDING_COUNT
 """Dense weights share their counts. In those places they keep their gain between refreshes, their summed
 curvature, and the share of their column's variance that a factor explains."""
 SHIFT, PRECISION, TRACE, LAST_VISIT = VALUE, SQUARES, AVERAGE, PENDING_COUNT
-"""The fields of a sparse weight that is a belief: see `beliefs`. The last is there only under a `memory`."""
+"""The fields of a sparse weight that is a belief: z, n, the trace of its steps and, under a `memory`, its last row."""
 ENTRIES, FIRST_FACTOR = 0, 1
-"""The numbers of the blocks."""
+"""The numbers of the blocks of beliefs: one for all sparse features but levels, and then one for each factor."""
 PRIOR, FADE = range(2)
-"""What a block learns."""
+"""The two things that a block learns: see `kernel/priors.py`."""
 SETTING, LOGARITHM, SQUARED_GRADIENTS, GRADIENT_SUM, SQUARE_SUM = range(5)
 """For each: its value in use, the logarithm that is learned, AdaGrad's sum, and the sums since the last step."""
 DENSE_FIELDS = 8
 TAIL_ROWS = 32
+"""How many of the farthest rows `kernel/tails.py` keeps."""
 
 COUNTERS = np.dtype(
     [
         ("step", "i8"),
-        ("rows", "i8"),
+        ("rows", "i8"),  # with outliers, and with each repeat
         ("due", "i8"),  # the row at which scales and gains are next refreshed
         ("observed", "f8"),  # rows in the moments
         ("seen", "f8"),  # rows learned from and not forgotten, by relative weight
@@ -45,11 +47,12 @@ COUNTERS = np.dtype(
     ]
 )
 MINIBATCH = np.dtype([("rows", "i8"), ("weight", "f8"), ("mass", "f8"), ("touched", "i8")])
+"""The step under way: its rows, their relative weight before and after damping, and its count of sparse weights."""
 ESTIMATES = np.dtype(
     [
-        ("squared_gradient", "f8"),
+        ("squared_gradient", "f8"),  # this and the next are running means over rows
         ("curvature", "f8"),
-        ("dispersion", "f8"),
+        ("dispersion", "f8"),  # see `usual_dispersion`
         ("unit", "f8"),  # the margin's natural scale
         ("squared_error", "f8"),  # only for robust losses
     ]
@@ -62,7 +65,9 @@ PENALTIES = np.dtype(
     ]
 )
 OUTLIERS = np.dtype([("count", "i8"), ("recent", "f8"), ("last_row", "i8")])
+"""How many rows were passed over, a decaying count of far rows, and the row of the last of these."""
 REPLAY = np.dtype([("due", "i8"), ("turn", "i8")])
+"""The row at which a kept row is next learned again, and the place of the last one that was."""
 CALIBRATION = np.dtype(
     [
         ("slope", "f8"),
@@ -75,10 +80,11 @@ CALIBRATION = np.dtype(
 
 
 class Tail(NamedTuple):
-    """The rows that lie farthest out. An empty place has size 0."""
+    """The rows that lie farthest out, which `kernel/tails.py` learns again and again. An empty place has size 0."""
 
     sizes: Array
     arrivals: Array
+    """The row counter when each was kept."""
     values: Array
     """As in a batch, without multipliers."""
     lengths: Array
@@ -88,6 +94,7 @@ class Tail(NamedTuple):
 
     @classmethod
     def empty(cls, width: int) -> "Tail":
+        """Return a tail without rows, for a model of this width."""
         return cls(
             sizes=np.zeros(TAIL_ROWS),
             arrivals=np.zeros(TAIL_ROWS, np.int64),
@@ -99,6 +106,8 @@ class Tail(NamedTuple):
 
 
 class SGDState(NamedTuple):
+    """All that SGD has learned. Dense weights apply to standardised columns."""
+
     counters: Array
     minibatch: Array
     estimates: Array
@@ -108,8 +117,9 @@ class SGDState(NamedTuple):
     calibration: Array
     """Each of these is an array of one record."""
     scaling: Array
+    """The center, fill and inverse scale of the target and of each dense column."""
     extents: Array
-    """For the target and each dense column, the largest standardised value that has been believed."""
+    """For the target and each dense column, the largest standardised value that has been accepted."""
     multiplier_extents: Array
     """The same for each factor's multiplier."""
     dense: Array
@@ -121,13 +131,13 @@ class SGDState(NamedTuple):
     unseen: Array
     """For each factor and output, the weight of a new level."""
     blocks: Array
-    """What the blocks of beliefs learn, by its five fields, by blocks."""
+    """PRIOR and FADE, by their five fields, by blocks of beliefs."""
     centers: Array
     """For each output and block, the mean of the prior."""
     owners: Array
     """For each belief that has learned, its block."""
     touched: Array
-    """The sparse weights that the mini-batch under way has used: twice the index, plus 1 for one of many levels."""
+    """The sparse weights that the mini-batch under way has used: twice the index, plus 1 if in a large factor."""
     directions: Array
     """Mixes of the dense columns in which these hardly vary."""
     along: Array
@@ -136,6 +146,7 @@ class SGDState(NamedTuple):
 
     @classmethod
     def blank(cls, width: int, outputs: int, factors: int, fields: int) -> "SGDState":
+        """Return a state that has learned nothing. It is to keep `fields` floats for each sparse weight."""
         state = cls(
             counters=np.zeros(1, COUNTERS),
             minibatch=np.zeros(1, MINIBATCH),
@@ -164,7 +175,7 @@ class SGDState(NamedTuple):
         return state
 
     def aligned(self) -> "SGDState":
-        """With the dense arrays laid out as kernels need them."""
+        """Return the state with its dense arrays padded to whole cache lines, as kernels need them."""
         return self._replace(
             scaling=aligned(self.scaling),
             extents=aligned(self.extents),
@@ -177,58 +188,11 @@ class SGDState(NamedTuple):
 
 
 class ColumnMoments(NamedTuple):
-    """The arrays of the solver's `Statistics`."""
+    """The arrays of the solver's `Statistics`, as an argument of kernels."""
 
     origin: Array
     moments: Array
     classes: Array
-
-
-class Features(NamedTuple):
-    """StepScratch for one row: its own features, and how far it lies along each direction."""
-
-    row: RowFeatures
-    u: Array
-
-
-class StepScratch(NamedTuple):
-    features: Features
-    out: Array
-    """What `row_loss` works in."""
-    gains: Array
-    """For each output, those of the row's sparse weights."""
-    held: Array
-    """What they are found from."""
-    variances: Array
-    """For each output, what its beliefs add to the variance of the margin."""
-    beliefs: Array
-    """For each output, what is held of the beliefs about the row's sparse weights."""
-    tail: Batch
-    replayed: Features
-    spare: Array
-    """A second `out`."""
-
-
-class StepContext(NamedTuple):
-    """What the parts of a kernel share. It has its own copy of the records that each row changes."""
-
-    rule: Traits
-    settings: Settings
-    loss: RowLoss
-    counters: Any
-    minibatch: Any
-    estimates: Any
-    penalties: Any
-    replay: Any
-    columns: ColumnMoments
-    state: SGDState
-    scratch: StepScratch
-
-
-@helper
-def newest_share(recency: float, mass: float, of: float) -> float:
-    """The newest value's share of an average that leans to the latest (polynomial decay)."""
-    return min(1.0, recency * mass / (of + (recency - 1) * mass))
 
 
 @helper
@@ -243,10 +207,3 @@ def usual_dispersion(estimates: Any) -> float:
 def usual_curvature(estimates: Any) -> float:
     """Return the mean curvature, or for a loss with a kink about that of its mean over the rows."""
     return float(estimates["curvature"] or math.sqrt(estimates["squared_gradient"]) / estimates["unit"] / 2)
-
-
-@helper
-def learning_rate(c: StepContext) -> float:
-    settings = c.settings
-    rate = scheduled(settings.schedule, c.counters.step, settings.rate, settings.t0, settings.t1)
-    return float(rate if c.rule.textbook else rate * c.estimates.unit)

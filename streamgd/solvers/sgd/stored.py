@@ -1,4 +1,4 @@
-"""A solver as JSON values and arrays, and back. docs/sgd.md lists the keys, which are part of the model file."""
+"""Stores an `SGD` as JSON values and arrays. docs/sgd.md lists the keys, which are part of the model file."""
 
 from dataclasses import asdict
 from typing import Any
@@ -24,7 +24,7 @@ _ARRAYS = (
 
 
 def state_of(solver: SGD) -> dict[str, Any]:
-    """All but the objective. The arrays are the solver's own."""
+    """Return all of an optimizer but its objective. The arrays are its own, and no copies."""
     arrays, statistics, earlier = solver.arrays, solver.statistics, solver.earlier
     return {
         "method": asdict(solver.method),
@@ -44,7 +44,7 @@ def state_of(solver: SGD) -> dict[str, Any]:
 
 
 def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
-    """Raises ValueError, TypeError or KeyError unless the parts fit together, since kernels check no index."""
+    """Return the optimizer of a stored state. Parts that do not fit raise ValueError, TypeError or KeyError."""
     method, width = Method(**stored["method"]), len(stored["origin"])
     require(method.rule in RULES, method.schedule in SCHEDULES, method.batch_size >= 1, width >= 1)
     blank = SGDState.blank(width, objective.loss.outputs, len(stored["levels"]), method.fields)
@@ -66,18 +66,22 @@ def restore(objective: Objective, stored: dict[str, Any]) -> SGD:
 
 
 def _interleaved(fields: list[Array]) -> Array:
+    """Return one array in which each weight's fields lie together."""
     return np.stack(fields, axis=2, out=zeros((*fields[0].shape, len(fields))))
 
 
 def _values(record: Array) -> dict[str, Any]:
+    """Return a record as a dict."""
     return dict(zip(record.dtype.names or (), record[0].item(), strict=True))
 
 
 def _record(values: dict[str, Any], dtype: np.dtype[Any]) -> Array:
+    """Return a dict as an array of one record."""
     return np.array([tuple(values[name] for name in dtype.names or ())], dtype)
 
 
 def _check(solver: SGD, blank: SGDState) -> None:
+    """Raise ValueError unless all shapes and indices fit together, since kernels check no index."""
     arrays, statistics, tail, loss = solver.arrays, solver.statistics, solver.arrays.tail, solver.objective.loss
     width, size, directions = len(statistics.origin), len(arrays.sparse), len(arrays.directions)
     shapes = {

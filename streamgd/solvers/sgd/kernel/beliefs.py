@@ -4,56 +4,57 @@ A belief is two sums over the rows, z and n. With the precision p and the mean m
 
     the variance s = 1 / (n + p)        the mean w = mu + z s
 
-so the prior can change at any time. A row with the values x, the gradient g and the curvature h adds
+so the prior can change at any time (see `priors.py`). A row with the values x, the gradient g and the curvature h adds
 
     z += c x (h z s x - g)        n += c h x^2        where c = 1 / (1 + h (V - s x^2))
 
 and V is the variance of its whole margin: the less is known of the other weights, the less the row says of this one.
 
-Each factor is a block, and all other sparse features are one more. A block learns two things by AdaGrad on the loss of
-each row before it is learned. One is the variance of its prior. The other is its fade, the share of n that each visit
-forgets, which lets weights follow a drift, or other weights that are still on their way. The gradient by the fade comes
-from a trace of each weight's recent steps (Sutton 1992). Rows in their own order forget that share of z too, since
-what they said may no longer hold. Shuffled rows leave the mean where it is.
+Each visit also forgets a share of n, the block's *fade*. Rows in their own order forget that share of z too, since what
+they said may no longer hold. Shuffled rows leave the mean where it is.
+
+`recall_span` and `revise_span` hold these formulas, for a vector of beliefs. Here that vector is some features of one
+row, and in `tiles.py` it is one factor of several rows.
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from streamgd.core.arrays import Array
-from streamgd.jit import Lanes, helper, spans, total, within
+from streamgd.jit import LANES, Lanes, gather, helper, if_above, scatter_add, spans, total, within
+from streamgd.solvers.sgd.kernel.context import NO_BELIEF, Recalled, StepContext
 from streamgd.solvers.sgd.state import (
-    COUNT,
     ENTRIES,
     FADE,
     FIRST_FACTOR,
     GRADIENT_SUM,
     LAST_VISIT,
-    LOGARITHM,
     PRECISION,
     PRIOR,
     SETTING,
     SHIFT,
     SQUARE_SUM,
-    SQUARED_GRADIENTS,
-    TRACE,
-    StepContext,
 )
 
-HELD = 6
-_DEVIATION, _VARIANCE, _PRECISION, _TRACE, _PRIOR, _FADE = range(HELD)
-"""What is held of each of a row's weights: z s, s, n, the trace, and its block's p and fade."""
-_PRIOR_RATE, _FADE_RATE = 0.5, 1.0  # of AdaGrad, on the logarithms
-WIDEST = 14.0  # how far the logarithm of a variance may go from 0
-FIRST_FADE, _MOST_FADE = math.log(1e-5), math.log(0.5)
-_ASLEEP = -6.0  # the logarithm of a variance that leaves its weights next to nothing
-_RECENT_STEPS = 64
-_CERTAIN = 1e200  # the precision of a feature that has no index
-_LEAST_NOISE = 1e-8  # of the target's variance, so that a fit without residuals keeps finite variances
+_FLOORS = (-math.inf, 0.0, -math.inf, 0.0)  # a belief that fades twice in one vector must not get a negative n
+
+
+class Message(NamedTuple):
+    """What a row tells the beliefs about its features."""
+
+    gradient: Lanes
+    curvature: Lanes
+    variance: Lanes
+    """The variance of its whole margin."""
+    rows: Lanes
+    """Its relative weight, which the gradient and the curvature already include."""
 
 
 @helper
-def deviation(shift: Lanes, variance: Lanes, threshold: float) -> Lanes:
-    """Return how far a weight lies from its prior's mean. An L1 penalty takes `threshold` off the size of z."""
+def deviation_of(shift: Lanes, variance: Lanes, threshold: float) -> Lanes:
+    """Return z s, how far a weight lies from its prior's mean. An L1 penalty takes `threshold` off the size of z."""
     return (shift - min(max(shift, -threshold), threshold)) * variance
 
 
@@ -61,7 +62,7 @@ def deviation(shift: Lanes, variance: Lanes, threshold: float) -> Lanes:
 def mean_of(belief: Array, block: int, blocks: Array, centers: Array, k: int, threshold: float) -> float:
     """Return the weight that a belief stands for in output k."""
     variance = 1 / (belief[PRECISION] + blocks[PRIOR, SETTING, block])
-    return float(centers[k, block] + deviation(belief[SHIFT], variance, threshold))
+    return float(centers[k, block] + deviation_of(belief[SHIFT], variance, threshold))
 
 
 @helper
@@ -71,166 +72,144 @@ def block_at(a: int, factors: int) -> int:
 
 
 @helper
-def recall(c: StepContext, k: int, count: int) -> tuple[float, float]:
-    """Return the mean and the variance that the row's sparse weights give margin k, and hold them for `revise`."""
-    state, held, factors = c.state, c.scratch.beliefs[k], len(c.state.levels)
-    _, active, amounts = c.scratch.features.row
-    if c.settings.forgets and c.settings.ages_beliefs:
-        _forget(c, k, count)
-    for span in spans(0, count):  # this stays for features without an index, and in the lanes past the last
-        held[_DEVIATION][span], held[_PRECISION][span], held[_TRACE][span] = 0.0, _CERTAIN, 0.0
-    for a in range(count):
-        if active[a] >= 0:
-            belief = state.sparse[active[a], k]
-            held[_DEVIATION, a], held[_PRECISION, a], held[_TRACE, a] = belief[SHIFT], belief[PRECISION], belief[TRACE]
-    means = variances = 0.0
-    for span in spans(0, factors):
-        held[_PRIOR][span] = state.blocks[PRIOR, SETTING][FIRST_FACTOR:][span]
-        held[_FADE][span] = state.blocks[FADE, SETTING][FIRST_FACTOR:][span]
-        means += state.centers[k][FIRST_FACTOR:][span] * within(amounts, span, factors)
-    for span in spans(factors, count):
-        held[_PRIOR][span] = state.blocks[PRIOR, SETTING, ENTRIES]
-        held[_FADE][span] = state.blocks[FADE, SETTING, ENTRIES]
-    for span in spans(0, count):
-        x = within(amounts, span, count)
-        held[_VARIANCE][span] = variance = 1 / (held[_PRECISION][span] + held[_PRIOR][span])
-        held[_DEVIATION][span] = own = deviation(held[_DEVIATION][span], variance, c.settings.l1 * c.counters.seen)
-        means += own * x
-        variances += variance * x * x
-    return total(means), total(variances)
-
-
-@helper
-def _forget(c: StepContext, k: int, count: int) -> None:
-    """Let each belief's certainty fade by the rows since its last visit, under the user's `memory`. Its mean stays."""
-    state, active = c.state, c.scratch.features.row.active
-    for a in range(count):
-        if active[a] >= 0:
-            belief, prior = state.sparse[active[a], k], state.blocks[PRIOR, SETTING, block_at(a, len(state.levels))]
-            before = belief[PRECISION]
-            belief[PRECISION] *= math.exp(min(0.0, belief[LAST_VISIT] - c.counters.rows) / c.settings.memory)
-            belief[SHIFT] *= (belief[PRECISION] + prior) / (before + prior)
-            belief[LAST_VISIT] = c.counters.rows
-
-
-@helper
-def revise(c: StepContext, k: int, count: int, gradient: float, curvature: float, variance: float, rows: float) -> None:
-    """Add the row to the beliefs that are held. `variance` is that of its whole margin, and `rows` its weight."""
-    state, held, factors = c.state, c.scratch.beliefs[k], len(c.state.levels)
-    _, active, amounts = c.scratch.features.row
-    _follow_loss(c, held, count, gradient)
-    damped = 1 / (1 + curvature * variance)
-    for span in spans(0, count):
-        x, own, spread = within(amounts, span, count), held[_DEVIATION][span], held[_VARIANCE][span]
-        share = x / (1 + curvature * max(variance - spread * x * x, 0.0))
-        added = share * curvature * x - held[_FADE][span] * held[_PRECISION][span]
-        reverted = held[_FADE][span] * held[_PRIOR][span] * c.settings.reverts
-        held[_DEVIATION][span] = (added - reverted) * own - share * gradient
-        held[_PRECISION][span] = added
-        held[_TRACE][span] -= damped * spread * x * (held[_TRACE][span] * curvature * x + gradient)
-    for a in range(count):
-        if active[a] >= 0:
-            belief = state.sparse[active[a], k]
-            if belief[COUNT] == 0:
-                state.owners[active[a]] = block_at(a, factors)
-            belief[SHIFT] += held[_DEVIATION, a]
-            belief[PRECISION] = max(belief[PRECISION] + held[_PRECISION, a], 0.0)
-            belief[TRACE] = held[_TRACE, a]
-            belief[COUNT] += rows
-
-
-@helper
-def _follow_loss(c: StepContext, held: Array, count: int, gradient: float) -> None:
-    """Add up the gradients of the row's loss by the logarithms of each block's variance and fade."""
-    blocks, amounts, factors = c.state.blocks, c.scratch.features.row.amounts, len(c.state.levels)
-    for span in spans(0, factors):
-        by_variance, by_fade = _gradients(c, held, span, gradient * within(amounts, span, factors))
-        for kind, own in ((PRIOR, by_variance), (FADE, by_fade)):
-            blocks[kind, GRADIENT_SUM][FIRST_FACTOR:][span] += own
-            blocks[kind, SQUARE_SUM][FIRST_FACTOR:][span] += own * own
-    if count == factors:
-        return
-    variance_sum = fade_sum = 0.0
-    for span in spans(factors, count):
-        by_variance, by_fade = _gradients(c, held, span, gradient * within(amounts, span, count))
-        variance_sum += by_variance
-        fade_sum += by_fade
-    for kind, summed in ((PRIOR, total(variance_sum)), (FADE, total(fade_sum))):
-        blocks[kind, GRADIENT_SUM, ENTRIES] += summed
-        blocks[kind, SQUARE_SUM, ENTRIES] += summed * summed
-
-
-@helper
-def _gradients(c: StepContext, held: Array, span: int, push: Lanes) -> tuple[Lanes, Lanes]:
-    """Return g x z s p s and g x trace n s. The prior holds back the share p s of a weight, and the rows give n s.
-
-    A fade that reverts also acts as a smaller variance would.
-    """
-    spread = push * held[_VARIANCE][span]
-    by_variance = spread * held[_DEVIATION][span] * held[_PRIOR][span]
-    return by_variance, spread * held[_TRACE][span] * held[_PRECISION][span] - by_variance * c.settings.reverts
-
-
-@helper
 def overlap_of(outputs: int) -> float:
     """Return K / (K - 1). Each of K classes moves as if the others stood still, and would overshoot by this factor."""
     return outputs / max(1, outputs - 1)
 
 
 @helper
-def repeats(block: int, passes: float) -> float:
-    """Return how often a prior counts once the rows have come so often.
+def address_of(c: StepContext, index: int, k: int) -> np.int64:
+    """Return where the belief about a feature in output k lies. The index -1 gets a copy of `NO_BELIEF`."""
+    sparse = c.state.sparse
+    own = np.int64(sparse.ctypes.data) + index * sparse.strides[0] + k * sparse.strides[1]
+    return own if index >= 0 else np.int64(c.scratch.no_belief.ctypes.data)
 
-    A row's many entries overlap, and their optimum is best under a weaker prior than the one that suits a single pass.
+
+@helper
+def restore_no_belief(c: StepContext) -> None:
+    """Undo what features without an index have added to the record that they share."""
+    for field, value in enumerate(NO_BELIEF):
+        c.scratch.no_belief[field] = value
+
+
+@helper
+def recall_span(c: StepContext, held: Recalled, line: int, span: int, prior: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Read the beliefs whose addresses are in a span of `held`, and keep them there for `revise_span`.
+
+    Returns their deviations z s, their variances s, and 1 for each that has learned nothing yet.
     """
-    return math.sqrt(passes) if block == ENTRIES else passes
+    shift, precision, trace, rows = gather(held.addresses[line], span)
+    variance = 1 / (precision + prior)
+    deviation = deviation_of(shift, variance, c.objective.l1 * c.counters.seen)
+    held.deviation[line][span], held.variance[line][span] = deviation, variance
+    held.precision[line][span], held.trace[line][span] = precision, trace
+    return deviation, variance, if_above(rows, 0.0, 0.0, 1.0)
 
 
 @helper
-def noise_of(classifies: bool, dispersion: float, unit: float, curvature: float) -> float:
-    """Return the precision of a prior whose standard deviation is one unit of the margin."""
-    return 1.0 if classifies else max(dispersion / unit**2, _LEAST_NOISE * curvature, 1e-100)
+def revise_span(
+    c: StepContext, held: Recalled, line: int, span: int, x: Lanes, prior: Lanes, fade: Lanes, message: Message
+) -> tuple[Lanes, Lanes]:
+    """Add a message to the beliefs in a span of `held`, whose features have the values x.
+
+    Returns the gradients of the loss by the logarithms of the prior's variance and of the fade. They are g x z s p s
+    and g x trace n s, since the prior holds back the share p s of a weight and the rows give the share n s. The trace
+    is a decaying sum of the weight's recent steps (Sutton 1992).
+    """
+    gradient, curvature, margin_variance, rows = message
+    deviation, variance = held.deviation[line][span], held.variance[line][span]
+    precision, trace = held.precision[line][span], held.trace[line][span]
+    share = x / (1 + curvature * max(margin_variance - variance * x * x, 0.0))
+    forgotten = if_above(rows, 0.0, fade, 0.0)
+    more_precision = share * curvature * x - forgotten * precision
+    more_shift = (more_precision - forgotten * prior * c.epoch.reverts) * deviation - share * gradient
+    damping = 1 / (1 + curvature * margin_variance)
+    more_trace = -damping * variance * x * (trace * curvature * x + gradient)
+    scatter_add(held.addresses[line], span, (more_shift, more_precision, more_trace, rows), _FLOORS)
+    step = gradient * x * variance
+    by_variance = step * deviation * prior
+    # A fade that reverts also acts as a smaller variance would.
+    return by_variance, step * trace * precision - by_variance * c.epoch.reverts
 
 
 @helper
-def refresh_blocks(c: StepContext, count: int) -> None:
-    """Take the steps that the blocks have gathered, and work out their priors and fades."""
-    blocks, settings, estimates, amounts = c.state.blocks, c.settings, c.estimates, c.scratch.features.row.amounts
-    noise = noise_of(settings.classifies != 0, estimates.dispersion, estimates.unit, estimates.curvature)
-    passes = c.counters.seen / settings.one_pass if settings.one_pass else 1.0
-    keeps = settings.pools or settings.ages_beliefs  # a warm start and a memory each say what is to be remembered
-    size = 0.0
+def _set_addresses(c: StepContext, held: Recalled, k: int, start: int, stop: int) -> None:
+    """Point the places from `start` to `stop` at the beliefs about the row's features, and spare lanes at none."""
+    for a in range(LANES):
+        held.addresses[k, stop + a] = address_of(c, -1, k)
+    for a in range(start, stop):
+        held.addresses[k, a] = address_of(c, c.scratch.features.row.active[a], k)
+
+
+@helper
+def recall_levels(c: StepContext, k: int) -> tuple[float, float, float]:
+    """Return the mean and the variance that the row's levels add to margin k, and how many of them are new."""
+    state, held, factors = c.state, c.scratch.levels, len(c.state.levels)
+    _set_addresses(c, held, k, 0, factors)
+    means = variances = new_levels = 0.0
+    for span in spans(0, factors):
+        x = within(c.scratch.features.row.amounts, span, factors)
+        deviation, variance, new = recall_span(c, held, k, span, state.blocks[PRIOR, SETTING][FIRST_FACTOR:][span])
+        means += (state.centers[k][FIRST_FACTOR:][span] + deviation) * x
+        variances += variance * x * x
+        new_levels += new
+    return total(means), total(variances), total(new_levels)
+
+
+@helper
+def recall_entries(c: StepContext, k: int, count: int) -> tuple[float, float, float]:
+    """Return the same as `recall_levels` for the row's other sparse features. With the levels there are `count`."""
+    held, factors = c.scratch.entries, len(c.state.levels)
+    _set_addresses(c, held, k, factors, count)
+    means = variances = new_entries = 0.0
+    for span in spans(factors, count):
+        x = within(c.scratch.features.row.amounts, span, count)
+        deviation, variance, new = recall_span(c, held, k, span, c.state.blocks[PRIOR, SETTING, ENTRIES])
+        means += deviation * x
+        variances += variance * x * x
+        new_entries += new
+    return total(means), total(variances), total(new_entries)
+
+
+@helper
+def revise_levels(c: StepContext, k: int, message: Message) -> None:
+    """Revise the beliefs that `recall_levels` has read, and add to the gradients that their blocks learn from."""
+    blocks, factors = c.state.blocks, len(c.state.levels)
+    for span in spans(0, factors):
+        x = within(c.scratch.features.row.amounts, span, factors)
+        prior, fade = blocks[PRIOR, SETTING][FIRST_FACTOR:][span], blocks[FADE, SETTING][FIRST_FACTOR:][span]
+        by_variance, by_fade = revise_span(c, c.scratch.levels, k, span, x, prior, fade, message)
+        for kind, gradients in ((PRIOR, by_variance), (FADE, by_fade)):
+            blocks[kind, GRADIENT_SUM][FIRST_FACTOR:][span] += gradients
+            blocks[kind, SQUARE_SUM][FIRST_FACTOR:][span] += gradients * gradients
+    restore_no_belief(c)
+
+
+@helper
+def revise_entries(c: StepContext, k: int, count: int, message: Message) -> None:
+    """Do the same as `revise_levels` for the beliefs that `recall_entries` has read, which are all in one block."""
+    blocks = c.state.blocks
+    prior, fade = blocks[PRIOR, SETTING, ENTRIES], blocks[FADE, SETTING, ENTRIES]
+    variance_sum = fade_sum = 0.0
+    for span in spans(len(c.state.levels), count):
+        x = within(c.scratch.features.row.amounts, span, count)
+        by_variance, by_fade = revise_span(c, c.scratch.entries, k, span, x, prior, fade, message)
+        variance_sum += by_variance
+        fade_sum += by_fade
+    for kind, gradient in ((PRIOR, total(variance_sum)), (FADE, total(fade_sum))):
+        blocks[kind, GRADIENT_SUM, ENTRIES] += gradient
+        blocks[kind, SQUARE_SUM, ENTRIES] += gradient * gradient
+    restore_no_belief(c)
+
+
+@helper
+def age_beliefs(c: StepContext, k: int, count: int) -> None:
+    """Multiply each n of the row's beliefs by exp(-rows since its last visit / memory), and keep their means."""
+    state, active = c.state, c.scratch.features.row.active
     for a in range(count):
-        size += amounts[a] ** 2
-    for block in range(blocks.shape[2]):
-        prior, fade = blocks[PRIOR, :, block], blocks[FADE, :, block]
-        if not prior[SQUARED_GRADIENTS] + prior[SQUARE_SUM]:  # at first, a row's sparse weights add up to one unit
-            prior[LOGARITHM], fade[LOGARITHM] = -math.log(max(1.0, size)), FIRST_FADE
-        if settings.reverts and prior[LOGARITHM] < _ASLEEP:
-            _keep_awake(prior)
-            _keep_awake(fade)
-        # A row that comes again has been learned. It no longer tests the prior, and more fade would only overfit it.
-        _step(c, prior, _PRIOR_RATE if settings.shrinks and not settings.one_pass else 0.0, WIDEST)
-        most_fade = fade[LOGARITHM] if settings.one_pass else _MOST_FADE
-        _step(c, fade, 0.0 if keeps else _FADE_RATE, most_fade)
-        prior[SETTING] = noise * math.exp(-prior[LOGARITHM])
-        prior[SETTING] *= repeats(block, passes) if settings.shrinks else 1.0
-        prior[SETTING] += settings.l2 * c.counters.seen
-        fade[SETTING] = 0.0 if keeps else math.exp(fade[LOGARITHM])
-
-
-@helper
-def _keep_awake(learned: Array) -> None:
-    """Let AdaGrad forget. Gradients vanish with the variance, and a block in a stream could then never come back."""
-    if learned[SQUARE_SUM]:
-        learned[SQUARED_GRADIENTS] = min(learned[SQUARED_GRADIENTS], _RECENT_STEPS * learned[SQUARE_SUM])
-
-
-@helper
-def _step(c: StepContext, learned: Array, rate: float, most: float) -> None:
-    """Take AdaGrad's step for the rows since the last. Their curvature damps it, so that it cannot overshoot."""
-    learned[SQUARED_GRADIENTS] += learned[SQUARE_SUM]
-    curvature = learned[SQUARE_SUM] / (c.estimates.dispersion + 1e-100)
-    step = rate * learned[GRADIENT_SUM] / (math.sqrt(learned[SQUARED_GRADIENTS] + 1e-300) + rate * curvature)
-    learned[LOGARITHM] = min(max(learned[LOGARITHM] - step, -WIDEST), most)
-    learned[GRADIENT_SUM] = learned[SQUARE_SUM] = 0.0
+        if active[a] >= 0:
+            belief, prior = state.sparse[active[a], k], state.blocks[PRIOR, SETTING, block_at(a, len(state.levels))]
+            before = belief[PRECISION]
+            belief[PRECISION] *= math.exp(min(0.0, belief[LAST_VISIT] - c.counters.rows) / c.method.memory)
+            belief[SHIFT] *= (belief[PRECISION] + prior) / (before + prior)
+            belief[LAST_VISIT] = c.counters.rows

@@ -8,12 +8,13 @@ from typing import Any
 
 from streamgd.jit import helper
 
-_RIDGE = 1e-4
+_RIDGE = 1e-4  # added to the variance of the margins, which is 0 at first
 _MOST_CHANGE = 1.0  # of a row's log-odds in one step
 
 
 @helper
 def calibrate(platt: Any, margin: float, truth: float, share: float) -> None:
+    """Take `share` of Newton's step in the slope and the intercept, for a row whose label is `truth`, 0 or 1."""
     probability = 1 / (1 + math.exp(min(-platt.slope * margin - platt.intercept, 500)))
     curvature = probability * (1 - probability)
     platt.curvature += (curvature - platt.curvature) * share

@@ -1,6 +1,6 @@
-"""Collinear columns. Steps along each column alone would take for ever to move where the columns hardly vary.
+"""Extra steps for collinear columns, since steps along each column alone barely move where the columns hardly vary.
 
-So each such direction of a sample is one more feature, of unit variance. It has its own gain, but no weight: a step
+Each such *direction* of a sample is one more feature, of unit variance. It has its own gain, but no weight: a step
 along it moves the columns' weights. The model stays the same model, and other data pays nothing.
 """
 
@@ -15,20 +15,21 @@ from streamgd.solvers.sgd.rules import Traits
 from streamgd.solvers.sgd.state import EXTRA, GAIN, PENDING, VALUE
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, dense_dot
 
-_NARROW = 0.1
+_NARROW = 0.1  # the variance of a mix of standardised columns, below which it gets steps of its own
 _NARROW_UNDER_LOG = 0.3  # the few rows with large predictions have most of the curvature, and vary less
-_DEPENDENT = 1e-9
-MOST_DIRECTIONS = 8
-MOST_COLUMNS = 200
+_DEPENDENT = 1e-9  # a mix with less variance is rounding, and has nothing to learn
+MOST_DIRECTIONS = 8  # they fill one vector
+MOST_COLUMNS = 200  # with more, the sample is too short for their correlations
 _SAMPLE_ROWS = 4096
 
 
 def thinned(sample: Batch) -> Batch:
+    """Return evenly spaced rows of a sample, as many as are needed for its correlations."""
     return sample.take(slice(None, None, 1 + sample.rows // _SAMPLE_ROWS))
 
 
 def standardised(sample: Batch, scaling: Array) -> Array:
-    """The dense features as kernels see them, with 0 in the intercept's place."""
+    """Return the dense features as kernels see them, with 0 in the intercept's place."""
     z = np.where(np.isnan(sample.dense), scaling[FILL], sample.dense)
     z -= scaling[CENTER]
     z *= scaling[INVERSE]
@@ -37,7 +38,7 @@ def standardised(sample: Batch, scaling: Array) -> Array:
 
 
 def narrow_directions(z: Array, objective: Objective) -> Array:
-    """The eigenvectors of the correlations that have the least variance, each scaled to make that 1."""
+    """Return the eigenvectors of the columns' correlations that have the least variance, each scaled to make it 1."""
     rows, width = z.shape
     if width > MOST_COLUMNS or rows < 10 * width or objective.is_penalised:
         return np.zeros((0, width))
@@ -51,8 +52,8 @@ def narrow_directions(z: Array, objective: Objective) -> Array:
     return np.asarray((vectors[:, chosen] / np.sqrt(variances[chosen])).T * inverse)
 
 
-def explained(z: Array, sample: Batch, layout: Layout) -> Array:
-    """For each column, the largest share of its variance that lies between the levels of a factor."""
+def explained_shares(z: Array, sample: Batch, layout: Layout) -> Array:
+    """Return, for each column, the largest share of its variance that lies between the levels of a factor."""
     most, (rows, width) = np.zeros(z.shape[1]), z.shape
     if width > MOST_COLUMNS + MOST_DIRECTIONS or not layout.plain:
         return most
@@ -68,12 +69,14 @@ def explained(z: Array, sample: Batch, layout: Layout) -> Array:
 
 @helper
 def project(directions: Array, z: Array, u: Array) -> None:
+    """Put how far the row z lies along each direction into u."""
     for m in range(len(directions)):
         u[1 + m] = dense_dot(directions[m], z)
 
 
 @helper
 def add_multiple(weights: Array, vector: Array, times: float) -> None:
+    """Add `times` the vector to the weights."""
     weights[0] += times * vector[0]
     for j in spans(1, len(vector)):
         weights[j] += times * vector[j]
@@ -81,7 +84,7 @@ def add_multiple(weights: Array, vector: Array, times: float) -> None:
 
 @helper
 def shift_along(rule: Traits, w: Array, directions: Array, along: Array, rate: float) -> None:
-    """Take the steps that have been gathered along the directions."""
+    """Move one output's dense weights by the gradients that have been gathered along the directions."""
     for j in spans(1, w.shape[1]):
         change = 0.0
         for m in range(len(directions)):
@@ -101,7 +104,7 @@ def shift_along(rule: Traits, w: Array, directions: Array, along: Array, rate: f
 
 @helper
 def shift(rule: Traits, w: Array, vector: Array, times: float) -> None:
-    """Move one output's dense weights from outside the rule."""
+    """Add `times` the vector to one output's dense weights, from outside the rule."""
     add_multiple(w[VALUE], vector, times)
     if rule.lazy:
         add_multiple(w[EXTRA], vector, times)

@@ -1,7 +1,8 @@
-"""Outliers: values that lie far beyond all others of their column, in rows that do not bear them out.
+"""Finds outliers: values that lie far beyond all others of their column, in rows that do not bear them out.
 
-A heavy tail has no such gap, and a far value that is real moves the target as the model expects. When far values
-keep coming, the data has changed, and they are believed.
+A column's *extent* is its largest standardised value so far, and a value is *far* if it is past a limit that grows with
+the extent. A heavy tail has no such gap, and a far value that is real moves the target as the model expects. When far
+values keep coming, the data has changed, and they are accepted.
 """
 
 import math
@@ -12,31 +13,32 @@ from streamgd.batches.batch import OFFSET, TARGET
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import MARGIN, row_loss
+from streamgd.solvers.sgd.kernel.context import StepContext
 from streamgd.solvers.sgd.kernel.margins import margin_of, sparse_weight
 from streamgd.solvers.sgd.kernel.rescaling import mean_weight_of, restart_averages
-from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE, StepContext
+from streamgd.solvers.sgd.state import COUNT, CURVATURES, VALUE
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, INVERSE, dense_dot
 
 ACCEPTED, SUSPECT, OUTLIER = range(3)
-"""A doubted row is learned, but sets no scale. An outlier is passed over."""
+"""The verdicts. A suspect row is learned, but sets no scale. An outlier is passed over."""
 
-USUAL_EXTENT = 5.0  # standard deviations
-_WIDEST_GAP = 15.0
+USUAL_EXTENT = 5.0  # standard deviations, which any column is taken to reach
+_WIDEST_GAP = 15.0  # the largest ratio of one value to the next that a heavy tail may have
 MOST_SHARE = 0.02  # of the rows: any more are part of the data
-_FEW_VALUES = 16
-_LIMIT_OF_FEW = 1e4
+_FEW_VALUES = 16  # so few tell little of a scale
+_LIMIT_OF_FEW = 1e4  # the limit until there are more
 
 
 @helper
 def _limit(extent: float) -> float:
-    """How far out a value may lie, in standard deviations. A tail that is long already may have wider gaps."""
+    """Return how far out a value may lie, in standard deviations. A tail that is long already may have wider gaps."""
     extent = max(extent, USUAL_EXTENT)
     return extent * min(extent, _WIDEST_GAP)
 
 
-def blank_outliers(columns: Array) -> int:
-    """Make the values of a sample that lie beyond the limit of the others missing, and count their rows."""
+def erase_outliers(columns: Array) -> int:
+    """Make the values of a sample that lie beyond the limit of the others missing, and return in how many rows."""
     found = np.zeros(len(columns), bool)
     highest = np.fmax.reduce(columns, axis=0, initial=-np.inf)
     lowest = np.fmin.reduce(columns, axis=0, initial=np.inf)
@@ -57,6 +59,7 @@ def blank_outliers(columns: Array) -> int:
 
 
 def _first_outlier(distances: Array) -> float:
+    """Return the least distance from the median that lies beyond the limit of all smaller ones, or infinity."""
     varied = int(np.count_nonzero(distances))
     most = min(max(4, int(MOST_SHARE * varied)), varied // 3)
     if not most:
@@ -72,10 +75,10 @@ def _first_outlier(distances: Array) -> float:
 
 @helper
 def judge(c: StepContext, values: Array, count: int) -> int:
-    """The verdict on a row that has some large value."""
+    """Return the verdict on a row that has some large value. An accepted row widens the extents."""
     state, z = c.state, c.scratch.features.row.z
     target = (
-        0.0 if c.settings.classifies else abs(values[TARGET] - state.scaling[CENTER, 0]) * state.scaling[INVERSE, 0]
+        0.0 if c.objective.classifies else abs(values[TARGET] - state.scaling[CENTER, 0]) * state.scaling[INVERSE, 0]
     )
     beyond = 0.0
     for j in spans(1, len(z)):
@@ -97,30 +100,34 @@ def judge(c: StepContext, values: Array, count: int) -> int:
 
 @helper
 def _column_limit(c: StepContext, j: int) -> float:
+    """Return how far out a value of dense column j may lie, in standard deviations."""
     few = c.columns.moments[TOTAL, j] < _FEW_VALUES * mean_weight_of(c)
     return _LIMIT_OF_FEW if few else _limit(c.state.extents[j])
 
 
 @helper
 def _judge_far(c: StepContext, values: Array, count: int, target_excess: float) -> int:
-    """Compare the row's loss with what it would be if its far features, or else its target, were just average."""
+    """Return the verdict on a row with a far value. `target_excess` is the ratio of its target to the limit.
+
+    It compares the row's loss with what that would be if its far features, or else its target, were just average.
+    """
     state, features, out = c.state, c.scratch.features, c.scratch.spare
     for k in range(len(state.dense)):
         out[MARGIN, k] = values[OFFSET] + margin_of(c, k, VALUE, features.row, count)
     loss = row_loss(c.loss, values[TARGET], out)
-    excess = _take_out_far_features(c, out)
+    excess = _subtract_far_features(c, out)
     if max(excess, target_excess) <= 1:
         return ACCEPTED
     without = row_loss(c.loss, values[TARGET] if excess > 1 else state.scaling[CENTER, 0], out)
     if without > 2 * loss + 12 * c.estimates.dispersion:
         return ACCEPTED
-    if excess <= 1 and not c.settings.robust and _is_novel(c, values, count):
+    if excess <= 1 and not c.objective.robust and _is_novel(c, values, count):
         return ACCEPTED
-    if _has_shifted(c):
+    if _count_far_row(c):
         restart_averages(c)
         return ACCEPTED
     if excess <= 1:
-        return SUSPECT if c.settings.robust else OUTLIER
+        return SUSPECT if c.objective.robust else OUTLIER
     # Fitting the row would change the slopes by less than a tenth of the noise for each standard deviation.
     length = dense_dot(features.row.z, features.row.z) + dense_dot(features.u, features.u)
     harmless = excess < 4 and target_excess <= 1 and loss - without < 0.005 * c.estimates.dispersion * length
@@ -128,8 +135,8 @@ def _judge_far(c: StepContext, values: Array, count: int, target_excess: float) 
 
 
 @helper
-def _take_out_far_features(c: StepContext, out: Array) -> float:
-    """From the margins. Returns the largest ratio of a feature to its limit."""
+def _subtract_far_features(c: StepContext, out: Array) -> float:
+    """Take the far features' share out of the margins, and return the largest ratio of a feature to its limit."""
     state, largest = c.state, 0.0
     z, active, amounts = c.scratch.features.row
     for j in range(1, len(z)):
@@ -147,7 +154,7 @@ def _take_out_far_features(c: StepContext, out: Array) -> float:
 
 @helper
 def _is_novel(c: StepContext, values: Array, count: int) -> bool:
-    """Whether the row has a feature whose weight is not yet known, and which may explain its target."""
+    """Return whether the row has a feature whose weight is not yet known, and which may explain its target."""
     state, novel = c.state, False
     z, active, _ = c.scratch.features.row
     for j in range(1, len(z)):
@@ -162,13 +169,13 @@ def _is_novel(c: StepContext, values: Array, count: int) -> bool:
 
 @helper
 def patience_after(rows: float) -> float:
-    """How many far rows may come close together before the data is taken to have changed."""
+    """Return how many far rows may come close together, after so many rows, before they mean a change in the data."""
     return max(20.0, rows / 100)
 
 
 @helper
-def _has_shifted(c: StepContext) -> bool:
-    """Count a far row, and say whether there have lately been too many for accidents."""
+def _count_far_row(c: StepContext) -> bool:
+    """Count a far row, and return whether there have lately been too many for accidents."""
     outliers = c.state.outliers[0]
     patience = patience_after(c.counters.seen)
     outliers.recent = 1 + outliers.recent * math.exp((outliers.last_row - c.counters.rows) * MOST_SHARE / patience)

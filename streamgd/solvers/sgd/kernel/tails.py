@@ -1,7 +1,8 @@
-"""The few rows that lie far out in a skewed column.
+"""Keeps the few rows that lie far out in a skewed column, and learns them again in turn.
 
-They have the most say in the exact fit, but SGD would soon forget them, and under a log link then predict absurdly
-for them. So the farthest are kept and learned again in turn, at the weight that they have among all rows so far.
+They have the most say in the exact fit, but SGD would soon forget them, and under a log link then predict absurdly for
+them: without this, the loss on a log-normal column was up to 49 times the least. Each counts with the weight that it
+has among all rows so far. How far out a row lies is its `size_of`.
 """
 
 import numpy as np
@@ -10,11 +11,13 @@ from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Batch, Sparse
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans, total
 from streamgd.objective.losses import GRADIENT, MARGIN, row_loss
+from streamgd.solvers.sgd.kernel.context import StepContext, StepFeatures, learning_rate
+from streamgd.solvers.sgd.kernel.damping import implicit_share
 from streamgd.solvers.sgd.kernel.directions import add_multiple, project, shift
-from streamgd.solvers.sgd.kernel.gains import dense_leverage, implicit_share
+from streamgd.solvers.sgd.kernel.gains import dense_leverage
 from streamgd.solvers.sgd.kernel.margins import margin_of
 from streamgd.solvers.sgd.kernel.rescaling import mean_weight_of
-from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Features, StepContext, Tail, learning_rate
+from streamgd.solvers.sgd.state import AVERAGE, GAIN, TAIL_ROWS, VALUE, Tail
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import expand
 
@@ -25,7 +28,7 @@ LARGE = 7.0**4
 
 
 def far_rows_early(batch: Batch, order: Array) -> Array:
-    """The order, with the farthest rows moved up. One that came last would leave the other weights no time to adapt."""
+    """Return the order with the farthest rows moved up. One that came last would leave no time to adapt to it."""
     deviations = np.nan_to_num(batch.dense[:, 1:] - Statistics.about(batch).origin[1:], copy=False)
     np.square(deviations, out=deviations)
     deviations /= deviations.mean(axis=0) + 1e-300
@@ -35,8 +38,8 @@ def far_rows_early(batch: Batch, order: Array) -> Array:
     return np.insert(order[~far], places.astype(int), order[far])
 
 
-def with_room(tail: Tail, features: int) -> Tail:
-    """With room for so many sparse features in a row."""
+def widened(tail: Tail, features: int) -> Tail:
+    """Return the tail with places for at least so many sparse features in a row."""
     if (more := features - tail.indices.shape[1]) <= 0:
         return tail
     return tail._replace(
@@ -45,23 +48,23 @@ def with_room(tail: Tail, features: int) -> Tail:
 
 
 def as_batch(tail: Tail) -> Batch:
-    """A view, in which each row's sparse features are followed by unused ones."""
+    """Return a view of the tail as a batch, in which each row's sparse features are followed by unused ones."""
     starts = np.arange(TAIL_ROWS + 1) * tail.indices.shape[1]
     return Batch.of_numbers(tail.values)._replace(sparse=Sparse(starts, tail.indices.ravel(), tail.amounts.ravel()))
 
 
 def farthest(first: Tail, second: Tail, since: int) -> Tail:
-    """Of the first's rows, and those of the second that came after row `since`."""
+    """Return a tail of the farthest among the first's rows and those of the second that came after row `since`."""
     features = max(first.indices.shape[1], second.indices.shape[1])
     second = second._replace(sizes=second.sizes * (second.arrivals > since))
-    both = Tail(*map(np.concatenate, zip(with_room(first, features), with_room(second, features), strict=True)))
+    both = Tail(*map(np.concatenate, zip(widened(first, features), widened(second, features), strict=True)))
     chosen = np.argsort(-both.sizes, kind="stable")[:TAIL_ROWS]
     return Tail(*(array[chosen] for array in both))
 
 
 @helper
-def size_of(features: Features) -> float:
-    """The sum of fourth powers, in which one large value stands out from any number of usual ones."""
+def size_of(features: StepFeatures) -> float:
+    """Return the sum of a row's fourth powers, in which one large value stands out from any number of usual ones."""
     z, u, fourths = features.row.z, features.u, 0.0
     for j in spans(1, len(z)):
         square = z[j] * z[j]
@@ -73,8 +76,8 @@ def size_of(features: Features) -> float:
 
 
 @helper
-def keep(c: StepContext, values: Array, count: int, size: float) -> int:
-    """Let the row take the place of a nearer one, and return that place."""
+def keep_if_far(c: StepContext, values: Array, count: int, size: float) -> int:
+    """Let the row take the place of a nearer one in the tail, and return that place or NO_ROW."""
     tail, row, place = c.state.tail, c.scratch.features.row, 0
     for other in range(TAIL_ROWS):
         place = other if tail.sizes[other] < tail.sizes[place] else place
@@ -93,7 +96,7 @@ def keep(c: StepContext, values: Array, count: int, size: float) -> int:
 
 @helper
 def next_turn(c: StepContext) -> tuple[int, float]:
-    """The place of the row to replay, and the share of its weight that has fallen due since its last turn."""
+    """Move on to the next kept row. Returns its place, and the share of its weight that is due since its last turn."""
     interval = int(min(max(c.counters.seen / 2048, 8), 256))
     c.replay.due = c.counters.rows + interval
     c.replay.turn = (c.replay.turn + 1) % TAIL_ROWS
@@ -102,13 +105,13 @@ def next_turn(c: StepContext) -> tuple[int, float]:
 
 @helper
 def replay(c: StepContext, place: int, share: float) -> None:
-    """Step the dense weights on a kept row. Nothing is counted."""
+    """Step the dense weights on a kept row, at this share of its weight. No counter changes."""
     state, features, out = c.state, c.scratch.replayed, c.scratch.spare
     tail, values = state.tail, state.tail.values[place]
-    if c.counters.rows - tail.arrivals[place] > c.settings.memory:
+    if c.counters.rows - tail.arrivals[place] > c.method.memory:
         tail.sizes[place] = 0
         return
-    features.row.z[0] = c.settings.intercept
+    features.row.z[0] = c.objective.intercept
     expand(c.scratch.tail, place, state.scaling, features.row)
     project(state.directions, features.row.z, features.u)
     count, y = tail.lengths[place], values[TARGET]
@@ -120,11 +123,11 @@ def replay(c: StepContext, place: int, share: float) -> None:
     step *= out[GRADIENT, 0] * implicit_share(c, values, out, 0, step * leverage)
     margin = out[MARGIN, 0] - step * leverage
     average = values[OFFSET] + margin_of(c, 0, AVERAGE, features.row, count)
-    _turn_into_path(c, features)
+    _convert_to_path(c, features)
     path = features.row.z
     shift(c.rule, state.dense[0], path, -step)
     # Averages remember the time before the row came, and an exponential does not forgive that.
-    if c.settings.log_link and leverage > 0 and average > margin + 1:
+    if c.objective.log_link and leverage > 0 and average > margin + 1:
         out[MARGIN, 0] = margin
         tolerated = 2 * row_loss(c.loss, y, out) + 8 * c.estimates.dispersion
         out[MARGIN, 0] = average
@@ -133,7 +136,7 @@ def replay(c: StepContext, place: int, share: float) -> None:
 
 
 @helper
-def _turn_into_path(c: StepContext, features: Features) -> None:
+def _convert_to_path(c: StepContext, features: StepFeatures) -> None:
     """Replace the row's numbers by how a unit of gradient moves the dense weights."""
     z, gains = features.row.z, c.state.dense[0, GAIN]
     z[0] *= gains[0]

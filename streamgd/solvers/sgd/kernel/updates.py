@@ -1,4 +1,8 @@
-"""Moving the weights: by a row's gradient, by the penalties, and their averages after them."""
+"""Moves the weights: by the rule's step, then by the penalties, and then their averages after them.
+
+`add_gradient` adds a row to the step under way, and `finish_step` takes that step. Beliefs are not moved here.
+A row's *relative* weight is its weight over the mean weight, and its *mass* is what damping leaves of that.
+"""
 
 from typing import NamedTuple
 
@@ -6,8 +10,9 @@ from streamgd.batches.batch import MANY_LEVELS
 from streamgd.core.arrays import Array
 from streamgd.jit import helper, spans
 from streamgd.objective.losses import CURVATURE, GRADIENT
+from streamgd.solvers.sgd.kernel.context import StepContext, newest_share
 from streamgd.solvers.sgd.kernel.directions import shift_along
-from streamgd.solvers.sgd.kernel.gains import gathered_gain
+from streamgd.solvers.sgd.kernel.gains import minibatch_gain
 from streamgd.solvers.sgd.rules import Traits, accumulate, move, penalised
 from streamgd.solvers.sgd.state import (
     AVERAGE,
@@ -20,25 +25,26 @@ from streamgd.solvers.sgd.state import (
     PENDING_MASS,
     SQUARES,
     VALUE,
-    StepContext,
-    newest_share,
 )
 
 
-class _Step(NamedTuple):
+class _RowStep(NamedTuple):
+    """What a row's sparse weights step by: the rate, the row's relative weight and mass, and its damped gradient."""
+
     rate: float
     relative: float
     mass: float
-    push: float
+    gradient: float
 
 
 @helper
 def _averaging_share(c: StepContext, mass: float, of: float) -> float:
-    return newest_share(1.0 if c.settings.pools else c.settings.recency, mass, of)
+    """Return the newest value's share of a weight's average. A warm start counts all rows alike."""
+    return newest_share(1.0 if c.epoch.warm else c.epoch.recency, mass, of)
 
 
 @helper
-def take_row(c: StepContext, count: int, rate: float, relative: float, factor: float, mass: float) -> None:
+def add_gradient(c: StepContext, count: int, rate: float, relative: float, factor: float, mass: float) -> None:
     """Add `factor` times the row's gradient to the mini-batch. In a batch of one, sparse weights move at once."""
     state, features, out, factors = c.state, c.scratch.features, c.scratch.out, len(c.state.levels)
     z, active, _ = features.row
@@ -46,34 +52,37 @@ def take_row(c: StepContext, count: int, rate: float, relative: float, factor: f
     c.minibatch.weight += relative
     c.minibatch.mass += mass
     c.penalties.mass += mass
-    if c.rule.textbook and c.settings.batch_size == 1:
+    if c.rule.textbook and c.method.batch_size == 1:
         _decay_sparse(c, rate, mass)
     share = relative / c.counters.seen if c.rule.mean_squares else 0.0
     for k in range(len(state.dense)):
-        push, curvature = factor * out[GRADIENT, k], relative * out[CURVATURE, k]
-        _gather(c.rule, state.dense[k], 0, z[0], push, curvature, share)
+        gradient, curvature = factor * out[GRADIENT, k], relative * out[CURVATURE, k]
+        _add_dense(c.rule, state.dense[k], 0, z[0], gradient, curvature, share)
         for j in spans(1, len(z)):
-            _gather(c.rule, state.dense[k], j, z[j], push, curvature, share)
+            _add_dense(c.rule, state.dense[k], j, z[j], gradient, curvature, share)
         for m in spans(1, len(features.u)):
-            _gather(c.rule, state.along[k], m, features.u[m], push, curvature, share)
-        step = _Step(rate, relative, mass, push)
-        for a in range(0 if c.rule.second_order else count):
+            _add_dense(c.rule, state.along[k], m, features.u[m], gradient, curvature, share)
+        if c.rule.second_order:  # beliefs have had the row's message
+            continue
+        step = _RowStep(rate, relative, mass, gradient)
+        for a in range(count):
             if active[a] >= 0:
-                _take_sparse(c, step, a, k, a < factors and state.levels[a] > MANY_LEVELS)
+                _add_sparse(c, step, a, k, a < factors and state.levels[a] > MANY_LEVELS)
 
 
 @helper
-def _take_sparse(c: StepContext, step: _Step, a: int, k: int, many: bool) -> None:
-    rate, relative, mass, push = step
+def _add_sparse(c: StepContext, step: _RowStep, a: int, k: int, of_large_factor: bool) -> None:
+    """Move the weight of the row's a-th sparse feature in output k, or add to its pending gradient."""
+    rate, relative, mass, by_margin = step
     _, active, amounts = c.scratch.features.row
-    w, gradient = c.state.sparse[active[a], k], push * amounts[a]
+    w, gradient = c.state.sparse[active[a], k], by_margin * amounts[a]
     _count_sparse(c, w, gradient, relative)
-    if c.settings.batch_size == 1:
+    if c.method.batch_size == 1:
         gain = 1.0 if c.rule.textbook else c.scratch.gains[k, a]
-        _move_sparse(c, w, gradient, gain, rate, relative, mass, many)
+        _move_sparse(c, w, gradient, gain, rate, relative, mass, of_large_factor)
     else:
         if k == 0 and w[PENDING_COUNT] == 0:
-            c.state.touched[c.minibatch.touched] = 2 * active[a] + many
+            c.state.touched[c.minibatch.touched] = 2 * active[a] + of_large_factor
             c.minibatch.touched += 1
         w[PENDING] += gradient
         w[PENDING_MASS] += mass
@@ -81,26 +90,29 @@ def _take_sparse(c: StepContext, step: _Step, a: int, k: int, many: bool) -> Non
 
 
 @helper
-def _gather(rule: Traits, w: Array, j: int, z: float, push: float, curvature: float, share: float) -> None:
-    w[PENDING][j] += push * z
+def _add_dense(rule: Traits, w: Array, j: int, z: float, gradient: float, curvature: float, share: float) -> None:
+    """Add a row whose value is z to dense weight j's pending gradient, squared gradients and curvature."""
+    w[PENDING][j] += gradient * z
     if not rule.textbook:
-        w[SQUARES][j] = accumulate(rule.code, w[SQUARES][j], push * z, share)
+        w[SQUARES][j] = accumulate(rule.code, w[SQUARES][j], gradient * z, share)
         w[CURVATURES][j] += curvature * z * z
 
 
 @helper
 def _count_sparse(c: StepContext, w: Array, gradient: float, relative: float) -> None:
+    """Add a row to a sparse weight's count and squared gradients, and keep at most `memory` rows' worth of them."""
     w[COUNT] += relative
     w[SQUARES] = accumulate(c.rule.code, w[SQUARES], gradient, relative / w[COUNT] if c.rule.mean_squares else 0.0)
-    if c.settings.forgets and w[COUNT] > c.settings.memory:
-        w[SQUARES] *= 1.0 if c.rule.mean_squares else c.settings.memory / w[COUNT]
-        w[COUNT] = c.settings.memory
+    if c.method.forgets and w[COUNT] > c.method.memory:
+        w[SQUARES] *= 1.0 if c.rule.mean_squares else c.method.memory / w[COUNT]
+        w[COUNT] = c.method.memory
 
 
 @helper
 def _decay_sparse(c: StepContext, rate: float, mass: float) -> None:
+    """Apply the textbook's L2 step to all sparse weights at once, by their common factor (Bottou 2012)."""
     penalties, sparse = c.penalties, c.state.sparse
-    penalties.decay *= 1 - rate * mass * c.settings.l2
+    penalties.decay *= 1 - rate * mass * c.objective.l2
     if not 1e-9 < abs(penalties.decay) < 1e9:
         for s in range(len(sparse)):
             for k in range(sparse.shape[1]):
@@ -110,19 +122,21 @@ def _decay_sparse(c: StepContext, rate: float, mass: float) -> None:
 
 @helper
 def _move_sparse(
-    c: StepContext, w: Array, gradient: float, gain: float, rate: float, rows: float, mass: float, many: bool
+    c: StepContext, w: Array, gradient: float, gain: float, rate: float, rows: float, mass: float, of_large_factor: bool
 ) -> None:
-    """A sparse weight pays the penalties of the rows that lack it too, when it next occurs."""
-    rule, settings = c.rule, c.settings
-    shrunk = many and settings.shrinks
+    """Step a sparse weight and its average. It also pays the penalties of the rows that have lacked it."""
+    rule, objective = c.rule, c.objective
+    shrunk = of_large_factor and objective.estimates_prior
     decay = c.penalties.decay if rule.textbook else 1.0
     extra = w[EXTRA] if rule.extra else 0.0
     value, extra = move(rule.code, w[VALUE] * decay, extra, gradient, gain, rate, rows / w[COUNT])
-    if shrunk or settings.penalises:
+    if shrunk or objective.is_penalised:
         owed = 1.0 if rule.lazy else mass / w[COUNT]
         rows_so_far = c.penalties.mass if rule.lazy else c.counters.seen
-        l2 = c.penalties.shrinkage if shrunk else 0.0 if rule.textbook else settings.l2 * rows_so_far
-        value = penalised(value, rate * gain, settings.l1 * rows_so_far * owed, l2 * owed)
+        l2 = 0.0 if rule.textbook else objective.l2 * rows_so_far  # the textbook's is in the common factor
+        if shrunk:
+            l2 = c.penalties.shrinkage
+        value = penalised(value, rate * gain, objective.l1 * rows_so_far * owed, l2 * owed)
     if rule.extra:
         w[EXTRA] = extra
     w[VALUE] = value / decay
@@ -131,17 +145,18 @@ def _move_sparse(
 
 @helper
 def _move_dense(c: StepContext, w: Array, j: int, rate: float, share: float, penalises: bool) -> None:
+    """Step dense weight j by its pending gradient, and move its average by `share` towards it."""
     rule, value, gradient = c.rule, w[VALUE][j], w[PENDING][j]
     mass = c.penalties.mass if rule.lazy else c.minibatch.mass
     if rule.textbook and penalises:
-        gradient += c.settings.l2 * mass * value
+        gradient += c.objective.l2 * mass * value
     first = min(1.0, c.minibatch.rows / c.counters.seen)
     value, extra = move(rule.code, value, w[EXTRA][j], gradient, w[GAIN][j], rate, first)
     if rule.extra:
         w[EXTRA][j] = extra
     if penalises:
-        l2 = 0.0 if rule.textbook else c.settings.l2
-        value = penalised(value, rate * w[GAIN][j], c.settings.l1 * mass, l2 * mass)
+        l2 = 0.0 if rule.textbook else c.objective.l2
+        value = penalised(value, rate * w[GAIN][j], c.objective.l1 * mass, l2 * mass)
     w[VALUE][j] = value
     w[PENDING][j] = 0.0
     w[AVERAGE][j] += (value - w[AVERAGE][j]) * share
@@ -158,8 +173,8 @@ def finish_step(c: StepContext, rate: float) -> None:
             shift_along(c.rule, state.dense[k], state.directions, state.along[k], rate)
         _move_dense(c, state.dense[k], 0, rate, share, False)
         for j in spans(1, state.dense.shape[2]):
-            _move_dense(c, state.dense[k], j, rate, share, c.settings.penalises != 0)
-    if c.settings.batch_size > 1:
+            _move_dense(c, state.dense[k], j, rate, share, c.objective.is_penalised != 0)
+    if c.method.batch_size > 1:
         _finish_sparse(c, rate)
     c.counters.step += 1
     minibatch.rows = minibatch.touched = 0
@@ -168,12 +183,13 @@ def finish_step(c: StepContext, rate: float) -> None:
 
 @helper
 def _finish_sparse(c: StepContext, rate: float) -> None:
+    """Step the sparse weights that the mini-batch has used."""
     if c.rule.textbook:
         _decay_sparse(c, rate, c.minibatch.mass)
     for entry in c.state.touched[: c.minibatch.touched]:
-        many = entry % 2 == 1
+        of_large_factor = entry % 2 == 1
         for k in range(len(c.state.dense)):
             w = c.state.sparse[entry // 2, k]
-            gain = gathered_gain(c, w)
-            _move_sparse(c, w, w[PENDING], gain, rate, w[PENDING_COUNT], w[PENDING_MASS], many)
+            gain = minibatch_gain(c, w)
+            _move_sparse(c, w, w[PENDING], gain, rate, w[PENDING_COUNT], w[PENDING_MASS], of_large_factor)
             w[PENDING] = w[PENDING_MASS] = w[PENDING_COUNT] = 0

@@ -53,3 +53,30 @@ def test_levels_follow_a_drift(memory, course):
     model = streamgd.Model(memory=memory)
     model.learn_many(X, y)
     assert np.std(model.predict(X) + effects) < 0.25  # the mean of all rows would leave 1
+
+
+def test_rows_that_are_learned_together_give_nearly_the_model_of_single_rows():
+    X, effects, rng = visits(30_000, 300, [0.5, 1, 0])
+    X = X.assign(x=rng.normal(size=len(X)), w=rng.integers(3, size=len(X)), c2=X["c2"].mask(X.index % 9 == 0))
+    X["y"] = effects * (1 + X["x"]) + rng.normal(size=len(X))
+    options = {"solver": "sgd", "weight": "w", "interact": ["x:c1"]}
+    in_tiles = streamgd.train(X, "y", **options).predict(X)
+    singly = streamgd.train(X, "y", **options, memory=10**12, shuffle=True).predict(X)  # a memory rules tiles out
+    exact = streamgd.train(X, "y", weight="w", interact=["x:c1"]).predict(X)
+    assert np.std(in_tiles - exact) < 1.1 * np.std(singly - exact)
+
+
+def test_rows_that_share_many_new_levels_do_not_overshoot():
+    rng = np.random.default_rng(0)
+    days = [pd.DataFrame({f"c{n}": f"{n}-{day}" for n in range(20)}, range(300)) for day in range(40)]
+    effects = rng.normal(size=len(days))
+    tables = [day.assign(y=effect + 0.1 * rng.normal(size=300)) for day, effect in zip(days, effects, strict=True)]
+    model = streamgd.train(iter(tables), "y", solver="sgd", max_steps=12_000)  # shuffled only within each table
+    assert model.predict(pd.concat(day[:1] for day in days)) == pytest.approx(effects, abs=0.1)
+
+
+def test_checkpoints_that_cut_a_tile_change_no_bit(tmp_path):
+    X, effects, rng = visits(5000, 300, [1, 1])
+    X = X.assign(y=effects + rng.normal(size=len(X)))
+    often = streamgd.train(X, "y", solver="sgd", epochs=2, model=tmp_path / "m.sgd", checkpoint_every=333)
+    assert often.coefficients == streamgd.train(X, "y", solver="sgd", epochs=2).coefficients
