@@ -82,7 +82,7 @@ def _explain_wrong_type(name: str, values: list[Any], type: pa.DataType, row: in
     )
 
 
-def as_stored_column(array: pa.Array, kind: Kind | None, decimal: str | None) -> StoredColumn:
+def as_written_column(array: pa.Array, kind: Kind | None, decimal: str | None) -> StoredColumn:
     """Return a column of JSON's values, of any one type, as a text file would have it."""
     if pa.types.is_nested(array.type) or (array.type == pa.bool_() and kind in ("number", "boolean", "text")):
         return StoredColumn(array)
@@ -97,20 +97,20 @@ def _scalar_column(values: list[Any], kind: Kind | None, decimal: str | None) ->
     """Return a column of single values, written as if Arrow had read each of them from JSON."""
     types = set(map(type, values)) - {NoneType}
     if types <= {str}:
-        return as_stored_column(arrow.strings(values), kind, decimal)
+        return as_written_column(arrow.strings(values), kind, decimal)
     if types == {bool}:
-        return as_stored_column(column_of_objects(values).values, kind, decimal)
+        return as_written_column(column_of_objects(values).values, kind, decimal)
     if types == {float} or (kind == "number" and types <= {int, float}):
         with suppress(OverflowError):
-            return as_stored_column(_as_floats(values), kind, decimal)
+            return as_written_column(_as_floats(values), kind, decimal)
     if types == {int}:
         with suppress(ValueError):  # Python spells no integer of over 4,300 digits
             digits = [None if value is None else str(value) for value in values]
-            return as_stored_column(arrow.strings(digits), kind, ".")
+            return as_written_column(arrow.strings(digits), kind, ".")
     if not any(issubclass(one, (str, int, float, Mapping, *LISTS)) for one in types):
         return column_of_objects(values)
     if kind == "number":
-        return as_stored_column(arrow.strings(list(map(_format_among_strings, values))), kind, decimal)
+        return as_written_column(arrow.strings(list(map(_format_among_strings, values))), kind, decimal)
     return StoredColumn(spellings(values, _format_value), written=True, decimal=".")
 
 

@@ -15,7 +15,7 @@ from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
 from streamgd.core.schema import SPARSE
 from streamgd.data.chunk import RawTable, Wanted
-from streamgd.data.formats.jsonl.columns import as_stored_column, columns_of
+from streamgd.data.formats.jsonl.columns import as_written_column, columns_of
 from streamgd.data.formats.jsonl.detect import document_error
 from streamgd.data.formats.jsonl.keys import KeysByColumn, KeySchema
 from streamgd.data.formats.jsonl.parse import as_maps, column_at, object_in, objects_in, read_table
@@ -137,7 +137,7 @@ class JsonLinesReader(LineReader):
                 return None
             if SPARSE in own.values():
                 array = as_maps(array)
-            columns[name] = as_stored_column(array, wanted[name], self.decimal)
+            columns[name] = as_written_column(array, wanted[name], self.decimal)
         return RawTable(columns, len(table))
 
     def _parse_by_line(self, data: bytes, column_keys: KeysByColumn, wanted: Wanted) -> RawTable:
