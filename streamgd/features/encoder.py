@@ -28,6 +28,7 @@ from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
 from streamgd.features.terms import restore_term
 from streamgd.features.terms.grids import grid_entries
+from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Term
@@ -102,6 +103,8 @@ class Encoder:
         self.factors = sorted((t for t in self.terms if isinstance(t, Factor)), key=lambda term: term.multiplied)
         self.multiplied = [term for term in self.factors if term.multiplied]
         self.sparse = [term for term in self.terms if isinstance(term, SparseTerm)]
+        self.sparse_in_row_order = sorted(self.sparse, key=lambda term: not isinstance(term, Keys))
+        """Keys come first in a row, as the kernel for events meets them. The order decides a sum's last bit."""
         self.smooths = [term for term in self.terms if isinstance(term, Smooth)]
         self.starts = self.starts + [self.vocabulary.reserve(t.size) for t in self.smooths[len(self.starts) :]]
         self.columns = list(dict.fromkeys(column for term in self.terms for column in term.columns))
@@ -354,7 +357,7 @@ class Encoder:
         lookups = [self.vocabulary.find(term.name, term.formula().levels(table), used) for term in self.factors]
         if not any(len(lookup.new_keys) for lookup in lookups):
             levels, lookups = indices_of(lookups, len(values)), []
-        entries = [self._look_up_entries(term, table, used) for term in self.sparse]
+        entries = [self._look_up_entries(term, table, used) for term in self.sparse_in_row_order]
         positions = [[own if used is None else own[used] for own in term.positions(table)] for term in self.smooths]
         smooth = self.smooth_entries(positions)
         return PendingBatch(values, levels, lookups, entries, smooth, self._cluster_keys(table, used), used)

@@ -69,11 +69,12 @@ def test_every_kind_of_term_is_under_the_contract(model):
 
 def test_a_table_and_its_dicts_give_equal_features(model):
     frame = mixed(60, 2).drop(columns="y").assign(late="a", count=[3.0, np.nan] * 30, word=["w1", None, "new"] * 20)
-    encoder, rows = model._state.encoder, model._rows
+    encoder, events = model._state.encoder, model._event_encoder
     _, table = streamgd.data.conform(frame, encoder.reads(False, frame.columns))
     batch = encoder.finish(encoder.prepare(table), insert=False)
     for i, x in enumerate(frame.to_dict("records")):
-        one, row = rows.encode(rows.parse(x, learning=False), 1.0, 1.0, insert=False), batch.take(slice(i, i + 1))
+        one = events.encode(events.schema.parse(x, learning=False), 1.0, 1.0, insert=False)
+        row = batch.take(slice(i, i + 1))
         np.testing.assert_allclose(one.values, row.values, rtol=1e-15)
         np.testing.assert_equal((one.levels, tuple(one.sparse)), (row.levels, tuple(row.sparse)))
         assert sum(value * weight for _, value, weight in model.explain_one(x)) == pytest.approx(model.predict_one(x))

@@ -63,7 +63,7 @@ class EventEncoder:
     def _entries(self, event: Event, insert: bool) -> Sparse:
         """Return the entries of the sparse keys, of the other sparse terms and of the curves, in the kernel's order."""
         indices, amounts = [], []
-        for term in sorted(self.schema.encoder.sparse, key=lambda term: term is not self.schema.keys):
+        for term in self.schema.encoder.sparse_in_row_order:
             if insert:
                 term.observe(event)
             entries = term.entries_of_event(event)
