@@ -5,7 +5,7 @@ the target's. SGD and the rule `newton` add to the moments from their own kernel
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -75,6 +75,10 @@ class Statistics:
         blank.follows_events = self.follows_events
         blank.outcomes = None if self.outcomes is None else np.zeros((0, 0), bool)
         return blank
+
+    def with_counts_for(self, size: int) -> Self:
+        """Return statistics with a count for each of `size` feature indices. Those that no row has had get 0."""
+        return self if len(self.counts) >= size else replace(self, counts=grow_rows(self.counts, size))
 
     def check(self, width: int) -> None:
         """Raise ValueError unless restored statistics are those of so many dense columns."""

@@ -7,4 +7,5 @@ method.py, method_choice.py          what a step method is, and which one a fit 
 cholesky.py, schur.py, lbfgs.py, gradient_descent.py        the four methods
 start.py, pilot.py, extension.py     where a fit starts: anew, from a sample, or from an earlier fit
 sample_validation.py, fold_fits.py   the prior of text, by cross-validation
+    notes.py, fit_information.py         what a finished fit tells the user, and gives to standard errors
 """

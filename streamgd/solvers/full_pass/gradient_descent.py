@@ -60,6 +60,7 @@ class GradientDescent(StepMethod):
         return replace(self, found_rate=sums.weight / trace if trace else 1.0), sums
 
     def step(self, sums: Quadratic, prior: Prior) -> Step:
+        """Return the gradient step, with the decrease that it would give if the objective were linear."""
         theta, rate = prior.frame.to_standard(sums.coefficients), (self.rate or self.found_rate) / sums.weight
         moved = theta - rate * standard_gradient(sums, prior)
         moved -= np.clip(moved, -rate * prior.l1, rate * prior.l1)
@@ -70,4 +71,5 @@ class GradientDescent(StepMethod):
         return self.rate is not None
 
     def tolerance(self, prior: Prior) -> float:
+        """One step gains only a small share of what is left, so the tolerance is tight."""
         return 1e-11

@@ -81,6 +81,7 @@ class LBFGS(StepMethod):
         return method, sums
 
     def step(self, sums: Quadratic, prior: Prior) -> Step:
+        """Return the step -B g for the estimated inverse Hessian B, with the predicted decrease g' B g / 2."""
         frame, has_l1 = prior.frame, bool(prior.objective.l1)
         theta, gradient = frame.to_standard(sums.coefficients), standard_gradient(sums, prior)
         if has_l1:

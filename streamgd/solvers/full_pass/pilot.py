@@ -18,6 +18,7 @@ from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.lbfgs import LBFGS
 from streamgd.solvers.full_pass.loop import after_pass
 from streamgd.solvers.full_pass.method import StepMethod
+from streamgd.solvers.full_pass.method_choice import MOST_WITH_CURVES
 from streamgd.solvers.prior.blocks import BlockKind
 from streamgd.solvers.prior.mundlak import Mundlak
 from streamgd.solvers.prior.shrinkage import Reason
@@ -26,7 +27,6 @@ from streamgd.solvers.sums.quadratic import LOSS
 
 _NEWTON_STEPS = 8  # are usually enough to come within a sample's noise
 _LBFGS_STEPS = 30  # the same
-_MOST_IN_A_MATRIX = 3000  # coefficients, as many as a fit to all rows gets with curves
 
 # Huber's fit solves least squares dozens of times, so it is kept small.
 _REWEIGHTINGS = 30
@@ -64,7 +64,7 @@ def pilot_fit(objective: Objective, basis: Basis, sample: Batch, layout: Layout)
 
 def rough_fit(objective: Objective, sample: Batch, layout: Layout) -> Fit:
     """Return a fit of a model of any size, for the sake of its residuals."""
-    has_matrix = (layout.width + layout.size) * objective.loss.outputs <= _MOST_IN_A_MATRIX
+    has_matrix = (layout.width + layout.size) * objective.loss.outputs <= MOST_WITH_CURVES
     fit = _start_fit(objective, _basis_of(objective, sample), sample, layout, Cholesky() if has_matrix else LBFGS())
     return _take_steps(fit, sample, layout, 2 * _NEWTON_STEPS if has_matrix else _LBFGS_STEPS)
 

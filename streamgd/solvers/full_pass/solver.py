@@ -32,7 +32,6 @@ from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Sol
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
 from streamgd.solvers.prior.dispersion import estimate_dispersion
-from streamgd.solvers.prior.prior import with_all_counts
 from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.passes import PilotedScan, RecountingPass, Scan, SummingPass, SummingScan
@@ -95,7 +94,7 @@ class FullPassSolver(Solver):
 
     @classmethod
     def take_over(cls, earlier: Solver, request: Request, layout: Layout, rereads: bool) -> "FullPassSolver":
-        """From a solver that steps row by row only the weights carry over, unless its summary is exact."""
+        """Start from the other one's summary. A solver that steps row by row gives only weights, unless exact."""
         summary, path = earlier.summary(layout), None
         if isinstance(earlier, FullPassSolver):
             if rereads:
@@ -107,12 +106,13 @@ class FullPassSolver(Solver):
         return FullPassSolver(start.from_summary(request, summary, layout, rereads), path=path)
 
     def summary(self, layout: Layout) -> Summary:
+        """Its quadratic is that of the best pass, or before any pass that of the earlier rows."""
         fit = loop.solve_so_far(self.fit, layout)
         rows = fit.best or fit.earlier
         return Summary(
             objective=fit.objective,
             basis=fit.basis,
-            statistics=with_all_counts(fit.statistics, layout),
+            statistics=fit.statistics.with_counts_for(layout.size),
             coefficients=grow_rows(fit.coefficients, layout.width + layout.size),
             unseen=fit.weights(layout).unseen,
             rows=replace(rows, cells=None) if rows else None,
@@ -186,6 +186,7 @@ class FullPassSolver(Solver):
         return loop.solve_so_far(self.fit, job.layout).loss if self.fit.sums.span <= _QUICK_TO_SOLVE else None
 
     def solve(self, job: JobView) -> "FullPassSolver":
+        """Take a step if the read that has ended has summed a pass. After a plain scan, set up the first pass."""
         fit, request = replace(self.fit, statistics=self.recount or self.statistics), job.request
         if not self.scanned and fit.learns_in_scan:
             fit = validate_variances(fit, job).fit
@@ -248,7 +249,7 @@ class FullPassSolver(Solver):
             loss=fit.objective.loss,
             step=self.step,
             weights=loop.solve_so_far(fit, layout).weights(layout),
-            statistics=with_all_counts(fit.statistics, layout),
+            statistics=fit.statistics.with_counts_for(layout.size),
             evidence=fit.statistics.weight,
             details=details,
             inferable=fit.progress.converged and self.has_information,

@@ -12,7 +12,6 @@ from typing import Any, Self
 import numpy as np
 
 from streamgd.batches.batch import Layout
-from streamgd.batches.buffers import grow_rows
 from streamgd.core.arrays import Array
 from streamgd.objective.objective import Objective
 from streamgd.solvers.algebra.factorisation import inverse_root
@@ -23,13 +22,6 @@ from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.quadratic import CURVATURE, Quadratic
 from streamgd.solvers.weights import CENTER, INVERSE
-
-
-def with_all_counts(statistics: Statistics, layout: Layout) -> Statistics:
-    """Return the statistics with a count of 0 for each feature index that has been handed out since their last row."""
-    if len(statistics.counts) >= layout.size:
-        return statistics
-    return replace(statistics, counts=grow_rows(statistics.counts, layout.size))
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,7 @@ class Prior:
         cls, objective: Objective, statistics: Statistics, basis: Basis, layout: Layout, shrinkage: Shrinkage
     ) -> Self:
         """Return the prior of a model that is fitted to the rows of these statistics."""
-        statistics = with_all_counts(statistics, layout)
+        statistics = statistics.with_counts_for(layout.size)
         frame = CoordinateFrame(basis, statistics.scaling(objective.intercept, objective.standardize), layout.flags)
         blocks = blocks_of(objective, statistics, frame, layout, shrinkage.separating)
         return cls(objective, statistics, layout, frame, blocks, shrinkage, statistics.weight or 1.0)

@@ -96,6 +96,7 @@ class MatrixSearch(PenaltySearch):
         return ByFold(len(self.folds), parts)
 
     def after_pass(self, fit: Fit, job: JobView) -> SearchResult:
+        """Move the fit to the best penalty that the pass has shown, take its step, and plan the next pass."""
         layout, limits = job.layout, job.request.limits
         fit = self.with_all_folds(fit)
         if fit.objective.loss.quadratic:

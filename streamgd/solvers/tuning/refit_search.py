@@ -46,6 +46,7 @@ class RefitSearch(PenaltySearch):
         return ByFold(FOLDS, parts)
 
     def after_pass(self, fit: Fit, job: JobView) -> SearchResult:
+        """Advance the folds' fits. The model so far is their mean at the best penalty, where the final fit starts."""
         check_enough_folds(self.scores[:, 1], 1)
         check_enough_folds(np.array([fold_fit.sums.weight for fold_fit in self.trials.fits]), len(self.scores))
         passes, most_passes = fit.progress.passes + 1, fit.limits.epochs or np.inf
