@@ -87,6 +87,7 @@ def events() -> None:
         model.learn_many(table(50).select(list(x)), table(50)[target])
         model.learn_one({f"word {n}": 2 for n in range(200)}, row[target])
         model.summary()
+        model.explain_one(x)
     streamgd.train(table(), "y", features="x,town").predict_interval(table())
 
 

@@ -1,4 +1,8 @@
-"""The values of an event. Plain numbers, levels and times are taken as they are, and all others go to the parser."""
+"""Reads the single values of an event, so that they mean what they would in a table.
+
+Plain numbers, levels and times are taken as they are. Any other value goes to its column's `Parser`, as a table of one
+row, behind a cache. `features/events/` calls this both from Python and from its kernel.
+"""
 
 import datetime as dt
 import math
@@ -24,17 +28,18 @@ from streamgd.values.sparse import python_entries
 
 _NUMBERS = (float, int, Real, Decimal, np.bool_)  # the first two are quick to tell
 _SPELT_BY_PYTHON = {int, UUID, *(np.dtype(code).type for code in np.typecodes["AllInteger"])}
-"""As levels, these are what `str` makes of them."""
+"""The types whose level is what `str` makes of them."""
 MARKED_BY_TYPE = (bool, np.bool_, np.float32)
-"""Whether these are marks of a missing value is not a matter of their value in 64 bits."""
+"""The types that only the parser can compare with the marks of a missing value, which their float64 may not equal."""
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}|(\.\d{7,9}))?)?(?:Z|[+-]\d\d:\d\d)?)?")
-"""Its group is a fraction that is too fine for Python's times."""
+"""A date or time in ISO's form. The group is a fraction of a second that is too fine for Python's times."""
 _DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 _FRACTION = re.compile(r"-?(?:0|[1-9]\d*)?\.\d+(?:[eE][-+]?\d+)?", re.ASCII)
-"""What begins a number column. Digits alone, or with a leading zero or other signs, are often codes."""
+"""The text that begins a number column. Digits alone, or with a leading zero or other signs, are often codes."""
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
-_MOST_RECENT = 1 << 12
+_MOST_RECENT, _MOST_PARSED = 1 << 12, 1 << 16  # values that are cached for a column, and for a model
+_LONGEST_CACHED = 100  # characters. Longer text seldom comes again
 _NOT_CLEARLY_TEXT = rf"{_FRACTION.pattern}|\d{{4}}-\d\d-\d\d.*"
 _ANY_TEXT = Column("", "text")
 
@@ -89,6 +94,7 @@ def _kind_of_word(word: str) -> Kind:
 
 
 def too_large(name: str, value: Any) -> DataError:
+    """Return the error for a value whose square could overflow."""
     return DataError(f"{name!r} is {shown(value)}, which is too large to learn from.")
 
 
@@ -97,8 +103,8 @@ def _since_epoch(value: dt.datetime) -> float:
     return (value - (EPOCH if value.tzinfo else _NAIVE_EPOCH)).total_seconds()
 
 
-class _Recent(dict[Any, Any]):
-    """What a function has lately made of text and of codes. It takes half the time of an `lru_cache` with types."""
+class _RecentResults(dict[Any, Any]):
+    """A function's results for recent strings and integers. It takes half the time of an `lru_cache` with types."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
@@ -124,7 +130,7 @@ class EventReader:
             numbers = missing.numbers_of(missing_words)
             self.marks = {*missing.levels_of(missing_words), *numbers[np.isfinite(numbers)].tolist()}
             self._missing_times = {*missing.times_of(missing_words).tolist()}
-        self._remembered = lru_cache(1 << 16, typed=True)(self._parse)
+        self._parse_cached = lru_cache(_MOST_PARSED, typed=True)(self._parse)
 
     def value(self, column: Column, value: Any) -> Any:
         """Return text as a level, a sparse column as a list of names with floats, and others as a list of floats.
@@ -140,16 +146,19 @@ class EventReader:
         return [self._days(column, value) if column.kind == "time" else self.number(column, value)]
 
     def quick_reader(self, column: Column, lowered: bool = False) -> Callable[[Any], Any]:
-        """Return a function from a value to its one level or float, which remembers recent ones."""
+        """Return the kernel's function from a value to its level, its float or its entries. Most are cached."""
         if column.kind == "sparse":
             return partial(self._entries, column)
         if column.kind == "time":
             return self._time_reader(column)
         read: Callable[[Any], Any] = partial(self.level if column.kind == "text" else self.number, column)
         keeps = column.notation.keeps_selectors
-        return _Recent((lambda value: text.lower_case_level(read(value), keeps)) if lowered else read).__getitem__
+        if lowered:
+            return _RecentResults(lambda value: text.lower_case_level(read(value), keeps)).__getitem__
+        return _RecentResults(read).__getitem__
 
     def _time_reader(self, column: Column) -> Callable[[Any], float]:
+        """Return a function from a time to its days since 1970, which remembers the last one."""
         last, days = None, math.nan  # a row is often predicted, and then learned
 
         def read(value: Any) -> float:
@@ -161,6 +170,7 @@ class EventReader:
         return read
 
     def level(self, column: Column, value: Any) -> str:
+        """Return the value of a text column in its normal spelling, or an empty string if it is missing."""
         if isinstance(value, str) and text.is_level(word := value.strip(PADDING)):
             return "" if word in self.marks else word
         if type(value) in _SPELT_BY_PYTHON and (type(value) is not int or abs(value) <= LARGEST):
@@ -169,11 +179,11 @@ class EventReader:
         if is_double and value.is_integer() and abs(value) < 2**63:
             return self.level(column, int(value))
         if isinstance(value, Mapping | set | list | tuple | np.ndarray):
-            raise self._misfit(column, value)
-        return self._parsed(column, value) or ""
+            raise self._refusal(column, value)
+        return self._ask_parser(column, value) or ""
 
     def number(self, column: Column, value: Any) -> float:
-        """Return the value of a number or boolean column."""
+        """Return the value of a number or boolean column, or NaN if it is missing."""
         if type(value) is str:
             is_plain = column.notation.decimal != "," and bool(_DECIMAL.fullmatch(value))
         else:
@@ -181,7 +191,7 @@ class EventReader:
                 value = value.total_seconds()
             is_plain = isinstance(value, _NUMBERS) and not (self.marks and isinstance(value, MARKED_BY_TYPE))
         if not is_plain or (column.kind == "boolean" and as_float(value) not in (0, 1)):
-            parsed = self._parsed(column, value)
+            parsed = self._ask_parser(column, value)
             number = math.nan if parsed is None else float(parsed)
         elif (number := as_float(value)) in self.marks:
             return math.nan
@@ -190,6 +200,7 @@ class EventReader:
         return number
 
     def _days(self, column: Column, value: Any) -> float:
+        """Return a time in days since 1970, or NaN if it is missing."""
         value = _from_numpy(value)
         if type(value) is dt.datetime or (isinstance(value, dt.datetime) and not is_missing(value)):
             seconds = _since_epoch(value)
@@ -199,35 +210,39 @@ class EventReader:
             seconds = value.total_seconds()
         elif (written := _from_iso(value, column)) is not None:
             seconds = written
-        elif (seconds := self._parsed(column, value)) is None:
+        elif (seconds := self._ask_parser(column, value)) is None:
             return math.nan
         return math.nan if seconds in self._missing_times else seconds / SECONDS_IN_A_DAY
 
     def _vector(self, column: Column, value: Any) -> list[float]:
+        """Return the items of a vector. If it is missing, all are NaN."""
         if not (isinstance(value, list | tuple) or np.ndim(value) == 1):
-            value = self._parsed(column, value) or [None] * column.size
+            value = self._ask_parser(column, value) or [None] * column.size
         if len(value) != column.size:
-            raise self._misfit(column, value)
+            raise self._refusal(column, value)
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and not self.marks:
             value = value.tolist()
         item = Column(column.name, "number")
         return [self.number(item, number) for number in value]
 
     def _entries(self, column: Column, value: Any) -> list[tuple[str, float]]:
+        """Return the names and numbers of a sparse column's value, without those that are 0 or missing."""
         if (entries := python_entries(value, self.marks)) is None:
-            entries = self._parsed(column, value) or []
+            entries = self._ask_parser(column, value) or []
         for name, amount in entries:
             if not abs(amount) <= LARGEST:
                 found = f"{column.name!r} has {amount:g} for {shown(name)}"
                 raise DataError(f"{found}, but an entry must be a finite number of at most {LARGEST:g}.")
         return entries
 
-    def _parsed(self, column: Column, value: Any) -> Any:
+    def _ask_parser(self, column: Column, value: Any) -> Any:
+        """Return what `_parse` does, from the cache if the value is fit for that, or None if it is missing."""
         if is_blank(value):
             return None
-        is_small = isinstance(value, Hashable) and not (isinstance(value, tuple | str | bytes) and len(value) > 100)
-        is_small &= not isinstance(value, tuple)
-        return self._remembered(column, value) if is_small else self._parse(column, value)
+        is_long = isinstance(value, str | bytes) and len(value) > _LONGEST_CACHED
+        if is_long or isinstance(value, tuple) or not isinstance(value, Hashable):
+            return self._parse(column, value)
+        return self._parse_cached(column, value)
 
     def _parse(self, column: Column, value: Any) -> Any:
         """Return what the column's parser makes of a table that has only this value."""
@@ -237,12 +252,13 @@ class EventReader:
         try:
             values, fault = Parser(column, self._missing, self._latest_year).parse(cells)
         except (DataError, pa.ArrowException):
-            raise self._misfit(column, value) from None
+            raise self._refusal(column, value) from None
         if fault:
-            raise self._misfit(column, value)
+            raise self._refusal(column, value)
         return values[0].as_py()
 
-    def _misfit(self, column: Column, value: Any) -> DataError:
+    def _refusal(self, column: Column, value: Any) -> DataError:
+        """Return the error that says what a column's value should have been."""
         wanted = {"time": "a date such as 2024-12-31, or a Unix time", "sparse": "a dict of numbers or a list of tags"}
         marks = f"text with at most {text.MOST_MARKS} combining marks in a row"
         wanted["text"] = marks if isinstance(value, str) else "text or another single value"
@@ -268,8 +284,14 @@ def _from_iso(value: Any, column: Column) -> float | None:
         moment = dt.datetime.fromisoformat(value)
     except ValueError:
         return None
-    return _since_epoch(moment.replace(microsecond=0)) + float(found[1]) if found[1] else _since_epoch(moment)
+    if found[1]:
+        return _since_epoch(moment.replace(microsecond=0)) + float(found[1])
+    return _since_epoch(moment)
 
 
-as_level: Callable[[Any], str] = partial(EventReader().level, _ANY_TEXT)
-"""Returns a value as a level: 7, 7.0 and "7.0" are the same one."""
+_PLAIN_READER = EventReader()
+
+
+def as_level(value: Any) -> str:
+    """Return a value as a level: 7, 7.0 and "7.0" are the same one."""
+    return _PLAIN_READER.level(_ANY_TEXT, value)

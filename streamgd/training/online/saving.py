@@ -1,4 +1,7 @@
-"""Checkpoints of a model that learns events."""
+"""Checkpoints of a model that learns events.
+
+`learner.py` and `api/live.py` count their rows here. A checkpoint is an ordinary model file, which is replaced whole.
+"""
 
 import threading
 from pathlib import Path
@@ -9,7 +12,7 @@ from streamgd.model import file
 from streamgd.training import storage
 from streamgd.training.state import State
 
-_QUICK = 1 << 20  # bytes
+_QUICK = 1 << 20  # bytes. A smaller model is written at once, which takes hardly longer than to start a thread
 
 
 def _version_of(path: Path) -> tuple[int, int] | None:
@@ -22,7 +25,10 @@ def _version_of(path: Path) -> tuple[int, int] | None:
 
 
 class Saver:
-    """Events wait only for a copy of a large model. A thread writes that, and Python waits for it before it exits."""
+    """Saves a model to one path at an interval.
+
+    Events wait only for a copy of a large model. A thread writes that, and Python waits for it before it exits.
+    """
 
     def __init__(self, path: Path, interval: Interval) -> None:
         self.path = path
@@ -30,12 +36,14 @@ class Saver:
         self._writer: threading.Thread | None = None
         self._failure: Exception | None = None
         self._version = _version_of(path)
+        """The file as this model last knew it, by which another writer is noticed."""
         self._warned = False
 
     def __reduce__(self) -> tuple[type, tuple[Path, Interval]]:
         return Saver, (self.path, self.interval)
 
     def count(self, state: State, rows: int) -> None:
+        """Count rows that have been learned, and save if that is due and the last checkpoint is written."""
         if not self.interval.advance(rows) or (self._writer and self._writer.is_alive()):
             return
         self.interval.restart()
@@ -44,10 +52,11 @@ class Saver:
         if size < _QUICK:
             self._save(contents)
         else:
-            self._writer = threading.Thread(target=self._write, args=(contents,), daemon=False)
+            self._writer = threading.Thread(target=self._save_on_thread, args=(contents,), daemon=False)
             self._writer.start()
 
     def _save(self, contents: file.Contents) -> None:
+        """Write the file, with a warning the first time that it replaces another writer's."""
         if not self._warned and _version_of(self.path) not in (None, self._version):
             self._warned = True
             log.warning(
@@ -63,14 +72,15 @@ class Saver:
         if path.resolve() == self.path.resolve():
             self._version = _version_of(path)
 
-    def _write(self, contents: file.Contents) -> None:
+    def _save_on_thread(self, contents: file.Contents) -> None:
+        """Save, and keep any error for `wait` to raise on the model's own thread."""
         try:
             self._save(contents)
         except Exception as error:
             self._failure = error
 
     def wait(self) -> None:
-        """Until the last checkpoint has been written. If that failed, this raises its error."""
+        """Wait until the last checkpoint has been written, and raise its error if that failed."""
         if self._writer:
             self._writer.join()
         failure, self._failure = self._failure, None

@@ -1,4 +1,7 @@
-"""The rows of a live stream that wait for their targets."""
+"""The rows of a live stream that wait for their targets.
+
+`api/live.py` adds and removes them. They are saved in the model's file, so a restart parts no row from the model.
+"""
 
 import json
 from collections import OrderedDict
@@ -8,7 +11,7 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 
-_MOST_CHARACTERS = 1 << 28
+_MOST_CHARACTERS = 1 << 28  # in all. A limit on rows alone would let long ones fill the memory
 
 
 class WaitingRows:
@@ -24,7 +27,7 @@ class WaitingRows:
         self._characters += len(key) + len(row)
 
     def remove(self, key: str) -> bool:
-        """Return whether a row had this id."""
+        """Remove the row that has this id, and return whether there was one."""
         if (row := self.rows.pop(key, None)) is None:
             return False
         self._characters -= len(key) + len(row)
@@ -43,6 +46,7 @@ class WaitingRows:
 
     @classmethod
     def restore(cls, state: Array) -> Self:
+        """Return the rows whose `state` this is."""
         waiting = cls()
         for key, row in json.loads(state.tobytes()).items():
             waiting.add(key, row)
