@@ -62,7 +62,13 @@ def tag_row(rng, n):
 
 
 def tags_and_keys(rng, n):
-    return tag_row(rng, n) if n < 40 else tag_row(rng, n) | {f"k{rng.randrange(50)}": 1} if n % 2 else {f"k{n % 50}": 1}
+    """The sparse keys join the model between two sparse columns."""
+    keys = {f"k{rng.randrange(50)}": 1}
+    if n < 40:
+        return tag_row(rng, n)
+    if n < 60 or n % 4 == 0:
+        return keys | {"often": 1}
+    return {"late": ["a"], "often": 2} | tag_row(rng, n)
 
 
 def curve_row(rng, n):
