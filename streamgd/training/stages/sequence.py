@@ -18,7 +18,10 @@ def run_stages(job: Job) -> None:
     for position in range(names.index(job.progress.stage), len(names)):
         stage = STAGES[names[position]]
         while accumulator := stage.next_pass(job):
+            was_first_read = job.progress.place.first_read
             job.run(accumulator)
+            if was_first_read:  # the solver's next step can then use the pages in which new levels were looked up
+                pa.default_memory_pool().release_unused()
             stage.after_pass(job, accumulator)
         pa.default_memory_pool().release_unused()  # what follows can then use the passes' pages
         with job.uninterrupted():
