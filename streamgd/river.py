@@ -1,4 +1,7 @@
-"""River estimators on the same model as the command. They take raw dicts: no scaler or encoder is needed."""
+"""River estimators on the same model as the command. They take raw dicts: no scaler or encoder is needed.
+
+Each holds a `Model` as `model`, and keeps its own parameters as attributes, as River's `clone` and `mutate` expect.
+"""
 
 import inspect
 from pathlib import Path
@@ -16,38 +19,45 @@ from streamgd.objective.losses import PARAMETERS
 from streamgd.training.online.learner import MUTABLE
 
 _SAVING = ("checkpoint", "checkpoint_every")
+"""The parameters that go to `Model.checkpoint`. The others are options of the model."""
 
 
-class _Estimator(base.Estimator):
+class _RiverEstimator(base.Estimator):
+    """What the regressor and the classifier share."""
+
     _classifies: bool
     model: Model
 
     def _start(self, parameters: dict[str, Any]) -> None:
+        """Keep the constructor's arguments as attributes, and make the model that they describe."""
         del parameters["self"]
         vars(self).update(parameters)
         options = {name: value for name, value in parameters.items() if name not in _SAVING}
         options["intercept"] = options.pop("fit_intercept")
         if not (self._classifies or options["loss"] or any(map(options.get, PARAMETERS))):
             options["loss"] = "squared"
-        self._adopt(Model(labels=[] if self._classifies else None, **options))
+        self._use_model(Model(labels=[] if self._classifies else None, **options))
 
-    def _adopt(self, model: Model) -> None:
+    def _use_model(self, model: Model) -> None:
+        """Make this the estimator's model, and let it checkpoint as the parameters say."""
         if model.classifies != self._classifies:
             raise UsageError(f"That loss needs {'SGDClassifier' if model.classifies else 'SGDRegressor'}.")
         self.model = model
         model.checkpoint(*(getattr(self, name) for name in _SAVING))
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Pass a changed parameter on to the model, or refuse one that cannot change."""
         if name in MUTABLE:
             self.model.configure(**{name: value})
         elif name in _SAVING:
-            self.model.checkpoint(*(value if other == name else getattr(self, other) for other in _SAVING))
+            saving = {other: getattr(self, other) for other in _SAVING} | {name: value}
+            self.model.checkpoint(*saving.values())
         elif name in inspect.signature(type(self)).parameters and value != getattr(self, name):
             raise UsageError(f"{name} cannot change once a model has been made. Use clone({{{name!r}: ...}}).")
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle lacks the parameters that came after it."""
+        """Restore a pickle, with defaults for the parameters that came after it was made."""
         defaults = {name: parameter.default for name, parameter in inspect.signature(type(self)).parameters.items()}
         vars(self).update(defaults | state)
 
@@ -68,7 +78,7 @@ class _Estimator(base.Estimator):
         if learning := {name: value for name, value in changes.items() if name not in _SAVING}:
             model.configure(**learning)
         vars(estimator).update(changes)
-        estimator._adopt(model)
+        estimator._use_model(model)
         return estimator
 
     def save(self, path: str | Path) -> None:
@@ -97,16 +107,16 @@ class _Estimator(base.Estimator):
         self.model.learn_one(x, y, w)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
-        """The same as `learn_one` on each row in turn."""
+        """Learn a table, with the result of `learn_one` on each row in turn, to rounding."""
         self.model.learn_many(X, y, w)
 
     def sample_one(self, x: Row) -> float:
-        """A draw from the posterior of the row's mean, or of the probability of the label that sorts last."""
+        """Return a draw from the posterior of the row's mean, or of the probability of the label that sorts last."""
         return self.model.sample_one(x)
 
     def predict_many(self, X: Any) -> Any:
-        """A series from the library that the data frame is from, or else an array."""
-        values = self.model.predictions_at(self.model.margin_many(X))
+        """Return the predictions as a series of the data frame's own library, or else as an array."""
+        values = self.model._predict_many(X).values()
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             return values
@@ -116,7 +126,7 @@ class _Estimator(base.Estimator):
         return nw.new_series("", listed, backend=frame.implementation).to_native()
 
     def debug_one(self, x: Row, decimals: int = 5) -> str:
-        """What each value adds to the linear prediction, the largest first."""
+        """Return a table, as text, of what each value adds to the linear prediction, the largest first."""
         rows = [("Name", "Value", "Weight", "Contribution")]
         for name, value, weight in sorted(self.model.explain_one(x), key=lambda term: -abs(term[1] * term[2])):
             shown = name if name.isprintable() else repr(name)
@@ -126,7 +136,7 @@ class _Estimator(base.Estimator):
 
 
 @documented
-class SGDRegressor(_Estimator, base.Regressor):
+class SGDRegressor(_RiverEstimator, base.Regressor):
     """Linear regression that standardises, encodes and tunes itself as it learns.
 
     Parameters
@@ -175,7 +185,7 @@ class SGDRegressor(_Estimator, base.Regressor):
         self._start(dict(locals()))
 
     def predict_one(self, x: Row, with_dist: bool = False) -> Any:
-        """`with_dist` gives a `river.proba.Gaussian` of the row's target, for least squares and the rule newton."""
+        """Return the prediction. `with_dist` gives a `river.proba.Gaussian`, for least squares and the rule newton."""
         if not with_dist:
             return self.model.predict_one(x)
         from river import proba
@@ -187,7 +197,7 @@ class SGDRegressor(_Estimator, base.Regressor):
 
 
 @documented
-class SGDClassifier(_Estimator, base.Classifier):
+class SGDClassifier(_RiverEstimator, base.Classifier):
     """Logistic regression that becomes softmax regression when a third label arrives.
 
     With the loss `logistic` or `hinge`, it takes two labels only.
@@ -236,6 +246,7 @@ class SGDClassifier(_Estimator, base.Classifier):
 
     @property
     def _multiclass(self) -> bool:
+        """Whether it takes more than two labels, as River asks of a classifier."""
         return self.model.options["loss"] in (None, "softmax")
 
     def predict_one(self, x: Row, with_dist: bool = False, **_: Any) -> Any:
@@ -245,18 +256,20 @@ class SGDClassifier(_Estimator, base.Classifier):
         return self.model.predict_one(x)
 
     def predict_proba_one(self, x: Row, **_: Any) -> dict[Any, float]:
-        """Before the first label, a binary model gives False and True even odds, and any other gives nothing."""
-        return self.model.predict_proba_one(x) or ({} if self._multiclass else {False: 0.5, True: 0.5})
+        """Return each label's probability. Before the first, a binary model has False and True, and any other none."""
+        probabilities = self.model.predict_proba_one(x)
+        if probabilities or self._multiclass:
+            return probabilities
+        return {False: 0.5, True: 0.5}
 
     def predict_proba_many(self, X: Any) -> Any:
-        """A column for each label, in the same kind of data frame, or else in an array."""
-        labels = self.model.labels
-        margins = self.model.margin_many(X)
-        if labels:
-            values = self.model.probabilities_at(margins)
+        """Return each label's probability, as a column of the same kind of data frame, or else of an array."""
+        predictions = self.model._predict_many(X)
+        if predictions.labels:
+            labels, values = [predictions.labels[n] for n in predictions.order], predictions.probabilities()
         else:
             labels = list(self.predict_proba_one({}))
-            values = np.full((len(margins), len(labels)), 0.5)
+            values = np.full((len(predictions.margins), len(labels)), 0.5)
         frame = nw.from_native(X, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
             return values

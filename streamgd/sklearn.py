@@ -1,9 +1,14 @@
-"""scikit-learn estimators on the same model as the command."""
+"""scikit-learn estimators on the same model as the command.
+
+They check their input as scikit-learn expects, and hand it to `Model`: `fit` runs a job, and `partial_fit` is
+`learn_many`. The names of their attributes are in pickles, and so stay.
+"""
 
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from numbers import Integral
@@ -21,6 +26,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 from streamgd.api.keywords import documented
 from streamgd.api.model import Model
+from streamgd.api.predictions import Predictions
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.errors import UsageError
 from streamgd.core.notes import convergence_warnings
@@ -34,13 +40,13 @@ from streamgd.training.online.learner import MUTABLE
 from streamgd.training.train import run
 from streamgd.values.events import as_level
 
-_DENSE_CELLS = 1 << 22  # of a sparse matrix at a time
+_DENSE_CELLS = 1 << 22  # of a narrow sparse matrix are made dense at a time, which bounds the memory
 _NARROW = 256
 """A sparse matrix with more columns is one sparse column, and costs only its non-zeros.
 
 One with fewer is made dense: as a sparse column, it gave `partial_fit` up to 2.5 times the log loss.
 """
-_SPARSE_ROWS = 1 << 14  # at a time
+_SPARSE_ROWS = 1 << 14  # of a wide one are copied at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
 _ONLY_IN_FIT = ("curves", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
@@ -52,9 +58,14 @@ def _parameter_names(constructor: Callable[..., None]) -> list[str]:
     return list(inspect.signature(constructor).parameters)[1:]
 
 
-class _Estimator(BaseEstimator):  # type: ignore[misc]
+class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
+    """What the regressor and the classifier share."""
+
     model_: Model
     _wide = False
+    """The features are a sparse matrix that the model has as one sparse column."""
+    _target: str
+    """The name of the target in `model_`."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,19 +76,25 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         super().__setstate__(type(self)().get_params() | state)  # a pickle lacks the parameters that came after it
 
     def _options(self) -> dict[str, Any]:
+        """Return the parameters that are options of a model, by the model's names for them."""
         options = {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
         options["intercept"] = options.pop("fit_intercept")
         return {name: value for name, value in options.items() if name not in ("random_state", "class_weight")}
 
     def _seed(self) -> int:
+        """Return the seed that `random_state` stands for. A generator is drawn from."""
         if self.random_state is None or isinstance(self.random_state, Integral):
             return int(self.random_state or 0)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _checked(self, X: Any, reset: bool) -> Any:
-        """A data frame may hold text and dates, and a flat sequence of strings is documents. The rest is numbers."""
+    def _validate_features(self, X: Any, reset: bool) -> Any:
+        """Return X as an Arrow batch, an array or a CSR matrix. With `reset`, record its columns, and else check them.
+
+        A data frame may hold text and dates, and a flat sequence of strings is documents. All else must be numbers.
+        """
         if _are_documents(X):
-            X = pa.table(conform({"text" if reset else getattr(self, "feature_names_in_", ["text"])[0]: X})[1])
+            name = "text" if reset else getattr(self, "feature_names_in_", ["text"])[0]
+            X = pa.table(conform({name: X})[1])
         if reset:  # a missing value needs a column of its own
             self._wide = sparse.issparse(X) and X.shape[-1] > _NARROW and not np.isnan(X.tocsr().data).any()
         if _has_names(X) and not self._wide:
@@ -91,7 +108,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
 
     def _tables(self, X: Any) -> Iterator[tuple[slice, Any]]:
-        """Its rows, as Arrow batches. An array whose columns have no other names than x0, x1, ... stays as it is."""
+        """Yield validated features as tables that the model takes, each with the slice of the rows that it holds."""
         if isinstance(X, np.ndarray) and not (self._wide or hasattr(self, "feature_names_in_")):
             yield slice(None), X
             return
@@ -100,20 +117,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 rows = slice(start, start + _SPARSE_ROWS)
                 yield rows, pa.RecordBatch.from_arrays([as_lists(X[rows])], [MATRIX])
             return
-        names = [str(name) for name in getattr(self, "feature_names_in_", (f"x{j}" for j in range(X.shape[1])))]
+        names = self._column_names()
         if not sparse.issparse(X):
             yield slice(None), (X if isinstance(X, pa.RecordBatch) else conform(X)[1]).rename_columns(names)
             return
-        for start in range(0, X.shape[0], step := max(1, _DENSE_CELLS // X.shape[1])):
+        step = max(1, _DENSE_CELLS // X.shape[1])
+        for start in range(0, X.shape[0], step):
             rows = slice(start, start + step)
             yield rows, conform(X[rows].toarray(order="F"))[1].rename_columns(names)
 
-    def _arguments(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
+    def _column_names(self) -> list[str]:
+        """Return the names of the features that the estimator was fitted on, which for an array are x0, x1, ..."""
+        if hasattr(self, "feature_names_in_"):
+            return list(map(str, self.feature_names_in_))
+        return [f"x{j}" for j in range(self.n_features_in_)]
+
+    def _validate(self, X: Any, y: Any, weights: Any, reset: bool) -> tuple[Any, Array, Array | None]:
+        """Return the validated features, targets and weights. With `reset`, record the names of their columns."""
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if reset:  # so that a saved model finds its target in a file
-            self._target = name if isinstance(name := getattr(y, "name", None), str) and name.strip() else "y"
-        X, y = self._checked(X, reset), _as_vector(y)
+            name = getattr(y, "name", None)
+            self._target = name if isinstance(name, str) and name.strip() else "y"
+        X, y = self._validate_features(X, reset), _as_vector(y)
         if weights is not None:
             weights = np.full(len(y), weights) if np.isscalar(weights) else weights
             weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
@@ -124,6 +150,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return X, y, weights
 
     def _fit(self, X: Any, y: Array, weights: Array | None, loss: str, weight_kind: str | None = None) -> Self:
+        """Train `model_` on validated rows, by the same job as `streamgd.train`."""
         X = conform(X)[1] if isinstance(X, np.ndarray) else X
         features = next(self._tables(X[:1]))[1].schema.names
         taken = list(map(name_key, features))
@@ -139,25 +166,29 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
         lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) and not self._wide
         state = run(tables() if lazily else list(tables()), settings)
-        self.model_ = Model.of(state)
+        self.model_ = Model._from_state(state)
         for note in convergence_warnings(state.results.notes):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         return self
 
     @property
-    def _awaits_terms(self) -> bool:
-        """Knots and crossings that are to be found come from data, so the first rows are fitted as a whole."""
+    def _needs_a_whole_fit(self) -> bool:
+        """Whether `partial_fit` must fit its rows as a whole, since knots or crossings are to be found in them."""
         return bool(self.curves or AUTO in as_names(self.interact or ())) and not hasattr(self, "model_")
 
-    def _blank(self, loss: str, labels: list[int] | None) -> Model:
+    def _empty_model(self, loss: str, labels: list[int] | None) -> Model:
+        """Return a model that has learned nothing, with those parameters that apply to events."""
         options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
         options["loss"] = loss
         return Model(self._target, labels, **options)
 
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, model: Model) -> Self:
+        """Give the model any parameters that have changed, let it learn validated rows, and make it `model_`."""
         options = self._options()
         current = model.options
-        options |= {name: current[name] for name in ("l1", "l2") if options[name] == AUTO and current[name]}
+        for penalty in ("l1", "l2"):
+            if options[penalty] == AUTO and current[penalty]:  # `fit` has chosen it
+                options[penalty] = current[penalty]
         if changed := {name: options[name] for name in MUTABLE & options.keys() if options[name] != current[name]}:
             model.configure(**changed)
         for rows, table in self._tables(X):
@@ -168,38 +199,43 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _margins(self, X: Any) -> Array:
+    def _predict(self, X: Any) -> Predictions:
         check_is_fitted(self)
-        parts = [self.model_.margin_many(table) for _, table in self._tables(self._checked(X, False))]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        tables = self._tables(self._validate_features(X, reset=False))
+        parts = [self.model_._predict_many(table) for _, table in tables]
+        if len(parts) == 1:
+            return parts[0]
+        return replace(parts[-1], margins=np.concatenate([part.margins for part in parts]))
 
-    def _linear(self) -> tuple[list[str], Array]:
-        """The intercept and the coefficients of columns and levels, for each output. Flags are left out."""
+    def _coefficients(self) -> tuple[list[str], Array]:
+        """Return the names of the numbers and levels, and for each output the intercept and their coefficients.
+
+        The flags for missing values, and the points of curves, are left out.
+        """
         if not hasattr(self, "model_"):
             raise AttributeError(f"This {type(self).__name__} is not fitted yet.")
         if self._wide:
-            return [f"x{j}" for j in range(self.n_features_in_)], self._probed()
+            return [f"x{j}" for j in range(self.n_features_in_)], self._probe_coefficients()
         intercept, *features = self.model_.features()
         found: dict[str, list[Any]] = {}
         for feature in features:
             if feature["kind"] not in ("missing", "unseen level", "hashed", "curve", "surface"):
                 found.setdefault(feature["column"], []).append((feature["name"], feature["weights"]))
-        columns = getattr(self, "feature_names_in_", (f"x{j}" for j in range(self.n_features_in_)))
         nothing = [0.0] * len(intercept["weights"])
-        names, weights = zip(*(pair for name in columns for pair in found.get(name, [(name, nothing)])), strict=True)
-        return list(names), np.array([intercept["weights"], *weights]).T
+        pairs = [pair for column in self._column_names() for pair in found.get(column, [(column, nothing)])]
+        return [name for name, _ in pairs], np.array([intercept["weights"], *(weights for _, weights in pairs)]).T
 
-    def _probed(self) -> Array:
-        """From the margins of an empty row and of a row for each column, which finds hashed coefficients too."""
+    def _probe_coefficients(self) -> Array:
+        """Return a wide model's intercept and coefficients, hashed ones too, from its margins for made-up rows."""
         count = self.n_features_in_
-        margins = self._margins(sparse.diags([_PROBE], [-1], shape=(count + 1, count), format="csr"))
+        margins = self._predict(sparse.diags([_PROBE], [-1], shape=(count + 1, count), format="csr")).sorted_margins()
         margins[1:] = (margins[1:] - margins[0]) / _PROBE
-        return (margins if margins.shape[1] == 1 else self.model_.by_label(margins)).T
+        return margins.T
 
     @property
     def coef_names_(self) -> list[str]:
         """The name of each entry of `coef_`. A text column has one for each level."""
-        return self._linear()[0]
+        return self._coefficients()[0]
 
 
 def _has_names(X: Any) -> bool:
@@ -220,12 +256,13 @@ def _as_vector(y: Any) -> Array:
 
 
 def _are_documents(X: Any) -> bool:
+    """Return whether X is a flat sequence that holds strings."""
     flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
     return flat and not sparse.issparse(X) and any(isinstance(value, str) for value in islice(X, 1000))
 
 
 @documented
-class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
     """Linear regression with nothing to tune.
 
     Parameters
@@ -269,32 +306,33 @@ class StreamRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weights = self._arguments(X, y, sample_weight, reset=True)
+        """Fit the rows as `streamgd.train` does, and forget any earlier ones."""
+        X, y, weights = self._validate(X, y, sample_weight, reset=True)
         return self._fit(X, y.astype(float), weights, self.loss)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the rows one by one, in the order given. It carries on after `fit` too."""
-        X, y, weights = self._arguments(X, y, sample_weight, reset=not hasattr(self, "model_"))
-        if self._awaits_terms:
+        """Learn the rows as `learn_many` does, in the order given. It carries on after `fit` too."""
+        X, y, weights = self._validate(X, y, sample_weight, reset=not hasattr(self, "model_"))
+        if self._needs_a_whole_fit:
             return self._fit(X, y.astype(float), weights, self.loss)
-        model = getattr(self, "model_", None) or self._blank(self.loss, None)
+        model = getattr(self, "model_", None) or self._empty_model(self.loss, None)
         return self._partial_fit(X, y.astype(float), weights, model)
 
     def predict(self, X: Any) -> Array:
-        margins = self._margins(X)
-        return self.model_.predictions_at(margins)
+        return self._predict(X).values()
 
     @property
     def coef_(self) -> Array:
-        return np.asarray(self._linear()[1][0, 1:])
+        """The coefficient of each of `coef_names_`."""
+        return np.asarray(self._coefficients()[1][0, 1:])
 
     @property
     def intercept_(self) -> float:
-        return float(self._linear()[1][0, 0])
+        return float(self._coefficients()[1][0, 0])
 
 
 @documented
-class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
     """Logistic regression, or softmax for more than two classes.
 
     Parameters
@@ -345,27 +383,32 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         super().__setstate__({"_learned": list(range(len(state.get("classes_", ()))))} | state)
 
     def _loss(self) -> str:
+        """Return the name of the loss, which by default depends on the number of classes."""
         if self.loss not in (None, "logistic", "hinge", "softmax"):
             raise ValueError(f"A classifier's loss is logistic, hinge or softmax, not {self.loss!r}.")
         return self.loss or ("logistic" if len(self.classes_) <= 2 else "softmax")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, y, weights = self._arguments(X, y, sample_weight, reset=True)
+        """Fit the rows as `streamgd.train` does, and forget any earlier ones."""
+        X, y, weights = self._validate(X, y, sample_weight, reset=True)
         check_classification_targets(y)
         self.classes_, positions = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs two classes or more, but y has one class.")
         kind = "relative" if weights is None and self.class_weight is not None else None  # it adds no rows
-        weights = self._weighted(y, weights)
+        weights = self._with_class_weights(y, weights)
         learned = np.unique(positions if weights is None else positions[weights != 0]).tolist()
         if not learned:
             raise ValueError("With this class_weight, every row has zero weight.")
         if len(learned) > 1:
-            return self._fit(X, positions, weights, self._loss(), kind)._named()
-        self.model_ = self._blank(self._loss(), learned)  # one class has no optimum, but a model can start from it
-        return self._partial_fit(X, positions, weights, self.model_)._named()
+            return self._fit(X, positions, weights, self._loss(), kind)._name_labels()
+        self.model_ = self._empty_model(
+            self._loss(), learned
+        )  # one class has no optimum, but a model can start from it
+        return self._partial_fit(X, positions, weights, self.model_)._name_labels()
 
-    def _weighted(self, y: Array, weights: Array | None) -> Array | None:
+    def _with_class_weights(self, y: Array, weights: Array | None) -> Array | None:
+        """Return the rows' weights times those of their classes, or None if there are neither."""
         if self.class_weight is None:
             return weights
         with np.errstate(divide="ignore"):  # no factor balances a class without weight
@@ -373,8 +416,8 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         by_row: Array = np.nan_to_num(factors, posinf=0.0)[np.searchsorted(self.classes_, y)]
         return by_row if weights is None else by_row * weights
 
-    def _named(self) -> Self:
-        """The model learns the classes' positions. Its own users want their names, as a file has them."""
+    def _name_labels(self) -> Self:
+        """Give the model's labels the names of their classes. It learns their positions, but a file needs names."""
         self._learned = [int(position) for position in self.model_.labels]
         names = [
             as_level(label) if isinstance(label, str) else label for label in self.classes_[self._learned].tolist()
@@ -384,14 +427,14 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the rows one by one, in the order given. The first call needs all the `classes`."""
+        """Learn the rows as `learn_many` does, in the order given. The first call needs all the `classes`."""
         if self.class_weight == "balanced":
             raise ValueError(
                 "class_weight 'balanced' is not supported for partial_fit, which sees only some of the rows. "
                 "Give a dict, such as one from sklearn.utils.class_weight.compute_class_weight."
             )
         first = not hasattr(self, "model_")
-        X, y, weights = self._arguments(X, y, sample_weight, reset=first)
+        X, y, weights = self._validate(X, y, sample_weight, reset=first)
         check_classification_targets(y)
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -399,55 +442,61 @@ class StreamClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), known)):
             raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
         self.classes_ = known
-        weights = self._weighted(y, weights)
-        if self._awaits_terms:
+        weights = self._with_class_weights(y, weights)
+        if self._needs_a_whole_fit:
             if len(np.unique(y if weights is None else y[weights != 0])) < len(known):
                 raise ValueError("With curves or interact='auto', partial_fit first needs rows of every class.")
-            return self._fit(X, np.searchsorted(known, y), weights, self._loss())._named()
-        model = self._blank(self._loss(), list(range(len(known)))) if first else self.model_
+            return self._fit(X, np.searchsorted(known, y), weights, self._loss())._name_labels()
+        model = self._empty_model(self._loss(), list(range(len(known)))) if first else self.model_
         try:
             if not first:
                 model.rename_labels(self._learned)
             return self._partial_fit(X, np.searchsorted(known, y), weights, model)
         finally:
             if hasattr(self, "model_"):
-                self._named()
+                self._name_labels()
 
     def predict(self, X: Any) -> Array:
         scores = self.decision_function(X)
         return np.asarray(self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
 
     def decision_function(self, X: Any) -> Array:
-        margins = self._margins(X)
-        scores = self._by_class(margins if margins.shape[1] == 1 else self.model_.by_label(margins), _NEVER)
+        """Return each row's margin for each class, or with two classes that of the second against the first."""
+        scores = self._by_class(self._predict(X).sorted_margins(), _NEVER)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict_proba(self, X: Any) -> Array:
-        margins = self._margins(X)
-        probabilities = np.zeros((len(margins), len(self.classes_)))
-        probabilities[:, self._learned] = self.model_.probabilities_at(margins)
-        return probabilities
+        """Return each row's probability of each of `classes_`."""
+        return self._with_all_classes(self._predict(X).probabilities(), 0.0)
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`, which stays finite where that is too small for a float."""
-        margins = self._margins(X)
-        logarithms = np.full((len(margins), len(self.classes_)), -np.inf)
-        logarithms[:, self._learned] = self.model_.log_probabilities_at(margins)
-        return logarithms
+        return self._with_all_classes(self._predict(X).log_probabilities(), -np.inf)
 
     @property
     def coef_(self) -> Array:
-        return self._by_class(self._linear()[1][:, 1:].T, 0.0).T
+        """The coefficient of each of `coef_names_`, in a row for each class, or in one row for two classes."""
+        return self._by_class(self._coefficients()[1][:, 1:].T, 0.0).T
 
     @property
     def intercept_(self) -> Array:
-        return self._by_class(self._linear()[1][:, :1].T, _NEVER).ravel()
+        return self._by_class(self._coefficients()[1][:, :1].T, _NEVER).ravel()
 
     def _by_class(self, outputs: Array, unlearned: float) -> Array:
-        """A column for each class, or one for two. As in scikit-learn, none is the reference: they add up to 0."""
+        """Turn a column for each of the model's outputs into one for each class, or into a single one for two classes.
+
+        As in scikit-learn, no class is the reference: the learned ones add up to 0, and the others get `unlearned`.
+        """
         if outputs.shape[1] < len(self._learned):  # the second label against the first
             outputs = np.hstack([np.zeros_like(outputs), outputs])
         outputs = outputs[:, : len(self._learned)]
-        scores = np.full((len(outputs), len(self.classes_)), unlearned)
-        scores[:, self._learned] = outputs - outputs.mean(axis=1, keepdims=True)
+        scores = self._with_all_classes(outputs - outputs.mean(axis=1, keepdims=True), unlearned)
         return np.diff(scores) if len(self.classes_) == 2 else scores
+
+    def _with_all_classes(self, columns: Array, unlearned: float) -> Array:
+        """Return a column for each of `classes_`, given those of the classes that the model has learned."""
+        if len(self._learned) == len(self.classes_):
+            return columns
+        filled = np.full((len(columns), len(self.classes_)), unlearned)
+        filled[:, self._learned] = columns
+        return filled

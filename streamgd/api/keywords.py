@@ -1,4 +1,7 @@
-"""Typed and documented keywords for a function, from a group of options."""
+"""Gives functions that take `**options` a signature and a docstring that list each option.
+
+The options are declared once, in `options/settings.py`. Editors, type checkers and `help` then see each keyword.
+"""
 
 import inspect
 import textwrap
@@ -12,27 +15,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F")
 _RENAMED = {"fit_intercept": "intercept", "random_state": "seed"}
+"""The options that the estimators call by scikit-learn's names."""
 
 
 def keywords_of(group: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[Concatenate[Any, P], R]]:
-    """For a function of one argument and then the group's. Editors, type checkers and `help` see each keyword."""
+    """Return a decorator for a function that takes one argument, and then those of a group of settings."""
 
     def decorate(function: Callable[..., R]) -> Callable[Concatenate[Any, P], R]:
-        return _described(function, group)
+        return _with_keywords(function, group)
 
     return decorate
 
 
 def method_keywords_of(group: Callable[P, Any]) -> Callable[[Callable[..., R]], Callable[Concatenate[Any, Any, P], R]]:
-    """The same for a method."""
+    """Return a decorator for a method that takes one argument, and then those of a group of settings."""
 
     def decorate(function: Callable[..., R]) -> Callable[Concatenate[Any, Any, P], R]:
-        return _described(function, group)
+        return _with_keywords(function, group)
 
     return decorate
 
 
-def _described(function: Callable[..., R], group: Callable[..., Any]) -> Callable[..., R]:
+def _with_keywords(function: Callable[..., R], group: Callable[..., Any]) -> Callable[..., R]:
+    """Put the group's options into the function's signature and docstring, and return the function."""
     signature = inspect.signature(function)
     own = {name: p for name, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
     options = [
@@ -41,19 +46,22 @@ def _described(function: Callable[..., R], group: Callable[..., Any]) -> Callabl
         if name in OPTIONS and name not in own
     ]
     vars(function)["__signature__"] = signature.replace(parameters=[*own.values(), *options])
-    function.__doc__ = _with_options(function.__doc__, [parameter.name for parameter in options])
+    function.__doc__ = _fill_in_options(function.__doc__, [parameter.name for parameter in options])
     return function
 
 
 def documented(estimator: type[F]) -> type[F]:
-    """For a class whose parameters are spelt out, as River and scikit-learn want them."""
-    estimator.__doc__ = _with_options(estimator.__doc__, inspect.signature(estimator).parameters)
+    """Put into the docstring of an estimator the help for each of its parameters that is an option."""
+    estimator.__doc__ = _fill_in_options(estimator.__doc__, inspect.signature(estimator).parameters)
     return estimator
 
 
-def _with_options(text: str | None, names: Iterable[str]) -> str:
-    """A docstring with these options in the place of the line `{options}`."""
-    options = {name: own for name in names if (own := _RENAMED.get(name, name)) in OPTIONS}
-    abouts = {name: option_help(own, OPTIONS[own]) for name, own in options.items()}
-    lines = [f"{name}\n{textwrap.indent(about[0].upper() + about[1:], '    ')}." for name, about in abouts.items()]
+def _fill_in_options(text: str | None, names: Iterable[str]) -> str:
+    """Return a docstring with the help for these options in the place of the line `{options}`."""
+    lines = []
+    for name in names:
+        option = _RENAMED.get(name, name)
+        if option in OPTIONS:
+            words = option_help(option, OPTIONS[option])
+            lines += [name, textwrap.indent(f"{words[0].upper()}{words[1:]}.", "    ")]
     return inspect.cleandoc(text or "").replace("{options}", "\n".join(lines))

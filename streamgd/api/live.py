@@ -64,7 +64,7 @@ class LiveModel(Model):
     def open(cls, path: Path, target: str, id: str | None, most_waiting: int, options: dict[str, Any]) -> Self:
         """Return the model at this path with these options, or a new one if there is no file."""
         if path.exists():
-            live = cls.of(storage.load(path))
+            live = cls._from_state(storage.load(path))
             live._adopt(path, target, options)
         else:
             live = cls(target, **options)

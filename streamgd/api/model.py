@@ -1,4 +1,7 @@
-"""The model as users hold it."""
+"""`Model`, the class that users hold, and `load`.
+
+It adds predictions, reports and saving to the learning that `training/online/` does. The estimators wrap it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +13,7 @@ import numpy as np
 
 from streamgd import configure
 from streamgd.api.keywords import keywords_of, method_keywords_of
+from streamgd.api.predictions import Predictions, require_classifier
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
 from streamgd.core.files import local_path
@@ -27,7 +31,7 @@ from streamgd.objective.links import IDENTITY
 from streamgd.options.option import SHARE, Option, as_names
 from streamgd.options.settings import ReadingSettings, RunningSettings, Settings, StreamingSettings, only
 from streamgd.training import storage
-from streamgd.training.online import tables
+from streamgd.training.online import targets
 from streamgd.training.online.learner import Learner, locked
 from streamgd.training.online.many import TableLearner
 from streamgd.training.online.saving import Saver
@@ -36,7 +40,7 @@ from streamgd.values.events import as_level
 
 
 @dataclass(kw_only=True)
-class Events(StreamingSettings):
+class _ModelArguments(StreamingSettings):
     """The arguments of `Model`."""
 
     target: str = field(default="y", kw_only=False)
@@ -46,9 +50,9 @@ class Events(StreamingSettings):
 class Model(TableLearner):
     """A linear model. `train` and `load` return one, and `Model()` is an empty one that learns online."""
 
-    @keywords_of(Events)
+    @keywords_of(_ModelArguments)
     def __init__(self, target: str = "y", labels: Sequence[Any] | None = None, **options: Any) -> None:
-        """Without a loss, a first target that is text or a boolean makes it a classifier.
+        """Make an empty model. Without a loss, a first target that is text or a boolean makes it a classifier.
 
         Parameters
         ----------
@@ -67,31 +71,21 @@ class Model(TableLearner):
         240
         """
         only(StreamingSettings, "a model that learns online", target=target, **options)
-        configure.check(settings := Settings.of(target, **options))
-        if settings.tuned:
-            raise UsageError(f"{settings.tuned[0]}='auto' needs all rows at once. For events, give a number.")
-        if "auto" in settings.interact:
-            raise UsageError("interact='auto' needs all rows at once. For events, name the pairs, as in 'shop:price'.")
-        if lone := [text for text in settings.interact if ":" not in text]:
-            raise UsageError(f"interact takes pairs of columns such as 'shop:price', not {lone[0]!r}.")
-        if both := {*settings.text} & {
-            *settings.categorical,
-            *(name for pair in crossed_pairs(settings) for name in pair),
-        }:
-            raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
-        if configure.lacks_threshold(settings):
-            raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
+        settings = Settings.of(target, **options)
+        _check_for_events(settings)
         blank = configure.target(settings, Column(target, "number"), has_labels=False)
         if labels is not None and configure.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
         is_table = settings.categorical or settings.interact  # or else the first rows may turn out to be bags
         super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=None if is_table else []))
-        for label in labels if labels is not None and blank.most_labels else ():
-            blank.labels, _ = tables.coded(blank, label, self._schema)
+        if labels is not None and blank.most_labels:
+            for label in labels:
+                blank.labels, _ = targets.coded(blank, label, self._schema)
         self._refresh()
 
     @classmethod
-    def of(cls, state: State) -> Self:
+    def _from_state(cls, state: State) -> Self:
+        """Return the model that a job has trained, or that a file holds."""
         model = cls.__new__(cls)
         Learner.__init__(model, state)
         return model
@@ -107,13 +101,15 @@ class Model(TableLearner):
 
     @locked
     def __getstate__(self) -> tuple[Any, ...]:
-        saver = self._saver
-        return storage.as_bytes(self._state), saver and (saver.path, saver.interval), self._first_step, self._draws
+        checkpoint = (self._saver.path, self._saver.interval) if self._saver else None
+        return storage.as_bytes(self._state), checkpoint, self._first_step, self._draws
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        Learner.__init__(self, storage.restore(ModelFile(state[0], "The pickled model")))
-        _, checkpoint, self._first_step, self._draws, *_ = *state, 0  # an earlier release counted no draws
-        self._saver = checkpoint and Saver(*checkpoint)
+        stored, checkpoint, first_step, *later = state
+        Learner.__init__(self, storage.restore(ModelFile(stored, "The pickled model")))
+        self._saver = Saver(*checkpoint) if checkpoint else None
+        self._first_step = first_step
+        self._draws = later[0] if later else 0  # an earlier release counted no draws
 
     def __repr__(self) -> str:
         state = self._state
@@ -143,7 +139,8 @@ class Model(TableLearner):
             target.positive = as_level(renamed[target.labels[position]])
             self._settings, state.settings = (s.but(positive=target.positive) for s in (self._settings, state.settings))
         target.labels = [renamed[label] for label in target.labels]
-        target.column = replace(target.column, kind=tables.kind_of(names[0]))
+        target.column = replace(target.column, kind=targets.kind_of(names[0]))
+        # Letter case stays ignored only if the new names still sort alike, and differ, without it.
         target.caseless = target.caseless and sorted(map(as_level, names), key=str.lower) == list(names)
         target.caseless &= len({as_level(name).lower() for name in names}) == len(names)
         target.missing = [word for word in target.missing if word not in names]
@@ -151,6 +148,7 @@ class Model(TableLearner):
 
     @property
     def classifies(self) -> bool:
+        """Whether the model predicts labels, and not numbers."""
         return self._label_codes is not None
 
     @property
@@ -173,7 +171,7 @@ class Model(TableLearner):
     @property
     @locked
     def intercept(self) -> Any:
-        """A number, or with more than two classes one for each."""
+        """The intercept: a number, or with more than two classes one for each."""
         if not self._state.has_learned:
             return 0.0
         return self._report().intercept()
@@ -181,32 +179,33 @@ class Model(TableLearner):
     @property
     @locked
     def coefficients(self) -> dict[str, Any]:
-        """By name, in the data's own units. With more than two classes, such a dict for each."""
+        """The coefficients by name, in the data's own units. With more than two classes, a dict for each."""
         if not self._state.has_learned:
             return {}
         return self._report().coefficients()
 
     def _report(self) -> Report:
+        """Return a report of the coefficients, without the work of standard errors."""
         return Report(self._state.fitted(), errors=False)
 
     @locked
     def features(self) -> list[dict[str, Any]]:
-        """The intercept and every other weight, each with its column, kind and level."""
+        """Return the intercept and every other weight, each with its column, kind and level."""
         return self._report().features()
 
     @locked
     def summary(self) -> dict[str, Any]:
-        """What was learned from what: rows, columns, solver, loss and notes."""
+        """Return what was learned from what: rows, columns, solver, loss and notes."""
         return summary(self._state.fitted())
 
     @locked
     def describe(self) -> dict[str, Any]:
-        """All that `streamgd show --json` prints."""
+        """Return all that `streamgd show --json` prints."""
         return Report(self._state.fitted()).as_json()
 
     @locked
     def to_sql(self, table: str, dialect: str = "duckdb", keep: str | Sequence[str] = ()) -> str:
-        """One query that scores a table, with the columns that `streamgd predict` writes.
+        """Return one query that scores a table, with the columns that `streamgd predict` writes.
 
         Parameters
         ----------
@@ -233,16 +232,16 @@ class Model(TableLearner):
 
     @locked
     def coefficient_table(self) -> list[dict[str, Any]]:
-        """A row for each coefficient, with its error, 95% interval and p-value. `pandas.DataFrame` takes it."""
+        """Return a row for each coefficient, with its error, 95% interval and p-value, for `pandas.DataFrame`."""
         return Report(self._state.fitted()).table()
 
     @locked
     def covariance(self) -> dict[str, dict[str, float]]:
-        """Of the coefficients that have standard errors, by name. `pandas.DataFrame` takes it."""
+        """Return the covariance of the coefficients that have standard errors, by name, for `pandas.DataFrame`."""
         return Report(self._state.fitted()).covariance()
 
     def predict_one(self, x: Row, with_dist: bool = False) -> Any:
-        """A number on the target's scale, or the likeliest label, for a dict of values by column.
+        """Return a number on the target's scale, or the likeliest label, for a dict of values by column.
 
         Parameters
         ----------
@@ -256,17 +255,23 @@ class Model(TableLearner):
         with self._lock:
             margin = self.margin_one(x)
             if with_dist:
-                from statistics import NormalDist
-
-                unlearned = self._loss.quadratic and not self._state.has_learned
-                spread = 1.0 if unlearned else self._deviation(noisy=True) if self._loss.quadratic else None
-                if spread is None:
-                    raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
-                return NormalDist(margin, spread)
+                return self._distribution(margin)
             expected = self._expected(margin)
             return expected[0] if self._label_codes is None else self._likeliest(expected)
 
+    def _distribution(self, margin: float) -> Any:
+        """Return the normal distribution of the target of the row that has just been predicted."""
+        from statistics import NormalDist
+
+        deviation = None
+        if self._loss.quadratic:
+            deviation = self._deviation(noisy=True) if self._state.has_learned else 1.0
+        if deviation is None:
+            raise UsageError("Only least squares under the rule newton has a distribution for each prediction.")
+        return NormalDist(margin, deviation)
+
     def _likeliest(self, probabilities: list[float]) -> Any:
+        """Return the label with the largest probability, or None before any label. A tie goes to the negative one."""
         labels = self._state.encoder.target.labels
         tied = self._loss.outputs == 1 and probabilities[0] == probabilities[1]
         chosen = 1 - int(self._loss.parameter) if tied else probabilities.index(max(probabilities))
@@ -274,7 +279,7 @@ class Model(TableLearner):
 
     @locked
     def sample_one(self, x: Row) -> float:
-        """A draw from the posterior of the row's mean, or of the probability of the positive one of two labels.
+        """Return a draw from the posterior of the row's mean, or of the probability of the positive one of two labels.
 
         For Thompson sampling, choose the action whose draw is largest. A draw changes nothing that is learned.
         """
@@ -283,7 +288,8 @@ class Model(TableLearner):
         loss, margin = self._loss, self.margin_one(x)
         if loss.outputs > 1 or not loss.smooth:
             raise UsageError(f"sample_one is for numbers or two labels under a smooth loss, not the {loss.name} loss.")
-        if (spread := self._deviation(noisy=False) if self._state.has_learned else 1.0) is None:
+        spread = self._deviation(noisy=False) if self._state.has_learned else 1.0
+        if spread is None:
             raise UsageError("sample_one needs the rule newton or adaptive, which know how sure they are.")
         # The step is part of the key, so that a model for each action, or one that is loaded again, draws afresh.
         self._draws += 1
@@ -292,9 +298,9 @@ class Model(TableLearner):
         return loss.link.expected_one([margin], positive=0)[0]
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
-        """The probability of each label that has been seen, for a dict of values by column."""
+        """Return the probability of each label that has been seen, for a dict of values by column."""
         if self._label_codes is None:
-            self._need_classes()
+            require_classifier(self._loss)
         with self._lock:
             margin = self.margin_one(x)
             labels = self._state.encoder.target.labels
@@ -303,22 +309,23 @@ class Model(TableLearner):
             return dict(zip(labels, self._expected(margin)))  # noqa: B905  (a keyword would double its time)
 
     def _expected(self, margin: float) -> list[float]:
-        """For the row that has just been predicted."""
+        """Return the prediction, or each label's probability, for the row whose margins have just been found."""
         loss = self._loss
         if loss.likelihood:
             margins = [margin] if loss.outputs == 1 else self._margins.tolist()
         else:
-            margins = self._on_link(self._margins).tolist()
+            margins = calibrate(self._calibration(), self._margins).tolist()
         return loss.link.expected_one(margins, int(loss.parameter))
 
-    def _on_link(self, margins: Array) -> Array:
+    def _calibration(self) -> tuple[float, float]:
+        """Return the slope and intercept that turn a margin into the link's scale, as the hinge loss needs."""
         source = self._online or self._state.outcome
-        return calibrate(source.calibration, margins) if source else margins
+        return source.calibration if source else (1.0, 0.0)
 
     @method_keywords_of(ReadingSettings)
     @locked
     def margins(self, data: Any, **reading: Any) -> Array:
-        """The linear predictions, with a column for each output.
+        """Return the linear predictions, with a column for each output.
 
         Parameters
         ----------
@@ -334,7 +341,7 @@ class Model(TableLearner):
     @method_keywords_of(ReadingSettings)
     @locked
     def predict(self, data: Any, **reading: Any) -> Array:
-        """A number or a label for each row. A bad row that is skipped gets NaN or None.
+        """Return a number or a label for each row. A bad row that is skipped gets NaN or None.
 
         Parameters
         ----------
@@ -348,12 +355,12 @@ class Model(TableLearner):
         >>> streamgd.train({"x": [1, 2, 3], "y": [2, 4, 6]}, "y").predict({"x": [10]}).round(6)
         array([20.])
         """
-        return self.predictions_at(self.margins(data, **reading))
+        return self._predictions(self.margins(data, **reading)).values()
 
     @method_keywords_of(ReadingSettings)
     @locked
     def predict_proba(self, data: Any, **reading: Any) -> Array:
-        """For each row, the probability of each of `labels`.
+        """Return for each row the probability of each of `labels`.
 
         Parameters
         ----------
@@ -361,12 +368,12 @@ class Model(TableLearner):
             Anything that `train` takes.
         {options}
         """
-        return self.probabilities_at(self.margins(data, **reading))
+        return self._predictions(self.margins(data, **reading)).probabilities()
 
     @method_keywords_of(ReadingSettings)
     @locked
     def predict_interval(self, data: Any, level: float = 0.95, **reading: Any) -> dict[str, Array]:
-        """The `lower` and `upper` ends of a confidence interval for each mean, or probability of `positive`.
+        """Return the `lower` and `upper` ends of a confidence interval for each mean, or probability of `positive`.
 
         Least squares with classical errors also has `outcome_lower` and `outcome_upper`, for the row's own target.
 
@@ -388,38 +395,13 @@ class Model(TableLearner):
         return fitted.intervals.columns(margins, np.concatenate([np.zeros(0), *(part.variances for part in parts)]))
 
     @locked
-    def predictions_at(self, margins: Array) -> Array:
-        """What `predict` gives for rows with these margins."""
-        loss, labels = self._state.loss, self._state.encoder.target.labels
-        if not loss.classifies:
-            return loss.expected(margins)[:, 0]
-        chosen, skipped = np.minimum(loss.chosen(self._on_link(margins)), len(labels) - 1), np.isnan(margins[:, 0])
-        if len({type(label) for label in labels}) == 1 and not skipped.any():
-            return np.asarray(np.array(labels)[chosen])
-        return np.asarray(np.array([*labels, None], object)[np.where(skipped, -1, chosen)])
+    def _predict_many(self, X: Any) -> Predictions:
+        """Return the predictions for a table in memory. As in an event, a column may be absent."""
+        return self._predictions(self._margin_many(X))
 
-    @locked
-    def probabilities_at(self, margins: Array) -> Array:
-        """What `predict_proba` gives for rows with these margins."""
-        self._need_classes()
-        with np.errstate(invalid="ignore"):
-            probabilities = self.by_label(self._state.loss.expected(self._on_link(margins)))
-        return probabilities if probabilities.shape[1] > 1 else np.ones_like(probabilities)
-
-    @locked
-    def log_probabilities_at(self, margins: Array) -> Array:
-        """Return the logarithms of those probabilities, worked out from the margins so that none underflows."""
-        from scipy.special import log_softmax
-
-        self._need_classes()
-        scores = self._on_link(margins)
-        if scores.shape[1] == 1:  # the positive label against the other
-            scores = np.insert(scores, 1 - int(self._state.loss.parameter), 0.0, axis=1)
-        return np.asarray(log_softmax(self.by_label(scores), axis=1))
-
-    def by_label(self, columns: Array) -> Array:
-        """Columns for each class, from the model's own order into that of `labels`."""
-        return columns[:, self._state.encoder.target.sorted_labels()]
+    def _predictions(self, margins: Array) -> Predictions:
+        target = self._state.encoder.target
+        return Predictions(margins, self._state.loss, self._calibration(), [*target.labels], target.sorted_labels())
 
     @locked
     def explain_one(self, x: Row) -> list[tuple[str, float, float]]:
@@ -440,7 +422,7 @@ class Model(TableLearner):
     @method_keywords_of(RunningSettings)
     @locked
     def evaluate(self, data: Any, threads: int | None = None, **options: Any) -> dict[str, Any]:
-        """Metrics on data that has the target, and under `baseline` those of the best constant.
+        """Return metrics on data that has the target, and under `baseline` those of the best constant.
 
         Parameters
         ----------
@@ -461,13 +443,23 @@ class Model(TableLearner):
             self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options)
         )
 
-    def _need_classes(self) -> None:
-        if not self.classifies:
-            raise UsageError(
-                f"Only a classifier has probabilities, and this model has the {self._state.loss.name} loss."
-            )
+
+def _check_for_events(settings: Settings) -> None:
+    """Raise a UsageError for settings with which a new model cannot learn events."""
+    configure.check(settings)
+    if settings.tuned:
+        raise UsageError(f"{settings.tuned[0]}='auto' needs all rows at once. For events, give a number.")
+    if "auto" in settings.interact:
+        raise UsageError("interact='auto' needs all rows at once. For events, name the pairs, as in 'shop:price'.")
+    if lone := [text for text in settings.interact if ":" not in text]:
+        raise UsageError(f"interact takes pairs of columns such as 'shop:price', not {lone[0]!r}.")
+    crossed = {name for pair in crossed_pairs(settings) for name in pair}
+    if both := set(settings.text) & {*settings.categorical, *crossed}:
+        raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
+    if configure.lacks_threshold(settings):
+        raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
 
 
 def load(path: str | Path) -> Model:
     """Open a model or a checkpoint, of this or any earlier release. It never runs code from the file."""
-    return Model.of(storage.load(local_path(path)))
+    return Model._from_state(storage.load(local_path(path)))

@@ -1,4 +1,4 @@
-"""The pipeline's first half, for people who write their own loop."""
+"""`read_batches` and `read_rows`, which read data as `train` does, for people who write their own loop."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -27,17 +27,17 @@ from streamgd.training.train import open_data
 from streamgd.values.arrow import present
 from streamgd.values.events import events_of
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 1024  # turned into dicts, which take far more memory than columns
 
 
 @dataclass(kw_only=True)
-class Batches(SelectionSettings):
+class _BatchArguments(SelectionSettings):
     """The arguments of `read_batches`."""
 
     batch_size: int | None = None
 
 
-@keywords_of(Batches)
+@keywords_of(_BatchArguments)
 def read_batches(
     data: Any, target: str, *, batch_size: int | None = None, **options: Any
 ) -> Iterator[tuple[pa.Table, pa.ChunkedArray]]:
@@ -59,7 +59,7 @@ def read_batches(
     [2, 1]
     """
     settings, skipped = only(SelectionSettings, "reading", target=target, **options), Counter[str]()
-    Settings.of(batch_size=batch_size)
+    Settings.of(batch_size=batch_size)  # it refuses a bad size
     with open_data(data, settings) as source:
         for table, counts in _tables(source, settings):
             skipped.update(counts)
@@ -92,7 +92,7 @@ def read_rows(data: Any, target: str, **options: Any) -> Iterator[tuple[dict[str
 
 
 def _tables(source: Source, settings: Settings) -> Iterator[tuple[pa.Table, dict[str, int]]]:
-    """Yield what `_rows` makes of each block.
+    """Yield what `_usable_rows` makes of each block.
 
     A slow pipe's first rows cannot wait for a sample, so each is read by the kinds that the lines so far show.
     """
@@ -100,7 +100,7 @@ def _tables(source: Source, settings: Settings) -> Iterator[tuple[pa.Table, dict
     while source.is_too_early():
         columns, labels, _ = _choose_columns(source, settings)
         with suppress(DataError):  # further lines may show another kind, and if not the error comes again
-            table, counts = _rows(source.first_block(columns), columns, labels, done)
+            table, counts = _usable_rows(source.first_block(columns), columns, labels, done)
             done += len(table) + sum(counts.values())
             yield table, counts
         source = source.wait_for_more()
@@ -109,9 +109,9 @@ def _tables(source: Source, settings: Settings) -> Iterator[tuple[pa.Table, dict
         log.warning("%s", note_text(note))
     blocks, threads = source.blocks(columns), settings.threads or allowed_cores()
     while done and (block := next(blocks, None)):
-        yield _rows(block, columns, labels, done)
+        yield _usable_rows(block, columns, labels, done)
         done = max(0, done - len(block.decode().table))
-    yield from map_ahead(lambda block: _rows(block, columns, labels), blocks, threads, not source.in_python)
+    yield from map_ahead(lambda block: _usable_rows(block, columns, labels), blocks, threads, not source.in_python)
 
 
 def _choose_columns(source: Source, settings: Settings) -> tuple[list[Column], Target | None, list[Note]]:
@@ -124,7 +124,7 @@ def _choose_columns(source: Source, settings: Settings) -> tuple[list[Column], T
     return columns, labels, roles.notes + notes
 
 
-def _rows(
+def _usable_rows(
     block: Block, columns: list[Column], labels: Target | None, first: int = 0
 ) -> tuple[pa.Table, dict[str, int]]:
     """Return a block's rows from `first` on that have a target, and how many others there are for each reason."""
@@ -132,7 +132,7 @@ def _rows(
     table, bad = table.slice(first), None if bad is None else bad[first:]
     if columns[0].kind in LISTS:
         raise DataError(f"The target {columns[0].name!r} holds lists, but must be one number or label a row.")
-    arrays = {column.name: _plain(column, array) for column, array in zip(columns, table.columns, strict=True)}
+    arrays = {column.name: _in_user_types(column, array) for column, array in zip(columns, table.columns, strict=True)}
     if labels:
         arrays[columns[0].name] = labels.usual_spellings(table.column(0))
         used = present(arrays[columns[0].name])
@@ -147,13 +147,13 @@ def _rows(
     return rows if used.all() else rows.filter(from_numpy(used)), counts
 
 
-def _plain(column: Column, array: pa.Array) -> pa.Array:
+def _in_user_types(column: Column, array: pa.Array) -> pa.Array:
+    """Return a canonical column as users expect it: times as timestamps, levels as strings, and null for missing."""
     if column.kind == "time":
         [seconds] = floats(Column(column.name, "number"), array)
-        present = ~np.isnan(seconds)
-        return from_numpy(np.round(np.where(present, seconds, 0) * 1e6).astype(np.int64), present).view(
-            pa.timestamp("us")
-        )
+        known = ~np.isnan(seconds)
+        microseconds = np.round(np.where(known, seconds, 0) * 1e6).astype(np.int64)
+        return from_numpy(microseconds, known).view(pa.timestamp("us"))
     if column.kind == "number":  # a table in memory may have NaN for null
         [values] = floats(column, array)
         missing = np.isnan(values)

@@ -1,4 +1,4 @@
-"""Training on data of any size."""
+"""`train`, which runs the same job as the command, and returns a `Model`."""
 
 import zlib
 from typing import Any
@@ -42,4 +42,4 @@ def train(data: Any, target: str, **options: Any) -> Model:
     state = run(data, Settings.of(target, **options), earlier=earlier)
     for note in filter(is_warning, state.results.notes):
         log.warning("%s", note_text(note))
-    return Model.of(state)
+    return Model._from_state(state)

@@ -31,7 +31,7 @@ def killed_after(batches, data, target="price", **options):
             raise Killed
 
     try:
-        return streamgd.Model.of(
+        return streamgd.Model._from_state(
             run(data, Settings.of(**{"features": FEATURES, "checkpoint_every": 40} | options, target=target), watch)
         )
     except Killed:

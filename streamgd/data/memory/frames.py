@@ -1,4 +1,7 @@
-"""Tables of any library as Arrow columns, each converted only when it is asked for."""
+"""Wraps a table of any library as a `Frame`, which gives its columns as Arrow arrays.
+
+A column is converted only when it is asked for, and without a copy where it can be. `tables.py` reads frames.
+"""
 
 import math
 import sys
@@ -23,8 +26,8 @@ from streamgd.values import arrow, sparse
 from streamgd.values.objects import column_of_array, column_of_objects, is_map, is_missing
 from streamgd.values.stored import StoredColumn
 
-_ENTRY_BYTES = 20
-_NEIGHBOURS, _CACHED_ROWS = 32, 512
+_ENTRY_BYTES = 20  # about what an entry of a sparse matrix takes with its name
+_NEIGHBOURS, _CACHED_ROWS = 32, 512  # the columns and rows of a tile of an array that stays in the cache
 
 
 class Frame(NamedTuple):
@@ -43,7 +46,7 @@ class Frame(NamedTuple):
 
 
 def is_table(data: Any) -> bool:
-    """A whole table, as opposed to a stream of them."""
+    """Return whether this is a whole table, as opposed to a stream of them."""
     if isinstance(data, Mapping | np.ndarray) or matrices.is_matrix(data):
         return True
     return hasattr(data, "__arrow_c_stream__") and hasattr(data, "__len__")
@@ -57,6 +60,7 @@ def is_row(data: Any) -> bool:
 
 
 def _is_column(values: Any) -> bool:
+    """Return whether this is a sequence of values or a sparse matrix, and not one value."""
     is_sized = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
     return matrices.is_matrix(values) or (is_sized and not isinstance(values, str | bytes | Mapping))
 
@@ -88,6 +92,7 @@ def as_frame(table: Any) -> Frame:
 
 
 def batches_of(stream: Any) -> pa.RecordBatchReader:
+    """Return a reader of anything that offers Arrow's stream interface."""
     try:
         return pa.RecordBatchReader.from_stream(stream)
     except pa.ArrowException as error:
@@ -109,7 +114,7 @@ def _of_columns(
         columns = {name: converted.get(name) or column(positions[name]) for name in wanted}
         converted.update(columns)
         if (count := len(range(rows)[part])) < rows:
-            columns = {name: cells._replace(values=cells.values[part]) for name, cells in columns.items()}
+            columns = {name: stored._replace(values=stored.values[part]) for name, stored in columns.items()}
         return RawTable(columns, count)
 
     return Frame(names, rows, read, index_names, nested)
@@ -128,7 +133,10 @@ def _from_arrow(table: pa.Table | pa.RecordBatch) -> Frame:
 
 
 def _from_array(table: Array) -> Frame:
-    """Rows lie together in memory, so neighbouring numbers are copied out at once, a few rows at a time."""
+    """Return a frame of a NumPy array, whose columns are named x0, x1, ...
+
+    Its rows lie together in memory, so neighbouring columns are copied out at once, a few rows at a time.
+    """
 
     @cache
     def neighbours(first: int) -> Array:
@@ -149,7 +157,7 @@ def _from_array(table: Array) -> Frame:
 
 
 def _is_plain(dtype: Any) -> bool:
-    """Numbers that Arrow holds as NumPy does."""
+    """Return whether this is a type of number that Arrow holds as NumPy does."""
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.isnative and dtype.itemsize <= 8
 
 
@@ -173,6 +181,7 @@ def _from_data_frame(table: Any) -> Frame:
 
 
 def _from_mapping(table: Mapping[Any, Any]) -> Frame:
+    """Return a frame of a dict of columns."""
     for name, values in table.items():
         if not _is_column(values):
             raise DataError(

@@ -1,4 +1,7 @@
-"""SciPy's sparse matrices and arrays as columns. An entry is named by the index of its column."""
+"""Turns SciPy's sparse matrices into sparse columns, in which an entry is named by the index of its column.
+
+SciPy is never imported here: whoever has such a matrix has imported it already.
+"""
 
 import re
 import sys
@@ -16,10 +19,12 @@ MATRIX = "x"
 
 
 def is_matrix(data: Any) -> bool:
+    """Return whether this is one of SciPy's sparse matrices or arrays."""
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(data))
 
 
 def compressed_rows(matrix: Any) -> Any:
+    """Return the matrix in CSR form, or raise DataError if it is no table of real numbers."""
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise DataError(f"A sparse table has real numbers in two dimensions, not {matrix.dtype} in {matrix.ndim}.")
     return matrix.tocsr()
@@ -48,7 +53,7 @@ def as_lists(matrix: Any, first: int = 0) -> pa.Array:
 
 
 def as_columns(matrix: Any, named: Iterable[str] = ()) -> dict[str, Any]:
-    """The matrix as a table. Those of its columns that are named as in an array, such as x7, are taken out of it."""
+    """Return the matrix as a dict of columns. Those that are `named` as in an array, such as x7, stand apart."""
     matrix = compressed_rows(matrix)
     places = {int(name[1:]) for name in named if re.fullmatch(r"x(0|[1-9][0-9]*)", name)}
     if not (apart := sorted(place for place in places if place < matrix.shape[1])):

@@ -1,4 +1,7 @@
-"""Tables in memory, and iterables of them, as the parts of a source."""
+"""Reads tables in memory: `conform` converts one at once, and `TablesInMemory` makes them the files of a source.
+
+Both take a table of any library, through `frames.py`.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -98,6 +101,8 @@ def _decode(columns: Sequence[Column], raw: RawTable, options: ReadOptions) -> t
 
 
 class TableReader(Reader):
+    """Cuts a frame into chunks, as the reader of a format does with a file."""
+
     def __init__(self, name: str, frame: Frame, options: ReadOptions) -> None:
         check_width(name, len(frame.names))
         self.name, self.names, self.frame = name, frame.names, frame
@@ -125,6 +130,7 @@ class TableReader(Reader):
         return self._chunk(wanted, Cursor(file, 0, min(int(share * rows), rows - 1) // size * size), size)
 
     def _chunk(self, wanted: Wanted, start: Cursor, size: int) -> Chunk:
+        """Return the chunk of up to `size` rows that begins at `start`."""
         rows, first = self.frame.rows, start.offset
         after = min(first + size, rows)
         raw = self.frame.read(wanted, slice(first, after))
@@ -144,30 +150,30 @@ class TablesInMemory(SourceFiles):
     """A list of tables, or an iterator of them. Those that an iterator gives before the last pass wait for it."""
 
     def __init__(self, tables: Iterable[Any], options: ReadOptions, name: str | None = None) -> None:
-        """Without a `name` for them all, the tables are numbered."""
+        """Take the tables. Messages call them by `name`, or without one by their numbers."""
         self._readers = (TableReader(name or f"table {n}", as_frame(one), options) for n, one in enumerate(tables, 1))
         self._waiting: dict[int, SourceFile] = {}
-        self._remember = True
+        self._keeps_tables = True
         if isinstance(tables, list | tuple):
             readers = list(self._readers)
             self._waiting = dict(enumerate(map(SourceFile, readers)))
             self.sizes = [int(reader.row_bytes(reader.names) * reader.frame.rows) for reader in readers]
-        self._pulled = len(self._waiting)
+        self._drawn = len(self._waiting)
 
     def get(self, index: int) -> SourceFile | None:
-        if index == self._pulled:
+        if index == self._drawn:
             if (reader := next(self._readers, None)) is None:
                 return None
-            if self._remember and reader.frame.first_row is None:  # convert it before the next can overwrite it
+            if self._keeps_tables and reader.frame.first_row is None:  # convert it before the next can overwrite it
                 reader.frame.read(dict.fromkeys(reader.names), slice(None))
             self._waiting[index] = SourceFile(reader, strict=True)
-            self._pulled += 1
+            self._drawn += 1
         if index not in self._waiting:
             raise DataError("An iterator cannot be read twice.")
-        return self._waiting[index] if self._remember or self.sizes else self._waiting.pop(index)
+        return self._waiting[index] if self._keeps_tables or self.sizes else self._waiting.pop(index)
 
     def scan(self) -> Iterable[SourceFile]:
         return self._waiting.values() if self.sizes else [self[0]]
 
     def start_last_pass(self) -> None:
-        self._remember = False
+        self._keeps_tables = False

@@ -37,7 +37,7 @@ from streamgd.solvers import hand_over
 from streamgd.solvers.interface.online import Deviation, OnlineSolver
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import Weights
-from streamgd.training.online import first_events, tables
+from streamgd.training.online import first_events, targets
 from streamgd.training.online.saving import Saver
 from streamgd.training.state import State
 
@@ -261,10 +261,10 @@ class Learner:
         All is checked before the model changes. The row may then add terms and a label.
         """
         state, row, encoder = self._state, self._schema.parse(x, learning=True), self._state.encoder
-        if not (weight := self._schema.reader.number(tables.WEIGHT, w)) >= 0:
+        if not (weight := self._schema.reader.number(targets.WEIGHT, w)) >= 0:
             raise DataError(f"The weight is {shown(w)}, but it must be a number from 0.")
-        target = encoder.target if state.has_learned else tables.target_like(self._settings, encoder.target, y)
-        labels, code = tables.coded(target, y, self._schema)
+        target = encoder.target if state.has_learned else targets.target_like(self._settings, encoder.target, y)
+        labels, code = targets.coded(target, y, self._schema)
         if not weight:
             return _LEARNED
         new_label = labels is not target.labels and bool(labels)

@@ -1,8 +1,9 @@
-"""The arguments of `learn_one` and `learn_many`, checked and put into the encoder's types."""
+"""Reads the arguments of `learn_many`: a table of any library, or dict rows, with their targets and weights.
 
-import math
+`many.py` gets them from here in the encoder's types. Nothing here changes the model.
+"""
+
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from datetime import timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from streamgd import configure
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
 from streamgd.core.messages import shown
-from streamgd.core.schema import Column, Kind
+from streamgd.core.schema import Column
 from streamgd.data import ReadOptions
 from streamgd.data.memory.frames import Frame, as_frame, is_table
 from streamgd.data.memory.tables import conform, conform_column
@@ -22,61 +23,22 @@ from streamgd.features.events.schema import MOST_TABLE_COLUMNS, EventSchema, Row
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.model.scoring import by_position
-from streamgd.options.settings import Settings
+from streamgd.training.online.targets import WEIGHT, target_like
 from streamgd.values.events import EPOCH, events_of, is_blank
 from streamgd.values.objects import copy_row
 from streamgd.values.stored import StoredColumn
 
-WEIGHT = Column("weight", "number")
 LEVELS_MARK = {b"streamgd": b"text"}
 """The metadata of an Arrow field that `read_batches` has read as text. It stays text, even if it looks like dates."""
-NO_TARGET = "The target is missing, so there is nothing to learn from this row."
 
 
-class Known(NamedTuple):
+class FeatureTable(NamedTuple):
+    """A table's features in the canonical types."""
+
     columns: list[Column]
     table: pa.RecordBatch
     ignored: list[str]
-
-
-def kind_of(y: Any) -> Kind:
-    return "text" if isinstance(y, str) else "boolean" if isinstance(y, bool | np.bool_) else "number"
-
-
-def target_like(settings: Settings, blank: Target, y: Any) -> Target:
-    """The target of a model whose first row has this one."""
-    column = Column(blank.column.name, kind := kind_of(y))
-    return replace(blank, column=column) if blank.most_labels else configure.target(settings, column, kind != "number")
-
-
-def coded(target: Target, y: Any, schema: EventSchema) -> tuple[list[Any], float]:
-    """The labels once this target is among them, and the number that stands for it."""
-    if target.most_labels:
-        return _coded_label(target, y.item() if isinstance(y, np.generic) else y, schema)
-    if math.isnan(value := schema.reader.number(replace(target.column, kind="number"), y)):
-        raise DataError(NO_TARGET)
-    if target.least is not None and value < target.least:
-        raise DataError(f"The target is {shown(y)}, but {target.needs}.")
-    return [], value
-
-
-def _coded_label(target: Target, label: Any, schema: EventSchema) -> tuple[list[Any], float]:
-    if (not isinstance(label, str | int | float) and not is_blank(label)) or label in (math.inf, -math.inf):
-        raise DataError(f"The target is {shown(label)}, but a label must be text, a number or a boolean.")
-    if is_blank(label) or label in target.missing or label in schema.reader.marks:
-        raise DataError(NO_TARGET)
-    if target.proportions and isinstance(label, float) and 0 < label < 1:
-        both = replace(target, labels=_coded_label(target, 0, schema)[0])
-        labels, one = _coded_label(both, 1, schema)
-        return labels, label if one else 1 - label
-    label = int(label) if isinstance(label, float) and label.is_integer() else label
-    if (position := target.position(label, any_case=not schema.grows)) is not None:
-        return target.labels, float(position)
-    if isinstance(label, bool) and not target.labels:
-        return [False, True], float(label)
-    if fault := target.fault(label, target.labels, schema.grows):
-        raise DataError(fault[0].upper() + fault[1:] + " To let labels join, set grow=True." * (not schema.grows))
-    return [*target.labels, label], float(len(target.labels))
+    """The names of the further columns, which a model that does not grow has no use for."""
 
 
 class TableInput:
@@ -90,12 +52,13 @@ class TableInput:
         self._last_columns: list[Column] = []
         self._last_ignored: list[str] = []
 
-    def features(self, X: Any) -> Known:
+    def features(self, X: Any) -> FeatureTable:
         """Return a table's columns, those that the model has in the model's kinds, and new ones in their own."""
         schema, frame = self.schema, as_frame(by_position(self.schema.encoder, X))
-        for name in frame.names if schema.parents else ():
-            if schema.is_parent(name) and name not in schema.columns:
-                _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
+        if schema.parents:
+            for name in frame.names:
+                if schema.is_parent(name) and name not in schema.columns:
+                    _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
         if (frame.names, frame.index_names) != self._last_names:
             names = self._names_in(frame)
             known = {column.name: column for column in schema.encoder.reads(False, names)}
@@ -104,7 +67,7 @@ class TableInput:
                 return self._with_new_columns(frame, names, known, _marked_as_text(X))
             self._last_names = frame.names, frame.index_names
             self._last_columns, self._last_ignored = [known[name] for name in names if name in known], ignored
-        return Known(*conform(frame, self._last_columns, self._options), self._last_ignored)
+        return FeatureTable(*conform(frame, self._last_columns, self._options), self._last_ignored)
 
     def _names_in(self, frame: Frame) -> list[str]:
         """Return the frame's names as the model spells them. A row index counts only if the model has a use for it."""
@@ -115,7 +78,9 @@ class TableInput:
             raise DataError(f"The model needs its offset, {offset!r}.")
         return names
 
-    def _with_new_columns(self, frame: Frame, names: list[str], known: dict[str, Column], texts: list[str]) -> Known:
+    def _with_new_columns(
+        self, frame: Frame, names: list[str], known: dict[str, Column], texts: list[str]
+    ) -> FeatureTable:
         """Read a frame whose new columns get their kinds from their values, unless they are declared to be text."""
         schema = self.schema
         columns, table = conform(frame, options=self._options)
@@ -124,14 +89,15 @@ class TableInput:
         wanted = [known.get(name) or inferred[name] for name in names if name in known or name not in schema.left_out]
         if wanted != columns:
             columns, table = conform(frame, wanted, self._options)
-        return Known(columns, table, [])
+        return FeatureTable(columns, table, [])
 
     def targets(self, has_learned: bool, count: int, y: Any, w: Any) -> tuple[Target, pa.Array, Array | None]:
         """Return how the model reads its target, and then the targets and the weights of `count` rows."""
         target, weights = self.schema.encoder.target, None
         column, targets = conform_column(y, target.column.name, target.column if has_learned else None, self._options)
         if not has_learned:
-            target = target_like(self.schema.settings, target, {"text": "", "boolean": True}.get(column.kind, 0))
+            example = {"text": "", "boolean": True}.get(column.kind, 0)
+            target = target_like(self.schema.settings, target, example)
             if column.kind == "boolean" and target.most_labels and not target.labels:
                 target.labels = [False, True]
         if w is not None:
@@ -147,8 +113,9 @@ def _marked_as_text(X: Any) -> list[str]:
     return [field.name for field in X.schema if field.metadata == LEVELS_MARK] if isinstance(X, pa.Table) else []
 
 
-def _check_is_flat(name: str, cells: StoredColumn) -> None:
-    if cells.written or pa.types.is_nested(cells.values.type):
+def _check_is_flat(name: str, stored: StoredColumn) -> None:
+    """Raise DataError if a column holds objects whose keys are the model's columns."""
+    if stored.written or pa.types.is_nested(stored.values.type):
         raise DataError(
             f"Column {shown(name)} holds objects, whose keys the model has as columns of their own. "
             "Flatten the table, as pandas.json_normalize does, or give its rows as a list of dicts."
@@ -164,7 +131,7 @@ def as_dict_rows(X: Any) -> list[Row] | None:
 
 
 def as_sparse_rows(schema: EventSchema, X: Any, learning: bool) -> list[Row] | None:
-    """The non-zeros of a frame of pandas' sparse columns, as River's bags of words are, if they are to be keys."""
+    """Return the non-zeros of each row of a sparse pandas frame, such as a bag of words, if they are to be keys."""
     begins = learning and schema.grows and not schema.encoder.terms
     if not (schema.has_keys or begins) or not hasattr(X, "sparse") or X.ndim != 2:
         return None
@@ -176,8 +143,8 @@ def as_sparse_rows(schema: EventSchema, X: Any, learning: bool) -> list[Row] | N
     return [zeros | dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in pairwise(matrix.indptr.tolist())]
 
 
-def as_dicts(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
-    """Each row as the arguments of `learn_one`. A target is the table's last column."""
+def as_events(columns: list[Column], table: pa.RecordBatch, weights: Array | None) -> Iterator[tuple[Any, Any, float]]:
+    """Yield the arguments of `learn_one` for each row. A column beyond `columns`, if there is one, is the target."""
     times = [column.name for column in columns if column.kind == "time"]
     for n, row in enumerate(events_of(table)):
         label = row.popitem()[1] if table.num_columns > len(columns) else None

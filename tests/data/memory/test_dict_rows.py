@@ -115,14 +115,14 @@ def test_learn_many_takes_rows_as_learn_one_does(given):
         one.learn_one(row, target)
     many.learn_many(given(rows), y)
     assert many.coefficients == one.coefficients
-    assert many.margin_many(given(rows)).ravel().tolist() == [one.margin_one(row) for row in given(rows)]
+    assert many._margin_many(given(rows)).ravel().tolist() == [one.margin_one(row) for row in given(rows)]
 
 
 def test_a_column_of_dicts_is_refused_by_a_model_that_has_their_keys():
     model = streamgd.train(ROWS, "y", features=["x", "user.age"])
     for users in [{"age": 1}, {"age": 2}], [{"age": 1, "home": {}}, None], pa.array([{"age": 1}, None]):
         with pytest.raises(DataError, match=r"'user' holds objects.*json_normalize"):
-            model.margin_many({"x": [1, 2], "user": users})
+            model._margin_many({"x": [1, 2], "user": users})
 
 
 @pytest.mark.parametrize("joined", ["from events", "by warm start"])
@@ -150,7 +150,7 @@ def test_strings_in_rows_and_lines_have_the_decimal_mark_of_the_model(as_rows, t
     for values, expected in {("1.250",): [1250], ("2,5", 1.25, "1.250", 7, True): [2.5, 1.25, 1250, 7, 1]}.items():
         rows = [{"x": value} for value in values]
         path = saved(tmp_path, "\n".join(map(json.dumps, rows)), "rows.jsonl")
-        for found in model.predict(rows), model.predict(path), model.margin_many(rows).ravel():
+        for found in model.predict(rows), model.predict(path), model._margin_many(rows).ravel():
             assert found == pytest.approx(expected)
 
 

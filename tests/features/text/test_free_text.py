@@ -98,7 +98,7 @@ def test_json_scores_as_files_and_events_do(most, tmp_path, limits):
     intercept, *features = json.loads(command("show", tmp_path / "m", "--json"))["features"]
     named = {feature["word"]: feature["weights"][0] for feature in features if feature["kind"] == "word"}
     table = features[-1]["weights"][0] if most == 2048 else [0]
-    for text, margin in zip(test["text"], model.margin_many(test), strict=True):
+    for text, margin in zip(test["text"], model._margin_many(test), strict=True):
         names = DOCUMENTED["names"](text, True)
         weights = [named.get(name, table[DOCUMENTED["bucket"]("text", name, len(table))]) for name in names]
         assert intercept["weights"][0] + sum(weights) / len(names) ** 0.5 == pytest.approx(margin)
@@ -112,7 +112,7 @@ def test_events_learn_text_as_tables_do():
     for text, label in zip(rows["text"], rows["y"], strict=True):
         one.learn_one({"text": text}, label)
     many.learn_many(rows[["text"]], rows["y"])
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(one)).margin_many(test), many.margin_many(test))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(one))._margin_many(test), many._margin_many(test))
     assert one.evaluate(test)["accuracy"] > 0.8
 
 

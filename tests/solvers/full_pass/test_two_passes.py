@@ -97,5 +97,5 @@ def test_resuming_gives_the_same_bits(tmp_path, surprise):
     resumed = None
     while resumed is None:
         with contextlib.suppress(SystemExit):
-            resumed = streamgd.Model.of(run(data, settings, kill_now_and_then))
+            resumed = streamgd.Model._from_state(run(data, settings, kill_now_and_then))
     np.testing.assert_array_equal(resumed.predict_proba(X[:50]), streamgd.train(data, "y").predict_proba(X[:50]))

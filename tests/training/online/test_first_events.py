@@ -40,7 +40,7 @@ def test_an_absent_number_is_a_missing_one_from_the_first_row(seed):
     model = learned((row.dropna().to_dict(), y) for (_, row), y in zip(frame.iterrows(), X.sum(axis=1), strict=True))
     design = np.c_[np.ones(len(X)), frame.fillna(0), frame.isna()]
     best = design @ np.linalg.lstsq(design, X.sum(axis=1))[0]
-    np.testing.assert_allclose(model.margin_many(frame)[:, 0], best, atol=1e-4)
+    np.testing.assert_allclose(model._margin_many(frame)[:, 0], best, atol=1e-4)
 
 
 def test_the_words_of_a_first_bag_are_like_all_others():
@@ -106,7 +106,7 @@ def test_a_frame_of_sparse_columns_is_its_bags():
     model.learn_many(frame, targets)
     expected = learned(zip(map(Counter, rows), targets, strict=True))
     assert model.coefficients == pytest.approx(expected.coefficients)
-    assert model.margin_many(frame)[:, 0] == pytest.approx([*map(expected.margin_one, rows)])
+    assert model._margin_many(frame)[:, 0] == pytest.approx([*map(expected.margin_one, rows)])
 
 
 def test_a_first_batch_may_have_very_many_features():

@@ -118,7 +118,7 @@ def test_sparse_dicts_cost_their_own_keys_and_score_from_tables_too():
     assert model.summary()["columns"] == []
     good, bad = ({f"w{n}": 1.0 for n in range(first, first + 4)} for first in (4, 20))
     assert (model.predict_one(good), model.predict_one(bad)) == (True, False)
-    assert model.margin_many(pd.DataFrame([good, bad]))[:, 0] == pytest.approx(
+    assert model._margin_many(pd.DataFrame([good, bad]))[:, 0] == pytest.approx(
         [model.margin_one(x) for x in (good, bad)]
     )
 
@@ -151,7 +151,7 @@ def test_a_files_columns_are_found_in_any_letter_case(frame):
     model, x = streamgd.train(frame, "price", features=FEATURES), {"size": 900.0, "age": 0.01, "town": "Hull"}
     shouted = {name.upper(): value for name, value in x.items()}
     assert [model.predict_one(shouted) for _ in range(2)] == [model.predict_one(x)] * 2
-    assert model.margin_many(pd.DataFrame([shouted]))[0, 0] == pytest.approx(model.predict_one(x))
+    assert model._margin_many(pd.DataFrame([shouted]))[0, 0] == pytest.approx(model.predict_one(x))
 
 
 @pytest.mark.parametrize("place", [0, 1, 9, 40])

@@ -46,7 +46,7 @@ def test_a_misspelt_key_is_named_once_and_stops_nothing(model, caplog):
     for call in (
         lambda model: model.predict_one(x),
         lambda model: model.learn_one(x, "flat"),
-        lambda model: model.margin_many(pd.DataFrame([x])),
+        lambda model: model._margin_many(pd.DataFrame([x])),
     ):
         caplog.clear()
         call(twin := pickle.loads(pickle.dumps(model))), call(twin)
@@ -119,6 +119,6 @@ def test_a_frames_index_is_learned_only_by_a_model_that_has_it(frame):
     model.learn_many(indexed, prices)
     assert model.coefficients == plain.coefficients
     model = streamgd.train(frame, "price", features=["size", "town"], grow=True)
-    np.testing.assert_array_equal(model.margin_many(indexed.assign(new=1.0)), model.margins(frame))
+    np.testing.assert_array_equal(model._margin_many(indexed.assign(new=1.0)), model.margins(frame))
     model = streamgd.train(frame, "price", features="size", offset="visits")
-    np.testing.assert_array_equal(model.margin_many(numbers.set_index(frame["visits"])), model.margins(frame))
+    np.testing.assert_array_equal(model._margin_many(numbers.set_index(frame["visits"])), model.margins(frame))
