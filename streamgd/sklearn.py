@@ -105,7 +105,15 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
             elif not np.array_equal(names, getattr(self, "feature_names_in_", ())):  # scikit-learn words the fault
                 validate_data(self, pa.table(table), reset=False, skip_check_array=True)
             return table
+        if not reset and self._is_valid_array(X):
+            return X
         return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
+
+    def _is_valid_array(self, X: Any) -> bool:
+        """Return whether X is floats like those that were fitted. The model itself refuses an infinite one."""
+        if type(X) is not np.ndarray or X.dtype != float or hasattr(self, "feature_names_in_"):
+            return False
+        return len(X.shape) == 2 and len(X) > 0 and X.shape[1] == self.n_features_in_
 
     def _tables(self, X: Any) -> Iterator[tuple[slice, Any]]:
         """Yield validated features as tables that the model takes, each with the slice of the rows that it holds."""
@@ -159,7 +167,7 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
 
         def tables() -> Iterator[pa.RecordBatch]:
             for rows, table in self._tables(X):
-                table = table.append_column(target, from_numpy(y[rows].astype(float)))
+                table = table.append_column(target, from_numpy(y[rows].astype(float, copy=False)))
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
         options = self._options() | {"loss": loss, "seed": self._seed(), "weight_kind": self.weight_kind or weight_kind}
@@ -247,11 +255,10 @@ def _has_names(X: Any) -> bool:
 
 def _as_vector(y: Any) -> Array:
     """Return the targets as a flat array, checked as scikit-learn does, unless they plainly are finite numbers."""
-    dtype = getattr(y, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and y.ndim == 1 and len(y):
-        vector = np.asarray(y) if isinstance(y, np.ndarray) else y.values
-        if np.isfinite(vector).all():
-            return vector
+    vector = y.to_numpy() if hasattr(y, "to_numpy") and len(getattr(y, "shape", ())) == 1 else y
+    is_numbers = type(vector) is np.ndarray and vector.dtype.kind in "biuf" and vector.ndim == 1
+    if is_numbers and len(vector) and np.isfinite(vector).all():
+        return np.asarray(vector)
     return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=None), warn=True))
 
 
@@ -308,15 +315,15 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the rows as `streamgd.train` does, and forget any earlier ones."""
         X, y, weights = self._validate(X, y, sample_weight, reset=True)
-        return self._fit(X, y.astype(float), weights, self.loss)
+        return self._fit(X, y.astype(float, copy=False), weights, self.loss)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the rows as `learn_many` does, in the order given. It carries on after `fit` too."""
         X, y, weights = self._validate(X, y, sample_weight, reset=not hasattr(self, "model_"))
         if self._needs_a_whole_fit:
-            return self._fit(X, y.astype(float), weights, self.loss)
+            return self._fit(X, y.astype(float, copy=False), weights, self.loss)
         model = getattr(self, "model_", None) or self._empty_model(self.loss, None)
-        return self._partial_fit(X, y.astype(float), weights, model)
+        return self._partial_fit(X, y.astype(float, copy=False), weights, model)
 
     def predict(self, X: Any) -> Array:
         return self._predict(X).values()
@@ -435,9 +442,10 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
             )
         first = not hasattr(self, "model_")
         X, y, weights = self._validate(X, y, sample_weight, reset=first)
-        check_classification_targets(y)
-        if first and classes is None:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if first:
+            check_classification_targets(y)
+            if classes is None:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
         known = np.unique(classes) if first else self.classes_
         if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), known)):
             raise ValueError(f"{unknown[0]!r} is not among the classes, {known.tolist()}.")
@@ -487,6 +495,8 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
 
         As in scikit-learn, no class is the reference: the learned ones add up to 0, and the others get `unlearned`.
         """
+        if outputs.shape[1] == 1 and len(self._learned) == len(self.classes_) == 2:
+            return outputs
         if outputs.shape[1] < len(self._learned):  # the second label against the first
             outputs = np.hstack([np.zeros_like(outputs), outputs])
         outputs = outputs[:, : len(self._learned)]

@@ -197,6 +197,14 @@ def test_log_probabilities_stay_finite_where_probabilities_underflow(frame, targ
         assert np.isfinite(model.predict_log_proba(1e5 * X)).all()
 
 
+@pytest.mark.parametrize("bad", [[[1.0, np.inf]], [[1.0]], np.zeros((0, 2))])
+def test_a_bad_array_is_refused_after_fit(bad):
+    model = StreamRegressor().fit(np.eye(3)[:, :2], [1, 2, 3])
+    for call in (model.predict, lambda X: model.partial_fit(X, np.ones(len(X)))):
+        with pytest.raises(ValueError):
+            call(np.array(bad))
+
+
 def test_a_classifier_refuses_with_dist():
     with pytest.raises(streamgd.UsageError, match="predict_proba_one"):
         SGDClassifier().predict_one({"x": 1}, with_dist=True)

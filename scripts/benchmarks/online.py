@@ -6,22 +6,18 @@ import numbers
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from timeit import timeit
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import sklearn.linear_model
 from measuring import FOLDER, MODEL, in_turn, print_table, script
 from measuring import streamgd as streamgd_command
 from river import compose, datasets, evaluate, linear_model, metrics, optim, preprocessing
 
 import streamgd
 from streamgd.river import SGDClassifier, SGDRegressor
-from streamgd.sklearn import StreamRegressor
 
 Row = dict[str, Any]
 EVENTS, LINES, ROUNDS = 20_000, 1_000_000, 3
@@ -127,34 +123,6 @@ def event_times(kind: str) -> list[str]:
     return [kind, f"{own:.1f} µs", f"{other:.1f} µs", f"{other / own:.1f}x"]
 
 
-def table_times(rows: int) -> list[str]:
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 10))).add_prefix("x")
-    y, calls = X.sum(axis=1), max(2, 5000 // (rows + 50))
-
-    def timers() -> Iterator[Callable[[], float]]:
-        fits = (StreamRegressor().partial_fit, sklearn.linear_model.SGDRegressor().partial_fit)
-        for learn in (SGDRegressor().learn_many, scaled()().learn_many, *fits):
-
-            def milliseconds(learn: Any = learn) -> float:
-                began = time.process_time()
-                for _ in range(calls):
-                    learn(X, y)
-                return (time.process_time() - began) / calls * 1e3
-
-            yield milliseconds
-
-    return [f"{rows:,}", *(f"{spent:.2f} ms" for spent in medians(list(timers())))]
-
-
-def estimator_times(rows: int) -> list[str]:
-    """By the clock, since both use threads."""
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(rows, 20))).add_prefix("x")
-    y, models = X.sum(axis=1), (StreamRegressor(), sklearn.linear_model.Ridge())
-    calls = [*(partial(model.fit, X, y) for model in models), *(partial(model.predict, X) for model in models)]
-    spent = medians([partial(timeit, call, number=5) for call in calls])
-    return [f"{rows:,}", *(f"{seconds / 5 * 1e3:.1f} ms" for seconds in spent)]
-
-
 def line_times(kind: str) -> list[str]:
     """Time whole processes that answer and learn each line of a piped file, by the clock."""
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -180,6 +148,3 @@ if __name__ == "__main__":
     print_table(["rows", "streamgd", "River", "ahead by"], map(event_times, KINDS))
     headings = ["lines", "`streamgd learn`", "Vowpal Wabbit, `-p`", "ahead by"]
     print_table(headings, map(line_times, ("ten numbers", "and 3 x 20 levels")))
-    headings = ["rows", "`learn_many`", "River's", "`partial_fit`", "scikit-learn's"]
-    print_table(headings, map(table_times, (1, 100, 100_000)))
-    print_table(["rows", "`fit`", "`Ridge`'s", "`predict`", "`Ridge`'s"], map(estimator_times, (1000, 1_000_000)))

@@ -3,6 +3,7 @@
 The conversions go through the arrays' buffers, since pyarrow's own calls import pandas, which is slow to load.
 """
 
+from functools import cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ Integers = Annotated[Array, "integers"]
 _dtypes: dict[int, np.dtype[Any]] = {}  # NumPy's type for each Arrow type id met so far
 _ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
 """For each byte of a bitmap, 1 for its set bits and NaN for the others. `np.where` on the values is 5 times slower."""
+_arrow_type = cache(pa.from_numpy_dtype)
 
 
 def _bits(buffer: pa.Buffer, offset: int, length: int) -> Array:
@@ -53,9 +55,9 @@ def with_nans(array: pa.Array) -> Array:
 
 def from_numpy(values: Array, valid: Array | None = None) -> pa.Array:
     """Return an Arrow array of booleans or numbers, which is null where `valid` is false."""
-    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    data = np.packbits(values, bitorder="little") if values.dtype.kind == "b" else np.ascontiguousarray(values)
     mask = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, pa.py_buffer(data)])
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [mask, pa.py_buffer(data)])
 
 
 def from_utf8(text: bytes | Array, ends: Array) -> pa.Array:

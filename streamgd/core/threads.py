@@ -4,6 +4,7 @@ Decoding, encoding and measuring all go through `map_ahead`. Since the caller ta
 items, the number of threads changes no bit of what it computes.
 """
 
+import itertools
 import os
 import queue
 import threading
@@ -70,14 +71,18 @@ def map_ahead(
             future.set_exception(error)
         return True
 
-    def submit(item: T) -> Future[R]:
+    def submit(number: int, item: T) -> Future[R]:
         """Queue an item for whichever thread is free first, and return the future of its result."""
         future: Future[R] = Future()
         untaken.append((item, future))
-        pool.submit(work)
+        if background or threads == 1 or number > 1:
+            pool.submit(work)
+        elif number == 1:  # a lone item is left to the caller, since a small job would only wait for a thread to start
+            pool.submit(work)
+            pool.submit(work)
         return future
 
-    futures = map(submit, items)
+    futures = map(submit, itertools.count(), items)
     started = _iterate_on_thread(futures, depth, idle) if background else _iterate_here(futures, depth)
     try:
         for future in started:

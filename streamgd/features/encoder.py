@@ -341,9 +341,9 @@ class Encoder:
                 parts.append(table.floats([term.columns[0].name for term in terms]))
             else:
                 parts.append(FloatColumns.of([values for term in terms for values in term.of_table(table)], table.rows))
-        return FloatColumns.join(
-            [*parts, FloatColumns.of([term.formula().values(table) for term in self.multiplied], table.rows)]
-        )
+        if self.multiplied:
+            parts.append(FloatColumns.of([term.formula().values(table) for term in self.multiplied], table.rows))
+        return FloatColumns.join(parts)
 
     def _lacks_absorbed(self, table: Table) -> Array | None:
         """Return whether each row lacks a value in an absorbed column, or None if none does."""

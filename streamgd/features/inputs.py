@@ -38,7 +38,8 @@ class Table:
         """Return columns of the kind `number` together. Those that are plain floats are not copied."""
         places, filled = np.ones((len(names), 2), np.int64), []
         places[:, 0] = self._addresses[[self.arrays.positions.get(name, -1) for name in names]]
-        if len(others := np.flatnonzero(places[:, 0] == 0)):
+        if np.count_nonzero(places[:, 0]) < len(names):
+            others = np.flatnonzero(places[:, 0] == 0)
             filled = [self.numbers(Column(names[j], "number"))[0] for j in others.tolist()]
             places[others] = FloatColumns.of(filled, self.rows).places
         return FloatColumns(places, self.rows, (self.arrays, filled))
@@ -46,7 +47,7 @@ class Table:
     @cached_property
     def _addresses(self) -> Array:
         """The address of each column of plain floats, and 0 for the others. A last 0 serves for absent ones."""
-        return np.append(float_addresses(self.arrays.table), 0)
+        return np.array([*float_addresses(self.arrays.table).tolist(), 0])
 
     def text(self, column: Column) -> pa.Array:
         """Return a text column, which may be a dictionary."""

@@ -35,6 +35,9 @@ def usable_rows(
     `irregular` is what `as_rows` says of each column. `bad` marks the rows that could not be read, and `no_absorbed`
     those that lack a value in an absorbed column. A further bad row raises RowError, unless the rules skip it.
     """
+    has_limits = rules.weighted or rules.target.least is not None
+    if bad is None and no_absorbed is None and not has_limits and not np.count_nonzero(irregular):
+        return None, {}
     none = np.zeros(len(values), bool)
     bad = none if bad is None else bad
     no_target = np.isnan(values[:, TARGET]) & ~bad if irregular[TARGET] else none

@@ -40,8 +40,9 @@ def run_at(bound: Address) -> float:
 class Bound(Protocol):
     """A call with its arguments in place, which is cheap to repeat."""
 
-    address: Address | None
-    """Where the call lies in memory, or None if kernels run as Python."""
+    @property
+    def address(self) -> Address | None:
+        """Where the call lies in memory, or None if kernels run as Python."""
 
     def run(self) -> float: ...
 
@@ -56,11 +57,15 @@ class _Compiled:
     """A bound call of machine code."""
 
     def __init__(self, name: str, entry: Any, block: Any, arguments: object) -> None:
-        self.address: Address | None = Address(ctypes.c_void_p.from_buffer(entry).value or 0, ctypes.addressof(block))
         self._name = name
+        self._entry = entry
         self._block = block
         self._keep_alive = arguments
-        self._call = functools.partial(entry, *(ctypes.byref(block, offset) for offset in (0, 8, 16)))
+        self._call = functools.partial(entry, ctypes.byref(block), ctypes.byref(block, 8), ctypes.byref(block, 16))
+
+    @property
+    def address(self) -> Address | None:
+        return Address(ctypes.c_void_p.from_buffer(self._entry).value or 0, ctypes.addressof(self._block))
 
     def run(self) -> float:
         if self._call():

@@ -69,7 +69,8 @@ class Job(Supervisor):
         self.resources = resources
         self.history = state.results.history
         penalties = {name: getattr(state.settings, name) for name in state.settings.tuned}  # they may be inherited
-        self.reader = BatchReader(resources.source, state.encoder, replace(resources.given, **penalties))
+        given = replace(resources.given, **penalties) if penalties else resources.given
+        self.reader = BatchReader(resources.source, state.encoder, given)
         self.spooler = Spooler(self.reader, progress.place, self, resources.checkpoints)
         self._executor: Executor
         if resources.workers:
