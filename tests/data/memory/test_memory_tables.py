@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from data.reading import read, rows_of
 
+import streamgd
 from streamgd.core.errors import DataError, UsageError
 from streamgd.core.schema import Column
 from streamgd.data import ReadOptions, conform, open_source
@@ -40,14 +41,18 @@ TABLES = {
 }
 
 
+def with_none_for_nan(rows):
+    return [tuple(value if value == value else None for value in row) for row in rows]
+
+
 @pytest.mark.parametrize("name", TABLES)
 def test_every_library_gives_the_same(name):
     columns, batch = conform(TABLES[name](DATA))
     assert columns == COLUMNS
-    assert [tuple(x if x == x else None for x in row.values()) for row in batch.to_pylist()] == ROWS
+    assert with_none_for_nan(row.values() for row in batch.to_pylist()) == ROWS
     timeless = [column for column in columns if column.kind != "time"]  # a number for a time goes by its size
     np.testing.assert_equal(conform(batch, timeless)[1].to_pydict(), batch.drop_columns("day").to_pydict())
-    assert read(TABLES[name](DATA), block_bytes=1) == ROWS
+    assert with_none_for_nan(read(TABLES[name](DATA), block_bytes=1)) == ROWS
 
 
 def test_numpy():
@@ -98,3 +103,15 @@ def test_an_iterator_is_pulled_lazily_and_loses_no_rows():
     assert rows_of(list(source.blocks(sample.columns))) == [(number,) for number in range(400)]
     with pytest.raises(DataError, match="twice"):
         list(source.blocks(sample.columns))
+
+
+@pytest.mark.parametrize("target", ["y", "label"])
+@pytest.mark.parametrize("options", [{}, {"categorical": "code"}, {"cluster_by": "code"}, {"missing": "3"}])
+def test_nan_in_pandas_is_learned_as_null_in_arrow_is(target, options):
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(2, 400))
+    frame = pd.DataFrame({"x": x, "code": rng.integers(9, size=400), "y": x + noise, "label": 1.0 * (x > noise)})
+    frame = frame.mask(rng.random(frame.shape) < 0.1).assign(empty=np.nan)
+    with_nan, with_null = (streamgd.train(data, target, **options).describe() for data in (frame, pa.table(frame)))
+    for key in ("coefficients", "standard_errors", "rows", "notes"):
+        assert with_nan.get(key) == with_null.get(key)
