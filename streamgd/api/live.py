@@ -55,6 +55,8 @@ class LiveModel(Model):
     """The column by which a late target finds its row."""
     most_waiting: int
     counts: LineCounts
+    _plain_targets: tuple[type, ...]
+    """The types of target that are missing only as NaN, which is quick to tell."""
     _leads: dict[str, int]
     """For each column whose kind may still change, the values that it has taken less those that it has refused."""
     _line_saver: Saver
@@ -73,6 +75,7 @@ class LiveModel(Model):
         if id in live._schema.columns:
             raise UsageError(f"--id cannot be {id!r}, which is a feature of {path}.")
         live.target, live.id, live.most_waiting, live.counts = target, id, most_waiting, LineCounts()
+        live._plain_targets = () if live._schema.reader.marks else (float, int, bool)
         live._leads = {}
         live._watch_kinds(live._schema.columns.values(), lead=live._state.rows_seen)
         return live
@@ -104,7 +107,7 @@ class LiveModel(Model):
 
     def take(self, x: dict[str, Any], y: Any, id: Any) -> str | None:
         """Return the JSON answer to a row, or None for a late target. After a DataError, nothing has been learned."""
-        labelled = (type(y) in (float, int) and y == y and not self._schema.reader.marks) or self._is_target(y)
+        labelled = (type(y) in self._plain_targets and y == y) or self._is_target(y)
         if id is not None:
             if type(id) not in (str, int):
                 raise DataError(f"The id is {shown(id)}, but it must be text or a whole number.")
@@ -115,17 +118,17 @@ class LiveModel(Model):
                 return None
         if self._leads:
             self._check_kinds(x)
-        fields = self._prediction_fields(self.margin_one(x))
+        answer = self._answer(self.margin_one(x))
         if labelled:
             self._learn(x, y)
         self.counts.answered += 1
         if not self.id:
-            return f"{{{fields}}}"
+            return answer
         if id is not None and self.waiting.remove(str(id)):
             self.counts.repeated_ids += 1
         if not labelled:
             self._wait(id, x)
-        return f"{{{_label_as_json(self.id)}:{id if type(id) is int else as_json(id)},{fields}}}"
+        return f"{{{_label_as_json(self.id)}:{id if type(id) is int else as_json(id)},{answer[1:]}"
 
     def _is_target(self, y: Any) -> bool:
         """Return whether a target is there. A word such as NA may be a label, but makes no new model a classifier."""
@@ -135,18 +138,18 @@ class LiveModel(Model):
             return bool(y) and y not in self._state.encoder.target.missing and y not in self._schema.reader.marks
         return not self._schema.is_no_value(self.target, y)
 
-    def _prediction_fields(self, margin: float) -> str:
-        """Return the fields of `streamgd predict` for the row just predicted, as the inside of a JSON object."""
+    def _answer(self, margin: float) -> str:
+        """Return the fields of `streamgd predict` for the row just predicted, as JSON. An encoder would be slower."""
         if self._loss.link is IDENTITY:
-            return f'"prediction":{margin!r}'
+            return f'{{"prediction":{margin!r}}}'
         expected = self._expected(margin)
-        if not self.classifies:
-            return f'"prediction":{expected[0]!r}'
-        target, likeliest = self._state.encoder.target, _label_as_json(self._likeliest(expected))
+        if self._label_codes is None:
+            return f'{{"prediction":{expected[0]!r}}}'
+        target, label = self._state.encoder.target, self._likeliest(expected)
         if len(target.labels) <= 2:
-            return f'"prediction":{likeliest},"probability":{expected[int(self._loss.parameter)]!r}'
-        each = (f"{as_json(f'probability_{target.labels[n]}')}:{expected[n]!r}" for n in target.sorted_labels())
-        return f'"prediction":{likeliest},{",".join(each)}'
+            return f'{{"prediction":{_label_as_json(label)},"probability":{expected[int(self._loss.parameter)]!r}}}'
+        probabilities = {f"probability_{target.labels[n]}": expected[n] for n in target.sorted_labels()}
+        return as_json({"prediction": label} | probabilities)
 
     def _learn(self, x: dict[str, Any], y: Any) -> None:
         weight = self._state.encoder.weight
