@@ -53,14 +53,14 @@ def _check_loss_parameters(settings: Settings) -> None:
     loss = loss_name(settings)
     for name, family in LOSSES.items():
         if family.option and getattr(settings, family.option) is not None and loss != name:
-            raise UsageError(f"{flag(family.option)} goes with --loss {name}, not --loss {loss}.")
+            raise UsageError(f"{flag(family.option)} goes with `--loss {name}`, not `--loss {loss}`.")
 
 
 def _check_positive(settings: Settings) -> None:
     """Refuse a positive label under a loss that is not for two labels."""
     loss = loss_name(settings)
     if settings.positive is not None and loss and LOSSES[loss].link is not LOGIT:
-        raise UsageError(f"--positive names one of two labels, so it does not go with --loss {loss}.")
+        raise UsageError(f"--positive names one of two labels, so it does not go with `--loss {loss}`.")
 
 
 def _check_solver(settings: Settings) -> None:
@@ -68,14 +68,14 @@ def _check_solver(settings: Settings) -> None:
     solver, capabilities = settings.solver, SOLVERS[settings.solver]
     if has_kink(settings) and not needs_sgd(settings):
         raise UsageError(
-            f"The {loss_name(settings)} loss has a kink, which --solver {solver} cannot fit. Use --solver sgd."
+            f"The {loss_name(settings)} loss has a kink, which `--solver {solver}` cannot fit. Use `--solver sgd`."
         )
     for name in STEP_OPTIONS:
         if getattr(settings, name) is not None and name not in capabilities.options:
-            raise UsageError(f"{flag(name)} goes with --solver sgd, not --solver {solver}.")
+            raise UsageError(f"{flag(name)} goes with `--solver sgd`, not `--solver {solver}`.")
     if settings.tuned and (needs_sgd(settings) or not capabilities.exact):
         raise UsageError(
-            f"{flag(settings.tuned[0])} auto compares exact fits, so it needs a smooth loss and the newton or lbfgs "
+            f"`{flag(settings.tuned[0])} auto` compares exact fits, so it needs a smooth loss and the newton or lbfgs "
             "solver. For SGD or bgd, give a number: --holdout tells how well it does."
         )
 
@@ -83,9 +83,9 @@ def _check_solver(settings: Settings) -> None:
 def _check_absorb(settings: Settings) -> None:
     """Refuse what an exact, unpenalised fit with fixed effects has no place for."""
     if loss_name(settings) not in (None, "squared", "poisson"):
-        raise UsageError(f"--absorb goes with --loss squared or poisson, not --loss {loss_name(settings)}.")
+        raise UsageError(f"--absorb goes with `--loss squared` or poisson, not `--loss {loss_name(settings)}`.")
     if "auto" in settings.interact:
-        raise UsageError("--absorb does not go with --interact auto. Name the crossings.")
+        raise UsageError("--absorb does not go with `--interact auto`. Name the crossings.")
     for name in ("l1", "l2", "curves", "text", "solver", "positive", "initial_theta", *STEP_OPTIONS):
         if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
@@ -94,10 +94,10 @@ def _check_absorb(settings: Settings) -> None:
 def _check_steps(settings: Settings) -> None:
     """Refuse an option that the rule or the schedule would ignore."""
     if asks_for_newton(settings) and (obstacle := option_against_newton(settings)):
-        asked = f"--rule {NEWTON_RULE}" if settings.rule == NEWTON_RULE else f"--memory {AUTO}"
+        asked = f"`--rule {NEWTON_RULE}`" if settings.rule == NEWTON_RULE else f"`--memory {AUTO}`"
         raise UsageError(f"{asked} takes Newton's steps, so it does not go with {obstacle}.")
     schedule = sgd_method(settings).schedule
     if schedule == "anneal" and settings.learning_rate is not None:
         raise UsageError("The anneal schedule is t0 / (t + t1). Give --t0 and --t1, or another --schedule.")
     if schedule != "anneal" and (settings.t0 or settings.t1):
-        raise UsageError(f"--t0 and --t1 go with --schedule anneal, not --schedule {schedule}.")
+        raise UsageError(f"--t0 and --t1 go with `--schedule anneal`, not `--schedule {schedule}`.")

@@ -104,9 +104,9 @@ def asks_for_newton(settings: Settings) -> bool:
 def option_against_newton(settings: Settings) -> str | None:
     """Return the option that rules out the rule newton, as a message names it, or None."""
     if has_kink(settings):
-        return f"--loss {loss_name(settings)}"
+        return f"`--loss {loss_name(settings)}`"
     if settings.rule not in (None, NEWTON_RULE):
-        return f"--rule {settings.rule}"
+        return f"`--rule {settings.rule}`"
     return next((flag(name) for name in _FIRST_ORDER_OPTIONS if getattr(settings, name)), None)
 
 

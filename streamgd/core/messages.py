@@ -1,4 +1,9 @@
-"""Making text safe to show: no secret from a URL, and no control code from the data."""
+"""Prepares errors, notes and the log for their reader: no secret from a URL, and no control code from the data.
+
+A message is written once, with the command's flags. A number or quoted text after a flag is its value. Any other value
+stands with its flag in backticks, as in "Give `--loss softmax`, or --l2 0." The command prints that without the
+backticks, and a caller in Python reads "Give loss='softmax', or l2=0."
+"""
 
 import logging
 import re
@@ -12,11 +17,11 @@ _CREDENTIALS = re.compile(r"[^:]*:.*@|[^/?]*@")  # a password may hold a slash
 
 
 def without_secrets(text: str) -> str:
-    """Text without the user, password and query of any URL in it."""
-    return _URL.sub(_public_url, text)
+    """Return the text without the user, password and query of any URL in it."""
+    return _URL.sub(_url_without_secrets, text)
 
 
-def _public_url(url: re.Match[str]) -> str:
+def _url_without_secrets(url: re.Match[str]) -> str:
     start, rest = url.groups()
     credentials = _CREDENTIALS.match(rest)
     # Where the two overlap, either could be the secret, and nothing is left.
@@ -33,25 +38,25 @@ def shown(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    """Text with its control codes spelt out."""
+    """Return the text with its control codes written as escapes, so that no terminal acts on them."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 KEYWORDS: dict[str, str] = {}
-"""Each flag of the command as Python spells it: `l2` or, for a switch, `shuffle=False`."""
+"""Each flag of the command as Python spells it: `l2` or, for a switch, `shuffle=False`. Each `Option` adds its own."""
 _on_command_line = ContextVar("on_command_line", default=False)
-# Text in quotes is the user's. A flag may be followed by its value, if that is no word of the sentence.
-_FLAG = re.compile(
-    r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<![\w/-])(--[a-z][a-z\d-]*)"""
-    r"""(?: (?!(?:and|or|to|for|from|in|is|was|with|the|must|cannot)\b)"""
-    r"""(?!(?:takes|names|goes|go|does|differs|needs|tells)\b)"""
-    r"""('[^']*'|%\S*\w|[,.](?= |$)|[a-z\d][\w-]*))?"""
+_FLAG = r"--[a-z][a-z\d-]*"
+_LITERAL = r"""'[^']*'|"[^"]*"|\d+(?:\.\d+)?(?:e[+-]\d+)?\b"""
+_OPTION = re.compile(
+    r"""(?<!\w)(?:'[^']*'|"[^"]*")"""  # the user's own text, in which nothing is respelt
+    rf"|`(?P<marked>{_FLAG}) (?P<word>[^`]+)`"
+    rf"|(?<![\w/-])(?P<flag>{_FLAG})(?: (?P<literal>{_LITERAL}))?"
 )
 
 
 @contextmanager
 def command_line() -> Iterator[None]:
-    """Meanwhile, messages keep the command's flags."""
+    """Within this context, messages keep the command's flags."""
     token = _on_command_line.set(True)
     try:
         yield
@@ -60,24 +65,26 @@ def command_line() -> Iterator[None]:
 
 
 def for_caller(text: str) -> str:
-    """A message, which is written with the command's flags, with options as the caller spells them."""
-
-    def respelt(match: re.Match[str]) -> str:
-        flag, value = match.groups()
-        if (keyword := KEYWORDS.get(flag)) is None:
-            return match[0]
-        if value is None or "=" in keyword:
-            return keyword + match[0].removeprefix(flag)
-        return f"{keyword}={value}" if value.isdigit() or value[0] == "'" else f"{keyword}={value!r}"
-
-    return text if _on_command_line.get() else _FLAG.sub(respelt, text)
+    """Return a message with its options as the caller spells them: as the command's flags, or as Python's keywords."""
+    return _OPTION.sub(_respell, text)
 
 
-def _make_public(record: logging.LogRecord) -> bool:
+def _respell(option: re.Match[str]) -> str:
+    """Return one match of `_OPTION` for the caller. Quoted text, and a flag that Python lacks, stay as they are."""
+    flag, word, literal = option["marked"] or option["flag"], option["word"], option["literal"]
+    if _on_command_line.get() or flag not in KEYWORDS:
+        return f"{flag} {word}" if word else option[0]
+    if word:
+        return f"{KEYWORDS[flag]}={word!r}"
+    return f"{KEYWORDS[flag]}={literal}" if literal else KEYWORDS[flag]
+
+
+def _prepare_record(record: logging.LogRecord) -> bool:
+    """Take the secrets out of a log record, respell its options, and let it pass."""
     record.msg = for_caller(without_secrets(record.getMessage()))
     record.args = ()
     return True
 
 
 log = logging.getLogger("streamgd")
-log.addFilter(_make_public)
+log.addFilter(_prepare_record)

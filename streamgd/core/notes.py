@@ -37,25 +37,26 @@ _WORDS = {
     "outliers": "Passed over a row {count:,} time(s) for an outlier, a value far beyond all others of its column.",
     "shrunk": "Shrunk: {terms}. For the classical fit, give --l2 0.",
     "weights count": "The weights are whole numbers, so each counts as so many rows. For standard errors that do too, "
-    "give --weight-kind counts. If they are survey weights or precisions, give --weight-kind relative.",
+    "give `--weight-kind counts`. If they are survey weights or precisions, give `--weight-kind relative`.",
     "weights relative": "The weights have fractions or a common divisor, so they are taken as relative, and their "
-    "scale changes nothing. If each stands for so many rows, give --weight-kind counts.",
+    "scale changes nothing. If each stands for so many rows, give `--weight-kind counts`.",
     "approximate": "The earlier rows are known only approximately, so there are no standard errors. "
     "For those, train on all the data without --warm-start.",
     "weights only": "This solver takes only the earlier model's weights, as a place to start, so the fit is to the new "
     "rows alone. To keep the earlier rows, leave out --solver, or train on all the data without --warm-start.",
-    "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try --curves all, and --interact auto.",
+    "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try `--curves all`, "
+    "and `--interact auto`.",
     "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
     "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
 }
 _NO_ERRORS = {
-    "not asked": "they were not computed. For them, train with --errors robust.",
+    "not asked": "they were not computed. For them, train with `--errors robust`.",
     "unfinished": "the job is not finished.",
     "events": "the model has learned events since it was trained on files.",
     "penalised": "a penalty biases the coefficients, so intervals would not hold.",
     "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
-    "no likelihood": "this loss is no likelihood. For them, give one that is, such as --loss logistic for labels.",
+    "no likelihood": "this loss is no likelihood. For them, give one that is, such as `--loss logistic` for labels.",
     "not converged": "the fit has not converged.",
     "separable": "under separation the estimates are infinite.",
     "too few rows": "there are too few rows for this many coefficients.",
@@ -65,7 +66,7 @@ _NO_ERRORS = {
     "rows gone": "they need the rows again, and not all were learned, or kept from the stream.",
     "shrunk by steps": "sgd shrinks a column of many levels, by an amount that it does not record.",
     "too wide": "they take at most 2,000 coefficients, beside plain text columns that are shrunk or absorbed.",
-    "costly": "beside so many levels they take much time and memory. For them, give --errors classical or robust.",
+    "costly": "beside so many levels they take much time and memory. For them, give `--errors classical` or robust.",
 }
 _WORDS |= {f"no errors: {reason}": f"No standard errors: {words}" for reason, words in _NO_ERRORS.items()}
 _ADVICE = ("curves", "ids", "weights count", "weights relative")

@@ -155,7 +155,7 @@ class Target:
             advice = suggestion(as_level(label), map(as_level, known))
             return f"{found}, a label that the model was not trained on.{advice}"
         if self.guessed and not looks_binary({*known, label}):
-            return f"{found}, but its first values looked like yes and no. Give --loss squared, or the loss you want."
+            return f"{found}, but its first values looked like yes and no. Give `--loss squared`, or the loss you want."
         if self.proportions and any(isinstance(x, float) for x in (label, *known)):
             if len(known) < 2:
                 return None
@@ -163,7 +163,7 @@ class Target:
         if len(known) < self.most_labels:
             return None
         if self.most_labels == 2:
-            return f"{found}, a third label after {shown(known[0])} and {shown(known[1])}. Give --loss softmax."
+            return f"{found}, a third label after {shown(known[0])} and {shown(known[1])}. Give `--loss softmax`."
         return f"{found}, and a model has at most {MOST_CLASSES:,} classes. If it is a quantity, make it a number."
 
     def as_arrow(self) -> pa.Array:

@@ -46,7 +46,7 @@ def usable_rows(
         if rows.any() and not rules.skip:
             row = int(rows.argmax())
             found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
-            raise RowError(f"{rules.name_of(j)!r} {found}, {why}. Mend it, or give --on-bad-rows skip.", row)
+            raise RowError(f"{rules.name_of(j)!r} {found}, {why}. Mend it, or give `--on-bad-rows skip`.", row)
         bad = bad | rows
     no_weight = (values[:, WEIGHT] == 0) & ~(bad | no_target) if rules.weighted else none
     no_absorbed = none if no_absorbed is None else no_absorbed & ~(bad | no_target | no_weight)

@@ -207,7 +207,7 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
             raise UsageError(f"There is no option {unknown[0]!r}.{suggestion(unknown[0], OPTIONS)}")
         if options.get("loss") == "gamma":
             if options.get("power") not in (None, 2):
-                raise UsageError("--loss gamma has power 2. For another --power, give --loss tweedie.")
+                raise UsageError("`--loss gamma` has power 2. For another --power, give `--loss tweedie`.")
             options |= {"loss": "tweedie", "power": 2.0}
         settings = cls(target, **options)
         vars(settings)["_given"] = {name for name, value in options.items() if value is not None}
@@ -218,7 +218,7 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
             raise UsageError(f"The option target takes a column's name, not {type(self.target).__name__}.")
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
-            raise UsageError(f"--cluster-by does not go with --errors {self.errors}: clustered errors are robust.")
+            raise UsageError(f"--cluster-by does not go with `--errors {self.errors}`: clustered errors are robust.")
         Interval(self.checkpoint_every)  # it refuses what is neither a time nor a count
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")

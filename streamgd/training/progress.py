@@ -44,7 +44,7 @@ class TrainingProgress:
         if self.fingerprint is None or not source.resumable:
             return (
                 "a job on standard input or on data in Python cannot find its place again. To carry it on with "
-                f"the rows that it has not read, give --warm-start {checkpoint}. To begin again,"
+                f"the rows that it has not read, give `--warm-start {checkpoint}`. To begin again,"
             )
         if changed := self._changed_options(settings):
             return f"{'; '.join(changed)}. Repeat the first command, or"

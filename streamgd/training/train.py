@@ -100,7 +100,7 @@ def _check_settings(settings: Settings) -> None:
     if not settings.warm_start:
         configure.check(settings)
     if settings.temp_dir and not settings.temp_dir.is_dir():
-        raise UsageError(f"--temp-dir {settings.temp_dir} is not a folder.")
+        raise UsageError(f"`--temp-dir {settings.temp_dir}` is not a folder.")
 
 
 def _model_to_carry_on(settings: Settings, checkpoint: State | None, in_memory: State | None) -> State | None:
@@ -186,4 +186,4 @@ def _how_to_carry_on(job: Job, checkpoints: Checkpoints) -> str:
         change = " without --start-over" if job.resources.given.start_over else ""
         return f"{saved} Run the same command again{change} to carry on."
     rows = f"{job.progress.place.rows:,}"
-    return f"{saved} It has read {rows} rows. To carry on with later ones, give --warm-start {checkpoints.path}."
+    return f"{saved} It has read {rows} rows. To carry on with later ones, give `--warm-start {checkpoints.path}`."

@@ -22,7 +22,7 @@ Converted = tuple[pa.Array, Array | None]
 """The canonical values, and which of the stored ones are bad, if any can be."""
 
 _FLOAT64, _DICTIONARY = pa.float64(), pa.dictionary(pa.int32(), pa.string())
-SKIP = "pass --on-bad-rows skip"
+SKIP = "pass `--on-bad-rows skip`"
 _NOUNS = {
     "number": "a number",
     "boolean": "true or false",
@@ -133,7 +133,7 @@ class Parser:
         if decimal is None and stored.delimiter is None:
             decimal = notation.decimal or "."
         if decimal is None:
-            advice = "which may have a decimal mark or a thousands separator. Pass --decimal . or --decimal ,"
+            advice = "which may have a decimal mark or a thousands separator. Pass `--decimal .` or `--decimal ,`"
             _refuse_any(numbers.ambiguous(words), words, self.column, f"{advice} to name the decimal mark.")
         values = numbers.parse_numbers(words, decimal)
         for sign in numbers.currencies_in(words):
@@ -170,7 +170,7 @@ class Parser:
             )
             _refuse_any(np.isnan(values) & ~np.isnan(parse(day_first, dates.POSIX_LATEST)), words, column, advice)
         if day_first is None:
-            advice = "which may have the day or the month first. Pass --date-format %d/%m/%Y or %m/%d/%Y."
+            advice = "which may have the day or the month first. Pass `--date-format %d/%m/%Y` or %m/%d/%Y."
             _refuse_any(unread & dates.ambiguous(words), words, column, advice)
         return values
 
@@ -244,7 +244,7 @@ def _explain(array: pa.Array, column: Column, row: int) -> str:
         except UnicodeDecodeError:
             return (
                 f"column {shown(column.name)} has {shown(value)}, which is not UTF-8. "
-                "Name the encoding of a text file with --encoding, such as --encoding cp1252."
+                "Name the encoding of a text file with --encoding, such as `--encoding cp1252`."
             )
     if column.kind == "text":
         marks = f"more than {text.MOST_MARKS} combining marks in a row"

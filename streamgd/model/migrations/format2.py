@@ -28,7 +28,7 @@ from streamgd.solvers.sums.quadratic import Quadratic
 
 Stored = dict[str, Any]
 _OBJECTIVE = ("loss", "l1", "l2", "intercept", "standardize")
-_TOO_FEW_ROWS = "There are too few rows for this many weights, so many models fit them. Try --l2 auto."
+_TOO_FEW_ROWS = "There are too few rows for this many weights, so many models fit them. Try `--l2 auto`."
 _SEPARABLE = "The classes are all but separable, so the coefficients are large and unsure."
 
 

@@ -43,7 +43,7 @@ def first_method(request: Request, layout: Layout) -> StepMethod:
     """Return the method for the first read of the data, when not all levels are known."""
     if request.solver == GradientDescent.solver:
         if layout.grids:
-            raise UsageError("Curves are too stiff for --solver bgd. Leave it out, or give --solver lbfgs.")
+            raise UsageError("Curves are too stiff for `--solver bgd`. Leave it out, or give `--solver lbfgs`.")
         return GradientDescent(request.rate)
     if request.solver == LBFGS.solver or layout.absorbed:
         return LBFGS()

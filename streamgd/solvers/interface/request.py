@@ -50,7 +50,7 @@ class Request(NamedTuple):
         kept = earlier.penalties(self.tuned)
         if lacking := [name for name in self.tuned if name not in kept]:
             raise UsageError(
-                f"--{lacking[0]} auto needs all the rows, and this model has been trained without that penalty. "
+                f"`--{lacking[0]} auto` needs all the rows, and this model has been trained without that penalty. "
                 "Give a number, or train without --warm-start."
             )
         return self._replace(objective=self.objective.with_penalties(kept), tuned=())

@@ -233,7 +233,7 @@ class RecursiveSolver(OnlineSolver):
 
     def prepare(self, job: JobView) -> Needs:
         if job.on_cluster:
-            raise UsageError("--rule newton and --memory auto learn one row after another, so not on a cluster.")
+            raise UsageError("`--rule newton` and `--memory auto` learn one row after another, so not on a cluster.")
         self.last_step = job.request.limits.max_steps and self.step + job.request.limits.max_steps
         self.reading = True
         return Needs(rereads=job.request.holdout)

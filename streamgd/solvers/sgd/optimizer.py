@@ -325,7 +325,7 @@ class SGD:
         if not self.objective.standardize:
             advice.append("leave out --no-standardize")
         if self.method.rule != Method.rule:
-            advice.append(f"use --rule {Method.rule}, which needs no tuning")
+            advice.append(f"use `--rule {Method.rule}`, which needs no tuning")
         return DivergenceError(f"Training diverged by step {self.step:,}. To steady it, {', or '.join(advice)}.")
 
     @property

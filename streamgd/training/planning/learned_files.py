@@ -32,7 +32,7 @@ def files_to_learn(source: Source, settings: Settings, earlier: State | None) ->
     if found.changed and settings.changed_files == "error":
         raise DataError(
             f"{join_names(found.changed)} changed after the model had learned it, so rows could count twice. Give "
-            "--changed-files skip to leave it out, --changed-files learn if all its rows are new, "
+            "`--changed-files skip` to leave it out, `--changed-files learn` if all its rows are new, "
             "or train without --warm-start."
         )
     skipped = {"files learned": found.learned, "files changed": found.changed}

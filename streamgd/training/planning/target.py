@@ -33,7 +33,7 @@ def new_target(column: Column, sample: Sample, settings: Settings) -> tuple[Targ
     if count > max(_PLAUSIBLE_CLASSES, rows / 2) and not settings.loss:
         raise DataError(
             f"The target {column.name!r} is text, with {count:,} different values in {rows:,} rows. "
-            "If it is a quantity, make it a number. If they are classes, give --loss softmax."
+            "If it is a quantity, make it a number. If they are classes, give `--loss softmax`."
         )
     return with_labels(target, sample, settings)
 

@@ -249,5 +249,5 @@ def _check_is_text(name: str, header: list[str], head: bytes) -> None:
     if re.search("[\0\udc80-\udcff]", "".join(header)) or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise DataError(
             f"{name} is neither Parquet nor UTF-8 text. If it is text, name its encoding with --encoding, "
-            "such as --encoding cp1252 or --encoding utf-16."
+            "such as `--encoding cp1252` or `--encoding utf-16`."
         )

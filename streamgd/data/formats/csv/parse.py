@@ -192,7 +192,7 @@ def _ends_with_totals(chunk: ChunkBytes, dialect: CsvDialect) -> bool:
 
 
 def _explain_totals(row: int) -> str:
-    return "this looks like a row of totals. Remove it, or pass --on-bad-rows skip."
+    return "this looks like a row of totals. Remove it, or pass `--on-bad-rows skip`."
 
 
 def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
@@ -201,5 +201,5 @@ def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
     options = "--delimiter and --quotes" if '"' in record else "--delimiter"
     return (
         f"the row {shown(record)} does not have {width} fields like the header, but {records.widths[rows[row]]}. "
-        f"Correct it, check {options}, or pass --on-bad-rows skip."
+        f"Correct it, check {options}, or pass `--on-bad-rows skip`."
     )

@@ -48,14 +48,15 @@ class Quoting(NamedTuple):
             raise Malformed(
                 data[: data.index(b'\\"')],
                 "a quote follows a backslash here, as none does in the first lines. "
-                "Pass --quotes backslash if that escapes it, as in files from Spark and R, or else --quotes doubled.",
+                "Pass `--quotes backslash` if that escapes it, as in files from Spark and R, "
+                "or else `--quotes doubled`.",
             )
         values = QuotedValues(data, delimiter)
         if (unclosed := values.never_closed | (values.misclosed & values.span_lines)).any():
             raise Malformed(
                 data[: values.starts[unclosed][0]],
                 "a quote opens here that is not properly closed, and would swallow the rows below. "
-                "Close it, or pass --quotes none if quotes mean nothing in this file.",
+                "Close it, or pass `--quotes none` if quotes mean nothing in this file.",
             )
         if self.stated:
             return
@@ -63,13 +64,13 @@ class Quoting(NamedTuple):
             raise Malformed(
                 data[: values.starts[values.misclosed][0]],
                 "a quote opens here and closes before the end of its field. "
-                "Pass --quotes none if quotes mean nothing in this file, or --quotes doubled to drop these two.",
+                "Pass `--quotes none` if quotes mean nothing in this file, or `--quotes doubled` to drop these two.",
             )
         if (like_rows := values.swallowed_rows(width) > _BEYOND_CHANCE).any():
             raise Malformed(
                 data[: values.starts[like_rows][0]],
                 "a quote opens here and closes on a later line, but these lines look like rows. "
-                "Pass --quotes none if they are rows, or --quotes doubled if they are one value.",
+                "Pass `--quotes none` if they are rows, or `--quotes doubled` if they are one value.",
             )
 
 

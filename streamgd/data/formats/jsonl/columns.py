@@ -69,7 +69,7 @@ def _explain_twice(paths: list[KeyPath], given: Array, row: int) -> str:
         return f"{name} is both a key and a key inside an object. Rename one, or leave it out with --ignore."
     return (
         f"there are values for {name} and {shown(column_name(second))}, which are one column in the other rows. "
-        "Correct it, name both in --features, or pass --on-bad-rows skip."
+        "Correct it, name both in --features, or pass `--on-bad-rows skip`."
     )
 
 
@@ -78,7 +78,7 @@ def _explain_wrong_type(name: str, values: list[Any], type: pa.DataType, row: in
     usual = "names with numbers" if type == SPARSE else "lists"
     return (
         f"column {shown(name)} has {shown(values[row])}, where other rows have {usual}. "
-        "Correct it, pass --on-bad-rows skip, or leave the column out with --ignore."
+        "Correct it, pass `--on-bad-rows skip`, or leave the column out with --ignore."
     )
 
 

@@ -150,7 +150,7 @@ class JsonLinesReader(LineReader):
 
         def explain(row: int) -> str:
             line = shown(lines[row].decode(errors="replace"))
-            return f"the line {line} is not one JSON object. Correct it, or pass --on-bad-rows skip."
+            return f"the line {line} is not one JSON object. Correct it, or pass `--on-bad-rows skip`."
 
         return raw._replace(faults=[Fault(broken, explain), *raw.faults]) if broken.any() else raw
 

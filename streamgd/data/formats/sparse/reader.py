@@ -19,7 +19,7 @@ from streamgd.values.stored import Fault
 
 LABELS, FEATURES = "label", "features"
 """The names of the column of targets, and of the sparse column that has no namespace."""
-SKIP_ADVICE = "Correct it, or pass --on-bad-rows skip."
+SKIP_ADVICE = "Correct it, or pass `--on-bad-rows skip`."
 
 
 class SparseReader(LineReader):
@@ -45,6 +45,6 @@ class SparseReader(LineReader):
         """Return the faults of the rows that the kernel has marked, and of those that are not UTF-8."""
         faults = [Fault(lines.rows[:, FAULT] > 0, lambda row: self.explain(lines, row))]
         if (rows := lines.non_utf8_rows()) is not None:
-            advice = "is not UTF-8. Name the encoding with --encoding, such as --encoding cp1252."
+            advice = "is not UTF-8. Name the encoding with --encoding, such as `--encoding cp1252`."
             faults.append(Fault(rows, lambda row: f"the line {shown(lines.line(row))} {advice}"))
         return [fault for fault in faults if fault.rows.any()]

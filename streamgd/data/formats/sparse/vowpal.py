@@ -83,7 +83,9 @@ class VowpalReader(SparseReader):
         faults = self.find_faults(lines)
         if LABELS in wanted and not (self.offset or INITIAL in wanted or INITIAL in self._ignored):
             late = _differ_from(lines.numbers[:, OFFSET], 0)
-            advice = f"this line has an initial prediction, though the first lines have none. Give --offset {INITIAL}."
+            advice = (
+                f"this line has an initial prediction, though the first lines have none. Give `--offset {INITIAL}`."
+            )
             if late.any():
                 faults.append(Fault(late, lambda row: advice))
         return RawTable(columns, lines.count, faults)
