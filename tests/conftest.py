@@ -32,7 +32,7 @@ LIMITS = {
     "weights": "streamgd.features.encoder.MOST_WEIGHTS",
     "pairs": "streamgd.data.sampling._MAX_PAIRS",
     "vocabulary": "streamgd.features.vocabulary.vocabulary.BUDGET",
-    "scoring_cells": "streamgd.model.scoring._CELLS_IN_A_PART",
+    "scoring_cells": "streamgd.model.scoring._CELLS_IN_A_SLICE",
     "dense_cells": "streamgd.sklearn._DENSE_CELLS",
     "schur_cells": "streamgd.solvers.full_pass.method_choice._MOST_CELLS",
     "matrix_coefficients": "streamgd.solvers.full_pass.method_choice.MOST_FOR_AUTO",

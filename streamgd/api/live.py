@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from streamgd.api.model import Model
 from streamgd.core.errors import DataError, UsageError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import Column
 from streamgd.features.terms.term import Term
 from streamgd.interval import Interval
@@ -110,7 +110,7 @@ class LiveModel(Model):
         labelled = (type(y) in self._plain_targets and y == y) or self._is_target(y)
         if id is not None:
             if type(id) not in (str, int):
-                raise DataError(f"The id is {shown(id)}, but it must be text or a whole number.")
+                raise DataError(f"The id is {short_repr(id)}, but it must be text or a whole number.")
             if all(value is None for value in x.values()):
                 if not labelled:
                     raise DataError("The line has an id, but neither features nor a target.")

@@ -334,8 +334,8 @@ class Model(TableLearner):
         {options}
         """
         fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
-        with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
-            parts = [part.margins for part in scoring.scored(fitted, source, given)]
+        with scoring.open_for_scoring(fitted, scoring.by_position(fitted.encoder, data), given) as source:
+            parts = [part.margins for part in scoring.score_source(fitted, source, given)]
         return np.concatenate([np.zeros((0, fitted.loss.outputs)), *parts])
 
     @method_keywords_of(ReadingSettings)
@@ -389,8 +389,8 @@ class Model(TableLearner):
 
         fitted, given = self._state.fitted(), only(ReadingSettings, "reading", **reading)
         fitted.intervals = intervals_for(fitted, Option[float, float]("", "", SHARE, "").convert(level, "level"))
-        with scoring.opened(fitted, scoring.by_position(fitted.encoder, data), given) as source:
-            parts = list(scoring.scored(fitted, source, given))
+        with scoring.open_for_scoring(fitted, scoring.by_position(fitted.encoder, data), given) as source:
+            parts = list(scoring.score_source(fitted, source, given))
         margins = np.concatenate([np.zeros((0, 1)), *(part.margins for part in parts)])
         return fitted.intervals.columns(margins, np.concatenate([np.zeros(0), *(part.variances for part in parts)]))
 
@@ -439,7 +439,7 @@ class Model(TableLearner):
         >>> round(model.evaluate({"x": [4, 5], "y": [9, 9]})["rmse"], 6)
         1.0
         """
-        return scoring.evaluation(
+        return scoring.evaluate(
             self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options)
         )
 

@@ -91,14 +91,14 @@ def predict(
         from streamgd.model.inference import intervals_for
 
         fitted.intervals = intervals_for(fitted, interval)
-    with scoring.opened(fitted, data, given) as source:
+    with scoring.open_for_scoring(fitted, data, given) as source:
         for written in _overwritten(output):
             protect_inputs(written, [path, *source.paths])
         keep = list(dict.fromkeys(map(source.resolve, keep)))
         if given.on_cluster:
             found = write_parts(fitted, source, given, keep, output)
         else:
-            found = write(fitted, scoring.scored(fitted, source, given, keep), output, source, given.threads)
+            found = write(fitted, scoring.score_source(fitted, source, given, keep), output, source, given.threads)
     if found["bad"]:
         terminal.say(f"Bad rows, which have an empty prediction: {found['bad']:,}.")
     if found["unseen"]:
@@ -125,9 +125,9 @@ def _load(path: Path) -> "Fitted":
 
 def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:
     """Print the model's metrics on data that has the target, beside those of a constant."""
-    from streamgd.model.scoring import evaluation
+    from streamgd.model import scoring
 
-    found = evaluation(_load(path), data, Settings.of(**options))
+    found = scoring.evaluate(_load(path), data, Settings.of(**options))
     if json:
         terminal.result_as_json(found)
     else:

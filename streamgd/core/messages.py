@@ -28,7 +28,7 @@ def _url_without_secrets(url: re.Match[str]) -> str:
     return start + rest.partition("?")[0][credentials.end() if credentials else 0 :]
 
 
-def shown(value: object) -> str:
+def short_repr(value: object) -> str:
     """Return a user's value as a message quotes it: short, and safe to print."""
     try:
         text = without_secrets(repr(value))  # before it is cut, which could hide a secret from the cleaner

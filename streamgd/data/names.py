@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from streamgd.core.errors import DataError, suggestion
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import name_key
 
 MAX_COLUMNS = 100_000
@@ -19,7 +19,7 @@ _MAX_SHOWN = 12  # a message stays readable with so many names
 def show_names(names: Sequence[str], separator: str = ", ") -> str:
     """Return the first few names, quoted for a message, and how many more there are."""
     more = f" and {len(names) - _MAX_SHOWN:,} more" if len(names) > _MAX_SHOWN else ""
-    return separator.join(map(shown, names[:_MAX_SHOWN])) + more
+    return separator.join(map(short_repr, names[:_MAX_SHOWN])) + more
 
 
 def check_width(owner: str, columns: int) -> None:
@@ -60,10 +60,10 @@ class ColumnNames:
         found = [other for other in alike if other == name] or alike
         if len(found) > 1:
             raise DataError(
-                f"{self.owner} has {len(found)} columns named {shown(name)}. "
+                f"{self.owner} has {len(found)} columns named {short_repr(name)}. "
                 "Rename the duplicates, or leave them out with --ignore."
             )
         if not found:
             hint = suggestion(name, self.names) or f" Its columns are {show_names(self.names) or 'none'}."
-            raise DataError(f"{self.owner} has no column {shown(name)}.{hint}")
+            raise DataError(f"{self.owner} has no column {short_repr(name)}.{hint}")
         return found[0]

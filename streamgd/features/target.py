@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy, from_strings, to_numpy, validity
 from streamgd.core.errors import DataError, RowError, suggestion
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import Column
 from streamgd.values.events import as_level
 from streamgd.values.text import NO_VALUE
@@ -150,7 +150,7 @@ class Target:
 
     def fault(self, label: Any, known: Sequence[Any], insert: bool = True) -> str | None:
         """Return why a new label cannot join the known ones, or None if it can."""
-        found = f"the target {self.column.name!r} is {shown(label)}"
+        found = f"the target {self.column.name!r} is {short_repr(label)}"
         if not insert:
             advice = suggestion(as_level(label), map(as_level, known))
             return f"{found}, a label that the model was not trained on.{advice}"
@@ -163,7 +163,8 @@ class Target:
         if len(known) < self.most_labels:
             return None
         if self.most_labels == 2:
-            return f"{found}, a third label after {shown(known[0])} and {shown(known[1])}. Give `--loss softmax`."
+            first, second = map(short_repr, known[:2])
+            return f"{found}, a third label after {first} and {second}. Give `--loss softmax`."
         return f"{found}, and a model has at most {MOST_CLASSES:,} classes. If it is a quantity, make it a number."
 
     def as_arrow(self) -> pa.Array:
@@ -192,7 +193,7 @@ class Target:
             return 1
         raise DataError(
             f"--positive {self.positive!r} is not a label of {self.column.name!r}, which has "
-            f"{shown(names[0])} and {shown(names[1])}.{suggestion(self.positive, names)}"
+            f"{short_repr(names[0])} and {short_repr(names[1])}.{suggestion(self.positive, names)}"
         )
 
     def state(self) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Predictions and metrics for data of any size, block by block."""
+"""Scores data of any size with a fitted model, block by block, for `predict` and `evaluate`.
+
+Open the data with `open_for_scoring`. Then `score_source` yields its margins in order, from threads that work ahead,
+and `predictions` turns those into columns for `output.py`. `evaluate` runs a pass of `metrics.py` instead.
+"""
 
 import copy
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -31,26 +35,31 @@ from streamgd.model.fitted import Fitted
 from streamgd.model.metrics import Metrics, calibrate, count_unseen_rows
 from streamgd.options.settings import Settings
 
-_CELLS_IN_A_PART = 1 << 22
-"""A part is written as a row group, and Parquet's writer holds a record of each column of each until it ends."""
+_CELLS_IN_A_SLICE = 1 << 22
+"""The most margins in one `Scored`. Each is written as a row group, and Parquet's writer holds a record of each column
+of each until it ends, so they should not be small either."""
 
 
 class Scored(NamedTuple):
+    """The margins of consecutive rows, and what `predict` needs besides to write and count them."""
+
     margins: Array
-    """For all the rows that were read, with NaN for those that were skipped."""
+    """By row and output, for all the rows that were read. Those of a skipped row are NaN."""
     used: Array | None
-    """Which rows were not skipped, if any was."""
+    """Which rows were not skipped, or None if none was."""
     unseen: int
     """How many rows have a level that the model has not met."""
     variances: Array
-    """Of the margins, if there are to be intervals."""
+    """The variance of each margin if there are to be intervals, or else empty."""
     beyond: int
-    """How many have a number beyond the range of its curve."""
+    """How many rows have a number beyond the range of its curve."""
     kept: pa.RecordBatch | None = None
+    """The columns to copy to the output."""
 
 
 @contextmanager
-def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
+def open_for_scoring(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
+    """Open data that must have the model's columns. When it has been read, log what its readers have noted."""
     required = [column.name for column in fitted.encoder.reads(False, ())]
     with open_source(data, scoring_options(fitted.settings, fitted.encoder, given), required) as source:
         indices.check_counts_alike(fitted.encoder, source)
@@ -59,8 +68,8 @@ def opened(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
             log.warning("%s", text)
 
 
-def _for_source(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
-    """Offsets that the files' format gives count, even if the training data had none."""
+def _with_source_offset(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
+    """Return the encoder, or a copy that reads the offsets which the files' format gives though training had none."""
     offset = source.headers.any_offset
     if encoder.offset or not offset or offset in (*trained.ignore, *encoder.may_read()):
         return encoder
@@ -70,7 +79,10 @@ def _for_source(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
 
 
 def by_position(encoder: Encoder, data: Any) -> Any:
-    """An array or a matrix has no names, so it is taken for the model's sparse column, or for its columns in order."""
+    """Return an array or matrix with names for its columns, and any other data as it is.
+
+    It is taken for the model's one sparse column, or else for the model's columns in their order.
+    """
     names = [column.name for column in encoder.columns]
     if not (names and (matrices.is_matrix(data) or (isinstance(data, np.ndarray) and data.ndim == 2))):
         return data
@@ -79,7 +91,7 @@ def by_position(encoder: Encoder, data: Any) -> Any:
         return {names[0]: matrices.as_lists(data, first) if first or isinstance(data, np.ndarray) else data}
     if matrices.is_matrix(data):
         return matrices.as_columns(data, [*names, encoder.target.column.name])
-    if names[0] == "x0":
+    if names[0] == "x0":  # the model learned an array too, and the reader gives this one the same names
         return data
     if data.shape[1] != len(names):
         raise DataError(f"The array has {data.shape[1]} columns, but the model has {len(names)}.")
@@ -87,15 +99,21 @@ def by_position(encoder: Encoder, data: Any) -> Any:
 
 
 def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Array | None = None) -> Scored:
-    """`bad` marks the rows that could not be read, if such rows are skipped. Those with a faulty value then are too."""
+    """Return the margins of a table's rows.
+
+    With `bad`, which marks the rows that could not be read, those and any with a faulty value are skipped. Without
+    it, a faulty value raises an error.
+    """
     batch, values = encoder.encode_for_scoring(table)
     margins, variances = fitted.outcome.weights.margins(batch, values), np.zeros(0)
     faulty = np.isnan(margins[:, 0])
     if bad is None and faulty.any():
         encoder.prepare(table)  # it refuses the same values, and names the first
     used = None
-    if bad is not None and (faulty := faulty | bad).any():
-        margins[faulty], used = np.nan, ~faulty
+    if bad is not None:
+        faulty |= bad
+        if faulty.any():
+            margins[faulty], used = np.nan, ~faulty
     if fitted.intervals:
         with np.errstate(all="ignore"):
             variances = np.where(faulty, np.nan, fitted.intervals.variances(batch._replace(values=as_rows(values)[0])))
@@ -104,37 +122,42 @@ def score_table(fitted: Fitted, encoder: Encoder, table: pa.RecordBatch, bad: Ar
     return Scored(margins, used, unseen, variances, beyond)
 
 
-def scored(
+def score_source(
     fitted: Fitted, source: Source, given: Settings, keep: Sequence[str] = (), shard: Shard = WHOLE
 ) -> Generator[Scored, None, None]:
-    encoder = _for_source(fitted.encoder, source, fitted.settings)
+    """Yield the margins of all the rows of a source, or of one shard of it, in order, with the columns in `keep`."""
+    encoder = _with_source_offset(fitted.encoder, source, fitted.settings)
 
-    def score(block: Block, decoded: Decoded, rows: slice) -> Scored:
+    def score_slice(block: Block, decoded: Decoded, rows: slice) -> Scored:
         table, bad, kept = (None if part is None else part[rows] for part in decoded)
         with locating_rows(lambda row: block.place(rows.start + row)):
             return score_table(fitted, encoder, table, bad)._replace(kept=kept)
 
-    def parts(block: Block) -> Iterable[Scored]:
-        """The margins of many classes are large, so those are worked out only when they are wanted."""
+    def score_block(block: Block) -> Iterable[Scored]:
+        """Return a block's slices, scored. The margins of many classes are large, so those wait until wanted."""
         decoded, outputs = block.decode(), fitted.loss.outputs
         rows = len(decoded.table)
-        found = (score(block, decoded, some) for some in even_slices(rows, _CELLS_IN_A_PART // outputs))
+        found = (score_slice(block, decoded, some) for some in even_slices(rows, _CELLS_IN_A_SLICE // outputs))
         return list(found) if rows * outputs <= MOST_CELLS else found
 
     blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
-    with closing(map_ahead(parts, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
+    with closing(map_ahead(score_block, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
         yield from chain.from_iterable(results)
 
 
-def predictions(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
-    """The columns that `predict` writes. A row that was skipped has nulls."""
-    ends = fitted.intervals.columns(part.margins, part.variances) if fitted.intervals else {}
-    return _expected(fitted, part) | {name: from_numpy(values, ~np.isnan(values)) for name, values in ends.items()}
+def predictions(fitted: Fitted, scored: Scored) -> dict[str, pa.Array]:
+    """Return the columns that `predict` writes. A row that was skipped has nulls."""
+    columns = _point_predictions(fitted, scored)
+    if fitted.intervals:
+        for name, ends in fitted.intervals.columns(scored.margins, scored.variances).items():
+            columns[name] = from_numpy(ends, ~np.isnan(ends))
+    return columns
 
 
-def _expected(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
-    loss, target, used = fitted.loss, fitted.encoder.target, part.used
-    margins = calibrate(fitted.outcome.calibration, part.margins)
+def _point_predictions(fitted: Fitted, scored: Scored) -> dict[str, pa.Array]:
+    """Return the column `prediction`, and for a classifier the probability of the positive label or of each."""
+    loss, target, used = fitted.loss, fitted.encoder.target, scored.used
+    margins = calibrate(fitted.outcome.calibration, scored.margins)
     with np.errstate(invalid="ignore"):
         expected = loss.expected(margins)
     if not loss.classifies:
@@ -150,11 +173,12 @@ def _expected(fitted: Fitted, part: Scored) -> dict[str, pa.Array]:
     return columns | {name: from_numpy(expected[:, n], used) for name, n in names.items()}
 
 
-def evaluation(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
+def evaluate(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
+    """Return the model's metrics on data that has the target, beside those of the best constant."""
     target = fitted.encoder.target
     with ExitStack() as stack:
-        source = stack.enter_context(opened(fitted, data, given))
-        encoder = copy.copy(_for_source(fitted.encoder, source, fitted.settings))
+        source = stack.enter_context(open_for_scoring(fitted, data, given))
+        encoder = copy.copy(_with_source_offset(fitted.encoder, source, fitted.settings))
         encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
         reading, place = BatchReader(source, encoder, given), Place(first_read=False)
         constant = fitted.baseline(lambda: encode_sample(encoder, read_sample(reading), insert=False))

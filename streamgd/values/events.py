@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import LARGEST, PADDING, SECONDS_IN_A_DAY, Column, Kind
 from streamgd.values import arrow, dates, infer, missing, text
 from streamgd.values.numbers import as_float
@@ -83,7 +83,9 @@ def column_for(name: str, value: Any) -> Column:
         cells = column_of_objects([value if isinstance(value, Hashable | list | Mapping) else list(value)])
         if (column := infer.infer(name, [cells])) and (column.kind != "text" or isinstance(value, bytes)):
             return column
-    raise DataError(f"{name!r} is {shown(value)}, but a value must be a number, text, a date, a list, a dict or None.")
+    raise DataError(
+        f"{name!r} is {short_repr(value)}, but a value must be a number, text, a date, a list, a dict or None."
+    )
 
 
 def _kind_of_word(word: str) -> Kind:
@@ -95,7 +97,7 @@ def _kind_of_word(word: str) -> Kind:
 
 def too_large(name: str, value: Any) -> DataError:
     """Return the error for a value whose square could overflow."""
-    return DataError(f"{name!r} is {shown(value)}, which is too large to learn from.")
+    return DataError(f"{name!r} is {short_repr(value)}, which is too large to learn from.")
 
 
 def _since_epoch(value: dt.datetime) -> float:
@@ -231,7 +233,7 @@ class EventReader:
             entries = self._ask_parser(column, value) or []
         for name, amount in entries:
             if not abs(amount) <= LARGEST:
-                found = f"{column.name!r} has {amount:g} for {shown(name)}"
+                found = f"{column.name!r} has {amount:g} for {short_repr(name)}"
                 raise DataError(f"{found}, but an entry must be a finite number of at most {LARGEST:g}.")
         return entries
 
@@ -264,7 +266,7 @@ class EventReader:
         wanted["text"] = marks if isinstance(value, str) else "text or another single value"
         amount = f" in {column.notation.currency}" if column.notation.currency else ""
         return DataError(
-            f"{column.name!r} is {shown(value)}, but it must be {wanted.get(column.kind, noun(column))}{amount}."
+            f"{column.name!r} is {short_repr(value)}, but it must be {wanted.get(column.kind, noun(column))}{amount}."
         )
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamgd.core.arrays import from_numpy
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import Column, Kind, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.arrow import is_number, is_time
@@ -63,7 +63,7 @@ def infer(
     if vectors.is_vector(type):
         return _vector_column(name, [stored.values for stored in runs if vectors.is_vector(stored.values.type)])
     raise DataError(
-        f"Column {shown(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
+        f"Column {short_repr(name)} holds values of type {type}, which cannot be learned. Leave it out with --ignore."
     )
 
 
@@ -244,7 +244,7 @@ def _vector_column(name: str, runs: Sequence[pa.Array]) -> Column | None:
         return Column(name, "sparse")
     if size == 0 or (sizes == size).mean() < 0.9:
         raise DataError(
-            f"Column {shown(name)} holds lists of {sizes.min()} to {sizes.max()} numbers, but only lists of "
+            f"Column {short_repr(name)} holds lists of {sizes.min()} to {sizes.max()} numbers, but only lists of "
             "one length can be learned. Leave it out with --ignore."
         )
     return Column(name, "vector", size)

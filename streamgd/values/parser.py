@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy, to_numpy, with_nans
 from streamgd.core.errors import RowError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import LISTS, SPARSE, Column, Notation
 from streamgd.values import arrow, dates, numbers, sparse, text, vectors
 from streamgd.values.missing import stands_for_missing, without_missing
@@ -187,7 +187,7 @@ def _refuse_any(rows: Array, words: pa.Array, column: Column, advice: str) -> No
     """Raise RowError for the first row of this mask, if there is one, with its value and this advice."""
     if rows.any():
         row = int(rows.argmax())
-        raise RowError(f"column {shown(column.name)} has {shown(words[row].as_py())}, {advice}", row)
+        raise RowError(f"column {short_repr(column.name)} has {short_repr(words[row].as_py())}, {advice}", row)
 
 
 def _from_typed(array: pa.Array, column: Column) -> Converted:
@@ -209,7 +209,7 @@ def _from_typed(array: pa.Array, column: Column) -> Converted:
         case "vector" if vectors.is_vector(array.type):
             return vectors.of_size(array, column.size)
     raise RowError(
-        f"column {shown(column.name)} holds values of type {array.type}, where {noun(column)} is needed.",
+        f"column {short_repr(column.name)} holds values of type {array.type}, where {noun(column)} is needed.",
         int(arrow.present(array).argmax()),
     )
 
@@ -237,19 +237,19 @@ def _explain(array: pa.Array, column: Column, row: int) -> str:
     """Return the message for a bad row: what its stored value is, and what the user can do about it."""
     value = array[row].as_py()
     if column.kind == "sparse":
-        return f"column {shown(column.name)} has {sparse.explain(value)} Correct it, or {SKIP}."
+        return f"column {short_repr(column.name)} has {sparse.explain(value)} Correct it, or {SKIP}."
     if isinstance(value, bytes):
         try:
             value = value.decode()
         except UnicodeDecodeError:
             return (
-                f"column {shown(column.name)} has {shown(value)}, which is not UTF-8. "
+                f"column {short_repr(column.name)} has {short_repr(value)}, which is not UTF-8. "
                 "Name the encoding of a text file with --encoding, such as `--encoding cp1252`."
             )
     if column.kind == "text":
         marks = f"more than {text.MOST_MARKS} combining marks in a row"
-        return f"column {shown(column.name)} has {marks}, which is the limit. Correct it, or {SKIP}."
-    found = f"column {shown(column.name)} has {shown(value)}, which is not"
+        return f"column {short_repr(column.name)} has {marks}, which is the limit. Correct it, or {SKIP}."
+    found = f"column {short_repr(column.name)} has {short_repr(value)}, which is not"
     if column.kind == "number" and str(value).strip(" +-").lower() in ("inf", "infinity"):
         return f"{found} a finite number. Correct it, or {SKIP}."
     ways = [SKIP]

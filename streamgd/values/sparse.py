@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_entries, from_numpy, from_strings, to_entries, to_numpy
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import LARGEST, PADDING, SPARSE
 from streamgd.values import arrow, numbers, text, vectors
 from streamgd.values.missing import without_missing
@@ -119,7 +119,7 @@ def _format_key(key: Any) -> str:
     try:
         return str(_as_text(arrow.as_array(pa.array([key])))[0][0].as_py())
     except (pa.ArrowException, OverflowError, TypeError):
-        return shown(key) if isinstance(key, int) else str(key)
+        return short_repr(key) if isinstance(key, int) else str(key)
 
 
 def python_maps(rows: Sequence[object]) -> tuple[pa.Array, Array]:
@@ -139,5 +139,5 @@ def explain(value: object) -> str:
             continue
         name, amount = entry.values() if isinstance(entry, dict) else entry
         if isinstance(amount, float) and not abs(amount) <= LARGEST:
-            return f"{amount:g} for {shown(name)}, but an entry must be a finite number of at most {LARGEST:g}."
-    return f"{shown(value)}, but entries must be finite numbers, with names in UTF-8 or indices in range."
+            return f"{amount:g} for {short_repr(name)}, but an entry must be a finite number of at most {LARGEST:g}."
+    return f"{short_repr(value)}, but entries must be finite numbers, with names in UTF-8 or indices in range."

@@ -16,7 +16,7 @@ from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from streamgd.core.errors import DataError, suggestion
-from streamgd.core.messages import shown, without_secrets
+from streamgd.core.messages import short_repr, without_secrets
 from streamgd.data.files.delta import LOG_FOLDER
 from streamgd.data.files.errors import reading
 from streamgd.data.files.file import StoredFile, map_files
@@ -143,15 +143,15 @@ def _open_url(url: str) -> tuple[Any, str]:
     """Return the pyarrow file system of a URL, and the path in it."""
     from pyarrow import fs
 
-    # The brackets of a glob are not allowed in the path of a _URL.
+    # The brackets of a glob are not allowed in the path of a URL.
     escaped = re.sub(r"^([^/]*//[^/]*)([^?]*)", lambda parts: parts[1] + parts[2].translate(_ESCAPE_BRACKETS), url)
     try:
         filesystem, path = fs.FileSystem.from_uri(escaped)
     except (ValueError, ImportError):
-        # pyarrow's message repeats the _URL, credentials and all.
+        # pyarrow's message repeats the URL, credentials and all.
         raise DataError(
-            f"{shown(without_secrets(url))} is not a _URL that can be opened. Those are s3://, gs://, abfs://, hdfs:// "
-            "and file://, with special characters percent-encoded. Download other files first."
+            f"{short_repr(without_secrets(url))} is not a URL that can be opened. Those are s3://, gs://, abfs://, "
+            "hdfs:// and file://, with special characters percent-encoded. Download other files first."
         ) from None
     return filesystem, path
 

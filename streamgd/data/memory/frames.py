@@ -17,7 +17,7 @@ import pyarrow as pa
 from streamgd.batches.buffers import allocate
 from streamgd.core.arrays import Array, from_numpy
 from streamgd.core.errors import DataError, UsageError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import name_key
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.memory import matrices
@@ -185,7 +185,7 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
     for name, values in table.items():
         if not _is_column(values):
             raise DataError(
-                f"A dict of columns holds sequences, but {shown(name)} is {shown(values)}. "
+                f"A dict of columns holds sequences, but {short_repr(name)} is {short_repr(values)}. "
                 "Put a single row into a list."
             )
     columns = list(table.values())
@@ -199,7 +199,7 @@ def _from_mapping(table: Mapping[Any, Any]) -> Frame:
 def as_stored_column(values: Any) -> StoredColumn:
     """Return one column of any library: a series, an array, a list, or a sparse matrix of entries."""
     if not _is_column(values):
-        raise DataError(f"A column is a sequence with a value for each row, not {shown(values)}.")
+        raise DataError(f"A column is a sequence with a value for each row, not {short_repr(values)}.")
     if matrices.is_matrix(values):
         return StoredColumn(matrices.as_lists(values))
     if isinstance(values, pa.Array | pa.ChunkedArray):

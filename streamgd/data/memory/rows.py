@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.jsonl.columns import columns_of
 from streamgd.data.formats.jsonl.keys import KeySchema
@@ -83,7 +83,7 @@ def _is_valid(row: Any) -> bool:
 def _explain_invalid(row: Any) -> str:
     """Return the message for something that is no valid row."""
     fault = "has more fields than the header" if isinstance(row, Mapping) else "is not a dict"
-    return f"the row {shown(row)} {fault}. Correct it, or pass `--on-bad-rows skip`."
+    return f"the row {short_repr(row)} {fault}. Correct it, or pass `--on-bad-rows skip`."
 
 
 def _mean_bytes(rows: Sequence[DictRow]) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from streamgd.batches.batch import TARGET
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import LARGEST, Column, Sample, name_key
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
@@ -100,7 +100,7 @@ class EventSchema:
         A row that is so already is returned itself.
         """
         if not hasattr(x, "items"):
-            raise DataError(f"A row is a dict of column names and values, not {shown(x)}.")
+            raise DataError(f"A row is a dict of column names and values, not {short_repr(x)}.")
         flat = dict(x.items())
         parents = [key for key in flat if self.parents and self._holds_columns(key, flat[key])]
         if not parents:
@@ -110,7 +110,7 @@ class EventSchema:
                 if flat.get(name := f"{parent}.{key}") is None:
                     flat[name] = value
                 elif value is not None:
-                    raise DataError(f"The row has {shown(name)} twice: as a key, and inside {shown(parent)}.")
+                    raise DataError(f"The row has {short_repr(name)} twice: as a key, and inside {short_repr(parent)}.")
         return self.flatten(flat)
 
     def _holds_columns(self, key: Any, value: Any) -> bool:

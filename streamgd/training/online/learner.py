@@ -19,7 +19,7 @@ from streamgd.core.arrays import from_strings
 from streamgd.core.errors import DataError, UsageError, suggestion
 from streamgd.core.files import local_path
 from streamgd.core.forks import Locks
-from streamgd.core.messages import log, shown
+from streamgd.core.messages import log, short_repr
 from streamgd.core.notes import note
 from streamgd.features.events.encoding import EventEncoder
 from streamgd.features.events.schema import EventSchema, ParsedEvent, Row
@@ -245,7 +245,7 @@ class Learner:
             if key not in self._warned and len(self._warned) < _MOST_IGNORED:
                 self._warned.add(key)
                 advice = suggestion(key, self._schema.columns) or " To learn it, set grow=True."
-                log.warning("The model has no column %s, and ignores it.%s", shown(key), advice)
+                log.warning("The model has no column %s, and ignores it.%s", short_repr(key), advice)
 
     def _count_ignored(self, keys: list[str], rows: int) -> None:
         """Count the keys of rows that are learned without them."""
@@ -262,7 +262,7 @@ class Learner:
         """
         state, row, encoder = self._state, self._schema.parse(x, learning=True), self._state.encoder
         if not (weight := self._schema.reader.number(targets.WEIGHT, w)) >= 0:
-            raise DataError(f"The weight is {shown(w)}, but it must be a number from 0.")
+            raise DataError(f"The weight is {short_repr(w)}, but it must be a number from 0.")
         target = encoder.target if state.has_learned else targets.target_like(self._settings, encoder.target, y)
         labels, code = targets.coded(target, y, self._schema)
         if not weight:

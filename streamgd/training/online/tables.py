@@ -14,7 +14,7 @@ import pyarrow as pa
 from streamgd import configure
 from streamgd.core.arrays import Array
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import Column
 from streamgd.data import ReadOptions
 from streamgd.data.memory.frames import Frame, as_frame, is_table
@@ -117,7 +117,7 @@ def _check_is_flat(name: str, stored: StoredColumn) -> None:
     """Raise DataError if a column holds objects whose keys are the model's columns."""
     if stored.written or pa.types.is_nested(stored.values.type):
         raise DataError(
-            f"Column {shown(name)} holds objects, whose keys the model has as columns of their own. "
+            f"Column {short_repr(name)} holds objects, whose keys the model has as columns of their own. "
             "Flatten the table, as pandas.json_normalize does, or give its rows as a list of dicts."
         )
 

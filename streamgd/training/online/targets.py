@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgd import configure
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import Column, Kind
 from streamgd.features.events.schema import EventSchema
 from streamgd.features.target import Target
@@ -37,14 +37,14 @@ def coded(target: Target, y: Any, schema: EventSchema) -> tuple[list[Any], float
     if math.isnan(value := schema.reader.number(replace(target.column, kind="number"), y)):
         raise DataError(NO_TARGET)
     if target.least is not None and value < target.least:
-        raise DataError(f"The target is {shown(y)}, but {target.needs}.")
+        raise DataError(f"The target is {short_repr(y)}, but {target.needs}.")
     return [], value
 
 
 def _coded_label(target: Target, label: Any, schema: EventSchema) -> tuple[list[Any], float]:
     """Do the same for a classifier, whose number is the label's position, or a proportion."""
     if (not isinstance(label, str | int | float) and not is_blank(label)) or label in (math.inf, -math.inf):
-        raise DataError(f"The target is {shown(label)}, but a label must be text, a number or a boolean.")
+        raise DataError(f"The target is {short_repr(label)}, but a label must be text, a number or a boolean.")
     if is_blank(label) or label in target.missing or label in schema.reader.marks:
         raise DataError(NO_TARGET)
     if target.proportions and isinstance(label, float) and 0 < label < 1:

@@ -2,7 +2,7 @@
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.features.references import check_references
 from streamgd.training.job import Job
 from streamgd.training.stages.stage import Stage
@@ -41,6 +41,6 @@ def _check_rows(job: Job) -> None:
         raise DataError(f"{name} has no rows to learn from{why}.")
     if len(target.labels) == 1:
         raise DataError(
-            f"The target {target.column.name!r} is {shown(target.labels[0])} in every row that was read from "
+            f"The target {target.column.name!r} is {short_repr(target.labels[0])} in every row that was read from "
             f"{name}. A classifier needs two labels."
         )

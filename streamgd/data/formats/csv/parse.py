@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from streamgd.core.arrays import Array
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.csv import quoting, repeated_header
 from streamgd.data.formats.csv.dialect import CsvDialect
@@ -200,6 +200,6 @@ def _explain_width(records: Records, rows: Array, width: int, row: int) -> str:
     record = quoting.unmask_text(records[rows[row]].rstrip(b"\r\n").decode(errors="replace"))
     options = "--delimiter and --quotes" if '"' in record else "--delimiter"
     return (
-        f"the row {shown(record)} does not have {width} fields like the header, but {records.widths[rows[row]]}. "
+        f"the row {short_repr(record)} does not have {width} fields like the header, but {records.widths[rows[row]]}. "
         f"Correct it, check {options}, or pass `--on-bad-rows skip`."
     )

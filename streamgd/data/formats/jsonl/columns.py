@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import SPARSE, Kind
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.jsonl.keys import KeysByColumn
@@ -64,11 +64,11 @@ def _column_type(types: Mapping[KeyPath, pa.DataType]) -> pa.DataType:
 def _explain_twice(paths: list[KeyPath], given: Array, row: int) -> str:
     """Return the message for a row with a value under two keys of one column. `given[key, row]` marks the values."""
     first, second, *_ = (path for path, has in zip(paths, given[:, row], strict=True) if has)
-    name = shown(column_name(first))
+    name = short_repr(column_name(first))
     if column_name(first) == column_name(second):
         return f"{name} is both a key and a key inside an object. Rename one, or leave it out with --ignore."
     return (
-        f"there are values for {name} and {shown(column_name(second))}, which are one column in the other rows. "
+        f"there are values for {name} and {short_repr(column_name(second))}, which are one column in the other rows. "
         "Correct it, name both in --features, or pass `--on-bad-rows skip`."
     )
 
@@ -77,7 +77,7 @@ def _explain_wrong_type(name: str, values: list[Any], type: pa.DataType, row: in
     """Return the message for a row whose value does not fit its column of lists or maps."""
     usual = "names with numbers" if type == SPARSE else "lists"
     return (
-        f"column {shown(name)} has {shown(values[row])}, where other rows have {usual}. "
+        f"column {short_repr(name)} has {short_repr(values[row])}, where other rows have {usual}. "
         "Correct it, pass `--on-bad-rows skip`, or leave the column out with --ignore."
     )
 
@@ -139,7 +139,7 @@ def _format_value(value: Any) -> str | None:
             return json.dumps(value, default=_to_json_value)
         return None if is_missing(value) else str(value)
     except (ValueError, TypeError, RecursionError):
-        return shown(value)
+        return short_repr(value)
 
 
 def _to_json_value(value: Any) -> Any:

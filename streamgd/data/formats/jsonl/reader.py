@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamgd.core.arrays import Array, with_nans
 from streamgd.core.errors import DataError
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import SPARSE
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.jsonl.columns import as_written_column, columns_of
@@ -149,7 +149,7 @@ class JsonLinesReader(LineReader):
         broken = np.array([record is None for record in records], bool)
 
         def explain(row: int) -> str:
-            line = shown(lines[row].decode(errors="replace"))
+            line = short_repr(lines[row].decode(errors="replace"))
             return f"the line {line} is not one JSON object. Correct it, or pass `--on-bad-rows skip`."
 
         return raw._replace(faults=[Fault(broken, explain), *raw.faults]) if broken.any() else raw

@@ -5,7 +5,7 @@ All pairs go into one sparse column. An entry is named by its index as it is wri
 
 import numpy as np
 
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.sparse.lines import ScannedLines
 from streamgd.data.formats.sparse.reader import FEATURES, LABELS, SKIP_ADVICE, SparseReader
@@ -43,7 +43,7 @@ class LibsvmReader(SparseReader):
         return RawTable({name: columns[name]() for name in wanted}, lines.count, self.find_faults(lines))
 
     def explain(self, lines: ScannedLines, row: int) -> str:
-        word = shown(lines.faulty_word(row))
+        word = short_repr(lines.faulty_word(row))
         if lines.rows[row, FAULT] == OTHER_LABEL:
             return f"{word} is a multilabel target, but a model learns one label or number for each row."
         if lines.rows[row, FAULT_AT] == lines.rows[row, LINE]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from streamgd.core.arrays import Array
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.data.formats.sparse.lines import Scan, ScannedLines
 from streamgd.data.formats.sparse.scanning import FAULT, LINE
 from streamgd.data.formats.text.cutting import ChunkBytes
@@ -46,5 +46,5 @@ class SparseReader(LineReader):
         faults = [Fault(lines.rows[:, FAULT] > 0, lambda row: self.explain(lines, row))]
         if (rows := lines.non_utf8_rows()) is not None:
             advice = "is not UTF-8. Name the encoding with --encoding, such as `--encoding cp1252`."
-            faults.append(Fault(rows, lambda row: f"the line {shown(lines.line(row))} {advice}"))
+            faults.append(Fault(rows, lambda row: f"the line {short_repr(lines.line(row))} {advice}"))
         return [fault for fault in faults if fault.rows.any()]

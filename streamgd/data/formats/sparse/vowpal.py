@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_entries, from_numpy, from_strings, to_entries
-from streamgd.core.messages import shown
+from streamgd.core.messages import short_repr
 from streamgd.core.schema import name_key
 from streamgd.data.chunk import RawTable, Wanted
 from streamgd.data.formats.sparse import scanning
@@ -68,7 +68,7 @@ class VowpalReader(SparseReader):
             self.weight = IMPORTANCE
 
     def explain(self, lines: ScannedLines, row: int) -> str:
-        return f"{shown(lines.faulty_word(row))} {_PROBLEMS[lines.rows[row, FAULT]]} {SKIP_ADVICE}"
+        return f"{short_repr(lines.faulty_word(row))} {_PROBLEMS[lines.rows[row, FAULT]]} {SKIP_ADVICE}"
 
     def parse(self, chunk: ChunkBytes, wanted: Wanted) -> RawTable:
         lines = self.scan_lines(chunk.data)
