@@ -208,6 +208,7 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "model_")
 
     def _predict(self, X: Any) -> Predictions:
+        """Validate X, and return the model's predictions for all its rows."""
         check_is_fitted(self)
         tables = self._tables(self._validate_features(X, reset=False))
         parts = [self.model_._predict_many(table) for _, table in tables]

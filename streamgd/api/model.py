@@ -400,6 +400,7 @@ class Model(TableLearner):
         return self._predictions(self._margin_many(X))
 
     def _predictions(self, margins: Array) -> Predictions:
+        """Return these margins together with the loss and the labels that give them their meaning."""
         target = self._state.encoder.target
         return Predictions(margins, self._state.loss, self._calibration(), [*target.labels], target.sorted_labels())
 

@@ -57,6 +57,7 @@ class Predictions:
         return self.margins if self.margins.shape[1] == 1 else self.margins[:, self.order]
 
     def _on_link(self) -> Array:
+        """Return the margins on the link's scale."""
         return calibrate(self.calibration, self.margins)
 
 

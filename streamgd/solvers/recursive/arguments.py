@@ -30,8 +30,11 @@ from streamgd.solvers.recursive.state import (
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.weights import scratch_for
 
+_MOST_IN_BLOCKS = 64  # positions. With more, rotations can be faster, since they skip the levels that a row lacks.
+
 
 def kernel_settings(objective: Objective, state: NewtonState, last_step: int | None) -> NewtonSettings:
+    """Return the loss and the options in the form that a kernel takes."""
     loss = objective.loss
     return NewtonSettings(
         loss=row_loss_of(loss),
@@ -57,6 +60,7 @@ def most_dispersion(loss: Loss) -> float:
 
 
 def dense_columns(statistics: Statistics, intercept: bool) -> DenseColumns:
+    """Return the statistics' arrays, which a kernel updates in place, and the scaling that goes with them."""
     scaling = Basis.shifted(statistics.origin, intercept).scaling
     return DenseColumns(scaling, statistics.origin, statistics.moments, statistics.classes)
 
@@ -80,8 +84,13 @@ def new_scratch(state: NewtonState, rows: Batch) -> NewtonScratch:
     )
 
 
-def block_scratch(state: NewtonState, width: int, size: int) -> BlockScratch:
-    """Return the space for a block of rows that have `width` dense columns and may have `size` feature indices."""
-    positions = min(state.pivots.shape[2], whole_spans(int(state.counters["used"][0]) + width + size))
+def with_blocks(scratch: NewtonScratch, state: NewtonState, size: int) -> NewtonScratch:
+    """Return the scratch with space for blocks, if those pay for a model that may have `size` feature indices."""
+    width = len(state.dense_at)
+    unplaced = np.count_nonzero(state.dense_at[1:] == 0) + size - np.count_nonzero(state.indexed_at[:size])
+    positions = whole_spans(int(state.counters["used"][0] + unplaced))
+    if positions > _MOST_IN_BLOCKS:
+        return scratch
     line = BLOCK_ROWS + LANES  # no power of two, so that the lines do not share cache sets
-    return BlockScratch(zeros((TARGET + width, line)), zeros((positions, line)), zeros((BLOCK_ROWS, positions)))
+    block = BlockScratch(zeros((TARGET + width, line)), zeros((positions, line)), zeros((BLOCK_ROWS, positions)))
+    return scratch._replace(block=block)

@@ -27,6 +27,7 @@ from streamgd.solvers.weights import CENTER, expand
 
 @helper
 def positions_used(c: Context) -> int:
+    """Return how many positions are taken, with those of the target and the intercept."""
     return int(c.state.counters[0].used)
 
 

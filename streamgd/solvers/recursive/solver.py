@@ -383,7 +383,7 @@ class RecursiveSolver(OnlineSolver):
         if not kept or kept.arrays is not self.arrays or kept.shape != shape:
             self._grow(size)
             *others, scratch = self._arguments(rows)
-            scratch = scratch._replace(block=arguments.block_scratch(self.arrays, rows.width, size))
+            scratch = arguments.with_blocks(scratch, self.arrays, size)
             kept = self._for_tables = _TableArguments(self.arrays, shape, [*map(Packed, (*others, scratch))])
         return steps.learn.bind(rows, *kept.packed)
 

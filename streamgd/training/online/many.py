@@ -192,6 +192,7 @@ class TableLearner(Learner):
         return encoder.finish(pending, insert=True)
 
     def _learn_each(self, events: Iterable[tuple[Row, Any, float]]) -> None:
+        """Learn events one by one, each given as its row, target and weight."""
         for x, y, w in events:
             self.learn_one(x, y, w)
 
