@@ -34,7 +34,7 @@ class _RiverEstimator(base.Estimator):
         vars(self).update(parameters)
         options = {name: value for name, value in parameters.items() if name not in _SAVING}
         options["intercept"] = options.pop("fit_intercept")
-        if not (self._classifies or options["loss"] or any(map(options.get, PARAMETERS))):
+        if not (self._classifies or any(map(options.get, ("loss", "exposure", *PARAMETERS)))):
             options["loss"] = "squared"
         self._use_model(Model(labels=[] if self._classifies else None, **options))
 
@@ -181,6 +181,7 @@ class SGDRegressor(_RiverEstimator, base.Regressor):
         interact: str | list[str] | None = None,
         missing: str | float | list[str | float] | None = None,
         seed: int | None = None,
+        exposure: str | None = None,
     ) -> None:
         self._start(dict(locals()))
 

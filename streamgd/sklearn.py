@@ -171,6 +171,7 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
                 yield table if weights is None else table.append_column(weight, from_numpy(weights[rows]))
 
         options = self._options() | {"loss": loss, "seed": self._seed(), "weight_kind": self.weight_kind or weight_kind}
+        features = [name for name in features if name_key(name) != name_key(options.get("exposure") or "")]
         settings = Settings.of(**options, target=target, features=features, weight=weight, grow=True)
         lazily = X.shape[0] * X.shape[1] > _DENSE_CELLS and sparse.issparse(X) and not self._wide
         state = run(tables() if lazily else list(tables()), settings)
@@ -285,8 +286,9 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        loss: str = "squared",
+        loss: str | None = None,
         *,
+        exposure: str | None = None,
         curves: str | list[str] | None = None,
         interact: str | list[str] | None = None,
         l1: float | str = 0.0,
@@ -313,17 +315,21 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
+    def _loss(self) -> str:
+        """Return the name of the loss, which by default depends on whether there is an exposure."""
+        return self.loss or ("poisson" if self.exposure else "squared")
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the rows as `streamgd.train` does, and forget any earlier ones."""
         X, y, weights = self._validate(X, y, sample_weight, reset=True)
-        return self._fit(X, y.astype(float, copy=False), weights, self.loss)
+        return self._fit(X, y.astype(float, copy=False), weights, self._loss())
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the rows as `learn_many` does, in the order given. It carries on after `fit` too."""
         X, y, weights = self._validate(X, y, sample_weight, reset=not hasattr(self, "model_"))
         if self._needs_a_whole_fit:
-            return self._fit(X, y.astype(float, copy=False), weights, self.loss)
-        model = getattr(self, "model_", None) or self._empty_model(self.loss, None)
+            return self._fit(X, y.astype(float, copy=False), weights, self._loss())
+        model = getattr(self, "model_", None) or self._empty_model(self._loss(), None)
         return self._partial_fit(X, y.astype(float, copy=False), weights, model)
 
     def predict(self, X: Any) -> Array:

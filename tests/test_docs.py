@@ -53,9 +53,7 @@ def test_the_recipes_run(cli):
     )
     rows = pd.DataFrame({"age": rng.uniform(18, 80, 20_000), "region": rng.choice(["North", "South"], 20_000)})
     years, rate = rng.uniform(0.1, 1, len(rows)), np.where(rows["region"] == "South", 0.4, 0.2)
-    rows.assign(policy=rows.index // 4, log_years=np.log(years), claims=rng.poisson(rate * years)).to_parquet(
-        "policies.parquet"
-    )
+    rows.assign(policy=rows.index // 4, years=years, claims=rng.poisson(rate * years)).to_parquet("policies.parquet")
     rows.assign(amount=rng.gamma(2, 500, len(rows))).to_parquet("claims.parquet")
     names, _ = run_page(cli, "docs/recipes.md")
     assert streamgd.load("prices.sgd").summary()["rows"] == 1200

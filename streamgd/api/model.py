@@ -77,7 +77,8 @@ class Model(TableLearner):
         if labels is not None and configure.loss_name(settings) is None:
             blank.most_labels = MOST_CLASSES
         is_table = settings.categorical or settings.interact  # or else the first rows may turn out to be bags
-        super().__init__(State(settings, Encoder(blank, offset=settings.offset), first_events=None if is_table else []))
+        encoder = Encoder(blank, offset=settings.offset or settings.exposure, has_exposure=bool(settings.exposure))
+        super().__init__(State(settings, encoder, first_events=None if is_table else []))
         if labels is not None and blank.most_labels:
             for label in labels:
                 blank.labels, _ = targets.coded(blank, label, self._schema)

@@ -10,7 +10,7 @@ from typing import Any
 from streamgd.configure.losses import loss_name
 from streamgd.configure.solver import asks_for_newton, has_kink, needs_sgd, option_against_newton, sgd_method
 from streamgd.core.errors import UsageError, check_choice
-from streamgd.objective.links import LOGIT
+from streamgd.objective.links import LOG, LOGIT
 from streamgd.objective.losses import LOSSES
 from streamgd.options.option import AUTO, Option
 from streamgd.options.settings import OPTIONS, Settings, flag
@@ -43,6 +43,8 @@ def check(settings: Settings) -> None:
     _check_loss_parameters(settings)
     _check_solver(settings)
     _check_positive(settings)
+    if settings.exposure:
+        _check_exposure(settings)
     if settings.absorb:
         _check_absorb(settings)
     _check_steps(settings)
@@ -61,6 +63,17 @@ def _check_positive(settings: Settings) -> None:
     loss = loss_name(settings)
     if settings.positive is not None and loss and LOSSES[loss].link is not LOGIT:
         raise UsageError(f"--positive names one of two labels, so it does not go with `--loss {loss}`.")
+
+
+def _check_exposure(settings: Settings) -> None:
+    """Refuse an exposure beside an offset, or under a loss whose margin is not the logarithm of the mean."""
+    if settings.offset:
+        raise UsageError("Give --exposure or --offset, not both: the logarithm of the exposure is the offset.")
+    loss = loss_name(settings)
+    if loss and LOSSES[loss].link is not LOG:
+        raise UsageError(
+            f"--exposure multiplies the mean, so it needs a loss with a log link, such as poisson, not --loss {loss}."
+        )
 
 
 def _check_solver(settings: Settings) -> None:

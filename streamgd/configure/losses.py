@@ -14,13 +14,13 @@ from streamgd.options.settings import Settings
 
 
 def loss_name(settings: Settings) -> str | None:
-    """Return the loss that the settings name, or imply by giving its parameter, or None if it is open."""
+    """Return the loss that the settings name, or imply by its parameter or by an exposure, or None if it is open."""
     if settings.loss:
         return settings.loss
     for name, family in LOSSES.items():
         if family.option and getattr(settings, family.option):
             return name
-    return None
+    return "poisson" if settings.exposure else None
 
 
 def target(settings: Settings, column: Column, has_labels: bool) -> Target:

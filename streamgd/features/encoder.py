@@ -22,6 +22,7 @@ from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, name_key
 from streamgd.features.clusters import cluster_keys
 from streamgd.features.entries import side_by_side
+from streamgd.features.exposure import exposure_offsets
 from streamgd.features.inputs import Table
 from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
@@ -91,6 +92,8 @@ class Encoder:
     """By column, the level that others are to be measured against."""
     starts: list[int] = field(default_factory=list)
     """The first feature index of each smooth term."""
+    has_exposure: bool = False
+    """The column `offset` is an exposure, so its logarithm is the offset."""
 
     def __post_init__(self) -> None:
         self._arrange_terms()
@@ -188,6 +191,11 @@ class Encoder:
         return is_label or any(self.vocabulary.is_named(term.name, word) for term in self.factors)
 
     @property
+    def offset_role(self) -> str:
+        """The user's word for the column `offset`."""
+        return "exposure" if self.has_exposure else "offset"
+
+    @property
     def has_entries(self) -> bool:
         """Whether its batches have a sparse part."""
         return bool(self.sparse or self.smooths)
@@ -262,12 +270,15 @@ class Encoder:
         table = Table(rows)
         leading, labels = self._leading_columns(table, weight)
         values, irregular = as_rows(self._value_columns(leading, table))
-        rules = RowRules(self.target, weight is not None or self.weight in table.arrays, skip, self.name_of)
+        weighted = weight is not None or self.weight in table.arrays
+        rules = RowRules(self.target, weighted, self.has_exposure, skip, self.name_of)
         used, skipped = usable_rows(values, irregular, bad, rules, self._lacks_absorbed(table))
         incomplete = np.flatnonzero(irregular[TARGET : TARGET + len(self.flags)] & MISSING)
         if used is not None:
             values = values.take(np.flatnonzero(used), 0, allocate((int(used.sum()), values.shape[1])), mode="clip")
             incomplete = incomplete[np.isnan(values[:, TARGET + incomplete]).any(axis=0)]
+        if self.has_exposure:
+            values[:, OFFSET] = exposure_offsets(values[:, OFFSET])
         return self._look_up(table, values, used)._replace(incomplete=incomplete, labels=labels, skipped=skipped)
 
     def finish(self, pending: PendingBatch, insert: bool) -> Batch:
@@ -292,7 +303,10 @@ class Encoder:
     def encode_for_scoring(self, rows: pa.RecordBatch) -> tuple[Batch, FloatColumns]:
         """Return all the rows as a batch that lacks its `values`, and those values in the columns where they lie."""
         table = Table(rows)
-        values = self._value_columns(self._leading_columns(table, None)[0], table)
+        leading, _ = self._leading_columns(table, None)
+        if self.has_exposure:
+            leading[OFFSET] = exposure_offsets(leading[OFFSET])
+        values = self._value_columns(leading, table)
         return self.finish(self._look_up(table, np.zeros((table.rows, 0)), None), insert=False), values
 
     def plain_columns(self, rows: pa.RecordBatch) -> FloatColumns | None:
@@ -315,7 +329,7 @@ class Encoder:
         return grid_entries(self.starts, [term.shape for term in self.smooths], positions) if positions else None
 
     def _leading_columns(self, table: Table, weight: Array | None) -> tuple[list[Array], list[Any] | None]:
-        """Return the weight, the offset and the target, and what `PendingBatch.labels` is to be.
+        """Return the weight, the offset or exposure, and the target, and what `PendingBatch.labels` is to be.
 
         The column of weights is read only beside a target.
         """
@@ -384,7 +398,7 @@ class Encoder:
     def probe(self, target: Target, more: list[Term]) -> "Encoder":
         """Return a throwaway encoder that refuses the rows which this one would, once it had the further terms."""
         risky = [term for term in [*self.terms, *more] if _may_refuse(term)]
-        return Encoder(target, risky, offset=self.offset)
+        return Encoder(target, risky, offset=self.offset, has_exposure=self.has_exposure)
 
     def blank(self) -> Self:
         """Return a worker's copy: it has no levels and no budget, since the driver decides which keep their names."""
@@ -419,6 +433,7 @@ class Encoder:
             "terms": [term.state() for term in self.terms],
             "weight": self.weight,
             "offset": self.offset,
+            "has_exposure": self.has_exposure,
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
             "flags": self.flags,
@@ -441,6 +456,7 @@ class Encoder:
             terms=terms,
             weight=state["weight"],
             offset=state["offset"],
+            has_exposure=bool(state.get("has_exposure")),
             ignored=state["ignored"],
             vocabulary=vocabulary,
             flags=flags.copy(),

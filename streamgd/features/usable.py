@@ -1,6 +1,6 @@
 """Decides which encoded rows can be learned from or scored, for the encoder.
 
-A row without a target or with weight 0 is left out and counted. A bad row stops the job, unless it is to be skipped.
+A row without a target, weight or exposure is left out and counted. A bad row stops the job, unless it is to be skipped.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from streamgd.batches.columns import TOO_LARGE
 from streamgd.core.arrays import Array
 from streamgd.core.errors import RowError
 from streamgd.core.schema import LARGEST
+from streamgd.features import exposure
 from streamgd.features.target import Target
 
 
@@ -21,6 +22,8 @@ class RowRules(NamedTuple):
 
     target: Target
     weighted: bool
+    has_exposure: bool
+    """The values hold an exposure in the offset's place."""
     skip: bool
     """A bad row is dropped, and does not stop the job."""
     name_of: Callable[[int], str]
@@ -35,7 +38,7 @@ def usable_rows(
     `irregular` is what `as_rows` says of each column. `bad` marks the rows that could not be read, and `no_absorbed`
     those that lack a value in an absorbed column. A further bad row raises RowError, unless the rules skip it.
     """
-    has_limits = rules.weighted or rules.target.least is not None
+    has_limits = rules.weighted or rules.has_exposure or rules.target.least is not None
     if bad is None and no_absorbed is None and not has_limits and not np.count_nonzero(irregular):
         return None, {}
     none = np.zeros(len(values), bool)
@@ -48,16 +51,18 @@ def usable_rows(
             found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
             raise RowError(f"{rules.name_of(j)!r} {found}, {why}. Mend it, or give `--on-bad-rows skip`.", row)
         bad = bad | rows
-    no_weight = (values[:, WEIGHT] == 0) & ~(bad | no_target) if rules.weighted else none
-    no_absorbed = none if no_absorbed is None else no_absorbed & ~(bad | no_target | no_weight)
-    dropped = {
-        "bad": bad,
-        "without a target": no_target,
-        "with weight 0": no_weight,
-        "without an absorbed value": no_absorbed,
-    }
-    skipped = {reason: count for reason, rows in dropped.items() if (count := int(np.count_nonzero(rows)))}
-    return ~(bad | no_target | no_weight | no_absorbed) if skipped else None, skipped
+    reasons = {"bad": bad, "without a target": no_target}
+    if rules.weighted:
+        reasons["with weight 0"] = values[:, WEIGHT] == 0
+    if rules.has_exposure:
+        reasons["with exposure 0"] = values[:, OFFSET] == 0
+    if no_absorbed is not None:
+        reasons["without an absorbed value"] = no_absorbed
+    dropped, skipped = none, {}
+    for reason, rows in reasons.items():  # a row counts under its first reason
+        if count := int(np.count_nonzero(rows & ~dropped)):
+            dropped, skipped[reason] = dropped | rows, count
+    return ~dropped if skipped else None, skipped
 
 
 def _faults(values: Array, irregular: Array, rules: RowRules) -> list[tuple[int, Array, str]]:
@@ -67,6 +72,9 @@ def _faults(values: Array, irregular: Array, rules: RowRules) -> list[tuple[int,
     faults += [(j, np.isnan(values[:, j]), "but every row needs one") for j in (WEIGHT, OFFSET) if irregular[j]]
     if rules.weighted:
         faults.append((WEIGHT, values[:, WEIGHT] < 0, "but a weight cannot be negative"))
+    if rules.has_exposure:
+        faults.append((OFFSET, values[:, OFFSET] < 0, exposure.NOT_NEGATIVE))
+        faults.append((OFFSET, (values[:, OFFSET] == 0) & (values[:, TARGET] > 0), exposure.ABOVE_ZERO))
     if target.least is not None:
         faults.append((TARGET, values[:, TARGET] < target.least, f"but {target.needs}"))
     return faults

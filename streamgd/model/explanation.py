@@ -35,7 +35,7 @@ def explain(
     flags = {j: found[n] for n, j in enumerate(missing, start=len(indices)) if counts[n]}
     parts = _dense_parts(encoder, numbers, flags, weights, statistics, output)
     if row.offset:
-        parts.insert(1, ({"name": "offset"}, row.offset, 1.0))
+        parts.insert(1, ({"name": encoder.offset_role}, row.offset, 1.0))
     start = 0
     for n, (about, value, _, shares) in enumerate(features):
         own, start = slice(start, start + len(shares)), start + len(shares)

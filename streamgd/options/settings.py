@@ -133,6 +133,9 @@ class LearningSettings(SteppingSettings):
 
     text: Columns = Option("columns", "COLS", NAMES, "free text, to be learned by its words", ())
     offset: Text = Option("columns", "COL", WORD, "added to the linear prediction")
+    exposure: Text = Option(
+        "columns", "COL", WORD, "such as years insured: it multiplies the mean, and implies poisson"
+    )
     loss: Text = Option("model", "NAME", WORD, "{choices}; gamma is tweedie with power 2")
     positive: Option[str | None, object] = Option("model", "LABEL", LABEL, "by default, the label that sorts last")
     quantile: Number = Option("model", "X", SHARE, "for the quantile loss (0.5)")

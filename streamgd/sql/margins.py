@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 from streamgd.core.arrays import Array
 from streamgd.core.schema import Column
+from streamgd.features.exposure import UNEXPOSED
 from streamgd.features.terms.term import Factor
 from streamgd.model.fitted import Fitted
 from streamgd.solvers.weights import CENTER, FILL, INVERSE
 from streamgd.sql import terms
 from streamgd.sql.row import SqlRow
-from streamgd.sql.syntax import inexact_error, real, total
+from streamgd.sql.syntax import case, inexact_error, real, total
 from streamgd.values.text import lower_case
 
 PREFIX = "streamgd_"
@@ -41,7 +42,7 @@ class MarginWriter:
 
     def write(self) -> list[str]:
         """Return the margin of each output, calibrated to the link's scale."""
-        offset = self.row.read_numbers(Column(self.encoder.offset, "number")) if self.encoder.offset else []
+        offset = self._write_offset()
         summands = [*self._write_dense(), *self._write_sparse(), *self._write_factors(), *self._write_smooths()]
         margins = []
         for k, constant in enumerate(self.weights.dense[:, 0]):
@@ -51,6 +52,16 @@ class MarginWriter:
         if (slope, intercept) == (1, 0):
             return margins
         return [f"{real(slope)} * {margin} + {real(intercept)}" for margin in margins]
+
+    def _write_offset(self) -> list[str]:
+        """Return the offset, or nothing if the model has none. A negative exposure stops the query."""
+        if not (name := self.encoder.offset):
+            return []
+        [value] = self.row.read_numbers(Column(name, "number"))
+        if not self.encoder.has_exposure:
+            return [value]
+        failure = self.row.dialect.failure(name, value, "an exposure of 0 or more")
+        return [case({f"{value} < 0": failure, f"{value} = 0": real(UNEXPOSED)}, f"ln({value})")]
 
     def _write_dense(self) -> Iterator[Summand]:
         """Yield slope * (value - center) for each dense feature, or a constant where the value is missing.

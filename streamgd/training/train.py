@@ -87,7 +87,7 @@ def run(data: Any, settings: Settings, watch: Watch = lambda _: None, earlier: S
 def open_data(data: Any, settings: Settings, earlier: State | None = None, patience: float | None = None) -> Source:
     """Open the data of a job, which may carry an `earlier` model on, and may wait so many seconds for a pipe."""
     crossed = [name for pair in settings.interact for name in pair.split(":") if ":" in pair]
-    roles = filter(None, (settings.target, settings.weight, settings.offset))
+    roles = filter(None, (settings.target, settings.weight, settings.offset, settings.exposure))
     options = configure.read_options(settings, earlier.encoder if earlier else None)
     named = [*roles, *settings.features, *crossed, *settings.categorical, *settings.text]
     if earlier:

@@ -80,7 +80,7 @@ def test_the_features_in_json_are_enough_to_predict(cli, solver):
         (TRAIN + "size", 2, "two roles"),
         (TRAIN + "prise", 1, "Did you mean 'price'"),
         (TRAIN + "price --weight age", 1, "a.csv, line"),
-        (TRAIN.replace("size,", "") + "visits --loss poisson --offset size", 1, "give its log"),
+        (TRAIN.replace("size,", "") + "visits --loss poisson --offset size", 1, "give it as --exposure"),
         ("train a.csv --target price", 2, "--model"),
         ("train a.cvs --target price --model m", 1, "a.csv"),
         ("show a.csv", 1, "a.csv is not a streamgd model"),

@@ -15,6 +15,7 @@ from streamgd.batches.batch import TARGET
 from streamgd.core.errors import DataError
 from streamgd.core.messages import short_repr
 from streamgd.core.schema import LARGEST, Column, Sample, name_key
+from streamgd.features import exposure
 from streamgd.features.encoder import Encoder, free_name
 from streamgd.features.inputs import Event
 from streamgd.features.terms import terms_of
@@ -207,9 +208,21 @@ class EventSchema:
         """Return the row's offset, which it must have if the model has one."""
         if not (name := self.encoder.offset):
             return 0.0
-        if math.isnan(offset := self.reader.number(Column(name, "number"), named.get(name))):
-            raise DataError(f"The model needs its offset, {name!r}.")
-        return offset
+        value = self.reader.number(Column(name, "number"), named.get(name))
+        if math.isnan(value):
+            raise DataError(f"The model needs its {self.encoder.offset_role}, {name!r}.")
+        if not self.encoder.has_exposure:
+            return value
+        if value < 0:
+            raise DataError(f"{name!r} is {value:g}, {exposure.NOT_NEGATIVE}.")
+        return math.log(value) if value else exposure.UNEXPOSED
+
+    def teaches(self, row: ParsedEvent, y: float) -> bool:
+        """Return whether a row is to be learned. Raise DataError if its exposure rules out the target `y`."""
+        is_unexposed = self.encoder.has_exposure and row.offset == exposure.UNEXPOSED
+        if is_unexposed and y > 0:
+            raise DataError(f"{self.encoder.offset!r} is 0, {exposure.ABOVE_ZERO}.")
+        return not is_unexposed
 
     def dense_values(self, event: Event) -> list[float]:
         """Return an event's dense features, and then its factors' multipliers."""

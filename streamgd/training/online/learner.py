@@ -265,7 +265,7 @@ class Learner:
             raise DataError(f"The weight is {short_repr(w)}, but it must be a number from 0.")
         target = encoder.target if state.has_learned else targets.target_like(self._settings, encoder.target, y)
         labels, code = targets.coded(target, y, self._schema)
-        if not weight:
+        if not (self._schema.teaches(row, code) and weight):
             return _LEARNED
         new_label = labels is not target.labels and bool(labels)
         if new_label:

@@ -75,7 +75,7 @@ class TableInput:
         unused = set(frame.index_names) - {*schema.columns, *schema.declared, offset}
         names = [name for name in schema.names_of(frame.names) if name not in unused]
         if offset and offset not in names:
-            raise DataError(f"The model needs its offset, {offset!r}.")
+            raise DataError(f"The model needs its {schema.encoder.offset_role}, {offset!r}.")
         return names
 
     def _with_new_columns(

@@ -37,7 +37,7 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> tuple[Encod
     ignored = [name for name in source.names if name not in used]
     target, target_notes = new_target(roles.column(roles.target), roles.sample, settings)
     new = new_terms(settings, roles)
-    encoder = Encoder(target, new.terms, roles.weight, roles.offset, ignored)
+    encoder = Encoder(target, new.terms, roles.weight, roles.offset, ignored, has_exposure=bool(settings.exposure))
     encoder.group = roles.column(roles.cluster) if roles.cluster else None
     if encoder.group and encoder.group.kind == "text":
         encoder.group_caseless = not casing_of(encoder.group.name, roles.sample, settings).matters

@@ -21,6 +21,7 @@ class NamedColumns(NamedTuple):
     target: str
     weight: str | None
     offset: str | None
+    """The column of offsets, or of exposures."""
     features: list[str]
     """Those that must be features, because some option asks for them."""
     ignored: set[str]
@@ -68,7 +69,8 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
     if cluster and cluster not in features:
         identifiers.append(cluster)
     weight = _given_or_usual(source, settings.weight, source.headers.weight, {target, *ignored, *features})
-    offset = _given_or_usual(source, settings.offset, source.headers.offset, {target, weight, *ignored, *features})
+    given_offset = settings.offset or settings.exposure
+    offset = _given_or_usual(source, given_offset, source.headers.offset, {target, weight, *ignored, *features})
     free_text = unique(map(source.resolve, settings.text))
     named = NamedColumns(
         target=target,

@@ -38,7 +38,8 @@ def plan_new_model(resources: Resources) -> Job:
     sample = EncodedSample(rows, roles.sample.complete, roles.sample.spread)
 
     layout, loss = encoder.layout(), configure.loss(settings, encoder.target)
-    _check_offset(roles.offset, rows, loss)
+    if not settings.exposure:
+        _check_offset(roles.offset, rows, loss)
     if configure.lacks_threshold(settings):
         settings = settings.but(delta=huber_threshold(configure.request(settings, loss).objective, rows, layout))
         loss = configure.loss(settings, encoder.target)
@@ -59,5 +60,5 @@ def _check_offset(name: str | None, rows: Batch, loss: Loss) -> None:
     if largest > _LARGEST_LOG:
         raise DataError(
             f"The offset {name!r} reaches {largest:g}, but the {loss.name} loss adds it on a "
-            "logarithmic scale. If it is an exposure, give its log."
+            "logarithmic scale. If it is an exposure, give it as --exposure."
         )

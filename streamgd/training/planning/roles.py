@@ -55,7 +55,9 @@ def assign_roles(source: Source, settings: Settings, taken: Collection[str] = ()
     columns = {column.name: column for column in sample.columns}
     for name in filter(None, (named.weight, named.offset)):
         if columns[name].kind not in ("number", "boolean"):
-            raise DataError(f"A weight or an offset must be a number, but {name!r} is {columns[name].kind}.")
+            raise DataError(
+                f"A weight, an offset or an exposure must be a number, but {name!r} is {columns[name].kind}."
+            )
     for name in candidates:
         if name not in named.features and (reason := why_useless(columns[name], sample)):
             left_out[name] = reason

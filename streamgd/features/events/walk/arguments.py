@@ -128,6 +128,8 @@ class ReadingPlan(NamedTuple):
     marks: Array
     """Those among them that are numbers."""
     least_target: float
+    has_exposure: bool
+    """The offset is the logarithm of what is read for it."""
     keys_may_be_new: bool
     """A key that has no role yet is a `SPARSE_KEY`."""
     has_keys: bool

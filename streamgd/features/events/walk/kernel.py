@@ -65,10 +65,12 @@ def walk(arguments: Walk, then: Address) -> float:
 def _write_numbers(w: Walk) -> bool:
     """Put the offset, the dense features and the multipliers into the batch.
 
-    It gives up on a value that is too large, and on learning a missing one that has no flag yet.
+    It gives up on a value that is too large, on learning a missing one that has no flag yet, and without exposure.
     """
     values, numbers, flags = pointer(w.row.values, np.float64), w.scratch.numbers, w.features.flags
     values[OFFSET] = numbers[len(w.reading.kinds) - 1]
+    if w.reading.has_exposure:
+        values[OFFSET] = math.log(values[OFFSET]) if values[OFFSET] > 0 else math.nan
     is_usual = not math.isnan(values[OFFSET])
     for j in range(len(w.features.products)):
         product, value = w.features.products[j], 1.0

@@ -55,6 +55,7 @@ def make_plans(schema: EventSchema, learning: bool, most_names: int) -> tuple[Re
         has_marks=bool(marks),
         marks=np.array([mark for mark in marks if isinstance(mark, float)], float),
         least_target=-math.inf if least is None else float(least),
+        has_exposure=schema.encoder.has_exposure,
         keys_may_be_new=schema.keys_may_be_new,
         has_keys=schema.has_keys,
         most_shared=schema.most_shared,
