@@ -22,10 +22,11 @@ from streamgd.features.encoder import Encoder
 from streamgd.features.events.schema import Row, crossed_pairs
 from streamgd.features.target import MOST_CLASSES
 from streamgd.model import scoring
+from streamgd.model.evaluation.run import evaluate
 from streamgd.model.explanation import explain
 from streamgd.model.file import ModelFile
-from streamgd.model.metrics import calibrate
 from streamgd.model.report import Report
+from streamgd.model.scoring import calibrate
 from streamgd.model.summary import summary
 from streamgd.objective.links import IDENTITY
 from streamgd.options.option import SHARE, Option, as_names
@@ -441,9 +442,7 @@ class Model(TableLearner):
         >>> round(model.evaluate({"x": [4, 5], "y": [9, 9]})["rmse"], 6)
         1.0
         """
-        return scoring.evaluate(
-            self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options)
-        )
+        return evaluate(self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options))
 
 
 def _check_for_events(settings: Settings) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
-from streamgd.model.metrics import calibrate
+from streamgd.model.scoring import calibrate
 from streamgd.objective.loss import Loss
 
 

@@ -125,9 +125,9 @@ def _load(path: Path) -> "Fitted":
 
 def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:
     """Print the model's metrics on data that has the target, beside those of a constant."""
-    from streamgd.model import scoring
+    from streamgd.model.evaluation import run
 
-    found = scoring.evaluate(_load(path), data, Settings.of(**options))
+    found = run.evaluate(_load(path), data, Settings.of(**options))
     if json:
         terminal.result_as_json(found)
     else:
@@ -156,7 +156,7 @@ def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb",
 
 def plot(path: Path, output: Path) -> None:
     """Draw the model into a file."""
-    from streamgd.cli.plot.figure import draw
+    from streamgd.plot.figure import draw
 
     protect_inputs(output, [path])
     draw(_load(path), output)

@@ -16,7 +16,7 @@ from streamgd.core.history import History
 from streamgd.core.notes import Note
 from streamgd.engine.place import Counts
 from streamgd.features.encoder import Encoder
-from streamgd.model.metrics import best_constant, mean_is_best
+from streamgd.model.baseline import best_constant, mean_is_best
 from streamgd.model.progressive import Progressive
 from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings

@@ -1,12 +1,12 @@
-"""Scores data of any size with a fitted model, block by block, for `predict` and `evaluate`.
+"""Scores data of any size with a fitted model, block by block, for `predict`.
 
 Open the data with `open_for_scoring`. Then `score_source` yields its margins in order, from threads that work ahead,
-and `predictions` turns those into columns for `output.py`. `evaluate` runs a pass of `metrics.py` instead.
+and `predictions` turns those into columns for `output.py`. `evaluation/` opens its data here too.
 """
 
 import copy
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -21,18 +21,12 @@ from streamgd.core.threads import allowed_cores, map_ahead
 from streamgd.data import Block, Source, open_source
 from streamgd.data.decoder import Decoded
 from streamgd.data.memory import matrices
-from streamgd.engine.cluster import ClusterExecutor
-from streamgd.engine.local import LocalExecutor
-from streamgd.engine.place import Place
-from streamgd.engine.reading import MOST_CELLS, WHOLE, BatchReader, Shard, even_slices, locating_rows
-from streamgd.engine.sample import encode_sample, read_sample
-from streamgd.engine.workers import connect
+from streamgd.engine.reading import MOST_CELLS, WHOLE, Shard, even_slices, locating_rows
 from streamgd.features.curves.ranges import beyond_curves
 from streamgd.features.encoder import Encoder
 from streamgd.features.numbers import as_rows
 from streamgd.model import indices
 from streamgd.model.fitted import Fitted
-from streamgd.model.metrics import Metrics, calibrate, count_unseen_rows
 from streamgd.options.settings import Settings
 
 _CELLS_IN_A_SLICE = 1 << 22
@@ -68,7 +62,7 @@ def open_for_scoring(fitted: Fitted, data: Any, given: Settings) -> Iterator[Sou
             log.warning("%s", text)
 
 
-def _with_source_offset(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
+def with_source_offset(encoder: Encoder, source: Source, trained: Settings) -> Encoder:
     """Return the encoder, or a copy that reads the offsets which the files' format gives though training had none."""
     offset = source.headers.any_offset
     if encoder.offset or not offset or offset in (*trained.ignore, *encoder.may_read()):
@@ -126,7 +120,7 @@ def score_source(
     fitted: Fitted, source: Source, given: Settings, keep: Sequence[str] = (), shard: Shard = WHOLE
 ) -> Generator[Scored, None, None]:
     """Yield the margins of all the rows of a source, or of one shard of it, in order, with the columns in `keep`."""
-    encoder = _with_source_offset(fitted.encoder, source, fitted.settings)
+    encoder = with_source_offset(fitted.encoder, source, fitted.settings)
 
     def score_slice(block: Block, decoded: Decoded, rows: slice) -> Scored:
         table, bad, kept = (None if part is None else part[rows] for part in decoded)
@@ -173,20 +167,12 @@ def _point_predictions(fitted: Fitted, scored: Scored) -> dict[str, pa.Array]:
     return columns | {name: from_numpy(expected[:, n], used) for name, n in names.items()}
 
 
-def evaluate(fitted: Fitted, data: Any, given: Settings) -> dict[str, Any]:
-    """Return the model's metrics on data that has the target, beside those of the best constant."""
-    target = fitted.encoder.target
-    with ExitStack() as stack:
-        source = stack.enter_context(open_for_scoring(fitted, data, given))
-        encoder = copy.copy(_with_source_offset(fitted.encoder, source, fitted.settings))
-        encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
-        reading, place = BatchReader(source, encoder, given), Place(first_read=False)
-        constant = fitted.baseline(lambda: encode_sample(encoder, read_sample(reading), insert=False))
-        positive = target.positive_position() if len(target.labels) == 2 else None
-        metrics = Metrics(fitted.outcome, constant, positive)
-        workers = stack.enter_context(connect(given, source)) if given.on_cluster else None
-        executor = ClusterExecutor(reading, place, workers=workers) if workers else LocalExecutor(reading, place)
-        executor.run(metrics)
-    if not metrics.rows:
-        raise DataError(f"{source.name} has no rows with a target to evaluate.")
-    return metrics.result() | {"skipped": executor.passed.skipped, "with_unseen_levels": metrics.unseen}
+def calibrate(calibration: tuple[float, float], margins: Array) -> Array:
+    """Return slope * margins + intercept, which is on the link's scale. Only the hinge loss needs it."""
+    slope, intercept = calibration
+    return margins if calibration == (1, 0) else slope * margins + intercept
+
+
+def count_unseen_rows(levels: Array) -> int:
+    """Return how many rows have a level without a feature index, which is one that the model has not met."""
+    return int((levels < 0).any(axis=1).sum()) if levels.min(initial=0) < 0 else 0

@@ -2,7 +2,7 @@
 
 from streamgd.core.notes import Note, join_names, note
 from streamgd.features.curves.ranges import extrapolate_slopes
-from streamgd.model.metrics import best_constant, mean_is_best
+from streamgd.model.baseline import best_constant, mean_is_best
 from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.training.job import Job
 from streamgd.training.stages.hint import curves_hint

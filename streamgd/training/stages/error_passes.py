@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from streamgd.batches.accumulator import Accumulator
 from streamgd.batches.batch import Batch
 from streamgd.core.codec import decode, encode
+from streamgd.model.baseline import best_constant
 from streamgd.model.error_kinds import counts_rows, errors_kind, needs_pass
-from streamgd.model.metrics import best_constant
 from streamgd.objective.links import LOGIT
 from streamgd.solvers.basis import Basis
 from streamgd.solvers.full_pass import fit_information

@@ -1,6 +1,6 @@
 """How good predictions are: RMSE, MAE, R², loss, accuracy and AUC, each beside that of the best constant.
 
-`Metrics` is the pass that `evaluate` runs, in constant memory. Training uses `best_constant` too.
+`Metrics` is the pass that `evaluate` runs, in constant memory.
 """
 
 from typing import Any, NamedTuple, Self
@@ -10,48 +10,13 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator, Extent, Renumbering
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
-from streamgd.objective.links import IDENTITY
-from streamgd.objective.loss import Loss
+from streamgd.model.scoring import calibrate, count_unseen_rows
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.weights import row_losses
 
 _BINS = 1 << 20  # of asinh(margin), for AUC. Rows in one bin count as tied, so memory does not grow with the rows
 _LARGEST_ASINH = 8.0  # a margin of 1,490
-_GOLDEN = (5**0.5 - 1) / 2
-_SEARCH_STEPS = 50  # they leave 4e-11 of the first bracket
-_SEARCH_RADIUS = 20.0  # on the scale of a logarithm or of log-odds, where it is a factor of 500 million
 _ROUNDING = 1e-13  # of the mean square. A smaller variance is that of a constant target, which has no R²
-
-
-def mean_is_best(loss: Loss, has_offset: bool) -> bool:
-    """Return whether the best constant is the mean of the target, or each label's share."""
-    return loss.outputs > 1 or (loss.smooth and not loss.robust and not has_offset)
-
-
-def best_constant(loss: Loss, rows: Batch) -> float:
-    """Return the intercept with the least loss on these rows, by golden-section search."""
-
-    def total(intercept: float) -> float:
-        return float(row_losses(loss, rows, rows.offset[:, None] + intercept).sum())
-
-    start = float(loss.constant(rows)[0])
-    radius = float(np.ptp(rows.target - rows.offset)) if loss.link is IDENTITY else _SEARCH_RADIUS
-    low, high = start - radius, start + radius
-    for _ in range(_SEARCH_STEPS):
-        step = _GOLDEN * (high - low)
-        low, high = (low, low + step) if total(high - step) < total(low + step) else (high - step, high)
-    return min(start, (low + high) / 2, key=total)
-
-
-def calibrate(calibration: tuple[float, float], margins: Array) -> Array:
-    """Return slope * margins + intercept, which is on the link's scale. Only the hinge loss needs it."""
-    slope, intercept = calibration
-    return margins if calibration == (1, 0) else slope * margins + intercept
-
-
-def count_unseen_rows(levels: Array) -> int:
-    """Return how many rows have a level without a feature index, which is one that the model has not met."""
-    return int((levels < 0).any(axis=1).sum()) if levels.min(initial=0) < 0 else 0
 
 
 class _Measured(NamedTuple):

@@ -10,13 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from streamgd.cli.plot.panels import BLUE, GREY, ORANGE, draw_panel, in_panels, short_label
-from streamgd.cli.plot.penalty_path import draw_path
 from streamgd.core.errors import StreamgdError, check_choice
 from streamgd.core.files import replacing
 from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.report import Report
+from streamgd.plot.panels import BLUE, GREY, ORANGE, draw_panel, in_panels, short_label
+from streamgd.plot.penalty_path import draw_path
 
 _MOST_EFFECTS = 15  # more labels would overlap
 _MOST_PANELS = 24  # six rows of four
