@@ -7,7 +7,7 @@ import sys
 from collections import ChainMap, Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 
 import numpy as np
@@ -93,7 +93,11 @@ def numbers_in(cart):
     return {name: float(amount) for name, amount in cart.items() if type(amount) in (int, float)}
 
 
-CURVES = partial(trained_on, curve_row, 2000, curves="all", interact=["x:z", "town:x"])
+@cache
+def pickled_curves():
+    return pickle.dumps(trained_on(curve_row, 1000, curves="all", interact=["x:z", "town:x"], l2=0.01))
+
+
 STREAMS = {
     "table": (from_file, table_row),
     "bag": (streamgd.Model, bag),
@@ -101,7 +105,7 @@ STREAMS = {
     "tags": (streamgd.Model, tags_and_keys),
     "tags with marks": (partial(streamgd.Model, missing=[-999, "t1"]), tag_row),
     "tags from a file": (partial(trained_on, tag_row), tag_row),
-    "curves": (CURVES, curve_row),
+    "curves": (lambda: pickle.loads(pickled_curves()), curve_row),
 }
 
 
