@@ -76,14 +76,7 @@ def read_row(w: Walk) -> bool:
         scratch.present[c] = scratch.spans[2 * c, 1] = scratch.spans[2 * c + 1, 1] = 0
     cells[CURSOR] = 0
     while _next_item(w, x):
-        key, value = cells[KEY], cells[VALUE]
-        # A reader runs Python code, in which the dict may drop its own references.
-        call_1(w.api.Py_IncRef, key)
-        call_1(w.api.Py_IncRef, value)
-        taken = _read_item(w, key, value)
-        call_1(w.api.Py_DecRef, key)
-        call_1(w.api.Py_DecRef, value)
-        if not taken:
+        if not _read_item(w, cells[KEY], cells[VALUE]):
             return False
     tally.keys_end = tally.entries
     return not (tally.new_keys and tally.columns > w.reading.most_shared)
@@ -98,7 +91,10 @@ def _next_item(w: Walk, x: int) -> bool:
 
 @helper
 def _read_item(w: Walk, key: int, value: int) -> bool:
-    """Find a key's role, in the cache if it is there, and read its value as that says."""
+    """Find a key's role, in the cache if it is there, and read its value as that says.
+
+    Both are borrowed from the dict, which is safe for as long as no Python code runs.
+    """
     is_text = type_of(key) == w.objects.text_type
     if not (is_text or type_of(key) == w.objects.int_type):
         return False
@@ -117,12 +113,15 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
     elif cached.index >= 0:
         prefetch(w.keys.moments, 2 * role)
         return _add_number_key(w, plain_number(w, value), role, cached.index, 0)
-    if role >= 0:
-        return _read_column(w, role, value)
-    if role == SPARSE_KEY:
-        name = call_1(w.api.PyObject_Str, key)
-        taken = name != 0 and _read_sparse_key(w, name, value, key_hash)
-        call_1(w.api.Py_DecRef, name)
+    if role >= 0 or role == SPARSE_KEY:
+        call_1(w.api.Py_IncRef, value)  # a reader runs Python code, in which the dict may drop its own reference
+        if role >= 0:
+            taken = _read_column(w, role, value)
+        else:
+            name = call_1(w.api.PyObject_Str, key)
+            taken = name != 0 and _read_sparse_key(w, name, value, key_hash)
+            call_1(w.api.Py_DecRef, name)
+        call_1(w.api.Py_DecRef, value)
         return taken
     w.scratch.tally[0].unknown_keys += role == UNKNOWN_KEY
     return not (role == PARENT or (role == FUTURE_COLUMN and w.reading.learning))
