@@ -19,9 +19,10 @@ class Api(NamedTuple):
     """The addresses of the functions of CPython's C API that kernels call."""
 
     PyDict_GetItem: int
+    PyDict_GetItemWithError: int
     PyDict_Items: int
     PyDict_Next: int
-    PyDict_SetItem: int
+    PyDict_SetDefault: int
     PyDict_Size: int
     PyErr_Occurred: int
     PyFloat_AsDouble: int

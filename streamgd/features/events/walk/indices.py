@@ -5,8 +5,6 @@ The lookups and insertions are the vocabulary's own helpers, and the scales of s
 
 import math
 
-import numpy as np
-
 from streamgd.features.events.walk.arguments import Walk
 from streamgd.features.terms.keys import MOST_KEYS, add_value, magnitude
 from streamgd.features.vocabulary.hashing import Owner, key_of
@@ -124,8 +122,8 @@ def _insert_key(w: Walk, n: int) -> int:
     name = call_2(w.api.PyUnicode_FromStringAndSize, entry.address, entry.length)
     number = call_1(w.api.PyLong_FromSsize_t, position)
     added = False
-    if name != 0 and number != 0 and position < MOST_KEYS and not call_2(w.api.PyDict_GetItem, known, name):
-        added = not np.int32(call(w.api.PyDict_SetItem, known, name, number, 0))
+    if name != 0 and number != 0 and position < MOST_KEYS:
+        added = call(w.api.PyDict_SetDefault, known, name, number, 0) == number
     call_1(w.api.Py_DecRef, name)
     call_1(w.api.Py_DecRef, number)
     return position if added else -1

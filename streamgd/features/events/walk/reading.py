@@ -104,7 +104,7 @@ def _read_item(w: Walk, key: int, value: int) -> bool:
     cached = w.keys.cache[place_in(w.keys.cache, key_hash)]
     role = cached.role
     if key_hash == 0 or cached.hash != key_hash:
-        found = call_2(w.api.PyDict_GetItem, w.objects.roles, key)
+        found = call_2(w.api.PyDict_GetItemWithError, w.objects.roles, key)
         if not (found or w.reading.keys_may_be_new):
             return False
         role = call_1(w.api.PyLong_AsSsize_t, found) if found else SPARSE_KEY
@@ -211,7 +211,7 @@ def _add_item(w: Walk, given: int) -> bool:
 def _read_sparse_key(w: Walk, name: int, value: int, key_hash: int) -> bool:
     """Add the entry of a sparse key that is not in the cache. Its name is the key, and for text also the level."""
     tally, known = w.scratch.tally[0], w.objects.known_keys
-    found = call_2(w.api.PyDict_GetItem, known, name)
+    found = call_2(w.api.PyDict_GetItemWithError, known, name)
     position = call_1(w.api.PyLong_AsSsize_t, found) if found else -1
     if not (found or w.reading.learning or call_1(w.api.PyDict_Size, known) >= MOST_KEYS):
         return True
