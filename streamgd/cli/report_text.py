@@ -24,13 +24,11 @@ def report_lines(report: Report, most: int | None) -> list[str]:
     fit, about = report.fit, summary(report.fit)
     has_curves = bool(fit.encoder.smooths)
     listed = report.list_features(None if has_curves else most)  # a term's importance takes all its levels
-    lines = summary_lines(about)
+    assert report.inference
+    lines = summary_lines(about) + inference_lines(report.inference.summary(), about["cluster_by"])
     if has_curves:
         terms = [effect.summary() for effect in effects(listed.features)]
         lines += _term_lines(terms[:most], fit.loss.link.scale.format(about["target"]))
-    else:
-        assert report.inference
-        lines += inference_lines(report.inference.summary(), about["cluster_by"])
     if most is None or not has_curves:
         lines += _coefficient_lines(report, listed, most)
     return lines

@@ -55,7 +55,7 @@ _NO_ERRORS = {
     "unfinished": "the job is not finished.",
     "events": "the model has learned events since it was trained on files.",
     "penalised": "a penalty biases the coefficients, so intervals would not hold.",
-    "curves": "curves are smoothed, so the weights have none. streamgd plot draws a band for each term.",
+    "curves": "sgd smooths curves, by an amount that it does not record.",
     "no likelihood": "this loss is no likelihood. For them, give one that is, such as `--loss logistic` for labels.",
     "not converged": "the fit has not converged.",
     "separable": "under separation the estimates are infinite.",

@@ -5,12 +5,15 @@ It groups the features of `coefficients.py` by column. `show` lists the terms by
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.features.terms.term import Feature
+
+if TYPE_CHECKING:
+    from streamgd.model.standard_errors import StandardErrors
 
 _KINDS = {"level": "levels", "slope of a level": "slopes", "number": "line", "time": "line", "missing": "line"}
 """What a term is called after the kind of its first feature, where the two differ."""
@@ -59,27 +62,30 @@ class Effect:
     def _of_kind(self, *kinds: str) -> list[Feature]:
         return [feature for feature in self.features if feature["kind"] in kinds]
 
-    def values(self, places: dict[str, int] | None = None, covariance: Array | None = None) -> EffectValues:
+    def values(self, places: dict[str, int] | None = None, errors: "StandardErrors | None" = None) -> EffectValues:
         """Return the values of a smooth term or a factor: D w, where D evaluates the weights w and takes off the mean.
 
-        Given the `covariance` C of all weights, and each feature's place in it, the errors are sqrt(diag(D C D')).
+        Given the model's `errors`, and each feature's place, a covariance C of w gives the errors sqrt(diag(D C D')).
         """
         smooth, slopes = self.smooth, self._of_kind("number", "time")
         parts = [smooth, *slopes] if smooth else self._of_kind("level")
         weights = np.hstack([np.reshape(part["weights"], (len(part["weights"]), -1)) for part in parts])
         shares = np.ravel(smooth["shares"] if smooth else [part["share"] for part in parts])
         shares = shares / (shares.sum() or 1)
-        if not (smooth and slopes) and (places is None or covariance is None):  # levels may be too many for a matrix
+        covariance = None
+        if places and errors:
+            own = np.concatenate([places[part["name"]] + np.arange(np.size(part["weights"][0])) for part in parts])
+            covariance = errors.among(own)
+        if not (smooth and slopes) and covariance is None:  # levels may be too many for a matrix
             return EffectValues(weights - weights @ shares[:, None], shares, None)
         design = np.eye(len(shares))
         if smooth and slopes:  # a number's own slope adds a straight line to its curve
             values = np.clip(smooth["axes"][0]["knots"], slopes[0].get("low"), slopes[0].get("high", np.inf))
             design = np.column_stack([design, values])
         design -= shares @ design
-        if places is None or covariance is None:
+        if covariance is None:
             return EffectValues(weights @ design.T, shares, None)
-        own = np.concatenate([places[part["name"]] + np.arange(np.size(part["weights"][0])) for part in parts])
-        variances = np.einsum("pi,pi->p", design @ covariance[np.ix_(own, own)], design)
+        variances = np.einsum("pi,pi->p", design @ covariance, design)
         return EffectValues(weights @ design.T, shares, np.sqrt(np.maximum(variances, 0)))
 
     @property

@@ -74,8 +74,6 @@ class Fitted:
     """Returns the Fisher information for classical errors, or why there is none. It opens the solver's state."""
     intervals: "Intervals | None" = None
     """Set by a caller whose predictions are to have intervals."""
-    covariance: Callable[[], Array | None] | None = None
-    """Returns the covariance of all weights if the solver knows it, for the bands of curves."""
 
     @property
     def loss(self) -> Loss:
@@ -87,7 +85,7 @@ class Fitted:
 
     def without_solver(self) -> Self:
         """Return a copy that does not refer to the solver, and so is small enough to send to workers."""
-        return replace(self, information=None, covariance=None)
+        return replace(self, information=None)
 
     def baseline(self, sample: Callable[[], Batch]) -> Array:
         """Return the margins of the best constant model. Where training has not found them, a sample decides."""

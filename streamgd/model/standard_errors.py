@@ -69,6 +69,15 @@ class StandardErrors:
             found |= {"p_values": [None] * len(outputs), "posterior": True}
         return found
 
+    def among(self, places: Array) -> Array | None:
+        """Return the covariance of the weights at these places, such as a curve's points, with 0 for a reference.
+
+        It is None if the model has several outputs, or if one of the weights has no error, as in a wide model.
+        """
+        if self._outputs > 1 or not all(place in self._rows for place in places.tolist()):
+            return None
+        return np.nan_to_num(self.covariance([(place, 0) for place in places.tolist()]))
+
     def covariance(self, coefficients: list[tuple[int, int]]) -> Array:
         """Return the covariance matrix of these weights, each given as a feature's place and an output."""
         positions = [self._rows[place] * self._outputs + output for place, output in coefficients]

@@ -64,18 +64,19 @@ def _draw_overview(figure: Any, fit: Fitted, target: str) -> None:
 
 def _draw_terms(figure: Any, fit: Fitted, target: str) -> None:
     """Draw a panel for each of the most important terms, row by row."""
-    report = Report(fit, errors=False)
+    report = Report(fit)
+    assert report.inference
     listed = report.list_features()
     found = in_panels(effects(listed.features))
     shown, places = found[:_MOST_PANELS], listed.place_by_name()
-    covariance = fit.covariance() if fit.covariance else None
+    errors = report.inference.errors if fit.loss.outputs == 1 else None
     columns = 3 if len(shown) in (5, 6, 9) else min(len(shown), 4)  # three where that leaves fewer gaps
     rows = math.ceil(len(shown) / columns)
     figure.set_size_inches(max(6, 3.5 * columns), 2.6 * rows + 0.6)
     for n, effect in enumerate(shown, start=1):
-        values = effect.values(places, covariance) if effect.has_values else None
+        values = effect.values(places, errors) if effect.has_values else None
         draw_panel(figure.add_subplot(rows, columns, n), effect, values, report.classes)
-    bands = "" if covariance is None else ", with 95% bands"
+    bands = "" if errors is None else ", with 95% bands"
     caption = f"What each term adds to {fit.loss.link.scale.format(target)}{bands}. Grey shows where the rows are."
     if len(shown) < len(found):
         caption += f" These are the first {len(shown)} of {len(found)} terms."

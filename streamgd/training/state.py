@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamgd import configure
-from streamgd.core.arrays import Array
 from streamgd.core.errors import UsageError
 from streamgd.features.budget import set_budget
 from streamgd.features.encoder import Encoder
@@ -98,12 +97,7 @@ class State:
             self.current_results(),
             finished=self.job is None,
             information=self._information,
-            covariance=self._covariance,
         )
-
-    def _covariance(self) -> Array | None:
-        """Return the covariance of the solver's coefficients, or None if it keeps none."""
-        return self.solver.covariance(self.encoder.layout())
 
     def _information(self) -> "Information | str":
         """Return the solver's curvature for standard errors, or the code of the reason why there is none."""

@@ -287,9 +287,10 @@ def test_the_summary_says_nothing_of_curves_for_a_line(options):
 
 def test_the_band_covers_the_true_curve_and_is_no_wider_than_it_must_be():
     fitted = streamgd.train(wavy(), "y", curves="all")._state.fitted()
-    listed = Report(fitted, errors=False).list_features()
+    report = Report(fitted)
+    listed = report.list_features()
     [curve] = [effect for effect in effects(listed.features) if effect.name == "x"]
-    [found], shares, errors = curve.values(listed.place_by_name(), fitted.covariance())
+    [found], shares, errors = curve.values(listed.place_by_name(), report.inference.errors)
     expected = np.sin(2 * np.array(curve.smooth["axes"][0]["knots"]))
     assert 0.5 < rmse((found - expected + shares @ expected) / errors, 0) < 1.5
 

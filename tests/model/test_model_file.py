@@ -60,6 +60,9 @@ EXPECTED_2 = json.loads((FORMAT_2 / "expected.json").read_text())
 @pytest.mark.parametrize("name", EXPECTED_2)
 def test_files_of_format_2_open_whole_and_learn_on(name, tmp_path):
     data, expected = FORMAT_2 / "houses.csv", EXPECTED_2[name]
+    if name == "curves.sgd":  # it had no errors then, and now has those of the same job today
+        today = streamgd.train(data, **streamgd.load(FORMAT_2 / name)._state.settings.binding())
+        expected = expected | {"error": today.describe()["standard_errors"]["size"]}
     streamgd.load(FORMAT_2 / name).save(tmp_path / name)
     for model in (streamgd.load(FORMAT_2 / name), streamgd.load(tmp_path / name)):
         found = model.describe()

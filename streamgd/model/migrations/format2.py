@@ -36,7 +36,10 @@ def migrate(old: Contents) -> Contents:
     """Return the sections of format 3. Those that are given are changed on the way, and are of no further use."""
     results, job, learning = old["results"], old["job"], old["learning"]
     _complete_terms(old["features"], old["options"])
-    results["notes"] = [_note(note) for note in results["notes"]]
+    results["notes"] = [_note(note) for note in results["notes"] if note["code"] != "no errors: curves"]
+    if (errors := results.get("errors")) and errors["reason"] == "curves":  # the solver now gives classical ones
+        errors["reason"] = None if errors["kind"] == "classical" else "not asked"
+        errors.pop("totals", None)
     if uncertainty := (results.get("errors") or {}).get("uncertainty"):
         lower = np.zeros((len(uncertainty["estimates"]["kept"]),) * 2)
         lower[np.tri(len(lower), dtype=bool)] = uncertainty["covariance"]

@@ -19,7 +19,6 @@ from streamgd.core.errors import DivergenceError
 from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass import extension, loop, start
-from streamgd.solvers.full_pass.cholesky import covariance_root
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import most_coefficients
 from streamgd.solvers.full_pass.notes import notes_of
@@ -31,11 +30,9 @@ from streamgd.solvers.interface.request import Request
 from streamgd.solvers.interface.solver import EncodedSample, JobView, Needs, Solver
 from streamgd.solvers.interface.storing import State
 from streamgd.solvers.prior.blocks import curve_name, factor_name
-from streamgd.solvers.prior.dispersion import estimate_dispersion
 from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.passes import PilotedScan, RecountingPass, Scan, SummingPass, SummingScan
-from streamgd.solvers.sums.quadratic import LOSS
 from streamgd.solvers.warm_start.summary import Summary
 
 _QUICK_TO_SOLVE = 300  # coefficients, which take milliseconds, so the progress display can ask for their loss
@@ -280,14 +277,6 @@ class FullPassSolver(Solver):
     def release(self) -> None:
         if self.reduced:
             self.reduced = replace(self.reduced, fits=np.zeros((0, 0)), prior=np.zeros((0, 0, 0)))
-
-    def covariance(self, layout: Layout) -> Array | None:
-        fit, sums = self.fit, self.fit.best
-        if not (sums and sums.whole and sums.coefficients.shape == (layout.width + layout.size, 1)):
-            return None
-        prior = fit.prior(layout)
-        root = fit.basis.unmixed(covariance_root(sums, prior).T)
-        return np.asarray(estimate_dispersion(prior, sums, sums.totals[LOSS]) * (root @ root.T))
 
     def add_numbers(self, place: int, typical: Array) -> None:
         self.fit = extension.with_numbers(self.fit, place, typical)

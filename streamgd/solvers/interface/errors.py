@@ -1,7 +1,6 @@
 """What a solver contributes to standard errors. `solvers/inference/` turns that into a covariance."""
 
 from streamgd.batches.batch import MANY_LEVELS, Layout
-from streamgd.core.arrays import Array
 from streamgd.solvers.inference.information import Information
 from streamgd.solvers.interface.fitter import Fitter
 
@@ -13,6 +12,8 @@ class SupportsErrors(Fitter):
         """Return why its model can have no standard errors, if so. `core/notes.py` has the words for each reason."""
         if self.objective.is_penalised:
             return "penalised"
+        if layout.grids:
+            return "curves"
         sizes = [*map(len, layout.groups), sum(len(bag.indices) for bag in layout.bags)]
         return "shrunk by steps" if max(sizes) > MANY_LEVELS else None
 
@@ -27,7 +28,3 @@ class SupportsErrors(Fitter):
 
     def release(self) -> None:
         """Free what only the standard errors needed, now that they have been found."""
-
-    def covariance(self, layout: Layout) -> Array | None:
-        """Return the posterior covariance of all coefficients, the dense ones first, or None if it has none."""
-        return None

@@ -49,8 +49,6 @@ def _why_no_errors(job: Job) -> str | None:
     """Return the code of the reason why the model can have no standard errors, or None if it can have them."""
     state, layout = job.state, job.layout
     settings, solver, loss = state.settings, state.solver, state.loss
-    if layout.grids:
-        return "curves"
     if not (loss.likelihood or loss.robust):
         return "no likelihood"
     if reason := solver.why_no_errors(layout):
