@@ -34,6 +34,7 @@ LIMITS = {
     "vocabulary": "streamgd.features.vocabulary.vocabulary.BUDGET",
     "scoring_cells": "streamgd.model.scoring._CELLS_IN_A_SLICE",
     "dense_cells": "streamgd.sklearn._DENSE_CELLS",
+    "cluster_pairs": "streamgd.solvers.inference.clusters._MOST_PAIRS",
     "schur_cells": "streamgd.solvers.full_pass.method_choice._MOST_CELLS",
     "matrix_coefficients": "streamgd.solvers.full_pass.method_choice.MOST_FOR_AUTO",
     "weights_for_passes": "streamgd.solvers.choice._MOST_FOR_PASSES",

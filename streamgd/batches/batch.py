@@ -76,7 +76,7 @@ class Batch(NamedTuple):
     fold: Array = np.zeros(0, np.int8)
     """Each row's fold, or empty if all are in fold 0."""
     group: Array = np.zeros(0, np.int64)
-    """A key for each row's cluster, or empty if rows are not clustered."""
+    """The keys of `clusters`, row after row, or empty if rows are not clustered."""
 
     @classmethod
     def of_numbers(cls, values: Array) -> "Batch":
@@ -110,6 +110,11 @@ class Batch(NamedTuple):
         return self.values[:, TARGET : TARGET + self.width]
 
     @property
+    def clusters(self) -> Array:
+        """For each row and each column of `--cluster-by`, the key of its cluster."""
+        return self.group.reshape(self.rows, len(self.group) // max(1, self.rows))
+
+    @property
     def held_out(self) -> Array:
         """For each row, whether it is held out."""
         return np.asarray(self.fold == HELD_OUT if len(self.fold) else np.zeros(self.rows, bool))
@@ -135,7 +140,7 @@ class Batch(NamedTuple):
     def take(self, rows: slice | Array) -> "Batch":
         """Return the rows that a slice or an array of indices picks."""
         fold = self.fold[rows] if len(self.fold) else self.fold
-        group = self.group[rows] if len(self.group) else self.group
+        group = self.clusters[rows].ravel() if len(self.group) else self.group
         return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold, group)
 
     @staticmethod

@@ -124,11 +124,14 @@ def _loss_text(about: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def inference_lines(about: dict[str, Any], cluster_by: str | None) -> list[str]:
+def inference_lines(about: dict[str, Any], cluster_by: Any) -> list[str]:
     """Return a line for the kind of the standard errors, and one for the measures of the fit if it has any."""
     errors = about["errors"] or "none: " + about["why_no_errors"].partition(": ")[2]
-    if about.get("clusters"):
-        errors += f" by {cluster_by} ({about['clusters']:,} clusters)"
+    if counts := about.get("clusters"):
+        columns = zip(cluster_by, counts, strict=True) if isinstance(counts, list) else [(cluster_by, counts)]
+        errors += " by " + " and ".join(f"{name} ({count:,} clusters)" for name, count in columns)
+    if about.get("clipped"):
+        errors += ", with negative eigenvalues of the covariance set to 0"
     if about.get("widening", 0) >= _LEAST_WIDENING:
         errors += f", widened by up to {about['widening']:.0%} since the solver stopped short of the optimum"
     lines = [headed_line("errors", errors)]

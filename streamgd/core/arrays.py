@@ -84,6 +84,13 @@ def to_entries(maps: pa.Array) -> tuple[Array, pa.Array, Array]:
     return starts - first, maps.keys[first:end], to_numpy(maps.items)[first:end]
 
 
+def scramble(bits: Array) -> Array:
+    """Return a hash of each unsigned 64-bit integer: the finaliser of SplitMix64, which gives no two the same."""
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    return np.asarray(bits ^ bits >> 31)
+
+
 def are_indices(array: Array, start: int, stop: int) -> bool:
     """Return whether the array holds only integers with `start <= value < stop`."""
     return array.dtype.kind in "iu" and bool(((start <= array) & (array < stop)).all())

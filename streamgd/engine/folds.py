@@ -1,7 +1,7 @@
 """Decides which rows are held out, and which fold of cross-validation each of the others is in.
 
-A row's fold depends only on the seed, and on the row's cluster or else its `Origin` in the data. So it is the same in
-every pass, on every worker, and however the rows are cut into blocks.
+A row's fold depends only on the seed, and on the row's first cluster or else its `Origin` in the data. So it is the
+same in every pass, on every worker, and however the rows are cut into blocks.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamgd.batches.batch import FIRST_FOLD, FOLDS, HELD_OUT
-from streamgd.core.arrays import Array
+from streamgd.core.arrays import Array, scramble
 from streamgd.data import Block
 from streamgd.data.chunk import Origin
 from streamgd.features.encoder import PendingBatch
@@ -23,7 +23,7 @@ def assign_folds(pending: PendingBatch, block: Block, settings: Settings) -> Arr
     seed, share = settings.seed, settings.holdout or 0
     folds: Array | int = 0
     if len(pending.group):
-        draws = _draws_by_cluster(pending.group, seed)
+        draws = _draws_by_cluster(pending.group.reshape(len(pending.values), -1)[:, 0], seed)
         held = draws < share
         if settings.tuned:  # a draw's last digits say nothing of its first
             folds = FIRST_FOLD + (draws * (1 << 40)).astype(np.int64) % FOLDS
@@ -64,8 +64,6 @@ def _draws(key: list[int], first: int, count: int) -> Array:
 
 
 def _draws_by_cluster(keys: Array, seed: int) -> Array:
-    """Return a uniform number from 0 to 1 for each cluster's key, by hashing it with the finaliser of SplitMix64."""
+    """Return a uniform number from 0 to 1 for each cluster's key, by hashing it."""
     bits = keys.view(np.uint64) + np.random.default_rng([seed, _CLUSTERS]).integers(1 << 64, dtype=np.uint64)
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    return np.asarray(((bits ^ bits >> 31) >> 11) / (1 << 53))
+    return np.asarray((scramble(bits) >> 11) / (1 << 53))

@@ -50,8 +50,7 @@ def spool_exists(path: Path) -> bool:
 
 def fixed_bytes(batch: Batch) -> int:
     """Return the bytes that a row of this batch takes in a spool, apart from its fold and its sparse entries."""
-    cluster_key = 8 if len(batch.group) else 0
-    return int(8 * batch.values.shape[1] + 4 * batch.levels.shape[1] + cluster_key)
+    return int(8 * batch.values.shape[1] + 4 * batch.levels.shape[1] + 8 * batch.clusters.shape[1])
 
 
 def check_free_space(folder: Path, size: int) -> None:
@@ -109,7 +108,7 @@ class Spool:
         if self.encoder.has_entries:
             needed["ends"] = 8
         if self._size("group"):
-            needed["group"] = 8
+            needed["group"] = 8 * len(self.encoder.cluster_by)
         if any(self._size(part) < rows * size for part, size in needed.items()):
             return False
         return min(self._size("indices") // 4, self._size("amounts") // 8) >= self._entries(rows)
@@ -122,7 +121,7 @@ class Spool:
         self._write("levels", start, batch.levels)
         self._write("fold", start, batch.fold)
         self._write("ends", start, entry + sparse.starts[1:])
-        self._write("group", start, batch.group)
+        self._write("group", start, batch.clusters)
         self._write("indices", entry, sparse.indices)
         self._write("amounts", entry, sparse.values)
 
@@ -151,7 +150,7 @@ class Spool:
             self.encoder.flags,
             self._read_sparse(spans) if self.encoder.has_entries else Sparse(),
             self._read("fold", spans if self._size("fold") else [], np.int8),
-            self._read("group", spans if self._size("group") else [], np.int64),
+            self._read("group", spans if self._size("group") else [], np.int64, len(self.encoder.cluster_by)).ravel(),
         )
         if max(batch.levels.max(initial=-1), batch.sparse.indices.max(initial=-1)) >= self.encoder.vocabulary.size:
             raise self._damage_error()

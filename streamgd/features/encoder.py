@@ -20,7 +20,7 @@ from streamgd.batches.columns import MISSING, FloatColumns
 from streamgd.core.arrays import Array, are_indices, from_strings, require, validity
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, name_key
-from streamgd.features.clusters import cluster_keys
+from streamgd.features.clusters import ClusterColumn
 from streamgd.features.entries import side_by_side
 from streamgd.features.exposure import exposure_offsets
 from streamgd.features.inputs import Table
@@ -54,7 +54,7 @@ class PendingBatch(NamedTuple):
     smooth: Sparse | None
     """The entries of the smooth terms, if there are any."""
     group: Array
-    """The key of each row's cluster, or nothing."""
+    """As `Batch.group`."""
     used: Array | None
     """A mask of the table's rows that were kept, or None if all were."""
     skipped: Mapping[str, int] = {}
@@ -83,9 +83,8 @@ class Encoder:
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     flags: Array = field(default_factory=lambda: np.zeros(0, np.int32))
     """For the intercept and each dense feature, the feature index that flags it as missing, or -1 if it never was."""
-    group: Column | None = None
-    """The column that says which cluster a row is in."""
-    group_caseless: bool = False
+    cluster_by: list[ClusterColumn] = field(default_factory=list)
+    """The columns that say which clusters a row is in."""
     absorbed: list[str] = field(default_factory=list)
     """The names of the factors that are fixed effects."""
     references: dict[str, str] = field(default_factory=dict)
@@ -177,8 +176,8 @@ class Encoder:
             wanted.append(Column(self.offset, "number"))
         if target and self.weight:
             wanted.append(Column(self.weight, "number"))
-        if target and self.group and name_key(self.group.name) in present:
-            wanted.append(self.group)
+        if target:
+            wanted += [column for column, _ in self.cluster_by if name_key(column.name) in present]
         return list({column.name: column for column in reversed(wanted)}.values())[::-1]
 
     def may_read(self) -> list[str]:
@@ -311,7 +310,7 @@ class Encoder:
 
     def plain_columns(self, rows: pa.RecordBatch) -> FloatColumns | None:
         """Return the target and the dense features as columns, or None if there is more to the rows than these."""
-        if self.weight or self.offset or self.group or self.named or self.smooths:
+        if self.weight or self.offset or self.cluster_by or self.named or self.smooths:
             return None
         table = Table(rows)
         (*_, target), labels = self._leading_columns(table, None)
@@ -387,11 +386,11 @@ class Encoder:
         return Sparse(starts, values=values), self.vocabulary.find(term.name, names, kept)
 
     def _cluster_keys(self, table: Table, used: Array | None) -> Array:
-        """Return the key of each used row's cluster, or an empty array if the table has no such column."""
-        if not (self.group and self.group.name in table.arrays):
+        """Return `Batch.group` for the rows that are used. It is empty if the table lacks a column of clusters."""
+        if not (self.cluster_by and all(column.name in table.arrays for column, _ in self.cluster_by)):
             return np.zeros(0, np.int64)
-        keys = cluster_keys(table, self.group, self.group_caseless)
-        return keys if used is None else keys[used]
+        keys = np.column_stack([column.keys(table) for column in self.cluster_by])
+        return (keys if used is None else keys[used]).ravel()
 
     # Copies
 
@@ -437,8 +436,7 @@ class Encoder:
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
             "flags": self.flags,
-            "cluster": self.group.state() if self.group else None,
-            "cluster_caseless": self.group_caseless,
+            "cluster_by": [column.state() for column in self.cluster_by],
             "absorbed": self.absorbed,
             "references": self.references,
             "grids": self.starts,
@@ -460,8 +458,7 @@ class Encoder:
             ignored=state["ignored"],
             vocabulary=vocabulary,
             flags=flags.copy(),
-            group=Column.restore(state["cluster"]) if state.get("cluster") else None,
-            group_caseless=bool(state.get("cluster_caseless")),
+            cluster_by=[*map(ClusterColumn.restore, state["cluster_by"])],
             absorbed=list(state.get("absorbed", ())),
             references=dict(state.get("references", {})),
             starts=starts,

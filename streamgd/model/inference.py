@@ -17,6 +17,7 @@ from streamgd.model.error_kinds import counts_rows
 from streamgd.model.fitted import Fitted
 from streamgd.model.intervals import Intervals
 from streamgd.model.standard_errors import StandardErrors
+from streamgd.model.summary import one_or_list
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.totals import Totals
@@ -48,7 +49,8 @@ class Inference:
         measures = self._measures(self.totals) if self.totals and self.fit.loss.likelihood else {}
         if self.errors:
             uncertainty = self.errors.uncertainty
-            about |= {"clusters": uncertainty.clusters, "widening": uncertainty.widening}
+            about |= {"clusters": one_or_list(uncertainty.clusters), "widening": uncertainty.widening}
+            about["clipped"] = uncertainty.clipped
             measures |= {"parameters": uncertainty.parameters, "degrees_of_freedom": uncertainty.residual}
         for name in _MEASURES:
             about[name] = float(measures[name]) if math.isfinite(measures.get(name, math.nan)) else None

@@ -40,10 +40,15 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "weight_kind": results.weight_kind,
         "offset": None if encoder.has_exposure else encoder.offset,
         "exposure": encoder.offset if encoder.has_exposure else None,
-        "cluster_by": encoder.group and encoder.group.name,
+        "cluster_by": one_or_list([column.name for column, _ in encoder.cluster_by]),
         "absorbed": encoder.absorbed,
         "notes": [*map(note_text, results.notes)],
     }
+
+
+def one_or_list(values: list[Any]) -> Any:
+    """Return None for no values, the only one as it is, or several as a list."""
+    return values[0] if len(values) == 1 else values or None
 
 
 def _loss_details(fit: Fitted) -> dict[str, Any]:

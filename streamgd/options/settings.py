@@ -166,7 +166,9 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
     errors: Text = Option(
         "errors", "KIND", WORD, "robust (the default for weights and counts), classical, analytic or none"
     )
-    cluster_by: Text = Option("errors", "COL", WORD, "errors that let rows with one value here depend on each other")
+    cluster_by: Columns = Option(
+        "errors", "COLS", NAMES, "errors that let rows with one value in a column, or in either of two, be related", ()
+    )
     absorb: Columns = Option("errors", "COLS", NAMES, "fixed effects of any size, such as worker or firm:year", ())
     reference: Option[Names, str | Iterable[str] | Mapping[str, object] | None] = Option(
         "errors", "COL=LEVEL", LEVELS, "the level that others are measured against", ()
@@ -222,6 +224,8 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
         check_choice("--errors", self.errors or "none", ("classical", "robust", "analytic", "none"))
         if self.cluster_by and self.errors in ("classical", "analytic"):
             raise UsageError(f"--cluster-by does not go with `--errors {self.errors}`: clustered errors are robust.")
+        if len(self.cluster_by) > 2:
+            raise UsageError(f"`--cluster-by` takes one or two columns, not {len(self.cluster_by)}.")
         Interval(self.checkpoint_every)  # it refuses what is neither a time nor a count
         if self.warm_start and self.initial_theta is not None:
             raise UsageError("Give --warm-start or --initial-theta, not both.")

@@ -39,7 +39,7 @@ def test_regression_from_training_to_metrics(cli, frame):
 
 
 @pytest.mark.parametrize(
-    "twice", ["--weight cost --weight age", "--cluster-by=town --cluster-by age", "--reference town=York,town=Bath"]
+    "twice", ["--weight cost --weight age", "--offset=cost --offset age", "--reference town=York,town=Bath"]
 )
 def test_a_second_value_does_not_replace_the_first(cli, twice):
     status, _, said = cli(f"{TRAIN}price {twice}")

@@ -63,6 +63,7 @@ def test_full_passes_give_the_local_answer(client, parts, target, options):
     [
         {"weight": "cost"},
         {"cluster_by": "visits"},
+        {"absorb": "visits", "cluster_by": "style,visits"},
         {"absorb": "visits,style", "cluster_by": "visits"},
         {"absorb": "visits,style", "cluster_by": "sold", "loss": "poisson", "target": "cost"},
     ],

@@ -95,9 +95,11 @@ def test_resuming_after_every_batch(tmp_path, small_blocks, limits, job, form, w
         {"quantile": 0.3, "epochs": 1, "cluster_by": "street"},
         {"target": "visits", "loss": "poisson", "absorb": "street,style", "cluster_by": "street"},
         {"features": "size,owner", "solver": "lbfgs", "cluster_by": "owner", "tol": 1e-3},
+        {"features": "age,town", "curves": "size", "cluster_by": "street,owner"},
     ],
 )
-def test_errors_resume_too(folder, options):
+def test_errors_resume_too(folder, options, limits):
+    limits(cluster_pairs=100)
     streets, owners = ([f"n{row % count}" for row in range(240)] for count in (20, 220))
     houses(240).assign(street=streets, owner=owners).to_csv(folder / "data" / "a.csv", index=False)
     assert killed_after(10**9, folder / "data", model=folder / "whole", **options).covariance()

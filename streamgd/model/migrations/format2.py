@@ -36,6 +36,7 @@ def migrate(old: Contents) -> Contents:
     """Return the sections of format 3. Those that are given are changed on the way, and are of no further use."""
     results, job, learning = old["results"], old["job"], old["learning"]
     _complete_terms(old["features"], old["options"])
+    _list_cluster_columns(old)
     results["notes"] = [_note(note) for note in results["notes"] if note["code"] != "no errors: curves"]
     if (errors := results.get("errors")) and errors["reason"] == "curves":  # the solver now gives classical ones
         errors["reason"] = None if errors["kind"] == "classical" else "not asked"
@@ -44,6 +45,7 @@ def migrate(old: Contents) -> Contents:
         lower = np.zeros((len(uncertainty["estimates"]["kept"]),) * 2)
         lower[np.tri(len(lower), dtype=bool)] = uncertainty["covariance"]
         uncertainty["covariance"] = pack_triangle(lower)
+        uncertainty["clusters"] = [uncertainty["clusters"]] if uncertainty["clusters"] else []
     if job:
         job["place"]["by_block"] = True
         job["files"] = _learned_files(job.get("files", []))
@@ -67,6 +69,16 @@ def migrate(old: Contents) -> Contents:
         job["place"] |= {"cursor": [], "batch": 0, "bundle": 0, "row": 0}
     model = _outcome(old["model"]) if old.get("model") else None
     return old | {"learning": learning, "model": model, "files": _learned_files(old["files"])}
+
+
+def _list_cluster_columns(old: Contents) -> None:
+    """Turn the one column of clusters into a list, in the features and in the options of the model and its job."""
+    features = old["features"]
+    column, caseless = features.pop("cluster", None), features.pop("cluster_caseless", False)
+    features["cluster_by"] = [{"column": column, "caseless": caseless}] if column else []
+    for section in filter(None, (old, old["job"])):
+        name = section["options"].get("cluster_by")
+        section["options"] = section["options"] | {"cluster_by": [name] if name else []}
 
 
 def _with_scales(features: Array) -> Array:

@@ -99,7 +99,7 @@ def _overlaps(block: PriorBlock, prior: Prior, method: StepMethod) -> bool:
 def _draw_folds(rows: Batch, share: float, seed: int) -> tuple[Batch, Array]:
     """Return about this share of the rows that have weight, and a fold for each.
 
-    A cluster stays in one fold. Without clusters, the folds are stratified by the target.
+    A cluster of the first column stays in one fold. Without clusters, the folds are stratified by the target.
     """
     rng = np.random.default_rng(seed)
     draws = rng.random(rows.rows) / share
@@ -107,7 +107,7 @@ def _draw_folds(rows: Batch, share: float, seed: int) -> tuple[Batch, Array]:
     drawn = (draws < 1) & (rows.weight > 0)
     rows = rows.take(order[drawn[order]])
     if len(rows.group):
-        clusters, cluster_of_row = np.unique(rows.group, return_inverse=True)
+        clusters, cluster_of_row = np.unique(rows.clusters[:, 0], return_inverse=True)
         return rows, rng.permutation(len(clusters))[cluster_of_row] % FOLDS
     strata = np.tile(np.arange(FOLDS), (math.ceil(rows.rows / FOLDS), 1))
     return rows, rng.permuted(strata, axis=1).ravel()[: rows.rows]

@@ -7,19 +7,16 @@ import numpy as np
 from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array, require
-from streamgd.core.codec import decode, encode
-from streamgd.solvers.sums.tally import Tally
 
 
 class NamedSums(Accumulator):
-    """A pass that sums into named arrays and tallies, which add up across workers and go into checkpoints."""
+    """A pass that sums into named arrays, which add up across workers and go into checkpoints."""
 
     activity = "Standard errors"
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters
         self.arrays: dict[str, Array] = {}
-        self.tallies: dict[str, Tally] = {}
 
     def blank(self) -> Self:
         return type(self)(self.parameters)
@@ -31,19 +28,14 @@ class NamedSums(Accumulator):
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
         for name, array in self.arrays.items():
             array += other.arrays[name]
-        for name, tally in self.tallies.items():
-            tally.add(other.tallies[name].keys, other.tallies[name].sums)
 
     def state(self) -> dict[str, Any]:
-        return self.arrays | {name: encode(tally) for name, tally in self.tallies.items()}
+        return dict(self.arrays)
 
     def restore(self, state: Any) -> None:
         for name, array in self.arrays.items():
             require(state[name].shape == array.shape)
             array[...] = state[name]
-        for name, tally in self.tallies.items():
-            self.tallies[name] = decode(Tally, state[name])
-            self.tallies[name].check(tally.keys.shape[1], tally.sums.shape[1])
 
 
 class CombinedPass(Accumulator):

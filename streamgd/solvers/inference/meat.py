@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.accumulator import Extent, Renumbering
-from streamgd.batches.batch import Batch, Sparse
-from streamgd.core.arrays import Array, are_indices, require
+from streamgd.batches.batch import Batch
+from streamgd.core.arrays import Array, require
+from streamgd.core.codec import decode, encode
 from streamgd.objective.loss import Loss
 from streamgd.solvers.inference.accumulators import NamedSums, without_levels
+from streamgd.solvers.inference.clusters import ClusterSums, PairSums
 from streamgd.solvers.inference.derivatives import derivatives
 from streamgd.solvers.sums.design import Design, DesignRows, slices, symmetric
-from streamgd.solvers.sums.tally import Tally
 from streamgd.solvers.weights import Weights
 
 _NO_CLUSTER = np.iinfo(np.int64).min  # the bits of -0.0, which is no row's key
@@ -37,6 +38,8 @@ class MeatParameters(NamedTuple):
     """Marks the absorbed levels whose rows do not count."""
     counts: bool = False
     """A row stands for as many independent ones as its weight."""
+    ways: int = 0
+    """How many columns of clusters there are."""
 
     @property
     def columns(self) -> int:
@@ -91,28 +94,31 @@ class RowMeatPass(NamedSums):
 class ClusterMeatPass(NamedSums):
     """Sums the gradients within each cluster, for errors that let a cluster's rows depend on each other.
 
-    A cluster takes memory for its dense columns, and for those levels that its rows have.
+    With two columns of clusters, a and b, the meat is M(a) + M(b) - M(pairs of a and b), since the first two both count
+    the rows that share both clusters (Cameron, Gelbach and Miller 2011).
     """
 
     parameters: MeatParameters
 
     def __init__(self, parameters: MeatParameters) -> None:
         super().__init__(parameters)
-        self.tallies = {"clusters": Tally.empty(1, parameters.width), "entries": Tally.empty(2, 1, np.int32)}
-        # For each factor, this is above 0 once a level has been met in two clusters.
-        self.arrays = {"straddling": np.zeros(len(parameters.factors))}
-        self._homes = np.full(len(parameters.design.columns) if parameters.factors else 0, _NO_CLUSTER)
-        """By feature index, a cluster in which the level has a row."""
+        ways, shape = parameters.ways, (parameters.width, parameters.columns)
+        self._sums = [ClusterSums.empty(*shape) for _ in range(ways)]
+        self._pairs = PairSums.empty(*shape)
+        # For each column of clusters and each factor, this is above 0 once a level has been met in two clusters.
+        self.arrays = {"straddling": np.zeros((ways, len(parameters.factors)))}
+        self._homes = np.full((ways, len(parameters.design.columns) if parameters.factors else 0), _NO_CLUSTER)
+        """By column of clusters and feature index, a cluster in which the level has a row."""
 
     @property
-    def clusters(self) -> int:
-        """How many clusters have been met."""
-        return len(self.tallies["clusters"])
+    def clusters(self) -> list[int]:
+        """How many clusters have been met in each column."""
+        return [len(sums) for sums in self._sums]
 
     @property
     def nested(self) -> Array:
-        """For each of the factors, whether no level has rows in two clusters."""
-        return np.asarray(self.arrays["straddling"] == 0)
+        """For each of the factors, whether in some column no level has rows in two clusters."""
+        return np.asarray((self.arrays["straddling"] == 0).any(axis=0))
 
     def measure(self, batch: Batch) -> list[tuple[Batch, DesignRows]] | None:
         """Return the gradients, or None if they are so wide that `update` had better take them a slice at a time."""
@@ -121,46 +127,44 @@ class ClusterMeatPass(NamedSums):
         return list(self.parameters.gradients(batch))
 
     def update(self, batch: Batch, measured: list[tuple[Batch, DesignRows]] | None, extent: Extent) -> None:
-        for part, (dense, entries) in measured or self.parameters.gradients(batch):
-            positions = self.tallies["clusters"].add(part.group[:, None], dense)
-            keys = np.column_stack([np.repeat(positions, np.diff(entries.starts)), entries.indices])
-            self.tallies["entries"].add(keys, entries.values[:, None])
-            for n in np.flatnonzero(self.nested).tolist():
-                self._check_nesting(n, part.levels[:, self.parameters.factors[n]], part.group)
+        for part, gradients in measured or self.parameters.gradients(batch):
+            if not part.rows:
+                continue
+            for way, sums in enumerate(self._sums):
+                sums.add(part.clusters[:, way], gradients)
+            if self.parameters.ways == 2:
+                self._pairs.add_pairs(part.clusters, gradients)
+            for way, n in np.argwhere(self.arrays["straddling"] == 0).tolist():
+                self._check_nesting(way, n, part.levels[:, self.parameters.factors[n]], part.clusters[:, way])
 
-    def _check_nesting(self, n: int, levels: Array, clusters: Array) -> None:
+    def _check_nesting(self, way: int, n: int, levels: Array, clusters: Array) -> None:
         """Record that these levels of the nth factor are in these clusters, and whether one was in another before."""
-        new = self._homes[levels] == _NO_CLUSTER
-        self._homes[levels[new]] = clusters[new]
-        self.arrays["straddling"][n] += (self._homes[levels] != clusters).any()
+        homes = self._homes[way]
+        new = homes[levels] == _NO_CLUSTER
+        homes[levels[new]] = clusters[new]
+        self.arrays["straddling"][way, n] += (homes[levels] != clusters).any()
 
     def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
-        clusters, entries = other.tallies["clusters"], other.tallies["entries"]
-        positions = self.tallies["clusters"].add(clusters.keys, clusters.sums)
-        self.tallies["entries"].add(np.column_stack([positions[entries.keys[:, 0]], entries.keys[:, 1]]), entries.sums)
-        self.arrays["straddling"] += other.arrays["straddling"]
-        for n in np.flatnonzero(self.nested).tolist():
-            levels = self.parameters.levels[n]
-            levels = levels[other._homes[levels] != _NO_CLUSTER]
-            self._check_nesting(n, levels, other._homes[levels])
+        super().merge(other, renumbering, extent)
+        for ours, theirs in zip(self._sums, other._sums, strict=True):
+            ours.merge(theirs)
+        self._pairs.merge(other._pairs)
+        for way, n in np.argwhere(self.arrays["straddling"] == 0).tolist():
+            levels, homes = self.parameters.levels[n], other._homes[way]
+            levels = levels[homes[levels] != _NO_CLUSTER]
+            self._check_nesting(way, n, levels, homes[levels])
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"homes": self._homes}
+        return super().state() | {"homes": self._homes, "sums": encode(self._sums), "pairs": encode(self._pairs)}
 
     def restore(self, state: Any) -> None:
         super().restore(state)
         self._homes[:] = state["homes"]
-        positions, columns = self.tallies["entries"].keys.T
-        require(
-            are_indices(positions, 0, self.clusters),
-            are_indices(columns, self.parameters.width, self.parameters.columns),
-        )
+        self._sums, self._pairs = decode(list[ClusterSums], state["sums"]), decode(PairSums, state["pairs"])
+        require(len(self._sums) == self.parameters.ways)
+        for sums in (*self._sums, self._pairs):
+            sums.check(self.parameters.width, self.parameters.columns)
 
     def matrix(self) -> Array:
-        """Return the meat: the sum of g g' over the clusters' summed gradients g."""
-        entries, matrix = self.tallies["entries"], np.zeros((self.parameters.columns, self.parameters.columns))
-        order = np.argsort(entries.keys[:, 0], kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(entries.keys[:, 0], minlength=self.clusters)))
-        sums = DesignRows(self.tallies["clusters"].sums, Sparse(starts, entries.keys[order, 1], entries.sums[order, 0]))
-        sums.add_gram(matrix)
-        return symmetric(matrix)
+        """Return the meat of the rows so far. With one column of clusters, there are no pairs to subtract."""
+        return np.asarray(sum(sums.matrix() for sums in self._sums) - self._pairs.matrix())

@@ -20,16 +20,17 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import slices, symmetric
 
 _SILENT = 1e-6  # of the meat that a coefficient's curvature implies. Less than this is rounding.
+_ROUNDING = 1e-9  # of the meat's largest eigenvalue. A negative one that is smaller counts as 0.
 
 
 class Meat(NamedTuple):
     """The summed outer products of the gradients, of rows or of clusters."""
 
     matrix: Array
-    clusters: int | None = None
-    """How many clusters there are, or None for rows."""
+    clusters: tuple[int, ...] = ()
+    """How many clusters each column has. It is empty for rows."""
     nested: Array = np.zeros(0, bool)
-    """For each absorbed or shrunk factor, whether each of its levels lies within one cluster."""
+    """For each absorbed or shrunk factor, whether each of its levels lies within one cluster of some column."""
 
 
 @dataclass
@@ -48,11 +49,14 @@ class Uncertainty:
     dispersion: float
     degrees: float
     """The degrees of freedom of Student's t, or infinity for the normal distribution."""
-    clusters: int | None
+    clusters: list[int]
+    """How many clusters each column of `--cluster-by` has."""
     widening: float
     """The most by which an error has grown because the solver stopped short of the optimum, as a share."""
     complete: bool
     """It covers every coefficient, so predictions have errors too."""
+    clipped: bool = False
+    """Two-way clusters gave a covariance with negative eigenvalues, which have been set to 0."""
 
     @classmethod
     def of(cls, loss: Loss, found: Information, totals: Totals, meat: Meat | None, counts: bool) -> Self | None:
@@ -64,15 +68,20 @@ class Uncertainty:
         observations = totals.weight if counts else totals.rows
         used = observations - (found.weight_left_out if counts else found.rows_left_out)
         residual = used - found.parameters
-        clusters = meat.clusters if meat else None
-        if residual <= 0 or (clusters is not None and clusters < 2):
+        clusters = meat.clusters if meat else ()
+        if residual <= 0 or any(count < 2 for count in clusters):
             return None
         bread = _inverse(found.matrix)
         if loss.robust and not found.smoothed:
             bread *= totals.curvature / totals.information
         noise = totals.squared_gradient / totals.information * totals.weight / residual
         dispersion = _dispersion(loss, totals.pearson / residual, noise)
-        covariance = _sandwich(bread, meat, found, used, noise) if meat else dispersion * bread
+        covariance, clipped = dispersion * bread, False
+        if meat:
+            middle = meat.matrix[np.ix_(found.estimates.kept, found.estimates.kept)] * _correction(meat, found, used)
+            if len(clusters) > 1 and (negative := _negative_part(middle, found.matrix)).any():
+                middle, clipped = middle - negative, True
+            covariance = _sandwich(bread, middle, found, meat.nested, noise)
         widening = 0.0
         if len(found.distance):
             widening = _widening(covariance, found.distance)
@@ -85,9 +94,10 @@ class Uncertainty:
             residual=residual,
             dispersion=dispersion / (2 if loss.quadratic else 1),  # that loss is not halved
             degrees=_student_degrees(loss, clusters, residual),
-            clusters=clusters,
+            clusters=list(clusters),
             widening=widening,
             complete=found.complete,
+            clipped=clipped,
         )
 
     def _whole(self, outputs: int) -> Array:
@@ -148,19 +158,36 @@ def _dispersion(loss: Loss, pearson: float, noise: float) -> float:
     return noise if loss.robust else 1.0
 
 
-def _sandwich(bread: Array, meat: Meat, found: Information, observations: float, noise: float) -> Array:
-    """Return bread * meat * bread, with the usual correction for n observations, k parameters and G clusters.
+def _correction(meat: Meat, found: Information, observations: float) -> float:
+    """Return the meat's usual factor for n observations, k parameters and G clusters, as fixest has it.
 
-    That is n / (n - k) for rows, known as HC1, and G / (G - 1) * (n - 1) / (n - k) for clusters.
+    That is n / (n - k) for rows, known as HC1, and G / (G - 1) * (n - 1) / (n - k) for clusters. Of two columns, G
+    counts the one with fewer.
     """
-    if meat.clusters:
-        parameters = found.parameters - found.spent[meat.nested].sum()
-        correction = meat.clusters / (meat.clusters - 1) * (observations - 1) / (observations - parameters)
-    else:
-        correction = observations / (observations - found.parameters)
-    middle = meat.matrix[np.ix_(found.estimates.kept, found.estimates.kept)] * correction
+    if not meat.clusters:
+        return observations / (observations - found.parameters)
+    parameters, fewest = found.parameters - float(found.spent[meat.nested].sum()), min(meat.clusters)
+    return fewest / (fewest - 1) * (observations - 1) / (observations - parameters)
+
+
+def _negative_part(meat: Array, curvature: Array) -> Array:
+    """Return the part of the meat that has negative eigenvalues, without which it is positive semidefinite.
+
+    They are taken in coordinates in which the curvature is the identity, so that units and references do not matter.
+    """
+    scale = np.sqrt(np.diag(curvature))
+    sizes, directions = np.linalg.eigh(curvature / np.outer(scale, scale))
+    whitening = directions / np.sqrt(np.maximum(sizes, np.finfo(float).eps)) / scale[:, None]
+    values, vectors = np.linalg.eigh(whitening.T @ meat @ whitening)
+    negative = values < -_ROUNDING * np.abs(values).max(initial=0)
+    parts = curvature @ whitening @ vectors[:, negative]
+    return np.asarray(parts * values[negative] @ parts.T)
+
+
+def _sandwich(bread: Array, middle: Array, found: Information, nested: Array, noise: float) -> Array:
+    """Return bread * middle * bread, with the prior's share added to the middle. `nested` is as in `Meat`."""
     if len(found.prior):
-        middle += noise * (found.prior[0] + found.prior[1:][np.flatnonzero(meat.nested)].sum(axis=0))
+        middle = middle + noise * (found.prior[0] + found.prior[1:][np.flatnonzero(nested)].sum(axis=0))
     covariance: Array = bread @ middle @ bread
     # A level with one row, no events or one cluster has no gradient left, which does not make it certain.
     silent = np.flatnonzero(np.diag(middle) < _SILENT * noise * np.diag(found.matrix))
@@ -175,10 +202,10 @@ def _widening(covariance: Array, distance: Array) -> float:
     return math.sqrt(1 + (distance[uncertain] ** 2 / variances[uncertain]).max(initial=0)) - 1
 
 
-def _student_degrees(loss: Loss, clusters: int | None, residual: float) -> float:
+def _student_degrees(loss: Loss, clusters: tuple[int, ...], residual: float) -> float:
     """Return the degrees of freedom of Student's t for the intervals, or infinity for the normal distribution."""
     if clusters:
-        return clusters - 1
+        return min(clusters) - 1
     return residual if loss.quadratic or loss.robust else math.inf
 
 

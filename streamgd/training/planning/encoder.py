@@ -10,6 +10,7 @@ from streamgd.core.errors import UsageError
 from streamgd.core.notes import Note
 from streamgd.data import Source
 from streamgd.features.budget import set_budget
+from streamgd.features.clusters import ClusterColumn
 from streamgd.features.encoder import Encoder
 from streamgd.features.sample.ids import id_notes
 from streamgd.features.terms import terms_of
@@ -38,9 +39,9 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> tuple[Encod
     target, target_notes = new_target(roles.column(roles.target), roles.sample, settings)
     new = new_terms(settings, roles)
     encoder = Encoder(target, new.terms, roles.weight, roles.offset, ignored, has_exposure=bool(settings.exposure))
-    encoder.group = roles.column(roles.cluster) if roles.cluster else None
-    if encoder.group and encoder.group.kind == "text":
-        encoder.group_caseless = not casing_of(encoder.group.name, roles.sample, settings).matters
+    for column in map(roles.column, roles.cluster_by):
+        caseless = column.kind == "text" and not casing_of(column.name, roles.sample, settings).matters
+        encoder.cluster_by.append(ClusterColumn(column, caseless))
     encoder.references = resolve_references(source, settings)
     if roles.absorbed:
         encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]

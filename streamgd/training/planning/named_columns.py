@@ -32,7 +32,7 @@ class NamedColumns(NamedTuple):
     pairs: list[Pair]
     absorbed: list[tuple[str, ...]]
     """The fixed effects, each of which is a column or a pair of columns."""
-    cluster: str | None
+    cluster_by: list[str]
     identifiers: list[str]
     """The columns of fixed effects and clusters, which are read but are features only if they are named as such."""
 
@@ -56,7 +56,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
     categorical = set(map(source.resolve, settings.categorical))
     for name in settings.keep_case:
         source.resolve(name)  # only to refuse a name that the source lacks
-    cluster = source.resolve(settings.cluster_by) if settings.cluster_by else None
+    cluster_by = unique(map(source.resolve, settings.cluster_by))
     references = resolve_references(source, settings)
     if target in references:
         raise UsageError(
@@ -66,8 +66,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
     absorbed_alone = [parts[0] for parts in absorbed if len(parts) == 1]
     features = [*map(source.resolve, settings.features), *chain(*pairs), *references, *curved, *absorbed_alone]
     identifiers = list(chain(*absorbed))
-    if cluster and cluster not in features:
-        identifiers.append(cluster)
+    identifiers += [name for name in cluster_by if name not in features]
     weight = _given_or_usual(source, settings.weight, source.headers.weight, {target, *ignored, *features})
     given_offset = settings.offset or settings.exposure
     offset = _given_or_usual(source, given_offset, source.headers.offset, {target, weight, *ignored, *features})
@@ -83,7 +82,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
         curved=curved,
         pairs=pairs,
         absorbed=absorbed,
-        cluster=cluster,
+        cluster_by=cluster_by,
         identifiers=identifiers,
     )
     _check_conflicts(named)

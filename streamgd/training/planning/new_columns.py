@@ -27,8 +27,8 @@ def add_new_columns(state: State, source: Source, settings: Settings) -> list[No
     }
     if settings.features and not lists["features"]:
         return []
-    if settings.cluster_by and name_key(settings.cluster_by) in present.keys() - map(name_key, lists["features"]):
-        lists["ignore"].append(settings.cluster_by)
+    not_features = present.keys() - map(name_key, lists["features"])
+    lists["ignore"] += [name for name in settings.cluster_by if name_key(name) in not_features]
     _retire_mistaken_numbers(state, source, as_text=lists["categorical"] + lists["text"])
 
     own = set(map(name_key, encoder.may_read()))

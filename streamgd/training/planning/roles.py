@@ -24,7 +24,7 @@ class Roles(NamedTuple):
     target: str
     weight: str | None
     offset: str | None
-    cluster: str | None
+    cluster_by: list[str]
     features: list[Column]
     free_text: list[str]
     """The features that are split into words."""
@@ -75,7 +75,7 @@ def assign_roles(source: Source, settings: Settings, taken: Collection[str] = ()
         target=named.target,
         weight=named.weight,
         offset=named.offset,
-        cluster=named.cluster,
+        cluster_by=named.cluster_by,
         features=features,
         free_text=free_text,
         curved=curved,

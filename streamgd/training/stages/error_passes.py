@@ -110,10 +110,10 @@ def _curvature_pass(job: Job, weights: Weights, sample: Batch, bandwidth: float)
 
 
 def _meat_pass(job: Job, parameters: MeatParameters) -> Accumulator:
-    """Return a pass that sums the meat, by cluster if the settings name one and otherwise by row."""
+    """Return a pass that sums the meat, by cluster if the settings name any and otherwise by row."""
     settings = job.state.settings
     if settings.cluster_by:
-        return ClusterMeatPass(parameters._replace(counts=False))
+        return ClusterMeatPass(parameters._replace(counts=False, ways=len(job.state.encoder.cluster_by)))
     return RowMeatPass(parameters._replace(counts=counts_rows(settings)))
 
 
@@ -146,7 +146,7 @@ def _information_of_pass(job: Job, curvature: CurvaturePass, totals: Totals) -> 
 def _meat_of(done: Accumulator | None) -> Meat | None:
     """Return the meat that a pass has summed, or None for classical errors, which have no such pass."""
     if isinstance(done, ClusterMeatPass):
-        return Meat(done.matrix(), done.clusters, done.nested)
+        return Meat(done.matrix(), tuple(done.clusters), done.nested)
     return Meat(done.matrix()) if isinstance(done, RowMeatPass) else None
 
 
@@ -154,5 +154,5 @@ def _final_entries(job: Job, information: Information, totals: Totals, meat: Mea
     """Return the record's entries with the coefficients' covariance, or with the reason why it cannot be estimated."""
     uncertainty = Uncertainty.of(job.state.loss, information, totals, meat, counts_rows(job.state.settings))
     if uncertainty is None:
-        return {"reason": "one cluster" if meat and meat.clusters == 1 else "too few rows"}
+        return {"reason": "one cluster" if meat and 1 in meat.clusters else "too few rows"}
     return {"totals": totals, "uncertainty": encode(uncertainty), "references": information.references}
