@@ -25,7 +25,7 @@ from streamgd.options.settings import Settings, flag
 from streamgd.training import storage
 from streamgd.training.online.learner import MUTABLE
 from streamgd.training.online.saving import Saver
-from streamgd.training.online.waiting import WaitingRows
+from streamgd.training.waiting import WaitingRows
 
 as_json = json.JSONEncoder(separators=(",", ":")).encode
 _label_as_json = lru_cache(4096, typed=True)(as_json)  # the encoder is slow to start for anything but text
@@ -152,6 +152,7 @@ class LiveModel(Model):
         return as_json({"prediction": label} | probabilities)
 
     def _learn(self, x: dict[str, Any], y: Any) -> None:
+        """Learn a row with the weight that it carries, and count it."""
         weight = self._state.encoder.weight
         self.learn_one(x, y, x.get(weight, 1.0) if weight else 1.0)
         self.counts.learned += 1

@@ -144,6 +144,7 @@ def parse(name: str, arguments: list[str]) -> dict[str, Any]:
 
 
 def _add_positionals(parser: _ArgumentParser, positionals: str) -> None:
+    """Add the arguments that a usage such as "MODEL DATA" names."""
     if "MODEL" in positionals:
         parser.add_argument("path", type=Path, metavar="MODEL", help="a model, or a job's checkpoint")
     if "[DATA]" in positionals:

@@ -109,6 +109,7 @@ class LearnLoop:
                 print("\n".join([*answers, ""]), end="", flush=True)
 
     def _now(self) -> _Moment:
+        """Return the time, the lines read and the progressive losses so far."""
         return _Moment(time.monotonic(), self._lines_read, self._model.progressive.totals.copy())
 
     def _report(self, since: _Moment, heading: str) -> None:

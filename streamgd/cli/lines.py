@@ -77,6 +77,7 @@ class LineParser:
         return rows
 
     def _row(self, line: bytes) -> dict[str, Any] | None:
+        """Return the values of a line by column, or None if it is no row. A bad line raises a DataError."""
         if not (self._is_json or self._names) and line.strip():
             self._find_format(line.decode("utf-8-sig", "replace").strip())
         if len(line) > _LONGEST_LINE:
@@ -104,6 +105,7 @@ class LineParser:
         raise DataError(f"The line is no JSON object, nor a CSV header of distinct names that has {self._target!r}.")
 
     def _csv_row(self, text: str) -> dict[str, Any] | None:
+        """Return the values of a line of CSV by column, or None for a repeated header."""
         cells = _cells(text, self._delimiter)
         if len(cells) != len(self._names):
             raise DataError(f"The line has {len(cells)} fields, but the header has {len(self._names)}.")
@@ -132,6 +134,7 @@ def _json_objects(lines: list[bytes]) -> list[Any] | None:
 
 
 def _json_object(text: str) -> dict[str, Any]:
+    """Return the object on a line of JSON, or raise a DataError."""
     try:
         row = json.loads(text)
     except RecursionError:

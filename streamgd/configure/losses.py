@@ -58,6 +58,7 @@ def loss(settings: Settings, target: Target) -> Loss:
 
 
 def _default_loss(target: Target) -> str:
+    """Return the name of the loss for this target, where the user has named none."""
     if not target.most_labels:
         return "squared"
     return "logistic" if len(target.labels) <= 2 else "softmax"

@@ -78,6 +78,7 @@ def has_kink(settings: Settings) -> bool:
 
 
 def _gives_step_option(settings: Settings) -> bool:
+    """Return whether the user has set an option that only applies to steps row by row."""
     return any(getattr(settings, name) is not None for name in STEP_OPTIONS)
 
 

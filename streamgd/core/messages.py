@@ -22,6 +22,7 @@ def without_secrets(text: str) -> str:
 
 
 def _url_without_secrets(url: re.Match[str]) -> str:
+    """Return a matched URL without its user name, password and query."""
     start, rest = url.groups()
     credentials = _CREDENTIALS.match(rest)
     # Where the two overlap, either could be the secret, and nothing is left.

@@ -50,7 +50,7 @@ class Notation:
     zone: str | None = None
     """The time zone of such levels."""
     keeps_selectors: bool = False
-    """Levels that differ by a variation selector stay apart in lower case, as in the models of formats 1 and 2."""
+    """Whether levels that differ by a variation selector stay apart in lower case, as in formats 1 and 2."""
 
 
 @dataclass(frozen=True)

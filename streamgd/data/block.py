@@ -29,7 +29,7 @@ class Block:
     fraction: float | None = None
     """The share of the whole data that has been read after this block."""
     by_block: bool = False
-    """`origins` numbers the rows within each chunk in all formats, as checkpoints of format 2 need."""
+    """Whether `origins` numbers the rows within each chunk in all formats, as checkpoints of format 2 need."""
     late_columns: set[str] = field(default_factory=set)
     """The source's set, to which `decode` adds the columns that rows have though their reader does not list them."""
 

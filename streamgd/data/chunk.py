@@ -106,4 +106,4 @@ class Chunk:
     group_rows: Sequence[int] = ()
     """If it holds several of Parquet's row groups, the rows of each."""
     paused: bool = False
-    """It is all that a slow pipe has given so far, so a sample ends here."""
+    """Whether it is all that a slow pipe has given so far, so a sample ends here."""

@@ -42,7 +42,7 @@ class Decoder:
     columns: Sequence[Column]
     options: ReadOptions
     skip: bool = False
-    """Bad rows are marked, and are no error."""
+    """Whether bad rows are marked, and are no error."""
     keep: Sequence[str] = ()
     """Further columns to pass on as they are stored, such as an id to write beside each prediction."""
 

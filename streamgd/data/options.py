@@ -22,7 +22,7 @@ class ReadOptions(ReadingSettings):
     ignore: tuple[str, ...] = ()
     """Columns to leave out, for a format in which they would otherwise join another."""
     crossed: bool = False
-    """Columns will be crossed."""
+    """Whether columns will be crossed."""
     columns: Sequence[Column] = ()
     """The model's columns, with those that data may lack."""
     has_level: Callable[[str], bool] | None = None

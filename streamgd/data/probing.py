@@ -44,9 +44,9 @@ class SampledRuns(NamedTuple):
 
     runs: list[Run]
     complete: bool = False
-    """They are all the data."""
+    """Whether they are all the data."""
     spread: bool = False
-    """They come from all over it."""
+    """Whether they come from all over it."""
 
 
 class Prober:

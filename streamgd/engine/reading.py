@@ -63,7 +63,7 @@ class BatchReader:
     @property
     def columns(self) -> list[Column]:
         """The columns to read from the source, with the target."""
-        return self.encoder.reads(True, self.source.names)
+        return self.encoder.reads(self.source.names, target=True)
 
     def threads(self) -> int:
         """Return the number of threads to work on."""

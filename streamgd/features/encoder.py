@@ -92,7 +92,7 @@ class Encoder:
     starts: list[int] = field(default_factory=list)
     """The first feature index of each smooth term."""
     has_exposure: bool = False
-    """The column `offset` is an exposure, so its logarithm is the offset."""
+    """Whether the column `offset` is an exposure, so its logarithm is the offset."""
 
     def __post_init__(self) -> None:
         self._arrange_terms()
@@ -163,7 +163,7 @@ class Encoder:
 
     # Describing the terms
 
-    def reads(self, target: bool, names: Collection[str]) -> list[Column]:
+    def reads(self, names: Collection[str], target: bool = False) -> list[Column]:
         """Return the columns to ask of data that has these names, with or without those that only learning needs.
 
         An optional column is asked for only if it is among the names.

@@ -55,17 +55,17 @@ class Target:
     positive: str | None = None
     """The label that the user has named as the positive one."""
     guessed: bool = False
-    """Numbers were taken for labels because the first looked like yes and no."""
+    """Whether numbers were taken for labels because the first looked like yes and no."""
     least: float | None = None
     """The least number that the loss allows, if there is one."""
     needs: str = ""
     """For a message, why a number cannot be less than `least`."""
     caseless: bool = False
-    """Labels that differ only by letter case are one."""
+    """Whether labels that differ only by letter case are one."""
     missing: list[str] = field(default_factory=list)
     """Words that are no label."""
     proportions: bool = False
-    """A number between 0 and 1 is the share of the label 1."""
+    """Whether a number between 0 and 1 is the share of the label 1."""
 
     def distinct(self, array: pa.Array) -> tuple[list[Any], Array]:
         """Return the labels in an array, and each row's position among them, or NaN if it has none.

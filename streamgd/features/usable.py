@@ -23,9 +23,9 @@ class RowRules(NamedTuple):
     target: Target
     weighted: bool
     has_exposure: bool
-    """The values hold an exposure in the offset's place."""
+    """Whether the values hold an exposure in the offset's place."""
     skip: bool
-    """A bad row is dropped, and does not stop the job."""
+    """Whether a bad row is dropped, and does not stop the job."""
     name_of: Callable[[int], str]
     """It returns the name of a column of the values, for a message."""
 

@@ -159,7 +159,7 @@ class _ListBuilder:
         """
         import pyarrow.compute as pc
 
-        shares = np.minimum(1, self.weights.counts[indices] / (self.fit.outcome.evidence or 1.0))
+        shares = np.minimum(1, self.weights.counts[indices] / (self.fit.outcome.total_weight or 1.0))
         distances = (self.weights.sparse[indices] - unseen)[:, self.outputs]
         outputs = np.abs(distances).argmax(axis=1)
         effects = distances[np.arange(len(indices)), outputs] * np.sqrt(shares)

@@ -42,6 +42,7 @@ class Intervals(NamedTuple):
         return columns
 
     def _ends(self, margins: Array, variances: Array) -> tuple[Array, Array]:
+        """Return the means at margin - c * sqrt(variance) and margin + c * sqrt(variance), for the critical value c."""
         output = int(self.loss.parameter) if self.loss.classifies else 0
         with np.errstate(invalid="ignore"):
             half_width = self.critical_value * np.sqrt(variances)[:, None]

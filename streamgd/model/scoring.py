@@ -54,7 +54,7 @@ class Scored(NamedTuple):
 @contextmanager
 def open_for_scoring(fitted: Fitted, data: Any, given: Settings) -> Iterator[Source]:
     """Open data that must have the model's columns. When it has been read, log what its readers have noted."""
-    required = [column.name for column in fitted.encoder.reads(False, ())]
+    required = [column.name for column in fitted.encoder.reads(())]
     with open_source(data, scoring_options(fitted.settings, fitted.encoder, given), required) as source:
         indices.check_counts_alike(fitted.encoder, source)
         yield source
@@ -134,7 +134,7 @@ def score_source(
         found = (score_slice(block, decoded, some) for some in even_slices(rows, _CELLS_IN_A_SLICE // outputs))
         return list(found) if rows * outputs <= MOST_CELLS else found
 
-    blocks = source.blocks(encoder.reads(False, source.names), *shard, keep=keep)
+    blocks = source.blocks(encoder.reads(source.names), *shard, keep=keep)
     with closing(map_ahead(score_block, blocks, given.threads or allowed_cores(), not source.in_python)) as results:
         yield from chain.from_iterable(results)
 

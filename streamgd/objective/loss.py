@@ -29,17 +29,17 @@ class Loss:
     """The parameter if that option is not given."""
 
     smooth: ClassVar[bool] = True
-    """It has no kink, so full-pass solvers can fit it."""
+    """Whether it has no kink, so full-pass solvers can fit it."""
     quadratic: ClassVar[bool] = False
-    """Its curvature is constant, so one pass of Newton's method is exact."""
+    """Whether its curvature is constant, so one pass of Newton's method is exact."""
     robust: ClassVar[bool] = False
-    """Its gradient does not shrink with the error, and its best constant is not the mean."""
+    """Whether its gradient does not shrink with the error, and its best constant is not the mean."""
     likelihood: ClassVar[bool] = False
-    """It is a negative log-likelihood, so its curvature gives standard errors."""
+    """Whether it is a negative log-likelihood, so its curvature gives standard errors."""
     canonical: ClassVar[bool] = True
-    """Its curvature does not depend on the target. If it does, `information` gives the expectation."""
+    """Whether its curvature does not depend on the target. If it does, `information` gives the expectation."""
     dispersed: ClassVar[bool] = False
-    """The variance of the noise is estimated, not implied by the mean."""
+    """Whether the variance of the noise is estimated, not implied by the mean."""
 
     parameter: float = 0.0
     """Huber's threshold, the quantile, Tweedie's power, or which of two labels is positive."""

@@ -27,11 +27,11 @@ class Objective:
     """The option as it is stored. Ask `estimates_prior`, `forbids_prior` or `ridge` for what it means."""
     intercept: bool = True
     standardize: bool = True
-    """The penalties apply to the coefficients of standardised numbers."""
+    """Whether the penalties apply to the coefficients of standardised numbers."""
     weight_kind: str | None = None
     """It is "counts" if a weight stands for so many identical rows, or "relative". None leaves that to the weights."""
     inference: bool = False
-    """The user wants standard errors, so numbers and small factors get no prior unless their estimate needs one."""
+    """Whether the user wants standard errors, so that numbers and small factors are shrunk only if they must be."""
 
     @property
     def estimates_prior(self) -> bool:

@@ -37,7 +37,7 @@ class ValueKind:
     parse: Callable[[str], Any] | None = str
     """Turns the command line's text into a value to check. A switch takes no text, and has None."""
     repeatable: bool = False
-    """The flag may be given several times, and its values add up."""
+    """Whether the flag may be given several times, and its values add up."""
 
 
 def _is_number(value: Any) -> bool:

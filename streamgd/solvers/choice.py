@@ -27,9 +27,9 @@ class Capabilities(NamedTuple):
     options: tuple[str, ...] = STEP_OPTIONS
     """Those of `STEP_OPTIONS` that it takes."""
     exact: bool = False
-    """Its fits are close enough to the optimum to choose a penalty by."""
+    """Whether its fits are close enough to the optimum to choose a penalty by."""
     curvature: bool = False
-    """It keeps what standard errors need."""
+    """Whether it keeps what standard errors need."""
 
 
 SOLVERS = {

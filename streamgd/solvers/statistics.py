@@ -60,7 +60,7 @@ class Statistics:
     follows_events: bool = False
     """Whether `has_zero` and `least_event` are kept up, as they are under a log link."""
     has_zero: bool = False
-    """Some target has been 0."""
+    """Whether some target has been 0."""
     least_event: float = math.inf
     """The smallest target above 0."""
 

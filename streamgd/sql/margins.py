@@ -134,6 +134,7 @@ class MarginWriter:
             yield [terms.smooth_value(term, positions, grid) for grid in grids]
 
     def _refuse_hashed(self, name: str) -> None:
+        """Refuse the export if some levels of this term have lost their names."""
         if self.encoder.vocabulary.overflows(name):
             raise inexact_error(name, "it has more levels than can be named, and the rest are known only by a hash")
 

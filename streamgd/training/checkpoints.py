@@ -113,9 +113,11 @@ class Checkpoints:
         self._remove_spools(but=None)
 
     def new_spool(self, folder: Path) -> Path:
+        """Return a fresh path in the folder, for a spool that belongs to this model."""
         return folder.absolute() / (self._spool_prefix + secrets.token_hex(4))
 
     def owns(self, spool: Path) -> bool:
+        """Return whether a job of this model has made the spool at this path."""
         return spool.name.startswith(self._spool_prefix)
 
     def _remove_spools(self, but: str | None) -> None:

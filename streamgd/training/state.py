@@ -21,7 +21,7 @@ from streamgd.objective.loss import Loss
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.solver import Solver
-from streamgd.training.online.waiting import WaitingRows
+from streamgd.training.waiting import WaitingRows
 
 if TYPE_CHECKING:
     from streamgd.solvers.inference.information import Information

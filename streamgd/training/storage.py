@@ -18,8 +18,8 @@ from streamgd.model.migrations import sections_of
 from streamgd.options.settings import Settings
 from streamgd.solvers.interface.outcome import Outcome
 from streamgd.solvers.interface.solver import Solver
-from streamgd.training.online.waiting import WaitingRows
 from streamgd.training.state import State
+from streamgd.training.waiting import WaitingRows
 
 
 def save(state: State, path: Path) -> None:

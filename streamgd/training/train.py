@@ -91,7 +91,7 @@ def open_data(data: Any, settings: Settings, earlier: State | None = None, patie
     options = configure.read_options(settings, earlier.encoder if earlier else None)
     named = [*roles, *settings.features, *crossed, *settings.categorical, *settings.text]
     if earlier:
-        named += [column.name for column in earlier.encoder.reads(False, ())]
+        named += [column.name for column in earlier.encoder.reads(())]
     return open_source(data, replace(options, patience=patience or options.patience), named, settings.temp_dir)
 
 

@@ -22,7 +22,7 @@ class StoredColumn(NamedTuple):
 
     values: pa.Array
     written: bool = False
-    """The format has no types, so text may stand for numbers, booleans or dates."""
+    """Whether the format has no types, so text may stand for numbers, booleans or dates."""
     decimal: str | None = None
     """The decimal mark of the file, if it has shown one."""
     delimiter: str | None = None

@@ -70,7 +70,7 @@ def test_every_kind_of_term_is_under_the_contract(model):
 def test_a_table_and_its_dicts_give_equal_features(model):
     frame = mixed(60, 2).drop(columns="y").assign(late="a", count=[3.0, np.nan] * 30, word=["w1", None, "new"] * 20)
     encoder, events = model._state.encoder, model._event_encoder
-    _, table = streamgd.data.conform(frame, encoder.reads(False, frame.columns))
+    _, table = streamgd.data.conform(frame, encoder.reads(frame.columns))
     batch = encoder.finish(encoder.prepare(table), insert=False)
     for i, x in enumerate(frame.to_dict("records")):
         one = events.encode(events.schema.parse(x, learning=False), 1.0, 1.0, insert=False)

@@ -38,7 +38,7 @@ class _Listing(NamedTuple):
 
     files: list[StoredFile]
     named: bool = False
-    """It is one file, given by its name."""
+    """Whether it is one file, given by its name."""
     pattern: str = ""
     """An absolute glob, for which these are all the files that it matches or that are in a folder that it matches."""
     folders: Folders | None = None

@@ -69,7 +69,7 @@ def _divide_columns(wanted: Wanted, most: int) -> list[Wanted]:
 def _read_by_columns(parquet: pq.ParquetFile, group: int, names: list[str], columns: int) -> pa.RecordBatch:
     """Return a whole row group, which is read so many columns at a time."""
     parts = (names[n : n + columns] for n in range(0, len(names), columns))
-    return side_by_side([arrow.as_batch(parquet.read_row_group(group, part, False)) for part in parts])
+    return side_by_side([arrow.as_batch(parquet.read_row_group(group, part, use_threads=False)) for part in parts])
 
 
 class ParquetReader(Reader):

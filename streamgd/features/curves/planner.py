@@ -49,7 +49,7 @@ class Planner:
     caseless: Collection[str]
     """The names of the text columns in which letter case means nothing."""
     only_start: bool
-    """The rows are the start of a stream, which may go on to other values."""
+    """Whether the rows are the start of a stream, which may go on to other values."""
     _axes: dict[tuple[Side, int], Axis] = field(default_factory=dict)
     _points: dict[Side, int] = field(default_factory=dict)
 

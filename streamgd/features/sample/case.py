@@ -29,7 +29,7 @@ class Casing(NamedTuple):
 def find_casing(arrays: list[pa.Array]) -> Casing:
     """Return what a sample of a column shows of its letter case."""
     if not _has_capitals(arrays):
-        return Casing(False, [])
+        return Casing(matters=False, variants=[])
     coded = pa.concat_arrays([array.cast(pa.string()) for array in arrays]).dictionary_encode()
     spellings, valid = coded.dictionary, validity(coded.indices)
     spelling_of_row = to_numpy(coded.indices)[slice(None) if valid is None else valid]

@@ -137,9 +137,9 @@ class Knots(Axis):
 
     knots: list[float]
     missing: bool = False
-    """A further point stands for a missing value."""
+    """Whether a further point stands for a missing value."""
     chord: bool = True
-    """A curve is level at its two ends, so the number's own slope is its chord and can carry on beyond them."""
+    """Whether a curve is level at its two ends, so the number's own slope is its chord and can carry on beyond them."""
 
     @property
     def size(self) -> int:

@@ -90,7 +90,7 @@ class Keys(SparseTerm):
     name: str = JOINT
     columns: list[Column] = field(default_factory=list)
     standardized: bool = True
-    """Values are divided by their keys' scales."""
+    """Whether values are divided by their keys' scales."""
     known: dict[str, int] = field(default_factory=dict)
     """Each key's position. It is stored as a list."""
     moments: Array = field(default_factory=lambda: np.zeros((0, 2)), compare=False)

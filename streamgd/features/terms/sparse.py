@@ -165,7 +165,7 @@ class EntryPairs(SparseColumn):
     fill: float = 0.0
     """What stands for a number that is missing."""
     lowered: bool = False
-    """Levels are taken in lower case."""
+    """Whether levels are taken in lower case."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:

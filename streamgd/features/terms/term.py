@@ -51,7 +51,7 @@ class Term:
     name: str
     columns: list[Column]
     optional: bool = field(default=False, kw_only=True)
-    """It joined a model that had learned without it, so data may lack its columns."""
+    """Whether it joined a model that had learned without it, so data may lack its columns."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
@@ -143,7 +143,7 @@ class NamedTerm(Term):
     """A term whose features are known by a name, and get an index from the vocabulary as they turn up."""
 
     caseless: bool = field(default=False, kw_only=True)
-    """Names that differ only by letter case are one feature."""
+    """Whether names that differ only by letter case are one feature."""
 
     def feature(self, level: str) -> Feature:
         """Return the description of the feature that has this name in the vocabulary."""
@@ -163,7 +163,7 @@ class Factor(NamedTerm):
     """A term with one level in every row. A level that the model has not met counts as an average one."""
 
     multiplied: ClassVar[bool] = False
-    """The feature's value is not 1 but a multiplier."""
+    """Whether the feature's value is not 1 but a multiplier."""
 
     def formula(self) -> Formula:
         """Return the definition of its level, and of the multiplier if it has one."""
@@ -191,7 +191,7 @@ class SparseTerm(NamedTerm):
     most_features: ClassVar[int] = 1 << 21
     """More names, or more buckets, than this would not be worth their time and memory."""
     favours_rare: ClassVar[bool] = False
-    """The fewer rows a feature has, the larger its effect is expected to be."""
+    """Whether the fewer rows a feature has, the larger its effect is expected to be."""
 
     def entries(self, table: Table) -> Entries:
         """Return the entries of all rows, with their values scaled."""

@@ -38,9 +38,9 @@ class Words(SparseTerm):
     favours_rare = True
 
     pieces: bool = True
-    """Pieces of words are features too."""
+    """Whether pieces of words are features too."""
     plain: bool = True
-    """The i of Turkish counts as one letter with or without its dot, and a symbol as one in any style."""
+    """Whether the i of Turkish counts as one letter with or without its dot, and a symbol as one in any style."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:

@@ -226,7 +226,7 @@ def _add_name(address: int, seed: int, start: int, stop: int, names: Slices, cou
     """Write a slice of the text at `address`, and its key, as name number `count`. Return the new count."""
     names.extents[count, 0] = start
     names.extents[count, 1] = stop
-    owner, at, length = Owner(seed, False), address + start, stop - start
+    owner, at, length = Owner(seed, caseless=False), address + start, stop - start
     short = length < SHORT
     names.keys[count] = short_key(owner, length, word_at(at), word_at(at + 8)) if short else key_of(owner, at, length)
     return count + 1

@@ -61,7 +61,7 @@ class Lookup(NamedTuple):
     new_keys: Array
     """The codes and the keys of the strings that have no index, in the order of the rows."""
     one_each: bool = False
-    """The codes are 0, 1, 2 and so on."""
+    """Whether the codes are 0, 1, 2 and so on."""
 
     def by_row(self) -> Array:
         """Return the feature index of each row."""
@@ -75,7 +75,7 @@ class _Dictionary(NamedTuple):
     known: Array
     """For each string, and then for null: its index, or UNUSED."""
     complete: bool
-    """Every string has an index."""
+    """Whether every string has an index."""
 
 
 def addresses(strings: pa.Array | Slices) -> Strings:

@@ -72,6 +72,7 @@ def _with_arrays(value: Any, file: ModelFile) -> Any:
 
 
 def _without_tag(old: dict[str, Any]) -> dict[str, Any]:
+    """Return the stored fields without "$", under which format 1 kept the name of their class."""
     return {key: value for key, value in old.items() if key != "$"}
 
 

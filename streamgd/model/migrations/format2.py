@@ -142,7 +142,8 @@ def _note(note: Stored) -> Stored:
 def _outcome(old: Stored) -> Stored:
     """Return the section `model`, whose weights and statistics now stand in groups."""
     weights = _pick(old, "scaling", "dense", "unseen", "counts") | {"sparse": old["indexed"]}
-    return old | {"weights": weights, "statistics": _pick(old, "origin", "moments", "classes")}
+    statistics = _pick(old, "origin", "moments", "classes")
+    return old | {"weights": weights, "statistics": statistics, "total_weight": old["evidence"]}
 
 
 def _information(old: Stored) -> Stored:

@@ -38,7 +38,7 @@ class Fit:
     """The coordinates of the coefficients and of all sums."""
     statistics: Statistics
     may_refine: bool = True
-    """The data can be read again, should least squares lose digits in its one pass."""
+    """Whether the data can be read again, should least squares lose digits in its one pass."""
 
     # Where the loop stands
     coefficients: Array
@@ -56,7 +56,7 @@ class Fit:
     earlier: Quadratic | None = None
     """The quadratic that stands in for them."""
     approximate: bool = False
-    """That quadratic is not their exact loss, so the fit is not exact either, and has no standard errors."""
+    """Whether that quadratic is not their exact loss, so the fit is not exact either, and has no standard errors."""
     earlier_classes: Array = field(default_factory=lambda: np.zeros(0))
     """The weight of each label among them, against which the scan shows which labels are new."""
     class_offsets: Array = field(default_factory=lambda: np.zeros(0))

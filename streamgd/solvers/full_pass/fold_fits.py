@@ -44,7 +44,7 @@ class FoldFits:
     objectives: list[float] = field(default_factory=list)
     """The fits' mean objective after each pass at the current penalty."""
     rough: bool = False
-    """Only the best penalty is wanted, to within a factor of two, and not the path."""
+    """Whether only the best penalty is wanted, to within a factor of two, and not the path."""
     over: bool = False
 
     @classmethod

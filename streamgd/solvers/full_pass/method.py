@@ -41,15 +41,15 @@ class FitProgress:
     stride: float = 1.0
     """The multiple of the last step that was taken. It is above 1 if the step was extrapolated."""
     linear: bool = False
-    """Newton's steps converge only linearly, as they do while a coefficient diverges to infinity."""
+    """Whether Newton's steps converge only linearly, as they do while a coefficient diverges to infinity."""
     added_to_targets: float = 0.0
     """If not 0, this pass only finds a start. As in `glm`, each row's quadratic is taken at its target plus this."""
     information: bool = False
-    """The fit is over, and a last pass finds the expected curvature, for standard errors."""
+    """Whether the fit is over, and a last pass finds the expected curvature, for standard errors."""
     done: bool = False
     converged: bool = False
     separated: bool = False
-    """The fit has stopped at finite coefficients, though the optimum is infinite."""
+    """Whether the fit has stopped at finite coefficients, though the optimum is infinite."""
 
 
 class Step(NamedTuple):
@@ -60,7 +60,7 @@ class Step(NamedTuple):
     decrease: float
     """By how much the objective is predicted to fall."""
     needs_refining: bool = False
-    """It has lost digits to rounding, which another pass would regain."""
+    """Whether it has lost digits to rounding, which another pass would regain."""
     reduced: ReducedSystem | None = None
     """The system that a Schur step has solved, which standard errors need."""
 
@@ -76,9 +76,9 @@ class StepMethod:
     most_passes: ClassVar[int]
     """The default of `--epochs`."""
     is_newton: ClassVar[bool] = False
-    """Its step goes to the minimum of the objective's quadratic approximation."""
+    """Whether its step goes to the minimum of the objective's quadratic approximation."""
     is_textbook: ClassVar[bool] = False
-    """It is kept as textbooks give it, so it takes no prior but `--l1` and `--l2`."""
+    """Whether it is kept as textbooks give it, so it takes no prior but `--l1` and `--l2`."""
     rounding: ClassVar[float] = 1e-13
     """The share of the objective by which a point may seem worse than the best, and still be accepted."""
 

@@ -41,7 +41,7 @@ class Schur(Newton):
     most_cells: float = np.inf
     """With more cells, L-BFGS takes over."""
     first_only: bool = False
-    """L-BFGS takes over after the first step, which is only taken to find Mundlak's correction."""
+    """Whether L-BFGS takes over after the first step, which is only taken to find Mundlak's correction."""
 
     def cells(self, layout: Layout) -> Cells:
         return Cells.empty(layout, self.factors, self.most_cells)

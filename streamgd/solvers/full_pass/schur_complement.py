@@ -38,7 +38,7 @@ class ReducedSystem(NamedTuple):
     decrease: float
     """By how much the levels alone can lower the objective."""
     converged: bool
-    """The iteration that finds the fits has met its tolerance."""
+    """Whether the iteration that finds the fits has met its tolerance."""
 
 
 def reduce_system(

@@ -46,9 +46,9 @@ class FullPassSolver(Solver):
 
     fit: Fit
     scanned: bool = False
-    """The first read of the data is over."""
+    """Whether the first read of the data is over."""
     piloted: bool = False
-    """It starts at a fit to the sample, and takes its first step from the scan."""
+    """Whether it starts at a fit to the sample, and takes its first step from the scan."""
     path: PenaltyPath | None = None
     """The penalties that cross-validation has tried."""
     reduced: Information | None = None
@@ -247,7 +247,7 @@ class FullPassSolver(Solver):
             step=self.step,
             weights=loop.solve_so_far(fit, layout).weights(layout),
             statistics=fit.statistics.with_counts_for(layout.size),
-            evidence=fit.statistics.weight,
+            total_weight=fit.statistics.weight,
             details=details,
             inferable=fit.progress.converged and self.has_information,
             freedoms=np.array(freedoms),

@@ -70,9 +70,9 @@ class Information:
     references: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
     """The levels that the coefficients must yet be measured against."""
     complete: bool = True
-    """The matrix covers every coefficient."""
+    """Whether the matrix covers every coefficient."""
     smoothed: bool = False
-    """The matrix is of the information, even where that is not the solver's own curvature."""
+    """Whether the matrix comes from `Loss.information`, which for a robust loss is not the solver's own curvature."""
     totals: list[float] = field(default_factory=list)
     """The first fields of `Totals`, as far as the solver knows them."""
 

@@ -37,7 +37,7 @@ class MeatParameters(NamedTuple):
     left_out: Array = np.zeros(0, bool)
     """Marks the absorbed levels whose rows do not count."""
     counts: bool = False
-    """A row stands for as many independent ones as its weight."""
+    """Whether a row stands for as many independent ones as its weight."""
     ways: int = 0
     """How many columns of clusters there are."""
 

@@ -54,9 +54,9 @@ class Uncertainty:
     widening: float
     """The most by which an error has grown because the solver stopped short of the optimum, as a share."""
     complete: bool
-    """It covers every coefficient, so predictions have errors too."""
+    """Whether it covers every coefficient, so predictions have errors too."""
     clipped: bool = False
-    """Two-way clusters gave a covariance with negative eigenvalues, which have been set to 0."""
+    """Whether two-way clusters gave a covariance with negative eigenvalues, which have been set to 0."""
 
     @classmethod
     def of(cls, loss: Loss, found: Information, totals: Totals, meat: Meat | None, counts: bool) -> Self | None:

@@ -24,7 +24,7 @@ class OnlineSolver(Solver):
     """A solver that updates its coefficients after each row, and so needs no pass."""
 
     remembers_rows: ClassVar[bool] = False
-    """It fits earlier rows as it met them, so the scale of a feature may change only through `rescale`."""
+    """Whether it fits earlier rows as it met them, so the scale of a feature may change only through `rescale`."""
 
     @classmethod
     def from_event(cls, request: Request, first: Batch, layout: Layout) -> Self:

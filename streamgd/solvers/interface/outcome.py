@@ -29,14 +29,14 @@ class Outcome:
     step: int
     weights: Weights
     statistics: Statistics
-    evidence: float
+    total_weight: float
     """The total weight of the rows that were learned, in the units of `weights.counts`."""
     details: dict[str, Any] = field(default_factory=dict)
     """The solver's own entries in the summary."""
     calibration: tuple[float, float] = (1.0, 0.0)
     """The slope and intercept that turn a margin into the link's scale."""
     inferable: bool = False
-    """The solver may have standard errors."""
+    """Whether the solver may have standard errors."""
     freedoms: Array = field(default_factory=lambda: np.zeros(0))
     """The degrees of freedom of each curve and then each shrunk factor, as far as the solver knows them, or NaN."""
 

@@ -20,23 +20,23 @@ class Request(NamedTuple):
     method: Method = Method()
     """The rule, schedule and rate of stochastic steps."""
     steps: bool = False
-    """An option or the loss calls for steps row by row."""
+    """Whether an option or the loss calls for steps row by row."""
     shuffled: bool = True
-    """The rows may be learned in a random order."""
+    """Whether the rows may be learned in a random order."""
     holdout: bool = False
-    """Some rows are held out, and only scored."""
+    """Whether some rows are held out, and only scored."""
     warm: bool = False
-    """The job carries on from a trained model."""
+    """Whether the job carries on from a trained model."""
     rate: float | None = None
     """The user's learning rate."""
     initial: float | None = None
     """The value at which every coefficient starts."""
     allows_newton: bool = False
-    """No option stands against the rule `newton`."""
+    """Whether no option stands against the rule `newton`."""
     asks_newton: bool = False
-    """The options call for the rule `newton`."""
+    """Whether the options call for the rule `newton`."""
     finds_memory: bool = False
-    """The solver is to find out how fast to forget old rows."""
+    """Whether the solver is to find out how fast to forget old rows."""
     tuned: tuple[str, ...] = ()
     """The penalties that cross-validation is to choose."""
     seed: int = 0

@@ -29,20 +29,20 @@ class EncodedSample(NamedTuple):
 
     rows: Batch
     complete: bool
-    """They are all the data."""
+    """Whether they are all the data."""
     spread: bool
-    """They come from all over the data, not only from its start."""
+    """Whether they come from all over the data, not only from its start."""
 
 
 class Needs(NamedTuple):
     """What a solver's passes will need of the data, so that the job can decide on a spool and a shuffle."""
 
     rereads: bool
-    """There will be more than one pass."""
+    """Whether there will be more than one pass."""
     many: bool = False
-    """There will be so many that looking up the levels only once is worth a spool."""
+    """Whether there will be so many that looking up the levels only once is worth a spool."""
     shuffles: bool = False
-    """Rows must be drawn from all over the data."""
+    """Whether rows must be drawn from all over the data."""
 
 
 class JobView(Protocol):
@@ -96,7 +96,7 @@ class LearnsByPasses:
     """A solver that asks for one pass over the data at a time, and takes a step from what each has summed."""
 
     cheap_to_score: ClassVar[bool] = True
-    """One more pass, to find its loss, is little beside those that it has taken."""
+    """Whether one more pass, to find its loss, is little beside those that it has taken."""
 
     def prepare(self, job: JobView) -> Needs:
         """Get ready for a job's first pass, and return what the passes will need."""

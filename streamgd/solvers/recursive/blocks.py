@@ -35,7 +35,7 @@ def learn_block(c: Context, batch: Batch, first: int) -> int:
     _add_moments(c, count)
     count_ordinary_rows(c, count)
     _transpose(c, count)
-    track_sizes(c, count, False)
+    track_sizes(c, count, is_far=False)
     _update_triangle(c, count)
     counters.rows += count
     counters.step += count

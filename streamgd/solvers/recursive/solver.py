@@ -71,13 +71,13 @@ class RecursiveSolver(OnlineSolver):
     method: Method
     """It has the memory, and the rest is for SGD to carry on with."""
     finds_memory: bool
-    """The memory is "auto"."""
+    """Whether the memory is "auto"."""
     _statistics: Statistics
     arrays: NewtonState
     last_step: int | None = None
     """The step at which a job stops."""
     reading: bool = False
-    """A job's pass is due or under way."""
+    """Whether a job's pass is due or under way."""
     variances: Array = field(default_factory=lambda: np.zeros(0))
     """Those of the curves' prior that a fit to files has left in the triangles. Empty once these begin to forget."""
     _joining: list[int] = field(default_factory=list)
@@ -183,7 +183,7 @@ class RecursiveSolver(OnlineSolver):
         known = np.append(converting.counts_of(self.arrays, layout.size), 0) > 0
         layout = layout._replace(flags=np.where(known[layout.flags], layout.flags, -1).astype(np.int32))
         new = SGDSolver.from_summary(
-            self._summary(layout, False), replace(objective, loss=self._objective.loss), method, layout
+            self._summary(layout, matrix=False), replace(objective, loss=self._objective.loss), method, layout
         )
         new.sgd.arrays.outliers["count"] = self._counter("outliers")
         new.count_from(self.step, self.rows_seen)

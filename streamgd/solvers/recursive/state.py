@@ -155,12 +155,12 @@ class NewtonSettings(NamedTuple):
     identity_link: bool
     intercept: bool
     dispersed: bool
-    """The noise has a size of its own, which the mean does not imply."""
+    """Whether the noise has a size of its own, which the mean does not imply."""
     most_dispersion: float
     """A cap on its estimate, since the squares of a robust loss's working responses overstate the noise."""
     skips_outliers: bool
     shrinks: bool
-    """The model is under the prior of `prior.py` while its rows are few."""
+    """Whether the model is under the prior of `prior.py` while its rows are few."""
     prior: float
     intercept_prior: float
     """The precisions of the weak prior, in rows."""

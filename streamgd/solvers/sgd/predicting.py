@@ -34,7 +34,7 @@ class WeightSource(NamedTuple):
     """The parts of an `SGDState` that predictions come from."""
 
     averaged: bool
-    """Predictions use the weights' averages."""
+    """Whether predictions use the weights' averages."""
     has_beliefs: bool
     l1: float
     counters: Array

@@ -15,15 +15,15 @@ class Traits(NamedTuple):
     code: int = 0
     """Its place in the table, which is never stored."""
     textbook: bool = False
-    """It steps by the mean gradient of a batch, with L2 in that gradient, and has no safeguard and no average."""
+    """Whether it steps by the mean gradient of a batch, with L2 in that gradient, and no safeguard or average."""
     extra: bool = False
-    """It keeps one more number for each weight."""
+    """Whether it keeps one more number for each weight."""
     lazy: bool = False
-    """That number is where the weight would be without penalties, so each step applies those of all steps so far."""
+    """Whether that number is where the weight would be without penalties, which each step then applies in full."""
     mean_squares: bool = False
-    """It keeps the mean of the squared gradients, not their sum."""
+    """Whether it keeps the mean of the squared gradients, not their sum."""
     second_order: bool = False
-    """A dense weight's gain may give way to Newton's, and a sparse weight is a belief: see `kernel/beliefs.py`."""
+    """Whether a dense weight's gain may give way to Newton's, and a sparse weight is a belief (`kernel/beliefs.py`)."""
 
 
 class Rule:

@@ -28,7 +28,7 @@ class Method:
     memory: int | None = None
     """How many rows' worth of history to keep, or None to keep all."""
     finds_memory: bool = False
-    """Beliefs forget as fast as their blocks have learned to, and `memory` is for the other weights."""
+    """Whether beliefs forget as fast as their blocks have learned to, and `memory` is for the other weights."""
 
     @property
     def traits(self) -> Traits:
@@ -55,7 +55,7 @@ class EpochPlan:
     last_step: int | None = None
     """The value of the step counter at which to stop."""
     measured: bool = False
-    """The columns' moments already include these rows."""
+    """Whether the columns' moments already include these rows."""
     one_pass: float = 0.0
     """How many rows the first epoch had, by relative weight. It is 0 until that epoch has ended."""
 
@@ -98,9 +98,9 @@ class EpochSettings(NamedTuple):
     measured: bool
     one_pass: float
     reverts: bool
-    """Rows come once and in their own order, so a belief that fades goes back towards its prior's mean."""
+    """Whether rows come once and in their own order, so a belief that fades goes back towards its prior's mean."""
     warm: bool
-    """The job is a warm start, whose averages count earlier jobs' rows as much as this one's."""
+    """Whether the job is a warm start, whose averages count earlier jobs' rows as much as this one's."""
     recency: float
     """Running estimates cover about the latest 1 / recency of the rows."""
     newton_steps: float
@@ -123,6 +123,7 @@ class StepSettings(NamedTuple):
 
 
 def _objective_settings(objective: Objective) -> ObjectiveSettings:
+    """Return the loss and the penalties in the form that the kernel takes."""
     loss = objective.loss
     return ObjectiveSettings(
         l1=float(objective.l1),
@@ -141,6 +142,7 @@ def _objective_settings(objective: Objective) -> ObjectiveSettings:
 
 
 def _method_settings(method: Method) -> MethodSettings:
+    """Return the rule and its schedule in the form that the kernel takes."""
     return MethodSettings(
         schedule=list(SCHEDULES).index(method.schedule),
         rate=float(method.rate),
@@ -154,6 +156,7 @@ def _method_settings(method: Method) -> MethodSettings:
 
 
 def _epoch_settings(objective: Objective, method: Method, plan: EpochPlan, warm: bool) -> EpochSettings:
+    """Return what the kernel needs to know of the rows to come."""
     if plan.shuffled:
         recency, newton_steps = 3.0, 6.0
     else:  # rows in their own order may drift, so the model keeps closer to the present

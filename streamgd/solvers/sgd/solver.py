@@ -59,7 +59,7 @@ class EpochProgress:
     losses: list[float | None] = field(default_factory=lambda: [None, None])
     """Of the learned and the held-out rows, when they were last scored."""
     satisfied: bool = False
-    """A goal for the loss has been met, or the held-out loss has stopped falling."""
+    """Whether a goal for the loss has been met, or the held-out loss has stopped falling."""
     best_epoch: int = 0
     best_losses: list[float | None] = field(default_factory=lambda: [None, None])
 

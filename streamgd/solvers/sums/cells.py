@@ -52,7 +52,7 @@ class Cells:
     most: float
     """With more cells than this, the sums are given up."""
     outgrown: bool = False
-    """There have been too many cells, and the tally has been emptied."""
+    """Whether there have been too many cells, and the tally has been emptied."""
 
     @classmethod
     def empty(cls, layout: Layout, factors: list[int], most: float) -> Self:

@@ -55,9 +55,9 @@ class PassParameters(NamedTuple):
     coefficients: Array
     """The point. Feature indices that it does not reach count as 0."""
     matrix: bool
-    """The pass sums the Hessian, and not only its diagonal."""
+    """Whether the pass sums the Hessian, and not only its diagonal."""
     information: bool = False
-    """The curvature is the expected one, which standard errors need."""
+    """Whether the curvature is the expected one, which standard errors need."""
     blocks: int = 0
     """How many `Quadratic.blocks` to sum in place of a matrix: none, one in all, or one for each output."""
     design: Design | None = None

@@ -52,7 +52,7 @@ class Quadratic:
     cells: Cells | None = None
     """Where large factors leave no room for a matrix: the whole curvature, in another form."""
     has_earlier: bool = False
-    """The sums include a stand-in for earlier rows, so no pass could find their loss better."""
+    """Whether the sums include a stand-in for earlier rows, so no pass could find their loss better."""
 
     @classmethod
     def empty(cls, coefficients: Array, span: int) -> Self:

@@ -36,7 +36,7 @@ class Summary:
     """The loss of the rows near the coefficients, with a matrix or a diagonal. None leaves only a place to start."""
     shrinkage: Shrinkage = field(default_factory=Shrinkage)
     approximate: bool = False
-    """The quadratic already holds stand-ins for rows that were known only approximately."""
+    """Whether the quadratic already holds stand-ins for rows that were known only approximately."""
     step: int = 0
     """How many times the coefficients have been updated."""
 

@@ -35,7 +35,7 @@ class Dialect:
     longest_name: ClassVar[int] = sys.maxsize
     """In bytes."""
     holds_nul: ClassVar[bool] = False
-    """Its text can hold the character NUL."""
+    """Whether its text can hold the character NUL."""
     joins_keep_order: ClassVar[bool] = False
     by_number: ClassVar[re.Pattern[str]] = re.compile(rf"(?!\x1f){CONTROL.pattern}")
     """The characters that are written as calls. Those are slow to plan, so the joint of crossed levels is escaped."""
@@ -82,6 +82,7 @@ class Dialect:
         return f"({', '.join(map(self.literal, texts))})"
 
     def can_hold(self, text: str) -> bool:
+        """Return whether a text column of this engine can have this value."""
         return self.holds_nul or "\0" not in text
 
     def failure(self, name: str, value: str, what: str, type: str = "DOUBLE PRECISION") -> str:
@@ -160,6 +161,7 @@ class Dialect:
         return self._lower(text)
 
     def _lower(self, text: str) -> str:
+        """Return the expression for a text in lower case."""
         return f"lower({text})"
 
     @cached_property

@@ -61,7 +61,7 @@ class TableInput:
                     _check_is_flat(name, frame.read({name: None}, slice(None)).columns[name])
         if (frame.names, frame.index_names) != self._last_names:
             names = self._names_in(frame)
-            known = {column.name: column for column in schema.encoder.reads(False, names)}
+            known = {column.name: column for column in schema.encoder.reads(names)}
             ignored = schema.unknown_names(names)
             if any(name not in known and name not in schema.left_out and name not in ignored for name in names):
                 return self._with_new_columns(frame, names, known, _marked_as_text(X))

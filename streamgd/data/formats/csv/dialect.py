@@ -46,7 +46,7 @@ class CsvDialect:
     header: list[str]
     """The fields of the header, as they are written."""
     header_is_distinct: bool
-    """The header can be told from a row, if it comes again."""
+    """Whether the header can be told from a row, if it comes again."""
     quoting: Quoting
     options: ReadOptions
     decimal: str | None = None

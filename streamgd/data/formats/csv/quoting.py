@@ -27,7 +27,7 @@ class Quoting(NamedTuple):
     style: str
     """One of the values of --quotes."""
     stated: bool = False
-    """The user has named the style."""
+    """Whether the user has named the style."""
 
     def mask(self, data: bytes) -> bytes:
         """Return the text with those quotes masked that RFC 4180 would misread."""

@@ -26,13 +26,13 @@ class ChunkBytes(NamedTuple):
     """The bytes between the header and this text."""
     data: bytes
     final: bool
-    """Nothing follows."""
+    """Whether nothing follows."""
     has_last_row: bool
-    """Nothing but blank rows follows."""
+    """Whether nothing but blank rows follows."""
     masked: bool = False
-    """Some of its quotes may have been masked."""
+    """Whether some of its quotes may have been masked."""
     paused: bool = False
-    """It is all that a slow pipe has given so far."""
+    """Whether it is all that a slow pipe has given so far."""
 
 
 def cut(

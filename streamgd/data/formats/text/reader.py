@@ -126,6 +126,7 @@ class LineReader(Reader):
                 raise DataError(f"{self._place(start.offset, lines, error.before)}: {error}") from None
 
     def _cursor(self, file: int, offset: int) -> Cursor:
+        """Return the cursor of the chunk that starts at this byte of the file."""
         return Cursor(file, offset // self.block_bytes, offset)
 
     def _read(self, chunk: ChunkBytes, lines: int | None, wanted: Wanted) -> RawTable:

@@ -124,14 +124,14 @@ class ReadingPlan(NamedTuple):
     absent: Array
     """The number in each slot while the row has not given one."""
     has_marks: bool
-    """The user has named further spellings of a missing value."""
+    """Whether the user has named further spellings of a missing value."""
     marks: Array
     """Those among them that are numbers."""
     least_target: float
     has_exposure: bool
-    """The offset is the logarithm of what is read for it."""
+    """Whether the offset is the logarithm of what is read for it."""
     keys_may_be_new: bool
-    """A key that has no role yet is a `SPARSE_KEY`."""
+    """Whether a key that has no role yet is a `SPARSE_KEY`."""
     has_keys: bool
     most_shared: int
     """In a row with more of the columns than this, a new key becomes a column."""
@@ -153,7 +153,7 @@ class FeaturePlan(NamedTuple):
     specials: Array
     standardized: bool
     steady: bool
-    """These two are as in `Keys`."""
+    """This and `standardized` are the fields of `Keys` that have the same names."""
     buckets: int
     most_names: int
     """The vocabulary has room for so many."""
@@ -171,6 +171,8 @@ class RowAddresses(NamedTuple):
 
 
 class WalkScratch(NamedTuple):
+    """The space in which the kernel gathers one row."""
+
     numbers: Array
     """A slot for each column, for the offset, for the constant 1, and for each dense feature of a sparse column."""
     present: Array
@@ -209,6 +211,8 @@ class CurveScratch(NamedTuple):
 
 
 class KeyState(NamedTuple):
+    """The arrays of the sparse keys that the kernel updates."""
+
     moments: Array
     """As in `Keys`."""
     cache: Array

@@ -17,7 +17,7 @@ from streamgd.jit.primitives import call
 @helper
 def hash_name(seed: int, address: int, length: int) -> int:
     """Return the vocabulary's key for a name, in its exact letter case."""
-    return int(key_of(Owner(seed, False), address, length))
+    return int(key_of(Owner(seed, caseless=False), address, length))
 
 
 @helper

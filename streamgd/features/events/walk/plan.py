@@ -79,6 +79,7 @@ class _Planner:
         self._specials: list[tuple[int, float]] = []
 
     def describe_terms(self, most_names: int) -> FeaturePlan:
+        """Return the model's terms as the tables from which the kernel computes their features."""
         encoder, keys = self._schema.encoder, self._schema.keys
         products = [product for term in (*encoder.dense, *encoder.multiplied) for product in self._add_products(term)]
         named = [*encoder.factors, keys, *(term for term in encoder.sparse if term is not keys)]

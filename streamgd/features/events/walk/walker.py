@@ -78,6 +78,7 @@ class Walker:
                     self._roles[key] = role
 
     def _role_of(self, name: str) -> int:
+        """Return the number of a key's column, or the code for what else the key is."""
         schema = self._schema
         if name in schema.columns or name == schema.encoder.offset:
             return self._column_numbers.get(name, len(self._columns) - 1)

@@ -103,6 +103,7 @@ def learning_kernel(adaptive: bool, usual: bool) -> Kernel:
 
 @helper
 def _has_one_output(scratch: StepScratch) -> bool:
+    """Return whether the model has a single margin, in a form from which the compiler learns that too."""
     return bool(scratch.out.shape[1] == scratch.spare.shape[1] == 1 and scratch.out.strides[0] == 8)
 
 

@@ -171,7 +171,7 @@ def finish_step(c: StepContext, rate: float) -> None:
     for k in range(len(state.dense)):
         if len(state.directions):
             shift_along(c.rule, state.dense[k], state.directions, state.along[k], rate)
-        _move_dense(c, state.dense[k], 0, rate, share, False)
+        _move_dense(c, state.dense[k], 0, rate, share, penalises=False)
         for j in spans(1, state.dense.shape[2]):
             _move_dense(c, state.dense[k], j, rate, share, c.objective.is_penalised != 0)
     if c.method.batch_size > 1:
