@@ -6,6 +6,7 @@ It adds predictions, reports and saving to the learning that `training/online/` 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,6 +32,8 @@ from streamgd.model.summary import summary
 from streamgd.objective.links import IDENTITY
 from streamgd.options.option import SHARE, Option, as_names
 from streamgd.options.settings import ReadingSettings, RunningSettings, Settings, StreamingSettings, only
+from streamgd.plot.canvas import check_can_draw
+from streamgd.plot.evaluation import draw_evaluation
 from streamgd.training import storage
 from streamgd.training.online import targets
 from streamgd.training.online.learner import Learner, locked
@@ -46,6 +49,14 @@ class _ModelArguments(StreamingSettings):
 
     target: str = field(default="y", kw_only=False)
     labels: Sequence[Any] | None = field(default=None, kw_only=False)
+
+
+@dataclass(kw_only=True)
+class _EvaluationKeywords(RunningSettings):
+    """The keywords of `Model.evaluate`, for type checkers."""
+
+    by: str | None = None
+    plot: str | PathLike[str] | None = None
 
 
 class Model(TableLearner):
@@ -422,10 +433,18 @@ class Model(TableLearner):
         label = as_level(self._state.encoder.target.labels[output])
         return [(f"{label}: {name}", value, weight) for name, value, weight in parts]
 
-    @method_keywords_of(RunningSettings)
+    @method_keywords_of(_EvaluationKeywords)
     @locked
-    def evaluate(self, data: Any, threads: int | None = None, **options: Any) -> dict[str, Any]:
-        """Return metrics on data that has the target, and under `baseline` those of the best constant.
+    def evaluate(
+        self,
+        data: Any,
+        threads: int | None = None,
+        *,
+        by: str | None = None,
+        plot: str | PathLike[str] | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Return metrics on data that has the target, its `calibration`, and under `baseline` those of a constant.
 
         Parameters
         ----------
@@ -433,6 +452,10 @@ class Model(TableLearner):
             Anything that `train` takes.
         threads
             By default, one for each core.
+        by
+            A column. The result's `by` then has a report for each of its levels, or for bins of its numbers.
+        plot
+            A .png, .svg or .pdf file, in which to draw calibration, lift, and actual beside expected `by` the column.
         {options}
 
         Examples
@@ -442,7 +465,16 @@ class Model(TableLearner):
         >>> round(model.evaluate({"x": [4, 5], "y": [9, 9]})["rmse"], 6)
         1.0
         """
-        return evaluate(self._state.fitted(), data, only(RunningSettings, "reading", threads=threads, **options))
+        given = only(RunningSettings, "reading", threads=threads, **options)
+        if not isinstance(by, str | None):
+            raise UsageError(f"by takes the name of one column, not {by!r}.")
+        path = None if plot is None else local_path(plot)
+        if path:
+            check_can_draw(path, "plot")
+        report = evaluate(self._state.fitted(), data, given, by)
+        if path:
+            draw_evaluation(report, path)
+        return report
 
 
 def _check_for_events(settings: Settings) -> None:

@@ -66,7 +66,14 @@ _COMMANDS = {
         },
     ),
     "evaluate": _Command(
-        "Measure a model, beside a constant.", "MODEL DATA", {"json": _JSON, **options_of(RunningSettings)}
+        "Measure a model, beside a constant.",
+        "MODEL DATA",
+        {
+            "by": Option("output", "COL", WORD, "also measure each level of this column, or bins of its numbers"),
+            "plot": Option("output", "FILE", PATH, "draw calibration, lift and --by into a .png, .svg or .pdf file"),
+            "json": _JSON,
+            **options_of(RunningSettings),
+        },
     ),
     "show": _Command(
         "Print a model's coefficients, in the data's own names and units.",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from streamgd.cli import terminal
 from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
 from streamgd.cli.progress import progress_display
-from streamgd.cli.summary_text import headed_line, metric_lines, summary_lines
+from streamgd.cli.summary_text import headed_line, summary_lines
 from streamgd.core.errors import DataError, StreamgdError, check_choice
 from streamgd.core.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.core.notes import convergence_warnings
@@ -123,15 +123,25 @@ def _load(path: Path) -> "Fitted":
     return storage.load(path).fitted()
 
 
-def evaluate(path: Path, data: list[str], json: bool = False, **options: Any) -> None:
-    """Print the model's metrics on data that has the target, beside those of a constant."""
+def evaluate(
+    path: Path, data: list[str], json: bool = False, by: str | None = None, plot: Path | None = None, **options: Any
+) -> None:
+    """Print the model's metrics on data that has the target, beside those of a constant, and perhaps draw them."""
+    from streamgd.cli.evaluation_text import evaluation_lines
     from streamgd.model.evaluation import run
+    from streamgd.plot.canvas import check_can_draw
+    from streamgd.plot.evaluation import draw_evaluation
 
-    found = run.evaluate(_load(path), data, Settings.of(**options))
+    if plot:
+        check_can_draw(plot, "--plot")
+        protect_inputs(plot, [path, *map(Path, data)])
+    report = run.evaluate(_load(path), data, Settings.of(**options), by)
     if json:
-        terminal.result_as_json(found)
+        terminal.result_as_json(report)
     else:
-        terminal.result(*metric_lines(found))
+        terminal.result(*evaluation_lines(report))
+    if plot:
+        draw_evaluation(report, plot)
 
 
 def show(path: Path, json: bool = False, all: bool = False, covariance: bool = False) -> None:
@@ -156,8 +166,10 @@ def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb",
 
 def plot(path: Path, output: Path) -> None:
     """Draw the model into a file."""
+    from streamgd.plot.canvas import check_can_draw
     from streamgd.plot.figure import draw
 
+    check_can_draw(output, "--output")
     protect_inputs(output, [path])
     draw(_load(path), output)
 

@@ -1,11 +1,11 @@
-"""A model's summary and its metrics as lines of text, for `train`, `show` and `evaluate`.
+"""A model's summary as lines of text, for `train` and `show`.
 
 Each function takes what `--json` would print, and returns lines for `terminal.py` to write.
 """
 
 from typing import Any
 
-from streamgd.cli.terminal import align, shorten
+from streamgd.cli.terminal import shorten
 
 _MOST_NAMES = 12  # about a line's worth
 _HEADINGS = {"number": "numbers", "boolean": "booleans", "time": "times", "vector": "lists", "interaction": "crossed"}
@@ -17,7 +17,6 @@ _MEASURES = {
     "dispersion": "dispersion",
     "aic": "AIC",
 }
-_METRICS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "auc": "AUC"}
 _LEAST_WIDENING = 0.01  # less would be printed as 0%
 
 
@@ -47,10 +46,10 @@ def _rows_text(about: dict[str, Any]) -> str:
     counts = [f"{about['rows']:,} used"]
     if about["rows_held_out"]:
         counts.append(f"{about['rows_held_out']:,} held out")
-    return ", ".join(counts + _skipped_texts(about["rows_skipped"]))
+    return ", ".join(counts + skipped_texts(about["rows_skipped"]))
 
 
-def _skipped_texts(counts: dict[str, int]) -> list[str]:
+def skipped_texts(counts: dict[str, int]) -> list[str]:
     return [f"{count:,} skipped ({reason})" for reason, count in counts.items()]
 
 
@@ -138,18 +137,3 @@ def inference_lines(about: dict[str, Any], cluster_by: Any) -> list[str]:
     if measures := [f"{words} {about[key]:,.7g}" for key, words in _MEASURES.items() if about[key] is not None]:
         lines.append(headed_line("fit", ", ".join(measures)))
     return lines
-
-
-def metric_lines(metrics: dict[str, Any]) -> list[str]:
-    """Return the counts of rows, and a table of each metric for the model and for a constant."""
-
-    def cell(value: float | None) -> str:
-        return "undefined" if value is None else f"{value:.6g}"
-
-    counts = [f"{metrics['rows']:,} rows"]
-    if metrics["with_unseen_levels"]:
-        counts.append(f"{metrics['with_unseen_levels']:,} with an unseen level")
-    rows = [["", "model", "constant"]]
-    for name, constant in metrics["baseline"].items():
-        rows.append([_METRICS.get(name, name.replace("_", " ")), cell(metrics[name]), cell(constant)])
-    return [", ".join(counts + _skipped_texts(metrics["skipped"])), *align(rows)]

@@ -1,1 +1,1 @@
-"""The pictures that `streamgd plot` draws with matplotlib. Start at `figure.py`."""
+"""The pictures, drawn with matplotlib. Start at `figure.py` for that of a model, or at `evaluation.py`."""

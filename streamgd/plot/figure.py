@@ -6,15 +6,13 @@ effects.
 
 import heapq
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
-from streamgd.core.errors import StreamgdError, check_choice
-from streamgd.core.files import replacing
 from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.report import Report
+from streamgd.plot.canvas import figure_in
 from streamgd.plot.panels import BLUE, GREY, ORANGE, draw_panel, in_panels, short_label
 from streamgd.plot.penalty_path import draw_path
 
@@ -31,25 +29,14 @@ _CURVES = {
 
 
 def draw(fit: Fitted, path: Path) -> None:
-    """Draw the model into a PNG, SVG or PDF file, which appears only when it is complete."""
-    check_choice("The suffix of --output", path.suffix.lower(), (".png", ".svg", ".pdf"))
-    try:
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise StreamgdError("Plots need matplotlib. Install streamgd with its plot extra.") from None
-    # A dollar sign in a name is not the start of a formula.
-    style: Any = {"text.parse_math": False, "text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
-    style["date.converter"] = "concise"
-    with rc_context(style), warnings.catch_warnings(action="ignore"):
-        figure, target = Figure((12, 5), dpi=130, layout="constrained"), short_label(fit.encoder.target.column.name)
+    """Draw the model into a file that has passed `check_can_draw`."""
+    with figure_in(path) as figure:
+        target = short_label(fit.encoder.target.column.name)
         figure.suptitle(f"{target}: {fit.loss.name} loss, {fit.outcome.solver}, {fit.results.rows:,} rows")
         if fit.encoder.smooths:
             _draw_terms(figure, fit, target)
         else:
             _draw_overview(figure, fit, target)
-        with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def _draw_overview(figure: Any, fit: Fitted, target: str) -> None:

@@ -22,7 +22,7 @@ _MOST_LEVELS = 16
 _MOST_LINES = 8
 _MOST_TICKS = 6
 _FEW_POINTS = 3  # an axis of a surface with no more is drawn as a line for each
-_Z_95 = 1.96  # standard errors to either side
+Z_95 = 1.96  # standard errors to either side
 _LONG_TAIL = 30  # times the typical value. On a linear scale, it would squeeze the others into a corner.
 _CYCLE_TICKS = {"day": [*map(str, range(24))], "week": calendar.day_abbr[:], "year": calendar.month_abbr[1:]}
 _CYCLE_TITLES = {"day": "hour (UTC)", "week": "day (UTC)", "year": "time of year"}
@@ -108,7 +108,7 @@ def _draw_curve(axes: Any, axis: Axis, values: EffectValues, classes: list[Any])
     for effects, label in zip(values.effects, classes, strict=True):
         axes.plot(points, effects, marker=marker, color=BLUE if label is None else None, label=short_label(label, 16))
     if values.errors is not None:
-        half_width = _Z_95 * values.errors
+        half_width = Z_95 * values.errors
         axes.fill_between(points, effects - half_width, effects + half_width, color=BLUE, alpha=0.2, lw=0)
     if 1 < len(classes) <= _MOST_LINES:
         axes.legend(frameon=False, fontsize=7)
@@ -136,7 +136,7 @@ def _draw_levels(axes: Any, effect: Effect, values: EffectValues | None, classes
         axes.set_xlabel("for one standard deviation")
     shown = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
     shown = shown[np.argsort(effects[shown], kind="stable")]
-    half_width = None if errors is None else _Z_95 * errors[shown]
+    half_width = None if errors is None else Z_95 * errors[shown]
     axes.errorbar(effects[shown], range(len(shown)), xerr=half_width, fmt="o", color=BLUE, markersize=4, elinewidth=1)
     axes.set_yticks(range(len(shown)), [short_label(labels[n], 18) for n in shown], fontsize=7)
     axes.axvline(0, color=GREY, linewidth=0.6, zorder=0)

@@ -168,12 +168,19 @@ def test_an_unreachable_scheduler_and_data_in_memory_are_refused(parts, limits):
             streamgd.train(houses(), "price", scheduler=address)
 
 
+def leaves(value, path=()):
+    """Nested dicts and lists as one flat dict, which `approx` can compare."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {place: leaf for key, part in parts for place, leaf in leaves(part, (*path, key)).items()}
+
+
 def test_scoring_on_a_cluster_gives_the_local_answer(client, parts, cli, tmp_path):
     model = streamgd.train(parts, "sold", features=FEATURES, weight="cost", model=tmp_path / "m.sgd")
-    local, spread = model.evaluate(parts), model.evaluate(parts, client=client)
-    assert spread.pop("baseline") == pytest.approx(local.pop("baseline"))
-    assert spread.pop("skipped") == local.pop("skipped")
-    assert spread == pytest.approx(local)
+    for by in (None, "town", "age"):
+        local, spread = model.evaluate(parts, by=by), model.evaluate(parts, by=by, client=client)
+        assert leaves(spread) == pytest.approx(leaves(local))
     out = tmp_path.with_name(tmp_path.name + "-predictions")
     line = f"predict m.sgd {parts} --keep town --scheduler {client.scheduler.address} --output "
     for _ in range(2):

@@ -1,136 +1,204 @@
-"""How good predictions are: RMSE, MAE, R², loss, accuracy and AUC, each beside that of the best constant.
+"""How good predictions are: their losses, how well they rank the rows, and how actual values compare with expected.
 
-`Metrics` is the pass that `evaluate` runs, in constant memory.
+`Criteria` measures some rows, on any thread. `Totals` adds those measurements up, for all rows or for one group, and
+gives the report. `run.py` makes a pass of the two.
 """
 
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgd.batches.accumulator import Accumulator, Extent, Renumbering
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
+from streamgd.model.evaluation.histogram import Histogram, ordered_keys
 from streamgd.model.scoring import calibrate, count_unseen_rows
-from streamgd.solvers.interface.outcome import Outcome
+from streamgd.objective.links import LARGEST_LOG, LOG
+from streamgd.objective.loss import Loss
+from streamgd.objective.regression import Quantile
 from streamgd.solvers.weights import row_losses
 
-_BINS = 1 << 20  # of asinh(margin), for AUC. Rows in one bin count as tied, so memory does not grow with the rows
-_LARGEST_ASINH = 8.0  # a margin of 1,490
+_WEIGHT, _ACTUAL, _EXPECTED, _VARIANCE, _ROWS = range(5)
+"""What a histogram sums: w * exposure, w * actual, w * expected, `Criteria._variances`, and 1, for a weight w."""
+_TARGET_BINS = 1 << 12  # for the best ranking, whose Gini errs only by the square of a bin's width
 _ROUNDING = 1e-13  # of the mean square. A smaller variance is that of a constant target, which has no R²
 
 
-class _Measured(NamedTuple):
-    """What one batch adds to the metrics."""
+class Measurement(NamedTuple):
+    """What some rows add to the totals."""
 
     sums: dict[str, Array]
-    """Each sum, for the model and for the constant."""
-    bins: Array
-    """Each row's bin of the margin, if there is to be an AUC."""
-    targets: Batch
-    """The batch without its dense features."""
+    """Each weighted sum, as a pair: for the model and for the constant."""
+    unseen: int
+    """How many rows have a level that the model has not met."""
+    terms: Array
+    """For each row, what a histogram sums."""
+    prediction_keys: Array
+    """For each row, its key in the order of the predictions."""
+    target_keys: Array
+    """The same in the order of the targets, or empty unless the best ranking is needed."""
 
 
-class Metrics(Accumulator):
-    """Sums the errors of a model and of a constant over a pass, and gives the metrics with `result`."""
+@dataclass(frozen=True)
+class Criteria:
+    """What is measured of a model, which depends on its loss."""
 
-    def __init__(self, outcome: Outcome, constant: Array, positive: int | None) -> None:
-        """`constant` has the baseline's margins, and `positive` the position of the positive label of two."""
-        self.loss = outcome.loss
-        self.outcome: Outcome | None = outcome
-        self.constant = constant
-        self.positive = positive
-        self.rows = 0
-        self.unseen = 0
-        """How many rows have a level that the model has not met."""
-        self.sums: dict[str, Array] = {}
-        """Each weighted sum, as a pair: for the model and for the constant."""
-        self.histogram = np.zeros((2, 0))
-        """The weight of the negative and of the positive rows in each bin of the margin."""
-        self.bins: Array | slice = slice(None)
-        """Which bins those are. A worker sends back only those that it has used."""
-        self.has_offset = False
+    loss: Loss
+    calibration: tuple[float, float]
+    """The slope and the intercept that take margins to the link's scale."""
+    constant: Array
+    """The margins of the baseline."""
+    positive: int | None
+    """The position of the positive label, if there are two."""
+    has_offset: bool
+    has_exposure: bool
+    """The offset is the logarithm of an exposure. Rows are then ranked by their rates, and count by their exposures."""
 
-    def measure(self, batch: Batch) -> _Measured:
-        assert self.outcome
-        margins, batch = self.outcome.weights.margins(batch), batch.without_dense()
-        constant = self.constant + batch.offset[:, None]
-        own = self._sums(batch, margins, calibrate(self.outcome.calibration, margins))
-        baseline = self._sums(batch, constant, constant)
+    @property
+    def predicts_mean(self) -> bool:
+        """Whether the target itself is compared with the prediction: for a number's mean, and for two labels."""
+        return self.positive is not None or not (self.loss.classifies or isinstance(self.loss, Quantile))
+
+    def measure(self, batch: Batch, margins: Array) -> Measurement:
+        """Return what these rows add to the totals, given their margins."""
+        weight, constant = batch.weight, self.constant + batch.offset[:, None]
+        on_link = calibrate(self.calibration, margins)
+        actual, expected, score = self._compare(batch, on_link)
+        own = self._sums(batch, margins, on_link, actual, expected)
+        baseline = self._sums(batch, constant, constant, *self._compare(batch, constant)[:2])
         sums = {name: np.array([own[name], baseline[name]]) for name in own}
-        return _Measured(sums, self._bins(margins), batch)
 
-    def _bins(self, margins: Array) -> Array:
-        """Return each row's bin, evenly spaced in asinh(margin), or nothing unless there are two labels."""
-        if self.positive is None:
-            return np.zeros(0, np.intp)
-        score = margins[:, 0] if self.loss.outputs == 1 else margins[:, self.positive] - margins[:, 1 - self.positive]
-        return np.asarray(((np.arcsinh(score) / _LARGEST_ASINH + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp))
+        terms = np.empty((batch.rows, _ROWS + 1))
+        terms[:, _WEIGHT], terms[:, _ROWS] = weight, 1
+        terms[:, _ACTUAL], terms[:, _EXPECTED] = weight * actual, weight * expected
+        terms[:, _VARIANCE] = self._variances(weight, actual, expected)
+        if self.has_exposure:
+            exposure = np.exp(batch.offset.clip(-LARGEST_LOG, LARGEST_LOG))
+            terms[:, _WEIGHT] *= exposure
+            score, actual = score / exposure, actual / exposure
+        needs_best_ranking = self.predicts_mean and not self.loss.classifies
+        target_keys = ordered_keys(actual) if needs_best_ranking else np.zeros(0, np.int64)
+        return Measurement(sums, count_unseen_rows(batch.levels), terms, ordered_keys(score), target_keys)
 
-    def update(self, batch: Batch, measured: _Measured, extent: Extent) -> None:
-        sums, bins, batch = measured
-        self._add(sums, batch.rows, count_unseen_rows(batch.levels), bool(batch.offset.any()))
-        if len(bins):
-            share = batch.target if self.positive else 1 - batch.target
-            np.add.at(self.histogram[0], bins, batch.weight * (1 - share))
-            np.add.at(self.histogram[1], bins, batch.weight * share)
+    def _compare(self, batch: Batch, on_link: Array) -> tuple[Array, Array, Array]:
+        """Return for each row an actual value, what the model expects that to be, and the score that ranks the row.
 
-    def _sums(self, batch: Batch, margins: Array, on_link: Array) -> dict[str, Any]:
+        The value is the target, or whether it is the positive label. Of more labels, it is whether the likeliest is
+        right, and for a quantile whether the target is at most the prediction.
+        """
+        loss, target, predicted = self.loss, batch.target, self.loss.expected(on_link)
+        if self.positive is not None:  # log-odds still differ where probabilities have been rounded to 1
+            log_odds = on_link[:, self.positive] - on_link[:, 1 - self.positive] if loss.outputs > 1 else on_link[:, 0]
+            return target if self.positive else 1 - target, predicted[:, self.positive], log_odds
+        if loss.classifies:
+            likeliest = predicted.max(axis=1)
+            return 1.0 * (loss.chosen(on_link) == target), likeliest, likeliest
+        if isinstance(loss, Quantile):
+            return 1.0 * (target <= predicted[:, 0]), np.full(batch.rows, loss.parameter), predicted[:, 0]
+        return target, predicted[:, 0], predicted[:, 0]
+
+    def _variances(self, weight: Array, actual: Array, expected: Array) -> Array:
+        """Return the variance of each row's weight * actual, up to a dispersion that all rows share.
+
+        It follows from the mean where the loss says how. Squared errors would take a group without events for certain.
+        """
+        if self.loss.link is LOG:
+            return np.asarray(weight * expected ** (2 - self.loss.curvature_growth))
+        if self.loss.classifies or not self.predicts_mean:
+            return np.asarray(weight * expected * (1 - expected))
+        return np.asarray((weight * (actual - expected)) ** 2)
+
+    def _sums(self, batch: Batch, margins: Array, on_link: Array, actual: Array, expected: Array) -> dict[str, Any]:
         """Return the weighted sums for one set of margins, given as they are and on the link's scale."""
-        weight, target = batch.weight, batch.target
-        sums = {"weight": weight.sum(), "loss": row_losses(self.loss, batch, margins).sum()}
-        if self.loss.classifies:  # a proportion is right in part
-            return sums | {"right": weight @ np.maximum(0, 1 - abs(self.loss.chosen(on_link) - target))}
-        errors, centred = self.loss.expected(on_link)[:, 0] - target, target - self.loss.expected(self.constant)
+        loss, weight, target = self.loss, batch.weight, batch.target
+        sums = {"weight": weight.sum(), "loss": row_losses(loss, batch, margins).sum()}
+        residuals = weight * (actual - expected)
+        sums |= {"actual": weight @ actual, "expected": weight @ expected, "squared residuals": residuals @ residuals}
+        if loss.classifies:  # a proportion is right in part
+            return sums | {"right": weight @ np.maximum(0, 1 - abs(loss.chosen(on_link) - target))}
+        errors = (expected if self.predicts_mean else on_link[:, 0]) - target
+        centred = target - loss.expected(self.constant)
         sums |= {"squared": weight @ errors**2, "absolute": weight @ abs(errors)}
         return sums | {"target": weight @ centred, "squared target": weight @ centred**2}
 
-    def _add(self, sums: dict[str, Array], rows: int, unseen: int, has_offset: bool) -> None:
-        """Add the sums and counts of a batch or a worker. The first rows also make room for the histogram."""
+
+class Totals:
+    """The sums over all rows, or over those of one group. The order of the predictions is kept in so many `bins`."""
+
+    def __init__(self, bins: int) -> None:
+        self.rows = 0
+        self.unseen = 0
+        self.sums: dict[str, Array] = {}
+        self.by_prediction = Histogram(_ROWS + 1, bins)
+        self.by_target = Histogram(_ACTUAL + 1, _TARGET_BINS)
+
+    def add(self, measured: Measurement) -> None:
+        """Add some rows."""
+        self._add_sums(measured.sums, len(measured.terms), measured.unseen)
+        self.by_prediction.add(measured.prediction_keys, measured.terms)
+        self.by_target.add(measured.target_keys, measured.terms[:, : _ACTUAL + 1])
+
+    def merge(self, other: "Totals") -> None:
+        """Add the rows of other totals."""
+        self._add_sums(other.sums, other.rows, other.unseen)
+        self.by_prediction.merge(other.by_prediction)
+        self.by_target.merge(other.by_target)
+
+    def _add_sums(self, sums: dict[str, Array], rows: int, unseen: int) -> None:
         self.sums |= {name: self.sums.get(name, 0) + pair for name, pair in sums.items()}
         self.rows += rows
         self.unseen += unseen
-        self.has_offset |= has_offset
-        if rows and self.positive is not None and not self.histogram.size:
-            self.histogram = np.zeros((2, _BINS))
 
-    def blank(self) -> Self:
-        assert self.outcome
-        return type(self)(self.outcome, self.constant, self.positive)
+    def dispersion(self) -> float:
+        """Return the factor by which the rows' variances add up to their squared residuals."""
+        variance = self.by_prediction.sums()[:, _VARIANCE].sum()
+        return float(self.sums["squared residuals"][0] / variance) if variance else 0.0
 
-    def close(self) -> None:
-        self.bins = np.flatnonzero(self.histogram.any(axis=0))
-        self.histogram, self.outcome = self.histogram[:, self.bins], None
-
-    def merge(self, other: Self, renumbering: Renumbering | None, extent: Extent) -> None:
-        self._add(other.sums, other.rows, other.unseen, other.has_offset)
-        self.histogram[:, other.bins] += other.histogram
-
-    def result(self) -> dict[str, Any]:
-        """Return each metric of the model, and the same under `baseline`. One that is not defined is None."""
+    def report(self, criteria: Criteria, dispersion: float) -> dict[str, Any]:
+        """Return the model's metrics, with its own loss first, and the constant's. One that is not defined is None."""
+        bins = self.by_prediction.sums()
+        bins[:, _VARIANCE] *= dispersion
         means = {name: (pair / self.sums["weight"]).tolist() for name, pair in self.sums.items()}
-        loss_key = "log_loss" if self.loss.classifies and self.loss.likelihood else f"{self.loss.name}_loss"
-        if self.loss.classifies:
-            pairs = {loss_key: means["loss"], "accuracy": means["right"]}
-        else:
-            pairs = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"], "r2": _r2(means)}
-            if not self.loss.quadratic:
-                pairs[loss_key] = means["loss"]
-        if self.positive is not None:
-            pairs["auc"] = self._auc()
+        pairs = _losses(criteria.loss, means)
+        if criteria.predicts_mean:
+            ginis = self._ginis(criteria, bins)
+            if criteria.loss.classifies:
+                pairs["auc"] = [None if gini is None else (1 + gini) / 2 for gini in ginis]
+            pairs["gini"] = ginis
+        pairs["actual_over_expected"] = [*map(_ratio, means["actual"], means["expected"])]
         own, baseline = ({name: pair[side] for name, pair in pairs.items()} for side in (0, 1))
-        return {"rows": self.rows, **own, "baseline": baseline}
+        comparison = _comparison(bins.sum(axis=0))
+        details = {"baseline": baseline, "calibration": _tenths(bins), "with_unseen_levels": self.unseen}
+        return {"rows": self.rows} | own | comparison | details
 
-    def _auc(self) -> list[float | None]:
-        """Return the chance that a positive row has a larger margin than a negative one, and the constant's.
+    def _ginis(self, criteria: Criteria, bins: Array) -> list[float | None]:
+        """Return the model's and the constant's Gini: the concentration by its ranking, over that by the best one.
 
-        A tie counts half. With an offset the constant ranks the rows too, and its AUC is not known.
+        For two labels that is 2 AUC - 1. With an offset the constant ranks the rows too, and its Gini is not known.
         """
-        negative, positive = self.histogram
-        pairs = negative.sum() * positive.sum()
-        if not pairs:
+        if criteria.loss.classifies:
+            weight, positives = bins.sum(axis=0)[[_WEIGHT, _ACTUAL]]
+            best = positives * (weight - positives) / 2
+        else:
+            best = _concentration(self.by_target.sums())
+        if best <= 0:
             return [None, None]
-        negative_below = np.cumsum(negative) - negative / 2
-        return [float(positive @ negative_below / pairs), None if self.has_offset else 0.5]
+        gini = float(np.clip(_concentration(bins) / best, -1, 1))
+        return [gini, None if criteria.has_offset and not criteria.has_exposure else 0.0]
+
+
+def _ratio(actual: float, expected: float) -> float | None:
+    return actual / expected if expected else None
+
+
+def _losses(loss: Loss, means: dict[str, list[float]]) -> dict[str, list[Any]]:
+    """Return the model's own loss and then the usual others, each for the model and for the constant."""
+    own = {"log_loss" if loss.classifies and loss.likelihood else f"{loss.name}_loss": means["loss"]}
+    if loss.classifies:
+        return own | {"accuracy": means["right"]}
+    errors: dict[str, list[Any]] = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"]}
+    errors["r2"] = _r2(means)
+    return errors if loss.quadratic else own | errors
 
 
 def _r2(means: dict[str, list[float]]) -> list[float | None]:
@@ -138,3 +206,33 @@ def _r2(means: dict[str, list[float]]) -> list[float | None]:
     mean_square = means["squared target"][0]
     variance = mean_square - means["target"][0] ** 2
     return [1 - error / variance if variance > _ROUNDING * mean_square else None for error in means["squared"]]
+
+
+def _concentration(bins: Array) -> float:
+    """Return the area between the Lorenz curve of these bins and its diagonal, times the total weight and actual.
+
+    It is the sum over rows of w * actual * (the weight before the row - half of all weight), where a tie counts half.
+    """
+    weight = bins[:, _WEIGHT]
+    ends = np.cumsum(weight)
+    centred = bins[:, _ACTUAL] - weight * (bins[:, _ACTUAL].sum() / ends[-1])  # the same sum, with less rounding
+    return float(centred @ (ends - weight / 2 - ends[-1] / 2))
+
+
+def _tenths(bins: Array) -> list[dict[str, Any]]:
+    """Return the comparison for each tenth of the weight, from the lowest predictions up.
+
+    A bin that lies across a boundary is shared out in proportion, so tied rows are not ordered by chance.
+    """
+    below = np.vstack([np.zeros(_ROWS + 1), np.cumsum(bins, axis=0)])
+    boundaries = np.linspace(0, below[-1, _WEIGHT], 11)
+    at_boundaries = np.column_stack([np.interp(boundaries, below[:, _WEIGHT], column) for column in below.T])
+    at_boundaries[:, _ROWS] = at_boundaries[:, _ROWS].round()
+    return [_comparison(sums) for sums in np.diff(at_boundaries, axis=0)]
+
+
+def _comparison(sums: Array) -> dict[str, Any]:
+    """Return the rows, their weight, the expected and the actual mean, and the standard error of their difference."""
+    weight, actual, expected, variance, rows = sums.tolist()
+    means = {"expected": expected / weight, "actual": actual / weight}
+    return {"rows": int(rows), "weight": weight, **means, "standard_error": max(variance, 0) ** 0.5 / weight}
