@@ -48,7 +48,7 @@ One with fewer is made dense: as a sparse column, it gave `partial_fit` up to 2.
 """
 _SPARSE_ROWS = 1 << 14  # of a wide one are copied at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
-_ONLY_IN_FIT = ("curves", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
+_ONLY_IN_FIT = ("drop_missing", "curves", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
@@ -182,8 +182,9 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _needs_a_whole_fit(self) -> bool:
-        """Whether `partial_fit` must fit its rows as a whole, since knots or crossings are to be found in them."""
-        return bool(self.curves or AUTO in as_names(self.interact or ())) and not hasattr(self, "model_")
+        """Whether `partial_fit` must fit its rows as a whole, since a new model of events lacks an option."""
+        lacks_an_option = self.curves or AUTO in as_names(self.interact or ()) or self.drop_missing
+        return bool(lacks_an_option) and not hasattr(self, "model_")
 
     def _empty_model(self, loss: str, labels: list[int] | None) -> Model:
         """Return a model that has learned nothing, with those parameters that apply to events."""
@@ -298,6 +299,7 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
         delta: float | None = None,
         text: str | list[str] | None = None,
         categorical: str | list[str] | None = None,
+        drop_missing: bool = False,
         fit_intercept: bool = True,
         standardize: bool = True,
         solver: str = "auto",
@@ -375,6 +377,7 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
         l2: float | str | None = None,
         text: str | list[str] | None = None,
         categorical: str | list[str] | None = None,
+        drop_missing: bool = False,
         fit_intercept: bool = True,
         standardize: bool = True,
         solver: str = "auto",

@@ -44,6 +44,8 @@ def summary_lines(about: dict[str, Any]) -> list[str]:
 
 def _rows_text(about: dict[str, Any]) -> str:
     counts = [f"{about['rows']:,} used"]
+    if about["rows_filled"]:
+        counts[0] += f" ({about['rows_filled']:,} with a number filled in)"
     if about["rows_held_out"]:
         counts.append(f"{about['rows_held_out']:,} held out")
     return ", ".join(counts + skipped_texts(about["rows_skipped"]))

@@ -6,7 +6,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from streamgd.batches.accumulator import Accumulator
 from streamgd.engine.place import Counts, Place
@@ -54,7 +54,7 @@ class Executor:
             self.passed.add(more)
             seen = more.rows if accumulator.learns else 0
             if self.place.first_read:
-                self.counts.add(Counts(more.rows, seen, more.rows_read, more.held_out, more.skipped))
+                self.counts.add(replace(more, rows_seen=seen))
                 self.place.rows += more.rows_read
                 self.place.learned += more.rows
             else:

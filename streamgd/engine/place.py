@@ -22,6 +22,8 @@ class Counts:
     held_out: int = 0
     skipped: dict[str, int] = field(default_factory=dict)
     """The rows that were left out, by the reason."""
+    filled: int = 0
+    """Those of `rows` in which a missing number was filled in."""
 
     def add(self, other: "Counts") -> None:
         """Add the other counts to these."""
@@ -29,6 +31,7 @@ class Counts:
         self.rows_seen += other.rows_seen
         self.rows_read += other.rows_read
         self.held_out += other.held_out
+        self.filled += other.filled
         self.skipped = dict(Counter(self.skipped) + Counter(other.skipped))
 
 

@@ -107,6 +107,9 @@ class BatchReader:
             else:
                 batch = encoder.finish(pending, insert=False)
         counts = replace(count_rows(batch), rows_read=table.num_rows, skipped=dict(pending.skipped))
+        if first_read and len(pending.incomplete):
+            filled = encoder.filled_rows(pending)
+            counts.filled = int(np.count_nonzero(filled) - np.count_nonzero(filled[batch.held_out]))
         measured = self.measure(accumulator, batch, first_read)
         unfinished = (pending, block.place) if first_read else None
         return PreparedBatch(batch, measured, counts, block.fraction, block.end, unfinished)

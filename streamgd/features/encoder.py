@@ -17,7 +17,7 @@ from streamgd.batches.accumulator import Renumbering
 from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
 from streamgd.batches.buffers import allocate
 from streamgd.batches.columns import MISSING, FloatColumns
-from streamgd.core.arrays import Array, are_indices, from_strings, require, validity
+from streamgd.core.arrays import Array, are_indices, from_strings, require
 from streamgd.core.errors import DataError, RowError
 from streamgd.core.schema import Column, name_key
 from streamgd.features.clusters import ClusterColumn
@@ -33,7 +33,7 @@ from streamgd.features.terms.keys import Keys
 from streamgd.features.terms.numbers import Absent
 from streamgd.features.terms.smooths import Smooth
 from streamgd.features.terms.term import DenseTerm, Factor, NamedTerm, SparseTerm, Term
-from streamgd.features.usable import RowRules, usable_rows
+from streamgd.features.usable import INCOMPLETE, RowRules, usable_rows
 from streamgd.features.vocabulary.vocabulary import NO_BUDGET, Lookup, Vocabulary, indices_of
 
 MOST_WEIGHTS = 1 << 25
@@ -93,6 +93,8 @@ class Encoder:
     """The first feature index of each smooth term."""
     has_exposure: bool = False
     """Whether the column `offset` is an exposure, so its logarithm is the offset."""
+    drops_missing: bool = False
+    """Whether a row that lacks a feature, its weight or its offset is left out of training."""
 
     def __post_init__(self) -> None:
         self._arrange_terms()
@@ -271,7 +273,7 @@ class Encoder:
         values, irregular = as_rows(self._value_columns(leading, table))
         weighted = weight is not None or self.weight in table.arrays
         rules = RowRules(self.target, weighted, self.has_exposure, skip, self.name_of)
-        used, skipped = usable_rows(values, irregular, bad, rules, self._lacks_absorbed(table))
+        used, skipped = usable_rows(values, irregular, bad, rules, self._lacking(table))
         incomplete = np.flatnonzero(irregular[TARGET : TARGET + len(self.flags)] & MISSING)
         if used is not None:
             values = values.take(np.flatnonzero(used), 0, allocate((int(used.sum()), values.shape[1])), mode="clip")
@@ -298,6 +300,14 @@ class Encoder:
         levels = indices_of(pending.lookups, len(pending.values)) if pending.levels is None else pending.levels
         sparse = side_by_side(pending.entries, pending.smooth)
         return Batch(pending.values, levels, self.flags, sparse, pending.fold, pending.group)
+
+    def filled_rows(self, pending: PendingBatch) -> Array:
+        """Return whether each prepared row lacks a number, which the column's mean then stands for."""
+        filled, read = np.zeros(len(pending.values), bool), {column.name for column in self.columns}
+        for j in pending.incomplete.tolist():
+            if self.features[j - 1]["column"] in read:  # unlike a retired one
+                filled |= np.isnan(pending.values[:, TARGET + j])
+        return filled
 
     def encode_for_scoring(self, rows: pa.RecordBatch) -> tuple[Batch, FloatColumns]:
         """Return all the rows as a batch that lacks its `values`, and those values in the columns where they lie."""
@@ -358,11 +368,15 @@ class Encoder:
             parts.append(FloatColumns.of([term.formula().values(table) for term in self.multiplied], table.rows))
         return FloatColumns.join(parts)
 
-    def _lacks_absorbed(self, table: Table) -> Array | None:
-        """Return whether each row lacks a value in an absorbed column, or None if none does."""
-        columns = {column for term in self.factors if term.name in self.absorbed for column in term.columns}
-        present = [valid for column in columns if (valid := validity(table.text(column))) is not None]
-        return ~np.all(present, axis=0) if present else None
+    def _lacking(self, table: Table) -> dict[str, Array]:
+        """Return by reason a mask of the rows that are left out since they lack a value."""
+        lacking = {}
+        if self.drops_missing:
+            roles = [Column(name, "number") for name in (self.weight, self.offset) if name and name in table.arrays]
+            lacking[INCOMPLETE] = table.lacks([*self.columns, *roles])
+        if absorbed := {column for term in self.factors if term.name in self.absorbed for column in term.columns}:
+            lacking["without an absorbed value"] = table.lacks(absorbed)
+        return lacking
 
     def _look_up(self, table: Table, values: Array, used: Array | None) -> PendingBatch:
         """Return a pending batch of these values, with the levels, entries and clusters of the rows that are used."""
@@ -433,6 +447,7 @@ class Encoder:
             "weight": self.weight,
             "offset": self.offset,
             "has_exposure": self.has_exposure,
+            "drops_missing": self.drops_missing,
             "ignored": self.ignored,
             "vocabulary": self.vocabulary.state(),
             "flags": self.flags,
@@ -455,6 +470,7 @@ class Encoder:
             weight=state["weight"],
             offset=state["offset"],
             has_exposure=bool(state.get("has_exposure")),
+            drops_missing=bool(state.get("drops_missing")),
             ignored=state["ignored"],
             vocabulary=vocabulary,
             flags=flags.copy(),

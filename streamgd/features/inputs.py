@@ -3,7 +3,7 @@
 Both hold values that the parser has converted, and answer by `Column`. A database's row is in `streamgd/sql/`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.batches.columns import ColumnsByName, FloatColumns, float_addresses
-from streamgd.core.arrays import Array
+from streamgd.core.arrays import Array, validity
 from streamgd.core.schema import Column
 from streamgd.features.numbers import constant, floats
 
@@ -53,6 +53,18 @@ class Table:
         """Return a text column, which may be a dictionary."""
         return self.arrays[column.name] if column.name in self.arrays else pa.nulls(self.rows, pa.string())
 
+    def lacks(self, columns: Iterable[Column]) -> Array:
+        """Return whether each row lacks a value in one of these columns. A sparse column may well be empty."""
+        lacking = np.zeros(self.rows, bool)
+        for column in columns:
+            if column.kind == "text":
+                if (present := validity(self.text(column))) is not None:
+                    lacking |= ~present
+            elif column.kind != "sparse":
+                for numbers in self.numbers(column):
+                    lacking |= np.isnan(numbers)
+        return lacking
+
 
 class Event(NamedTuple):
     """One row, whose methods answer as those of `Table` do."""
@@ -70,3 +82,12 @@ class Event(NamedTuple):
 
     def entries(self, column: Column) -> list[tuple[str, float]]:
         return self.values[column.name]  # type: ignore[no-any-return]
+
+    def lacks(self, columns: Iterable[Column]) -> bool:
+        for column in columns:
+            if column.kind == "text":
+                if not self.text(column):
+                    return True
+            elif column.kind != "sparse" and np.isnan(self.numbers(column)).any():
+                return True
+        return False

@@ -16,6 +16,9 @@ from streamgd.core.schema import LARGEST
 from streamgd.features import exposure
 from streamgd.features.target import Target
 
+INCOMPLETE = "with a missing value"
+"""The reason under which `--drop-missing` counts its rows."""
+
 
 class RowRules(NamedTuple):
     """What a row must satisfy, and what happens if it does not."""
@@ -31,21 +34,23 @@ class RowRules(NamedTuple):
 
 
 def usable_rows(
-    values: Array, irregular: Array, bad: Array | None, rules: RowRules, no_absorbed: Array | None
+    values: Array, irregular: Array, bad: Array | None, rules: RowRules, lacking: dict[str, Array]
 ) -> tuple[Array | None, dict[str, int]]:
     """Return a mask of the usable rows, or None if all are, and how many others there are for each reason.
 
-    `irregular` is what `as_rows` says of each column. `bad` marks the rows that could not be read, and `no_absorbed`
-    those that lack a value in an absorbed column. A further bad row raises RowError, unless the rules skip it.
+    `irregular` is what `as_rows` says of each column. `bad` marks the rows that could not be read, and `lacking` has
+    by reason those that are left out for a value which they lack. A further bad row raises RowError, unless the rules
+    skip it.
     """
     has_limits = rules.weighted or rules.has_exposure or rules.target.least is not None
-    if bad is None and no_absorbed is None and not has_limits and not np.count_nonzero(irregular):
+    if bad is None and not lacking and not has_limits and not np.count_nonzero(irregular):
         return None, {}
     none = np.zeros(len(values), bool)
     bad = none if bad is None else bad
-    no_target = np.isnan(values[:, TARGET]) & ~bad if irregular[TARGET] else none
+    no_target = np.isnan(values[:, TARGET]) if irregular[TARGET] else none
+    unchecked = no_target | lacking.get(INCOMPLETE, none)
     for j, rows, why in _faults(values, irregular, rules):
-        rows &= ~(bad | no_target)
+        rows &= ~(bad | unchecked)
         if rows.any() and not rules.skip:
             row = int(rows.argmax())
             found = "is missing" if np.isnan(values[row, j]) else f"is {values[row, j]:g}"
@@ -56,10 +61,8 @@ def usable_rows(
         reasons["with weight 0"] = values[:, WEIGHT] == 0
     if rules.has_exposure:
         reasons["with exposure 0"] = values[:, OFFSET] == 0
-    if no_absorbed is not None:
-        reasons["without an absorbed value"] = no_absorbed
     dropped, skipped = none, {}
-    for reason, rows in reasons.items():  # a row counts under its first reason
+    for reason, rows in (reasons | lacking).items():  # a row counts under its first reason
         if count := int(np.count_nonzero(rows & ~dropped)):
             dropped, skipped[reason] = dropped | rows, count
     return ~dropped if skipped else None, skipped

@@ -28,6 +28,7 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "rows_read": results.rows_read,
         "rows_held_out": results.held_out,
         "rows_skipped": results.skipped,
+        "rows_filled": results.filled,
         "ignored_keys": results.ignored,
         "training_loss": results.loss,
         "training_loss_rows": results.loss_rows,

@@ -155,6 +155,9 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
     model: File = Option("required", "PATH", PATH, "where to save; the checkpoint is PATH.ckpt", binding=False)
     curves: Columns = Option("columns", "COLS|all", NAMES, "numbers and times that get a smooth curve", ())
     interact: Columns = Option("columns", "A:B|auto", NAMES, "pairs of columns to cross; auto finds some", ())
+    drop_missing: Switch = Option(
+        "columns", "", SWITCH, "leave out the rows that lack a feature, and count them", False
+    )
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
     weight_kind: Text = Option(

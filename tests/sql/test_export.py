@@ -86,6 +86,14 @@ def test_every_loss_with_missing_values_and_unseen_levels(agrees, target, option
     agrees(model, later)
 
 
+def test_an_exposure_multiplies_the_prediction_and_may_be_zero(agrees, dialect):
+    frame = houses(100).assign(years=np.linspace(0.5, 2, 100))
+    model = streamgd.train(frame, "visits", features=["size"], exposure="years")
+    agrees(model, frame.assign(years=np.linspace(0, 2, 100)))
+    with pytest.raises(FAILURES, match="exposure of 0 or more"):
+        ENGINES[dialect](model.to_sql(TABLE, dialect), pa.table({"size": [1.0], "years": [-1.0]}))
+
+
 def test_names_levels_and_labels_stay_text(agrees):
     odd = [
         "it's",

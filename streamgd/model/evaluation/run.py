@@ -40,7 +40,7 @@ def evaluate(fitted: Fitted, data: Any, given: Settings, by: str | None = None) 
     with ExitStack() as stack:
         source = stack.enter_context(open_for_scoring(fitted, data, given))
         encoder = copy.copy(with_source_offset(fitted.encoder, source, fitted.settings))
-        encoder.absorbed = []  # a row that lacks such a value is scored, as `predict` scores it
+        encoder.absorbed, encoder.drops_missing = [], False  # a row that lacks a value is scored, as by `predict`
         reader, place = BatchReader(source, encoder, given), Place(first_read=False)
         criteria, grouping = _criteria(fitted, reader), None
         if by is not None:

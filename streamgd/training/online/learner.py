@@ -21,6 +21,7 @@ from streamgd.core.files import local_path
 from streamgd.core.forks import Locks
 from streamgd.core.messages import log, short_repr
 from streamgd.core.notes import note
+from streamgd.engine.place import Counts
 from streamgd.features.events.encoding import EventEncoder
 from streamgd.features.events.schema import EventSchema, ParsedEvent, Row
 from streamgd.features.events.walk.kernel import HAD_UNKNOWN_KEYS
@@ -28,6 +29,7 @@ from streamgd.features.events.walk.walker import BoundWalk, Walker
 from streamgd.features.inputs import Event
 from streamgd.features.sample.ids import id_notes
 from streamgd.features.terms.term import DenseTerm, Term
+from streamgd.features.usable import INCOMPLETE
 from streamgd.interval import Interval
 from streamgd.jit import Bound
 from streamgd.model.coefficients import reported_weights
@@ -267,6 +269,9 @@ class Learner:
         labels, code = targets.coded(target, y, self._schema)
         if not (self._schema.teaches(row, code) and weight):
             return _LEARNED
+        if encoder.drops_missing and row.event.lacks(encoder.columns):
+            state.results.add(Counts(skipped={INCOMPLETE: 1}))
+            return _LEARNED
         new_label = labels is not target.labels and bool(labels)
         if new_label:
             replace(target, labels=labels).positive_position()  # it may refuse the labels
@@ -301,7 +306,7 @@ class Learner:
         margins = np.zeros(self._loss.outputs)
         progressive = state.results.progressive = state.results.progressive or Progressive(state.rows_seen)
         self._learning = progressive.bind(self._loss, row, margins, online.bind_predict(row, margins), learning)
-        if state.first_events is None:
+        if state.first_events is None and not state.encoder.drops_missing:  # the walker would learn a missing level
             self._walk_to_learn = self._walker.bind(self._learning, spare, self._label_codes) or _give_up
 
     def _revise_first_terms(self, row: ParsedEvent, code: float, weight: float) -> bool:

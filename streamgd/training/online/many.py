@@ -24,6 +24,7 @@ from streamgd.features.inputs import Event, Table
 from streamgd.features.numbers import floats
 from streamgd.features.target import Target
 from streamgd.features.terms.term import Term
+from streamgd.features.usable import INCOMPLETE
 from streamgd.model.scoring import score_table
 from streamgd.training.online import first_events, tables
 from streamgd.training.online.learner import Learner, locked
@@ -114,7 +115,7 @@ class TableLearner(Learner):
         self._count_ignored(ignored, table.num_rows)
         arrivals = {column: _first_row_with_a_value(column, table.column(column.name)) for column in new}
         too_many = len(schema.columns) + len(new) > MOST_COLUMNS and any(arrivals.values())
-        if too_many or not schema.fits_a_table({column.name for column in columns}):
+        if too_many or state.encoder.drops_missing or not schema.fits_a_table({column.name for column in columns}):
             return self._learn_each(tables.as_events(columns, table, weights))
         if state.first_events is not None and table.num_rows:
             first_event, _, _ = next(tables.as_events(columns, table[:1], None))
@@ -186,7 +187,11 @@ class TableLearner(Learner):
             return None
         with locating_rows(_row_number):
             pending = encoder.prepare(table.append_column(encoder.target.column.name, targets), weight=weights)
-        if pending.labels is not None or pending.skipped.get("without a target") or not len(pending.values):
+        if (
+            pending.labels is not None
+            or pending.skipped.keys() & {"without a target", INCOMPLETE}
+            or not len(pending.values)
+        ):
             return None
         self._go_online()
         return encoder.finish(pending, insert=True)

@@ -42,6 +42,7 @@ def new_encoder(source: Source, settings: Settings, roles: Roles) -> tuple[Encod
     for column in map(roles.column, roles.cluster_by):
         caseless = column.kind == "text" and not casing_of(column.name, roles.sample, settings).matters
         encoder.cluster_by.append(ClusterColumn(column, caseless))
+    encoder.drops_missing = settings.drop_missing
     encoder.references = resolve_references(source, settings)
     if roles.absorbed:
         encoder.absorbed = [t.name for t in encoder.factors if tuple(c.name for c in t.columns) in roles.absorbed]

@@ -16,7 +16,18 @@ from streamgd.training.state import State
 
 TERM_OPTIONS = ("curves", "interact")
 ERROR_OPTIONS = ("errors", "cluster_by", "absorb", "reference")
-_FIXED = (*TERM_OPTIONS, "weight", "offset", "exposure", "loss", "positive", *PARAMETERS, "intercept", "standardize")
+_FIXED = (
+    *TERM_OPTIONS,
+    "weight",
+    "offset",
+    "exposure",
+    "drop_missing",
+    "loss",
+    "positive",
+    *PARAMETERS,
+    "intercept",
+    "standardize",
+)
 """A warm start may repeat these options, but not change them."""
 _ADDED_TO = ("ignore", "categorical", "keep_case", "text", "missing")
 """What a warm start gives for these lists is added to what the model has."""

@@ -53,13 +53,15 @@ def _hand_over(state: State, settings: Settings, has_earlier_rows: bool) -> None
 
     before, earlier = state.current_results(), state.solver
     state.settings, state.job, state.first_events = settings.but(), None, None
-    state.results = Results(before.rows, before.rows_seen, constant=before.constant, ignored=before.ignored)
+    state.results = Results(
+        before.rows, before.rows_seen, filled=before.filled, constant=before.constant, ignored=before.ignored
+    )
     request = configure.request(settings, configure.loss(settings, state.encoder.target))
     state.solver = solver = hand_over.carry_on(earlier, request, state.encoder.layout(), rereads=has_earlier_rows)
     if isinstance(solver, OnlineSolver):
         solver.count_from(solver.step, before.rows_seen)
     elif not solver.statistics.rows:  # only the weights carry over
-        state.results.rows = 0
+        state.results.rows = state.results.filled = 0
         if before.rows and not has_earlier_rows:
             state.results.notes.append(note("weights only"))
 
