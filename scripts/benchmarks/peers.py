@@ -49,6 +49,26 @@ def sklearn(path: Path) -> None:
         regression.partial_fit(np.stack(table.columns[1:], axis=1), table.column(0).to_numpy())
 
 
+def fixest_two_way(path: Path, absorbed: str = "") -> None:
+    import pandas as pd
+    import pyfixest
+
+    frame = pd.read_parquet(path)
+    formula = f"y ~ {' + '.join(frame.filter(like='x'))}{absorbed}"
+    pyfixest.feols(formula, frame, vcov={"CRV1": "firm+year"}, copy_data=False, lean=True).se()
+
+
+def fixest_two_way_absorbed(path: Path) -> None:
+    fixest_two_way(path, " | firm + year")
+
+
+def fixest_logit(path: Path) -> None:
+    import pandas as pd
+    import pyfixest
+
+    pyfixest.feglm("y ~ x0 + x1 | worker + firm", pd.read_parquet(path), family="logit", vcov={"CRV1": "firm"})
+
+
 def vowpal_wabbit(path: Path) -> None:
     """It does not read Parquet. For clicks it keeps a binary cache, and from then on does not parse the CSV."""
     from vowpalwabbit import Workspace
@@ -81,4 +101,5 @@ def vowpal_wabbit_answers(path: Path) -> None:
 
 if __name__ == "__main__":
     peers = (reading, river, sklearn, vowpal_wabbit, vowpal_wabbit_text, vowpal_wabbit_answers)
-    {peer.__name__: peer for peer in peers}[sys.argv[1]](Path(sys.argv[2]))
+    fixest = (fixest_two_way, fixest_two_way_absorbed, fixest_logit)
+    {peer.__name__: peer for peer in (*peers, *fixest)}[sys.argv[1]](Path(sys.argv[2]))

@@ -50,6 +50,31 @@ def tokens(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator
         yield table | {f"word{n}": names.take(code) for n, code in enumerate(codes)}
 
 
+def firm_years(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+    """Each firm has a row for each of 50 years. The numbers and the noise have a part for either."""
+    years, first_row = rng.normal(size=(50, columns + 1)), 0
+    firms = rng.normal(size=(sum(sizes) // 50 + 1, columns + 1))
+    for size in sizes:
+        firm, year = np.divmod(first_row + np.arange(size), 50)
+        noise, *values = (firms[firm] + years[year] + rng.standard_normal((size, columns + 1))).T
+        yield {"y": sum(values) + noise, "firm": firm, "year": year} | {f"x{n}": x for n, x in enumerate(values)}
+        first_row += size
+
+
+def panel(sizes: list[int], columns: int, rng: np.random.Generator) -> Iterator[dict[str, np.ndarray]]:
+    """Each worker has ten rows, a tenth of them at other firms. There is a firm for every twenty workers."""
+    firm_effects, first_row = rng.normal(size=sum(sizes) // 200), 0
+    for size in sizes:
+        worker = np.arange(size) // 10
+        usual, other = rng.integers(len(firm_effects), size=(2, size))
+        firm = np.where(rng.random(size) < 0.1, other, usual[worker])
+        effects = (rng.normal(size=size)[worker] + firm_effects[firm]) / 2
+        values = effects + rng.standard_normal((columns, size))
+        table = {"y": 1 * (rng.logistic(values.mean(axis=0) + effects) > 0), "worker": first_row // 10 + worker}
+        yield table | {"firm": firm} | {f"x{n}": x for n, x in enumerate(values)}
+        first_row += size
+
+
 def write_vowpal_wabbit(tables: Iterable[pa.Table], path: str) -> None:
     """Numbers go into one namespace, and text into another. A code starts with the number of its column."""
     join = compute.binary_join_element_wise
@@ -66,7 +91,7 @@ def write_vowpal_wabbit(tables: Iterable[pa.Table], path: str) -> None:
 def write(kind: str, rows: int, columns: int, path: str) -> None:
     group = CELLS_IN_A_GROUP // columns
     sizes = [min(group, rows - start) for start in range(0, rows, group)]
-    make = {"numbers": numbers, "rounded": rounded, "clicks": clicks, "tokens": tokens}[kind]
+    make = {each.__name__: each for each in (numbers, rounded, clicks, tokens, firm_years, panel)}[kind]
     tables = map(pa.table, make(sizes, columns, np.random.default_rng(0)))
     if path.endswith(".vw"):
         write_vowpal_wabbit(tables, path)

@@ -4,7 +4,7 @@ A `Batch` holds the rows, and the `Layout` says what their feature indices stand
 so its fields are all arrays, and one that is absent is empty.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -142,6 +142,14 @@ class Batch(NamedTuple):
         fold = self.fold[rows] if len(self.fold) else self.fold
         group = self.clusters[rows].ravel() if len(self.group) else self.group
         return Batch(self.values[rows], self.levels[rows], self.flags, self.sparse.take(rows), fold, group)
+
+    def without_levels(self, factors: Sequence[int], marked: Array) -> "Batch":
+        """Return the batch with no weight on the rows that have a marked feature index in one of these factors."""
+        if not marked.any():
+            return self
+        batch = self._replace(values=self.values.copy())
+        batch.weight[np.any([marked[self.levels[:, factor]] for factor in factors], axis=0)] = 0
+        return batch
 
     @staticmethod
     def join(batches: list["Batch"]) -> "Batch":

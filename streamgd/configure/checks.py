@@ -10,7 +10,7 @@ from typing import Any
 from streamgd.configure.losses import loss_name
 from streamgd.configure.solver import asks_for_newton, has_kink, needs_sgd, option_against_newton, sgd_method
 from streamgd.core.errors import UsageError, check_choice
-from streamgd.objective.links import LOG, LOGIT
+from streamgd.objective.links import LOG, LOGIT, MULTINOMIAL
 from streamgd.objective.losses import LOSSES
 from streamgd.options.option import AUTO, Option
 from streamgd.options.settings import OPTIONS, Settings, flag
@@ -95,11 +95,12 @@ def _check_solver(settings: Settings) -> None:
 
 def _check_absorb(settings: Settings) -> None:
     """Refuse what an exact, unpenalised fit with fixed effects has no place for."""
-    if loss_name(settings) not in (None, "squared", "poisson"):
-        raise UsageError(f"--absorb goes with `--loss squared` or poisson, not `--loss {loss_name(settings)}`.")
+    loss = loss_name(settings)
+    if loss and (LOSSES[loss].link is MULTINOMIAL or not LOSSES[loss].smooth):
+        raise UsageError(f"--absorb needs a smooth loss of one output, such as squared or logistic, not --loss {loss}.")
     if "auto" in settings.interact:
         raise UsageError("--absorb does not go with `--interact auto`. Name the crossings.")
-    for name in ("l1", "l2", "curves", "text", "solver", "positive", "initial_theta", *STEP_OPTIONS):
+    for name in ("l1", "l2", "curves", "text", "solver", "initial_theta", *STEP_OPTIONS):
         if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
 

@@ -28,8 +28,8 @@ def target(settings: Settings, column: Column, has_labels: bool) -> Target:
     if column.kind in LISTS:
         raise DataError(f"The target {column.name!r} holds lists, but must be one number or label a row.")
     name = loss_name(settings)
-    if name is None and settings.absorb:
-        name = "squared"
+    if name is None and settings.absorb:  # 0 and 1 stay numbers, for a linear probability model
+        name = "logistic" if column.kind == "text" or settings.positive is not None else "squared"
     if name is None and settings.positive is not None:
         return Target(column, 2, positive=settings.positive)
     if name is None and has_labels:

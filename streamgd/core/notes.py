@@ -48,7 +48,10 @@ _WORDS = {
     "and `--interact auto`.",
     "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
-    "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
+    "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and their {rows:,} row(s) "
+    "tell nothing else.",
+    "one label": "{count:,} absorbed level(s) have only one label. They predict it with certainty, and their {rows:,} "
+    "row(s) tell nothing else.",
 }
 _NO_ERRORS = {
     "not asked": "they were not computed. For them, train with `--errors robust`.",

@@ -28,7 +28,7 @@ class Formula(NamedTuple):
     """Up to two columns, each with what stands for it where it is missing. With None, the value is then missing."""
     scale: float = 1.0
     texts: Sequence[tuple[Column, bool]] = ()
-    """Up to two columns, each with whether it is taken in lower case."""
+    """The columns of the level, each with whether it is taken in lower case."""
     bounds: tuple[float, float] | None = None
     """The least and the greatest value, if it is clipped."""
 

@@ -33,7 +33,8 @@ def _pairs_with(term: Factor, wanted: list[str | None], vocabulary: Vocabulary) 
     normalize = str.lower if term.caseless else str
     sought = {(part, normalize(level)) for part, level in enumerate(wanted) if level is not None}
     pairs = zip(indices.tolist(), names.to_pylist(), strict=True)
-    return [index for index, name in pairs if not sought.isdisjoint(enumerate(normalize(name).split(JOINT, 1)))]
+    cuts = len(wanted) - 1
+    return [index for index, name in pairs if not sought.isdisjoint(enumerate(normalize(name).split(JOINT, cuts)))]
 
 
 def check_references(references: dict[str, str], vocabulary: Vocabulary) -> None:

@@ -123,7 +123,7 @@ class Tweedie(Poisson):
 
     @staticmethod
     def information(margin: float, curvature: float, power: float) -> float:
-        return math.exp((2 - power) * margin)
+        return math.exp((2 - power) * _bounded(margin))
 
     @property
     def curvature_growth(self) -> float:

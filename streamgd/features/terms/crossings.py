@@ -103,22 +103,22 @@ class LevelSlopes(Levels):
 
 @dataclass
 class LevelPairs(Factor):
-    """A level for each pair of levels."""
+    """A level for each pair of levels. One that is absorbed may cross more than two columns."""
 
     kind = "level pairs"
 
     lowered: list[str] = field(default_factory=list)
-    """If letter case matters in only one of the columns, the other, which is taken in lower case."""
+    """If letter case matters in only some of the columns, the others, which are taken in lower case."""
 
     @classmethod
     def learn(cls, name: str, columns: list[Column], context: TermContext) -> Self | None:
-        if _count_texts(columns) != 2:
+        if len(columns) < 2 or any(column.kind != "text" for column in columns):
             return None
         caseless = [column.name for column in columns if column.name in context.caseless]
-        return cls(name, columns, caseless=True) if len(caseless) == 2 else cls(name, columns, caseless)
+        return cls(name, columns, caseless=True) if len(caseless) == len(columns) else cls(name, columns, caseless)
 
     def feature(self, level: str) -> Feature:
-        parts = level.split(JOINT, 1)
+        parts = level.split(JOINT, len(self.columns) - 1)
         name = ":".join(map(level_name, self.columns, parts))
         return {"name": name, "kind": "level", **self._origin(), "level": [part or None for part in parts]}
 

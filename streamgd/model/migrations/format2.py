@@ -18,7 +18,7 @@ from streamgd.features.encoder import Encoder
 from streamgd.model.file import Contents
 from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass.method_choice import schur_for
-from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT, Schur
+from streamgd.solvers.full_pass.schur import LARGE_EFFECT, Schur
 from streamgd.solvers.prior.blocks import curve_blocks, factor_name
 from streamgd.solvers.sgd import stored
 from streamgd.solvers.sgd.initial_beliefs import set_beliefs
@@ -265,7 +265,7 @@ class _FullPassMigration:
         coefficients = np.zeros((layout.width + layout.size, 1))
         stored = old["coefficients"] if progress["done"] else old["best"]
         coefficients[: len(stored), 0] = stored
-        coefficients[layout.width + np.flatnonzero(old["eventless"])] = EVENTLESS_EFFECT
+        coefficients[layout.width + np.flatnonzero(old["eventless"])] = -LARGE_EFFECT
         fit = self._common_fields(old) | {"coefficients": coefficients}
         fit["progress"] = {"steps": progress["step"]} | _pick(progress, "passes", "done", "converged")
         if progress["scanned"] and not progress["done"]:

@@ -20,7 +20,6 @@ from streamgd.solvers.full_pass.unseen_levels import unseen_levels
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.prior.shrinkage import Shrinkage
 from streamgd.solvers.statistics import Statistics
-from streamgd.solvers.sums.design import Design
 from streamgd.solvers.sums.measuring import PassParameters
 from streamgd.solvers.sums.quadratic import MISTAKES, Quadratic
 from streamgd.solvers.weights import Weights
@@ -129,8 +128,10 @@ class Fit:
             matrix=sums.span > 0,
             information=self.progress.information,
             blocks=self.method.hessian_blocks(self.objective, layout.width),
-            design=Design.of(self.basis, sums.cells.features, layout) if sums.cells else None,
+            design=sums.cells.design(self.basis, layout) if sums.cells else None,
             added_to_targets=self.progress.added_to_targets,
+            absorbed=layout.absorbed,
+            left_out=self.method.left_out(layout),
         )
 
     def widen_sums(self, layout: Layout) -> None:

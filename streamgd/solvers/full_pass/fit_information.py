@@ -10,16 +10,14 @@ import numpy as np
 from streamgd.batches.batch import Layout
 from streamgd.core.arrays import Array
 from streamgd.solvers.basis import CoordinateFrame
-from streamgd.solvers.full_pass import cholesky, schur_complement
+from streamgd.solvers.full_pass import absorbed, cholesky, schur_complement
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
 from streamgd.solvers.full_pass.schur_complement import ReducedSystem
 from streamgd.solvers.inference.curvature import CurvaturePass
 from streamgd.solvers.inference.information import Estimates, Information
 from streamgd.solvers.inference.totals import Totals
 from streamgd.solvers.prior.prior import Prior
 from streamgd.solvers.sums import cells
-from streamgd.solvers.sums.effects import without_information
 from streamgd.solvers.sums.quadratic import LOSS, PEARSON, ROWS
 from streamgd.solvers.weights import INVERSE, Weights
 
@@ -71,7 +69,7 @@ def of_schur(fit: Fit, system: ReducedSystem, layout: Layout) -> Information:
     factor = schur_complement.factorise(system, prior, coefficients[system.cells.features])
     found = _of_system(system, prior, factor.kept)
     found.totals = _totals(fit)
-    return _with_absorbed(found, system.cells, coefficients[layout.width :] == EVENTLESS_EFFECT, prior)
+    return _with_absorbed(found, system.cells, fit.method.left_out(layout), prior)
 
 
 def _of_system(system: ReducedSystem, prior: Prior, kept: Array) -> Information:
@@ -116,24 +114,28 @@ def _prior_meat(system: ReducedSystem, prior: Prior, kept: Array, penalty: Array
     return np.array([penalty + deviations.T @ weighted, *nested])
 
 
-def _with_absorbed(found: Information, sums: cells.Cells, eventless: Array, prior: Prior) -> Information:
-    """Return the information with the degrees of freedom of the absorbed effects, counted as fixest does.
+def _with_absorbed(found: Information, sums: cells.Cells, infinite: Array, prior: Prior) -> Information:
+    """Return the information with the degrees of freedom of the absorbed effects.
 
-    That leaves out the levels that fit their rows exactly, and those rows.
+    As in fixest, that leaves out the levels that fit their rows exactly, and those rows. They are the singletons, and
+    those whose effects `infinite` marks.
     """
     layout, statistics = prior.layout, prior.statistics
     if not layout.absorbed:
         return found
-    places = [sums.factors.index(factor) for factor in layout.absorbed]
-    keys, totals = sums.tally.keys[:, places], sums.tally.sums
-    has_events = ~eventless[keys].any(axis=1)
-    exact = without_information(keys[has_events], totals[has_events, cells.ROWS], layout.size)
+    keys, totals = sums.keys_of(layout.absorbed), sums.tally.sums
+    counted = totals[:, cells.ROWS] > 0
+    if infinite.any():
+        counted &= ~infinite[keys].any(axis=1)
+    exact = absorbed.without_information(keys[counted], totals[counted, cells.ROWS], layout.size)
+    counted &= ~exact[keys].any(axis=1)
     left_out, spent = np.zeros(layout.size, bool), found.spent.copy()
-    for place, factor in zip(places, layout.absorbed, strict=True):
+    for factor in layout.absorbed:
         group = layout.groups[factor][statistics.counts[layout.groups[factor]] > 0]
         left_out[group] = exact[group]
-        spent[place] = max(0, np.count_nonzero(~exact[group]) - 1)
-    rows, weight = totals[~left_out[keys].any(axis=1)][:, [cells.ROWS, cells.WEIGHT]].sum(axis=0).tolist()
+    places = [sums.factors.index(factor) for factor in layout.absorbed]
+    spent[places] = absorbed.degrees_of_freedom(keys[counted], layout.size)
+    rows, weight = totals[counted][:, [cells.ROWS, cells.WEIGHT]].sum(axis=0).tolist()
     return replace(
         found,
         spent=spent,

@@ -46,12 +46,14 @@ def after_sums(fit: Fit, sums: Quadratic, layout: Layout) -> Fit:
     prior = fit.prior(layout)
     fit = replace(fit, statistics=prior.statistics).with_progress(passes=fit.progress.passes + 1)
     if fit.progress.information:
-        return replace(fit, best=sums).as_finished()
+        step = fit.method.step(sums, prior) if sums.cells else None  # for its reduced system
+        return replace(fit, best=sums, last_step=step).as_finished()
 
     with np.errstate(all="ignore"):  # a step that went too far shows in the loss
         if fit.progress.added_to_targets:
-            trial = fit.method.first_point(sums, prior)
-            fit = replace(fit, coefficients=trial).with_progress(added_to_targets=0.0, steps=1)
+            method, sums = fit.method.after_accepting(sums, None, prior)
+            trial = method.first_point(sums, prior)
+            fit = replace(fit, method=method, coefficients=trial).with_progress(added_to_targets=0.0, steps=1)
         elif fit.best and not fit.method.accepts(sums, fit.best, prior, fit.progress):
             fit, trial = _backtrack(fit, sums, prior)
         else:
@@ -61,12 +63,13 @@ def after_sums(fit: Fit, sums: Quadratic, layout: Layout) -> Fit:
     out_of_passes = progress.passes >= (limits.epochs or fit.method.most_passes)
     out_of_steps = progress.steps >= (limits.max_steps or np.inf)
     # Standard errors need the expected curvature, which is the observed one only for a canonical loss.
-    needs_information = fit.has_matrix and not (fit.objective.loss.canonical or fit.approximate)
+    gives_information = fit.has_matrix or bool(layout.absorbed)
+    needs_information = gives_information and not (fit.objective.loss.canonical or fit.approximate)
     if progress.converged and needs_information and not out_of_passes:
-        return fit.with_progress(information=True).with_trial(fit.coefficients)
+        return fit.with_progress(information=True).with_trial(fit.coefficients, layout)
     if progress.converged or progress.separated or out_of_passes or out_of_steps:
         return fit.as_finished()
-    return replace(fit, method=fit.method.for_next_pass()).with_trial(trial, layout)
+    return replace(fit, method=fit.method.for_next_pass(fit.last_step, layout)).with_trial(trial, layout)
 
 
 def solve_so_far(fit: Fit, layout: Layout) -> Fit:
@@ -110,7 +113,7 @@ def _advance(fit: Fit, sums: Quadratic, old_prior: Prior) -> tuple[Fit, Array]:
     trusted = is_exact or method.trusts(step, sums, fit.progress)
     fit = replace(fit, coefficients=step.coefficients if trusted else sums.coefficients, last_step=step)
     if is_exact:
-        return _after_exact_step(fit, step), step.coefficients
+        return _after_exact_step(fit, step, prior.layout), step.coefficients
 
     prior_has_settled = prior.equals(old_prior) and not defaults.awaits_comparison(prior)
     fit = replace(fit, progress=stopping.progress_after(fit, step, prior, prior_has_settled))
@@ -122,10 +125,10 @@ def _advance(fit: Fit, sums: Quadratic, old_prior: Prior) -> tuple[Fit, Array]:
     return fit, step.coefficients + (fit.progress.stride - 1) * (step.coefficients - sums.coefficients)
 
 
-def _after_exact_step(fit: Fit, step: Step) -> Fit:
+def _after_exact_step(fit: Fit, step: Step, layout: Layout) -> Fit:
     """Return a least-squares fit after Newton's step. It has converged, unless a second pass is to refine it."""
     refines = step.needs_refining and fit.may_refine and fit.progress.passes == 1 and fit.limits.epochs != 1
-    changes_method = fit.method.for_next_pass() is not fit.method
+    changes_method = fit.method.for_next_pass(step, layout) is not fit.method
     fit = replace(fit, best=fit.accepted.at(step.coefficients))
     return fit.with_progress(converged=not (refines or changes_method))
 

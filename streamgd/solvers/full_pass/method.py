@@ -99,6 +99,10 @@ class StepMethod:
         """Return the empty cells of a pass, if it sums any."""
         return None
 
+    def left_out(self, layout: Layout) -> Array:
+        """Return a mask of the absorbed levels whose rows a pass leaves out. It is empty if there are none."""
+        return np.zeros(0, bool)
+
     # Stepping
 
     def accepts(self, sums: Quadratic, best: Quadratic, prior: Prior, progress: FitProgress) -> bool:
@@ -127,8 +131,8 @@ class StepMethod:
         """Return the share of the loss below which a predicted decrease means convergence."""
         raise NotImplementedError
 
-    def for_next_pass(self) -> "StepMethod":
-        """Return the method that takes the next step, which is usually this one."""
+    def for_next_pass(self, step: Step | None, layout: Layout) -> "StepMethod":
+        """Return the method for the pass after this step, or after a refusal. It is usually this one."""
         return self
 
     def without_history(self) -> "StepMethod":

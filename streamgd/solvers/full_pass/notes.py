@@ -8,7 +8,7 @@ import numpy as np
 from streamgd.core.notes import Note, join_names, note
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import MOST_FOR_NEWTON
-from streamgd.solvers.full_pass.schur import EVENTLESS_EFFECT
+from streamgd.solvers.full_pass.schur import Schur
 from streamgd.solvers.interface.solver import JobView
 from streamgd.solvers.prior import defaults
 from streamgd.solvers.prior.blocks import BlockKind, PriorBlock
@@ -28,7 +28,7 @@ _FIXED_EXPLANATIONS = {
 
 def notes_of(fit: Fit, job: JobView) -> list[Note]:
     """Return the notes on a finished fit."""
-    progress, request, layout, prior = fit.progress, job.request, job.layout, fit.prior(job.layout)
+    progress, request, prior = fit.progress, job.request, fit.prior(job.layout)
     notes, separable = [], False
     if progress.separated:
         notes.append(note("separation"))
@@ -43,9 +43,9 @@ def notes_of(fit: Fit, job: JobView) -> list[Note]:
 
     if shrunk := _describe_shrinkage(prior, job, separable):
         notes.append(note("shrunk", terms=shrunk))
-    absorbed = [fit.coefficients[layout.width + layout.groups[factor]] for factor in layout.absorbed]
-    if eventless := sum(int((effects == EVENTLESS_EFFECT).sum()) for effects in absorbed):
-        notes.append(note("no events", count=eventless))
+    if isinstance(fit.method, Schur) and (infinite := fit.method.infinite) and infinite.rows:
+        code = "one label" if fit.objective.loss.classifies else "no events"
+        notes.append(note(code, count=len(infinite.levels), rows=infinite.rows))
     if fit.approximate:
         notes.append(note("approximate"))
     if request.solver == "newton" and not fit.method.is_newton:

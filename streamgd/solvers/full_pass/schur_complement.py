@@ -21,6 +21,7 @@ from streamgd.solvers.sums.effects import Effects
 _ABSORBED_TOLERANCE = 1e-20  # for its fit from absorbed levels
 _SHRUNK_TOLERANCE = 1e-12  # for its fit from shrunk levels, which need fewer digits
 _ROUNDING = 1e-10  # If the levels and other features leave less, it is aliased.
+_SHIFT_ROUNDING = 1e-24  # the same, of the squares that `Cells.shifts` took from it
 
 
 class ReducedSystem(NamedTuple):
@@ -30,7 +31,7 @@ class ReducedSystem(NamedTuple):
     matrix: Array
     gradient: Array
     squares: Array
-    """The diagonal of A."""
+    """The diagonal of A, as it was summed."""
     fits: Array
     """By feature index: the fit of each feature from the levels, and last that of the gradient."""
     multiples: Array
@@ -60,6 +61,9 @@ def reduce_system(
     directions = mundlak.directions(prior.size)[width:] if mundlak else np.zeros((len(ridge), 0))
     kept, of_mundlak = slice(count + 1), slice(count + 1, None)
     bordered = np.pad(matrix, (0, 1 + directions.shape[1]))
+    shifted = cells.shifts.shape[1]
+    if shifted:
+        gradient[:shifted] -= gradient[width:] @ cells.shifts
     bordered[count, :count] = bordered[:count, count] = gradient[features]
     bordered[count, count] = 2 * loss
     if mundlak:
@@ -76,6 +80,8 @@ def reduce_system(
     left = left[kept, kept] - left[kept, of_mundlak] @ multiples
     if mundlak:
         fits = fits[:, kept] - fits[:, of_mundlak] @ multiples
+    if shifted:
+        fits[:, :shifted] += cells.shifts
     return ReducedSystem(cells, left[:-1, :-1], left[-1, :-1], squares, fits, multiples[:, :-1], decrease, converged)
 
 
@@ -90,7 +96,10 @@ def factorise(system: ReducedSystem, prior: Prior, coefficients: Array | None = 
     if coefficients is not None:
         fixed[features] = coefficients == 0
     order = places[aliasing.order(prior.objective.loss, statistics, prior.layout, fixed)]
-    rounding = _ROUNDING * system.squares
+    rounding, cells = _ROUNDING * system.squares, system.cells
+    if cells.shifts.size:
+        curvatures = cells.level_totals(cells.tally.sums[:, CURVATURE])
+        rounding[: prior.layout.width] += _SHIFT_ROUNDING * curvatures @ cells.shifts**2
     floors = np.maximum(aliasing.floors(prior.frame.basis, statistics, system.squares[0], len(features)), rounding)
     if prior.layout.absorbed:  # whose levels add up to the intercept
         floors[0] = np.inf

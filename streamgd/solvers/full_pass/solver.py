@@ -197,7 +197,8 @@ class FullPassSolver(Solver):
     def _with_fit(self, fit: Fit, layout: Layout) -> "FullPassSolver":
         """Return a solver for a fit that has just taken a step, without the bulky parts that nothing needs any more."""
         reduced, step = None, fit.last_step
-        if fit.progress.converged and step and step.reduced and fit.objective.loss.canonical:
+        is_expected = fit.objective.loss.canonical or fit.progress.information  # as errors need the curvature to be
+        if fit.progress.converged and step and step.reduced and is_expected:
             from streamgd.solvers.full_pass.fit_information import of_schur
 
             reduced = of_schur(fit, step.reduced, layout)
@@ -261,7 +262,8 @@ class FullPassSolver(Solver):
             return "approximate"
         if progress.separated or (fit.separates_classes and not self.shrinkage.variances):
             return "separable"
-        lacks_information = fit.has_matrix and not (fit.objective.loss.canonical or progress.information)
+        gives_information = fit.has_matrix or bool(layout.absorbed)
+        lacks_information = gives_information and not (fit.objective.loss.canonical or progress.information)
         has_all_features = len(fit.coefficients) == layout.width + layout.size
         return None if progress.converged and has_all_features and not lacks_information else "not converged"
 

@@ -2,8 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
-
 from streamgd.batches.accumulator import Accumulator, Extent, Renumbering, Verdict
 from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array, require
@@ -70,12 +68,3 @@ class CombinedPass(Accumulator):
     def restore(self, state: Any) -> None:
         for name, part in self.parts.items():
             part.restore(state[name])
-
-
-def without_levels(batch: Batch, factors: list[int], marked: Array) -> Batch:
-    """Return the batch with no weight on the rows that have a marked level in one of these factors."""
-    if not marked.any():
-        return batch
-    batch = batch._replace(values=batch.values.copy())
-    batch.weight[np.any([marked[batch.levels[:, factor]] for factor in factors], axis=0)] = 0
-    return batch

@@ -13,7 +13,7 @@ from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array, require
 from streamgd.core.codec import decode, encode
 from streamgd.objective.loss import Loss
-from streamgd.solvers.inference.accumulators import NamedSums, without_levels
+from streamgd.solvers.inference.accumulators import NamedSums
 from streamgd.solvers.inference.clusters import ClusterSums, PairSums
 from streamgd.solvers.inference.derivatives import derivatives
 from streamgd.solvers.sums.design import Design, DesignRows, slices, symmetric
@@ -53,7 +53,7 @@ class MeatParameters(NamedTuple):
 
     def gradients(self, batch: Batch) -> Iterator[tuple[Batch, DesignRows]]:
         """Yield a slice of the rows at a time, with each row's gradient by the design's coefficients."""
-        batch = without_levels(batch, self.factors, self.left_out)
+        batch = batch.without_levels(self.factors, self.left_out)
         if not batch.weight.all():
             batch = batch.take(batch.weight > 0)
         gradient = derivatives(self.loss, batch, self.weights.margins(batch)).gradient

@@ -83,6 +83,9 @@ class Design(NamedTuple):
     """The dense ones first, then width + index."""
     columns: Array
     """For each feature index, its place among `features`, or -1."""
+    shifted_by: tuple[int, ...] = ()
+    """The factors whose levels take their row of `shifts` from the dense features. See `Cells.shifts`."""
+    shifts: Array = np.zeros((0, 0))
 
     @classmethod
     def of(cls, basis: Basis, features: Array, layout: Layout) -> Self:
@@ -98,6 +101,8 @@ class Design(NamedTuple):
         dense = allocate((batch.rows, batch.width))
         entries = Sparse(np.zeros(batch.rows + 1, np.int64), allocate((most,), np.int32), allocate((most,)))
         count = int(_rows(batch, self.basis.coordinates, self.columns, DesignRows(dense, entries), scratch_for(batch)))
+        for factor in self.shifted_by:
+            dense -= self.shifts[batch.levels[:, factor]]
         return DesignRows(dense, Sparse(entries.starts, entries.indices[:count], entries.values[:count]))
 
 

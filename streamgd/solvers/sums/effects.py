@@ -1,17 +1,22 @@
 """Least-squares fits from the levels of large factors, without a matrix among the levels. The Schur step needs them.
 
 A cell is a combination of levels that occurs. The largest factor is eliminated exactly, and the others are found by
-preconditioned conjugate gradients, each step of which reads the cells once.
+preconditioned conjugate gradients, each step of which reads the cells once. Where few cells link the levels, the
+diagonal is a poor preconditioner, and an approximate factorisation (`laplacian.py`) takes its place.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from streamgd.core.arrays import Array
 from streamgd.jit import kernel
+from streamgd.solvers.sums.laplacian import Graph, LaplacianFactor
 
+_DIAGONAL_STEPS = 100  # which cost about as much as a factorisation and the steps after it
 _MOST_STEPS = 20_000  # only a guard: the caller is told, and refines the step
+_ROUNDING = 1e-12  # of a level's curvature. If other levels leave it less, it has nothing to fit.
 _TOGETHER = 8  # columns, which fill a cache line
 
 
@@ -56,11 +61,12 @@ class Effects:
         others = np.ascontiguousarray(positions[np.delete(levels, largest, axis=1)[order]])
         totals = np.bincount(runs, curvatures) + ridge[self._first]
         self._cells = _Cells(np.append(0, np.cumsum(np.bincount(runs))), totals, curvatures, others)
-        self._ridge = ridge[self._rest, None]
+        self._first_ridge, self._ridge = ridge[self._first], ridge[self._rest, None]
         self._longest = int(np.diff(self._cells.starts).max(initial=0))
-        whole, left = self._by_level(curvatures), self._by_level(curvatures * (1 - curvatures / totals[runs]))
-        # A level whose rows the largest factor explains in full has nothing left to fit.
-        self._preconditioner = np.divide(1, left, where=left > 1e-12 * whole, out=np.zeros_like(left))
+        self._least_pivots = _ROUNDING * self._by_level(curvatures)
+        left = self._by_level(curvatures * (1 - curvatures / totals[runs]))
+        self._inverse_diagonal = np.divide(1, left, where=left > self._least_pivots, out=np.zeros_like(left))
+        self._factored: Callable[[Array], Array] | None = None
 
     def _by_level(self, values: Array) -> Array:
         """Return for each level of the smaller factors its ridge plus the sum of its cells' values."""
@@ -77,7 +83,7 @@ class Effects:
             first, rest = (np.ascontiguousarray(sums[indices, columns]) for indices in (self._first, self._rest))
             means = first / self._cells.totals[:, None]
             _spread(self._cells, -means, rest)
-            solution, residuals[:, columns], solved = self._conjugate_gradients(rest, enough[columns])
+            solution, residuals[:, columns], solved = self._solve(rest, enough[columns])
             converged &= solved
             _gather(self._cells, -solution, first)
             fits[self._first, columns] = first / self._cells.totals[:, None]
@@ -86,11 +92,49 @@ class Effects:
         explained = sums.T @ fits + fits[self._rest].T @ residuals
         return LevelFits(fits, (explained + explained.T) / 2, converged)
 
-    def _conjugate_gradients(self, residuals: Array, enough: Array) -> tuple[Array, Array, bool]:
+    def _solve(self, residuals: Array, enough: Array) -> tuple[Array, Array, bool]:
         """Return the smaller factors' effects for these right-hand sides, the residuals, and whether all converged."""
-        solution, direction = np.zeros_like(residuals), self._preconditioner * residuals
+        start = np.zeros_like(residuals)
+        if not self._factored:
+            start, residuals, converged = self._conjugate_gradients(
+                residuals, enough, lambda vectors: self._inverse_diagonal * vectors, _DIAGONAL_STEPS
+            )
+            if converged:
+                return start, residuals, True
+            self._factored = self._factorise()
+        change, residuals, converged = self._conjugate_gradients(residuals, enough, self._factored, _MOST_STEPS)
+        return start + change, residuals, converged
+
+    def _factorise(self) -> Callable[[Array], Array]:
+        """Return a preconditioner that nearly solves for each smaller factor as if only the largest were beside it.
+
+        So the graph has a copy of the largest factor's levels for each. The other levels follow, the rarest first.
+        """
+        starts, _, curvatures, others = self._cells
+        copies = others.shape[1]
+        first = copies * len(self._first)
+        order = np.argsort(np.bincount(others.ravel()), kind="stable")
+        places = np.argsort(order)
+        bounds = starts + len(curvatures) * np.arange(copies)[:, None]
+        following = np.arange(1, others.size + 1)
+        following[bounds[:, 1:] - 1] = -1
+        graph = Graph(
+            heads=np.append(bounds[:, :-1], np.full(len(order), -1)),
+            ridge=np.append(np.tile(self._first_ridge, copies), self._ridge[order]),
+            following=following,
+            ends=first + places[others.T.ravel()],
+            weights=np.tile(curvatures, copies),
+        )
+        factor, least_pivots = LaplacianFactor.of(graph, first), self._least_pivots[order, 0]
+        return lambda vectors: factor.solve(vectors[order], least_pivots)[places]
+
+    def _conjugate_gradients(
+        self, residuals: Array, enough: Array, precondition: Callable[[Array], Array], steps: int
+    ) -> tuple[Array, Array, bool]:
+        """Return what `_solve` does, after at most so many steps with this preconditioner."""
+        solution, direction = np.zeros_like(residuals), precondition(residuals)
         left = _dots(residuals, direction)
-        for _ in range(_MOST_STEPS):
+        for _ in range(steps):
             if not (moving := left > enough).any():
                 return solution, residuals, True
             product = self._ridge * direction
@@ -100,7 +144,7 @@ class Effects:
             step = np.divide(left, curvature, where=moving, out=np.zeros_like(left))
             solution += step * direction
             residuals = residuals - step * product
-            descent, before = self._preconditioner * residuals, left
+            descent, before = precondition(residuals), left
             left = _dots(residuals, descent) * moving
             direction = descent + np.divide(left, before, where=moving, out=np.zeros_like(left)) * direction
         return solution, residuals, False
@@ -115,19 +159,6 @@ class Effects:
 def _dots(first: Array, second: Array) -> Array:
     """Return the inner product of each column of the first with the same column of the second."""
     return np.asarray(np.einsum("pk,pk->k", first, second))
-
-
-def without_information(levels: Array, rows: Array, size: int) -> Array:
-    """Return a mask of the feature indices that have no row left once singletons are dropped, given each cell's rows.
-
-    A singleton is a level's only row. It is fitted exactly, and tells nothing else. Dropping it can make more of them.
-    """
-    while True:
-        counts = np.bincount(levels.ravel(), np.repeat(rows, levels.shape[1]), size)
-        if not (single := counts == 1).any():
-            return np.asarray(counts == 0)
-        kept = ~single[levels].any(axis=1)
-        levels, rows = levels[kept], rows[kept]
 
 
 @kernel

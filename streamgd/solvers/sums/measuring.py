@@ -64,9 +64,20 @@ class PassParameters(NamedTuple):
     """The design of the cells, if the pass sums any."""
     added_to_targets: float = 0.0
     """If given, each row's quadratic is taken at the logarithm of its target plus this."""
+    absorbed: tuple[int, ...] = ()
+    left_out: Array = np.zeros(0, bool)
+    """Marks the levels of those factors whose rows are predicted perfectly. They are counted, but add no loss."""
 
     def measure(self, batch: Batch) -> BatchSums:
         """Return the batch's sums. It changes nothing."""
+        if not self.left_out.any():
+            return self._sum_rows(batch)
+        sums = self._sum_rows(batch.without_levels(self.absorbed, self.left_out))
+        sums.totals[ROWS], sums.totals[ROW_WEIGHT] = np.count_nonzero(batch.weight), batch.weight.sum()
+        return sums
+
+    def _sum_rows(self, batch: Batch) -> BatchSums:
+        """Return the sums of all rows that have weight."""
         width, outputs = batch.width, self.loss.outputs
         size = width * outputs if self.matrix else 0
         totals, dense = np.zeros(TOTALS), aligned(np.zeros((2, outputs, width)))

@@ -63,9 +63,9 @@ def new_terms(settings: Settings, roles: Roles) -> NewTerms:
     notes += id_notes([column for column in roles.features if column.name not in roles.curved], context.numbers)
 
     terms = [term for column in roles.features for term in terms_of(column.name, [column], context)]
-    absorbed_pairs = [parts for parts in roles.absorbed if len(parts) > 1]
-    for pair in unique([*roles.pairs, *absorbed_pairs]):
-        columns, name = [roles.column(part) for part in pair], ":".join(pair)
+    absorbed_crossings = [parts for parts in roles.absorbed if len(parts) > 1]
+    for parts in unique([*roles.pairs, *absorbed_crossings]):
+        columns, name = [roles.column(part) for part in parts], ":".join(parts)
         if any(column.kind == "vector" for column in columns):
             raise UsageError(f"--interact cannot cross a column of lists, as in {name}.")
         while any(term.name == name for term in terms):  # a column's own name may hold a colon

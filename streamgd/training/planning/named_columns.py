@@ -31,7 +31,7 @@ class NamedColumns(NamedTuple):
     curved: list[str]
     pairs: list[Pair]
     absorbed: list[tuple[str, ...]]
-    """The fixed effects, each of which is a column or a pair of columns."""
+    """The fixed effects, each of which is a column or a crossing of columns."""
     cluster_by: list[str]
     identifiers: list[str]
     """The columns of fixed effects and clusters, which are read but are features only if they are named as such."""
@@ -120,16 +120,23 @@ def _given_or_usual(source: Source, given: str | None, usual: str | None, taken:
 
 
 def _split_pair(source: Source, text: str) -> Pair:
-    """Return the two columns of `first:second`. Names may hold colons, so it cuts at the first that ends a name."""
-    cuts = [n for n, letter in enumerate(text) if letter == ":"]
-    if not cuts:
+    """Return the two columns of `first:second`."""
+    if ":" not in text:
         raise UsageError(f"--interact takes pairs of columns such as origin:dest, or auto, not {text!r}.")
+    first, second = _cut_at_colon(source, text)
+    return source.resolve(first), source.resolve(second)
+
+
+def _cut_at_colon(source: Source, text: str) -> Pair:
+    """Return the text before and after a colon. Names may hold colons, so it cuts at the first that ends a name."""
+    cuts = [n for n, letter in enumerate(text) if letter == ":"]
     cut = next((n for n in cuts if text[:n] in source.names), cuts[0])
-    return source.resolve(text[:cut]), source.resolve(text[cut + 1 :])
+    return text[:cut], text[cut + 1 :]
 
 
 def _split_absorbed(source: Source, text: str) -> tuple[str, ...]:
-    """Return the column, or the pair of columns, that a value of `--absorb` names."""
+    """Return the column, or the crossed columns, that a value of `--absorb` names."""
     if ":" in text and text not in source.names:
-        return _split_pair(source, text)
+        first, rest = _cut_at_colon(source, text)
+        return (source.resolve(first), *_split_absorbed(source, rest))
     return (source.resolve(text),)

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 import streamgd
 
@@ -68,6 +70,105 @@ def test_poisson_equals_that_with_dummies(tmp_path):
     assert "5 absorbed level(s)" in found["notes"][0]
 
 
+def with_both_labels(frame, columns):
+    while not (kept := np.all([frame.groupby(c)["quit"].transform("nunique") > 1 for c in columns], axis=0)).all():
+        frame = frame[kept]
+    return frame
+
+
+@pytest.mark.parametrize("positive", ["yes", "no"])
+def test_logistic_equals_that_with_dummies_on_the_levels_that_have_both_labels(positive, tmp_path):
+    frame = panel().assign(quit=lambda f: np.where(f["y"] > 0.5, "yes", "no"))
+    # Firm 99 has one label once worker 0 is left out, and worker 2 has one once that firm is.
+    frame.loc[:17, "quit"] = ["no"] * 6 + ["yes", "yes", "no"] * 2 + ["yes"] + ["no"] * 5
+    frame.loc[[0, 6, 12], "firm"] = 99
+    frame.loc[1, "x"] = 1e4
+    streamgd.train(frame, "quit", features="x,shift", absorb="worker,firm", positive=positive, model=tmp_path / "model")
+    model, told = streamgd.load(tmp_path / "model"), with_both_labels(frame, ["worker", "firm"])
+    found = model.describe()
+    expected = sm.Logit(told["quit"] == positive, with_dummies(told, ["worker", "firm"])).fit(disp=0)
+    assert slopes(found, "coefficients") == pytest.approx(expected.params[["x", "night"]].tolist(), rel=1e-9)
+    assert slopes(found, "standard_errors") == pytest.approx(expected.bse[["x", "night"]].tolist())
+    assert found["degrees_of_freedom"] == expected.df_resid
+    levels = 120 + 16 - told["worker"].nunique() - told["firm"].nunique()
+    assert found["notes"][0].startswith(f"{levels} absorbed level(s) have only one label")
+    assert f"their {len(frame) - len(told)} row(s)" in found["notes"][0]
+    certain = frame.drop([1, *told.index])
+    assert list(model.predict(certain)) == list(certain["quit"])
+    np.testing.assert_allclose(model.predict_proba(certain).max(axis=1), 1, atol=1e-15)
+
+
+def test_levels_that_each_have_one_label_are_refused():
+    with pytest.raises(streamgd.StreamgdError, match="nothing is left to fit"):
+        streamgd.train(panel().assign(y=lambda f: f["worker"] % 2), "y", absorb="worker", loss="logistic")
+
+
+@pytest.mark.parametrize(("power", "within"), [(1.5, 1e-6), (1.99, 0.01), (2, 1e-6)])
+def test_tweedie_equals_that_with_dummies(power, within):
+    frame = panel(workers=40, firms=5).assign(y=lambda f: np.exp(f["y"]) * ((f["worker"] > 0) | (power == 2)))
+    found = streamgd.train(frame, "y", features="x,shift", absorb="worker,firm", power=power).describe()
+    told = frame[frame["y"] > 0]
+    expected = sm.GLM(told["y"], with_dummies(told, ["worker", "firm"]), sm.families.Tweedie(var_power=power))
+    expected = expected.fit(tol=1e-12)
+    assert slopes(found, "coefficients") == pytest.approx(expected.params[["x", "night"]].tolist(), rel=1e-5)
+    assert slopes(found, "standard_errors") == pytest.approx(expected.bse[["x", "night"]].tolist(), rel=within)
+
+
+def test_huber_leaves_no_gradient_for_any_dummy():
+    frame = panel()
+    frame.loc[::25, "y"] += 100
+    model = streamgd.train(frame, "y", features="x,shift", absorb="worker,firm", delta=1)
+    gradients = np.clip(model.predict(frame) - frame["y"], -1, 1)
+    # A fit stops once it could gain under 1e-14 of its loss, which here allows a gradient of up to 2e-4.
+    np.testing.assert_allclose(gradients @ with_dummies(frame, ["worker", "firm"]), 0, atol=1e-5)
+
+
+def test_a_crossing_of_three_columns_is_one_column_of_their_combinations():
+    frame = panel().assign(cell=lambda f: f.groupby(["firm", "year", "shift"]).ngroup())
+    crossed, single = (streamgd.train(frame, "y", features="x", absorb=name) for name in ("firm:year:shift", "cell"))
+    assert crossed.describe()["standard_errors"]["x"] == pytest.approx(single.describe()["standard_errors"]["x"])
+    expected, row = single.predict(frame), frame.iloc[0].to_dict()
+    np.testing.assert_allclose(crossed.predict(frame), expected)
+    assert crossed.predict_one(row) == pytest.approx(expected[0])
+    assert f"firm={row['firm']}:year=2000:shift={row['shift']}" in crossed.describe()["coefficients"]
+
+
+@pytest.mark.parametrize("absorbed", [["team", "worker", "firm"], ["worker", "branch"]])
+def test_degrees_of_freedom_are_those_of_the_dummies_rank(absorbed):
+    frame = panel().assign(team=lambda f: f["worker"] // 2, branch=lambda f: f["firm"] % 4 + 4 * (f["worker"] // 20))
+    found = streamgd.train(frame, "y", features="x,shift", absorb=absorbed).describe()
+    assert found["degrees_of_freedom"] == len(frame) - np.linalg.matrix_rank(with_dummies(frame, absorbed))
+
+
+@pytest.mark.parametrize(("target", "loss"), [("y", "squared"), ("n", "poisson")])
+def test_variation_between_levels_changes_no_slope_however_large(target, loss):
+    frame, options = panel(), {"features": "x,shift", "absorb": "worker,firm", "loss": loss, "cluster_by": "firm"}
+    spread = frame.assign(x=frame["x"] + 1e7 * (np.sin(frame["worker"]) + np.cos(frame["firm"])))
+    expected, found = (streamgd.train(own, target, **options).describe() for own in (frame, spread))
+    for key in ("coefficients", "standard_errors"):
+        assert slopes(found, key) == pytest.approx(slopes(expected, key))
+
+
+@pytest.mark.parametrize("absorbed", [["worker", "firm"], ["worker", "firm", "year"]])
+def test_a_weakly_connected_panel_equals_a_sparse_factorisation(absorbed, limits):
+    """Each firm shares its workers with only the next three."""
+    limits(conjugate_gradient_steps=60)
+    rng, worker = np.random.default_rng(0), np.repeat(np.arange(4000), 4)
+    firm = worker // 2 + np.where(np.arange(len(worker)) % 4 == 0, 1, rng.integers(0, 4, len(worker)))
+    effect = np.cumsum(rng.normal(size=firm.max() + 1))[firm]
+    x, noise = rng.normal(size=(2, len(worker))) + effect
+    frame = pd.DataFrame({"worker": worker, "firm": firm, "year": rng.integers(0, 3, len(x)), "x": x, "y": x + noise})
+    frame["w"] = np.exp(rng.normal(size=len(x)))
+    model = streamgd.train(frame, "y", features="x", absorb=absorbed, weight="w")
+    dummies = [sparse.csc_array((np.ones(len(x)), (frame.index, frame[name].factorize()[0]))) for name in absorbed]
+    X = sparse.hstack([x[:, None], dummies[0], *(own[:, 1:] for own in dummies[1:])]).tocsc()
+    weighted = X.T * frame["w"].to_numpy()
+    expected = X @ splu((weighted @ X).tocsc()).solve(weighted @ frame["y"])
+    # Conjugate gradients stop at 1e-10 of the target's norm, which is over 10,000.
+    np.testing.assert_allclose(model.predict(frame), expected, atol=1e-5)
+    assert model.describe()["rows_read"] == 3 * len(frame)
+
+
 def test_what_the_effects_explain_is_aliased():
     frame = panel().assign(born=lambda f: 1950 + f["worker"] % 31, age=lambda f: f["year"] - f["born"])
     frame.loc[::9, "x"] = np.nan
@@ -80,7 +181,16 @@ def test_what_the_effects_explain_is_aliased():
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "logistic"}, {"l2": 1}, {"solver": "sgd"}, {"curves": "x"}, {"text": "shift"}, {"absorb": "y"}]
+    "options",
+    [
+        {"loss": "softmax"},
+        {"quantile": 0.5},
+        {"l2": 1},
+        {"solver": "sgd"},
+        {"curves": "x"},
+        {"text": "shift"},
+        {"absorb": "y"},
+    ],
 )
 def test_what_cannot_be_absorbed_is_refused(options):
     with pytest.raises(streamgd.StreamgdError, match=r"absorb|two roles"):

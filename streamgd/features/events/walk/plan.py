@@ -38,6 +38,8 @@ def can_walk(encoder: Encoder) -> bool:
     """Return whether the kernel knows all of a model's terms. It lacks vectors and crossings of sparse columns."""
     if not all(type(term) in (Keys, Smooth, SparseColumn, Words) or term.formula() for term in encoder.terms):
         return False
+    if any(len(term.columns) > 2 for term in encoder.factors):  # an OWNER has room for two
+        return False
     uses = Counter(column.name for term in encoder.terms for column in term.columns)
     free_texts = [term.columns[0].name for term in encoder.sparse if isinstance(term, Words)]
     return encoder.offset not in uses and all(uses[name] == 1 for name in free_texts)  # each has one reader
