@@ -182,6 +182,7 @@ class SGDRegressor(_RiverEstimator, base.Regressor):
         missing: str | float | list[str | float] | None = None,
         seed: int | None = None,
         exposure: str | None = None,
+        alpha: float | None = None,
     ) -> None:
         self._start(dict(locals()))
 

@@ -34,6 +34,7 @@ from streamgd.core.schema import name_key
 from streamgd.data import conform
 from streamgd.data.memory.matrices import MATRIX, as_lists
 from streamgd.features.encoder import free_name
+from streamgd.objective.regression import NegativeBinomial
 from streamgd.options.option import AUTO, as_names
 from streamgd.options.settings import Settings
 from streamgd.training.online.learner import MUTABLE
@@ -329,7 +330,8 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the rows as `learn_many` does, in the order given. It carries on after `fit` too."""
         X, y, weights = self._validate(X, y, sample_weight, reset=not hasattr(self, "model_"))
-        if self._needs_a_whole_fit:
+        needs_alpha = self.loss == NegativeBinomial.name and not hasattr(self, "model_")  # which events do not estimate
+        if self._needs_a_whole_fit or needs_alpha:
             return self._fit(X, y.astype(float, copy=False), weights, self._loss())
         model = getattr(self, "model_", None) or self._empty_model(self._loss(), None)
         return self._partial_fit(X, y.astype(float, copy=False), weights, model)

@@ -491,6 +491,10 @@ def _check_for_events(settings: Settings) -> None:
         raise UsageError(f"{min(both)!r} is given to text, so it cannot be categorical or crossed too.")
     if configure.lacks_threshold(settings):
         raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
+    if settings.loss == NegativeBinomial.name and not settings.alpha:
+        raise UsageError(
+            "Online, the negative-binomial loss needs alpha. Give it, or estimate it with `train` and learn on from there."
+        )
 
 
 def load(path: str | Path) -> Model:

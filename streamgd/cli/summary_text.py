@@ -112,6 +112,8 @@ def _loss_text(about: dict[str, Any]) -> str:
     from streamgd.objective.losses import PARAMETERS  # it brings NumPy, which help does without
 
     parameters = "".join(f" ({name} {about[name]:.4g})" for name in PARAMETERS if name in about)
+    if about.get("alpha_error"):
+        parameters = f" (alpha {about['alpha']:.4g}, standard error {about['alpha_error']:.2g})"
     parts = [about["loss"] + parameters]
     if about["training_loss"] is not None:
         rows = about["training_loss_rows"]

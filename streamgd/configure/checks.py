@@ -55,7 +55,8 @@ def _check_loss_parameters(settings: Settings) -> None:
     loss = loss_name(settings)
     for name, family in LOSSES.items():
         if family.option and getattr(settings, family.option) is not None and loss != name:
-            raise UsageError(f"{flag(family.option)} goes with `--loss {name}`, not `--loss {loss}`.")
+            instead = f", not `--loss {loss}`." if loss else ". For a penalty, give --l1 or --l2."
+            raise UsageError(f"{flag(family.option)} goes with `--loss {name}`{instead}")
 
 
 def _check_positive(settings: Settings) -> None:

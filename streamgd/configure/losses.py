@@ -18,7 +18,8 @@ def loss_name(settings: Settings) -> str | None:
     if settings.loss:
         return settings.loss
     for name, family in LOSSES.items():
-        if family.option and getattr(settings, family.option):
+        # Elsewhere `alpha` is a penalty, so whoever gives it alone is told so, and gets no model of counts.
+        if family.option and getattr(settings, family.option) and not family.estimable:
             return name
     return "poisson" if settings.exposure else None
 
@@ -53,7 +54,8 @@ def loss(settings: Settings, target: Target) -> Loss:
     if family.link.classifies:
         return family(outputs=max(2, len(target.labels)))
     if family.option:
-        return family(getattr(settings, family.option) or family.default)
+        given = getattr(settings, family.option)
+        return family(given or family.default, estimated=family.estimable and not given)
     return family()
 
 

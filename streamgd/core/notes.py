@@ -47,6 +47,10 @@ _WORDS = {
     "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try `--curves all`, "
     "and `--interact auto`.",
     "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
+    "alpha of a sample": "Steps row by row keep the alpha that was estimated on a sample of {rows:,} rows. "
+    "For that of all rows, give `--solver newton` or lbfgs.",
+    "no overdispersion": "The counts vary no more than Poisson's, so alpha is next to 0 and the fit is that of "
+    "`--loss poisson`.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
     "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and their {rows:,} row(s) "
     "tell nothing else.",

@@ -35,7 +35,7 @@ def errors_kind(fit: _Fitting) -> str | None:
         return "robust" if settings.errors == "robust" else "classical"
     if settings.errors == "none" or configure.chooses_steps(settings):
         return None
-    poisson = loss.link is LOG and not loss.dispersed
+    poisson = loss.link is LOG and not (loss.dispersed or loss.estimable)  # nothing lets its variance grow
     weighted = fit.encoder.weight and settings.weight_kind != "counts"
     return "robust" if weighted or poisson or loss.robust else "classical"
 

@@ -69,7 +69,8 @@ class Inference:
             uncertainty = self.errors.uncertainty
             dispersion = 1.0 if loss.classifies else totals.pearson / uncertainty.residual * factor / 2
             log_likelihood = _log_likelihood(loss, totals, uncertainty.observations, dispersion)
-            measures |= {"dispersion": dispersion, "aic": 2 * (uncertainty.parameters - log_likelihood)}
+            parameters = uncertainty.parameters + loss.estimated
+            measures |= {"dispersion": dispersion, "aic": 2 * (parameters - log_likelihood)}
         return measures
 
 
@@ -142,7 +143,7 @@ def _log_likelihood(loss: Loss, totals: Totals, observations: float, dispersion:
     """
     if loss.classifies:
         return -totals.loss
-    if not loss.dispersed:  # Poisson
+    if not loss.dispersed:  # counts
         return -totals.loss - totals.log_factorials
     if not (totals.loss > 0 and dispersion > 0):
         return math.nan

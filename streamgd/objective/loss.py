@@ -27,6 +27,8 @@ class Loss:
     """The option that gives its parameter."""
     default: ClassVar[float] = 0.0
     """The parameter if that option is not given."""
+    estimable: ClassVar[bool] = False
+    """Whether the parameter is then estimated with the coefficients, so that `default` is only where it starts."""
 
     smooth: ClassVar[bool] = True
     """Whether it has no kink, so full-pass solvers can fit it."""
@@ -42,9 +44,11 @@ class Loss:
     """Whether the variance of the noise is estimated, not implied by the mean."""
 
     parameter: float = 0.0
-    """Huber's threshold, the quantile, Tweedie's power, or which of two labels is positive."""
+    """Huber's threshold, the quantile, Tweedie's power, alpha, or which of two labels is positive."""
     outputs: int = 1
     """How many margins a row has: one for each class of softmax, and otherwise one."""
+    estimated: bool = False
+    """Whether the parameter is an estimate, which full passes go on improving."""
 
     def __post_init__(self) -> None:
         """Raise ValueError unless the number of outputs suits the link, since it may come from a file."""
@@ -69,6 +73,10 @@ class Loss:
     def curvature_growth(self) -> float:
         """Under a log link, the power p for which a row's expected curvature is prediction^p."""
         return 0.0
+
+    def skew(self, curvatures: Array) -> Array:
+        """Return the slope of a row's log curvature in its margin, under a log link, for rows of these curvatures."""
+        return np.full(curvatures.shape, self.curvature_growth)
 
     @property
     def labels(self) -> int:

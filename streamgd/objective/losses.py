@@ -10,10 +10,10 @@ from streamgd.core.arrays import Array
 from streamgd.jit import helper, switch
 from streamgd.objective.classification import SURE, Hinge, Logistic, Softmax
 from streamgd.objective.loss import Loss
-from streamgd.objective.regression import Huber, Poisson, Quantile, Squared, Tweedie
+from streamgd.objective.regression import Huber, NegativeBinomial, Poisson, Quantile, Squared, Tweedie
 
 LOSSES: dict[str, type[Loss]] = {
-    loss.name: loss for loss in (Squared, Huber, Quantile, Logistic, Hinge, Softmax, Poisson, Tweedie)
+    loss.name: loss for loss in (Squared, Huber, Quantile, Logistic, Hinge, Softmax, Poisson, NegativeBinomial, Tweedie)
 }
 PARAMETERS = tuple(dict.fromkeys(loss.option for loss in LOSSES.values() if loss.option))
 """The options that give a loss its parameter."""

@@ -10,6 +10,10 @@ from streamgd.jit import helper
 from streamgd.objective.links import LARGEST_LOG, LOG
 from streamgd.objective.loss import Derivatives, Loss
 
+LEAST_ALPHA, MOST_ALPHA = 1e-8, 1e6
+"""The bounds of an estimate of the negative binomial's alpha. At the lower one the loss is as good as Poisson's."""
+_LARGE_FOR_STIRLING = 20.0  # from which four terms of the series leave only rounding
+
 
 class Squared(Loss):
     """The squared error (margin - y)^2, which is not halved."""
@@ -93,6 +97,62 @@ class Poisson(Loss):
         """Return log(events / exposure). Rows without any event are taken to have half of one."""
         exposure = rows.weight @ np.exp(np.clip(rows.offset, -LARGEST_LOG, LARGEST_LOG))
         return np.log([(rows.weight @ rows.target or rows.weight.mean() / 2) / exposure])
+
+
+class NegativeBinomial(Poisson):
+    """Half the negative binomial deviance, for counts with a variance of mean + alpha * mean^2 (NB2).
+
+    It is (y + 1 / alpha) * log((1 + alpha * mean) / (1 + alpha * y)) - y * log(mean / y).
+    """
+
+    name = "negative-binomial"
+    option = "alpha"
+    default = 1.0
+    estimable = True
+    canonical = False
+
+    @staticmethod
+    def row(margin: float, y: float, alpha: float) -> Derivatives:
+        margin = _bounded(margin)
+        mean = math.exp(margin)
+        inflation = 1 + alpha * mean
+        gradient, curvature = (mean - y) / inflation, mean / inflation * (1 + alpha * y) / inflation
+        if y <= 0:
+            return math.log1p(alpha * mean) / alpha, gradient, curvature, math.inf
+        distance = margin - math.log(y)
+        # Each logarithm is of a ratio of 1 or more, and is small where the mean is near y, so large counts lose no digits.
+        lesser, greater = min(mean, y), max(mean, y)
+        of_inflation = math.log1p(alpha * (greater - lesser) / (1 + alpha * lesser))
+        of_odds = math.log1p((greater - lesser) / (lesser * (1 + alpha * greater)))
+        return abs(of_inflation / alpha - y * of_odds), gradient, curvature, abs(distance)
+
+    @staticmethod
+    def information(margin: float, curvature: float, alpha: float) -> float:
+        return 1 / (alpha + math.exp(-_bounded(margin)))
+
+    def skew(self, curvatures: Array) -> Array:
+        """Return 1 - 2 * alpha * curvature, which falls from Poisson's 1 to the gamma's -1 as the mean grows."""
+        return np.asarray(np.maximum(1 - 2 * self.parameter * curvatures, -1))
+
+    def saturated(self, targets: Array) -> Array:
+        """Return by how much the negative log-likelihood of each target, as its own mean, exceeds Poisson's.
+
+        With r = 1 / alpha, that is log(1 + alpha * y) / 2 + s(r) - s(r + y), where s is the error of Stirling's formula.
+        Unlike the differences of log-gammas, this keeps its digits as alpha goes to 0.
+        """
+        size = 1 / self.parameter
+        errors = _stirling_error(np.append(size, size + targets))
+        return np.asarray(np.log1p(self.parameter * targets) / 2 + errors[0] - errors[1:])
+
+
+def _stirling_error(values: Array) -> Array:
+    """Return lgamma(x) - (x - 1/2) * log(x) + x - log(2 * pi) / 2 of each value."""
+    errors = np.polyval([-1 / 1680, 1 / 1260, -1 / 360, 1 / 12], values**-2) / values
+    small = values < _LARGE_FOR_STIRLING
+    x = values[small]
+    log_gammas = np.array([*map(math.lgamma, x.tolist())])
+    errors[small] = log_gammas - (x - 0.5) * np.log(x) + x - math.log(2 * math.pi) / 2
+    return np.asarray(errors)
 
 
 class Tweedie(Poisson):

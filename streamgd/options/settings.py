@@ -142,6 +142,9 @@ class LearningSettings(SteppingSettings):
     power: Number = Option(
         "model", "X", number("from 1 to 2", lambda x: 1 <= x <= 2), "for the tweedie loss; 2 is gamma (1.5)"
     )
+    alpha: Number = Option(
+        "model", "X", POSITIVE, "the negative-binomial loss has the variance mean + alpha mean^2 (estimated)"
+    )
     delta: Number = Option("model", "X", POSITIVE, "where the huber loss turns straight (found from the data)")
     intercept: Switch = Option("model", "", SWITCH, "fit an intercept", True)
     standardize: Switch = Option("solver", "", SWITCH, "step and penalise in standard deviations", True)

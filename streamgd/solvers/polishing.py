@@ -46,7 +46,7 @@ def suits(request: Request, layout: Layout) -> bool:
         return False
     if request.limits != Limits(epochs=request.limits.epochs) or request.on_cluster or not request.shuffled:
         return False
-    if not loss.likelihood or layout.grids or len(layout.bags) > (1 if loss.classifies else 0):
+    if not loss.likelihood or loss.estimated or layout.grids or len(layout.bags) > (1 if loss.classifies else 0):
         return False
     return is_wide_by_its_indices(request, layout)
 

@@ -97,7 +97,7 @@ class Job(Supervisor):
 
     @property
     def request(self) -> Request:
-        return configure.request(self.state.settings, configure.loss(self.state.settings, self.state.encoder.target))
+        return configure.request(self.state.settings, self.state.requested_loss)
 
     @property
     def layout(self) -> Layout:

@@ -77,6 +77,13 @@ class State:
         return configure.loss(self.settings, self.encoder.target)
 
     @property
+    def requested_loss(self) -> Loss:
+        """The loss to go on with: that of the settings, for the labels so far, but with any estimate that was made."""
+        if self.has_learned and self.loss.estimated:
+            return self.loss
+        return configure.loss(self.settings, self.encoder.target)
+
+    @property
     def rows_seen(self) -> int:
         """The rows learned from in all passes, with those that only the solver has counted so far."""
         own = self._solver.rows_seen if self._solver else None

@@ -193,7 +193,7 @@ def _ratio(actual: float, expected: float) -> float | None:
 
 def _losses(loss: Loss, means: dict[str, list[float]]) -> dict[str, list[Any]]:
     """Return the model's own loss and then the usual others, each for the model and for the constant."""
-    own = {"log_loss" if loss.classifies and loss.likelihood else f"{loss.name}_loss": means["loss"]}
+    own = {"log_loss" if loss.classifies and loss.likelihood else f"{loss.name.replace('-', '_')}_loss": means["loss"]}
     if loss.classifies:
         return own | {"accuracy": means["right"]}
     errors: dict[str, list[Any]] = {"rmse": [error**0.5 for error in means["squared"]], "mae": means["absolute"]}

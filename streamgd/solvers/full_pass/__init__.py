@@ -2,7 +2,7 @@
 
 solver.py                            the loop as a `Solver`, which a job drives
 loop.py, fit.py                      one iteration, and the state between two
-prior_update.py, stopping.py         the parts of an iteration
+prior_update.py, alpha.py, stopping.py        the parts of an iteration
 method.py, method_choice.py          what a step method is, and which one a fit gets
 cholesky.py, schur.py, lbfgs.py, gradient_descent.py        the four methods
 start.py, pilot.py, extension.py     where a fit starts: anew, from a sample, or from an earlier fit

@@ -51,6 +51,8 @@ class FoldFits:
     def start(cls, names: tuple[str, ...], fit: Fit, count: int) -> Self:
         """Return a search for the named penalties, with `count` copies of a fit that has had no pass."""
         endless = Limits(epochs=2 * _MOST_PENALTIES * _MOST_PASSES, tol=0.0)
+        # Held-out losses can be compared only under one and the same parameter.
+        fit = replace(fit, objective=replace(fit.objective, loss=replace(fit.objective.loss, estimated=False)))
         fits = [replace(fit, limits=endless, running=fit.sums.blank()) for _ in range(count)]
         return cls(fits, PenaltyPath.empty(names, np.zeros(0)), fit.coefficients)
 

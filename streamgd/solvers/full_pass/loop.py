@@ -2,7 +2,7 @@
 
     1. A pass sums the loss, its gradient and some of its curvature at the point on trial.
     2. If the objective has risen, go back along the last step.
-    3. Otherwise update the prior from the sums (`prior_update.py`),
+    3. Otherwise update the prior from the sums (`prior_update.py`), and any alpha (`alpha.py`),
     4. let the method find a step (`method.py`),
     5. and stop if the prior has stayed as it was and the step would gain next to nothing (`stopping.py`).
 
@@ -19,6 +19,7 @@ from streamgd.core.arrays import Array
 from streamgd.core.errors import DivergenceError
 from streamgd.objective.links import IDENTITY
 from streamgd.solvers.full_pass import stopping
+from streamgd.solvers.full_pass.alpha import with_best_alpha
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method import NEAR_OPTIMUM, Step, objective_at, standard_gradient
 from streamgd.solvers.full_pass.prior_update import update_prior
@@ -49,6 +50,8 @@ def after_sums(fit: Fit, sums: Quadratic, layout: Layout) -> Fit:
         step = fit.method.step(sums, prior) if sums.cells else None  # for its reduced system
         return replace(fit, best=sums, last_step=step).as_finished()
 
+    if fit.progress.loss_changed:
+        fit = replace(fit, best=None).with_progress(loss_changed=False, decrease=0.0)
     with np.errstate(all="ignore"):  # a step that went too far shows in the loss
         if fit.progress.added_to_targets:
             method, sums = fit.method.after_accepting(sums, None, prior)
@@ -58,6 +61,9 @@ def after_sums(fit: Fit, sums: Quadratic, layout: Layout) -> Fit:
             fit, trial = _backtrack(fit, sums, prior)
         else:
             fit, trial = _advance(fit, sums, prior)
+            # The pass after a new alpha is accepted unseen, so the step to it must be a small one.
+            if fit.objective.loss.estimated and fit.progress.decrease <= _ROUGHLY_CONVERGED * sums.totals[LOSS]:
+                fit = with_best_alpha(fit, fit.prior(layout))
 
     progress, limits = fit.progress, fit.limits
     out_of_passes = progress.passes >= (limits.epochs or fit.method.most_passes)

@@ -46,6 +46,8 @@ class FitProgress:
     """If not 0, this pass only finds a start. As in `glm`, each row's quadratic is taken at its target plus this."""
     information: bool = False
     """Whether the fit is over, and a last pass finds the expected curvature, for standard errors."""
+    loss_changed: bool = False
+    """Whether the loss has had a new parameter since the best sums were taken, so the next cannot be compared."""
     done: bool = False
     converged: bool = False
     separated: bool = False

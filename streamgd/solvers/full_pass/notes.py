@@ -6,6 +6,7 @@
 import numpy as np
 
 from streamgd.core.notes import Note, join_names, note
+from streamgd.objective.regression import LEAST_ALPHA
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import MOST_FOR_NEWTON
 from streamgd.solvers.full_pass.schur import Schur
@@ -46,6 +47,8 @@ def notes_of(fit: Fit, job: JobView) -> list[Note]:
     if isinstance(fit.method, Schur) and (infinite := fit.method.infinite) and infinite.rows:
         code = "one label" if fit.objective.loss.classifies else "no events"
         notes.append(note(code, count=len(infinite.levels), rows=infinite.rows))
+    if fit.objective.loss.estimated and fit.objective.loss.parameter == LEAST_ALPHA:
+        notes.append(note("no overdispersion"))
     if fit.approximate:
         notes.append(note("approximate"))
     if request.solver == "newton" and not fit.method.is_newton:

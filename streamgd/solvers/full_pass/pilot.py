@@ -10,6 +10,7 @@ import numpy as np
 
 from streamgd.batches.batch import TARGET, WEIGHT, Batch, Layout
 from streamgd.core.arrays import Array
+from streamgd.objective.loss import Loss
 from streamgd.objective.objective import Limits, Objective
 from streamgd.objective.regression import Squared
 from streamgd.solvers.basis import Basis
@@ -67,6 +68,13 @@ def rough_fit(objective: Objective, sample: Batch, layout: Layout) -> Fit:
     has_matrix = (layout.width + layout.size) * objective.loss.outputs <= MOST_WITH_CURVES
     fit = _start_fit(objective, _basis_of(objective, sample), sample, layout, Cholesky() if has_matrix else LBFGS())
     return _take_steps(fit, sample, layout, 2 * _NEWTON_STEPS if has_matrix else _LBFGS_STEPS)
+
+
+def loss_from_sample(objective: Objective, sample: Batch, layout: Layout) -> Loss:
+    """Return the loss with the parameter that a rough fit estimates. Full passes start from it, and SGD keeps it."""
+    if not sample.weight.any():
+        return objective.loss
+    return rough_fit(replace(objective, l1=0.0, l2=None), sample, layout).objective.loss
 
 
 def _basis_of(objective: Objective, sample: Batch) -> Basis:

@@ -19,6 +19,7 @@ from streamgd.core.errors import DivergenceError
 from streamgd.core.notes import Note, note
 from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass import extension, loop, start
+from streamgd.solvers.full_pass.alpha import alpha_error
 from streamgd.solvers.full_pass.fit import Fit
 from streamgd.solvers.full_pass.method_choice import most_coefficients
 from streamgd.solvers.full_pass.notes import notes_of
@@ -240,6 +241,8 @@ class FullPassSolver(Solver):
         details: dict[str, Any] = {"converged": fit.progress.converged}
         if self.path:
             details |= self.path.details()
+        if fit.objective.loss.estimated:
+            details["alpha_error"] = alpha_error(fit, fit.prior(layout))
         freedoms = [edfs.get(curve_name(n), np.nan) for n in range(len(layout.grids))]
         freedoms += [edfs.get(factor_name(n), np.nan) for n in range(len(layout.groups) - 1)]
         return Outcome(

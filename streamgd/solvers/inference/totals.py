@@ -10,6 +10,7 @@ from streamgd.batches.batch import Batch
 from streamgd.core.arrays import Array
 from streamgd.objective.links import LOG, LOGIT
 from streamgd.objective.loss import Loss
+from streamgd.objective.regression import NegativeBinomial
 from streamgd.solvers.inference.accumulators import NamedSums
 from streamgd.solvers.inference.derivatives import derivatives
 from streamgd.solvers.statistics import Statistics
@@ -28,7 +29,7 @@ class Totals(NamedTuple):
     least_loss: float = 0.0
     """The loss of a model that predicts each target exactly. Only proportions leave any."""
     log_factorials: float = math.nan
-    """The negative Poisson log-likelihood of that model."""
+    """The negative log-likelihood of that model, for counts."""
     log_targets: float = math.nan
     """The logarithms of the targets, for the gamma likelihood."""
     log_weights: float = math.nan
@@ -93,7 +94,7 @@ class TotalsPass(NamedSums):
         if loss.link is LOGIT:
             totals = totals._replace(least_loss=-weight @ (_times_log(target) + _times_log(1 - target)))
         elif loss.link is LOG and not loss.dispersed:
-            totals = totals._replace(log_factorials=weight @ (_log_factorial(target) + target - _times_log(target)))
+            totals = totals._replace(log_factorials=weight @ _saturated(loss, target))
         elif loss.link is LOG and not loss.curvature_growth:
             totals = totals._replace(log_targets=float(weight @ np.log(target)))
         return totals, [null.gradient[:, -1].sum(), null.curvature.sum()]
@@ -112,11 +113,11 @@ class TotalsPass(NamedSums):
 def _gain(loss: Loss, gradient: float, curvature: float) -> float:
     """Return by how much the best constant has less loss than one with this summed gradient and curvature.
 
-    Under a log link the gradient is the difference of two exponentials, so this is exact. Else it is Newton's estimate.
+    In Tweedie's family the gradient is the difference of two exponentials, so this is exact. Else it is Newton's guess.
     """
     if not (loss.likelihood and curvature > 0):
         return 0.0
-    if loss.link is not LOG:
+    if loss.link is not LOG or isinstance(loss, NegativeBinomial):
         return gradient**2 / curvature / 2
     growth = loss.curvature_growth
     falling = curvature - growth * gradient
@@ -137,7 +138,11 @@ def _times_log(values: Array) -> Array:
     return np.asarray(values * np.log(np.where(values > 0, values, 1)))
 
 
-def _log_factorial(values: Array) -> Array:
-    """Return log(x!) of each value. Importing SciPy for this would take longer than most fits."""
-    distinct, positions = np.unique(values, return_inverse=True)
-    return np.array([*map(math.lgamma, (distinct + 1).tolist())])[positions]
+def _saturated(loss: Loss, counts: Array) -> Array:
+    """Return the negative log-likelihood of each count as its own mean. For Poisson's it is log(y!) + y - y log(y)."""
+    distinct, positions = np.unique(counts, return_inverse=True)
+    log_factorials = np.array([*map(math.lgamma, (distinct + 1).tolist())])  # SciPy takes longer to import than to fit
+    losses = log_factorials + distinct - _times_log(distinct)
+    if isinstance(loss, NegativeBinomial):
+        losses += loss.saturated(distinct)
+    return np.asarray(losses[positions])

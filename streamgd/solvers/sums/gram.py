@@ -58,7 +58,7 @@ def has_short_cut(parameters: PassParameters) -> bool:
     loss, basis = parameters.loss, parameters.basis
     usual = parameters.matrix and loss.outputs == 1 and not (parameters.information or parameters.design)
     refines = loss.quadratic and parameters.coefficients[1:].any()
-    return bool(usual and basis.intercept and not len(basis.dependent) and not refines)
+    return bool(usual and basis.intercept and not len(basis.dependent) and not refines and not loss.estimated)
 
 
 def sum_batch(parameters: PassParameters, batch: Batch) -> tuple[Moments, BatchSums] | None:

@@ -17,6 +17,7 @@ from streamgd.objective.loss import Loss
 from streamgd.objective.losses import CURVATURE as CURVE
 from streamgd.objective.losses import GRADIENT, MARGIN, RowLoss, expected_curvature, row_loss, row_loss_of
 from streamgd.solvers.basis import Basis, Coordinates, mix
+from streamgd.solvers.sums.alpha_profile import tabulate
 from streamgd.solvers.sums.cells import DesignSums
 from streamgd.solvers.sums.design import Design
 from streamgd.solvers.sums.quadratic import (
@@ -83,13 +84,15 @@ class PassParameters(NamedTuple):
         totals, dense = np.zeros(TOTALS), aligned(np.zeros((2, outputs, width)))
         matrix, blocks = np.zeros((size, size)), np.zeros((self.blocks, width, width))
         derivatives = allocate((batch.rows, 3, outputs))
+        margins = allocate((batch.rows if self.loss.estimated else 0,))
         inputs, coordinates, tile = self._inputs(width), self.basis.coordinates, self._tile(width)
         scratch = scratch_for(batch), np.zeros((4, outputs))
         length = len(tile) or max(1, batch.rows)
         for start in range(0, max(1, batch.rows), length):  # an empty batch is there to compile the kernel
             rows = slice(start, start + length)
             part = batch.take(rows)
-            _measure(part, coordinates, inputs, _Outputs(totals, dense, derivatives[rows], tile), *scratch)
+            found = _Outputs(totals, dense, derivatives[rows], tile, margins[rows])
+            _measure(part, coordinates, inputs, found, *scratch)
             with np.errstate(all="ignore"):  # a step that went too far shows in the loss
                 if self.matrix:
                     z = tile[: part.rows].reshape(-1, size)
@@ -99,7 +102,8 @@ class PassParameters(NamedTuple):
         if self.matrix and outputs > 1:
             matrix = _softmax_hessian(matrix, outputs)
         design = DesignSums.of(batch, self.design, derivatives[:, 1, 0].copy()) if self.design else None
-        return BatchSums(totals, dense, matrix, derivatives, blocks, design)
+        alpha_table = tabulate(batch, margins) if self.loss.estimated else np.zeros(0)
+        return BatchSums(totals, dense, matrix, derivatives, blocks, design, alpha_table)
 
     def _inputs(self, width: int) -> "_Inputs":
         """Return the parameters in the form that the kernel takes."""
@@ -145,6 +149,8 @@ class _Outputs(NamedTuple):
     rows: Array
     tile: Array
     """For a matrix, each row's dense features times the root of its curvature, or times each c. Else as they are."""
+    margins: Array
+    """Each row's margin, or empty if they are not wanted."""
 
 
 def _softmax_hessian(products: Array, outputs: int) -> Array:
@@ -176,7 +182,7 @@ def _measure(
     """Add the batch to the totals and the dense sums, and write its derivatives and its tile. The rest is scratch."""
     intercept, scaling, dependent, mixes = coordinates
     loss, canonical, information, added_to_targets, matrix, dense, sparse = inputs
-    totals, sums, rows, tile = found
+    totals, sums, rows, tile, margins = found
     outputs, width = dense.shape
     values, indices = batch.values, batch.levels
     z = row.z
@@ -191,6 +197,8 @@ def _measure(
             out[MARGIN, k] = values[i, OFFSET] + dense_dot(dense[k], z)
         add_indexed(out[MARGIN], sparse, sparse[:0], row, count)
         totals[LOSS] += weight * row_loss(loss, values[i, TARGET], out)
+        if len(margins):
+            margins[i] = out[MARGIN, 0]
         if added_to_targets:
             margin = out[MARGIN, 0]
             out[MARGIN, 0] = np.log(values[i, TARGET] + added_to_targets)

@@ -16,6 +16,7 @@ from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.jit import kernel
 from streamgd.objective.links import LARGEST_LOG
 from streamgd.solvers.basis import Basis
+from streamgd.solvers.sums.alpha_profile import TABLE_SHAPE
 from streamgd.solvers.sums.cells import Cells, DesignSums
 from streamgd.solvers.sums.sparse_kernels import scatter, scatter_with_matrix
 from streamgd.solvers.weights import (
@@ -53,6 +54,8 @@ class Quadratic:
     """Where large factors leave no room for a matrix: the whole curvature, in another form."""
     has_earlier: bool = False
     """Whether the sums include a stand-in for earlier rows, so no pass could find their loss better."""
+    alpha_table: Array = field(default_factory=lambda: np.zeros(0))
+    """Where the negative binomial's alpha is estimated: its likelihood, as `alpha_profile.py` tabulates it."""
 
     @classmethod
     def empty(cls, coefficients: Array, span: int) -> Self:
@@ -73,6 +76,7 @@ class Quadratic:
         require(*(own.shape == (size, outputs) for own in (self.coefficients, self.gradient, self.diagonal)))
         require(len(self.matrix) in (0, width * outputs, size * outputs), are_indices(self.constants, 0, size))
         require(not self.blocks.size or self.blocks.shape in ((outputs, width, width), (1, width, width)))
+        require(self.alpha_table.shape in ((0,), TABLE_SHAPE))
         if self.cells:
             self.cells.check(layout)
 
@@ -165,12 +169,14 @@ class Quadratic:
             # The other rows' blocks are not known, and are taken to be like these.
             blocks=self.blocks * (1 + other.weight / self.weight) if self.blocks.size else self.blocks,
             has_earlier=True,
+            alpha_table=_sum(self.alpha_table, other.alpha_table),
         )
 
     def add(self, other: "Quadratic", places: Array | None = None) -> None:
         """Add the sums of other rows at the same point. `places` says which feature here each of theirs is."""
         self.totals += other.totals
         self.blocks = _sum(self.blocks, other.blocks)
+        self.alpha_table = _sum(self.alpha_table, other.alpha_table)
         if self.cells and other.cells:
             self.cells.add(other.cells)
         rows = slice(None) if places is None else places.astype(np.intp)
@@ -189,6 +195,7 @@ class Quadratic:
         self.diagonal[:width] += measured.dense[1].T
         self.matrix[:size, :size] += measured.matrix
         self.blocks = _sum(self.blocks, measured.blocks)
+        self.alpha_table = _sum(self.alpha_table, measured.alpha_table)
         if len(self.coefficients) > width or not measured.totals[ROWS]:  # an empty batch is there to compile kernels
             parts = (batch, basis.coordinates, measured.rows, self.gradient, self.diagonal)
             if self.whole:
@@ -211,6 +218,7 @@ class BatchSums(NamedTuple):
     """For each row and output: the weighted gradient, and d and c such that the curvature is diag(d) - c c'."""
     blocks: Array = np.zeros((0, 0, 0))
     design: DesignSums | None = None
+    alpha_table: Array = np.zeros(0)
 
 
 def _sum(first: Array, second: Array) -> Array:

@@ -105,7 +105,8 @@ class MatrixSearch(PenaltySearch):
         # The fit must go on while its penalty may change.
         fit = replace(fit, limits=replace(limits, tol=0.0, stop_loss=None))
         sums = fit.sums
-        accepted = not fit.best or fit.method.accepts(sums, fit.best, fit.prior(layout), fit.progress)
+        is_unseen = not fit.best or fit.progress.loss_changed
+        accepted = is_unseen or fit.method.accepts(sums, fit.accepted, fit.prior(layout), fit.progress)
         path, is_final = self._choose(fit, layout)
         if path:  # The best point so far is no measure for a new objective, but it is the start after a step too far.
             start = sums if accepted else fit.best

@@ -25,7 +25,8 @@ def with_numbers(rows: Quadratic, place: int, count: int) -> Quadratic:
     if rows.span:
         for axis in (0, 1):
             matrix = np.insert(matrix, [place * outputs] * (count * outputs), 0, axis=axis)
-    return Quadratic(coefficients, rows.totals, gradient, diagonal, matrix, rows.constants + count)
+    constants = rows.constants + count
+    return Quadratic(coefficients, rows.totals, gradient, diagonal, matrix, constants, alpha_table=rows.alpha_table)
 
 
 def with_constant(rows: Quadratic, feature: int) -> Quadratic:

@@ -53,10 +53,11 @@ def _skews(loss: Loss, sums: Quadratic, statistics: Statistics) -> Array:
 
     For a label of probability p the curvature is p (1 - p), so the slope is 1 - 2 p = +-sqrt(1 - 4 p (1 - p)).
     """
-    if not loss.classifies:
-        return np.full(sums.coefficients.shape, loss.curvature_growth)
     counts = np.append(np.ones(len(statistics.origin)), statistics.counts)[:, None]
-    sizes = np.sqrt(np.maximum(0, 1 - 4 * sums.diagonal / np.maximum(counts, 1e-300)))
+    curvatures = sums.diagonal / np.maximum(counts, 1e-300)
+    if not loss.classifies:
+        return loss.skew(curvatures)
+    sizes = np.sqrt(np.maximum(0, 1 - 4 * curvatures))
     unlikely = loss.expected(sums.coefficients + sums.coefficients[0]) < 0.5
     if loss.outputs > 1:  # a likely label only mirrors the others
         return np.asarray(np.where(unlikely, sizes, 0))

@@ -366,7 +366,7 @@ class Learner:
         state = self._state
         if not batch.rows:
             return
-        loss = configure.loss(self._settings, state.encoder.target)
+        loss = state.requested_loss
         if not state.has_learned:
             request, first = configure.request(self._settings, loss), batch.take(slice(1))
             state.solver = self._online = hand_over.start_online(request, first, state.encoder.layout())

@@ -67,7 +67,7 @@ def check_nothing_to_refit(settings: Settings, earlier: State) -> None:
 def _changed_options(given: dict[str, Any], stored: dict[str, Any], earlier: State) -> list[str]:
     """Return the options that must stay as they were, and are given with another value."""
     own = stored | {"target": earlier.encoder.target.column.name, "loss": earlier.loss.name}
-    if earlier.loss.option:
+    if earlier.loss.option and not earlier.loss.estimated:
         own[earlier.loss.option] = earlier.loss.parameter
     fixed = given.keys() & {*_FIXED, "absorb", "target"}
     return [name for name in own if name in fixed and _normalise(given[name]) != _normalise(own[name])]

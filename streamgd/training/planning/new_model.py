@@ -3,6 +3,7 @@
 from streamgd import configure
 from streamgd.batches.batch import Batch
 from streamgd.core.errors import DataError
+from streamgd.core.notes import note
 from streamgd.engine.reading import BatchReader
 from streamgd.engine.sample import encode_sample
 from streamgd.features.budget import insert_usual_names
@@ -10,7 +11,8 @@ from streamgd.model.fitted import Results
 from streamgd.objective.links import IDENTITY
 from streamgd.objective.loss import Loss
 from streamgd.solvers import choice
-from streamgd.solvers.full_pass.pilot import huber_threshold
+from streamgd.solvers.full_pass.pilot import huber_threshold, loss_from_sample
+from streamgd.solvers.interface.online import OnlineSolver
 from streamgd.solvers.interface.solver import EncodedSample
 from streamgd.solvers.screening.nonlinearity import subsample
 from streamgd.training.job import Job, Resources
@@ -43,8 +45,12 @@ def plan_new_model(resources: Resources) -> Job:
     if configure.lacks_threshold(settings):
         settings = settings.but(delta=huber_threshold(configure.request(settings, loss).objective, rows, layout))
         loss = configure.loss(settings, encoder.target)
+    if loss.estimated and not layout.absorbed:
+        loss = loss_from_sample(configure.request(settings, loss).objective, rows, layout)
     state = State(settings.but(), encoder, Results(notes=roles.notes + notes))
     state.solver = choice.start(configure.request(settings, loss), sample, layout)
+    if loss.estimated and isinstance(state.solver, OnlineSolver) and not sample.complete:
+        state.results.notes.append(note("alpha of a sample", rows=rows.rows))
 
     job = Job(state, TrainingProgress.at_start(resources.given, source), resources)
     job.rows_for_hint = subsample(rows)

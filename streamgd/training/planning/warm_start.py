@@ -56,7 +56,7 @@ def _hand_over(state: State, settings: Settings, has_earlier_rows: bool) -> None
     state.results = Results(
         before.rows, before.rows_seen, filled=before.filled, constant=before.constant, ignored=before.ignored
     )
-    request = configure.request(settings, configure.loss(settings, state.encoder.target))
+    request = configure.request(settings, state.requested_loss)
     state.solver = solver = hand_over.carry_on(earlier, request, state.encoder.layout(), rereads=has_earlier_rows)
     if isinstance(solver, OnlineSolver):
         solver.count_from(solver.step, before.rows_seen)

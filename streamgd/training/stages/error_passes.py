@@ -89,12 +89,12 @@ def read_findings(job: Job, done: Accumulator) -> Findings:
 def _null_margin(job: Job, sample: Batch) -> float:
     """Return about the intercept of the best model without features.
 
-    From there the pass finds the null loss, which is exact for every link but the logit.
+    From there the pass finds the null loss, which is exact for least squares and in Tweedie's family.
     """
     loss, statistics = job.state.loss, job.state.solver.statistics
     if not (job.state.encoder.offset and sample.weight.any()):
         return 0.0 if loss.classifies else float(loss.margins_of(statistics.means[:1])[0])
-    return best_constant(loss, sample) if loss.link is LOGIT else float(loss.constant(sample)[0])
+    return best_constant(loss, sample) if loss.link is LOGIT or loss.estimable else float(loss.constant(sample)[0])
 
 
 def _curvature_pass(job: Job, weights: Weights, sample: Batch, bandwidth: float) -> CurvaturePass:
