@@ -50,6 +50,7 @@ One with fewer is made dense: as a sparse column, it gave `partial_fit` up to 2.
 _SPARSE_ROWS = 1 << 14  # of a wide one are copied at a time
 _PROBE = 2.0**100  # times a coefficient, it leaves no trace of the intercept's rounding
 _ONLY_IN_FIT = ("drop_missing", "curves", "solver", "epochs", "tol", "holdout", "shuffle", "errors", "weight_kind")
+_MONOTONE = ("increasing", "decreasing")
 _NEVER = -700.0  # the score of a class without weight: finite, as metrics demand, and with odds of about 1e-304
 
 
@@ -189,13 +190,15 @@ class _ScikitEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _empty_model(self, loss: str, labels: list[int] | None) -> Model:
         """Return a model that has learned nothing, with those parameters that apply to events."""
-        options = {name: value for name, value in self._options().items() if name not in _ONLY_IN_FIT}
+        options = {name: value for name, value in self._options().items() if name not in (*_ONLY_IN_FIT, *_MONOTONE)}
         options["loss"] = loss
         return Model(self._target, labels, **options)
 
     def _partial_fit(self, X: Any, y: Array, weights: Array | None, model: Model) -> Self:
         """Give the model any parameters that have changed, let it learn validated rows, and make it `model_`."""
         options = self._options()
+        if any(options[name] for name in _MONOTONE):
+            raise ValueError("partial_fit cannot keep a prediction monotone. With increasing or decreasing, call fit.")
         current = model.options
         for penalty in ("l1", "l2"):
             if options[penalty] == AUTO and current[penalty]:  # `fit` has chosen it
@@ -293,6 +296,8 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
         exposure: str | None = None,
         curves: str | list[str] | None = None,
         interact: str | list[str] | None = None,
+        increasing: str | list[str] | None = None,
+        decreasing: str | list[str] | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         quantile: float | None = None,
@@ -375,6 +380,8 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
         *,
         curves: str | list[str] | None = None,
         interact: str | list[str] | None = None,
+        increasing: str | list[str] | None = None,
+        decreasing: str | list[str] | None = None,
         l1: float | str = 0.0,
         l2: float | str | None = None,
         text: str | list[str] | None = None,

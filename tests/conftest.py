@@ -38,6 +38,7 @@ LIMITS = {
     "schur_cells": "streamgd.solvers.full_pass.method_choice._MOST_CELLS",
     "matrix_coefficients": "streamgd.solvers.full_pass.method_choice.MOST_FOR_AUTO",
     "conjugate_gradient_steps": "streamgd.solvers.sums.effects._MOST_STEPS",
+    "newton_coefficients": "streamgd.solvers.full_pass.method_choice.MOST_FOR_NEWTON",
     "weights_for_passes": "streamgd.solvers.choice._MOST_FOR_PASSES",
     "pipe_look_seconds": "streamgd.data.files.pipe._FIRST_LOOK_SECONDS",
     "quick_save": "streamgd.training.online.saving._QUICK",

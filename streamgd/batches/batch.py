@@ -182,6 +182,25 @@ class Grid(NamedTuple):
     """Returns the matrices whose weighted sum is the prior covariance of the coefficients."""
 
 
+class Slopes(NamedTuple):
+    """A term's slope in one number: (w[upper] - w[lower]) * rates, for the coefficients w and w[-1] = 0.
+
+    Each array has a column for each segment of the number's range, and a row for each case that the rest of a row can
+    put the term in, such as a level that the number is crossed with. Dense coefficients come first in w.
+    """
+
+    upper: Array
+    lower: Array
+    rates: Array
+
+
+class Monotone(NamedTuple):
+    """A column whose terms' slopes must add up to at least 0. For a decreasing column they are negated."""
+
+    name: str
+    terms: list[Slopes]
+
+
 class Layout(NamedTuple):
     """What the feature indices stand for, as far as a solver needs to know."""
 
@@ -201,6 +220,8 @@ class Layout(NamedTuple):
     """The indices of the levels that the user wants others to be measured against."""
     grids: tuple[Grid, ...] = ()
     """One for each curve or surface."""
+    monotone: tuple[Monotone, ...] = ()
+    """One for each column in which the prediction may only rise, or only fall."""
 
     @classmethod
     def of_numbers(cls, width: int) -> "Layout":

@@ -72,6 +72,8 @@ def _column_texts(about: dict[str, Any]) -> dict[str, str]:
     texts = {heading: name_list(names) for heading, names in by_heading.items()}
     if about["curves"]:
         texts["curves"] = name_list(about["curves"])
+    if monotone := [f"{name} ({way})" for way in ("increasing", "decreasing") for name in about[way]]:
+        texts["monotone"] = ", ".join(monotone)
     texts |= {role: about[role] for role in ("weight", "offset", "exposure") if about[role]}
     if about["weight_kind"]:
         texts["weight"] += f" ({about['weight_kind']})"

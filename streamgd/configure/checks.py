@@ -41,6 +41,8 @@ def check(settings: Settings) -> None:
         if (word := getattr(settings, name)) is not None:
             check_choice(flag(name), word, choices)
     _check_loss_parameters(settings)
+    if settings.increasing or settings.decreasing:
+        _check_monotone(settings)
     _check_solver(settings)
     _check_positive(settings)
     if settings.exposure:
@@ -104,6 +106,22 @@ def _check_absorb(settings: Settings) -> None:
     for name in ("l1", "l2", "curves", "text", "solver", "initial_theta", *STEP_OPTIONS):
         if getattr(settings, name) not in (None, 0, OPTIONS[name].default):
             raise UsageError(f"--absorb is solved exactly and without a penalty, so it does not go with {flag(name)}.")
+
+
+def _check_monotone(settings: Settings) -> None:
+    """Refuse all that leads to another step than Cholesky's, since only that one is constrained."""
+    obstacles = [flag(name) for name in ("l1", "absorb") if getattr(settings, name)]
+    obstacles += [flag(name) for name in STEP_OPTIONS if getattr(settings, name) is not None]
+    obstacles += [f"`{flag(name)} {AUTO}`" for name in settings.tuned]
+    if settings.solver not in (AUTO, "newton"):
+        obstacles.append(f"`--solver {settings.solver}`")
+    if has_kink(settings):
+        obstacles.append(f"`--loss {loss_name(settings)}`")
+    if obstacles:
+        raise UsageError(
+            f"{flag('increasing' if settings.increasing else 'decreasing')} does not go with {obstacles[0]}, which is "
+            "fitted by steps that cannot keep a prediction monotone. Leave one of them out."
+        )
 
 
 def _check_steps(settings: Settings) -> None:

@@ -46,6 +46,8 @@ _WORDS = {
     "rows alone. To keep the earlier rows, leave out --solver, or train on all the data without --warm-start.",
     "curves": "Curves in {columns} would lower the loss by about {gain:.0%}. Try `--curves all`, "
     "and `--interact auto`.",
+    "binding": "The constraint binds for {columns}: a free fit would not be monotone. Standard errors, intervals and "
+    "AIC count the coefficients as free. If the truth is monotone they tend to be cautious, and if not they are wrong.",
     "cross-validated": "Chosen by cross-validation: {penalties}, with a held-out loss of {loss:.6g}.",
     "alpha of a sample": "Steps row by row keep the alpha that was estimated on a sample of {rows:,} rows. "
     "For that of all rows, give `--solver newton` or lbfgs.",
@@ -76,7 +78,7 @@ _NO_ERRORS = {
     "costly": "beside so many levels they take much time and memory. For them, give `--errors classical` or robust.",
 }
 _WORDS |= {f"no errors: {reason}": f"No standard errors: {words}" for reason, words in _NO_ERRORS.items()}
-_ADVICE = ("curves", "ids", "weights count", "weights relative")
+_ADVICE = ("binding", "curves", "ids", "weights count", "weights relative")
 _NOT_CONVERGED = ("goal not met", "not converged", "separation")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.batches.accumulator import Renumbering
-from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Sparse
+from streamgd.batches.batch import OFFSET, TARGET, WEIGHT, Bag, Batch, Grid, Layout, Monotone, Sparse
 from streamgd.batches.buffers import allocate
 from streamgd.batches.columns import MISSING, FloatColumns
 from streamgd.core.arrays import Array, are_indices, from_strings, require
@@ -24,6 +24,7 @@ from streamgd.features.clusters import ClusterColumn
 from streamgd.features.entries import side_by_side
 from streamgd.features.exposure import exposure_offsets
 from streamgd.features.inputs import Table
+from streamgd.features.monotone import monotone_column
 from streamgd.features.numbers import as_rows, constant
 from streamgd.features.references import reference_indices
 from streamgd.features.target import Target
@@ -91,6 +92,8 @@ class Encoder:
     """By column, the level that others are to be measured against."""
     starts: list[int] = field(default_factory=list)
     """The first feature index of each smooth term."""
+    monotone: dict[str, int] = field(default_factory=dict)
+    """The columns in which the prediction may only rise, with 1, or only fall, with -1."""
     has_exposure: bool = False
     """Whether the column `offset` is an exposure, so its logarithm is the offset."""
     drops_missing: bool = False
@@ -248,7 +251,20 @@ class Encoder:
             absorbed=tuple(n for n, term in enumerate(self.factors) if term.name in self.absorbed),
             references=reference_indices(self.references, self.factors, vocabulary),
             grids=tuple(Grid(start, t.size, t.prior) for start, t in zip(self.starts, self.smooths, strict=True)),
+            monotone=self._monotone_columns() if self.monotone else (),
         )
+
+    def _monotone_columns(self) -> tuple[Monotone, ...]:
+        """Return `Layout.monotone`, from the places of each term's coefficients."""
+        width, first, places = len(self.flags), 1, {}
+        for dense in self.dense:
+            places[id(dense)] = first + np.arange(len(dense.features()))
+            first += len(dense.features())
+        for named, indices in zip(self.named, self.vocabulary.indices([t.name for t in self.named]), strict=True):
+            places[id(named)] = width + indices
+        for smooth, start in zip(self.smooths, self.starts, strict=True):
+            places[id(smooth)] = width + start + np.arange(smooth.size)
+        return tuple(monotone_column(name, sign, self.terms, places) for name, sign in self.monotone.items())
 
     def check_size(self) -> None:
         """Raise DataError if the classes and the sparse features together need more than MOST_WEIGHTS."""
@@ -455,6 +471,7 @@ class Encoder:
             "absorbed": self.absorbed,
             "references": self.references,
             "grids": self.starts,
+            "monotone": self.monotone,
         }
 
     @classmethod
@@ -478,6 +495,7 @@ class Encoder:
             absorbed=list(state.get("absorbed", ())),
             references=dict(state.get("references", {})),
             starts=starts,
+            monotone=dict(state.get("monotone", {})),
         )
         require(len(encoder.flags) == len(flags), len(encoder.smooths) == len(starts))
         require(*(0 <= start <= vocabulary.size - t.size for start, t in zip(starts, encoder.smooths, strict=True)))

@@ -37,6 +37,8 @@ def summary(fit: Fitted) -> dict[str, Any]:
         "progressive_baseline": constant,
         "columns": _columns(fit),
         "curves": list(dict.fromkeys(t.columns[0].name for t in encoder.smooths if len(t.columns) == 1)),
+        "increasing": [name for name, sign in encoder.monotone.items() if sign > 0],
+        "decreasing": [name for name, sign in encoder.monotone.items() if sign < 0],
         "weight": encoder.weight,
         "weight_kind": results.weight_kind,
         "offset": None if encoder.has_exposure else encoder.offset,

@@ -161,6 +161,8 @@ class Settings(LearningSettings, SelectionSettings, RunningSettings):
     drop_missing: Switch = Option(
         "columns", "", SWITCH, "leave out the rows that lack a feature, and count them", False
     )
+    increasing: Columns = Option("columns", "COLS", NAMES, "numbers whose rise never lowers the prediction", ())
+    decreasing: Columns = Option("columns", "COLS", NAMES, "numbers whose rise never raises the prediction", ())
     weight: Text = Option("columns", "COL", WORD, "how much each row counts")
 
     weight_kind: Text = Option(

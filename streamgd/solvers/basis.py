@@ -119,6 +119,12 @@ class Basis:
         coefficients[: len(self.origin)] -= self.mixes.T @ own
         return coefficients
 
+    def mixed_gradient(self, gradient: Array) -> Array:
+        """Return the gradient in the basis, given that by the coefficients of the shifted columns."""
+        mixed = gradient.copy()
+        mixed[self.dependent] += self.mixes @ gradient[: len(self.origin)]
+        return mixed
+
     def unmixed_gradient(self, gradient: Array) -> Array:
         """Return the gradient by the coefficients of the shifted columns, given that in the basis."""
         unmixed = gradient.copy()

@@ -58,7 +58,7 @@ def start(request: Request, sample: EncodedSample, layout: Layout) -> Solver:
         from streamgd.solvers.recursive.solver import RecursiveSolver
 
         return RecursiveSolver.start(request, sample, layout)
-    free = request.solver == "auto" and not layout.absorbed
+    free = request.solver == "auto" and not (layout.absorbed or layout.monotone)
     if request.steps or (free and _too_wide_for_passes(request, sample, layout)):
         return SGDSolver.start(request, sample, layout)
     if free and not sample.complete and polishing.suits(request, layout):

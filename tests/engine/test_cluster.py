@@ -45,6 +45,7 @@ def parts(tmp_path, limits):
         ("price", {"holdout": 0.1}),
         ("style", {}),
         ("price", {"curves": "all", "interact": "size:town,auto"}),
+        ("price", {"curves": "size", "interact": "size:town", "increasing": "size,age"}),
         ("price", {"l1": "auto"}),
         ("sold", {"l2": "auto", "epochs": 2}),
         ("price", {"solver": "bgd", "epochs": 3, "l2": 0.1}),

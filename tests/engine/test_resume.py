@@ -58,6 +58,7 @@ JOBS = {
     "newton": {"target": "sold", "holdout": 0.2},
     "softmax": {"target": "style", "epochs": 2},
     "curves": {"curves": "all", "interact": "size:town,auto"},
+    "monotone": {"target": "sold", "decreasing": "size", "interact": "size:town", "epochs": 2},
     "lbfgs": {"solver": "lbfgs", "epochs": 3},
     "bgd": {"solver": "bgd", "epochs": 2},
     "sgd": {"solver": "sgd", "epochs": 2},

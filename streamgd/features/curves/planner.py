@@ -50,6 +50,8 @@ class Planner:
     """The names of the text columns in which letter case means nothing."""
     only_start: bool
     """Whether the rows are the start of a stream, which may go on to other values."""
+    monotone: Collection[str] = ()
+    """The names of the columns in which the prediction is monotone. A time among them gets no cycles."""
     _axes: dict[tuple[Side, int], Axis] = field(default_factory=dict)
     _points: dict[Side, int] = field(default_factory=dict)
 
@@ -87,7 +89,8 @@ class Planner:
         """Return a column's own side and then those of its cycles, or nothing if it is a list or does not vary."""
         if column.kind in ("vector", "sparse") or self._useful_points(Side(column)) < 2:
             return []
-        periods = self._periods(column) if column.kind == "time" and column.name in self.curved else []
+        has_cycles = column.kind == "time" and column.name in self.curved and column.name not in self.monotone
+        periods = self._periods(column) if has_cycles else []
         return [Side(column), *(Side(column, period) for period in periods)]
 
     def crossing(self, first: Side, second: Side, most: int) -> Smooth:

@@ -53,6 +53,16 @@ class CholeskyFactor:
         solution[self.kept] = scaled * self.scale
         return solution
 
+    def whiten(self, weights: Array) -> Array:
+        """Return z = L' D^-1 w, for weights whose aliased ones are 0. In z, the matrix is the identity."""
+        return np.asarray((weights[self.kept] / self.scale) @ self.lower)
+
+    def whiten_gradients(self, gradients: Array) -> Array:
+        """Return L^-1 D g for each column g: the gradient by that z, given the gradient by the weights."""
+        from scipy.linalg import solve_triangular  # most jobs start sooner without it
+
+        return np.asarray(solve_triangular(self.lower, gradients[self.kept] * self.scale[:, None], lower=True))
+
     def inverse_diagonal(self) -> Array:
         """Return the diagonal of the inverse, with 0 for aliased weights."""
         root, diagonal = self.lower.copy(), np.zeros(self.size)

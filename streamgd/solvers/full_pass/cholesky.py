@@ -1,7 +1,8 @@
 """Newton's step from the Hessian among all features, by a Cholesky factorisation.
 
 This is the default for models of up to a few thousand coefficients. The matrix also gives the exact posterior, for
-empirical Bayes, and the standard errors. With `--l1`, coordinate descent minimises the same quadratic.
+empirical Bayes, and the standard errors. With `--l1`, coordinate descent minimises the same quadratic, and with
+monotone columns `monotone.py` does.
 """
 
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from streamgd.solvers.algebra import aliasing
 from streamgd.solvers.algebra.factorisation import CholeskyFactor, inverse_root
 from streamgd.solvers.algebra.lasso import lasso
 from streamgd.solvers.full_pass.method import Step, objective_at
+from streamgd.solvers.full_pass.monotone import nearest_monotone
 from streamgd.solvers.full_pass.newton import ALMOST_FIXED, Newton
 from streamgd.solvers.full_pass.preconditioning import MOST_LEVEL_MOVE
 from streamgd.solvers.prior.empirical_bayes import Posterior
@@ -52,6 +54,7 @@ class Cholesky(Newton):
             start += factor.solve(matrix @ aliased)
             gradient = gradient + matrix @ (start - coefficients)
         step = factor.solve(gradient)
+        needs_refining = factor.smallest_pivot < _ILL_CONDITIONED and not prior.is_estimated
 
         if prior.objective.loss.link is not IDENTITY:
             is_dense = np.arange(len(start)) < prior.layout.width * outputs
@@ -59,12 +62,15 @@ class Cholesky(Newton):
             if (abs(step) > most_move).any():  # as Levenberg and Marquardt do, add curvature to hold it back
                 damped = matrix + np.diag(abs(gradient) / most_move)
                 in_curves = int(prior.in_curves.sum()) * outputs
-                step = CholeskyFactor(damped, factor.kept, definite=in_curves).solve(gradient)
-        return Step(
-            (start - step).reshape(size, outputs),
-            decrease=float(gradient @ step) / 2,
-            needs_refining=factor.smallest_pivot < _ILL_CONDITIONED and not prior.is_estimated,
-        )
+                factor = CholeskyFactor(damped, factor.kept, definite=in_curves)
+                step = factor.solve(gradient)
+        end, decrease = start - step, float(gradient @ step) / 2
+        binding: tuple[str, ...] = ()
+        if prior.layout.monotone:
+            end, binding = nearest_monotone(end, factor, prior.frame.basis, prior.layout)
+        if binding:  # the least that such a step gains, which unlike the gain itself is not lost in rounding
+            decrease = float(np.sum(factor.whiten(end - start) ** 2)) / 2
+        return Step(end.reshape(size, outputs), decrease, needs_refining, binding=binding)
 
     def variance_rounds(self, sums: Quadratic, prior: Prior) -> int:
         """Least squares has no further pass, so its variances must settle now. Other losses go on after the next."""

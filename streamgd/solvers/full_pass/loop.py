@@ -118,6 +118,7 @@ def _advance(fit: Fit, sums: Quadratic, old_prior: Prior) -> tuple[Fit, Array]:
         fit, step = corrected, method.step(corrected.accepted, prior)
     trusted = is_exact or method.trusts(step, sums, fit.progress)
     fit = replace(fit, coefficients=step.coefficients if trusted else sums.coefficients, last_step=step)
+    fit = fit.with_progress(binding=step.binding)
     if is_exact:
         return _after_exact_step(fit, step, prior.layout), step.coefficients
 

@@ -52,6 +52,8 @@ class FitProgress:
     converged: bool = False
     separated: bool = False
     """Whether the fit has stopped at finite coefficients, though the optimum is infinite."""
+    binding: tuple[str, ...] = ()
+    """The monotone columns whose constraints have held the last step back."""
 
 
 class Step(NamedTuple):
@@ -65,6 +67,8 @@ class Step(NamedTuple):
     """Whether it has lost digits to rounding, which another pass would regain."""
     reduced: ReducedSystem | None = None
     """The system that a Schur step has solved, which standard errors need."""
+    binding: tuple[str, ...] = ()
+    """The monotone columns whose constraints hold it back."""
 
 
 @dataclass(frozen=True)

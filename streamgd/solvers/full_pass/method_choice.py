@@ -34,13 +34,14 @@ _LEAST_WORK = 3e7  # products in a step of conjugate gradients, which are allowe
 
 def most_coefficients(request: Request, layout: Layout) -> int:
     """Return how many coefficients a model with this layout's curves may have, and still get a matrix."""
-    most = MOST_FOR_AUTO if request.solver == "auto" else MOST_FOR_NEWTON
+    most = MOST_FOR_AUTO if request.solver == "auto" and not layout.monotone else MOST_FOR_NEWTON
     in_curves = sum(grid.size for grid in layout.grids) * request.objective.loss.outputs
     return max(most, min(most + in_curves, MOST_WITH_CURVES))
 
 
 def first_method(request: Request, layout: Layout) -> StepMethod:
     """Return the method for the first read of the data, when not all levels are known."""
+    check_monotone(request, layout)
     if request.solver == GradientDescent.solver:
         if layout.grids:
             raise UsageError("Curves are too stiff for `--solver bgd`. Leave it out, or give `--solver lbfgs`.")
@@ -49,6 +50,22 @@ def first_method(request: Request, layout: Layout) -> StepMethod:
         return LBFGS()
     coefficients = (layout.width + layout.size) * request.objective.loss.outputs
     return Cholesky() if coefficients <= most_coefficients(request, layout) else LBFGS()
+
+
+def check_monotone(request: Request, layout: Layout) -> None:
+    """Raise UsageError if the model has monotone columns, and Cholesky's method cannot keep them so."""
+    if not layout.monotone:
+        return
+    if request.objective.loss.outputs > 1:
+        raise UsageError(
+            "--increasing and --decreasing need one prediction: a number, or the probability of one of two labels. "
+            "Under softmax, some labels' probabilities fall as others rise."
+        )
+    if layout.width + layout.size > most_coefficients(request, layout):
+        raise UsageError(
+            f"--increasing and --decreasing take at most {MOST_FOR_NEWTON:,} coefficients, and this model has more. "
+            "Leave out the columns with the most levels or words."
+        )
 
 
 def method_after_scan(fit: Fit, job: JobView) -> StepMethod:

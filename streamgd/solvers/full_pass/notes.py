@@ -49,6 +49,8 @@ def notes_of(fit: Fit, job: JobView) -> list[Note]:
         notes.append(note(code, count=len(infinite.levels), rows=infinite.rows))
     if fit.objective.loss.estimated and fit.objective.loss.parameter == LEAST_ALPHA:
         notes.append(note("no overdispersion"))
+    if progress.binding:
+        notes.append(note("binding", columns=join_names([repr(name) for name in progress.binding], 6)))
     if fit.approximate:
         notes.append(note("approximate"))
     if request.solver == "newton" and not fit.method.is_newton:

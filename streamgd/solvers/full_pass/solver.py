@@ -21,7 +21,8 @@ from streamgd.objective.objective import Objective
 from streamgd.solvers.full_pass import extension, loop, start
 from streamgd.solvers.full_pass.alpha import alpha_error
 from streamgd.solvers.full_pass.fit import Fit
-from streamgd.solvers.full_pass.method_choice import most_coefficients
+from streamgd.solvers.full_pass.method_choice import check_monotone, most_coefficients
+from streamgd.solvers.full_pass.monotone import monotone_start
 from streamgd.solvers.full_pass.notes import notes_of
 from streamgd.solvers.full_pass.penalty_path import PenaltyPath
 from streamgd.solvers.full_pass.sample_validation import validate_variances
@@ -172,6 +173,7 @@ class FullPassSolver(Solver):
 
         Rows that cannot be read again live on in the sums so far, and the rest must then be kept in a spool.
         """
+        check_monotone(job.request, job.layout)
         if self.piloted:  # it is a plain scan from here on
             self.piloted = False
             return None
@@ -193,6 +195,8 @@ class FullPassSolver(Solver):
         fit, fitted_to_sample = validate_variances(start.after_scan(fit, job), job)
         if fitted_to_sample is not None and not (request.warm or request.initial is not None or fit.earlier):
             fit = fit.with_start(fitted_to_sample, job.layout)
+        if job.layout.monotone and not request.warm:  # no monotone point might beat a start that is not
+            fit = fit.with_start(monotone_start(fit.coefficients, fit.basis, job.layout), job.layout)
         return FullPassSolver(fit, scanned=True, path=self.path)
 
     def _with_fit(self, fit: Fit, layout: Layout) -> "FullPassSolver":

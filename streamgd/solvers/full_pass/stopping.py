@@ -41,7 +41,8 @@ def progress_after(fit: Fit, step: Step, prior: Prior, prior_has_settled: bool) 
     classes_come_apart = (
         fit.objective.loss.classifies and sums.loss < 0.2 and 0.2 < step.decrease / sums.totals[LOSS] < 0.5
     )
-    stride = _EXTRAPOLATION if falls_by_e or classes_come_apart else 1.0
+    may_extrapolate = not prior.layout.monotone  # beyond its end, a step may break the constraints
+    stride = _EXTRAPOLATION if may_extrapolate and (falls_by_e or classes_come_apart) else 1.0
     return replace(progress, decrease=step.decrease, rate=rate, stride=stride, linear=bool(falls_by_e or stays_linear))
 
 

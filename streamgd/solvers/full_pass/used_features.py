@@ -45,6 +45,7 @@ class UsedFeatures(NamedTuple):
             bags=tuple(bag._replace(indices=self._only_used(bag.indices)) for bag in layout.bags),
             references=self._only_used(layout.references),
             grids=tuple(grid._replace(start=int(self.new_indices[grid.start])) for grid in layout.grids),
+            monotone=(),  # such fits only choose a prior and a start
         )
 
     def _only_used(self, indices: Array) -> Array:

@@ -145,6 +145,8 @@ class Learner:
         """Return the online solver, after handing over to it from whichever solver has brought the model here."""
         state = self._state
         if self._online is None:
+            if state.encoder.monotone:
+                raise UsageError("Events cannot keep a prediction monotone. Add rows to this model with --warm-start.")
             request, rows_seen = configure.request(self._settings, state.loss)._replace(warm=False), state.rows_seen
             state.solver = self._online = hand_over.carry_on_online(state.solver, request, state.encoder.layout())
             self._online.count_from(self._online.step, rows_seen)

@@ -41,7 +41,7 @@ def add_smooth_terms(reader: BatchReader, roles: Roles, rows: Batch) -> None:
         return
     only_start = not (reads_source or sample.complete or sample.spread)
     repeated = repeat_by_weight(table, encoder.weight, settings.weight_kind)
-    planner = Planner(Table(repeated), roles.curved, encoder.vocabulary.caseless, only_start)
+    planner = Planner(Table(repeated), roles.curved, encoder.vocabulary.caseless, only_start, roles.monotone)
     loss = configure.loss(settings, encoder.target)
     _add_curves(encoder, planner, roles, loss)
     _add_named_crossings(encoder, planner, roles, loss)
@@ -91,9 +91,13 @@ def _add_found_crossings(
     columns = [column for column in roles.features if column.kind != "text" or column.name in factors]
     search = CrossingSearch(planner, encoder, settings, usable, target, budget)
 
+    # The slope of a product has no bound, so none may have a monotone column in it.
+    straight = [column.name for column in columns if column.kind != "text" and column.name not in roles.curved]
+    barred = [(name, other) for name in straight if name in roles.monotone for other in straight]
+
     context = TermContext(settings, roles.sample)
     terms: list[Term] = []
-    for term in search.run(columns, taken=[*roles.pairs, *roles.curved_pairs]):
+    for term in search.run(columns, taken=[*roles.pairs, *roles.curved_pairs, *barred]):
         if any(column.kind == "text" or column.name in roles.curved for column in term.columns):
             terms.append(term)
         else:

@@ -14,7 +14,7 @@ from streamgd.options.settings import Settings, flag
 from streamgd.training.planning.named_columns import unique
 from streamgd.training.state import State
 
-TERM_OPTIONS = ("curves", "interact")
+TERM_OPTIONS = ("curves", "interact", "increasing", "decreasing")
 ERROR_OPTIONS = ("errors", "cluster_by", "absorb", "reference")
 _FIXED = (
     *TERM_OPTIONS,
@@ -83,6 +83,7 @@ def _changed_columns(given: dict[str, Any], earlier: State) -> list[str]:
     # These columns are features without being listed in --features.
     crossed = [column.name for term in encoder.terms if len(term.columns) > 1 for column in term.columns]
     implied = set(map(name_key, (*crossed, *old.curves, *old.text, *old.absorb, *encoder.references)))
+    implied |= set(map(name_key, encoder.monotone))
     free_text = {name_key(term.name) for term in encoder.sparse}
     conflicts = {
         "features": bool(features and kinds.keys() - features - implied),

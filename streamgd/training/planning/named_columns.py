@@ -29,6 +29,8 @@ class NamedColumns(NamedTuple):
     """Those that are read as levels, whatever they hold."""
     free_text: list[str]
     curved: list[str]
+    monotone: dict[str, int]
+    """Those in which the prediction may only rise, with 1, or only fall, with -1."""
     pairs: list[Pair]
     absorbed: list[tuple[str, ...]]
     """The fixed effects, each of which is a column or a crossing of columns."""
@@ -52,6 +54,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
     target = source.resolve(settings.target)
     pairs = unique(_split_pair(source, text) for text in settings.interact if text != "auto")
     curved = [source.resolve(name) for name in settings.curves if name != "all"]
+    monotone = _resolve_monotone(source, settings)
     ignored = set(map(source.resolve, settings.ignore))
     categorical = set(map(source.resolve, settings.categorical))
     for name in settings.keep_case:
@@ -65,6 +68,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
     absorbed = unique(_split_absorbed(source, text) for text in settings.absorb)
     absorbed_alone = [parts[0] for parts in absorbed if len(parts) == 1]
     features = [*map(source.resolve, settings.features), *chain(*pairs), *references, *curved, *absorbed_alone]
+    features += monotone
     identifiers = list(chain(*absorbed))
     identifiers += [name for name in cluster_by if name not in features]
     weight = _given_or_usual(source, settings.weight, source.headers.weight, {target, *ignored, *features})
@@ -80,6 +84,7 @@ def resolve_names(source: Source, settings: Settings) -> NamedColumns:
         categorical={*categorical, *identifiers, *references},
         free_text=free_text,
         curved=curved,
+        monotone=monotone,
         pairs=pairs,
         absorbed=absorbed,
         cluster_by=cluster_by,
@@ -94,6 +99,15 @@ def resolve_references(source: Source, settings: Settings) -> dict[str, str]:
     return {source.resolve(name): level for name, _, level in (text.partition("=") for text in settings.reference)}
 
 
+def _resolve_monotone(source: Source, settings: Settings) -> dict[str, int]:
+    """Return 1 for each column of `--increasing`, and -1 for each of `--decreasing`."""
+    increasing = dict.fromkeys(map(source.resolve, settings.increasing), 1)
+    decreasing = dict.fromkeys(map(source.resolve, settings.decreasing), -1)
+    if both := increasing.keys() & decreasing.keys():
+        raise UsageError(f"{min(both)!r} is given to both --increasing and --decreasing.")
+    return increasing | decreasing
+
+
 def unique(items: Iterable[T]) -> list[T]:
     """Return the items in their order, without repeats."""
     return list(dict.fromkeys(items))
@@ -104,6 +118,8 @@ def _check_conflicts(named: NamedColumns) -> None:
     if both := set(named.free_text) & (named.categorical | named.crossed):
         raise UsageError(f"{min(both)!r} is given to --text, so it cannot be --categorical or crossed too.")
     both = {name for name in named.special if name in named.identifiers or named.special.count(name) > 1}
+    if named.offset in named.monotone:  # it would move the prediction beside its own terms
+        both.add(named.offset)
     if named.target in named.features:
         both.add(named.target)
     if both:

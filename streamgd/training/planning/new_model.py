@@ -37,6 +37,7 @@ def plan_new_model(resources: Resources) -> Job:
 
         add_smooth_terms(BatchReader(source, encoder, settings), roles, rows)
         rows = encode_sample(encoder, roles.sample)
+    encoder.monotone = roles.monotone  # only now, or crossings would be found that make up for the constraints
     sample = EncodedSample(rows, roles.sample.complete, roles.sample.spread)
 
     layout, loss = encoder.layout(), configure.loss(settings, encoder.target)

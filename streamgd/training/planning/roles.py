@@ -30,6 +30,8 @@ class Roles(NamedTuple):
     """The features that are split into words."""
     curved: list[str]
     """The features that get a curve."""
+    monotone: dict[str, int]
+    """The features in which the prediction may only rise, with 1, or only fall, with -1."""
     pairs: list[Pair]
     """The named crossings that have no curve in them."""
     curved_pairs: list[Pair]
@@ -58,6 +60,9 @@ def assign_roles(source: Source, settings: Settings, taken: Collection[str] = ()
             raise DataError(
                 f"A weight, an offset or an exposure must be a number, but {name!r} is {columns[name].kind}."
             )
+    for name in named.monotone:
+        if (kind := columns[name].kind) not in ("number", "boolean", "time"):
+            raise UsageError(f"--increasing and --decreasing take numbers and times, but {name!r} is {kind}.")
     for name in candidates:
         if name not in named.features and (reason := why_useless(columns[name], sample)):
             left_out[name] = reason
@@ -79,6 +84,7 @@ def assign_roles(source: Source, settings: Settings, taken: Collection[str] = ()
         features=features,
         free_text=free_text,
         curved=curved,
+        monotone=named.monotone,
         pairs=[pair for pair in named.pairs if pair not in curved_pairs],
         curved_pairs=curved_pairs,
         find_pairs="auto" in settings.interact,
