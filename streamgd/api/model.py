@@ -244,6 +244,35 @@ class Model(TableLearner):
         return as_sql(self._state.fitted(), table, dialect, as_names(keep))
 
     @locked
+    def rating_table(self) -> list[dict[str, Any]]:
+        """Return a row for each level, each knot of a curve and each cell of a crossing, for `pandas.DataFrame`.
+
+        Together they give what `predict` does. `lower` and `upper` are the 95% interval of the `relativity`, or where
+        there is none, of the `coefficient`. For a spreadsheet use `to_csv`, which keeps text from being misread.
+
+        Examples
+        --------
+        >>> import streamgd
+        >>> claims = {"zone": ["town", "town", "town", "farm", "farm"] * 40, "claims": [1, 2, 3, 0, 2] * 40}
+        >>> rows = streamgd.train(claims, "claims", loss="poisson").rating_table()
+        >>> {row["value"]: round(row["relativity"], 3) for row in rows if row["kind"] == "level"}
+        {'farm': 0.5, 'town': 1.0}
+        """
+        from streamgd.model.rating.table import rating_table
+
+        return rating_table(self._state.fitted())
+
+    @locked
+    def to_csv(self) -> str:
+        """Return `rating_table` as the text that `streamgd export --format csv` prints. Save it as UTF-8.
+
+        Text that a spreadsheet would run or convert, such as `=A1`, `007` or `1-2`, has an apostrophe before it.
+        """
+        from streamgd.model.rating.as_csv import as_csv
+
+        return as_csv(self._state.fitted())
+
+    @locked
     def coefficient_table(self) -> list[dict[str, Any]]:
         """Return a row for each coefficient, with its error, 95% interval and p-value, for `pandas.DataFrame`."""
         return Report(self._state.fitted()).table()

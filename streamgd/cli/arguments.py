@@ -85,11 +85,11 @@ _COMMANDS = {
         },
     ),
     "export": _Command(
-        "Write a model as one SQL query, which gives what predict would.",
+        "Write a model as one SQL query, or as a rating table in CSV. Either gives what predict would.",
         "MODEL",
         {
-            "table": Option("required", "NAME", WORD, "the table or view to score, such as sales.orders"),
-            "format": Option("output", "sql", WORD, "the only format, and the default"),
+            "format": Option("output", "NAME", WORD, "sql (the default), or csv: a row for each level, knot and cell"),
+            "table": Option("output", "NAME", WORD, "the table or view that SQL is to score, such as sales.orders"),
             "dialect": Option("output", "NAME", WORD, "duckdb (the default), postgresql or sqlite"),
             "keep": _KEEP,
         },

@@ -13,7 +13,7 @@ from streamgd.cli import terminal
 from streamgd.cli.arguments import MOST_SHOWN, MOST_WAITING
 from streamgd.cli.progress import progress_display
 from streamgd.cli.summary_text import headed_line, summary_lines
-from streamgd.core.errors import DataError, StreamgdError, check_choice
+from streamgd.core.errors import DataError, StreamgdError, UsageError, check_choice
 from streamgd.core.files import STANDARD_OUTPUT, protect_inputs
 from streamgd.core.notes import convergence_warnings
 from streamgd.options.settings import Settings
@@ -156,12 +156,21 @@ def show(path: Path, json: bool = False, all: bool = False, covariance: bool = F
         terminal.result(*report_lines(report, None if all else MOST_SHOWN))
 
 
-def export(path: Path, table: str, format: str = "sql", dialect: str = "duckdb", keep: Sequence[str] = ()) -> None:
-    """Print the model as a query that scores a table."""
-    from streamgd.sql.query import as_sql
+def export(path: Path, format: str = "sql", **for_sql: Any) -> None:
+    """Print the model as a query that scores a table, or as a rating table."""
+    check_choice("--format", format, ["sql", "csv"])
+    if format == "csv":
+        from streamgd.model.rating.as_csv import as_csv
 
-    check_choice("--format", format, ["sql"])
-    terminal.result_as_code(as_sql(_load(path), table, dialect, keep))
+        if for_sql:
+            raise UsageError(f"--{min(for_sql)} goes with --format sql. A rating table reads no table.")
+        terminal.result_as_code(as_csv(_load(path)).removesuffix("\n"))
+    else:
+        from streamgd.sql.query import as_sql
+
+        if "table" not in for_sql:
+            raise UsageError("streamgd export needs --table NAME for SQL. For a rating table, give --format csv.")
+        terminal.result_as_code(as_sql(_load(path), **for_sql))
 
 
 def plot(path: Path, output: Path) -> None:

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from streamgd.core.arrays import Array, from_numpy, to_numpy
+from streamgd.core.arrays import Array, from_numpy
 from streamgd.features.terms.term import Feature, NamedTerm
 from streamgd.model.fitted import Fitted
+from streamgd.model.level_order import level_order
 from streamgd.solvers.statistics import TOTAL
 from streamgd.solvers.weights import CENTER, FILL, INVERSE, Weights
 
@@ -157,8 +158,6 @@ class _ListBuilder:
 
         A level's effect is (weight - unseen) * sqrt(its share of the rows), for the output where that is largest.
         """
-        import pyarrow.compute as pc
-
         shares = np.minimum(1, self.weights.counts[indices] / (self.fit.outcome.total_weight or 1.0))
         distances = (self.weights.sparse[indices] - unseen)[:, self.outputs]
         outputs = np.abs(distances).argmax(axis=1)
@@ -170,11 +169,10 @@ class _ListBuilder:
             self.result.omitted[kind] += int(np.count_nonzero(wanted & ~notable))
             wanted = notable
         chosen = np.flatnonzero(wanted)
-        chosen = chosen[to_numpy(pc.sort_indices(levels.take(from_numpy(chosen))))]
         names, places = levels.take(from_numpy(chosen)).to_pylist(), self.layout.width + indices
         columns = (values[chosen].tolist() for values in (places, shares, effects, outputs))
         rows = zip(names, self.weights.sparse[indices[chosen]], *columns, strict=True)
-        for level, weights, place, share, effect, output in rows:
+        for level, weights, place, share, effect, output in sorted(rows, key=lambda row: level_order(row[0])):
             about = term.feature(level) | {"share": share, "effect": effect, "output": output}
             self._add(about, weights, place, term.scale_of(level))
 
