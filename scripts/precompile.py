@@ -1,6 +1,7 @@
 """Runs the usual jobs on a little data, so that their kernels are compiled. The wheel's build keeps those."""
 
 import itertools
+import multiprocessing
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +16,7 @@ import pyarrow.parquet
 import streamgd
 from streamgd.cli import run
 from streamgd.core.threads import allowed_cores
+from streamgd.jit.cache import ship_to
 
 NUMBERS, MIXED = "--features x,z", "--features x,z,holes,town,user"
 JOBS = [  # those of one line share most of their kernels
@@ -92,10 +94,7 @@ def events() -> None:
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(min(allowed_cores(), len(JOBS))) as pool:
-        list(pool.map(commands, JOBS))
-    sparse_files()
-    events()
-    from streamgd.jit.cache import ship
-
-    ship(Path(sys.argv[1]))
+    workers, spawn = min(allowed_cores(), len(JOBS)), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, spawn, initializer=ship_to, initargs=(Path(sys.argv[1]).absolute(),)) as pool:
+        for task in [*(pool.submit(commands, jobs) for jobs in JOBS), pool.submit(sparse_files), pool.submit(events)]:
+            task.result()

@@ -16,8 +16,9 @@ from streamgd.cli.arguments import overview, parse
 from streamgd.cli.commands import COMMANDS
 from streamgd.cli.terminal import prepare_streams, result, say
 from streamgd.core.errors import Interrupted, StreamgdError, UsageError
-from streamgd.core.files import STANDARD_OUTPUT, local_path, protect_inputs
+from streamgd.core.files import STANDARD_INPUT, STANDARD_OUTPUT, local_path, protect_inputs
 from streamgd.core.messages import command_line, log
+from streamgd.engine.signals import STOP_SIGNALS, exception_for
 
 
 class _LogHandler(logging.Handler):
@@ -28,15 +29,15 @@ class _LogHandler(logging.Handler):
 
 
 def _stop(number: int, _frame: object) -> NoReturn:
-    """Handle SIGTERM as Ctrl-C is handled."""
-    raise Interrupted(f"Stopped by {signal.Signals(number).name}.", number)
+    """Handle any request to stop as Ctrl-C is handled."""
+    raise exception_for(number)
 
 
 def _check_paths(given: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments, once it is sure that their paths are local, and that no result is printed into an input."""
     paths = {name: local_path(value) for name, value in given.items() if isinstance(value, Path)}
     names = [given["stream"]] if "stream" in given else given.get("data", ())
-    data = [Path("/dev/stdin" if name == "-" else name) for name in names]
+    data = [STANDARD_INPUT if name == "-" else Path(name) for name in names]
     protect_inputs(STANDARD_OUTPUT, [*data, *(path for name, path in paths.items() if name != "output")])
     return given | paths
 
@@ -76,7 +77,8 @@ def main() -> NoReturn:
     # The work is spread over batches, and idle BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
-    signal.signal(signal.SIGTERM, _stop)
+    for number in {*STOP_SIGNALS} - {signal.SIGINT}:
+        signal.signal(number, _stop)
     prepare_streams()
     log.addHandler(_LogHandler())
     log.setLevel(logging.INFO)

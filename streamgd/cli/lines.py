@@ -8,12 +8,11 @@ import json
 import os
 import random
 import re
-import select
-import sys
 from contextlib import suppress
 from typing import Any
 
 from streamgd.core.errors import DataError
+from streamgd.core.pipes import wait_to_read
 
 TOO_DEEP = "The line is nested too deeply."
 _LONGEST_LINE = 1 << 22  # bytes. A stream without line breaks must not fill the memory
@@ -33,8 +32,8 @@ class Lines:
         self.ended = False
 
     def wait(self, seconds: float) -> bool:
-        """Return whether there is something to read within this time. Windows cannot tell, so there `read` waits."""
-        return sys.platform == "win32" or bool(select.select([self._descriptor], [], [], seconds)[0])
+        """Return whether there is something to read within this time."""
+        return wait_to_read(self._descriptor, seconds)
 
     def read(self) -> list[bytes]:
         """Return the lines that are complete. Of one that is too long, only enough is kept to show that."""

@@ -30,8 +30,10 @@ def prepare_streams() -> None:
     occupy_standard_descriptors()
     sys.stdin = sys.stdin or os.fdopen(0, closefd=False)
     sys.stdout = sys.stdout or os.fdopen(1, "w", closefd=False)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    unbuffered = io.FileIO(2, "w", closefd=False)
+    # For a file or a pipe, Windows would choose a code page that lacks most of the world's letters.
+    encoding = "utf-8" if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ else None
+    sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
+    unbuffered = os.fdopen(2, "wb", buffering=0, closefd=False)  # unlike FileIO, this knows Windows' console
     sys.stderr = _StandardError(unbuffered, sys.stdout.encoding, "backslashreplace", write_through=True)
 
 

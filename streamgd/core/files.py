@@ -4,13 +4,16 @@ Output goes to a *draft*, a hidden file beside its path, which is renamed once i
 checkpoints, predictions and cached kernels are all written through `replacing`.
 """
 
+import errno
 import glob
 import os
 import re
 import secrets
 import shutil
+import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +21,9 @@ from typing import BinaryIO
 
 from streamgd.core.errors import StreamgdError, UsageError
 
-STANDARD_OUTPUT = Path("/dev/stdout")
+STANDARD_INPUT, STANDARD_OUTPUT = Path("/dev/fd/0"), Path("/dev/fd/1")
+"""Names that this module understands on every system, also where no such file exists."""
+_BUSY_SECONDS = 5.0  # how long a file that another program has open is waited for, on Windows
 _MOST_LINKS = 40  # the longest chain of symbolic links that Linux follows
 
 
@@ -53,6 +58,8 @@ def writing(name: str | Path, failure: type[StreamgdError] = StreamgdError) -> I
     except BrokenPipeError:
         raise
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL and not (error.filename or error.winerror):
+            raise BrokenPipeError from None  # as Windows' C library reports it
         raise failure(f"Cannot write {name}: {error.strerror or error}.") from None
 
 
@@ -100,10 +107,12 @@ def _descriptor(path: Path) -> int | None:
 @contextmanager
 def _drafting(path: Path) -> Iterator[BinaryIO]:
     """Yield a draft for `path`. Sync and rename it if the context ends without an error, and otherwise remove it."""
-    remove_drafts(path)
-    with _new_draft(path) as file:
-        draft = Path(file.name)
-        try:
+    # Windows renames no open file, so there a draft is unguarded while it waits to be renamed.
+    remove_drafts(path, older_than=2 * _BUSY_SECONDS if sys.platform == "win32" else None)
+    file = _new_draft(path)
+    draft = Path(file.name)
+    try:
+        with file:
             with suppress(FileNotFoundError):
                 shutil.copymode(path, draft)
             yield file
@@ -111,10 +120,25 @@ def _drafting(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
             if sys.platform == "win32":
                 file.close()
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+            _rename(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
     _sync_folder(path.parent)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Put a draft in the place of `path`. Windows refuses while a reader or a virus scanner has either open."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                raise PermissionError(error.errno, "another program has it open, or it is read-only") from None
+            time.sleep(0.01)
 
 
 def _new_draft(path: Path) -> BinaryIO:
@@ -127,11 +151,14 @@ def _new_draft(path: Path) -> BinaryIO:
         file.close()
 
 
-def remove_drafts(path: Path) -> None:
-    """Remove the drafts that killed writers of this path have left behind."""
+def remove_drafts(path: Path, older_than: float | None = None) -> None:
+    """Remove the drafts that killed writers of this path have left behind, or those that are so many seconds old."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"):
         with suppress(OSError), draft.open("rb") as file:
-            if _try_lock(file, exclusive=False):
+            is_old = older_than is None or time.time() - draft.stat().st_mtime > older_than
+            if is_old and _try_lock(file, exclusive=False):
+                if sys.platform == "win32":
+                    file.close()
                 draft.unlink()
 
 
@@ -160,6 +187,17 @@ def _sync_folder(folder: Path) -> None:
 
 def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
     """Raise UsageError if the output is the same file as one of the inputs."""
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+    written = _file_identity(output)
+    if written and written in map(_file_identity, inputs):
         name = "The file that takes standard output" if output == STANDARD_OUTPUT else output
         raise UsageError(f"{name} is an input, and would be overwritten. Choose another path.")
+
+
+def _file_identity(path: Path) -> tuple[int, int] | Path | None:
+    """Return the device and the inode of the regular file that a path stands for, or None if there is none."""
+    with suppress(OSError):
+        descriptor = _descriptor(path)
+        status = path.stat() if descriptor is None else os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode):
+            return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()  # some drives have no inodes
+    return None

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 
 from streamgd.core.errors import Interrupted, StreamgdError
 
+STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+"""The requests to stop. On Windows, one program can send another only SIGBREAK, which is also Ctrl-Break."""
+
 
 class Signals:
     """The signal handlers of one job, and the signal that waits to be raised."""
@@ -27,7 +30,7 @@ class Signals:
         """Handle the signals within the context, unless they are ignored or this is not the main thread."""
         before = {}
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     before[number] = signal.signal(number, self._handle)
         try:
@@ -55,15 +58,16 @@ class Signals:
 
     def _handle(self, number: int, _frame: object) -> None:
         """Take a signal: leave it to the source if that wants it, and otherwise raise it as soon as that is safe."""
-        if not self.defer(_exception_for(number)):
+        if not self.defer(exception_for(number)):
             self._pending = number
             self._raise_pending()
 
     def _raise_pending(self) -> None:
         """Raise the signal that has arrived, if there is one and it need not wait."""
         if self._pending and not self._holding:
-            raise _exception_for(self._pending)
+            raise exception_for(self._pending)
 
 
-def _exception_for(number: int) -> Interrupted:
+def exception_for(number: int) -> Interrupted:
+    """Return the exception that stands for a signal."""
     return Interrupted(f"Stopped by {signal.Signals(number).name}.", number)

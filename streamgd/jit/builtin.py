@@ -40,7 +40,7 @@ def _definition() -> tuple[_Definition, Any]:
     """
     from llvmlite import ir
 
-    from streamgd.jit.cache import new_engine
+    from streamgd.jit.linking import new_engine
 
     word, real = ir.IntType(64), ir.DoubleType()
     module = ir.Module()

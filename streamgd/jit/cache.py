@@ -1,13 +1,13 @@
-"""Finds a kernel's machine code on disk, or has it compiled and stored there, and loads it into this process.
+"""Finds a kernel's machine code on disk, or has it compiled and stored there.
 
 A file's name holds a hash of all that shapes the code: the kernel's definition, the types of its arguments, the
-toolchain and the processor. So stale code is never found. The wheel ships the code of the usual jobs.
+toolchain and the processor. So stale code is never found. The wheel ships the code of the usual jobs, for each
+baseline of `processors.py`.
 """
 
 import functools
 import hashlib
 import os
-import platform
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,41 +22,49 @@ from llvmlite import binding as llvm
 
 from streamgd.core.errors import StreamgdError
 from streamgd.core.files import replacing
-from streamgd.jit import flags
+from streamgd.jit import flags, processors
+from streamgd.jit.linking import Code
 
 _PACKAGE = Path(__file__).parents[1]
-_SHIPPED = Path(__file__).with_name("shipped")
 _MOST_FILES = 500  # of about 20 kB each, and several times what one version of streamgd needs
 _DIGEST_LENGTH = 16  # hexadecimal digits, or 64 bits
-_engines: list[Any] = []  # code lives as long as its engine
+_shipped = Path(__file__).with_name("shipped")
+_is_shipping = False
 
 
 def load_code(function: Callable[..., Any], kinds: tuple[Any, ...]) -> int:
     """Load a function's code for these kinds of argument, compiling it unless it is cached, and return its address."""
-    portable = f"{function.__name__}.{_digest(repr((_toolchain(), _definition(function), kinds)).encode())}"
-    name = f"{portable}.{_machine()}.kernel"
-    stored = next(filter(None, (_read(folder / name) for folder in _folders())), None)
-    if stored is None and _can_run_shipped():
-        stored = _read(_SHIPPED / portable)
-    if stored is None:
+    stem = f"{function.__name__}.{_digest(repr((_toolchain(), _definition(function), kinds)).encode())}"
+    if _is_shipping:
+        _ship(function, kinds, stem)
+    name = f"{stem}.{_machine()}.kernel"
+    paths = [folder / name for folder in _folders()]
+    if (baseline := processors.host_baseline()) and not any(flags.given()):
+        paths.insert(0, _shipped / baseline.name / stem)
+    code = next(filter(None, map(_read, paths)), None)
+    if code is None:
         from streamgd.jit.compiler import compile_kernel
 
-        stored, stands_alone = compile_kernel(function, kinds)
-        if stands_alone:
-            _write(name, _digest(stored).encode() + stored)
-    symbol, _, code = stored.partition(b"\n")
-    _engines.append(engine := new_engine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return int(engine.get_function_address(symbol.decode()))
+        [code] = compile_kernel(function, kinds, [None])
+        if code.stands_alone():
+            _store(name, code)
+    return code.load()
 
 
-def new_engine(assembly: str = "") -> Any:
-    """Return an LLVM execution engine for this processor, which holds the given LLVM assembly."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(assembly), machine)
+def ship_to(folder: Path) -> None:
+    """From now on, compile each kernel that this process loads for every baseline, into a folder for the wheel."""
+    global _shipped, _is_shipping
+    _shipped, _is_shipping = folder, True
+
+
+def _ship(function: Callable[..., Any], kinds: tuple[Any, ...], stem: str) -> None:
+    """Write a kernel's code for every baseline, unless another process of the build has done so."""
+    from streamgd.jit.compiler import compile_kernel
+
+    names = [baseline.name for baseline in processors.baselines() if not (_shipped / baseline.name / stem).exists()]
+    for name, code in zip(names, compile_kernel(function, kinds, names) if names else (), strict=True):
+        if code.stands_alone():
+            _write(_shipped / name / stem, code)
 
 
 def _digest(data: bytes) -> str:
@@ -70,34 +78,18 @@ def _toolchain() -> str:
     numba = find_spec("numba")
     assert numba and numba.origin
     sources.append(Path(numba.origin).with_name("_version.py").read_bytes())  # importlib.metadata is slow to import
-    versions = (sys.version_info[:2], llvmlite.__version__, llvm.llvm_version_info, sys.platform, platform.machine())
+    versions = (sys.version_info[:2], llvmlite.__version__, llvm.llvm_version_info, sys.platform, _architecture())
     return _digest(b"".join(sources) + repr(versions).encode())
+
+
+def _architecture() -> str:
+    """Return the first part of LLVM's name for this platform. The rest may hold the version of the operating system."""
+    return str(llvm.get_process_triple()).partition("-")[0]
 
 
 def _machine() -> str:
     """Return a hash of the processor's name and features, and of Numba's settings."""
-    return _digest(repr((llvm.get_host_cpu_name(), sorted(_features()), flags.given())).encode())
-
-
-def _features() -> set[str]:
-    """Return the processor's features, such as `+avx2`, or those that Numba has been told to compile for."""
-    listed = os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten())
-    return {feature for feature in listed.split(",") if feature.startswith("+")}
-
-
-def _can_run_shipped() -> bool:
-    """Return whether the wheel's code suits this process: the processor has its features, and no setting is changed."""
-    with suppress(OSError):
-        return set((_SHIPPED / "features").read_text().split()) <= _features() and not any(flags.given())
-    return False
-
-
-def ship(folder: Path) -> None:
-    """Copy all the cached code to a folder that goes into the wheel."""
-    folder.mkdir()
-    (folder / "features").write_text("\n".join(sorted(_features())))
-    for path in _folders()[0].glob(f"*.{_machine()}.kernel"):
-        (folder / path.name.rsplit(".", 2)[0]).write_bytes(path.read_bytes())
+    return _digest(repr((llvm.get_host_cpu_name(), sorted(processors.host_features()), flags.given())).encode())
 
 
 def _definition(kernel: Callable[..., Any]) -> Any:
@@ -138,23 +130,29 @@ def _folders() -> list[Path]:
     return folders
 
 
-def _read(path: Path) -> bytes | None:
+def _read(path: Path) -> Code | None:
     """Return the code in a cache file, or None if the file is missing or does not match the hash at its start."""
     with suppress(OSError):
         data = path.read_bytes()
         digest, code = data[:_DIGEST_LENGTH], data[_DIGEST_LENGTH:]
         if digest == _digest(code).encode():
-            return code
+            return Code.from_bytes(code)
     return None
 
 
-def _write(name: str, data: bytes) -> None:
-    """Store a file in the first folder that can be written. If there is none, the next process compiles again."""
+def _write(path: Path, code: Code) -> None:
+    """Write a cache file, with a hash of its contents at the start."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    data = code.to_bytes()
+    with replacing(path) as file:
+        file.write(_digest(data).encode() + data)
+
+
+def _store(name: str, code: Code) -> None:
+    """Store code in the first folder that can be written. If there is none, the next process compiles again."""
     for folder in _folders():
         with suppress(OSError, StreamgdError):
-            folder.mkdir(parents=True, exist_ok=True)
-            with replacing(folder / name) as file:
-                file.write(data)
+            _write(folder / name, code)
             _prune(folder)
             return
 

@@ -4,15 +4,15 @@ The function and its helpers are inlined into one *entry*, which takes the addre
 The *kinds* of the arguments are as `kernel.py` describes them.
 """
 
-import ctypes
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import JITCodeLibrary, JITCPUCodegen
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typed_passes import NopythonRewrites
@@ -20,6 +20,7 @@ from numba.extending import intrinsic, register_jitable
 
 from streamgd.jit import flags, intrinsics, references, vectors  # noqa: F401  (the last three register with Numba)
 from streamgd.jit.indexing import UnsignedIndices
+from streamgd.jit.linking import Code, c_function
 from streamgd.jit.primitives import HELPERS, helper
 
 _STRIDES = 6  # the index of the field of strides in Numba's record of an array
@@ -34,7 +35,7 @@ _OPTIONS = {
 
 
 class _LinkedOnly(JITCodeLibrary):  # type: ignore[misc]
-    """A library that never becomes machine code, which would take as long as all the rest."""
+    """A library that Numba does not turn into machine code. For a helper, that would take as long as all the rest."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
 
@@ -64,6 +65,33 @@ class _WithoutAliases(_Inlined):
         return super().define_pipelines()
 
 
+class _ForBaseline(JITCPUCodegen):  # type: ignore[misc]
+    """Numba's generator of code, for the processor of this name in place of the one that runs it."""
+
+    def __init__(self, processor: str) -> None:
+        self._processor = processor
+        super().__init__(processor)
+
+    def _get_host_cpu_name(self) -> str:
+        return self._processor
+
+    def _get_host_cpu_features(self) -> str:
+        return ""
+
+
+@functools.cache
+def _entry_compiler(processor: str | None) -> type:
+    """Return the compiler of entries for the processor of this name. With None, it is for this processor."""
+    codegen = _ForBaseline(processor) if processor else None
+
+    class Entry(Compiler):  # type: ignore[misc]
+        def define_pipelines(self) -> Any:
+            self.state.library = _LinkedOnly(codegen or self.state.targetctx.codegen(), "entry")
+            return super().define_pipelines()
+
+    return Entry
+
+
 @contextmanager
 def _numba_settings(**settings: Any) -> Iterator[None]:
     """Change Numba's settings within the context only, since the process may have other uses for Numba."""
@@ -76,23 +104,18 @@ def _numba_settings(**settings: Any) -> Iterator[None]:
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def compile_kernel(function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[bytes, bool]:
-    """Return the function's code, and whether that runs where Numba is not loaded.
-
-    The code is a line with the entry's symbol, followed by the object file.
-    """
+def compile_kernel(
+    function: Callable[..., Any], kinds: tuple[Any, ...], processors: Sequence[str | None]
+) -> list[Code]:
+    """Return the function's code for each processor, given by LLVM's name for it. None stands for this one."""
     numba.config.reload_config()  # left to the compiler, this would undo what is set below
     with _numba_settings(DISABLE_JIT=False, BOUNDSCHECK=flags.CHECKED):
-        result = _compile_entry(function, kinds)
-    _, _, (code, _) = result.library.serialize_using_object_code()
-    module = binding.parse_assembly(result.library.get_llvm_str())
-    called = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
-    stands_alone = all(hasattr(ctypes.pythonapi, name) for name in called)  # which finds the C library's too
-    return result.fndesc.llvm_func_name.encode() + b"\n" + code, stands_alone
+        entry = _entry(function, kinds)
+        return [_compile_entry(entry, processor) for processor in processors]
 
 
-def _compile_entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
-    """Compile `status f(double *result, void **error, void *arguments)`, which is Numba's own convention."""
+def _entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Callable[[int], float]:
+    """Return the function's entry. Its body is compiled as far as that is the same for every processor."""
     while HELPERS:
         register_jitable(**_OPTIONS, pipeline_class=_Inlined)(HELPERS.pop())
     body = numba.njit(**_OPTIONS, pipeline_class=_WithoutAliases)(function)
@@ -115,13 +138,27 @@ def _compile_entry(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
     # The parts are optimised only once they are in the entry, where LLVM sees them together.
     with _numba_settings(OPT=type(numba.config.OPT)(0)):
         body.compile(arguments.types)
+    return entry
+
+
+def _compile_entry(entry: Callable[[int], float], processor: str | None) -> Code:
+    """Compile `status f(double *result, void **error, void *arguments)`, which is Numba's own convention."""
+    compiler = numba.njit("float64(int64)", **_OPTIONS, pipeline_class=_entry_compiler(processor))
     # Our loops run along one row, which is short: unrolled, they would leave most of it to a scalar remainder.
     _allow_unrolling(False)
     try:
-        [result] = numba.njit("float64(int64)", **_OPTIONS)(entry).overloads.values()
+        [result] = compiler(entry).overloads.values()
     finally:
         _allow_unrolling(True)
-    return result
+    module, machine = result.library._final_module, result.library._codegen._tm
+    return Code(result.fndesc.llvm_func_name, _imports(module), machine.emit_object(module))
+
+
+def _imports(module: Any) -> list[str]:
+    """Return the functions that a module calls. An intrinsic such as `llvm.exp.f64` may become a call of C's `exp`."""
+    declared = [function.name for function in module.functions if function.is_declaration]
+    behind_intrinsics = {name.split(".")[1] for name in declared if name.startswith("llvm.")}
+    return [name for name in declared if not name.startswith("llvm.")] + sorted(filter(c_function, behind_intrinsics))
 
 
 def _allow_unrolling(allowed: bool) -> None:

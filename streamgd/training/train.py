@@ -150,6 +150,7 @@ def _run_job(job: Job, records: list[Any]) -> State:
     _run_or_checkpoint(job)
     if checkpoints := job.resources.checkpoints:
         pa.default_memory_pool().release_unused()  # the file system can use these pages for the model
+        job.spooler.close()  # Windows removes no file that is open
         checkpoints.finish(job.state)
     return job.state
 

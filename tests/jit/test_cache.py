@@ -1,6 +1,7 @@
 """Code on disk is used only where it is right."""
 
 import os
+import re
 import subprocess
 import sys
 import types
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from streamgd.jit import cache, compiler, flags, helper, kernel
+from streamgd.jit import cache, compiler, flags, helper, kernel, processors, spans, total
 
 SCRIPT = """
 import sys
@@ -155,13 +156,38 @@ def test_the_oldest_files_go(folder):
     assert len(list(folder.iterdir())) == 501
 
 
-@pytest.mark.parametrize(("needs", "count"), [("", 1), ("\n+a-feature-to-come", 2)])
-def test_shipped_code_is_used_where_the_processor_can_run_it(compilations, monkeypatch, tmp_path, needs, count):
+@pytest.fixture
+def shipped(folder, monkeypatch, tmp_path):
+    """A wheel's folder of code, which has that of `squares`."""
     monkeypatch.delenv("NUMBA_BOUNDSCHECK", raising=False)
     monkeypatch.setattr(flags, "CHECKED", False)
-    kernel(seven)()
-    cache.ship(shipped := tmp_path / "shipped")
-    (shipped / "features").write_text((shipped / "features").read_text() + needs)
-    monkeypatch.setattr(cache, "_SHIPPED", shipped)
+    monkeypatch.setattr(cache, "_shipped", tmp_path / "shipped")
+    with monkeypatch.context() as building:
+        building.setattr(cache, "_is_shipping", True)
+        kernel(squares)(np.arange(16.0))
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "new container"))
-    assert (kernel(seven)(), len(compilations)) == (7, count)
+    return tmp_path / "shipped"
+
+
+def squares(values):
+    summed = 0.0
+    for j in spans(0, len(values)):
+        summed += values[j] * values[j]
+    return total(summed)
+
+
+def test_shipped_code_is_used_where_the_processor_can_run_it(shipped, compilations, monkeypatch):
+    runnable = [baseline for baseline in processors.baselines() if baseline.features <= processors.host_features()]
+    for baseline in runnable:
+        monkeypatch.setattr(processors, "host_features", lambda baseline=baseline: baseline.features)
+        assert (processors.host_baseline(), kernel(squares)(np.arange(16.0)), compilations) == (baseline, 1240, [])
+    needy = processors.baselines()[0]._replace(features={"a-feature-to-come"})
+    monkeypatch.setattr(processors, "baselines", lambda: [needy])
+    assert (kernel(squares)(np.arange(16.0)), compilations) == (1240, [1])
+
+
+@pytest.mark.skipif(len(processors.baselines()) < 2, reason="only x86-64 has several baselines")
+def test_the_code_of_a_baseline_is_not_that_of_the_builder(shipped):
+    [v3], [v4] = (list((shipped / name).iterdir()) for name in ("x86-64-v3", "x86-64-v4"))
+    avx512_multiply_add = re.compile(rb"\x62[\xf2\xd2].\x48[\x98\xa8\xb8]", re.DOTALL)  # an EVEX prefix for 512 bits
+    assert [bool(avx512_multiply_add.search(path.read_bytes())) for path in (v3, v4)] == [False, True]

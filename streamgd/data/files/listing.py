@@ -188,7 +188,9 @@ def _list_remote(url: str, filesystem: Any, path: str) -> _Listing:
 def _folder_above_wildcards(pattern: str) -> str:
     """Return the deepest folder of a glob that has no wildcard in its path."""
     before = _WILDCARD.split(pattern)[0]
-    return before.rpartition("/")[0] or ("/" if before.startswith("/") else ".")
+    folder, slash, _ = before.rpartition("/")
+    is_top = folder == PurePath(folder).drive  # without their slash, "/" and "C:/" mean the current folder
+    return (folder + slash if is_top else folder) or "."
 
 
 def _glob_covers(parts: list[str], pattern: list[str]) -> bool:

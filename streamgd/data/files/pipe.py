@@ -7,7 +7,6 @@ A job opens each file several times before its last pass: to tell its format, to
 import io
 import math
 import os
-import select
 import shutil
 import stat
 import tempfile
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from streamgd.core.errors import DataError, Interrupted
+from streamgd.core.pipes import wait_to_read
 from streamgd.data.files.errors import reading
 from streamgd.data.files.file import StoredFile, TextStream
 
@@ -64,7 +64,7 @@ class Pipe(StoredFile):
             return bytes(stream.readline(size) if self._temp_copy is None else stream.read(size))
 
     def follow(self, offset: int, patience: float) -> TextStream | None:
-        if os.name != "posix" or self._has_forgotten or not self._file_mode() or stat.S_ISREG(self._file_mode()):
+        if self._has_forgotten or not self._file_mode() or stat.S_ISREG(self._file_mode()):
             return None
         self._is_followed = True
         follower = _Follower(self, offset, patience)
@@ -137,9 +137,7 @@ class Pipe(StoredFile):
 
     def _poll(self, seconds: float) -> bool:
         """Wait up to so many seconds for the stream to have bytes or to end, and return whether it did."""
-        watch = select.poll()
-        watch.register(self._stream, select.POLLIN)
-        return bool(watch.poll(1000 * seconds))
+        return wait_to_read(self._stream.fileno(), seconds)
 
     def allow_seeking(self) -> None:
         if self._temp_copy is None:
