@@ -101,9 +101,11 @@ class _RiverEstimator(base.Estimator):
 
     @property
     def intercept(self) -> Any:
+        """The intercept: a number, or with more than two classes one for each."""
         return self.model.intercept
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """Learn one row: a dict of values by column, its target, and its weight."""
         self.model.learn_one(x, y, w)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:

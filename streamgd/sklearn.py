@@ -279,6 +279,9 @@ def _are_documents(X: Any) -> bool:
 class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
     """Linear regression with nothing to tune.
 
+    X is an array, a sparse matrix, a data frame that may have text and missing values, or a list of documents. The
+    fitted `streamgd.Model` is `model_`, which also has the coefficients of the flags for missing values.
+
     Parameters
     ----------
     {options}
@@ -342,6 +345,7 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
         return self._partial_fit(X, y.astype(float, copy=False), weights, model)
 
     def predict(self, X: Any) -> Array:
+        """Return each row's prediction, on the target's scale."""
         return self._predict(X).values()
 
     @property
@@ -351,6 +355,7 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
 
     @property
     def intercept_(self) -> float:
+        """The intercept."""
         return float(self._coefficients()[1][0, 0])
 
 
@@ -358,11 +363,13 @@ class StreamRegressor(RegressorMixin, _ScikitEstimator):  # type: ignore[misc]
 class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
     """Logistic regression, or softmax for more than two classes.
 
+    It takes X as `StreamRegressor` does. With over two classes, `coef_` and `intercept_` add up to 0 over the classes.
+
     Parameters
     ----------
     {options}
     class_weight
-        Multiplies the weights of each class's rows: a dict by class, or "balanced" for equal totals.
+        Multiplies the weights of each class's rows: a dict by class, or in `fit` "balanced" for equal totals.
         A class whose rows all have zero weight stays in `classes_`, with probability 0.
 
     Examples
@@ -484,6 +491,7 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
                 self._name_labels()
 
     def predict(self, X: Any) -> Array:
+        """Return each row's likeliest class."""
         scores = self.decision_function(X)
         return np.asarray(self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)])
 
@@ -507,6 +515,7 @@ class StreamClassifier(ClassifierMixin, _ScikitEstimator):  # type: ignore[misc]
 
     @property
     def intercept_(self) -> Array:
+        """The intercept of each row of `coef_`."""
         return self._by_class(self._coefficients()[1][:, :1].T, _NEVER).ravel()
 
     def _by_class(self, outputs: Array, unlearned: float) -> Array:

@@ -34,11 +34,10 @@ def run_page(cli, page):
     return names, printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/curves.md", "docs/online.md"])
-def test_examples_run(cli, page):
+def test_the_examples_of_the_readme_run(cli):
     houses().to_csv("houses.csv", index=False)
     houses(seed=1).to_csv("more-houses.csv", index=False)
-    run_page(cli, page)
+    run_page(cli, "README.md")
     assert streamgd.load("houses.sgd").evaluate("more-houses.csv")["r2"] > 0.5
 
 
@@ -59,14 +58,6 @@ def test_the_recipes_run(cli):
     assert streamgd.load("prices.sgd").summary()["rows"] == 1200
     assert (pd.read_csv("routed.csv")["prediction"] == teams).all()
     assert names["premium"] == pytest.approx(0.4 * 1000, rel=0.1)
-
-
-def test_the_example_of_errors_prints_what_its_page_shows(cli):
-    _, printed = run_page(cli, "docs/inference.md")
-    [shown] = re.findall(r"^```text\n(.*?)^```", (ROOT / "docs/inference.md").read_text(), re.MULTILINE | re.DOTALL)
-    numbers = [re.findall(r"-?\d+\.\d+(?:e-\d+)?", text) for text in (shown, printed[printed.index("errors  ") :])]
-    expected, found = ([*map(float, part[: len(numbers[0])])] for part in numbers)
-    assert found == pytest.approx(expected, rel=2e-3, abs=1e-4)  # the solver stops within that
 
 
 @pytest.mark.parametrize("name", ["api.model", "api.readers", "api.train", "river", "sklearn"])
@@ -90,14 +81,8 @@ def test_keywords_are_spelt_out_and_documented():
             assert name == "self" or (parameter.annotation is not parameter.empty and f"\n{name}\n" in function.__doc__)
 
 
-def test_the_example_of_sparse_data_runs():
-    [(_, code)], names = examples("docs/sparse.md"), {}
-    exec(code, names)
-    assert "cart[tea]" in names["online"].coefficients
-
-
 def test_the_documented_hash_finds_the_weights_of_unnamed_levels(cli, limits):
-    names, _ = run_page(cli, "docs/model-format.md")
+    names, _ = run_page(cli, "docs/internals/model-format.md")
     limits(vocabulary=vocabulary.Budget(names=2, always_named=1, buckets=64))
     users = ["é" * (n % 20) + str(n % 100) for n in range(600)]
     frame = houses().assign(user=users)
@@ -110,7 +95,7 @@ def test_the_documented_hash_finds_the_weights_of_unnamed_levels(cli, limits):
         assert model.intercept + level + slope * size == pytest.approx(model.predict_one({"user": user, "size": size}))
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

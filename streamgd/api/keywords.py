@@ -4,7 +4,6 @@ The options are declared once, in `options/settings.py`. Editors, type checkers 
 """
 
 import inspect
-import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, get_args
 
@@ -56,12 +55,19 @@ def documented(estimator: type[F]) -> type[F]:
     return estimator
 
 
+def keyword_help(keyword: str) -> str:
+    """Return the help of the option that a keyword stands for, as a sentence, or "" if it stands for none."""
+    name = _RENAMED.get(keyword, keyword)
+    if name not in OPTIONS:
+        return ""
+    words = option_help(name, OPTIONS[name])
+    return f"{words[0].upper()}{words[1:]}."
+
+
 def _fill_in_options(text: str | None, names: Iterable[str]) -> str:
     """Return a docstring with the help for these options in the place of the line `{options}`."""
     lines = []
     for name in names:
-        option = _RENAMED.get(name, name)
-        if option in OPTIONS:
-            words = option_help(option, OPTIONS[option])
-            lines += [name, textwrap.indent(f"{words[0].upper()}{words[1:]}.", "    ")]
+        if words := keyword_help(name):
+            lines += [name, f"    {words}"]
     return inspect.cleandoc(text or "").replace("{options}", "\n".join(lines))

@@ -15,7 +15,7 @@ from streamgd.options.settings import OPTIONS, RunningSettings, StreamingSetting
 
 MOST_SHOWN = 150  # coefficients or terms, which is a few screens
 MOST_WAITING = 100_000  # rows. They are held in memory, and written with each checkpoint
-_GROUPS = ("required", "columns", "model", "errors", "warm start", "solver", "stopping", "output", "job", "reading")
+GROUPS = ("required", "columns", "model", "errors", "warm start", "solver", "stopping", "output", "job", "reading")
 
 
 class _Command(NamedTuple):
@@ -25,11 +25,13 @@ class _Command(NamedTuple):
     positionals: str
     """As the usage line has them: MODEL, DATA, both, or MODEL [DATA]."""
     options: dict[str, Option[Any, Any]]
+    details: str = ""
+    """What its own help says after that line."""
 
 
 _JSON: Option[Any, Any] = Option("output", "", SWITCH, "print the result as JSON")
 _KEEP: Option[Any, Any] = Option("output", "COLS", NAMES, "columns to copy to the output, such as an id")
-_COMMANDS = {
+COMMANDS = {
     "train": _Command(
         "Train a model. If the job is stopped, the same command carries it on.",
         "DATA",
@@ -125,27 +127,39 @@ def overview() -> list[str]:
         "",
         "Linear models on Parquet and CSV files of any size, with nothing to tune.",
         "",
-        *(f"  {name:<10}{command.about}" for name, command in _COMMANDS.items()),
+        *(f"  {name:<10}{command.about}" for name, command in COMMANDS.items()),
         "",
         "For the options, see streamgd COMMAND --help. For the version, streamgd --version.",
     ]
 
 
+def usage(name: str) -> str:
+    """Return how a command is called, with the options that it needs."""
+    command = COMMANDS[name]
+    positionals = re.sub("DATA$", "DATA...", command.positionals)
+    return " ".join(["streamgd", name, positionals, *_required(command).values(), "[options]"])
+
+
+def _required(command: _Command) -> dict[str, str]:
+    """Return each option that a command needs as its flag and value, by name."""
+    options = command.options.items()
+    return {key: f"{one.flag_for(key)} {one.metavar}" for key, one in options if one.group == "required"}
+
+
 def parse(name: str, arguments: list[str]) -> dict[str, Any]:
     """Return a command's arguments, checked and by their names in Python. Those that were not given are left out."""
-    check_choice("The command", name, _COMMANDS)
-    command = _COMMANDS[name]
+    check_choice("The command", name, COMMANDS)
+    command = COMMANDS[name]
     options = {key: option for key, option in command.options.items() if option.group}
-    required = {key: f"{one.flag_for(key)} {one.metavar}" for key, one in options.items() if one.group == "required"}
-    usage = " ".join(["%(prog)s", re.sub("DATA$", "DATA...", command.positionals), *required.values(), "[options]"])
+    about = f"{command.about} {command.details}"
     parser = _ArgumentParser(
-        f"streamgd {name}", usage, command.about, allow_abbrev=False, argument_default=argparse.SUPPRESS
+        f"streamgd {name}", usage(name), about, allow_abbrev=False, argument_default=argparse.SUPPRESS
     )
     _add_positionals(parser, command.positionals)
     _add_options(parser, options, with_help="-h" in arguments or "--help" in arguments)
     _refuse_unknown_flags(name, arguments, [option.flag_for(key) for key, option in options.items()])
     given = vars(parser.parse_intermixed_args(_attach_negative_values(arguments)))
-    if missing := [words for key, words in required.items() if key not in given]:
+    if missing := [words for key, words in _required(command).items() if key not in given]:
         raise UsageError(f"streamgd {name} needs {' and '.join(missing)}.")
     return {key: options[key].convert(value, key) if key in options else value for key, value in given.items()}
 
@@ -162,9 +176,9 @@ def _add_positionals(parser: _ArgumentParser, positionals: str) -> None:
 
 def _add_options(parser: _ArgumentParser, options: dict[str, Option[Any, Any]], with_help: bool) -> None:
     """Add each option under its heading. Their help is left out unless it is wanted, since it imports the solvers."""
-    groups = {title: parser.add_argument_group(title) for title in _GROUPS}
+    groups = {title: parser.add_argument_group(title) for title in GROUPS}
     for key, option in options.items():
-        about = _help_text(key, option) if with_help else None
+        about = help_text(key, option).replace("%", "%%") if with_help else None
         groups[option.group].add_argument(option.flag_for(key), dest=key, help=about, **_how_to_read(option))
 
 
@@ -178,11 +192,11 @@ def _refuse_unknown_flags(command: str, arguments: list[str], flags: list[str]) 
             raise UsageError(f"streamgd {command} has no option {flag}.{suggestion(flag, flags)}")
 
 
-def _help_text(name: str, option: Option[Any, Any]) -> str:
-    """Return an option's help as argparse takes it. That of a switch such as --no-shuffle is negated."""
+def help_text(name: str, option: Option[Any, Any]) -> str:
+    """Return an option's help. That of a switch such as --no-shuffle is negated."""
     from streamgd.configure import option_help
 
-    text = option_help(name, option).replace("%", "%%")
+    text = option_help(name, option)
     return f"do not {text}" if option.default is True else text
 
 

@@ -1,7 +1,7 @@
 """A model's weights as coefficients: each with a name, in the data's own units, and with its error if it has one.
 
 Solvers hold weights by index, on scaled numbers. `list_features` undoes that, and gives the entries of `features` in
-`show --json`, which docs/model-format.md describes. `report.py` arranges them for each reader.
+`show --json`, which docs/internals/model-format.md describes. `report.py` arranges them for each reader.
 """
 
 import math

@@ -1,7 +1,7 @@
 """The model file: a JSON header, arrays and a checksum. Reading one never runs code.
 
-This module knows the container alone, as docs/model-format.md describes it. `training/storage.py` decides what the
-sections hold, and `migrations/` brings those of earlier formats up to date.
+This module knows the container alone, as docs/internals/model-format.md describes it. `training/storage.py`
+decides what the sections hold, and `migrations/` brings those of earlier formats up to date.
 """
 
 import json

@@ -49,7 +49,7 @@ class Results(Counts):
     """The losses of the events that have been learned one by one."""
     notes: list[Note] = field(default_factory=list)
     errors: dict[str, Any] | None = None
-    """What the last job has found of the standard errors. docs/model-format.md lists the keys."""
+    """What the last job has found of the standard errors. docs/internals/model-format.md lists the keys."""
 
     def current_errors(self) -> dict[str, Any] | None:
         """Return what training has recorded of the standard errors, unless the model has learned since."""

@@ -1,6 +1,6 @@
 """What a model was learned from, and how, without its weights: `Model.summary`, and the start of `show --json`.
 
-docs/model-format.md describes the keys, and `cli/summary_text.py` puts them into words.
+docs/internals/model-format.md describes the keys, and `cli/summary_text.py` puts them into words.
 """
 
 from typing import Any

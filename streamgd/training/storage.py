@@ -1,4 +1,4 @@
-"""Converts a training `State` to the sections of a model file, and back. docs/model-format.md lists their keys.
+"""Converts a training `State` to the sections of a model file, and back. docs/internals/model-format.md has the keys.
 
 `model/file.py` writes and reads the bytes, and `model/migrations/` brings the sections of older formats up to date.
 """

@@ -1,7 +1,7 @@
 """What the keys of an event are to a model: columns, sparse keys, new columns, or nothing.
 
 `training/online/` has each dict parsed here before anything changes, and asks for the terms that its new keys need.
-`values/events.py` reads the single values. docs/online.md gives the rules for users.
+`values/events.py` reads the single values. docs/reference/data.md gives the rules for users.
 """
 
 import math

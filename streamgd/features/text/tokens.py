@@ -2,7 +2,7 @@
 
 A text is first written again in one spelling, with a space on each side of every token: " don ' t go ! ". Each name is
 a slice of that, such as " go ", " t go " or " don", so no string is built for it. The rules are part of the model
-format: see docs/model-format.md.
+format: see docs/internals/model-format.md.
 """
 
 import functools

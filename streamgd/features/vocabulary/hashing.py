@@ -1,7 +1,7 @@
 """The hash that turns a name into its *key*: 63 bits that stand for it in the vocabulary.
 
 The state starts as seed + length, and takes in the name eight bytes (a *word*) at a time. Hashed indices depend on it,
-so it is part of the model format: docs/model-format.md gives it in Python.
+so it is part of the model format: docs/internals/model-format.md gives it in Python.
 """
 
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Turns the state of the rule newton into JSON values and arrays, and back. docs/model-format.md lists the keys."""
+"""Stores the state of the rule newton as JSON values and arrays. docs/internals/model-format.md lists the keys."""
 
 from typing import Any
 

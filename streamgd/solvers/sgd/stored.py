@@ -1,4 +1,4 @@
-"""Stores an `SGD` as JSON values and arrays. docs/sgd.md lists the keys, which are part of the model file."""
+"""Stores an `SGD` as JSON values and arrays. docs/internals/model-format.md lists the keys."""
 
 from dataclasses import asdict
 from typing import Any

@@ -1,7 +1,7 @@
 """The last stage of a job, which decides whether the model gets standard errors, and whether they take passes.
 
-What it finds is kept in the results under `errors`, whose keys docs/model-format.md lists. `error_passes.py` has the
-passes. Most jobs need none, and start sooner because that module is imported only when one is due.
+What it finds is kept in the results under `errors`, whose keys docs/internals/model-format.md lists.
+`error_passes.py` has the passes. Most jobs need none, and start sooner because it is imported only when one is due.
 """
 
 import math

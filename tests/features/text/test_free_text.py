@@ -22,7 +22,9 @@ from streamgd.features.text import tokens
 from streamgd.sklearn import StreamClassifier
 
 DOCUMENTED = {}
-for block in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/model-format.md").read_text(), re.S):
+for block in re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/internals/model-format.md").read_text(), re.S
+):
     if "def names" in block or "def bucket" in block:
         exec(block, DOCUMENTED)
 
