@@ -46,6 +46,10 @@ LIMITS = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh-docs", action="store_true", help="rewrite the outputs that the manual shows")
+
+
 @pytest.fixture
 def limits(monkeypatch):
     """Sets limits by their names in LIMITS, for the rest of the test."""
