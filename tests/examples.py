@@ -105,4 +105,6 @@ def _close(printed, shown):
         return printed == shown
     decimals = max(len(number.partition(".")[2]) for number in (printed, shown))
     unit = 1e-9 if "e" in shown else 10.0**-decimals
-    return math.isclose(*(float(number.replace(",", "")) for number in (printed, shown)), rel_tol=2e-3, abs_tol=1.1 * unit)
+    return math.isclose(
+        *(float(number.replace(",", "")) for number in (printed, shown)), rel_tol=2e-3, abs_tol=1.1 * unit
+    )

@@ -30,6 +30,7 @@ from streamgd.model.report import Report
 from streamgd.model.scoring import calibrate
 from streamgd.model.summary import summary
 from streamgd.objective.links import IDENTITY
+from streamgd.objective.regression import NegativeBinomial
 from streamgd.options.option import SHARE, Option, as_names
 from streamgd.options.settings import ReadingSettings, RunningSettings, Settings, StreamingSettings, only
 from streamgd.plot.canvas import check_can_draw
@@ -521,9 +522,7 @@ def _check_for_events(settings: Settings) -> None:
     if configure.lacks_threshold(settings):
         raise UsageError("Online, the huber loss needs delta: the size of error from which a row counts less.")
     if settings.loss == NegativeBinomial.name and not settings.alpha:
-        raise UsageError(
-            "Online, the negative-binomial loss needs alpha. Give it, or estimate it with `train` and learn on from there."
-        )
+        raise UsageError("Online, the negative-binomial loss needs alpha. Give it, or start from a trained model.")
 
 
 def load(path: str | Path) -> Model:

@@ -1,4 +1,4 @@
-"""What `show` prints: the summary, and then a table of coefficients or, for a model with curves, one of terms.
+"""What `show` prints: the summary, a table of the terms if the model has curves, and one of the coefficients.
 
 A model may have millions of coefficients, so a table shows the few that matter most, and says what it leaves out.
 """
@@ -10,7 +10,7 @@ from typing import Any
 from streamgd.cli.summary_text import inference_lines, name_list, summary_lines
 from streamgd.cli.terminal import align
 from streamgd.features.terms.term import Feature
-from streamgd.model.coefficients import FeatureList
+from streamgd.model.coefficients import FeatureList, is_fixed
 from streamgd.model.effects import effects
 from streamgd.model.report import NO_COEFFICIENT, Report, exponential
 from streamgd.model.summary import summary
@@ -29,9 +29,7 @@ def report_lines(report: Report, most: int | None) -> list[str]:
     if has_curves:
         terms = [effect.summary() for effect in effects(listed.features)]
         lines += _term_lines(terms[:most], fit.loss.link.scale.format(about["target"]))
-    if most is None or not has_curves:
-        lines += _coefficient_lines(report, listed, most)
-    return lines
+    return lines + _coefficient_lines(report, listed, most)
 
 
 def _term_lines(terms: list[dict[str, Any]], scale: str) -> list[str]:
@@ -47,6 +45,8 @@ def _term_lines(terms: list[dict[str, Any]], scale: str) -> list[str]:
 def _coefficient_lines(report: Report, listed: FeatureList, most: int | None) -> list[str]:
     """Return a table of coefficients for each output, and then the remarks on how to read them."""
     intercept, *features = (feature for feature in listed.features if feature["kind"] not in NO_COEFFICIENT)
+    if most is not None:  # a curve's linear part says little by itself
+        features = [feature for feature in features if "curved" not in feature]
     remarks = _reading_remarks(features)
     words: list[Feature] = []
     if most is not None:
@@ -104,9 +104,9 @@ def _strongest_words(words: list[Feature], k: int, outputs: int) -> list[Feature
 def _row(feature: Feature, k: int, has_ratio: bool, has_errors: bool) -> list[str]:
     """Return the cells of a feature's coefficient for the k-th output."""
     name = f"{feature['name']} (per day)" if feature["kind"] == "time" else feature["name"]
-    cells = [name, f"{feature['weights'][k]:.6g}"]
+    cells = [f"{name}, linear part" if "curved" in feature else name, f"{feature['weights'][k]:.6g}"]
     if has_ratio:
-        cells.append(f"{exponential(feature['weights'][k]):.5g}")
+        cells.append("" if "curved" in feature else f"{exponential(feature['weights'][k]):.5g}")
     if has_errors:
         cells += _error_cells(feature, k)
     return cells
@@ -118,19 +118,17 @@ def _error_cells(feature: Feature, k: int) -> list[str]:
         return ["", "", "", ""]
     if interval := feature["intervals"][k]:
         p_value = "posterior" if "posterior" in feature else f"{feature['p_values'][k]:.2g}"
-        return [f"{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval), p_value]
-    if "level" in feature or any(feature["intervals"]):  # the reference level, or the reference class
-        reason = "reference"
-    else:
-        reason = "not fitted" if feature["kind"] == "intercept" else "aliased"
-    return [reason, "", "", ""]
+        mark = "*" if "widened" in feature else ""
+        return [f"{mark}{feature['standard_errors'][k]:.4g}", *(f"{end:.6g}" for end in interval), p_value]
+    if feature["kind"] == "intercept" and is_fixed(feature):
+        return ["not fitted", "", "", ""]
+    return ["aliased" if "aliased" in feature else "reference", "", "", ""]  # a level, or a class
 
 
 def _reading_remarks(features: list[Feature]) -> list[str]:
-    """Return the sentences that explain reference levels, posterior intervals and aliased columns."""
+    """Return the sentences that explain reference levels, posterior intervals, widened errors and aliased columns."""
     remarks = []
-    fixed = [feature for feature in features if "intervals" in feature and not any(feature["intervals"])]
-    if references := [feature["name"] for feature in fixed if "level" in feature]:
+    if references := [feature["name"] for feature in features if is_fixed(feature) and "aliased" not in feature]:
         remarks.append(f"Levels are measured against {name_list(references)}.")
     elif any(feature["kind"] == "level" for feature in features):
         remarks.append("Only the differences between the levels of a column have a meaning.")
@@ -138,8 +136,13 @@ def _reading_remarks(features: list[Feature]) -> list[str]:
         remarks.append(
             "A posterior interval is that of a shrunk coefficient, and holds under its prior. It is no test."
         )
-    if aliased := [feature["name"] for feature in fixed if "level" not in feature]:
+    if any("widened" in feature for feature in features):
         remarks.append(
-            f"Aliased (constant, or told by other columns), so the data does not decide them: {name_list(aliased)}."
+            "An error with * was widened: it rests on one row, one cluster or no events, or the solver stopped short."
         )
+    if aliased := [feature["name"] for feature in features if "aliased" in feature]:
+        remarks += [
+            f"The design is not identified. These are aliased, being constant or told by others: {name_list(aliased)}.",
+            "They are held at 0, so the coefficients of those others include their effects. Predictions are unharmed.",
+        ]
     return remarks

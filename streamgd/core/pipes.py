@@ -21,20 +21,20 @@ def wait_to_read(descriptor: int, seconds: float) -> bool:
     return bool(watch.poll(1000 * seconds))
 
 
-def _wait_on_windows(descriptor: int, seconds: float) -> bool:
-    """Look into a pipe again and again, since Windows can wait only for sockets. A console counts as ready."""
-    assert sys.platform == "win32"
+if sys.platform == "win32":
     import _winapi
     import msvcrt
 
-    if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+    def _wait_on_windows(descriptor: int, seconds: float) -> bool:
+        """Look into a pipe again and again, since Windows can wait only for sockets. A console counts as ready."""
+        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            return True
+        handle, began = msvcrt.get_osfhandle(descriptor), time.perf_counter()
+        try:
+            while not _winapi.PeekNamedPipe(handle)[0]:
+                if (waited := time.perf_counter() - began) >= seconds:
+                    return False
+                time.sleep(0 if waited < _SPIN_SECONDS else _SLEEP_SECONDS)
+        except OSError:  # the pipe has ended, or else the read will say what is wrong
+            pass
         return True
-    handle, began = msvcrt.get_osfhandle(descriptor), time.perf_counter()
-    try:
-        while not _winapi.PeekNamedPipe(handle)[0]:
-            if (waited := time.perf_counter() - began) >= seconds:
-                return False
-            time.sleep(0 if waited < _SPIN_SECONDS else _SLEEP_SECONDS)
-    except OSError:  # the pipe has ended, or else the read will say what is wrong
-        pass
-    return True

@@ -47,7 +47,8 @@ class Code(NamedTuple):
 
 def c_function(name: str) -> int | None:
     """Return the address of a function of the C library that Python uses, or None if that has none of this name."""
-    return ctypes.cast(getattr(_c_library(), name, None), ctypes.c_void_p).value
+    function = getattr(_c_library(), name, None)
+    return ctypes.cast(function, ctypes.c_void_p).value if function else None
 
 
 @functools.cache

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamgd.core.arrays import Array, from_numpy
-from streamgd.features.terms.term import Feature, NamedTerm
+from streamgd.features.terms.term import Factor, Feature, NamedTerm
 from streamgd.model.fitted import Fitted
 from streamgd.model.level_order import level_order
 from streamgd.solvers.statistics import TOTAL
@@ -52,8 +52,14 @@ def list_features(fit: Fitted, errors: "StandardErrors | None" = None, most: int
     builder.add_named(most)
     if most is None:
         builder.add_hashed()
+    builder.mark_aliased()
     make_names_unique(builder.result.features, {column.name for column in fit.encoder.columns})
     return builder.result
+
+
+def is_fixed(feature: Feature) -> bool:
+    """Return whether a feature is held at 0 for every output, as a reference or because it is aliased."""
+    return "intervals" in feature and not any(feature["intervals"])
 
 
 def reported_weights(fit: Fitted) -> Weights:
@@ -99,8 +105,11 @@ class _ListBuilder:
         """Add the intercept, and each dense feature with its missing flag if a row has had that."""
         weights, slopes = self.weights, dense_coefficients(self.weights)
         standard = self.statistics.scaling(centered=True, standardized=True)
+        curved = {term.columns[0].name for term in self.encoder.smooths if len(term.columns) == 1}
         self._add({"name": "intercept", "kind": "intercept"}, slopes[0], place=0)
         for j, about in enumerate(self.encoder.features, start=1):
+            if about["column"] in curved and "parts" not in about:
+                about = about | {"curved": True}
             deviation = 1 / standard[INVERSE, j] if standard[INVERSE, j] else 0.0
             index = self.layout.flags[j]
             flagged = index >= 0 and weights.counts[index] > 0
@@ -152,6 +161,23 @@ class _ListBuilder:
         if hashed := self.encoder.vocabulary.hashed:
             weights = self.weights.sparse[hashed.start : hashed.stop, self.outputs]
             self.result.features.append({"name": "hashed levels", "kind": "hashed", "weights": weights.T.tolist()})
+
+    def mark_aliased(self) -> None:
+        """Mark the features that are held at 0 though they are no references.
+
+        Of a factor's levels that are held, the references are any that were asked for, and then the most common.
+        """
+        places, asked = self.result.places, set((self.layout.width + self.layout.references).tolist())
+        fixed = [place for place, (feature, _) in places.items() if place and is_fixed(feature)]
+        if not fixed:
+            return
+        references = {factor.name: _references_needed(factor, places) for factor in self.encoder.factors}
+        for place in sorted(fixed, key=lambda place: (place in asked, places[place][0].get("share", 0)), reverse=True):
+            feature = places[place][0]
+            if "level" in feature and references.get(feature["column"]):
+                references[feature["column"]] -= 1
+            else:
+                feature["aliased"] = True
 
     def _add_levels(self, term: NamedTerm, indices: Array, levels: pa.Array, unseen: Array, most: int | None) -> None:
         """Add a term's levels that some row has had, in sorted order.
@@ -210,3 +236,11 @@ class _ListBuilder:
             if self.errors:
                 feature |= self.errors.of_feature(place, feature["weights"], self.outputs, scale)
         self.result.features.append(feature)
+
+
+def _references_needed(factor: Factor, places: dict[int, tuple[Feature, float]]) -> int:
+    """Return how many references a factor has by design: one, or I + J - 1 for a crossing of I levels with J."""
+    if len(factor.formula().texts) == 1:
+        return 1
+    cells = [feature["level"] for feature, _ in places.values() if feature.get("column") == factor.name]
+    return 1 + sum(len(set(levels)) - 1 for levels in zip(*cells, strict=True))

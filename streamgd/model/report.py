@@ -10,7 +10,7 @@ import numpy as np
 
 from streamgd.core.errors import UsageError
 from streamgd.features.terms.term import Feature
-from streamgd.model.coefficients import FeatureList, dense_coefficients, list_features, reported_weights
+from streamgd.model.coefficients import FeatureList, dense_coefficients, is_fixed, list_features, reported_weights
 from streamgd.model.effects import effects
 from streamgd.model.fitted import Fitted
 from streamgd.model.summary import summary
@@ -77,7 +77,8 @@ class Report:
         result |= {"intercept": self._by_class(intercept["weights"]), "coefficients": self._by_class(coefficients)}
         result |= self.inference.summary()
         if self.ratio:
-            ratios = [{name: exponential(value) for name, value in by_name.items()} for by_name in coefficients]
+            straight = self._by_name([feature for feature in others if "curved" not in feature], "weights")
+            ratios = [{name: exponential(value) for name, value in by_name.items()} for by_name in straight]
             result["odds_ratios" if self.fit.loss.classifies else "relativities"] = self._by_class(ratios)
         if covariance:
             result["covariance"] = self.covariance()
@@ -85,7 +86,8 @@ class Report:
             for key in ("standard_errors", "intervals", "p_values"):
                 result[key] = self._by_class(self._by_name(listed.features, key))
             result["reference_levels"] = _reference_levels(others)
-            result["posterior"] = [feature["name"] for feature in others if "posterior" in feature]
+            for mark in ("posterior", "aliased", "widened"):
+                result[mark] = [feature["name"] for feature in listed.features if mark in feature]
         if listed.grids:
             result["terms"] = [effect.summary() for effect in effects(others)]
         return result | {"features": listed.features, "history": self.fit.results.curves()}
@@ -109,7 +111,8 @@ class Report:
         row |= {"standard_error": error, "p_value": p_value, "posterior": "posterior" in feature}
         if self.ratio:
             for suffix, value in (("", coefficient), ("_lower", lower), ("_upper", upper)):
-                row[self.ratio.replace(" ", "_") + suffix] = None if value is None else exponential(value)
+                ratio = None if value is None or "curved" in feature else exponential(value)
+                row[self.ratio.replace(" ", "_") + suffix] = ratio
         return row
 
     def covariance(self) -> dict[str, dict[str, float]]:
@@ -135,9 +138,9 @@ def exponential(coefficient: float) -> float:
 
 
 def _reference_levels(features: list[Feature]) -> dict[str, list[Any]]:
-    """Return by column the levels that others are measured against, which are those whose intervals are all None."""
+    """Return by column the levels that others are measured against."""
     references: dict[str, list[Any]] = {}
     for feature in features:
-        if "level" in feature and "intervals" in feature and not any(feature["intervals"]):
+        if is_fixed(feature) and "aliased" not in feature:
             references.setdefault(feature["column"], []).append(feature["level"])
     return references

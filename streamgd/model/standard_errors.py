@@ -29,6 +29,7 @@ class StandardErrors:
         """By place, the number among the design's features of each one whose error is shown."""
         self._errors = np.sqrt(np.maximum(np.diag(self._covariance), 0)).reshape(-1, outputs)
         self._shrunk = set(estimates.shrunk.tolist())
+        self._widened = set(estimates.features[uncertainty.widened // outputs].tolist())
         self._degrees = min(uncertainty.degrees, _NORMAL_DEGREES)
 
     @property
@@ -67,6 +68,8 @@ class StandardErrors:
         }
         if place in self._shrunk:
             found |= {"p_values": [None] * len(outputs), "posterior": True}
+        if place in self._widened:
+            found["widened"] = True
         return found
 
     def among(self, places: Array) -> Array | None:

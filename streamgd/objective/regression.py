@@ -120,7 +120,7 @@ class NegativeBinomial(Poisson):
         if y <= 0:
             return math.log1p(alpha * mean) / alpha, gradient, curvature, math.inf
         distance = margin - math.log(y)
-        # Each logarithm is of a ratio of 1 or more, and is small where the mean is near y, so large counts lose no digits.
+        # Both logarithms are small where the mean is near y, so large counts lose no digits.
         lesser, greater = min(mean, y), max(mean, y)
         of_inflation = math.log1p(alpha * (greater - lesser) / (1 + alpha * lesser))
         of_odds = math.log1p((greater - lesser) / (lesser * (1 + alpha * greater)))
@@ -137,7 +137,7 @@ class NegativeBinomial(Poisson):
     def saturated(self, targets: Array) -> Array:
         """Return by how much the negative log-likelihood of each target, as its own mean, exceeds Poisson's.
 
-        With r = 1 / alpha, that is log(1 + alpha * y) / 2 + s(r) - s(r + y), where s is the error of Stirling's formula.
+        That is log(1 + alpha * y) / 2 + s(r) - s(r + y), for r = 1 / alpha and the error s of Stirling's formula.
         Unlike the differences of log-gammas, this keeps its digits as alpha goes to 0.
         """
         size = 1 / self.parameter

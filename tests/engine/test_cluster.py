@@ -67,6 +67,7 @@ def test_full_passes_give_the_local_answer(client, parts, target, options):
         {"absorb": "visits", "cluster_by": "style,visits"},
         {"absorb": "visits,style", "cluster_by": "visits"},
         {"absorb": "visits,style", "cluster_by": "sold", "loss": "poisson", "target": "cost"},
+        {"features": "size,age,town", "loss": "negative-binomial", "target": "cost"},
         {"absorb": "visits:style:town", "features": "size,age", "loss": "logistic", "target": "sold"},
     ],
 )

@@ -95,6 +95,7 @@ def test_resuming_after_every_batch(tmp_path, small_blocks, limits, job, form, w
         {"weight": "cost"},
         {"quantile": 0.3, "epochs": 1, "cluster_by": "street"},
         {"target": "visits", "loss": "poisson", "absorb": "street,style", "cluster_by": "street"},
+        {"target": "cost", "loss": "negative-binomial", "features": "size,age,town"},
         {"target": "sold", "loss": "logistic", "absorb": "street:style", "cluster_by": "street,town"},
         {"features": "size,owner", "solver": "lbfgs", "cluster_by": "owner", "tol": 1e-3},
         {"features": "age,town", "curves": "size", "cluster_by": "street,owner"},

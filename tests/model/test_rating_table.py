@@ -83,7 +83,9 @@ def policies(rows, seed, new=False):
             "years": rng.uniform(0.2, 2, rows),
         }
     )
-    margin = np.cos(frame["age"] / 12) / 2 + np.tanh(frame["value"]) / 2 + (frame["region"] == "South") * frame["age"] / 99
+    margin = (
+        np.cos(frame["age"] / 12) / 2 + np.tanh(frame["value"]) / 2 + (frame["region"] == "South") * frame["age"] / 99
+    )
     margin += np.sin(frame["start"].dt.hour / 4) / 3 + (frame["code"] == "007") / 3 + (frame["power"] - 90) / 99
     for name in frame.columns.drop("years") if new else ["age", "region"]:
         frame[name] = frame[name].mask(rng.random(rows) < 0.1)
@@ -188,7 +190,9 @@ def test_text_stays_text(tmp_path):
 
 
 def test_what_a_table_cannot_hold_is_refused(limits):
-    frame = policies(300, 0).assign(note=["a red car", "an old van", "a car"] * 100, pair=[[1.0, 2.0], [3.0, 1.0]] * 150)
+    frame = policies(300, 0).assign(
+        note=["a red car", "an old van", "a car"] * 100, pair=[[1.0, 2.0], [3.0, 1.0]] * 150
+    )
     for target, options, reason in [
         ("code", {"features": "age"}, "each of 4 classes"),
         ("cost", {"features": "note", "text": "note"}, "'note': it has many values in one row"),

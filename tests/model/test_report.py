@@ -33,6 +33,47 @@ def test_the_reference_of_a_crossing_is_not_called_aliased(cli, frame):
     assert "liased" not in shown
 
 
+def test_a_level_that_another_column_tells_is_aliased_and_no_reference(cli, frame):
+    frame = frame.assign(county=np.where(frame["town"] == "Bath", "Somerset", "Yorkshire"), feet=frame["size"] * 9)
+    frame.to_csv("a.csv", index=False)
+    cli("train a.csv --target price --features size,feet,town,county --errors classical --model m")
+    found, shown = streamgd.load("m").describe(), cli("show m")[1]
+    assert found["reference_levels"] == {"town": ["York"], "county": ["Yorkshire"]}
+    assert found["aliased"] == ["feet", "county=Somerset"]
+    assert "The design is not identified" in shown and "against town=York, county=Yorkshire." in shown
+
+
+def test_the_cells_that_a_crossing_of_levels_cannot_have_are_references(frame):
+    found = streamgd.train(frame, "price", features="size", interact="town:style", errors="classical").describe()
+    assert (len(found["reference_levels"]["town:style"]), found["aliased"]) == (3 + 3 - 1, [])
+
+
+def test_an_error_that_differs_from_the_formula_is_marked(cli, frame):
+    frame.loc[0, "town"] = "Rye"
+    frame.to_csv("a.csv", index=False)
+    cli("train a.csv --target price --features size,town --errors robust --model m")
+    found = streamgd.load("m").describe()
+    X = pd.get_dummies(frame[["size", "town"]], prefix_sep="=").drop(columns="town=York").astype(float)
+    expected = sm.OLS(frame["price"], sm.add_constant(X)).fit(cov_type="HC1").bse
+    assert found["widened"] == [name for name in X if found["standard_errors"][name] > 1.01 * expected[name]]
+    assert [line.split()[0] for line in cli("show m")[1].splitlines() if "*" in line] == ["town=Rye", "An"]
+
+
+def test_a_curved_number_has_no_relativity_and_the_others_keep_theirs(cli, frame):
+    frame.to_csv("a.csv", index=False)
+    cli("train a.csv --target visits --loss poisson --features size,age,town --curves size --model m")
+    model = streamgd.load("m")
+    assert set(model.coefficients) - set(model.describe()["relativities"]) == {"size"}
+    assert [row["name"] for row in model.coefficient_table() if row["relativity"] is None] == ["size"]
+    assert "town=Bath" in (shown := cli("show m")[1]) and "linear part" not in shown
+    assert "size, linear part" in cli("show m --all")[1]
+
+
+def test_levels_that_are_numbers_are_listed_by_value(frame):
+    model = streamgd.train(frame.assign(band=[10, 9, -1, 100] * 150), "price", features="band", categorical="band")
+    assert list(model.coefficients) == ["band=-1", "band=9", "band=10", "band=100"]
+
+
 def test_messages_name_options_as_the_caller_wrote_them(cli, frame):
     frame.to_csv("a.csv", index=False)
     assert "--rule goes with --solver sgd" in cli("train a.csv --target price --model m --solver newton --rule adam")[2]

@@ -29,7 +29,7 @@ class _Row(NamedTuple):
     """A row of the table, before its numbers are worked out."""
 
     keys: Sequence[Key]
-    multiples: Combination = {}
+    multiples: Combination
     share: float | None = None
     constant: float = 0.0
     """The part of its coefficient that has no place, and so no error."""
@@ -211,7 +211,7 @@ class _TableBuilder:
                 rows.append(_Row([*keys, *(key for key, _ in choice)], {place: times / scale}, share))
         for choice in numbers:
             times = math.prod(fill for _, fill in choice)
-            rows.append(_Row([Key(None, "other"), *(key for key, _ in choice)], constant=unseen * times))
+            rows.append(_Row([Key(None, "other"), *(key for key, _ in choice)], {}, constant=unseen * times))
         return rows
 
     def _grid_rows(self, term: Smooth, start: int) -> list[_Row]:
@@ -221,7 +221,7 @@ class _TableBuilder:
             keys, points = zip(*choice, strict=True)
             point = int(np.ravel_multi_index(points, term.shape))
             rows.append(_Row(keys, {start + point: 1.0}, shares.pop(point, None)))  # a cycle has its first point twice
-        return [*rows, _Row([Key(None, "other")])]
+        return [*rows, _Row([Key(None, "other")], {})]
 
     def _with_numbers(self, term: str, row: _Row, shift: float = 0.0) -> dict[str, Any]:
         """Return a row's fields with its coefficient, and the 95% interval of its relativity, or else of that."""

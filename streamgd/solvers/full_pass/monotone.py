@@ -31,8 +31,8 @@ def nearest_monotone(optimum: Array, factor: CholeskyFactor, basis: Basis, layou
     """Return the monotone coefficients that minimise a quadratic, given its free optimum and its Hessian's factor.
 
     In coordinates z in which the Hessian is the identity, that is the point nearest to the optimum z0 for which
-    B z >= 0. It is z0 + B' m, for the multipliers m >= 0 that make this shortest: non-negative least squares (Lawson and
-    Hanson 1974, chapter 23). The combinations of cases are too many to list, so B gains its rows as they are violated.
+    B z >= 0. It is z0 + B' m, for the multipliers m >= 0 that make this shortest: non-negative least squares (Lawson
+    and Hanson 1974, chapter 23). The combinations of cases are too many to list, so B gains rows as they are violated.
     """
     columns, free = layout.monotone, basis.unmixed(optimum)
     tolerances = [_tolerances(column, free) for column in columns]

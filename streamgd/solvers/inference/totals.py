@@ -94,7 +94,7 @@ class TotalsPass(NamedSums):
         if loss.link is LOGIT:
             totals = totals._replace(least_loss=-weight @ (_times_log(target) + _times_log(1 - target)))
         elif loss.link is LOG and not loss.dispersed:
-            totals = totals._replace(log_factorials=weight @ _saturated(loss, target))
+            totals = totals._replace(log_factorials=float(weight @ _saturated(loss, target)))
         elif loss.link is LOG and not loss.curvature_growth:
             totals = totals._replace(log_targets=float(weight @ np.log(target)))
         return totals, [null.gradient[:, -1].sum(), null.curvature.sum()]

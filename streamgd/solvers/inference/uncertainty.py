@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamgd.batches.batch import Batch, Layout
-from streamgd.core.arrays import Array, require
+from streamgd.core.arrays import Array, Integers, are_indices, require
 from streamgd.core.codec import LOWER_TRIANGLE
 from streamgd.objective.loss import Loss
 from streamgd.solvers.basis import CoordinateFrame
@@ -20,6 +20,7 @@ from streamgd.solvers.statistics import Statistics
 from streamgd.solvers.sums.design import slices, symmetric
 
 _SILENT = 1e-6  # of the meat that a coefficient's curvature implies. Less than this is rounding.
+_LEAST_WIDENING = 0.01  # an error that has grown by a smaller share is not pointed out
 _ROUNDING = 1e-9  # of the meat's largest eigenvalue. A negative one that is smaller counts as 0.
 
 
@@ -57,6 +58,8 @@ class Uncertainty:
     """Whether it covers every coefficient, so predictions have errors too."""
     clipped: bool = False
     """Whether two-way clusters gave a covariance with negative eigenvalues, which have been set to 0."""
+    widened: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The coefficients, numbered as in `Estimates.kept`, whose errors are noticeably larger than the formula's."""
 
     @classmethod
     def of(cls, loss: Loss, found: Information, totals: Totals, meat: Meat | None, counts: bool) -> Self | None:
@@ -76,16 +79,18 @@ class Uncertainty:
             bread *= totals.curvature / totals.information
         noise = totals.squared_gradient / totals.information * totals.weight / residual
         dispersion = _dispersion(loss, totals.pearson / residual, noise)
-        covariance, clipped = dispersion * bread, False
+        covariance, clipped, added = dispersion * bread, False, np.zeros(len(bread))
         if meat:
             middle = meat.matrix[np.ix_(found.estimates.kept, found.estimates.kept)] * _correction(meat, found, used)
             if len(clusters) > 1 and (negative := _negative_part(middle, found.matrix)).any():
                 middle, clipped = middle - negative, True
-            covariance = _sandwich(bread, middle, found, meat.nested, noise)
+            covariance, added = _sandwich(bread, middle, found, meat.nested, noise)
         widening = 0.0
         if len(found.distance):
             widening = _widening(covariance, found.distance)
             covariance += np.outer(found.distance, found.distance)
+            added += found.distance**2
+        variances = np.diag(covariance)
         return cls(
             estimates=found.estimates,
             covariance=symmetric(covariance),
@@ -98,6 +103,7 @@ class Uncertainty:
             widening=widening,
             complete=found.complete,
             clipped=clipped,
+            widened=found.estimates.kept[variances > (1 + _LEAST_WIDENING) ** 2 * (variances - added)],
         )
 
     def _whole(self, outputs: int) -> Array:
@@ -149,6 +155,7 @@ class Uncertainty:
         """Raise ValueError unless a restored covariance is of these features."""
         self.estimates.check(layout, outputs)
         require(len(self.covariance) == len(self.estimates.kept))
+        require(are_indices(self.widened, 0, len(self.estimates.features) * outputs))
 
 
 def _dispersion(loss: Loss, pearson: float, noise: float) -> float:
@@ -184,15 +191,17 @@ def _negative_part(meat: Array, curvature: Array) -> Array:
     return np.asarray(parts * values[negative] @ parts.T)
 
 
-def _sandwich(bread: Array, middle: Array, found: Information, nested: Array, noise: float) -> Array:
-    """Return bread * middle * bread, with the prior's share added to the middle. `nested` is as in `Meat`."""
+def _sandwich(bread: Array, middle: Array, found: Information, nested: Array, noise: float) -> tuple[Array, Array]:
+    """Return bread * middle * bread, and what had to be added to its diagonal. `nested` is as in `Meat`.
+
+    The middle gets the prior's share too.
+    """
     if len(found.prior):
         middle = middle + noise * (found.prior[0] + found.prior[1:][np.flatnonzero(nested)].sum(axis=0))
-    covariance: Array = bread @ middle @ bread
     # A level with one row, no events or one cluster has no gradient left, which does not make it certain.
-    silent = np.flatnonzero(np.diag(middle) < _SILENT * noise * np.diag(found.matrix))
-    covariance[silent, silent] += noise / np.diag(found.matrix)[silent]
-    return covariance
+    curvatures = np.diag(found.matrix)
+    added = np.where(np.diag(middle) < _SILENT * noise * curvatures, noise / curvatures, 0.0)
+    return bread @ middle @ bread + np.diag(added), added
 
 
 def _widening(covariance: Array, distance: Array) -> float:
