@@ -36,7 +36,7 @@ _SURE_LEAD = 32  # a column that has taken so many more values than it has refus
 
 @dataclass(slots=True)
 class LineCounts:
-    """What has become of a job's lines. docs/live.md explains each count."""
+    """What has become of a job's lines. docs/reference/limits.md explains each count."""
 
     answered: int = 0
     learned: int = 0

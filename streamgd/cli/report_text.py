@@ -45,8 +45,11 @@ def _term_lines(terms: list[dict[str, Any]], scale: str) -> list[str]:
 def _coefficient_lines(report: Report, listed: FeatureList, most: int | None) -> list[str]:
     """Return a table of coefficients for each output, and then the remarks on how to read them."""
     intercept, *features = (feature for feature in listed.features if feature["kind"] not in NO_COEFFICIENT)
-    if most is not None:  # a curve's linear part says little by itself
-        features = [feature for feature in features if "curved" not in feature]
+    first = [intercept]
+    if most is not None and listed.grids:  # beside curves, the intercept and their linear parts say little
+        first, features = [], [feature for feature in features if "curved" not in feature]
+        if not features:
+            return []
     remarks = _reading_remarks(features)
     words: list[Feature] = []
     if most is not None:
@@ -60,7 +63,7 @@ def _coefficient_lines(report: Report, listed: FeatureList, most: int | None) ->
             header.append(report.ratio)
         if has_errors:
             header += ["std. error", "95% from", "to", "p"]
-        shown = [intercept, *features, *_strongest_words(words, k, len(report.classes))]
+        shown = [*first, *features, *_strongest_words(words, k, len(report.classes))]
         lines += ["", *align([header, *(_row(feature, k, bool(report.ratio), has_errors) for feature in shown)])]
     return [*lines, "", *remarks] if remarks else lines
 

@@ -1,23 +1,6 @@
-"""What a row of a rating table applies to.
+"""What a row of a rating table applies to: it has a key for each column of its term.
 
-A row has a key for each column of its term. A key gives each row of data an amount, by its kind:
-
-    level         1 if the text is `value`, in any letter case
-    exact level   1 if the text is `value`, in just that letter case
-    missing       1 if the value is missing
-    other         1 if no row of the term that has another kind here applies
-    slope         the number itself. A boolean is 0 or 1, and a time counts days since 1970 in UTC
-    knot          1 at `value`, falling in a line to 0 at the next knot on either side. The end knots hold beyond
-    below, above  the number less `value`, if it is below, or above, that
-    weekday       1 if the time is on that day of the week, from 1 for Monday
-    hour          as a knot, of 24 * (days mod 1)
-    day of year   as a knot, of days mod 365.2425
-    intercept     1
-    offset        the number itself
-    exposure      its logarithm
-
-The margin is the sum, over the table's rows, of the coefficient times the amounts of the row's keys. One row, of the
-kind `link`, has no coefficient, and says how the margin becomes a prediction: identity, log or logit.
+docs/internals/model-format.md lists the kinds of key, and the amount that each gives a row of data.
 """
 
 from typing import NamedTuple

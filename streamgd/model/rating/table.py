@@ -1,4 +1,4 @@
-"""Makes the rows of a rating table from the coefficients that `show` reports. `keys.py` says what they mean.
+"""Makes the rows of a rating table from the coefficients that `show` reports. `keys.py` has what each applies to.
 
 Each row's coefficient is a linear combination c'w of the model's weights w, so its variance is c' covariance c.
 """
