@@ -54,8 +54,7 @@ _WORDS = {
     "no overdispersion": "The counts vary no more than Poisson's, so alpha is next to 0 and the fit is that of "
     "`--loss poisson`.",
     "too wide": "Went on with lbfgs: newton takes at most {most:,} weights.",
-    "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and their {rows:,} row(s) "
-    "tell nothing else.",
+    "no events": "{count:,} absorbed level(s) have only targets of 0. They predict 0, and tell nothing else.",
     "one label": "{count:,} absorbed level(s) have only one label. They predict it with certainty, and their {rows:,} "
     "row(s) tell nothing else.",
 }

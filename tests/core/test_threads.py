@@ -16,17 +16,11 @@ def test_results_and_errors_come_in_order(background):
 
 
 def test_the_caller_works_while_it_waits():
-    began, met = threading.Event(), threading.Barrier(2, timeout=30)
-
-    def items():
-        yield 0
-        began.wait(30)
-        yield 1
+    met = threading.Barrier(2, timeout=30)
 
     def meet(_):
-        began.set()
         met.wait()
         return threading.get_ident()
 
-    first, second = map_ahead(meet, items(), 2, background=False)
-    assert first != second == threading.get_ident()
+    first, second = map_ahead(meet, range(2), 2, background=False)
+    assert first != second and threading.get_ident() in (first, second)

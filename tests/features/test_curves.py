@@ -302,8 +302,9 @@ def test_show_lists_terms_and_plot_draws_them(cli, target):
     options = "--curves all --interact a:b,g:c,g:h --features at,on" if target == "y" else "--curves a --features g"
     assert cli(f"train a.csv --target {target} --model m {options}")[0] == 0
     shown = cli("show m")[1]
-    assert "degrees of freedom" in shown
-    assert len(shown.splitlines()) < 32
+    terms, _, coefficients = shown.partition("Importance is")
+    assert "degrees of freedom" in terms and "g=" in coefficients
+    assert len(terms.splitlines()) < 32
     assert cli("plot m --output m.svg")[0] == cli("show m --all")[0] == 0
     assert Path("m.svg").read_text().count('id="axes_') >= (12 if target == "y" else 2)
 

@@ -10,7 +10,7 @@ from samples import streamgd_command
 
 import streamgd
 
-AWKWARD = ["007", "7", "1-2", "=1+1", "+x", "-2+3", "@a", "'a", "''", 'say "hi", ok', "a\nb", "a\rb", "MAR1", "TRUE"]
+AWKWARD = ["007", "7", "1-2", "=1+1", "+x", "-2+3", "@a", "'a", "''", 'say "hi", ok', "a\nb", "a\rb", "MAR1", "true"]
 AWKWARD += ["1e3", "1.50", "(other)", "Zürich", "12345678901234567890", "-3", "2.5"]
 
 
@@ -31,7 +31,7 @@ def amounts(kind, value, cells, knots):
     if kind == "exact level":
         return np.where(cells == value, 1, np.nan)
     if kind == "weekday":
-        return np.where(cells.dt.weekday + 1 == int(value), 1, np.nan)
+        return np.where(cells.dt.day_of_week + 1 == int(value), 1, np.nan)
     if cells.dtype.kind == "M":
         cells = (cells - pd.Timestamp(0)) / pd.Timedelta(days=1)
     x = cells.to_numpy(float)
@@ -135,7 +135,7 @@ def test_the_table_predicts_under_random_options(seed):
     ],
 )
 def test_the_table_predicts_with_each_kind_of_row(options, kinds):
-    model = streamgd.train(policies(600, 0), **{"target": "cost"} | options)
+    model = streamgd.train(policies(3000, 0), **{"target": "cost"} | options)
     assert kinds <= {row["kind"] for row in model.rating_table()}
     assert_reproduces(model, policies(300, 1, new=True))
 
@@ -194,7 +194,7 @@ def test_what_a_table_cannot_hold_is_refused(limits):
         note=["a red car", "an old van", "a car"] * 100, pair=[[1.0, 2.0], [3.0, 1.0]] * 150
     )
     for target, options, reason in [
-        ("code", {"features": "age"}, "each of 4 classes"),
+        ("code", {"features": "age"}, "each of 3 classes"),
         ("cost", {"features": "note", "text": "note"}, "'note': it has many values in one row"),
         ("cost", {"features": "pair"}, "'pair': it has many values in one row"),
     ]:

@@ -160,15 +160,14 @@ class _TableBuilder:
         formula = term.formula()
         assert formula
         assert formula.bounds is None
-        rows, present = [], self._present(place)
+        rows, present, is_product = [], self._present(place), len(formula.numbers) > 1
         for choice in product(*(_number_keys(column.name, fill) for column, fill in formula.numbers)):
             keys, fills = zip(*choice, strict=True)
-            times = math.prod(fills) / formula.scale
-            if math.isnan(times):
-                multiples, share = self._if_missing(place), 1 - present
-            else:
-                multiples, share = {place: times}, present
-            rows.append(_Row(keys, multiples, share if len(keys) == 1 else None))
+            if not math.isnan(times := math.prod(fills) / formula.scale):
+                rows.append(_Row(keys, {place: times}, None if is_product else present))
+        if any(fill is None for _, fill in formula.numbers):  # the feature itself is then missing
+            key = Key(None, "other") if is_product else Key(term.columns[0].name, "missing")
+            rows.append(_Row([key], self._if_missing(place), 1 - present))
         return rows
 
     def _curve_rows(self, term: DenseTerm, place: int, curve: Smooth, start: int) -> list[_Row]:
