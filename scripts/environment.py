@@ -42,6 +42,7 @@ def uv(*arguments: str | Path) -> None:
 def activate(venv: Path) -> None:
     """Make the programs of a virtual environment the first that `run` and its children find."""
     os.environ["PATH"] = os.pathsep.join([str(programs(venv)), os.environ["PATH"]])
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes would compile all that it imports
 
 
 def use(extra: str) -> None:
@@ -49,7 +50,7 @@ def use(extra: str) -> None:
     project, installed = (ROOT / "pyproject.toml").read_bytes(), VENV / f"{extra}.installed"
     if not installed.exists() or installed.read_bytes() != project:
         print("Installing into .venv", file=sys.stderr)
-        uv("pip", "install", "--python", VENV, "--compile-bytecode", "--editable", f".[{extra}]")
+        uv("pip", "install", "--python", VENV, "--editable", f".[{extra}]")
         installed.write_bytes(project)
     activate(VENV)
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib
 
 import pytest
@@ -48,6 +49,10 @@ LIMITS = {
 
 def pytest_addoption(parser):
     parser.addoption("--refresh-docs", action="store_true", help="rewrite the outputs that the manual shows")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' many objects then stay out of every garbage collection
 
 
 @pytest.fixture

@@ -234,7 +234,9 @@ def test_class_weights_in_partial_fit(frame):
         StreamClassifier(class_weight="balanced").partial_fit(X, y, classes)
 
 
-@pytest.mark.parametrize("kind", [list, np.array, pd.Series, pl.Series])
+@pytest.mark.parametrize(
+    "kind", [list, *(pytest.param(kind, marks=pytest.mark.slow) for kind in (np.array, pd.Series, pl.Series))]
+)
 def test_a_flat_sequence_of_strings_is_documents(kind):
     rng = np.random.default_rng(0)
     y = rng.choice(["good", "poor"], 300)

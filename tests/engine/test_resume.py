@@ -67,8 +67,17 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize(("form", "whole_sample"), [("parquet", False), ("csv", True), ("csv.gz", False)])
-@pytest.mark.parametrize("job", JOBS)
+FORMS = [("parquet", False), ("csv", True), ("csv.gz", False)]
+
+
+@pytest.mark.parametrize(
+    ("job", "form", "whole_sample"),
+    [
+        pytest.param(job, *form, marks=() if form == FORMS[n % len(FORMS)] else pytest.mark.slow)
+        for n, job in enumerate(JOBS)
+        for form in FORMS
+    ],
+)
 def test_resuming_after_every_batch(tmp_path, small_blocks, limits, job, form, whole_sample):
     if not whole_sample:
         limits(whole_sample_bytes=100)
