@@ -20,6 +20,7 @@ import pandas as pd
 import psycopg
 import pyarrow as pa
 import pytest
+from systems import WINDOWS
 
 TABLE = 'it\'s "rows"; --'
 FAILURES = (duckdb.Error, sqlite3.Error, psycopg.Error)
@@ -122,8 +123,8 @@ def postgresql():
     """Run a throwaway server, which listens only on a socket in its own folder, and give its address."""
     debian = Path("/usr/lib/postgresql").glob("*/bin")
     initdb = shutil.which("initdb", path=os.pathsep.join([os.environ["PATH"], *map(str, debian)]))
-    if not initdb:
-        pytest.skip("PostgreSQL's server is not installed")
+    if not initdb or WINDOWS:
+        pytest.skip("PostgreSQL's server is not installed, or has no sockets in folders")
     user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
     # The path of a socket must be short, so this is not pytest's folder.
     with tempfile.TemporaryDirectory() as folder:

@@ -8,6 +8,7 @@ block says that it needs something that a test does not have, such as a Kafka br
 import io
 import logging
 import math
+import os
 import re
 import shlex
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -93,7 +94,7 @@ def abridged(printed, shown):
 
 def agree(printed, shown):
     """Say whether two outputs are the same, but for speed, alignment and another processor's rounding."""
-    texts = [_PACE.sub("", text) for text in (printed, shown)]
+    texts = [_PACE.sub("", text).replace(os.sep, "/") for text in (printed, shown)]
     if _NUMBER.sub("0", texts[0]).split() != _NUMBER.sub("0", texts[1]).split():
         return False
     return all(map(_close, *map(_NUMBER.findall, texts)))

@@ -56,4 +56,4 @@ def command(*arguments):
 
 
 def streamgd_command(*arguments, **options):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=200, **options)
+    return subprocess.run(command(*arguments), capture_output=True, encoding="utf-8", timeout=200, **options)

@@ -29,7 +29,7 @@ _MOST_LINKS = 40  # the longest chain of symbolic links that Linux follows
 
 def local_path(path: str | os.PathLike[str]) -> Path:
     """Return the path that a user gave for a model, an output or a folder, with `~` expanded. A URL is refused."""
-    if url := re.fullmatch(r"([A-Za-z][\w+.-]+):/+(.*)", os.fspath(path), re.DOTALL):
+    if url := re.fullmatch(r"([A-Za-z][\w+.-]+):/+(.*)", os.fspath(path).replace(os.sep, "/"), re.DOTALL):
         raise UsageError(
             f"{url[1]}://{''.join(url[2].split())} is a URL, and only data can be read from one. "
             "A model or an output needs a local path."

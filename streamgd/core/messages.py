@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# A Path keeps only one of the slashes. Punctuation at the end belongs to the sentence.
-_URL = re.compile(r"""(\w\w:/+)(\S*[^\s'".,:;)])""")
+# A Path keeps only one of the slashes, and on Windows turns it round. Punctuation at the end belongs to the sentence.
+_URL = re.compile(r"""(\w\w:[/\\]+)(\S*[^\s'".,:;)])""")
 _CREDENTIALS = re.compile(r"[^:]*:.*@|[^/?]*@")  # a password may hold a slash
 
 

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import pty
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pandas as pd
 import pytest
 from samples import FEATURES, command, houses
 from sklearn import metrics
+from systems import posix_only
 
 import streamgd
 
@@ -146,8 +146,9 @@ def test_text_from_the_data_stays_text(cli, tmp_path):
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
 
 
+@posix_only
 def test_a_pipe_in_and_a_terminal_out(tmp_path):
-    reader, writer = pty.openpty()
+    reader, writer = os.openpty()
     arguments = command("train", "-", "--target", "sold", "--features", "size", "--model", tmp_path / "m")
     subprocess.run(
         arguments, input=houses().to_csv().encode(), stderr=writer, check=True, env=os.environ | {"TERM": "xterm"}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from samples import FEATURES, command
+from systems import STOP, STOPPABLE, ask_to_stop
 
 import streamgd
 
@@ -37,7 +38,7 @@ def running(*options):
     """Yields the process, and a function that sends it rows and returns an answer for each."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
-        [*command(), "learn", "m", "--target", "y", "--id", "id", *options], text=True, **pipes
+        [*command(), "learn", "m", "--target", "y", "--id", "id", *options], text=True, **pipes, **STOPPABLE
     ) as job:
 
         def ask(*rows):
@@ -150,8 +151,8 @@ def test_it_shuts_out_a_second_job_and_saves_at_a_signal(cli, learn):
         ask({"id": 1, "x": 1, "y": 2}, {"id": 2, "x": 2})
         status, _, messages = cli("learn m --target y")
         assert (status, "Another job" in messages) == (1, True)
-        job.terminate()
-        assert job.wait() == 143
+        ask_to_stop(job)
+        assert job.wait() == 128 + STOP
     assert "1 learned" in learn([{"id": 2, "y": 4}])[1]
     assert streamgd.load("m").summary()["rows"] == 2
 

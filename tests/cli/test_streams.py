@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 import os
-import pty
 import shlex
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from samples import command
+from systems import WINDOWS, posix_only
 
 import streamgd
 from streamgd.core.files import replacing
@@ -31,7 +31,8 @@ def shell(tmp_path, cli):
 
     def run(line, **streams):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        return subprocess.run(f"{shlex.join(command())} {line}", shell=True, text=True, **streams)
+        program = (subprocess.list2cmdline if WINDOWS else shlex.join)(command())
+        return subprocess.run(f"{program} {line}", shell=True, text=True, **streams)
 
     return run
 
@@ -46,6 +47,7 @@ def leaks(text):
         (f"Cannot open {URL}.", "Cannot open s3://bucket/m.csv."),
         (f"'{URL}' or {URL}: no", "'s3://bucket/m.csv' or s3://bucket/m.csv: no"),
         ("/home/s3:/key:secret@bucket/m?token=1", "/home/s3:/bucket/m"),
+        (r"s3:\key:sec\ret@bucket\m?token=1", r"s3:\bucket\m"),
         ("https://token@host/a", "https://host/a"),
         ("tcp://me:p@ss@host:8786", "tcp://host:8786"),
         ("s3://me:what?@bucket/a", "s3://"),
@@ -102,8 +104,8 @@ def test_another_librarys_log_or_traceback_shows_no_secret():
         "train - --target y --model a.csv --start-over < a.csv",
         "predict m a.csv >> a.csv",
         "predict m . >> a.csv",
-        "predict m a.csv --output /dev/fd/3 3>> a.csv",
-        "evaluate m - < a.csv >> a.csv",
+        pytest.param("predict m a.csv --output /dev/fd/3 3>> a.csv", marks=posix_only),
+        pytest.param("evaluate m - < a.csv >> a.csv", marks=posix_only),  # Windows' shell refuses this itself
         "show m >> m",
     ],
 )
@@ -114,6 +116,7 @@ def test_an_input_is_never_written(shell, tmp_path, line):
 
 
 @pytest.mark.parametrize("output", ["/dev/stdout >> log", "/dev/fd/3 3>> log"])
+@posix_only
 def test_a_log_is_appended_to(shell, cli, tmp_path, output):
     (tmp_path / "log").write_text("earlier\n")
     assert shell(f"predict m a.csv --output {output}").returncode == 0
@@ -126,6 +129,9 @@ def test_a_writer_removes_what_a_killed_one_left_but_not_what_a_live_one_has(she
         live.write(b"the last to finish")
         subprocess.run([sys.executable, "-c", script])
         assert len(list(tmp_path.glob(".p.csv*"))) == 2
+        if WINDOWS:  # which keeps a draft for its first seconds
+            for draft in tmp_path.glob(".p.csv*"):
+                os.utime(draft, (0, 0))
         assert shell("predict m a.csv --output p.csv").returncode == 0
         assert len(pd.read_csv("p.csv")) == 3
     assert (tmp_path / "p.csv").read_text() == "the last to finish"
@@ -143,9 +149,10 @@ def test_formulas_are_disarmed_and_numbers_are_not(shell, cli, kind):
 
 
 @pytest.mark.parametrize("output", ["", "--output /dev/stdout"])
+@posix_only
 def test_no_control_code_reaches_a_terminal(shell, tmp_path, output):
     (tmp_path / "b.csv").write_text("x,\x1b[2Jnote\n1,\x1b]0;title\x07 \x9b1m é\n")
-    reader, writer = pty.openpty()
+    reader, writer = os.openpty()
     assert shell(f"predict m b.csv --keep '\x1b[2Jnote' {output}", stdout=writer).returncode == 0
     os.close(writer)
     with os.fdopen(reader) as terminal:
@@ -154,6 +161,7 @@ def test_no_control_code_reaches_a_terminal(shell, tmp_path, output):
 
 
 @pytest.mark.parametrize("streams", ["<&- >&- 2>&-", "> /dev/full 2>&1", "2>&1"])
+@posix_only
 def test_training_needs_no_listener(shell, streams):
     reader, writer = os.pipe()
     os.close(reader)
@@ -170,6 +178,7 @@ def test_training_needs_no_listener(shell, streams):
         ("predict m - <&-", "standard input cannot be read"),
     ],
 )
+@posix_only
 def test_a_stream_that_is_needed_and_fails_gets_one_line(shell, line, words):
     done = shell(line)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)

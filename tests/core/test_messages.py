@@ -20,7 +20,7 @@ from streamgd.options.settings import OPTIONS, flag
         ({"t0": 1, "schedule": "constant"}, "t0 and t1 go with schedule='anneal'"),
         ({"weight": "size", "offset": "size"}, r"two roles: look at 'size'\.$"),
         ({"reference": "price=1"}, "positive picks one"),
-        ({"temp_dir": "no/such.folder"}, "^temp_dir='no/such.folder' is not"),
+        ({"temp_dir": "no/such.folder"}, r"^temp_dir='no[/\\]+such.folder' is not"),
     ],
 )
 def test_a_refusal_reads_as_a_sentence(options, words):

@@ -17,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from data.reading import contents, kinds, read, rows_of, saved
+from systems import WINDOWS, posix_only
 
 from streamgd.core.errors import DataError
 from streamgd.core.schema import Column
@@ -123,6 +124,7 @@ def test_a_sample_of_standard_input_loses_no_rows(form, monkeypatch, limits):
     assert last == "standard input, " + ("line 30001" if "csv" in form else "row 30000")
 
 
+@posix_only
 def test_a_named_pipe_is_read_once(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     writer = threading.Thread(target=saved, args=(tmp_path, encoded(table(0, 30_000), "csv"), "pipe"))
@@ -160,6 +162,7 @@ def test_partitions_are_data_whatever_their_names(folder, tmp_path):
     assert read(tmp_path, ["y"]) == [(1,)]
 
 
+@posix_only
 def test_a_file_redirected_to_standard_input_is_an_input(tmp_path, monkeypatch):
     path = saved(tmp_path, "y\n1\n")
     with path.open() as redirected:
@@ -183,9 +186,9 @@ def test_changes(tmp_path):
     assert changes(copy, trust_times=False) is None
     saved(copy, "y\n1\n", "a.csv")
     assert changes(copy, trust_times=False) == "z.csv was added"
-    path.write_text("y\n2\n")
+    path.write_bytes(b"y\n2\n")
     assert changes(first, trust_times=False) == "a.csv was modified"
-    path.write_text("y\n22\n")
+    path.write_bytes(b"y\n22\n")
     assert changes(first) == "a.csv changed in size from 4 to 5 bytes"
 
 
@@ -193,6 +196,8 @@ def test_changes(tmp_path):
 @pytest.mark.parametrize("change", ["cut", "appended", "edited", "replaced"])
 @pytest.mark.parametrize("blocks_before", [0, 1])
 def test_a_file_that_changes_while_it_is_read_is_refused(form, change, blocks_before, tmp_path):
+    if WINDOWS and change == "replaced" and blocks_before:
+        pytest.skip("Windows removes no file that is open")
     content = encoded(table(1_000, 4_000), form, 500)
     path = saved(tmp_path, content)
     os.utime(path, ns=(1, 1))

@@ -154,7 +154,7 @@ def test_a_killed_driver_resumes_and_a_killed_worker_costs_only_its_tasks(client
         run(parts, settings, kill_the_driver)
     assert streamgd.load(parts / "m.sgd.ckpt").summary()["rows_read"] > 0
     model = streamgd.Model._from_state(
-        run(parts, settings, lambda _: victims and os.kill(victims.pop(), signal.SIGKILL))
+        run(parts, settings, lambda _: victims and os.kill(victims.pop(), getattr(signal, "SIGKILL", signal.SIGTERM)))
     )
     assert model.coefficients == expected
     client.wait_for_workers(2)

@@ -1,7 +1,6 @@
 """A job that is stopped anywhere and run again ends with the same bits, and harms nothing on the way."""
 
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import FEATURES, command, houses, streamgd_command
+from systems import posix_only
 
 import streamgd
 from streamgd.options.settings import Settings
@@ -230,6 +230,7 @@ def started(arguments, checkpoint):
     return process
 
 
+@posix_only
 def test_real_signals_and_a_second_job(tmp_path):
     houses(20_000).to_parquet(data := tmp_path / "a.parquet")
     expected = streamgd.train(data, "price", features=FEATURES, solver="sgd", epochs=150)
@@ -248,6 +249,7 @@ def test_real_signals_and_a_second_job(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.parquet", "m"]
 
 
+@posix_only
 def test_a_full_disk_leaves_the_model_and_the_checkpoint_whole(folder):
     data, model = folder / "data" / "a.csv", folder / "m"
     killed_after(99, data, model=model)
@@ -255,6 +257,8 @@ def test_a_full_disk_leaves_the_model_and_the_checkpoint_whole(folder):
     before = {path: path.read_bytes() for path in folder.glob("*m*")}
 
     def fill_the_disk():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     done = streamgd_command(

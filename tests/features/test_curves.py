@@ -306,7 +306,7 @@ def test_show_lists_terms_and_plot_draws_them(cli, target):
     assert "degrees of freedom" in terms and "g=" in coefficients
     assert len(terms.splitlines()) < 32
     assert cli("plot m --output m.svg")[0] == cli("show m --all")[0] == 0
-    assert Path("m.svg").read_text().count('id="axes_') >= (12 if target == "y" else 2)
+    assert Path("m.svg").read_text("utf-8").count('id="axes_') >= (12 if target == "y" else 2)
 
 
 def test_the_estimators_take_curves_and_learn_on():

@@ -208,7 +208,7 @@ def test_the_command_prints_and_draws_the_report(cli, model, tmp_path):
     status, text, _ = cli("evaluate m a.csv --by agent --plot p.svg")
     assert status == 0 and text.splitlines()[2].startswith("poisson loss")
     assert "$a^$" in text and "\x1b" not in text
-    assert "By agent" in (tmp_path / "p.svg").read_text()
+    assert "By agent" in (tmp_path / "p.svg").read_text("utf-8")
     ElementTree.parse("p.svg")
     assert json.loads(cli("evaluate m a.csv --by agent --json")[1]) == model.evaluate("a.csv", by="agent")
     for options, words in {"--by agnt": "'agent'", "--plot p.gif": ".png", "--plot no/p.png": "folder"}.items():

@@ -18,7 +18,7 @@ import streamgd
 from streamgd.model import file
 
 STORED = Path(__file__).parents[1] / "stored" / "1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+EXPECTED = json.loads((STORED / "expected.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -47,14 +47,14 @@ def test_stored_checkpoints_resume(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["logistic.sgd", "softmax.sgd", "least-squares.sgd"])
 def test_a_released_model_predicts_an_unseen_level_as_it_did(name, tmp_path):
-    expected = json.loads((STORED / "unseen.json").read_text())[name]
+    expected = json.loads((STORED / "unseen.json").read_text("utf-8"))[name]
     streamgd.load(STORED / name).save(tmp_path / name)
     for model in (streamgd.load(STORED / name), streamgd.load(tmp_path / name)):
         assert model.margins({"size": [900], "age": [0.01], "town": ["Rye"]}).tolist() == [pytest.approx(expected)]
 
 
 FORMAT_2 = STORED.parent / "2"
-EXPECTED_2 = json.loads((FORMAT_2 / "expected.json").read_text())
+EXPECTED_2 = json.loads((FORMAT_2 / "expected.json").read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", EXPECTED_2)

@@ -68,4 +68,4 @@ def test_it_is_shown_and_drawn(cli):
     model.save("m")
     assert f"{model.summary()['progressive_loss']:.6g} progressive" in cli("show m")[1]
     assert cli("plot m --output m.svg")[0] == 0
-    assert "a constant, on the same events" in Path("m.svg").read_text()
+    assert "a constant, on the same events" in Path("m.svg").read_text("utf-8")

@@ -136,7 +136,7 @@ def test_levels_that_are_floats_keep_all_their_digits(agrees, fails, dialect):
     ages = [0.3, 0.1 + 0.2, 1 / 3, 21, *np.float32([19.67, 20.33, 19.16]).tolist(), *rng.uniform(1, 100, 40)]
     model, table = learned(ages, categorical="c")
     if dialect == "sqlite":
-        fails(model, table, "has 0.3, which is not a level that SQL can match")
+        fails(model, table, r"has 0\.3(0+4)?, which is not a level that SQL can match")  # as its version prints it
     else:
         agrees(model, table)
 

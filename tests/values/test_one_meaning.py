@@ -129,7 +129,7 @@ def test_a_word_is_the_same_in_another_style(learned, met):
 
 
 def written(path, header, rows):
-    path.write_text("".join(f"{line}\n" for line in (header, *rows)))
+    path.write_text("".join(f"{line}\n" for line in (header, *rows)), "utf-8")
     return path
 
 

@@ -89,7 +89,7 @@ def test_a_delta_table(store, tmp_path):
             DeltaTable(tmp_path).create_checkpoint()
     for path in tmp_path.rglob("*"):
         if path.is_file():
-            store.put(f"tables/delta/{path.relative_to(tmp_path)}", path.read_bytes())
+            store.put(f"tables/delta/{path.relative_to(tmp_path).as_posix()}", path.read_bytes())
     assert sorted(read(store.url("tables"))) == [(3, "a"), (4, "b"), (5, "a"), (6, "b")]
     assert sorted(read(store.url("tables/delta/k=b/*.parquet"), ["n"])) == [(4,), (6,)]
     store.put("tables/delta/_delta_log/_last_checkpoint", "")
@@ -99,7 +99,7 @@ def test_a_delta_table(store, tmp_path):
 def test_a_delta_table_that_was_compacted_after_it_was_learned(store, tmp_path):
     def uploaded():
         for path in tmp_path.rglob("*.*"):
-            store.put(f"compacted/{path.relative_to(tmp_path)}", path.read_bytes())
+            store.put(f"compacted/{path.relative_to(tmp_path).as_posix()}", path.read_bytes())
         return open_source(store.url("compacted"), ReadOptions())
 
     for number in (1, 2):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -10,6 +9,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from systems import STOP, STOPPABLE, ask_to_stop, posix_only
 
 import streamgd
 
@@ -17,7 +17,7 @@ import streamgd
 @contextmanager
 def running(*arguments):
     command = [sys.executable, "-m", "streamgd", *map(str, arguments)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **STOPPABLE) as process:
         watchdog = threading.Timer(120, process.kill)
         watchdog.start()
         try:
@@ -53,8 +53,8 @@ def test_a_signal_loses_no_row_that_was_taken_from_the_pipe(tmp_path, options):
     with running("train", "-", "--target", "y", "--model", tmp_path / "m", *options) as process:
         send(process, "x,y\n" + "".join(f"{n % 17},{2 * (n % 17)}\n" for n in range(30_000)))
         send(process, "\n" * 200_000 + "3,")  # more than a pipe holds, so all rows have been taken
-        process.terminate()
-        assert process.wait() == 128 + signal.SIGTERM
+        ask_to_stop(process)
+        assert process.wait() == 128 + STOP
     saved = streamgd.load(tmp_path / "m.ckpt")
     assert saved.summary()["rows_read"] == 30_000
     assert saved.predict_one({"x": 5}) == pytest.approx(10, abs=0.01)
@@ -70,6 +70,7 @@ def test_an_idle_pipe_is_checkpointed(tmp_path):
                 time.sleep(0.05)
 
 
+@posix_only
 def test_read_rows_does_not_wait_for_the_next_row(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR), "w", buffering=1) as pipe:
@@ -82,6 +83,7 @@ def test_read_rows_does_not_wait_for_the_next_row(tmp_path):
 
 
 @pytest.mark.parametrize("first", ["", "1"])
+@posix_only
 def test_read_rows_does_not_take_a_kind_from_one_early_line(tmp_path, first):
     os.mkfifo(tmp_path / "pipe")
     with os.fdopen(os.open(tmp_path / "pipe", os.O_RDWR), "w", buffering=1) as pipe:
@@ -94,6 +96,7 @@ def test_read_rows_does_not_take_a_kind_from_one_early_line(tmp_path, first):
     assert list(rows) == [({"code": "cab"[n % 3]}, n) for n in range(2, 50)]
 
 
+@posix_only
 def test_train_does_not_take_a_kind_from_one_early_line(tmp_path, limits):
     limits(pipe_look_seconds=0.05)
     os.mkfifo(tmp_path / "pipe")

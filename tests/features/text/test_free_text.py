@@ -23,7 +23,7 @@ from streamgd.sklearn import StreamClassifier
 
 DOCUMENTED = {}
 for block in re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/internals/model-format.md").read_text(), re.S
+    r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/internals/model-format.md").read_text("utf-8"), re.S
 ):
     if "def names" in block or "def bucket" in block:
         exec(block, DOCUMENTED)
@@ -42,7 +42,7 @@ def corpus(rows, seed, classes=2):
 
 def command(*arguments):
     done = subprocess.run(
-        [sys.executable, "-m", "streamgd", *map(str, arguments)], capture_output=True, text=True, check=True
+        [sys.executable, "-m", "streamgd", *map(str, arguments)], capture_output=True, encoding="utf-8", check=True
     )
     return done.stdout
 

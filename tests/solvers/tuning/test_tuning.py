@@ -217,7 +217,7 @@ def test_the_command_tells_and_draws_the_choice(cli, frame, tmp_path):
     assert "a number from 0, or auto" in cli("train a.csv --target price --model m --l1 best")[2]
     assert "Chosen by cross-validation: --l1 " in cli("train a.csv --target price --model m --l1 auto --l2 auto")[2]
     assert cli("plot m --output m.svg")[0] == 0
-    assert "Penalty path" in (tmp_path / "m.svg").read_text()
+    assert "Penalty path" in (tmp_path / "m.svg").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["l1", "l2"])

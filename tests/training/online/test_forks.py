@@ -5,10 +5,11 @@ import signal
 import threading
 
 import pytest
+from systems import posix_only
 
 import streamgd
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = [posix_only, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 
 
 def status_of_child(work):
