@@ -71,6 +71,7 @@ def test_full_passes_give_the_local_answer(client, parts, target, options):
         {"absorb": "visits:style:town", "features": "size,age", "loss": "logistic", "target": "sold"},
     ],
 )
+@pytest.mark.slow
 def test_errors_give_the_local_answer(client, parts, options):
     options = {"target": "price", "features": FEATURES} | options
     local, spread = (streamgd.train(parts, client=c, **options).describe() for c in (None, client))

@@ -110,6 +110,7 @@ def test_resuming_after_every_batch(tmp_path, small_blocks, limits, job, form, w
         {"features": "age,town", "curves": "size", "cluster_by": "street,owner"},
     ],
 )
+@pytest.mark.slow
 def test_errors_resume_too(folder, options, limits):
     limits(cluster_pairs=100)
     streets, owners = ([f"n{row % count}" for row in range(240)] for count in (20, 220))

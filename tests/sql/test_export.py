@@ -339,6 +339,7 @@ def test_thousands_of_levels_keep_the_order_of_the_rows(agrees):
     agrees(model, frame)
 
 
+@pytest.mark.slow
 def test_more_columns_than_engines_nest(agrees):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 1100)), dtype="float32").add_prefix("x")
     agrees(streamgd.train(frame, "x0", l2=1.0), frame)

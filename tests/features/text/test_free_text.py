@@ -73,6 +73,7 @@ def test_spellings_of_one_text_have_the_same_names():
 @pytest.mark.parametrize(
     ("classes", "options", "within"), [(2, {}, 1.1), (5, {}, 1.1), (2, {"solver": "sgd", "epochs": 10}, 1.25)]
 )
+@pytest.mark.slow
 def test_defaults_come_near_a_tuned_fit(classes, options, within):
     rows, test = corpus(1500, 0, classes), corpus(1500, 1, classes)
     weighting = TfidfVectorizer(ngram_range=(1, 2)).fit(rows["text"])

@@ -128,6 +128,7 @@ def test_correlated_numbers_of_many_classes_take_few_passes(l2):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_rare_indicator_that_lacks_a_class_is_not_thrown_far(seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.random((4000, 30)) < 0.001, rng.normal(size=(4000, 32))])

@@ -102,6 +102,7 @@ def assert_monotone(model, rng, options):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_random_models_are_monotone_everywhere_and_stay_so_in_a_warm_start(seed):
     rng = np.random.default_rng(seed)
     options = random_options(rng)

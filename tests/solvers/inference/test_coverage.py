@@ -56,6 +56,7 @@ def tables():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_intervals_cover_the_truth(case, tables):
     target, options = CASES[case]
     covered = []

@@ -52,6 +52,7 @@ def test_so_does_a_level_of_a_small_column(solver):
 
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
+@pytest.mark.slow
 def test_a_poisson_slope_is_that_of_fixed_effects(solver):
     frame, effects, rng = panel(workers=250, firms=1)
     frame = frame[["worker", "x"]].assign(y=rng.poisson(np.exp(0.3 * (frame["x"] + effects))))
@@ -84,6 +85,7 @@ def noise(form, rows, rng):
 
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 @pytest.mark.parametrize("form", ["one-hot", "scaled", "multi-hot booleans", "yes or no", "text columns"])
+@pytest.mark.slow
 def test_rare_indicators_that_say_nothing_cost_little(form, solver):
     rng = np.random.default_rng(0)
     frame = noise(form, 4000, rng).add_prefix("c").assign(signal=rng.random(4000) < 0.09)

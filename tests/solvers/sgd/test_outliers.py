@@ -88,6 +88,7 @@ def test_a_stream_whose_units_change_is_followed(change):
 
 @ways
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_log_link_holds_in_a_skewed_tail(learn, seed):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame({"size": np.exp(1.5 * rng.normal(size=ROWS)), "x": rng.normal(size=ROWS)})

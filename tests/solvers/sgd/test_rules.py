@@ -91,6 +91,7 @@ def test_divergence_says_what_to_change_and_saves_nothing(frame, tmp_path, optio
     ("target", "loss", "metric"),
     [("price", "squared", "rmse"), ("sold", "logistic", "log_loss"), ("visits", "poisson", "poisson_loss")],
 )
+@pytest.mark.slow
 def test_one_pass_over_sorted_raw_rows_is_near_the_optimum(target, loss, metric, rule, batch_size):
     frame, options = houses(20_000).sort_values(target), {"features": FEATURES, "loss": loss}
     best = streamgd.train(frame, target, **options).evaluate(frame)[metric]

@@ -125,6 +125,7 @@ def test_a_cluster_stays_in_one_fold_and_is_held_out_whole():
 
 
 @pytest.mark.parametrize("target", ["price", "sold"])
+@pytest.mark.slow
 def test_only_the_seed_changes_the_folds(tmp_path, small_blocks, target):
     houses(300).to_csv(tmp_path / "a.csv", index=False)
     first, same, other = (
