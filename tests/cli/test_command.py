@@ -158,6 +158,7 @@ def test_a_pipe_in_and_a_terminal_out(tmp_path):
     assert streamgd.load(tmp_path / "m").summary()["converged"]
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_imports_little(cli, tmp_path):
     script = "import sys; from streamgd.cli import run; assert not run(sys.argv[1:]); print(*sys.modules)"
 

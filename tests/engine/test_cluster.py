@@ -120,6 +120,7 @@ def test_a_model_that_outgrows_its_matrix(client, parts, limits):
 
 
 @pytest.mark.parametrize("rule", ["adaptive", "adam", "plain"])
+@pytest.mark.slow
 def test_sgd_merges_to_near_the_optimum(client, parts, rule):
     best = streamgd.train(parts, "price", features=FEATURES).evaluate(parts)["rmse"]
     for where in (None, client):

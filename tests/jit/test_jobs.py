@@ -12,11 +12,13 @@ from streamgd.jit import flags
 
 JOBS = [
     {"target": "price", "interact": ["size:town"], "weight": "cost"},
-    {"target": "sold", "l1": 0.01},
+    pytest.param({"target": "sold", "l1": 0.01}, marks=pytest.mark.slow),
     {"target": "visits", "loss": "poisson", "solver": "lbfgs"},
-    {"target": "style", "solver": "bgd", "epochs": 5},
+    pytest.param({"target": "style", "solver": "bgd", "epochs": 5}, marks=pytest.mark.slow),
     {"target": "price", "solver": "sgd", "epochs": 2, "holdout": 0.2},
-    {"target": "style", "solver": "sgd", "epochs": 2, "batch_size": 4, "l2": 0.01},
+    pytest.param(
+        {"target": "style", "solver": "sgd", "epochs": 2, "batch_size": 4, "l2": 0.01}, marks=pytest.mark.slow
+    ),
 ]
 
 

@@ -206,6 +206,7 @@ def test_absorbed_effects_do_not_learn_on(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"errors": "robust"}, {"cluster_by": "worker"}])
+@pytest.mark.slow
 def test_errors_beside_shrunk_columns_do_not_depend_on_the_solver(options, limits):
     frame = panel(workers=600, firms=250).assign(tall=lambda f: np.random.default_rng(0).normal(size=600)[f["worker"]])
     options |= {"features": "x,tall,shift,worker,firm", "categorical": "worker,firm"}

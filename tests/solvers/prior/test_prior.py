@@ -235,6 +235,7 @@ def test_a_wide_panel_takes_two_reads_however_it_is_to_stop(options):
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson", "huber"])
+@pytest.mark.slow
 def test_schur_steps_and_the_whole_matrix_agree(loss, limits):
     frame = panel(600)
     frame["y"] = {"logistic": frame["y"] > 0, "poisson": np.floor(np.exp(frame["y"] / 4))}.get(loss, frame["y"])

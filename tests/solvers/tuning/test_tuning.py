@@ -138,6 +138,7 @@ def test_only_the_seed_changes_the_folds(tmp_path, small_blocks, target):
 
 
 @pytest.mark.parametrize(("loss", "most"), [("squared", 2000), ("logistic", 2000), ("squared", 45)])
+@pytest.mark.slow
 def test_a_stream_and_one_that_outgrows_its_matrix(limits, loss, most):
     limits(matrix_coefficients=most)
     limits(whole_sample_bytes=100)
