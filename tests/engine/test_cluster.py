@@ -17,8 +17,6 @@ import streamgd
 from streamgd.options.settings import Settings
 from streamgd.training.train import run
 
-pytestmark = pytest.mark.xdist_group("cluster")
-
 
 @pytest.fixture(scope="module")
 def client():
